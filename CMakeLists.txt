@@ -1,0 +1,40 @@
+cmake_minimum_required(VERSION 3.20)
+project(shardc VERSION 0.1.0 LANGUAGES C)
+
+option(SHARDC_SANITIZE "Build with AddressSanitizer and UBSan" OFF)
+option(SHARDC_CUDA "Build the CUDA device if the CUDA headers are found" ON)
+option(SHARDC_TESTS "Build the tests (needs Check)" ON)
+
+if(NOT CMAKE_BUILD_TYPE)
+  set(CMAKE_BUILD_TYPE RelWithDebInfo CACHE STRING "Build type" FORCE)
+endif()
+set(CMAKE_C_STANDARD 17)
+set(CMAKE_C_STANDARD_REQUIRED ON)
+set(CMAKE_C_EXTENSIONS OFF)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+
+add_compile_definitions(_GNU_SOURCE SHARDC_VERSION="${PROJECT_VERSION}")
+add_compile_options(-Wall -Wextra -Wshadow -Wvla -Werror
+  "$<$<COMPILE_LANGUAGE:C>:-Wstrict-prototypes;-Wmissing-prototypes>")
+if(SHARDC_SANITIZE)
+  add_compile_options(-fsanitize=address,undefined -fno-sanitize-recover=all -fno-omit-frame-pointer)
+  add_link_options(-fsanitize=address,undefined)
+endif()
+include_directories(${PROJECT_SOURCE_DIR})
+
+find_package(Threads REQUIRED)
+find_package(PkgConfig REQUIRED)
+pkg_check_modules(JANSSON REQUIRED IMPORTED_TARGET jansson)
+pkg_check_modules(XXHASH REQUIRED IMPORTED_TARGET libxxhash)
+include(cmake/CudaHeaders.cmake)
+include(cmake/Embed.cmake)
+
+foreach(folder support ir frontend passes codegen runtime api cli)
+  add_subdirectory(${folder})
+endforeach()
+
+if(SHARDC_TESTS)
+  enable_testing()
+  add_subdirectory(tests)
+endif()

@@ -1,0 +1,23 @@
+# Only headers are needed: the libraries are loaded at run time.
+# Sets SHARDC_WITH_CUDA, and the target shardc_cuda_headers when it is true.
+set(SHARDC_WITH_CUDA OFF)
+if(SHARDC_CUDA)
+  set(missing "")
+  set(folders "")
+  foreach(header cuda nvrtc cublasLt nccl)
+    find_path(SHARDC_${header}_INCLUDE ${header}.h
+      HINTS ENV CUDA_HOME ENV CUDA_PATH ENV NCCL_HOME /usr/local/cuda PATH_SUFFIXES include)
+    if(SHARDC_${header}_INCLUDE)
+      list(APPEND folders ${SHARDC_${header}_INCLUDE})
+    else()
+      list(APPEND missing ${header}.h)
+    endif()
+  endforeach()
+  if(missing)
+    message(STATUS "Building for the CPU alone: ${missing} not found (set CUDA_HOME and NCCL_HOME)")
+  else()
+    set(SHARDC_WITH_CUDA ON)
+    add_library(shardc_cuda_headers INTERFACE)
+    target_include_directories(shardc_cuda_headers SYSTEM INTERFACE ${folders})
+  endif()
+endif()

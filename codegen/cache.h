@@ -1,0 +1,16 @@
+// Compiled kernels on disk, under $XDG_CACHE_HOME/shardc (or ~/.cache/shardc), named by content.
+#ifndef SHARDC_CODEGEN_CACHE_H
+#define SHARDC_CODEGEN_CACHE_H
+
+#include "support/text.h"
+
+// NULL if the environment names no place.
+const char *cache_folder(Context *context);
+
+// The binary for a source, from the cache or else from `compile`. `recipe` is everything else that the
+// binary depends on: compiler, version and options. A damaged entry is rebuilt, and a cache that
+// cannot be written gets a notice.
+Bytes cache_get(Context *context, const char *recipe, const char *source, Bytes (*compile)(Context *, void *),
+                void *argument);
+
+#endif

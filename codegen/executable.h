@@ -1,0 +1,148 @@
+// What the runtime executes and `compile` stores: one list of steps for all ranks, with sizes as
+// formulas of the dims and the rank.
+#ifndef SHARDC_CODEGEN_EXECUTABLE_H
+#define SHARDC_CODEGEN_EXECUTABLE_H
+
+#include "ir/model.h"
+#include "support/text.h"
+
+typedef enum { TARGET_CPU, TARGET_CUDA, TARGET_COUNT } Target;
+
+// An index into the formulas. A formula refers only to earlier ones.
+typedef int FormulaId;
+
+typedef enum {
+    FORMULA_CONSTANT, // `number`
+    FORMULA_DIM,      // dim `number`
+    FORMULA_INDEX,    // the rank's index on mesh axis `number`
+    FORMULA_ADD,
+    FORMULA_MULTIPLY,
+    FORMULA_MINIMUM,
+    FORMULA_QUOTIENT, // `left` / `number`, rounded down
+    FORMULA_KINDS,
+} FormulaKind;
+
+typedef struct {
+    FormulaKind kind;
+    int64_t number;
+    FormulaId left, right;
+} Formula;
+
+// `numerator` must be a multiple of `denominator`, and at least `least`.
+typedef struct {
+    FormulaId numerator;
+    int64_t denominator, least;
+    const char *size, *site; // for the message
+} Condition;
+
+enum { NO_BUFFER = -1 };
+
+typedef struct {
+    FormulaId bytes;
+    bool persistent;           // a parameter
+    int first_step, last_step; // -1 is before the run, and the step count is after it
+} Buffer;
+
+typedef struct {
+    int buffer;
+    FormulaId offset; // in bytes
+} Address;
+
+typedef enum {
+    STEP_KERNEL,        // sizes: KERNEL_ITEMS, KERNEL_ITEM_COST, then the kernel's own
+    STEP_MATMUL,        // addresses: A, B, C; sizes: MATMUL_*
+    STEP_ALLREDUCE_SUM, // addresses: source, destination; sizes: the element count, equal on all ranks
+    STEP_ALLREDUCE_MAX, // likewise; a NaN wins
+    STEP_ALLGATHER,     // likewise; the destination holds a block for each rank
+    STEP_KINDS,
+} StepKind;
+
+// Items are independent: the CPU deals them to threads, and CUDA gives each a block.
+enum { KERNEL_ITEMS, KERNEL_ITEM_COST, KERNEL_OWN_SIZES };
+
+// C[batch][m, n] = A[batch][m, k] B[batch][k, n], row-major, in elements. A transposed operand is stored
+// as [k, m] or [n, k]. C is dense. A batch stride may be 0.
+enum {
+    MATMUL_BATCH,
+    MATMUL_M,
+    MATMUL_N,
+    MATMUL_K,
+    MATMUL_A_LEADING,
+    MATMUL_B_LEADING,
+    MATMUL_A_STRIDE,
+    MATMUL_B_STRIDE,
+    MATMUL_SIZES,
+};
+
+typedef struct {
+    StepKind kind;
+    int kernel;
+    DType dtype;
+    bool transpose_a, transpose_b;
+    MeshAxis mesh_axis;
+    VEC(Address) addresses;
+    VEC(FormulaId) sizes;
+    const char *layer, *site;
+} Step;
+
+// On the CPU: void name(void *const *addresses, const int64_t *own_sizes, int64_t first_item, int64_t
+// end_item). On CUDA it takes each address and then each own size as an argument, and loops over the items
+// that the grid does not cover.
+typedef struct {
+    const char *name;
+    int block_threads; // CUDA
+} KernelEntry;
+
+typedef struct {
+    FormulaId start, length;
+} PortRange;
+
+// An input, a parameter or an output: the whole tensor, and the dense piece of it that a rank holds.
+typedef struct {
+    const char *name;
+    DType declared;
+    int buffer; // NO_BUFFER if no wanted output needs it
+    int rank;
+    FormulaId sizes[MAX_AXES];
+    const char *shape;     // as the source has it
+    int split_axis;        // or NO_AXIS
+    VEC(PortRange) ranges; // on that axis
+    Initializer initializer;
+    Names aliases;
+} Port;
+
+typedef VEC(Port) Ports;
+
+// The ids in a port must lie in [0, count), or be the ignored one.
+typedef struct {
+    int input; // checked before the run; if -1, `computed` is checked after it
+    Port computed;
+    FormulaId count;
+    bool has_ignored;
+    int64_t ignored;
+    const char *user, *site;
+} Guard;
+
+// Compiled kernels: a shared object or a cubin.
+typedef struct {
+    const char *architecture; // such as "x86-64-v3" or "sm_90"
+    Bytes code;               // empty if nothing is compiled yet
+} Binary;
+
+typedef struct {
+    Target target;
+    int mesh[MESH_AXES];
+    VEC(Dim) dims;
+    VEC(Constant) constants;
+    VEC(Formula) formulas;
+    VEC(Condition) conditions;
+    VEC(Buffer) buffers;
+    VEC(Step) steps;
+    VEC(KernelEntry) kernels;
+    Ports inputs, parameters, outputs;
+    VEC(Guard) guards;
+    const char *source; // of all kernels
+    Binary binary;
+} Executable;
+
+#endif

@@ -1,0 +1,12 @@
+// CUDA source to a cubin, through NVRTC and the cache. It needs no GPU and no driver.
+#ifndef SHARDC_CODEGEN_NVRTC_H
+#define SHARDC_CODEGEN_NVRTC_H
+
+#include "support/text.h"
+
+// `architecture` is such as "sm_90". A spill to local memory is an error if `forbid_spills`.
+Bytes nvrtc_compile(Context *context, const char *source, const char *architecture, bool forbid_spills);
+// Its version and file. Throws, with the way to get it, if it is missing.
+const char *nvrtc_describe(Context *context);
+
+#endif

@@ -1,0 +1,23 @@
+// From source text to a logical graph.
+#ifndef SHARDC_FRONTEND_FRONTEND_H
+#define SHARDC_FRONTEND_FRONTEND_H
+
+#include "ir/graph.h"
+#include "support/text.h"
+
+enum { MAX_SOURCE_BYTES = 8 << 20 };
+
+// -D NAME=VALUE
+typedef struct {
+    const char *name, *value;
+} Define;
+
+typedef VEC(Define) Defines;
+
+// Keeps the bytes, without a byte-order mark. Throws if they are too long or not a text.
+const Source *source_create(Context *context, const char *path, Bytes bytes);
+
+// The `shard` lines of `plan`, if it is not NULL, replace the model's. The sources must outlive the graph.
+Graph *frontend_elaborate(Context *context, const Source *source, const Source *plan, const Defines *defines);
+
+#endif

@@ -1,0 +1,102 @@
+// A graph is a list of ops in the order they run. A pass reads one graph and builds another.
+#ifndef SHARDC_IR_GRAPH_H
+#define SHARDC_IR_GRAPH_H
+
+#include "ir/placement.h"
+
+typedef struct Op Op;
+typedef struct OpType OpType;
+
+typedef struct {
+    int id;
+    DType dtype;
+    Shape shape; // of what one rank holds
+    Placement placement[MESH_AXES];
+    bool differentiable; // a float that depends on a parameter or an input
+    Op *producer;
+} Value;
+
+typedef VEC(Value *) Values;
+
+// Which op reads which field is in its row of the op table.
+typedef struct {
+    const Declaration *declaration;
+    double number;
+    int64_t integer;
+    int axis, other_axis;
+    unsigned axes; // a bit for each
+    bool flag;
+    Size size, other_size;
+    Sizes sizes;
+    const Shape *shape;
+    MeshAxis mesh_axis;
+    const Placement *split;
+} Attributes;
+
+struct Op {
+    const OpType *type;
+    Values operands, results;
+    Attributes attributes;
+    const Site *site;
+    const char *layer; // the path of the innermost layer or module, or ""
+};
+
+// Ids that must lie in [0, count), or be the ignored one.
+typedef struct {
+    Size count;
+    bool has_ignored;
+    int64_t ignored;
+    const char *user; // such as "the embedding wte"
+} IdRange;
+
+typedef struct {
+    const char *name;
+    Value *value;
+    const Site *site;
+    int split_axis;       // `split(axis)`, from 0, or NO_AXIS
+    const IdRange *guard; // if set, the output is not the user's: it is there to be checked
+} Output;
+
+typedef enum {
+    LEVEL_LOGICAL, // as for one device
+    LEVEL_SHARDED, // placements are typed and checked
+    LEVEL_RANK,    // primitives on a rank's own data; only inputs, parameters and outputs keep a placement
+} Level;
+
+typedef struct {
+    Context *context;
+    Model *model;
+    Level level;
+    VEC(Op *) ops;
+    VEC(Output) outputs;
+    int value_count;
+    const Site *site; // given to new ops, and to errors; see graph_locate
+    const char *layer;
+} Graph;
+
+Graph *graph_create(Model *model, Level level);
+void graph_locate(Graph *graph, const Site *site, const char *layer);
+// Throws at the graph's current site.
+#define GRAPH_ERROR(graph, ...) throw_at((graph)->context, (graph)->site, __VA_ARGS__)
+
+// Appends an op, and infers its results; throws if the operands do not fit.
+Op *graph_add(Graph *graph, const OpType *type, int count, Value *const *operands, Attributes attributes);
+// The only result of a new op.
+#define EMIT(graph, type, attributes, ...)                                                              \
+    (graph_add(graph, type, COUNT_OF(((Value *[]){__VA_ARGS__})), (Value *[]){__VA_ARGS__}, attributes) \
+         ->results.items[0])
+#define ATTRIBUTES(...) ((Attributes){__VA_ARGS__})
+// For an op type's `infer`.
+void graph_add_result(Graph *graph, Op *op, DType dtype, Shape shape);
+
+Size graph_size(const Graph *graph, int64_t value);
+// Throws if a constant is negative (or zero, when `positive`); otherwise leaves that, and being whole,
+// to be checked when the dims are known.
+void graph_require(Graph *graph, Size size, bool positive);
+// a / b, which must be whole. NULL if that can never be shown.
+Size graph_divide(Graph *graph, Size a, Size b);
+
+// Such as "f32[batch, 768]".
+const char *value_text(Context *context, const Value *value);
+
+#endif

@@ -1,0 +1,86 @@
+// What a source declares: dims, inputs, parameters and layers. Every graph of a model shares it.
+#ifndef SHARDC_IR_MODEL_H
+#define SHARDC_IR_MODEL_H
+
+#include "ir/shape.h"
+#include "support/vector.h"
+
+typedef VEC(Size) Sizes;
+
+typedef enum { MESH_TP, MESH_DP, MESH_AXES } MeshAxis;
+enum { NO_AXIS = -1 };
+
+typedef enum { INIT_NORMAL, INIT_ZEROS, INIT_ONES } InitKind;
+
+typedef struct {
+    InitKind kind;
+    double deviation;
+} Initializer;
+
+// An input or a parameter.
+typedef struct {
+    const char *name;
+    const Site *site;
+    DType declared;
+    Shape shape;             // of the whole tensor
+    int split_axis;          // an input's `split(axis)`, from 0, or NO_AXIS
+    Initializer initializer; // of a parameter
+    Names aliases;           // what a file may call a tied weight instead
+} Declaration;
+
+typedef enum { LAYER_LINEAR, LAYER_EMBEDDING, LAYER_NORM } LayerKind;
+typedef enum { STYLE_REPLICATE, STYLE_COLUMN, STYLE_ROW, STYLE_VOCAB } StyleKind;
+
+typedef struct {
+    StyleKind kind;
+    Sizes parts;      // a column's stated parts, which add up to its output features; else empty
+    const Site *site; // of the `shard` line; NULL if none names the layer
+} Style;
+
+// A built-in layer. conv1d is a linear layer with output_axis 1.
+typedef struct {
+    const char *path;
+    LayerKind kind;
+    Declaration *weight; // a tied layer points to its owner's
+    Declaration *bias;   // or NULL
+    int output_axis;     // a linear layer's weight has its output features on this axis
+    Style style;
+} Layer;
+
+typedef struct {
+    const char *name;
+    int64_t preset; // from -D, or -1
+} Dim;
+
+// A top-level const that -D can set, with the value in force, spelt by constant_spelling.
+typedef struct {
+    const char *name, *value;
+} Constant;
+
+// Holds for some dims only, so it is checked when they are known: `size` is whole and not negative,
+// and also not zero if `positive`.
+typedef struct {
+    Size size;
+    bool positive;
+    const Site *site;
+} Requirement;
+
+typedef struct {
+    Context *context;
+    SizeTable *sizes;
+    int mesh[MESH_AXES];
+    VEC(Dim) dims;
+    VEC(Constant) constants;
+    VEC(Declaration *) inputs, parameters;
+    VEC(Layer *) layers;
+    VEC(Requirement) requirements;
+    bool has_shard_lines;
+} Model;
+
+Model *model_create(Context *context);
+const char *mesh_axis_name(MeshAxis axis);
+const char *style_name(StyleKind kind);
+// One spelling for equal values: "1e3", "1000.0" and "1000" agree, and so do "tanh" with and without quotes.
+const char *constant_spelling(Context *context, const char *value);
+
+#endif

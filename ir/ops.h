@@ -1,0 +1,93 @@
+// The op table. An op is a name in OP_TYPES and a row in one of the ops_*.c files; one that is
+// not a primitive also has an entry in passes/decompose.c.
+#ifndef SHARDC_IR_OPS_H
+#define SHARDC_IR_OPS_H
+
+#include "ir/graph.h"
+#include "support/text.h"
+
+// clang-format off
+#define OP_TYPES(X) \
+    X(input) X(parameter) X(constant) X(size) X(iota) \
+    X(add) X(subtract) X(multiply) X(divide) X(maximum) X(select) X(negate) X(cast) \
+    X(exp) X(log) X(sqrt) X(rsqrt) X(tanh) X(sigmoid) X(relu) X(silu) X(gelu) X(gelu_tanh) \
+    X(sin) X(cos) X(power) X(dropout) \
+    X(reduce_sum) X(reduce_max) X(softmax) X(matmul) X(take) \
+    X(reshape) X(unsqueeze) X(transpose) X(split) X(concat) X(narrow) X(flip) \
+    X(embedding) X(positions) X(layer_norm) X(rms_norm) X(rope) X(attention) X(cross_entropy) \
+    X(c_identity) X(c_allreduce_sum) X(c_allreduce_max) X(c_concat) X(c_split) X(c_allgather) \
+    X(c_embedding) X(c_cross_entropy)
+// clang-format on
+
+typedef enum {
+    CLASS_STORED,      // an input or a parameter
+    CLASS_GENERATED,   // computed from nothing, wherever it is needed
+    CLASS_ELEMENTWISE, // with broadcasting
+    CLASS_REDUCTION,
+    CLASS_VIEW,      // moves no data
+    CLASS_OTHER,     // any other primitive
+    CLASS_COMPOSITE, // decomposed before code generation
+    CLASS_COLLECTIVE,
+} OpClass;
+
+// The sharding rule is an einsum: each axis of each operand and of the results has a factor, a small
+// number. Splitting one axis splits every axis with its factor; operands without it are fanned out,
+// and results without it are partial.
+enum { SLOT_RESULT = -1, FACTOR_NONE = -1 };
+
+// The placements that follow from one operand's split.
+typedef struct {
+    const Model *model;
+    MeshAxis mesh_axis;
+    int leader; // that operand
+    Placement *operands, *results;
+} Signature;
+
+// The cut that a value's users would like on each axis; an empty one is no preference.
+typedef struct {
+    Cut axes[MAX_AXES];
+} Wishes;
+
+struct OpType {
+    const char *name;
+    OpClass class;
+    // Adds the results, or throws.
+    void (*infer)(Graph *graph, Op *op);
+    // Appends the attributes, for people.
+    void (*describe)(Text *text, const Op *op);
+    // Elementwise ops and reductions: the expression in C and CUDA, with $0, $1, ... for operands.
+    const char *expression;
+    bool floats_only;
+    // Collectives that change a placement, and what a contracted factor leaves pending.
+    PlacementKind from, to;
+
+    int (*factor)(const Op *op, int slot, int axis);
+    // The rest is optional. Corrects a signature where cuts change on the way through; false refuses it.
+    bool (*refine)(const Op *op, Signature *signature);
+    // Adds its own wishes for the operands, which are indexed by value id.
+    void (*wish)(const Op *op, Wishes *wishes);
+    // Adds the op for one rank's pieces, where that is not simply the same op.
+    Op *(*localize)(Graph *graph, const Op *op, const Signature *signature, Value *const *operands);
+};
+
+#define DECLARE_OP_TYPE(name) extern const OpType op_##name;
+OP_TYPES(DECLARE_OP_TYPE)
+#undef DECLARE_OP_TYPE
+
+// Applies an op's rule to a split of operand `leader`. False if the op does not accept that split.
+bool op_signature(const Model *model, MeshAxis mesh_axis, const Op *op, int leader, const Placement *split,
+                  Signature *signature);
+
+static inline Value *op_operand(const Op *op, int index) {
+    return op->operands.items[index];
+}
+
+static inline Value *op_result(const Op *op) {
+    return op->results.items[0];
+}
+
+static inline const Shape *op_shape(const Op *op, int slot) {
+    return slot == SLOT_RESULT ? &op_result(op)->shape : &op_operand(op, slot)->shape;
+}
+
+#endif

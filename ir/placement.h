@@ -1,0 +1,56 @@
+// How a value lies across one axis of the mesh. It is part of the value's type.
+#ifndef SHARDC_IR_PLACEMENT_H
+#define SHARDC_IR_PLACEMENT_H
+
+#include "ir/model.h"
+
+typedef enum {
+    PLACEMENT_REPLICATED,
+    PLACEMENT_SPLIT,
+    PLACEMENT_PARTIAL_SUM,
+    PLACEMENT_PARTIAL_MAX,
+    PLACEMENT_FANNED_OUT, // equal on every rank, but its gradient is a partial sum
+} PlacementKind;
+
+// A stretch of an axis that is dealt to the ranks in whole units, such as heads.
+typedef struct {
+    Size units, unit;
+} Part;
+
+// A rank holds its piece of each part, one after another.
+typedef VEC(Part) Cut;
+
+typedef struct {
+    PlacementKind kind;
+    int axis; // when split
+    Cut cut;  // when split
+} Placement;
+
+// A rank's piece of a part.
+typedef struct {
+    Size start;       // in the whole axis
+    Size local_start; // in what the rank holds
+    Size length;
+} Piece;
+
+Size part_length(Part part);
+// The same dealing in units of `unit`, if no rank's piece would change.
+bool part_in_units(Part *part, Size unit, int ranks);
+
+Cut cut_single(Context *context, Size units, Size unit);
+Cut cut_by_elements(Size length);
+// Whether every rank gets the same elements from both.
+bool cut_equal(const Cut *a, const Cut *b, int ranks);
+Size cut_length(const Cut *cut);
+// One for each part.
+Piece *cut_pieces(const Model *model, MeshAxis mesh_axis, const Cut *cut);
+Size cut_local_length(const Model *model, MeshAxis mesh_axis, const Cut *cut);
+
+Placement placement_split(int axis, Cut cut);
+bool placement_is_partial(const Placement *placement);
+bool placement_equal(const Placement *a, const Placement *b, int ranks);
+Shape placement_local_shape(const Model *model, MeshAxis mesh_axis, const Placement *placement, Shape shape);
+// Such as "R" or "S(2: 12x64 12x64 12x64)".
+const char *placement_text(Context *context, const Placement *placement);
+
+#endif

@@ -1,0 +1,80 @@
+// Sizes that may depend on dims and on the rank: polynomials over a common denominator.
+// They are interned, so equal sizes are equal pointers.
+#ifndef SHARDC_IR_SIZE_H
+#define SHARDC_IR_SIZE_H
+
+#include "support/diagnostic.h"
+#include "support/map.h"
+
+enum { MAX_SIZE_DEGREE = 12, MAX_SIZE_TERMS = 64 };
+
+typedef const struct Polynomial *Size;
+
+typedef enum {
+    ATOM_DIM,      // dim number `number`
+    ATOM_INDEX,    // the rank's index on mesh axis `number`
+    ATOM_SHARE,    // how many of `left` units the rank at index `right` gets, of `number` ranks
+    ATOM_QUOTIENT, // `left` / `number`, rounded down
+    ATOM_MINIMUM,  // of `left` and `right`
+} AtomKind;
+
+typedef struct {
+    AtomKind kind;
+    int id;
+    int64_t number;
+    Size left, right;
+    const char *name;
+} Atom;
+
+typedef struct {
+    int64_t coefficient;
+    const Atom *atoms[MAX_SIZE_DEGREE]; // by falling id, then NULL
+} Term;
+
+typedef struct {
+    Context *context;
+    const Site *site; // where an overflow is reported
+    Map polynomials, atoms;
+    int atom_count;
+} SizeTable;
+
+struct Polynomial {
+    SizeTable *table;
+    int64_t denominator;
+    int term_count;
+    Term terms[];
+};
+
+SizeTable *size_table_create(Context *context);
+
+Size size_constant(SizeTable *table, int64_t value);
+Size size_dim(SizeTable *table, int dim, const char *name);
+Size size_index(SizeTable *table, int mesh_axis, const char *name);
+
+// These throw when a coefficient overflows or the polynomial outgrows its limits.
+Size size_add(Size a, Size b);
+Size size_subtract(Size a, Size b);
+Size size_multiply(Size a, Size b);
+Size size_scale(Size size, int64_t factor);
+// NULL unless a / b is a polynomial. Its denominator may exceed 1, as in batch / 2; then it is a
+// whole number for some dims only. See graph_divide.
+Size size_divide(Size a, Size b);
+// NULL unless a / b is a whole number for all dims.
+Size size_divide_evenly(Size a, Size b);
+Size size_quotient(Size size, int64_t divisor);
+Size size_ceiling(Size size, int64_t divisor);
+
+// Of `units` dealt in order to `ranks` ranks: how many the one at `index` gets, and how many go before them.
+Size size_share(Size units, Size index, int ranks);
+Size size_share_start(Size units, Size index, int ranks);
+
+bool size_is_constant(Size size);
+bool size_is(Size size, int64_t value);
+// Of a constant.
+int64_t size_value(Size size);
+// The dim that a size is, or -1.
+int size_as_dim(Size size);
+
+const char *size_text(Size size);
+
+#endif

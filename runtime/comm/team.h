@@ -1,0 +1,34 @@
+// The ranks of one process: a thread each, and the means to meet.
+#ifndef SHARDC_RUNTIME_COMM_TEAM_H
+#define SHARDC_RUNTIME_COMM_TEAM_H
+
+#include "support/context.h"
+
+typedef struct Team Team;
+
+typedef struct {
+    Team *team;
+    Context *context; // the rank's own; destroyed on its thread when the team ends
+    int index, count;
+} Member;
+
+// The threads end with the context. A rank that keeps the others waiting for `timeout` seconds is an error.
+Team *team_create(Context *context, int count, double timeout);
+// Runs `task` on every rank's thread and waits. If any throws, the others throw at their next barrier,
+// and the error that started it is thrown here.
+void team_run(Team *team, void (*task)(Member *member, void *argument), void *argument);
+
+// `purpose` names the wait in an error.
+void team_barrier(Member *member, const char *purpose);
+// A barrier that also returns every rank's pointer, by rank. The list is valid until this rank's
+// second next exchange. What a pointer refers to must outlive a throw on its rank.
+void *const *team_exchange(Member *member, void *mine, const char *purpose);
+// For a rank that polls something else: whether another has thrown.
+bool team_has_failed(const Team *team);
+// Gives up because another rank has thrown, without hiding that rank's error.
+_Noreturn void team_abandon(Member *member);
+double team_timeout(const Team *team);
+
+double monotonic_seconds(void);
+
+#endif

@@ -1,0 +1,83 @@
+// Named tensors in files or in memory, read a slice at a time.
+#ifndef SHARDC_RUNTIME_IO_TENSORS_H
+#define SHARDC_RUNTIME_IO_TENSORS_H
+
+#include "ir/dtype.h"
+#include "support/vector.h"
+
+typedef struct {
+    int rank;
+    int64_t sizes[MAX_AXES];
+} Extents;
+
+int64_t extents_elements(const Extents *extents);
+bool extents_equal(const Extents *a, const Extents *b);
+// Such as "[4, 128]".
+const char *extents_text(Context *context, const Extents *extents);
+
+typedef struct {
+    int64_t start, length;
+} Range;
+
+// A slice of a tensor: on each axis, these ranges one after another. Ranges may be empty.
+typedef struct {
+    int rank;
+    struct {
+        int count;
+        const Range *ranges;
+    } axes[MAX_AXES];
+} Selection;
+
+Selection selection_whole(Context *context, const Extents *extents);
+Extents selection_extents(const Selection *selection);
+
+// Consecutive elements, of both the whole tensor and the slice, in row-major order.
+typedef struct {
+    int64_t whole_start, slice_start, length;
+} Run;
+
+// Visits the longest runs that make up elements [first, first + count) of the slice, in order.
+void selection_visit(const Selection *selection, const Extents *whole, int64_t first, int64_t count,
+                     void (*visit)(void *user, Run run), void *user);
+
+typedef struct Storage Storage;
+
+typedef struct {
+    const char *name;
+    const char *origin; // its file, or "memory"
+    Extents extents;
+    const Storage *storage;
+} StoredTensor;
+
+// Files stay open, and memory is borrowed, for as long as the set's context lives.
+typedef struct TensorSet TensorSet;
+
+TensorSet *tensor_set_create(Context *context);
+// A safetensors file, an index of several, or a folder with either. A name that is already in the set is an
+// error.
+void tensor_set_add_safetensors(TensorSet *set, const char *path);
+void tensor_set_add_npy(TensorSet *set, const char *name, const char *path);
+void tensor_set_add_memory(TensorSet *set, const char *name, DType dtype, const Extents *extents,
+                           const void *data);
+
+int tensor_set_count(const TensorSet *set);
+const StoredTensor *tensor_set_at(const TensorSet *set, int index);
+const StoredTensor *tensor_set_find(const TensorSet *set, const char *name);
+// The paths that were added, for messages.
+const char *tensor_set_origin(const TensorSet *set);
+
+// Whether it holds floats. Throws if it is of a type that shardc cannot read.
+bool tensor_is_float(Context *context, const StoredTensor *tensor);
+
+// Reads elements [first, first + count) of a slice, and no others, as dtype_computed(declared): rounded
+// to a declared bf16 or f16, or checked against the range of a declared integer type. Threads may
+// read one tensor at once, each with its own context.
+void tensor_read(Context *context, const StoredTensor *tensor, const Selection *selection, int64_t first,
+                 int64_t count, DType declared, void *destination);
+// Rounds f32 values to what `declared` can hold.
+void round_to_declared(float *values, int64_t count, DType declared);
+
+// Writes every tensor of the set, in its own type, as one safetensors file that appears whole or not at all.
+void tensor_set_save(Context *context, const TensorSet *set, const char *path);
+
+#endif

@@ -1,0 +1,20 @@
+// Finds a model's parameters among the tensors of a checkpoint.
+#ifndef SHARDC_RUNTIME_IO_WEIGHTS_H
+#define SHARDC_RUNTIME_IO_WEIGHTS_H
+
+#include "runtime/io/tensors.h"
+
+typedef struct {
+    const char *name;
+    Names aliases; // other names of a tied weight
+    DType declared;
+    Extents extents;
+    bool needed; // if not, it may be absent or wrong, and its tensor is not called extra
+} WantedTensor;
+
+// For each wanted tensor, the stored one, or NULL if it is not needed. Throws if one is missing or
+// has the wrong shape or type. Tensors that nothing wants get a notice.
+const StoredTensor **weights_match(Context *context, const TensorSet *set, const WantedTensor *wanted,
+                                   int count);
+
+#endif

@@ -1,0 +1,200 @@
+#include "support/context.h"
+
+#include <setjmp.h>
+#include <stdalign.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+enum { MESSAGE_BYTES = 8192 };
+
+#ifdef __SANITIZE_ADDRESS__
+// A block for each allocation, so that the sanitizer sees overruns.
+enum { BLOCK_BYTES = 0 };
+#else
+enum { BLOCK_BYTES = 64 << 10 };
+#endif
+
+typedef struct Block {
+    struct Block *next;
+    alignas(max_align_t) char bytes[];
+} Block;
+
+typedef struct Release {
+    struct Release *next;
+    void (*release)(void *);
+    void *resource;
+} Release;
+
+typedef struct {
+    jmp_buf *trap;
+    Status status;
+    NoticeHandler *handler;
+    void *user;
+    char message[MESSAGE_BYTES];
+} Errors;
+
+struct Context {
+    Context *parent;
+    Errors *errors;
+    Block *blocks;
+    char *unused;
+    size_t unused_bytes;
+    Release *releases;
+    Release in_parent;
+};
+
+Context *context_create(NoticeHandler *handler, void *user) {
+    Context *context = calloc(1, sizeof(Context) + sizeof(Errors));
+    if (context) {
+        context->errors = (Errors *)(context + 1);
+        context->errors->handler = handler;
+        context->errors->user = user;
+    }
+    return context;
+}
+
+static void destroy_child(void *child) {
+    context_destroy(child);
+}
+
+Context *context_child(Context *parent) {
+    Context *child = calloc(1, sizeof *child);
+    if (!child)
+        throw_error(parent, "out of memory");
+    child->parent = parent;
+    child->errors = parent->errors;
+    child->in_parent = (Release){parent->releases, destroy_child, child};
+    parent->releases = &child->in_parent;
+    return child;
+}
+
+static void leave_parent(Context *child) {
+    for (Release **link = &child->parent->releases; *link; link = &(*link)->next) {
+        if (*link == &child->in_parent) {
+            *link = child->in_parent.next;
+            return;
+        }
+    }
+}
+
+void context_destroy(Context *context) {
+    if (!context)
+        return;
+    if (context->parent)
+        leave_parent(context);
+    while (context->releases) {
+        Release newest = *context->releases;
+        context->releases = newest.next;
+        newest.release(newest.resource);
+    }
+    while (context->blocks) {
+        Block *block = context->blocks;
+        context->blocks = block->next;
+        free(block);
+    }
+    free(context);
+}
+
+Status context_try(Context *context, void (*body)(Context *, void *), void *argument) {
+    Errors *errors = context->errors;
+    jmp_buf *outer = errors->trap;
+    jmp_buf trap;
+    errors->trap = &trap;
+    if (setjmp(trap) == 0) {
+        body(context, argument);
+        errors->status = STATUS_OK;
+    }
+    errors->trap = outer;
+    return errors->status;
+}
+
+const char *context_message(const Context *context) {
+    return context->errors->message;
+}
+
+void throw_message(Context *context, Status status, const char *message) {
+    Errors *errors = context->errors;
+    size_t length = strnlen(message, MESSAGE_BYTES - 1);
+    memmove(errors->message, message, length);
+    errors->message[length] = '\0';
+    errors->status = status;
+    longjmp(*errors->trap, 1);
+}
+
+#define FORMAT_AFTER(message, format)                                           \
+    do {                                                                        \
+        va_list arguments;                                                      \
+        va_start(arguments, format);                                            \
+        size_t used = strlen(message);                                          \
+        vsnprintf((message) + used, sizeof(message) - used, format, arguments); \
+        va_end(arguments);                                                      \
+    } while (0)
+
+void throw_error(Context *context, const char *format, ...) {
+    char message[MESSAGE_BYTES] = "error: ";
+    FORMAT_AFTER(message, format);
+    throw_message(context, STATUS_FAILED, message);
+}
+
+void throw_usage(Context *context, const char *format, ...) {
+    char message[MESSAGE_BYTES] = "error: ";
+    FORMAT_AFTER(message, format);
+    throw_message(context, STATUS_USAGE, message);
+}
+
+void notify(Context *context, const char *format, ...) {
+    char message[MESSAGE_BYTES] = "";
+    FORMAT_AFTER(message, format);
+    if (context->errors->handler)
+        context->errors->handler(context->errors->user, message);
+}
+
+static char *add_block(Context *context, size_t bytes) {
+    Block *block = calloc(1, sizeof(Block) + bytes);
+    if (!block)
+        return NULL;
+    block->next = context->blocks;
+    context->blocks = block;
+    return block->bytes;
+}
+
+static void *try_allocate(Context *context, size_t bytes) {
+    if (bytes + 1 > BLOCK_BYTES / 4)
+        return add_block(context, bytes);
+    bytes = (bytes + alignof(max_align_t) - 1) & ~(alignof(max_align_t) - 1);
+    if (!context->unused || bytes > context->unused_bytes) {
+        context->unused = add_block(context, BLOCK_BYTES);
+        context->unused_bytes = BLOCK_BYTES;
+        if (!context->unused)
+            return NULL;
+    }
+    context->unused += bytes;
+    context->unused_bytes -= bytes;
+    return context->unused - bytes;
+}
+
+void *allocate(Context *context, size_t count, size_t size) {
+    size_t bytes = 0;
+    bool too_large = __builtin_mul_overflow(count, size, &bytes) || bytes > PTRDIFF_MAX / 2;
+    void *memory = too_large ? NULL : try_allocate(context, bytes);
+    if (!memory)
+        throw_error(context, "out of memory: cannot allocate %zu items of %zu bytes", count, size);
+    return memory;
+}
+
+void *duplicate(Context *context, const void *items, size_t count, size_t size) {
+    void *copy = allocate(context, count, size);
+    return count ? memcpy(copy, items, count * size) : copy;
+}
+
+void defer(Context *context, void (*release)(void *), void *resource) {
+    Release *entry = try_allocate(context, sizeof *entry);
+    if (!entry) {
+        release(resource);
+        throw_error(context, "out of memory");
+    }
+    *entry = (Release){context->releases, release, resource};
+    context->releases = entry;
+}

@@ -1,0 +1,49 @@
+// A context owns memory and resources, and carries errors.
+//
+// Library code does not return error codes: throw_error unwinds to the nearest context_try, and
+// destroying the context releases whatever was acquired on the way. So anything that is not arena
+// memory must be handed to defer as soon as it exists. A context and its children belong to one
+// thread at a time.
+#ifndef SHARDC_SUPPORT_CONTEXT_H
+#define SHARDC_SUPPORT_CONTEXT_H
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#define PRINTF_LIKE(format_index) __attribute__((format(printf, format_index, (format_index) + 1)))
+#define COUNT_OF(array) ((int)(sizeof(array) / sizeof((array)[0])))
+
+typedef enum { STATUS_OK, STATUS_FAILED, STATUS_USAGE } Status;
+typedef struct Context Context;
+typedef void NoticeHandler(void *user, const char *message);
+
+// NULL when memory is exhausted. The handler may be NULL.
+Context *context_create(NoticeHandler *handler, void *user);
+// A shorter-lived owner. It shares its parent's errors, and dies with it at the latest.
+Context *context_child(Context *parent);
+// Runs the deferred releases, newest first, and frees the memory. Accepts NULL.
+void context_destroy(Context *context);
+
+Status context_try(Context *context, void (*body)(Context *, void *), void *argument);
+// The text of the last error, such as "error: no such file".
+const char *context_message(const Context *context);
+
+_Noreturn void throw_error(Context *context, const char *format, ...) PRINTF_LIKE(2);
+_Noreturn void throw_usage(Context *context, const char *format, ...) PRINTF_LIKE(2);
+// Throws a message that is already complete, such as one from context_message.
+_Noreturn void throw_message(Context *context, Status status, const char *message);
+// Tells the user something that is not an error.
+void notify(Context *context, const char *format, ...) PRINTF_LIKE(2);
+
+// Zeroed and aligned for any type. Never NULL.
+void *allocate(Context *context, size_t count, size_t size) __attribute__((returns_nonnull));
+void *duplicate(Context *context, const void *items, size_t count, size_t size)
+    __attribute__((returns_nonnull));
+// `release` must not throw. It runs at once if it cannot be recorded.
+void defer(Context *context, void (*release)(void *), void *resource);
+
+#define NEW(context, Type) ((Type *)allocate(context, 1, sizeof(Type)))
+#define NEW_ARRAY(context, Type, count) ((Type *)allocate(context, (size_t)(count), sizeof(Type)))
+
+#endif

@@ -1,0 +1,22 @@
+// Whole files in, and files out that appear complete or not at all.
+#ifndef SHARDC_SUPPORT_FILE_H
+#define SHARDC_SUPPORT_FILE_H
+
+#include "support/text.h"
+
+// The descriptor is closed with the context. Refuses a folder.
+int file_open(Context *context, const char *path);
+// Refuses a file longer than `limit`. The bytes are followed by a zero.
+Bytes file_read(Context *context, const char *path, size_t limit);
+
+// Bytes go to a temporary file beside `path`, which is removed with the context unless committed.
+// A link is followed. A device or pipe, such as /dev/stdout, is written directly.
+typedef struct NewFile NewFile;
+NewFile *new_file_open(Context *context, const char *path);
+void new_file_write(NewFile *file, const void *bytes, size_t length);
+// Syncs, then renames.
+void new_file_commit(NewFile *file);
+
+void file_write(Context *context, const char *path, Bytes bytes);
+
+#endif

@@ -1,0 +1,29 @@
+#include "support/library.h"
+
+#include "support/text.h"
+
+#include <dlfcn.h>
+#include <link.h>
+#include <string.h>
+
+const char *library_load(Context *context, const Library *library, void *table) {
+    void *handle = NULL;
+    const char *first_reason = NULL;
+    for (const char *const *file = library->files; *file && !handle; file++) {
+        handle = dlopen(*file, RTLD_NOW | RTLD_LOCAL | RTLD_NODELETE);
+        if (!handle && !first_reason)
+            first_reason = format_string(context, "%s", dlerror());
+    }
+    if (!handle)
+        throw_error(context, "%s was not found (%s); %s", library->title, first_reason, library->advice);
+    struct link_map *loaded = NULL;
+    const char *path = dlinfo(handle, RTLD_DI_LINKMAP, &loaded) == 0 ? loaded->l_name : library->title;
+    for (int i = 0; i < library->symbol_count; i++) {
+        const LibrarySymbol *symbol = &library->symbols[i];
+        void *function = dlsym(handle, symbol->name);
+        if (!function)
+            throw_error(context, "%s (%s) lacks %s; %s", library->title, path, symbol->name, library->advice);
+        memcpy((char *)table + symbol->offset, &function, sizeof function);
+    }
+    return path;
+}

@@ -1,0 +1,30 @@
+// Shared libraries that are loaded at run time, into a table of function pointers.
+#ifndef SHARDC_SUPPORT_LIBRARY_H
+#define SHARDC_SUPPORT_LIBRARY_H
+
+#include "support/context.h"
+
+typedef struct {
+    const char *name;
+    size_t offset; // of its pointer in the table
+} LibrarySymbol;
+
+typedef struct {
+    const char *title;        // such as "oneDNN"
+    const char *advice;       // how to get it
+    const char *const *files; // tried in order; ends with NULL
+    const LibrarySymbol *symbols;
+    int symbol_count;
+} Library;
+
+// For an X-macro list of function names. Both expand the name first, since headers rename
+// functions by macro (cuMemAlloc is cuMemAlloc_v2), and the bare symbol has an older ABI.
+#define LIBRARY_POINTER(function) __typeof__(function) *function; // NOLINT(bugprone-macro-parentheses)
+#define LIBRARY_SYMBOL(Table, function) {LIBRARY_QUOTED(function), offsetof(Table, function)},
+#define LIBRARY_QUOTED(function) #function
+
+// Fills the table and returns the file that was loaded, or throws with the advice. The library
+// stays loaded for good, since these keep threads and exit handlers.
+const char *library_load(Context *context, const Library *library, void *table);
+
+#endif

@@ -1,0 +1,72 @@
+#include "support/text.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+#include <string.h>
+
+static char *extend(Text *text, size_t length) {
+    if (text->length + length >= text->capacity) {
+        size_t capacity = 2 * text->length + length + 32;
+        char *bytes = allocate(text->context, capacity, 1);
+        text->bytes = text->bytes ? memcpy(bytes, text->bytes, text->length) : bytes;
+        text->capacity = capacity;
+    }
+    text->length += length;
+    text->bytes[text->length] = '\0';
+    return text->bytes + text->length - length;
+}
+
+void text_append(Text *text, const void *bytes, size_t length) {
+    if (length)
+        memcpy(extend(text, length), bytes, length);
+}
+
+void text_add(Text *text, const char *string) {
+    text_append(text, string, strlen(string));
+}
+
+void text_vprintf(Text *text, const char *format, va_list arguments) {
+    va_list measured;
+    va_copy(measured, arguments);
+    int length = vsnprintf(NULL, 0, format, measured);
+    va_end(measured);
+    if (length < 0)
+        throw_error(text->context, "a text is too long");
+    vsnprintf(extend(text, (size_t)length), (size_t)length + 1, format, arguments);
+}
+
+void text_printf(Text *text, const char *format, ...) {
+    va_list arguments;
+    va_start(arguments, format);
+    text_vprintf(text, format, arguments);
+    va_end(arguments);
+}
+
+const char *text_string(const Text *text) {
+    return text->bytes ? text->bytes : "";
+}
+
+char *format_string(Context *context, const char *format, ...) {
+    Text text = {.context = context};
+    va_list arguments;
+    va_start(arguments, format);
+    text_vprintf(&text, format, arguments);
+    va_end(arguments);
+    return text.bytes;
+}
+
+const char *format_bytes(Context *context, int64_t bytes) {
+    static const char *const units[] = {"KiB", "MiB", "GiB", "TiB", "PiB", "EiB"};
+    if (bytes < 1024)
+        return format_string(context, "%" PRId64 " bytes", bytes);
+    double scaled = (double)bytes / 1024;
+    int unit = 0;
+    for (; scaled >= 1024; unit++)
+        scaled /= 1024;
+    return format_string(context, "%" PRId64 " bytes (%.1f %s)", bytes, scaled, units[unit]);
+}
+
+bool ends_with(const char *string, const char *suffix) {
+    size_t length = strlen(string), suffix_length = strlen(suffix);
+    return length >= suffix_length && strcmp(string + length - suffix_length, suffix) == 0;
+}

@@ -1,0 +1,33 @@
+// Strings in a context's memory.
+#ifndef SHARDC_SUPPORT_TEXT_H
+#define SHARDC_SUPPORT_TEXT_H
+
+#include "support/context.h"
+
+#include <stdarg.h>
+
+// Start one as `Text text = {.context = context}`. It may hold any bytes.
+typedef struct {
+    Context *context;
+    char *bytes;
+    size_t length, capacity;
+} Text;
+
+typedef struct {
+    const void *data;
+    size_t length;
+} Bytes;
+
+void text_append(Text *text, const void *bytes, size_t length);
+void text_add(Text *text, const char *string);
+void text_printf(Text *text, const char *format, ...) PRINTF_LIKE(2);
+void text_vprintf(Text *text, const char *format, va_list arguments);
+// Terminated, and never NULL.
+const char *text_string(const Text *text);
+
+char *format_string(Context *context, const char *format, ...) PRINTF_LIKE(2);
+// Such as "13175521280 bytes (12.3 GiB)".
+const char *format_bytes(Context *context, int64_t bytes);
+bool ends_with(const char *string, const char *suffix);
+
+#endif

@@ -1,0 +1,46 @@
+// Growable arrays in a context's memory. A zeroed vector is empty.
+#ifndef SHARDC_SUPPORT_VECTOR_H
+#define SHARDC_SUPPORT_VECTOR_H
+
+#include "support/context.h"
+
+#include <string.h>
+
+// NOLINTBEGIN(bugprone-macro-parentheses): types and declarators cannot be parenthesised.
+#define VEC(Type)            \
+    struct {                 \
+        Type *items;         \
+        int count, capacity; \
+    }
+
+// The item comes last so that it may be a compound literal with commas.
+#define VEC_PUSH(context, vector, ...)                                                          \
+    do {                                                                                        \
+        __typeof__(*(vector)->items) pushed_item = (__VA_ARGS__);                               \
+        if ((vector)->count == (vector)->capacity)                                              \
+            (vector)->items =                                                                   \
+                vector_grow(context, (vector)->items, &(vector)->capacity, sizeof pushed_item); \
+        (vector)->items[(vector)->count++] = pushed_item;                                       \
+    } while (0)
+
+// Declares `item`, a pointer to each element in turn. The vector must not grow meanwhile.
+#define VEC_EACH(item, vector)                               \
+    for (__typeof__((vector)->items) item = (vector)->items; \
+         item && item < (vector)->items + (vector)->count; item++)
+// NOLINTEND(bugprone-macro-parentheses)
+
+static inline void *vector_grow(Context *context, const void *items, int *capacity, size_t size) {
+    if (*capacity > INT32_MAX / 2)
+        throw_error(context, "out of memory: a list has more than %d items", *capacity);
+    int larger = *capacity ? 2 * *capacity : 4;
+    void *grown = allocate(context, (size_t)larger, size);
+    if (items)
+        memcpy(grown, items, (size_t)*capacity * size);
+    *capacity = larger;
+    return grown;
+}
+
+typedef VEC(const char *) Names;
+typedef VEC(int) Ints;
+
+#endif
