@@ -1,0 +1,90 @@
+// The start of every CUDA module. It includes nothing, so NVRTC needs no headers.
+typedef long long i64;
+
+#define SC_INFINITY __int_as_float(0x7f800000)
+#define SC_FUNCTION [[maybe_unused]] static __device__ __forceinline__
+
+// The only way to declare shared memory, so that a simulator can supply its own.
+#ifndef SHARED_ARRAY
+#define SHARED_ARRAY(type, name, count) __shared__ type name[count]
+#endif
+
+constexpr int SC_WARP = 32;
+
+SC_FUNCTION float sc_exp(float x) {
+    return expf(x);
+}
+
+SC_FUNCTION float sc_log(float x) {
+    return logf(x);
+}
+
+SC_FUNCTION float sc_sqrt(float x) {
+    return sqrtf(x);
+}
+
+// Unlike rsqrtf, this rounds as the CPU does.
+SC_FUNCTION float sc_rsqrt(float x) {
+    return 1.0f / sqrtf(x);
+}
+
+SC_FUNCTION float sc_tanh(float x) {
+    return tanhf(x);
+}
+
+SC_FUNCTION float sc_erf(float x) {
+    return erff(x);
+}
+
+SC_FUNCTION float sc_sin(float x) {
+    return sinf(x);
+}
+
+SC_FUNCTION float sc_cos(float x) {
+    return cosf(x);
+}
+
+SC_FUNCTION float sc_pow(float x, float y) {
+    return powf(x, y);
+}
+
+// The sum, or if MAX the larger, where a NaN wins.
+template <bool MAX, typename T> SC_FUNCTION T sc_combine(T a, T b) {
+    if constexpr (MAX)
+        return a > b || a != a ? a : b;
+    else
+        return a + b;
+}
+
+template <bool MAX, typename T> SC_FUNCTION T sc_warp_reduce(T value) {
+#pragma unroll
+    for (int distance = SC_WARP / 2; distance > 0; distance /= 2)
+        value = sc_combine<MAX, T>(value, __shfl_xor_sync(0xffffffffu, value, distance));
+    return value;
+}
+
+template <int THREADS, bool MAX, typename T> SC_FUNCTION T sc_block_reduce(T value) {
+    static_assert(THREADS > 0 && THREADS % SC_WARP == 0, "a block is made of whole warps");
+    value = sc_warp_reduce<MAX>(value);
+    if constexpr (THREADS > SC_WARP) {
+        SHARED_ARRAY(T, by_warp, THREADS / SC_WARP);
+        if (threadIdx.x % SC_WARP == 0)
+            by_warp[threadIdx.x / SC_WARP] = value;
+        __syncthreads();
+        value = by_warp[0];
+#pragma unroll
+        for (int warp = 1; warp < THREADS / SC_WARP; warp++)
+            value = sc_combine<MAX, T>(value, by_warp[warp]);
+        __syncthreads(); // the next call writes by_warp again
+    }
+    return value;
+}
+
+// Every thread of the block calls these, and gets the result. The order is fixed.
+template <int THREADS, typename T> SC_FUNCTION T sc_block_sum(T value) {
+    return sc_block_reduce<THREADS, false>(value);
+}
+
+template <int THREADS, typename T> SC_FUNCTION T sc_block_max(T value) {
+    return sc_block_reduce<THREADS, true>(value);
+}

@@ -1,0 +1,13 @@
+// Stands in for nvrtc.c in a build without the CUDA headers.
+#include "codegen/nvrtc.h"
+
+const char *nvrtc_describe(Context *context) {
+    throw_error(context,
+                "this build of shardc has no CUDA; install the CUDA toolkit and NCCL with their headers, "
+                "set CUDA_HOME and NCCL_HOME, and build again with -DSHARDC_CUDA=ON");
+}
+
+Bytes nvrtc_compile(Context *context, const char *source, const char *architecture, bool forbid_spills) {
+    (void)source, (void)architecture, (void)forbid_spills;
+    return (Bytes){nvrtc_describe(context), 0};
+}
