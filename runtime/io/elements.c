@@ -1,0 +1,209 @@
+#include "runtime/io/elements.h"
+
+#include "support/text.h"
+
+#include <inttypes.h>
+#include <math.h>
+
+const ElementFacts element_facts[ELEMENT_OTHER + 1] = {
+    [ELEMENT_BOOL] = {"BOOL", "b1", 1, false}, [ELEMENT_U8] = {"U8", "u1", 1, false},
+    [ELEMENT_I8] = {"I8", "i1", 1, false},     [ELEMENT_U16] = {"U16", "u2", 2, false},
+    [ELEMENT_I16] = {"I16", "i2", 2, false},   [ELEMENT_U32] = {"U32", "u4", 4, false},
+    [ELEMENT_I32] = {"I32", "i4", 4, false},   [ELEMENT_U64] = {"U64", "u8", 8, false},
+    [ELEMENT_I64] = {"I64", "i8", 8, false},   [ELEMENT_F16] = {"F16", "f2", 2, true},
+    [ELEMENT_BF16] = {"BF16", NULL, 2, true},  [ELEMENT_F32] = {"F32", "f4", 4, true},
+    [ELEMENT_F64] = {"F64", "f8", 8, true},    [ELEMENT_OTHER] = {NULL, NULL, 1, false},
+};
+
+ElementType element_named(const char *name) {
+    ElementType type = 0;
+    while (type < ELEMENT_OTHER && strcmp(element_facts[type].name, name) != 0)
+        type++;
+    return type;
+}
+
+ElementType element_with_numpy_code(const char *code) {
+    for (ElementType type = 0; type < ELEMENT_OTHER; type++)
+        if (element_facts[type].numpy_code && strcmp(element_facts[type].numpy_code, code) == 0)
+            return type;
+    return ELEMENT_OTHER;
+}
+
+ElementType element_of_dtype(DType dtype) {
+    static const ElementType types[DTYPE_COUNT] = {[DTYPE_F32] = ELEMENT_F32,
+                                                   [DTYPE_BF16] = ELEMENT_BF16,
+                                                   [DTYPE_F16] = ELEMENT_F16,
+                                                   [DTYPE_I32] = ELEMENT_I32,
+                                                   [DTYPE_I64] = ELEMENT_I64};
+    return types[dtype];
+}
+
+void elements_swap_bytes(ElementType type, char *elements, int64_t count) {
+    int bytes = element_facts[type].bytes;
+    for (char *element = elements; element < elements + count * bytes; element += bytes) {
+        for (int low = 0, high = bytes - 1; low < high; low++, high--) {
+            char kept = element[low];
+            element[low] = element[high];
+            element[high] = kept;
+        }
+    }
+}
+
+typedef union {
+    float value;
+    uint32_t bits;
+} FloatBits;
+
+static float float_of_bits(uint32_t bits) {
+    return (FloatBits){.bits = bits}.value;
+}
+
+static uint32_t bits_of_float(float value) {
+    return (FloatBits){.value = value}.bits;
+}
+
+// Masks rather than branches, so that loops over it are vectorised.
+static float float_of_f16(uint16_t half) {
+    int32_t magnitude = half & 0x7FFF;
+    uint32_t is_subnormal = -(uint32_t)(magnitude < 0x0400), is_special = -(uint32_t)(magnitude >= 0x7C00);
+    uint32_t normal = (((uint32_t)magnitude << 13) + ((127 - 15) << 23)) | (is_special & 0x7F800000);
+    uint32_t subnormal = bits_of_float((float)magnitude * 0x1p-24f);
+    return float_of_bits((is_subnormal & subnormal) | (~is_subnormal & normal) | (half & 0x8000u) << 16);
+}
+
+// To the nearest, with ties to even. A carry moves into the exponent, as it should.
+static float without_low_bits(float value, int dropped) {
+    uint32_t bits = bits_of_float(value), low = (1u << dropped) - 1;
+    uint32_t rounded = bits + low / 2 + (bits >> dropped & 1), quiet_nan = bits | 0x00400000;
+    return float_of_bits((isnan(value) ? quiet_nan : rounded) & ~low);
+}
+
+static float rounded_to_f16(float value) {
+    float magnitude = fabsf(value);
+    if (magnitude >= 65520)
+        return copysignf(INFINITY, value);
+    // Floats next to 0.5 are 2^-24 apart, as f16's subnormals are.
+    if (magnitude < 0x1p-14f)
+        return copysignf((magnitude + 0.5f) - 0.5f, value);
+    return without_low_bits(value, 13);
+}
+
+void round_to_declared(float *values, int64_t count, DType declared) {
+    if (declared == DTYPE_BF16)
+        for (int64_t i = 0; i < count; i++)
+            values[i] = without_low_bits(values[i], 16);
+    if (declared == DTYPE_F16)
+        for (int64_t i = 0; i < count; i++)
+            values[i] = rounded_to_f16(values[i]);
+}
+
+// NOLINTBEGIN(bugprone-macro-parentheses): a type cannot be parenthesised.
+#define CONVERSION(element, Stored, expression)                      \
+    case element:                                                    \
+        for (int64_t i = 0; i < count; i++) {                        \
+            Stored value;                                            \
+            memcpy(&value, source + i * sizeof value, sizeof value); \
+            destination[i] = (__typeof__(*destination))(expression); \
+        }                                                            \
+        break;
+// NOLINTEND(bugprone-macro-parentheses)
+
+#define INTEGER_CONVERSIONS                       \
+    CONVERSION(ELEMENT_BOOL, uint8_t, value != 0) \
+    CONVERSION(ELEMENT_U8, uint8_t, value)        \
+    CONVERSION(ELEMENT_I8, int8_t, value)         \
+    CONVERSION(ELEMENT_U16, uint16_t, value)      \
+    CONVERSION(ELEMENT_I16, int16_t, value)       \
+    CONVERSION(ELEMENT_U32, uint32_t, value)      \
+    CONVERSION(ELEMENT_I32, int32_t, value)       \
+    CONVERSION(ELEMENT_U64, uint64_t, value)      \
+    CONVERSION(ELEMENT_I64, int64_t, value)
+
+static void to_floats(ElementType type, const char *source, int64_t count, float *destination) {
+    switch (type) {
+        INTEGER_CONVERSIONS
+        CONVERSION(ELEMENT_F16, uint16_t, float_of_f16(value))
+        CONVERSION(ELEMENT_BF16, uint16_t, float_of_bits((uint32_t)value << 16))
+        CONVERSION(ELEMENT_F32, float, value)
+        CONVERSION(ELEMENT_F64, double, value)
+    default:
+        break;
+    }
+}
+
+// A U64 past the largest i64 comes out negative.
+static void widen_integers(ElementType type, const char *source, int64_t count, int64_t *destination) {
+    switch (type) {
+        INTEGER_CONVERSIONS
+    default:
+        break;
+    }
+}
+
+static double exact_value(ElementType type, const char *element) {
+    double wide = 0;
+    if (type == ELEMENT_F64) {
+        memcpy(&wide, element, sizeof wide);
+        return wide;
+    }
+    float narrow = 0;
+    to_floats(type, element, 1, &narrow);
+    return narrow;
+}
+
+static int64_t floats_to_integers(ElementType type, const char *source, int64_t count, DType declared,
+                                  int64_t *destination) {
+    double limit = declared == DTYPE_I32 ? 0x1p31 : 0x1p63;
+    for (int64_t i = 0; i < count; i++) {
+        double value = exact_value(type, source + i * element_facts[type].bytes);
+        if (!(value >= -limit && value < limit) || value != (double)(int64_t)value)
+            return i;
+        destination[i] = (int64_t)value;
+    }
+    return count;
+}
+
+static int64_t count_in_range(ElementType type, const int64_t *values, int64_t count, DType declared) {
+    int64_t highest = declared == DTYPE_I32 ? INT32_MAX : INT64_MAX;
+    int64_t lowest = type == ELEMENT_U64 ? 0 : -highest - 1, fitting = 0;
+    while (fitting < count && values[fitting] >= lowest && values[fitting] <= highest)
+        fitting++;
+    return fitting;
+}
+
+int64_t elements_convert(ElementType type, const char *source, int64_t count, DType declared,
+                         void *destination) {
+    if (dtype_is_float(declared)) {
+        if (source != destination)
+            to_floats(type, source, count, destination);
+        if (type != element_of_dtype(declared))
+            round_to_declared(destination, count, declared);
+        return count;
+    }
+    if (element_facts[type].is_float)
+        return floats_to_integers(type, source, count, declared, destination);
+    if (source != destination)
+        widen_integers(type, source, count, destination);
+    return count_in_range(type, destination, count, declared);
+}
+
+const char *element_refusal(Context *context, ElementType type, const char *element, DType declared) {
+    Text text = {.context = context};
+    bool whole = true;
+    if (element_facts[type].is_float) {
+        double value = exact_value(type, element);
+        whole = isfinite(value) && value == trunc(value);
+        text_printf(&text, "%.*g", type == ELEMENT_F64 || whole ? 17 : 9, value);
+    } else {
+        int64_t value = 0;
+        widen_integers(type, element, 1, &value);
+        if (type == ELEMENT_U64)
+            text_printf(&text, "%" PRIu64, (uint64_t)value);
+        else
+            text_printf(&text, "%" PRId64, value);
+    }
+    text_printf(&text, ", which is %s the declared type %s",
+                whole ? "outside the range of" : "not a whole number and so cannot have",
+                dtype_name(declared));
+    return text_string(&text);
+}

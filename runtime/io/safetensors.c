@@ -1,0 +1,146 @@
+#include "runtime/io/safetensors.h"
+
+#include "runtime/io/tensor_file.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+
+static void release_json(void *value) {
+    json_decref(value);
+}
+
+json_t *own_json(Context *context, json_t *value) {
+    if (!value)
+        throw_error(context, "out of memory");
+    defer(context, release_json, value);
+    return value;
+}
+
+json_t *parse_json_object(Context *context, Bytes text, const char *subject) {
+    json_error_t error;
+    json_t *value = json_loadb(text.data, text.length, JSON_REJECT_DUPLICATES, &error);
+    if (!value)
+        throw_error(context, "%s is not valid JSON: %s (line %d, column %d)", subject, error.text, error.line,
+                    error.column);
+    if (!json_is_object(own_json(context, value)))
+        throw_error(context, "%s is not a JSON object", subject);
+    return value;
+}
+
+static Bytes read_header(Context *context, const TensorFile *file) {
+    uint64_t length = 0;
+    memcpy(&length, file->start, sizeof length);
+    bool opens_object = file->start[sizeof length] == '{';
+    if (length > SAFETENSORS_HEADER_LIMIT || !opens_object)
+        tensor_file_refuse_lookalike(context, file, "a safetensors file");
+    tensor_file_require(context, file, sizeof length, "the length of a safetensors header");
+    if (length == 0 || length > SAFETENSORS_HEADER_LIMIT)
+        throw_error(context,
+                    "%s is not a safetensors file: its first 8 bytes give a header length of %" PRIu64
+                    ", which is not between 1 and %d%s",
+                    file->path, length, SAFETENSORS_HEADER_LIMIT,
+                    file->start[0] == '{' ? "; if it is an index, its name must end in .json" : "");
+    tensor_file_require(context, file, sizeof length + length, "its header");
+    char *header = allocate(context, length, 1);
+    read_exactly(context, file->descriptor, file->path, sizeof length, (int64_t)length, header);
+    return (Bytes){header, length};
+}
+
+// NULL unless it is a list of integers, none negative.
+static const int64_t *natural_numbers(Context *context, const json_t *list) {
+    int64_t *numbers = NEW_ARRAY(context, int64_t, json_array_size(list));
+    for (size_t i = 0; i < json_array_size(list); i++) {
+        const json_t *item = json_array_get(list, i);
+        numbers[i] = json_integer_value(item);
+        if (!json_is_integer(item) || numbers[i] < 0)
+            return NULL;
+    }
+    return json_is_array(list) ? numbers : NULL;
+}
+
+static _Noreturn void throw_damaged(Context *context, const char *path, const char *name, const char *fault) {
+    throw_error(context, "%s is damaged: tensor '%.200s' %s", path, name, fault);
+}
+
+// The offset still counts from the start of the data.
+static Storage parse_entry(Context *context, const char *path, const char *name, const json_t *entry) {
+    const json_t *shape = json_object_get(entry, "shape"), *span = json_object_get(entry, "data_offsets");
+    Storage storage = {.type_name = json_string_value(json_object_get(entry, "dtype")),
+                       .rank = (int)json_array_size(shape),
+                       .sizes = natural_numbers(context, shape)};
+    const int64_t *offsets = natural_numbers(context, span);
+    if (!storage.type_name)
+        throw_damaged(context, path, name, "has no dtype");
+    if (!storage.sizes)
+        throw_damaged(context, path, name, "needs a shape that is a list of integers, none negative");
+    if (!offsets || json_array_size(span) != 2 || offsets[0] > offsets[1])
+        throw_damaged(context, path, name, "needs data_offsets [begin, end] with 0 <= begin <= end");
+    storage.type = element_named(storage.type_name);
+    storage.offset = offsets[0];
+    storage.bytes = offsets[1] - offsets[0];
+    int64_t needed = storage_bytes(storage.type, storage.sizes, storage.rank);
+    if (needed < 0)
+        throw_damaged(context, path, name, "has a shape whose size overflows 64 bits");
+    if (storage.type != ELEMENT_OTHER && needed != storage.bytes)
+        throw_damaged(context, path, name,
+                      format_string(context,
+                                    "is %s%.200s, which takes %" PRId64
+                                    " bytes, but its offsets span %" PRId64,
+                                    storage.type_name, numbers_text(context, storage.sizes, storage.rank),
+                                    needed, storage.bytes));
+    return storage;
+}
+
+static int compare_by_place(const void *left, const void *right) {
+    const SafetensorsEntry *a = left, *b = right;
+    if (a->storage.offset != b->storage.offset)
+        return a->storage.offset < b->storage.offset ? -1 : 1;
+    if (a->storage.bytes != b->storage.bytes)
+        return a->storage.bytes < b->storage.bytes ? -1 : 1;
+    return strcmp(a->name, b->name);
+}
+
+// The tensors must cover the data exactly, one after another.
+static void check_tiling(Context *context, const TensorFile *file, SafetensorsEntries entries,
+                         uint64_t data_start) {
+    int64_t end = 0;
+    const char *previous = "";
+    VEC_EACH (entry, &entries) {
+        if (entry->storage.offset < end)
+            throw_damaged(context, file->path, entry->name,
+                          format_string(context, "overlaps '%.200s'", previous));
+        if (entry->storage.offset > end)
+            throw_damaged(
+                context, file->path, entry->name,
+                format_string(context, "follows a gap of %" PRId64 " bytes", entry->storage.offset - end));
+        end += entry->storage.bytes;
+        previous = entry->name;
+    }
+    uint64_t length = data_start + (uint64_t)end;
+    tensor_file_require(context, file, length, "its tensors");
+    if ((uint64_t)file->length > length)
+        throw_error(context, "%s is damaged: %" PRIu64 " bytes follow its last tensor", file->path,
+                    (uint64_t)file->length - length);
+}
+
+SafetensorsEntries safetensors_list(Context *owner, Context *scratch, const char *path) {
+    TensorFile file = tensor_file_open(owner, path);
+    Bytes text = read_header(scratch, &file);
+    json_t *header = parse_json_object(scratch, text, format_string(scratch, "the header of %s", path));
+    SafetensorsEntries entries = {0};
+    const char *name = NULL;
+    json_t *value = NULL;
+    json_object_foreach(header, name, value) {
+        if (strcmp(name, SAFETENSORS_METADATA) != 0)
+            VEC_PUSH(scratch, &entries, (SafetensorsEntry){name, parse_entry(scratch, path, name, value)});
+    }
+    if (entries.count > 1)
+        qsort(entries.items, (size_t)entries.count, sizeof *entries.items, compare_by_place);
+    uint64_t data_start = sizeof(uint64_t) + text.length;
+    check_tiling(scratch, &file, entries, data_start);
+    VEC_EACH (entry, &entries) {
+        entry->storage.descriptor = file.descriptor;
+        entry->storage.offset += (int64_t)data_start;
+    }
+    return entries;
+}

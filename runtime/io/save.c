@@ -1,0 +1,78 @@
+// Writes a set of tensors as a safetensors file.
+#include "runtime/io/safetensors.h"
+#include "support/file.h"
+
+#include <sys/param.h>
+
+enum { COPY_BYTES = 1 << 20, HEADER_ALIGNMENT = 8 };
+
+typedef VEC(const StoredTensor *) Tensors;
+
+// The format allows no padding between tensors. This order aligns each of them without any.
+static Tensors widest_first(Context *context, const TensorSet *set) {
+    Tensors tensors = {0};
+    for (int bytes = 8; bytes > 0; bytes /= 2)
+        for (int i = 0; i < tensor_set_count(set); i++)
+            if (element_facts[tensor_set_at(set, i)->storage->type].bytes == bytes)
+                VEC_PUSH(context, &tensors, tensor_set_at(set, i));
+    return tensors;
+}
+
+static json_t *describe(Context *context, const Storage *storage, int64_t offset) {
+    json_t *shape = own_json(context, json_array());
+    for (int axis = 0; axis < storage->rank; axis++)
+        json_array_append(shape, own_json(context, json_integer(storage->sizes[axis])));
+    return own_json(context,
+                    json_pack("{s:s, s:O, s:[I,I]}", "dtype", storage->type_name, "shape", shape,
+                              "data_offsets", (json_int_t)offset, (json_int_t)offset + storage->bytes));
+}
+
+static Bytes make_header(Context *context, Tensors tensors, const char *path) {
+    json_t *header = own_json(context, json_pack("{s:{s:s}}", SAFETENSORS_METADATA, "format", "pt"));
+    int64_t offset = 0;
+    VEC_EACH (tensor, &tensors) {
+        const char *name = (*tensor)->name;
+        if (strcmp(name, SAFETENSORS_METADATA) == 0)
+            throw_error(context, "cannot write %s: safetensors reserves the name '%s'", path, name);
+        if (json_object_set(header, name, describe(context, (*tensor)->storage, offset)) != 0)
+            throw_error(context, "cannot write %s: the tensor name '%.200s' is not valid UTF-8", path, name);
+        offset += (*tensor)->storage->bytes;
+    }
+    size_t length = json_dumpb(header, NULL, 0, JSON_COMPACT), padded = roundup(length, HEADER_ALIGNMENT);
+    if (padded > SAFETENSORS_HEADER_LIMIT)
+        throw_error(context, "cannot write %s: its header would pass the format's limit of %d bytes", path,
+                    SAFETENSORS_HEADER_LIMIT);
+    char *text = memset(allocate(context, padded, 1), ' ', padded);
+    if (json_dumpb(header, text, length, JSON_COMPACT) == 0)
+        throw_error(context, "out of memory");
+    return (Bytes){text, padded};
+}
+
+static void write_data(Context *context, NewFile *file, const StoredTensor *tensor, char *buffer) {
+    const Storage *storage = tensor->storage;
+    if (storage->in_memory) {
+        new_file_write(file, storage->memory, (size_t)storage->bytes);
+        return;
+    }
+    int element_bytes = element_facts[storage->type].bytes;
+    for (int64_t done = 0; done < storage->bytes; done += COPY_BYTES) {
+        int64_t bytes = MIN(COPY_BYTES, storage->bytes - done);
+        tensor_read_stored(context, tensor, done / element_bytes, bytes / element_bytes, buffer);
+        new_file_write(file, buffer, (size_t)bytes);
+    }
+}
+
+void tensor_set_save(Context *context, const TensorSet *set, const char *path) {
+    Context *saving = context_child(context);
+    Tensors tensors = widest_first(saving, set);
+    Bytes header = make_header(saving, tensors, path);
+    uint64_t header_length = header.length;
+    NewFile *file = new_file_open(saving, path);
+    new_file_write(file, &header_length, sizeof header_length);
+    new_file_write(file, header.data, header.length);
+    char *buffer = allocate(saving, COPY_BYTES, 1);
+    VEC_EACH (tensor, &tensors)
+        write_data(saving, file, *tensor, buffer);
+    new_file_commit(file);
+    context_destroy(saving);
+}

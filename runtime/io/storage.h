@@ -1,0 +1,38 @@
+// What the files of runtime/io share: where a tensor's bytes lie, and how formats add to a set.
+#ifndef SHARDC_RUNTIME_IO_STORAGE_H
+#define SHARDC_RUNTIME_IO_STORAGE_H
+
+#include "runtime/io/elements.h"
+
+struct Storage {
+    ElementType type;
+    const char *type_name; // as safetensors spells it
+    int rank;              // may exceed MAX_AXES
+    const int64_t *sizes;
+    int64_t bytes;
+    bool in_memory;
+    const char *memory;
+    int descriptor;
+    int64_t offset; // in the file
+    bool big_endian, column_major;
+};
+
+// Such as "[4, 128]", for a shape or a position.
+const char *numbers_text(Context *context, const int64_t *numbers, int count);
+// The bytes of a tensor, or -1 if a size is negative or the sizes that are not zero overflow.
+int64_t storage_bytes(ElementType type, const int64_t *sizes, int rank);
+// "a, b, c and 4 more"
+const char *some_names(Context *context, const Names *names, int shown);
+
+Context *tensor_set_context(const TensorSet *set);
+// Records a path for tensor_set_origin, and returns a copy that lives as long as the set.
+const char *tensor_set_add_origin(TensorSet *set, const char *path);
+// Copies all but `origin`.
+void tensor_set_insert(TensorSet *set, const char *name, const char *origin, const Storage *storage);
+
+// Elements [first, first + count) of the whole tensor in their own type, little-endian and row-major.
+// An element of ELEMENT_OTHER is a byte.
+void tensor_read_stored(Context *context, const StoredTensor *tensor, int64_t first, int64_t count,
+                        void *destination);
+
+#endif
