@@ -1,0 +1,7 @@
+if(SHARDC_WITH_CUDA)
+  add_library(shardc_cuda STATIC collectives.c communicator.c device.c libraries.c matmul.c memory.c rank.c)
+  target_link_libraries(shardc_cuda PRIVATE shardc_cuda_headers)
+else()
+  add_library(shardc_cuda STATIC absent.c)
+endif()
+target_link_libraries(shardc_cuda PUBLIC shardc_codegen shardc_comm shardc_support)

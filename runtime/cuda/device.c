@@ -1,0 +1,227 @@
+// The CUDA DeviceKind: opens the GPUs and the ranks, and hands each step to its file.
+#include "runtime/cuda/cuda_device.h"
+
+#include "codegen/nvrtc.h"
+#include "runtime/cuda/state.h"
+
+#include <sys/param.h>
+
+typedef struct {
+    CUfunction kernel;
+    int threads;
+    void **arguments;
+} PreparedKernel;
+
+// The caller's thread keeps whichever CUDA context it had.
+static CUresult load_module(const Driver *driver, Gpu *gpu, Bytes cubin) {
+    CUresult result = driver->cuCtxPushCurrent(gpu->context);
+    if (result != CUDA_SUCCESS)
+        return result;
+    CUmodule module = NULL;
+    result = driver->cuModuleLoadData(&module, cubin.data);
+    gpu->module = result == CUDA_SUCCESS ? module : NULL;
+    driver->cuCtxPopCurrent(&(CUcontext){NULL});
+    return result;
+}
+
+// `binary` starts as the executable's, and is the last one compiled for the next GPU.
+static void load_kernels(Context *context, const CudaDevice *device, Gpu *gpu, Binary *binary) {
+    const Driver *driver = device->driver;
+    const char *architecture = gpu->facts.architecture;
+    if (binary->code.length) {
+        CUresult result = load_module(driver, gpu, binary->code);
+        if (result != CUDA_ERROR_NO_BINARY_FOR_GPU && result != CUDA_ERROR_INVALID_IMAGE &&
+            result != CUDA_ERROR_INVALID_SOURCE) {
+            driver_check(context, driver, "cuModuleLoadData", result);
+            return;
+        }
+        notify(context, "the kernels for %s do not load on the %s; compiling them for %s",
+               binary->architecture, gpu->facts.name, architecture);
+    }
+    *binary = (Binary){architecture, nvrtc_compile(context, device->executable->source, architecture, false)};
+    driver_check(context, driver, "cuModuleLoadData", load_module(driver, gpu, binary->code));
+}
+
+static void close_device(void *resource) {
+    const CudaDevice *device = resource;
+    const Driver *driver = device->driver;
+    for (int i = 0; i < device->gpu_count && device->gpus[i].context; i++) {
+        const Gpu *gpu = &device->gpus[i];
+        if (driver->cuCtxPushCurrent(gpu->context) == CUDA_SUCCESS) {
+            for (int rank = i; rank < device->rank_count; rank += device->gpu_count)
+                memory_free_orphans(&device->ranks[rank]);
+            if (gpu->module)
+                driver->cuModuleUnload(gpu->module);
+            driver->cuCtxPopCurrent(&(CUcontext){NULL});
+        }
+        driver->cuDevicePrimaryCtxRelease(gpu->facts.device);
+    }
+}
+
+static bool has_matmul(const Executable *executable) {
+    VEC_EACH (step, &executable->steps)
+        if (step->kind == STEP_MATMUL)
+            return true;
+    return false;
+}
+
+static Device *open_with(Context *context, const DeviceSetup *setup, bool force_nccl) {
+    CudaDevice *device = NEW(context, CudaDevice);
+    const Driver *driver = driver_load(context);
+    device->driver = driver;
+    device->executable = setup->executable;
+    device->rank_count = setup->ranks;
+    device->ranks = NEW_ARRAY(context, CudaRank, setup->ranks);
+    device->gpu_count = MIN(setup->ranks, driver->gpu_count);
+    device->gpus = NEW_ARRAY(context, Gpu, device->gpu_count);
+    if (has_matmul(setup->executable))
+        device->cublas = cublas_load(context);
+    if (force_nccl || (setup->ranks > 1 && setup->ranks == device->gpu_count))
+        device->nccl = nccl_load(context);
+    defer(context, close_device, device);
+    Binary binary = setup->executable->binary;
+    for (int i = 0; i < device->gpu_count; i++) {
+        Gpu *gpu = &device->gpus[i];
+        gpu->facts = driver_gpu_facts(context, driver, i);
+        DRIVER_CALL(context, driver, cuDevicePrimaryCtxRetain, &gpu->context, gpu->facts.device);
+        load_kernels(context, device, gpu, &binary);
+    }
+    return (Device *)device;
+}
+
+static Device *open_device(Context *context, const DeviceSetup *setup) {
+    return open_with(context, setup, false);
+}
+
+static Device *open_device_with_nccl(Context *context, const DeviceSetup *setup) {
+    return open_with(context, setup, true);
+}
+
+static const char *describe(Context *context, const Device *opaque) {
+    const CudaDevice *device = (const CudaDevice *)opaque;
+    const char *route = device->nccl             ? ", through NCCL"
+                        : device->rank_count > 1 ? ", through device memory"
+                                                 : "";
+    return format_string(context, "cuda: %d rank%s on %d GPU%s (%s)%s", device->rank_count,
+                         device->rank_count == 1 ? "" : "s", device->gpu_count,
+                         device->gpu_count == 1 ? "" : "s", device->gpus[0].facts.name, route);
+}
+
+static void close_rank(void *resource) {
+    CudaRank *rank = resource;
+    const CudaDevice *device = rank->device;
+    rank_settle(rank);
+    if (rank->communicator)
+        communicator_close(rank);
+    if (rank->cublas)
+        device->cublas->cublasLtDestroy(rank->cublas);
+    if (rank->event)
+        device->driver->cuEventDestroy(rank->event);
+    if (rank->stream)
+        device->driver->cuStreamDestroy(rank->stream);
+    device->driver->cuCtxSetCurrent(NULL);
+}
+
+static DeviceRank *open_rank(Device *opaque, Member *member) {
+    CudaDevice *device = (CudaDevice *)opaque;
+    CudaRank *rank = &device->ranks[member->index];
+    *rank = (CudaRank){
+        .device = device,
+        .gpu = &device->gpus[member->index % device->gpu_count],
+        .context = member->context,
+        .member = member,
+        .timeout = team_timeout(member->team),
+    };
+    CUDA_CALL(rank, cuCtxSetCurrent, rank->gpu->context);
+    defer(member->context, close_rank, rank);
+    CUDA_CALL(rank, cuStreamCreate, &rank->stream, CU_STREAM_NON_BLOCKING);
+    if (device->cublas)
+        matmul_open(rank);
+    collectives_open(rank);
+    return (DeviceRank *)rank;
+}
+
+// Every entry point says which step, if any, its errors belong to.
+static CudaRank *enter(DeviceRank *opaque, const Step *step) {
+    CudaRank *rank = (CudaRank *)opaque;
+    rank->step = step;
+    return rank;
+}
+
+static void require_room(DeviceRank *rank, const int64_t *bytes_by_rank) {
+    memory_require_room(enter(rank, NULL), bytes_by_rank);
+}
+
+static DevicePointer allocate_buffer(DeviceRank *rank, Context *owner, int64_t bytes) {
+    return memory_allocate(enter(rank, NULL), owner, bytes);
+}
+
+static void upload(DeviceRank *rank, DevicePointer destination, const void *source, int64_t bytes) {
+    memory_upload(enter(rank, NULL), destination, source, bytes);
+}
+
+static void download(DeviceRank *rank, void *destination, DevicePointer source, int64_t bytes) {
+    memory_download(enter(rank, NULL), destination, source, bytes);
+}
+
+static void finish(DeviceRank *rank) {
+    rank_wait(enter(rank, NULL));
+}
+
+// The arguments point into the command, and the driver copies them at each launch.
+static void prepare_kernel(CudaRank *rank, Context *owner, Command *command) {
+    const Step *step = command->step;
+    const KernelEntry *entry = &rank->device->executable->kernels.items[step->kernel];
+    PreparedKernel *prepared = NEW(owner, PreparedKernel);
+    prepared->kernel = rank_find_kernel(rank, entry->name);
+    prepared->threads = entry->block_threads;
+    prepared->arguments = NEW_ARRAY(owner, void *, step->addresses.count + step->sizes.count);
+    void **argument = prepared->arguments;
+    for (int i = 0; i < step->addresses.count; i++)
+        *argument++ = (void *)&command->addresses[i];
+    for (int i = KERNEL_OWN_SIZES; i < step->sizes.count; i++)
+        *argument++ = (void *)&command->sizes[i];
+    command->prepared = prepared;
+}
+
+static void prepare(DeviceRank *opaque, Context *owner, Command *command) {
+    CudaRank *rank = enter(opaque, command->step);
+    if (command->step->kind == STEP_KERNEL)
+        prepare_kernel(rank, owner, command);
+    else if (command->step->kind == STEP_MATMUL)
+        matmul_prepare(rank, owner, command);
+}
+
+static void execute(DeviceRank *opaque, const Command *command) {
+    const Step *step = command->step;
+    CudaRank *rank = enter(opaque, step);
+    if (step->kind == STEP_KERNEL) {
+        const PreparedKernel *prepared = command->prepared;
+        rank_launch(rank, prepared->kernel, command->sizes[KERNEL_ITEMS], prepared->threads,
+                    prepared->arguments);
+    } else if (step->kind == STEP_MATMUL) {
+        matmul_execute(rank, command);
+    } else {
+        collective_execute(rank, &(Collective){step->kind, step->dtype, command->addresses[0],
+                                               command->addresses[1], command->sizes[0]});
+    }
+}
+
+#define CUDA_KIND(opener)                                                                             \
+    {                                                                                                 \
+        .open = (opener), .describe = describe, .open_rank = open_rank, .require_room = require_room, \
+        .allocate = allocate_buffer, .upload = upload, .download = download, .prepare = prepare,      \
+        .execute = execute, .finish = finish,                                                         \
+    }
+
+const DeviceKind *cuda_device(Context *context) {
+    static const DeviceKind kind = CUDA_KIND(open_device);
+    driver_load(context);
+    return &kind;
+}
+
+const DeviceKind *cuda_device_with_nccl(Context *context) {
+    static const DeviceKind kind = CUDA_KIND(open_device_with_nccl);
+    driver_load(context);
+    return &kind;
+}

@@ -1,0 +1,114 @@
+// The driver, cuBLASLt and NCCL, each loaded into a table of functions.
+#ifndef SHARDC_RUNTIME_CUDA_LIBRARIES_H
+#define SHARDC_RUNTIME_CUDA_LIBRARIES_H
+
+#include "support/library.h"
+
+#include <cublasLt.h>
+#include <cuda.h>
+#include <nccl.h>
+
+#define DRIVER_FUNCTIONS(X)      \
+    X(cuCtxPopCurrent)           \
+    X(cuCtxPushCurrent)          \
+    X(cuCtxSetCurrent)           \
+    X(cuDeviceGet)               \
+    X(cuDeviceGetAttribute)      \
+    X(cuDeviceGetCount)          \
+    X(cuDeviceGetName)           \
+    X(cuDevicePrimaryCtxRelease) \
+    X(cuDevicePrimaryCtxRetain)  \
+    X(cuDeviceTotalMem)          \
+    X(cuDriverGetVersion)        \
+    X(cuEventCreate)             \
+    X(cuEventDestroy)            \
+    X(cuEventRecord)             \
+    X(cuGetErrorName)            \
+    X(cuGetErrorString)          \
+    X(cuInit)                    \
+    X(cuLaunchKernel)            \
+    X(cuMemAlloc)                \
+    X(cuMemFree)                 \
+    X(cuMemGetInfo)              \
+    X(cuMemcpyDtoDAsync)         \
+    X(cuMemcpyDtoHAsync)         \
+    X(cuMemcpyHtoDAsync)         \
+    X(cuMemcpyPeerAsync)         \
+    X(cuMemsetD32Async)          \
+    X(cuModuleGetFunction)       \
+    X(cuModuleLoadData)          \
+    X(cuModuleUnload)            \
+    X(cuStreamCreate)            \
+    X(cuStreamDestroy)           \
+    X(cuStreamQuery)             \
+    X(cuStreamSynchronize)       \
+    X(cuStreamWaitEvent)
+
+#define CUBLAS_FUNCTIONS(X)                 \
+    X(cublasLtCreate)                       \
+    X(cublasLtDestroy)                      \
+    X(cublasLtGetStatusName)                \
+    X(cublasLtGetVersion)                   \
+    X(cublasLtMatmul)                       \
+    X(cublasLtMatmulAlgoGetHeuristic)       \
+    X(cublasLtMatmulDescCreate)             \
+    X(cublasLtMatmulDescDestroy)            \
+    X(cublasLtMatmulDescSetAttribute)       \
+    X(cublasLtMatmulPreferenceCreate)       \
+    X(cublasLtMatmulPreferenceDestroy)      \
+    X(cublasLtMatmulPreferenceSetAttribute) \
+    X(cublasLtMatrixLayoutCreate)           \
+    X(cublasLtMatrixLayoutDestroy)          \
+    X(cublasLtMatrixLayoutSetAttribute)
+
+#define NCCL_FUNCTIONS(X)     \
+    X(ncclAllGather)          \
+    X(ncclAllReduce)          \
+    X(ncclCommAbort)          \
+    X(ncclCommDestroy)        \
+    X(ncclCommFinalize)       \
+    X(ncclCommGetAsyncError)  \
+    X(ncclCommInitRankConfig) \
+    X(ncclGetErrorString)     \
+    X(ncclGetLastError)       \
+    X(ncclGetUniqueId)        \
+    X(ncclGetVersion)
+
+typedef struct {
+    DRIVER_FUNCTIONS(LIBRARY_POINTER)
+    int version, gpu_count;
+} Driver;
+
+typedef struct {
+    CUBLAS_FUNCTIONS(LIBRARY_POINTER)
+    const char *path;
+} Cublas;
+
+typedef struct {
+    NCCL_FUNCTIONS(LIBRARY_POINTER)
+    const char *path;
+    int version;
+} Nccl;
+
+typedef struct {
+    CUdevice device;
+    char name[128];
+    const char *architecture; // such as "sm_90"
+    int major;
+    size_t bytes;
+} GpuFacts;
+
+// Also starts the driver. Throws unless it is new enough and has a GPU.
+const Driver *driver_load(Context *context);
+const Cublas *cublas_load(Context *context);
+const Nccl *nccl_load(Context *context);
+
+GpuFacts driver_gpu_facts(Context *context, const Driver *driver, int ordinal);
+// Such as "CUDA_ERROR_OUT_OF_MEMORY (out of memory)".
+const char *driver_error_text(Context *context, const Driver *driver, CUresult result);
+void driver_check(Context *context, const Driver *driver, const char *call, CUresult result);
+
+#define DRIVER_CALL(context, driver, function, ...) \
+    driver_check(context, driver, #function, (driver)->function(__VA_ARGS__))
+
+#endif
