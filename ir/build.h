@@ -5,6 +5,8 @@
 
 #include "ir/ops.h"
 
+enum { MAX_SPLIT_PARTS = 4096 };
+
 // From 0. Throws if the shape has no such axis.
 int build_axis(Graph *graph, const Shape *shape, int64_t axis);
 
@@ -37,6 +39,8 @@ Values build_split(Graph *graph, Value *x, Sizes sizes, int64_t axis);
 Values build_split_equally(Graph *graph, Value *x, int64_t count, int64_t axis);
 Value *build_concat(Graph *graph, Values tensors, int64_t axis);
 Value *build_matmul(Graph *graph, Value *a, Value *b);
+// A matmul whose operands are known to be floats with axes.
+Value *build_product(Graph *graph, Value *a, Value *b, bool transpose_b);
 
 // A bias may be NULL. The weight has its output features on `output_axis`.
 Value *build_linear(Graph *graph, Value *x, Value *weight, int output_axis, Value *bias);

@@ -4,6 +4,8 @@
 
 #include "ir/placement.h"
 
+enum { MAX_OPS = 500000 };
+
 typedef struct Op Op;
 typedef struct OpType OpType;
 
@@ -26,7 +28,7 @@ typedef struct {
     int axis, other_axis;
     unsigned axes; // a bit for each
     bool flag;
-    Size size, other_size;
+    Size size;
     Sizes sizes;
     const Shape *shape;
     MeshAxis mesh_axis;
@@ -55,6 +57,7 @@ typedef struct {
     const Site *site;
     int split_axis;       // `split(axis)`, from 0, or NO_AXIS
     const IdRange *guard; // if set, the output is not the user's: it is there to be checked
+    Placement placement[MESH_AXES];
 } Output;
 
 typedef enum {
@@ -88,6 +91,9 @@ Op *graph_add(Graph *graph, const OpType *type, int count, Value *const *operand
 #define ATTRIBUTES(...) ((Attributes){__VA_ARGS__})
 // For an op type's `infer`.
 void graph_add_result(Graph *graph, Op *op, DType dtype, Shape shape);
+
+// A copy of an op on other operands, at the same site.
+Op *graph_copy(Graph *graph, const Op *op, Value *const *operands);
 
 Size graph_size(const Graph *graph, int64_t value);
 // Throws if a constant is negative (or zero, when `positive`); otherwise leaves that, and being whole,

@@ -35,11 +35,15 @@ typedef enum {
 // and results without it are partial.
 enum { SLOT_RESULT = -1, FACTOR_NONE = -1 };
 
+enum { ATTENTION_Q, ATTENTION_K, ATTENTION_V, ATTENTION_MASK };
+enum { MAX_HEAD_SIZE = 512 };
+
 // The placements that follow from one operand's split.
 typedef struct {
     const Model *model;
     MeshAxis mesh_axis;
-    int leader; // that operand
+    int leader;               // that operand
+    const Placement *present; // of the operands as they come
     Placement *operands, *results;
 } Signature;
 
@@ -74,8 +78,9 @@ struct OpType {
 OP_TYPES(DECLARE_OP_TYPE)
 #undef DECLARE_OP_TYPE
 
-// Applies an op's rule to a split of operand `leader`. False if the op does not accept that split.
-bool op_signature(const Model *model, MeshAxis mesh_axis, const Op *op, int leader, const Placement *split,
+// Applies an op's rule to the split that operand `leader` has in `present`. False if the op does not accept
+// it.
+bool op_signature(const Model *model, MeshAxis mesh_axis, const Op *op, const Placement *present, int leader,
                   Signature *signature);
 
 static inline Value *op_operand(const Op *op, int index) {

@@ -34,8 +34,8 @@ typedef struct {
 } Piece;
 
 Size part_length(Part part);
-// The same dealing in units of `unit`, if no rank's piece would change.
-bool part_in_units(Part *part, Size unit, int ranks);
+// Counts a part in blocks of `block` elements. False, with no change, if a rank would hold half a block.
+bool part_divide(Part *part, Size block, int ranks);
 
 Cut cut_single(Context *context, Size units, Size unit);
 Cut cut_by_elements(Size length);

@@ -1,2 +1,3 @@
+add_subdirectory(comm)
 add_subdirectory(io)
 add_subdirectory(cuda)

@@ -7,6 +7,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+#define PREFIX "error: "
+
 enum { MESSAGE_BYTES = 8192 };
 
 #ifdef __SANITIZE_ADDRESS__
@@ -114,6 +116,11 @@ const char *context_message(const Context *context) {
     return context->errors->message;
 }
 
+const char *context_reason(const Context *context) {
+    const char *message = context_message(context);
+    return strncmp(message, PREFIX, strlen(PREFIX)) == 0 ? message + strlen(PREFIX) : message;
+}
+
 void throw_message(Context *context, Status status, const char *message) {
     Errors *errors = context->errors;
     size_t length = strnlen(message, MESSAGE_BYTES - 1);
@@ -133,13 +140,13 @@ void throw_message(Context *context, Status status, const char *message) {
     } while (0)
 
 void throw_error(Context *context, const char *format, ...) {
-    char message[MESSAGE_BYTES] = "error: ";
+    char message[MESSAGE_BYTES] = PREFIX;
     FORMAT_AFTER(message, format);
     throw_message(context, STATUS_FAILED, message);
 }
 
 void throw_usage(Context *context, const char *format, ...) {
-    char message[MESSAGE_BYTES] = "error: ";
+    char message[MESSAGE_BYTES] = PREFIX;
     FORMAT_AFTER(message, format);
     throw_message(context, STATUS_USAGE, message);
 }

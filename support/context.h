@@ -28,6 +28,8 @@ void context_destroy(Context *context);
 Status context_try(Context *context, void (*body)(Context *, void *), void *argument);
 // The text of the last error, such as "error: no such file".
 const char *context_message(const Context *context);
+// The same without a leading "error: ".
+const char *context_reason(const Context *context);
 
 _Noreturn void throw_error(Context *context, const char *format, ...) PRINTF_LIKE(2);
 _Noreturn void throw_usage(Context *context, const char *format, ...) PRINTF_LIKE(2);

@@ -24,8 +24,8 @@
     } while (0)
 
 // Declares `item`, a pointer to each element in turn. The vector must not grow meanwhile.
-#define VEC_EACH(item, vector)                               \
-    for (__typeof__((vector)->items) item = (vector)->items; \
+#define VEC_EACH(item, vector)                                 \
+    for (__typeof__(*(vector)->items) *item = (vector)->items; \
          item && item < (vector)->items + (vector)->count; item++)
 // NOLINTEND(bugprone-macro-parentheses)
 

@@ -1,0 +1,8 @@
+// The files of codegen/kernels, embedded by the build.
+#ifndef SHARDC_CODEGEN_KERNEL_SOURCES_H
+#define SHARDC_CODEGEN_KERNEL_SOURCES_H
+
+extern const char cpu_prelude_source[], cpu_attention_source[];
+extern const char cuda_prelude_source[], cuda_attention_source[], cuda_collectives_source[];
+
+#endif

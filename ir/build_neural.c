@@ -1,0 +1,171 @@
+// The layers and functions of networks.
+#include "ir/build.h"
+
+#include "support/number.h"
+
+#include <inttypes.h>
+
+static void require_floats(Graph *graph, const char *user, const Value *x, int least_rank) {
+    if (!dtype_is_float(x->dtype))
+        GRAPH_ERROR(graph, "%s takes floats, not %s", user, value_text(graph->context, x));
+    if (x->shape.rank < least_rank)
+        GRAPH_ERROR(graph, "%s needs at least %d %s, but got %s", user, least_rank,
+                    least_rank == 1 ? "axis" : "axes", value_text(graph->context, x));
+}
+
+static void require_integers(Graph *graph, const char *what, const Value *x) {
+    if (dtype_is_float(x->dtype))
+        GRAPH_ERROR(graph, "%s must be integers, not %s", what, value_text(graph->context, x));
+}
+
+static void require_features(Graph *graph, const Value *x, const Value *weight, int axis) {
+    require_floats(graph, graph->layer, x, 1);
+    Size features = weight->shape.sizes[axis];
+    if (shape_last(&x->shape) != features)
+        GRAPH_ERROR(graph, "%s takes [..., %s], but got %s; its weight is %s", graph->layer,
+                    size_text(features), shape_text(graph->context, &x->shape),
+                    shape_text(graph->context, &weight->shape));
+}
+
+static void require_fraction(Graph *graph, const char *what, double value) {
+    if (!(value >= 0 && value <= 1))
+        GRAPH_ERROR(graph, "%s must be from 0 to 1, not %s", what, format_number(graph->context, value));
+}
+
+Value *build_softmax(Graph *graph, Value *x, int64_t axis) {
+    require_floats(graph, "softmax", x, 1);
+    return EMIT(graph, &op_softmax, ATTRIBUTES(.axis = build_axis(graph, &x->shape, axis)), x);
+}
+
+Value *build_linear(Graph *graph, Value *x, Value *weight, int output_axis, Value *bias) {
+    require_features(graph, x, weight, 1 - output_axis);
+    Value *product = build_product(graph, x, weight, output_axis == 0);
+    return bias ? build_binary(graph, &op_add, product, bias) : product;
+}
+
+Value *build_embedding(Graph *graph, Value *ids, Value *weight) {
+    require_integers(graph, "the ids of an embedding", ids);
+    return EMIT(graph, &op_embedding, ATTRIBUTES(.size = weight->shape.sizes[0]), ids, weight);
+}
+
+static Value *build_norm(Graph *graph, const OpType *type, Value *x, Value *weight, Value *bias,
+                         double epsilon) {
+    require_features(graph, x, weight, 0);
+    if (!(epsilon >= 0))
+        GRAPH_ERROR(graph, "eps must not be negative, but it is %s", format_number(graph->context, epsilon));
+    return op_result(
+        graph_add(graph, type, bias ? 3 : 2, (Value *[]){x, weight, bias}, ATTRIBUTES(.number = epsilon)));
+}
+
+Value *build_layer_norm(Graph *graph, Value *x, Value *weight, Value *bias, double epsilon) {
+    return build_norm(graph, &op_layer_norm, x, weight, bias, epsilon);
+}
+
+Value *build_rms_norm(Graph *graph, Value *x, Value *weight, double epsilon) {
+    return build_norm(graph, &op_rms_norm, x, weight, NULL, epsilon);
+}
+
+Value *build_dropout(Graph *graph, Value *x, double probability) {
+    require_floats(graph, "dropout", x, 0);
+    require_fraction(graph, "a dropout probability", probability);
+    return probability == 0 ? x : EMIT(graph, &op_dropout, ATTRIBUTES(.number = probability), x);
+}
+
+Value *build_positions(Graph *graph, Value *ids) {
+    build_axis(graph, &ids->shape, -1);
+    return EMIT(graph, &op_positions, ATTRIBUTES(0), ids);
+}
+
+static Size size_of_head(Graph *graph, const char *user, const Value *x, int64_t heads) {
+    require_floats(graph, user, x, 2);
+    Size width = shape_last(&x->shape);
+    if (!size_is_constant(width))
+        GRAPH_ERROR(graph, "%s needs a constant width, but that of %s depends on a dim", user,
+                    shape_text(graph->context, &x->shape));
+    if (heads < 1 || size_value(width) < heads || size_value(width) % heads != 0)
+        GRAPH_ERROR(graph, "%" PRId64 " heads do not divide the width %s of %s", heads, size_text(width),
+                    shape_text(graph->context, &x->shape));
+    if (size_value(width) / heads > MAX_HEAD_SIZE)
+        GRAPH_ERROR(graph, "the head size %" PRId64 " is above the limit of %d", size_value(width) / heads,
+                    MAX_HEAD_SIZE);
+    return graph_size(graph, size_value(width) / heads);
+}
+
+Value *build_rope(Graph *graph, Value *x, int64_t heads, double base) {
+    Attributes attributes = {.number = base};
+    VEC_PUSH(graph->context, &attributes.sizes, size_of_head(graph, "rope", x, heads));
+    if (size_value(attributes.sizes.items[0]) % 2 != 0)
+        GRAPH_ERROR(graph, "rope needs an even head size, but %" PRId64 " heads of %s have %s", heads,
+                    shape_text(graph->context, &x->shape), size_text(attributes.sizes.items[0]));
+    if (!(base > 0))
+        GRAPH_ERROR(graph, "the base of rope must be positive, not %s", format_number(graph->context, base));
+    return EMIT(graph, &op_rope, attributes, x);
+}
+
+static bool agree_before(const Shape *a, const Shape *b, int trailing) {
+    return a->rank == b->rank && memcmp(a->sizes, b->sizes, (size_t)(a->rank - trailing) * sizeof(Size)) == 0;
+}
+
+Value *build_attention(Graph *graph, Value *q, Value *k, Value *v, AttentionOptions options) {
+    Context *context = graph->context;
+    Size size = size_of_head(graph, "attention", q, options.heads);
+    if (options.kv_heads < 1 || options.heads % options.kv_heads != 0)
+        GRAPH_ERROR(graph, "kv_heads = %" PRId64 " does not divide heads = %" PRId64, options.kv_heads,
+                    options.heads);
+    if (size_of_head(graph, "attention", k, options.kv_heads) != size ||
+        !agree_before(&q->shape, &k->shape, 2))
+        GRAPH_ERROR(graph, "queries %s in %" PRId64 " heads do not fit keys %s in %" PRId64 " heads",
+                    shape_text(context, &q->shape), options.heads, shape_text(context, &k->shape),
+                    options.kv_heads);
+    Size value_size = size_of_head(graph, "attention", v, options.kv_heads);
+    if (!agree_before(&k->shape, &v->shape, 1))
+        GRAPH_ERROR(graph, "keys %s do not fit values %s", shape_text(context, &k->shape),
+                    shape_text(context, &v->shape));
+    Shape keys = shape_without(k->shape, k->shape.rank - 1);
+    if (options.mask && !shape_equal(&options.mask->shape, &keys))
+        GRAPH_ERROR(graph, "the mask is %s, but keys %s need %s", shape_text(context, &options.mask->shape),
+                    shape_text(context, &k->shape), shape_text(context, &keys));
+    require_fraction(graph, "a dropout probability", options.dropout);
+
+    Attributes attributes = {.integer = options.heads / options.kv_heads,
+                             .size = graph_size(graph, 0),
+                             .flag = options.causal,
+                             .number = options.dropout};
+    VEC_PUSH(context, &attributes.sizes, size);
+    VEC_PUSH(context, &attributes.sizes, value_size);
+    Value *operands[] = {q, k, v, options.mask ? build_float(graph, options.mask) : NULL};
+    return op_result(graph_add(graph, &op_attention, options.mask ? 4 : 3, operands, attributes));
+}
+
+static Value *sum_all(Graph *graph, Value *x) {
+    return build_reduce(graph, &op_reduce_sum, x, ~0U, false);
+}
+
+Value *build_cross_entropy(Graph *graph, Value *logits, Value *targets, LossOptions options) {
+    require_floats(graph, "cross_entropy", logits, 1);
+    require_integers(graph, "the targets of cross_entropy", targets);
+    require_fraction(graph, "label_smoothing", options.label_smoothing);
+    int last = logits->shape.rank - 1;
+    Shape rows = shape_without(logits->shape, last),
+          column = shape_with(logits->shape, last, graph_size(graph, 1));
+    if (shape_equal(&targets->shape, &rows))
+        targets = EMIT(graph, &op_unsqueeze, ATTRIBUTES(0), targets);
+    if (!shape_equal(&targets->shape, &column))
+        GRAPH_ERROR(graph, "the targets are %s, but logits %s need %s",
+                    shape_text(graph->context, &targets->shape), shape_text(graph->context, &logits->shape),
+                    shape_text(graph->context, &rows));
+    Attributes attributes = {.size = shape_last(&logits->shape),
+                             .integer = options.ignore_index,
+                             .number = options.label_smoothing};
+    graph_require(graph, attributes.size, true);
+    Value *losses = EMIT(graph, &op_cross_entropy, attributes, logits, targets);
+    if (options.reduction == LOSS_NONE)
+        return losses;
+    Value *total = sum_all(graph, losses);
+    if (options.reduction == LOSS_SUM)
+        return total;
+    Value *ignored = build_integer(graph, options.ignore_index);
+    Value *zero = build_integer(graph, 0), *one = build_integer(graph, 1);
+    Value *count = sum_all(graph, build_select(graph, targets, ignored, zero, one));
+    return build_binary(graph, &op_divide, total, build_binary(graph, &op_maximum, count, one));
+}

@@ -1,0 +1,34 @@
+#include "ir/model.h"
+
+#include "support/number.h"
+#include "support/text.h"
+
+#include <inttypes.h>
+
+Model *model_create(Context *context) {
+    Model *model = NEW(context, Model);
+    *model = (Model){.context = context, .sizes = size_table_create(context), .mesh = {1, 1}};
+    return model;
+}
+
+const char *mesh_axis_name(MeshAxis axis) {
+    return axis == MESH_TP ? "tp" : "dp";
+}
+
+const char *style_name(StyleKind kind) {
+    static const char *const names[] = {"replicate", "column", "row", "vocab"};
+    return names[kind];
+}
+
+const char *constant_spelling(Context *context, const char *value) {
+    int64_t integer = 0;
+    double number = 0;
+    size_t length = strlen(value);
+    if (parse_integer(value, &integer))
+        return format_string(context, "%" PRId64, integer);
+    if (parse_number(context, value, &number))
+        return format_number(context, number);
+    if (length >= 2 && value[0] == '"' && value[length - 1] == '"')
+        return format_string(context, "%.*s", (int)length - 2, value + 1);
+    return format_string(context, "%s", value);
+}

@@ -1,0 +1,198 @@
+// Rows of the op table: sources of values, elementwise ops, reductions and matmul.
+#include "ir/rule.h"
+
+#include <inttypes.h>
+
+// declaration; split and mesh_axis, if it is split
+static void infer_stored(Graph *graph, Op *op) {
+    const Attributes *attributes = &op->attributes;
+    Placement placement = attributes->split ? *attributes->split : (Placement){0};
+    Shape shape = placement_local_shape(graph->model, attributes->mesh_axis, &placement,
+                                        attributes->declaration->shape);
+    graph_add_result(graph, op, dtype_computed(attributes->declaration->declared), shape);
+    op_result(op)->placement[attributes->mesh_axis] = placement;
+}
+
+static void describe_stored(Text *text, const Op *op) {
+    text_add(text, op->attributes.declaration->name);
+}
+
+const OpType op_input = {"input", CLASS_STORED, infer_stored, .describe = describe_stored};
+const OpType op_parameter = {"parameter", CLASS_STORED, infer_stored, .describe = describe_stored};
+
+// flag: a float. A constant has number or integer; a size has size.
+static void infer_scalar(Graph *graph, Op *op) {
+    graph_add_result(graph, op, op->attributes.flag ? DTYPE_F32 : DTYPE_I64, (Shape){0});
+}
+
+static void describe_constant(Text *text, const Op *op) {
+    if (op->attributes.flag)
+        describe_number(text, op);
+    else
+        text_printf(text, "%" PRId64, op->attributes.integer);
+}
+
+static void describe_size(Text *text, const Op *op) {
+    text_add(text, size_text(op->attributes.size));
+}
+
+// shape; counts along axis
+static void infer_iota(Graph *graph, Op *op) {
+    graph_add_result(graph, op, DTYPE_I64, *op->attributes.shape);
+}
+
+const OpType op_constant = {"constant", CLASS_GENERATED, infer_scalar, .describe = describe_constant};
+const OpType op_size = {"size", CLASS_GENERATED, infer_scalar, .describe = describe_size};
+const OpType op_iota = {"iota", CLASS_GENERATED, infer_iota, .describe = describe_axis};
+
+static Shape broadcast_operands(Graph *graph, const Op *op) {
+    Shape shape = *op_shape(op, 0);
+    for (int i = 1; i < op->operands.count; i++)
+        if (!shape_broadcast(&shape, op_shape(op, i), &shape))
+            GRAPH_ERROR(graph, "shapes %s and %s do not broadcast together",
+                        shape_text(graph->context, &shape), shape_text(graph->context, op_shape(op, i)));
+    return shape;
+}
+
+static void infer_elementwise(Graph *graph, Op *op) {
+    DType dtype = op_operand(op, op->operands.count - 1)->dtype;
+    // A select's first two operands are only compared with each other.
+    for (int i = 0; i < op->operands.count; i++) {
+        DType wanted = op->type == &op_select && i < 2 ? op_operand(op, 0)->dtype : dtype;
+        if (op_operand(op, i)->dtype != wanted || (op->type->floats_only && !dtype_is_float(wanted)))
+            GRAPH_ERROR(graph, "%s cannot take %s", op->type->name,
+                        value_text(graph->context, op_operand(op, i)));
+    }
+    graph_add_result(graph, op, op->type == &op_cast ? DTYPE_F32 : dtype, broadcast_operands(graph, op));
+}
+
+#define ELEMENTWISE(id, op_name, only_floats, text)       \
+    const OpType op_##id = {op_name,                      \
+                            CLASS_ELEMENTWISE,            \
+                            infer_elementwise,            \
+                            .expression = (text),         \
+                            .floats_only = (only_floats), \
+                            .factor = factor_by_broadcast}
+
+#define MAXIMUM_EXPRESSION "($0 > $1) | ($0 != $0) ? $0 : $1"
+
+ELEMENTWISE(add, "elementwise_add", false, "$0 + $1");
+ELEMENTWISE(subtract, "elementwise_sub", false, "$0 - $1");
+ELEMENTWISE(multiply, "elementwise_mul", false, "$0 * $1");
+ELEMENTWISE(divide, "elementwise_div", true, "$0 / $1");
+ELEMENTWISE(maximum, "elementwise_max", false, MAXIMUM_EXPRESSION);
+ELEMENTWISE(select, "select", false, "$0 == $1 ? $2 : $3");
+ELEMENTWISE(negate, "negate", false, "-$0");
+ELEMENTWISE(cast, "cast", false, "(float)$0");
+ELEMENTWISE(exp, "exp", true, "sc_exp($0)");
+ELEMENTWISE(log, "log", true, "sc_log($0)");
+ELEMENTWISE(sqrt, "sqrt", true, "sc_sqrt($0)");
+ELEMENTWISE(rsqrt, "rsqrt", true, "sc_rsqrt($0)");
+ELEMENTWISE(tanh, "tanh", true, "sc_tanh($0)");
+ELEMENTWISE(sigmoid, "sigmoid", true, "1.0f / (1.0f + sc_exp(-$0))");
+ELEMENTWISE(relu, "relu", false, "$0 < 0 ? 0 : $0");
+ELEMENTWISE(silu, "silu", true, "$0 / (1.0f + sc_exp(-$0))");
+ELEMENTWISE(gelu, "gelu", true, "0.5f * $0 * (1.0f + sc_erf(0.70710678f * $0))");
+// (1 + tanh(u)) / 2 is sigmoid(2u), which is cheaper and does not cancel.
+ELEMENTWISE(gelu_tanh, "gelu_tanh", true,
+            "$0 / (1.0f + sc_exp(-$0 * (1.59576912f + 0.0713548163f * $0 * $0)))");
+ELEMENTWISE(sin, "sin", true, "sc_sin($0)");
+ELEMENTWISE(cos, "cos", true, "sc_cos($0)");
+ELEMENTWISE(power, "power", true, "sc_pow($0, $1)");
+
+static bool reduces(const Op *op, int axis) {
+    return op->attributes.axes >> axis & 1;
+}
+
+// axes; flag: they stay, with size 1
+static void infer_reduction(Graph *graph, Op *op) {
+    Shape shape = *op_shape(op, 0);
+    for (int axis = shape.rank - 1; axis >= 0; axis--)
+        if (reduces(op, axis))
+            shape = op->attributes.flag ? shape_with(shape, axis, graph_size(graph, 1))
+                                        : shape_without(shape, axis);
+    graph_add_result(graph, op, op_operand(op, 0)->dtype, shape);
+}
+
+static void describe_reduction(Text *text, const Op *op) {
+    text_add(text, "axes");
+    for (int axis = 0; axis < MAX_AXES; axis++)
+        if (reduces(op, axis))
+            text_printf(text, " %d", axis);
+}
+
+static int reduction_factor(const Op *op, int slot, int axis) {
+    if (slot != SLOT_RESULT)
+        return axis;
+    if (op->attributes.flag)
+        return reduces(op, axis) ? FACTOR_NONE : axis;
+    for (int skipped = 0; skipped <= axis; skipped++)
+        axis += reduces(op, skipped);
+    return axis;
+}
+
+const OpType op_reduce_sum = {"reduce_sum",
+                              CLASS_REDUCTION,
+                              infer_reduction,
+                              describe_reduction,
+                              "$0 + $1",
+                              .to = PLACEMENT_PARTIAL_SUM,
+                              .factor = reduction_factor};
+const OpType op_reduce_max = {"reduce_max",
+                              CLASS_REDUCTION,
+                              infer_reduction,
+                              describe_reduction,
+                              MAXIMUM_EXPRESSION,
+                              .to = PLACEMENT_PARTIAL_MAX,
+                              .factor = reduction_factor};
+
+static Shape batch_shape(const Shape *shape) {
+    return shape_without(shape_without(*shape, shape->rank - 1), shape->rank - 2);
+}
+
+// flag: the second operand is [..., n, k]
+static void infer_matmul(Graph *graph, Op *op) {
+    const Shape *a = op_shape(op, 0), *b = op_shape(op, 1);
+    int transposed = op->attributes.flag;
+    Shape a_batch = batch_shape(a), b_batch = batch_shape(b), shape;
+    if (shape_last(a) != b->sizes[b->rank - 2 + transposed] || !shape_broadcast(&a_batch, &b_batch, &shape))
+        GRAPH_ERROR(graph, "matmul cannot multiply %s by %s", shape_text(graph->context, a),
+                    shape_text(graph->context, b));
+    shape = shape_inserting(shape, shape.rank, a->sizes[a->rank - 2]);
+    graph_add_result(graph, op, DTYPE_F32,
+                     shape_inserting(shape, shape.rank, b->sizes[b->rank - 1 - transposed]));
+}
+
+static void describe_matmul(Text *text, const Op *op) {
+    text_add(text, op->attributes.flag ? "transposed" : "");
+}
+
+static int matmul_factor(const Op *op, int slot, int axis) {
+    int rank = op_shape(op, slot)->rank;
+    bool last = axis == rank - 1;
+    if (axis < rank - 2)
+        return factor_by_broadcast(op, slot, axis);
+    if (slot == 1)
+        return last != op->attributes.flag ? FACTOR_FEATURES : FACTOR_CONTRACTED;
+    if (!last)
+        return FACTOR_ROWS;
+    return slot == 0 ? FACTOR_CONTRACTED : FACTOR_FEATURES;
+}
+
+const OpType op_matmul = {"matmul",
+                          CLASS_OTHER,
+                          infer_matmul,
+                          describe_matmul,
+                          .to = PLACEMENT_PARTIAL_SUM,
+                          .factor = matmul_factor};
+
+// x at an index along axis, or 0 where that is out of range. The index broadcasts with x's other axes.
+static void infer_take(Graph *graph, Op *op) {
+    Shape shape = shape_with(*op_shape(op, 0), op->attributes.axis, graph_size(graph, 1));
+    if (dtype_is_float(op_operand(op, 1)->dtype) || !shape_broadcast(&shape, op_shape(op, 1), &shape))
+        GRAPH_ERROR(graph, "cannot index %s by %s", value_text(graph->context, op_operand(op, 0)),
+                    value_text(graph->context, op_operand(op, 1)));
+    graph_add_result(graph, op, op_operand(op, 0)->dtype, shape);
+}
+
+const OpType op_take = {"take", CLASS_OTHER, infer_take, .describe = describe_axis};

@@ -1,0 +1,63 @@
+#include "runtime/comm/signal.h"
+
+#include "runtime/comm/team.h"
+
+#include <limits.h>
+#include <linux/futex.h>
+#include <math.h>
+#include <sched.h>
+#include <sys/syscall.h>
+#include <time.h>
+#include <unistd.h>
+
+// Longer than the usual gap between ranks at a collective, and short beside a time slice.
+static const double SPIN_SECONDS = 1e-3;
+enum { SPINS_BETWEEN_CLOCKS = 256 };
+
+double monotonic_seconds(void) {
+    struct timespec now;
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    return (double)now.tv_sec + 1e-9 * (double)now.tv_nsec;
+}
+
+int available_cores(void) {
+    cpu_set_t cores;
+    return sched_getaffinity(0, sizeof cores, &cores) == 0 ? CPU_COUNT(&cores)
+                                                           : (int)sysconf(_SC_NPROCESSORS_ONLN);
+}
+
+void signal_raise(Signal *signal) {
+    atomic_fetch_add(&signal->count, 1);
+    if (atomic_load(&signal->sleepers))
+        syscall(SYS_futex, &signal->count, FUTEX_WAKE_PRIVATE, INT_MAX, NULL, NULL, 0);
+}
+
+static bool changes_while_spinning(Signal *signal, unsigned seen) {
+    for (int i = 0; i < SPINS_BETWEEN_CLOCKS; i++) {
+        if (atomic_load(&signal->count) != seen)
+            return true;
+#ifdef __x86_64__
+        __builtin_ia32_pause();
+#endif
+    }
+    // Another program may want this core, or a peer may have been put on it.
+    sched_yield();
+    return false;
+}
+
+bool signal_wait(Signal *signal, unsigned seen, bool spin, double timeout) {
+    double start = monotonic_seconds();
+    while (spin && monotonic_seconds() - start < SPIN_SECONDS)
+        if (changes_while_spinning(signal, seen))
+            return true;
+    while (atomic_load(&signal->count) == seen) {
+        double left = fmin(timeout - (monotonic_seconds() - start), 3600);
+        if (left <= 0)
+            return false;
+        struct timespec nap = {(time_t)left, (long)((left - floor(left)) * 1e9)};
+        atomic_fetch_add(&signal->sleepers, 1);
+        syscall(SYS_futex, &signal->count, FUTEX_WAIT_PRIVATE, seen, &nap, NULL, 0);
+        atomic_fetch_sub(&signal->sleepers, 1);
+    }
+    return true;
+}

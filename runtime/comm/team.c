@@ -1,0 +1,174 @@
+#include "runtime/comm/team.h"
+
+#include "runtime/comm/signal.h"
+#include "support/number.h"
+#include "support/text.h"
+
+#include <math.h>
+#include <pthread.h>
+#include <string.h>
+
+enum { NOBODY = -1 };
+
+typedef struct {
+    Member member;
+    pthread_t thread;
+    Status status;
+    bool abandoned;
+    atomic_uint barriers; // reached in this task
+    unsigned exchanges;
+} Seat;
+
+struct Team {
+    Context *context;
+    int count, started;
+    double timeout;
+    bool spin;
+    Seat *seats;
+    void **exchanged[2];
+    pthread_mutex_t notice_lock;
+
+    void (*task)(Member *, void *); // NULL ends the threads
+    void *argument;
+    Signal start, finish, release;
+    atomic_int working, arrived, culprit;
+};
+
+static Seat *seat_of(const Member *member) {
+    return &member->team->seats[member->index];
+}
+
+static void run_task(Context *context, void *argument) {
+    (void)context;
+    Member *member = argument;
+    member->team->task(member, member->team->argument);
+}
+
+static void *serve(void *argument) {
+    Seat *seat = argument;
+    Team *team = seat->member.team;
+    for (unsigned round = 0;; round++) {
+        signal_wait(&team->start, round, team->spin, INFINITY);
+        if (!team->task)
+            break;
+        seat->status = context_try(seat->member.context, run_task, &seat->member);
+        if (seat->status != STATUS_OK && !seat->abandoned) {
+            atomic_compare_exchange_strong(&team->culprit, &(int){NOBODY}, seat->member.index);
+            signal_raise(&team->release);
+        }
+        if (atomic_fetch_sub(&team->working, 1) == 1)
+            signal_raise(&team->finish);
+    }
+    context_destroy(seat->member.context);
+    return NULL;
+}
+
+static void disband(void *resource) {
+    Team *team = resource;
+    team->task = NULL;
+    signal_raise(&team->start);
+    for (int i = 0; i < team->count; i++) {
+        if (i < team->started)
+            pthread_join(team->seats[i].thread, NULL);
+        else
+            context_destroy(team->seats[i].member.context);
+    }
+}
+
+static void forward_notice(void *user, const char *message) {
+    Team *team = user;
+    pthread_mutex_lock(&team->notice_lock);
+    notify(team->context, "%s", message);
+    pthread_mutex_unlock(&team->notice_lock);
+}
+
+Team *team_create(Context *context, int count, double timeout) {
+    Team *team = NEW(context, Team);
+    *team = (Team){
+        .context = context,
+        .count = count,
+        .timeout = timeout,
+        .spin = count <= available_cores(),
+        .seats = NEW_ARRAY(context, Seat, count),
+        .exchanged = {NEW_ARRAY(context, void *, count), NEW_ARRAY(context, void *, count)},
+        .notice_lock = PTHREAD_MUTEX_INITIALIZER,
+        .culprit = NOBODY,
+    };
+    defer(context, disband, team);
+    for (; team->started < count; team->started++) {
+        Seat *seat = &team->seats[team->started];
+        seat->member = (Member){team, context_create(forward_notice, team), team->started, count};
+        if (!seat->member.context)
+            throw_error(context, "out of memory");
+        int failure = pthread_create(&seat->thread, NULL, serve, seat);
+        if (failure)
+            throw_error(context, "cannot start the thread of rank %d: %s", team->started, strerror(failure));
+    }
+    return team;
+}
+
+void team_run(Team *team, void (*task)(Member *member, void *argument), void *argument) {
+    team->task = task;
+    team->argument = argument;
+    team->working = team->count;
+    team->arrived = 0;
+    team->culprit = NOBODY;
+    for (int i = 0; i < team->count; i++) {
+        team->seats[i].abandoned = false;
+        team->seats[i].barriers = team->seats[i].exchanges = 0;
+    }
+    unsigned finished = team->finish.count;
+    signal_raise(&team->start);
+    signal_wait(&team->finish, finished, false, INFINITY);
+    if (team_has_failed(team)) {
+        const Seat *culprit = &team->seats[team->culprit];
+        throw_message(team->context, culprit->status, context_message(culprit->member.context));
+    }
+}
+
+bool team_has_failed(const Team *team) {
+    return atomic_load(&team->culprit) != NOBODY;
+}
+
+void team_abandon(Member *member) {
+    seat_of(member)->abandoned = team_has_failed(member->team);
+    throw_error(member->context, "rank %d stopped because another rank failed", member->index);
+}
+
+double team_timeout(const Team *team) {
+    return team->timeout;
+}
+
+static _Noreturn void throw_silent_rank(Member *member, const char *purpose) {
+    const Team *team = member->team;
+    int silent = 0;
+    for (int i = 0; i < team->count; i++)
+        if (team->seats[i].barriers < team->seats[silent].barriers)
+            silent = i;
+    throw_error(member->context, "rank %d did not reach %s within %s seconds; --timeout sets this limit",
+                silent, purpose, format_number(member->context, team->timeout));
+}
+
+void team_barrier(Member *member, const char *purpose) {
+    Team *team = member->team;
+    // Read before the failure flag, so that a failure cannot slip between the two unseen.
+    unsigned released = atomic_load(&team->release.count);
+    if (team_has_failed(team))
+        team_abandon(member);
+    seat_of(member)->barriers++;
+    if (atomic_fetch_add(&team->arrived, 1) == team->count - 1) {
+        atomic_store(&team->arrived, 0);
+        signal_raise(&team->release);
+    } else if (!signal_wait(&team->release, released, team->spin, team->timeout)) {
+        throw_silent_rank(member, purpose);
+    }
+    if (team_has_failed(team))
+        team_abandon(member);
+}
+
+void *const *team_exchange(Member *member, void *mine, const char *purpose) {
+    void **pointers = member->team->exchanged[seat_of(member)->exchanges++ % 2];
+    pointers[member->index] = mine;
+    team_barrier(member, purpose);
+    return pointers;
+}

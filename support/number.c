@@ -1,0 +1,42 @@
+#include "support/number.h"
+
+#include "support/text.h"
+
+#include <errno.h>
+#include <locale.h>
+#include <math.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+bool parse_integer(const char *text, int64_t *value) {
+    char *end = NULL;
+    errno = 0;
+    *value = strtoll(text, &end, 10);
+    return end != text && *end == '\0' && errno == 0;
+}
+
+static locale_t plain_locale(Context *context) {
+    locale_t locale = newlocale(LC_ALL_MASK, "C", NULL);
+    if (!locale)
+        throw_error(context, "out of memory");
+    return locale;
+}
+
+bool parse_number(Context *context, const char *text, double *value) {
+    locale_t plain = plain_locale(context);
+    char *end = NULL;
+    *value = strtod_l(text, &end, plain);
+    freelocale(plain);
+    return end != text && *end == '\0' && isfinite(*value);
+}
+
+const char *format_number(Context *context, double value) {
+    locale_t plain = plain_locale(context), previous = uselocale(plain);
+    char digits[32];
+    snprintf(digits, sizeof digits, "%.15g", value);
+    if (strtod(digits, NULL) != value)
+        snprintf(digits, sizeof digits, "%.17g", value);
+    uselocale(previous);
+    freelocale(plain);
+    return format_string(context, "%s", digits);
+}
