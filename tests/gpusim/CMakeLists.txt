@@ -1,0 +1,68 @@
+# The simulator's libraries go to gpusim/ of the build folder, which scripts/gpusim puts first on the path.
+set(folder ${PROJECT_BINARY_DIR}/gpusim)
+find_program(GPUSIM_COMPILER g++ DOC "Builds kernels for the simulator" REQUIRED)
+
+function(read_define result header name)
+  file(STRINGS ${SHARDC_${header}_INCLUDE}/${ARGV3} line REGEX "^#define ${name} +[0-9]+")
+  string(REGEX MATCH "[0-9]+" value "${line}")
+  set(${result} ${value} PARENT_SCOPE)
+endfunction()
+read_define(cuda_version cuda CUDA_VERSION cuda.h)
+read_define(cublas_major cublasLt CUBLAS_VER_MAJOR cublas_api.h)
+math(EXPR cuda_major "${cuda_version} / 1000")
+
+# The revision changes with anything that goes into a compiled module.
+file(TIMESTAMP ${GPUSIM_COMPILER} fingerprint UTC)
+foreach(file kernel/abi.h kernel/cubin.h kernel/guard.h kernel/hooks.c kernel/shim.cuh libraries/nvrtc.c)
+  file(SHA1 ${CMAKE_CURRENT_SOURCE_DIR}/${file} hash)
+  string(SHA1 fingerprint "${fingerprint}${hash}")
+  set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${file})
+endforeach()
+string(SUBSTRING ${fingerprint} 0 6 fingerprint)
+math(EXPR revision "0x${fingerprint}")
+configure_file(kernel/abi.h ${folder}/abi.h COPYONLY)
+configure_file(kernel/shim.cuh ${folder}/shim.cuh COPYONLY)
+
+add_custom_target(gpusim)
+
+# stand_in(NAME SOVERSION source...): libNAME.so.SOVERSION, as the target gpusim_NAME.
+function(stand_in name soversion)
+  add_library(gpusim_${name} SHARED ${ARGN})
+  set_target_properties(gpusim_${name} PROPERTIES
+    OUTPUT_NAME ${name} SOVERSION ${soversion} LIBRARY_OUTPUT_DIRECTORY ${folder})
+  target_compile_definitions(gpusim_${name} PRIVATE GPUSIM_REVISION=${revision})
+  target_link_libraries(gpusim_${name} PUBLIC shardc_cuda_headers)
+  target_link_options(gpusim_${name} PRIVATE LINKER:-Bsymbolic-functions LINKER:--exclude-libs,ALL)
+  add_dependencies(gpusim gpusim_${name})
+endfunction()
+
+stand_in(cuda 1 driver/access.c driver/capture.c driver/copy.c driver/core.c driver/device.c
+  driver/memory.c driver/module.c driver/stream.c driver/threads.c)
+stand_in(nvrtc ${cuda_major} libraries/nvrtc.c)
+stand_in(cublasLt ${cublas_major} libraries/cublas.c libraries/descriptors.c libraries/gemm.c)
+stand_in(nccl 2 libraries/collective.c libraries/communicator.c)
+
+add_library(gpusim_hooks OBJECT kernel/hooks.c)
+target_link_libraries(gpusim_hooks PRIVATE shardc_cuda_headers)
+target_compile_options(gpusim_hooks PRIVATE -O2 -g0 -fvisibility=hidden -Wno-missing-prototypes)
+
+target_link_libraries(gpusim_cuda PRIVATE Threads::Threads ${CMAKE_DL_LIBS})
+target_link_libraries(gpusim_nvrtc PRIVATE shardc_support)
+target_link_libraries(gpusim_cublasLt PRIVATE gpusim_cuda PkgConfig::XXHASH)
+target_link_libraries(gpusim_nccl PRIVATE gpusim_cuda m)
+target_compile_definitions(gpusim_nvrtc PRIVATE GPUSIM_COMPILER="${GPUSIM_COMPILER}"
+  GPUSIM_FOLDER="${folder}" GPUSIM_HOOKS="$<TARGET_OBJECTS:gpusim_hooks>")
+add_dependencies(gpusim_nvrtc gpusim_cuda gpusim_hooks)
+
+# The sanitizers cannot follow fibers, and the matmul has to stay fast.
+set_source_files_properties(driver/access.c driver/threads.c kernel/hooks.c libraries/gemm.c
+  PROPERTIES COMPILE_OPTIONS -fno-sanitize=all)
+# nccl.h declares its group calls without prototypes.
+set_source_files_properties(libraries/communicator.c PROPERTIES COMPILE_OPTIONS -Wno-missing-prototypes)
+
+check_test(gpusim
+  SOURCES tests/cublas_test.c tests/driver_test.c tests/kernel_test.c tests/nccl_test.c tests/rig.c
+          tests/stream_test.c
+  LIBRARIES gpusim_cuda gpusim_nvrtc gpusim_cublasLt gpusim_nccl Threads::Threads
+  LAUNCHER ${PROJECT_SOURCE_DIR}/scripts/gpusim)
+embed_text(test_gpusim gpusim_test_kernels tests/kernels.cu)

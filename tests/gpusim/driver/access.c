@@ -1,0 +1,145 @@
+// What a kernel may touch, and the record of the pages it did touch, which lets it run twice.
+#include "tests/gpusim/driver/launch.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+enum { MAX_SHARED_ARRAYS = 128, SHARED_SLOT_BYTES = 2 * MAX_STATIC_SHARED_BYTES + PAGE_BYTES };
+enum { SHARED_ALIGNMENT = 16, SHARED_OFFSET = MAX_STATIC_SHARED_BYTES / 2 + SHARED_ALIGNMENT };
+
+typedef struct {
+    const void *site;
+    const char *name;
+    size_t bytes;
+    uint64_t block; // the last one that it was poisoned for
+} SharedArray;
+
+// The compiler drops the check of a store that follows a load of the same place, so every page that is
+// touched counts as written.
+typedef struct {
+    unsigned char *page;
+    unsigned char *saved; // its first contents, and after the first run, that run's
+} TouchedPage;
+
+Span gpusim_allowed[ALLOWED_SLOTS];
+
+static const Launch *running;
+static uint32_t launch_number;
+static uint64_t block_number;
+static TouchedPage *touched;
+static size_t touched_count, touched_capacity;
+static SharedArray shared_arrays[MAX_SHARED_ARRAYS];
+static int shared_count;
+static size_t shared_bytes;
+static _Alignas(PAGE_BYTES) char shared_slots[MAX_SHARED_ARRAYS][SHARED_SLOT_BYTES];
+
+void sim_begin_block(void) {
+    block_number++;
+}
+
+void *gpusim_shared_array(const void *site, const char *name, unsigned long bytes) {
+    int slot = 0;
+    while (slot < shared_count && shared_arrays[slot].site != site)
+        slot++;
+    if (slot == shared_count) {
+        shared_bytes += bytes;
+        if (shared_bytes > MAX_STATIC_SHARED_BYTES || slot == MAX_SHARED_ARRAYS)
+            gpusim_fault(CUDA_ERROR_LAUNCH_FAILED, "shared array '%s' exceeds %d bytes or %d arrays in all",
+                         name, MAX_STATIC_SHARED_BYTES, MAX_SHARED_ARRAYS);
+        shared_arrays[shared_count++] = (SharedArray){site, name, bytes, 0};
+    }
+    char *memory = shared_slots[slot] + SHARED_OFFSET;
+    if (shared_arrays[slot].block != block_number)
+        memset(memory, POISON, bytes);
+    shared_arrays[slot].block = block_number;
+    return memory;
+}
+
+static Span check_shared(uintptr_t address, size_t bytes) {
+    size_t slot = (address - (uintptr_t)shared_slots) / SHARED_SLOT_BYTES;
+    const SharedArray *array = &shared_arrays[slot];
+    uintptr_t begin = (uintptr_t)shared_slots[slot] + SHARED_OFFSET;
+    if (address < begin || address + bytes > begin + array->bytes)
+        gpusim_fault(CUDA_ERROR_ILLEGAL_ADDRESS,
+                     "%zu bytes at offset %ld are outside shared array '%s' of %zu", bytes,
+                     (long)(address - begin), array->name, array->bytes);
+    return (Span){begin, begin + array->bytes};
+}
+
+static void save_page(Allocation *allocation, uintptr_t address) {
+    Page *page = sim_open_page(allocation, address);
+    if (page->saved_by == launch_number)
+        return;
+    page->saved_by = launch_number;
+    if (touched_count == touched_capacity) {
+        touched_capacity = 2 * touched_capacity + 64;
+        touched = sim_resize(touched, touched_capacity * sizeof *touched);
+    }
+    touched[touched_count++] = (TouchedPage){(unsigned char *)address, sim_copy((void *)address, PAGE_BYTES)};
+}
+
+static Span check_global(uintptr_t address, size_t bytes) {
+    const char *problem = sim_range_problem(running->context, address, bytes);
+    if (problem)
+        gpusim_fault(CUDA_ERROR_ILLEGAL_ADDRESS, "address %#lx is %s", address, problem);
+    Allocation *allocation = sim_find_allocation(address);
+    uintptr_t begin = address - address % PAGE_BYTES, end = begin;
+    for (; end < address + bytes; end += PAGE_BYTES)
+        save_page(allocation, end);
+    return (Span){begin > allocation->begin ? begin : allocation->begin,
+                  end < allocation->end ? end : allocation->end};
+}
+
+void gpusim_check_access(uintptr_t address, size_t bytes) {
+    Span *allowed = &gpusim_allowed[address / PAGE_BYTES % ALLOWED_SLOTS];
+    if (address - (uintptr_t)shared_slots < (size_t)shared_count * SHARED_SLOT_BYTES)
+        *allowed = check_shared(address, bytes);
+    else if (address >= running->image.begin && address < running->image.end)
+        *allowed = running->image;
+    else
+        *allowed = check_global(address, bytes);
+}
+
+static void swap_with_saved(const TouchedPage *entry) {
+    unsigned char result[PAGE_BYTES];
+    memcpy(result, entry->page, PAGE_BYTES);
+    memcpy(entry->page, entry->saved, PAGE_BYTES);
+    memcpy(entry->saved, result, PAGE_BYTES);
+}
+
+static CUresult compare_with_saved(const TouchedPage *entry) {
+    if (!memcmp(entry->page, entry->saved, PAGE_BYTES))
+        return CUDA_SUCCESS;
+    size_t offset = 0;
+    while (entry->page[offset] == entry->saved[offset])
+        offset++;
+    uintptr_t address = (uintptr_t)entry->page + offset;
+    sim_report(
+        "kernel %s has a race: its result at %#lx (offset %zu of its allocation) depends on the order of "
+        "its threads",
+        running->name, address, address - sim_find_allocation(address)->begin);
+    return CUDA_ERROR_LAUNCH_FAILED;
+}
+
+static CUresult run_both_orders(void) {
+    TRY(sim_run_grid(running, false));
+    for (size_t i = 0; i < touched_count; i++)
+        swap_with_saved(&touched[i]);
+    TRY(sim_run_grid(running, true));
+    for (size_t i = 0; i < touched_count; i++)
+        TRY(compare_with_saved(&touched[i]));
+    return CUDA_SUCCESS;
+}
+
+CUresult sim_run_launch(const Launch *launch) {
+    running = launch;
+    launch_number++;
+    shared_count = 0;
+    shared_bytes = 0;
+    memset(gpusim_allowed, 0, sizeof gpusim_allowed);
+    CUresult status = run_both_orders();
+    while (touched_count)
+        free(touched[--touched_count].saved);
+    running = NULL;
+    return status;
+}

@@ -1,0 +1,27 @@
+// Running a kernel.
+#ifndef SHARDC_TESTS_GPUSIM_LAUNCH_H
+#define SHARDC_TESTS_GPUSIM_LAUNCH_H
+
+#include "tests/gpusim/kernel/abi.h"
+#include "tests/gpusim/kernel/guard.h"
+
+enum { MAX_BLOCK_THREADS = 1024, MAX_STATIC_SHARED_BYTES = 48 << 10 };
+
+typedef struct {
+    const char *name;
+    const GpusimEntry *entry;
+    Span image; // of its module, which holds its constants
+    CUcontext context;
+    GpusimIndex grid, block;
+    void *const *arguments;
+} Launch;
+
+// access.c
+// Runs the launch in both orders from the same memory, and compares the results.
+CUresult sim_run_launch(const Launch *launch);
+void sim_begin_block(void);
+
+// threads.c
+CUresult sim_run_grid(const Launch *launch, bool descending);
+
+#endif

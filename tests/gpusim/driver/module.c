@@ -1,0 +1,196 @@
+// Modules, functions and launches.
+#include "tests/gpusim/driver/launch.h"
+#include "tests/gpusim/kernel/cubin.h"
+
+#include <dlfcn.h>
+#include <elf.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+enum { MAX_PARAMETER_BYTES = 32764, ARGUMENT_ALIGNMENT = 16 };
+
+struct CUmod_st {
+    Handle handle;
+    int file; // stays open, since the loader knows the library by its number
+    void *library;
+};
+
+struct CUfunc_st {
+    Handle handle;
+    CUmodule module;
+    const GpusimEntry *entry;
+    Span image;
+    int max_dynamic_shared_bytes;
+    char name[];
+};
+
+typedef struct {
+    Work work;
+    CUfunction function;
+    GpusimIndex grid, block;
+    int argument_count;
+    _Alignas(ARGUMENT_ALIGNMENT) char arguments[];
+} LaunchWork;
+
+static CUresult read_header(const void *image, CubinHeader *header) {
+    REQUIRE(image, CUDA_ERROR_INVALID_VALUE, "the image is null");
+    REQUIRE(strncmp(image, ELFMAG, SELFMAG), CUDA_ERROR_NO_BINARY_FOR_GPU,
+            "a real cubin cannot be simulated");
+    REQUIRE(!strncmp(image, CUBIN_MAGIC, sizeof CUBIN_MAGIC), CUDA_ERROR_INVALID_IMAGE,
+            "the image is not from the stand-in NVRTC");
+    memcpy(header, image, sizeof *header);
+    REQUIRE(header->revision == GPUSIM_REVISION, CUDA_ERROR_NO_BINARY_FOR_GPU,
+            "the image is from another revision of the simulator");
+    REQUIRE(header->architecture / 10 == sim_settings.architecture / 10 &&
+                header->architecture <= sim_settings.architecture,
+            CUDA_ERROR_NO_BINARY_FOR_GPU, "the image is for sm_%d, and the device is sm_%ld",
+            header->architecture, sim_settings.architecture);
+    return CUDA_SUCCESS;
+}
+
+CUresult cuModuleLoadData(CUmodule *module, const void *image) {
+    CONTEXT_CALL;
+    TRY(sim_check_unsafe_call());
+    CubinHeader header;
+    TRY(read_header(image, &header));
+    int file = memfd_create("gpusim-module", MFD_CLOEXEC);
+    bool written = write(file, (const char *)image + sizeof header, header.code_bytes) == header.code_bytes;
+    char path[64];
+    snprintf(path, sizeof path, "/proc/self/fd/%d", file);
+    void *library = written ? dlopen(path, RTLD_NOW | RTLD_LOCAL) : NULL;
+    if (!library)
+        close(file);
+    REQUIRE(library, CUDA_ERROR_INVALID_IMAGE, "%s", written ? dlerror() : "cannot copy the image");
+    *module = sim_new_handle("module", sizeof **module, sim_current);
+    (*module)->file = file;
+    (*module)->library = library;
+    return CUDA_SUCCESS;
+}
+
+CUresult cuModuleUnload(CUmodule module) {
+    CONTEXT_CALL;
+    TRY(sim_check_unsafe_call());
+    TRY(sim_synchronize_context(sim_current));
+    TRY(sim_destroy_own_handle(module, "module"));
+    dlclose(module->library);
+    close(module->file);
+    return CUDA_SUCCESS;
+}
+
+CUresult cuModuleGetFunction(CUfunction *result, CUmodule module, const char *name) {
+    CONTEXT_CALL;
+    TRY(sim_check_own_handle(module, "module"));
+    char symbol[1024];
+    snprintf(symbol, sizeof symbol, "gpusim_entry_%s", name);
+    const GpusimEntry *entry = dlsym(module->library, symbol);
+    REQUIRE(entry, CUDA_ERROR_NOT_FOUND, "no line of the module starts the kernel '%s'", name);
+    CUfunction function = sim_new_handle("function", sizeof *function + strlen(name) + 1, sim_current);
+    memcpy(function->name, name, strlen(name) + 1);
+    function->module = module;
+    function->entry = entry;
+    function->image = *(const Span *)dlsym(module->library, "gpusim_image");
+    function->max_dynamic_shared_bytes = MAX_STATIC_SHARED_BYTES;
+    *result = function;
+    return CUDA_SUCCESS;
+}
+
+static CUresult check_function(CUfunction function) {
+    TRY(sim_check_own_handle(function, "function"));
+    return sim_check_handle(function->module, "module");
+}
+
+CUresult cuFuncGetAttribute(int *value, CUfunction_attribute attribute, CUfunction function) {
+    CONTEXT_CALL;
+    TRY(check_function(function));
+    if (attribute == CU_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK) {
+        *value = function->entry->max_threads;
+        return CUDA_SUCCESS;
+    }
+    REQUIRE(attribute == CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES, CUDA_ERROR_NOT_SUPPORTED,
+            "attribute %d is not modelled", attribute);
+    *value = function->max_dynamic_shared_bytes;
+    return CUDA_SUCCESS;
+}
+
+CUresult cuFuncSetAttribute(CUfunction function, CUfunction_attribute attribute, int value) {
+    CONTEXT_CALL;
+    TRY(check_function(function));
+    bool is_hint = attribute == CU_FUNC_ATTRIBUTE_PREFERRED_SHARED_MEMORY_CARVEOUT;
+    REQUIRE(is_hint || attribute == CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES, CUDA_ERROR_NOT_SUPPORTED,
+            "attribute %d is not modelled", attribute);
+    REQUIRE(is_hint ? value >= -1 && value <= 100 : value >= 0 && value <= sim_shared_memory_limit(),
+            CUDA_ERROR_INVALID_VALUE, "%d is out of range for attribute %d", value, attribute);
+    if (!is_hint)
+        function->max_dynamic_shared_bytes = value;
+    return CUDA_SUCCESS;
+}
+
+static size_t argument_room(size_t bytes) {
+    return (bytes + ARGUMENT_ALIGNMENT - 1) / ARGUMENT_ALIGNMENT * ARGUMENT_ALIGNMENT;
+}
+
+static CUresult run_launch(Work *work) {
+    LaunchWork *queued = (LaunchWork *)work;
+    CUfunction function = queued->function;
+    TRY(sim_check_handle(function->module, "module"));
+    void **arguments = sim_resize(NULL, (queued->argument_count + 1) * sizeof *arguments);
+    char *next = queued->arguments;
+    for (int i = 0; i < queued->argument_count; i++) {
+        arguments[i] = next;
+        next += argument_room(function->entry->parameter_bytes[i]);
+    }
+    CUresult status = sim_run_launch(&(Launch){function->name, function->entry, function->image,
+                                               work->context, queued->grid, queued->block, arguments});
+    free(arguments);
+    return status;
+}
+
+static CUresult check_sizes(CUfunction function, GpusimIndex grid, GpusimIndex block, unsigned shared_bytes) {
+    REQUIRE(grid.x && grid.x <= INT32_MAX && grid.y && grid.y <= 65535 && grid.z && grid.z <= 65535,
+            CUDA_ERROR_INVALID_VALUE, "kernel %s: the grid (%u,%u,%u) is illegal", function->name, grid.x,
+            grid.y, grid.z);
+    double threads = (double)block.x * block.y * block.z;
+    REQUIRE(threads >= 1 && threads <= MAX_BLOCK_THREADS && block.z <= 64, CUDA_ERROR_INVALID_VALUE,
+            "kernel %s: the block (%u,%u,%u) is illegal", function->name, block.x, block.y, block.z);
+    REQUIRE(threads <= function->entry->max_threads, CUDA_ERROR_INVALID_VALUE,
+            "kernel %s: %.0f threads exceed its launch bounds of %d", function->name, threads,
+            function->entry->max_threads);
+    REQUIRE(shared_bytes <= (unsigned)function->max_dynamic_shared_bytes, CUDA_ERROR_INVALID_VALUE,
+            "kernel %s: %u bytes of dynamic shared memory exceed its limit", function->name, shared_bytes);
+    return CUDA_SUCCESS;
+}
+
+CUresult cuLaunchKernel(CUfunction function, unsigned grid_x, unsigned grid_y, unsigned grid_z,
+                        unsigned block_x, unsigned block_y, unsigned block_z, unsigned shared_bytes,
+                        CUstream stream, void **arguments, void **extra) {
+    STREAM_CALL(stream);
+    TRY(check_function(function));
+    REQUIRE(!extra, CUDA_ERROR_NOT_SUPPORTED, "arguments in `extra` are not modelled");
+    LaunchWork header = {{.bytes = sizeof header, .run = run_launch},
+                         function,
+                         {grid_x, grid_y, grid_z},
+                         {block_x, block_y, block_z},
+                         0};
+    TRY(check_sizes(function, header.grid, header.block, shared_bytes));
+    const unsigned *sizes = function->entry->parameter_bytes;
+    size_t total = 0;
+    for (int i = 0; sizes[i]; i = ++header.argument_count) {
+        REQUIRE(arguments && arguments[i], CUDA_ERROR_INVALID_VALUE, "kernel %s: argument %d is missing",
+                function->name, i);
+        total += sizes[i];
+        header.work.bytes += argument_room(sizes[i]);
+    }
+    REQUIRE(total <= MAX_PARAMETER_BYTES, CUDA_ERROR_INVALID_VALUE,
+            "kernel %s: its parameters take %zu bytes", function->name, total);
+    LaunchWork *launch = sim_resize(NULL, header.work.bytes);
+    *launch = header;
+    char *next = launch->arguments;
+    for (int i = 0; i < header.argument_count; next += argument_room(sizes[i++]))
+        memcpy(next, arguments[i], sizes[i]);
+    CUresult status = sim_enqueue(stream, &launch->work);
+    free(launch);
+    return status;
+}

@@ -1,0 +1,142 @@
+// The core of the simulator. It lives in the stand-in driver, and cuBLASLt and NCCL build on it.
+// One lock covers all of it: everything here but sim_lock needs that lock held.
+#ifndef SHARDC_TESTS_GPUSIM_SIM_H
+#define SHARDC_TESTS_GPUSIM_SIM_H
+
+#include "support/context.h"
+
+#include <cuda.h>
+
+// Starts an API function, and holds the lock until it returns.
+#define LOCKED_CALL __attribute__((cleanup(sim_unlock), unused)) int sim_locked = sim_lock(__func__)
+// Likewise, for a function that needs a healthy current context.
+#define CONTEXT_CALL \
+    LOCKED_CALL;     \
+    TRY(sim_require_context())
+
+// Likewise, for one that takes a stream of that context.
+#define STREAM_CALL(stream) \
+    CONTEXT_CALL;           \
+    TRY(sim_resolve_stream(sim_current, &(stream)))
+
+// Returns any status but success, which is zero in all of these libraries.
+#define TRY(call)                        \
+    do {                                 \
+        __auto_type tried_status = call; \
+        if (tried_status)                \
+            return tried_status;         \
+    } while (0)
+
+// Unless the condition holds, explains on stderr and returns the status.
+#define REQUIRE(condition, status, ...) \
+    do {                                \
+        if (!(condition)) {             \
+            sim_report(__VA_ARGS__);    \
+            return status;              \
+        }                               \
+    } while (0)
+
+// core.c
+extern _Thread_local const char *sim_call; // the API function that messages name
+int sim_lock(const char *call);
+void sim_unlock(int *unused);
+void sim_report(const char *format, ...) PRINTF_LIKE(1);
+const char *sim_last_report(void);
+// Zeroed, when `memory` is NULL. Both abort if the host has no memory left.
+void *sim_resize(void *memory, size_t bytes) __attribute__((returns_nonnull));
+void *sim_copy(const void *memory, size_t bytes) __attribute__((returns_nonnull));
+// Lets other threads run until `ready` holds. False, with a report, after GPUSIM_TIMEOUT.
+bool sim_wait(bool (*ready)(void *), void *argument);
+
+// The start of every object that the application holds. None is ever freed, so stale ones are recognised.
+typedef struct Handle {
+    struct Handle *older;
+    const char *kind;
+    CUcontext context; // or NULL
+    bool destroyed;
+} Handle;
+
+extern Handle *sim_newest_handle;
+void *sim_new_handle(const char *kind, size_t bytes, CUcontext context) __attribute__((returns_nonnull));
+CUresult sim_check_handle(const void *handle, const char *kind);
+// The handle must also belong to the current context.
+CUresult sim_check_own_handle(const void *handle, const char *kind);
+CUresult sim_destroy_own_handle(void *handle, const char *kind);
+
+// device.c
+typedef struct {
+    int64_t devices, memory, architecture, timeout;
+} Settings;
+
+struct CUctx_st {
+    CUdevice device;
+    int retained;
+    CUresult fault; // sticks until the context is reset
+    size_t allocated;
+    CUstream legacy_stream;
+};
+
+extern Settings sim_settings;
+extern _Thread_local CUcontext sim_current;
+CUresult sim_require_context(void);
+int sim_shared_memory_limit(void);
+
+// memory.c
+enum { PAGE_BYTES = 4096, POISON = 0xff }; // a NaN in every float type
+
+typedef struct {
+    bool poisoned;
+    uint32_t saved_by; // the last launch that saved it
+} Page;
+
+typedef struct {
+    uintptr_t begin, end;
+    CUcontext context;
+    bool on_host, freed, open;
+    Page *pages;
+} Allocation;
+
+CUresult sim_reserve_address_space(void);
+// The allocation that an address lies in or near. NULL for ordinary host memory.
+Allocation *sim_find_allocation(uintptr_t address);
+// NULL if the range is live memory of the context's device, else a phrase that says what it is.
+const char *sim_range_problem(CUcontext context, uintptr_t address, size_t bytes);
+CUresult sim_check_range(CUcontext context, const char *role, uintptr_t address, size_t bytes);
+// Checks a range and makes it accessible until the lock is released.
+CUresult sim_open_range(CUcontext context, const char *role, uintptr_t address, size_t bytes);
+Page *sim_open_page(Allocation *allocation, uintptr_t address);
+void sim_close_memory(void);
+void sim_free_memory_of(CUcontext context);
+
+// stream.c
+// The moment when a stream has done its first `count` operations. Zeroed, it is long past.
+typedef struct {
+    CUstream stream;
+    uint64_t count;
+} Marker;
+
+// The start of a description of work. It is copied bytewise into streams and graphs.
+typedef struct Work {
+    size_t bytes;
+    // CUDA_ERROR_NOT_READY means that it waits for another thread. Any other error faults the context.
+    CUresult (*run)(struct Work *work);
+    // Optional: called when it joins a stream, so once for each launch of a graph.
+    CUresult (*on_issue)(struct Work *work, Marker end);
+    const char *call;
+    CUcontext context;
+    bool captured;
+} Work;
+
+// Turns NULL into the legacy stream, and checks that the stream is the context's.
+CUresult sim_resolve_stream(CUcontext context, CUstream *stream);
+CUresult sim_enqueue(CUstream stream, Work *work);
+// Runs what the marker depends on, and nothing else. CUDA_ERROR_NOT_READY if that needs another thread.
+CUresult sim_advance(Marker marker);
+CUresult sim_synchronize_stream(CUstream stream);
+CUresult sim_synchronize_context(CUcontext context);
+
+// capture.c
+// For calls that a capture in progress forbids, such as allocating.
+CUresult sim_check_unsafe_call(void);
+
+#endif

@@ -1,0 +1,41 @@
+// What streams, events and captures know of each other.
+#ifndef SHARDC_TESTS_GPUSIM_STREAM_H
+#define SHARDC_TESTS_GPUSIM_STREAM_H
+
+#include "tests/gpusim/driver/sim.h"
+
+typedef struct Operation Operation;
+
+struct CUstream_st {
+    Handle handle;
+    CUstream older;
+    bool blocking; // it synchronises with the legacy stream
+    bool advancing, polled;
+    uint64_t issued, done;
+    Operation *head, *tail;
+    CUgraph capture;
+    int lane; // its number in the capture
+};
+
+struct CUevent_st {
+    Handle handle;
+    bool timed, recorded;
+    Marker marker;
+    CUgraph capture; // if it was last recorded in one
+    int node;
+};
+
+// stream.c
+extern CUstream sim_newest_stream;
+CUstream sim_new_stream(CUcontext context, bool blocking);
+Marker sim_end_of(CUstream stream);
+void sim_issue_wait(CUstream stream, Marker marker);
+
+// capture.c
+// Spoils a capture, as any illegal call does, and returns the status.
+CUresult sim_spoil_capture(CUgraph capture, CUresult status, const char *reason);
+CUresult sim_capture_work(CUstream stream, const Work *work);
+CUresult sim_capture_record(CUstream stream, CUevent event);
+CUresult sim_capture_wait(CUstream stream, CUevent event);
+
+#endif

@@ -1,0 +1,40 @@
+// What a compiled module and the stand-in driver know of each other. It is read as C and as C++, and
+// includes nothing, since kernel text must see no standard header.
+#ifndef SHARDC_TESTS_GPUSIM_ABI_H
+#define SHARDC_TESTS_GPUSIM_ABI_H
+
+#ifdef __cplusplus
+extern "C" {
+#define GPUSIM_BUILTIN const
+#else
+#define GPUSIM_BUILTIN
+#endif
+
+typedef struct {
+    unsigned x, y, z;
+} GpusimIndex;
+
+extern GPUSIM_BUILTIN GpusimIndex threadIdx, blockIdx, blockDim, gridDim;
+
+// A module exports one of these for each kernel, as gpusim_entry_NAME.
+typedef struct {
+    void (*kernel)(void);
+    void (*call)(void (*kernel)(void), void *const *arguments);
+    const unsigned *parameter_bytes; // ends with 0
+    int max_threads;
+} GpusimEntry;
+
+// The block's copy of the array that is declared at `site`.
+void *gpusim_shared_array(const void *site, const char *name, unsigned long bytes);
+void gpusim_block_barrier(int line);
+// Waits for the lanes of the mask, and returns what each lane of the warp offered (poison outside the mask).
+// The array is valid until the thread's next barrier or exchange.
+const unsigned long long *gpusim_warp_exchange(const char *operation, unsigned mask, unsigned long long value,
+                                               int line);
+int gpusim_lane(void);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif

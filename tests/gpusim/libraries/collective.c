@@ -1,0 +1,234 @@
+// The stand-in for NCCL's collectives. The n-th collectives of all ranks make a round, which runs for all
+// of them at once, when one is needed and all have been issued.
+#include "tests/gpusim/libraries/clique.h"
+
+#include <math.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+typedef enum { ALL_REDUCE, REDUCE_SCATTER, ALL_GATHER, BROADCAST } Kind;
+
+// What all ranks must agree on.
+typedef struct {
+    Kind kind;
+    size_t count;
+    ncclDataType_t type;
+    ncclRedOp_t reduction;
+    int root;
+} Signature;
+
+typedef struct {
+    Work work;
+    Signature signature;
+    ncclComm_t comm;
+    uintptr_t source, destination;
+    size_t source_bytes, destination_bytes;
+    Round *round;
+    Marker end;
+} Collective;
+
+struct Round {
+    Round *next;
+    int first_rank, issued;
+    bool done;
+    Collective parts[]; // by rank
+};
+
+typedef void Combine(void *totals, const void *values, size_t count);
+
+#define DEFINE_COMBINE(name, Type, expression)                           \
+    static void name(void *totals, const void *values, size_t count) {   \
+        for (size_t i = 0; i < count; i++) {                             \
+            Type a = ((Type *)totals)[i], b = ((const Type *)values)[i]; \
+            ((Type *)totals)[i] = expression;                            \
+        }                                                                \
+    }
+#define DEFINE_INTEGER_COMBINES(bits)                         \
+    DEFINE_COMBINE(sum_##bits, uint##bits##_t, a + b)         \
+    DEFINE_COMBINE(max_i##bits, int##bits##_t, a > b ? a : b) \
+    DEFINE_COMBINE(max_u##bits, uint##bits##_t, a > b ? a : b)
+
+DEFINE_INTEGER_COMBINES(8)
+DEFINE_INTEGER_COMBINES(32)
+DEFINE_INTEGER_COMBINES(64)
+DEFINE_COMBINE(sum_f32, float, a + b)
+DEFINE_COMBINE(max_f32, float, fmaxf(a, b)) // as in NCCL, a NaN loses
+
+static const struct {
+    size_t bytes;
+    Combine *sum, *max;
+} TYPES[ncclNumTypes] = {
+    [ncclInt8] = {1, sum_8, max_i8},       [ncclUint8] = {1, sum_8, max_u8},
+    [ncclInt32] = {4, sum_32, max_i32},    [ncclUint32] = {4, sum_32, max_u32},
+    [ncclInt64] = {8, sum_64, max_i64},    [ncclUint64] = {8, sum_64, max_u64},
+    [ncclFloat32] = {4, sum_f32, max_f32},
+};
+
+static CUresult visit_buffers(const Collective *part, __typeof__(sim_check_range) *visit) {
+    CUcontext context = part->comm->handle.context;
+    if (part->source_bytes)
+        TRY(visit(context, "the send buffer", part->source, part->source_bytes));
+    return visit(context, "the receive buffer", part->destination, part->destination_bytes);
+}
+
+static void compute_round(const Collective *parts, int size) {
+    const Signature *signature = &parts[0].signature;
+    size_t block = signature->count * TYPES[signature->type].bytes;
+    char *whole = sim_resize(NULL, block * size);
+    Combine *combine =
+        signature->reduction == ncclSum ? TYPES[signature->type].sum : TYPES[signature->type].max;
+    for (int rank = 0; rank < size; rank++) {
+        const Collective *part = &parts[rank];
+        if (rank && signature->kind <= REDUCE_SCATTER)
+            combine(whole, (void *)part->source, part->source_bytes / TYPES[signature->type].bytes);
+        else if (part->source_bytes)
+            memcpy(whole + (signature->kind == ALL_GATHER) * rank * block, (void *)part->source,
+                   part->source_bytes);
+    }
+    for (int rank = 0; rank < size; rank++)
+        memcpy((void *)parts[rank].destination, whole + (signature->kind == REDUCE_SCATTER) * rank * block,
+               parts[rank].destination_bytes);
+    free(whole);
+}
+
+static CUresult run_round(Round *round, const Clique *clique) {
+    if (round->issued < clique->size)
+        return CUDA_ERROR_NOT_READY;
+    for (int rank = 0; rank < clique->size; rank++) {
+        const Collective *part = &round->parts[rank];
+        if (part->comm->aborted)
+            return CUDA_ERROR_NOT_READY;
+        TRY(sim_advance((Marker){part->end.stream, part->end.count - 1}));
+        if (part->work.context->fault)
+            return CUDA_ERROR_NOT_READY;
+    }
+    for (int rank = 0; rank < clique->size; rank++)
+        TRY(visit_buffers(&round->parts[rank], sim_open_range));
+    compute_round(round->parts, clique->size);
+    round->done = true;
+    return CUDA_SUCCESS;
+}
+
+static CUresult run_collective(Work *work) {
+    const Collective *collective = (Collective *)work;
+    Clique *clique = collective->comm->clique;
+    if (collective->round->done || collective->comm->aborted)
+        return CUDA_SUCCESS;
+    if (clique->error)
+        return CUDA_ERROR_LAUNCH_FAILED;
+    CUresult status = run_round(collective->round, clique);
+    if (status && status != CUDA_ERROR_NOT_READY)
+        break_clique(clique, ncclInvalidUsage);
+    return status;
+}
+
+static const char *describe(const Collective *collective, char text[static 128]) {
+    const Signature *signature = &collective->signature;
+    snprintf(text, 128, "%s(count %zu, type %d, operator %d, root %d)%s", collective->work.call,
+             signature->count, signature->type, signature->reduction, signature->root,
+             collective->work.captured ? " in a graph" : "");
+    return text;
+}
+
+static CUresult check_agreement(const Collective *first, const Collective *later) {
+    char expected[128], actual[128];
+    REQUIRE(!strcmp(describe(first, expected), describe(later, actual)), CUDA_ERROR_INVALID_VALUE,
+            "collectives differ: rank %d issues %s where rank %d issued %s", later->comm->rank, actual,
+            first->comm->rank, expected);
+    return CUDA_SUCCESS;
+}
+
+static CUresult join_round(Work *work, Marker end) {
+    Collective *collective = (Collective *)work;
+    ncclComm_t comm = collective->comm;
+    if (!*comm->next_round) {
+        *comm->next_round = sim_resize(NULL, sizeof(Round) + comm->clique->size * sizeof(Collective));
+        (*comm->next_round)->first_rank = comm->rank;
+    }
+    Round *round = collective->round = *comm->next_round;
+    collective->end = end;
+    round->parts[comm->rank] = *collective;
+    round->issued++;
+    comm->next_round = &round->next;
+    if (sim_check_handle(comm, comm->handle.kind) ||
+        check_agreement(&round->parts[round->first_rank], collective)) {
+        break_clique(comm->clique, ncclInvalidUsage);
+        return CUDA_ERROR_INVALID_VALUE;
+    }
+    return CUDA_SUCCESS;
+}
+
+bool flush_collectives(ncclComm_t comm) {
+    for (const Round *round = comm->clique->first_round; round; round = round->next)
+        if (sim_advance(round->parts[comm->rank].end) == CUDA_ERROR_NOT_READY)
+            return false;
+    return true;
+}
+
+// Buffers may overlap only as nccl.h describes for working in place.
+static bool overlaps_wrongly(const Collective *part) {
+    size_t rank = part->comm->rank;
+    Kind kind = part->signature.kind;
+    bool in_place = part->source + (kind == REDUCE_SCATTER) * rank * part->destination_bytes ==
+                    part->destination + (kind == ALL_GATHER) * rank * part->source_bytes;
+    return !in_place && part->source_bytes && part->source < part->destination + part->destination_bytes &&
+           part->destination < part->source + part->source_bytes;
+}
+
+static ncclResult_t submit(Signature signature, const void *source, void *destination, ncclComm_t comm,
+                           CUstream stream) {
+    TRY(check_usable(comm));
+    int size = comm->clique->size;
+    REQUIRE(signature.type < ncclNumTypes && TYPES[signature.type].bytes, ncclInvalidArgument,
+            "type %d is not modelled", signature.type);
+    REQUIRE(signature.reduction == ncclSum || signature.reduction == ncclMax, ncclInvalidArgument,
+            "operator %d is not modelled", signature.reduction);
+    REQUIRE(signature.root >= 0 && signature.root < size && signature.count < 1UL << 48, ncclInvalidArgument,
+            "root %d or count %zu is out of range", signature.root, signature.count);
+    if (sim_resolve_stream(comm->handle.context, &stream))
+        return ncclInvalidUsage;
+    if (!signature.count)
+        return ncclSuccess;
+    size_t width = TYPES[signature.type].bytes, block = signature.count * width;
+    bool sends = signature.kind != BROADCAST || signature.root == comm->rank;
+    Collective collective = {
+        .work = {.bytes = sizeof collective, .run = run_collective, .on_issue = join_round, .call = sim_call},
+        .signature = signature,
+        .comm = comm,
+        .source = sends ? (uintptr_t)source : 0,
+        .destination = (uintptr_t)destination,
+        .source_bytes = block * (signature.kind == REDUCE_SCATTER ? size : sends),
+        .destination_bytes = block * (signature.kind == ALL_GATHER ? size : 1),
+    };
+    if (visit_buffers(&collective, sim_check_range))
+        return ncclInvalidArgument;
+    REQUIRE((collective.source | collective.destination) % width == 0, ncclInvalidArgument,
+            "a buffer is misaligned for its type");
+    REQUIRE(!overlaps_wrongly(&collective), ncclInvalidArgument, "the buffers overlap, but not in place");
+    return add_to_group(comm, stream, &collective.work);
+}
+
+ncclResult_t ncclAllReduce(const void *source, void *destination, size_t count, ncclDataType_t type,
+                           ncclRedOp_t reduction, ncclComm_t comm, cudaStream_t stream) {
+    LOCKED_CALL;
+    return submit((Signature){ALL_REDUCE, count, type, reduction, 0}, source, destination, comm, stream);
+}
+
+ncclResult_t ncclReduceScatter(const void *source, void *destination, size_t count, ncclDataType_t type,
+                               ncclRedOp_t reduction, ncclComm_t comm, cudaStream_t stream) {
+    LOCKED_CALL;
+    return submit((Signature){REDUCE_SCATTER, count, type, reduction, 0}, source, destination, comm, stream);
+}
+
+ncclResult_t ncclAllGather(const void *source, void *destination, size_t count, ncclDataType_t type,
+                           ncclComm_t comm, cudaStream_t stream) {
+    LOCKED_CALL;
+    return submit((Signature){ALL_GATHER, count, type, ncclSum, 0}, source, destination, comm, stream);
+}
+
+ncclResult_t ncclBroadcast(const void *source, void *destination, size_t count, ncclDataType_t type, int root,
+                           ncclComm_t comm, cudaStream_t stream) {
+    LOCKED_CALL;
+    return submit((Signature){BROADCAST, count, type, ncclSum, root}, source, destination, comm, stream);
+}

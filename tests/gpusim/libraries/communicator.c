@@ -1,0 +1,291 @@
+// The stand-in for NCCL's communicators and groups.
+#include "tests/gpusim/libraries/clique.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#define CLIQUE_KIND "unique id"
+#define COMM_KIND "communicator"
+
+// A non-blocking communicator leaves its first group in progress, and one in this many after it.
+enum { IN_PROGRESS_PERIOD = 5 };
+
+typedef struct {
+    pid_t process;
+    Clique *clique;
+} UniqueId;
+
+static _Thread_local int group_depth;
+static _Thread_local Call *group;
+
+ncclResult_t ncclGetVersion(int *version) {
+    *version = NCCL_VERSION_CODE;
+    return ncclSuccess;
+}
+
+const char *ncclGetErrorString(ncclResult_t result) {
+    static const char *const meanings[] = {
+        [ncclSuccess] = "no error",
+        [ncclUnhandledCudaError] = "unhandled cuda error",
+        [ncclSystemError] = "unhandled system error",
+        [ncclInternalError] = "internal error",
+        [ncclInvalidArgument] = "invalid argument",
+        [ncclInvalidUsage] = "invalid usage",
+        [ncclRemoteError] = "remote error",
+        [ncclInProgress] = "in progress",
+    };
+    return (int)result < COUNT_OF(meanings) ? meanings[result] : "unknown result code";
+}
+
+const char *ncclGetLastError(ncclComm_t comm) {
+    LOCKED_CALL;
+    return comm && comm->clique->error ? comm->clique->explanation : sim_last_report();
+}
+
+ncclResult_t ncclGetUniqueId(ncclUniqueId *id) {
+    LOCKED_CALL;
+    *id = (ncclUniqueId){0};
+    memcpy(id, &(UniqueId){getpid(), sim_new_handle(CLIQUE_KIND, sizeof(Clique), NULL)}, sizeof(UniqueId));
+    return ncclSuccess;
+}
+
+ncclResult_t break_clique(Clique *clique, ncclResult_t error) {
+    if (!clique->error) {
+        clique->error = error;
+        snprintf(clique->explanation, sizeof clique->explanation, "%s", sim_last_report());
+    }
+    return error;
+}
+
+static ncclResult_t check_live(ncclComm_t comm) {
+    return sim_check_handle(comm, COMM_KIND) ? ncclInvalidArgument : ncclSuccess;
+}
+
+static ncclResult_t check_idle(ncclComm_t comm) {
+    TRY(check_live(comm));
+    REQUIRE(comm->activity == IDLE, ncclInvalidArgument,
+            "rank %d uses its communicator before ncclCommGetAsyncError has left ncclInProgress", comm->rank);
+    return ncclSuccess;
+}
+
+ncclResult_t check_usable(ncclComm_t comm) {
+    TRY(check_idle(comm));
+    REQUIRE(!comm->finalized, ncclInvalidArgument, "the communicator was finalized");
+    return comm->clique->error;
+}
+
+static void append_call(Call **list, Call *call) {
+    while (*list)
+        list = &(*list)->next;
+    *list = call;
+    call->next = NULL;
+}
+
+static void discard_call(Call *call) {
+    free(call->work);
+    free(call);
+}
+
+static ncclResult_t issue(Call *call) {
+    ncclComm_t comm = call->comm;
+    bool failed = !comm->aborted && (sim_resolve_stream(comm->handle.context, &call->stream) ||
+                                     sim_enqueue(call->stream, call->work));
+    discard_call(call);
+    return comm->clique->error ? comm->clique->error : failed ? ncclUnhandledCudaError : ncclSuccess;
+}
+
+static ncclResult_t issue_deferred(ncclComm_t comm) {
+    ncclResult_t result = ncclSuccess;
+    while (comm->deferred) {
+        Call *call = comm->deferred;
+        comm->deferred = call->next;
+        ncclResult_t issued = issue(call);
+        result = result ? result : issued;
+    }
+    return result;
+}
+
+static bool all_have_left(const Clique *clique) {
+    for (int rank = 0; rank < clique->size; rank++)
+        if (!clique->members[rank]->finalized)
+            return false;
+    return true;
+}
+
+static bool settles(void *argument) {
+    ncclComm_t comm = argument;
+    Clique *clique = comm->clique;
+    ncclResult_t issued = issue_deferred(comm);
+    if (issued)
+        break_clique(clique, issued);
+    bool waits = comm->activity == JOINING      ? clique->joined < clique->size
+                 : comm->activity == FINALIZING ? !flush_collectives(comm) || !all_have_left(clique)
+                                                : false;
+    if (!waits || clique->error || comm->aborted)
+        comm->activity = IDLE;
+    return comm->activity == IDLE;
+}
+
+static void begin_activity(ncclComm_t comm, Activity activity) {
+    comm->activity = activity;
+    comm->polled = false;
+}
+
+static ncclResult_t end_call(Call *call) {
+    ncclComm_t comm = call->comm;
+    if (!call->work) {
+        discard_call(call);
+        if (!comm->blocking)
+            return ncclInProgress;
+        return sim_wait(settles, comm) ? comm->clique->error : break_clique(comm->clique, ncclSystemError);
+    }
+    if (comm->blocking || (!comm->deferred && comm->group_count++ % IN_PROGRESS_PERIOD))
+        return issue(call);
+    append_call(&comm->deferred, call);
+    begin_activity(comm, ENQUEUING);
+    return ncclInProgress;
+}
+
+static ncclResult_t end_group(void) {
+    ncclResult_t result = ncclSuccess;
+    while (group) {
+        Call *call = group;
+        group = call->next;
+        ncclResult_t ended = end_call(call);
+        if (ended && (!result || result == ncclInProgress))
+            result = ended;
+    }
+    return result;
+}
+
+ncclResult_t add_to_group(ncclComm_t comm, CUstream stream, const Work *work) {
+    REQUIRE(!group || !group->work == !work, ncclInvalidUsage,
+            "a group mixes collectives with calls that create or finalize communicators");
+    Call call = {.comm = comm, .stream = stream, .work = work ? sim_copy(work, work->bytes) : NULL};
+    append_call(&group, sim_copy(&call, sizeof call));
+    return group_depth ? ncclSuccess : end_group();
+}
+
+ncclResult_t ncclGroupStart(void) {
+    group_depth++;
+    return ncclSuccess;
+}
+
+ncclResult_t ncclGroupEnd(void) {
+    LOCKED_CALL;
+    REQUIRE(group_depth, ncclInvalidUsage, "no group was started");
+    return --group_depth ? ncclSuccess : end_group();
+}
+
+static ncclResult_t check_joining(const Clique *clique, int size, int rank) {
+    REQUIRE(!clique->size || clique->size == size, ncclInvalidUsage,
+            "rank %d counts %d ranks, and another %d", rank, size, clique->size);
+    REQUIRE(!clique->members[rank], ncclInvalidUsage, "rank %d has joined with this id before", rank);
+    for (int other = 0; other < size; other++)
+        REQUIRE(!clique->members[other] || clique->members[other]->handle.context != sim_current,
+                ncclInvalidUsage, "duplicate GPU: ranks %d and %d are both on device %d", other, rank,
+                sim_current->device);
+    return ncclSuccess;
+}
+
+static ncclResult_t join(ncclComm_t *result, int size, ncclUniqueId opaque_id, int rank, bool blocking) {
+    *result = NULL;
+    if (sim_require_context() || sim_check_unsafe_call())
+        return ncclUnhandledCudaError;
+    REQUIRE(rank >= 0 && rank < size && size <= MAX_RANKS, ncclInvalidArgument, "rank %d of %d is invalid",
+            rank, size);
+    UniqueId id;
+    memcpy(&id, &opaque_id, sizeof id);
+    REQUIRE(id.process == getpid(), ncclInvalidArgument,
+            "the id is not from ncclGetUniqueId in this process, and several processes are not modelled");
+    Clique *clique = id.clique;
+    ncclComm_t comm = *result = sim_new_handle(COMM_KIND, sizeof *comm, sim_current);
+    comm->clique = clique;
+    comm->rank = rank;
+    comm->blocking = blocking;
+    comm->next_round = &clique->first_round;
+    begin_activity(comm, JOINING);
+    if (check_joining(clique, size, rank)) {
+        break_clique(clique, ncclInvalidUsage);
+    } else {
+        clique->size = size;
+        clique->members[rank] = comm;
+        clique->joined++;
+    }
+    return add_to_group(comm, NULL, NULL);
+}
+
+ncclResult_t ncclCommInitRank(ncclComm_t *comm, int size, ncclUniqueId id, int rank) {
+    LOCKED_CALL;
+    return join(comm, size, id, rank, true);
+}
+
+ncclResult_t ncclCommInitRankConfig(ncclComm_t *comm, int size, ncclUniqueId id, int rank,
+                                    ncclConfig_t *config) {
+    LOCKED_CALL;
+    const ncclConfig_t initial = NCCL_CONFIG_INITIALIZER;
+    const ncclConfig_t *given = config ? config : &initial;
+    REQUIRE(given->magic == initial.magic && given->size == initial.size, ncclInvalidArgument,
+            "the configuration does not start from NCCL_CONFIG_INITIALIZER");
+    REQUIRE(given->blocking == initial.blocking || (unsigned)given->blocking <= 1, ncclInvalidArgument,
+            "blocking is %d", given->blocking);
+    return join(comm, size, id, rank, given->blocking != 0);
+}
+
+// The first poll of an activity finds it in progress.
+ncclResult_t ncclCommGetAsyncError(ncclComm_t comm, ncclResult_t *state) {
+    LOCKED_CALL;
+    TRY(check_live(comm));
+    bool idle = comm->activity == IDLE || (comm->polled && settles(comm));
+    comm->polled = true;
+    *state = idle ? comm->clique->error : ncclInProgress;
+    return ncclSuccess;
+}
+
+ncclResult_t ncclCommFinalize(ncclComm_t comm) {
+    LOCKED_CALL;
+    TRY(check_usable(comm));
+    comm->finalized = true;
+    begin_activity(comm, FINALIZING);
+    return add_to_group(comm, NULL, NULL);
+}
+
+static bool is_flushed(void *comm) {
+    return flush_collectives(comm);
+}
+
+ncclResult_t ncclCommDestroy(ncclComm_t comm) {
+    LOCKED_CALL;
+    if (!comm)
+        return ncclSuccess;
+    TRY(check_idle(comm));
+    comm->finalized = comm->handle.destroyed = true;
+    return sim_wait(is_flushed, comm) ? ncclSuccess : break_clique(comm->clique, ncclSystemError);
+}
+
+// Only this rank's collectives end. The others wait on, as they do for a peer that has died.
+ncclResult_t ncclCommAbort(ncclComm_t comm) {
+    LOCKED_CALL;
+    if (!comm)
+        return ncclSuccess;
+    TRY(check_live(comm));
+    comm->aborted = comm->finalized = comm->handle.destroyed = true;
+    issue_deferred(comm);
+    return ncclSuccess;
+}
+
+ncclResult_t ncclCommCount(ncclComm_t comm, int *count) {
+    LOCKED_CALL;
+    TRY(check_idle(comm));
+    *count = comm->clique->size;
+    return ncclSuccess;
+}
+
+ncclResult_t ncclCommUserRank(ncclComm_t comm, int *rank) {
+    LOCKED_CALL;
+    TRY(check_idle(comm));
+    *rank = comm->rank;
+    return ncclSuccess;
+}

@@ -1,0 +1,290 @@
+// The stand-in for cuBLASLt's handles, heuristic and matmul. Its one algorithm relies on everything that
+// the preference promised.
+#include "tests/gpusim/libraries/descriptors.h"
+#include "tests/gpusim/libraries/gemm.h"
+
+#include <string.h>
+#include <xxhash.h>
+
+#define HANDLE_KIND "cuBLASLt handle"
+
+enum { WORKSPACE_ALIGNMENT = 256, MAX_WORKSPACE_USED = 4096, MAX_BIAS_ALIGNMENT = 16 };
+enum { OPERAND_BIAS = OPERAND_COUNT, OPERAND_WORKSPACE, RANGE_COUNT };
+
+typedef struct {
+    uint64_t problem; // a hash of what it was chosen for
+    uint32_t workspace_bytes, alignments[RANGE_COUNT];
+} Algorithm;
+_Static_assert(sizeof(Algorithm) <= sizeof(cublasLtMatmulAlgo_t), "it is stored in one");
+
+typedef struct {
+    const Operation *operation;
+    const Layout *layouts[OPERAND_COUNT];
+} Problem;
+
+typedef struct {
+    uintptr_t address;
+    size_t bytes; // 0 if it is not used
+} Range;
+
+typedef struct {
+    Work work;
+    Gemm gemm;
+    Range ranges[RANGE_COUNT];
+} MatmulWork;
+
+static const char *const ROLES[RANGE_COUNT] = {"A", "B", "C", "D", "the bias", "the workspace"};
+
+size_t cublasLtGetVersion(void) {
+    return CUBLAS_VERSION;
+}
+
+const char *cublasLtGetStatusName(cublasStatus_t status) {
+#define NAME(suffix) [CUBLAS_STATUS_##suffix] = "CUBLAS_STATUS_" #suffix
+    static const char *const names[] = {NAME(SUCCESS), NAME(NOT_INITIALIZED), NAME(INVALID_VALUE),
+                                        NAME(EXECUTION_FAILED), NAME(NOT_SUPPORTED)};
+    return (int)status < COUNT_OF(names) && names[status] ? names[status] : "<unknown>";
+}
+
+const char *cublasLtGetStatusString(cublasStatus_t status) {
+    return cublasLtGetStatusName(status);
+}
+
+cublasStatus_t cublasLtCreate(cublasLtHandle_t *handle) {
+    LOCKED_CALL;
+    if (sim_require_context() || sim_check_unsafe_call())
+        return CUBLAS_STATUS_NOT_INITIALIZED;
+    *handle = sim_new_handle(HANDLE_KIND, sizeof(Handle), sim_current);
+    return CUBLAS_STATUS_SUCCESS;
+}
+
+static cublasStatus_t check_handle(cublasLtHandle_t handle) {
+    if (sim_current && sim_current->fault)
+        return CUBLAS_STATUS_EXECUTION_FAILED;
+    return sim_require_context() || sim_check_own_handle(handle, HANDLE_KIND) ? CUBLAS_STATUS_NOT_INITIALIZED
+                                                                              : CUBLAS_STATUS_SUCCESS;
+}
+
+// It waits for the device, as the manual says.
+cublasStatus_t cublasLtDestroy(cublasLtHandle_t handle) {
+    LOCKED_CALL;
+    TRY(check_handle(handle));
+    if (sim_check_unsafe_call() || sim_synchronize_context(sim_current))
+        return CUBLAS_STATUS_EXECUTION_FAILED;
+    return destroy_descriptor(handle, HANDLE_KIND);
+}
+
+static cublasStatus_t check_operation(const Operation *operation) {
+    TRY(check_descriptor(operation, OPERATION_KIND));
+    REQUIRE((operation->compute_type == CUBLAS_COMPUTE_32F ||
+             operation->compute_type == CUBLAS_COMPUTE_32F_PEDANTIC) &&
+                operation->scale_type == CUDA_R_32F &&
+                (operation->bias_type == -1 || operation->bias_type == CUDA_R_32F),
+            CUBLAS_STATUS_NOT_SUPPORTED,
+            "a compute, scale or bias type other than plain f32 is not modelled");
+    REQUIRE(operation->pointer_mode == CUBLASLT_POINTER_MODE_HOST, CUBLAS_STATUS_NOT_SUPPORTED,
+            "pointer mode %d is not modelled", operation->pointer_mode);
+    REQUIRE(operation->epilogue == CUBLASLT_EPILOGUE_DEFAULT || operation->epilogue == CUBLASLT_EPILOGUE_BIAS,
+            CUBLAS_STATUS_NOT_SUPPORTED, "epilogue %u is not modelled", operation->epilogue);
+    REQUIRE((unsigned)operation->transpose_a <= CUBLAS_OP_T &&
+                (unsigned)operation->transpose_b <= CUBLAS_OP_T,
+            CUBLAS_STATUS_NOT_SUPPORTED, "a transposition other than N and T is not modelled");
+    REQUIRE(operation->bias_stride >= 0, CUBLAS_STATUS_INVALID_VALUE, "the bias has a negative batch stride");
+    return CUBLAS_STATUS_SUCCESS;
+}
+
+static cublasStatus_t check_layout(const Layout *layout, const char *role) {
+    TRY(check_descriptor(layout, LAYOUT_KIND));
+    REQUIRE(layout->type == CUDA_R_32F && layout->order == CUBLASLT_ORDER_COL, CUBLAS_STATUS_NOT_SUPPORTED,
+            "%s is not column-major f32, and anything else is not modelled", role);
+    REQUIRE(layout->rows && layout->columns && layout->batch > 0 && layout->stride >= 0,
+            CUBLAS_STATUS_INVALID_VALUE, "%s is empty or has a negative stride: %d x %lu x %lu, stride %ld",
+            role, layout->batch, layout->rows, layout->columns, layout->stride);
+    REQUIRE(layout->rows <= INT32_MAX && layout->columns <= INT32_MAX && layout->leading <= INT32_MAX,
+            CUBLAS_STATUS_NOT_SUPPORTED, "%s has a size past 32 bits, which is not modelled", role);
+    REQUIRE(layout->leading >= (int64_t)layout->rows, CUBLAS_STATUS_INVALID_VALUE,
+            "the leading dimension of %s is %ld, less than its %lu rows", role, layout->leading,
+            layout->rows);
+    return CUBLAS_STATUS_SUCCESS;
+}
+
+static uint64_t rows_of(const Layout *layout, bool transposed) {
+    return transposed ? layout->columns : layout->rows;
+}
+
+static int64_t matrix_extent(const Layout *layout) {
+    return ((int64_t)layout->columns - 1) * layout->leading + (int64_t)layout->rows;
+}
+
+// Works out the sizes of `gemm`.
+static cublasStatus_t check_problem(const Problem *problem, Gemm *gemm) {
+    const Operation *operation = problem->operation;
+    TRY(check_operation(operation));
+    for (int i = 0; i < OPERAND_COUNT; i++)
+        TRY(check_layout(problem->layouts[i], ROLES[i]));
+    const Layout *d = problem->layouts[OPERAND_D];
+    uint64_t k = rows_of(problem->layouts[OPERAND_B], operation->transpose_b);
+    const uint64_t wanted[OPERAND_COUNT][3] = {
+        {d->rows, k, operation->transpose_a}, {k, d->columns, operation->transpose_b}, {d->rows, d->columns}};
+    for (int i = 0; i < OPERAND_D; i++) {
+        const Layout *layout = problem->layouts[i];
+        uint64_t rows = rows_of(layout, wanted[i][2]), columns = rows_of(layout, !wanted[i][2]);
+        REQUIRE(rows == wanted[i][0] && columns == wanted[i][1] && layout->batch == d->batch,
+                CUBLAS_STATUS_INVALID_VALUE, "op(%s) is %d x %lu x %lu, but must be %d x %lu x %lu", ROLES[i],
+                layout->batch, rows, columns, d->batch, wanted[i][0], wanted[i][1]);
+    }
+    bool interleaved = d->stride >= (int64_t)d->rows && d->stride <= d->leading &&
+                       d->stride * (d->batch - 1) + (int64_t)d->rows <= d->leading;
+    REQUIRE(d->batch == 1 || d->stride >= matrix_extent(d) || interleaved, CUBLAS_STATUS_INVALID_VALUE,
+            "the matrices of D overlap: their stride is %ld", d->stride);
+    *gemm = (Gemm){.batch = d->batch, .m = (int64_t)d->rows, .n = (int64_t)d->columns, .k = (int64_t)k};
+    return CUBLAS_STATUS_SUCCESS;
+}
+
+static uint64_t hash_problem(const Problem *problem) {
+    const Operation *operation = problem->operation;
+    uint64_t hash = operation->epilogue * 4 + operation->transpose_a * 2 + operation->transpose_b;
+    for (int i = 0; i < OPERAND_COUNT; i++) {
+        const Layout *layout = problem->layouts[i];
+        const uint64_t facts[] = {layout->rows, layout->columns, layout->leading, layout->batch,
+                                  layout->stride};
+        hash = XXH64(facts, sizeof facts, hash);
+    }
+    return hash;
+}
+
+static Algorithm choose_algorithm(const Problem *problem, const Preference *preference) {
+    Algorithm algorithm = {.problem = hash_problem(problem), .workspace_bytes = MAX_WORKSPACE_USED};
+    if (preference->workspace_bytes < MAX_WORKSPACE_USED)
+        algorithm.workspace_bytes = preference->workspace_bytes;
+    for (int i = 0; i < OPERAND_COUNT; i++)
+        algorithm.alignments[i] = preference->alignments[i];
+    uintptr_t bias = problem->operation->bias | MAX_BIAS_ALIGNMENT;
+    algorithm.alignments[OPERAND_BIAS] = bias & -bias;
+    algorithm.alignments[OPERAND_WORKSPACE] = WORKSPACE_ALIGNMENT;
+    return algorithm;
+}
+
+static Problem make_problem(cublasLtMatmulDesc_t operation, const cublasLtMatrixLayout_t *layouts) {
+    Problem problem = {.operation = (Operation *)operation};
+    for (int i = 0; i < OPERAND_COUNT; i++)
+        problem.layouts[i] = (Layout *)layouts[i];
+    return problem;
+}
+
+cublasStatus_t cublasLtMatmulAlgoGetHeuristic(cublasLtHandle_t handle, cublasLtMatmulDesc_t operation,
+                                              cublasLtMatrixLayout_t a, cublasLtMatrixLayout_t b,
+                                              cublasLtMatrixLayout_t c, cublasLtMatrixLayout_t d,
+                                              cublasLtMatmulPreference_t preference, int wanted,
+                                              cublasLtMatmulHeuristicResult_t results[], int *found) {
+    LOCKED_CALL;
+    *found = 0;
+    TRY(check_handle(handle));
+    TRY(check_descriptor(preference, PREFERENCE_KIND));
+    REQUIRE(wanted > 0, CUBLAS_STATUS_INVALID_VALUE, "%d algorithms are requested", wanted);
+    Problem problem = make_problem(operation, (cublasLtMatrixLayout_t[]){a, b, c, d});
+    TRY(check_problem(&problem, &(Gemm){0}));
+    Algorithm algorithm = choose_algorithm(&problem, (Preference *)preference);
+    for (int i = 0; i < RANGE_COUNT; i++)
+        REQUIRE(algorithm.alignments[i] && algorithm.alignments[i] % sizeof(float) == 0,
+                CUBLAS_STATUS_NOT_SUPPORTED, "no algorithm takes %s aligned to %u bytes", ROLES[i],
+                algorithm.alignments[i]);
+    results[0] =
+        (cublasLtMatmulHeuristicResult_t){.workspaceSize = algorithm.workspace_bytes, .wavesCount = 1};
+    memcpy(&results[0].algo, &algorithm, sizeof algorithm);
+    *found = 1;
+    return CUBLAS_STATUS_SUCCESS;
+}
+
+static CUresult run_matmul(Work *work) {
+    const MatmulWork *matmul = (MatmulWork *)work;
+    const Range *ranges = matmul->ranges;
+    for (int i = 0; i < RANGE_COUNT; i++)
+        if (ranges[i].bytes)
+            TRY(sim_open_range(work->context, ROLES[i], ranges[i].address, ranges[i].bytes));
+    if (ranges[OPERAND_WORKSPACE].bytes)
+        memset((void *)ranges[OPERAND_WORKSPACE].address, POISON, ranges[OPERAND_WORKSPACE].bytes);
+    run_gemm(&matmul->gemm);
+    return CUDA_SUCCESS;
+}
+
+static Matrix place_operand(const Layout *layout, bool transposed, const void *data, Range *range) {
+    double elements = (double)layout->stride * (layout->batch - 1) + (double)matrix_extent(layout);
+    *range = (Range){(uintptr_t)data, elements < 0x1p52 ? (size_t)elements * sizeof(float) : SIZE_MAX};
+    return (Matrix){(float *)data, transposed ? layout->leading : 1, transposed ? 1 : layout->leading,
+                    layout->stride};
+}
+
+static bool overlap(Range a, Range b) {
+    return a.bytes && b.bytes && a.address < b.address + b.bytes && b.address < a.address + a.bytes;
+}
+
+static cublasStatus_t check_ranges(const MatmulWork *matmul, const Algorithm *algorithm) {
+    const Range *ranges = matmul->ranges;
+    bool in_place = !memcmp(&matmul->gemm.c, &matmul->gemm.d, sizeof(Matrix));
+    for (int i = 0; i < RANGE_COUNT; i++) {
+        if (!ranges[i].bytes)
+            continue;
+        if (sim_check_range(sim_current, ROLES[i], ranges[i].address, ranges[i].bytes))
+            return CUBLAS_STATUS_INVALID_VALUE;
+        REQUIRE(ranges[i].address % algorithm->alignments[i] == 0, CUBLAS_STATUS_NOT_SUPPORTED,
+                "%s at %#lx lacks the alignment of %u bytes that the algorithm was chosen for", ROLES[i],
+                ranges[i].address, algorithm->alignments[i]);
+        REQUIRE(i == OPERAND_D || (i == OPERAND_C && in_place) || !overlap(ranges[i], ranges[OPERAND_D]),
+                CUBLAS_STATUS_INVALID_VALUE, "%s overlaps D", ROLES[i]);
+    }
+    return CUBLAS_STATUS_SUCCESS;
+}
+
+static cublasStatus_t read_scale(const void *address, float *scale) {
+    const Allocation *allocation = sim_find_allocation((uintptr_t)address);
+    REQUIRE(address && (!allocation || allocation->on_host), CUBLAS_STATUS_INVALID_VALUE,
+            "alpha and beta must be in host memory");
+    *scale = *(const float *)address;
+    return CUBLAS_STATUS_SUCCESS;
+}
+
+cublasStatus_t cublasLtMatmul(cublasLtHandle_t handle, cublasLtMatmulDesc_t descriptor, const void *alpha,
+                              const void *a, cublasLtMatrixLayout_t a_layout, const void *b,
+                              cublasLtMatrixLayout_t b_layout, const void *beta, const void *c,
+                              cublasLtMatrixLayout_t c_layout, void *d, cublasLtMatrixLayout_t d_layout,
+                              const cublasLtMatmulAlgo_t *chosen, void *workspace, size_t workspace_bytes,
+                              cudaStream_t stream) {
+    LOCKED_CALL;
+    TRY(check_handle(handle));
+    if (sim_resolve_stream(sim_current, &stream))
+        return CUBLAS_STATUS_EXECUTION_FAILED;
+    Problem problem =
+        make_problem(descriptor, (cublasLtMatrixLayout_t[]){a_layout, b_layout, c_layout, d_layout});
+    MatmulWork matmul = {.work = {.bytes = sizeof matmul, .run = run_matmul}};
+    Gemm *gemm = &matmul.gemm;
+    TRY(check_problem(&problem, gemm));
+    TRY(read_scale(alpha, &gemm->alpha));
+    TRY(read_scale(beta, &gemm->beta));
+
+    Algorithm algorithm = choose_algorithm(&problem, &DEFAULT_PREFERENCE);
+    if (chosen)
+        memcpy(&algorithm, chosen, sizeof algorithm);
+    REQUIRE(algorithm.problem == hash_problem(&problem), CUBLAS_STATUS_NOT_SUPPORTED,
+            "the algorithm was chosen for another problem");
+    REQUIRE(workspace_bytes >= algorithm.workspace_bytes, CUBLAS_STATUS_INVALID_VALUE,
+            "the workspace has %zu bytes, and the algorithm needs %u", workspace_bytes,
+            algorithm.workspace_bytes);
+
+    const Operation *operation = problem.operation;
+    Range *ranges = matmul.ranges;
+    gemm->a = place_operand(problem.layouts[OPERAND_A], operation->transpose_a, a, &ranges[OPERAND_A]);
+    gemm->b = place_operand(problem.layouts[OPERAND_B], operation->transpose_b, b, &ranges[OPERAND_B]);
+    gemm->d = place_operand(problem.layouts[OPERAND_D], false, d, &ranges[OPERAND_D]);
+    if (gemm->beta != 0)
+        gemm->c = place_operand(problem.layouts[OPERAND_C], false, c, &ranges[OPERAND_C]);
+    if (operation->epilogue == CUBLASLT_EPILOGUE_BIAS) {
+        Layout repeated = {
+            .batch = gemm->batch, .rows = gemm->m, .columns = 1, .stride = operation->bias_stride};
+        gemm->bias = place_operand(&repeated, false, (void *)operation->bias, &ranges[OPERAND_BIAS]);
+    }
+    ranges[OPERAND_WORKSPACE] = (Range){(uintptr_t)workspace, workspace_bytes};
+    TRY(check_ranges(&matmul, &algorithm));
+    ranges[OPERAND_WORKSPACE].bytes = algorithm.workspace_bytes;
+    return sim_enqueue(stream, &matmul.work) ? CUBLAS_STATUS_EXECUTION_FAILED : CUBLAS_STATUS_SUCCESS;
+}

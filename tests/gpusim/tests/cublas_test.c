@@ -1,0 +1,160 @@
+#include "tests/gpusim/tests/rig.h"
+
+#include <cublasLt.h>
+
+enum { M = 35, N = 3, K = 5, BATCH = 2, STRIDE = 300, PADDING = 2 };
+enum { A, B, C, D, OPERANDS };
+
+typedef struct {
+    CUstream stream;
+    cublasLtHandle_t handle;
+    cublasLtMatmulDesc_t operation;
+    cublasLtMatmulPreference_t preference;
+    cublasLtMatrixLayout_t layouts[OPERANDS];
+    CUdeviceptr arrays[OPERANDS], workspace;
+    size_t workspace_bytes;
+    cublasLtMatmulHeuristicResult_t choice;
+} Matmul;
+
+#define SET(kind, descriptor, attribute, Type, value) \
+    cublasLt##kind##SetAttribute(descriptor, attribute, &(Type){value}, sizeof(Type))
+#define SET_LAYOUT(layout, name, Type, value) \
+    SET(MatrixLayout, layout, CUBLASLT_MATRIX_LAYOUT_##name, Type, value)
+#define SET_OPERATION(matmul, name, Type, value) \
+    SET(MatmulDesc, (matmul).operation, CUBLASLT_MATMUL_DESC_##name, Type, value)
+#define SET_PREFERENCE(matmul, name, Type, value) \
+    SET(MatmulPreference, (matmul).preference, CUBLASLT_MATMUL_PREF_##name, Type, value)
+
+static Matmul new_matmul(bool transpose_a, bool transpose_b) {
+    Matmul matmul = {.stream = use_device(0), .workspace_bytes = BYTES / 2};
+    matmul.workspace = new_ramp(0, 0);
+    OK(cublasLtCreate(&matmul.handle));
+    OK(cublasLtMatmulDescCreate(&matmul.operation, CUBLAS_COMPUTE_32F, CUDA_R_32F));
+    OK(SET_OPERATION(matmul, TRANSA, int32_t, transpose_a));
+    OK(SET_OPERATION(matmul, TRANSB, int32_t, transpose_b));
+    OK(cublasLtMatmulPreferenceCreate(&matmul.preference));
+    OK(SET_PREFERENCE(matmul, MAX_WORKSPACE_BYTES, uint64_t, matmul.workspace_bytes));
+    const int shapes[OPERANDS][3] = {{M, K, transpose_a}, {K, N, transpose_b}, {M, N}, {M, N}};
+    for (int i = 0; i < OPERANDS; i++) {
+        int rows = shapes[i][shapes[i][2]], columns = shapes[i][!shapes[i][2]];
+        OK(cublasLtMatrixLayoutCreate(&matmul.layouts[i], CUDA_R_32F, rows, columns, rows + PADDING));
+        OK(SET_LAYOUT(matmul.layouts[i], BATCH_COUNT, int32_t, BATCH));
+        OK(SET_LAYOUT(matmul.layouts[i], STRIDED_BATCH_OFFSET, int64_t, STRIDE));
+        matmul.arrays[i] = new_ramp(i, 1);
+    }
+    return matmul;
+}
+
+static cublasStatus_t choose(Matmul *matmul) {
+    cublasLtMatrixLayout_t *layouts = matmul->layouts;
+    return cublasLtMatmulAlgoGetHeuristic(matmul->handle, matmul->operation, layouts[A], layouts[B],
+                                          layouts[C], layouts[D], matmul->preference, 1, &matmul->choice,
+                                          &(int){0});
+}
+
+static cublasStatus_t multiply(const Matmul *matmul, float beta) {
+    const CUdeviceptr *arrays = matmul->arrays;
+    const cublasLtMatrixLayout_t *layouts = matmul->layouts;
+    return cublasLtMatmul(matmul->handle, matmul->operation, &(float){2}, (void *)arrays[A], layouts[A],
+                          (void *)arrays[B], layouts[B], &beta, (void *)arrays[C], layouts[C],
+                          (void *)arrays[D], layouts[D], &matmul->choice.algo, (void *)matmul->workspace,
+                          matmul->workspace_bytes, matmul->stream);
+}
+
+// Element i of an operand's array holds `operand + i`, and all sums stay exact.
+static int entry(int operand, int batch, int row, int column, int rows) {
+    return operand + batch * STRIDE + column * (rows + PADDING) + row;
+}
+
+TEST(every_form_multiplies) {
+    bool transpose_a = _i & 1, transpose_b = _i & 2;
+    Matmul matmul = new_matmul(transpose_a, transpose_b);
+    OK(SET_OPERATION(matmul, EPILOGUE, uint32_t, CUBLASLT_EPILOGUE_BIAS));
+    OK(SET_OPERATION(matmul, BIAS_POINTER, CUdeviceptr, new_ramp(0, 7)));
+    OK(choose(&matmul));
+    OK(multiply(&matmul, -3));
+    const float *values = download(matmul.arrays[D], matmul.stream);
+    for (int i = 0; i < COUNT; i++) {
+        int batch = i / STRIDE, row = i % STRIDE % (M + PADDING), column = i % STRIDE / (M + PADDING);
+        int expected = 7 * row - 3 * (C + i);
+        for (int k = 0; k < K; k++)
+            expected += 2 * (transpose_a ? entry(A, batch, k, row, K) : entry(A, batch, row, k, M)) *
+                        (transpose_b ? entry(B, batch, column, k, N) : entry(B, batch, k, column, K));
+        ck_assert_float_eq(values[i], batch < BATCH && row < M && column < N ? expected : D + i);
+    }
+}
+
+TEST(with_beta_zero_c_is_not_read) {
+    Matmul matmul = new_matmul(false, false);
+    matmul.arrays[A] = matmul.arrays[B] = new_ramp(1, 0);
+    matmul.arrays[C] = 0;
+    OK(choose(&matmul));
+    OK(multiply(&matmul, 0));
+    ck_assert_float_eq(download(matmul.arrays[D], new_stream())[0], D);
+    ck_assert_float_eq(download(matmul.arrays[D], matmul.stream)[0], 2 * K);
+}
+
+static void assert_layout_refused(int operand, cublasLtMatrixLayoutAttribute_t attribute, int64_t value,
+                                  const char *reason) {
+    Matmul matmul = new_matmul(false, false);
+    OK(SET(MatrixLayout, matmul.layouts[operand], attribute, int64_t, value));
+    REFUSED(choose(&matmul), CUBLAS_STATUS_INVALID_VALUE, reason);
+    REFUSED(multiply(&matmul, 0), CUBLAS_STATUS_INVALID_VALUE, reason);
+}
+
+TEST(bad_descriptors_are_refused) {
+    assert_layout_refused(A, CUBLASLT_MATRIX_LAYOUT_LD, M - 1, "the leading dimension of A is 34");
+    assert_layout_refused(B, CUBLASLT_MATRIX_LAYOUT_ROWS, 0, "B is empty");
+    assert_layout_refused(A, CUBLASLT_MATRIX_LAYOUT_COLS, K + 1,
+                          "op(A) is 2 x 35 x 6, but must be 2 x 35 x 5");
+    assert_layout_refused(D, CUBLASLT_MATRIX_LAYOUT_STRIDED_BATCH_OFFSET, M, "the matrices of D overlap");
+    Matmul matmul = new_matmul(false, false);
+    REFUSED(SET_LAYOUT(matmul.layouts[A], BATCH_COUNT, int64_t, 1), CUBLAS_STATUS_INVALID_VALUE,
+            "takes 4 bytes, not 8");
+    REFUSED(SET_OPERATION(matmul, FAST_ACCUM, int8_t, 1), CUBLAS_STATUS_NOT_SUPPORTED, "not modelled");
+    OK(SET_OPERATION(matmul, COMPUTE_TYPE, int32_t, CUBLAS_COMPUTE_32F_FAST_TF32));
+    REFUSED(choose(&matmul), CUBLAS_STATUS_NOT_SUPPORTED, "not modelled");
+    OK(cublasLtMatmulDescDestroy(matmul.operation));
+    REFUSED(choose(&matmul), CUBLAS_STATUS_INVALID_VALUE, "was destroyed");
+}
+
+static void assert_array_refused(Matmul matmul, int operand, CUdeviceptr array, cublasStatus_t status,
+                                 const char *reason) {
+    matmul.arrays[operand] = array;
+    REFUSED(multiply(&matmul, 1), status, reason);
+}
+
+TEST(bad_memory_is_refused) {
+    static _Alignas(256) float on_host[COUNT];
+    use_device(1);
+    CUdeviceptr elsewhere = new_ramp(0, 0);
+    Matmul matmul = new_matmul(false, false);
+    OK(choose(&matmul));
+    const cublasStatus_t invalid = CUBLAS_STATUS_INVALID_VALUE, unsupported = CUBLAS_STATUS_NOT_SUPPORTED;
+    assert_array_refused(matmul, A, (uintptr_t)on_host, invalid, "A is host memory");
+    assert_array_refused(matmul, B, elsewhere, invalid, "B is memory of device 1");
+    assert_array_refused(matmul, D, matmul.arrays[D] + 2560, invalid, "D is out of range");
+    assert_array_refused(matmul, A, matmul.arrays[D], invalid, "A overlaps D");
+    matmul.arrays[B] += 4;
+    REFUSED(multiply(&matmul, 1), unsupported, "lacks the alignment of 256 bytes");
+    OK(SET_PREFERENCE(matmul, MIN_ALIGNMENT_B_BYTES, uint32_t, 4));
+    OK(choose(&matmul));
+    matmul.arrays[C] = matmul.arrays[D];
+    OK(multiply(&matmul, 1));
+
+    matmul.workspace += 16;
+    REFUSED(multiply(&matmul, 1), unsupported, "the workspace at");
+    matmul.workspace_bytes--;
+    REFUSED(multiply(&matmul, 1), invalid, "the workspace has 2047 bytes");
+    OK(SET_LAYOUT(matmul.layouts[A], LD, int64_t, M));
+    REFUSED(multiply(&matmul, 1), unsupported, "chosen for another problem");
+    use_device(1);
+    REFUSED(multiply(&matmul, 1), CUBLAS_STATUS_NOT_INITIALIZED, "handle belongs to device 0");
+}
+
+void add_cublas_tests(TCase *tests) {
+    tcase_add_loop_test(tests, every_form_multiplies, 0, 4);
+    tcase_add_test(tests, with_beta_zero_c_is_not_read);
+    tcase_add_test(tests, bad_descriptors_are_refused);
+    tcase_add_test(tests, bad_memory_is_refused);
+}

@@ -1,0 +1,207 @@
+#include "tests/gpusim/tests/rig.h"
+
+#include <math.h>
+#include <nccl.h>
+#include <pthread.h>
+#include <stdlib.h>
+
+enum { RANKS = 3, BLOCK = 10 };
+
+typedef struct {
+    CUcontext context;
+    CUstream stream;
+    ncclComm_t comm;
+    float *in, *out; // in[i] is 100 * rank + i
+} Rank;
+
+static Rank ranks[RANKS];
+static ncclUniqueId id;
+
+static void open_devices(int devices) {
+    for (int i = 0; i < RANKS; i++) {
+        ranks[i].stream = use_device(i % devices);
+        OK(cuCtxGetCurrent(&ranks[i].context));
+        ranks[i].in = (float *)new_ramp(100.0f * i, 1);
+        ranks[i].out = (float *)new_ramp(-1, 0);
+    }
+}
+
+static Rank *enter(int index) {
+    cuCtxSetCurrent(ranks[index].context);
+    return &ranks[index];
+}
+
+static ncclResult_t connect_ranks(bool blocking) {
+    ncclConfig_t config = NCCL_CONFIG_INITIALIZER;
+    config.blocking = blocking;
+    OK(ncclGetUniqueId(&id));
+    OK(ncclGroupStart());
+    for (int i = 0; i < RANKS; i++)
+        OK(ncclCommInitRankConfig(&enter(i)->comm, RANKS, id, i, &config));
+    return ncclGroupEnd();
+}
+
+static void start_ranks(void) {
+    open_devices(RANKS);
+    OK(connect_ranks(true));
+}
+
+static ncclResult_t poll_state(const Rank *rank) {
+    ncclResult_t state = ncclSuccess;
+    OK(ncclCommGetAsyncError(rank->comm, &state));
+    return state;
+}
+
+static ncclResult_t sum(const Rank *rank) {
+    return ncclAllReduce(rank->in, rank->out, BLOCK, ncclFloat32, ncclSum, rank->comm, rank->stream);
+}
+
+static const float *result_of(int index) {
+    return download((CUdeviceptr)enter(index)->out, ranks[index].stream);
+}
+
+static void *run_rank(void *argument) {
+    Rank *rank = argument;
+    int index = (int)(rank - ranks);
+    float *out = rank->out;
+    bool failed =
+        cuCtxSetCurrent(rank->context) || ncclCommInitRank(&rank->comm, RANKS, id, index) || sum(rank) ||
+        ncclReduceScatter(rank->in, out + BLOCK, BLOCK, ncclFloat32, ncclMax, rank->comm, rank->stream) ||
+        ncclBroadcast(rank->in, out + 2 * BLOCK, BLOCK * sizeof(float), ncclInt8, 1, rank->comm,
+                      rank->stream) ||
+        ncclAllGather(rank->in, out + 3 * BLOCK, BLOCK, ncclFloat32, rank->comm, rank->stream) ||
+        cuStreamSynchronize(rank->stream) || ncclCommFinalize(rank->comm) || ncclCommDestroy(rank->comm);
+    return failed ? rank : NULL;
+}
+
+TEST(threads_run_every_collective) {
+    open_devices(RANKS);
+    OK(ncclGetUniqueId(&id));
+    pthread_t threads[RANKS];
+    for (int i = 0; i < RANKS; i++)
+        OK(pthread_create(&threads[i], NULL, run_rank, &ranks[i]));
+    for (int rank = 0; rank < RANKS; rank++) {
+        void *failed = NULL;
+        OK(pthread_join(threads[rank], &failed) || failed);
+        const float *values = result_of(rank);
+        for (int i = 0; i < BLOCK; i++) {
+            const int expected[] = {300 + 3 * i, 200 + rank * BLOCK + i, 100 + i, i, 100 + i, 200 + i, -1};
+            for (int block = 0; block < COUNT_OF(expected); block++)
+                ck_assert_float_eq(values[block * BLOCK + i], expected[block]);
+        }
+    }
+}
+
+TEST(max_drops_a_nan_and_integers_sum_in_place) {
+    start_ranks();
+    OK(ncclGroupStart());
+    for (int i = 0; i < RANKS; i++) {
+        Rank *rank = enter(i);
+        struct {
+            float real;
+            int64_t integer;
+        } values = {i == _i ? NAN : 5, 0x7fffffffL + i};
+        OK(cuMemcpyHtoDAsync((CUdeviceptr)rank->out, &values, sizeof values, rank->stream));
+        OK(ncclAllReduce(rank->out, rank->out, 1, ncclFloat32, ncclMax, rank->comm, rank->stream));
+        OK(ncclAllReduce(rank->out + 2, rank->out + 2, 1, ncclInt64, ncclSum, rank->comm, rank->stream));
+    }
+    OK(ncclGroupEnd());
+    const float *values = result_of(_i);
+    ck_assert_float_eq(values[0], 5);
+    ck_assert_mem_eq(values + 2, &(int64_t){3 * 0x7fffffffL + 3}, sizeof(int64_t));
+}
+
+TEST(a_non_blocking_communicator_must_be_polled) {
+    open_devices(RANKS);
+    ck_assert_int_eq(connect_ranks(false), ncclInProgress);
+    for (int i = 0; i < RANKS; i++) {
+        REFUSED(sum(&ranks[i]), ncclInvalidArgument, "before ncclCommGetAsyncError");
+        ck_assert_int_eq(poll_state(&ranks[i]), ncclInProgress);
+        OK(poll_state(&ranks[i]));
+        ck_assert_int_eq(sum(&ranks[i]), ncclInProgress);
+        ck_assert_float_eq(result_of(i)[0], -1);
+        ck_assert_int_eq(poll_state(&ranks[i]), ncclInProgress);
+        OK(poll_state(&ranks[i]));
+    }
+    ck_assert_float_eq(result_of(0)[0], 300);
+}
+
+TEST(ranks_cannot_share_a_device) {
+    open_devices(2);
+    REFUSED(connect_ranks(true), ncclInvalidUsage, "ranks 0 and 2 are both on device 0");
+    assert_contains(ncclGetLastError(ranks[1].comm), "duplicate GPU");
+}
+
+TEST(collectives_must_agree) {
+    start_ranks();
+    OK(sum(&ranks[0]));
+    Rank *rank = enter(1);
+    if (_i == 4)
+        OK(cuStreamBeginCapture(rank->stream, CU_STREAM_CAPTURE_MODE_GLOBAL));
+    ncclResult_t result = (_i == 0 ? ncclReduceScatter : ncclAllReduce)(
+        rank->in, rank->out, BLOCK + (_i == 1), _i == 2 ? ncclInt32 : ncclFloat32,
+        _i == 3 ? ncclMax : ncclSum, rank->comm, rank->stream);
+    if (_i == 4) {
+        CUgraph graph = NULL;
+        CUgraphExec executable = NULL;
+        OK(result || cuStreamEndCapture(rank->stream, &graph) || cuGraphInstantiate(&executable, graph, 0));
+        REFUSED(cuGraphLaunch(executable, rank->stream), CUDA_ERROR_INVALID_VALUE, "in a graph where rank 0");
+    } else {
+        REFUSED(result, ncclInvalidUsage, "collectives differ: rank 1 issues");
+    }
+    ck_assert_int_eq(poll_state(&ranks[2]), ncclInvalidUsage);
+    ck_assert_int_eq(cuStreamSynchronize(enter(0)->stream), CUDA_ERROR_LAUNCH_FAILED);
+}
+
+TEST(two_communicators_need_one_order) {
+    start_ranks();
+    Rank others[RANKS] = {ranks[0], ranks[1], ranks[2]};
+    OK(connect_ranks(true));
+    for (int i = 0; i < RANKS; i++) {
+        OK(sum(i ? &ranks[i] : &others[i]));
+        OK(sum(i ? &others[i] : &ranks[i]));
+    }
+    REFUSED(cuStreamSynchronize(enter(0)->stream), CUDA_ERROR_LAUNCH_TIMEOUT, "deadlock");
+}
+
+TEST(a_missing_rank_hangs_the_others_until_they_abort) {
+    setenv("GPUSIM_TIMEOUT", "0", 1);
+    start_ranks();
+    OK(sum(&ranks[0]));
+    OK(sum(&ranks[1]));
+    OK(ncclCommAbort(ranks[2].comm));
+    for (int i = 0; i < 3; i++)
+        ck_assert_int_eq(cuStreamQuery(enter(0)->stream), CUDA_ERROR_NOT_READY);
+    OK(ncclCommAbort(ranks[0].comm));
+    ck_assert_float_eq(result_of(0)[0], -1);
+    REFUSED(sum(&ranks[0]), ncclInvalidArgument, "the communicator was destroyed");
+    REFUSED(cuStreamSynchronize(enter(1)->stream), CUDA_ERROR_LAUNCH_TIMEOUT, "hangs");
+}
+
+TEST(bad_buffers_are_refused) {
+    static float on_host[BLOCK];
+    start_ranks();
+    Rank rank = ranks[0];
+    float *const buffers[] = {on_host, ranks[1].out, rank.out + COUNT - 1, rank.in + 1};
+    const char *const reasons[] = {"is host memory", "is memory of device 1", "is out of range",
+                                   "not in place"};
+    for (int i = 0; i < COUNT_OF(buffers); i++) {
+        rank.out = buffers[i];
+        REFUSED(sum(&rank), ncclInvalidArgument, reasons[i]);
+    }
+    REFUSED(ncclAllReduce(rank.in, rank.in, 1, ncclFloat32, ncclProd, rank.comm, rank.stream),
+            ncclInvalidArgument, "not modelled");
+    rank.stream = ranks[1].stream;
+    REFUSED(sum(&rank), ncclInvalidUsage, "the stream belongs to device 1");
+}
+
+void add_nccl_tests(TCase *tests) {
+    tcase_add_test(tests, threads_run_every_collective);
+    tcase_add_loop_test(tests, max_drops_a_nan_and_integers_sum_in_place, 0, RANKS);
+    tcase_add_test(tests, a_non_blocking_communicator_must_be_polled);
+    tcase_add_test(tests, ranks_cannot_share_a_device);
+    tcase_add_loop_test(tests, collectives_must_agree, 0, 5);
+    tcase_add_test(tests, two_communicators_need_one_order);
+    tcase_add_test(tests, a_missing_rank_hangs_the_others_until_they_abort);
+    tcase_add_test(tests, bad_buffers_are_refused);
+}

@@ -1,0 +1,116 @@
+#include "tests/gpusim/tests/rig.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+extern const char gpusim_test_kernels[];
+static const char *cubin;
+
+const char *reports(void) {
+    static off_t seen = -1;
+    static char text[1 << 14];
+    if (seen < 0) {
+        dup2(memfd_create("stderr", 0), STDERR_FILENO);
+        seen = 0;
+    }
+    ssize_t length = pread(STDERR_FILENO, text, sizeof text - 1, seen);
+    ck_assert_int_ge(length, 0);
+    seen += length;
+    text[length] = 0;
+    return text;
+}
+
+CUstream new_stream(void) {
+    CUstream stream = NULL;
+    OK(cuStreamCreate(&stream, CU_STREAM_NON_BLOCKING));
+    return stream;
+}
+
+CUevent new_event(void) {
+    CUevent event = NULL;
+    OK(cuEventCreate(&event, CU_EVENT_DEFAULT));
+    return event;
+}
+
+CUstream use_device(int device) {
+    CUcontext context = NULL;
+    reports();
+    OK(cuInit(0));
+    OK(cuDevicePrimaryCtxRetain(&context, device));
+    OK(cuCtxSetCurrent(context));
+    return new_stream();
+}
+
+CUdeviceptr new_ramp(float first, float step) {
+    float values[COUNT];
+    for (int i = 0; i < COUNT; i++)
+        values[i] = first + step * i;
+    CUdeviceptr array = 0;
+    OK(cuMemAlloc(&array, BYTES));
+    OK(cuMemcpyHtoD(array, values, BYTES));
+    OK(cuStreamSynchronize(NULL));
+    return array;
+}
+
+const float *download(CUdeviceptr array, CUstream stream) {
+    float *values = NEW_ARRAY(test_context, float, COUNT);
+    OK(cuMemcpyDtoHAsync(values, array, BYTES, stream));
+    OK(cuStreamSynchronize(stream));
+    return values;
+}
+
+nvrtcResult compile(const char *source, const char *option, const char **output) {
+    nvrtcProgram program = NULL;
+    OK(nvrtcCreateProgram(&program, source, "kernels.cu", 0, NULL, NULL));
+    nvrtcResult result =
+        nvrtcCompileProgram(program, 2, (const char *[]){"--gpu-architecture=sm_90", option});
+    size_t bytes = 0;
+    OK((result ? nvrtcGetProgramLogSize : nvrtcGetCUBINSize)(program, &bytes));
+    char *text = allocate(test_context, bytes, 1);
+    OK((result ? nvrtcGetProgramLog : nvrtcGetCUBIN)(program, text));
+    OK(nvrtcDestroyProgram(&program));
+    *output = text;
+    return result;
+}
+
+CUfunction kernel(const char *name) {
+    static CUmodule modules[8];
+    CUdevice device = 0;
+    OK(cuCtxGetDevice(&device));
+    if (!modules[device])
+        OK(cuModuleLoadData(&modules[device], cubin));
+    CUfunction function = NULL;
+    OK(cuModuleGetFunction(&function, modules[device], name));
+    return function;
+}
+
+CUresult launch(const char *name, unsigned blocks, unsigned threads, CUstream stream, CUdeviceptr out,
+                CUdeviceptr in) {
+    return cuLaunchKernel(kernel(name), blocks, 1, 1, threads, 1, 1, 0, stream,
+                          (void *[]){&out, &in, &(int){1}}, NULL);
+}
+
+void accumulate(CUstream stream, CUdeviceptr out, CUdeviceptr in) {
+    OK(launch("accumulate", 3, 64, stream, out, in));
+}
+
+static void compile_kernels(void) {
+    static Context *owner;
+    test_context = owner = context_create(NULL, NULL);
+    nvrtcResult result = compile(gpusim_test_kernels, "--std=c++17", &cubin);
+    ck_assert_msg(result == NVRTC_SUCCESS, "%.3000s", cubin);
+}
+
+void add_tests(TCase *tests) {
+    const char *const settings[] = {"GPUSIM_DEVICES", "GPUSIM_MEMORY", "GPUSIM_ARCH", "GPUSIM_TIMEOUT"};
+    for (int i = 0; i < COUNT_OF(settings); i++)
+        unsetenv(settings[i]);
+    tcase_add_unchecked_fixture(tests, compile_kernels, NULL);
+    add_kernel_tests(tests);
+    add_driver_tests(tests);
+    add_stream_tests(tests);
+    add_cublas_tests(tests);
+    add_nccl_tests(tests);
+}

@@ -1,0 +1,46 @@
+// What the simulator's tests share. Each runs in a process of its own, so it starts with a fresh driver.
+#ifndef SHARDC_TESTS_GPUSIM_RIG_H
+#define SHARDC_TESTS_GPUSIM_RIG_H
+
+#include "tests/harness.h"
+
+#include <cuda.h>
+#include <nvrtc.h>
+
+enum { COUNT = 1024, BYTES = COUNT * sizeof(float) };
+
+#define OK(call) ck_assert_msg((call) == 0, "%s failed: %.2000s", #call, reports())
+// The call must return the status, and say why.
+#define REFUSED(call, status, reason)       \
+    do {                                    \
+        ck_assert_int_eq(call, status);     \
+        assert_contains(reports(), reason); \
+    } while (0)
+
+// Starts recording stderr, if that has not begun, and returns what was written since the last call.
+const char *reports(void);
+// Makes the device's context current, and returns a new non-blocking stream of it.
+CUstream use_device(int device);
+CUstream new_stream(void);
+CUevent new_event(void);
+// COUNT floats: first, first + step, ...
+CUdeviceptr new_ramp(float first, float step);
+// COUNT floats, after the stream's work.
+const float *download(CUdeviceptr array, CUstream stream);
+
+// The cubin, or else the log.
+nvrtcResult compile(const char *source, const char *option, const char **output);
+// From kernels.cu, for the current context.
+CUfunction kernel(const char *name);
+CUresult launch(const char *name, unsigned blocks, unsigned threads, CUstream stream, CUdeviceptr out,
+                CUdeviceptr in);
+// out += in
+void accumulate(CUstream stream, CUdeviceptr out, CUdeviceptr in);
+
+void add_kernel_tests(TCase *tests);
+void add_driver_tests(TCase *tests);
+void add_stream_tests(TCase *tests);
+void add_cublas_tests(TCase *tests);
+void add_nccl_tests(TCase *tests);
+
+#endif
