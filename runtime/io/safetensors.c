@@ -22,7 +22,8 @@ json_t *parse_json_object(Context *context, Bytes text, const char *subject) {
     if (!value)
         throw_error(context, "%s is not valid JSON: %s (line %d, column %d)", subject, error.text, error.line,
                     error.column);
-    if (!json_is_object(own_json(context, value)))
+    own_json(context, value);
+    if (!json_is_object(value))
         throw_error(context, "%s is not a JSON object", subject);
     return value;
 }
