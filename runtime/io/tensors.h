@@ -54,9 +54,10 @@ typedef struct TensorSet TensorSet;
 
 TensorSet *tensor_set_create(Context *context);
 // A safetensors file, an index of several, or a folder with either. A name that is already in the set is an
-// error.
+// error. After an error, the set may hold some of the tensors.
 void tensor_set_add_safetensors(TensorSet *set, const char *path);
 void tensor_set_add_npy(TensorSet *set, const char *name, const char *path);
+// `data` is row-major, and of type `dtype` itself: two bytes an element for bf16.
 void tensor_set_add_memory(TensorSet *set, const char *name, DType dtype, const Extents *extents,
                            const void *data);
 
@@ -66,12 +67,13 @@ const StoredTensor *tensor_set_find(const TensorSet *set, const char *name);
 // The paths that were added, for messages.
 const char *tensor_set_origin(const TensorSet *set);
 
-// Whether it holds floats. Throws if it is of a type that shardc cannot read.
+// Whether it holds floats. Throws if shardc cannot read its type, or if it has more than MAX_AXES axes, in
+// which case its extents list it as flat.
 bool tensor_is_float(Context *context, const StoredTensor *tensor);
 
 // Reads elements [first, first + count) of a slice, and no others, as dtype_computed(declared): rounded
-// to a declared bf16 or f16, or checked against the range of a declared integer type. Threads may
-// read one tensor at once, each with its own context.
+// to a declared bf16 or f16, or checked to be whole and in the range of a declared integer type. Threads
+// may read one tensor at once, each with its own context.
 void tensor_read(Context *context, const StoredTensor *tensor, const Selection *selection, int64_t first,
                  int64_t count, DType declared, void *destination);
 // Rounds f32 values to what `declared` can hold.

@@ -27,7 +27,8 @@ static void assert_mixed(const TensorSet *set) {
     read_all(empty, DTYPE_F32);
     ck_assert(tensor_is_float(test_context, empty));
     ck_assert(!tensor_is_float(test_context, tensor_set_find(set, "mask")));
-    ck_assert_mem_eq(read_all(tensor_set_find(set, "mask"), DTYPE_I32), ((int64_t[]){1, 0, 1}), 24);
+    const int64_t *mask = read_all(tensor_set_find(set, "mask"), DTYPE_I32);
+    ck_assert(mask[0] == 1 && mask[1] == 0 && mask[2] == 1);
     assert_contains(read_error(tensor_set_find(set, "tiny"), DTYPE_F32), "has the type F8_E4M3");
     assert_contains(read_error(tensor_set_find(set, "deep"), DTYPE_I64), "has 11 axes");
 }

@@ -26,10 +26,13 @@ static Matching describe(const char *model, const char *file) {
         tensor_set_add_memory(matching.set, *name, DTYPE_F32, &(Extents){0}, &one);
     VEC_EACH (parameter, &parameters) {
         Names names = split(*parameter, "?=");
+        if (!names.items)
+            ck_abort_msg("a parameter has no name");
         VEC_PUSH(test_context, &matching.wanted,
                  (WantedTensor){
                      names.items[0], {names.items + 1, names.count - 1, 0}, .needed = **parameter != '?'});
     }
+    ck_assert_ptr_nonnull(matching.wanted.items);
     return matching;
 }
 
