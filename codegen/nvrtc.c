@@ -28,7 +28,7 @@ typedef struct {
 typedef struct {
     const Nvrtc *nvrtc;
     const char *source, *architecture;
-    const char *options[4];
+    const char *options[5];
     int option_count;
     nvrtcProgram program;
 } Compilation;
@@ -117,8 +117,10 @@ Bytes nvrtc_compile(Context *context, const char *source, const char *architectu
         .source = source,
         .architecture = architecture,
         .options = {format_string(context, "--gpu-architecture=%s", architecture), "--std=c++17",
-                    "--ptxas-options=--warn-on-spills", "--ptxas-options=--warning-as-error"},
-        .option_count = forbid_spills ? 4 : 2,
+                    // Left alone, ptxas spills a few registers to fit one more block on a multiprocessor.
+                    "--ptxas-options=--minnctapersm=1", "--ptxas-options=--warn-on-spills",
+                    "--ptxas-options=--warning-as-error"},
+        .option_count = forbid_spills ? 5 : 3,
     };
     Text recipe = {.context = context};
     text_add(&recipe, nvrtc->description);

@@ -59,8 +59,8 @@ static void close_device(void *resource) {
 }
 
 static bool has_matmul(const Executable *executable) {
-    VEC_EACH (step, &executable->steps)
-        if (step->kind == STEP_MATMUL)
+    for (int i = 0; i < executable->steps.count; i++)
+        if (executable->steps.items[i].kind == STEP_MATMUL)
             return true;
     return false;
 }

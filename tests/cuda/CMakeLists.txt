@@ -1,0 +1,22 @@
+add_library(cuda_test_steps STATIC attention.c collectives.c compare.c matmul.c primitives.c rig.c)
+target_link_libraries(cuda_test_steps PUBLIC shardc_cuda shardc_io PRIVATE shardc_cuda_headers)
+embed_text(cuda_test_steps primitives_source primitives.cu)
+
+add_executable(cuda-self-test self_test.c)
+target_link_libraries(cuda-self-test PRIVATE cuda_test_steps)
+set_target_properties(cuda-self-test PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
+
+check_test(nvrtc SOURCES nvrtc_test.c LIBRARIES cuda_test_steps)
+
+set(gpusim ${PROJECT_SOURCE_DIR}/scripts/gpusim)
+check_test(cuda_failures SOURCES failure_test.c LIBRARIES cuda_test_steps shardc_cuda_headers LAUNCHER ${gpusim})
+
+# Only the collectives depend on the number of devices.
+set(steps_on_1 primitives- matmul- kernel- nccl nccl-shared-gpu)
+set(steps_on_2 kernel-collectives nccl)
+set(steps_on_8 kernel-collectives nccl)
+foreach(devices 1 2 8)
+  add_test(NAME cuda_self_test_${devices} COMMAND ${gpusim} $<TARGET_FILE:cuda-self-test> ${steps_on_${devices}})
+  set_tests_properties(cuda_self_test_${devices} PROPERTIES ENVIRONMENT
+    "XDG_CACHE_HOME=${PROJECT_BINARY_DIR}/cache;SHARDC_BUILD=${PROJECT_BINARY_DIR};GPUSIM_DEVICES=${devices}")
+endforeach()

@@ -1,0 +1,60 @@
+// The results of a case against its expected.safetensors.
+#include "tests/cuda/steps.h"
+
+#include "runtime/io/tensors.h"
+
+#include <math.h>
+
+static const double RELATIVE_TO_LARGEST = 3e-5, ABSOLUTE = 2e-6;
+
+static const TensorSet *open_file(Context *context, const char *path) {
+    TensorSet *set = tensor_set_create(context);
+    tensor_set_add_safetensors(set, path);
+    return set;
+}
+
+static const void *read_whole(Context *context, const StoredTensor *tensor, DType dtype) {
+    int64_t count = extents_elements(&tensor->extents);
+    Selection whole = selection_whole(context, &tensor->extents);
+    void *values = allocate(context, (size_t)count, (size_t)dtype_bytes(dtype));
+    tensor_read(context, tensor, &whole, 0, count, dtype, values);
+    return values;
+}
+
+static void compare_tensors(Context *context, const StoredTensor *got, const StoredTensor *expected) {
+    if (!extents_equal(&got->extents, &expected->extents))
+        throw_error(context, "'%s' is %s, and should be %s", got->name, extents_text(context, &got->extents),
+                    extents_text(context, &expected->extents));
+    int64_t count = extents_elements(&expected->extents);
+    if (!tensor_is_float(context, expected)) {
+        if (memcmp(read_whole(context, got, DTYPE_I64), read_whole(context, expected, DTYPE_I64),
+                   (size_t)count * sizeof(int64_t)) != 0)
+            throw_error(context, "'%s' has wrong integers", got->name);
+        return;
+    }
+    const float *values = read_whole(context, got, DTYPE_F32),
+                *wanted = read_whole(context, expected, DTYPE_F32);
+    double largest = 0;
+    for (int64_t i = 0; i < count; i++)
+        if (isfinite(wanted[i]))
+            largest = fmax(largest, fabsf(wanted[i]));
+    for (int64_t i = 0; i < count; i++)
+        require_close(context, got->name, i, values[i], wanted[i], RELATIVE_TO_LARGEST * largest + ABSOLUTE);
+}
+
+void compare_files(Context *context, const char *got, const char *expected) {
+    const TensorSet *results = open_file(context, got), *references = open_file(context, expected);
+    int compared = 0;
+    for (int i = 0; i < tensor_set_count(references); i++) {
+        const StoredTensor *reference = tensor_set_at(references, i);
+        if (strncmp(reference->name, "grad.", strlen("grad.")) == 0)
+            continue;
+        const StoredTensor *result = tensor_set_find(results, reference->name);
+        if (!result)
+            throw_error(context, "%s lacks '%s'", got, reference->name);
+        compare_tensors(context, result, reference);
+        compared++;
+    }
+    if (!compared)
+        throw_error(context, "%s has nothing to compare", expected);
+}

@@ -1,0 +1,58 @@
+// The real NVRTC, which needs no GPU.
+#include "codegen/nvrtc.h"
+
+#include "tests/cuda/steps.h"
+#include "tests/harness.h"
+
+static const char *const ARCHITECTURES[] = {"sm_80", "sm_90"};
+
+typedef struct {
+    const char *source, *architecture;
+} Request;
+
+static void compile_without_spills(Context *context, void *argument) {
+    const Request *request = argument;
+    Bytes cubin = nvrtc_compile(context, rig_module(context, request->source), request->architecture, true);
+    ck_assert_uint_gt(cubin.length, 4);
+    ck_assert_mem_eq(cubin.data, "\177ELF", 4);
+}
+
+TEST(hand_written_kernels_do_not_spill) {
+    const char *source =
+        format_string(test_context, "%s%s", primitives_source, attention_test_source(test_context));
+    compile_without_spills(test_context, &(Request){source, ARCHITECTURES[_i]});
+}
+
+TEST(a_spill_is_an_error_only_on_request) {
+    // A block of 1024 threads has 64 registers for each, and the barrier keeps 128 values alive.
+    const char *source = "extern \"C\" __global__ void __launch_bounds__(1024) crowded(volatile float *x) {\n"
+                         "    float kept[128];\n"
+                         "    for (int i = 0; i < 128; i++) kept[i] = x[i];\n"
+                         "    __syncthreads();\n"
+                         "    for (int i = 0; i < 128; i++) x[i] = kept[127 - i];\n"
+                         "}\n";
+    ck_assert_uint_gt(nvrtc_compile(test_context, rig_module(test_context, source), "sm_90", false).length,
+                      0);
+    assert_contains(thrown_by(compile_without_spills, &(Request){source, "sm_90"}), "spill");
+}
+
+TEST(an_unknown_architecture_is_named_with_the_known_ones) {
+    static const char *const names[] = {"sm_20", "compute_90", "", "sm_90 -G", "hopper"};
+    for (int i = 0; i < COUNT_OF(names); i++) {
+        const char *message = thrown_by(compile_without_spills, &(Request){NULL, names[i]});
+        assert_contains(message, format_string(test_context, "architecture '%s'", names[i]));
+        assert_contains(message, "sm_80, ");
+    }
+}
+
+TEST(a_compile_error_shows_the_log) {
+    assert_contains(thrown_by(compile_without_spills, &(Request){"no_such_type x;", "sm_90"}),
+                    "no_such_type");
+}
+
+void add_tests(TCase *tests) {
+    tcase_add_loop_test(tests, hand_written_kernels_do_not_spill, 0, COUNT_OF(ARCHITECTURES));
+    tcase_add_test(tests, a_spill_is_an_error_only_on_request);
+    tcase_add_test(tests, an_unknown_architecture_is_named_with_the_known_ones);
+    tcase_add_test(tests, a_compile_error_shows_the_log);
+}

@@ -1,0 +1,113 @@
+#include "tests/cuda/rig.h"
+
+#include "codegen/kernel_sources.h"
+
+#include <math.h>
+
+struct Rig {
+    const DeviceKind *kind;
+    Executable executable;
+    Device *device;
+    Team *team;
+    RigRank *ranks;
+    RigTask *task;
+    const void *argument;
+};
+
+const char *rig_module(Context *context, const char *source) {
+    return format_string(context, "%s%s%s", cuda_prelude_source, cuda_collectives_source,
+                         source ? source : "");
+}
+
+static void open_rank(Member *member, void *argument) {
+    Rig *rig = argument;
+    rig->ranks[member->index] = (RigRank){
+        .kind = rig->kind,
+        .device = rig->kind->open_rank(rig->device, member),
+        .member = member,
+        .seed = (uint64_t)member->index + 1,
+    };
+}
+
+Rig *rig_open(Context *context, RigSetup setup) {
+    int ranks = setup.ranks ? setup.ranks : 1;
+    Rig *rig = NEW(context, Rig);
+    rig->kind = setup.force_nccl ? cuda_device_with_nccl(context) : cuda_device(context);
+    rig->executable = (Executable){
+        .target = TARGET_CUDA, .source = rig_module(context, setup.source), .binary = setup.binary};
+    for (int i = 0; i < setup.kernel_count; i++)
+        VEC_PUSH(context, &rig->executable.kernels, setup.kernels[i]);
+    if (setup.matmuls)
+        VEC_PUSH(context, &rig->executable.steps, (Step){.kind = STEP_MATMUL});
+    rig->device = rig->kind->open(context, &(DeviceSetup){&rig->executable, ranks, ranks});
+    rig->ranks = NEW_ARRAY(context, RigRank, ranks);
+    rig->team = team_create(context, ranks, setup.timeout > 0 ? setup.timeout : 60);
+    team_run(rig->team, open_rank, rig);
+    return rig;
+}
+
+const char *rig_describe(Context *context, const Rig *rig) {
+    return rig->kind->describe(context, rig->device);
+}
+
+static void run_task(Member *member, void *argument) {
+    Rig *rig = argument;
+    RigRank *rank = &rig->ranks[member->index];
+    context_destroy(rank->context);
+    rank->context = context_child(member->context);
+    rig->task(rank, rig->argument);
+    rank->kind->finish(rank->device);
+}
+
+void rig_run(Rig *rig, RigTask *task, const void *argument) {
+    rig->task = task;
+    rig->argument = argument;
+    team_run(rig->team, run_task, rig);
+}
+
+DevicePointer rig_put(RigRank *rank, const void *data, int64_t bytes, int64_t offset) {
+    DevicePointer buffer = rank->kind->allocate(rank->device, rank->context, offset + bytes);
+    if (buffer % BUFFER_ALIGNMENT)
+        throw_error(rank->context, "a buffer is not aligned to %d bytes", BUFFER_ALIGNMENT);
+    rank->kind->upload(rank->device, buffer + offset, data, bytes);
+    return buffer + offset;
+}
+
+DevicePointer rig_blank(RigRank *rank, int64_t bytes, int64_t offset) {
+    return rig_put(rank, memset(allocate(rank->context, (size_t)bytes, 1), 0xff, (size_t)bytes), bytes,
+                   offset);
+}
+
+void *rig_fetch(RigRank *rank, DevicePointer address, int64_t bytes) {
+    void *data = allocate(rank->context, (size_t)bytes, 1);
+    rank->kind->download(rank->device, data, address, bytes);
+    return data;
+}
+
+void rig_step(RigRank *rank, Step step, const DevicePointer *addresses, int address_count,
+              const int64_t *sizes, int size_count) {
+    step.addresses.count = address_count;
+    step.sizes.count = size_count;
+    Command command = {.step = &step, .addresses = addresses, .sizes = sizes};
+    rank->kind->prepare(rank->device, rank->context, &command);
+    rank->kind->execute(rank->device, &command);
+}
+
+float *random_floats(Context *context, uint64_t *seed, int64_t count) {
+    float *values = NEW_ARRAY(context, float, count);
+    for (int64_t i = 0; i < count; i++) {
+        *seed = *seed * UINT64_C(6364136223846793005) + UINT64_C(1442695040888963407);
+        values[i] = (float)(*seed >> 40) / (1 << 23) - 1;
+    }
+    return values;
+}
+
+void require_close(Context *context, const char *what, int64_t index, double got, double expected,
+                   double tolerance) {
+    bool close = isfinite(expected) ? fabs(got - expected) <= tolerance
+                 : isnan(expected)  ? isnan(got)
+                                    : got == expected;
+    if (!close)
+        throw_error(context, "%s: element %lld is %.9g, and should be within %.3g of %.9g", what,
+                    (long long)index, got, tolerance, expected);
+}

@@ -1,0 +1,106 @@
+// Checks the CUDA device on whatever GPUs it finds. It needs only the CUDA libraries, so it runs on a bare
+// GPU machine; scripts/gpu-check gives each step a process and a time limit.
+#include "tests/cuda/steps.h"
+
+#include "codegen/nvrtc.h"
+
+#include <stdio.h>
+
+enum { EXIT_SKIPPED = 77 };
+
+// Names that start with "nccl" come last, as those steps are the likeliest to hang.
+static const struct {
+    const char *name;
+    SelfTestStep *run;
+    int variant;
+} STEPS[] = {
+    {"primitives-functions", check_functions, 0},
+    {"primitives-reductions", check_reductions, 0},
+    {"matmul-nn", check_matmul_form, 0},
+    {"matmul-nt", check_matmul_form, TRANSPOSE_B},
+    {"matmul-tn", check_matmul_form, TRANSPOSE_A},
+    {"matmul-tt", check_matmul_form, TRANSPOSE_A | TRANSPOSE_B},
+    {"matmul-batches", check_matmul_batches, 0},
+    {"matmul-empty", check_matmul_empty, 0},
+    {"kernel-attention", check_attention, 0},
+    {"kernel-collectives", check_shared_collectives, 0},
+    {"nccl", check_nccl, 0},
+    {"nccl-shared-gpu", check_nccl_on_shared_gpu, 0},
+};
+
+typedef struct {
+    char **words;
+    int count, passed;
+    bool skipped;
+} Invocation;
+
+static void print_notice(void *unused, const char *message) {
+    (void)unused;
+    printf("%s\n", message);
+}
+
+static void run_steps(Context *context, Invocation *invocation, const char *prefix) {
+    bool found = false;
+    for (int i = 0; i < COUNT_OF(STEPS); i++) {
+        size_t length = strlen(prefix);
+        bool is_group = ends_with(prefix, "-");
+        if (strncmp(STEPS[i].name, prefix, length + !is_group) != 0)
+            continue;
+        found = true;
+        Context *scratch = context_child(context);
+        const char *excuse = STEPS[i].run(scratch, STEPS[i].variant);
+        context_destroy(scratch);
+        printf("%s: %s%s\n", STEPS[i].name, excuse ? "skipped: " : "passed", excuse ? excuse : "");
+        invocation->skipped |= excuse != NULL;
+        invocation->passed += !excuse;
+    }
+    if (!found)
+        throw_usage(context, "there is no step '%s'; `list` shows them", prefix);
+}
+
+// A library that is missing fails the steps that need it, and gets a line here.
+static void print_description(Context *context, void *argument) {
+    const char *(**describe)(Context *) = argument;
+    printf("%s\n", (*describe)(context));
+}
+
+static void print_versions(Context *context) {
+    const char *(*describers[])(Context *) = {cuda_describe_gpus, nvrtc_describe, cuda_describe_cublas,
+                                              cuda_describe_nccl};
+    for (int i = 0; i < COUNT_OF(describers); i++)
+        if (context_try(context, print_description, &describers[i]) != STATUS_OK)
+            printf("%s\n", context_message(context));
+}
+
+static void run(Context *context, void *argument) {
+    Invocation *invocation = argument;
+    char **words = invocation->words;
+    if (invocation->count == 0) {
+        throw_usage(
+            context,
+            "give STEP... (\"matmul-\" is all that start so), `list`, `versions` or `compare GOT EXPECTED`");
+    } else if (strcmp(words[0], "list") == 0) {
+        for (int i = 0; i < COUNT_OF(STEPS); i++)
+            printf("%s\n", STEPS[i].name);
+    } else if (strcmp(words[0], "versions") == 0) {
+        print_versions(context);
+    } else if (strcmp(words[0], "compare") == 0 && invocation->count == 3) {
+        compare_files(context, words[1], words[2]);
+    } else {
+        for (int i = 0; i < invocation->count; i++)
+            run_steps(context, invocation, words[i]);
+    }
+}
+
+int main(int count, char **words) {
+    setvbuf(stdout, NULL, _IOLBF, 0);
+    Context *context = context_create(print_notice, NULL);
+    if (!context)
+        return STATUS_FAILED;
+    Invocation invocation = {.words = words + 1, .count = count - 1};
+    Status status = context_try(context, run, &invocation);
+    if (status != STATUS_OK)
+        fprintf(stderr, "%s\n", context_message(context));
+    context_destroy(context);
+    return status == STATUS_OK && invocation.skipped && !invocation.passed ? EXIT_SKIPPED : (int)status;
+}

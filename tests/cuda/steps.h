@@ -1,0 +1,29 @@
+// The steps of the self-test. Each throws at its first wrong value.
+#ifndef SHARDC_TESTS_CUDA_STEPS_H
+#define SHARDC_TESTS_CUDA_STEPS_H
+
+#include "tests/cuda/rig.h"
+
+// Returns NULL, or why it was skipped. `variant` comes from the table of steps.
+typedef const char *SelfTestStep(Context *context, int variant);
+
+SelfTestStep check_functions, check_reductions, check_attention;
+
+enum { TRANSPOSE_A = 1, TRANSPOSE_B = 2 };
+SelfTestStep check_matmul_form, check_matmul_batches, check_matmul_empty;
+
+SelfTestStep check_shared_collectives, check_nccl, check_nccl_on_shared_gpu;
+
+// Checks every kind of collective on a rig from open_collectives. If the argument is not NULL, sums must
+// be in rank order.
+Rig *open_collectives(Context *context, RigSetup setup);
+RigTask check_collectives;
+
+// Kernels for rig_module.
+extern const char primitives_source[];
+const char *attention_test_source(Context *context);
+
+// Compares two safetensors files, but for the gradients in `expected`.
+void compare_files(Context *context, const char *got, const char *expected);
+
+#endif
