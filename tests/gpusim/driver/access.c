@@ -5,11 +5,11 @@
 #include <string.h>
 
 enum { MAX_SHARED_ARRAYS = 128, SHARED_SLOT_BYTES = 2 * MAX_STATIC_SHARED_BYTES + PAGE_BYTES };
-enum { SHARED_ALIGNMENT = 16, SHARED_OFFSET = MAX_STATIC_SHARED_BYTES / 2 + SHARED_ALIGNMENT };
 
 typedef struct {
     const void *site;
     const char *name;
+    char *memory; // in the middle of its slot, so that an overrun lands in no other array
     size_t bytes;
     uint64_t block; // the last one that it was poisoned for
 } SharedArray;
@@ -37,7 +37,7 @@ void sim_begin_block(void) {
     block_number++;
 }
 
-void *gpusim_shared_array(const void *site, const char *name, unsigned long bytes) {
+void *gpusim_shared_array(const void *site, const char *name, unsigned long bytes, unsigned long alignment) {
     int slot = 0;
     while (slot < shared_count && shared_arrays[slot].site != site)
         slot++;
@@ -46,19 +46,20 @@ void *gpusim_shared_array(const void *site, const char *name, unsigned long byte
         if (shared_bytes > MAX_STATIC_SHARED_BYTES || slot == MAX_SHARED_ARRAYS)
             gpusim_fault(CUDA_ERROR_LAUNCH_FAILED, "shared array '%s' exceeds %d bytes or %d arrays in all",
                          name, MAX_STATIC_SHARED_BYTES, MAX_SHARED_ARRAYS);
-        shared_arrays[shared_count++] = (SharedArray){site, name, bytes, 0};
+        char *memory = shared_slots[slot] + MAX_STATIC_SHARED_BYTES / 2 + alignment;
+        shared_arrays[shared_count++] = (SharedArray){site, name, memory, bytes, 0};
     }
-    char *memory = shared_slots[slot] + SHARED_OFFSET;
-    if (shared_arrays[slot].block != block_number)
-        memset(memory, POISON, bytes);
-    shared_arrays[slot].block = block_number;
-    return memory;
+    SharedArray *array = &shared_arrays[slot];
+    if (array->block != block_number)
+        memset(array->memory, POISON, bytes);
+    array->block = block_number;
+    return array->memory;
 }
 
 static Span check_shared(uintptr_t address, size_t bytes) {
     size_t slot = (address - (uintptr_t)shared_slots) / SHARED_SLOT_BYTES;
     const SharedArray *array = &shared_arrays[slot];
-    uintptr_t begin = (uintptr_t)shared_slots[slot] + SHARED_OFFSET;
+    uintptr_t begin = (uintptr_t)array->memory;
     if (address < begin || address + bytes > begin + array->bytes)
         gpusim_fault(CUDA_ERROR_ILLEGAL_ADDRESS,
                      "%zu bytes at offset %ld are outside shared array '%s' of %zu", bytes,

@@ -4,7 +4,7 @@
 #define __global__
 #define __device__
 #define __host__
-#define __constant__ const
+#define __constant__
 #define __forceinline__ inline
 #define __noinline__
 #define __grid_constant__
@@ -20,7 +20,8 @@ constexpr int warpSize = 32;
 
 #define SHARED_ARRAY(type, name, count)     \
     static const char gpusim_site_##name{}; \
-    type(&name)[count] = *(type(*)[count])gpusim_shared_array(&gpusim_site_##name, #name, sizeof(type[count]))
+    type(&name)[count] =                    \
+        *(type(*)[count])gpusim_shared_array(&gpusim_site_##name, #name, sizeof(type[count]), alignof(type))
 
 #define GPUSIM_VECTORS(name, T)                         \
     struct alignas(2 * sizeof(T)) name##2 {             \
@@ -51,15 +52,9 @@ double floor(double), rint(double), fabs(double), fmod(double, double), fma(doub
 inline float rsqrtf(float x) {
     return 1 / sqrtf(x);
 }
-inline bool isnan(float x) {
-    return __builtin_isnan(x);
-}
-inline bool isinf(float x) {
-    return __builtin_isinf(x);
-}
-inline bool isfinite(float x) {
-    return __builtin_isfinite(x);
-}
+#define isnan __builtin_isnan
+#define isinf __builtin_isinf
+#define isfinite __builtin_isfinite
 inline unsigned __umulhi(unsigned a, unsigned b) {
     return (unsigned long long)a * b >> 32;
 }

@@ -33,7 +33,9 @@ TEST(arguments_are_copied_at_the_launch) {
     void *arguments[] = {&out, &map, &(float){-2}, &(long long){3}};
     OK(cuLaunchKernel(kernel("affine"), 1, 1, 1, 1, 1, 1, 0, stream, arguments, NULL));
     map.scale = 9;
-    ck_assert_mem_eq(download(out, stream) + 8, ((float[]){0.5f, 7, -2, 6, 0}), 5 * sizeof(float));
+    const float *values = download(out, stream) + 8, expected[] = {0.5f, 7, -2, 6, 0};
+    for (int i = 0; i < COUNT_OF(expected); i++)
+        ck_assert_float_eq(values[i], expected[i]);
 }
 
 TEST(grids_and_blocks_have_three_axes) {
@@ -83,6 +85,7 @@ static const struct {
     {"writes_past_end", CUDA_ERROR_ILLEGAL_ADDRESS, "4 bytes at offset 4096 of an allocation of 4096"},
     {"reads_before_start", CUDA_ERROR_ILLEGAL_ADDRESS, "4 bytes at offset -4 of"},
     {"misaligned_vector", CUDA_ERROR_MISALIGNED_ADDRESS, "misaligned"},
+    {"misaligned_shared", CUDA_ERROR_MISALIGNED_ADDRESS, "misaligned"},
     {"overflows_int", CUDA_ERROR_LAUNCH_FAILED, "signed overflow"},
     {"divides_by_zero", CUDA_ERROR_LAUNCH_FAILED, "division by zero"},
     {"shifts_too_far", CUDA_ERROR_LAUNCH_FAILED, "a shift is out of range"},

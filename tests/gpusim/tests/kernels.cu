@@ -123,6 +123,11 @@ extern "C" __global__ void shared_pointer(PARAMETERS) {
     out[0] = sum_of(row, 63 + one);
 }
 
+extern "C" __global__ void misaligned_shared(PARAMETERS) {
+    SHARED_ARRAY(float, row, 4);
+    *(float4 *)row = *(const float4 *)in;
+}
+
 extern "C" __global__ void too_much_shared(PARAMETERS) {
     SHARED_ARRAY(float, first, 8192);
     SHARED_ARRAY(float, second, 4097);

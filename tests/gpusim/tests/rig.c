@@ -7,6 +7,7 @@
 
 extern const char gpusim_test_kernels[];
 static const char *cubin;
+static Context *cubin_owner;
 
 const char *reports(void) {
     static off_t seen = -1;
@@ -97,17 +98,20 @@ void accumulate(CUstream stream, CUdeviceptr out, CUdeviceptr in) {
 }
 
 static void compile_kernels(void) {
-    static Context *owner;
-    test_context = owner = context_create(NULL, NULL);
+    test_context = cubin_owner = context_create(NULL, NULL);
     nvrtcResult result = compile(gpusim_test_kernels, "--std=c++17", &cubin);
     ck_assert_msg(result == NVRTC_SUCCESS, "%.3000s", cubin);
+}
+
+static void free_kernels(void) {
+    context_destroy(cubin_owner);
 }
 
 void add_tests(TCase *tests) {
     const char *const settings[] = {"GPUSIM_DEVICES", "GPUSIM_MEMORY", "GPUSIM_ARCH", "GPUSIM_TIMEOUT"};
     for (int i = 0; i < COUNT_OF(settings); i++)
         unsetenv(settings[i]);
-    tcase_add_unchecked_fixture(tests, compile_kernels, NULL);
+    tcase_add_unchecked_fixture(tests, compile_kernels, free_kernels);
     add_kernel_tests(tests);
     add_driver_tests(tests);
     add_stream_tests(tests);
