@@ -53,14 +53,23 @@ static Datum defined_boolean(Elaborator *elaborator, const Define *define) {
     return (Datum){DATUM_BOOLEAN, .integer = is_true};
 }
 
-// The kind of a const's own value, or DATUM_NONE if it is computed. That is not
-// evaluated: the reason to replace it may be that other defines make it inexact.
+// The kind of a const's own value, or DATUM_NONE if only running it would tell. No arithmetic is done:
+// the reason to replace the value may be that other defines make it inexact.
 static DatumKind default_kind(Elaborator *elaborator, const Node *node) {
     while (node->kind == NODE_NEGATION)
         node = node->head;
-    if (node->kind == NODE_CHAIN || node->kind == NODE_INDEX || node->kind == NODE_CALL)
+    if (node->kind == NODE_INDEX || node->kind == NODE_CALL)
         return DATUM_NONE;
-    return node->kind == NODE_LIST ? DATUM_LIST : evaluate(elaborator, node).kind;
+    if (node->kind != NODE_CHAIN)
+        return node->kind == NODE_LIST ? DATUM_LIST : evaluate(elaborator, node).kind;
+    DatumKind widest = DATUM_INTEGER;
+    for (int i = -1; i < node->items.count; i++) {
+        DatumKind kind = default_kind(elaborator, i < 0 ? node->head : node->items.items[i]->head);
+        if (kind == DATUM_NONE || kind == DATUM_LIST || kind == DATUM_TENSOR)
+            return kind;
+        widest = kind == DATUM_FLOAT ? kind : widest;
+    }
+    return widest;
 }
 
 static Datum defined_value(Elaborator *elaborator, const Define *define, DatumKind kind) {

@@ -30,39 +30,24 @@ static void execute_for(Elaborator *elaborator, const Statement *loop) {
     elaborator->nesting--;
 }
 
-static void execute(Elaborator *elaborator, const Statement *statement) {
-    switch (statement->kind) {
-    case STATEMENT_CONST:
-        if (elaborator->depth == 0)
-            execute_top_level_const(elaborator, statement);
-        else
-            bind_local(elaborator, statement->name->symbol, evaluate(elaborator, statement->value));
-        break;
-    case STATEMENT_INPUT:
-        execute_input(elaborator, statement);
-        break;
-    case STATEMENT_PARAM:
-        execute_param(elaborator, statement);
-        break;
-    case STATEMENT_OUTPUT:
-        execute_output(elaborator, statement);
-        break;
-    case STATEMENT_LAYER:
-        execute_layer(elaborator, statement);
-        break;
-    case STATEMENT_MODULE:
-        binding_of(elaborator, statement->name->symbol)->global = (Datum){DATUM_MODULE, .module = statement};
-        break;
-    case STATEMENT_FOR:
-        execute_for(elaborator, statement);
-        break;
-    case STATEMENT_ASSIGN:
-        execute_assignment(elaborator, statement);
-        break;
-    default: // dims are read before the program runs, and shard lines after
-        break;
-    }
+static void execute_const(Elaborator *elaborator, const Statement *statement) {
+    if (elaborator->depth == 0)
+        execute_top_level_const(elaborator, statement);
+    else
+        bind_local(elaborator, statement->name->symbol, evaluate(elaborator, statement->value));
 }
+
+static void execute_module(Elaborator *elaborator, const Statement *statement) {
+    binding_of(elaborator, statement->name->symbol)->global = (Datum){DATUM_MODULE, .module = statement};
+}
+
+// Dims are read before the program runs, and shard lines after.
+static void (*const executors[STATEMENT_SHARD + 1])(Elaborator *, const Statement *) = {
+    [STATEMENT_CONST] = execute_const, [STATEMENT_INPUT] = execute_input,
+    [STATEMENT_PARAM] = execute_param, [STATEMENT_OUTPUT] = execute_output,
+    [STATEMENT_LAYER] = execute_layer, [STATEMENT_MODULE] = execute_module,
+    [STATEMENT_FOR] = execute_for,     [STATEMENT_ASSIGN] = execute_assignment,
+};
 
 // What it returns, or DATUM_NONE.
 static Datum execute_block(Elaborator *elaborator, const Statements *block) {
@@ -70,7 +55,8 @@ static Datum execute_block(Elaborator *elaborator, const Statements *block) {
         spend(elaborator, (*statement)->at, 1);
         if ((*statement)->kind == STATEMENT_RETURN)
             return evaluate(elaborator, (*statement)->value);
-        execute(elaborator, *statement);
+        if (executors[(*statement)->kind])
+            executors[(*statement)->kind](elaborator, *statement);
     }
     return (Datum){DATUM_NONE};
 }

@@ -8,9 +8,9 @@
 
 enum {
     MAX_MODULE_DEPTH = 64,
-    MAX_LAYERS = 300000, // built-in layers and instances of modules
+    MAX_LAYERS = 200000, // built-in layers and instances of modules
     MAX_PATH_BYTES = 1024,
-    MAX_STEPS = 10000000,
+    MAX_STEPS = 16000000,
     HEAVY_STEPS = 16, // the price of what costs much more than looking up a name
 };
 

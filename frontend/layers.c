@@ -142,13 +142,14 @@ Datum call_layer(Elaborator *elaborator, const Instance *instance, const Node *c
 
 // The model's own declarations are not constant; an op only promises to leave them alone.
 static Declaration *declaration_of(const Value *parameter) {
-    return parameter ? (Declaration *)parameter->producer->attributes.declaration : NULL;
+    return (Declaration *)parameter->producer->attributes.declaration;
 }
 
 static void list_layer(Elaborator *elaborator, const Instance *instance) {
     Layer *layer = NEW(elaborator->context, Layer);
-    *layer = (Layer){instance->path, instance->kind, declaration_of(instance->weight),
-                     declaration_of(instance->bias), .output_axis = instance->output_axis};
+    *layer =
+        (Layer){instance->path, instance->kind, declaration_of(instance->weight),
+                instance->bias ? declaration_of(instance->bias) : NULL, .output_axis = instance->output_axis};
     VEC_PUSH(elaborator->context, &elaborator->model->layers, layer);
     if (instance->is_tied && instance->output_axis == 0)
         VEC_PUSH(elaborator->context, &layer->weight->aliases,

@@ -20,6 +20,8 @@ int sg_lex(YYSTYPE *value, YYLTYPE *at, void *scanner);
 }
 
 %code {
+#include "support/text.h"
+
 #define YYMALLOC(bytes) allocate(parser->context, bytes, 1)
 #define YYFREE(memory) ((void)(memory))
 #define YYLLOC_DEFAULT(result, parts, count) ((result) = YYRHSLOC(parts, (count) ? 1 : 0))
@@ -219,9 +221,12 @@ static int yyreport_syntax_error(const yypcontext_t *state, void *scanner, Parse
         if (!continues_expression(kinds[i]))
             VEC_PUSH(parser->context, &expected, yysymbol_name(kinds[i]));
     }
-    /* Default reductions have already closed the block, or the statement that ends it. */
-    if (count == 1 && (kinds[0] == YYSYMBOL_YYEOF || strcmp(expected.items[0], "'}'") == 0) &&
-        yypcontext_token(state) != YYSYMBOL_YYEOF)
+    /* Default reductions have by now closed a block or a list, which leaves only its end expected. */
+    const char *only = count == 1 ? yysymbol_name(kinds[0]) : "";
+    bool ends_block = strcmp(only, "'}'") == 0 || strcmp(only, yysymbol_name(YYSYMBOL_YYEOF)) == 0;
+    if (ends_block && yypcontext_token(state) != YYSYMBOL_YYEOF)
         summary = at_statement_start(parser) ? "a statement" : yysymbol_name(YYSYMBOL_NEWLINE);
+    if ((strcmp(only, "')'") == 0 || strcmp(only, "']'") == 0) && parser->previous[0].kind != ',')
+        summary = format_string(parser->context, "',' or %s", only);
     refuse_token(parser, summary ? (Names){&summary, 1, 1} : expected);
 }

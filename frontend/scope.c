@@ -18,7 +18,9 @@ void locate(Elaborator *elaborator, Position at) {
 
 void spend(Elaborator *elaborator, Position at, int64_t steps) {
     if (steps > MAX_STEPS - elaborator->steps)
-        FAIL(elaborator, at, "the model is too large: unrolling it takes more than %d steps", MAX_STEPS);
+        FAIL(elaborator, at,
+             "the model is too large: unrolling its loops, calls and patterns takes more than %d steps",
+             MAX_STEPS);
     elaborator->steps += steps;
 }
 

@@ -74,7 +74,8 @@ static bool style_applies(StyleKind style, const Layer *layer) {
 }
 
 static void match(Tree *tree, Branch *branch, const char *pattern, Line *line) {
-    spend(tree->elaborator, line->statement->at, 1 + (pattern ? (int64_t)component_length(pattern) / 32 : 0));
+    spend(tree->elaborator, line->statement->at,
+          HEAVY_STEPS / 4 + (pattern ? (int64_t)component_length(pattern) / 32 : 0));
     if (pattern && is_wildcard(pattern)) {
         for (Branch *each = branch->first_child; each; each = each->sibling)
             match(tree, each, next_component(pattern), line);
