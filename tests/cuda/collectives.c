@@ -178,6 +178,7 @@ const char *check_nccl_on_shared_gpu(Context *context, int variant) {
     if (nccl_load(context)->version < NCCL_VERSION(2, 30, 0))
         return "NCCL lets ranks share a GPU only from version 2.30";
     setenv("NCCL_MULTI_RANK_GPU_ENABLE", "1", true);
+    setenv("NCCL_NVLS_ENABLE", "0", true);
     setenv("NCCL_MAX_CTAS", "4", false); // so that both ranks' kernels are resident at once
     check_route(context, (RigSetup){.ranks = 2, .force_nccl = true, .timeout = 20}, true);
     return NULL;
