@@ -1,4 +1,6 @@
-add_library(shardc_codegen STATIC cache.c)
+add_library(shardc_codegen STATIC
+  cache.c emitter.c fuse.c generate.c host_compiler.c kernel.c listing.c lower_ops.c print_c.c print_cuda.c
+  printer.c program_file.c program_select.c view.c)
 target_link_libraries(shardc_codegen PUBLIC shardc_ir)
 if(SHARDC_WITH_CUDA)
   target_sources(shardc_codegen PRIVATE nvrtc.c)
@@ -8,4 +10,7 @@ else()
 endif()
 foreach(name prelude attention collectives)
   embed_text(shardc_codegen cuda_${name}_source kernels/${name}.cu)
+endforeach()
+foreach(name prelude attention)
+  embed_text(shardc_codegen cpu_${name}_source kernels/${name}.c)
 endforeach()

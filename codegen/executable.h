@@ -40,12 +40,14 @@ enum { NO_BUFFER = -1 };
 typedef struct {
     FormulaId bytes;
     bool persistent;           // a parameter
+    bool dropped;              // by program_select_outputs
     int first_step, last_step; // -1 is before the run, and the step count is after it
 } Buffer;
 
 typedef struct {
     int buffer;
     FormulaId offset; // in bytes
+    bool written;
 } Address;
 
 typedef enum {
@@ -123,6 +125,18 @@ typedef struct {
     const char *user, *site;
 } Guard;
 
+// A line of `shardc ops`.
+typedef struct {
+    const char *type, *layer;
+    int mesh_axis; // of a collective, else NO_AXIS
+} ListedOp;
+
+typedef VEC(ListedOp) Listing;
+
+typedef struct {
+    const char *path, *style;
+} ListedLayer;
+
 // Compiled kernels: a shared object or a cubin.
 typedef struct {
     const char *architecture; // such as "x86-64-v3" or "sm_90"
@@ -141,6 +155,8 @@ typedef struct {
     VEC(KernelEntry) kernels;
     Ports inputs, parameters, outputs;
     VEC(Guard) guards;
+    Listing sharded_ops;
+    VEC(ListedLayer) layers;
     const char *source; // of all kernels
     Binary binary;
 } Executable;

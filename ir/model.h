@@ -8,7 +8,7 @@
 typedef VEC(Size) Sizes;
 
 typedef enum { MESH_TP, MESH_DP, MESH_AXES } MeshAxis;
-enum { NO_AXIS = -1 };
+enum { NO_AXIS = -1, MAX_RANKS = 1 << 16 };
 
 typedef enum { INIT_NORMAL, INIT_ZEROS, INIT_ONES } InitKind;
 

@@ -23,11 +23,15 @@ static void close_descriptor(void *descriptor) {
     close((int)(intptr_t)descriptor);
 }
 
+void defer_close(Context *context, int descriptor) {
+    defer(context, close_descriptor, (void *)(intptr_t)descriptor);
+}
+
 int file_open(Context *context, const char *path) {
     int descriptor = open(path, O_RDONLY | O_CLOEXEC);
     if (descriptor < 0)
         throw_error(context, "cannot open %s: %m", path);
-    defer(context, close_descriptor, (void *)(intptr_t)descriptor);
+    defer_close(context, descriptor);
     struct stat status;
     if (fstat(descriptor, &status) == 0 && S_ISDIR(status.st_mode))
         throw_error(context, "%s is a folder, not a file", path);

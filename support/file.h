@@ -4,6 +4,7 @@
 
 #include "support/text.h"
 
+void defer_close(Context *context, int descriptor);
 // The descriptor is closed with the context. Refuses a folder.
 int file_open(Context *context, const char *path);
 // Refuses a file longer than `limit`. The bytes are followed by a zero.

@@ -1,0 +1,138 @@
+// A model's op lists.
+#include "api/internal.h"
+
+#include "codegen/listing.h"
+#include "runtime/formulas.h"
+#include "runtime/inputs.h"
+
+#include <jansson.h>
+#include <stdlib.h>
+
+typedef struct {
+    shardc_model *model;
+    const char *stage;
+    shardc_op *ops;
+    int count;
+    const char *json;
+} Request;
+
+// Lists are the same for both devices, so this does not go looking for a GPU.
+static const Executable *any_executable(shardc_model *model) {
+    return model_executable(model, model->settings.target == TARGET_CUDA ? TARGET_CUDA : TARGET_CPU);
+}
+
+static Listing list_stage(shardc_model *model, const char *stage) {
+    if (strcmp(stage, "shard") == 0)
+        return model->sharded ? list_graph(model->sharded) : any_executable(model)->sharded_ops;
+    if (strcmp(stage, "final") == 0)
+        return list_steps(model->context, any_executable(model));
+    if (strcmp(stage, "grad") == 0)
+        throw_usage(model->context, "this version of shardc does not support --stage grad");
+    throw_usage(model->context, "--stage takes shard or final, not '%s'", stage);
+}
+
+static void list_ops(Context *context, void *argument) {
+    Request *request = argument;
+    Listing listing = list_stage(request->model, request->stage);
+    request->ops = NEW_ARRAY(context, shardc_op, listing.count);
+    VEC_EACH (op, &listing)
+        request->ops[request->count++] = (shardc_op){
+            op->type, op->layer, op->mesh_axis == NO_AXIS ? NULL : mesh_axis_name((MeshAxis)op->mesh_axis)};
+}
+
+shardc_error *shardc_model_ops(shardc_model *model, const char *stage, const shardc_op **ops, int *count) {
+    Request request = {model, .stage = stage};
+    shardc_error *error = attempt(model->context, list_ops, &request);
+    *ops = request.ops;
+    *count = request.count;
+    return error;
+}
+
+static void require_json(Context *context, bool succeeded) {
+    if (!succeeded)
+        throw_error(context, "out of memory");
+}
+
+static void release_json(void *json) {
+    json_decref(json);
+}
+
+static json_t *owned(Context *context, json_t *json) {
+    require_json(context, json);
+    defer(context, release_json, json);
+    return json;
+}
+
+// The ranks that differ from this one only in their index on a mesh axis.
+static json_t *group_of(Context *context, const int *mesh, MeshAxis axis, int rank) {
+    json_t *group = owned(context, json_array());
+    int step = axis == MESH_TP ? 1 : mesh[MESH_TP], first = rank - rank / step % mesh[axis] * step;
+    for (int i = 0; i < mesh[axis]; i++)
+        require_json(context, json_array_append_new(group, json_integer(first + i * step)) == 0);
+    return group;
+}
+
+static json_t *ops_json(Context *context, const Listing *listing, const int *mesh, int rank) {
+    json_t *groups[] = {group_of(context, mesh, MESH_TP, rank), group_of(context, mesh, MESH_DP, rank)};
+    json_t *ops = owned(context, json_array());
+    VEC_EACH (op, listing) {
+        bool local = op->mesh_axis == NO_AXIS;
+        json_t *entry =
+            json_pack("{s:s, s:s?, s:s?, s:O?}", "type", op->type, "layer", op->layer[0] ? op->layer : NULL,
+                      "mesh_axis", local ? NULL : mesh_axis_name((MeshAxis)op->mesh_axis), "group",
+                      local ? NULL : groups[op->mesh_axis]);
+        require_json(context, json_array_append_new(ops, entry) == 0);
+    }
+    return ops;
+}
+
+// A shape that depends on a dim without a value is null.
+static json_t *parameters_json(Context *context, const Executable *executable, int rank) {
+    Evaluation evaluation = evaluate_formulas(context, executable, preset_dims(context, executable), rank);
+    json_t *parameters = owned(context, json_object());
+    VEC_EACH (port, &executable->parameters) {
+        json_t *shape = NULL;
+        if (port_is_known(&evaluation, port)) {
+            Selection piece = port_selection(context, &evaluation, port);
+            Extents extents = selection_extents(&piece);
+            shape = owned(context, json_array());
+            for (int axis = 0; axis < extents.rank; axis++)
+                require_json(context, json_array_append_new(shape, json_integer(extents.sizes[axis])) == 0);
+        }
+        require_json(context,
+                     json_object_set_new(parameters, port->name, json_pack("{s:O?}", "shape", shape)) == 0);
+    }
+    return parameters;
+}
+
+static json_t *layers_json(Context *context, const Executable *executable) {
+    json_t *layers = owned(context, json_object());
+    VEC_EACH (layer, &executable->layers) {
+        json_t *entry = json_pack("{s:s, s:[]}", "style", layer->style, "compression");
+        require_json(context, json_object_set_new(layers, layer->path, entry) == 0);
+    }
+    return layers;
+}
+
+static void describe(Context *context, void *argument) {
+    Request *request = argument;
+    Listing listing = list_stage(request->model, request->stage);
+    const Executable *executable = any_executable(request->model);
+    int rank = request->model->settings.rank;
+    Context *work = context_child(context);
+    json_t *whole = owned(
+        work, json_pack("{s:O, s:O, s:O}", "ops", ops_json(work, &listing, executable->mesh, rank), "params",
+                        parameters_json(work, executable, rank), "layers", layers_json(work, executable)));
+    char *text = json_dumps(whole, 0);
+    require_json(context, text);
+    defer(context, free, text);
+    request->json = text;
+    context_destroy(work);
+}
+
+shardc_error *shardc_model_json(shardc_model *model, const char *stage, const char **json) {
+    Request request = {model, .stage = stage};
+    shardc_error *error = attempt(model->context, describe, &request);
+    *json = request.json;
+    return error;
+}

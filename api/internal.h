@@ -1,0 +1,65 @@
+// What the handles of the public API hold. Each has a context of its own.
+#ifndef SHARDC_API_INTERNAL_H
+#define SHARDC_API_INTERNAL_H
+
+#include "frontend/frontend.h"
+#include "include/shardc.h"
+#include "runtime/session.h"
+
+// Runs `body`, and turns what it throws into an error.
+shardc_error *attempt(Context *context, void (*body)(Context *, void *), void *argument);
+// The same in a new context, for a new handle. The context is destroyed if `body` throws.
+shardc_error *attempt_new(NoticeHandler *handler, void *user, void (*body)(Context *, void *),
+                          void *argument);
+// The same in a context that ends with the call.
+shardc_error *attempt_briefly(void (*body)(Context *, void *), void *argument);
+// Throws an error from another handle, and frees it. Accepts NULL.
+void rethrow(Context *context, shardc_error *error);
+
+enum { TARGET_AUTO = -1 };
+
+typedef struct {
+    int mesh[MESH_AXES]; // 0 where none is given
+    int rank;
+    int target;
+    const char *architecture, *plan;
+    Defines defines;
+    Names fetch;
+    SessionOptions session;
+    NoticeHandler *on_notice;
+    void *user;
+} Settings;
+
+struct shardc_options {
+    Context *context;
+    Settings settings;
+};
+
+// A deep copy; the defaults if `original` is NULL.
+Settings settings_copy(Context *context, const Settings *original);
+
+struct shardc_tensors {
+    Context *context;
+    TensorSet *set;
+};
+
+struct shardc_model {
+    Context *context;
+    Settings settings;
+    const char *path;
+    const Source *source, *plan; // NULL for a compiled program
+    Graph *sharded, *lowered;
+    Executable *executables[TARGET_COUNT];
+};
+
+// These throw to the model's context.
+// The device that the settings and the machine choose.
+Target model_target(shardc_model *model);
+// Built when it is first needed.
+Executable *model_executable(shardc_model *model, Target target);
+// The one to run or to save.
+Executable *model_runnable(shardc_model *model);
+// The same source and settings on one rank. The caller frees it.
+shardc_model *model_unsharded(shardc_model *model);
+
+#endif

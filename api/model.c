@@ -1,0 +1,214 @@
+// Opens a model, and takes it through the compiler as far as each request needs.
+#include "api/internal.h"
+
+#include "codegen/generate.h"
+#include "codegen/listing.h"
+#include "codegen/program_file.h"
+#include "passes/passes.h"
+#include "runtime/cuda/cuda_device.h"
+#include "support/file.h"
+#include "support/number.h"
+
+#include <sys/param.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+static const char *const TARGET_NAMES[] = {"cpu", "cuda"};
+
+typedef struct {
+    const char *path;
+    Bytes text; // if it is not to be read from the path
+    const Source *plan;
+    const Settings *settings;
+    shardc_model *model;
+} Opening;
+
+static void require_rank(const shardc_model *model, const int *mesh) {
+    int64_t ranks = (int64_t)mesh[MESH_TP] * mesh[MESH_DP];
+    if (ranks > MAX_RANKS)
+        throw_usage(model->context, "--tp %d with --dp %d is more than the limit of %d ranks", mesh[MESH_TP],
+                    mesh[MESH_DP], MAX_RANKS);
+    if (model->settings.rank >= ranks)
+        throw_usage(model->context, "there is no rank %d: the mesh has ranks 0 to %d", model->settings.rank,
+                    (int)ranks - 1);
+}
+
+static bool splits_something(const Graph *graph) {
+    bool splits = graph->model->has_shard_lines;
+    VEC_EACH (input, &graph->model->inputs)
+        splits |= (*input)->split_axis != NO_AXIS;
+    return splits;
+}
+
+static void compile_source(shardc_model *model, Bytes text, const Source *plan) {
+    Context *context = model->context;
+    const Settings *settings = &model->settings;
+    int mesh[] = {MAX(settings->mesh[MESH_TP], 1), MAX(settings->mesh[MESH_DP], 1)};
+    require_rank(model, mesh);
+    model->source = source_create(context, model->path, text);
+    model->plan = plan;
+    if (settings->plan && !plan)
+        model->plan =
+            source_create(context, settings->plan, file_read(context, settings->plan, MAX_SOURCE_BYTES));
+    Graph *graph = frontend_elaborate(context, model->source, model->plan, &settings->defines);
+    memcpy(graph->model->mesh, mesh, sizeof mesh);
+    if (mesh[MESH_TP] > 1 && !splits_something(graph))
+        notify(context, "%s has no shard lines, so every rank computes all of it", model->path);
+    select_outputs(graph, &settings->fetch);
+    model->sharded = pipeline_shard(graph);
+}
+
+static void apply_define(const shardc_model *model, Executable *program, const Define *define) {
+    Context *context = model->context;
+    Suggestion suggestion = {.wanted = define->name};
+    VEC_EACH (dim, &program->dims) {
+        suggestion_offer(&suggestion, dim->name);
+        if (strcmp(dim->name, define->name) != 0)
+            continue;
+        if (!parse_integer(define->value, &dim->preset) || dim->preset < 0)
+            throw_usage(context, "the dim %s takes a whole number, not '%s'", dim->name, define->value);
+        return;
+    }
+    VEC_EACH (constant, &program->constants) {
+        suggestion_offer(&suggestion, constant->name);
+        if (strcmp(constant->name, define->name) != 0)
+            continue;
+        if (strcmp(constant->value, constant_spelling(context, define->value)) != 0)
+            throw_usage(context, "%s was compiled with %s = %s, so -D %s=%s cannot apply", model->path,
+                        constant->name, constant->value, define->name, define->value);
+        return;
+    }
+    throw_usage(context, "%s has no const or dim '%s'%s", model->path, define->name,
+                suggestion_text(context, &suggestion));
+}
+
+static void load_program(shardc_model *model, Bytes bytes) {
+    Context *context = model->context;
+    Settings *settings = &model->settings;
+    Executable *program = program_decode(context, model->path, bytes);
+    for (MeshAxis axis = 0; axis < MESH_AXES; axis++)
+        if (settings->mesh[axis] && settings->mesh[axis] != program->mesh[axis])
+            throw_usage(context, "%s was compiled for --%s %d, not %d", model->path, mesh_axis_name(axis),
+                        program->mesh[axis], settings->mesh[axis]);
+    require_rank(model, program->mesh);
+    if (settings->plan)
+        throw_usage(context, "%s is already sharded, so --plan cannot apply", model->path);
+    VEC_EACH (define, &settings->defines)
+        apply_define(model, program, define);
+    if (settings->fetch.count)
+        program_select_outputs(context, program, &settings->fetch);
+    model->executables[program->target] = program;
+    if (settings->target == TARGET_AUTO)
+        settings->target = (int)program->target;
+    model_executable(model, (Target)settings->target);
+}
+
+// A compiled program may be much longer than a source. A pipe cannot be looked into, and gets a source's
+// limit.
+static Bytes read_model(Context *context, const char *path) {
+    struct stat status;
+    char start[PROGRAM_MAGIC_BYTES] = {0};
+    if (stat(path, &status) == 0 && S_ISDIR(status.st_mode))
+        throw_error(context,
+                    "%s is a folder; MODEL is a .sg file or a compiled program, and --weights takes a folder",
+                    path);
+    if (access(path, R_OK) == 0 && S_ISREG(status.st_mode)) {
+        Context *looking = context_child(context);
+        if (read(file_open(looking, path), start, sizeof start) < 0)
+            throw_error(context, "cannot read %s: %m", path);
+        context_destroy(looking);
+    }
+    return file_read(context, path,
+                     program_is_compiled((Bytes){start, sizeof start}) ? MAX_PROGRAM_BYTES
+                                                                       : MAX_SOURCE_BYTES);
+}
+
+static void open_model(Context *context, void *argument) {
+    Opening *opening = argument;
+    shardc_model *model = NEW(context, shardc_model);
+    *model = (shardc_model){context, settings_copy(context, opening->settings),
+                            .path = format_string(context, "%s", opening->path)};
+    Bytes bytes = opening->text.data
+                      ? (Bytes){duplicate(context, opening->text.data, opening->text.length + 1, 1),
+                                opening->text.length}
+                      : read_model(context, model->path);
+    if (program_is_compiled(bytes))
+        load_program(model, bytes);
+    else
+        compile_source(model, bytes, opening->plan);
+    opening->model = model;
+}
+
+static shardc_error *open_with(Opening opening, shardc_model **model) {
+    const Settings *settings = opening.settings;
+    shardc_error *error = attempt_new(settings ? settings->on_notice : NULL, settings ? settings->user : NULL,
+                                      open_model, &opening);
+    *model = opening.model;
+    return error;
+}
+
+shardc_error *shardc_model_open(const char *path, const shardc_options *options, shardc_model **model) {
+    return open_with((Opening){path, .settings = options ? &options->settings : NULL}, model);
+}
+
+shardc_error *shardc_model_from_text(const char *name, const char *text, const shardc_options *options,
+                                     shardc_model **model) {
+    return open_with((Opening){name, {text, strlen(text)}, .settings = options ? &options->settings : NULL},
+                     model);
+}
+
+shardc_model *model_unsharded(shardc_model *model) {
+    if (!model->source)
+        throw_usage(model->context, "%s is a compiled program, which has only its own mesh; give its source",
+                    model->path);
+    Settings settings = model->settings;
+    settings.mesh[MESH_TP] = settings.mesh[MESH_DP] = 1;
+    settings.rank = 0;
+    settings.session.per_rank = false;
+    settings.on_notice = NULL;
+    shardc_model *unsharded = NULL;
+    Opening opening = {
+        model->path, {model->source->text, model->source->length}, model->plan, &settings, NULL};
+    rethrow(model->context, open_with(opening, &unsharded));
+    return unsharded;
+}
+
+void shardc_model_free(shardc_model *model) {
+    if (model)
+        context_destroy(model->context);
+}
+
+static void find_gpu(Context *context, void *unused) {
+    (void)unused;
+    cuda_device(context);
+}
+
+Target model_target(shardc_model *model) {
+    Settings *settings = &model->settings;
+    if (settings->target == TARGET_AUTO) {
+        bool cuda = settings->architecture ? strncmp(settings->architecture, "sm_", 3) == 0
+                                           : context_try(model->context, find_gpu, NULL) == STATUS_OK;
+        settings->target = cuda ? TARGET_CUDA : TARGET_CPU;
+    }
+    return (Target)settings->target;
+}
+
+Executable *model_executable(shardc_model *model, Target target) {
+    if (model->executables[target])
+        return model->executables[target];
+    if (!model->source)
+        throw_usage(model->context, "%s was compiled for the %s device, not for %s", model->path,
+                    TARGET_NAMES[target == TARGET_CPU ? TARGET_CUDA : TARGET_CPU], TARGET_NAMES[target]);
+    if (!model->lowered)
+        model->lowered = pipeline_lower(model->sharded);
+    Executable *executable = generate_executable(model->lowered, target);
+    executable->sharded_ops = list_graph(model->sharded);
+    return model->executables[target] = executable;
+}
+
+Executable *model_runnable(shardc_model *model) {
+    if (model->settings.mesh[MESH_DP] > 1)
+        throw_usage(model->context, "this version of shardc lists ops for --dp %d, but does not run them",
+                    model->settings.mesh[MESH_DP]);
+    return model_executable(model, model_target(model));
+}

@@ -1,0 +1,225 @@
+#include "api/internal.h"
+
+#include "support/number.h"
+
+#include <inttypes.h>
+
+enum { MAX_THREADS = 4096 };
+
+static const Settings DEFAULTS = {.target = TARGET_AUTO, .session = {.timeout = 600}};
+
+typedef struct {
+    Context *context;
+    Settings *settings;
+    const char *name, *value;
+} Assignment;
+
+static char *copy_text(Context *context, const char *text) {
+    return text ? format_string(context, "%s", text) : NULL;
+}
+
+static _Noreturn void throw_expected(const Assignment *assignment, const char *expected) {
+    throw_usage(assignment->context, "%s%s takes %s, not '%s'", assignment->name[1] ? "--" : "-",
+                assignment->name, expected, assignment->value);
+}
+
+static _Noreturn void throw_unsupported(const Assignment *assignment) {
+    throw_usage(assignment->context, "this version of shardc does not support --%s%s%s", assignment->name,
+                assignment->value[0] ? " " : "", assignment->value);
+}
+
+static int64_t integer_in(const Assignment *assignment, int64_t least, int64_t most) {
+    int64_t value = 0;
+    if (!parse_integer(assignment->value, &value) || value < least || value > most)
+        throw_expected(assignment, format_string(assignment->context,
+                                                 "a whole number from %" PRId64 " to %" PRId64, least, most));
+    return value;
+}
+
+static void set_tp(const Assignment *assignment) {
+    assignment->settings->mesh[MESH_TP] = (int)integer_in(assignment, 1, MAX_RANKS);
+}
+
+static void set_dp(const Assignment *assignment) {
+    assignment->settings->mesh[MESH_DP] = (int)integer_in(assignment, 1, MAX_RANKS);
+}
+
+static void set_rank(const Assignment *assignment) {
+    assignment->settings->rank = (int)integer_in(assignment, 0, MAX_RANKS - 1);
+}
+
+static void set_threads(const Assignment *assignment) {
+    assignment->settings->session.threads = (int)integer_in(assignment, 1, MAX_THREADS);
+}
+
+static void set_seed(const Assignment *assignment) {
+    assignment->settings->session.seed = (uint64_t)integer_in(assignment, 0, INT64_MAX);
+}
+
+static void set_timeout(const Assignment *assignment) {
+    double seconds = 0;
+    if (!parse_number(assignment->context, assignment->value, &seconds) || seconds <= 0)
+        throw_expected(assignment, "a positive number of seconds");
+    assignment->settings->session.timeout = seconds;
+}
+
+static void set_device(const Assignment *assignment) {
+    if (strcmp(assignment->value, "cpu") == 0)
+        assignment->settings->target = TARGET_CPU;
+    else if (strcmp(assignment->value, "cuda") == 0)
+        assignment->settings->target = TARGET_CUDA;
+    else if (strcmp(assignment->value, "auto") == 0)
+        assignment->settings->target = TARGET_AUTO;
+    else
+        throw_expected(assignment, "cpu, cuda or auto");
+}
+
+static void set_architecture(const Assignment *assignment) {
+    assignment->settings->architecture = copy_text(assignment->context, assignment->value);
+}
+
+static void set_plan(const Assignment *assignment) {
+    assignment->settings->plan = copy_text(assignment->context, assignment->value);
+}
+
+static void set_define(const Assignment *assignment) {
+    char *value = copy_text(assignment->context, assignment->value);
+    const char *name = strsep(&value, "=");
+    if (!value || !name[0])
+        throw_expected(assignment, "NAME=VALUE");
+    VEC_EACH (earlier, &assignment->settings->defines) {
+        if (strcmp(earlier->name, name) == 0) {
+            earlier->value = value;
+            return;
+        }
+    }
+    VEC_PUSH(assignment->context, &assignment->settings->defines, (Define){name, value});
+}
+
+static void set_fetch(const Assignment *assignment) {
+    char *names = copy_text(assignment->context, assignment->value);
+    int before = assignment->settings->fetch.count;
+    for (const char *name; (name = strsep(&names, ", "));)
+        if (name[0])
+            VEC_PUSH(assignment->context, &assignment->settings->fetch, name);
+    if (assignment->settings->fetch.count == before)
+        throw_expected(assignment, "the names of outputs, separated by commas");
+}
+
+static void set_per_rank(const Assignment *assignment) {
+    assignment->settings->session.per_rank = true;
+}
+
+static void set_isolate_buffers(const Assignment *assignment) {
+    assignment->settings->session.isolate_buffers = true;
+}
+
+static void check_dtype(const Assignment *assignment) {
+    if (strcmp(assignment->value, "bf16") == 0 || strcmp(assignment->value, "f16") == 0)
+        throw_unsupported(assignment);
+    if (strcmp(assignment->value, "f32") != 0)
+        throw_expected(assignment, "f32, bf16 or f16");
+}
+
+static void check_zero(const Assignment *assignment) {
+    if (integer_in(assignment, 0, 3) != 0)
+        throw_unsupported(assignment);
+}
+
+// It only matters to the schedules of a --config.
+static void check_step(const Assignment *assignment) {
+    integer_in(assignment, 0, INT64_MAX);
+}
+
+static void check_for(const Assignment *assignment) {
+    if (strcmp(assignment->value, "run") != 0)
+        throw_unsupported(assignment);
+}
+
+static const struct {
+    const char *name;
+    void (*set)(const Assignment *assignment);
+    bool is_switch;
+} OPTIONS[] = {
+    {"tp", set_tp, false},
+    {"dp", set_dp, false},
+    {"rank", set_rank, false},
+    {"threads", set_threads, false},
+    {"seed", set_seed, false},
+    {"timeout", set_timeout, false},
+    {"device", set_device, false},
+    {"arch", set_architecture, false},
+    {"plan", set_plan, false},
+    {"D", set_define, false},
+    {"fetch", set_fetch, false},
+    {"per-rank", set_per_rank, true},
+    {"isolate-buffers", set_isolate_buffers, true},
+    {"dtype", check_dtype, false},
+    {"zero", check_zero, false},
+    {"step", check_step, false},
+    {"for", check_for, false},
+    {"sequence-parallel", throw_unsupported, true},
+    {"auto", throw_unsupported, true},
+    {"training", throw_unsupported, true},
+    {"grad", throw_unsupported, false},
+    {"config", throw_unsupported, false},
+};
+
+static void assign(Context *context, void *argument) {
+    Assignment *assignment = argument;
+    Suggestion suggestion = {.wanted = assignment->name};
+    for (int i = 0; i < COUNT_OF(OPTIONS); i++) {
+        suggestion_offer(&suggestion, OPTIONS[i].name);
+        if (strcmp(OPTIONS[i].name, assignment->name) != 0)
+            continue;
+        if (OPTIONS[i].is_switch != (assignment->value == NULL))
+            throw_usage(context, "--%s %s", assignment->name,
+                        assignment->value ? "takes no value" : "needs a value");
+        assignment->value = assignment->value ? assignment->value : "";
+        OPTIONS[i].set(assignment);
+        return;
+    }
+    throw_usage(context, "there is no option '%s'%s", assignment->name,
+                suggestion_text(context, &suggestion));
+}
+
+shardc_error *shardc_options_set(shardc_options *options, const char *name, const char *value) {
+    return attempt(options->context, assign,
+                   &(Assignment){options->context, &options->settings, name, value});
+}
+
+static void create(Context *context, void *options) {
+    *(shardc_options **)options =
+        duplicate(context, &(shardc_options){context, DEFAULTS}, 1, sizeof(shardc_options));
+}
+
+shardc_error *shardc_options_create(shardc_options **options) {
+    *options = NULL;
+    return attempt_new(NULL, NULL, create, options);
+}
+
+void shardc_options_on_notice(shardc_options *options, shardc_notice_handler *handler, void *user) {
+    options->settings.on_notice = handler;
+    options->settings.user = user;
+}
+
+void shardc_options_free(shardc_options *options) {
+    if (options)
+        context_destroy(options->context);
+}
+
+Settings settings_copy(Context *context, const Settings *original) {
+    if (!original)
+        return DEFAULTS;
+    Settings copy = *original;
+    copy.architecture = copy_text(context, original->architecture);
+    copy.plan = copy_text(context, original->plan);
+    copy.defines = (Defines){0};
+    copy.fetch = (Names){0};
+    VEC_EACH (define, &original->defines)
+        VEC_PUSH(context, &copy.defines,
+                 (Define){copy_text(context, define->name), copy_text(context, define->value)});
+    VEC_EACH (name, &original->fetch)
+        VEC_PUSH(context, &copy.fetch, copy_text(context, *name));
+    return copy;
+}

@@ -1,0 +1,93 @@
+#include "api/internal.h"
+
+#include "runtime/formulas.h"
+
+struct shardc_session {
+    Context *context;
+    Session *session;
+    int ranks;
+};
+
+typedef struct {
+    shardc_model *model;
+    const shardc_tensors *weights;
+    const Executable *executable;
+    shardc_session *session;
+} Creation;
+
+typedef struct {
+    Session *session;
+    const TensorSet *inputs;
+    TensorSet *outputs;
+    const Results *results;
+} Running;
+
+static void compile(Context *context, void *argument) {
+    (void)context;
+    Creation *creation = argument;
+    creation->executable = model_runnable(creation->model);
+}
+
+static void create(Context *context, void *argument) {
+    Creation *creation = argument;
+    SessionOptions options = creation->model->settings.session;
+    options.weights = creation->weights ? creation->weights->set : NULL;
+    shardc_session created = {context, session_create(context, creation->executable, options),
+                              executable_ranks(creation->executable)};
+    creation->session = duplicate(context, &created, 1, sizeof created);
+}
+
+shardc_error *shardc_session_create(shardc_model *model, const shardc_tensors *weights,
+                                    shardc_session **session) {
+    Creation creation = {model, .weights = weights};
+    shardc_error *error = attempt(model->context, compile, &creation);
+    if (!error)
+        error = attempt_new(model->settings.on_notice, model->settings.user, create, &creation);
+    *session = creation.session;
+    return error;
+}
+
+static void bind_inputs(Context *context, void *argument) {
+    (void)context;
+    const Running *running = argument;
+    session_bind(running->session, running->inputs);
+}
+
+static void make_results(Context *context, void *argument) {
+    Running *running = argument;
+    running->results = session_results(context, running->session, running->outputs);
+}
+
+static void execute(Context *context, void *argument) {
+    (void)context;
+    const Running *running = argument;
+    session_execute(running->session, running->inputs, running->results);
+}
+
+shardc_error *shardc_session_run(shardc_session *session, const shardc_tensors *inputs,
+                                 shardc_tensors **outputs) {
+    shardc_error *error = shardc_tensors_create(outputs);
+    if (error)
+        return error;
+    // A model may have no inputs, and the outputs are an empty collection until they are bound.
+    Running running = {session->session, (inputs ? inputs : *outputs)->set, (*outputs)->set, NULL};
+    error = attempt(session->context, bind_inputs, &running);
+    if (!error)
+        error = attempt((*outputs)->context, make_results, &running);
+    if (!error)
+        error = attempt(session->context, execute, &running);
+    if (error) {
+        shardc_tensors_free(*outputs);
+        *outputs = NULL;
+    }
+    return error;
+}
+
+int64_t shardc_session_planned_bytes(const shardc_session *session, int rank) {
+    return rank >= 0 && rank < session->ranks ? session_planned_bytes(session->session, rank) : 0;
+}
+
+void shardc_session_free(shardc_session *session) {
+    if (session)
+        context_destroy(session->context);
+}

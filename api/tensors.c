@@ -1,0 +1,113 @@
+#include "api/internal.h"
+
+#include <inttypes.h>
+
+_Static_assert((int)SHARDC_F32 == DTYPE_F32 && (int)SHARDC_BF16 == DTYPE_BF16 &&
+                   (int)SHARDC_F16 == DTYPE_F16 && (int)SHARDC_I32 == DTYPE_I32 &&
+                   (int)SHARDC_I64 == DTYPE_I64,
+               "the public element types are the IR's");
+
+typedef struct {
+    TensorSet *set;
+    const char *name, *path;
+    DType dtype;
+    int rank;
+    const int64_t *sizes;
+    int64_t elements;
+    void *data;
+} Call;
+
+static void create(Context *context, void *tensors) {
+    shardc_tensors created = {context, tensor_set_create(context)};
+    *(shardc_tensors **)tensors = duplicate(context, &created, 1, sizeof created);
+}
+
+shardc_error *shardc_tensors_create(shardc_tensors **tensors) {
+    *tensors = NULL;
+    return attempt_new(NULL, NULL, create, tensors);
+}
+
+static void add_safetensors(Context *context, void *argument) {
+    const Call *call = argument;
+    tensor_set_add_safetensors(call->set, format_string(context, "%s", call->path));
+}
+
+shardc_error *shardc_tensors_add_safetensors(shardc_tensors *tensors, const char *path) {
+    return attempt(tensors->context, add_safetensors, &(Call){tensors->set, .path = path});
+}
+
+static void add_npy(Context *context, void *argument) {
+    const Call *call = argument;
+    tensor_set_add_npy(call->set, format_string(context, "%s", call->name),
+                       format_string(context, "%s", call->path));
+}
+
+shardc_error *shardc_tensors_add_npy(shardc_tensors *tensors, const char *name, const char *path) {
+    return attempt(tensors->context, add_npy, &(Call){tensors->set, name, .path = path});
+}
+
+static void add_memory(Context *context, void *argument) {
+    const Call *call = argument;
+    if ((unsigned)call->dtype >= DTYPE_COUNT || call->rank < 0 || call->rank > MAX_SOURCE_AXES)
+        throw_usage(context, "the tensor %s needs a shardc_dtype and from 0 to %d axes", call->name,
+                    MAX_SOURCE_AXES);
+    Extents extents = {.rank = call->rank};
+    for (int axis = 0; axis < call->rank; axis++)
+        extents.sizes[axis] = call->sizes[axis];
+    tensor_set_add_memory(call->set, format_string(context, "%s", call->name), call->dtype, &extents,
+                          call->data);
+}
+
+shardc_error *shardc_tensors_add_memory(shardc_tensors *tensors, const char *name, shardc_dtype dtype,
+                                        int rank, const int64_t *sizes, const void *data) {
+    Call call = {tensors->set, name,           .dtype = (DType)dtype,
+                 .rank = rank, .sizes = sizes, .data = (void *)data};
+    return attempt(tensors->context, add_memory, &call);
+}
+
+int shardc_tensors_count(const shardc_tensors *tensors) {
+    return tensor_set_count(tensors->set);
+}
+
+shardc_tensor_info shardc_tensors_info(const shardc_tensors *tensors, int index) {
+    const StoredTensor *tensor = tensor_set_at(tensors->set, index);
+    return (shardc_tensor_info){tensor->name, tensor->extents.rank, tensor->extents.sizes,
+                                extents_elements(&tensor->extents)};
+}
+
+static void read_tensor(Context *context, void *argument) {
+    const Call *call = argument;
+    const StoredTensor *tensor = tensor_set_find(call->set, call->name);
+    if (!tensor)
+        throw_error(context, "there is no tensor %s", call->name);
+    if (call->dtype != DTYPE_F32 && call->dtype != DTYPE_I64)
+        throw_usage(context, "a tensor is read as SHARDC_F32 or SHARDC_I64");
+    if (call->elements != extents_elements(&tensor->extents))
+        throw_usage(context, "%s is %s, which is not %" PRId64 " elements", call->name,
+                    extents_text(context, &tensor->extents), call->elements);
+    Context *work = context_child(context);
+    Selection whole = selection_whole(work, &tensor->extents);
+    tensor_read(work, tensor, &whole, 0, call->elements, call->dtype, call->data);
+    context_destroy(work);
+}
+
+shardc_error *shardc_tensors_read(shardc_tensors *tensors, const char *name, shardc_dtype dtype,
+                                  int64_t elements, void *destination) {
+    Call call = {tensors->set, name, .dtype = (DType)dtype, .elements = elements, .data = destination};
+    return attempt(tensors->context, read_tensor, &call);
+}
+
+static void save(Context *context, void *argument) {
+    const Call *call = argument;
+    tensor_set_save(context, call->set, call->path);
+}
+
+// In a context of its own, so that a failed save removes its temporary file at once.
+shardc_error *shardc_tensors_save(shardc_tensors *tensors, const char *path) {
+    return attempt_briefly(save, &(Call){tensors->set, .path = path});
+}
+
+void shardc_tensors_free(shardc_tensors *tensors) {
+    if (tensors)
+        context_destroy(tensors->context);
+}

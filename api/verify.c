@@ -1,0 +1,70 @@
+#include "api/compare.h"
+#include "api/internal.h"
+
+#include "runtime/inputs.h"
+
+typedef struct {
+    shardc_model *model;
+    const shardc_tensors *weights, *inputs;
+    Context *work;
+    shardc_comparison *comparisons;
+    int count;
+} Verification;
+
+static void release_model(void *model) {
+    shardc_model_free(model);
+}
+
+static void release_tensors(void *tensors) {
+    shardc_tensors_free(tensors);
+}
+
+// The session ends here, so that the two runs do not hold their memory at once.
+static const TensorSet *run_once(const Verification *verification, shardc_model *model) {
+    shardc_session *session = NULL;
+    shardc_tensors *outputs = NULL;
+    rethrow(verification->work, shardc_session_create(model, verification->weights, &session));
+    shardc_error *error = shardc_session_run(session, verification->inputs, &outputs);
+    shardc_session_free(session);
+    rethrow(verification->work, error);
+    defer(verification->work, release_tensors, outputs);
+    return outputs->set;
+}
+
+static void verify(Context *context, void *argument) {
+    Verification *verification = argument;
+    shardc_model *model = verification->model;
+    Context *work = verification->work = context_child(context);
+    const Executable *executable = model_runnable(model);
+    shardc_model *unsharded = model_unsharded(model);
+    defer(work, release_model, unsharded);
+    if (executable->mesh[MESH_TP] == 1)
+        notify(context, "on one rank both runs are unsharded; --tp sets the degree to verify");
+    if (!verification->inputs) {
+        shardc_tensors *drawn = NEW(work, shardc_tensors);
+        *drawn = (shardc_tensors){work, tensor_set_create(work)};
+        add_random_inputs(work, executable, model->settings.session.seed, drawn->set);
+        verification->inputs = drawn;
+    }
+    const TensorSet *sharded = run_once(verification, model), *reference = run_once(verification, unsharded);
+    shardc_comparison *comparisons = NEW_ARRAY(context, shardc_comparison, executable->outputs.count);
+    for (int i = 0; i < executable->outputs.count; i++) {
+        const char *name = executable->outputs.items[i].name;
+        comparisons[i] =
+            compare_tensors(work, tensor_set_find(reference, name), tensor_set_find(sharded, name));
+        comparisons[i].name = name;
+    }
+    verification->comparisons = comparisons;
+    verification->count = executable->outputs.count;
+}
+
+shardc_error *shardc_model_verify(shardc_model *model, const shardc_tensors *weights,
+                                  const shardc_tensors *inputs, const shardc_comparison **comparisons,
+                                  int *count) {
+    Verification verification = {model, weights, .inputs = inputs};
+    shardc_error *error = attempt(model->context, verify, &verification);
+    context_destroy(verification.work);
+    *comparisons = verification.comparisons;
+    *count = verification.count;
+    return error;
+}

@@ -1,0 +1,176 @@
+// getopt_long is not used because it accepts abbreviations, which a later option could change the meaning of.
+#include "cli/cli.h"
+
+#include "support/diagnostic.h"
+
+#include <string.h>
+
+#define ONLY(command) (1U << COMMAND_##command)
+#define WITH_MODEL (ONLY(OPS) | ONLY(COMPILE) | ONLY(RUN) | ONLY(VERIFY))
+#define WITH_DATA (ONLY(RUN) | ONLY(VERIFY))
+
+typedef struct {
+    const char *flag;
+    const char *value; // its name in the help; NULL for a switch
+    unsigned commands;
+    const char *help; // NULL hides an option that this version refuses by name
+} Flag;
+
+static const Flag FLAGS[] = {
+    {"-o", "FILE", ONLY(COMPILE) | ONLY(RUN), "where to write"},
+    {"--stage", "shard|final", ONLY(OPS), "after sharding (the default), or as executed"},
+    {"--rank", "R", ONLY(OPS), "whose groups and shapes to show (default 0)"},
+    {"--json", NULL, ONLY(OPS), "add layers, groups, parameter shapes and styles"},
+    {"--emit", "ir|c|cuda", ONLY(COMPILE), "write that text instead, to stdout without -o"},
+    {"--arch", "NAME", ONLY(COMPILE), "such as sm_90 or x86-64-v3 (default: this machine's)"},
+    {"--for", "run", ONLY(COMPILE), "what the program is for"},
+    {"--inputs", "FILE", WITH_DATA, "a safetensors file of inputs"},
+    {"--input", "NAME=FILE.npy", WITH_DATA, "one input; may be repeated"},
+    {"--per-rank", NULL, ONLY(RUN), "add each rank's own piece as rank0.NAME, ..."},
+    {"--isolate-buffers", NULL, WITH_DATA, "allocate each buffer apart, for memory checkers"},
+    {"--tp", "N", WITH_MODEL, "tensor-parallel degree (default 1)"},
+    {"--dp", "N", WITH_MODEL, "data-parallel degree; above 1 only for ops"},
+    {"-D", "NAME=VALUE", WITH_MODEL, "set a const or a dim; may be repeated"},
+    {"--plan", "FILE", WITH_MODEL, "shard lines that replace the model's"},
+    {"--fetch", "A,B", WITH_MODEL, "only these outputs"},
+    {"--weights", "PATH", WITH_MODEL, "a safetensors file, index or folder (default: from --seed)"},
+    {"--seed", "N", WITH_MODEL, "for weights and inputs that are drawn (default 0)"},
+    {"--device", "cpu|cuda|auto", WITH_MODEL | ONLY(DOCTOR),
+     "auto, the default, takes a GPU if there is one"},
+    {"--dtype", "f32", WITH_MODEL, "of the computation"},
+    {"--threads", "N", WITH_MODEL, "in all (default: every core)"},
+    {"--timeout", "SECONDS", WITH_MODEL, "how long ranks wait for a silent one (default 600)"},
+    {"--sequence-parallel", NULL, WITH_MODEL, NULL},
+    {"--auto", NULL, WITH_MODEL, NULL},
+    {"--zero", "STAGE", WITH_MODEL, NULL},
+    {"--config", "FILE", WITH_MODEL, NULL},
+    {"--step", "N", WITH_MODEL, NULL},
+    {"--grad", "OUTPUT", WITH_DATA, NULL},
+    {"--training", NULL, WITH_DATA, NULL},
+};
+
+static bool is_help(const char *word) {
+    return strcmp(word, "--help") == 0 || strcmp(word, "-h") == 0;
+}
+
+static void print_overview(FILE *stream) {
+    fputs("usage: shardc COMMAND [MODEL] [OPTIONS]\n\n"
+          "Compiles a model written for one device into a program for any number of ranks.\n\n",
+          stream);
+    for (const CliCommand *command = COMMANDS; command < COMMANDS + COMMAND_COUNT; command++)
+        fprintf(stream, "  %-9s %s\n", command->name, command->summary);
+    fputs("\n'shardc COMMAND --help' lists its options; 'shardc --version' gives the version.\n", stream);
+}
+
+static int print_help(CommandId id) {
+    printf("usage: shardc %s%s\n\n%s.\n\n", COMMANDS[id].name, COMMANDS[id].usage, COMMANDS[id].summary);
+    for (const Flag *flag = FLAGS; flag < FLAGS + COUNT_OF(FLAGS); flag++)
+        if (flag->commands >> id & 1 && flag->help)
+            printf("  %s %-*s %s\n", flag->flag, 23 - (int)strlen(flag->flag), flag->value ? flag->value : "",
+                   flag->help);
+    return 0;
+}
+
+static int report_unknown(const char *kind, const Suggestion *suggestion) {
+    if (suggestion->best)
+        return report_usage("there is no %s '%s'; did you mean '%s'?", kind, suggestion->wanted,
+                            suggestion->best);
+    return report_usage("there is no %s '%s'", kind, suggestion->wanted);
+}
+
+static int store(Arguments *arguments, const char *flag, const char *value) {
+    const struct {
+        const char *flag, **field;
+    } texts[] = {{"-o", &arguments->output},
+                 {"--weights", &arguments->weights},
+                 {"--stage", &arguments->stage},
+                 {"--emit", &arguments->emit}};
+    for (int i = 0; i < COUNT_OF(texts); i++) {
+        if (strcmp(flag, texts[i].flag) == 0) {
+            *texts[i].field = value;
+            return 0;
+        }
+    }
+    if (strcmp(flag, "--json") == 0)
+        arguments->json = true;
+    else if (strcmp(flag, "--inputs") == 0 || strcmp(flag, "--input") == 0)
+        arguments->data[arguments->data_count++] = (DataFlag){flag, value};
+    else
+        return report(shardc_options_set(arguments->options, flag + strspn(flag, "-"), value));
+    return 0;
+}
+
+// The value within the word itself, as in --tp=2 and -Dwidth=8; "" if the word is just the flag; else NULL.
+static const char *after_flag(const char *word, const char *flag) {
+    size_t length = strlen(flag);
+    if (strncmp(word, flag, length) != 0)
+        return NULL;
+    return flag[1] != '-' || word[length] == '\0' || word[length] == '=' ? word + length : NULL;
+}
+
+static int parse_flag(Arguments *arguments, int count, char **words, int *index) {
+    const char *word = words[*index];
+    Suggestion suggestion = {.wanted = word};
+    for (const Flag *flag = FLAGS; flag < FLAGS + COUNT_OF(FLAGS); flag++) {
+        bool applies = flag->commands >> arguments->command & 1;
+        const char *rest = after_flag(word, flag->flag);
+        if (applies && flag->help)
+            suggestion_offer(&suggestion, flag->flag);
+        if (!rest)
+            continue;
+        if (!applies)
+            return report_usage("%s does not take %s", COMMANDS[arguments->command].name, flag->flag);
+        if (!flag->value)
+            return rest[0] ? report_usage("%s takes no value", flag->flag)
+                           : store(arguments, flag->flag, NULL);
+        const char *value = rest[0]              ? rest + (flag->flag[1] == '-')
+                            : *index + 1 < count ? words[++*index]
+                                                 : "";
+        if (!value[0] || (!rest[0] && strncmp(value, "--", 2) == 0))
+            return report_usage("%s needs a value: %s", flag->flag, flag->value);
+        return store(arguments, flag->flag, value);
+    }
+    return report_unknown("option", &suggestion);
+}
+
+static int parse_command(int count, char **words, Arguments *arguments) {
+    for (int i = 2; i < count && strcmp(words[i], "--") != 0; i++)
+        if (is_help(words[i]))
+            return print_help(arguments->command);
+    bool takes_model = WITH_MODEL >> arguments->command & 1, flags_ended = false;
+    for (int i = 2, status = 0; i < count; i++) {
+        if (!flags_ended && strcmp(words[i], "--") == 0)
+            flags_ended = true;
+        else if (!flags_ended && words[i][0] == '-')
+            status = parse_flag(arguments, count, words, &i);
+        else if (takes_model && !arguments->model)
+            arguments->model = words[i];
+        else
+            status = report_usage("unexpected argument '%s'", words[i]);
+        if (status)
+            return status;
+    }
+    return takes_model && !arguments->model ? report_usage("%s needs a MODEL", words[1]) : PARSED;
+}
+
+int parse_arguments(int count, char **words, Arguments *arguments) {
+    if (count < 2) {
+        print_overview(stderr);
+        return SHARDC_BAD_USAGE;
+    }
+    if (is_help(words[1]) || strcmp(words[1], "help") == 0) {
+        print_overview(stdout);
+        return 0;
+    }
+    if (strcmp(words[1], "--version") == 0) {
+        printf("shardc %s\n", shardc_version());
+        return 0;
+    }
+    Suggestion suggestion = {.wanted = words[1]};
+    for (arguments->command = 0; arguments->command < COMMAND_COUNT; arguments->command++) {
+        if (strcmp(words[1], COMMANDS[arguments->command].name) == 0)
+            return parse_command(count, words, arguments);
+        suggestion_offer(&suggestion, COMMANDS[arguments->command].name);
+    }
+    return report_unknown("command", &suggestion);
+}

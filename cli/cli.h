@@ -1,0 +1,46 @@
+// The command line: it parses arguments and prints, and leaves the rest to the public API.
+#ifndef SHARDC_CLI_CLI_H
+#define SHARDC_CLI_CLI_H
+
+#include <shardc.h>
+#include <stdbool.h>
+#include <stdio.h>
+
+typedef enum {
+    COMMAND_OPS,
+    COMMAND_COMPILE,
+    COMMAND_RUN,
+    COMMAND_VERIFY,
+    COMMAND_DOCTOR,
+    COMMAND_COUNT
+} CommandId;
+
+typedef struct {
+    const char *flag, *value;
+} DataFlag;
+
+typedef struct {
+    CommandId command;
+    shardc_options *options;
+    const char *model, *output, *weights, *stage, *emit;
+    bool json;
+    DataFlag *data; // each --inputs and --input
+    int data_count;
+} Arguments;
+
+typedef struct {
+    const char *name, *usage, *summary;
+    int (*run)(const Arguments *arguments);
+} CliCommand;
+
+extern const CliCommand COMMANDS[COMMAND_COUNT];
+
+enum { PARSED = -1 };
+
+// PARSED, or the exit status after help or an error has been printed.
+int parse_arguments(int count, char **words, Arguments *arguments);
+// Prints and frees an error, and gives its exit status. Accepts NULL.
+int report(shardc_error *error);
+int report_usage(const char *format, ...) __attribute__((format(printf, 1, 2)));
+
+#endif

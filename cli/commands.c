@@ -1,0 +1,173 @@
+#include "cli/cli.h"
+
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+
+static int ops(const Arguments *arguments) {
+    const char *stage = arguments->stage ? arguments->stage : "shard", *json = NULL;
+    const shardc_op *list = NULL;
+    int count = 0;
+    shardc_model *model = NULL;
+    shardc_error *error = shardc_model_open(arguments->model, arguments->options, &model);
+    if (!error)
+        error = arguments->json ? shardc_model_json(model, stage, &json)
+                                : shardc_model_ops(model, stage, &list, &count);
+    if (json)
+        puts(json);
+    for (int i = 0; i < count; i++)
+        puts(list[i].type);
+    shardc_model_free(model);
+    return report(error);
+}
+
+static bool is_same_file(const char *first, const char *second) {
+    struct stat a, b;
+    return first && second && stat(first, &a) == 0 && stat(second, &b) == 0 && S_ISREG(a.st_mode) &&
+           a.st_dev == b.st_dev && a.st_ino == b.st_ino;
+}
+
+static const char *data_path(const DataFlag *data) {
+    const char *equals = strchr(data->value, '=');
+    return strcmp(data->flag, "--input") == 0 && equals ? equals + 1 : data->value;
+}
+
+static int check_output(const Arguments *arguments) {
+    if (!arguments->output)
+        return arguments->emit ? 0 : report_usage("%s needs -o FILE", COMMANDS[arguments->command].name);
+    bool overwrites = is_same_file(arguments->output, arguments->model) ||
+                      is_same_file(arguments->output, arguments->weights);
+    for (int i = 0; i < arguments->data_count; i++)
+        overwrites |= is_same_file(arguments->output, data_path(&arguments->data[i]));
+    return overwrites
+               ? report_usage("-o %s would overwrite a file that this command reads", arguments->output)
+               : 0;
+}
+
+static int compile(const Arguments *arguments) {
+    int status = check_output(arguments);
+    if (status)
+        return status;
+    shardc_model *model = NULL;
+    const char *text = NULL;
+    shardc_error *error = shardc_model_open(arguments->model, arguments->options, &model);
+    if (!error && arguments->emit && (!arguments->output || strcmp(arguments->output, "-") == 0))
+        error = shardc_model_emit(model, arguments->emit, &text);
+    else if (!error)
+        error = shardc_model_save(model, arguments->emit, arguments->output);
+    if (text)
+        fputs(text, stdout);
+    shardc_model_free(model);
+    return report(error);
+}
+
+typedef struct {
+    shardc_model *model;
+    shardc_tensors *weights, *inputs;
+} Materials;
+
+static int add_data(shardc_tensors *inputs, const DataFlag *data) {
+    if (strcmp(data->flag, "--inputs") == 0)
+        return report(shardc_tensors_add_safetensors(inputs, data->value));
+    const char *path = data_path(data);
+    if (path <= data->value + 1 || !path[0])
+        return report_usage("--input takes NAME=FILE.npy, not '%s'", data->value);
+    char name[1024];
+    snprintf(name, sizeof name, "%.*s", (int)(path - 1 - data->value), data->value);
+    return report(shardc_tensors_add_npy(inputs, name, path));
+}
+
+static int open_materials(const Arguments *arguments, Materials *materials) {
+    shardc_error *error = shardc_model_open(arguments->model, arguments->options, &materials->model);
+    if (!error && arguments->weights)
+        error = shardc_tensors_create(&materials->weights);
+    if (!error && arguments->weights)
+        error = shardc_tensors_add_safetensors(materials->weights, arguments->weights);
+    if (!error && arguments->data_count)
+        error = shardc_tensors_create(&materials->inputs);
+    int status = report(error);
+    for (int i = 0; i < arguments->data_count && !status; i++)
+        status = add_data(materials->inputs, &arguments->data[i]);
+    return status;
+}
+
+static int with_materials(const Arguments *arguments, int (*use)(const Arguments *, const Materials *)) {
+    Materials materials = {0};
+    int status = open_materials(arguments, &materials);
+    if (!status)
+        status = use(arguments, &materials);
+    shardc_tensors_free(materials.inputs);
+    shardc_tensors_free(materials.weights);
+    shardc_model_free(materials.model);
+    return status;
+}
+
+static int run_and_save(const Arguments *arguments, const Materials *materials) {
+    shardc_session *session = NULL;
+    shardc_tensors *outputs = NULL;
+    shardc_error *error = shardc_session_create(materials->model, materials->weights, &session);
+    if (!error)
+        error = shardc_session_run(session, materials->inputs, &outputs);
+    shardc_session_free(session);
+    if (!error)
+        error = shardc_tensors_save(outputs, arguments->output);
+    shardc_tensors_free(outputs);
+    return report(error);
+}
+
+static int run(const Arguments *arguments) {
+    int status = check_output(arguments);
+    return status ? status : with_materials(arguments, run_and_save);
+}
+
+static int compare(const Arguments *arguments, const Materials *materials) {
+    (void)arguments;
+    const shardc_comparison *comparisons = NULL;
+    int count = 0, differing = 0, width = (int)strlen("output");
+    int status = report(
+        shardc_model_verify(materials->model, materials->weights, materials->inputs, &comparisons, &count));
+    if (status)
+        return status;
+    for (int i = 0; i < count; i++)
+        if ((int)strlen(comparisons[i].name) > width)
+            width = (int)strlen(comparisons[i].name);
+    printf("%-*s  %9s  %9s\n", width, "output", "error", "tolerance");
+    for (const shardc_comparison *row = comparisons; row < comparisons + count; row++) {
+        bool agrees = row->error <= row->tolerance;
+        printf("%-*s  %9.2e  %9.2e  %s\n", width, row->name, row->error, row->tolerance,
+               agrees ? "ok" : "DIFFERS");
+        differing += !agrees;
+    }
+    if (differing)
+        fprintf(stderr, "error: %d of %d outputs differ between the sharded and the unsharded run\n",
+                differing, count);
+    return differing ? SHARDC_FAILED : 0;
+}
+
+static int verify(const Arguments *arguments) {
+    return with_materials(arguments, compare);
+}
+
+static void print_finding(void *unused, const char *subject, int found, const char *detail) {
+    (void)unused;
+    printf("%-13s %-8s %s\n", subject, found ? "found" : "missing", detail);
+}
+
+static int doctor(const Arguments *arguments) {
+    (void)arguments;
+    printf("shardc %s\n", shardc_version());
+    return report(shardc_doctor(print_finding, NULL));
+}
+
+const CliCommand COMMANDS[COMMAND_COUNT] = {
+    [COMMAND_OPS] = {"ops", " MODEL [OPTIONS]", "List the ops of the sharded program, one a line", ops},
+    [COMMAND_COMPILE] = {"compile", " MODEL -o FILE [OPTIONS]",
+                         "Write a program that runs without a compiler, or its IR or kernels", compile},
+    [COMMAND_RUN] = {"run", " MODEL --inputs FILE -o FILE [OPTIONS]",
+                     "Run a model, and write its outputs as safetensors", run},
+    [COMMAND_VERIFY] = {"verify", " MODEL --tp N [OPTIONS]",
+                        "Run a model sharded and unsharded, on given or random data, and compare", verify},
+    [COMMAND_DOCTOR] = {"doctor", "",
+                        "Say which devices, libraries and compilers are here, and how to get the rest",
+                        doctor},
+};

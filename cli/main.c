@@ -1,0 +1,53 @@
+#include "cli/cli.h"
+
+#include <stdarg.h>
+#include <stdlib.h>
+
+int report(shardc_error *error) {
+    if (!error)
+        return 0;
+    int status = shardc_error_status(error);
+    fprintf(stderr, "%s\n", shardc_error_message(error));
+    shardc_error_free(error);
+    return status;
+}
+
+int report_usage(const char *format, ...) {
+    va_list arguments;
+    va_start(arguments, format);
+    fputs("error: ", stderr);
+    vfprintf(stderr, format, arguments);
+    fputs("\nSee 'shardc --help'.\n", stderr);
+    va_end(arguments);
+    return SHARDC_BAD_USAGE;
+}
+
+static void print_notice(void *unused, const char *message) {
+    (void)unused;
+    fprintf(stderr, "note: %s\n", message);
+}
+
+static int parse_and_run(int count, char **words, Arguments *arguments) {
+    int status = report(shardc_options_create(&arguments->options));
+    if (status)
+        return status;
+    shardc_options_on_notice(arguments->options, print_notice, NULL);
+    status = parse_arguments(count, words, arguments);
+    return status == PARSED ? COMMANDS[arguments->command].run(arguments) : status;
+}
+
+int main(int count, char **words) {
+    Arguments arguments = {.data = calloc((size_t)count + 1, sizeof(DataFlag))};
+    if (!arguments.data) {
+        perror("error");
+        return SHARDC_FAILED;
+    }
+    int status = parse_and_run(count, words, &arguments);
+    shardc_options_free(arguments.options);
+    free(arguments.data);
+    if ((fflush(stdout) != 0 || ferror(stdout)) && status == 0) {
+        perror("error: cannot write the result");
+        return SHARDC_FAILED;
+    }
+    return status;
+}

@@ -1,0 +1,180 @@
+#include "codegen/emitter.h"
+
+static FormulaId add_formula(Emitter *emitter, Formula formula) {
+    VEC_PUSH(emitter->context, &emitter->executable->formulas, formula);
+    return emitter->executable->formulas.count - 1;
+}
+
+static FormulaId combine(Emitter *emitter, FormulaKind kind, FormulaId left, FormulaId right) {
+    return add_formula(emitter, (Formula){.kind = kind, .left = left, .right = right});
+}
+
+static FormulaId quotient(Emitter *emitter, FormulaId left, int64_t divisor) {
+    return add_formula(emitter, (Formula){.kind = FORMULA_QUOTIENT, .number = divisor, .left = left});
+}
+
+static FormulaId atom_formula(Emitter *emitter, const Atom *atom) {
+    switch (atom->kind) {
+    case ATOM_DIM:
+        return add_formula(emitter, (Formula){.kind = FORMULA_DIM, .number = atom->number});
+    case ATOM_INDEX:
+        return add_formula(emitter, (Formula){.kind = FORMULA_INDEX, .number = atom->number});
+    case ATOM_SHARE: {
+        Size later_ranks = size_subtract(size_constant(emitter->sizes, atom->number - 1), atom->right);
+        return quotient(emitter, emit_formula(emitter, size_add(atom->left, later_ranks)), atom->number);
+    }
+    case ATOM_QUOTIENT:
+        return quotient(emitter, emit_formula(emitter, atom->left), atom->number);
+    default: {
+        FormulaId left = emit_formula(emitter, atom->left);
+        return combine(emitter, FORMULA_MINIMUM, left, emit_formula(emitter, atom->right));
+    }
+    }
+}
+
+// A dim alone comes out as FORMULA_DIM, which is how the runtime knows that an input's axis binds it.
+static FormulaId term_formula(Emitter *emitter, const Term *term) {
+    bool bare = term->coefficient == 1 && term->atoms[0];
+    FormulaId product =
+        bare ? atom_formula(emitter, term->atoms[0])
+             : add_formula(emitter, (Formula){.kind = FORMULA_CONSTANT, .number = term->coefficient});
+    for (int i = bare; i < MAX_SIZE_DEGREE && term->atoms[i]; i++)
+        product = combine(emitter, FORMULA_MULTIPLY, product, atom_formula(emitter, term->atoms[i]));
+    return product;
+}
+
+FormulaId emit_numerator(Emitter *emitter, Size size) {
+    FormulaId sum = term_formula(emitter, size->term_count ? &size->terms[0] : &(Term){0});
+    for (int i = 1; i < size->term_count; i++)
+        sum = combine(emitter, FORMULA_ADD, sum, term_formula(emitter, &size->terms[i]));
+    return sum;
+}
+
+FormulaId emit_formula(Emitter *emitter, Size size) {
+    const FormulaId *known = map_find(&emitter->formulas_by_size, &size, sizeof size);
+    if (known)
+        return *known;
+    FormulaId formula = emit_numerator(emitter, size);
+    if (size->denominator != 1)
+        formula = quotient(emitter, formula, size->denominator);
+    *map_slot(&emitter->formulas_by_size, &size, sizeof size) =
+        duplicate(emitter->context, &formula, 1, sizeof formula);
+    return formula;
+}
+
+View emit_buffer(Emitter *emitter, DType dtype, Shape shape) {
+    Executable *executable = emitter->executable;
+    FormulaId bytes =
+        emit_formula(emitter, size_scale(shape_elements(emitter->sizes, &shape), dtype_bytes(dtype)));
+    int now = executable->steps.count;
+    VEC_PUSH(emitter->context, &executable->buffers,
+             (Buffer){.bytes = bytes, .first_step = now, .last_step = now});
+    return view_dense(emitter->sizes, executable->buffers.count - 1, dtype, shape);
+}
+
+Step *emit_step(Emitter *emitter, StepKind kind, int view_count, const View *views, int size_count,
+                const Size *sizes) {
+    Context *context = emitter->context;
+    Executable *executable = emitter->executable;
+    const Site *site = emitter->op->site;
+    Step step = {.kind = kind,
+                 .dtype = views[0].dtype,
+                 .layer = emitter->op->layer,
+                 .site = site ? site_text(context, site) : ""};
+    for (const View *view = views; view < views + view_count; view++) {
+        executable->buffers.items[view->buffer].last_step = executable->steps.count;
+        FormulaId offset = emit_formula(emitter, size_scale(view->offset, dtype_bytes(view->dtype)));
+        VEC_PUSH(context, &step.addresses, (Address){view->buffer, offset, view == &views[view_count - 1]});
+    }
+    for (int i = 0; i < size_count; i++)
+        VEC_PUSH(context, &step.sizes, emit_formula(emitter, sizes[i]));
+    VEC_PUSH(context, &executable->steps, step);
+    return &executable->steps.items[executable->steps.count - 1];
+}
+
+static Printer start_printer(const Emitter *emitter) {
+    Context *context = context_child(emitter->context);
+    return (Printer){.context = context, .table = emitter->sizes, .body = {.context = context}};
+}
+
+static int find_or_add_kernel(Emitter *emitter, const Printer *printer, const char *kind) {
+    Text text = {.context = printer->context};
+    emitter->dialect->print_qualifiers(&text, printer);
+    size_t before_name = text.length;
+    emitter->dialect->print_parameters(&text, printer);
+    text_printf(&text, "%s}\n", text_string(&printer->body));
+    void **known = map_slot(&emitter->kernels_by_text, text.bytes, text.length);
+    if (!*known) {
+        int index = emitter->executable->kernels.count;
+        const char *name = format_string(emitter->context, "%s_%d", kind, index);
+        VEC_PUSH(emitter->context, &emitter->executable->kernels,
+                 (KernelEntry){name, printer->block_threads});
+        text_printf(&emitter->kernel_source, "\n%.*s %s%s", (int)before_name, text.bytes, name,
+                    text.bytes + before_name);
+        *known = duplicate(emitter->context, &index, 1, sizeof index);
+    }
+    return *(const int *)*known;
+}
+
+static void launch_printed(Emitter *emitter, const Printer *printer, const char *kind) {
+    View *views = NEW_ARRAY(printer->context, View, printer->arguments.count);
+    for (int i = 0; i < printer->arguments.count; i++)
+        views[i] = printer->arguments.items[i].view;
+    Sizes sizes = {0};
+    VEC_PUSH(printer->context, &sizes, printer->items);
+    VEC_PUSH(printer->context, &sizes, printer->item_cost);
+    VEC_EACH (size, &printer->sizes)
+        VEC_PUSH(printer->context, &sizes, *size);
+    int kernel = find_or_add_kernel(emitter, printer, kind);
+    Step *step = emit_step(emitter, STEP_KERNEL, printer->arguments.count, views, sizes.count, sizes.items);
+    step->kernel = kernel;
+    for (int i = 0; i < printer->arguments.count; i++)
+        step->addresses.items[i].written = printer->arguments.items[i].written;
+    context_destroy(printer->context);
+}
+
+static void emit_named_kernel(Emitter *emitter, Kernel *kernel, unsigned reduced, const char *kind) {
+    kernel_schedule(emitter->sizes, kernel, reduced);
+    Printer printer = start_printer(emitter);
+    emitter->dialect->print_kernel(&printer, kernel);
+    launch_printed(emitter, &printer, kind);
+}
+
+void emit_kernel(Emitter *emitter, Kernel *kernel, unsigned reduced) {
+    emit_named_kernel(emitter, kernel, reduced, reduced ? "reduction" : "elementwise");
+}
+
+void emit_attention(Emitter *emitter, const AttentionCall *call) {
+    Printer printer = start_printer(emitter);
+    emitter->uses_attention = true;
+    emitter->dialect->print_attention(&printer, call);
+    launch_printed(emitter, &printer, "attention");
+}
+
+void emit_copy(Emitter *emitter, View destination, View source) {
+    if (size_is(shape_elements(emitter->sizes, &source.shape), 0))
+        return;
+    Kernel kernel = {
+        .domain = source.shape,
+        .accesses = {(View[]){source, destination}, 2, 2},
+        .nodes = {&(Node){.kind = NODE_LOAD, .dtype = source.dtype, .access = 0}, 1, 1},
+        .stores = {&(Store){.access = 1, .node = 0}, 1, 1},
+    };
+    emit_named_kernel(emitter, &kernel, 0, "copy");
+}
+
+View emit_dense(Emitter *emitter, View view) {
+    if (view_is_dense(&view))
+        return view;
+    View copy = emit_buffer(emitter, view.dtype, view.shape);
+    emit_copy(emitter, copy, view);
+    return copy;
+}
+
+View emit_reshaped(Emitter *emitter, View view, Shape shape) {
+    if (!view_reshape(&view, &shape)) {
+        view = emit_dense(emitter, view);
+        view_reshape(&view, &shape);
+    }
+    return view;
+}

@@ -1,0 +1,36 @@
+// Builds an executable: its formulas, buffers, steps and kernels.
+#ifndef SHARDC_CODEGEN_EMITTER_H
+#define SHARDC_CODEGEN_EMITTER_H
+
+#include "codegen/printer.h"
+
+typedef struct {
+    Context *context;
+    SizeTable *sizes;
+    const Dialect *dialect;
+    Executable *executable;
+    const Op *op; // the one that new steps are for
+    Map formulas_by_size, kernels_by_text;
+    Text kernel_source;
+    bool uses_attention;
+} Emitter;
+
+FormulaId emit_formula(Emitter *emitter, Size size);
+// The size times its denominator.
+FormulaId emit_numerator(Emitter *emitter, Size size);
+// A dense view of a new buffer, which lives from the first step that uses it to the last.
+View emit_buffer(Emitter *emitter, DType dtype, Shape shape);
+
+// Appends a step that writes its last view. The pointer is valid until the next one.
+Step *emit_step(Emitter *emitter, StepKind kind, int view_count, const View *views, int size_count,
+                const Size *sizes);
+// Schedules and prints a kernel, or finds an equal one, and appends its launch.
+void emit_kernel(Emitter *emitter, Kernel *kernel, unsigned reduced);
+void emit_attention(Emitter *emitter, const AttentionCall *call);
+void emit_copy(Emitter *emitter, View destination, View source);
+// The view itself if it is dense, else a copy.
+View emit_dense(Emitter *emitter, View view);
+// The view in another shape, copied if strides cannot express that.
+View emit_reshaped(Emitter *emitter, View view, Shape shape);
+
+#endif

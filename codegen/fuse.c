@@ -1,0 +1,196 @@
+#include "codegen/fuse.h"
+
+// Keeps kernels quick to compile, and their arguments and registers few.
+enum { MAX_GROUP_OPS = 32 };
+
+// Each value in a group has the shape of the domain, or that of a row: the domain with the reduced axes at 1.
+struct Group {
+    Shape domain;
+    unsigned reduced;
+    VEC(const Op *) ops;
+};
+
+static ValueState *state_of(const Fuser *fuser, const Value *value) {
+    return &fuser->values[value->id];
+}
+
+Fuser fuser_create(Emitter *emitter, const Graph *graph) {
+    Fuser fuser = {emitter, NEW_ARRAY(emitter->context, ValueState, graph->value_count), 0};
+    VEC_EACH (op, &graph->ops)
+        VEC_EACH (operand, &(*op)->operands)
+            state_of(&fuser, *operand)->uses_left++;
+    VEC_EACH (output, &graph->outputs)
+        state_of(&fuser, output->value)->uses_left++;
+    return fuser;
+}
+
+bool is_fusible(const Op *op) {
+    return op->type->class == CLASS_ELEMENTWISE || op->type->class == CLASS_REDUCTION || op->type == &op_take;
+}
+
+void fuser_define(Fuser *fuser, const Value *value, View view) {
+    state_of(fuser, value)->in_memory = true;
+    state_of(fuser, value)->view = view;
+}
+
+void fuser_finish_op(Fuser *fuser, const Op *op) {
+    VEC_EACH (operand, &op->operands)
+        state_of(fuser, *operand)->uses_left--;
+}
+
+typedef struct {
+    Fuser *fuser;
+    Context *context;
+    Kernel kernel;
+} KernelBuilder;
+
+static int add_access(KernelBuilder *builder, View view) {
+    VEC_PUSH(builder->context, &builder->kernel.accesses, view_broadcast(view, &builder->kernel.domain));
+    return builder->kernel.accesses.count - 1;
+}
+
+static int add_node(KernelBuilder *builder, const Value *value, Node node) {
+    ValueState *state = state_of(builder->fuser, value);
+    node.dtype = value->dtype;
+    state->node = builder->kernel.nodes.count;
+    state->node_kernel = builder->fuser->kernels_built;
+    VEC_PUSH(builder->context, &builder->kernel.nodes, node);
+    return state->node;
+}
+
+static Node generated_node(KernelBuilder *builder, const Op *op) {
+    const Attributes *attributes = &op->attributes;
+    if (op->type == &op_constant)
+        return (Node){.kind = NODE_CONSTANT, .number = attributes->number, .integer = attributes->integer};
+    if (op->type == &op_size)
+        return (Node){.kind = NODE_SIZE, .size = attributes->size};
+    SizeTable *sizes = builder->fuser->emitter->sizes;
+    View counter = view_dense(sizes, NO_BUFFER, DTYPE_I64, *attributes->shape);
+    for (int axis = 0; axis < counter.shape.rank; axis++)
+        counter.strides[axis] = size_constant(sizes, axis == attributes->axis);
+    return (Node){.kind = NODE_OFFSET, .access = add_access(builder, counter)};
+}
+
+static int node_of(KernelBuilder *builder, const Value *value) {
+    const ValueState *state = state_of(builder->fuser, value);
+    if (state->node_kernel == builder->fuser->kernels_built)
+        return state->node;
+    if (value->producer->type->class == CLASS_GENERATED)
+        return add_node(builder, value, generated_node(builder, value->producer));
+    return add_node(builder, value, (Node){.kind = NODE_LOAD, .access = add_access(builder, state->view)});
+}
+
+static void add_op(KernelBuilder *builder, const Op *op) {
+    Node node = {.kind = op->type->class == CLASS_REDUCTION ? NODE_REDUCE : NODE_APPLY, .type = op->type};
+    if (op->type == &op_take) {
+        View table = state_of(builder->fuser, op_operand(op, 0))->view;
+        int axis = op->attributes.axis;
+        node = (Node){.kind = NODE_TAKE, .size = table.shape.sizes[axis], .stride = table.strides[axis]};
+        table.shape.sizes[axis] = size_constant(node.size->table, 1);
+        node.access = add_access(builder, table);
+    }
+    for (int i = op->type == &op_take; i < op->operands.count; i++)
+        node.operands[node.operand_count++] = node_of(builder, op_operand(op, i));
+    add_node(builder, op_result(op), node);
+}
+
+static void add_store(KernelBuilder *builder, const Value *value) {
+    View view = emit_buffer(builder->fuser->emitter, value->dtype, value->shape);
+    int node = node_of(builder, value);
+    VEC_PUSH(builder->context, &builder->kernel.stores,
+             (Store){.access = add_access(builder, view), .node = node});
+    fuser_define(builder->fuser, value, view);
+}
+
+static KernelBuilder start_kernel(Fuser *fuser, Shape domain) {
+    fuser->kernels_built++;
+    return (KernelBuilder){fuser, context_child(fuser->emitter->context), {.domain = domain}};
+}
+
+static void finish_kernel(KernelBuilder *builder, unsigned reduced, const Op *last) {
+    Emitter *emitter = builder->fuser->emitter;
+    const Op *current = emitter->op;
+    emitter->op = last;
+    emit_kernel(emitter, &builder->kernel, reduced);
+    emitter->op = current;
+    context_destroy(builder->context);
+}
+
+static void flush(Fuser *fuser, const Group *group) {
+    KernelBuilder builder = start_kernel(fuser, group->domain);
+    VEC_EACH (op, &group->ops) {
+        add_op(&builder, *op);
+        ValueState *state = state_of(fuser, op_result(*op));
+        state->group = NULL;
+        if (state->uses_left > 0)
+            add_store(&builder, op_result(*op));
+    }
+    finish_kernel(&builder, group->reduced, group->ops.items[group->ops.count - 1]);
+}
+
+View fuser_view(Fuser *fuser, const Value *value) {
+    const ValueState *state = state_of(fuser, value);
+    if (state->group) {
+        flush(fuser, state->group);
+    } else if (!state->in_memory) {
+        KernelBuilder builder = start_kernel(fuser, value->shape);
+        add_store(&builder, value);
+        finish_kernel(&builder, 0, value->producer);
+    }
+    return state->view;
+}
+
+static bool is_row_shape(const Group *group, const Shape *shape) {
+    if (!group->reduced || shape->rank != group->domain.rank)
+        return false;
+    for (int axis = 0; axis < shape->rank; axis++)
+        if (group->reduced >> axis & 1 ? !size_is(shape->sizes[axis], 1)
+                                       : shape->sizes[axis] != group->domain.sizes[axis])
+            return false;
+    return true;
+}
+
+static bool fits_into(const Group *group, const Group *host) {
+    if (group->ops.count + host->ops.count >= MAX_GROUP_OPS)
+        return false;
+    if (shape_equal(&group->domain, &host->domain))
+        return !group->reduced || group->reduced == host->reduced;
+    return !group->reduced && is_row_shape(host, &group->domain);
+}
+
+static void join(Fuser *fuser, Group *host, const Op *op) {
+    VEC_PUSH(fuser->emitter->context, &host->ops, op);
+    state_of(fuser, op_result(op))->group = host;
+}
+
+// The op's own domain, widened to that of an operand's reduction where it fits into that.
+static Group *choose_host(Fuser *fuser, const Op *op) {
+    Group *host = NEW(fuser->emitter->context, Group);
+    bool reduces = op->type->class == CLASS_REDUCTION;
+    *host = (Group){.domain = *op_shape(op, reduces ? 0 : SLOT_RESULT),
+                    .reduced = reduces ? op->attributes.axes : 0};
+    VEC_EACH (operand, &op->operands) {
+        Group *group = state_of(fuser, *operand)->group;
+        if (group && group->reduced && fits_into(host, group))
+            return group;
+    }
+    return host;
+}
+
+void fuser_add(Fuser *fuser, const Op *op) {
+    if (op->type == &op_take)
+        fuser_view(fuser, op_operand(op, 0));
+    Group *host = choose_host(fuser, op);
+    VEC_EACH (operand, &op->operands) {
+        const Group *group = state_of(fuser, *operand)->group;
+        if (!group || group == host)
+            continue;
+        if (fits_into(group, host)) {
+            VEC_EACH (member, &group->ops)
+                join(fuser, host, *member);
+        } else {
+            flush(fuser, group);
+        }
+    }
+    join(fuser, host, op);
+}

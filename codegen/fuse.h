@@ -1,0 +1,34 @@
+// Joins elementwise ops, gathers and reductions into kernels. An op joins the open groups of its operands,
+// and a group becomes a kernel only when something outside it needs one of its values in memory. Open
+// groups never depend on each other, so any two may merge.
+#ifndef SHARDC_CODEGEN_FUSE_H
+#define SHARDC_CODEGEN_FUSE_H
+
+#include "codegen/emitter.h"
+
+typedef struct Group Group;
+
+typedef struct {
+    bool in_memory;
+    View view;
+    Group *group;
+    int uses_left; // by ops not yet lowered, and by outputs
+    int node, node_kernel;
+} ValueState;
+
+typedef struct {
+    Emitter *emitter;
+    ValueState *values; // by id
+    int kernels_built;
+} Fuser;
+
+Fuser fuser_create(Emitter *emitter, const Graph *graph);
+bool is_fusible(const Op *op);
+void fuser_add(Fuser *fuser, const Op *op);
+// Emits what is needed to have the value in memory.
+View fuser_view(Fuser *fuser, const Value *value);
+// Records a result that was lowered some other way.
+void fuser_define(Fuser *fuser, const Value *value, View view);
+void fuser_finish_op(Fuser *fuser, const Op *op);
+
+#endif

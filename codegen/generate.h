@@ -1,0 +1,10 @@
+#ifndef SHARDC_CODEGEN_GENERATE_H
+#define SHARDC_CODEGEN_GENERATE_H
+
+#include "codegen/executable.h"
+#include "ir/graph.h"
+
+// Takes a graph of primitives. The executable has the kernels' source, but no binary yet.
+Executable *generate_executable(const Graph *graph, Target target);
+
+#endif

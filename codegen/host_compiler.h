@@ -1,0 +1,17 @@
+// C source to a shared object, through the system's C compiler and the cache.
+#ifndef SHARDC_CODEGEN_HOST_COMPILER_H
+#define SHARDC_CODEGEN_HOST_COMPILER_H
+
+#include "support/text.h"
+
+// The best that this CPU runs, such as "x86-64-v3".
+const char *host_architecture(void);
+// Throws if the name is not an architecture of this kind of CPU.
+void host_require_architecture(Context *context, const char *architecture);
+bool host_can_run(const char *architecture);
+
+Bytes host_compile(Context *context, const char *source, const char *architecture);
+// The compiler's path. Throws, with the way to get one, if there is none.
+const char *host_compiler(Context *context);
+
+#endif

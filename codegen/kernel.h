@@ -1,0 +1,54 @@
+// The one kernel form. A kernel visits rows, which are independent, and makes passes over each row: a pass
+// computes the reductions whose operands are ready, and stores the elements that are ready.
+// An elementwise kernel has rows of one element and no passes.
+#ifndef SHARDC_CODEGEN_KERNEL_H
+#define SHARDC_CODEGEN_KERNEL_H
+
+#include "codegen/view.h"
+#include "ir/ops.h"
+
+enum { MAX_NODE_OPERANDS = 4 };
+
+typedef enum {
+    NODE_LOAD,   // through `access`
+    NODE_TAKE,   // likewise, `stride` further for each step of the operand, which must be below `size`
+    NODE_OFFSET, // the offset of `access` itself, which has no buffer
+    NODE_CONSTANT,
+    NODE_SIZE,
+    NODE_APPLY,
+    NODE_REDUCE,
+} NodeKind;
+
+typedef struct {
+    NodeKind kind;
+    DType dtype;
+    const OpType *type;
+    int operand_count, operands[MAX_NODE_OPERANDS];
+    int access;
+    Size size, stride;
+    double number;
+    int64_t integer;
+    bool varies; // along a row
+    int pass;    // the first in which its value is known
+} Node;
+
+typedef struct {
+    int access, node;
+    bool varies;
+} Store;
+
+typedef struct {
+    Shape domain; // the axes that pick a row, then those along it
+    int row_axes; // how many pick a row; at least 1
+    int passes;
+    bool across_rows;   // neighbours in memory are in neighbouring rows, not along one
+    VEC(View) accesses; // each in the domain's shape
+    VEC(Node) nodes;    // operands come first
+    VEC(Store) stores;
+} Kernel;
+
+// Takes a kernel whose domain is still a tensor's shape, with the `reduced` axes anywhere. Orders and
+// merges the axes, and assigns the passes.
+void kernel_schedule(SizeTable *sizes, Kernel *kernel, unsigned reduced);
+
+#endif

@@ -1,0 +1,37 @@
+#include "codegen/listing.h"
+
+#include "ir/ops.h"
+
+Listing list_graph(const Graph *graph) {
+    Listing listing = {0};
+    VEC_EACH (entry, &graph->ops) {
+        const Op *op = *entry;
+        bool spans_ranks = op->type->class == CLASS_COLLECTIVE || op->attributes.split;
+        if (op->type->class != CLASS_STORED && op->type->class != CLASS_GENERATED)
+            VEC_PUSH(
+                graph->context, &listing,
+                (ListedOp){op->type->name, op->layer, spans_ranks ? (int)op->attributes.mesh_axis : NO_AXIS});
+    }
+    return listing;
+}
+
+const char *step_type(const Executable *executable, const Step *step) {
+    static const OpType *const types[STEP_KINDS] = {
+        [STEP_MATMUL] = &op_matmul,
+        [STEP_ALLREDUCE_SUM] = &op_c_allreduce_sum,
+        [STEP_ALLREDUCE_MAX] = &op_c_allreduce_max,
+        [STEP_ALLGATHER] = &op_c_allgather,
+    };
+    return step->kind == STEP_KERNEL ? executable->kernels.items[step->kernel].name : types[step->kind]->name;
+}
+
+Listing list_steps(Context *context, const Executable *executable) {
+    Listing listing = {0};
+    VEC_EACH (step, &executable->steps) {
+        bool local = step->kind == STEP_KERNEL || step->kind == STEP_MATMUL;
+        VEC_PUSH(
+            context, &listing,
+            (ListedOp){step_type(executable, step), step->layer, local ? NO_AXIS : (int)step->mesh_axis});
+    }
+    return listing;
+}

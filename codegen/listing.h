@@ -1,0 +1,13 @@
+// Op lists, as `shardc ops` shows them.
+#ifndef SHARDC_CODEGEN_LISTING_H
+#define SHARDC_CODEGEN_LISTING_H
+
+#include "codegen/executable.h"
+#include "ir/graph.h"
+
+// Inputs, parameters and constants are left out.
+Listing list_graph(const Graph *graph);
+Listing list_steps(Context *context, const Executable *executable);
+const char *step_type(const Executable *executable, const Step *step);
+
+#endif

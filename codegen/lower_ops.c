@@ -1,0 +1,205 @@
+#include "codegen/lower_ops.h"
+
+static View result_buffer(Emitter *emitter, const Op *op) {
+    return emit_buffer(emitter, op_result(op)->dtype, op_result(op)->shape);
+}
+
+// As [batch, rows, columns].
+static Shape three_axes(SizeTable *sizes, const Shape *shape) {
+    int rank = shape->rank;
+    return (Shape){
+        3, {shape_product(sizes, shape, 0, rank - 2), shape->sizes[rank - 2], shape->sizes[rank - 1]}};
+}
+
+static bool is_adjacent(const View *view, int axis) {
+    return size_is(view->strides[axis], 1) || size_is(view->shape.sizes[axis], 1);
+}
+
+typedef struct {
+    View view;
+    bool transposed;
+    Size leading;
+} Matrices;
+
+static Matrices as_matrices(Emitter *emitter, View view, Shape shape) {
+    view = emit_reshaped(emitter, view, shape);
+    if (!is_adjacent(&view, 2) && !is_adjacent(&view, 1))
+        view = emit_dense(emitter, view);
+    bool transposed = !is_adjacent(&view, 2);
+    int outer = transposed ? 2 : 1;
+    // The stride of an axis of size 1 is arbitrary, but libraries check it.
+    Size leading = size_is(view.shape.sizes[outer], 1) ? view.shape.sizes[3 - outer] : view.strides[outer];
+    return (Matrices){view, transposed, leading};
+}
+
+static View broadcast_batch(View view, const Shape *result) {
+    int rank = view.shape.rank;
+    Shape shape = shape_with(*result, result->rank - 2, view.shape.sizes[rank - 2]);
+    shape.sizes[shape.rank - 1] = view.shape.sizes[rank - 1];
+    return view_broadcast(view, &shape);
+}
+
+static View lower_matmul(Emitter *emitter, const Op *op, View a, View b) {
+    SizeTable *table = emitter->sizes;
+    const Shape *result = &op_result(op)->shape;
+    if (op->attributes.flag)
+        b = view_transpose(b, b.shape.rank - 2, b.shape.rank - 1);
+    bool batched = !size_is(shape_product(table, &b.shape, 0, b.shape.rank - 2), 1);
+    if (batched) {
+        a = broadcast_batch(a, result);
+        b = broadcast_batch(b, result);
+    }
+    Shape a_shape = three_axes(table, &a.shape);
+    if (!batched)
+        a_shape = (Shape){
+            3,
+            {size_constant(table, 1), size_multiply(a_shape.sizes[0], a_shape.sizes[1]), a_shape.sizes[2]}};
+    Matrices left = as_matrices(emitter, a, a_shape),
+             right = as_matrices(emitter, b, three_axes(table, &b.shape));
+    View product = result_buffer(emitter, op);
+    Size sizes[MATMUL_SIZES] = {
+        [MATMUL_BATCH] = a_shape.sizes[0],
+        [MATMUL_M] = a_shape.sizes[1],
+        [MATMUL_N] = shape_last(result),
+        [MATMUL_K] = a_shape.sizes[2],
+        [MATMUL_A_LEADING] = left.leading,
+        [MATMUL_B_LEADING] = right.leading,
+        [MATMUL_A_STRIDE] = batched ? left.view.strides[0] : size_constant(table, 0),
+        [MATMUL_B_STRIDE] = batched ? right.view.strides[0] : size_constant(table, 0),
+    };
+    Step *step =
+        emit_step(emitter, STEP_MATMUL, 3, (View[]){left.view, right.view, product}, MATMUL_SIZES, sizes);
+    step->transpose_a = left.transposed;
+    step->transpose_b = right.transposed;
+    return product;
+}
+
+static View as_sequences(Emitter *emitter, View view) {
+    view = emit_reshaped(emitter, view, three_axes(emitter->sizes, &view.shape));
+    return is_adjacent(&view, 2) ? view : emit_dense(emitter, view);
+}
+
+static View lower_attention(Emitter *emitter, const Op *op, const View *operands) {
+    AttentionCall call = {.op = op};
+    call.q = as_sequences(emitter, operands[ATTENTION_Q]);
+    call.k = as_sequences(emitter, operands[ATTENTION_K]);
+    call.v = as_sequences(emitter, operands[ATTENTION_V]);
+    if (op->operands.count > ATTENTION_MASK)
+        call.mask = emit_dense(emitter, operands[ATTENTION_MASK]);
+    call.out = result_buffer(emitter, op);
+    emit_attention(emitter, &call);
+    return call.out;
+}
+
+static View lower_concat(Emitter *emitter, const Op *op, const View *operands) {
+    View joined = result_buffer(emitter, op);
+    int axis = op->attributes.axis;
+    Size start = size_constant(emitter->sizes, 0);
+    for (int i = 0; i < op->operands.count; i++) {
+        Size length = operands[i].shape.sizes[axis];
+        emit_copy(emitter, view_narrow(joined, axis, start, length), operands[i]);
+        start = size_add(start, length);
+    }
+    return joined;
+}
+
+static View communicate(Emitter *emitter, const Op *op, StepKind kind, View source, Shape shape) {
+    source = emit_dense(emitter, source);
+    View destination = emit_buffer(emitter, source.dtype, shape);
+    Size count = shape_elements(emitter->sizes, &source.shape);
+    emit_step(emitter, kind, 2, (View[]){source, destination}, 1, &count)->mesh_axis =
+        op->attributes.mesh_axis;
+    return destination;
+}
+
+static Size longest_piece(Part part, int ranks) {
+    return size_multiply(size_ceiling(part.units, ranks), part.unit);
+}
+
+// An all-gather takes equal blocks, so each piece gets the room of the longest.
+static View pad_pieces(Emitter *emitter, const Model *model, const Op *op, View own) {
+    const Placement *split = op->attributes.split;
+    int axis = split->axis, ranks = model->mesh[op->attributes.mesh_axis];
+    Size length = size_constant(emitter->sizes, 0), start = length;
+    VEC_EACH (part, &split->cut)
+        length = size_add(length, longest_piece(*part, ranks));
+    if (length == own.shape.sizes[axis])
+        return own;
+    View block = emit_buffer(emitter, own.dtype, shape_with(own.shape, axis, length));
+    const Piece *pieces = cut_pieces(model, op->attributes.mesh_axis, &split->cut);
+    for (int i = 0; i < split->cut.count; i++) {
+        emit_copy(emitter, view_narrow(block, axis, start, pieces[i].length),
+                  view_narrow(own, axis, pieces[i].local_start, pieces[i].length));
+        start = size_add(start, longest_piece(split->cut.items[i], ranks));
+    }
+    return block;
+}
+
+static View lower_gather(Emitter *emitter, const Model *model, const Op *op, View own) {
+    const Placement *split = op->attributes.split;
+    int axis = split->axis, ranks = model->mesh[op->attributes.mesh_axis];
+    Size zero = size_constant(emitter->sizes, 0), all_ranks = size_constant(emitter->sizes, ranks);
+    View block = pad_pieces(emitter, model, op, own);
+    View blocks = communicate(emitter, op, STEP_ALLGATHER, block, shape_inserting(block.shape, 0, all_ranks));
+    View whole = result_buffer(emitter, op);
+    Size block_elements = blocks.strides[0], in_block = zero, in_whole = zero;
+    VEC_EACH (part, &split->cut) {
+        // The first ranks hold one unit more than the rest: two copies, however many ranks there are.
+        Size fewer = size_quotient(part->units, ranks),
+             longer_ranks = size_subtract(part->units, size_scale(fewer, ranks));
+        Size counts[] = {longer_ranks, size_subtract(all_ranks, longer_ranks)};
+        Size shorter = size_multiply(fewer, part->unit), lengths[] = {size_add(shorter, part->unit), shorter};
+        for (int i = 0; i < 2; i++) {
+            View source = view_dense(emitter->sizes, blocks.buffer, blocks.dtype, block.shape);
+            source.offset = size_multiply(i ? longer_ranks : zero, block_elements);
+            source = view_narrow(source, axis, in_block, lengths[i]);
+            View target = view_narrow(whole, axis, in_whole, lengths[i]);
+            emit_copy(emitter,
+                      view_stretches(target, axis, counts[i], size_multiply(lengths[i], whole.strides[axis]),
+                                     lengths[i]),
+                      view_stretches(source, axis, counts[i], block_elements, lengths[i]));
+            in_whole = size_add(in_whole, size_multiply(counts[i], lengths[i]));
+        }
+        in_block = size_add(in_block, longest_piece(*part, ranks));
+    }
+    return whole;
+}
+
+static View lower_single(Emitter *emitter, const Model *model, const Op *op, const View *operands) {
+    const Attributes *attributes = &op->attributes;
+    const OpType *type = op->type;
+    Shape shape = op_result(op)->shape;
+    if (type == &op_reshape || type == &op_unsqueeze)
+        return emit_reshaped(emitter, operands[0], shape);
+    if (type == &op_transpose)
+        return view_transpose(operands[0], attributes->axis, attributes->other_axis);
+    if (type == &op_narrow)
+        return view_narrow(operands[0], attributes->axis, attributes->size, shape.sizes[attributes->axis]);
+    if (type == &op_flip)
+        return view_flip(operands[0], attributes->axis);
+    if (type == &op_concat)
+        return lower_concat(emitter, op, operands);
+    if (type == &op_matmul)
+        return lower_matmul(emitter, op, operands[0], operands[1]);
+    if (type == &op_attention)
+        return lower_attention(emitter, op, operands);
+    if (type == &op_c_allreduce_sum)
+        return communicate(emitter, op, STEP_ALLREDUCE_SUM, operands[0], shape);
+    if (type == &op_c_allreduce_max)
+        return communicate(emitter, op, STEP_ALLREDUCE_MAX, operands[0], shape);
+    if (type == &op_c_concat || type == &op_c_allgather)
+        return lower_gather(emitter, model, op, operands[0]);
+    throw_at(emitter->context, op->site, "a fault in shardc: no code is generated for %s", type->name);
+}
+
+void lower_op(Emitter *emitter, const Model *model, const Op *op, const View *operands, View *results) {
+    if (op->type != &op_split) {
+        results[0] = lower_single(emitter, model, op, operands);
+        return;
+    }
+    Size start = size_constant(emitter->sizes, 0);
+    for (int i = 0; i < op->results.count; i++) {
+        results[i] = view_narrow(operands[0], op->attributes.axis, start, op->attributes.sizes.items[i]);
+        start = size_add(start, op->attributes.sizes.items[i]);
+    }
+}

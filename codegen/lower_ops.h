@@ -1,0 +1,10 @@
+// The primitives that do not fuse, as views and steps.
+#ifndef SHARDC_CODEGEN_LOWER_OPS_H
+#define SHARDC_CODEGEN_LOWER_OPS_H
+
+#include "codegen/emitter.h"
+
+// Fills a view for each of the op's results.
+void lower_op(Emitter *emitter, const Model *model, const Op *op, const View *operands, View *results);
+
+#endif

@@ -1,0 +1,159 @@
+// Kernels in C. The innermost loop runs over explicit lanes, each with its own partial result, so the
+// compiler vectorises it without reordering a sum, and the order is the same for every vector width.
+#include "codegen/kernel_sources.h"
+#include "codegen/printer.h"
+
+enum {
+    REDUCTION_LANES = 64, // as SC_LANES in the prelude
+    ELEMENTWISE_LANES = 1024,
+    ATTENTION_TILE = 32, // as SC_QUERIES in attention.c
+};
+
+// Sums of floats are kept in doubles: a row may have millions of elements.
+static const char *partial_type(const Node *node) {
+    return node->type == &op_reduce_sum && dtype_is_float(node->dtype) ? "double" : element_type(node->dtype);
+}
+
+static int start_partials(Printer *printer, int pass) {
+    int count = 0;
+    for (int i = 0; i < printer->kernel->nodes.count; i++) {
+        const Node *node = &printer->kernel->nodes.items[i];
+        if (!reduces_in_pass(node, pass))
+            continue;
+        printer_line(printer, "%s partial%d[SC_LANES];", partial_type(node), i);
+        printer_line(printer, "SC_EACH_LANE(SC_LANES) partial%d[lane] = %s;", i, reduction_identity(node));
+        count++;
+    }
+    return count;
+}
+
+static void finish_partials(Printer *printer, int pass) {
+    for (int i = 0; i < printer->kernel->nodes.count; i++) {
+        const Node *node = &printer->kernel->nodes.items[i];
+        if (!reduces_in_pass(node, pass))
+            continue;
+        if (printer->kernel->across_rows)
+            printer_line(printer, "SC_EACH_LANE(SC_LANES) total%d[lane] = partial%d[lane];", i, i);
+        else
+            printer_line(printer, "total%d = sc_fold_%s_%s(partial%d);", i, reduction_name(node),
+                         partial_type(node), i);
+    }
+}
+
+static void declare_totals(Printer *printer) {
+    for (int i = 0; i < printer->kernel->nodes.count; i++)
+        if (printer->kernel->nodes.items[i].kind == NODE_REDUCE)
+            printer_line(printer, "%s total%d%s;", element_type(printer->kernel->nodes.items[i].dtype), i,
+                         printer->kernel->across_rows ? "[SC_LANES]" : "");
+}
+
+static int open_loops(Printer *printer, int first, int end) {
+    for (int axis = first; axis < end; axis++)
+        printer_line(printer, "for (i64 i%d = 0; i%d < %s; i%d++) {", axis, axis,
+                     printer_size(printer, printer->kernel->domain.sizes[axis]), axis);
+    return end - first;
+}
+
+static void print_lanes(Printer *printer, int pass, int axis) {
+    printer_line(printer, "SC_EACH_LANE(lanes) {");
+    printer_line(printer, "const i64 i%d = start + lane;", axis);
+    if (printer->kernel->across_rows)
+        printer_nodes(printer, pass, false);
+    printer_nodes(printer, pass, true);
+    printer_effects(printer, pass, "[lane]");
+    printer_close(printer, 1);
+}
+
+// An item is a row, and the lanes lie along it.
+static void print_along_rows(Printer *printer, const Kernel *kernel) {
+    int last = kernel->domain.rank - 1;
+    const char *length = printer_size(printer, kernel->domain.sizes[last]);
+    printer->items = shape_product(printer->table, &kernel->domain, 0, kernel->row_axes);
+    printer_indices(printer, "item", 0, kernel->row_axes);
+    declare_totals(printer);
+    for (int pass = 0; pass < kernel->passes; pass++) {
+        printer_line(printer, "{");
+        printer_nodes(printer, pass, false);
+        bool reduces = start_partials(printer, pass) > 0;
+        int loops = open_loops(printer, kernel->row_axes, last);
+        if (reduces) {
+            printer_line(printer, "for (i64 start = 0; start < %s; start += SC_LANES) {", length);
+            printer_line(printer, "const i64 lanes = sc_least(SC_LANES, %s - start);", length);
+        } else {
+            printer_line(printer, "const i64 start = 0, lanes = %s;", length);
+        }
+        print_lanes(printer, pass, last);
+        printer_close(printer, loops + reduces);
+        finish_partials(printer, pass);
+        printer_close(printer, 1);
+    }
+    printer_nodes(printer, kernel->passes, false);
+    printer_effects(printer, kernel->passes, "");
+}
+
+// An item is a bundle of neighbouring rows, a lane each.
+static void print_across_rows(Printer *printer, const Kernel *kernel, int lanes) {
+    int last = kernel->row_axes - 1;
+    Size length = kernel->domain.sizes[last], bundles = size_ceiling(length, lanes);
+    const char *divisor = size_is(bundles, 0) ? "1" : printer_size(printer, bundles);
+    printer->items = size_multiply(shape_product(printer->table, &kernel->domain, 0, last), bundles);
+    printer->total_suffix = "[lane]";
+    printer_indices(printer, format_string(printer->context, "item / %s", divisor), 0, last);
+    printer_line(printer, "const i64 start = item %% %s * %d, lanes = sc_least(%d, %s - start);", divisor,
+                 lanes, lanes, printer_size(printer, length));
+    declare_totals(printer);
+    for (int pass = 0; pass < kernel->passes; pass++) {
+        printer_line(printer, "{");
+        start_partials(printer, pass);
+        int loops = open_loops(printer, kernel->row_axes, kernel->domain.rank);
+        print_lanes(printer, pass, last);
+        printer_close(printer, loops);
+        finish_partials(printer, pass);
+        printer_close(printer, 1);
+    }
+    print_lanes(printer, kernel->passes, last);
+}
+
+static void print_kernel(Printer *printer, const Kernel *kernel) {
+    int lanes = !kernel->across_rows ? 1 : kernel->passes ? REDUCTION_LANES : ELEMENTWISE_LANES;
+    printer->item_cost = size_scale(
+        shape_product(printer->table, &kernel->domain, kernel->row_axes, kernel->domain.rank), lanes);
+    printer_start_kernel(printer, kernel);
+    printer_line(printer, "for (i64 item = first_item; item < end_item; item++) {");
+    if (kernel->across_rows)
+        print_across_rows(printer, kernel, lanes);
+    else
+        print_along_rows(printer, kernel);
+    printer_close(printer, 1);
+}
+
+static void print_attention(Printer *printer, const AttentionCall *call) {
+    printer_line(printer, "sc_attention(%s, first_item, end_item,", printer_attention_form(printer, call));
+    printer_line(printer, "             %s);", printer_attention_arguments(printer, call, ATTENTION_TILE));
+}
+
+static void print_qualifiers(Text *text, const Printer *printer) {
+    (void)printer;
+    text_add(text, "void");
+}
+
+static void print_parameters(Text *text, const Printer *printer) {
+    text_add(text, "(void *const *addresses, const i64 *sizes, i64 first_item, i64 end_item) {\n");
+    for (int i = 0; i < printer->arguments.count; i++) {
+        const Argument *argument = &printer->arguments.items[i];
+        text_printf(text, "    %s%s *restrict p%d = addresses[%d];\n", argument->written ? "" : "const ",
+                    element_type(argument->view.dtype), i, i);
+    }
+    for (int i = 0; i < printer->sizes.count; i++)
+        text_printf(text, "    const i64 n%d = sizes[%d];\n", i, i);
+}
+
+const Dialect C_DIALECT = {
+    print_kernel,
+    print_attention,
+    print_parameters,
+    print_qualifiers,
+    cpu_prelude_source,
+    cpu_attention_source,
+    "",
+};

@@ -1,0 +1,101 @@
+// Kernels in CUDA. A block takes a row where its threads then read neighbours in memory; otherwise a
+// thread takes a row.
+#include "codegen/kernel_sources.h"
+#include "codegen/printer.h"
+
+enum {
+    WARP = 32,
+    USUAL_THREADS = 256,
+    MOST_THREADS = 512,
+    ELEMENTS_PER_THREAD = 4,
+    ATTENTION_THREADS = 128, // these two as attention.cu needs them
+    ATTENTION_TILE = 16,
+};
+
+static int threads_for_row(Size length) {
+    if (!size_is_constant(length))
+        return USUAL_THREADS;
+    int threads = WARP;
+    while (threads < MOST_THREADS && threads * ELEMENTS_PER_THREAD < size_value(length))
+        threads *= 2;
+    return threads;
+}
+
+static void print_pass(Printer *printer, const Kernel *kernel, int pass, const char *length) {
+    for (int i = 0; i < kernel->nodes.count; i++)
+        if (reduces_in_pass(&kernel->nodes.items[i], pass))
+            printer_line(printer, "%s partial%d = %s;", element_type(kernel->nodes.items[i].dtype), i,
+                         reduction_identity(&kernel->nodes.items[i]));
+    printer_line(printer, "{");
+    printer_nodes(printer, pass, false);
+    if (kernel->across_rows)
+        printer_line(printer, "for (i64 element = 0; element < %s; element++) {", length);
+    else
+        printer_line(printer, "for (i64 element = threadIdx.x; element < %s; element += %d) {", length,
+                     printer->block_threads);
+    printer_indices(printer, "element", kernel->row_axes, kernel->domain.rank);
+    printer_nodes(printer, pass, true);
+    printer_effects(printer, pass, "");
+    printer_close(printer, 2);
+    for (int i = 0; i < kernel->nodes.count; i++) {
+        const Node *node = &kernel->nodes.items[i];
+        if (!reduces_in_pass(node, pass))
+            continue;
+        const char *type = element_type(node->dtype);
+        if (kernel->across_rows)
+            printer_line(printer, "const %s total%d = partial%d;", type, i, i);
+        else
+            printer_line(printer, "const %s total%d = sc_block_%s<%d, %s>(partial%d);", type, i,
+                         reduction_name(node), printer->block_threads, type, i);
+    }
+}
+
+static void print_kernel(Printer *printer, const Kernel *kernel) {
+    Size rows = shape_product(printer->table, &kernel->domain, 0, kernel->row_axes);
+    Size length = shape_product(printer->table, &kernel->domain, kernel->row_axes, kernel->domain.rank);
+    int threads = printer->block_threads = kernel->across_rows ? USUAL_THREADS : threads_for_row(length);
+    printer->items = kernel->across_rows ? size_ceiling(rows, threads) : rows;
+    printer->item_cost = length;
+    printer_start_kernel(printer, kernel);
+    if (kernel->across_rows)
+        printer_line(printer,
+                     "for (i64 row = blockIdx.x * %dLL + threadIdx.x; row < %s; row += gridDim.x * %dLL) {",
+                     threads, printer_size(printer, rows), threads);
+    else
+        printer_line(printer, "for (i64 row = blockIdx.x; row < %s; row += gridDim.x) {",
+                     printer_size(printer, rows));
+    printer_indices(printer, "row", 0, kernel->row_axes);
+    for (int pass = 0; pass < kernel->passes; pass++)
+        print_pass(printer, kernel, pass, printer_size(printer, length));
+    if (!kernel->across_rows)
+        printer_line(printer, "if (threadIdx.x == 0) {");
+    printer_nodes(printer, kernel->passes, false);
+    printer_effects(printer, kernel->passes, "");
+    printer_close(printer, kernel->across_rows ? 1 : 2);
+}
+
+static void print_attention(Printer *printer, const AttentionCall *call) {
+    printer->block_threads = ATTENTION_THREADS;
+    printer_line(printer, "sc_attention<%s>(%s);", printer_attention_form(printer, call),
+                 printer_attention_arguments(printer, call, ATTENTION_TILE));
+}
+
+static void print_qualifiers(Text *text, const Printer *printer) {
+    text_printf(text, "extern \"C\" __global__ void __launch_bounds__(%d)", printer->block_threads);
+}
+
+static void print_parameters(Text *text, const Printer *printer) {
+    for (int i = 0; i < printer->arguments.count; i++) {
+        const Argument *argument = &printer->arguments.items[i];
+        text_printf(text, "%s%s%s *__restrict__ p%d", i ? ", " : "(", argument->written ? "" : "const ",
+                    element_type(argument->view.dtype), i);
+    }
+    for (int i = 0; i < printer->sizes.count; i++)
+        text_printf(text, ", i64 n%d", i);
+    text_add(text, ") {\n");
+}
+
+const Dialect CUDA_DIALECT = {
+    print_kernel,        print_attention,       print_parameters,        print_qualifiers,
+    cuda_prelude_source, cuda_attention_source, cuda_collectives_source,
+};

@@ -1,0 +1,227 @@
+#include "codegen/printer.h"
+
+#include "support/number.h"
+
+#include <inttypes.h>
+#include <math.h>
+
+void printer_line(Printer *printer, const char *format, ...) {
+    text_printf(&printer->body, "%*s", 4 * (printer->depth + 1), "");
+    va_list arguments;
+    va_start(arguments, format);
+    text_vprintf(&printer->body, format, arguments);
+    va_end(arguments);
+    printer->depth += ends_with(format, "{");
+    text_add(&printer->body, "\n");
+}
+
+void printer_close(Printer *printer, int blocks) {
+    while (blocks-- > 0) {
+        printer->depth--;
+        printer_line(printer, "}");
+    }
+}
+
+const char *printer_size(Printer *printer, Size size) {
+    if (size_is_constant(size))
+        return format_string(printer->context, "%" PRId64, size_value(size));
+    int index = 0;
+    while (index < printer->sizes.count && printer->sizes.items[index] != size)
+        index++;
+    if (index == printer->sizes.count)
+        VEC_PUSH(printer->context, &printer->sizes, size);
+    return format_string(printer->context, "n%d", index);
+}
+
+const char *printer_argument(Printer *printer, View view, bool written) {
+    VEC_PUSH(printer->context, &printer->arguments, (Argument){view, written});
+    return format_string(printer->context, "p%d", printer->arguments.count - 1);
+}
+
+const char *element_type(DType dtype) {
+    return dtype_is_float(dtype) ? "float" : "i64";
+}
+
+void printer_start_kernel(Printer *printer, const Kernel *kernel) {
+    printer->kernel = kernel;
+    printer->total_suffix = "";
+    printer->argument_of = NEW_ARRAY(printer->context, int, kernel->accesses.count);
+    for (int i = 0; i < kernel->accesses.count; i++) {
+        printer->argument_of[i] = printer->arguments.count;
+        if (kernel->accesses.items[i].buffer != NO_BUFFER)
+            printer_argument(printer, kernel->accesses.items[i], false);
+    }
+    VEC_EACH (store, &kernel->stores)
+        printer->arguments.items[printer->argument_of[store->access]].written = true;
+}
+
+// An extent of 0 means that the loop around never runs, but compilers still reject a division by it.
+static const char *divisor(Printer *printer, Size size) {
+    return size_is(size, 0) ? "1" : printer_size(printer, size);
+}
+
+void printer_indices(Printer *printer, const char *flat, int first, int end) {
+    const Shape *domain = &printer->kernel->domain;
+    for (int axis = first; axis < end; axis++) {
+        Text index = {.context = printer->context};
+        text_add(&index, flat);
+        if (axis + 1 < end)
+            text_printf(&index, " / %s",
+                        divisor(printer, shape_product(printer->table, domain, axis + 1, end)));
+        if (axis > first)
+            text_printf(&index, " %% %s", divisor(printer, domain->sizes[axis]));
+        printer_line(printer, "const i64 i%d = %s;", axis, text_string(&index));
+    }
+}
+
+static const char *offset_text(Printer *printer, int access) {
+    const View *view = &printer->kernel->accesses.items[access];
+    Text text = {.context = printer->context};
+    for (int axis = 0; axis < view->shape.rank; axis++) {
+        if (size_is(view->strides[axis], 0))
+            continue;
+        text_printf(&text, "%si%d", text.length ? " + " : "", axis);
+        if (!size_is(view->strides[axis], 1))
+            text_printf(&text, " * %s", printer_size(printer, view->strides[axis]));
+    }
+    return text.length ? text_string(&text) : "0";
+}
+
+static const char *constant_text(Context *context, const Node *node) {
+    if (!dtype_is_float(node->dtype))
+        return node->integer == INT64_MIN ? "-9223372036854775807LL - 1"
+                                          : format_string(context, "%" PRId64 "LL", node->integer);
+    float rounded = (float)node->number;
+    if (isnan(rounded))
+        return "SC_INFINITY - SC_INFINITY";
+    if (isinf(rounded))
+        return rounded < 0 ? "-SC_INFINITY" : "SC_INFINITY";
+    const char *digits = format_number(context, fpclassify(rounded) == FP_NORMAL ? node->number : rounded);
+    return format_string(context, "%s%sf", digits, strpbrk(digits, ".e") ? "" : ".0");
+}
+
+static const char *substitute(Context *context, const char *expression, const char *const *operands) {
+    Text text = {.context = context};
+    for (const char *at = expression; *at; at++) {
+        if (*at == '$')
+            text_add(&text, operands[*++at - '0']);
+        else
+            text_append(&text, at, 1);
+    }
+    return text_string(&text);
+}
+
+static const char *node_text(Printer *printer, int index) {
+    Context *context = printer->context;
+    const Node *node = &printer->kernel->nodes.items[index];
+    const char *operands[MAX_NODE_OPERANDS] = {0};
+    for (int i = 0; i < node->operand_count; i++)
+        operands[i] = format_string(context, "v%d", node->operands[i]);
+    const char *offset = node->kind <= NODE_OFFSET ? offset_text(printer, node->access) : NULL;
+    switch (node->kind) {
+    case NODE_LOAD:
+        return format_string(context, "p%d[%s]", printer->argument_of[node->access], offset);
+    case NODE_TAKE: {
+        const char *limit = printer_size(printer, node->size);
+        return format_string(context, "%s >= 0 && %s < %s ? p%d[%s * %s + %s] : 0", operands[0], operands[0],
+                             limit, printer->argument_of[node->access], operands[0],
+                             printer_size(printer, node->stride), offset);
+    }
+    case NODE_OFFSET:
+        return offset;
+    case NODE_CONSTANT:
+        return constant_text(context, node);
+    case NODE_SIZE:
+        return format_string(context, "(%s)%s", element_type(node->dtype), printer_size(printer, node->size));
+    case NODE_APPLY:
+        return substitute(context, node->type->expression, operands);
+    default:
+        return format_string(context, "total%d%s", index, printer->total_suffix);
+    }
+}
+
+bool reduces_in_pass(const Node *node, int pass) {
+    return node->kind == NODE_REDUCE && node->pass == pass + 1;
+}
+
+static bool stores_in_pass(const Kernel *kernel, const Store *store, int pass) {
+    return pass == (store->varies ? kernel->nodes.items[store->node].pass : kernel->passes);
+}
+
+void printer_nodes(Printer *printer, int pass, bool varying) {
+    const Kernel *kernel = printer->kernel;
+    bool *needed = NEW_ARRAY(printer->context, bool, kernel->nodes.count);
+    VEC_EACH (store, &kernel->stores)
+        needed[store->node] |= stores_in_pass(kernel, store, pass);
+    for (int i = kernel->nodes.count - 1; i >= 0; i--) {
+        const Node *node = &kernel->nodes.items[i];
+        if (node->kind == NODE_REDUCE ? reduces_in_pass(node, pass) : needed[i])
+            for (int j = 0; j < node->operand_count; j++)
+                needed[node->operands[j]] = true;
+    }
+    for (int i = 0; i < kernel->nodes.count; i++)
+        if (needed[i] && kernel->nodes.items[i].varies == varying)
+            printer_line(printer, "const %s v%d = %s;", element_type(kernel->nodes.items[i].dtype), i,
+                         node_text(printer, i));
+}
+
+void printer_effects(Printer *printer, int pass, const char *suffix) {
+    const Kernel *kernel = printer->kernel;
+    for (int i = 0; i < kernel->nodes.count; i++) {
+        const Node *node = &kernel->nodes.items[i];
+        if (!reduces_in_pass(node, pass))
+            continue;
+        const char *operands[] = {format_string(printer->context, "partial%d%s", i, suffix),
+                                  format_string(printer->context, "v%d", node->operands[0])};
+        printer_line(printer, "%s = %s;", operands[0],
+                     substitute(printer->context, node->type->expression, operands));
+    }
+    VEC_EACH (store, &kernel->stores)
+        if (stores_in_pass(kernel, store, pass))
+            printer_line(printer, "p%d[%s] = v%d;", printer->argument_of[store->access],
+                         offset_text(printer, store->access), store->node);
+}
+
+const char *reduction_identity(const Node *node) {
+    if (node->type == &op_reduce_sum)
+        return "0";
+    return dtype_is_float(node->dtype) ? "-SC_INFINITY" : "-9223372036854775807LL - 1";
+}
+
+const char *reduction_name(const Node *node) {
+    return node->type == &op_reduce_sum ? "sum" : "max";
+}
+
+static bool is_masked(const AttentionCall *call) {
+    return call->op->operands.count > ATTENTION_MASK;
+}
+
+const char *printer_attention_form(Printer *printer, const AttentionCall *call) {
+    const Attributes *attributes = &call->op->attributes;
+    return format_string(printer->context, "%" PRId64 ", %" PRId64 ", %s, %s",
+                         size_value(attributes->sizes.items[0]), size_value(attributes->sizes.items[1]),
+                         attributes->flag ? "true" : "false", is_masked(call) ? "true" : "false");
+}
+
+const char *printer_attention_arguments(Printer *printer, const AttentionCall *call, int tile) {
+    const Attributes *attributes = &call->op->attributes;
+    Size batch = call->q.shape.sizes[0], queries = call->q.shape.sizes[1], keys = call->k.shape.sizes[1];
+    Size heads = size_divide(call->q.shape.sizes[2], attributes->sizes.items[0]);
+    printer->items = size_multiply(size_multiply(batch, heads), size_ceiling(queries, tile));
+    printer->item_cost = size_scale(size_multiply(keys, attributes->sizes.items[0]), tile);
+
+    Text text = {.context = printer->context};
+    const View *operands[] = {&call->q, &call->k, &call->v};
+    for (int i = 0; i < COUNT_OF(operands); i++)
+        text_printf(&text, "%s, ", printer_argument(printer, *operands[i], false));
+    text_printf(&text, "%s, ", is_masked(call) ? printer_argument(printer, call->mask, false) : "0");
+    text_add(&text, printer_argument(printer, call->out, true));
+    Size sizes[] = {batch,           heads, queries, keys, size_constant(printer->table, attributes->integer),
+                    attributes->size};
+    for (int i = 0; i < COUNT_OF(sizes); i++)
+        text_printf(&text, ", %s", printer_size(printer, sizes[i]));
+    for (int i = 0; i < COUNT_OF(operands); i++)
+        for (int axis = 0; axis < 2; axis++)
+            text_printf(&text, ", %s", printer_size(printer, operands[i]->strides[axis]));
+    return text_string(&text);
+}

@@ -1,0 +1,73 @@
+// What the C and CUDA printers share: they differ in loops and reductions, never in arithmetic or indexing.
+// In the text, p0 is an address, n0 a size, i0 an index, v0 a node and total0 the result of a reduction.
+#ifndef SHARDC_CODEGEN_PRINTER_H
+#define SHARDC_CODEGEN_PRINTER_H
+
+#include "codegen/executable.h"
+#include "codegen/kernel.h"
+
+typedef struct {
+    View view;
+    bool written;
+} Argument;
+
+typedef struct {
+    Context *context;
+    SizeTable *table;
+    Text body;
+    int depth;
+    VEC(Argument) arguments;
+    Sizes sizes; // those that are not constants
+    Size items, item_cost;
+    int block_threads;
+
+    const Kernel *kernel;
+    int *argument_of;         // by access
+    const char *total_suffix; // such as "[lane]"
+} Printer;
+
+// q, k and v are [batch, positions, heads * size] with adjacent features; the mask and out are dense.
+typedef struct {
+    const Op *op;
+    View q, k, v, mask, out;
+} AttentionCall;
+
+typedef struct {
+    // These print a body, and set the items, their cost and the threads.
+    void (*print_kernel)(Printer *printer, const Kernel *kernel);
+    void (*print_attention)(Printer *printer, const AttentionCall *call);
+    // What goes between the entry's name and its body, and what goes before the name.
+    void (*print_parameters)(Text *text, const Printer *printer);
+    void (*print_qualifiers)(Text *text, const Printer *printer);
+    const char *prelude, *attention, *collectives;
+} Dialect;
+
+extern const Dialect C_DIALECT, CUDA_DIALECT;
+
+// A line that ends in "{" indents those after it, until printer_close.
+void printer_line(Printer *printer, const char *format, ...) PRINTF_LIKE(2);
+void printer_close(Printer *printer, int blocks);
+const char *printer_size(Printer *printer, Size size);
+const char *printer_argument(Printer *printer, View view, bool written);
+const char *element_type(DType dtype);
+
+void printer_start_kernel(Printer *printer, const Kernel *kernel);
+// Declares the indices of axes first to end - 1 from their flat number.
+void printer_indices(Printer *printer, const char *flat, int first, int end);
+
+// A kernel's last pass, numbered `passes`, has no loop and stores what is constant along a row.
+// The nodes that a pass needs: those that vary along the row, or those that do not.
+void printer_nodes(Printer *printer, int pass, bool varying);
+// Folds this element into each `partial<node><suffix>` of the pass, and stores.
+void printer_effects(Printer *printer, int pass, const char *suffix);
+bool reduces_in_pass(const Node *node, int pass);
+const char *reduction_identity(const Node *node);
+// "sum" or "max".
+const char *reduction_name(const Node *node);
+
+// The arguments that both hand-written attention kernels take. Sets the items to tiles of `tile` queries.
+const char *printer_attention_arguments(Printer *printer, const AttentionCall *call, int tile);
+// Key size, value size, causal, masked.
+const char *printer_attention_form(Printer *printer, const AttentionCall *call);
+
+#endif

@@ -1,0 +1,133 @@
+// shardc: compiles a model written for one device into a program for any number of ranks.
+//
+// A function that can fail returns NULL, or an error that the caller frees. The library never prints,
+// exits or keeps global state. A handle is used by one thread at a time; the `free` functions accept NULL.
+// Texts and arrays that come from a handle last as long as it does.
+#ifndef SHARDC_H
+#define SHARDC_H
+
+#include <stddef.h>
+#include <stdint.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+const char *shardc_version(void);
+
+// Errors
+
+typedef struct shardc_error shardc_error;
+
+enum { SHARDC_FAILED = 1, SHARDC_BAD_USAGE = 2 };
+
+int shardc_error_status(const shardc_error *error);
+// One or more lines, such as "model.sg:3:5: error: ...".
+const char *shardc_error_message(const shardc_error *error);
+void shardc_error_free(shardc_error *error);
+
+// Options
+
+typedef struct shardc_options shardc_options;
+// It may be called on any thread, but on one at a time for a handle.
+typedef void shardc_notice_handler(void *user, const char *message);
+
+shardc_error *shardc_options_create(shardc_options **options);
+// Named and written as on the command line: ("tp", "4"), ("D", "width=128"), ("per-rank", NULL).
+shardc_error *shardc_options_set(shardc_options *options, const char *name, const char *value);
+void shardc_options_on_notice(shardc_options *options, shardc_notice_handler *handler, void *user);
+void shardc_options_free(shardc_options *options);
+
+// Tensors: a named collection, in files or in memory
+
+typedef struct shardc_tensors shardc_tensors;
+
+typedef enum { SHARDC_F32, SHARDC_BF16, SHARDC_F16, SHARDC_I32, SHARDC_I64 } shardc_dtype;
+
+typedef struct {
+    const char *name;
+    int rank;
+    const int64_t *sizes;
+    int64_t elements;
+} shardc_tensor_info;
+
+shardc_error *shardc_tensors_create(shardc_tensors **tensors);
+// A safetensors file, an index or a folder. Data is read when it is needed.
+shardc_error *shardc_tensors_add_safetensors(shardc_tensors *tensors, const char *path);
+shardc_error *shardc_tensors_add_npy(shardc_tensors *tensors, const char *name, const char *path);
+// Dense and row-major. The data is not copied, and must outlive the collection.
+shardc_error *shardc_tensors_add_memory(shardc_tensors *tensors, const char *name, shardc_dtype dtype,
+                                        int rank, const int64_t *sizes, const void *data);
+int shardc_tensors_count(const shardc_tensors *tensors);
+// `index` is from 0 to the count - 1.
+shardc_tensor_info shardc_tensors_info(const shardc_tensors *tensors, int index);
+// Converts a tensor of `elements` elements to SHARDC_F32 or SHARDC_I64.
+shardc_error *shardc_tensors_read(shardc_tensors *tensors, const char *name, shardc_dtype dtype,
+                                  int64_t elements, void *destination);
+// As one safetensors file, which appears whole or not at all.
+shardc_error *shardc_tensors_save(shardc_tensors *tensors, const char *path);
+void shardc_tensors_free(shardc_tensors *tensors);
+
+// Models
+
+typedef struct shardc_model shardc_model;
+
+typedef struct {
+    const char *type;      // such as "c_allreduce_sum"
+    const char *layer;     // a dotted path, or ""
+    const char *mesh_axis; // of a collective, else NULL
+} shardc_op;
+
+// A source or a compiled program. The options are copied, and may be NULL.
+shardc_error *shardc_model_open(const char *path, const shardc_options *options, shardc_model **model);
+// `name` stands for the file in messages.
+shardc_error *shardc_model_from_text(const char *name, const char *text, const shardc_options *options,
+                                     shardc_model **model);
+// `stage` is "shard" or "final".
+shardc_error *shardc_model_ops(shardc_model *model, const char *stage, const shardc_op **ops, int *count);
+// The ops, one rank's groups and parameter shapes, and the layers' styles, as `shardc ops --json` prints
+// them.
+shardc_error *shardc_model_json(shardc_model *model, const char *stage, const char **json);
+// `kind` is "ir", "c" or "cuda".
+shardc_error *shardc_model_emit(shardc_model *model, const char *kind, const char **text);
+// Writes that text or, if `kind` is NULL, a compiled program.
+shardc_error *shardc_model_save(shardc_model *model, const char *kind, const char *path);
+void shardc_model_free(shardc_model *model);
+
+// Sessions: a model on its devices
+
+typedef struct shardc_session shardc_session;
+
+// Without weights they are drawn from the seed. The model and the weights must outlive the session.
+shardc_error *shardc_session_create(shardc_model *model, const shardc_tensors *weights,
+                                    shardc_session **session);
+// The caller frees the outputs. The inputs' sizes may change from run to run.
+shardc_error *shardc_session_run(shardc_session *session, const shardc_tensors *inputs,
+                                 shardc_tensors **outputs);
+// The device memory of a rank, as planned for the last run; 0 before it, or if there is no such rank.
+int64_t shardc_session_planned_bytes(const shardc_session *session, int rank);
+void shardc_session_free(shardc_session *session);
+
+// Checking
+
+typedef struct {
+    const char *name;
+    double error;     // the largest difference; infinite if only one side is finite somewhere
+    double tolerance; // 0 for integers
+} shardc_comparison;
+
+// Runs the model unsharded and sharded, and compares each output. Without inputs, it draws random ones.
+// Results that differ are not an error of this call.
+shardc_error *shardc_model_verify(shardc_model *model, const shardc_tensors *weights,
+                                  const shardc_tensors *inputs, const shardc_comparison **comparisons,
+                                  int *count);
+
+// Reports each device, library and compiler: what was found, or how to get it.
+typedef void shardc_finding_handler(void *user, const char *subject, int found, const char *detail);
+shardc_error *shardc_doctor(shardc_finding_handler *handler, void *user);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif

@@ -1,0 +1,61 @@
+// A tied weight is split once, so the layers that share it must agree.
+#include "passes/passes.h"
+
+int style_weight_axis(const Layer *layer) {
+    int output_axis = layer->kind == LAYER_EMBEDDING ? 1 : layer->output_axis;
+    switch (layer->style.kind) {
+    case STYLE_COLUMN:
+        return output_axis;
+    case STYLE_ROW:
+    case STYLE_VOCAB:
+        return 1 - output_axis;
+    default:
+        return NO_AXIS;
+    }
+}
+
+static bool same_parts(const Sizes *a, const Sizes *b) {
+    return a->count == b->count && memcmp(a->items, b->items, (size_t)a->count * sizeof(Size)) == 0;
+}
+
+static void require_agreement(Context *context, const Layer *first, const Layer *second) {
+    const Sizes *a = &first->style.parts, *b = &second->style.parts;
+    if (style_weight_axis(first) != style_weight_axis(second) || (a->count && b->count && !same_parts(a, b)))
+        throw_at(
+            context, second->style.site,
+            "%s and %s share the weight %s, but their styles split it differently: %s here, and %s at %s",
+            second->path, first->path, first->weight->name, style_name(second->style.kind),
+            style_name(first->style.kind), site_text(context, first->style.site));
+}
+
+static void inherit(Layer *layer, const Layer *named) {
+    static const StyleKind embedding_styles[] = {STYLE_VOCAB, STYLE_COLUMN};
+    int axis = style_weight_axis(named);
+    if (axis == NO_AXIS)
+        return;
+    layer->style.parts = named->style.parts;
+    if (layer->kind == LAYER_EMBEDDING)
+        layer->style.kind = embedding_styles[axis];
+    else
+        layer->style.kind = axis == layer->output_axis ? STYLE_COLUMN : STYLE_ROW;
+}
+
+Graph *pass_inherit_styles(Graph *graph) {
+    Map named_by_weight = {.context = graph->context};
+    VEC_EACH (entry, &graph->model->layers) {
+        Layer *layer = *entry;
+        if (!layer->style.site)
+            continue;
+        void **named = map_slot(&named_by_weight, &layer->weight, sizeof layer->weight);
+        if (*named)
+            require_agreement(graph->context, *named, layer);
+        if (!*named || layer->style.parts.count)
+            *named = layer;
+    }
+    VEC_EACH (entry, &graph->model->layers) {
+        const Layer *named = map_find(&named_by_weight, &(*entry)->weight, sizeof((*entry)->weight));
+        if (named)
+            inherit(*entry, named);
+    }
+    return graph;
+}

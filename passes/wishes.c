@@ -1,0 +1,27 @@
+// Looks ahead: a split that follows a layer gives its parts, and attention its heads.
+#include "passes/passes.h"
+
+static void pass_back(const Op *op, const Value *result, int result_axis, Wishes *wishes) {
+    int factor = op->type->factor(op, SLOT_RESULT, result_axis);
+    for (int slot = 0; factor != FACTOR_NONE && slot < op->operands.count; slot++) {
+        const Value *operand = op_operand(op, slot);
+        for (int axis = 0; axis < operand->shape.rank; axis++)
+            if (operand->shape.sizes[axis] == result->shape.sizes[result_axis] &&
+                op->type->factor(op, slot, axis) == factor)
+                wishes[operand->id].axes[axis] = wishes[result->id].axes[result_axis];
+    }
+}
+
+Wishes *gather_wishes(const Graph *graph) {
+    Wishes *wishes = NEW_ARRAY(graph->context, Wishes, graph->value_count);
+    for (int i = graph->ops.count - 1; i >= 0; i--) {
+        const Op *op = graph->ops.items[i];
+        VEC_EACH (result, &op->results)
+            for (int axis = 0; op->type->factor && axis < (*result)->shape.rank; axis++)
+                if (wishes[(*result)->id].axes[axis].count)
+                    pass_back(op, *result, axis, wishes);
+        if (op->type->wish)
+            op->type->wish(op, wishes);
+    }
+    return wishes;
+}

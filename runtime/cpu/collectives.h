@@ -1,0 +1,11 @@
+// Collectives between the threads of a team, straight from and to each other's buffers.
+#ifndef SHARDC_RUNTIME_CPU_COLLECTIVES_H
+#define SHARDC_RUNTIME_CPU_COLLECTIVES_H
+
+#include "runtime/cpu/pool.h"
+#include "runtime/device.h"
+
+// `purpose` names the collective if a rank keeps the others waiting.
+void cpu_collective(Member *member, Pool *pool, const Command *command, const char *purpose);
+
+#endif

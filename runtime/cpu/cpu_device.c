@@ -1,0 +1,155 @@
+#include "runtime/cpu/cpu_device.h"
+
+#include "codegen/host_compiler.h"
+#include "codegen/listing.h"
+#include "runtime/comm/signal.h"
+#include "runtime/cpu/collectives.h"
+#include "runtime/cpu/matmul.h"
+#include "runtime/host_memory.h"
+#include "support/file.h"
+
+#include <dlfcn.h>
+#include <sys/mman.h>
+#include <sys/param.h>
+#include <unistd.h>
+
+typedef void CpuKernel(const DevicePointer *addresses, const int64_t *sizes, int64_t first_item,
+                       int64_t end_item);
+
+typedef struct {
+    DeviceSetup setup;
+    CpuKernel **kernels;
+    const OneDnn *onednn;
+} Cpu;
+
+typedef struct {
+    const Cpu *cpu;
+    Member *member;
+    Pool *pool;
+} CpuRank;
+
+static void unload(void *module) {
+    dlclose(module);
+}
+
+// The descriptor stays open while the module is loaded, since the loader knows it by that name.
+static void *load_module(Context *context, Bytes code) {
+    int descriptor = memfd_create("shardc-kernels", MFD_CLOEXEC);
+    if (descriptor >= 0)
+        defer_close(context, descriptor);
+    if (descriptor < 0 || write(descriptor, code.data, code.length) != (ssize_t)code.length)
+        throw_error(context, "cannot hold the compiled kernels in memory: %m");
+    void *module = dlopen(format_string(context, "/proc/self/fd/%d", descriptor), RTLD_NOW | RTLD_LOCAL);
+    if (!module)
+        throw_error(context, "cannot load the compiled kernels: %s", dlerror());
+    defer(context, unload, module);
+    return module;
+}
+
+static void load_kernels(Context *context, Cpu *cpu) {
+    const Executable *executable = cpu->setup.executable;
+    Binary binary = executable->binary;
+    if (binary.code.length && !host_can_run(binary.architecture)) {
+        notify(context, "the program is compiled for %s, which this CPU cannot run, so it is compiled again",
+               binary.architecture);
+        binary.code.length = 0;
+    }
+    void *module = load_module(context, binary.code.length
+                                            ? binary.code
+                                            : host_compile(context, executable->source, host_architecture()));
+    cpu->kernels = NEW_ARRAY(context, CpuKernel *, executable->kernels.count);
+    for (int i = 0; i < executable->kernels.count; i++) {
+        *(void **)&cpu->kernels[i] = dlsym(module, executable->kernels.items[i].name);
+        if (!cpu->kernels[i])
+            throw_error(context, "the compiled kernels lack %s", executable->kernels.items[i].name);
+    }
+}
+
+static Device *open_cpu(Context *context, const DeviceSetup *setup) {
+    Cpu *cpu = NEW(context, Cpu);
+    cpu->setup = *setup;
+    VEC_EACH (step, &setup->executable->steps)
+        if (step->kind == STEP_MATMUL && !cpu->onednn)
+            cpu->onednn = onednn_load(context);
+    if (setup->executable->kernels.count)
+        load_kernels(context, cpu);
+    return (Device *)cpu;
+}
+
+static int all_threads(const DeviceSetup *setup) {
+    return MAX(setup->threads, setup->ranks);
+}
+
+static const char *describe(Context *context, const Device *device) {
+    const DeviceSetup *setup = &((const Cpu *)device)->setup;
+    return format_string(context, "cpu: %d rank%s on %d thread%s", setup->ranks, setup->ranks == 1 ? "" : "s",
+                         all_threads(setup), all_threads(setup) == 1 ? "" : "s");
+}
+
+static DeviceRank *open_rank(Device *device, Member *member) {
+    const Cpu *cpu = (const Cpu *)device;
+    int threads = all_threads(&cpu->setup);
+    int own = threads / member->count + (member->index < threads % member->count);
+    CpuRank *rank = NEW(member->context, CpuRank);
+    *rank = (CpuRank){cpu, member, pool_create(member->context, own, threads <= available_cores())};
+    return (DeviceRank *)rank;
+}
+
+static void require_room(DeviceRank *device_rank, const int64_t *bytes_by_rank) {
+    const Member *member = ((CpuRank *)device_rank)->member;
+    int64_t total = 0;
+    for (int i = 0; i < member->count; i++)
+        total += bytes_by_rank[i];
+    if (member->index == 0)
+        host_require_room(member->context, total);
+}
+
+static DevicePointer allocate_buffer(DeviceRank *rank, Context *owner, int64_t bytes) {
+    (void)rank;
+    return (DevicePointer)host_allocate(owner, bytes);
+}
+
+static void upload(DeviceRank *rank, DevicePointer destination, const void *source, int64_t bytes) {
+    (void)rank;
+    memcpy((void *)destination, source, (size_t)bytes);
+}
+
+static void download(DeviceRank *rank, void *destination, DevicePointer source, int64_t bytes) {
+    (void)rank;
+    memcpy(destination, (const void *)source, (size_t)bytes);
+}
+
+static void prepare(DeviceRank *device_rank, Context *owner, Command *command) {
+    const Cpu *cpu = ((CpuRank *)device_rank)->cpu;
+    const Step *step = command->step;
+    if (step->kind == STEP_KERNEL)
+        command->prepared = &cpu->kernels[step->kernel];
+    else if (step->kind != STEP_MATMUL)
+        command->prepared =
+            format_string(owner, "the %s at %s", step_type(cpu->setup.executable, step), step->site);
+}
+
+static void run_items(void *argument, int64_t first, int64_t end) {
+    const Command *command = argument;
+    (*(CpuKernel **)command->prepared)(command->addresses, command->sizes + KERNEL_OWN_SIZES, first, end);
+}
+
+static void execute(DeviceRank *device_rank, const Command *command) {
+    CpuRank *rank = (CpuRank *)device_rank;
+    if (command->step->kind == STEP_KERNEL)
+        pool_deal(rank->pool, command->sizes[KERNEL_ITEMS], (double)command->sizes[KERNEL_ITEM_COST],
+                  run_items, (void *)command);
+    else if (command->step->kind == STEP_MATMUL)
+        cpu_matmul(rank->member->context, rank->cpu->onednn, rank->pool, command);
+    else
+        cpu_collective(rank->member, rank->pool, command, command->prepared);
+}
+
+// Commands have run by the time `execute` returns.
+static void finish(DeviceRank *rank) {
+    (void)rank;
+}
+
+const DeviceKind CPU_DEVICE = {
+    open_cpu, describe, open_rank, require_room, allocate_buffer, upload, download, prepare, execute, finish,
+};

@@ -1,0 +1,108 @@
+#include "runtime/cpu/matmul.h"
+
+#include "support/library.h"
+
+#include <dlfcn.h>
+#include <stdatomic.h>
+#include <sys/param.h>
+
+// A thread's share is a multiple of this many rows or columns, which suits the library's tiles.
+enum { STRIP = 48, MULTIPLY_ADDS_PER_ELEMENT = 32 };
+
+typedef struct {
+    int major, minor, patch;
+} OneDnnVersion;
+
+// These two are the same in oneDNN 1 to 3, so the build needs no header.
+struct OneDnn {
+    int (*dnnl_sgemm)(char transpose_a, char transpose_b, int64_t m, int64_t n, int64_t k, float alpha,
+                      const float *a, int64_t a_leading, const float *b, int64_t b_leading, float beta,
+                      float *c, int64_t c_leading);
+    const OneDnnVersion *(*dnnl_version)(void);
+    void (*omp_set_num_threads)(int); // if it is built on OpenMP
+    const char *path;
+};
+
+const OneDnn *onednn_load(Context *context) {
+    static const LibrarySymbol symbols[] = {LIBRARY_SYMBOL(OneDnn, dnnl_sgemm)
+                                                LIBRARY_SYMBOL(OneDnn, dnnl_version)};
+    static const char *const files[] = {"libdnnl.so.3", "libdnnl.so.2", "libdnnl.so", NULL};
+    static const Library library = {"oneDNN", "the cpu device needs it for matmuls: apt install libdnnl-dev",
+                                    files, symbols, COUNT_OF(symbols)};
+    OneDnn *onednn = NEW(context, OneDnn);
+    onednn->path = library_load(context, &library, onednn);
+    void *handle = dlopen(onednn->path, RTLD_NOW | RTLD_NOLOAD);
+    if (handle) {
+        *(void **)&onednn->omp_set_num_threads = dlsym(handle, "omp_set_num_threads");
+        dlclose(handle);
+    }
+    return onednn;
+}
+
+const char *onednn_describe(Context *context) {
+    const OneDnn *onednn = onednn_load(context);
+    const OneDnnVersion *version = onednn->dnnl_version();
+    return format_string(context, "%d.%d.%d (%s)", version->major, version->minor, version->patch,
+                         onednn->path);
+}
+
+typedef struct {
+    const OneDnn *onednn;
+    const Command *command;
+    bool by_rows;
+    int64_t strips; // of one matrix
+    atomic_int status;
+} Job;
+
+static void multiply_part(Job *job, int64_t matrix, int64_t start, int64_t end) {
+    const Step *step = job->command->step;
+    const int64_t *sizes = job->command->sizes;
+    int64_t m = sizes[MATMUL_M], n = sizes[MATMUL_N], a_leading = sizes[MATMUL_A_LEADING],
+            b_leading = sizes[MATMUL_B_LEADING];
+    const float *a = (const float *)job->command->addresses[0] + matrix * sizes[MATMUL_A_STRIDE];
+    const float *b = (const float *)job->command->addresses[1] + matrix * sizes[MATMUL_B_STRIDE];
+    float *c = (float *)job->command->addresses[2] + matrix * m * n;
+    if (job->by_rows) {
+        a += start * (step->transpose_a ? 1 : a_leading);
+        c += start * n;
+        m = MIN(end, m) - start;
+    } else {
+        b += start * (step->transpose_b ? b_leading : 1);
+        c += start;
+        n = MIN(end, n) - start;
+    }
+    int status =
+        job->onednn->dnnl_sgemm(step->transpose_a ? 'T' : 'N', step->transpose_b ? 'T' : 'N', m, n,
+                                sizes[MATMUL_K], 1, a, a_leading, b, b_leading, 0, c, sizes[MATMUL_N]);
+    if (status != 0)
+        job->status = status;
+}
+
+static void multiply_strips(void *argument, int64_t first, int64_t end) {
+    Job *job = argument;
+    if (job->onednn->omp_set_num_threads)
+        job->onednn->omp_set_num_threads(1);
+    while (first < end) {
+        int64_t strip = first % job->strips, count = MIN(job->strips - strip, end - first);
+        multiply_part(job, first / job->strips, strip * STRIP, (strip + count) * STRIP);
+        first += count;
+    }
+}
+
+void cpu_matmul(Context *context, const OneDnn *onednn, Pool *pool, const Command *command) {
+    int64_t batch = command->sizes[MATMUL_BATCH], m = command->sizes[MATMUL_M], n = command->sizes[MATMUL_N];
+    int64_t k = command->sizes[MATMUL_K];
+    if (batch * m * n == 0)
+        return;
+    if (k == 0) {
+        memset((void *)command->addresses[2], 0, (size_t)(batch * m * n) * sizeof(float));
+        return;
+    }
+    Job job = {.onednn = onednn, .command = command, .by_rows = m > n, .strips = howmany(MAX(m, n), STRIP)};
+    // A skinny product is bound by reading its other operand, so it costs as much as a wider one.
+    double cost = (double)STRIP * (double)k * (double)MAX(MIN(m, n), 16) / MULTIPLY_ADDS_PER_ELEMENT;
+    pool_deal(pool, batch * job.strips, cost, multiply_strips, &job);
+    if (job.status != 0)
+        throw_error(context, "oneDNN's sgemm failed with status %d for the matmul at %s", job.status,
+                    command->step->site);
+}

@@ -1,0 +1,96 @@
+#include "runtime/cpu/pool.h"
+
+#include "runtime/comm/signal.h"
+
+#include <math.h>
+#include <pthread.h>
+#include <string.h>
+
+// Elements that take about as long as handing work to a thread.
+static const double WORTH_A_THREAD = 16384;
+
+typedef struct {
+    Signal start;
+    Pool *pool;
+    int index;
+    pthread_t thread;
+    char apart[64]; // keeps each helper's signal on its own cache line
+} Helper;
+
+struct Pool {
+    int threads, started;
+    bool spin;
+    Helper *helpers; // from 1
+
+    PoolTask *task; // NULL ends the helpers
+    void *argument;
+    int64_t count;
+    int sharing;
+    atomic_int working;
+    Signal finish;
+};
+
+static void run_share(const Pool *pool, int index) {
+    int64_t each = pool->count / pool->sharing, extra = pool->count % pool->sharing;
+    int64_t first = index * each + (index < extra ? index : extra);
+    pool->task(pool->argument, first, first + each + (index < extra));
+}
+
+static void *help(void *argument) {
+    Helper *helper = argument;
+    Pool *pool = helper->pool;
+    for (unsigned round = 0;; round++) {
+        signal_wait(&helper->start, round, pool->spin, INFINITY);
+        if (!pool->task)
+            return NULL;
+        run_share(pool, helper->index);
+        if (atomic_fetch_sub(&pool->working, 1) == 1)
+            signal_raise(&pool->finish);
+    }
+}
+
+static void dismiss(void *resource) {
+    Pool *pool = resource;
+    pool->task = NULL;
+    for (int i = 1; i < pool->started; i++) {
+        signal_raise(&pool->helpers[i].start);
+        pthread_join(pool->helpers[i].thread, NULL);
+    }
+}
+
+Pool *pool_create(Context *context, int threads, bool spin) {
+    Pool *pool = NEW(context, Pool);
+    *pool = (Pool){
+        .threads = threads, .started = 1, .spin = spin, .helpers = NEW_ARRAY(context, Helper, threads)};
+    defer(context, dismiss, pool);
+    for (; pool->started < threads; pool->started++) {
+        Helper *helper = &pool->helpers[pool->started];
+        helper->pool = pool;
+        helper->index = pool->started;
+        int failure = pthread_create(&helper->thread, NULL, help, helper);
+        if (failure)
+            throw_error(context, "cannot start a thread: %s; --threads sets how many are used",
+                        strerror(failure));
+    }
+    return pool;
+}
+
+void pool_deal(Pool *pool, int64_t count, double cost, PoolTask *task, void *argument) {
+    if (count <= 0)
+        return;
+    int sharing = (int)fmin(fmin(pool->threads, (double)count), (double)count * cost / WORTH_A_THREAD);
+    if (sharing <= 1) {
+        task(argument, 0, count);
+        return;
+    }
+    pool->task = task;
+    pool->argument = argument;
+    pool->count = count;
+    pool->sharing = sharing;
+    pool->working = sharing - 1;
+    unsigned finished = pool->finish.count;
+    for (int i = 1; i < sharing; i++)
+        signal_raise(&pool->helpers[i].start);
+    run_share(pool, 0);
+    signal_wait(&pool->finish, finished, pool->spin, INFINITY);
+}

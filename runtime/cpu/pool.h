@@ -1,0 +1,14 @@
+// The threads of one rank: its own, and helpers for the spare cores.
+#ifndef SHARDC_RUNTIME_CPU_POOL_H
+#define SHARDC_RUNTIME_CPU_POOL_H
+
+#include "support/context.h"
+
+typedef struct Pool Pool;
+typedef void PoolTask(void *argument, int64_t first, int64_t end);
+
+Pool *pool_create(Context *context, int threads, bool spin);
+// Deals items 0 to count - 1 to as many threads as their work, `cost` each, is worth. Tasks do not throw.
+void pool_deal(Pool *pool, int64_t count, double cost, PoolTask *task, void *argument);
+
+#endif

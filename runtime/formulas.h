@@ -1,0 +1,29 @@
+// An executable's sizes, worked out for given dims and one rank.
+#ifndef SHARDC_RUNTIME_FORMULAS_H
+#define SHARDC_RUNTIME_FORMULAS_H
+
+#include "codegen/executable.h"
+#include "runtime/io/tensors.h"
+
+enum { UNKNOWN_DIM = -1 };
+
+typedef struct {
+    const Executable *executable;
+    int64_t *values;
+    int *missing_dim; // by formula: a dim that it needs and that has no value, or UNKNOWN_DIM
+} Evaluation;
+
+// A dim without a value is negative. Throws if a size overflows or breaks a condition.
+Evaluation evaluate_formulas(Context *context, const Executable *executable, const int64_t *dims, int rank);
+// Throws if it needs a dim without a value.
+int64_t formula_value(Context *context, const Evaluation *evaluation, FormulaId formula);
+// Such as "batch = 4, seq = 128".
+const char *dims_text(Context *context, const Executable *executable, const int64_t *dims);
+
+bool port_is_known(const Evaluation *evaluation, const Port *port);
+Extents port_extents(Context *context, const Evaluation *evaluation, const Port *port);
+// The rank's piece.
+Selection port_selection(Context *context, const Evaluation *evaluation, const Port *port);
+int executable_ranks(const Executable *executable);
+
+#endif

@@ -1,0 +1,67 @@
+#include "runtime/host_memory.h"
+
+#include "runtime/device.h"
+#include "support/text.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+#include <sys/mman.h>
+#include <sys/param.h>
+#include <sys/resource.h>
+
+enum { HUGE_PAGE_BYTES = 2 << 20 };
+
+// The number after `label` at the start of a line, times `unit`.
+static int64_t read_figure(const char *path, const char *label, int64_t unit, int64_t otherwise) {
+    FILE *file = fopen(path, "re");
+    if (!file)
+        return otherwise;
+    int64_t figure = otherwise;
+    for (char line[256]; figure == otherwise && fgets(line, sizeof line, file);) {
+        if (strncmp(line, label, strlen(label)) != 0)
+            continue;
+        char *end = NULL;
+        int64_t number = strtoll(line + strlen(label), &end, 10);
+        if (end != line + strlen(label))
+            figure = number * unit;
+    }
+    fclose(file);
+    return figure;
+}
+
+static int64_t room_under_limit(int resource, const char *used_label) {
+    struct rlimit limit;
+    if (getrlimit(resource, &limit) != 0 || limit.rlim_cur > INT64_MAX)
+        return INT64_MAX;
+    return (int64_t)limit.rlim_cur - read_figure("/proc/self/status", used_label, 1024, 0);
+}
+
+// Cached files do not count as used, since they give way.
+static int64_t room_in_container(void) {
+    return read_figure("/sys/fs/cgroup/memory.max", "", 1, INT64_MAX) -
+           read_figure("/sys/fs/cgroup/memory.stat", "anon ", 1, 0);
+}
+
+void host_require_room(Context *context, int64_t bytes) {
+    if (bytes < HUGE_PAGE_BYTES)
+        return;
+    int64_t rooms[] = {read_figure("/proc/meminfo", "MemAvailable:", 1024, INT64_MAX), room_in_container(),
+                       room_under_limit(RLIMIT_DATA, "VmData:"), room_under_limit(RLIMIT_AS, "VmSize:")};
+    int64_t room = INT64_MAX;
+    for (int i = 0; i < COUNT_OF(rooms); i++)
+        room = MIN(room, MAX(rooms[i], 0));
+    if (bytes > room)
+        throw_error(context, "the model does not fit in memory: it needs %s, and %s are available",
+                    format_bytes(context, bytes), format_bytes(context, room));
+}
+
+void *host_allocate(Context *owner, int64_t bytes) {
+    bool huge = bytes >= 2 * HUGE_PAGE_BYTES;
+    void *memory = NULL;
+    if (posix_memalign(&memory, huge ? HUGE_PAGE_BYTES : BUFFER_ALIGNMENT, (size_t)MAX(bytes, 1)) != 0)
+        throw_error(owner, "out of memory: cannot allocate %s", format_bytes(owner, bytes));
+    defer(owner, free, memory);
+    if (huge)
+        madvise(memory, (size_t)bytes, MADV_HUGEPAGE);
+    return memory;
+}

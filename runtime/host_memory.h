@@ -1,0 +1,12 @@
+#ifndef SHARDC_RUNTIME_HOST_MEMORY_H
+#define SHARDC_RUNTIME_HOST_MEMORY_H
+
+#include "support/context.h"
+
+// Throws, with the bytes needed and available, unless the machine, the container and the process's
+// limits all leave room for this much more.
+void host_require_room(Context *context, int64_t bytes);
+// Aligned for any vector, on huge pages where it is large, and not cleared.
+void *host_allocate(Context *owner, int64_t bytes);
+
+#endif

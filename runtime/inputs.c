@@ -1,0 +1,146 @@
+#include "runtime/inputs.h"
+
+#include "runtime/host_memory.h"
+#include "runtime/random.h"
+
+#include <inttypes.h>
+#include <sys/param.h>
+
+int64_t *preset_dims(Context *context, const Executable *executable) {
+    int64_t *dims = NEW_ARRAY(context, int64_t, executable->dims.count);
+    for (int i = 0; i < executable->dims.count; i++)
+        dims[i] = executable->dims.items[i].preset;
+    return dims;
+}
+
+static _Noreturn void throw_missing(Context *context, const Port *port, const TensorSet *inputs) {
+    Suggestion suggestion = {.wanted = port->name};
+    for (int i = 0; i < tensor_set_count(inputs); i++)
+        suggestion_offer(&suggestion, tensor_set_at(inputs, i)->name);
+    const char *near = suggestion.best ? format_string(context, ", which has %s", suggestion.best) : "";
+    if (tensor_set_count(inputs) == 0)
+        throw_error(context,
+                    "the input %s: %s%s is missing; give it with --inputs FILE or --input %s=FILE.npy",
+                    port->name, dtype_name(port->declared), port->shape, port->name);
+    throw_error(context, "the input %s: %s%s is missing from %s%s", port->name, dtype_name(port->declared),
+                port->shape, tensor_set_origin(inputs), near);
+}
+
+static _Noreturn void throw_misfit(Context *context, const Port *port, const StoredTensor *tensor,
+                                   const char *dims) {
+    throw_error(context, "the input %s is %s in %s, but the model takes %s%s%s", port->name,
+                extents_text(context, &tensor->extents), tensor->origin, port->shape, dims[0] ? " with " : "",
+                dims);
+}
+
+static void bind_from(const Executable *executable, const Port *port, const StoredTensor *tensor,
+                      int64_t *dims) {
+    for (int axis = 0; tensor && tensor->extents.rank == port->rank && axis < port->rank; axis++) {
+        const Formula *formula = &executable->formulas.items[port->sizes[axis]];
+        if (formula->kind == FORMULA_DIM && dims[formula->number] < 0)
+            dims[formula->number] = tensor->extents.sizes[axis];
+    }
+}
+
+int64_t *bind_dims(Context *context, const Executable *executable, const TensorSet *inputs) {
+    int64_t *dims = preset_dims(context, executable);
+    VEC_EACH (port, &executable->inputs) {
+        if (port->buffer == NO_BUFFER)
+            continue;
+        const StoredTensor *tensor = tensor_set_find(inputs, port->name);
+        if (!tensor)
+            throw_missing(context, port, inputs);
+        if (tensor->extents.rank != port->rank)
+            throw_misfit(context, port, tensor, "");
+        bind_from(executable, port, tensor, dims);
+    }
+    // An input whose values are not needed may still be the one that gives a dim.
+    VEC_EACH (port, &executable->inputs)
+        bind_from(executable, port, tensor_set_find(inputs, port->name), dims);
+    Evaluation evaluation = evaluate_formulas(context, executable, dims, 0);
+    VEC_EACH (port, &executable->inputs) {
+        if (port->buffer == NO_BUFFER)
+            continue;
+        const StoredTensor *tensor = tensor_set_find(inputs, port->name);
+        Extents wanted = port_extents(context, &evaluation, port);
+        if (!extents_equal(&wanted, &tensor->extents))
+            throw_misfit(context, port, tensor, dims_text(context, executable, dims));
+    }
+    return dims;
+}
+
+static const char *position_text(Context *context, Extents extents, int64_t index) {
+    for (int axis = extents.rank - 1; axis >= 0; axis--) {
+        int64_t size = extents.sizes[axis];
+        extents.sizes[axis] = index % size;
+        index /= size;
+    }
+    return extents_text(context, &extents);
+}
+
+void check_ids(Context *context, const Evaluation *evaluation, const Guard *guard, const int64_t *ids) {
+    Extents extents = port_extents(context, evaluation, &guard->computed);
+    int64_t limit = formula_value(context, evaluation, guard->count), count = extents_elements(&extents),
+            ignored = 0;
+    for (int64_t i = 0; i < count; i++) {
+        if (guard->has_ignored && ids[i] == guard->ignored) {
+            ignored++;
+        } else if (ids[i] < 0 || ids[i] >= limit) {
+            const char *or_ignored =
+                guard->has_ignored ? format_string(context, ", or %" PRId64, guard->ignored) : "";
+            throw_message(context, STATUS_FAILED,
+                          format_string(context,
+                                        "%s: error: %s%s is %" PRId64 ", but %s takes ids from 0 to %" PRId64
+                                        "%s",
+                                        guard->site, guard->computed.name, position_text(context, extents, i),
+                                        ids[i], guard->user, limit - 1, or_ignored));
+        }
+    }
+    if (count > 0 && ignored == count)
+        notify(context, "all of %s is ignored, so the cross_entropy at %s is 0", guard->computed.name,
+               guard->site);
+}
+
+void check_input_ids(Context *context, const Evaluation *evaluation, const TensorSet *inputs) {
+    VEC_EACH (guard, &evaluation->executable->guards) {
+        if (guard->input < 0)
+            continue;
+        Context *work = context_child(context);
+        const StoredTensor *tensor =
+            tensor_set_find(inputs, evaluation->executable->inputs.items[guard->input].name);
+        Selection whole = selection_whole(work, &tensor->extents);
+        int64_t count = extents_elements(&tensor->extents), *ids = NEW_ARRAY(work, int64_t, count);
+        tensor_read(work, tensor, &whole, 0, count, DTYPE_I64, ids);
+        check_ids(work, evaluation, guard, ids);
+        context_destroy(work);
+    }
+}
+
+static int64_t id_limit(Context *context, const Evaluation *evaluation, int input) {
+    int64_t limit = INT64_MAX;
+    VEC_EACH (guard, &evaluation->executable->guards)
+        if (guard->input == input)
+            limit = MIN(limit, formula_value(context, evaluation, guard->count));
+    return limit == INT64_MAX ? 2 : MAX(limit, 1);
+}
+
+void add_random_inputs(Context *context, const Executable *executable, uint64_t seed, TensorSet *inputs) {
+    int64_t *dims = preset_dims(context, executable);
+    // Even and all different, so that they can be halved and a swap of two shows.
+    for (int i = 0; i < executable->dims.count; i++)
+        dims[i] = dims[i] < 0 ? 4 + 2 * i : dims[i];
+    Evaluation evaluation = evaluate_formulas(context, executable, dims, 0);
+    for (int i = 0; i < executable->inputs.count; i++) {
+        const Port *port = &executable->inputs.items[i];
+        Extents extents = port_extents(context, &evaluation, port);
+        DType dtype = dtype_computed(port->declared);
+        int64_t count = extents_elements(&extents);
+        host_require_room(context, count * dtype_bytes(dtype));
+        void *values = allocate(context, (size_t)count, (size_t)dtype_bytes(dtype));
+        if (dtype_is_float(dtype))
+            random_normal(random_key(seed, port->name), 0, count, 1, values);
+        else
+            random_integers(random_key(seed, port->name), count, id_limit(context, &evaluation, i), values);
+        tensor_set_add_memory(inputs, port->name, dtype, &extents, values);
+    }
+}

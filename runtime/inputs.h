@@ -1,0 +1,19 @@
+// Checks a run's inputs against the program.
+#ifndef SHARDC_RUNTIME_INPUTS_H
+#define SHARDC_RUNTIME_INPUTS_H
+
+#include "runtime/formulas.h"
+
+// The value of each dim from -D, or a negative one.
+int64_t *preset_dims(Context *context, const Executable *executable);
+// The value of each dim, from -D and the inputs' shapes. Throws if a needed input is missing or does not fit.
+int64_t *bind_dims(Context *context, const Executable *executable, const TensorSet *inputs);
+
+// Throws, naming the position and the value, at the first id that is out of range.
+void check_ids(Context *context, const Evaluation *evaluation, const Guard *guard, const int64_t *ids);
+void check_input_ids(Context *context, const Evaluation *evaluation, const TensorSet *inputs);
+
+// Adds normal floats, ids in range, and 0 or 1 for other integers. Dims without a value get small ones.
+void add_random_inputs(Context *context, const Executable *executable, uint64_t seed, TensorSet *inputs);
+
+#endif

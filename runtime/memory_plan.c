@@ -1,0 +1,108 @@
+// Walks the steps in order. A new buffer takes the tightest gap that holds it, and the arena grows only
+// when there is none.
+#include "runtime/memory_plan.h"
+
+#include "runtime/device.h"
+
+#include <stdlib.h>
+#include <sys/param.h>
+
+// Far beyond any machine, and small enough that sums over all ranks cannot overflow.
+#define MAX_ARENA_BYTES (INT64_C(1) << 46)
+
+typedef struct {
+    int step, buffer;
+    bool ends; // after the step, as a buffer starts before it
+} Event;
+
+typedef struct {
+    Context *context;
+    VEC(Range) gaps; // in order
+    int64_t top;
+} Packer;
+
+static int compare_events(const void *left, const void *right) {
+    const Event *a = left, *b = right;
+    if (a->step != b->step)
+        return a->step - b->step;
+    return a->ends != b->ends ? a->ends - b->ends : a->buffer - b->buffer;
+}
+
+static void remove_gap(Packer *packer, Range *gap) {
+    packer->gaps.count--;
+    memmove(gap, gap + 1, (size_t)(packer->gaps.items + packer->gaps.count - gap) * sizeof *gap);
+}
+
+static int64_t grow(Packer *packer, int64_t start, int64_t bytes) {
+    if (bytes > MAX_ARENA_BYTES - start)
+        throw_error(packer->context, "the model does not fit in memory: a rank needs at least %s",
+                    format_bytes(packer->context, MAX(bytes, MAX_ARENA_BYTES)));
+    packer->top = start + bytes;
+    return start;
+}
+
+static int64_t take(Packer *packer, int64_t bytes) {
+    Range *best = NULL, *last = NULL;
+    VEC_EACH (gap, &packer->gaps) {
+        if (gap->length >= bytes && (!best || gap->length < best->length))
+            best = gap;
+        last = gap;
+    }
+    if (best) {
+        int64_t start = best->start;
+        *best = (Range){start + bytes, best->length - bytes};
+        if (best->length == 0)
+            remove_gap(packer, best);
+        return start;
+    }
+    bool open_ended = last && last->start + last->length == packer->top;
+    packer->gaps.count -= open_ended;
+    return grow(packer, open_ended ? last->start : packer->top, bytes);
+}
+
+static void give_back(Packer *packer, Range range) {
+    VEC_PUSH(packer->context, &packer->gaps, range);
+    Range *first = packer->gaps.items, *gap = first + packer->gaps.count - 1;
+    for (; gap > first && gap[-1].start > range.start; gap--)
+        *gap = gap[-1];
+    *gap = range;
+    if (gap + 1 < first + packer->gaps.count && gap->start + gap->length == gap[1].start) {
+        gap->length += gap[1].length;
+        remove_gap(packer, gap + 1);
+    }
+    if (gap > first && gap[-1].start + gap[-1].length == gap->start) {
+        gap[-1].length += gap->length;
+        remove_gap(packer, gap);
+    }
+}
+
+MemoryPlan plan_memory(Context *context, const Evaluation *evaluation, bool reuse) {
+    const Executable *executable = evaluation->executable;
+    int count = executable->buffers.count, event_count = 0;
+    MemoryPlan plan = {NEW_ARRAY(context, int64_t, count), NEW_ARRAY(context, int64_t, count), {0}};
+    Context *work = context_child(context);
+    Event *events = NEW_ARRAY(work, Event, 2 * count);
+    for (int i = 0; i < count; i++) {
+        const Buffer *buffer = &executable->buffers.items[i];
+        plan.bytes[i] = buffer->dropped ? 0 : formula_value(context, evaluation, buffer->bytes);
+        if (plan.bytes[i] > 0)
+            events[event_count++] = (Event){buffer->first_step, i, false};
+        if (plan.bytes[i] > 0 && reuse && !buffer->persistent)
+            events[event_count++] = (Event){buffer->last_step, i, true};
+    }
+    qsort(events, (size_t)event_count, sizeof *events, compare_events);
+    Packer packers[ARENAS] = {{.context = work}, {.context = work}};
+    for (const Event *event = events; event < events + event_count; event++) {
+        Packer *packer = &packers[buffer_arena(&executable->buffers.items[event->buffer])];
+        int64_t bytes = plan.bytes[event->buffer];
+        bytes = bytes > MAX_ARENA_BYTES ? bytes : roundup(bytes, BUFFER_ALIGNMENT);
+        if (event->ends)
+            give_back(packer, (Range){plan.offsets[event->buffer], bytes});
+        else
+            plan.offsets[event->buffer] = take(packer, bytes);
+    }
+    for (Arena arena = 0; arena < ARENAS; arena++)
+        plan.arena_bytes[arena] = packers[arena].top;
+    context_destroy(work);
+    return plan;
+}

@@ -1,0 +1,57 @@
+#include "runtime/random.h"
+
+#include <math.h>
+#include <string.h>
+#include <xxhash.h>
+
+void philox(uint64_t key, uint32_t words[4]) {
+    uint32_t low = (uint32_t)key, high = (uint32_t)(key >> 32);
+    for (int round = 0; round < 10; round++) {
+        uint64_t first = UINT64_C(0xD2511F53) * words[0], second = UINT64_C(0xCD9E8D57) * words[2];
+        words[0] = (uint32_t)(second >> 32) ^ words[1] ^ low;
+        words[1] = (uint32_t)second;
+        words[2] = (uint32_t)(first >> 32) ^ words[3] ^ high;
+        words[3] = (uint32_t)first;
+        low += 0x9E3779B9;
+        high += 0xBB67AE85;
+    }
+}
+
+uint64_t random_key(uint64_t seed, const char *name) {
+    return XXH3_64bits_withSeed(name, strlen(name), seed);
+}
+
+static void draw(uint64_t key, int64_t counter, uint32_t words[4]) {
+    memcpy(words, (uint32_t[]){(uint32_t)counter, (uint32_t)(counter >> 32), 0, 0}, 4 * sizeof *words);
+    philox(key, words);
+}
+
+// Strictly between 0 and 1.
+static float uniform(uint32_t word) {
+    return ((float)(word >> 9) + 0.5F) * 0x1p-23F;
+}
+
+void random_normal(uint64_t key, int64_t first, int64_t count, double deviation, float *values) {
+    float normals[4] = {0};
+    for (int64_t index = first; index < first + count; index++) {
+        if (index == first || index % 4 == 0) {
+            uint32_t words[4];
+            draw(key, index / 4, words);
+            for (int i = 0; i < 4; i += 2) {
+                float radius = (float)deviation * sqrtf(-2 * logf(uniform(words[i])));
+                float angle = 2 * (float)M_PI * uniform(words[i + 1]);
+                normals[i] = radius * cosf(angle);
+                normals[i + 1] = radius * sinf(angle);
+            }
+        }
+        values[index - first] = normals[index % 4];
+    }
+}
+
+void random_integers(uint64_t key, int64_t count, int64_t limit, int64_t *values) {
+    for (int64_t index = 0; index < count; index++) {
+        uint32_t words[4];
+        draw(key, index, words);
+        values[index] = (int64_t)(((uint64_t)words[0] << 32 | words[1]) % (uint64_t)limit);
+    }
+}

@@ -1,0 +1,30 @@
+#include "support/names.h"
+
+#include "support/diagnostic.h"
+#include "support/text.h"
+
+enum { LISTED_NAMES = 20 };
+
+bool names_contain(const Names *names, const char *name) {
+    VEC_EACH (candidate, names)
+        if (strcmp(*candidate, name) == 0)
+            return true;
+    return false;
+}
+
+void names_require(Context *context, const char *kind, const Names *wanted, const Names *present) {
+    VEC_EACH (name, wanted) {
+        if (names_contain(present, *name))
+            continue;
+        Suggestion suggestion = {.wanted = *name};
+        Text list = {.context = context};
+        for (int i = 0; i < present->count; i++) {
+            suggestion_offer(&suggestion, present->items[i]);
+            if (i <= LISTED_NAMES)
+                text_printf(&list, "%s%s", i ? ", " : "; it has ",
+                            i < LISTED_NAMES ? present->items[i] : "...");
+        }
+        throw_error(context, "the model has no %s '%s'%s", kind, *name,
+                    suggestion.best ? suggestion_text(context, &suggestion) : text_string(&list));
+    }
+}

@@ -1,0 +1,11 @@
+// Short lists of names, as users give them in options.
+#ifndef SHARDC_SUPPORT_NAMES_H
+#define SHARDC_SUPPORT_NAMES_H
+
+#include "support/vector.h"
+
+bool names_contain(const Names *names, const char *name);
+// Throws, with a suggestion or the list, if a wanted name is not present. `kind` is such as "output".
+void names_require(Context *context, const char *kind, const Names *wanted, const Names *present);
+
+#endif
