@@ -9,6 +9,10 @@
 // A thread's share is a multiple of this many rows or columns, which suits the library's tiles.
 enum { STRIP = 48, MULTIPLY_ADDS_PER_ELEMENT = 32 };
 
+// The library packs all the columns of a call into memory that it allocates. For a whole vocabulary that is
+// tens of megabytes of fresh pages each time.
+enum { COLUMNS_PER_CALL = 1536 };
+
 typedef struct {
     int major, minor, patch;
 } OneDnnVersion;
@@ -71,11 +75,14 @@ static void multiply_part(Job *job, int64_t matrix, int64_t start, int64_t end) 
         c += start;
         n = MIN(end, n) - start;
     }
-    int status =
-        job->onednn->dnnl_sgemm(step->transpose_a ? 'T' : 'N', step->transpose_b ? 'T' : 'N', m, n,
-                                sizes[MATMUL_K], 1, a, a_leading, b, b_leading, 0, c, sizes[MATMUL_N]);
-    if (status != 0)
-        job->status = status;
+    for (int64_t column = 0; column < n; column += COLUMNS_PER_CALL) {
+        int status = job->onednn->dnnl_sgemm(step->transpose_a ? 'T' : 'N', step->transpose_b ? 'T' : 'N', m,
+                                             MIN(COLUMNS_PER_CALL, n - column), sizes[MATMUL_K], 1, a,
+                                             a_leading, b + column * (step->transpose_b ? b_leading : 1),
+                                             b_leading, 0, c + column, sizes[MATMUL_N]);
+        if (status != 0)
+            job->status = status;
+    }
 }
 
 static void multiply_strips(void *argument, int64_t first, int64_t end) {

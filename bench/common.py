@@ -1,0 +1,35 @@
+"""What the benchmarks share: the published GPT-2, a batch for it, and the built programs."""
+
+import argparse
+import os
+from pathlib import Path
+
+import numpy as np
+from safetensors.numpy import save_file
+
+ROOT = Path(__file__).resolve().parent.parent
+BUILD = Path(os.environ.get("SHARDC_BUILD", ROOT / "build"))
+SHARDC = BUILD / "shardc"
+GPT2 = ROOT / "examples/gpt2.sg"
+VOCABULARY = 50257
+
+
+def gpt2_parser(description: str | None) -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(description=description, allow_abbrev=False)
+    parser.add_argument("--gpt2", type=Path, help="a folder with openai-community/gpt2 (default: download it)")
+    parser.add_argument("--device", choices=("cpu", "cuda"), default="cpu")
+    return parser
+
+
+def gpt2_folder(given: Path | None) -> Path:
+    if given:
+        return given
+    from huggingface_hub import snapshot_download
+
+    return Path(snapshot_download("openai-community/gpt2", allow_patterns=["model.safetensors", "config.json"]))
+
+
+def write_batch(path: Path, batch: int, length: int) -> Path:
+    ids = np.random.default_rng(0).integers(VOCABULARY, size=(batch, length + 1))
+    save_file({"input_ids": ids[:, :-1].copy(), "targets": ids[:, 1:].copy()}, path)
+    return path

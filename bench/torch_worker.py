@@ -1,0 +1,81 @@
+"""PyTorch's side of a benchmark: one run for each line on stdin, answered by "SECONDS LOSS".
+
+    torch_worker.py WEIGHTS INPUTS DEVICE THREADS default|onednn
+
+GPT-2 is written out here with PyTorch's fused ops, which is faster than transformers' module.
+"""
+
+import sys
+import time
+from collections.abc import Callable
+
+import torch
+from safetensors.torch import load_file
+from torch.nn import functional
+
+Tensors = dict[str, torch.Tensor]
+Linear = Callable[[torch.Tensor], torch.Tensor]
+HEADS = 12
+LAYERS = 12
+
+
+def default_linear(weight: torch.Tensor, bias: torch.Tensor | None) -> Linear:
+    return lambda x: functional.linear(x, weight, bias)
+
+
+def onednn_linear(weight: torch.Tensor, bias: torch.Tensor | None) -> Linear:
+    """PyTorch's own oneDNN on weights packed once: its default, MKL, is slow on some CPUs."""
+    packed = torch.ops.mkldnn._reorder_linear_weight(weight.contiguous(), 512)
+    return lambda x: torch.ops.mkldnn._linear_pointwise(x, packed, bias, "none", [], "")
+
+
+class Gpt2:
+    def __init__(self, weights: Tensors, make_linear: Callable[..., Linear]) -> None:
+        self.weights = weights
+        self.head = make_linear(weights["wte.weight"], None)
+        self.linears = {
+            name.removesuffix(".weight"): make_linear(weights.pop(name).T, weights[name.replace("weight", "bias")])
+            for name in list(weights)
+            if ".c_" in name and name.endswith(".weight")
+        }
+
+    def norm(self, x: torch.Tensor, name: str) -> torch.Tensor:
+        return functional.layer_norm(x, x.shape[-1:], self.weights[f"{name}.weight"], self.weights[f"{name}.bias"])
+
+    def block(self, x: torch.Tensor, name: str) -> torch.Tensor:
+        fused = self.linears[f"{name}.attn.c_attn"](self.norm(x, f"{name}.ln_1"))
+        q, k, v = (part.unflatten(-1, (HEADS, -1)).transpose(1, 2) for part in fused.chunk(3, -1))
+        mixed = functional.scaled_dot_product_attention(q, k, v, is_causal=True)
+        x = x + self.linears[f"{name}.attn.c_proj"](mixed.transpose(1, 2).flatten(2))
+        hidden = self.linears[f"{name}.mlp.c_fc"](self.norm(x, f"{name}.ln_2"))
+        return x + self.linears[f"{name}.mlp.c_proj"](functional.gelu(hidden, approximate="tanh"))
+
+    def loss(self, inputs: Tensors) -> float:
+        ids = inputs["input_ids"]
+        x = self.weights["wte.weight"][ids] + self.weights["wpe.weight"][: ids.shape[1]]
+        for layer in range(LAYERS):
+            x = self.block(x, f"h.{layer}")
+        logits = self.head(self.norm(x, "ln_f"))
+        return functional.cross_entropy(logits.flatten(0, 1), inputs["targets"].flatten()).item()
+
+
+def main() -> None:
+    weights_path, inputs_path, device, threads, library = sys.argv[1:]
+    torch.set_num_threads(int(threads))
+    # Cloned, since the published file leaves its data unaligned. The masks are not parameters.
+    weights = {
+        name: tensor.to(device, copy=True)
+        for name, tensor in load_file(weights_path).items()
+        if not name.endswith(".attn.bias")
+    }
+    inputs = load_file(inputs_path, device)
+    with torch.inference_mode():
+        model = Gpt2(weights, onednn_linear if library == "onednn" else default_linear)
+        for _ in sys.stdin:
+            start = time.perf_counter()
+            loss = model.loss(inputs)
+            print(time.perf_counter() - start, loss, flush=True)
+
+
+if __name__ == "__main__":
+    main()
