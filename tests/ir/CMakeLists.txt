@@ -1,0 +1,2 @@
+check_test(ir_sizes SOURCES size_test.c LIBRARIES shardc_ir)
+check_test(ir_verifier SOURCES verify_test.c LIBRARIES shardc_frontend shardc_passes)

@@ -1,0 +1,22 @@
+foreach(name cases faults functions op_table)
+  device_test(${name} ${name}_test.c)
+endforeach()
+device_test(property property_test.c random_model.c)
+foreach(name scale sharding)
+  check_test(${name} SOURCES ${name}_test.c LIBRARIES test_run)
+endforeach()
+if(SHARDC_WITH_CUDA)
+  target_compile_definitions(test_scale PRIVATE SHARDC_WITH_CUDA)
+endif()
+
+# The generated C kernels, too, under the sanitizers that the test program has.
+if(SHARDC_SANITIZE)
+  add_test(NAME op_table_sanitized_kernels
+    COMMAND ${CMAKE_COMMAND} -E env XDG_CACHE_HOME=${PROJECT_BINARY_DIR}/cache
+            "CC=${CMAKE_C_COMPILER} -fsanitize=address,undefined -fno-sanitize-recover=all"
+            $<TARGET_FILE:test_op_table>)
+endif()
+
+add_test(NAME example_embed COMMAND example-embed)
+set_tests_properties(example_embed PROPERTIES
+  PASS_REGULAR_EXPRESSION "^y = 11\n$" ENVIRONMENT XDG_CACHE_HOME=${PROJECT_BINARY_DIR}/cache)

@@ -1,0 +1,70 @@
+// Every row of the op table must appear in the tour, which is compared with PyTorch under every split.
+#include "tests/models/run.h"
+
+#include "api/internal.h"
+#include "codegen/host_compiler.h"
+#include "ir/ops.h"
+
+#define TOUR PROJECT_FOLDER "/tests/cases/tour/"
+#define TABLE_ENTRY(name) &op_##name,
+
+static const OpType *const TABLE[] = {OP_TYPES(TABLE_ENTRY)};
+
+static shardc_model *open_tour(int axis, const char *more) {
+    return open_path(TOUR "model.sg", format_string(test_context, "tp=3 D=axis=%d %s", axis, more));
+}
+
+static void assert_tour(shardc_model *model, const char *what) {
+    assert_tensors(
+        run_model(model, open_tensors(TOUR "weights.safetensors"), open_tensors(TOUR "inputs.safetensors")),
+        open_tensors(TOUR "expected.safetensors"), what);
+}
+
+static void mark_seen(const Graph *graph, bool *seen) {
+    VEC_EACH (op, &graph->ops)
+        for (int i = 0; i < COUNT_OF(TABLE); i++)
+            seen[i] |= (*op)->type == TABLE[i];
+}
+
+TEST(the_tour_visits_every_row) {
+    bool seen[COUNT_OF(TABLE)] = {false};
+    for (int axis = 0; axis < 3; axis++) {
+        shardc_model *model = open_tour(axis, "");
+        ops_of(model, "final", "");
+        mark_seen(model->sharded, seen);
+        mark_seen(model->lowered, seen);
+    }
+    for (int i = 0; i < COUNT_OF(TABLE); i++)
+        ck_assert_msg(seen[i], "add %s to tests/cases/tour", TABLE[i]->name);
+}
+
+TEST(rows_are_complete) {
+    const OpType *type = TABLE[_i];
+    ck_assert(type->name && type->infer);
+    ck_assert((type->expression != NULL) ==
+              (type->class == CLASS_ELEMENTWISE || type->class == CLASS_REDUCTION));
+    ck_assert(type->class != CLASS_COLLECTIVE || type->from != type->to);
+    for (int i = 0; i < _i; i++)
+        ck_assert_str_ne(TABLE[i]->name, type->name);
+}
+
+TEST(the_tour_is_right_under_every_split) {
+    assert_tour(open_tour(_i, "isolate-buffers"),
+                format_string(test_context, "the tour split on axis %d", _i));
+}
+
+TEST(the_tour_is_right_on_older_vector_units) {
+    static const char *const architectures[] = {"x86-64", "x86-64-v3"};
+    const char *architecture = host_can_run(architectures[_i]) ? architectures[_i] : host_architecture();
+    must(shardc_model_save(open_tour(2, format_string(test_context, "arch=%s", architecture)), NULL,
+                           scratch_path("tour")));
+    assert_tour(open_path(scratch_path("tour"), ""), architecture);
+}
+
+void add_tests(TCase *tests) {
+    tcase_add_test(tests, the_tour_visits_every_row);
+    tcase_add_loop_test(tests, rows_are_complete, 0, COUNT_OF(TABLE));
+    tcase_add_loop_test(tests, the_tour_is_right_under_every_split, 0, 3);
+    if (!on_cuda())
+        tcase_add_loop_test(tests, the_tour_is_right_on_older_vector_units, 0, 2);
+}
