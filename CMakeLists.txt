@@ -30,7 +30,7 @@ pkg_check_modules(XXHASH REQUIRED IMPORTED_TARGET libxxhash)
 include(cmake/CudaHeaders.cmake)
 include(cmake/Embed.cmake)
 
-foreach(folder support ir frontend passes codegen runtime api cli bench)
+foreach(folder support ir frontend passes codegen runtime api cli bench examples)
   add_subdirectory(${folder})
 endforeach()
 
