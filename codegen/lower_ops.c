@@ -187,7 +187,7 @@ static View lower_single(Emitter *emitter, const Model *model, const Op *op, con
         return communicate(emitter, op, STEP_ALLREDUCE_SUM, operands[0], shape);
     if (type == &op_c_allreduce_max)
         return communicate(emitter, op, STEP_ALLREDUCE_MAX, operands[0], shape);
-    if (type == &op_c_concat || type == &op_c_allgather)
+    if (type == &op_c_concat)
         return lower_gather(emitter, model, op, operands[0]);
     throw_at(emitter->context, op->site, "a fault in shardc: no code is generated for %s", type->name);
 }

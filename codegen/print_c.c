@@ -9,18 +9,13 @@ enum {
     ATTENTION_TILE = 32, // as SC_QUERIES in attention.c
 };
 
-// Sums of floats are kept in doubles: a row may have millions of elements.
-static const char *partial_type(const Node *node) {
-    return node->type == &op_reduce_sum && dtype_is_float(node->dtype) ? "double" : element_type(node->dtype);
-}
-
 static int start_partials(Printer *printer, int pass) {
     int count = 0;
     for (int i = 0; i < printer->kernel->nodes.count; i++) {
         const Node *node = &printer->kernel->nodes.items[i];
         if (!reduces_in_pass(node, pass))
             continue;
-        printer_line(printer, "%s partial%d[SC_LANES];", partial_type(node), i);
+        printer_line(printer, "%s partial%d[SC_LANES];", reduction_wide_type(node), i);
         printer_line(printer, "SC_EACH_LANE(SC_LANES) partial%d[lane] = %s;", i, reduction_identity(node));
         count++;
     }
@@ -36,7 +31,7 @@ static void finish_partials(Printer *printer, int pass) {
             printer_line(printer, "SC_EACH_LANE(SC_LANES) total%d[lane] = partial%d[lane];", i, i);
         else
             printer_line(printer, "total%d = sc_fold_%s_%s(partial%d);", i, reduction_name(node),
-                         partial_type(node), i);
+                         reduction_wide_type(node), i);
     }
 }
 

@@ -8,6 +8,7 @@ enum {
     USUAL_THREADS = 256,
     MOST_THREADS = 512,
     ELEMENTS_PER_THREAD = 4,
+    LONGEST_FLOAT_SUM = 128,
     ATTENTION_THREADS = 128, // these two as attention.cu needs them
     ATTENTION_TILE = 16,
 };
@@ -21,10 +22,19 @@ static int threads_for_row(Size length) {
     return threads;
 }
 
-static void print_pass(Printer *printer, const Kernel *kernel, int pass, const char *length) {
+// A float stops growing once it is 2^24 times its terms, so a thread that may add many keeps a double.
+static const char *partial_type(const Printer *printer, const Node *node, Size length) {
+    int sharers = printer->kernel->across_rows ? 1 : printer->block_threads;
+    bool is_short = size_is_constant(length) && size_value(length) / sharers <= LONGEST_FLOAT_SUM;
+    return is_short ? element_type(node->dtype) : reduction_wide_type(node);
+}
+
+static void print_pass(Printer *printer, const Kernel *kernel, int pass, Size row_length) {
+    const char *length = printer_size(printer, row_length);
     for (int i = 0; i < kernel->nodes.count; i++)
         if (reduces_in_pass(&kernel->nodes.items[i], pass))
-            printer_line(printer, "%s partial%d = %s;", element_type(kernel->nodes.items[i].dtype), i,
+            printer_line(printer, "%s partial%d = %s;",
+                         partial_type(printer, &kernel->nodes.items[i], row_length), i,
                          reduction_identity(&kernel->nodes.items[i]));
     printer_line(printer, "{");
     printer_nodes(printer, pass, false);
@@ -66,7 +76,7 @@ static void print_kernel(Printer *printer, const Kernel *kernel) {
                      printer_size(printer, rows));
     printer_indices(printer, "row", 0, kernel->row_axes);
     for (int pass = 0; pass < kernel->passes; pass++)
-        print_pass(printer, kernel, pass, printer_size(printer, length));
+        print_pass(printer, kernel, pass, length);
     if (!kernel->across_rows)
         printer_line(printer, "if (threadIdx.x == 0) {");
     printer_nodes(printer, kernel->passes, false);

@@ -188,6 +188,10 @@ const char *reduction_identity(const Node *node) {
     return dtype_is_float(node->dtype) ? "-SC_INFINITY" : "-9223372036854775807LL - 1";
 }
 
+const char *reduction_wide_type(const Node *node) {
+    return node->type == &op_reduce_sum && dtype_is_float(node->dtype) ? "double" : element_type(node->dtype);
+}
+
 const char *reduction_name(const Node *node) {
     return node->type == &op_reduce_sum ? "sum" : "max";
 }

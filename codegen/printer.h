@@ -62,6 +62,8 @@ void printer_nodes(Printer *printer, int pass, bool varying);
 void printer_effects(Printer *printer, int pass, const char *suffix);
 bool reduces_in_pass(const Node *node, int pass);
 const char *reduction_identity(const Node *node);
+// A type for partial results that holds up over millions of elements.
+const char *reduction_wide_type(const Node *node);
 // "sum" or "max".
 const char *reduction_name(const Node *node);
 

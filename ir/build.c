@@ -46,6 +46,10 @@ Value *build_size(Graph *graph, Size size) {
     return without_operands(graph, &op_size, ATTRIBUTES(.size = size));
 }
 
+Value *build_iota(Graph *graph, Shape shape, int axis) {
+    return without_operands(graph, &op_iota, ATTRIBUTES(.axis = axis, .shape = kept_shape(graph, shape)));
+}
+
 Value *build_float(Graph *graph, Value *x) {
     const Op *producer = x->producer;
     if (dtype_is_float(x->dtype))
@@ -168,6 +172,18 @@ Value *build_concat(Graph *graph, Values tensors, int64_t axis) {
     return op_result(graph_add(graph, &op_concat, operands.count, operands.items, attributes));
 }
 
+// Matrix libraries take floats alone. The terms are summed as they are made, and never stored.
+static Value *integer_product(Graph *graph, Value *a, Value *b) {
+    Size one = graph_size(graph, 1);
+    if (shape_last(&a->shape) != b->shape.sizes[b->shape.rank - 2])
+        GRAPH_ERROR(graph, "matmul cannot multiply %s by %s", shape_text(graph->context, &a->shape),
+                    shape_text(graph->context, &b->shape));
+    a = build_reshape(graph, a, shape_inserting(a->shape, a->shape.rank, one));
+    b = build_reshape(graph, b, shape_inserting(b->shape, b->shape.rank - 2, one));
+    Value *terms = build_binary(graph, &op_multiply, a, b);
+    return build_reduce(graph, &op_reduce_sum, terms, 1U << (terms->shape.rank - 2), false);
+}
+
 Value *build_product(Graph *graph, Value *a, Value *b, bool transpose_b) {
     Size one = graph_size(graph, 1);
     bool a_is_vector = a->shape.rank == 1, b_is_vector = b->shape.rank == 1;
@@ -175,7 +191,8 @@ Value *build_product(Graph *graph, Value *a, Value *b, bool transpose_b) {
         a = build_reshape(graph, a, shape_inserting(a->shape, 0, one));
     if (b_is_vector)
         b = build_reshape(graph, b, shape_inserting(b->shape, 1, one));
-    Value *product = EMIT(graph, &op_matmul, ATTRIBUTES(.flag = transpose_b), a, b);
+    Value *product = dtype_is_float(a->dtype) ? EMIT(graph, &op_matmul, ATTRIBUTES(.flag = transpose_b), a, b)
+                                              : integer_product(graph, a, b);
     Shape shape = product->shape;
     if (a_is_vector)
         shape = shape_without(shape, shape.rank - 2);
@@ -185,8 +202,10 @@ Value *build_product(Graph *graph, Value *a, Value *b, bool transpose_b) {
 }
 
 Value *build_matmul(Graph *graph, Value *a, Value *b) {
-    if (!dtype_is_float(a->dtype) || !dtype_is_float(b->dtype) || a->shape.rank == 0 || b->shape.rank == 0)
-        GRAPH_ERROR(graph, "matmul takes floats with at least one axis, not %s and %s",
-                    value_text(graph->context, a), value_text(graph->context, b));
+    if (a->dtype != b->dtype || a->shape.rank == 0 || b->shape.rank == 0)
+        GRAPH_ERROR(
+            graph,
+            "matmul takes two tensors of floats, or two of integers, with at least one axis, not %s and %s",
+            value_text(graph->context, a), value_text(graph->context, b));
     return build_product(graph, a, b, false);
 }

@@ -18,6 +18,8 @@ Value *build_parameter(Graph *graph, Declaration *parameter);
 Value *build_number(Graph *graph, double number);
 Value *build_integer(Graph *graph, int64_t integer);
 Value *build_size(Graph *graph, Size size);
+// 0, 1, 2, ... along an axis.
+Value *build_iota(Graph *graph, Shape shape, int axis);
 
 Value *build_float(Graph *graph, Value *x);
 // op_exp, op_log, op_sqrt, op_rsqrt, op_tanh, op_sigmoid, op_relu, op_silu, op_gelu, op_gelu_tanh, op_negate.

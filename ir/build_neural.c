@@ -85,10 +85,14 @@ static Size size_of_head(Graph *graph, const char *user, const Value *x, int64_t
     if (heads < 1 || size_value(width) < heads || size_value(width) % heads != 0)
         GRAPH_ERROR(graph, "%" PRId64 " heads do not divide the width %s of %s", heads, size_text(width),
                     shape_text(graph->context, &x->shape));
-    if (size_value(width) / heads > MAX_HEAD_SIZE)
-        GRAPH_ERROR(graph, "the head size %" PRId64 " is above the limit of %d", size_value(width) / heads,
-                    MAX_HEAD_SIZE);
     return graph_size(graph, size_value(width) / heads);
+}
+
+static Size size_of_attention_head(Graph *graph, const Value *x, int64_t heads) {
+    Size size = size_of_head(graph, "attention", x, heads);
+    if (size_value(size) > MAX_HEAD_SIZE)
+        GRAPH_ERROR(graph, "the head size %s is above the limit of %d", size_text(size), MAX_HEAD_SIZE);
+    return size;
 }
 
 Value *build_rope(Graph *graph, Value *x, int64_t heads, double base) {
@@ -102,29 +106,48 @@ Value *build_rope(Graph *graph, Value *x, int64_t heads, double base) {
     return EMIT(graph, &op_rope, attributes, x);
 }
 
-static bool agree_before(const Shape *a, const Shape *b, int trailing) {
-    return a->rank == b->rank && memcmp(a->sizes, b->sizes, (size_t)(a->rank - trailing) * sizeof(Size)) == 0;
+// Widens `batch` by the axes of x before its last `trailing` ones. False if they do not broadcast.
+static bool join_batch(Shape *batch, const Value *x, int trailing) {
+    Shape own = x->shape;
+    own.rank -= trailing;
+    return own.rank >= 0 && shape_broadcast(batch, &own, batch);
+}
+
+// Repeats x so that `batch` precedes its last `trailing` axes.
+static Value *in_batch(Graph *graph, Value *x, int trailing, Shape batch) {
+    for (int axis = x->shape.rank - trailing; axis < x->shape.rank; axis++)
+        batch = shape_inserting(batch, batch.rank, x->shape.sizes[axis]);
+    if (shape_equal(&x->shape, &batch))
+        return x;
+    Value *zeros = build_binary(graph, &op_multiply, build_iota(graph, batch, 0), build_integer(graph, 0));
+    return build_binary(graph, &op_add, x, zeros);
+}
+
+static Value *build_mask(Graph *graph, Value *mask, const Value *k, Shape batch) {
+    Shape needed = shape_inserting(batch, batch.rank, k->shape.sizes[k->shape.rank - 2]), joined = batch;
+    if (mask->shape.rank < (batch.rank ? 2 : 1) || shape_last(&mask->shape) != shape_last(&needed) ||
+        !join_batch(&joined, mask, 1) || !shape_equal(&joined, &batch))
+        GRAPH_ERROR(graph, "the mask is %s, but keys %s need %s", shape_text(graph->context, &mask->shape),
+                    shape_text(graph->context, &k->shape), shape_text(graph->context, &needed));
+    return in_batch(graph, build_float(graph, mask), 1, batch);
 }
 
 Value *build_attention(Graph *graph, Value *q, Value *k, Value *v, AttentionOptions options) {
     Context *context = graph->context;
-    Size size = size_of_head(graph, "attention", q, options.heads);
+    Size size = size_of_attention_head(graph, q, options.heads);
     if (options.kv_heads < 1 || options.heads % options.kv_heads != 0)
         GRAPH_ERROR(graph, "kv_heads = %" PRId64 " does not divide heads = %" PRId64, options.kv_heads,
                     options.heads);
-    if (size_of_head(graph, "attention", k, options.kv_heads) != size ||
-        !agree_before(&q->shape, &k->shape, 2))
+    Shape batch = {0};
+    if (size_of_attention_head(graph, k, options.kv_heads) != size || !join_batch(&batch, q, 2) ||
+        !join_batch(&batch, k, 2))
         GRAPH_ERROR(graph, "queries %s in %" PRId64 " heads do not fit keys %s in %" PRId64 " heads",
                     shape_text(context, &q->shape), options.heads, shape_text(context, &k->shape),
                     options.kv_heads);
-    Size value_size = size_of_head(graph, "attention", v, options.kv_heads);
-    if (!agree_before(&k->shape, &v->shape, 1))
+    Size value_size = size_of_attention_head(graph, v, options.kv_heads);
+    if (k->shape.sizes[k->shape.rank - 2] != v->shape.sizes[v->shape.rank - 2] || !join_batch(&batch, v, 2))
         GRAPH_ERROR(graph, "keys %s do not fit values %s", shape_text(context, &k->shape),
                     shape_text(context, &v->shape));
-    Shape keys = shape_without(k->shape, k->shape.rank - 1);
-    if (options.mask && !shape_equal(&options.mask->shape, &keys))
-        GRAPH_ERROR(graph, "the mask is %s, but keys %s need %s", shape_text(context, &options.mask->shape),
-                    shape_text(context, &k->shape), shape_text(context, &keys));
     require_fraction(graph, "a dropout probability", options.dropout);
 
     Attributes attributes = {.integer = options.heads / options.kv_heads,
@@ -133,7 +156,9 @@ Value *build_attention(Graph *graph, Value *q, Value *k, Value *v, AttentionOpti
                              .number = options.dropout};
     VEC_PUSH(context, &attributes.sizes, size);
     VEC_PUSH(context, &attributes.sizes, value_size);
-    Value *operands[] = {q, k, v, options.mask ? build_float(graph, options.mask) : NULL};
+    Value *operands[] = {q, k, v, options.mask ? build_mask(graph, options.mask, k, batch) : NULL};
+    for (int slot = ATTENTION_Q; slot <= ATTENTION_V; slot++)
+        operands[slot] = in_batch(graph, operands[slot], 2, batch);
     return op_result(graph_add(graph, &op_attention, options.mask ? 4 : 3, operands, attributes));
 }
 
@@ -148,8 +173,13 @@ Value *build_cross_entropy(Graph *graph, Value *logits, Value *targets, LossOpti
     int last = logits->shape.rank - 1;
     Shape rows = shape_without(logits->shape, last),
           column = shape_with(logits->shape, last, graph_size(graph, 1));
+    // Where one side is flat, the rows can pair up in only one way.
+    SizeTable *sizes = graph->model->sizes;
     if (shape_equal(&targets->shape, &rows))
         targets = EMIT(graph, &op_unsqueeze, ATTRIBUTES(0), targets);
+    else if (!shape_equal(&targets->shape, &column) && (rows.rank == 1 || targets->shape.rank == 1) &&
+             shape_elements(sizes, &targets->shape) == shape_elements(sizes, &rows))
+        targets = build_reshape(graph, targets, column);
     if (!shape_equal(&targets->shape, &column))
         GRAPH_ERROR(graph, "the targets are %s, but logits %s need %s",
                     shape_text(graph->context, &targets->shape), shape_text(graph->context, &logits->shape),

@@ -11,7 +11,7 @@
     X(input) X(parameter) X(constant) X(size) X(iota) \
     X(add) X(subtract) X(multiply) X(divide) X(maximum) X(select) X(negate) X(cast) \
     X(exp) X(log) X(sqrt) X(rsqrt) X(tanh) X(sigmoid) X(relu) X(silu) X(gelu) X(gelu_tanh) \
-    X(sin) X(cos) X(power) X(dropout) \
+    X(sin) X(cos) X(rotary_angle) X(dropout) \
     X(reduce_sum) X(reduce_max) X(softmax) X(matmul) X(take) \
     X(reshape) X(unsqueeze) X(transpose) X(split) X(concat) X(narrow) X(flip) \
     X(embedding) X(positions) X(layer_norm) X(rms_norm) X(rope) X(attention) X(cross_entropy) \
@@ -50,6 +50,7 @@ typedef struct {
 // The cut that a value's users would like on each axis; an empty one is no preference.
 typedef struct {
     Cut axes[MAX_AXES];
+    bool for_heads[MAX_AXES]; // the cut keeps heads whole, and does not merely name parts
 } Wishes;
 
 struct OpType {

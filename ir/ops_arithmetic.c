@@ -98,7 +98,8 @@ ELEMENTWISE(gelu_tanh, "gelu_tanh", true,
             "$0 / (1.0f + sc_exp(-$0 * (1.59576912f + 0.0713548163f * $0 * $0)))");
 ELEMENTWISE(sin, "sin", true, "sc_sin($0)");
 ELEMENTWISE(cos, "cos", true, "sc_cos($0)");
-ELEMENTWISE(power, "power", true, "sc_pow($0, $1)");
+// position * base^(-pair / pairs), less whole turns. In floats, position 4096 would be off by 0.0002 radians.
+ELEMENTWISE(rotary_angle, "rotary_angle", true, "sc_wrap_angle($0 * sc_pow((double)$1, -(double)$2 / $3))");
 
 static bool reduces(const Op *op, int axis) {
     return op->attributes.axes >> axis & 1;

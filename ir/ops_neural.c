@@ -125,6 +125,7 @@ static void wish_whole_heads(const Op *op, Wishes *wishes) {
         Size size = head_size(op, slot);
         wishes[operand->id].axes[operand->shape.rank - 1] =
             cut_single(size->table->context, size_divide(shape_last(&operand->shape), size), size);
+        wishes[operand->id].for_heads[operand->shape.rank - 1] = true;
     }
 }
 

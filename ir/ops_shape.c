@@ -1,11 +1,19 @@
 // Rows of the op table: ops that rearrange elements.
 #include "ir/rule.h"
 
+#include <limits.h>
+
 // A reshape may repeat a cut this often, when it merges the split axis into a small one before it.
 enum { MAX_REPEATS = 8 };
+// Each concat can double the parts of a cut. Past this many, the value is gathered instead.
+enum { MAX_CUT_PARTS = 4096 };
 
-static SizeTable *sizes_of(const Signature *signature) {
-    return signature->model->sizes;
+static bool append_parts(Context *context, Cut *cut, const Cut *more) {
+    if (cut->count + more->count > MAX_CUT_PARTS)
+        return false;
+    VEC_EACH (part, more)
+        VEC_PUSH(context, cut, *part);
+    return true;
 }
 
 // shape
@@ -42,15 +50,16 @@ static int reshaped_part_count(const Cut *cut, Size before, Size before_result) 
     if (parts_are_alike(cut) && before_result == size_scale(before, cut->count))
         return 1;
     Size repeats = size_divide_evenly(before, before_result);
-    if (!repeats || !size_is_constant(repeats) || size_value(repeats) > MAX_REPEATS)
+    if (!repeats || !size_is_constant(repeats) || size_value(repeats) > MAX_REPEATS ||
+        size_value(repeats) * cut->count > MAX_CUT_PARTS)
         return 0;
     return (int)size_value(repeats) * cut->count;
 }
 
-static bool refine_reshape(const Op *op, Signature *signature) {
-    const Placement *split = signature_split(signature);
-    const Shape *from = op_shape(op, 0), *to = op_shape(op, SLOT_RESULT);
-    SizeTable *sizes = sizes_of(signature);
+// The split of `to` that gives every rank the same elements as `split` does of `from`, if there is one.
+static bool reshape_split(const Placement *split, const Shape *from, const Shape *to, int ranks,
+                          Placement *result) {
+    SizeTable *sizes = from->sizes[split->axis]->table;
     Size before = shape_product(sizes, from, 0, split->axis);
     Size after = shape_product(sizes, from, split->axis + 1, from->rank);
     for (int axis = 0; axis < to->rank; axis++) {
@@ -59,15 +68,43 @@ static bool refine_reshape(const Op *op, Signature *signature) {
         for (int i = 0; i < count; i++) {
             Part part = split->cut.items[i % split->cut.count];
             part.unit = size_multiply(part.unit, after);
-            if (part_divide(&part, shape_product(sizes, to, axis + 1, to->rank), signature_ranks(signature)))
+            if (part_divide(&part, shape_product(sizes, to, axis + 1, to->rank), ranks))
                 VEC_PUSH(sizes->context, &cut, part);
         }
         if (count > 0 && cut.count == count && cut_length(&cut) == to->sizes[axis]) {
-            signature->results[0] = placement_split(axis, cut);
+            *result = placement_split(axis, cut);
             return true;
         }
     }
     return false;
+}
+
+static bool refine_reshape(const Op *op, Signature *signature) {
+    return reshape_split(signature_split(signature), op_shape(op, 0), op_shape(op, SLOT_RESULT),
+                         signature_ranks(signature), &signature->results[0]);
+}
+
+// Heads come through whole. Of any other wish only the parts do, and only if they need no repeating.
+static void wish_through_reshape(const Op *op, int axis, const Wishes *after, Wishes *before) {
+    // So many ranks divide no count of units, which leaves the cuts that hold at every degree.
+    const int any_ranks = INT_MAX;
+    Placement wished = placement_split(axis, after->axes[axis]), split;
+    bool for_heads = after->for_heads[axis];
+    if (!reshape_split(&wished, op_shape(op, SLOT_RESULT), op_shape(op, 0), any_ranks, &split) ||
+        (!for_heads && (split.cut.count > wished.cut.count || before->for_heads[split.axis])))
+        return;
+    if (!for_heads)
+        VEC_EACH (part, &split.cut)
+            *part = cut_by_elements(part_length(*part)).items[0];
+    before->axes[split.axis] = split.cut;
+    before->for_heads[split.axis] = for_heads;
+}
+
+static void reshape_wish(const Op *op, Wishes *wishes) {
+    const Wishes *after = &wishes[op_result(op)->id];
+    for (int axis = 0; axis < op_result(op)->shape.rank; axis++)
+        if (after->axes[axis].count && reshape_factor(op, SLOT_RESULT, axis) == FACTOR_NONE)
+            wish_through_reshape(op, axis, after, &wishes[op_operand(op, 0)->id]);
 }
 
 static Shape local_result_shape(const Op *op, const Signature *signature, int index) {
@@ -85,6 +122,7 @@ const OpType op_reshape = {"reshape2",
                            infer_reshape,
                            .factor = reshape_factor,
                            .refine = refine_reshape,
+                           .wish = reshape_wish,
                            .localize = localize_reshape};
 
 // Appends an axis of size 1.
@@ -139,11 +177,13 @@ static bool refine_split(const Op *op, Signature *signature) {
     int next = 0;
     for (int i = 0; i < op->results.count; i++) {
         Cut cut = {0};
+        Size left = op->results.items[i]->shape.sizes[split->axis];
         do {
             if (next == split->cut.count)
                 return false;
+            left = size_subtract(left, part_length(split->cut.items[next]));
             VEC_PUSH(signature->model->context, &cut, split->cut.items[next++]);
-        } while (cut_length(&cut) != op->results.items[i]->shape.sizes[split->axis]);
+        } while (!size_is(left, 0));
         signature->results[i].cut = cut;
     }
     return next == split->cut.count;
@@ -152,14 +192,17 @@ static bool refine_split(const Op *op, Signature *signature) {
 static void split_wish(const Op *op, Wishes *wishes) {
     int axis = op->attributes.axis;
     Cut parts = {0};
+    bool for_heads = false;
     VEC_EACH (result, &op->results) {
         Size size = (*result)->shape.sizes[axis];
         Cut wished = wishes[(*result)->id].axes[axis];
         Cut cut = wished.count ? wished : cut_by_elements(size);
-        VEC_EACH (part, &cut)
-            VEC_PUSH(size->table->context, &parts, *part);
+        if (!append_parts(size->table->context, &parts, &cut))
+            return;
+        for_heads |= wishes[(*result)->id].for_heads[axis];
     }
     wishes[op_operand(op, 0)->id].axes[axis] = parts;
+    wishes[op_operand(op, 0)->id].for_heads[axis] = for_heads;
 }
 
 static Op *localize_split(Graph *graph, const Op *op, const Signature *signature, Value *const *operands) {
@@ -208,8 +251,8 @@ static bool refine_concat(const Op *op, Signature *signature) {
             signature->operands[i].cut = present->kind == PLACEMENT_SPLIT && present->axis == split.axis
                                              ? present->cut
                                              : cut_by_elements(size);
-        VEC_EACH (part, &signature->operands[i].cut)
-            VEC_PUSH(signature->model->context, &joined, *part);
+        if (!append_parts(signature->model->context, &joined, &signature->operands[i].cut))
+            return false;
     }
     signature->results[0].cut = joined;
     return true;

@@ -128,9 +128,10 @@ static void add_scaled(Draft *draft, Size size, int64_t factor) {
 
 static Size add_signed(Size a, Size b, int sign) {
     Draft draft;
-    start_draft(&draft, a->table, times(a->table, a->denominator, b->denominator));
-    add_scaled(&draft, a, b->denominator);
-    add_scaled(&draft, b, sign * a->denominator);
+    int64_t shared = common_divisor(a->denominator, b->denominator);
+    start_draft(&draft, a->table, times(a->table, a->denominator / shared, b->denominator));
+    add_scaled(&draft, a, b->denominator / shared);
+    add_scaled(&draft, b, sign * a->denominator / shared);
     return intern(&draft);
 }
 
@@ -206,6 +207,10 @@ Size size_divide(Size a, Size b) {
 Size size_divide_evenly(Size a, Size b) {
     if (size_is(b, 1))
         return a;
+    // Asking must not overflow, as forming the fraction could.
+    for (int i = 0; size_is_constant(b) && size_value(b) != 0 && i < a->term_count; i++)
+        if (a->terms[i].coefficient % size_value(b) != 0)
+            return NULL;
     Size quotient = size_divide(a, b);
     return quotient && quotient->denominator == 1 ? quotient : NULL;
 }

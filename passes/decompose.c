@@ -31,11 +31,6 @@ static Value *narrow(Graph *graph, Value *x, int axis, Size start, Size length) 
     return EMIT(graph, &op_narrow, ATTRIBUTES(.axis = axis, .size = start, .shape = shape), x);
 }
 
-static Value *iota(Graph *graph, Shape shape, int axis) {
-    return op_result(
-        graph_add(graph, &op_iota, 0, NULL, ATTRIBUTES(.axis = axis, .shape = kept_shape(graph, shape))));
-}
-
 static Piece *pieces_of(const Graph *graph, const Op *op) {
     return cut_pieces(graph->model, op->attributes.mesh_axis, &op->attributes.split->cut);
 }
@@ -76,7 +71,7 @@ static Value *norm(Graph *graph, const Op *op, Value *const *operands) {
 
 static Value *positions(Graph *graph, const Op *op, Value *const *operands) {
     (void)op;
-    return iota(graph, operands[0]->shape, last_axis(operands[0]));
+    return build_iota(graph, operands[0]->shape, last_axis(operands[0]));
 }
 
 // Seen as [..., positions, heads, 2, half], a pair is turned by x cos + flip(x) (-sin, +sin).
@@ -89,13 +84,13 @@ static Value *rope(Graph *graph, const Op *op, Value *const *operands) {
     pairs = shape_inserting(shape_inserting(pairs, last + 1, two), last + 2, half);
     Shape table = {4, {x->shape.sizes[last - 1], one, two, half}};
 
-    Value *pair = iota(graph, table, 3);
-    Value *exponent = DIVIDE(pair, build_size(graph, half));
-    Value *period = build_binary(graph, &op_power, build_number(graph, op->attributes.number), exponent);
-    Value *frequency = DIVIDE(build_number(graph, 1), period);
-    Value *angle = MULTIPLY(iota(graph, table, 0), frequency);
+    Value *position = build_float(graph, build_iota(graph, table, 0));
+    Value *pair = build_float(graph, build_iota(graph, table, 3));
+    Value *base = build_number(graph, op->attributes.number);
+    Value *pair_count = build_float(graph, build_size(graph, half));
+    Value *angle = EMIT(graph, &op_rotary_angle, ATTRIBUTES(0), position, base, pair, pair_count);
     Value *cosine = build_unary(graph, &op_cos, angle), *sine = build_unary(graph, &op_sin, angle);
-    Value *negated = build_unary(graph, &op_negate, sine), *side = iota(graph, table, 2);
+    Value *negated = build_unary(graph, &op_negate, sine), *side = build_iota(graph, table, 2);
     sine = build_select(graph, side, build_integer(graph, 0), negated, sine);
 
     Value *paired = reshape(graph, x, pairs);
@@ -171,6 +166,11 @@ static Value *keep_own_pieces(Graph *graph, const Op *op, Value *const *operands
     return op_result(graph_add(graph, &op_concat, own.count, own.items, ATTRIBUTES(.axis = split->axis)));
 }
 
+// The two gathers differ only in their gradients. As one op, a value that needs both travels once.
+static Value *gather(Graph *graph, const Op *op, Value *const *operands) {
+    return EMIT(graph, &op_c_concat, op->attributes, operands[0]);
+}
+
 static const struct {
     const OpType *type;
     Value *(*decompose)(Graph *graph, const Op *op, Value *const *operands);
@@ -178,6 +178,7 @@ static const struct {
     {&op_dropout, identity}, // outside training
     {&op_c_identity, identity},
     {&op_c_split, keep_own_pieces},
+    {&op_c_allgather, gather},
     {&op_reduce_sum, reduction},
     {&op_reduce_max, reduction},
     {&op_softmax, softmax},

@@ -36,19 +36,20 @@ static Value *add_collective(const Sharder *sharder, const OpType *type, Value *
                              const Op *beside) {
     Graph *graph = sharder->graph;
     graph_locate(graph, beside->site, beside->layer);
-    const Placement *kept = split ? duplicate(graph->context, split, 1, sizeof *split) : NULL;
-    return EMIT(graph, type, ATTRIBUTES(.mesh_axis = sharder->mesh_axis, .split = kept), value);
+    return EMIT(graph, type, ATTRIBUTES(.mesh_axis = sharder->mesh_axis, .split = split), value);
 }
 
 static Value *convert(const Sharder *sharder, Fate *fate, const Placement *wanted, const Op *user) {
+    Value *made = fate->forms.items[0];
+    const Op *maker = made->producer;
     Value *form = find_form(sharder, fate, wanted);
     if (form)
         return form;
-    Value *made = fate->forms.items[0];
     if (wanted->kind == PLACEMENT_REPLICATED) {
-        form = add_collective(sharder, &op_c_concat, made, placement_of(sharder, made), made->producer);
+        form = add_collective(sharder, &op_c_concat, made, placement_of(sharder, made), maker);
     } else if (wanted->kind == PLACEMENT_SPLIT) {
-        form = add_collective(sharder, &op_c_split, convert(sharder, fate, &REPLICATED, user), wanted, user);
+        const Placement *kept = duplicate(sharder->graph->context, wanted, 1, sizeof *wanted);
+        form = add_collective(sharder, &op_c_split, convert(sharder, fate, &REPLICATED, user), kept, user);
     } else {
         Value *whole = find_form(sharder, fate, &REPLICATED);
         if (whole && !whole->differentiable)

@@ -5,10 +5,13 @@ static void pass_back(const Op *op, const Value *result, int result_axis, Wishes
     int factor = op->type->factor(op, SLOT_RESULT, result_axis);
     for (int slot = 0; factor != FACTOR_NONE && slot < op->operands.count; slot++) {
         const Value *operand = op_operand(op, slot);
-        for (int axis = 0; axis < operand->shape.rank; axis++)
-            if (operand->shape.sizes[axis] == result->shape.sizes[result_axis] &&
-                op->type->factor(op, slot, axis) == factor)
-                wishes[operand->id].axes[axis] = wishes[result->id].axes[result_axis];
+        for (int axis = 0; axis < operand->shape.rank; axis++) {
+            if (operand->shape.sizes[axis] != result->shape.sizes[result_axis] ||
+                op->type->factor(op, slot, axis) != factor)
+                continue;
+            wishes[operand->id].axes[axis] = wishes[result->id].axes[result_axis];
+            wishes[operand->id].for_heads[axis] = wishes[result->id].for_heads[result_axis];
+        }
     }
 }
 

@@ -86,7 +86,12 @@ SC_FUNCTION float sc_erf(float x) {
 // Only rope's small table needs these.
 #define sc_sin(x) __builtin_sinf(x)
 #define sc_cos(x) __builtin_cosf(x)
-#define sc_pow(x, y) __builtin_powf(x, y)
+#define sc_pow(x, y) __builtin_pow(x, y)
+
+SC_FUNCTION float sc_wrap_angle(double radians) {
+    const double turn = 6.283185307179586;
+    return (float)(radians - turn * __builtin_rint(radians / turn));
+}
 
 // Folds the lanes of a reduction in halves.
 #define SC_DEFINE_FOLD(name, Type, combined)                                            \

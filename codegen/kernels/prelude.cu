@@ -44,8 +44,13 @@ SC_FUNCTION float sc_cos(float x) {
     return cosf(x);
 }
 
-SC_FUNCTION float sc_pow(float x, float y) {
-    return powf(x, y);
+template <typename T> SC_FUNCTION T sc_pow(T x, T y) {
+    return pow(x, y);
+}
+
+SC_FUNCTION float sc_wrap_angle(double radians) {
+    const double turn = 6.283185307179586;
+    return (float)(radians - turn * rint(radians / turn));
 }
 
 // The sum, or if MAX the larger, where a NaN wins.

@@ -1,0 +1,1 @@
+device_test(compiler_regressions compiler_test.c)
