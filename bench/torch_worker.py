@@ -56,7 +56,7 @@ class Gpt2:
         for layer in range(LAYERS):
             x = self.block(x, f"h.{layer}")
         logits = self.head(self.norm(x, "ln_f"))
-        return functional.cross_entropy(logits.flatten(0, 1), inputs["targets"].flatten()).item()
+        return float(functional.cross_entropy(logits.flatten(0, 1), inputs["targets"].flatten()))
 
 
 def main() -> None:
