@@ -22,13 +22,6 @@ static const char *describe_cpu(Context *context) {
     return format_string(context, "%d cores, %s", available_cores(), host_architecture());
 }
 
-static const char *describe_cache(Context *context) {
-    const char *folder = cache_folder(context);
-    if (!folder)
-        throw_error(context, "set XDG_CACHE_HOME or HOME, or kernels are compiled on every run");
-    return folder;
-}
-
 static void run_probe(Context *context, void *argument) {
     Probe *probe = argument;
     probe->detail = probe->describe(context);
@@ -40,7 +33,7 @@ static void examine(Context *context, void *argument) {
         {"CPU", describe_cpu, NULL},        {"C compiler", host_compiler, NULL},
         {"oneDNN", onednn_describe, NULL},  {"GPUs", cuda_describe_gpus, NULL},
         {"NVRTC", nvrtc_describe, NULL},    {"cuBLASLt", cuda_describe_cublas, NULL},
-        {"NCCL", cuda_describe_nccl, NULL}, {"kernel cache", describe_cache, NULL},
+        {"NCCL", cuda_describe_nccl, NULL}, {"kernel cache", cache_describe, NULL},
     };
     for (Probe *probe = probes; probe < probes + COUNT_OF(probes); probe++) {
         bool found = context_try(context, run_probe, probe) == STATUS_OK;

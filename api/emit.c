@@ -54,7 +54,7 @@ static Bytes program_of(shardc_model *model) {
         executable->binary =
             (Binary){architecture, cuda ? nvrtc_compile(context, executable->source, architecture, false)
                                         : host_compile(context, executable->source, architecture)};
-    notify(context, "compiled for %s (%s), --tp %d: %d steps, %d kernels", cuda ? "cuda" : "cpu",
+    notify(context, "compiled for %s (%s), --tp %d; steps: %d, kernels: %d", cuda ? "cuda" : "cpu",
            architecture, executable->mesh[MESH_TP], executable->steps.count, executable->kernels.count);
     return program_encode(context, executable);
 }

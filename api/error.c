@@ -14,7 +14,6 @@ const char *shardc_version(void) {
 }
 
 shardc_error *attempt(Context *context, void (*body)(Context *, void *), void *argument) {
-
     Status status = context_try(context, body, argument);
     if (status == STATUS_OK)
         return NULL;

@@ -1,5 +1,7 @@
 #include "api/internal.h"
 
+#include "support/file.h"
+
 #include <inttypes.h>
 
 _Static_assert((int)SHARDC_F32 == DTYPE_F32 && (int)SHARDC_BF16 == DTYPE_BF16 &&
@@ -75,6 +77,10 @@ shardc_tensor_info shardc_tensors_info(const shardc_tensors *tensors, int index)
                                 extents_elements(&tensor->extents)};
 }
 
+const char *shardc_tensors_origin(const shardc_tensors *tensors, int index) {
+    return tensor_set_at(tensors->set, index)->origin;
+}
+
 static void read_tensor(Context *context, void *argument) {
     const Call *call = argument;
     const StoredTensor *tensor = tensor_set_find(call->set, call->name);
@@ -105,6 +111,14 @@ static void save(Context *context, void *argument) {
 // In a context of its own, so that a failed save removes its temporary file at once.
 shardc_error *shardc_tensors_save(shardc_tensors *tensors, const char *path) {
     return attempt_briefly(save, &(Call){tensors->set, .path = path});
+}
+
+static void require_writable(Context *context, void *path) {
+    file_require_writable(context, path);
+}
+
+shardc_error *shardc_check_writable(const char *path) {
+    return attempt_briefly(require_writable, (void *)path);
 }
 
 void shardc_tensors_free(shardc_tensors *tensors) {

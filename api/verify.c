@@ -43,7 +43,9 @@ static void verify(Context *context, void *argument) {
     if (!verification->inputs) {
         shardc_tensors *drawn = NEW(work, shardc_tensors);
         *drawn = (shardc_tensors){work, tensor_set_create(work)};
-        add_random_inputs(work, executable, model->settings.session.seed, drawn->set);
+        const int64_t *dims = sample_dims(work, executable);
+        require_room_to_run(work, executable, dims);
+        add_random_inputs(work, executable, dims, model->settings.session.seed, drawn->set);
         verification->inputs = drawn;
     }
     const TensorSet *sharded = run_once(verification, model), *reference = run_once(verification, unsharded);

@@ -91,6 +91,8 @@ static int store(Arguments *arguments, const char *flag, const char *value) {
             return 0;
         }
     }
+    if (strcmp(flag, "--plan") == 0)
+        arguments->plan = value;
     if (strcmp(flag, "--json") == 0)
         arguments->json = true;
     else if (strcmp(flag, "--inputs") == 0 || strcmp(flag, "--input") == 0)
@@ -100,12 +102,12 @@ static int store(Arguments *arguments, const char *flag, const char *value) {
     return 0;
 }
 
-// The value within the word itself, as in --tp=2 and -Dwidth=8; "" if the word is just the flag; else NULL.
+// What follows the flag in its word, as in --tp=2 and -Dwidth=8; "" if the word is just the flag; else NULL.
 static const char *after_flag(const char *word, const char *flag) {
     size_t length = strlen(flag);
     if (strncmp(word, flag, length) != 0)
         return NULL;
-    return flag[1] != '-' || word[length] == '\0' || word[length] == '=' ? word + length : NULL;
+    return flag[1] == 'D' || word[length] == '\0' || word[length] == '=' ? word + length : NULL;
 }
 
 static int parse_flag(Arguments *arguments, int count, char **words, int *index) {
@@ -123,9 +125,7 @@ static int parse_flag(Arguments *arguments, int count, char **words, int *index)
         if (!flag->value)
             return rest[0] ? report_usage("%s takes no value", flag->flag)
                            : store(arguments, flag->flag, NULL);
-        const char *value = rest[0]              ? rest + (flag->flag[1] == '-')
-                            : *index + 1 < count ? words[++*index]
-                                                 : "";
+        const char *value = rest[0] ? rest + (rest[0] == '=') : *index + 1 < count ? words[++*index] : "";
         if (!value[0] || (!rest[0] && strncmp(value, "--", 2) == 0))
             return report_usage("%s needs a value: %s", flag->flag, flag->value);
         return store(arguments, flag->flag, value);
@@ -158,7 +158,8 @@ int parse_arguments(int count, char **words, Arguments *arguments) {
         print_overview(stderr);
         return SHARDC_BAD_USAGE;
     }
-    if (is_help(words[1]) || strcmp(words[1], "help") == 0) {
+    bool wants_help = is_help(words[1]) || strcmp(words[1], "help") == 0;
+    if (wants_help && count == 2) {
         print_overview(stdout);
         return 0;
     }
@@ -166,10 +167,10 @@ int parse_arguments(int count, char **words, Arguments *arguments) {
         printf("shardc %s\n", shardc_version());
         return 0;
     }
-    Suggestion suggestion = {.wanted = words[1]};
+    Suggestion suggestion = {.wanted = words[1 + wants_help]};
     for (arguments->command = 0; arguments->command < COMMAND_COUNT; arguments->command++) {
-        if (strcmp(words[1], COMMANDS[arguments->command].name) == 0)
-            return parse_command(count, words, arguments);
+        if (strcmp(suggestion.wanted, COMMANDS[arguments->command].name) == 0)
+            return wants_help ? print_help(arguments->command) : parse_command(count, words, arguments);
         suggestion_offer(&suggestion, COMMANDS[arguments->command].name);
     }
     return report_unknown("command", &suggestion);

@@ -22,7 +22,7 @@ typedef struct {
 typedef struct {
     CommandId command;
     shardc_options *options;
-    const char *model, *output, *weights, *stage, *emit;
+    const char *model, *output, *weights, *plan, *stage, *emit;
     bool json;
     DataFlag *data; // each --inputs and --input
     int data_count;
@@ -42,5 +42,14 @@ int parse_arguments(int count, char **words, Arguments *arguments);
 // Prints and frees an error, and gives its exit status. Accepts NULL.
 int report(shardc_error *error);
 int report_usage(const char *format, ...) __attribute__((format(printf, 1, 2)));
+
+// The -o of a command. The checks give an exit status, after printing why.
+bool prints_text(const Arguments *arguments);
+int check_output(const Arguments *arguments);
+// That it is none of the files of these tensors, which may be NULL.
+int check_spared(const Arguments *arguments, const shardc_tensors *tensors);
+// Between these two, a request to stop waits, so that it leaves no temporary file.
+void hold_interrupts(const char *output);
+void release_interrupts(void);
 
 #endif

@@ -2,7 +2,6 @@
 
 #include <stdlib.h>
 #include <string.h>
-#include <sys/stat.h>
 
 static int ops(const Arguments *arguments) {
     const char *stage = arguments->stage ? arguments->stage : "shard", *json = NULL;
@@ -21,29 +20,6 @@ static int ops(const Arguments *arguments) {
     return report(error);
 }
 
-static bool is_same_file(const char *first, const char *second) {
-    struct stat a, b;
-    return first && second && stat(first, &a) == 0 && stat(second, &b) == 0 && S_ISREG(a.st_mode) &&
-           a.st_dev == b.st_dev && a.st_ino == b.st_ino;
-}
-
-static const char *data_path(const DataFlag *data) {
-    const char *equals = strchr(data->value, '=');
-    return strcmp(data->flag, "--input") == 0 && equals ? equals + 1 : data->value;
-}
-
-static int check_output(const Arguments *arguments) {
-    if (!arguments->output)
-        return arguments->emit ? 0 : report_usage("%s needs -o FILE", COMMANDS[arguments->command].name);
-    bool overwrites = is_same_file(arguments->output, arguments->model) ||
-                      is_same_file(arguments->output, arguments->weights);
-    for (int i = 0; i < arguments->data_count; i++)
-        overwrites |= is_same_file(arguments->output, data_path(&arguments->data[i]));
-    return overwrites
-               ? report_usage("-o %s would overwrite a file that this command reads", arguments->output)
-               : 0;
-}
-
 static int compile(const Arguments *arguments) {
     int status = check_output(arguments);
     if (status)
@@ -51,7 +27,7 @@ static int compile(const Arguments *arguments) {
     shardc_model *model = NULL;
     const char *text = NULL;
     shardc_error *error = shardc_model_open(arguments->model, arguments->options, &model);
-    if (!error && arguments->emit && (!arguments->output || strcmp(arguments->output, "-") == 0))
+    if (!error && prints_text(arguments))
         error = shardc_model_emit(model, arguments->emit, &text);
     else if (!error)
         error = shardc_model_save(model, arguments->emit, arguments->output);
@@ -69,12 +45,12 @@ typedef struct {
 static int add_data(shardc_tensors *inputs, const DataFlag *data) {
     if (strcmp(data->flag, "--inputs") == 0)
         return report(shardc_tensors_add_safetensors(inputs, data->value));
-    const char *path = data_path(data);
-    if (path <= data->value + 1 || !path[0])
+    const char *equals = strchr(data->value, '=');
+    if (!equals || equals == data->value || !equals[1])
         return report_usage("--input takes NAME=FILE.npy, not '%s'", data->value);
     char name[1024];
-    snprintf(name, sizeof name, "%.*s", (int)(path - 1 - data->value), data->value);
-    return report(shardc_tensors_add_npy(inputs, name, path));
+    snprintf(name, sizeof name, "%.*s", (int)(equals - data->value), data->value);
+    return report(shardc_tensors_add_npy(inputs, name, equals + 1));
 }
 
 static int open_materials(const Arguments *arguments, Materials *materials) {
@@ -103,14 +79,22 @@ static int with_materials(const Arguments *arguments, int (*use)(const Arguments
 }
 
 static int run_and_save(const Arguments *arguments, const Materials *materials) {
+    int status = check_spared(arguments, materials->weights);
+    if (!status)
+        status = check_spared(arguments, materials->inputs);
+    if (status)
+        return status;
     shardc_session *session = NULL;
     shardc_tensors *outputs = NULL;
     shardc_error *error = shardc_session_create(materials->model, materials->weights, &session);
     if (!error)
         error = shardc_session_run(session, materials->inputs, &outputs);
     shardc_session_free(session);
-    if (!error)
+    if (!error) {
+        hold_interrupts(arguments->output);
         error = shardc_tensors_save(outputs, arguments->output);
+        release_interrupts();
+    }
     shardc_tensors_free(outputs);
     return report(error);
 }

@@ -1,5 +1,6 @@
 #include "cli/cli.h"
 
+#include <signal.h>
 #include <stdarg.h>
 #include <stdlib.h>
 
@@ -37,6 +38,8 @@ static int parse_and_run(int count, char **words, Arguments *arguments) {
 }
 
 int main(int count, char **words) {
+    // Past a limit on file sizes, a write then fails, and its temporary file is removed.
+    signal(SIGXFSZ, SIG_IGN);
     Arguments arguments = {.data = calloc((size_t)count + 1, sizeof(DataFlag))};
     if (!arguments.data) {
         perror("error");

@@ -18,7 +18,7 @@ typedef struct {
     Bytes binary;
 } Entry;
 
-const char *cache_folder(Context *context) {
+static const char *cache_folder(Context *context) {
     const char *root = getenv("XDG_CACHE_HOME"), *home = getenv("HOME");
     if (root && root[0])
         return format_string(context, "%s/shardc", root);
@@ -35,8 +35,18 @@ static void prepare_folder(Context *context, const char *folder) {
         *slash = '/';
     }
     struct stat status;
-    if (stat(folder, &status) != 0 || status.st_uid != geteuid() || status.st_mode & (S_IWGRP | S_IWOTH))
+    if (stat(folder, &status) != 0 || !S_ISDIR(status.st_mode) || status.st_uid != geteuid() ||
+        status.st_mode & (S_IWGRP | S_IWOTH))
         throw_error(context, "%s is not a folder that only you can write to", folder);
+}
+
+const char *cache_describe(Context *context) {
+    const char *folder = cache_folder(context);
+    if (!folder)
+        throw_error(context, "set XDG_CACHE_HOME or HOME, or kernels are compiled on every run");
+    prepare_folder(context, folder);
+    file_require_writable(context, format_string(context, "%s/entry", folder));
+    return folder;
 }
 
 static void read_entry(Context *context, void *argument) {

@@ -4,8 +4,8 @@
 
 #include "support/text.h"
 
-// NULL if the environment names no place.
-const char *cache_folder(Context *context);
+// The folder. Throws, with the reason, if entries cannot be kept there.
+const char *cache_describe(Context *context);
 
 // The binary for a source, from the cache or else from `compile`. `recipe` is everything else that the
 // binary depends on: compiler, version and options. A damaged entry is rebuilt, and a cache that

@@ -61,12 +61,17 @@ shardc_error *shardc_tensors_add_memory(shardc_tensors *tensors, const char *nam
 int shardc_tensors_count(const shardc_tensors *tensors);
 // `index` is from 0 to the count - 1.
 shardc_tensor_info shardc_tensors_info(const shardc_tensors *tensors, int index);
+// The file that holds it, or "memory".
+const char *shardc_tensors_origin(const shardc_tensors *tensors, int index);
 // Converts a tensor of `elements` elements to SHARDC_F32 or SHARDC_I64.
 shardc_error *shardc_tensors_read(shardc_tensors *tensors, const char *name, shardc_dtype dtype,
                                   int64_t elements, void *destination);
 // As one safetensors file, which appears whole or not at all.
 shardc_error *shardc_tensors_save(shardc_tensors *tensors, const char *path);
 void shardc_tensors_free(shardc_tensors *tensors);
+
+// Whether a save to `path` could start, for asking before a long run. It leaves nothing behind.
+shardc_error *shardc_check_writable(const char *path);
 
 // Models
 
@@ -101,7 +106,9 @@ typedef struct shardc_session shardc_session;
 // Without weights they are drawn from the seed. The model and the weights must outlive the session.
 shardc_error *shardc_session_create(shardc_model *model, const shardc_tensors *weights,
                                     shardc_session **session);
-// The caller frees the outputs. The inputs' sizes may change from run to run.
+// The caller frees the outputs. The inputs' sizes may change from run to run, and a failed run leaves the
+// session usable. The first run checks its inputs, the weights and the memory, and only then compiles and
+// loads.
 shardc_error *shardc_session_run(shardc_session *session, const shardc_tensors *inputs,
                                  shardc_tensors **outputs);
 // The device memory of a rank, as planned for the last run; 0 before it, or if there is no such rank.

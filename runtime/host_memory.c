@@ -10,6 +10,8 @@
 #include <sys/resource.h>
 
 enum { HUGE_PAGE_BYTES = 2 << 20 };
+// oneDNN maps memory for its code and packed operands on first use, and aborts the process if it cannot.
+enum { LIBRARY_RESERVE_BYTES = 64 << 20 };
 
 // The number after `label` at the start of a line, times `unit`.
 static int64_t read_figure(const char *path, const char *label, int64_t unit, int64_t otherwise) {
@@ -33,7 +35,8 @@ static int64_t room_under_limit(int resource, const char *used_label) {
     struct rlimit limit;
     if (getrlimit(resource, &limit) != 0 || limit.rlim_cur > INT64_MAX)
         return INT64_MAX;
-    return (int64_t)limit.rlim_cur - read_figure("/proc/self/status", used_label, 1024, 0);
+    return (int64_t)limit.rlim_cur - LIBRARY_RESERVE_BYTES -
+           read_figure("/proc/self/status", used_label, 1024, 0);
 }
 
 // Cached files do not count as used, since they give way.
@@ -42,14 +45,16 @@ static int64_t room_in_container(void) {
            read_figure("/sys/fs/cgroup/memory.stat", "anon ", 1, 0);
 }
 
+static int64_t smaller(int64_t room, int64_t other) {
+    return MAX(MIN(room, other), 0);
+}
+
 void host_require_room(Context *context, int64_t bytes) {
-    if (bytes < HUGE_PAGE_BYTES)
-        return;
-    int64_t rooms[] = {read_figure("/proc/meminfo", "MemAvailable:", 1024, INT64_MAX), room_in_container(),
-                       room_under_limit(RLIMIT_DATA, "VmData:"), room_under_limit(RLIMIT_AS, "VmSize:")};
-    int64_t room = INT64_MAX;
-    for (int i = 0; i < COUNT_OF(rooms); i++)
-        room = MIN(room, MAX(rooms[i], 0));
+    int64_t room = smaller(room_under_limit(RLIMIT_DATA, "VmData:"), room_under_limit(RLIMIT_AS, "VmSize:"));
+    // Reading these takes longer than a small run.
+    if (bytes >= HUGE_PAGE_BYTES)
+        room = smaller(room, smaller(read_figure("/proc/meminfo", "MemAvailable:", 1024, INT64_MAX),
+                                     room_in_container()));
     if (bytes > room)
         throw_error(context, "the model does not fit in memory: it needs %s, and %s are available",
                     format_bytes(context, bytes), format_bytes(context, room));

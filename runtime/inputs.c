@@ -124,11 +124,16 @@ static int64_t id_limit(Context *context, const Evaluation *evaluation, int inpu
     return limit == INT64_MAX ? 2 : MAX(limit, 1);
 }
 
-void add_random_inputs(Context *context, const Executable *executable, uint64_t seed, TensorSet *inputs) {
+int64_t *sample_dims(Context *context, const Executable *executable) {
     int64_t *dims = preset_dims(context, executable);
     // Even and all different, so that they can be halved and a swap of two shows.
     for (int i = 0; i < executable->dims.count; i++)
         dims[i] = dims[i] < 0 ? 4 + 2 * i : dims[i];
+    return dims;
+}
+
+void add_random_inputs(Context *context, const Executable *executable, const int64_t *dims, uint64_t seed,
+                       TensorSet *inputs) {
     Evaluation evaluation = evaluate_formulas(context, executable, dims, 0);
     for (int i = 0; i < executable->inputs.count; i++) {
         const Port *port = &executable->inputs.items[i];

@@ -13,7 +13,10 @@ int64_t *bind_dims(Context *context, const Executable *executable, const TensorS
 void check_ids(Context *context, const Evaluation *evaluation, const Guard *guard, const int64_t *ids);
 void check_input_ids(Context *context, const Evaluation *evaluation, const TensorSet *inputs);
 
-// Adds normal floats, ids in range, and 0 or 1 for other integers. Dims without a value get small ones.
-void add_random_inputs(Context *context, const Executable *executable, uint64_t seed, TensorSet *inputs);
+// The value of each dim from -D, or a small one.
+int64_t *sample_dims(Context *context, const Executable *executable);
+// Adds normal floats, ids in range, and 0 or 1 for other integers.
+void add_random_inputs(Context *context, const Executable *executable, const int64_t *dims, uint64_t seed,
+                       TensorSet *inputs);
 
 #endif

@@ -9,7 +9,8 @@ enum { STAGING_BYTES = 1 << 20 };
 
 void rank_open(Rank *rank, Member *member, const Executable *executable, const DeviceKind *kind,
                Device *device) {
-    *rank = (Rank){.executable = executable, .kind = kind, .context = member->context};
+    *rank = (Rank){executable, kind, .context = member->context, .evaluation = rank->evaluation,
+                   .plan = rank->plan};
     rank->device = kind->open_rank(device, member);
     rank->staging = host_allocate(rank->context, STAGING_BYTES);
     rank->pointers = NEW_ARRAY(rank->context, DevicePointer, executable->buffers.count);
@@ -62,7 +63,10 @@ typedef struct {
 } Transfer;
 
 static Transfer start_transfer(Rank *rank, const Port *port) {
-    Transfer transfer = {.rank = rank, .port = port, .context = context_child(rank->context)};
+    context_destroy(rank->transferring);
+    rank->transferring = NULL;
+    rank->transferring = context_child(rank->context);
+    Transfer transfer = {.rank = rank, .port = port, .context = rank->transferring};
     transfer.whole = port_extents(transfer.context, &rank->evaluation, port);
     transfer.selection = port_selection(transfer.context, &rank->evaluation, port);
     Extents piece = selection_extents(&transfer.selection);
@@ -74,8 +78,6 @@ static Transfer start_transfer(Rank *rank, const Port *port) {
 static bool next_chunk(Transfer *transfer) {
     transfer->first += transfer->count;
     transfer->count = MIN(transfer->elements - transfer->first, STAGING_BYTES / transfer->element_bytes);
-    if (transfer->count == 0)
-        context_destroy(transfer->context);
     return transfer->count > 0;
 }
 
@@ -151,12 +153,10 @@ void rank_fetch_into_whole(Rank *rank, const Port *port, void *whole) {
 }
 
 void rank_fetch_piece(Rank *rank, const Port *port, void *piece) {
-
     Transfer transfer = start_transfer(rank, port);
     if (transfer.elements > 0)
         rank->kind->download(rank->device, piece, chunk_on_device(&transfer),
                              transfer.elements * transfer.element_bytes);
-    context_destroy(transfer.context);
 }
 
 void rank_execute(Rank *rank) {

@@ -11,6 +11,7 @@ typedef struct {
     DeviceRank *device;
     Context *context;
     void *staging;
+    Context *transferring; // lasts until the next transfer, so that failed ones do not pile up
     Evaluation evaluation;
     MemoryPlan plan;
     Context *owners[ARENAS];
@@ -18,6 +19,7 @@ typedef struct {
     Command *commands;
 } Rank;
 
+// Keeps the evaluation and the plan.
 void rank_open(Rank *rank, Member *member, const Executable *executable, const DeviceKind *kind,
                Device *device);
 void rank_release(Rank *rank, Arena arena);

@@ -21,6 +21,7 @@ struct Session {
     const Executable *executable;
     SessionOptions options;
     const DeviceKind *kind;
+    Context *devices; // owns the two below
     Device *device;
     Team *team;
     int rank_count;
@@ -29,7 +30,7 @@ struct Session {
     Context *call;    // lasts until the next one, so that failed calls do not pile up
     Context *binding; // of the dims below
     const int64_t *dims;
-    bool bound, announced;
+    bool opened, bound, announced;
     bool loaded;
     int64_t *loaded_sizes; // MAX_AXES for each parameter
 
@@ -59,10 +60,6 @@ Session *session_create(Context *context, const Executable *executable, SessionO
         .ranks = NEW_ARRAY(context, Rank, ranks),
         .loaded_sizes = NEW_ARRAY(context, int64_t, executable->parameters.count * MAX_AXES),
     };
-    DeviceSetup setup = {executable, ranks, options.threads ? options.threads : available_cores()};
-    session->device = session->kind->open(context, duplicate(context, &setup, 1, sizeof setup));
-    session->team = team_create(context, ranks, options.timeout);
-    team_run(session->team, open_rank, session);
     return session;
 }
 
@@ -70,6 +67,17 @@ static Context *renew(Context *parent, Context **child) {
     context_destroy(*child);
     *child = NULL;
     return *child = context_child(parent);
+}
+
+// This may compile the kernels, so it waits until the inputs, the weights and the sizes are known to be good.
+static void open_devices(Session *session) {
+    Context *context = renew(session->context, &session->devices);
+    int threads = session->options.threads ? session->options.threads : available_cores();
+    DeviceSetup setup = {session->executable, session->rank_count, threads};
+    session->device = session->kind->open(context, duplicate(context, &setup, 1, sizeof setup));
+    session->team = team_create(context, session->rank_count, session->options.timeout);
+    team_run(session->team, open_rank, session);
+    session->opened = true;
 }
 
 // Parameters are loaded once, unless their shapes depend on a dim that has changed.
@@ -143,10 +151,14 @@ static void count_room(Session *session) {
             host_bytes += (i == 0 ? port_bytes(context, &rank->evaluation, port) : 0) +
                           (session->options.per_rank ? rank->plan.bytes[port->buffer] : 0);
     }
-    if (session->executable->target == TARGET_CPU)
+    if (session->executable->target == TARGET_CPU) {
         session->room[0] += host_bytes;
-    else
-        host_require_room(context, host_bytes);
+        host_bytes = 0;
+        // Once the ranks hold memory, they check after they have released it.
+        for (int i = 0; i < session->rank_count && !session->opened; i++)
+            host_bytes += session->room[i];
+    }
+    host_require_room(context, host_bytes);
 }
 
 static void announce(Session *session) {
@@ -158,7 +170,7 @@ static void announce(Session *session) {
     session->announced = true;
 }
 
-static void rebind(Session *session, const int64_t *dims) {
+static void plan(Session *session, const int64_t *dims) {
     const Executable *executable = session->executable;
     session->bound = false;
     Context *binding = renew(session->context, &session->binding);
@@ -170,6 +182,20 @@ static void rebind(Session *session, const int64_t *dims) {
     }
     match_weights(session);
     count_room(session);
+}
+
+void require_room_to_run(Context *context, const Executable *executable, const int64_t *dims) {
+    Context *trial = context_child(context);
+    Session *session = session_create(trial, executable, (SessionOptions){0});
+    session->call = trial;
+    plan(session, dims);
+    context_destroy(trial);
+}
+
+static void rebind(Session *session, const int64_t *dims) {
+    plan(session, dims);
+    if (!session->opened)
+        open_devices(session);
     team_run(session->team, bind_rank, session);
     session->bound = session->loaded = true;
     if (!session->announced)

@@ -25,13 +25,15 @@ typedef struct Results Results;
 
 // The executable and the weights must outlive the context.
 Session *session_create(Context *context, const Executable *executable, SessionOptions options);
-// Checks the inputs. If their sizes are new, plans and allocates memory, and the first time loads the
-// weights.
+// Checks the inputs. If their sizes are new, plans and allocates memory. The first time, it also opens the
+// devices and loads the kernels and the weights.
 void session_bind(Session *session, const TensorSet *inputs);
 // Adds the tensors that a run will fill to `set`.
 Results *session_results(Context *context, const Session *session, TensorSet *set);
 void session_execute(Session *session, const TensorSet *inputs, const Results *results);
 
+// Throws if the host's memory is too small for a run with these dims. Allocates no tensor.
+void require_room_to_run(Context *context, const Executable *executable, const int64_t *dims);
 // What a rank holds for the sizes last bound.
 int64_t session_planned_bytes(const Session *session, int rank);
 

@@ -88,7 +88,10 @@ NewFile *new_file_open(Context *context, const char *path) {
     defer(context, discard, file);
     struct stat old;
     bool exists = stat(path, &old) == 0;
-    if (exists && !S_ISREG(old.st_mode))
+    // Such as a name that is too long, which would otherwise show only at the rename.
+    if (!exists && errno != ENOENT)
+        throw_unwritable(file);
+    if (exists ? !S_ISREG(old.st_mode) : !path[0] || ends_with(path, "/"))
         file->descriptor = open(path, O_WRONLY | O_CLOEXEC);
     else
         open_temporary(file);
@@ -98,14 +101,19 @@ NewFile *new_file_open(Context *context, const char *path) {
     return file;
 }
 
-void new_file_write(NewFile *file, const void *bytes, size_t length) {
+bool write_fully(int descriptor, const void *bytes, size_t length) {
     for (size_t done = 0; done < length;) {
-        ssize_t count =
-            TEMP_FAILURE_RETRY(write(file->descriptor, (const char *)bytes + done, length - done));
+        ssize_t count = TEMP_FAILURE_RETRY(write(descriptor, (const char *)bytes + done, length - done));
         if (count < 0)
-            throw_unwritable(file);
+            return false;
         done += (size_t)count;
     }
+    return true;
+}
+
+void new_file_write(NewFile *file, const void *bytes, size_t length) {
+    if (!write_fully(file->descriptor, bytes, length))
+        throw_unwritable(file);
 }
 
 void new_file_commit(NewFile *file) {
@@ -120,6 +128,15 @@ void new_file_commit(NewFile *file) {
         fsync(folder);
         close(folder);
     }
+}
+
+void file_require_writable(Context *context, const char *path) {
+    struct stat old;
+    if (stat(path, &old) == 0 && !S_ISREG(old.st_mode) && !S_ISDIR(old.st_mode))
+        return;
+    Context *trying = context_child(context);
+    new_file_write(new_file_open(trying, path), "", 1);
+    context_destroy(trying);
 }
 
 void file_write(Context *context, const char *path, Bytes bytes) {

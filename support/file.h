@@ -9,6 +9,8 @@ void defer_close(Context *context, int descriptor);
 int file_open(Context *context, const char *path);
 // Refuses a file longer than `limit`. The bytes are followed by a zero.
 Bytes file_read(Context *context, const char *path, size_t limit);
+// False, with errno, if it cannot.
+bool write_fully(int descriptor, const void *bytes, size_t length);
 
 // Bytes go to a temporary file beside `path`, which is removed with the context unless committed.
 // A link is followed. A device or pipe, such as /dev/stdout, is written directly.
@@ -18,6 +20,8 @@ void new_file_write(NewFile *file, const void *bytes, size_t length);
 // Syncs, then renames.
 void new_file_commit(NewFile *file);
 
+// Throws now what writing `path` would throw at its start. Leaves a device or pipe alone.
+void file_require_writable(Context *context, const char *path);
 void file_write(Context *context, const char *path, Bytes bytes);
 
 #endif

@@ -3,19 +3,26 @@
 #include "support/text.h"
 
 #include <dlfcn.h>
+#include <errno.h>
 #include <link.h>
 #include <string.h>
 
+static bool says_absent(const char *reason, const char *file) {
+    return strncmp(reason, file, strlen(file)) == 0 && ends_with(reason, strerror(ENOENT));
+}
+
 const char *library_load(Context *context, const Library *library, void *table) {
     void *handle = NULL;
-    const char *first_reason = NULL;
+    const char *reason = NULL;
     for (const char *const *file = library->files; *file && !handle; file++) {
         handle = dlopen(*file, RTLD_NOW | RTLD_LOCAL | RTLD_NODELETE);
-        if (!handle && !first_reason)
-            first_reason = format_string(context, "%s", dlerror());
+        // A file that is there and does not load says more than one that is absent.
+        const char *fault = handle ? NULL : format_string(context, "%s", dlerror());
+        if (fault && (!reason || !says_absent(fault, *file)))
+            reason = fault;
     }
     if (!handle)
-        throw_error(context, "%s was not found (%s); %s", library->title, first_reason, library->advice);
+        throw_error(context, "%s was not found (%s); %s", library->title, reason, library->advice);
     struct link_map *loaded = NULL;
     const char *path = dlinfo(handle, RTLD_DI_LINKMAP, &loaded) == 0 ? loaded->l_name : library->title;
     for (int i = 0; i < library->symbol_count; i++) {

@@ -37,7 +37,7 @@ static void *load_module(Context *context, Bytes code) {
     int descriptor = memfd_create("shardc-kernels", MFD_CLOEXEC);
     if (descriptor >= 0)
         defer_close(context, descriptor);
-    if (descriptor < 0 || write(descriptor, code.data, code.length) != (ssize_t)code.length)
+    if (descriptor < 0 || !write_fully(descriptor, code.data, code.length))
         throw_error(context, "cannot hold the compiled kernels in memory: %m");
     void *module = dlopen(format_string(context, "/proc/self/fd/%d", descriptor), RTLD_NOW | RTLD_LOCAL);
     if (!module)
