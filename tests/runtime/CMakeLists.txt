@@ -1,0 +1,5 @@
+foreach(topic cache collectives memory_plan pool random team)
+  check_test(runtime_${topic} SOURCES ${topic}_test.c LIBRARIES shardc_runtime)
+endforeach()
+device_test(runtime_program program_test.c)
+device_test(runtime_session session_test.c)

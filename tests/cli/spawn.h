@@ -1,0 +1,28 @@
+// Runs the shardc program in the test's scratch folder.
+#ifndef SHARDC_TESTS_CLI_SPAWN_H
+#define SHARDC_TESTS_CLI_SPAWN_H
+
+#include "tests/harness.h"
+
+#include <sys/resource.h>
+
+typedef struct {
+    const char *line;     // the arguments, separated by spaces; a ~ is a space within one
+    const char *variable; // NAME=VALUE
+    const char *out;      // a file for stdout
+    int resource;
+    rlim_t limit; // on that resource, unless 0
+} Launch;
+
+typedef struct {
+    const char *out, *err;
+} Printed;
+
+// Fails the test on any other exit status.
+Printed expect_launch(int status, Launch launch);
+#define EXPECT(status, ...) expect_launch(status, (Launch){.line = __VA_ARGS__})
+
+// The names in the scratch folder, hidden ones too, in order and separated by spaces.
+const char *scratch_names(void);
+
+#endif

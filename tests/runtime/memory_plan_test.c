@@ -1,0 +1,100 @@
+#include "runtime/device.h"
+#include "runtime/memory_plan.h"
+#include "runtime/random.h"
+#include "tests/harness.h"
+
+#include <sys/param.h>
+
+enum { BUFFERS = 120, STEPS = 60, CHOICES = 4 };
+
+static void add_buffer(Executable *executable, int64_t bytes, int first, int last, bool persistent) {
+    VEC_PUSH(test_context, &executable->buffers,
+             (Buffer){executable->formulas.count, persistent, .first_step = first, .last_step = last});
+    VEC_PUSH(test_context, &executable->formulas, (Formula){FORMULA_CONSTANT, .number = bytes});
+}
+
+static MemoryPlan plan_of(Executable *executable, bool reuse) {
+    executable->mesh[MESH_TP] = executable->mesh[MESH_DP] = 1;
+    Evaluation evaluation = evaluate_formulas(test_context, executable, NULL, 0);
+    return plan_memory(test_context, &evaluation, reuse);
+}
+
+static Executable random_buffers(uint64_t seed) {
+    Executable executable = {0};
+    int64_t choices[BUFFERS * CHOICES];
+    random_integers(seed, COUNT_OF(choices), 20000, choices);
+    for (const int64_t *choice = choices; choice < choices + COUNT_OF(choices); choice += CHOICES) {
+        int first = (int)(choice[0] % STEPS) - 1, last = first + (int)(choice[1] % 8);
+        if (choice[2] % 10 == 0)
+            add_buffer(&executable, choice[3], -1, STEPS, true);
+        else
+            add_buffer(&executable, choice[2] % 10 == 1 ? 0 : choice[3], first, MIN(last, STEPS), false);
+    }
+    return executable;
+}
+
+static int count_collisions(const Executable *executable, const MemoryPlan *plan, bool reuse) {
+    int collisions = 0;
+    for (int i = 0; i < BUFFERS; i++) {
+        const Buffer *a = &executable->buffers.items[i];
+        int64_t end = plan->offsets[i] + plan->bytes[i];
+        collisions += plan->offsets[i] % BUFFER_ALIGNMENT != 0 || end > plan->arena_bytes[buffer_arena(a)];
+        for (int j = 0; j < i; j++) {
+            const Buffer *b = &executable->buffers.items[j];
+            bool meet = !reuse || MAX(a->first_step, b->first_step) <= MIN(a->last_step, b->last_step);
+            bool overlap =
+                MAX(plan->offsets[i], plan->offsets[j]) < MIN(end, plan->offsets[j] + plan->bytes[j]);
+            collisions += a->persistent == b->persistent && meet && overlap;
+        }
+    }
+    return collisions;
+}
+
+static int64_t most_alive(const Executable *executable, const MemoryPlan *plan) {
+    int64_t most = 0;
+    for (int step = -1; step <= STEPS; step++) {
+        int64_t alive = 0;
+        for (int i = 0; i < BUFFERS; i++) {
+            const Buffer *buffer = &executable->buffers.items[i];
+            if (!buffer->persistent && buffer->first_step <= step && step <= buffer->last_step)
+                alive += plan->bytes[i];
+        }
+        most = MAX(most, alive);
+    }
+    return most;
+}
+
+TEST(live_buffers_never_overlap_and_dead_ones_are_reused) {
+    for (uint64_t seed = 0; seed < 200; seed++) {
+        Executable executable = random_buffers(seed);
+        MemoryPlan packed = plan_of(&executable, true), apart = plan_of(&executable, false);
+        ck_assert_int_eq(count_collisions(&executable, &packed, true), 0);
+        ck_assert_int_eq(count_collisions(&executable, &apart, false), 0);
+        ck_assert_int_le(packed.arena_bytes[ARENA_WORK], 2 * most_alive(&executable, &packed));
+    }
+}
+
+TEST(a_chain_needs_two_buffers) {
+    Executable executable = {0};
+    for (int step = 0; step < STEPS; step++)
+        add_buffer(&executable, 1024, step, step + 1, false);
+    ck_assert_int_eq(plan_of(&executable, true).arena_bytes[ARENA_WORK], 2048);
+}
+
+static void plan_packed(Context *context, void *executable) {
+    (void)context;
+    plan_of(executable, true);
+}
+
+TEST(sizes_near_64_bits_are_refused) {
+    Executable executable = {0};
+    add_buffer(&executable, 1, 0, 1, false);
+    add_buffer(&executable, INT64_MAX, 0, 1, false);
+    assert_contains(thrown_by(plan_packed, &executable), "needs at least 9223372036854775807 bytes");
+}
+
+void add_tests(TCase *tests) {
+    tcase_add_test(tests, live_buffers_never_overlap_and_dead_ones_are_reused);
+    tcase_add_test(tests, a_chain_needs_two_buffers);
+    tcase_add_test(tests, sizes_near_64_bits_are_refused);
+}

@@ -1,0 +1,148 @@
+#include "codegen/program_file.h"
+#include "support/file.h"
+#include "tests/models/run.h"
+
+#include <stdlib.h>
+#include <xxhash.h>
+
+#define SOURCE PROJECT_FOLDER "/tests/fixtures/program-v1.sg"
+#define VERSION_1 PROJECT_FOLDER "/tests/fixtures/program-v1.shardc"
+
+#define EMBEDDING ": f32[5, 4] = 0.5 -1 0.25 0.75 -0.5 1 -0.25;"
+#define OTHER_WEIGHTS "qkv.weight: f32[12, 4] = 1 -0.5 0.25 -1 0.75; mix.weight: f32[4, 4] = 0.5 -0.25 1"
+#define IDS "ids: i64[1, 3] = 4 0 2;"
+// From PyTorch, in double precision.
+#define ENERGY "energy: f32[1, 3] = 5.018066 2.280927 10.57565;"
+static const char EXPECTED[] =
+    ENERGY "loss: f32[] = 2.30588; logits: f32[1, 3, 5] = "
+           "-0.8710938 1.007812 2.242188 -0.1015625 -0.1523438 1.318964 -0.4887999 0.1211745 "
+           "0.4531232 -0.0853093 -0.3053451 -0.8870089 3.847936 0.9696016 -3.016789";
+
+static const char INPUTS[] = IDS "targets: i64[1, 3] = 1 -100 3";
+
+static shardc_tensors *run_program(const char *path, const char *options, const char *inputs) {
+    return run_model(open_path(path, options), make_tensors("embed.weight" EMBEDDING OTHER_WEIGHTS),
+                     make_tensors(inputs));
+}
+
+static const char *save_program(const char *path, const char *options) {
+    const char *saved = scratch_path("saved.shardc");
+    must(shardc_model_save(open_path(path, options), NULL, saved));
+    return saved;
+}
+
+static const char *run_refusal(const char *path, const char *options, const char *inputs) {
+    shardc_tensors *outputs = NULL;
+    return message_of(try_run(open_path(path, options), NULL, make_tensors(inputs), &outputs));
+}
+
+TEST(a_program_of_version_1_runs) {
+    assert_tensors(run_program(VERSION_1, "", INPUTS), make_tensors(EXPECTED), "version 1");
+    assert_tensors(run_model(open_path(VERSION_1, "fetch=energy"),
+                             make_tensors("head.weight" EMBEDDING OTHER_WEIGHTS), make_tensors(IDS)),
+                   make_tensors(ENERGY), "the tied weight's other name");
+    assert_contains(run_refusal(VERSION_1, "", IDS "targets: i64[1, 3] = 5"),
+                    "program-v1.sg:20:8: error: targets[0, 0] is 5");
+}
+
+TEST(a_program_is_the_same_as_its_source) {
+    const char *program = save_program(SOURCE, "tp=2 D=batch=7");
+    setenv("CC", "no-such-compiler", 1);
+    shardc_tensors *outputs = run_program(program, "tp=2 D=width=4 dtype=f32", INPUTS);
+    unsetenv("CC");
+    assert_tensors(outputs, make_tensors(EXPECTED), "a new program");
+    assert_same_bits(outputs, run_program(SOURCE, "tp=2", INPUTS));
+    const char *from_program = NULL, *from_source = NULL;
+    must(shardc_model_json(open_path(program, "rank=1"), "shard", &from_program));
+    must(shardc_model_json(open_path(SOURCE, "tp=2 rank=1"), "shard", &from_source));
+    ck_assert_str_eq(from_program, from_source);
+}
+
+TEST(fetching_less_needs_fewer_steps_and_inputs) {
+    const char *program = save_program(SOURCE, "tp=2");
+    shardc_tensors *outputs = run_program(program, "fetch=energy isolate-buffers", IDS);
+    ck_assert_int_eq(shardc_tensors_count(outputs), 1);
+    assert_tensors(outputs, make_tensors(ENERGY), "fetch");
+    ck_assert_uint_lt(strlen(ops_of(open_path(program, "fetch=energy"), "final", "")),
+                      strlen(ops_of(open_path(program, ""), "final", "")));
+    assert_contains(run_refusal(program, "", IDS), "the input targets");
+    assert_contains(run_refusal(program, "fetch=energy", "ids: i64[1, 1] = 5"), "ids[0, 0] is 5");
+    assert_contains(run_refusal(program, "D=seq=2", INPUTS), "seq = 2");
+    assert_tensors(run_program(save_program(program, "fetch=energy"), "", IDS), make_tensors(ENERGY),
+                   "saved again");
+}
+
+static const struct {
+    const char *options, *message;
+} CONTRADICTIONS[] = {
+    {"tp=1", "compiled for --tp 2, not 1"},         {"dp=2", "compiled for --dp 1, not 2"},
+    {"D=width=8", "compiled with width = 4"},       {"D=widht=4", "did you mean 'width'?"},
+    {"D=seq=-1", "takes a whole number"},           {"plan=other.sg", "already sharded"},
+    {"device=cuda", "compiled for the cpu device"}, {"rank=2", "there is no rank 2"},
+};
+
+TEST(a_contradicting_option_is_bad_usage) {
+    shardc_model *model = NULL;
+    shardc_error *error = shardc_model_open(VERSION_1, make_options(CONTRADICTIONS[_i].options), &model);
+    ck_assert(error && !model);
+    ck_assert_int_eq(shardc_error_status(error), SHARDC_BAD_USAGE);
+    assert_contains(message_of(error), CONTRADICTIONS[_i].message);
+}
+
+static void decode(Context *context, void *bytes) {
+    program_decode(context, "p", *(Bytes *)bytes);
+}
+
+static Bytes read_version_1(void) {
+    return file_read(test_context, VERSION_1, MAX_PROGRAM_BYTES);
+}
+
+TEST(a_cut_or_changed_program_is_refused) {
+    Bytes whole = read_version_1();
+    char *changed = duplicate(test_context, whole.data, whole.length, 1);
+    for (size_t place = PROGRAM_MAGIC_BYTES; place < whole.length; place += place < 64 ? 1 : 211) {
+        assert_contains(thrown_by(decode, &(Bytes){whole.data, place}), "p is damaged");
+        changed[place] ^= 1;
+        thrown_by(decode, &(Bytes){changed, whole.length});
+        changed[place] ^= 1;
+    }
+    changed[PROGRAM_MAGIC_BYTES] = PROGRAM_VERSION + 1;
+    assert_contains(thrown_by(decode, &(Bytes){changed, whole.length}), "upgrade shardc");
+}
+
+// Past a correct hash, each field is still checked before it is used.
+TEST(wrong_fields_are_refused_or_harmless_to_read) {
+    Bytes whole = read_version_1();
+    size_t hashed = whole.length - sizeof(uint64_t);
+    int refused = 0;
+    for (size_t place = 16; place < 12000; place += 13) {
+        Context *trial = context_child(test_context);
+        char *changed = duplicate(trial, whole.data, whole.length, 1);
+        changed[place] ^= 0x55;
+        memcpy(changed + hashed, &(uint64_t){XXH3_64bits(changed, hashed)}, sizeof(uint64_t));
+        refused += context_try(trial, decode, &(Bytes){changed, whole.length}) != STATUS_OK;
+        context_destroy(trial);
+    }
+    ck_assert_int_gt(refused, 400);
+}
+
+TEST(kernels_for_another_cpu_are_compiled_again) {
+    Executable *program = program_decode(test_context, "p", read_version_1());
+    program->binary = (Binary){"abacus", {"beads", 5}};
+    const char *path = scratch_path("foreign.shardc");
+    file_write(test_context, path, program_encode(test_context, program));
+    assert_tensors(run_program(path, "", INPUTS), make_tensors(EXPECTED), "another CPU");
+    assert_contains(notices(), "compiled for abacus, which this CPU cannot run");
+}
+
+void add_tests(TCase *tests) {
+    tcase_add_test(tests, a_program_is_the_same_as_its_source);
+    tcase_add_test(tests, fetching_less_needs_fewer_steps_and_inputs);
+    if (on_cuda())
+        return;
+    tcase_add_test(tests, a_program_of_version_1_runs);
+    tcase_add_loop_test(tests, a_contradicting_option_is_bad_usage, 0, COUNT_OF(CONTRADICTIONS));
+    tcase_add_test(tests, a_cut_or_changed_program_is_refused);
+    tcase_add_test(tests, wrong_fields_are_refused_or_harmless_to_read);
+    tcase_add_test(tests, kernels_for_another_cpu_are_compiled_again);
+}
