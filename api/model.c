@@ -53,7 +53,8 @@ static void compile_source(shardc_model *model, Bytes text, const Source *plan) 
     Graph *graph = frontend_elaborate(context, model->source, model->plan, &settings->defines);
     memcpy(graph->model->mesh, mesh, sizeof mesh);
     if (mesh[MESH_TP] > 1 && !splits_something(graph))
-        notify(context, "%s has no shard lines, so every rank computes all of it", model->path);
+        notify(context, "%s has no shard lines, so every rank computes all of the model",
+               model->plan ? model->plan->path : model->path);
     select_outputs(graph, &settings->fetch);
     model->sharded = pipeline_shard(graph);
 }

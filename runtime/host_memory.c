@@ -51,13 +51,15 @@ static int64_t smaller(int64_t room, int64_t other) {
 
 void host_require_room(Context *context, int64_t bytes) {
     int64_t room = smaller(room_under_limit(RLIMIT_DATA, "VmData:"), room_under_limit(RLIMIT_AS, "VmSize:"));
+    int64_t under_limits = room;
     // Reading these takes longer than a small run.
     if (bytes >= HUGE_PAGE_BYTES)
         room = smaller(room, smaller(read_figure("/proc/meminfo", "MemAvailable:", 1024, INT64_MAX),
                                      room_in_container()));
     if (bytes > room)
-        throw_error(context, "the model does not fit in memory: it needs %s, and %s are available",
-                    format_bytes(context, bytes), format_bytes(context, room));
+        throw_error(context, "the model does not fit in memory: it needs %s, and %s are available%s",
+                    format_bytes(context, bytes), format_bytes(context, room),
+                    room == under_limits ? " under ulimit -v and -d" : "");
 }
 
 void *host_allocate(Context *owner, int64_t bytes) {
