@@ -83,7 +83,7 @@ static void set_plan(const Assignment *assignment) {
 }
 
 static void set_define(const Assignment *assignment) {
-    char *value = copy_text(assignment->context, assignment->value);
+    char *value = format_string(assignment->context, "%s", assignment->value);
     const char *name = strsep(&value, "=");
     if (!value || !name[0])
         throw_expected(assignment, "NAME=VALUE");

@@ -151,7 +151,7 @@ static bool run_logged(Context *context, Names command, const char *log) {
 static Bytes compile(Context *context, void *argument) {
     const Compilation *compilation = argument;
     Context *work = context_child(context);
-    const char *root = getenv("TMPDIR") && getenv("TMPDIR")[0] ? getenv("TMPDIR") : "/tmp";
+    const char *chosen = getenv("TMPDIR"), *root = chosen && chosen[0] ? chosen : "/tmp";
     char *folder = format_string(work, "%s/shardc-XXXXXX", root);
     if (!mkdtemp(folder))
         throw_error(context, "cannot create a folder in %s: %m; TMPDIR names another place", root);
