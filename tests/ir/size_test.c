@@ -64,7 +64,15 @@ TEST(overflow_is_an_error) {
     assert_contains(thrown_by(overflow, NULL), "too large");
 }
 
+TEST(large_denominators_do_not_overflow) {
+    start();
+    Size large = number(INT64_C(1) << 40), sliver = size_divide(batch, large);
+    ck_assert_ptr_eq(size_add(sliver, sliver), size_divide(batch, number(INT64_C(1) << 39)));
+    ck_assert_ptr_null(size_divide_evenly(sliver, large));
+}
+
 void add_tests(TCase *tests) {
+    tcase_add_test(tests, large_denominators_do_not_overflow);
     tcase_add_test(tests, equal_polynomials_are_one_object);
     tcase_add_test(tests, division_says_when_it_is_not_exact);
     tcase_add_test(tests, even_shares_do_not_depend_on_the_rank);
