@@ -4,8 +4,8 @@
 #include "codegen/listing.h"
 #include "runtime/formulas.h"
 #include "runtime/inputs.h"
+#include "support/json.h"
 
-#include <jansson.h>
 #include <stdlib.h>
 
 typedef struct {
@@ -53,19 +53,9 @@ static void require_json(Context *context, bool succeeded) {
         throw_error(context, "out of memory");
 }
 
-static void release_json(void *json) {
-    json_decref(json);
-}
-
-static json_t *owned(Context *context, json_t *json) {
-    require_json(context, json);
-    defer(context, release_json, json);
-    return json;
-}
-
 // The ranks that differ from this one only in their index on a mesh axis.
 static json_t *group_of(Context *context, const int *mesh, MeshAxis axis, int rank) {
-    json_t *group = owned(context, json_array());
+    json_t *group = own_json(context, json_array());
     int step = axis == MESH_TP ? 1 : mesh[MESH_TP], first = rank - rank / step % mesh[axis] * step;
     for (int i = 0; i < mesh[axis]; i++)
         require_json(context, json_array_append_new(group, json_integer(first + i * step)) == 0);
@@ -74,7 +64,7 @@ static json_t *group_of(Context *context, const int *mesh, MeshAxis axis, int ra
 
 static json_t *ops_json(Context *context, const Listing *listing, const int *mesh, int rank) {
     json_t *groups[] = {group_of(context, mesh, MESH_TP, rank), group_of(context, mesh, MESH_DP, rank)};
-    json_t *ops = owned(context, json_array());
+    json_t *ops = own_json(context, json_array());
     VEC_EACH (op, listing) {
         bool local = op->mesh_axis == NO_AXIS;
         json_t *entry =
@@ -89,13 +79,13 @@ static json_t *ops_json(Context *context, const Listing *listing, const int *mes
 // A shape that depends on a dim without a value is null.
 static json_t *parameters_json(Context *context, const Executable *executable, int rank) {
     Evaluation evaluation = evaluate_formulas(context, executable, preset_dims(context, executable), rank);
-    json_t *parameters = owned(context, json_object());
+    json_t *parameters = own_json(context, json_object());
     VEC_EACH (port, &executable->parameters) {
         json_t *shape = NULL;
         if (port_is_known(&evaluation, port)) {
             Selection piece = port_selection(context, &evaluation, port);
             Extents extents = selection_extents(&piece);
-            shape = owned(context, json_array());
+            shape = own_json(context, json_array());
             for (int axis = 0; axis < extents.rank; axis++)
                 require_json(context, json_array_append_new(shape, json_integer(extents.sizes[axis])) == 0);
         }
@@ -106,7 +96,7 @@ static json_t *parameters_json(Context *context, const Executable *executable, i
 }
 
 static json_t *layers_json(Context *context, const Executable *executable) {
-    json_t *layers = owned(context, json_object());
+    json_t *layers = own_json(context, json_object());
     VEC_EACH (layer, &executable->layers) {
         json_t *entry = json_pack("{s:s, s:[]}", "style", layer->style, "compression");
         require_json(context, json_object_set_new(layers, layer->path, entry) == 0);
@@ -120,7 +110,7 @@ static void describe(Context *context, void *argument) {
     const Executable *executable = any_executable(request->model);
     int rank = request->model->settings.rank;
     Context *work = context_child(context);
-    json_t *whole = owned(
+    json_t *whole = own_json(
         work, json_pack("{s:O, s:O, s:O}", "ops", ops_json(work, &listing, executable->mesh, rank), "params",
                         parameters_json(work, executable, rank), "layers", layers_json(work, executable)));
     char *text = json_dumps(whole, 0);

@@ -161,4 +161,11 @@ typedef struct {
     Binary binary;
 } Executable;
 
+static inline bool executable_has_matmul(const Executable *executable) {
+    VEC_EACH (step, &executable->steps)
+        if (step->kind == STEP_MATMUL)
+            return true;
+    return false;
+}
+
 #endif

@@ -63,10 +63,8 @@ typedef struct {
 } Transfer;
 
 static Transfer start_transfer(Rank *rank, const Port *port) {
-    context_destroy(rank->transferring);
-    rank->transferring = NULL;
-    rank->transferring = context_child(rank->context);
-    Transfer transfer = {.rank = rank, .port = port, .context = rank->transferring};
+    Transfer transfer = {
+        .rank = rank, .port = port, .context = context_renew(rank->context, &rank->transferring)};
     transfer.whole = port_extents(transfer.context, &rank->evaluation, port);
     transfer.selection = port_selection(transfer.context, &rank->evaluation, port);
     Extents piece = selection_extents(&transfer.selection);

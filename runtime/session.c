@@ -63,15 +63,9 @@ Session *session_create(Context *context, const Executable *executable, SessionO
     return session;
 }
 
-static Context *renew(Context *parent, Context **child) {
-    context_destroy(*child);
-    *child = NULL;
-    return *child = context_child(parent);
-}
-
 // This may compile the kernels, so it waits until the inputs, the weights and the sizes are known to be good.
 static void open_devices(Session *session) {
-    Context *context = renew(session->context, &session->devices);
+    Context *context = context_renew(session->context, &session->devices);
     int threads = session->options.threads ? session->options.threads : available_cores();
     DeviceSetup setup = {session->executable, session->rank_count, threads};
     session->device = session->kind->open(context, duplicate(context, &setup, 1, sizeof setup));
@@ -173,7 +167,7 @@ static void announce(Session *session) {
 static void plan(Session *session, const int64_t *dims) {
     const Executable *executable = session->executable;
     session->bound = false;
-    Context *binding = renew(session->context, &session->binding);
+    Context *binding = context_renew(session->context, &session->binding);
     session->dims = duplicate(binding, dims, (size_t)executable->dims.count, sizeof *dims);
     for (int i = 0; i < session->rank_count; i++) {
         Rank *rank = &session->ranks[i];
@@ -204,7 +198,7 @@ static void rebind(Session *session, const int64_t *dims) {
 
 void session_bind(Session *session, const TensorSet *inputs) {
     const Executable *executable = session->executable;
-    Context *call = renew(session->context, &session->call);
+    Context *call = context_renew(session->context, &session->call);
     const int64_t *dims = bind_dims(call, executable, inputs);
     Evaluation evaluation = evaluate_formulas(call, executable, dims, 0);
     check_input_ids(call, &evaluation, inputs);

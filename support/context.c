@@ -72,6 +72,12 @@ Context *context_child(Context *parent) {
     return child;
 }
 
+Context *context_renew(Context *parent, Context **child) {
+    context_destroy(*child);
+    *child = NULL; // in case the next line throws
+    return *child = context_child(parent);
+}
+
 static void leave_parent(Context *child) {
     for (Release **link = &child->parent->releases; *link; link = &(*link)->next) {
         if (*link == &child->in_parent) {

@@ -22,6 +22,8 @@ typedef void NoticeHandler(void *user, const char *message);
 Context *context_create(NoticeHandler *handler, void *user);
 // A shorter-lived owner. It shares its parent's errors, and dies with it at the latest.
 Context *context_child(Context *parent);
+// Replaces `*child`, which may be NULL, by an empty child of `parent`.
+Context *context_renew(Context *parent, Context **child);
 // Runs the deferred releases, newest first, and frees the memory. Accepts NULL.
 void context_destroy(Context *context);
 

@@ -68,9 +68,8 @@ static void load_kernels(Context *context, Cpu *cpu) {
 static Device *open_cpu(Context *context, const DeviceSetup *setup) {
     Cpu *cpu = NEW(context, Cpu);
     cpu->setup = *setup;
-    VEC_EACH (step, &setup->executable->steps)
-        if (step->kind == STEP_MATMUL && !cpu->onednn)
-            cpu->onednn = onednn_load(context);
+    if (executable_has_matmul(setup->executable))
+        cpu->onednn = onednn_load(context);
     if (setup->executable->kernels.count)
         load_kernels(context, cpu);
     return (Device *)cpu;

@@ -58,13 +58,6 @@ static void close_device(void *resource) {
     }
 }
 
-static bool has_matmul(const Executable *executable) {
-    for (int i = 0; i < executable->steps.count; i++)
-        if (executable->steps.items[i].kind == STEP_MATMUL)
-            return true;
-    return false;
-}
-
 static Device *open_with(Context *context, const DeviceSetup *setup, bool force_nccl) {
     CudaDevice *device = NEW(context, CudaDevice);
     const Driver *driver = driver_load(context);
@@ -74,7 +67,7 @@ static Device *open_with(Context *context, const DeviceSetup *setup, bool force_
     device->ranks = NEW_ARRAY(context, CudaRank, setup->ranks);
     device->gpu_count = MIN(setup->ranks, driver->gpu_count);
     device->gpus = NEW_ARRAY(context, Gpu, device->gpu_count);
-    if (has_matmul(setup->executable))
+    if (executable_has_matmul(setup->executable))
         device->cublas = cublas_load(context);
     if (force_nccl || (setup->ranks > 1 && setup->ranks == device->gpu_count))
         device->nccl = nccl_load(context);

@@ -3,9 +3,8 @@
 #define SHARDC_RUNTIME_IO_SAFETENSORS_H
 
 #include "runtime/io/storage.h"
+#include "support/json.h"
 #include "support/text.h"
-
-#include <jansson.h>
 
 #define SAFETENSORS_METADATA "__metadata__"
 enum { SAFETENSORS_HEADER_LIMIT = 100000000 }; // the format's own
@@ -19,10 +18,5 @@ typedef VEC(SafetensorsEntry) SafetensorsEntries;
 
 // The checked entries in the order of their data. They live in `scratch`; the file stays open with `owner`.
 SafetensorsEntries safetensors_list(Context *owner, Context *scratch, const char *path);
-
-// Hands a new value to the context. NULL, as Jansson gives when memory is exhausted, is an error.
-json_t *own_json(Context *context, json_t *value);
-// Refuses duplicate keys, and anything but an object. `subject` starts the messages.
-json_t *parse_json_object(Context *context, Bytes text, const char *subject);
 
 #endif

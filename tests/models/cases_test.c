@@ -1,8 +1,9 @@
 // The folders of tests/cases: op lists, shapes, and values from PyTorch at every degree.
 #include "tests/models/run.h"
 
+#include "support/json.h"
+
 #include <glob.h>
-#include <jansson.h>
 #include <libgen.h>
 #include <unistd.h>
 
@@ -14,14 +15,9 @@ static const char *case_file(int index, const char *name) {
                          dirname(format_string(test_context, "%s", cases.gl_pathv[index])), name);
 }
 
-static void release_json(void *json) {
-    json_decref(json);
-}
-
 static json_t *kept(json_t *json) {
     ck_assert_ptr_nonnull(json);
-    defer(test_context, release_json, json);
-    return json;
+    return own_json(test_context, json);
 }
 
 static json_t *description(int index, const char *options) {

@@ -1,0 +1,14 @@
+// Jansson's values, owned by a context.
+#ifndef SHARDC_SUPPORT_JSON_H
+#define SHARDC_SUPPORT_JSON_H
+
+#include "support/text.h"
+
+#include <jansson.h>
+
+// Hands a new value to the context. NULL, as Jansson gives when memory is exhausted, is an error.
+json_t *own_json(Context *context, json_t *value);
+// Refuses duplicate keys, and anything but an object. `subject` starts the messages.
+json_t *parse_json_object(Context *context, Bytes text, const char *subject);
+
+#endif
