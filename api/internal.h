@@ -53,11 +53,9 @@ struct shardc_model {
 };
 
 // These throw to the model's context.
-// The device that the settings and the machine choose.
-Target model_target(shardc_model *model);
 // Built when it is first needed.
 Executable *model_executable(shardc_model *model, Target target);
-// The one to run or to save.
+// The one to run or to save, for the device that the settings and the machine choose.
 Executable *model_runnable(shardc_model *model);
 // The same source and settings on one rank. The caller frees it.
 shardc_model *model_unsharded(shardc_model *model);

@@ -129,10 +129,7 @@ static void open_model(Context *context, void *argument) {
     shardc_model *model = NEW(context, shardc_model);
     *model = (shardc_model){context, settings_copy(context, opening->settings),
                             .path = format_string(context, "%s", opening->path)};
-    Bytes bytes = opening->text.data
-                      ? (Bytes){duplicate(context, opening->text.data, opening->text.length + 1, 1),
-                                opening->text.length}
-                      : read_model(context, model->path);
+    Bytes bytes = opening->text.data ? opening->text : read_model(context, model->path);
     if (program_is_compiled(bytes))
         load_program(model, bytes);
     else
@@ -184,7 +181,7 @@ static void find_gpu(Context *context, void *unused) {
     cuda_device(context);
 }
 
-Target model_target(shardc_model *model) {
+static Target model_target(shardc_model *model) {
     Settings *settings = &model->settings;
     if (settings->target == TARGET_AUTO) {
         bool cuda = settings->architecture ? strncmp(settings->architecture, "sm_", 3) == 0

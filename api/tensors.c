@@ -30,8 +30,9 @@ shardc_error *shardc_tensors_create(shardc_tensors **tensors) {
 }
 
 static void add_safetensors(Context *context, void *argument) {
+    (void)context;
     const Call *call = argument;
-    tensor_set_add_safetensors(call->set, format_string(context, "%s", call->path));
+    tensor_set_add_safetensors(call->set, call->path);
 }
 
 shardc_error *shardc_tensors_add_safetensors(shardc_tensors *tensors, const char *path) {
@@ -39,9 +40,9 @@ shardc_error *shardc_tensors_add_safetensors(shardc_tensors *tensors, const char
 }
 
 static void add_npy(Context *context, void *argument) {
+    (void)context;
     const Call *call = argument;
-    tensor_set_add_npy(call->set, format_string(context, "%s", call->name),
-                       format_string(context, "%s", call->path));
+    tensor_set_add_npy(call->set, call->name, call->path);
 }
 
 shardc_error *shardc_tensors_add_npy(shardc_tensors *tensors, const char *name, const char *path) {
@@ -56,8 +57,7 @@ static void add_memory(Context *context, void *argument) {
     Extents extents = {.rank = call->rank};
     for (int axis = 0; axis < call->rank; axis++)
         extents.sizes[axis] = call->sizes[axis];
-    tensor_set_add_memory(call->set, format_string(context, "%s", call->name), call->dtype, &extents,
-                          call->data);
+    tensor_set_add_memory(call->set, call->name, call->dtype, &extents, call->data);
 }
 
 shardc_error *shardc_tensors_add_memory(shardc_tensors *tensors, const char *name, shardc_dtype dtype,

@@ -37,6 +37,7 @@ typedef struct {
     const char *(*describe)(Context *context, const Device *device);
     DeviceRank *(*open_rank)(Device *device, Member *member);
     // Throws, with the bytes needed and available, unless each rank can allocate this much more.
+    // The caller sees to it that no rank frees or allocates meanwhile.
     void (*require_room)(DeviceRank *rank, const int64_t *bytes_by_rank);
     // Aligned to BUFFER_ALIGNMENT, and not cleared. `bytes` may be 0.
     DevicePointer (*allocate)(DeviceRank *rank, Context *owner, int64_t bytes);

@@ -42,33 +42,6 @@ static void bind_from(const Executable *executable, const Port *port, const Stor
     }
 }
 
-int64_t *bind_dims(Context *context, const Executable *executable, const TensorSet *inputs) {
-    int64_t *dims = preset_dims(context, executable);
-    VEC_EACH (port, &executable->inputs) {
-        if (port->buffer == NO_BUFFER)
-            continue;
-        const StoredTensor *tensor = tensor_set_find(inputs, port->name);
-        if (!tensor)
-            throw_missing(context, port, inputs);
-        if (tensor->extents.rank != port->rank)
-            throw_misfit(context, port, tensor, "");
-        bind_from(executable, port, tensor, dims);
-    }
-    // An input whose values are not needed may still be the one that gives a dim.
-    VEC_EACH (port, &executable->inputs)
-        bind_from(executable, port, tensor_set_find(inputs, port->name), dims);
-    Evaluation evaluation = evaluate_formulas(context, executable, dims, 0);
-    VEC_EACH (port, &executable->inputs) {
-        if (port->buffer == NO_BUFFER)
-            continue;
-        const StoredTensor *tensor = tensor_set_find(inputs, port->name);
-        Extents wanted = port_extents(context, &evaluation, port);
-        if (!extents_equal(&wanted, &tensor->extents))
-            throw_misfit(context, port, tensor, dims_text(context, executable, dims));
-    }
-    return dims;
-}
-
 static const char *position_text(Context *context, Extents extents, int64_t index) {
     for (int axis = extents.rank - 1; axis >= 0; axis--) {
         int64_t size = extents.sizes[axis];
@@ -101,7 +74,7 @@ void check_ids(Context *context, const Evaluation *evaluation, const Guard *guar
                guard->site);
 }
 
-void check_input_ids(Context *context, const Evaluation *evaluation, const TensorSet *inputs) {
+static void check_input_ids(Context *context, const Evaluation *evaluation, const TensorSet *inputs) {
     VEC_EACH (guard, &evaluation->executable->guards) {
         if (guard->input < 0)
             continue;
@@ -114,6 +87,34 @@ void check_input_ids(Context *context, const Evaluation *evaluation, const Tenso
         check_ids(work, evaluation, guard, ids);
         context_destroy(work);
     }
+}
+
+int64_t *check_inputs(Context *context, const Executable *executable, const TensorSet *inputs) {
+    int64_t *dims = preset_dims(context, executable);
+    VEC_EACH (port, &executable->inputs) {
+        if (port->buffer == NO_BUFFER)
+            continue;
+        const StoredTensor *tensor = tensor_set_find(inputs, port->name);
+        if (!tensor)
+            throw_missing(context, port, inputs);
+        if (tensor->extents.rank != port->rank)
+            throw_misfit(context, port, tensor, "");
+        bind_from(executable, port, tensor, dims);
+    }
+    // An input whose values are not needed may still be the one that gives a dim.
+    VEC_EACH (port, &executable->inputs)
+        bind_from(executable, port, tensor_set_find(inputs, port->name), dims);
+    Evaluation evaluation = evaluate_formulas(context, executable, dims, 0);
+    VEC_EACH (port, &executable->inputs) {
+        if (port->buffer == NO_BUFFER)
+            continue;
+        const StoredTensor *tensor = tensor_set_find(inputs, port->name);
+        Extents wanted = port_extents(context, &evaluation, port);
+        if (!extents_equal(&wanted, &tensor->extents))
+            throw_misfit(context, port, tensor, dims_text(context, executable, dims));
+    }
+    check_input_ids(context, &evaluation, inputs);
+    return dims;
 }
 
 static int64_t id_limit(Context *context, const Evaluation *evaluation, int input) {

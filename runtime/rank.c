@@ -110,19 +110,14 @@ void rank_load(Rank *rank, const Port *port, const StoredTensor *tensor) {
 static void initialize_run(void *user, Run run) {
     const Transfer *transfer = user;
     const Port *port = transfer->port;
-    void *values = staged(transfer, run);
-    if (port->initializer.kind == INIT_NORMAL && dtype_is_float(port->declared)) {
+    float *values = staged(transfer, run);
+    if (port->initializer.kind == INIT_NORMAL) {
         random_normal(transfer->key, run.whole_start, run.length, port->initializer.deviation, values);
         round_to_declared(values, run.length, port->declared);
         return;
     }
-    bool one = port->initializer.kind == INIT_ONES;
-    for (int64_t i = 0; i < run.length; i++) {
-        if (dtype_is_float(port->declared))
-            ((float *)values)[i] = one;
-        else
-            ((int64_t *)values)[i] = one;
-    }
+    for (int64_t i = 0; i < run.length; i++)
+        values[i] = port->initializer.kind == INIT_ONES;
 }
 
 void rank_initialize(Rank *rank, const Port *port, uint64_t seed) {

@@ -199,9 +199,7 @@ static void rebind(Session *session, const int64_t *dims) {
 void session_bind(Session *session, const TensorSet *inputs) {
     const Executable *executable = session->executable;
     Context *call = context_renew(session->context, &session->call);
-    const int64_t *dims = bind_dims(call, executable, inputs);
-    Evaluation evaluation = evaluate_formulas(call, executable, dims, 0);
-    check_input_ids(call, &evaluation, inputs);
+    const int64_t *dims = check_inputs(call, executable, inputs);
     if (!session->bound || memcmp(dims, session->dims, (size_t)executable->dims.count * sizeof *dims) != 0)
         rebind(session, dims);
 }
@@ -209,7 +207,7 @@ void session_bind(Session *session, const TensorSet *inputs) {
 static void *add_result(Context *context, TensorSet *set, const char *name, DType dtype, Extents extents) {
     void *data = host_allocate(context, extents_elements(&extents) * dtype_bytes(dtype));
     if (set)
-        tensor_set_add_memory(set, format_string(context, "%s", name), dtype, &extents, data);
+        tensor_set_add_memory(set, name, dtype, &extents, data);
     return data;
 }
 

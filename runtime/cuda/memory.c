@@ -22,9 +22,7 @@ void memory_require_room(CudaRank *rank, const int64_t *bytes_by_rank) {
         if (__builtin_add_overflow(needed, bytes_by_rank[i], &needed))
             needed = INT64_MAX;
 
-    // No rank frees or allocates while another measures.
     size_t free_bytes = 0, total_bytes = 0;
-    team_barrier(rank->member, "measuring GPU memory");
     CUDA_CALL(rank, cuMemGetInfo, &free_bytes, &total_bytes);
     int64_t reserve = (int64_t)MIN(total_bytes / LIBRARY_RESERVE_SHARE, (size_t)LIBRARY_RESERVE_BYTES);
     int64_t available = MAX((int64_t)free_bytes - reserve, 0);
@@ -36,7 +34,6 @@ void memory_require_room(CudaRank *rank, const int64_t *bytes_by_rank) {
             gpu, rank->gpu->facts.name,
             sharers == 1 ? "its rank needs" : format_string(context, "its %d ranks need", sharers),
             format_bytes(context, needed), format_bytes(context, available), (long long)(reserve >> 20));
-    team_barrier(rank->member, "measuring GPU memory");
 }
 
 static void free_allocation(Allocation *allocation) {

@@ -2,6 +2,7 @@
 #include "runtime/io/safetensors.h"
 #include "runtime/io/tensor_file.h"
 #include "support/map.h"
+#include "support/names.h"
 
 #include <dirent.h>
 #include <errno.h>
@@ -113,9 +114,8 @@ static Names ending_with(Context *context, Names names, const char *suffix) {
 }
 
 static const char *usual_or_only(Names names, const char *usual) {
-    VEC_EACH (name, &names)
-        if (strcmp(*name, usual) == 0)
-            return usual;
+    if (names_contain(&names, usual))
+        return usual;
     return names.count == 1 ? names.items[0] : NULL;
 }
 

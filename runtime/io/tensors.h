@@ -49,7 +49,8 @@ typedef struct {
     const Storage *storage;
 } StoredTensor;
 
-// Files stay open, and memory is borrowed, for as long as the set's context lives.
+// Names and paths are copied. Files stay open, and memory is borrowed, for as long as the set's context
+// lives.
 typedef struct TensorSet TensorSet;
 
 TensorSet *tensor_set_create(Context *context);
