@@ -79,6 +79,7 @@ Step *emit_step(Emitter *emitter, StepKind kind, int view_count, const View *vie
     const Site *site = emitter->op->site;
     Step step = {.kind = kind,
                  .dtype = views[0].dtype,
+                 .result_dtype = views[view_count - 1].dtype,
                  .layer = emitter->op->layer,
                  .site = site ? site_text(context, site) : ""};
     for (const View *view = views; view < views + view_count; view++) {

@@ -2,7 +2,7 @@
 #ifndef SHARDC_CODEGEN_EMITTER_H
 #define SHARDC_CODEGEN_EMITTER_H
 
-#include "codegen/printer.h"
+#include "codegen/dialect.h"
 
 typedef struct {
     Context *context;

@@ -4,6 +4,7 @@
 #define SHARDC_CODEGEN_EXECUTABLE_H
 
 #include "ir/model.h"
+#include "ir/recipe.h"
 #include "support/text.h"
 
 typedef enum { TARGET_CPU, TARGET_CUDA, TARGET_COUNT } Target;
@@ -14,7 +15,7 @@ typedef int FormulaId;
 typedef enum {
     FORMULA_CONSTANT, // `number`
     FORMULA_DIM,      // dim `number`
-    FORMULA_INDEX,    // the rank's index on mesh axis `number`
+    FORMULA_INDEX,    // the rank's index on mesh axis `number`, or INDEX_FIRST_SAMPLE or INDEX_SAMPLES
     FORMULA_ADD,
     FORMULA_MULTIPLY,
     FORMULA_MINIMUM,
@@ -39,7 +40,7 @@ enum { NO_BUFFER = -1 };
 
 typedef struct {
     FormulaId bytes;
-    bool persistent;           // a parameter
+    bool persistent;           // a parameter or a moment
     bool dropped;              // by program_select_outputs
     int first_step, last_step; // -1 is before the run, and the step count is after it
 } Buffer;
@@ -79,13 +80,21 @@ enum {
 typedef struct {
     StepKind kind;
     int kernel;
-    DType dtype;
+    DType dtype, result_dtype; // of the first address and of the last; only a CUDA matmul has them in 16 bits
     bool transpose_a, transpose_b;
     MeshAxis mesh_axis;
     VEC(Address) addresses;
     VEC(FormulaId) sizes;
     const char *layer, *site;
 } Step;
+
+// A routine runs its stages in order. A repeated stage runs once for each micro-batch, in order, with
+// formulas worked out for that one. A micro-batch is a stretch of the batch, which is on the device whole.
+typedef struct {
+    Routine routine;
+    bool repeated;
+    int first_step, end_step;
+} Stage;
 
 // On the CPU: void name(void *const *addresses, const int64_t *own_sizes, int64_t first_item, int64_t
 // end_item). On CUDA it takes each address and then each own size as an argument, and loops over the items
@@ -145,6 +154,7 @@ typedef struct {
 
 typedef struct {
     Target target;
+    Recipe recipe;
     int mesh[MESH_AXES];
     VEC(Dim) dims;
     VEC(Constant) constants;
@@ -152,8 +162,11 @@ typedef struct {
     VEC(Condition) conditions;
     VEC(Buffer) buffers;
     VEC(Step) steps;
+    VEC(Stage) stages;
     VEC(KernelEntry) kernels;
     Ports inputs, parameters, outputs;
+    Ports moments; // the optimizer's, such as NAME.exp_avg; each is split as its parameter, and starts at 0
+    int controls, random; // buffers, or NO_BUFFER, that are filled before each routine, as inputs are
     VEC(Guard) guards;
     Listing sharded_ops;
     VEC(ListedLayer) layers;

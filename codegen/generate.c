@@ -156,6 +156,7 @@ Executable *generate_executable(const Graph *graph, Target target) {
         .kernel_source = {.context = context},
     };
     emitter.executable->target = target;
+    emitter.executable->controls = emitter.executable->random = NO_BUFFER;
     describe_model(&emitter, graph->model);
     Generator generator = {graph->model, &emitter, fuser_create(&emitter, graph),
                            NEW_ARRAY(context, int, graph->value_count)};
@@ -171,6 +172,7 @@ Executable *generate_executable(const Graph *graph, Target target) {
         fuser_finish_op(&generator.fuser, op);
     }
     add_outputs(&generator, graph);
+    VEC_PUSH(context, &emitter.executable->stages, (Stage){.end_step = emitter.executable->steps.count});
     emitter.executable->source = module_source(&emitter, graph->model);
     return emitter.executable;
 }

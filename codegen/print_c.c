@@ -1,7 +1,7 @@
 // Kernels in C. The innermost loop runs over explicit lanes, each with its own partial result, so the
 // compiler vectorises it without reordering a sum, and the order is the same for every vector width.
+#include "codegen/dialect.h"
 #include "codegen/kernel_sources.h"
-#include "codegen/printer.h"
 
 enum {
     REDUCTION_LANES = 64, // as SC_LANES in the prelude

@@ -1,7 +1,7 @@
 // Kernels in CUDA. A block takes a row where its threads then read neighbours in memory; otherwise a
 // thread takes a row.
+#include "codegen/dialect.h"
 #include "codegen/kernel_sources.h"
-#include "codegen/printer.h"
 
 enum {
     WARP = 32,

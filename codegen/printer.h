@@ -26,24 +26,6 @@ typedef struct {
     const char *total_suffix; // such as "[lane]"
 } Printer;
 
-// q, k and v are [batch, positions, heads * size] with adjacent features; the mask and out are dense.
-typedef struct {
-    const Op *op;
-    View q, k, v, mask, out;
-} AttentionCall;
-
-typedef struct {
-    // These print a body, and set the items, their cost and the threads.
-    void (*print_kernel)(Printer *printer, const Kernel *kernel);
-    void (*print_attention)(Printer *printer, const AttentionCall *call);
-    // What goes between the entry's name and its body, and what goes before the name.
-    void (*print_parameters)(Text *text, const Printer *printer);
-    void (*print_qualifiers)(Text *text, const Printer *printer);
-    const char *prelude, *attention, *collectives;
-} Dialect;
-
-extern const Dialect C_DIALECT, CUDA_DIALECT;
-
 // A line that ends in "{" indents those after it, until printer_close.
 void printer_line(Printer *printer, const char *format, ...) PRINTF_LIKE(2);
 void printer_close(Printer *printer, int blocks);
@@ -66,10 +48,5 @@ const char *reduction_identity(const Node *node);
 const char *reduction_wide_type(const Node *node);
 // "sum" or "max".
 const char *reduction_name(const Node *node);
-
-// The arguments that both hand-written attention kernels take. Sets the items to tiles of `tile` queries.
-const char *printer_attention_arguments(Printer *printer, const AttentionCall *call, int tile);
-// Key size, value size, causal, masked.
-const char *printer_attention_form(Printer *printer, const AttentionCall *call);
 
 #endif

@@ -96,6 +96,7 @@ static void code_step(Coder *coder, Step *step) {
     if (step->kind == STEP_KERNEL)
         CODE_INDEX(step->kernel, kernels);
     CODE(step->dtype, 0, DTYPE_COUNT - 1);
+    step->result_dtype = step->dtype;
     CODE(step->transpose_a, 0, 1);
     CODE(step->transpose_b, 0, 1);
     CODE(step->mesh_axis, 0, MESH_AXES - 1);
@@ -197,6 +198,10 @@ static void code_executable(Coder *coder, Executable *executable) {
     }
     VEC_EACH (buffer, &executable->buffers)
         require(coder, buffer->last_step <= executable->steps.count);
+    if (!coder->output) {
+        executable->controls = executable->random = NO_BUFFER;
+        VEC_PUSH(coder->context, &executable->stages, (Stage){.end_step = executable->steps.count});
+    }
     code_ports(coder, &executable->inputs, true);
     code_ports(coder, &executable->parameters, true);
     code_ports(coder, &executable->outputs, false);

@@ -50,7 +50,7 @@ static void drop_steps(Context *context, Executable *executable, bool *needed) {
             executable->steps.items[kept++] = executable->steps.items[i];
         }
     }
-    renumbered[count] = executable->steps.count = kept;
+    executable->stages.items[0].end_step = renumbered[count] = executable->steps.count = kept;
     for (int i = 0; i < executable->buffers.count; i++) {
         Buffer *buffer = &executable->buffers.items[i];
         buffer->dropped = !needed[i] && !also_written[i];

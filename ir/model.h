@@ -7,7 +7,10 @@
 
 typedef VEC(Size) Sizes;
 
-typedef enum { MESH_TP, MESH_DP, MESH_AXES } MeshAxis;
+// Micro-batches are placed like ranks, on an axis of their own, though they run one after another.
+typedef enum { MESH_TP, MESH_DP, MESH_AXES, MESH_MICRO = MESH_AXES, PLACEMENT_AXES } MeshAxis;
+// Sizes refer to these as to a rank's index: how many samples precede the micro-batch, and how many it has.
+enum { INDEX_FIRST_SAMPLE = MESH_AXES, INDEX_SAMPLES, INDEX_KINDS };
 enum { NO_AXIS = -1, MAX_RANKS = 1 << 16 };
 
 typedef enum { INIT_NORMAL, INIT_ZEROS, INIT_ONES } InitKind;
