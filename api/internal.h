@@ -25,6 +25,7 @@ typedef struct {
     const char *architecture, *plan;
     Defines defines;
     Names fetch;
+    Recipe recipe; // of a run
     SessionOptions session;
     NoticeHandler *on_notice;
     void *user;
@@ -57,6 +58,8 @@ struct shardc_model {
 Executable *model_executable(shardc_model *model, Target target);
 // The one to run or to save, for the device that the settings and the machine choose.
 Executable *model_runnable(shardc_model *model);
+// Likewise, to train. The executable's own recipe says whether it accumulates, which not every model allows.
+Executable *model_trainable(shardc_model *model, Recipe recipe);
 // The same source and settings on one rank. The caller frees it.
 shardc_model *model_unsharded(shardc_model *model);
 

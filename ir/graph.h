@@ -33,6 +33,7 @@ typedef struct {
     const Shape *shape;
     MeshAxis mesh_axis;
     const Placement *split;
+    int64_t salt; // tells one dropout from another; not negative
 } Attributes;
 
 struct Op {

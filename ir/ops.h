@@ -16,7 +16,8 @@
     X(reshape) X(unsqueeze) X(transpose) X(split) X(concat) X(narrow) X(flip) \
     X(embedding) X(positions) X(layer_norm) X(rms_norm) X(rope) X(attention) X(cross_entropy) \
     X(c_identity) X(c_allreduce_sum) X(c_allreduce_max) X(c_concat) X(c_split) X(c_allgather) \
-    X(c_embedding) X(c_cross_entropy)
+    X(c_embedding) X(c_cross_entropy) \
+    X(tiled_attention) X(tiled_attention_grad) X(scatter_add)
 // clang-format on
 
 typedef enum {
