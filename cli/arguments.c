@@ -6,7 +6,8 @@
 #include <string.h>
 
 #define ONLY(command) (1U << COMMAND_##command)
-#define WITH_MODEL (ONLY(OPS) | ONLY(COMPILE) | ONLY(RUN) | ONLY(VERIFY))
+#define WITH_RECIPE (ONLY(OPS) | ONLY(COMPILE) | ONLY(RUN) | ONLY(VERIFY))
+#define WITH_MODEL WITH_RECIPE
 #define WITH_DATA (ONLY(RUN) | ONLY(VERIFY))
 
 typedef struct {
@@ -18,14 +19,17 @@ typedef struct {
 
 static const Flag FLAGS[] = {
     {"-o", "FILE", ONLY(COMPILE) | ONLY(RUN), "where to write"},
-    {"--stage", "shard|final", ONLY(OPS), "after sharding (the default), or as executed"},
+    {"--stage", "shard|grad|final", ONLY(OPS),
+     "after sharding (the default), with the backward pass, or as executed"},
     {"--rank", "R", ONLY(OPS), "whose groups and shapes to show (default 0)"},
     {"--json", NULL, ONLY(OPS), "add layers, groups, parameter shapes and styles"},
     {"--emit", "ir|c|cuda", ONLY(COMPILE), "write that text instead, to stdout without -o"},
     {"--arch", "NAME", ONLY(COMPILE), "such as sm_90 or x86-64-v3 (default: this machine's)"},
-    {"--for", "run", ONLY(COMPILE), "what the program is for"},
+    {"--for", "run,train", ONLY(COMPILE), "what the program is for (default run)"},
     {"--inputs", "FILE", WITH_DATA, "a safetensors file of inputs"},
     {"--input", "NAME=FILE.npy", WITH_DATA, "one input; may be repeated"},
+    {"--grad", "OUTPUT", WITH_RECIPE, "add grad.NAME, the gradients of that output's sum"},
+    {"--training", NULL, WITH_RECIPE, "turn dropout on"},
     {"--per-rank", NULL, ONLY(RUN), "add each rank's own piece as rank0.NAME, ..."},
     {"--isolate-buffers", NULL, WITH_DATA, "allocate each buffer apart, for memory checkers"},
     {"--tp", "N", WITH_MODEL, "tensor-parallel degree (default 1)"},
@@ -37,16 +41,14 @@ static const Flag FLAGS[] = {
     {"--seed", "N", WITH_MODEL, "for weights and inputs that are drawn (default 0)"},
     {"--device", "cpu|cuda|auto", WITH_MODEL | ONLY(DOCTOR),
      "auto, the default, takes a GPU if there is one"},
-    {"--dtype", "f32", WITH_MODEL, "of the computation"},
+    {"--dtype", "f32|bf16|f16", WITH_MODEL, "of the computation (default f32)"},
+    {"--config", "FILE", WITH_MODEL, "DeepSpeed's JSON; flags override it"},
+    {"--step", "N", WITH_MODEL, "updates so far, for schedules and dropout masks (default 0)"},
     {"--threads", "N", WITH_MODEL, "in all (default: every core)"},
     {"--timeout", "SECONDS", WITH_MODEL, "how long ranks wait for a silent one (default 600)"},
     {"--sequence-parallel", NULL, WITH_MODEL, NULL},
     {"--auto", NULL, WITH_MODEL, NULL},
     {"--zero", "STAGE", WITH_MODEL, NULL},
-    {"--config", "FILE", WITH_MODEL, NULL},
-    {"--step", "N", WITH_MODEL, NULL},
-    {"--grad", "OUTPUT", WITH_DATA, NULL},
-    {"--training", NULL, WITH_DATA, NULL},
 };
 
 static bool is_help(const char *word) {

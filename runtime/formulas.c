@@ -32,7 +32,7 @@ static bool combine(const Formula *formula, const int64_t *values, int64_t *resu
     }
 }
 
-static void check_conditions(Context *context, const Evaluation *evaluation, const int64_t *dims) {
+static void check_conditions(Context *context, const Evaluation *evaluation) {
     VEC_EACH (condition, &evaluation->executable->conditions) {
         int64_t numerator = evaluation->values[condition->numerator];
         bool whole = numerator % condition->denominator == 0;
@@ -44,13 +44,23 @@ static void check_conditions(Context *context, const Evaluation *evaluation, con
                                             : "zero, which it cannot be here";
         throw_message(context, STATUS_FAILED,
                       format_string(context, "%s: error: with %s, the size %s is %s", condition->site,
-                                    dims_text(context, evaluation->executable, dims), condition->size,
-                                    fault));
+                                    dims_text(context, evaluation->executable, evaluation->dims),
+                                    condition->size, fault));
     }
 }
 
-Evaluation evaluate_formulas(Context *context, const Executable *executable, const int64_t *dims, int rank) {
+Evaluation evaluate_micro_batch(Context *context, const Evaluation *first, int index) {
+    const Executable *executable = first->executable;
+    const int64_t *dims = first->dims;
     int count = executable->formulas.count, tp = executable->mesh[MESH_TP];
+    int64_t least = first->batching.samples / first->batching.micro_batches,
+            longer = first->batching.samples % first->batching.micro_batches;
+    const int64_t indices[INDEX_KINDS] = {
+        [MESH_TP] = first->rank % tp,
+        [MESH_DP] = first->rank / tp,
+        [INDEX_FIRST_SAMPLE] = index * least + MIN(index, longer),
+        [INDEX_SAMPLES] = least + (index < longer),
+    };
     int64_t *values = NEW_ARRAY(context, int64_t, count);
     int *missing = NEW_ARRAY(context, int, count);
     for (int i = 0; i < count; i++) {
@@ -59,7 +69,7 @@ Evaluation evaluate_formulas(Context *context, const Executable *executable, con
         if (formula->kind == FORMULA_CONSTANT) {
             values[i] = formula->number;
         } else if (formula->kind == FORMULA_INDEX) {
-            values[i] = formula->number == MESH_TP ? rank % tp : rank / tp;
+            values[i] = indices[formula->number];
         } else if (formula->kind == FORMULA_DIM) {
             values[i] = dims[formula->number];
             missing[i] = values[i] < 0 ? (int)formula->number : UNKNOWN_DIM;
@@ -71,9 +81,18 @@ Evaluation evaluate_formulas(Context *context, const Executable *executable, con
                             dims_text(context, executable, dims));
         }
     }
-    Evaluation evaluation = {executable, values, missing};
-    check_conditions(context, &evaluation, dims);
+    Evaluation evaluation = {executable, dims, first->rank, first->batching, values, missing};
+    check_conditions(context, &evaluation);
     return evaluation;
+}
+
+Evaluation evaluate_batched(Context *context, const Executable *executable, const int64_t *dims, int rank,
+                            Batching batching) {
+    return evaluate_micro_batch(context, &(Evaluation){executable, dims, rank, .batching = batching}, 0);
+}
+
+Evaluation evaluate_formulas(Context *context, const Executable *executable, const int64_t *dims, int rank) {
+    return evaluate_batched(context, executable, dims, rank, UNBATCHED);
 }
 
 int64_t formula_value(Context *context, const Evaluation *evaluation, FormulaId formula) {

@@ -7,14 +7,30 @@
 
 enum { UNKNOWN_DIM = -1 };
 
+// A batch, dealt into near-equal stretches with the longer ones first.
+typedef struct {
+    int64_t samples;
+    int micro_batches; // from 1 to `samples`
+} Batching;
+
+// For a program that has no repeated stage, or for sizes that no micro-batch affects.
+#define UNBATCHED ((Batching){1, 1})
+
 typedef struct {
     const Executable *executable;
+    const int64_t *dims;
+    int rank;
+    Batching batching;
     int64_t *values;
     int *missing_dim; // by formula: a dim that it needs and that has no value, or UNKNOWN_DIM
 } Evaluation;
 
 // A dim without a value is negative. Throws if a size overflows or breaks a condition.
 Evaluation evaluate_formulas(Context *context, const Executable *executable, const int64_t *dims, int rank);
+// The same for the first micro-batch, which is as long as any.
+Evaluation evaluate_batched(Context *context, const Executable *executable, const int64_t *dims, int rank,
+                            Batching batching);
+Evaluation evaluate_micro_batch(Context *context, const Evaluation *first, int index);
 // Throws if it needs a dim without a value.
 int64_t formula_value(Context *context, const Evaluation *evaluation, FormulaId formula);
 // Such as "batch = 4, seq = 128".

@@ -76,15 +76,34 @@ static void give_back(Packer *packer, Range range) {
     }
 }
 
+static void raise_to_fit(Context *context, const Evaluation *evaluation, int64_t *bytes) {
+    for (int i = 0; i < evaluation->executable->buffers.count; i++) {
+        const Buffer *buffer = &evaluation->executable->buffers.items[i];
+        int64_t needed = buffer->dropped ? 0 : formula_value(context, evaluation, buffer->bytes);
+        bytes[i] = MAX(bytes[i], needed);
+    }
+}
+
+static int64_t *largest_sizes(Context *context, const Evaluation *first) {
+    int64_t *bytes = NEW_ARRAY(context, int64_t, first->executable->buffers.count);
+    raise_to_fit(context, first, bytes);
+    for (int i = 1; i < first->batching.micro_batches; i++) {
+        Context *work = context_child(context);
+        Evaluation evaluation = evaluate_micro_batch(work, first, i);
+        raise_to_fit(work, &evaluation, bytes);
+        context_destroy(work);
+    }
+    return bytes;
+}
+
 MemoryPlan plan_memory(Context *context, const Evaluation *evaluation, bool reuse) {
     const Executable *executable = evaluation->executable;
     int count = executable->buffers.count, event_count = 0;
-    MemoryPlan plan = {NEW_ARRAY(context, int64_t, count), NEW_ARRAY(context, int64_t, count), {0}};
+    MemoryPlan plan = {NEW_ARRAY(context, int64_t, count), largest_sizes(context, evaluation), {0}};
     Context *work = context_child(context);
     Event *events = NEW_ARRAY(work, Event, 2 * count);
     for (int i = 0; i < count; i++) {
         const Buffer *buffer = &executable->buffers.items[i];
-        plan.bytes[i] = buffer->dropped ? 0 : formula_value(context, evaluation, buffer->bytes);
         if (plan.bytes[i] > 0)
             events[event_count++] = (Event){buffer->first_step, i, false};
         if (plan.bytes[i] > 0 && reuse && !buffer->persistent)

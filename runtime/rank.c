@@ -31,22 +31,59 @@ void rank_allocate(Rank *rank, Arena arena, bool isolated) {
                                          : base + (DevicePointer)rank->plan.offsets[i];
 }
 
-void rank_prepare_commands(Rank *rank) {
+static Command work_out(Context *context, const Rank *rank, const Evaluation *evaluation, const Step *step) {
+    DevicePointer *addresses = NEW_ARRAY(context, DevicePointer, step->addresses.count);
+    int64_t *sizes = NEW_ARRAY(context, int64_t, step->sizes.count);
+    for (int i = 0; i < step->addresses.count; i++)
+        addresses[i] = rank->pointers[step->addresses.items[i].buffer] +
+                       (DevicePointer)formula_value(context, evaluation, step->addresses.items[i].offset);
+    for (int i = 0; i < step->sizes.count; i++)
+        sizes[i] = formula_value(context, evaluation, step->sizes.items[i]);
+    return (Command){step, addresses, sizes, NULL};
+}
+
+// Most commands are the same for all micro-batches of one length, and those follow one another.
+static const Command *prepare_or_share(Rank *rank, Command wanted, const Command *previous) {
     Context *owner = rank->owners[ARENA_WORK];
-    rank->commands = NEW_ARRAY(owner, Command, rank->executable->steps.count);
-    for (int i = 0; i < rank->executable->steps.count; i++) {
-        const Step *step = &rank->executable->steps.items[i];
-        DevicePointer *addresses = NEW_ARRAY(owner, DevicePointer, step->addresses.count);
-        int64_t *sizes = NEW_ARRAY(owner, int64_t, step->sizes.count);
-        for (int j = 0; j < step->addresses.count; j++)
-            addresses[j] =
-                rank->pointers[step->addresses.items[j].buffer] +
-                (DevicePointer)formula_value(owner, &rank->evaluation, step->addresses.items[j].offset);
-        for (int j = 0; j < step->sizes.count; j++)
-            sizes[j] = formula_value(owner, &rank->evaluation, step->sizes.items[j]);
-        rank->commands[i] = (Command){step, addresses, sizes, NULL};
-        rank->kind->prepare(rank->device, owner, &rank->commands[i]);
+    size_t addresses = (size_t)wanted.step->addresses.count, sizes = (size_t)wanted.step->sizes.count;
+    if (previous && memcmp(previous->addresses, wanted.addresses, addresses * sizeof(DevicePointer)) == 0 &&
+        memcmp(previous->sizes, wanted.sizes, sizes * sizeof(int64_t)) == 0)
+        return previous;
+    Command *command = NEW(owner, Command);
+    *command = (Command){wanted.step, duplicate(owner, wanted.addresses, addresses, sizeof(DevicePointer)),
+                         duplicate(owner, wanted.sizes, sizes, sizeof(int64_t)), NULL};
+    rank->kind->prepare(rank->device, owner, command);
+    return command;
+}
+
+static void prepare_micro_batch(Rank *rank, int index) {
+    const Executable *executable = rank->executable;
+    Context *owner = rank->owners[ARENA_WORK], *work = context_child(owner);
+    Evaluation evaluation = evaluate_micro_batch(work, &rank->evaluation, index);
+    rank->commands[index] = NEW_ARRAY(owner, const Command *, executable->steps.count);
+    VEC_EACH (stage, &executable->stages)
+        for (int i = stage->first_step; i < stage->end_step && (index == 0 || stage->repeated); i++)
+            rank->commands[index][i] =
+                prepare_or_share(rank, work_out(work, rank, &evaluation, &executable->steps.items[i]),
+                                 index ? rank->commands[index - 1][i] : NULL);
+    context_destroy(work);
+}
+
+void rank_prepare_commands(Rank *rank) {
+    int count = rank->evaluation.batching.micro_batches;
+    rank->commands = NEW_ARRAY(rank->owners[ARENA_WORK], const Command **, count);
+    for (int i = 0; i < count; i++)
+        prepare_micro_batch(rank, i);
+}
+
+void rank_execute(Rank *rank, Routine routine) {
+    VEC_EACH (stage, &rank->executable->stages) {
+        int rounds = stage->repeated ? rank->evaluation.batching.micro_batches : 1;
+        for (int round = 0; round < rounds && stage->routine == routine; round++)
+            for (int i = stage->first_step; i < stage->end_step; i++)
+                rank->kind->execute(rank->device, rank->commands[round][i]);
     }
+    rank->kind->finish(rank->device);
 }
 
 // A piece on its way between a device and the host, a chunk at a time.
@@ -152,8 +189,7 @@ void rank_fetch_piece(Rank *rank, const Port *port, void *piece) {
                              transfer.elements * transfer.element_bytes);
 }
 
-void rank_execute(Rank *rank) {
-    for (int i = 0; i < rank->executable->steps.count; i++)
-        rank->kind->execute(rank->device, &rank->commands[i]);
-    rank->kind->finish(rank->device);
+void rank_fill(Rank *rank, int buffer, const void *source, int64_t bytes) {
+    if (buffer != NO_BUFFER)
+        rank->kind->upload(rank->device, rank->pointers[buffer], source, bytes);
 }

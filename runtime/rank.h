@@ -15,8 +15,8 @@ typedef struct {
     Evaluation evaluation;
     MemoryPlan plan;
     Context *owners[ARENAS];
-    DevicePointer *pointers; // by buffer
-    Command *commands;
+    DevicePointer *pointers;   // by buffer
+    const Command ***commands; // by micro-batch, then by step
 } Rank;
 
 // Keeps the evaluation and the plan.
@@ -34,6 +34,9 @@ void rank_initialize(Rank *rank, const Port *port, uint64_t seed);
 void rank_fetch_into_whole(Rank *rank, const Port *port, void *whole);
 void rank_fetch_piece(Rank *rank, const Port *port, void *piece);
 
-void rank_execute(Rank *rank);
+// Does nothing for NO_BUFFER.
+void rank_fill(Rank *rank, int buffer, const void *source, int64_t bytes);
+
+void rank_execute(Rank *rank, Routine routine);
 
 #endif

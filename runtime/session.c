@@ -255,9 +255,12 @@ static void execute_rank(Member *member, void *argument) {
     VEC_EACH (port, &executable->inputs)
         if (port->buffer != NO_BUFFER)
             rank_load(rank, port, tensor_set_find(session->inputs, port->name));
+    const int64_t random[RANDOM_COUNT] = {
+        [RANDOM_SEED] = (int64_t)session->options.seed, [RANDOM_STEP] = session->options.step};
+    rank_fill(rank, executable->random, random, sizeof random);
     // A bad input on one rank must not leave the others inside a collective.
     team_barrier(member, "the start of the run");
-    rank_execute(rank);
+    rank_execute(rank, ROUTINE_RUN);
     for (int i = 0; i < executable->outputs.count; i++) {
         fetch(rank, member->index, &executable->outputs.items[i], results->outputs[i]);
         if (session->options.per_rank)

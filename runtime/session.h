@@ -15,6 +15,7 @@ typedef struct {
     int threads; // 0 for every core
     double timeout;
     uint64_t seed;
+    int64_t step; // of a run, for its dropout masks
     bool per_rank;
     bool isolate_buffers;
     const TensorSet *weights; // NULL to draw them from the seed
