@@ -1,16 +1,19 @@
-# embed_text(TARGET SYMBOL FILE) gives TARGET `const char SYMBOL[]`, the text of FILE.
+# embed_text(TARGET SYMBOL FILE...) gives TARGET `const char SYMBOL[]`, the text of the files.
 if(CMAKE_SCRIPT_MODE_FILE)
-  file(READ ${INPUT} bytes HEX)
+  foreach(file ${INPUT})
+    file(READ ${file} part HEX)
+    string(APPEND bytes ${part})
+  endforeach()
   string(REGEX REPLACE "(..)" "'\\\\x\\1'," bytes "${bytes}")
   file(WRITE ${OUTPUT} "const char ${SYMBOL}[] = {${bytes}0};\n")
   return()
 endif()
 
-function(embed_text target symbol file)
-  set(input ${CMAKE_CURRENT_SOURCE_DIR}/${file})
+function(embed_text target symbol)
+  list(TRANSFORM ARGN PREPEND ${CMAKE_CURRENT_SOURCE_DIR}/ OUTPUT_VARIABLE input)
   set(output ${CMAKE_CURRENT_BINARY_DIR}/${symbol}.c)
   add_custom_command(OUTPUT ${output} DEPENDS ${input} VERBATIM
-    COMMAND ${CMAKE_COMMAND} -DINPUT=${input} -DOUTPUT=${output} -DSYMBOL=${symbol}
+    COMMAND ${CMAKE_COMMAND} "-DINPUT=${input}" -DOUTPUT=${output} -DSYMBOL=${symbol}
             -P ${CMAKE_CURRENT_FUNCTION_LIST_FILE})
   target_sources(${target} PRIVATE ${output})
 endfunction()

@@ -94,11 +94,15 @@ static void print_qualifiers(Text *text, const Printer *printer) {
     text_printf(text, "extern \"C\" __global__ void __launch_bounds__(%d)", printer->block_threads);
 }
 
+static const char *storage_type(DType dtype) {
+    return dtype == DTYPE_BF16 ? "sc_bf16" : dtype == DTYPE_F16 ? "sc_f16" : element_type(dtype);
+}
+
 static void print_parameters(Text *text, const Printer *printer) {
     for (int i = 0; i < printer->arguments.count; i++) {
         const Argument *argument = &printer->arguments.items[i];
         text_printf(text, "%s%s%s *__restrict__ p%d", i ? ", " : "(", argument->written ? "" : "const ",
-                    element_type(argument->view.dtype), i);
+                    storage_type(argument->view.dtype), i);
     }
     for (int i = 0; i < printer->sizes.count; i++)
         text_printf(text, ", i64 n%d", i);

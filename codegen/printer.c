@@ -22,15 +22,18 @@ void printer_close(Printer *printer, int blocks) {
     }
 }
 
-const char *printer_size(Printer *printer, Size size) {
-    if (size_is_constant(size))
-        return format_string(printer->context, "%" PRId64, size_value(size));
+const char *printer_variable(Printer *printer, Size size) {
     int index = 0;
     while (index < printer->sizes.count && printer->sizes.items[index] != size)
         index++;
     if (index == printer->sizes.count)
         VEC_PUSH(printer->context, &printer->sizes, size);
     return format_string(printer->context, "n%d", index);
+}
+
+const char *printer_size(Printer *printer, Size size) {
+    return size_is_constant(size) ? format_string(printer->context, "%" PRId64, size_value(size))
+                                  : printer_variable(printer, size);
 }
 
 const char *printer_argument(Printer *printer, View view, bool written) {
@@ -123,8 +126,9 @@ static const char *node_text(Printer *printer, int index) {
         return format_string(context, "p%d[%s]", printer->argument_of[node->access], offset);
     case NODE_TAKE: {
         const char *limit = printer_size(printer, node->size);
-        return format_string(context, "%s >= 0 && %s < %s ? p%d[%s * %s + %s] : 0", operands[0], operands[0],
-                             limit, printer->argument_of[node->access], operands[0],
+        return format_string(context, "%s >= 0 && %s < %s ? (%s)p%d[%s * %s + %s] : 0", operands[0],
+                             operands[0], limit, element_type(node->dtype),
+                             printer->argument_of[node->access], operands[0],
                              printer_size(printer, node->stride), offset);
     }
     case NODE_OFFSET:

@@ -30,6 +30,8 @@ typedef struct {
 void printer_line(Printer *printer, const char *format, ...) PRINTF_LIKE(2);
 void printer_close(Printer *printer, int blocks);
 const char *printer_size(Printer *printer, Size size);
+// An argument even if it is a constant, so that kernels that differ in nothing else are emitted once.
+const char *printer_variable(Printer *printer, Size size);
 const char *printer_argument(Printer *printer, View view, bool written);
 const char *element_type(DType dtype);
 

@@ -6,6 +6,7 @@ typedef long long i64;
 
 #define SC_INFINITY __builtin_inff()
 #define SC_FUNCTION static inline __attribute__((always_inline))
+#define SC_UNROLLED _Pragma("GCC unroll 16")
 #define SC_LANES 64
 #define SC_EACH_LANE(count) _Pragma("omp simd") for (i64 lane = 0; lane < (count); lane++)
 

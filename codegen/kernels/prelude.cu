@@ -3,6 +3,7 @@ typedef long long i64;
 
 #define SC_INFINITY __int_as_float(0x7f800000)
 #define SC_FUNCTION [[maybe_unused]] static __device__ __forceinline__
+#define SC_UNROLLED _Pragma("unroll")
 
 // The only way to declare shared memory, so that a simulator can supply its own.
 #ifndef SHARED_ARRAY
@@ -10,6 +11,14 @@ typedef long long i64;
 #endif
 
 constexpr int SC_WARP = 32;
+
+SC_FUNCTION int sc_bits(float number) {
+    return __float_as_int(number);
+}
+
+SC_FUNCTION float sc_from_bits(int bits) {
+    return __int_as_float(bits);
+}
 
 SC_FUNCTION float sc_exp(float x) {
     return expf(x);
