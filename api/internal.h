@@ -5,6 +5,7 @@
 #include "frontend/frontend.h"
 #include "include/shardc.h"
 #include "runtime/session.h"
+#include "runtime/train/settings.h"
 
 // Runs `body`, and turns what it throws into an error.
 shardc_error *attempt(Context *context, void (*body)(Context *, void *), void *argument);
@@ -25,7 +26,10 @@ typedef struct {
     const char *architecture, *plan;
     Defines defines;
     Names fetch;
-    Recipe recipe; // of a run
+    Recipe recipe;              // of a run
+    bool has_precision;         // from --dtype or the configuration
+    bool for_run, for_training; // what a compiled program holds
+    Defines training_flags;
     SessionOptions session;
     NoticeHandler *on_notice;
     void *user;
@@ -38,6 +42,8 @@ struct shardc_options {
 
 // A deep copy; the defaults if `original` is NULL.
 Settings settings_copy(Context *context, const Settings *original);
+// The defaults, then the configuration, then the flags. Throws if they are incomplete or at odds.
+TrainSettings settings_training(Context *context, const Settings *settings);
 
 struct shardc_tensors {
     Context *context;

@@ -1,4 +1,4 @@
-#include "api/internal.h"
+#include "api/options.h"
 
 #include "support/number.h"
 
@@ -6,19 +6,13 @@
 
 enum { MAX_THREADS = 4096 };
 
-static const Settings DEFAULTS = {.target = TARGET_AUTO, .session = {.timeout = 600}};
-
-typedef struct {
-    Context *context;
-    Settings *settings;
-    const char *name, *value;
-} Assignment;
+static const Settings DEFAULTS = {.target = TARGET_AUTO, .for_run = true, .session = {.timeout = 600}};
 
 static char *copy_text(Context *context, const char *text) {
     return text ? format_string(context, "%s", text) : NULL;
 }
 
-static _Noreturn void throw_expected(const Assignment *assignment, const char *expected) {
+_Noreturn void throw_expected(const Assignment *assignment, const char *expected) {
     throw_usage(assignment->context, "%s%s takes %s, not '%s'", assignment->name[1] ? "--" : "-",
                 assignment->name, expected, assignment->value);
 }
@@ -28,7 +22,7 @@ static _Noreturn void throw_unsupported(const Assignment *assignment) {
                 assignment->value[0] ? " " : "", assignment->value);
 }
 
-static int64_t integer_in(const Assignment *assignment, int64_t least, int64_t most) {
+int64_t integer_in(const Assignment *assignment, int64_t least, int64_t most) {
     int64_t value = 0;
     if (!parse_integer(assignment->value, &value) || value < least || value > most)
         throw_expected(assignment, format_string(assignment->context,
@@ -82,18 +76,22 @@ static void set_plan(const Assignment *assignment) {
     assignment->settings->plan = copy_text(assignment->context, assignment->value);
 }
 
+static void put_define(Context *context, Defines *defines, Define define) {
+    VEC_EACH (earlier, defines) {
+        if (strcmp(earlier->name, define.name) == 0) {
+            *earlier = define;
+            return;
+        }
+    }
+    VEC_PUSH(context, defines, define);
+}
+
 static void set_define(const Assignment *assignment) {
     char *value = format_string(assignment->context, "%s", assignment->value);
     const char *name = strsep(&value, "=");
     if (!value || !name[0])
         throw_expected(assignment, "NAME=VALUE");
-    VEC_EACH (earlier, &assignment->settings->defines) {
-        if (strcmp(earlier->name, name) == 0) {
-            earlier->value = value;
-            return;
-        }
-    }
-    VEC_PUSH(assignment->context, &assignment->settings->defines, (Define){name, value});
+    put_define(assignment->context, &assignment->settings->defines, (Define){name, value});
 }
 
 static void set_fetch(const Assignment *assignment) {
@@ -114,11 +112,24 @@ static void set_isolate_buffers(const Assignment *assignment) {
     assignment->settings->session.isolate_buffers = true;
 }
 
-static void check_dtype(const Assignment *assignment) {
-    if (strcmp(assignment->value, "bf16") == 0 || strcmp(assignment->value, "f16") == 0)
-        throw_unsupported(assignment);
-    if (strcmp(assignment->value, "f32") != 0)
-        throw_expected(assignment, "f32, bf16 or f16");
+static void set_dtype(const Assignment *assignment) {
+    for (DType dtype = 0; dtype_is_float(dtype); dtype++) {
+        if (strcmp(assignment->value, dtype_name(dtype)) == 0) {
+            assignment->settings->recipe.precision = dtype;
+            assignment->settings->has_precision = true;
+            return;
+        }
+    }
+    throw_expected(assignment, "f32, bf16 or f16");
+}
+
+static void set_grad(const Assignment *assignment) {
+    assignment->settings->recipe.gradient = GRADIENT_OF_OUTPUT;
+    assignment->settings->recipe.differentiated = copy_text(assignment->context, assignment->value);
+}
+
+static void set_training(const Assignment *assignment) {
+    assignment->settings->recipe.drops_out = true;
 }
 
 static void check_zero(const Assignment *assignment) {
@@ -126,21 +137,28 @@ static void check_zero(const Assignment *assignment) {
         throw_unsupported(assignment);
 }
 
-// It only matters to the schedules of a --config.
-static void check_step(const Assignment *assignment) {
-    integer_in(assignment, 0, INT64_MAX);
+static void set_step(const Assignment *assignment) {
+    assignment->settings->session.step = integer_in(assignment, 0, INT64_MAX);
 }
 
-static void check_for(const Assignment *assignment) {
-    if (strcmp(assignment->value, "run") != 0)
-        throw_unsupported(assignment);
+static void set_for(const Assignment *assignment) {
+    char *purposes = copy_text(assignment->context, assignment->value);
+    bool run = false, train = false;
+    for (const char *purpose; (purpose = strsep(&purposes, ","));) {
+        if (strcmp(purpose, "run") == 0)
+            run = true;
+        else if (strcmp(purpose, "train") == 0)
+            train = true;
+        else if (strcmp(purpose, "generate") == 0)
+            throw_usage(assignment->context, "this version of shardc does not support --for generate");
+        else
+            throw_expected(assignment, "run, train or run,train");
+    }
+    assignment->settings->for_run = run;
+    assignment->settings->for_training = train;
 }
 
-static const struct {
-    const char *name;
-    void (*set)(const Assignment *assignment);
-    bool is_switch;
-} OPTIONS[] = {
+static const Option OPTIONS[] = {
     {"tp", set_tp, false},
     {"dp", set_dp, false},
     {"rank", set_rank, false},
@@ -154,38 +172,51 @@ static const struct {
     {"fetch", set_fetch, false},
     {"per-rank", set_per_rank, true},
     {"isolate-buffers", set_isolate_buffers, true},
-    {"dtype", check_dtype, false},
+    {"dtype", set_dtype, false},
     {"zero", check_zero, false},
-    {"step", check_step, false},
-    {"for", check_for, false},
+    {"step", set_step, false},
+    {"for", set_for, false},
     {"sequence-parallel", throw_unsupported, true},
     {"auto", throw_unsupported, true},
-    {"training", throw_unsupported, true},
-    {"grad", throw_unsupported, false},
+    {"training", set_training, true},
+    {"grad", set_grad, false},
     {"config", throw_unsupported, false},
+    {0},
 };
+
+const Option *find_option(const Option *table, const char *name) {
+    while (table->name && strcmp(table->name, name) != 0)
+        table++;
+    return table->name ? table : NULL;
+}
+
+static _Noreturn void throw_unknown(Context *context, const char *name) {
+    Suggestion suggestion = {.wanted = name};
+    for (const Option *option = OPTIONS; option->name; option++)
+        suggestion_offer(&suggestion, option->name);
+    for (const Option *option = TRAINING_OPTIONS; option->name; option++)
+        suggestion_offer(&suggestion, option->name);
+    throw_usage(context, "there is no option '%s'%s", name, suggestion_text(context, &suggestion));
+}
 
 static void assign(Context *context, void *argument) {
     Assignment *assignment = argument;
-    Suggestion suggestion = {.wanted = assignment->name};
-    for (int i = 0; i < COUNT_OF(OPTIONS); i++) {
-        suggestion_offer(&suggestion, OPTIONS[i].name);
-        if (strcmp(OPTIONS[i].name, assignment->name) != 0)
-            continue;
-        if (OPTIONS[i].is_switch != (assignment->value == NULL))
-            throw_usage(context, "--%s %s", assignment->name,
-                        assignment->value ? "takes no value" : "needs a value");
-        assignment->value = assignment->value ? assignment->value : "";
-        OPTIONS[i].set(assignment);
-        return;
-    }
-    throw_usage(context, "there is no option '%s'%s", assignment->name,
-                suggestion_text(context, &suggestion));
+    const Option *general = find_option(OPTIONS, assignment->name);
+    const Option *option = general ? general : find_option(TRAINING_OPTIONS, assignment->name);
+    if (!option)
+        throw_unknown(context, assignment->name);
+    if (option->is_switch != (assignment->value == NULL))
+        throw_usage(context, "--%s %s", option->name, assignment->value ? "takes no value" : "needs a value");
+    assignment->value = assignment->value ? assignment->value : "";
+    option->set(assignment);
+    if (!general)
+        put_define(context, &assignment->settings->training_flags,
+                   (Define){option->name, copy_text(context, assignment->value)});
 }
 
 shardc_error *shardc_options_set(shardc_options *options, const char *name, const char *value) {
     return attempt(options->context, assign,
-                   &(Assignment){options->context, &options->settings, name, value});
+                   &(Assignment){options->context, &options->settings, &(TrainSettings){0}, name, value});
 }
 
 static void create(Context *context, void *options) {
@@ -208,17 +239,24 @@ void shardc_options_free(shardc_options *options) {
         context_destroy(options->context);
 }
 
+static Defines copy_defines(Context *context, const Defines *original) {
+    Defines copy = {0};
+    VEC_EACH (define, original)
+        VEC_PUSH(context, &copy,
+                 (Define){copy_text(context, define->name), copy_text(context, define->value)});
+    return copy;
+}
+
 Settings settings_copy(Context *context, const Settings *original) {
     if (!original)
         return DEFAULTS;
     Settings copy = *original;
     copy.architecture = copy_text(context, original->architecture);
     copy.plan = copy_text(context, original->plan);
-    copy.defines = (Defines){0};
+    copy.recipe.differentiated = copy_text(context, original->recipe.differentiated);
+    copy.defines = copy_defines(context, &original->defines);
+    copy.training_flags = copy_defines(context, &original->training_flags);
     copy.fetch = (Names){0};
-    VEC_EACH (define, &original->defines)
-        VEC_PUSH(context, &copy.defines,
-                 (Define){copy_text(context, define->name), copy_text(context, define->value)});
     VEC_EACH (name, &original->fetch)
         VEC_PUSH(context, &copy.fetch, copy_text(context, *name));
     return copy;

@@ -5,16 +5,31 @@
 #include "ir/recipe.h"
 #include "support/context.h"
 
-enum { MAX_MICRO_BATCHES = 4096 };
+enum {
+    MAX_MICRO_BATCHES = 4096,
+    MAX_BATCH = 1 << 24,
+    MAX_STATIC_OVERFLOWS = 100, // in a row, with a loss scale that cannot fall
+};
+
+#define MAX_STEPS (INT64_C(1) << 36)
+// With less, f32 could take it for 0, and a gradient of 0 would give 0 / 0.
+#define LEAST_EPSILON 1e-30
 
 typedef enum { DECAY_NONE, DECAY_LINEAR, DECAY_COSINE } DecayKind;
+
+// `absolute` + `relative` x the peak.
+typedef struct {
+    double absolute, relative;
+} Rate;
 
 typedef struct {
     double peak;
     int64_t warmup_steps;
     DecayKind decay;
     int64_t last_step; // where the decay ends
-    double final_rate;
+    Rate initial, final;
+    bool logarithmic; // the warm-up
+    bool lags;        // DeepSpeed's schedulers are at step -1 during the first update
 } RateSchedule;
 
 typedef struct {
@@ -28,7 +43,11 @@ typedef struct {
     int64_t batch, micro_batches, steps;
     Optimizer optimizer;
     RateSchedule rate;
-    double betas[2], epsilon, weight_decay, clip;
+    double betas[2], epsilon, weight_decay, clip; // a clip of 0 is none
+    bool corrects_bias;
+    bool couples_decay;             // Adam proper, which adds the decay to the gradient
+    bool epsilon_inside_root;       // LAMB
+    double least_ratio, most_ratio; // LAMB
     DType precision;
     LossScaling scaling; // a static scale of 1 unless the precision is f16
     bool shuffles, recomputes;
@@ -48,12 +67,15 @@ typedef struct {
     int64_t last_overflow, patience; // of dynamic loss scaling
 } Progress;
 
+// Without a batch, steps or data.
+TrainSettings train_defaults(void);
+
 Progress progress_start(const TrainSettings *settings);
 // Of the next step.
 double learning_rate(const TrainSettings *settings, const Progress *progress);
 void fill_controls(const TrainSettings *settings, const Progress *progress, float controls[CONTROL_COUNT]);
-// Counts a step, and adjusts the loss scale. Throws, naming the step, if it overflowed and no smaller scale
-// is left.
+// Counts a step and its samples, and adjusts the loss scale. Throws, naming the step and counting nothing, if
+// it overflowed (the loss or the norm is not finite) and no smaller scale is left.
 void progress_advance(Context *context, const TrainSettings *settings, Progress *progress, bool overflowed);
 
 #endif

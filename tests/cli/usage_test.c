@@ -52,7 +52,6 @@ static const struct {
     {2, "run m.sg -o -", "name a file"},
     {2, "run m.sg --input x.npy -o out", "NAME=FILE.npy"},
     {2, "run m.sg --dp 2 -o out", "--dp 2"},
-    {2, "run m.sg --grad y -o out", "does not support --grad"},
     {1, "ops none.sg", "cannot open none.sg"},
     {1, "ops .", "is a folder"},
     {1, "ops bad.sg", "bad.sg:1:5: error:"},

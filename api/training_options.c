@@ -1,0 +1,169 @@
+// The options of training. They are checked when they are set, and applied later, over a configuration.
+#include "api/options.h"
+
+#include "support/number.h"
+
+#include <float.h>
+#include <inttypes.h>
+
+static double non_negative(const Assignment *assignment) {
+    double value = 0;
+    if (!parse_number(assignment->context, assignment->value, &value) || value < 0 || value > FLT_MAX)
+        throw_expected(assignment, "a number that is 0 or more");
+    return value;
+}
+
+static const char *path_of(const Assignment *assignment) {
+    if (!assignment->value[0])
+        throw_expected(assignment, "a path");
+    return format_string(assignment->context, "%s", assignment->value);
+}
+
+#define SETTER(name, field, value)                   \
+    static void name(const Assignment *assignment) { \
+        assignment->training->field = (value);       \
+    }
+
+SETTER(set_data, data, path_of(assignment))
+SETTER(set_batch, batch, integer_in(assignment, 1, MAX_BATCH))
+SETTER(set_steps, steps, integer_in(assignment, 1, MAX_STEPS))
+SETTER(set_accumulate, micro_batches, integer_in(assignment, 1, MAX_MICRO_BATCHES))
+SETTER(set_rate, rate.peak, non_negative(assignment))
+SETTER(set_warmup, rate.warmup_steps, integer_in(assignment, 0, MAX_STEPS))
+SETTER(set_decay_steps, rate.last_step, integer_in(assignment, 1, MAX_STEPS))
+SETTER(set_final_rate, rate.final, ((Rate){.absolute = non_negative(assignment)}))
+SETTER(set_weight_decay, weight_decay, non_negative(assignment))
+SETTER(set_clip, clip, non_negative(assignment))
+SETTER(set_held_out, held_out, path_of(assignment))
+SETTER(set_evaluate_every, evaluate_every, integer_in(assignment, 1, MAX_STEPS))
+SETTER(set_evaluated_batches, evaluated_batches, integer_in(assignment, 1, MAX_STEPS))
+SETTER(set_save, save, path_of(assignment))
+SETTER(set_save_every, save_every, integer_in(assignment, 1, MAX_STEPS))
+SETTER(set_resume, resume, path_of(assignment))
+SETTER(set_shuffle, shuffles, true)
+SETTER(set_recompute, recomputes, true)
+
+static void set_optimizer(const Assignment *assignment) {
+    for (Optimizer optimizer = 0; optimizer < OPTIMIZER_COUNT; optimizer++) {
+        if (strcmp(assignment->value, optimizer_name(optimizer)) == 0) {
+            assignment->training->optimizer = optimizer;
+            assignment->training->couples_decay = false;
+            return;
+        }
+    }
+    throw_expected(assignment, "sgd, adamw or lamb");
+}
+
+static void set_decay(const Assignment *assignment) {
+    static const char *const names[] = {"none", "linear", "cosine"};
+    for (int kind = 0; kind < COUNT_OF(names); kind++) {
+        if (strcmp(assignment->value, names[kind]) == 0) {
+            assignment->training->rate.decay = (DecayKind)kind;
+            return;
+        }
+    }
+    throw_expected(assignment, "none, linear or cosine");
+}
+
+static void set_betas(const Assignment *assignment) {
+    char *second = format_string(assignment->context, "%s", assignment->value);
+    const char *first = strsep(&second, ",");
+    for (int i = 0; i < 2; i++) {
+        double *beta = &assignment->training->betas[i];
+        if (!second || !parse_number(assignment->context, i ? second : first, beta) || *beta < 0 ||
+            *beta >= 1)
+            throw_expected(assignment, "two numbers from 0 to below 1, such as 0.9,0.999");
+    }
+}
+
+static void set_epsilon(const Assignment *assignment) {
+    double *epsilon = &assignment->training->epsilon;
+    if (!parse_number(assignment->context, assignment->value, epsilon) || *epsilon < LEAST_EPSILON ||
+        *epsilon > 1)
+        throw_expected(assignment, "a number from 1e-30 to 1");
+}
+
+const Option TRAINING_OPTIONS[] = {
+    {"data", set_data, false},
+    {"batch", set_batch, false},
+    {"steps", set_steps, false},
+    {"accumulate", set_accumulate, false},
+    {"optimizer", set_optimizer, false},
+    {"lr", set_rate, false},
+    {"warmup", set_warmup, false},
+    {"decay", set_decay, false},
+    {"decay-steps", set_decay_steps, false},
+    {"min-lr", set_final_rate, false},
+    {"betas", set_betas, false},
+    {"eps", set_epsilon, false},
+    {"weight-decay", set_weight_decay, false},
+    {"clip", set_clip, false},
+    {"eval-data", set_held_out, false},
+    {"eval-every", set_evaluate_every, false},
+    {"eval-batches", set_evaluated_batches, false},
+    {"save", set_save, false},
+    {"save-every", set_save_every, false},
+    {"resume", set_resume, false},
+    {"shuffle", set_shuffle, true},
+    {"recompute", set_recompute, true},
+    {0},
+};
+
+static bool is_given(const Settings *settings, const char *name) {
+    VEC_EACH (flag, &settings->training_flags)
+        if (strcmp(flag->name, name) == 0)
+            return true;
+    return false;
+}
+
+static TrainSettings apply_flags(Context *context, const Settings *settings) {
+    TrainSettings training = train_defaults();
+    VEC_EACH (flag, &settings->training_flags)
+        find_option(TRAINING_OPTIONS, flag->name)
+            ->set(&(Assignment){context, NULL, &training, flag->name, flag->value});
+    training.precision = settings->recipe.precision;
+    if (training.precision != DTYPE_F16)
+        training.scaling = (LossScaling){.initial = 1, .least = 1};
+    return training;
+}
+
+static void require_flags(Context *context, const Settings *settings, const TrainSettings *training) {
+    const char *missing = !training->data    ? "--data FILE"
+                          : !training->batch ? "--batch N"
+                          : !training->steps ? "--steps N"
+                                             : NULL;
+    if (missing)
+        throw_usage(context, "train needs %s", missing);
+    bool decays = training->rate.decay != DECAY_NONE, has_moments = training->optimizer != OPTIMIZER_SGD;
+    const struct {
+        const char *flag;
+        bool has_effect;
+        const char *needed;
+    } dependents[] = {
+        {"decay-steps", decays, "--decay linear or --decay cosine"},
+        {"min-lr", decays, "--decay linear or --decay cosine"},
+        {"betas", has_moments, "--optimizer adamw or --optimizer lamb"},
+        {"eps", has_moments, "--optimizer adamw or --optimizer lamb"},
+        {"eval-every", training->held_out != NULL, "--eval-data FILE"},
+        {"eval-batches", training->held_out != NULL, "--eval-data FILE"},
+        {"save-every", training->save != NULL, "--save DIR"},
+    };
+    for (int i = 0; i < COUNT_OF(dependents); i++)
+        if (is_given(settings, dependents[i].flag) && !dependents[i].has_effect)
+            throw_usage(context, "--%s needs %s", dependents[i].flag, dependents[i].needed);
+}
+
+TrainSettings settings_training(Context *context, const Settings *settings) {
+    TrainSettings training = apply_flags(context, settings);
+    require_flags(context, settings, &training);
+    if (training.micro_batches > training.batch)
+        throw_usage(context, "a batch of %" PRId64 " cannot be cut into %" PRId64 " micro-batches",
+                    training.batch, training.micro_batches);
+    if (training.rate.final.absolute > training.rate.peak && is_given(settings, "min-lr"))
+        throw_usage(context, "--min-lr %s is above the learning rate, %s",
+                    format_number(context, training.rate.final.absolute),
+                    format_number(context, training.rate.peak));
+    if (!training.rate.last_step)
+        training.rate.last_step = training.steps;
+    return training;
+}
