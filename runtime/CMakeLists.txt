@@ -5,7 +5,7 @@ add_subdirectory(cuda)
 add_library(shardc_runtime STATIC
   cpu/collectives.c cpu/cpu_device.c cpu/matmul.c cpu/pool.c
   formulas.c host_memory.c inputs.c memory_plan.c random.c rank.c session.c
-  train/schedule.c)
+  train/data.c train/schedule.c train/shuffle.c train/tokens.c)
 target_link_libraries(shardc_runtime PUBLIC shardc_codegen shardc_comm shardc_cuda shardc_io)
 # gcc vectorises loops of unknown length only from -O3.
 set_source_files_properties(cpu/collectives.c PROPERTIES COMPILE_OPTIONS -O3)
