@@ -1,10 +1,10 @@
 #include "api/internal.h"
 
-#include "runtime/formulas.h"
+#include "runtime/run.h"
 
 struct shardc_session {
     Context *context;
-    Session *session;
+    Runner *runner;
     int ranks;
 };
 
@@ -16,7 +16,7 @@ typedef struct {
 } Creation;
 
 typedef struct {
-    Session *session;
+    Runner *runner;
     const TensorSet *inputs;
     TensorSet *outputs;
     const Results *results;
@@ -32,7 +32,7 @@ static void create(Context *context, void *argument) {
     Creation *creation = argument;
     SessionOptions options = creation->model->settings.session;
     options.weights = creation->weights ? creation->weights->set : NULL;
-    shardc_session created = {context, session_create(context, creation->executable, options),
+    shardc_session created = {context, runner_create(context, creation->executable, options),
                               executable_ranks(creation->executable)};
     creation->session = duplicate(context, &created, 1, sizeof created);
 }
@@ -50,18 +50,18 @@ shardc_error *shardc_session_create(shardc_model *model, const shardc_tensors *w
 static void bind_inputs(Context *context, void *argument) {
     (void)context;
     const Running *running = argument;
-    session_bind(running->session, running->inputs);
+    run_bind(running->runner, running->inputs);
 }
 
 static void make_results(Context *context, void *argument) {
     Running *running = argument;
-    running->results = session_results(context, running->session, running->outputs);
+    running->results = run_results(context, running->runner, running->outputs);
 }
 
 static void execute(Context *context, void *argument) {
     (void)context;
     const Running *running = argument;
-    session_execute(running->session, running->inputs, running->results);
+    run_execute(running->runner, running->inputs, running->results);
 }
 
 shardc_error *shardc_session_run(shardc_session *session, const shardc_tensors *inputs,
@@ -70,7 +70,7 @@ shardc_error *shardc_session_run(shardc_session *session, const shardc_tensors *
     if (error)
         return error;
     // A model may have no inputs, and the outputs are an empty collection until they are bound.
-    Running running = {session->session, (inputs ? inputs : *outputs)->set, (*outputs)->set, NULL};
+    Running running = {session->runner, (inputs ? inputs : *outputs)->set, (*outputs)->set, NULL};
     error = attempt(session->context, bind_inputs, &running);
     if (!error)
         error = attempt((*outputs)->context, make_results, &running);
@@ -84,7 +84,8 @@ shardc_error *shardc_session_run(shardc_session *session, const shardc_tensors *
 }
 
 int64_t shardc_session_planned_bytes(const shardc_session *session, int rank) {
-    return rank >= 0 && rank < session->ranks ? session_planned_bytes(session->session, rank) : 0;
+    return rank >= 0 && rank < session->ranks ? session_planned_bytes(runner_session(session->runner), rank)
+                                              : 0;
 }
 
 void shardc_session_free(shardc_session *session) {

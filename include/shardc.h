@@ -115,6 +115,40 @@ shardc_error *shardc_session_run(shardc_session *session, const shardc_tensors *
 int64_t shardc_session_planned_bytes(const shardc_session *session, int rank);
 void shardc_session_free(shardc_session *session);
 
+// Training: minimises the output `loss`, as the model's options say
+
+typedef struct shardc_trainer shardc_trainer;
+
+typedef struct {
+    int64_t steps;     // taken so far, also before a resume
+    int64_t last_step; // the option "steps"
+    int64_t samples;   // of one step
+    int64_t tokens;    // likewise; 0 if the samples are not tokens
+} shardc_training_info;
+
+typedef struct {
+    int64_t step; // from 1
+    double loss;
+    double grad_norm; // before clipping; not finite if the step is skipped
+    double learning_rate, loss_scale;
+    double seconds;
+    int skipped;                  // f16 overflowed, and no weight changed
+    int evaluation_due, save_due; // by the options "eval-every" and "save-every", or as the last step
+} shardc_step_result;
+
+// It checks the data, the checkpoint of "resume" and the folder of "save", and only then compiles and loads.
+// Without weights or a checkpoint, they are drawn from the seed. The model must outlive the trainer.
+shardc_error *shardc_trainer_create(shardc_model *model, const shardc_tensors *weights,
+                                    shardc_trainer **trainer);
+shardc_training_info shardc_trainer_info(const shardc_trainer *trainer);
+// After bad data or a loss that is not finite, the trainer is as it was before the call.
+shardc_error *shardc_trainer_step(shardc_trainer *trainer, shardc_step_result *result);
+// The mean loss of the batches of "eval-data", with dropout off.
+shardc_error *shardc_trainer_evaluate(shardc_trainer *trainer, double *loss);
+// To the folder of "save". The checkpoint there stays whole until the new one is.
+shardc_error *shardc_trainer_save(shardc_trainer *trainer);
+void shardc_trainer_free(shardc_trainer *trainer);
+
 // Checking
 
 typedef struct {

@@ -3,7 +3,6 @@
 #include "runtime/host_memory.h"
 #include "runtime/random.h"
 
-#include <inttypes.h>
 #include <sys/param.h>
 
 int64_t *preset_dims(Context *context, const Executable *executable) {
@@ -42,53 +41,6 @@ static void bind_from(const Executable *executable, const Port *port, const Stor
     }
 }
 
-static const char *position_text(Context *context, Extents extents, int64_t index) {
-    for (int axis = extents.rank - 1; axis >= 0; axis--) {
-        int64_t size = extents.sizes[axis];
-        extents.sizes[axis] = index % size;
-        index /= size;
-    }
-    return extents_text(context, &extents);
-}
-
-void check_ids(Context *context, const Evaluation *evaluation, const Guard *guard, const int64_t *ids) {
-    Extents extents = port_extents(context, evaluation, &guard->computed);
-    int64_t limit = formula_value(context, evaluation, guard->count), count = extents_elements(&extents),
-            ignored = 0;
-    for (int64_t i = 0; i < count; i++) {
-        if (guard->has_ignored && ids[i] == guard->ignored) {
-            ignored++;
-        } else if (ids[i] < 0 || ids[i] >= limit) {
-            const char *or_ignored =
-                guard->has_ignored ? format_string(context, ", or %" PRId64, guard->ignored) : "";
-            throw_message(context, STATUS_FAILED,
-                          format_string(context,
-                                        "%s: error: %s%s is %" PRId64 ", but %s takes ids from 0 to %" PRId64
-                                        "%s",
-                                        guard->site, guard->computed.name, position_text(context, extents, i),
-                                        ids[i], guard->user, limit - 1, or_ignored));
-        }
-    }
-    if (count > 0 && ignored == count)
-        notify(context, "all of %s is ignored, so the cross_entropy at %s is 0", guard->computed.name,
-               guard->site);
-}
-
-static void check_input_ids(Context *context, const Evaluation *evaluation, const TensorSet *inputs) {
-    VEC_EACH (guard, &evaluation->executable->guards) {
-        if (guard->input < 0)
-            continue;
-        Context *work = context_child(context);
-        const StoredTensor *tensor =
-            tensor_set_find(inputs, evaluation->executable->inputs.items[guard->input].name);
-        Selection whole = selection_whole(work, &tensor->extents);
-        int64_t count = extents_elements(&tensor->extents), *ids = NEW_ARRAY(work, int64_t, count);
-        tensor_read(work, tensor, &whole, 0, count, DTYPE_I64, ids);
-        check_ids(work, evaluation, guard, ids);
-        context_destroy(work);
-    }
-}
-
 int64_t *check_inputs(Context *context, const Executable *executable, const TensorSet *inputs) {
     int64_t *dims = preset_dims(context, executable);
     VEC_EACH (port, &executable->inputs) {
@@ -113,7 +65,6 @@ int64_t *check_inputs(Context *context, const Executable *executable, const Tens
         if (!extents_equal(&wanted, &tensor->extents))
             throw_misfit(context, port, tensor, dims_text(context, executable, dims));
     }
-    check_input_ids(context, &evaluation, inputs);
     return dims;
 }
 

@@ -7,11 +7,9 @@
 // The value of each dim from -D, or a negative one.
 int64_t *preset_dims(Context *context, const Executable *executable);
 
-// Gives the value of each dim, from -D and the inputs' shapes. Throws if a needed input is missing, does not
-// fit or has an id out of range.
+// Gives the value of each dim, from -D and the inputs' shapes. Throws if a needed input is missing or does
+// not fit.
 int64_t *check_inputs(Context *context, const Executable *executable, const TensorSet *inputs);
-// Throws, naming the position and the value, at the first id that is out of range.
-void check_ids(Context *context, const Evaluation *evaluation, const Guard *guard, const int64_t *ids);
 
 // The value of each dim from -D, or a small one.
 int64_t *sample_dims(Context *context, const Executable *executable);

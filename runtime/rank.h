@@ -5,6 +5,8 @@
 #include "runtime/device.h"
 #include "runtime/memory_plan.h"
 
+enum { STAGING_BYTES = 1 << 20 };
+
 typedef struct {
     const Executable *executable;
     const DeviceKind *kind;
@@ -19,6 +21,13 @@ typedef struct {
     const Command ***commands; // by micro-batch, then by step
 } Rank;
 
+// What a routine reads besides parameters and moments.
+typedef struct {
+    const TensorSet *inputs;
+    float controls[CONTROL_COUNT];
+    int64_t random[RANDOM_COUNT];
+} RankFeed;
+
 // Keeps the evaluation and the plan.
 void rank_open(Rank *rank, Member *member, const Executable *executable, const DeviceKind *kind,
                Device *device);
@@ -26,17 +35,19 @@ void rank_release(Rank *rank, Arena arena);
 // As the plan says, or each buffer apart.
 void rank_allocate(Rank *rank, Arena arena, bool isolated);
 void rank_prepare_commands(Rank *rank);
+void rank_execute(Rank *rank, Routine routine);
 
 // These move only the rank's piece, through a bounded buffer.
 void rank_load(Rank *rank, const Port *port, const StoredTensor *tensor);
 void rank_initialize(Rank *rank, const Port *port, uint64_t seed);
-// Writes the piece into its place in the whole tensor.
-void rank_fetch_into_whole(Rank *rank, const Port *port, void *whole);
+void rank_feed(Rank *rank, const RankFeed *feed);
 void rank_fetch_piece(Rank *rank, const Port *port, void *piece);
-
-// Does nothing for NO_BUFFER.
-void rank_fill(Rank *rank, int buffer, const void *source, int64_t bytes);
-
-void rank_execute(Rank *rank, Routine routine);
+// The lowest rank that holds the same piece.
+int rank_first_holder(const Rank *rank, const Port *port);
+// The first holder writes its piece into its place in the whole tensor.
+void rank_fetch_into_whole(Rank *rank, const Port *port, void *whole);
+// Likewise for a stretch of the whole tensor, of at most STAGING_BYTES. Gives a hash of the rank's part of
+// it.
+uint64_t rank_fetch_into_window(Rank *rank, const Port *port, Range window, void *destination);
 
 #endif

@@ -4,17 +4,9 @@
 #include "runtime/cpu/cpu_device.h"
 #include "runtime/cuda/cuda_device.h"
 #include "runtime/host_memory.h"
-#include "runtime/inputs.h"
 #include "runtime/io/weights.h"
-#include "runtime/rank.h"
 
 #include <sys/param.h>
-
-// By port, where the host wants it.
-struct Results {
-    void **outputs, **checked;
-    void **pieces; // by rank, then by output
-};
 
 struct Session {
     Context *context;
@@ -37,8 +29,8 @@ struct Session {
     // For the task that the ranks are running.
     const StoredTensor **weights;
     int64_t *room;
-    const TensorSet *inputs;
-    const Results *results;
+    RankTask *task;
+    void *argument;
 };
 
 static void open_rank(Member *member, void *argument) {
@@ -50,6 +42,8 @@ Session *session_create(Context *context, const Executable *executable, SessionO
     int ranks = executable_ranks(executable);
     if (ranks > MAX_LOCAL_RANKS)
         throw_error(context, "%d ranks are more than the limit of %d in one process", ranks, MAX_LOCAL_RANKS);
+    if (!options.batching.micro_batches)
+        options.batching = UNBATCHED;
     Session *session = NEW(context, Session);
     *session = (Session){
         .context = context,
@@ -86,7 +80,12 @@ static void match_weights(Session *session) {
             continue;
         wanted[i].extents = port_extents(session->call, &session->ranks[0].evaluation, port);
         int64_t *loaded_sizes = &session->loaded_sizes[i * MAX_AXES];
-        session->loaded &= memcmp(loaded_sizes, wanted[i].extents.sizes, sizeof wanted[i].extents.sizes) == 0;
+        bool unchanged = memcmp(loaded_sizes, wanted[i].extents.sizes, sizeof wanted[i].extents.sizes) == 0;
+        if (session->loaded && !unchanged && session->executable->recipe.trains)
+            throw_error(session->call,
+                        "with %s, the parameter %s would have another shape than it is trained in",
+                        dims_text(session->call, session->executable, session->dims), port->name);
+        session->loaded &= unchanged;
         memcpy(loaded_sizes, wanted[i].extents.sizes, sizeof wanted[i].extents.sizes);
     }
     session->weights = NULL;
@@ -95,15 +94,27 @@ static void match_weights(Session *session) {
 }
 
 static void load_parameters(const Session *session, Rank *rank) {
-    rank_allocate(rank, ARENA_PARAMETERS, session->options.isolate_buffers);
+    const SessionOptions *options = &session->options;
+    rank_allocate(rank, ARENA_PARAMETERS, options->isolate_buffers);
     for (int i = 0; i < session->executable->parameters.count; i++) {
-        const Port *port = &session->executable->parameters.items[i];
-        if (port->buffer == NO_BUFFER)
+        Port port = session->executable->parameters.items[i];
+        if (port.buffer == NO_BUFFER)
             continue;
+        if (options->moments)
+            port.declared = dtype_computed(port.declared);
         if (session->weights)
-            rank_load(rank, port, session->weights[i]);
+            rank_load(rank, &port, session->weights[i]);
         else
-            rank_initialize(rank, port, session->options.seed);
+            rank_initialize(rank, &port, options->seed);
+    }
+    for (int i = 0; i < session->executable->moments.count; i++) {
+        Port port = session->executable->moments.items[i];
+        port.declared = DTYPE_F32;
+        port.initializer.kind = INIT_ZEROS;
+        if (options->moments)
+            rank_load(rank, &port, tensor_set_find(options->moments, port.name));
+        else
+            rank_initialize(rank, &port, options->seed);
     }
 }
 
@@ -171,7 +182,7 @@ static void plan(Session *session, const int64_t *dims) {
     session->dims = duplicate(binding, dims, (size_t)executable->dims.count, sizeof *dims);
     for (int i = 0; i < session->rank_count; i++) {
         Rank *rank = &session->ranks[i];
-        rank->evaluation = evaluate_formulas(binding, executable, dims, i);
+        rank->evaluation = evaluate_batched(binding, executable, session->dims, i, session->options.batching);
         rank->plan = plan_memory(binding, &rank->evaluation, !session->options.isolate_buffers);
     }
     match_weights(session);
@@ -196,88 +207,24 @@ static void rebind(Session *session, const int64_t *dims) {
         announce(session);
 }
 
-void session_bind(Session *session, const TensorSet *inputs) {
-    const Executable *executable = session->executable;
-    Context *call = context_renew(session->context, &session->call);
-    const int64_t *dims = check_inputs(call, executable, inputs);
-    if (!session->bound || memcmp(dims, session->dims, (size_t)executable->dims.count * sizeof *dims) != 0)
+void session_bind(Session *session, const int64_t *dims) {
+    context_renew(session->context, &session->call);
+    if (!session->bound ||
+        memcmp(dims, session->dims, (size_t)session->executable->dims.count * sizeof *dims) != 0)
         rebind(session, dims);
 }
 
-static void *add_result(Context *context, TensorSet *set, const char *name, DType dtype, Extents extents) {
-    void *data = host_allocate(context, extents_elements(&extents) * dtype_bytes(dtype));
-    if (set)
-        tensor_set_add_memory(set, name, dtype, &extents, data);
-    return data;
+const Rank *session_rank(const Session *session, int index) {
+    return &session->ranks[index];
 }
 
-Results *session_results(Context *context, const Session *session, TensorSet *set) {
-    const Executable *executable = session->executable;
-    const Evaluation *first = &session->ranks[0].evaluation;
-    int count = executable->outputs.count;
-    Results *results = NEW(context, Results);
-    *results =
-        (Results){NEW_ARRAY(context, void *, count), NEW_ARRAY(context, void *, executable->guards.count),
-                  NEW_ARRAY(context, void *, count * session->rank_count)};
-    for (int i = 0; i < count; i++) {
-        const Port *port = &executable->outputs.items[i];
-        results->outputs[i] =
-            add_result(context, set, port->name, port->declared, port_extents(context, first, port));
-    }
-    for (int i = 0; i < executable->guards.count; i++) {
-        const Guard *guard = &executable->guards.items[i];
-        if (guard->input < 0)
-            results->checked[i] =
-                add_result(context, NULL, "", DTYPE_I64, port_extents(context, first, &guard->computed));
-    }
-    for (int i = 0; session->options.per_rank && i < count * session->rank_count; i++) {
-        const Port *port = &executable->outputs.items[i % count];
-        Selection piece = port_selection(context, &session->ranks[i / count].evaluation, port);
-        results->pieces[i] =
-            add_result(context, set, format_string(context, "rank%d.%s", i / count, port->name),
-                       port->declared, selection_extents(&piece));
-    }
-    return results;
-}
-
-static void fetch(Rank *rank, int index, const Port *port, void *whole) {
-    if (port->split_axis != NO_AXIS)
-        rank_fetch_into_whole(rank, port, whole);
-    else if (index == 0)
-        rank_fetch_piece(rank, port, whole);
-}
-
-static void execute_rank(Member *member, void *argument) {
+static void run_task(Member *member, void *argument) {
     const Session *session = argument;
-    const Executable *executable = session->executable;
-    const Results *results = session->results;
-    Rank *rank = &session->ranks[member->index];
-    VEC_EACH (port, &executable->inputs)
-        if (port->buffer != NO_BUFFER)
-            rank_load(rank, port, tensor_set_find(session->inputs, port->name));
-    const int64_t random[RANDOM_COUNT] = {
-        [RANDOM_SEED] = (int64_t)session->options.seed, [RANDOM_STEP] = session->options.step};
-    rank_fill(rank, executable->random, random, sizeof random);
-    // A bad input on one rank must not leave the others inside a collective.
-    team_barrier(member, "the start of the run");
-    rank_execute(rank, ROUTINE_RUN);
-    for (int i = 0; i < executable->outputs.count; i++) {
-        fetch(rank, member->index, &executable->outputs.items[i], results->outputs[i]);
-        if (session->options.per_rank)
-            rank_fetch_piece(rank, &executable->outputs.items[i],
-                             results->pieces[member->index * executable->outputs.count + i]);
-    }
-    for (int i = 0; i < executable->guards.count; i++)
-        if (results->checked[i])
-            fetch(rank, member->index, &executable->guards.items[i].computed, results->checked[i]);
+    session->task(&session->ranks[member->index], member, session->argument);
 }
 
-void session_execute(Session *session, const TensorSet *inputs, const Results *results) {
-    session->inputs = inputs;
-    session->results = results;
-    team_run(session->team, execute_rank, session);
-    for (int i = 0; i < session->executable->guards.count; i++)
-        if (results->checked[i])
-            check_ids(session->call, &session->ranks[0].evaluation, &session->executable->guards.items[i],
-                      results->checked[i]);
+void session_on_ranks(Session *session, RankTask *task, void *argument) {
+    session->task = task;
+    session->argument = argument;
+    team_run(session->team, run_task, session);
 }

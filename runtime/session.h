@@ -1,12 +1,8 @@
 // A program on its devices, with its weights, ready to run again and again.
-//
-// A run has three parts, because results belong to another context than the session:
-// session_bind and session_execute throw to the session's, session_results to the one it is given.
 #ifndef SHARDC_RUNTIME_SESSION_H
 #define SHARDC_RUNTIME_SESSION_H
 
-#include "codegen/executable.h"
-#include "runtime/io/tensors.h"
+#include "runtime/rank.h"
 
 // Ranks of one process.
 enum { MAX_LOCAL_RANKS = 256 };
@@ -19,19 +15,24 @@ typedef struct {
     bool per_rank;
     bool isolate_buffers;
     const TensorSet *weights; // NULL to draw them from the seed
+    // Of a checkpoint, checked to fit; its weights are then not rounded to their declared types. NULL for
+    // zeros.
+    const TensorSet *moments;
+    Batching batching; // zeroed unless it trains
 } SessionOptions;
 
 typedef struct Session Session;
-typedef struct Results Results;
+typedef void RankTask(Rank *rank, Member *member, void *argument);
 
-// The executable and the weights must outlive the context.
+// The executable and the weights must outlive the context. Training reads the weights only when first bound.
 Session *session_create(Context *context, const Executable *executable, SessionOptions options);
-// Checks the inputs. If their sizes are new, plans and allocates memory. The first time, it also opens the
-// devices and loads the kernels and the weights.
-void session_bind(Session *session, const TensorSet *inputs);
-// Adds the tensors that a run will fill to `set`.
-Results *session_results(Context *context, const Session *session, TensorSet *set);
-void session_execute(Session *session, const TensorSet *inputs, const Results *results);
+// If the dims are new, plans and allocates memory. The first time, it also opens the devices and loads the
+// kernels and the weights.
+void session_bind(Session *session, const int64_t *dims);
+// These two are for a session that is bound.
+const Rank *session_rank(const Session *session, int index);
+// Runs `task` on the thread of every rank, and waits.
+void session_on_ranks(Session *session, RankTask *task, void *argument);
 
 // Throws if the host's memory is too small for a run with these dims. Allocates no tensor.
 void require_room_to_run(Context *context, const Executable *executable, const int64_t *dims);

@@ -2,10 +2,13 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <fnmatch.h>
 #include <inttypes.h>
 #include <libgen.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
+#include <sys/file.h>
 #include <sys/random.h>
 #include <sys/stat.h>
 #include <unistd.h>
@@ -55,6 +58,12 @@ Bytes file_read(Context *context, const char *path, size_t limit) {
     return (Bytes){text_string(&text), text.length};
 }
 
+bool file_is_same(const char *path, const char *other) {
+    struct stat a, b;
+    return other && stat(path, &a) == 0 && stat(other, &b) == 0 && S_ISREG(a.st_mode) &&
+           a.st_dev == b.st_dev && a.st_ino == b.st_ino;
+}
+
 static _Noreturn void throw_unwritable(const NewFile *file) {
     throw_error(file->context, "cannot write %s: %m", file->path);
 }
@@ -78,8 +87,23 @@ static void open_temporary(NewFile *file) {
         throw_unwritable(file);
     const char *temporary = format_string(context, "%s/.shardc-%016" PRIx64 ".tmp", file->folder, unique);
     file->descriptor = open(temporary, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
-    if (file->descriptor >= 0)
-        file->temporary = temporary;
+    if (file->descriptor < 0)
+        return;
+    file->temporary = temporary;
+    // The lock ends with the process, which tells file_remove_abandoned that nobody is writing.
+    flock(file->descriptor, LOCK_EX | LOCK_NB);
+}
+
+void file_remove_abandoned(const char *path) {
+    const char *slash = strrchr(path, '/');
+    if (fnmatch(".shardc-????????????????.tmp", slash ? slash + 1 : path, 0) != 0)
+        return;
+    int descriptor = open(path, O_RDWR | O_NOFOLLOW | O_CLOEXEC);
+    if (descriptor < 0)
+        return;
+    if (flock(descriptor, LOCK_EX | LOCK_NB) == 0)
+        unlink(path);
+    close(descriptor);
 }
 
 NewFile *new_file_open(Context *context, const char *path) {

@@ -9,6 +9,8 @@ void defer_close(Context *context, int descriptor);
 int file_open(Context *context, const char *path);
 // Refuses a file longer than `limit`. The bytes are followed by a zero.
 Bytes file_read(Context *context, const char *path, size_t limit);
+// Whether both paths lead to one plain file. `other` may be NULL.
+bool file_is_same(const char *path, const char *other);
 // False, with errno, if it cannot.
 bool write_fully(int descriptor, const void *bytes, size_t length);
 
@@ -19,6 +21,9 @@ NewFile *new_file_open(Context *context, const char *path);
 void new_file_write(NewFile *file, const void *bytes, size_t length);
 // Syncs, then renames.
 void new_file_commit(NewFile *file);
+
+// Removes `path` if it is the temporary file of a writer that was killed.
+void file_remove_abandoned(const char *path);
 
 // Throws now what writing `path` would throw at its start. Leaves a device or pipe alone.
 void file_require_writable(Context *context, const char *path);

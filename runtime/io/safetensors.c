@@ -24,6 +24,15 @@ static Bytes read_header(Context *context, const TensorFile *file) {
     return (Bytes){header, length};
 }
 
+static json_t *parse_header(Context *context, Bytes text, const char *path) {
+    return parse_json_object(context, text, format_string(context, "the header of %s", path));
+}
+
+const json_t *safetensors_metadata(Context *context, const char *path) {
+    TensorFile file = tensor_file_open(context, path);
+    return json_object_get(parse_header(context, read_header(context, &file), path), SAFETENSORS_METADATA);
+}
+
 // NULL unless it is a list of integers, none negative.
 static const int64_t *natural_numbers(Context *context, const json_t *list) {
     int64_t *numbers = NEW_ARRAY(context, int64_t, json_array_size(list));
@@ -104,7 +113,7 @@ static void check_tiling(Context *context, const TensorFile *file, SafetensorsEn
 SafetensorsEntries safetensors_list(Context *owner, Context *scratch, const char *path) {
     TensorFile file = tensor_file_open(owner, path);
     Bytes text = read_header(scratch, &file);
-    json_t *header = parse_json_object(scratch, text, format_string(scratch, "the header of %s", path));
+    json_t *header = parse_header(scratch, text, path);
     SafetensorsEntries entries = {0};
     const char *name = NULL;
     json_t *value = NULL;

@@ -3,8 +3,8 @@
 #define SHARDC_RUNTIME_IO_SAFETENSORS_H
 
 #include "runtime/io/storage.h"
+#include "support/file.h"
 #include "support/json.h"
-#include "support/text.h"
 
 #define SAFETENSORS_METADATA "__metadata__"
 enum { SAFETENSORS_HEADER_LIMIT = 100000000 }; // the format's own
@@ -18,5 +18,11 @@ typedef VEC(SafetensorsEntry) SafetensorsEntries;
 
 // The checked entries in the order of their data. They live in `scratch`; the file stays open with `owner`.
 SafetensorsEntries safetensors_list(Context *owner, Context *scratch, const char *path);
+
+// NULL if the file has none.
+const json_t *safetensors_metadata(Context *context, const char *path);
+// Writes the header, with format=pt beside `metadata`, which may be NULL. The caller adds each entry's bytes
+// in order, and commits.
+NewFile *safetensors_start(Context *context, const char *path, SafetensorsEntries entries, json_t *metadata);
 
 #endif

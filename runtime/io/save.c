@@ -1,6 +1,5 @@
 // Writes a set of tensors as a safetensors file.
 #include "runtime/io/safetensors.h"
-#include "support/file.h"
 
 #include <sys/param.h>
 
@@ -27,16 +26,18 @@ static json_t *describe(Context *context, const Storage *storage, int64_t offset
                               "data_offsets", (json_int_t)offset, (json_int_t)offset + storage->bytes));
 }
 
-static Bytes make_header(Context *context, Tensors tensors, const char *path) {
+static Bytes make_header(Context *context, SafetensorsEntries entries, json_t *metadata, const char *path) {
     json_t *header = own_json(context, json_pack("{s:{s:s}}", SAFETENSORS_METADATA, "format", "pt"));
+    if (metadata && json_object_update(json_object_get(header, SAFETENSORS_METADATA), metadata) != 0)
+        throw_error(context, "out of memory");
     int64_t offset = 0;
-    VEC_EACH (tensor, &tensors) {
-        const char *name = (*tensor)->name;
+    VEC_EACH (entry, &entries) {
+        const char *name = entry->name;
         if (strcmp(name, SAFETENSORS_METADATA) == 0)
             throw_error(context, "cannot write %s: safetensors reserves the name '%s'", path, name);
-        if (json_object_set(header, name, describe(context, (*tensor)->storage, offset)) != 0)
+        if (json_object_set(header, name, describe(context, &entry->storage, offset)) != 0)
             throw_error(context, "cannot write %s: the tensor name '%.200s' is not valid UTF-8", path, name);
-        offset += (*tensor)->storage->bytes;
+        offset += entry->storage.bytes;
     }
     size_t length = json_dumpb(header, NULL, 0, JSON_COMPACT), padded = roundup(length, HEADER_ALIGNMENT);
     if (padded > SAFETENSORS_HEADER_LIMIT)
@@ -46,6 +47,15 @@ static Bytes make_header(Context *context, Tensors tensors, const char *path) {
     if (json_dumpb(header, text, length, JSON_COMPACT) == 0)
         throw_error(context, "out of memory");
     return (Bytes){text, padded};
+}
+
+NewFile *safetensors_start(Context *context, const char *path, SafetensorsEntries entries, json_t *metadata) {
+    Bytes header = make_header(context, entries, metadata, path);
+    uint64_t header_length = header.length;
+    NewFile *file = new_file_open(context, path);
+    new_file_write(file, &header_length, sizeof header_length);
+    new_file_write(file, header.data, header.length);
+    return file;
 }
 
 static void write_data(Context *context, NewFile *file, const StoredTensor *tensor, char *buffer) {
@@ -65,11 +75,10 @@ static void write_data(Context *context, NewFile *file, const StoredTensor *tens
 void tensor_set_save(Context *context, const TensorSet *set, const char *path) {
     Context *saving = context_child(context);
     Tensors tensors = widest_first(saving, set);
-    Bytes header = make_header(saving, tensors, path);
-    uint64_t header_length = header.length;
-    NewFile *file = new_file_open(saving, path);
-    new_file_write(file, &header_length, sizeof header_length);
-    new_file_write(file, header.data, header.length);
+    SafetensorsEntries entries = {0};
+    VEC_EACH (tensor, &tensors)
+        VEC_PUSH(saving, &entries, (SafetensorsEntry){(*tensor)->name, *(*tensor)->storage});
+    NewFile *file = safetensors_start(saving, path, entries, NULL);
     char *buffer = allocate(saving, COPY_BYTES, 1);
     VEC_EACH (tensor, &tensors)
         write_data(saving, file, *tensor, buffer);

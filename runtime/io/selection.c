@@ -46,6 +46,26 @@ Extents selection_extents(const Selection *selection) {
     return extents;
 }
 
+int64_t selection_count_before(const Selection *selection, const Extents *whole, int64_t index) {
+    Extents slice = selection_extents(selection);
+    if (index == extents_elements(whole))
+        return extents_elements(&slice);
+    int64_t count = 0, stride = 1;
+    for (int axis = selection->rank - 1; axis >= 0; axis--) {
+        int64_t position = index % whole->sizes[axis], below = 0;
+        bool selected = false;
+        for (int i = 0; i < selection->axes[axis].count; i++) {
+            Range range = selection->axes[axis].ranges[i];
+            below += MIN(MAX(position - range.start, 0), range.length);
+            selected |= position >= range.start && position < range.start + range.length;
+        }
+        count = below * stride + (selected ? count : 0);
+        stride *= slice.sizes[axis];
+        index /= whole->sizes[axis];
+    }
+    return count;
+}
+
 static bool takes_whole_axis(const Selection *selection, int axis, int64_t size) {
     int64_t end = 0;
     for (int i = 0; i < selection->axes[axis].count; i++) {

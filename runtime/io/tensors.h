@@ -31,6 +31,9 @@ typedef struct {
 Selection selection_whole(Context *context, const Extents *extents);
 Extents selection_extents(const Selection *selection);
 
+// How many of a slice's elements lie before element `index` of the whole tensor, which is not empty.
+int64_t selection_count_before(const Selection *selection, const Extents *whole, int64_t index);
+
 // Consecutive elements, of both the whole tensor and the slice, in row-major order.
 typedef struct {
     int64_t whole_start, slice_start, length;

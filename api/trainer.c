@@ -1,0 +1,119 @@
+#include "api/internal.h"
+
+#include "runtime/train/trainer.h"
+
+struct shardc_trainer {
+    Trainer *trainer;
+};
+
+typedef struct {
+    shardc_model *model;
+    const shardc_tensors *weights;
+    TrainSettings settings;
+    const Executable *executable;
+    shardc_trainer *handle;
+} Creation;
+
+typedef struct {
+    Trainer *trainer;
+    void *result;
+} Call;
+
+static void compile(Context *context, void *argument) {
+    Creation *creation = argument;
+    const TrainSettings *settings = &creation->settings;
+    creation->settings = settings_training(context, &creation->model->settings);
+    creation->executable = model_trainable(creation->model, (Recipe){
+                                                                .precision = settings->precision,
+                                                                .trains = true,
+                                                                .optimizer = settings->optimizer,
+                                                                .accumulates = settings->micro_batches > 1,
+                                                                .recomputes = settings->recomputes,
+                                                                .evaluates = settings->held_out != NULL,
+                                                            });
+}
+
+static void create(Context *context, void *argument) {
+    Creation *creation = argument;
+    SessionOptions options = creation->model->settings.session;
+    options.weights = creation->weights ? creation->weights->set : NULL;
+    shardc_trainer created = {trainer_create(context, creation->executable, &creation->settings, options)};
+    creation->handle = duplicate(context, &created, 1, sizeof created);
+}
+
+shardc_error *shardc_trainer_create(shardc_model *model, const shardc_tensors *weights,
+                                    shardc_trainer **trainer) {
+    Creation creation = {model, .weights = weights};
+    shardc_error *error = attempt(model->context, compile, &creation);
+    if (!error)
+        error = attempt_new(model->settings.on_notice, model->settings.user, create, &creation);
+    *trainer = creation.handle;
+    return error;
+}
+
+shardc_training_info shardc_trainer_info(const shardc_trainer *trainer) {
+    const Trainer *state = trainer->trainer;
+    int64_t batch = state->settings.batch;
+    return (shardc_training_info){state->progress.steps, state->settings.steps, batch,
+                                  batch * dataset_tokens_per_sample(state->training.dataset)};
+}
+
+static bool is_due(const Trainer *trainer, int64_t period) {
+    int64_t step = trainer->progress.steps;
+    return step == trainer->settings.steps || (period && step % period == 0);
+}
+
+static void step(Context *context, void *argument) {
+    (void)context;
+    const Call *call = argument;
+    Trainer *trainer = call->trainer;
+    double start = monotonic_seconds();
+    StepResult result = trainer_step(trainer);
+    *(shardc_step_result *)call->result = (shardc_step_result){
+        .step = trainer->progress.steps,
+        .loss = result.loss,
+        .grad_norm = result.norm,
+        .learning_rate = result.learning_rate,
+        .loss_scale = result.loss_scale,
+        .seconds = monotonic_seconds() - start,
+        .skipped = result.skipped,
+        .evaluation_due = trainer->settings.held_out && is_due(trainer, trainer->settings.evaluate_every),
+        .save_due = trainer->settings.save && is_due(trainer, trainer->settings.save_every),
+    };
+}
+
+static void evaluate(Context *context, void *argument) {
+    (void)context;
+    const Call *call = argument;
+    *(double *)call->result = trainer_evaluate(call->trainer);
+}
+
+static void save(Context *context, void *argument) {
+    (void)context;
+    trainer_save(((const Call *)argument)->trainer);
+}
+
+// A failed save removes its temporary files now, and not at the next call.
+static shardc_error *call_trainer(Trainer *trainer, void (*body)(Context *, void *), void *result) {
+    shardc_error *error = attempt(trainer->context, body, &(Call){trainer, result});
+    context_destroy(trainer->call);
+    trainer->call = NULL;
+    return error;
+}
+
+shardc_error *shardc_trainer_step(shardc_trainer *trainer, shardc_step_result *result) {
+    return call_trainer(trainer->trainer, step, result);
+}
+
+shardc_error *shardc_trainer_evaluate(shardc_trainer *trainer, double *loss) {
+    return call_trainer(trainer->trainer, evaluate, loss);
+}
+
+shardc_error *shardc_trainer_save(shardc_trainer *trainer) {
+    return call_trainer(trainer->trainer, save, NULL);
+}
+
+void shardc_trainer_free(shardc_trainer *trainer) {
+    if (trainer)
+        context_destroy(trainer->trainer->context);
+}

@@ -1,0 +1,96 @@
+#include "runtime/guards.h"
+
+#include "runtime/host_memory.h"
+
+#include <inttypes.h>
+
+static Extents position_of(Extents extents, int64_t index) {
+    for (int axis = extents.rank - 1; axis >= 0; axis--) {
+        int64_t size = extents.sizes[axis];
+        extents.sizes[axis] = index % size;
+        index /= size;
+    }
+    return extents;
+}
+
+static bool starts_with_batch(const Executable *executable, const Port *ids) {
+    VEC_EACH (input, &executable->inputs)
+        if (input->buffer != NO_BUFFER && input->rank > 0 && ids->rank > 0 &&
+            input->sizes[0] == ids->sizes[0])
+            return true;
+    return false;
+}
+
+static void inspect(Context *context, const Evaluation *evaluation, const Guard *guard, const int64_t *ids,
+                    IdFindings *findings) {
+    Extents extents = port_extents(context, evaluation, &guard->computed);
+    int64_t limit = formula_value(context, evaluation, guard->count), count = extents_elements(&extents),
+            ignored = 0;
+    for (int64_t i = 0; i < count && !findings->error; i++) {
+        if (guard->has_ignored && ids[i] == guard->ignored) {
+            ignored++;
+        } else if (ids[i] < 0 || ids[i] >= limit) {
+            Extents position = position_of(extents, i);
+            findings->sample =
+                starts_with_batch(evaluation->executable, &guard->computed) ? position.sizes[0] : -1;
+            findings->error = format_string(
+                context, "%s: error: %s%s is %" PRId64 ", but %s takes ids from 0 to %" PRId64 "%s",
+                guard->site, guard->computed.name, extents_text(context, &position), ids[i], guard->user,
+                limit - 1, guard->has_ignored ? format_string(context, ", or %" PRId64, guard->ignored) : "");
+        }
+    }
+    if (count > 0 && ignored == count && !findings->notice)
+        findings->notice = format_string(context, "all of %s is ignored, so the cross_entropy at %s is 0",
+                                         guard->computed.name, guard->site);
+}
+
+IdFindings check_input_ids(Context *context, const Evaluation *evaluation, const TensorSet *inputs) {
+    IdFindings findings = {0};
+    VEC_EACH (guard, &evaluation->executable->guards) {
+        if (guard->input < 0)
+            continue;
+        Context *work = context_child(context);
+        const StoredTensor *tensor =
+            tensor_set_find(inputs, evaluation->executable->inputs.items[guard->input].name);
+        Selection whole = selection_whole(work, &tensor->extents);
+        int64_t count = extents_elements(&tensor->extents), *ids = NEW_ARRAY(work, int64_t, count);
+        tensor_read(work, tensor, &whole, 0, count, DTYPE_I64, ids);
+        inspect(context, evaluation, guard, ids, &findings);
+        context_destroy(work);
+    }
+    return findings;
+}
+
+int64_t **computed_ids_allocate(Context *context, const Evaluation *evaluation) {
+    const Executable *executable = evaluation->executable;
+    int64_t **ids = NULL;
+    for (int i = 0; i < executable->guards.count; i++) {
+        if (executable->guards.items[i].input >= 0)
+            continue;
+        Extents extents = port_extents(context, evaluation, &executable->guards.items[i].computed);
+        ids = ids ? ids : NEW_ARRAY(context, int64_t *, executable->guards.count);
+        ids[i] = host_allocate(context, extents_elements(&extents) * dtype_bytes(DTYPE_I64));
+    }
+    return ids;
+}
+
+void computed_ids_fetch(Rank *rank, int64_t *const *ids) {
+    for (int i = 0; ids && i < rank->executable->guards.count; i++)
+        if (ids[i])
+            rank_fetch_into_whole(rank, &rank->executable->guards.items[i].computed, ids[i]);
+}
+
+IdFindings check_computed_ids(Context *context, const Evaluation *evaluation, int64_t *const *ids) {
+    IdFindings findings = {0};
+    for (int i = 0; ids && i < evaluation->executable->guards.count; i++)
+        if (ids[i])
+            inspect(context, evaluation, &evaluation->executable->guards.items[i], ids[i], &findings);
+    return findings;
+}
+
+void report_ids(Context *context, IdFindings findings) {
+    if (findings.error)
+        throw_message(context, STATUS_FAILED, findings.error);
+    if (findings.notice)
+        notify(context, "%s", findings.notice);
+}

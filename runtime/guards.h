@@ -1,0 +1,25 @@
+// Checks that ids are in range. Kernels survive a bad one, but their results mean nothing.
+#ifndef SHARDC_RUNTIME_GUARDS_H
+#define SHARDC_RUNTIME_GUARDS_H
+
+#include "runtime/rank.h"
+
+// The first of each kind, or NULL.
+typedef struct {
+    const char *error;  // a whole message, with the position and the value
+    int64_t sample;     // that holds the bad id, or -1 if the first axis of the ids is not the batch
+    const char *notice; // that every target is ignored
+} IdFindings;
+
+IdFindings check_input_ids(Context *context, const Evaluation *evaluation, const TensorSet *inputs);
+
+// Room on the host, by guard, for the ids that the program computes. NULL if there are none.
+int64_t **computed_ids_allocate(Context *context, const Evaluation *evaluation);
+// These two accept NULL.
+void computed_ids_fetch(Rank *rank, int64_t *const *ids);
+IdFindings check_computed_ids(Context *context, const Evaluation *evaluation, int64_t *const *ids);
+
+// Throws the error, or gives the notice.
+void report_ids(Context *context, IdFindings findings);
+
+#endif

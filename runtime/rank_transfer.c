@@ -1,0 +1,155 @@
+// Moves a rank's piece of a tensor between its device and the host.
+#include "runtime/rank.h"
+
+#include "runtime/random.h"
+
+#include <sys/param.h>
+#include <xxhash.h>
+
+// A piece on its way between a device and the host, a chunk at a time.
+typedef struct {
+    Rank *rank;
+    const Port *port;
+    Context *context;
+    Extents whole;
+    Selection selection;
+    int64_t elements, element_bytes;
+    int64_t first, count; // the chunk in the staging buffer
+    uint64_t key;
+    char *destination;
+    int64_t destination_start; // in the whole tensor
+} Transfer;
+
+static Transfer start_transfer(Rank *rank, const Port *port) {
+    Transfer transfer = {
+        .rank = rank, .port = port, .context = context_renew(rank->context, &rank->transferring)};
+    transfer.whole = port_extents(transfer.context, &rank->evaluation, port);
+    transfer.selection = port_selection(transfer.context, &rank->evaluation, port);
+    Extents piece = selection_extents(&transfer.selection);
+    transfer.elements = extents_elements(&piece);
+    transfer.element_bytes = dtype_bytes(dtype_computed(port->declared));
+    return transfer;
+}
+
+static bool next_chunk(Transfer *transfer) {
+    transfer->first += transfer->count;
+    transfer->count = MIN(transfer->elements - transfer->first, STAGING_BYTES / transfer->element_bytes);
+    return transfer->count > 0;
+}
+
+static DevicePointer chunk_on_device(const Transfer *transfer) {
+    return transfer->rank->pointers[transfer->port->buffer] +
+           (DevicePointer)(transfer->first * transfer->element_bytes);
+}
+
+static void upload_chunk(const Transfer *transfer) {
+    Rank *rank = transfer->rank;
+    rank->kind->upload(rank->device, chunk_on_device(transfer), rank->staging,
+                       transfer->count * transfer->element_bytes);
+}
+
+static void *staged(const Transfer *transfer, Run run) {
+    return (char *)transfer->rank->staging + (run.slice_start - transfer->first) * transfer->element_bytes;
+}
+
+static void visit_chunk(Transfer *transfer, void (*visit)(void *, Run)) {
+    selection_visit(&transfer->selection, &transfer->whole, transfer->first, transfer->count, visit,
+                    transfer);
+}
+
+void rank_load(Rank *rank, const Port *port, const StoredTensor *tensor) {
+    for (Transfer transfer = start_transfer(rank, port); next_chunk(&transfer);) {
+        tensor_read(transfer.context, tensor, &transfer.selection, transfer.first, transfer.count,
+                    port->declared, rank->staging);
+        upload_chunk(&transfer);
+    }
+}
+
+static void initialize_run(void *user, Run run) {
+    const Transfer *transfer = user;
+    const Port *port = transfer->port;
+    float *values = staged(transfer, run);
+    if (port->initializer.kind == INIT_NORMAL) {
+        random_normal(transfer->key, run.whole_start, run.length, port->initializer.deviation, values);
+        round_to_declared(values, run.length, port->declared);
+        return;
+    }
+    for (int64_t i = 0; i < run.length; i++)
+        values[i] = port->initializer.kind == INIT_ONES;
+}
+
+void rank_initialize(Rank *rank, const Port *port, uint64_t seed) {
+    Transfer transfer = start_transfer(rank, port);
+    transfer.key = random_key(seed, port->name);
+    while (next_chunk(&transfer)) {
+        visit_chunk(&transfer, initialize_run);
+        upload_chunk(&transfer);
+    }
+}
+
+static void scatter_run(void *user, Run run) {
+    const Transfer *transfer = user;
+    memcpy(transfer->destination + (run.whole_start - transfer->destination_start) * transfer->element_bytes,
+           staged(transfer, run), (size_t)(run.length * transfer->element_bytes));
+}
+
+static void download_chunk(const Transfer *transfer) {
+    Rank *rank = transfer->rank;
+    if (transfer->count > 0)
+        rank->kind->download(rank->device, rank->staging, chunk_on_device(transfer),
+                             transfer->count * transfer->element_bytes);
+}
+
+int rank_first_holder(const Rank *rank, const Port *port) {
+    return port->split_axis == NO_AXIS ? 0 : rank->evaluation.rank % rank->executable->mesh[MESH_TP];
+}
+
+void rank_fetch_into_whole(Rank *rank, const Port *port, void *whole) {
+    if (rank_first_holder(rank, port) != rank->evaluation.rank)
+        return;
+    if (port->split_axis == NO_AXIS) {
+        rank_fetch_piece(rank, port, whole);
+        return;
+    }
+    Transfer transfer = start_transfer(rank, port);
+    transfer.destination = whole;
+    while (next_chunk(&transfer)) {
+        download_chunk(&transfer);
+        visit_chunk(&transfer, scatter_run);
+    }
+}
+
+uint64_t rank_fetch_into_window(Rank *rank, const Port *port, Range window, void *destination) {
+    Transfer transfer = start_transfer(rank, port);
+    transfer.destination = destination;
+    transfer.destination_start = window.start;
+    transfer.first = selection_count_before(&transfer.selection, &transfer.whole, window.start);
+    transfer.count =
+        selection_count_before(&transfer.selection, &transfer.whole, window.start + window.length) -
+        transfer.first;
+    download_chunk(&transfer);
+    if (rank_first_holder(rank, port) == rank->evaluation.rank)
+        visit_chunk(&transfer, scatter_run);
+    return XXH3_64bits(rank->staging, (size_t)(transfer.count * transfer.element_bytes));
+}
+
+void rank_fetch_piece(Rank *rank, const Port *port, void *piece) {
+    Transfer transfer = start_transfer(rank, port);
+    if (transfer.elements > 0)
+        rank->kind->download(rank->device, piece, chunk_on_device(&transfer),
+                             transfer.elements * transfer.element_bytes);
+}
+
+static void fill(Rank *rank, int buffer, const void *source, int64_t bytes) {
+    if (buffer != NO_BUFFER)
+        rank->kind->upload(rank->device, rank->pointers[buffer], source, bytes);
+}
+
+void rank_feed(Rank *rank, const RankFeed *feed) {
+    const Executable *executable = rank->executable;
+    VEC_EACH (port, &executable->inputs)
+        if (port->buffer != NO_BUFFER)
+            rank_load(rank, port, tensor_set_find(feed->inputs, port->name));
+    fill(rank, executable->controls, feed->controls, sizeof feed->controls);
+    fill(rank, executable->random, feed->random, sizeof feed->random);
+}

@@ -1,0 +1,102 @@
+#include "runtime/run.h"
+
+#include "runtime/guards.h"
+#include "runtime/host_memory.h"
+#include "runtime/inputs.h"
+
+struct Runner {
+    Context *context;
+    const Executable *executable;
+    SessionOptions options;
+    Session *session;
+    Context *call; // lasts until the next one, so that failed calls do not pile up
+};
+
+// By port, where the host wants it.
+struct Results {
+    void **outputs;
+    void **pieces; // by rank, then by output; NULL unless they are wanted
+    int64_t **ids;
+};
+
+typedef struct {
+    RankFeed feed;
+    const Results *results;
+} Execution;
+
+Runner *runner_create(Context *context, const Executable *executable, SessionOptions options) {
+    Runner runner = {context, executable, options, session_create(context, executable, options), NULL};
+    return duplicate(context, &runner, 1, sizeof runner);
+}
+
+const Session *runner_session(const Runner *runner) {
+    return runner->session;
+}
+
+void run_bind(Runner *runner, const TensorSet *inputs) {
+    Context *call = context_renew(runner->context, &runner->call);
+    const int64_t *dims = check_inputs(call, runner->executable, inputs);
+    Evaluation evaluation = evaluate_formulas(call, runner->executable, dims, 0);
+    report_ids(call, check_input_ids(call, &evaluation, inputs));
+    session_bind(runner->session, dims);
+}
+
+static void *add_result(Context *context, TensorSet *set, const char *name, DType dtype, Extents extents) {
+    void *data = host_allocate(context, extents_elements(&extents) * dtype_bytes(dtype));
+    tensor_set_add_memory(set, name, dtype, &extents, data);
+    return data;
+}
+
+static void **add_pieces(Context *context, const Runner *runner, TensorSet *set) {
+    const Ports *outputs = &runner->executable->outputs;
+    int ranks = executable_ranks(runner->executable);
+    void **pieces = NEW_ARRAY(context, void *, outputs->count *ranks), **next = pieces;
+    for (int rank = 0; rank < ranks; rank++) {
+        VEC_EACH (port, outputs) {
+            Selection piece = port_selection(context, &session_rank(runner->session, rank)->evaluation, port);
+            *next++ = add_result(context, set, format_string(context, "rank%d.%s", rank, port->name),
+                                 port->declared, selection_extents(&piece));
+        }
+    }
+    return pieces;
+}
+
+Results *run_results(Context *context, const Runner *runner, TensorSet *set) {
+    const Ports *outputs = &runner->executable->outputs;
+    const Evaluation *first = &session_rank(runner->session, 0)->evaluation;
+    Results *results = NEW(context, Results);
+    results->outputs = NEW_ARRAY(context, void *, outputs->count);
+    for (int i = 0; i < outputs->count; i++) {
+        const Port *port = &outputs->items[i];
+        results->outputs[i] =
+            add_result(context, set, port->name, port->declared, port_extents(context, first, port));
+    }
+    results->pieces = runner->options.per_rank ? add_pieces(context, runner, set) : NULL;
+    results->ids = computed_ids_allocate(context, first);
+    return results;
+}
+
+static void execute_rank(Rank *rank, Member *member, void *argument) {
+    const Execution *execution = argument;
+    const Results *results = execution->results;
+    const Ports *outputs = &rank->executable->outputs;
+    rank_feed(rank, &execution->feed);
+    // A bad input on one rank must not leave the others inside a collective.
+    team_barrier(member, "the start of the run");
+    rank_execute(rank, ROUTINE_RUN);
+    for (int i = 0; i < outputs->count; i++) {
+        rank_fetch_into_whole(rank, &outputs->items[i], results->outputs[i]);
+        if (results->pieces)
+            rank_fetch_piece(rank, &outputs->items[i], results->pieces[member->index * outputs->count + i]);
+    }
+    computed_ids_fetch(rank, results->ids);
+}
+
+void run_execute(Runner *runner, const TensorSet *inputs, const Results *results) {
+    RankFeed feed = {
+        inputs,
+        .random = {[RANDOM_SEED] = (int64_t)runner->options.seed, [RANDOM_STEP] = runner->options.step}};
+    session_on_ranks(runner->session, execute_rank, &(Execution){feed, results});
+    report_ids(runner->call,
+               check_computed_ids(runner->call, &session_rank(runner->session, 0)->evaluation, results->ids));
+}

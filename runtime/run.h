@@ -1,0 +1,23 @@
+// A plain run: inputs in, outputs out.
+//
+// It has three parts, because results belong to another context than the session: run_bind and run_execute
+// throw to the session's, run_results to the one it is given.
+#ifndef SHARDC_RUNTIME_RUN_H
+#define SHARDC_RUNTIME_RUN_H
+
+#include "runtime/session.h"
+
+typedef struct Runner Runner;
+typedef struct Results Results;
+
+// The executable and the weights must outlive the context.
+Runner *runner_create(Context *context, const Executable *executable, SessionOptions options);
+const Session *runner_session(const Runner *runner);
+
+// Checks the inputs, and only then binds the session.
+void run_bind(Runner *runner, const TensorSet *inputs);
+// Adds the tensors that a run will fill to `set`.
+Results *run_results(Context *context, const Runner *runner, TensorSet *set);
+void run_execute(Runner *runner, const TensorSet *inputs, const Results *results);
+
+#endif

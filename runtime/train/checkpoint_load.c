@@ -1,0 +1,151 @@
+// Opens a checkpoint, and checks that it is whole and belongs to the model.
+#include "runtime/train/checkpoint.h"
+
+#include "runtime/io/safetensors.h"
+#include "support/map.h"
+#include "support/number.h"
+
+#include <float.h>
+#include <inttypes.h>
+#include <sys/param.h>
+#include <unistd.h>
+
+#define WEIGHTS_ADVICE "--weights starts a new run from its weights"
+
+static const char *metadata_text(const json_t *metadata, const char *key) {
+    return json_string_value(json_object_get(metadata, key));
+}
+
+static const char *read_metadata(Context *context, const char *path, const char *key) {
+    const json_t *metadata = safetensors_metadata(context, path);
+    const char *version_text = metadata_text(metadata, KEY_VERSION), *value = metadata_text(metadata, key);
+    int64_t version = 0;
+    if (!version_text)
+        throw_error(context,
+                    "%s was not saved by shardc train, so there is no state to resume; " WEIGHTS_ADVICE,
+                    path);
+    if (parse_integer(version_text, &version) && version > CHECKPOINT_VERSION)
+        throw_error(context,
+                    "%s is a checkpoint of version %" PRId64
+                    ", and this shardc reads up to version %d; use a newer one",
+                    path, version, CHECKPOINT_VERSION);
+    if (version < 1 || !value)
+        throw_error(context, "%s is damaged: its metadata has no valid %s", path, value ? KEY_VERSION : key);
+    return value;
+}
+
+static void parse_state(Context *context, const char *text, const char *path, Checkpoint *checkpoint) {
+    json_t *state = parse_json_object(context, (Bytes){text, strlen(text)},
+                                      format_string(context, "the state in %s", path));
+    json_int_t steps = 0, updates = 0, samples = 0, last_overflow = 0, patience = 0;
+    double scale = 0;
+    json_error_t error;
+    if (json_unpack_ex(state, &error, 0, "{s:I, s:I, s:I, s:F, s:I, s:I, s:s, s:o, s:o}", "steps", &steps,
+                       "updates", &updates, "samples", &samples, "loss_scale", &scale, "last_overflow",
+                       &last_overflow, "patience", &patience, "optimizer", &checkpoint->optimizer,
+                       "constants", &checkpoint->constants, "settings", &checkpoint->settings) != 0)
+        throw_error(context, "%s is damaged: %s", path, error.text);
+    if (updates < 0 || updates > steps || steps > MAX_STEPS || samples < 0 || samples > steps * MAX_BATCH ||
+        scale <= 0 || scale > FLT_MAX || last_overflow < -1 || last_overflow > steps || patience < 0)
+        throw_error(context, "%s is damaged: its state has a number out of range", path);
+    checkpoint->progress = (Progress){.steps = steps,
+                                      .updates = updates,
+                                      .samples = samples,
+                                      .loss_scale = scale,
+                                      .last_overflow = last_overflow,
+                                      .patience = patience};
+}
+
+static const TensorSet *open_tensors(Context *context, const char *path, uint64_t *sum) {
+    TensorSet *set = tensor_set_create(context);
+    tensor_set_add_safetensors(set, path);
+    Context *hashing = context_child(context);
+    void *buffer = allocate(hashing, STAGING_BYTES, 1);
+    for (int i = 0; i < tensor_set_count(set); i++) {
+        const StoredTensor *tensor = tensor_set_at(set, i);
+        NamedHash *hash = named_hash_start(hashing, tensor->name);
+        int element_bytes = element_facts[tensor->storage->type].bytes;
+        for (int64_t done = 0; done < tensor->storage->bytes; done += STAGING_BYTES) {
+            int64_t bytes = MIN(STAGING_BYTES, tensor->storage->bytes - done);
+            tensor_read_stored(hashing, tensor, done / element_bytes, bytes / element_bytes, buffer);
+            named_hash_add(hash, buffer, bytes);
+        }
+        *sum += named_hash_value(hash);
+    }
+    context_destroy(hashing);
+    return set;
+}
+
+Checkpoint checkpoint_open(Context *context, const char *folder) {
+    const char *weights = checkpoint_path(context, folder, CHECKPOINT_WEIGHTS);
+    if (access(weights, F_OK) != 0)
+        throw_error(context, "cannot resume: %s: %m; --resume takes a folder that --save has written",
+                    weights);
+    const char *name = read_metadata(context, weights, KEY_STATE_FILE),
+               *path = checkpoint_path(context, folder, name);
+    if (!is_state_file_name(name))
+        throw_error(context, "%s is damaged: its metadata has no valid " KEY_STATE_FILE, weights);
+    if (access(path, F_OK) != 0)
+        throw_error(context, "cannot resume: %s needs %s: %m; " WEIGHTS_ADVICE, weights, path);
+    Checkpoint checkpoint = {.folder = folder};
+    const char *state = read_metadata(context, path, KEY_STATE);
+    parse_state(context, state, path, &checkpoint);
+    NamedHash *hash = named_hash_start(context, KEY_STATE);
+    named_hash_add(hash, state, (int64_t)strlen(state));
+    uint64_t sum = named_hash_value(hash);
+    checkpoint.weights = open_tensors(context, weights, &sum);
+    checkpoint.moments = open_tensors(context, path, &sum);
+    if (strcmp(name, state_file_name(context, checkpoint.progress.steps, sum)) != 0)
+        throw_error(
+            context,
+            "%s or %s is damaged, or was changed after it was saved: they do not have the hash in that name",
+            weights, name);
+    return checkpoint;
+}
+
+static _Noreturn void throw_other_model(Context *context, const Checkpoint *checkpoint,
+                                        const char *difference) {
+    throw_error(context, "%s is a checkpoint of another model: %s", checkpoint->folder, difference);
+}
+
+static void require_tensors(Context *context, const Checkpoint *checkpoint, const TensorSet *set,
+                            const Evaluation *evaluation, const Ports *ports) {
+    Map wanted = {.context = context};
+    VEC_EACH (port, ports) {
+        map_put(&wanted, port->name, port);
+        const StoredTensor *tensor = tensor_set_find(set, port->name);
+        if (!tensor)
+            throw_other_model(context, checkpoint,
+                              format_string(context, "it has no tensor '%s'", port->name));
+        Extents extents = port_extents(context, evaluation, port);
+        if (!extents_equal(&extents, &tensor->extents))
+            throw_other_model(context, checkpoint,
+                              format_string(context, "'%s' is %s there, and %s here", port->name,
+                                            extents_text(context, &tensor->extents),
+                                            extents_text(context, &extents)));
+    }
+    for (int i = 0; i < tensor_set_count(set); i++)
+        if (!map_get(&wanted, tensor_set_at(set, i)->name))
+            throw_other_model(context, checkpoint,
+                              format_string(context, "it has the tensor '%.200s', which this model lacks",
+                                            tensor_set_at(set, i)->name));
+}
+
+void checkpoint_require_fit(Context *context, const Checkpoint *checkpoint, const Evaluation *evaluation) {
+    const Executable *executable = evaluation->executable;
+    require_tensors(context, checkpoint, checkpoint->weights, evaluation, &executable->parameters);
+    // A const such as the number of heads changes the model, but no shape.
+    VEC_EACH (constant, &executable->constants) {
+        const char *saved = metadata_text(checkpoint->constants, constant->name);
+        if (saved && strcmp(saved, constant->value) != 0)
+            throw_other_model(context, checkpoint,
+                              format_string(context,
+                                            "the const %s is %.200s there, and %s here; " WEIGHTS_ADVICE,
+                                            constant->name, saved, constant->value));
+    }
+    const char *optimizer = optimizer_name(executable->recipe.optimizer);
+    if (strcmp(checkpoint->optimizer, optimizer) != 0)
+        throw_error(context, "%s was saved with --optimizer %.200s, not %s; " WEIGHTS_ADVICE,
+                    checkpoint->folder, checkpoint->optimizer, optimizer);
+    require_tensors(context, checkpoint, checkpoint->moments, evaluation, &executable->moments);
+}

@@ -1,0 +1,47 @@
+// A training program on its devices, with its data and its progress.
+#ifndef SHARDC_RUNTIME_TRAIN_TRAINER_H
+#define SHARDC_RUNTIME_TRAIN_TRAINER_H
+
+#include "runtime/session.h"
+#include "runtime/train/data.h"
+#include "runtime/train/settings.h"
+
+typedef struct {
+    const Dataset *dataset;
+    const int64_t *dims;
+} Samples;
+
+typedef struct {
+    Context *context;
+    Context *call; // lasts until the next one
+    const Executable *executable;
+    TrainSettings settings;
+    uint64_t seed;
+    Session *session;
+    Samples training, held_out;
+    int64_t held_out_batches;
+    Progress progress;
+    int64_t non_finite_at_start;
+    bool updating; // it stays set if an update fails part of the way
+    bool has_noted_ignored;
+} Trainer;
+
+typedef struct {
+    double loss, norm, learning_rate, loss_scale;
+    bool skipped;
+} StepResult;
+
+// Checks the data, the checkpoint and the place to save, and only then compiles and loads. The executable
+// must outlive the context.
+Trainer *trainer_create(Context *context, const Executable *executable, const TrainSettings *settings,
+                        SessionOptions options);
+// Bad data, and a loss that is not finite, throw and change nothing.
+StepResult trainer_step(Trainer *trainer);
+// The mean of the held-out batches' losses.
+double trainer_evaluate(Trainer *trainer);
+void trainer_save(Trainer *trainer);
+
+// Each of the three above starts so. Throws if the weights are lost.
+Context *trainer_start_call(Trainer *trainer);
+
+#endif
