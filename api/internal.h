@@ -26,10 +26,12 @@ typedef struct {
     const char *architecture, *plan;
     Defines defines;
     Names fetch;
-    Recipe recipe;              // of a run
-    bool has_precision;         // from --dtype or the configuration
-    bool for_run, for_training; // what a compiled program holds
+    Recipe recipe;                 // of a run
+    bool has_dtype, has_precision; // from --dtype; from that or the configuration
+    bool for_run, for_training;    // what a compiled program holds
     Defines training_flags;
+    const char *config_path; // or NULL
+    Bytes config_text;
     SessionOptions session;
     NoticeHandler *on_notice;
     void *user;
@@ -42,6 +44,8 @@ struct shardc_options {
 
 // A deep copy; the defaults if `original` is NULL.
 Settings settings_copy(Context *context, const Settings *original);
+// Names the keys of the configuration that have no effect.
+void settings_report_ignored(Context *context, const Settings *settings);
 // The defaults, then the configuration, then the flags. Throws if they are incomplete or at odds.
 TrainSettings settings_training(Context *context, const Settings *settings);
 

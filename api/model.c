@@ -129,6 +129,7 @@ static void open_model(Context *context, void *argument) {
     shardc_model *model = NEW(context, shardc_model);
     *model = (shardc_model){context, settings_copy(context, opening->settings),
                             .path = format_string(context, "%s", opening->path)};
+    settings_report_ignored(context, &model->settings);
     Bytes bytes = opening->text.data ? opening->text : read_model(context, model->path);
     if (program_is_compiled(bytes))
         load_program(model, bytes);

@@ -1,5 +1,7 @@
 #include "api/options.h"
 
+#include "runtime/train/config.h"
+#include "support/file.h"
 #include "support/number.h"
 
 #include <inttypes.h>
@@ -116,11 +118,24 @@ static void set_dtype(const Assignment *assignment) {
     for (DType dtype = 0; dtype_is_float(dtype); dtype++) {
         if (strcmp(assignment->value, dtype_name(dtype)) == 0) {
             assignment->settings->recipe.precision = dtype;
-            assignment->settings->has_precision = true;
+            assignment->settings->has_dtype = assignment->settings->has_precision = true;
             return;
         }
     }
     throw_expected(assignment, "f32, bf16 or f16");
+}
+
+static void set_config(const Assignment *assignment) {
+    Settings *settings = assignment->settings;
+    const char *path = copy_text(assignment->context, assignment->value);
+    Bytes text = file_read(assignment->context, path, MAX_CONFIG_BYTES);
+    Config config = config_parse(assignment->context, path, text);
+    settings->config_path = path;
+    settings->config_text = text;
+    if (!settings->has_dtype) {
+        settings->has_precision = config.has_precision;
+        settings->recipe.precision = config.training.precision;
+    }
 }
 
 static void set_grad(const Assignment *assignment) {
@@ -180,7 +195,7 @@ static const Option OPTIONS[] = {
     {"auto", throw_unsupported, true},
     {"training", set_training, true},
     {"grad", set_grad, false},
-    {"config", throw_unsupported, false},
+    {"config", set_config, false},
     {0},
 };
 
@@ -253,6 +268,10 @@ Settings settings_copy(Context *context, const Settings *original) {
     Settings copy = *original;
     copy.architecture = copy_text(context, original->architecture);
     copy.plan = copy_text(context, original->plan);
+    copy.config_path = copy_text(context, original->config_path);
+    if (copy.config_path)
+        copy.config_text.data =
+            duplicate(context, original->config_text.data, original->config_text.length, 1);
     copy.recipe.differentiated = copy_text(context, original->recipe.differentiated);
     copy.defines = copy_defines(context, &original->defines);
     copy.training_flags = copy_defines(context, &original->training_flags);

@@ -1,15 +1,16 @@
 // The options of training. They are checked when they are set, and applied later, over a configuration.
 #include "api/options.h"
 
+#include "runtime/train/config.h"
 #include "support/number.h"
 
-#include <float.h>
 #include <inttypes.h>
+#include <sys/param.h>
 
 static double non_negative(const Assignment *assignment) {
     double value = 0;
-    if (!parse_number(assignment->context, assignment->value, &value) || value < 0 || value > FLT_MAX)
-        throw_expected(assignment, "a number that is 0 or more");
+    if (!parse_number(assignment->context, assignment->value, &value) || value < 0 || value > MAX_FACTOR)
+        throw_expected(assignment, "a number from 0 to 1e18");
     return value;
 }
 
@@ -116,8 +117,22 @@ static bool is_given(const Settings *settings, const char *name) {
     return false;
 }
 
-static TrainSettings apply_flags(Context *context, const Settings *settings) {
-    TrainSettings training = train_defaults();
+static Config config_of(Context *context, const Settings *settings) {
+    return settings->config_path ? config_parse(context, settings->config_path, settings->config_text)
+                                 : (Config){.training = train_defaults()};
+}
+
+void settings_report_ignored(Context *context, const Settings *settings) {
+    Config config = config_of(context, settings);
+    Text list = {.context = context};
+    VEC_EACH (key, &config.ignored)
+        text_printf(&list, "%s%s", list.length ? ", " : "", *key);
+    if (list.length)
+        notify(context, "%s: ignoring what cannot change the result: %s", config.path, text_string(&list));
+}
+
+static TrainSettings apply_flags(Context *context, const Settings *settings, const Config *config) {
+    TrainSettings training = config->training;
     VEC_EACH (flag, &settings->training_flags)
         find_option(TRAINING_OPTIONS, flag->name)
             ->set(&(Assignment){context, NULL, &training, flag->name, flag->value});
@@ -154,7 +169,9 @@ static void require_flags(Context *context, const Settings *settings, const Trai
 }
 
 TrainSettings settings_training(Context *context, const Settings *settings) {
-    TrainSettings training = apply_flags(context, settings);
+    Config config = config_of(context, settings);
+    TrainSettings training = apply_flags(context, settings, &config);
+    config_settle_batch(context, &config, MAX(settings->mesh[MESH_DP], 1), &training);
     require_flags(context, settings, &training);
     if (training.micro_batches > training.batch)
         throw_usage(context, "a batch of %" PRId64 " cannot be cut into %" PRId64 " micro-batches",

@@ -6,6 +6,7 @@ add_library(shardc_runtime STATIC
   cpu/collectives.c cpu/cpu_device.c cpu/matmul.c cpu/pool.c
   formulas.c guards.c host_memory.c inputs.c memory_plan.c random.c rank.c rank_transfer.c run.c session.c
   train/checkpoint_folder.c train/checkpoint_load.c train/checkpoint_save.c train/step.c train/trainer.c
+  train/config.c train/config_optimizer.c train/config_section.c
   train/data.c train/schedule.c train/shuffle.c train/tokens.c)
 target_link_libraries(shardc_runtime PUBLIC shardc_codegen shardc_comm shardc_cuda shardc_io)
 # gcc vectorises loops of unknown length only from -O3.

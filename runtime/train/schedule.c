@@ -10,7 +10,7 @@
 
 TrainSettings train_defaults(void) {
     return (TrainSettings){
-        .micro_batches = 1,
+
         .optimizer = OPTIMIZER_ADAMW,
         .rate = {.peak = 1e-3},
         .betas = {0.9, 0.999},

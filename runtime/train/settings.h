@@ -14,6 +14,9 @@ enum {
 #define MAX_STEPS (INT64_C(1) << 36)
 // With less, f32 could take it for 0, and a gradient of 0 would give 0 / 0.
 #define LEAST_EPSILON 1e-30
+#define LEAST_LOSS_SCALE 0x1p-24
+// Of rates, decays and the like, so that their products fit f32.
+#define MAX_FACTOR 1e18
 
 typedef enum { DECAY_NONE, DECAY_LINEAR, DECAY_COSINE } DecayKind;
 
@@ -67,7 +70,7 @@ typedef struct {
     int64_t last_overflow, patience; // of dynamic loss scaling
 } Progress;
 
-// Without a batch, steps or data.
+// Without a batch, micro-batches, steps or data.
 TrainSettings train_defaults(void);
 
 Progress progress_start(const TrainSettings *settings);

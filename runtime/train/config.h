@@ -1,0 +1,24 @@
+// DeepSpeed's JSON configuration.
+#ifndef SHARDC_RUNTIME_TRAIN_CONFIG_H
+#define SHARDC_RUNTIME_TRAIN_CONFIG_H
+
+#include "runtime/train/settings.h"
+#include "support/text.h"
+#include "support/vector.h"
+
+enum { MAX_CONFIG_BYTES = 1 << 20 };
+
+typedef struct {
+    const char *path;
+    TrainSettings training; // the defaults, where the file says nothing or "auto"
+    bool has_precision, has_optimizer;
+    int64_t batch, micro_batch, micro_batches; // 0 where it says nothing
+    Names ignored;                             // the JSON paths of keys that cannot change a result
+} Config;
+
+// Throws at a key that is unknown, or that would change the result and is not supported.
+Config config_parse(Context *context, const char *path, Bytes text);
+// Fills in `batch` and `micro_batches`, where flags have left them 0. The batch may stay 0.
+void config_settle_batch(Context *context, const Config *config, int data_ranks, TrainSettings *training);
+
+#endif

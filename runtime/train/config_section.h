@@ -1,0 +1,43 @@
+// Reads one object of a configuration, and keeps track of its keys so that none is dropped in silence.
+//
+// A key that is absent, null or "auto" is not given: its reader returns false and leaves the value alone.
+#ifndef SHARDC_RUNTIME_TRAIN_CONFIG_SECTION_H
+#define SHARDC_RUNTIME_TRAIN_CONFIG_SECTION_H
+
+#include "runtime/train/config.h"
+#include "support/json.h"
+
+typedef struct {
+    Context *context;
+    Config *config;
+    const char *prefix; // such as "optimizer.params."
+    json_t *object;     // NULL if it is not given
+    Names known;        // the keys asked for so far
+} Section;
+
+// Takes a byte-order mark, comments and trailing commas, as DeepSpeed's own parser does the last two.
+Section section_of_file(Context *context, Config *config, Bytes text);
+Section section_enter(Section *parent, const char *key);
+// Throws if the object has a key that nothing asked for.
+void section_finish(const Section *section);
+
+json_t *section_value(Section *section, const char *key);
+bool section_is_auto(const Section *section, const char *key);
+bool section_switch(Section *section, const char *key, bool *value);
+bool section_integer(Section *section, const char *key, int64_t least, int64_t most, int64_t *value);
+bool section_number(Section *section, const char *key, double least, double most, double *value);
+// `choices` ends with NULL. The case of letters does not matter.
+bool section_choice(Section *section, const char *key, const char *const *choices, int *index);
+
+// These take keys separated by spaces. The first adds those that are present to the ignored ones.
+void section_ignore(Section *section, const char *keys);
+// Throws unless each is switched off: false, 0, empty, or an object whose every "enabled" is false.
+void section_refuse(Section *section, const char *keys, const char *reason);
+// "FILE: PATH is VALUE, but ..."
+_Noreturn void section_throw(const Section *section, const char *key, const char *format, ...) PRINTF_LIKE(3);
+
+void config_read_optimizer(Section *top);
+// After the optimizer, whose learning rate it builds on.
+void config_read_scheduler(Section *top);
+
+#endif
