@@ -1,6 +1,6 @@
 add_library(shardc_codegen STATIC
-  cache.c emitter.c fuse.c generate.c host_compiler.c kernel.c listing.c lower_ops.c print_c.c
-  print_calls.c print_cuda.c printer.c program_file.c program_select.c view.c)
+  cache.c emitter.c fuse.c generate.c host_compiler.c kernel.c listing.c lower_calls.c lower_ops.c
+  print_c.c print_calls.c print_cuda.c printer.c program_file.c program_select.c view.c)
 target_link_libraries(shardc_codegen PUBLIC shardc_ir)
 if(SHARDC_WITH_CUDA)
   target_sources(shardc_codegen PRIVATE nvrtc.c)
@@ -9,7 +9,13 @@ else()
   target_sources(shardc_codegen PRIVATE nvrtc_absent.c)
 endif()
 embed_text(shardc_codegen cpu_prelude_source kernels/prelude.c kernels/numbers.c)
-embed_text(shardc_codegen cpu_attention_source kernels/attention.c)
 embed_text(shardc_codegen cuda_prelude_source kernels/prelude.cu kernels/numbers.c kernels/storage.cu)
-embed_text(shardc_codegen cuda_attention_source kernels/attention.cu)
 embed_text(shardc_codegen cuda_collectives_source kernels/collectives.cu)
+set(devices cpu cuda)
+set(suffixes c cu)
+foreach(device suffix IN ZIP_LISTS devices suffixes)
+  embed_text(shardc_codegen ${device}_attention_source
+    kernels/attention_call.c kernels/attention_tiles.${suffix} kernels/attention.${suffix})
+  embed_text(shardc_codegen ${device}_attention_grad_source kernels/attention_grad.${suffix})
+  embed_text(shardc_codegen ${device}_scatter_add_source kernels/scatter_add.${suffix})
+endforeach()

@@ -4,14 +4,29 @@
 
 #include "codegen/print_calls.h"
 
+// The hand-written texts that a module holds if it needs them. Each may use those before it.
+typedef enum {
+    LIBRARY_ATTENTION,
+    LIBRARY_ATTENTION_GRAD,
+    LIBRARY_SCATTER_ADD,
+    LIBRARY_COLLECTIVES,
+    LIBRARY_COUNT,
+} KernelLibrary;
+
+enum { MOST_GRADIENT_KERNELS = 2 };
+
+typedef void AttentionPrinter(Printer *printer, const AttentionCall *call);
+
 typedef struct {
     // These print a body, and set the items, their cost and the threads.
     void (*print_kernel)(Printer *printer, const Kernel *kernel);
-    void (*print_attention)(Printer *printer, const AttentionCall *call);
+    AttentionPrinter *print_attention;
+    AttentionPrinter *print_attention_grad[MOST_GRADIENT_KERNELS]; // the last may be NULL
+    void (*print_scatter_add)(Printer *printer, const ScatterCall *call);
     // What goes between the entry's name and its body, and what goes before the name.
     void (*print_parameters)(Text *text, const Printer *printer);
     void (*print_qualifiers)(Text *text, const Printer *printer);
-    const char *prelude, *attention, *collectives;
+    const char *prelude, *libraries[LIBRARY_COUNT];
 } Dialect;
 
 extern const Dialect C_DIALECT, CUDA_DIALECT;

@@ -93,7 +93,7 @@ Step *emit_step(Emitter *emitter, StepKind kind, int view_count, const View *vie
     return &executable->steps.items[executable->steps.count - 1];
 }
 
-static Printer start_printer(const Emitter *emitter) {
+Printer emit_printer(const Emitter *emitter) {
     Context *context = context_child(emitter->context);
     return (Printer){.context = context, .table = emitter->sizes, .body = {.context = context}};
 }
@@ -117,7 +117,7 @@ static int find_or_add_kernel(Emitter *emitter, const Printer *printer, const ch
     return *(const int *)*known;
 }
 
-static void launch_printed(Emitter *emitter, const Printer *printer, const char *kind) {
+void emit_printed(Emitter *emitter, const Printer *printer, const char *kind) {
     View *views = NEW_ARRAY(printer->context, View, printer->arguments.count);
     for (int i = 0; i < printer->arguments.count; i++)
         views[i] = printer->arguments.items[i].view;
@@ -136,20 +136,13 @@ static void launch_printed(Emitter *emitter, const Printer *printer, const char 
 
 static void emit_named_kernel(Emitter *emitter, Kernel *kernel, unsigned reduced, const char *kind) {
     kernel_schedule(emitter->sizes, kernel, reduced);
-    Printer printer = start_printer(emitter);
+    Printer printer = emit_printer(emitter);
     emitter->dialect->print_kernel(&printer, kernel);
-    launch_printed(emitter, &printer, kind);
+    emit_printed(emitter, &printer, kind);
 }
 
 void emit_kernel(Emitter *emitter, Kernel *kernel, unsigned reduced) {
     emit_named_kernel(emitter, kernel, reduced, reduced ? "reduction" : "elementwise");
-}
-
-void emit_attention(Emitter *emitter, const AttentionCall *call) {
-    Printer printer = start_printer(emitter);
-    emitter->uses_attention = true;
-    emitter->dialect->print_attention(&printer, call);
-    launch_printed(emitter, &printer, "attention");
 }
 
 void emit_copy(Emitter *emitter, View destination, View source) {
@@ -178,4 +171,14 @@ View emit_reshaped(Emitter *emitter, View view, Shape shape) {
         view_reshape(&view, &shape);
     }
     return view;
+}
+
+const char *emitted_source(const Emitter *emitter) {
+    Text text = {.context = emitter->context};
+    text_add(&text, emitter->dialect->prelude);
+    for (KernelLibrary library = 0; library < LIBRARY_COUNT; library++)
+        if (emitter->uses[library])
+            text_add(&text, emitter->dialect->libraries[library]);
+    text_add(&text, text_string(&emitter->kernel_source));
+    return text_string(&text);
 }

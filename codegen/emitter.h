@@ -12,7 +12,7 @@ typedef struct {
     const Op *op; // the one that new steps are for
     Map formulas_by_size, kernels_by_text;
     Text kernel_source;
-    bool uses_attention;
+    bool uses[LIBRARY_COUNT];
 } Emitter;
 
 FormulaId emit_formula(Emitter *emitter, Size size);
@@ -26,11 +26,16 @@ Step *emit_step(Emitter *emitter, StepKind kind, int view_count, const View *vie
                 const Size *sizes);
 // Schedules and prints a kernel, or finds an equal one, and appends its launch.
 void emit_kernel(Emitter *emitter, Kernel *kernel, unsigned reduced);
-void emit_attention(Emitter *emitter, const AttentionCall *call);
+// For a body that the caller prints. The second appends the launch, and destroys the printer.
+Printer emit_printer(const Emitter *emitter);
+void emit_printed(Emitter *emitter, const Printer *printer, const char *kind);
 void emit_copy(Emitter *emitter, View destination, View source);
 // The view itself if it is dense, else a copy.
 View emit_dense(Emitter *emitter, View view);
 // The view in another shape, copied if strides cannot express that.
 View emit_reshaped(Emitter *emitter, View view, Shape shape);
+
+// The whole module.
+const char *emitted_source(const Emitter *emitter);
 
 #endif

@@ -137,13 +137,6 @@ static void describe_model(Emitter *emitter, const Model *model) {
     }
 }
 
-static const char *module_source(const Emitter *emitter, const Model *model) {
-    const Dialect *dialect = emitter->dialect;
-    return format_string(
-        emitter->context, "%s%s%s%s", dialect->prelude, emitter->uses_attention ? dialect->attention : "",
-        model->mesh[MESH_TP] > 1 ? dialect->collectives : "", text_string(&emitter->kernel_source));
-}
-
 Executable *generate_executable(const Graph *graph, Target target) {
     Context *context = graph->context;
     Emitter emitter = {
@@ -173,6 +166,7 @@ Executable *generate_executable(const Graph *graph, Target target) {
     }
     add_outputs(&generator, graph);
     VEC_PUSH(context, &emitter.executable->stages, (Stage){.end_step = emitter.executable->steps.count});
-    emitter.executable->source = module_source(&emitter, graph->model);
+    emitter.uses[LIBRARY_COLLECTIVES] = graph->model->mesh[MESH_TP] > 1;
+    emitter.executable->source = emitted_source(&emitter);
     return emitter.executable;
 }

@@ -1,5 +1,7 @@
 #include "codegen/lower_ops.h"
 
+#include "codegen/lower_calls.h"
+
 static View result_buffer(Emitter *emitter, const Op *op) {
     return emit_buffer(emitter, op_result(op)->dtype, op_result(op)->shape);
 }
@@ -72,23 +74,6 @@ static View lower_matmul(Emitter *emitter, const Op *op, View a, View b) {
     step->transpose_a = left.transposed;
     step->transpose_b = right.transposed;
     return product;
-}
-
-static View as_sequences(Emitter *emitter, View view) {
-    view = emit_reshaped(emitter, view, three_axes(emitter->sizes, &view.shape));
-    return is_adjacent(&view, 2) ? view : emit_dense(emitter, view);
-}
-
-static View lower_attention(Emitter *emitter, const Op *op, const View *operands) {
-    AttentionCall call = {.op = op};
-    call.q = as_sequences(emitter, operands[ATTENTION_Q]);
-    call.k = as_sequences(emitter, operands[ATTENTION_K]);
-    call.v = as_sequences(emitter, operands[ATTENTION_V]);
-    if (op->operands.count > ATTENTION_MASK)
-        call.mask = emit_dense(emitter, operands[ATTENTION_MASK]);
-    call.out = result_buffer(emitter, op);
-    emit_attention(emitter, &call);
-    return call.out;
 }
 
 static View lower_concat(Emitter *emitter, const Op *op, const View *operands) {
@@ -181,8 +166,6 @@ static View lower_single(Emitter *emitter, const Model *model, const Op *op, con
         return lower_concat(emitter, op, operands);
     if (type == &op_matmul)
         return lower_matmul(emitter, op, operands[0], operands[1]);
-    if (type == &op_attention)
-        return lower_attention(emitter, op, operands);
     if (type == &op_c_allreduce_sum)
         return communicate(emitter, op, STEP_ALLREDUCE_SUM, operands[0], shape);
     if (type == &op_c_allreduce_max)
@@ -193,6 +176,8 @@ static View lower_single(Emitter *emitter, const Model *model, const Op *op, con
 }
 
 void lower_op(Emitter *emitter, const Model *model, const Op *op, const View *operands, View *results) {
+    if (lower_call(emitter, op, operands, results))
+        return;
     if (op->type != &op_split) {
         results[0] = lower_single(emitter, model, op, operands);
         return;

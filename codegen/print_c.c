@@ -6,7 +6,8 @@
 enum {
     REDUCTION_LANES = 64, // as SC_LANES in the prelude
     ELEMENTWISE_LANES = 1024,
-    ATTENTION_TILE = 32, // as SC_QUERIES in attention.c
+    ATTENTION_TILE = 32, // as SC_TILE in attention_tiles.c
+    SCATTER_STRIPE = 64, // as SC_STRIPE in scatter_add.c
 };
 
 static int start_partials(Printer *printer, int pass) {
@@ -122,9 +123,25 @@ static void print_kernel(Printer *printer, const Kernel *kernel) {
     printer_close(printer, 1);
 }
 
+static void call_attention(Printer *printer, const AttentionCall *call, const char *function, int results) {
+    const char *arguments = printer_attention_arguments(printer, call, 0, results);
+    printer_line(printer, "%s(%s, first_item, end_item, %s);", function,
+                 printer_attention_form(printer, call), arguments);
+}
+
 static void print_attention(Printer *printer, const AttentionCall *call) {
-    printer_line(printer, "sc_attention(%s, first_item, end_item,", printer_attention_form(printer, call));
-    printer_line(printer, "             %s);", printer_attention_arguments(printer, call, ATTENTION_TILE));
+    printer_attention_items(printer, call, TILED_Q, ATTENTION_TILE);
+    call_attention(printer, call, "sc_attention", 2);
+}
+
+static void print_attention_grad(Printer *printer, const AttentionCall *call) {
+    printer_attention_items(printer, call, TILED_K, 0);
+    call_attention(printer, call, "sc_attention_grad", 3);
+}
+
+static void print_scatter_add(Printer *printer, const ScatterCall *call) {
+    printer_line(printer, "sc_scatter_add(first_item, end_item, %s);",
+                 printer_scatter_arguments(printer, call, SCATTER_STRIPE, 1));
 }
 
 static void print_qualifiers(Text *text, const Printer *printer) {
@@ -144,11 +161,8 @@ static void print_parameters(Text *text, const Printer *printer) {
 }
 
 const Dialect C_DIALECT = {
-    print_kernel,
-    print_attention,
-    print_parameters,
-    print_qualifiers,
-    cpu_prelude_source,
-    cpu_attention_source,
-    "",
+    print_kernel,           print_attention,
+    {print_attention_grad}, print_scatter_add,
+    print_parameters,       print_qualifiers,
+    cpu_prelude_source,     {cpu_attention_source, cpu_attention_grad_source, cpu_scatter_add_source, ""},
 };

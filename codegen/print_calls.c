@@ -1,38 +1,88 @@
-// The arguments of the hand-written kernels, which are the same in C and CUDA.
 #include "codegen/print_calls.h"
+
+#include "support/number.h"
 
 #include <inttypes.h>
 
-static bool is_masked(const AttentionCall *call) {
-    return call->op->operands.count > ATTENTION_MASK;
+_Static_assert(RANDOM_SEED == 0 && RANDOM_STEP == 1, "as attention_call.c reads them");
+
+static Size head_count(const AttentionCall *call, TiledSlot side) {
+    return size_divide(call->operands[side].shape.sizes[2], call->attributes->sizes.items[0]);
+}
+
+void printer_attention_items(Printer *printer, const AttentionCall *call, TiledSlot side, int tile) {
+    const Size *own = call->operands[side].shape.sizes;
+    Size others = call->operands[side == TILED_Q ? TILED_K : TILED_Q].shape.sizes[1];
+    Size heads = size_multiply(own[0], head_count(call, side));
+    Size row_cost = size_multiply(others, call->attributes->sizes.items[0]);
+    printer->items = tile ? size_multiply(heads, size_ceiling(own[1], tile)) : heads;
+    printer->item_cost = tile ? size_scale(row_cost, tile) : size_multiply(row_cost, own[1]);
 }
 
 const char *printer_attention_form(Printer *printer, const AttentionCall *call) {
-    const Attributes *attributes = &call->op->attributes;
-    return format_string(printer->context, "%" PRId64 ", %" PRId64 ", %s, %s",
-                         size_value(attributes->sizes.items[0]), size_value(attributes->sizes.items[1]),
-                         attributes->flag ? "true" : "false", is_masked(call) ? "true" : "false");
+    const Size *sizes = call->attributes->sizes.items;
+    return format_string(printer->context, "%" PRId64 ", %" PRId64, size_value(sizes[0]),
+                         size_value(sizes[1]));
 }
 
-const char *printer_attention_arguments(Printer *printer, const AttentionCall *call, int tile) {
-    const Attributes *attributes = &call->op->attributes;
-    Size batch = call->q.shape.sizes[0], queries = call->q.shape.sizes[1], keys = call->k.shape.sizes[1];
-    Size heads = size_divide(call->q.shape.sizes[2], attributes->sizes.items[0]);
-    printer->items = size_multiply(size_multiply(batch, heads), size_ceiling(queries, tile));
-    printer->item_cost = size_scale(size_multiply(keys, attributes->sizes.items[0]), tile);
-
+static const char *size_list(Printer *printer, const Size *sizes, int count) {
     Text text = {.context = printer->context};
-    const View *operands[] = {&call->q, &call->k, &call->v};
-    for (int i = 0; i < COUNT_OF(operands); i++)
-        text_printf(&text, "%s, ", printer_argument(printer, *operands[i], false));
-    text_printf(&text, "%s, ", is_masked(call) ? printer_argument(printer, call->mask, false) : "0");
-    text_add(&text, printer_argument(printer, call->out, true));
-    Size sizes[] = {batch,           heads, queries, keys, size_constant(printer->table, attributes->integer),
-                    attributes->size};
-    for (int i = 0; i < COUNT_OF(sizes); i++)
-        text_printf(&text, ", %s", printer_size(printer, sizes[i]));
-    for (int i = 0; i < COUNT_OF(operands); i++)
-        for (int axis = 0; axis < 2; axis++)
-            text_printf(&text, ", %s", printer_size(printer, operands[i]->strides[axis]));
+    for (int i = 0; i < count; i++)
+        text_printf(&text, "%s%s", i ? ", " : "", printer_size(printer, sizes[i]));
     return text_string(&text);
+}
+
+static const char *operand_or_null(Printer *printer, const AttentionCall *call, TiledSlot slot) {
+    return call->has[slot] ? printer_argument(printer, call->operands[slot], false) : "0";
+}
+
+static void declare_attention(Printer *printer, const AttentionCall *call) {
+    const Attributes *attributes = call->attributes;
+    const Size *q = call->operands[TILED_Q].shape.sizes, *k = call->operands[TILED_K].shape.sizes;
+    Size sizes[] = {q[0],
+                    head_count(call, TILED_Q),
+                    head_count(call, TILED_K),
+                    q[1],
+                    k[1],
+                    size_constant(printer->table, attributes->integer),
+                    attributes->size};
+    Text text = {.context = printer->context};
+    text_add(&text, size_list(printer, sizes, COUNT_OF(sizes)));
+    static const TiledSlot strided[] = {TILED_Q, TILED_K, TILED_V, TILED_OUT_GRADIENT};
+    for (const TiledSlot *slot = strided; slot < strided + COUNT_OF(strided); slot++)
+        text_printf(&text, ", {%s}",
+                    call->has[*slot] ? size_list(printer, call->operands[*slot].strides, 2) : "0, 0");
+    text_printf(&text, ", %s", attributes->flag ? "true" : "false");
+    for (TiledSlot slot = TILED_MASK; slot <= TILED_RANDOM; slot++)
+        text_printf(&text, ", %s", operand_or_null(printer, call, slot));
+    bool drops = call->has[TILED_STREAMS];
+    double probability = drops ? attributes->number : 0;
+    printer_line(printer, "const ScAttention call = {%s, %s, %" PRId64 ", (float)%s};", text_string(&text),
+                 drops ? printer_variable(printer, size_constant(printer->table, attributes->salt)) : "0",
+                 dropout_threshold(probability), format_number(printer->context, dropout_gain(probability)));
+}
+
+const char *printer_attention_arguments(Printer *printer, const AttentionCall *call, int first, int end) {
+    Text text = {.context = printer->context};
+    text_add(&text, "&call");
+    for (TiledSlot slot = 0; slot < TILED_SLOTS; slot++)
+        if (call->has[slot] && (slot < TILED_MASK || slot > TILED_RANDOM))
+            text_printf(&text, ", %s", printer_argument(printer, call->operands[slot], false));
+    declare_attention(printer, call);
+    for (int i = first; i < end; i++)
+        text_printf(&text, ", %s", printer_argument(printer, call->results[i], true));
+    return text_string(&text);
+}
+
+const char *printer_scatter_arguments(Printer *printer, const ScatterCall *call, int stripe, int shares) {
+    const Size *table = call->table.shape.sizes;
+    Size id_count = call->rows.shape.sizes[0],
+         sizes[] = {table[0], table[1], id_count, call->rows.strides[0]};
+    printer->items = size_scale(size_ceiling(table[1], stripe), shares);
+    printer->item_cost = size_scale(id_count, stripe);
+    const char *ids = printer_argument(printer, call->ids, false);
+    const char *rows = printer_argument(printer, call->rows, false);
+    const char *sums = printer_argument(printer, call->table, true);
+    return format_string(printer->context, "%s, %s, %s, %s", sums, ids, rows,
+                         size_list(printer, sizes, COUNT_OF(sizes)));
 }

@@ -1,17 +1,32 @@
+// Calls of the hand-written kernels, whose arguments are the same in C and CUDA.
 #ifndef SHARDC_CODEGEN_PRINT_CALLS_H
 #define SHARDC_CODEGEN_PRINT_CALLS_H
 
 #include "codegen/printer.h"
+#include "ir/tiled.h"
 
-// q, k and v are [batch, positions, heads * size] with adjacent features; the mask and out are dense.
+// q, k, v and the output's gradient are [batch, positions, heads * size] with adjacent features. The other
+// operands and the results are dense.
 typedef struct {
-    const Op *op;
-    View q, k, v, mask, out;
+    const Attributes *attributes;
+    bool has[TILED_SLOTS];
+    View operands[TILED_SLOTS];
+    View results[3];
 } AttentionCall;
 
-// The arguments that both hand-written attention kernels take. Sets the items to tiles of `tile` queries.
-const char *printer_attention_arguments(Printer *printer, const AttentionCall *call, int tile);
-// Key size, value size, causal, masked.
+// The table and the ids are dense, and the rows have adjacent features.
+typedef struct {
+    View table, ids, rows;
+} ScatterCall;
+
+// Sets the items to tiles of the positions of each head of q or of k. A `tile` of 0 is all positions.
+void printer_attention_items(Printer *printer, const AttentionCall *call, TiledSlot side, int tile);
+// The key size and the value size.
 const char *printer_attention_form(Printer *printer, const AttentionCall *call);
+// Declares the ScAttention, and returns it, the tensors to read, and results `first` to `end` - 1.
+const char *printer_attention_arguments(Printer *printer, const AttentionCall *call, int first, int end);
+
+// Sets the items to `shares` for each stripe of columns.
+const char *printer_scatter_arguments(Printer *printer, const ScatterCall *call, int stripe, int shares);
 
 #endif

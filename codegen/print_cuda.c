@@ -9,8 +9,10 @@ enum {
     MOST_THREADS = 512,
     ELEMENTS_PER_THREAD = 4,
     LONGEST_FLOAT_SUM = 128,
-    ATTENTION_THREADS = 128, // these two as attention.cu needs them
+    ATTENTION_THREADS = 128, // these two as attention_tiles.cu needs them
     ATTENTION_TILE = 16,
+    SCATTER_STRIPE = 64, // these two as in scatter_add.cu
+    SCATTER_REMAINDERS = 64,
 };
 
 static int threads_for_row(Size length) {
@@ -84,10 +86,31 @@ static void print_kernel(Printer *printer, const Kernel *kernel) {
     printer_close(printer, kernel->across_rows ? 1 : 2);
 }
 
-static void print_attention(Printer *printer, const AttentionCall *call) {
+// Blocks own positions of `side`, and write results `first` to `end` - 1.
+static void call_attention(Printer *printer, const AttentionCall *call, const char *function, TiledSlot side,
+                           int first, int end) {
     printer->block_threads = ATTENTION_THREADS;
-    printer_line(printer, "sc_attention<%s>(%s);", printer_attention_form(printer, call),
-                 printer_attention_arguments(printer, call, ATTENTION_TILE));
+    printer_attention_items(printer, call, side, ATTENTION_TILE);
+    const char *arguments = printer_attention_arguments(printer, call, first, end);
+    printer_line(printer, "%s<%s>(%s);", function, printer_attention_form(printer, call), arguments);
+}
+
+static void print_attention(Printer *printer, const AttentionCall *call) {
+    call_attention(printer, call, "sc_attention", TILED_Q, 0, 2);
+}
+
+static void print_query_grad(Printer *printer, const AttentionCall *call) {
+    call_attention(printer, call, "sc_attention_query_grad", TILED_Q, 0, 1);
+}
+
+static void print_key_grad(Printer *printer, const AttentionCall *call) {
+    call_attention(printer, call, "sc_attention_key_grad", TILED_K, 1, 3);
+}
+
+static void print_scatter_add(Printer *printer, const ScatterCall *call) {
+    printer->block_threads = SCATTER_STRIPE;
+    printer_line(printer, "sc_scatter_add(%s);",
+                 printer_scatter_arguments(printer, call, SCATTER_STRIPE, SCATTER_REMAINDERS));
 }
 
 static void print_qualifiers(Text *text, const Printer *printer) {
@@ -110,6 +133,12 @@ static void print_parameters(Text *text, const Printer *printer) {
 }
 
 const Dialect CUDA_DIALECT = {
-    print_kernel,        print_attention,       print_parameters,        print_qualifiers,
-    cuda_prelude_source, cuda_attention_source, cuda_collectives_source,
+    print_kernel,
+    print_attention,
+    {print_query_grad, print_key_grad},
+    print_scatter_add,
+    print_parameters,
+    print_qualifiers,
+    cuda_prelude_source,
+    {cuda_attention_source, cuda_attention_grad_source, cuda_scatter_add_source, cuda_collectives_source},
 };

@@ -1,11 +1,14 @@
-add_library(cuda_test_steps STATIC attention.c collectives.c compare.c matmul.c primitives.c rig.c)
-target_link_libraries(cuda_test_steps PUBLIC shardc_cuda shardc_io PRIVATE shardc_cuda_headers)
+add_library(cuda_test_steps STATIC
+  attention.c bench.c collectives.c compare.c floats.c matmul.c numbers.c plain_attention.c primitives.c rig.c
+  scatter_add.c)
+target_link_libraries(cuda_test_steps PUBLIC shardc_runtime PRIVATE shardc_cuda_headers)
 embed_text(cuda_test_steps primitives_source primitives.cu)
 
 add_executable(cuda-self-test self_test.c)
 target_link_libraries(cuda-self-test PRIVATE cuda_test_steps)
 set_target_properties(cuda-self-test PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
 
+check_test(cpu_kernels SOURCES cpu_kernels_test.c LIBRARIES cuda_test_steps)
 check_test(nvrtc SOURCES nvrtc_test.c LIBRARIES cuda_test_steps)
 
 set(gpusim ${PROJECT_SOURCE_DIR}/scripts/gpusim)

@@ -1,176 +1,232 @@
-// The attention kernel against a plain softmax in double precision.
+// The attention kernels, as they are lowered, against plain loops.
+#include "tests/cuda/bench.h"
+#include "tests/cuda/floats.h"
+#include "tests/cuda/plain_attention.h"
 #include "tests/cuda/steps.h"
 
-#include "codegen/kernel_sources.h"
-
+#include <float.h>
 #include <math.h>
-#include <sys/param.h>
 
-enum { THREADS = 128, TILE_QUERIES = 16 };
-
+// What is compiled in.
 typedef struct {
-    int key_size, value_size;
+    int key_size, value_size, group;
     bool causal, masked;
+    double dropout;
+    DType dtypes[4]; // of q, k, v and the output's gradient
 } Variant;
 
+#define MIXED \
+    { DTYPE_BF16, DTYPE_F16, DTYPE_F32, DTYPE_BF16 }
+#define PLAIN \
+    { DTYPE_F32 }
+
 static const Variant VARIANTS[] = {
-    {1, 1, false, false},     {7, 33, true, true},   {64, 64, true, false},  {80, 20, false, true},
-    {256, 130, false, false}, {257, 3, true, false}, {512, 512, true, true}, {384, 384, true, false},
+    {1, 1, 2, false, false, 1, PLAIN},     {7, 33, 3, true, true, 0.3, MIXED},
+    {64, 64, 1, true, false, 0, PLAIN},    {80, 20, 4, false, true, 0.1, PLAIN},
+    {256, 128, 1, false, false, 0, MIXED}, {257, 130, 2, true, false, 0, PLAIN},
+    {512, 512, 1, true, true, 0.5, PLAIN},
 };
 
-typedef struct {
-    int64_t variant;
-    int64_t batch, heads, queries, keys, group, first_head;
-    int64_t padding; // after each row and each sample, and before the first, in elements
-    int64_t blocks;  // 0 gives each item one
-    double gain;     // of the queries
-} Attention;
-
-static const Attention CASES[] = {
-    {0, 2, 3, 1, 1, 1, 0, 0, 0, 1},     {0, 1, 2, 17, 65, 2, 0, 1, 0, 4},   {0, 1, 1, 3, 0, 1, 0, 0, 0, 1},
-    {1, 3, 4, 70, 70, 3, 2, 3, 5, 2},   {1, 3, 1, 15, 15, 1, 0, 0, 0, 1},   {2, 2, 2, 16, 16, 1, 0, 0, 0, 1},
-    {2, 1, 2, 64, 64, 2, 0, 128, 0, 3}, {2, 1, 1, 129, 129, 1, 0, 1, 2, 3}, {2, 1, 1, 20, 9, 1, 0, 0, 0, 1},
-    {3, 3, 2, 5, 200, 4, 3, 5, 1, 2},   {3, 1, 1, 33, 63, 1, 0, 0, 0, 300}, {4, 1, 2, 18, 128, 1, 0, 2, 3, 1},
-    {5, 1, 1, 66, 66, 1, 0, 1, 0, 2},   {6, 2, 1, 67, 67, 1, 0, 1, 3, 2},   {7, 1, 2, 17, 17, 2, 0, 0, 0, 1},
+// The dims come first. PADDING goes before each row and each sample. GAIN multiplies the queries.
+enum {
+    BATCH,
+    HEADS,
+    KV_HEADS,
+    QUERIES,
+    KEYS,
+    FIRST_HEAD,
+    PADDING,
+    DIMS,
+    VARIANT = DIMS,
+    BLOCKS,
+    GAIN,
+    FIELDS
 };
 
-// [batch, rows, heads * size], with NaN in the padding.
+static const int64_t CASES[][FIELDS] = {
+    {2, 3, 2, 1, 1, 0, 0, 0, 0, 1},     {1, 2, 1, 17, 65, 0, 1, 0, 0, 4}, {3, 4, 3, 70, 70, 2, 3, 1, 5, 2},
+    {3, 1, 1, 15, 15, 0, 0, 1, 0, 1},   {1, 2, 4, 9, 41, 4, 0, 1, 0, 1},  {1, 1, 1, 3, 0, 0, 0, 1, 0, 1},
+    {1, 1, 1, 0, 3, 0, 0, 1, 0, 1},     {2, 0, 2, 5, 5, 6, 0, 1, 0, 1},   {0, 1, 1, 5, 5, 0, 0, 1, 0, 1},
+    {2, 0, 0, 5, 5, 0, 0, 1, 0, 1},     {2, 2, 2, 16, 16, 0, 0, 2, 0, 1}, {1, 2, 2, 64, 64, 0, 16, 2, 0, 3},
+    {1, 1, 1, 129, 129, 0, 1, 2, 2, 3}, {1, 1, 1, 40, 9, 0, 0, 2, 0, 1},  {3, 2, 2, 5, 200, 3, 5, 3, 1, 2},
+    {1, 1, 1, 33, 63, 0, 0, 3, 0, 300}, {1, 2, 2, 18, 66, 0, 2, 4, 3, 1}, {1, 2, 1, 34, 34, 0, 1, 5, 0, 2},
+    {1, 1, 1, 67, 19, 0, 1, 6, 3, 2},
+};
+
+static const TiledSlot SEQUENCES[] = {TILED_Q, TILED_K, TILED_V, TILED_OUT_GRADIENT};
+static const int64_t SALT = INT64_C(0x123456789AB), RANDOM[RANDOM_COUNT] = {-INT64_C(0x7654321FEDCBA), 3};
+
 typedef struct {
-    float *values;
-    int64_t row_stride, batch_stride, size, count;
-} Heads;
+    View slots[TILED_SLOTS], forward[2], gradients[3];
+    int first_step, end_step;
+} Form;
 
-static const char *kernel_name(Context *context, int variant) {
-    return format_string(context, "attention_%d", variant);
+typedef struct {
+    const Executable *executable;
+    Form forms[COUNT_OF(VARIANTS)];
+    int index; // of the case to run
+} Suite;
+
+static View emit_sequences(Emitter *emitter, const Size *dims, DType dtype, int rows, int heads, int size) {
+    Size width = size_scale(dims[heads], size), padding = dims[PADDING];
+    Shape padded = {3, {dims[BATCH], size_add(dims[rows], padding), size_add(width, padding)}};
+    View whole = emit_buffer(emitter, bench_dtype(emitter, dtype), padded);
+    return view_narrow(view_narrow(whole, 1, padding, dims[rows]), 2, padding, width);
 }
 
-const char *attention_test_source(Context *context) {
-    Text source = {.context = context};
-    text_add(&source, cuda_attention_source);
-    for (int i = 0; i < COUNT_OF(VARIANTS); i++)
-        text_printf(
-            &source,
-            "extern \"C\" __global__ void __launch_bounds__(%d) %s(const float *q, const float *k, "
-            "const float *v, const float *mask, float *out, i64 s0, i64 s1, i64 s2, i64 s3, i64 s4, i64 s5, "
-            "i64 s6, i64 s7, i64 s8, i64 s9, i64 s10, i64 s11) {\n"
-            "    sc_attention<%d, %d, %d, %d>(q, k, v, mask, out, s0, s1, s2, s3, s4, s5, s6, s7, s8, s9, "
-            "s10, s11);\n"
-            "}\n",
-            THREADS, kernel_name(context, i), VARIANTS[i].key_size, VARIANTS[i].value_size,
-            VARIANTS[i].causal, VARIANTS[i].masked);
-    return text_string(&source);
+static void lower(Emitter *emitter, const OpType *type, Attributes attributes, const View *slots,
+                  View *results) {
+    View operands[TILED_SLOTS];
+    int count = 0;
+    for (TiledSlot slot = 0; slot < TILED_SLOTS; slot++)
+        if (attributes.axes >> slot & 1)
+            operands[count++] = slots[slot];
+    lower_call(emitter, &(Op){.type = type, .attributes = attributes}, operands, results);
 }
 
-static Heads make_heads(RigRank *rank, const Attention *test, int64_t rows, int64_t heads, int64_t size,
-                        double gain) {
-    Heads made = {.row_stride = heads * size + test->padding, .size = size};
-    made.batch_stride = rows * made.row_stride + test->padding;
-    made.count = rows ? test->batch * made.batch_stride - 2 * test->padding : 0;
-    made.values = random_floats(rank->context, &rank->seed, made.count);
-    for (int64_t i = 0; i < made.count; i++) {
-        int64_t in_sample = i % made.batch_stride;
-        bool used = in_sample < rows * made.row_stride && in_sample % made.row_stride < heads * size;
-        made.values[i] = used ? (float)gain * made.values[i] : NAN;
+static void emit_form(Emitter *emitter, const Size *dims, const Variant *variant, Form *form) {
+    SizeTable *table = emitter->sizes;
+    View *slots = form->slots;
+    for (int i = 0; i < COUNT_OF(SEQUENCES); i++) {
+        bool of_keys = SEQUENCES[i] == TILED_K || SEQUENCES[i] == TILED_V;
+        slots[SEQUENCES[i]] = emit_sequences(
+            emitter, dims, variant->dtypes[i], of_keys ? KEYS : QUERIES, of_keys ? KV_HEADS : HEADS,
+            SEQUENCES[i] <= TILED_K ? variant->key_size : variant->value_size);
     }
-    return made;
+    slots[TILED_MASK] = emit_buffer(emitter, DTYPE_F32, (Shape){2, {dims[BATCH], dims[KEYS]}});
+    slots[TILED_STREAMS] = emit_buffer(emitter, DTYPE_I64, (Shape){2, {dims[BATCH], dims[HEADS]}});
+    slots[TILED_RANDOM] = emit_buffer(emitter, DTYPE_I64, (Shape){1, {size_constant(table, RANDOM_COUNT)}});
+    slots[TILED_DELTA] =
+        emit_buffer(emitter, DTYPE_F32, (Shape){3, {dims[BATCH], dims[QUERIES], dims[HEADS]}});
+    Size head_sizes[] = {size_constant(table, variant->key_size), size_constant(table, variant->value_size)};
+    Attributes attributes = {.sizes = {head_sizes, 2, 2},
+                             .integer = variant->group,
+                             .size = dims[FIRST_HEAD],
+                             .flag = variant->causal,
+                             .number = variant->dropout,
+                             .salt = SALT};
+    attributes.axes = 1U << TILED_Q | 1U << TILED_K | 1U << TILED_V |
+                      (unsigned)variant->masked << TILED_MASK |
+                      (variant->dropout > 0 ? 1U << TILED_STREAMS | 1U << TILED_RANDOM : 0);
+    form->first_step = emitter->executable->steps.count;
+    lower(emitter, &op_tiled_attention, attributes, slots, form->forward);
+    slots[TILED_LOG_SUM] = form->forward[1];
+    attributes.axes |= 1U << TILED_LOG_SUM | 1U << TILED_DELTA | 1U << TILED_OUT_GRADIENT;
+    lower(emitter, &op_tiled_attention_grad, attributes, slots, form->gradients);
+    form->end_step = emitter->executable->steps.count;
 }
 
-static const float *head_at(const Heads *heads, int64_t sample, int64_t row, int64_t head) {
-    return heads->values + sample * heads->batch_stride + row * heads->row_stride + head * heads->size;
+static Suite *emit_suite(Context *context, Target target) {
+    Emitter *emitter = bench_start(context, target);
+    Size dims[DIMS];
+    for (int i = 0; i < DIMS; i++)
+        dims[i] = bench_dim(emitter);
+    Suite *suite = NEW(context, Suite);
+    for (int i = 0; i < COUNT_OF(VARIANTS); i++)
+        emit_form(emitter, dims, &VARIANTS[i], &suite->forms[i]);
+    suite->executable = bench_finish(emitter);
+    return suite;
+}
+
+const char *attention_source(Context *context) {
+    return emit_suite(context, TARGET_CUDA)->executable->source;
+}
+
+// The padding holds NaNs.
+static Heads put_heads(Launch *launch, View view, const int64_t *test, int rows, int heads, int size,
+                       int64_t gain) {
+    int64_t padding = test[PADDING], row_stride = test[heads] * size + padding;
+    int64_t sample_stride = (test[rows] + padding) * row_stride, count = test[BATCH] * sample_stride;
+    float *values = random_floats(launch->rank->context, &launch->rank->seed, count);
+    for (int64_t i = 0; i < count; i++) {
+        bool used = i % sample_stride / row_stride >= padding && i % row_stride >= padding;
+        values[i] = used ? round_to(view.dtype, (double)gain * values[i]) : NAN;
+    }
+    launch_put(launch, view, values);
+    return (Heads){values + padding * row_stride + padding, sample_stride, row_stride, size};
 }
 
 // The second sample hides its first tile of keys, and the third hides them all.
-static float *make_mask(RigRank *rank, const Attention *test) {
-    float *mask = random_floats(rank->context, &rank->seed, test->batch * test->keys);
-    for (int64_t i = 0; i < test->batch * test->keys; i++) {
-        int64_t sample = i / test->keys;
-        if (fabsf(mask[i]) < 0.3f || (sample == 1 && i % test->keys < 64) || sample == 2)
+static const float *put_mask(Launch *launch, View view, const int64_t *test) {
+    float *mask = random_floats(launch->rank->context, &launch->rank->seed, test[BATCH] * test[KEYS]);
+    for (int64_t i = 0; i < test[BATCH] * test[KEYS]; i++) {
+        int64_t sample = i / test[KEYS];
+        if (fabsf(mask[i]) < 0.3F || (sample == 1 && i % test[KEYS] < 64) || sample == 2)
             mask[i] = 0;
     }
+    launch_put(launch, view, mask);
     return mask;
 }
 
-// `position` counts through [batch, queries, heads].
-static void attend(const Attention *test, const Heads *q, const Heads *k, const Heads *v, const float *mask,
-                   int64_t position, double *scores, double *out) {
-    const Variant *variant = &VARIANTS[test->variant];
-    int64_t head = position % test->heads, query = position / test->heads % test->queries;
-    int64_t sample = position / test->heads / test->queries,
-            kv_head = (test->first_head + head) / test->group;
-    double largest = -INFINITY, total = 0;
-    for (int64_t key = 0; key < test->keys; key++) {
-        double product = 0;
-        for (int64_t i = 0; i < q->size; i++)
-            product += (double)head_at(q, sample, query, head)[i] * head_at(k, sample, key, kv_head)[i];
-        bool hidden =
-            (variant->causal && key > query) || (variant->masked && mask[sample * test->keys + key] == 0);
-        scores[key] = hidden ? -INFINITY : product / sqrt((double)q->size);
-        largest = fmax(largest, scores[key]);
-    }
-    memset(out, 0, (size_t)v->size * sizeof *out);
-    if (largest == -INFINITY)
-        return;
-    for (int64_t key = 0; key < test->keys; key++)
-        total += scores[key] = exp(scores[key] - largest);
-    for (int64_t key = 0; key < test->keys; key++)
-        for (int64_t i = 0; i < v->size; i++)
-            out[i] += scores[key] / total * head_at(v, sample, key, kv_head)[i];
+// Large enough that an index needs more than 32 bits.
+static const int64_t *put_streams(Launch *launch, View view, int64_t count) {
+    int64_t *streams = NEW_ARRAY(launch->rank->context, int64_t, count);
+    for (int64_t i = 0; i < count; i++)
+        streams[i] = i * 3000000019;
+    launch_put_integers(launch, view, streams);
+    return streams;
 }
 
-static void run_attention(RigRank *rank, const void *argument) {
-    const Attention *test = argument;
-    const Variant *variant = &VARIANTS[test->variant];
-    int64_t kv_heads = (test->first_head + test->heads - 1) / test->group + 1, offset = 4 * test->padding;
-    int64_t positions = test->batch * test->queries * test->heads, count = positions * variant->value_size;
-    int64_t items = test->batch * test->heads * howmany(test->queries, TILE_QUERIES);
-    Heads q = make_heads(rank, test, test->queries, test->heads, variant->key_size, test->gain);
-    Heads k = make_heads(rank, test, test->keys, kv_heads, variant->key_size, 1);
-    Heads v = make_heads(rank, test, test->keys, kv_heads, variant->value_size, 1);
-    const float *mask = make_mask(rank, test);
-    DevicePointer addresses[] = {
-        rig_put(rank, q.values, 4 * q.count, offset), rig_put(rank, k.values, 4 * k.count, offset),
-        rig_put(rank, v.values, 4 * v.count, offset),
-        variant->masked ? rig_put(rank, mask, 4 * test->batch * test->keys, offset) : 0,
-        rig_blank(rank, 4 * count, offset)};
-    int64_t sizes[] = {test->blocks ? test->blocks : items,
-                       1,
-                       test->batch,
-                       test->heads,
-                       test->queries,
-                       test->keys,
-                       test->group,
-                       test->first_head,
-                       q.batch_stride,
-                       q.row_stride,
-                       k.batch_stride,
-                       k.row_stride,
-                       v.batch_stride,
-                       v.row_stride};
-    Step step = {.kind = STEP_KERNEL, .kernel = (int)test->variant};
-    RIG_STEP(rank, step, addresses, sizes);
+static PlainAttention put_problem(Launch *launch, const View *slots, const int64_t *test) {
+    const Variant *variant = &VARIANTS[test[VARIANT]];
+    PlainAttention made = {test[BATCH],
+                           test[HEADS],
+                           test[KV_HEADS],
+                           test[QUERIES],
+                           test[KEYS],
+                           variant->group,
+                           test[FIRST_HEAD],
+                           variant->causal,
+                           .dropout = variant->dropout,
+                           .key = RANDOM[RANDOM_SEED] ^ SALT,
+                           .step = RANDOM[RANDOM_STEP]};
+    made.q = put_heads(launch, slots[TILED_Q], test, QUERIES, HEADS, variant->key_size, test[GAIN]);
+    made.k = put_heads(launch, slots[TILED_K], test, KEYS, KV_HEADS, variant->key_size, 1);
+    made.v = put_heads(launch, slots[TILED_V], test, KEYS, KV_HEADS, variant->value_size, 1);
+    made.out_gradient =
+        put_heads(launch, slots[TILED_OUT_GRADIENT], test, QUERIES, HEADS, variant->value_size, 1);
+    made.mask = variant->masked ? put_mask(launch, slots[TILED_MASK], test) : NULL;
+    made.streams = put_streams(launch, slots[TILED_STREAMS], test[BATCH] * test[HEADS]);
+    launch_put_integers(launch, slots[TILED_RANDOM], RANDOM);
+    return made;
+}
 
-    const float *got = rig_fetch(rank, addresses[4], 4 * count);
-    const char *what = format_string(rank->context, "attention case %d", (int)(test - CASES));
-    double *scores = NEW_ARRAY(rank->context, double, test->keys),
-           *expected = NEW_ARRAY(rank->context, double, v.size);
-    for (int64_t position = 0; position < positions; position++) {
-        attend(test, &q, &k, &v, mask, position, scores, expected);
-        // A score's rounding grows with the gain, and becomes a weight's relative error.
-        for (int64_t i = 0; i < v.size; i++)
-            require_close(rank->context, what, position * v.size + i, got[position * v.size + i], expected[i],
-                          1e-6 * test->gain);
+// A score's rounding grows with the gain, and becomes a weight's relative error. The CPU takes weights near
+// the least normal float as 0. A sum with no terms must be exactly 0.
+static void compare(Launch *launch, View view, const Sums *expected, const char *name, int index) {
+    const float *got = launch_fetch(launch, view);
+    const char *what = format_string(launch->rank->context, "%s of attention case %d", name, index);
+    for (int64_t i = 0; i < expected->count; i++) {
+        double magnitude = expected->magnitudes[i], relative = 8 * FLT_EPSILON * (double)CASES[index][GAIN];
+        require_close(launch->rank->context, what, i, got[i], expected->values[i],
+                      magnitude > 0 ? relative * magnitude + 1e-30 : 0);
     }
 }
 
-const char *check_attention(Context *context, int variant) {
-    (void)variant;
-    KernelEntry kernels[COUNT_OF(VARIANTS)];
-    for (int i = 0; i < COUNT_OF(VARIANTS); i++)
-        kernels[i] = (KernelEntry){kernel_name(context, i), THREADS};
-    Rig *rig = rig_open(context, (RigSetup){.source = attention_test_source(context),
-                                            .kernels = kernels,
-                                            .kernel_count = COUNT_OF(kernels)});
-    for (int i = 0; i < COUNT_OF(CASES); i++)
-        rig_run(rig, run_attention, &CASES[i]);
+static void run_case(RigRank *rank, const void *argument) {
+    static const char *const names[] = {"q's gradient", "k's gradient", "v's gradient"};
+    const Suite *suite = argument;
+    const int64_t *test = CASES[suite->index];
+    const Form *form = &suite->forms[test[VARIANT]];
+    Launch launch = launch_start(rank, suite->executable, test);
+    launch.most_blocks = test[BLOCKS];
+    PlainAttention problem = put_problem(&launch, form->slots, test);
+    PlainResults expected = attend_plainly(rank->context, &problem);
+    float *delta = NEW_ARRAY(rank->context, float, expected.delta.count);
+    for (int64_t i = 0; i < expected.delta.count; i++)
+        delta[i] = (float)expected.delta.values[i];
+    launch_put(&launch, form->slots[TILED_DELTA], delta);
+    launch_steps(&launch, form->first_step, form->end_step);
+    compare(&launch, form->forward[0], &expected.out, "the output", suite->index);
+    compare(&launch, form->forward[1], &expected.log_sum, "the log-sum", suite->index);
+    for (int i = 0; i < COUNT_OF(names); i++)
+        compare(&launch, form->gradients[i], &expected.gradients[i], names[i], suite->index);
+}
+
+const char *check_attention(Context *context, int target) {
+    Suite *suite = emit_suite(context, (Target)target);
+    Rig *rig = rig_open(context, (RigSetup){.executable = suite->executable});
+    for (suite->index = 0; suite->index < COUNT_OF(CASES); suite->index++)
+        rig_run(rig, run_case, suite);
     return NULL;
 }

@@ -12,15 +12,16 @@ typedef struct {
 
 static void compile_without_spills(Context *context, void *argument) {
     const Request *request = argument;
-    Bytes cubin = nvrtc_compile(context, rig_module(context, request->source), request->architecture, true);
+    Bytes cubin = nvrtc_compile(context, request->source, request->architecture, true);
     ck_assert_uint_gt(cubin.length, 4);
     ck_assert_mem_eq(cubin.data, "\177ELF", 4);
 }
 
 TEST(hand_written_kernels_do_not_spill) {
-    const char *source =
-        format_string(test_context, "%s%s", primitives_source, attention_test_source(test_context));
-    compile_without_spills(test_context, &(Request){source, ARCHITECTURES[_i]});
+    const char *sources[] = {rig_module(test_context, primitives_source), numbers_source(test_context),
+                             attention_source(test_context), scatter_add_source(test_context)};
+    for (int i = 0; i < COUNT_OF(sources); i++)
+        compile_without_spills(test_context, &(Request){sources[i], ARCHITECTURES[_i]});
 }
 
 TEST(a_spill_is_an_error_only_on_request) {
@@ -31,15 +32,14 @@ TEST(a_spill_is_an_error_only_on_request) {
                          "    __syncthreads();\n"
                          "    for (int i = 0; i < 128; i++) x[i] = kept[127 - i];\n"
                          "}\n";
-    ck_assert_uint_gt(nvrtc_compile(test_context, rig_module(test_context, source), "sm_90", false).length,
-                      0);
+    ck_assert_uint_gt(nvrtc_compile(test_context, source, "sm_90", false).length, 0);
     assert_contains(thrown_by(compile_without_spills, &(Request){source, "sm_90"}), "spill");
 }
 
 TEST(an_unknown_architecture_is_named_with_the_known_ones) {
     static const char *const names[] = {"sm_20", "compute_90", "", "sm_90 -G", "hopper"};
     for (int i = 0; i < COUNT_OF(names); i++) {
-        const char *message = thrown_by(compile_without_spills, &(Request){NULL, names[i]});
+        const char *message = thrown_by(compile_without_spills, &(Request){"", names[i]});
         assert_contains(message, format_string(test_context, "architecture '%s'", names[i]));
         assert_contains(message, "sm_80, ");
     }

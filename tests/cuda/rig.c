@@ -1,6 +1,7 @@
 #include "tests/cuda/rig.h"
 
 #include "codegen/kernel_sources.h"
+#include "runtime/cpu/cpu_device.h"
 
 #include <math.h>
 
@@ -29,17 +30,27 @@ static void open_rank(Member *member, void *argument) {
     };
 }
 
+static Executable hand_written(Context *context, const RigSetup *setup) {
+    Executable made = {
+        .target = TARGET_CUDA, .source = rig_module(context, setup->source), .binary = setup->binary};
+    for (int i = 0; i < setup->kernel_count; i++)
+        VEC_PUSH(context, &made.kernels, setup->kernels[i]);
+    if (setup->matmuls)
+        VEC_PUSH(context, &made.steps, (Step){.kind = STEP_MATMUL});
+    return made;
+}
+
 Rig *rig_open(Context *context, RigSetup setup) {
+    enum { CPU_THREADS = 3 };
     int ranks = setup.ranks ? setup.ranks : 1;
     Rig *rig = NEW(context, Rig);
-    rig->kind = setup.force_nccl ? cuda_device_with_nccl(context) : cuda_device(context);
-    rig->executable = (Executable){
-        .target = TARGET_CUDA, .source = rig_module(context, setup.source), .binary = setup.binary};
-    for (int i = 0; i < setup.kernel_count; i++)
-        VEC_PUSH(context, &rig->executable.kernels, setup.kernels[i]);
-    if (setup.matmuls)
-        VEC_PUSH(context, &rig->executable.steps, (Step){.kind = STEP_MATMUL});
-    rig->device = rig->kind->open(context, &(DeviceSetup){&rig->executable, ranks, ranks});
+    rig->executable = setup.executable ? *setup.executable : hand_written(context, &setup);
+    bool on_cpu = rig->executable.target == TARGET_CPU;
+    rig->kind = on_cpu             ? &CPU_DEVICE
+                : setup.force_nccl ? cuda_device_with_nccl(context)
+                                   : cuda_device(context);
+    rig->device =
+        rig->kind->open(context, &(DeviceSetup){&rig->executable, ranks, on_cpu ? CPU_THREADS : ranks});
     rig->ranks = NEW_ARRAY(context, RigRank, ranks);
     rig->team = team_create(context, ranks, setup.timeout > 0 ? setup.timeout : 60);
     team_run(rig->team, open_rank, rig);

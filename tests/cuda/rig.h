@@ -1,11 +1,12 @@
-// Drives the CUDA device step by step, with no compiler in front of it. It does not use Check.
+// Drives a device step by step, with no compiler in front of it. It does not use Check.
 #ifndef SHARDC_TESTS_CUDA_RIG_H
 #define SHARDC_TESTS_CUDA_RIG_H
 
 #include "runtime/cuda/cuda_device.h"
 
 typedef struct {
-    const char *source; // follows the prelude and the collectives; may be NULL
+    const Executable *executable; // for either device, in place of the next five
+    const char *source;           // follows the prelude and the collectives; may be NULL
     const KernelEntry *kernels;
     int kernel_count;
     Binary binary;

@@ -7,7 +7,10 @@
 // Returns NULL, or why it was skipped. `variant` comes from the table of steps.
 typedef const char *SelfTestStep(Context *context, int variant);
 
-SelfTestStep check_functions, check_reductions, check_attention;
+SelfTestStep check_functions, check_reductions;
+
+// The variant is a Target.
+SelfTestStep check_numbers, check_attention, check_scatter_add;
 
 enum { TRANSPOSE_A = 1, TRANSPOSE_B = 2 };
 SelfTestStep check_matmul_form, check_matmul_batches, check_matmul_empty;
@@ -21,7 +24,12 @@ RigTask check_collectives;
 
 // Kernels for rig_module.
 extern const char primitives_source[];
-const char *attention_test_source(Context *context);
+// The CUDA modules of the steps that take a Target.
+typedef const char *StepSource(Context *context);
+StepSource numbers_source, attention_source, scatter_add_source;
+
+// sc_random, from the host's Philox.
+int64_t host_random(int64_t key, int64_t step, int64_t index);
 
 // Compares two safetensors files, but for the gradients in `expected`.
 void compare_files(Context *context, const char *got, const char *expected);

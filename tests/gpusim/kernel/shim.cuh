@@ -58,6 +58,9 @@ inline float rsqrtf(float x) {
 inline unsigned __umulhi(unsigned a, unsigned b) {
     return (unsigned long long)a * b >> 32;
 }
+inline int __ffs(int x) {
+    return __builtin_ffs(x);
+}
 template <class T> inline T __ldg(const T *address) {
     return *address;
 }
@@ -99,6 +102,15 @@ inline void __syncthreads(GPUSIM_LINE) {
 
 inline void __syncwarp(unsigned mask = ~0u, GPUSIM_LINE) {
     gpusim_warp_exchange("__syncwarp", mask, 0, line);
+}
+
+GPUSIM_UNCHECKED inline unsigned __ballot_sync(unsigned mask, int predicate, GPUSIM_LINE) {
+    const auto *votes = gpusim_warp_exchange("__ballot_sync", mask, predicate != 0, line);
+    unsigned ballot = 0;
+    for (int lane = 0; lane < 32; lane++)
+        if (mask >> lane & 1)
+            ballot |= unsigned(votes[lane] != 0) << lane;
+    return ballot;
 }
 
 template <class T>

@@ -1,0 +1,100 @@
+#include "codegen/lower_calls.h"
+
+static View with_adjacent_features(Emitter *emitter, View view) {
+    int last = view.shape.rank - 1;
+    return size_is(view.strides[last], 1) || size_is(view.shape.sizes[last], 1) ? view
+                                                                                : emit_dense(emitter, view);
+}
+
+// As [batch, positions, features].
+static View as_sequences(Emitter *emitter, View view) {
+    const Shape *shape = &view.shape;
+    int rank = shape->rank;
+    Shape flat = {
+        3, {shape_product(emitter->sizes, shape, 0, rank - 2), shape->sizes[rank - 2], shape_last(shape)}};
+    return with_adjacent_features(emitter, emit_reshaped(emitter, view, flat));
+}
+
+static View computed_copy(Emitter *emitter, View view) {
+    View copy = emit_buffer(emitter, dtype_computed(view.dtype), view.shape);
+    emit_copy(emitter, copy, view);
+    return copy;
+}
+
+static View as_plain(Emitter *emitter, View view) {
+    return view.dtype == dtype_computed(view.dtype) ? emit_dense(emitter, view)
+                                                    : computed_copy(emitter, view);
+}
+
+static int attention_operand(const Op *op, TiledSlot slot) {
+    if (op->type == &op_attention)
+        return (int)slot < op->operands.count ? (int)slot : -1;
+    return tiled_operand(op, slot);
+}
+
+static AttentionCall attention_call(Emitter *emitter, const Op *op, const View *operands) {
+    AttentionCall call = {.attributes = &op->attributes};
+    for (TiledSlot slot = 0; slot < TILED_SLOTS; slot++) {
+        int index = attention_operand(op, slot);
+        call.has[slot] = index >= 0;
+        if (index >= 0)
+            call.operands[slot] = slot <= TILED_V || slot == TILED_OUT_GRADIENT
+                                      ? as_sequences(emitter, operands[index])
+                                      : as_plain(emitter, operands[index]);
+    }
+    return call;
+}
+
+static void emit_attention(Emitter *emitter, AttentionPrinter *print, const AttentionCall *call,
+                           const char *kind) {
+    Printer printer = emit_printer(emitter);
+    emitter->uses[LIBRARY_ATTENTION] = true;
+    print(&printer, call);
+    emit_printed(emitter, &printer, kind);
+}
+
+static void lower_attention(Emitter *emitter, const Op *op, const View *operands, View *results) {
+    AttentionCall call = attention_call(emitter, op, operands);
+    const Size *head_sizes = op->attributes.sizes.items;
+    Shape q = operands[TILED_Q].shape;
+    Size heads = size_divide(shape_last(&q), head_sizes[0]);
+    call.results[0] =
+        emit_buffer(emitter, DTYPE_F32, shape_with(q, q.rank - 1, size_multiply(heads, head_sizes[1])));
+    call.results[1] = emit_buffer(emitter, DTYPE_F32, shape_with(q, q.rank - 1, heads));
+    emit_attention(emitter, emitter->dialect->print_attention, &call, "attention");
+    results[0] = call.results[0];
+    if (op->type == &op_tiled_attention)
+        results[1] = call.results[1];
+}
+
+static void lower_attention_grad(Emitter *emitter, const Op *op, const View *operands, View *results) {
+    AttentionCall call = attention_call(emitter, op, operands);
+    for (TiledSlot slot = TILED_Q; slot <= TILED_V; slot++)
+        results[slot] = call.results[slot] = emit_buffer(emitter, DTYPE_F32, operands[slot].shape);
+    emitter->uses[LIBRARY_ATTENTION_GRAD] = true;
+    for (int i = 0; i < MOST_GRADIENT_KERNELS && emitter->dialect->print_attention_grad[i]; i++)
+        emit_attention(emitter, emitter->dialect->print_attention_grad[i], &call, "attention_grad");
+}
+
+void emit_scatter_add(Emitter *emitter, View table, View ids, View rows) {
+    ScatterCall call = {.table = table, .ids = emit_dense(emitter, ids)};
+    call.rows = with_adjacent_features(emitter, rows);
+    Printer printer = emit_printer(emitter);
+    emitter->uses[LIBRARY_SCATTER_ADD] = true;
+    emitter->dialect->print_scatter_add(&printer, &call);
+    emit_printed(emitter, &printer, "scatter_add");
+}
+
+bool lower_call(Emitter *emitter, const Op *op, const View *operands, View *results) {
+    if (op->type == &op_tiled_attention || op->type == &op_attention) {
+        lower_attention(emitter, op, operands, results);
+    } else if (op->type == &op_tiled_attention_grad) {
+        lower_attention_grad(emitter, op, operands, results);
+    } else if (op->type == &op_scatter_add) {
+        results[0] = computed_copy(emitter, operands[0]);
+        emit_scatter_add(emitter, results[0], operands[1], operands[2]);
+    } else {
+        return false;
+    }
+    return true;
+}

@@ -1,0 +1,92 @@
+#include "tests/cuda/bench.h"
+
+#include "tests/cuda/floats.h"
+
+#include <sys/param.h>
+
+Emitter *bench_start(Context *context, Target target) {
+    static const Op no_op = {.layer = ""};
+    Emitter *emitter = NEW(context, Emitter);
+    *emitter = (Emitter){
+        .context = context,
+        .sizes = size_table_create(context),
+        .dialect = target == TARGET_CUDA ? &CUDA_DIALECT : &C_DIALECT,
+        .executable = NEW(context, Executable),
+        .op = &no_op,
+        .formulas_by_size = {.context = context},
+        .kernels_by_text = {.context = context},
+        .kernel_source = {.context = context},
+    };
+    emitter->executable->target = target;
+    for (int axis = 0; axis < MESH_AXES; axis++)
+        emitter->executable->mesh[axis] = 1;
+    return emitter;
+}
+
+Size bench_dim(Emitter *emitter) {
+    int index = emitter->executable->dims.count;
+    const char *name = format_string(emitter->context, "dim%d", index);
+    VEC_PUSH(emitter->context, &emitter->executable->dims, (Dim){.name = name});
+    return size_dim(emitter->sizes, index, name);
+}
+
+const Executable *bench_finish(Emitter *emitter) {
+    emitter->executable->source = emitted_source(emitter);
+    return emitter->executable;
+}
+
+DType bench_dtype(const Emitter *emitter, DType wanted) {
+    return emitter->executable->target == TARGET_CUDA ? wanted : dtype_computed(wanted);
+}
+
+Launch launch_start(RigRank *rank, const Executable *executable, const int64_t *dims) {
+    return (Launch){.rank = rank,
+                    .evaluation = evaluate_formulas(rank->context, executable, dims, 0),
+                    .buffers = NEW_ARRAY(rank->context, DevicePointer, executable->buffers.count)};
+}
+
+static int64_t value_of(const Launch *launch, FormulaId formula) {
+    return formula_value(launch->rank->context, &launch->evaluation, formula);
+}
+
+static int64_t buffer_bytes(const Launch *launch, int buffer) {
+    return value_of(launch, launch->evaluation.executable->buffers.items[buffer].bytes);
+}
+
+static DevicePointer buffer_address(Launch *launch, int buffer) {
+    if (!launch->buffers[buffer])
+        launch->buffers[buffer] = rig_blank(launch->rank, buffer_bytes(launch, buffer), 0);
+    return launch->buffers[buffer];
+}
+
+void launch_put_integers(Launch *launch, View view, const int64_t *values) {
+    launch->buffers[view.buffer] = rig_put(launch->rank, values, buffer_bytes(launch, view.buffer), 0);
+}
+
+void launch_put(Launch *launch, View view, const float *values) {
+    int64_t bytes = buffer_bytes(launch, view.buffer);
+    const void *stored =
+        store_floats(launch->rank->context, view.dtype, values, bytes / dtype_bytes(view.dtype));
+    launch->buffers[view.buffer] = rig_put(launch->rank, stored, bytes, 0);
+}
+
+const void *launch_fetch(Launch *launch, View view) {
+    return rig_fetch(launch->rank, buffer_address(launch, view.buffer), buffer_bytes(launch, view.buffer));
+}
+
+void launch_steps(Launch *launch, int first, int end) {
+    const Executable *executable = launch->evaluation.executable;
+    Context *context = launch->rank->context;
+    for (const Step *step = executable->steps.items + first; step < executable->steps.items + end; step++) {
+        DevicePointer *addresses = NEW_ARRAY(context, DevicePointer, step->addresses.count);
+        int64_t *sizes = NEW_ARRAY(context, int64_t, step->sizes.count);
+        for (int i = 0; i < step->addresses.count; i++)
+            addresses[i] = buffer_address(launch, step->addresses.items[i].buffer) +
+                           value_of(launch, step->addresses.items[i].offset);
+        for (int i = 0; i < step->sizes.count; i++)
+            sizes[i] = value_of(launch, step->sizes.items[i]);
+        if (executable->target == TARGET_CUDA && launch->most_blocks)
+            sizes[KERNEL_ITEMS] = MIN(sizes[KERNEL_ITEMS], launch->most_blocks);
+        rig_step(launch->rank, *step, addresses, step->addresses.count, sizes, step->sizes.count);
+    }
+}

@@ -1,0 +1,32 @@
+// Emits steps by hand, with no graph, and runs them on either device. Each buffer is its own allocation, so
+// the simulator sees any overrun.
+#ifndef SHARDC_TESTS_CUDA_BENCH_H
+#define SHARDC_TESTS_CUDA_BENCH_H
+
+#include "codegen/lower_calls.h"
+#include "runtime/formulas.h"
+#include "tests/cuda/rig.h"
+
+Emitter *bench_start(Context *context, Target target);
+// The next dim.
+Size bench_dim(Emitter *emitter);
+const Executable *bench_finish(Emitter *emitter);
+// What the target can hold in place of that type.
+DType bench_dtype(const Emitter *emitter, DType wanted);
+
+// Buffers hold NaNs until they are written.
+typedef struct {
+    RigRank *rank;
+    Evaluation evaluation;
+    DevicePointer *buffers;
+    int64_t most_blocks; // on CUDA; 0 gives each item one
+} Launch;
+
+Launch launch_start(RigRank *rank, const Executable *executable, const int64_t *dims);
+// These three take or give the view's whole buffer.
+void launch_put_integers(Launch *launch, View view, const int64_t *values);
+void launch_put(Launch *launch, View view, const float *values);
+const void *launch_fetch(Launch *launch, View view);
+void launch_steps(Launch *launch, int first, int end);
+
+#endif

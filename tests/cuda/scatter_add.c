@@ -1,0 +1,103 @@
+// The scatter kernel against a loop that adds the same floats in the same order, so every bit must agree.
+#include "tests/cuda/bench.h"
+#include "tests/cuda/floats.h"
+#include "tests/cuda/steps.h"
+
+#include <math.h>
+
+enum { TABLE_ROWS, WIDTH, ID_COUNT, PADDING, BLOCKS, CASE_FIELDS };
+
+static const int64_t CASES[][CASE_FIELDS] = {
+    {1, 1, 1, 0, 0}, {5, 33, 100, 3, 0}, {200, 130, 700, 1, 7}, {70, 64, 32, 0, 0},
+    {0, 3, 4, 0, 0}, {3, 0, 4, 0, 0},    {3, 4, 0, 0, 0},
+};
+
+typedef struct {
+    View table, ids, padded_rows, result;
+    int first_step, end_step;
+} Form;
+
+typedef struct {
+    const Executable *executable;
+    Form forms[2];
+    const Form *form;
+    const int64_t *test;
+} Scatter;
+
+static Form emit_form(Emitter *emitter, const Size *dims, DType dtype) {
+    Form form = {.first_step = emitter->executable->steps.count};
+    form.table = emit_buffer(emitter, DTYPE_F32, (Shape){2, {dims[TABLE_ROWS], dims[WIDTH]}});
+    form.ids = emit_buffer(emitter, DTYPE_I64, (Shape){1, {dims[ID_COUNT]}});
+    form.padded_rows =
+        emit_buffer(emitter, dtype, (Shape){2, {dims[ID_COUNT], size_add(dims[WIDTH], dims[PADDING])}});
+    View operands[] = {form.table, form.ids, view_narrow(form.padded_rows, 1, dims[PADDING], dims[WIDTH])};
+    lower_call(emitter, &(Op){.type = &op_scatter_add}, operands, &form.result);
+    form.end_step = emitter->executable->steps.count;
+    return form;
+}
+
+static Scatter emit_scatter(Context *context, Target target) {
+    Emitter *emitter = bench_start(context, target);
+    Size dims[BLOCKS];
+    for (int i = 0; i < COUNT_OF(dims); i++)
+        dims[i] = bench_dim(emitter);
+    Scatter made = {0};
+    made.forms[0] = emit_form(emitter, dims, DTYPE_F32);
+    made.forms[1] = emit_form(emitter, dims, bench_dtype(emitter, DTYPE_BF16));
+    made.executable = bench_finish(emitter);
+    return made;
+}
+
+const char *scatter_add_source(Context *context) {
+    return emit_scatter(context, TARGET_CUDA).executable->source;
+}
+
+// Low ids repeat often. Some are just out of range, and some are in range but for their high half.
+static int64_t *make_ids(RigRank *rank, const int64_t *test) {
+    const float *draws = random_floats(rank->context, &rank->seed, test[ID_COUNT]);
+    int64_t *ids = NEW_ARRAY(rank->context, int64_t, test[ID_COUNT]);
+    const int64_t outside[] = {-1, test[TABLE_ROWS], -100, INT64_C(1) << 32, INT64_MIN, INT64_MAX};
+    for (int64_t i = 0; i < test[ID_COUNT]; i++)
+        ids[i] = i % 7 == 3 ? outside[i % COUNT_OF(outside)]
+                            : (int64_t)(draws[i] * draws[i] * (double)test[TABLE_ROWS]);
+    return ids;
+}
+
+static void run_scatter(RigRank *rank, const void *argument) {
+    const Scatter *scatter = argument;
+    const Form *form = scatter->form;
+    const int64_t *test = scatter->test, *ids = make_ids(rank, test);
+    int64_t width = test[WIDTH], stride = width + test[PADDING], count = test[TABLE_ROWS] * width;
+    float *table = random_floats(rank->context, &rank->seed, count);
+    float *rows = random_floats(rank->context, &rank->seed, test[ID_COUNT] * stride);
+    for (int64_t i = 0; i < test[ID_COUNT] * stride; i++)
+        rows[i] = i % stride < test[PADDING]
+                      ? NAN
+                      : round_to(form->padded_rows.dtype, ldexp(rows[i], (int)(i % 11)));
+    Launch launch = launch_start(rank, scatter->executable, test);
+    launch.most_blocks = test[BLOCKS];
+    launch_put(&launch, form->table, table);
+    launch_put_integers(&launch, form->ids, ids);
+    launch_put(&launch, form->padded_rows, rows);
+    launch_steps(&launch, form->first_step, form->end_step);
+
+    const float *kept = launch_fetch(&launch, form->table), *got = launch_fetch(&launch, form->result);
+    for (int64_t i = 0; i < count; i++)
+        require_close(rank->context, "the table that was given", i, kept[i], table[i], 0);
+    for (int64_t i = 0; i < test[ID_COUNT]; i++)
+        for (int64_t column = 0; ids[i] >= 0 && ids[i] < test[TABLE_ROWS] && column < width; column++)
+            table[ids[i] * width + column] += rows[i * stride + test[PADDING] + column];
+    for (int64_t i = 0; i < count; i++)
+        require_close(rank->context, "scatter_add", i, got[i], table[i], 0);
+}
+
+const char *check_scatter_add(Context *context, int target) {
+    Scatter scatter = emit_scatter(context, (Target)target);
+    Rig *rig = rig_open(context, (RigSetup){.executable = scatter.executable});
+    for (int i = 0; i < COUNT_OF(CASES); i++) {
+        scatter.test = CASES[i];
+        scatter.form = &scatter.forms[i % COUNT_OF(scatter.forms)];
+        rig_run(rig, run_scatter, &scatter);
+    }
+    return NULL;
+}
