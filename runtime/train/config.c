@@ -12,7 +12,8 @@ static const char UNSUPPORTED[] =
 static const char REFUSED_KEYS[] =
     "compression_training quantize_training weight_quantization eigenvalue amp torch_autocast "
     "sparse_attention "
-    "progressive_layer_drop curriculum_learning data_efficiency elasticity dataloader_drop_last";
+    "progressive_layer_drop curriculum_learning data_efficiency elasticity expert_parallel "
+    "dataloader_drop_last";
 
 // Logging, the layout of memory and traffic, and types of sums, which are always f32 here.
 static const char IGNORED_KEYS[] =
@@ -21,7 +22,8 @@ static const char IGNORED_KEYS[] =
     "graph_harvesting hybrid_engine pipeline tensor_parallel sequence_parallel_size vocabulary_size "
     "prescale_gradients gradient_predivide_factor sparse_gradients disable_allgather fp32_allreduce "
     "communication_data_type seq_parallel_comm_data_type seq_parallel_communication_data_type data_types "
-    "use_data_before_expert_parallel_ zero_allow_untested_optimizer zero_force_ds_cpu_optimizer";
+    "use_data_before_expert_parallel_ zero_allow_untested_optimizer zero_force_ds_cpu_optimizer "
+    "managed_gradient_accumulation disable_python_gc log_level datastates";
 
 static const char IGNORED_ZERO_KEYS[] =
     "contiguous_gradients overlap_comm reduce_scatter reduce_bucket_size use_multi_rank_bucket_allreduce "
@@ -33,7 +35,8 @@ static const char IGNORED_ZERO_KEYS[] =
     "stage3_prefetch_bucket_size stage3_param_persistence_threshold stage3_model_persistence_threshold "
     "stage3_max_live_parameters stage3_max_reuse_distance stage3_module_granularity_threshold "
     "stage3_use_all_reduce_for_fetch_params stage3_gather_16bit_weights_on_model_save "
-    "stage3_gather_fp16_weights_on_model_save";
+    "stage3_gather_fp16_weights_on_model_save stage3_allgather_sequential compute_grad_norm "
+    "retain_gpu_grad_partition_until_step parameter_alignment enable_sanity_checks reflow";
 
 static void read_batch(Section *top) {
     Config *config = top->config;
@@ -57,6 +60,8 @@ static void read_fp16(Section *top) {
     LossScaling *scaling = &top->config->training.scaling;
     Section fp16 = section_enter(top, "fp16");
     read_enabled(&fp16, DTYPE_F16);
+    if (fp16.object)
+        scaling->hysteresis = 2;
     int64_t power = 0;
     if (section_integer(&fp16, "initial_scale_power", 0, 100, &power))
         scaling->initial = ldexp(1, (int)power);
@@ -113,6 +118,7 @@ Config config_parse(Context *context, const char *path, Bytes text) {
     read_bf16(&top, "bf16");
     read_bf16(&top, "bfloat16");
     read_zero(&top);
+    section_choice(&top, "gradient_allreduce_op", (const char *const[]){"mean", NULL}, &(int){0});
     section_refuse(&top, REFUSED_KEYS, UNSUPPORTED);
     section_ignore(&top, IGNORED_KEYS);
     section_finish(&top);

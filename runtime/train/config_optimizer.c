@@ -89,11 +89,10 @@ static void read_warmup(Section *params, RateSchedule *rate) {
     section_choice(params, "warmup_type", shapes, &shape);
     rate->logarithmic = shape == 0;
     rate->lags = true;
-    int64_t steps = 1000, start = 0;
+    int64_t steps = 1000, start = -1;
     section_integer(params, "warmup_num_steps", 0, MAX_STEPS, &steps);
     rate->warmup_steps = section_is_auto(params, "warmup_num_steps") ? 0 : MAX(steps, 2);
-    if (section_value(params, "last_batch_iteration") &&
-        section_integer(params, "last_batch_iteration", -1, MAX_STEPS, &start) && start != -1)
+    if (section_integer(params, "last_batch_iteration", -1, MAX_STEPS, &start) && start != -1)
         section_throw(params, "last_batch_iteration", "only -1 is supported; --resume continues a schedule");
 }
 

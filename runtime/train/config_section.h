@@ -15,7 +15,7 @@ typedef struct {
     Names known;        // the keys asked for so far
 } Section;
 
-// Takes a byte-order mark, comments and trailing commas, as DeepSpeed's own parser does the last two.
+// DeepSpeed reads Hjson, so real files have comments and trailing commas.
 Section section_of_file(Context *context, Config *config, Bytes text);
 Section section_enter(Section *parent, const char *key);
 // Throws if the object has a key that nothing asked for.
