@@ -34,7 +34,7 @@
     X(cuMemcpyDtoHAsync)         \
     X(cuMemcpyHtoDAsync)         \
     X(cuMemcpyPeerAsync)         \
-    X(cuMemsetD32Async)          \
+    X(cuMemsetD8Async)           \
     X(cuModuleGetFunction)       \
     X(cuModuleLoadData)          \
     X(cuModuleUnload)            \

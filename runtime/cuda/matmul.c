@@ -11,7 +11,7 @@ enum { LARGEST_BATCH = 1 << 15 };
 
 // Column-major, as stored. In elements, but for the alignment.
 typedef struct {
-    int64_t rows, columns, leading, stride, alignment, transposed;
+    int64_t rows, columns, leading, stride, alignment, transposed, dtype;
 } Matrix;
 
 // The key of a plan, so it has no padding.
@@ -68,6 +68,8 @@ static void destroy_plan(void *resource) {
 static void describe_problem(CudaRank *rank, Plan *plan) {
     static const cublasLtMatmulDescAttributes_t transposes[] = {CUBLASLT_MATMUL_DESC_TRANSA,
                                                                 CUBLASLT_MATMUL_DESC_TRANSB};
+    static const cudaDataType types[] = {
+        [DTYPE_F32] = CUDA_R_32F, [DTYPE_BF16] = CUDA_R_16BF, [DTYPE_F16] = CUDA_R_16F};
     const Problem *problem = &plan->problem;
     CUBLAS_CALL(rank, cublasLtMatmulDescCreate, &plan->operation, CUBLAS_COMPUTE_32F, CUDA_R_32F);
     for (int i = 0; i < OPERANDS; i++) {
@@ -75,8 +77,8 @@ static void describe_problem(CudaRank *rank, Plan *plan) {
         if (i != RESULT)
             SET_ATTRIBUTE(rank, cublasLtMatmulDescSetAttribute, plan->operation, transposes[i], int32_t,
                           matrix->transposed ? CUBLAS_OP_T : CUBLAS_OP_N);
-        CUBLAS_CALL(rank, cublasLtMatrixLayoutCreate, &plan->layouts[i], CUDA_R_32F, (uint64_t)matrix->rows,
-                    (uint64_t)matrix->columns, matrix->leading);
+        CUBLAS_CALL(rank, cublasLtMatrixLayoutCreate, &plan->layouts[i], types[matrix->dtype],
+                    (uint64_t)matrix->rows, (uint64_t)matrix->columns, matrix->leading);
         SET_ATTRIBUTE(rank, cublasLtMatrixLayoutSetAttribute, plan->layouts[i],
                       CUBLASLT_MATRIX_LAYOUT_BATCH_COUNT, int32_t, problem->batch);
         SET_ATTRIBUTE(rank, cublasLtMatrixLayoutSetAttribute, plan->layouts[i],
@@ -92,6 +94,11 @@ static void choose_algorithm(CudaRank *rank, Plan *plan) {
     CUBLAS_CALL(rank, cublasLtMatmulPreferenceCreate, &plan->preference);
     SET_ATTRIBUTE(rank, cublasLtMatmulPreferenceSetAttribute, plan->preference,
                   CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES, uint64_t, rank->workspace_bytes);
+    // The other ways to split a sum keep its parts in the result's type.
+    if (plan->problem.matrices[RESULT].dtype != DTYPE_F32)
+        SET_ATTRIBUTE(rank, cublasLtMatmulPreferenceSetAttribute, plan->preference,
+                      CUBLASLT_MATMUL_PREF_REDUCTION_SCHEME_MASK, uint32_t,
+                      CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE);
     for (int i = 0; i < COUNT_OF(alignments); i++)
         SET_ATTRIBUTE(rank, cublasLtMatmulPreferenceSetAttribute, plan->preference, alignments[i], uint32_t,
                       plan->problem.matrices[MIN(i, RESULT)].alignment);
@@ -119,14 +126,14 @@ static const Plan *find_plan(CudaRank *rank, Problem problem, int64_t batch) {
 }
 
 // A row-major operand of `height` by `width`, before any transposition.
-static Matrix describe_matrix(DevicePointer address, int64_t height, int64_t width, bool transposed,
-                              int64_t leading, int64_t stride) {
+static Matrix describe_matrix(DevicePointer address, DType dtype, int64_t height, int64_t width,
+                              bool transposed, int64_t leading, int64_t stride) {
     Matrix matrix = {
-        transposed ? height : width, transposed ? width : height, leading, stride, 0, transposed};
+        transposed ? height : width, transposed ? width : height, leading, stride, 0, transposed, dtype};
     // A lone column's leading dimension means nothing, but cuBLASLt checks it.
     if (matrix.columns == 1)
         matrix.leading = matrix.rows;
-    uint64_t offsets = address | (uint64_t)(matrix.leading | stride) * sizeof(float) | BUFFER_ALIGNMENT;
+    uint64_t offsets = address | (uint64_t)(matrix.leading | stride) * dtype_bytes(dtype) | BUFFER_ALIGNMENT;
     matrix.alignment = (int64_t)(offsets & -offsets);
     return matrix;
 }
@@ -152,14 +159,16 @@ void matmul_prepare(CudaRank *rank, Context *owner, Command *command) {
     if (batch == 0 || m == 0 || n == 0 || k == 0)
         return;
     require_int_sizes(rank, sizes);
+    const Step *step = command->step;
     bool batched = batch > 1;
     Problem problem = {
         .matrices = {
-            [FIRST] = describe_matrix(command->addresses[1], k, n, command->step->transpose_b,
+            [FIRST] = describe_matrix(command->addresses[1], step->dtype, k, n, step->transpose_b,
                                       sizes[MATMUL_B_LEADING], batched ? sizes[MATMUL_B_STRIDE] : 0),
-            [SECOND] = describe_matrix(command->addresses[0], m, k, command->step->transpose_a,
+            [SECOND] = describe_matrix(command->addresses[0], step->dtype, m, k, step->transpose_a,
                                        sizes[MATMUL_A_LEADING], batched ? sizes[MATMUL_A_STRIDE] : 0),
-            [RESULT] = describe_matrix(command->addresses[2], m, n, false, n, batched ? m * n : 0),
+            [RESULT] = describe_matrix(command->addresses[2], step->result_dtype, m, n, false, n,
+                                       batched ? m * n : 0),
         }};
     PreparedMatmul *prepared = NEW(owner, PreparedMatmul);
     if (batch >= LARGEST_BATCH)
@@ -174,9 +183,11 @@ static void multiply(CudaRank *rank, const Plan *plan, const DevicePointer *addr
     const DevicePointer starts[OPERANDS] = {
         [FIRST] = addresses[1], [SECOND] = addresses[0], [RESULT] = addresses[2]};
     void *at[OPERANDS];
-    for (int i = 0; i < OPERANDS; i++)
+    for (int i = 0; i < OPERANDS; i++) {
+        const Matrix *matrix = &plan->problem.matrices[i];
         at[i] = as_pointer(starts[i] +
-                           (uint64_t)(first_matrix * plan->problem.matrices[i].stride) * sizeof(float));
+                           (uint64_t)(first_matrix * matrix->stride) * dtype_bytes((DType)matrix->dtype));
+    }
     CUBLAS_CALL(rank, cublasLtMatmul, rank->cublas, plan->operation, &one, at[FIRST], plan->layouts[FIRST],
                 at[SECOND], plan->layouts[SECOND], &zero, at[RESULT], plan->layouts[RESULT], at[RESULT],
                 plan->layouts[RESULT], &plan->algorithm, as_pointer(rank->workspace), rank->workspace_bytes,
@@ -189,7 +200,8 @@ void matmul_execute(CudaRank *rank, const Command *command) {
     if (results == 0)
         return;
     if (sizes[MATMUL_K] == 0) {
-        CUDA_CALL(rank, cuMemsetD32Async, command->addresses[2], 0, (size_t)results, rank->stream);
+        size_t bytes = (size_t)results * dtype_bytes(command->step->result_dtype);
+        CUDA_CALL(rank, cuMemsetD8Async, command->addresses[2], 0, bytes, rank->stream);
         return;
     }
     const PreparedMatmul *prepared = command->prepared;

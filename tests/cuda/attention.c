@@ -1,6 +1,5 @@
 // The attention kernels, as they are lowered, against plain loops.
 #include "tests/cuda/bench.h"
-#include "tests/cuda/floats.h"
 #include "tests/cuda/plain_attention.h"
 #include "tests/cuda/steps.h"
 

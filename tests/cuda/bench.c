@@ -1,7 +1,5 @@
 #include "tests/cuda/bench.h"
 
-#include "tests/cuda/floats.h"
-
 #include <sys/param.h>
 
 Emitter *bench_start(Context *context, Target target) {
@@ -64,10 +62,8 @@ void launch_put_integers(Launch *launch, View view, const int64_t *values) {
 }
 
 void launch_put(Launch *launch, View view, const float *values) {
-    int64_t bytes = buffer_bytes(launch, view.buffer);
-    const void *stored =
-        store_floats(launch->rank->context, view.dtype, values, bytes / dtype_bytes(view.dtype));
-    launch->buffers[view.buffer] = rig_put(launch->rank, stored, bytes, 0);
+    int64_t count = buffer_bytes(launch, view.buffer) / dtype_bytes(view.dtype);
+    launch->buffers[view.buffer] = rig_put_floats(launch->rank, view.dtype, values, count, 0);
 }
 
 const void *launch_fetch(Launch *launch, View view) {

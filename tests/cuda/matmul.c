@@ -8,6 +8,7 @@ typedef struct {
     int64_t padding;   // after each row of A and B, and before each matrix, in elements
     bool one_a, one_b; // a batch stride of 0
     int form;
+    DType dtype, result_dtype;
 } Matmul;
 
 typedef struct {
@@ -25,9 +26,8 @@ static Operand make_operand(RigRank *rank, const Matmul *matmul, int64_t rows, i
         lines && length && matmul->batch ? (matmul->batch - 1) * stride + (lines - 1) * leading + length : 0;
     float *values = random_floats(rank->context, &rank->seed, count);
     for (int64_t i = 0; i < count; i++)
-        if (i % leading >= length)
-            values[i] = NAN;
-    DevicePointer address = rig_put(rank, values, 4 * count, 4 * matmul->padding);
+        values[i] = i % leading < length ? round_to(matmul->dtype, values[i]) : NAN;
+    DevicePointer address = rig_put_floats(rank, matmul->dtype, values, count, matmul->padding);
     return (Operand){values, address, leading, stride, transposed ? 1 : leading, transposed ? leading : 1};
 }
 
@@ -36,22 +36,38 @@ static double element(const Operand *operand, int64_t matrix, int64_t row, int64
         ->values[matrix * operand->stride + row * operand->row_step + column * operand->column_step];
 }
 
+// Tensor cores, which take 16-bit operands, cut their f32 sums off rather than round them. A 16-bit result
+// is such a sum, rounded once.
+static void require_sum(Context *context, const char *what, int64_t index, const Step *step, double got,
+                        double sum, double magnitude) {
+    double least = sum - (step->dtype == DTYPE_F32 ? 1e-6 : 4e-6) * magnitude, most = 2 * sum - least;
+    if (step->result_dtype != DTYPE_F32) {
+        least = round_to(step->result_dtype, least);
+        most = round_to(step->result_dtype, most);
+    }
+    require_close(context, what, index, got, (least + most) / 2, (most - least) / 2);
+}
+
 static void run_matmul(RigRank *rank, const void *argument) {
     const Matmul *matmul = argument;
     int64_t m = matmul->m, n = matmul->n, k = matmul->k, count = matmul->batch * m * n;
     Step step = {.kind = STEP_MATMUL,
+                 .dtype = matmul->dtype,
+                 .result_dtype = matmul->result_dtype,
                  .transpose_a = matmul->form & TRANSPOSE_A,
                  .transpose_b = matmul->form & TRANSPOSE_B};
     Operand a = make_operand(rank, matmul, m, k, step.transpose_a, matmul->one_a);
     Operand b = make_operand(rank, matmul, k, n, step.transpose_b, matmul->one_b);
-    DevicePointer addresses[] = {a.address, b.address, rig_blank(rank, 4 * (count + 1), 4 * matmul->padding)};
+    int64_t size = dtype_bytes(step.result_dtype);
+    DevicePointer addresses[] = {a.address, b.address,
+                                 rig_blank(rank, size * (count + 1), size * matmul->padding)};
     int64_t sizes[MATMUL_SIZES] = {matmul->batch, m, n, k, a.leading, b.leading, a.stride, b.stride};
     RIG_STEP(rank, step, addresses, sizes);
-    const float *got = rig_fetch(rank, addresses[2], 4 * (count + 1));
-    const char *what =
-        format_string(rank->context, "%lld matmuls of form %d with m %lld, n %lld, k %lld and padding %lld",
-                      (long long)matmul->batch, matmul->form, (long long)m, (long long)n, (long long)k,
-                      (long long)matmul->padding);
+    const void *got = rig_fetch(rank, addresses[2], size * (count + 1));
+    const char *what = format_string(
+        rank->context, "%lld matmuls from %s to %s of form %d with m %lld, n %lld, k %lld and padding %lld",
+        (long long)matmul->batch, dtype_name(step.dtype), dtype_name(step.result_dtype), matmul->form,
+        (long long)m, (long long)n, (long long)k, (long long)matmul->padding);
     for (int64_t i = 0; i < count; i++) {
         double sum = 0, magnitude = 0;
         for (int64_t j = 0; j < k; j++) {
@@ -59,9 +75,9 @@ static void run_matmul(RigRank *rank, const void *argument) {
             sum += term;
             magnitude += fabs(term);
         }
-        require_close(rank->context, what, i, got[i], sum, 1e-6 * magnitude);
+        require_sum(rank->context, what, i, &step, stored_float(step.result_dtype, got, i), sum, magnitude);
     }
-    require_close(rank->context, what, count, got[count], NAN, 0);
+    require_close(rank->context, what, count, stored_float(step.result_dtype, got, count), NAN, 0);
 }
 
 static const char *run_matmuls(Context *context, const Matmul *matmuls, int count, int first_form,
@@ -115,5 +131,24 @@ const char *check_matmul_empty(Context *context, int variant) {
         {.batch = 2, .m = 3, .n = 4, .k = 0, .padding = 1},
     };
     (void)variant;
+    return run_matmuls(context, matmuls, COUNT_OF(matmuls), 0, TRANSPOSE_A | TRANSPOSE_B);
+}
+
+const char *check_matmul_16_bits(Context *context, int dtype) {
+    static const Matmul shapes[] = {
+        {.batch = 1, .m = 32, .n = 48, .k = 64},
+        {.batch = 1, .m = 32, .n = 48, .k = 64, .padding = 1},
+        {.batch = 3, .m = 7, .n = 9, .k = 11, .padding = 2},
+        {.batch = 2, .m = 1, .n = 70, .k = 45, .one_b = true},
+        {.batch = 1, .m = 8, .n = 8, .k = 4096}, // where a library would split the sum
+        {.batch = 33001, .m = 1, .n = 1, .k = 3},
+        {.batch = 1, .m = 3, .n = 5, .k = 0, .padding = 1},
+    };
+    Matmul matmuls[2 * COUNT_OF(shapes)];
+    for (int i = 0; i < COUNT_OF(matmuls); i++) {
+        matmuls[i] = shapes[i / 2];
+        matmuls[i].dtype = (DType)dtype;
+        matmuls[i].result_dtype = i % 2 ? (DType)dtype : DTYPE_F32;
+    }
     return run_matmuls(context, matmuls, COUNT_OF(matmuls), 0, TRANSPOSE_A | TRANSPOSE_B);
 }

@@ -1,7 +1,6 @@
 // The kernels' random words against the host's Philox, and their 16-bit floats against the definitions.
 #include "runtime/random.h"
 #include "tests/cuda/bench.h"
-#include "tests/cuda/floats.h"
 #include "tests/cuda/steps.h"
 
 #include <math.h>

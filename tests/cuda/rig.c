@@ -84,6 +84,15 @@ DevicePointer rig_put(RigRank *rank, const void *data, int64_t bytes, int64_t of
     return buffer + offset;
 }
 
+DevicePointer rig_put_floats(RigRank *rank, DType dtype, const float *values, int64_t count,
+                             int64_t skipped) {
+    int64_t size = dtype_bytes(dtype);
+    void *stored = allocate(rank->context, (size_t)count, (size_t)size);
+    for (int64_t i = 0; i < count; i++)
+        store_float(dtype, stored, i, values[i]);
+    return rig_put(rank, stored, count * size, skipped * size);
+}
+
 DevicePointer rig_blank(RigRank *rank, int64_t bytes, int64_t offset) {
     return rig_put(rank, memset(allocate(rank->context, (size_t)bytes, 1), 0xff, (size_t)bytes), bytes,
                    offset);

@@ -3,6 +3,7 @@
 #define SHARDC_TESTS_CUDA_RIG_H
 
 #include "runtime/cuda/cuda_device.h"
+#include "tests/gpusim/libraries/floats.h"
 
 typedef struct {
     const Executable *executable; // for either device, in place of the next five
@@ -35,7 +36,9 @@ void rig_run(Rig *rig, RigTask *task, const void *argument);
 
 // A new buffer with these bytes, starting `offset` bytes past an aligned address.
 DevicePointer rig_put(RigRank *rank, const void *data, int64_t bytes, int64_t offset);
-// Likewise, of NaNs.
+// Likewise, rounded to the type, and `skipped` elements past an aligned address.
+DevicePointer rig_put_floats(RigRank *rank, DType dtype, const float *values, int64_t count, int64_t skipped);
+// As rig_put, of NaNs.
 DevicePointer rig_blank(RigRank *rank, int64_t bytes, int64_t offset);
 void *rig_fetch(RigRank *rank, DevicePointer address, int64_t bytes);
 // Prepares and executes.

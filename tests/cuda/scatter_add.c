@@ -1,6 +1,5 @@
 // The scatter kernel against a loop that adds the same floats in the same order, so every bit must agree.
 #include "tests/cuda/bench.h"
-#include "tests/cuda/floats.h"
 #include "tests/cuda/steps.h"
 
 #include <math.h>

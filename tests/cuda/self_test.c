@@ -22,6 +22,8 @@ static const struct {
     {"matmul-tt", check_matmul_form, TRANSPOSE_A | TRANSPOSE_B},
     {"matmul-batches", check_matmul_batches, 0},
     {"matmul-empty", check_matmul_empty, 0},
+    {"matmul-bf16", check_matmul_16_bits, DTYPE_BF16},
+    {"matmul-f16", check_matmul_16_bits, DTYPE_F16},
     {"kernel-numbers", check_numbers, TARGET_CUDA},
     {"kernel-attention", check_attention, TARGET_CUDA},
     {"kernel-scatter-add", check_scatter_add, TARGET_CUDA},

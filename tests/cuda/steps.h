@@ -14,6 +14,8 @@ SelfTestStep check_numbers, check_attention, check_scatter_add;
 
 enum { TRANSPOSE_A = 1, TRANSPOSE_B = 2 };
 SelfTestStep check_matmul_form, check_matmul_batches, check_matmul_empty;
+// The variant is a DType.
+SelfTestStep check_matmul_16_bits;
 
 SelfTestStep check_shared_collectives, check_nccl, check_nccl_on_shared_gpu;
 

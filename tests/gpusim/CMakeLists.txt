@@ -39,7 +39,8 @@ endfunction()
 stand_in(cuda 1 driver/access.c driver/capture.c driver/copy.c driver/core.c driver/device.c
   driver/memory.c driver/module.c driver/stream.c driver/threads.c)
 stand_in(nvrtc ${cuda_major} libraries/nvrtc.c)
-stand_in(cublasLt ${cublas_major} libraries/cublas.c libraries/descriptors.c libraries/gemm.c)
+stand_in(cublasLt ${cublas_major} libraries/cublas.c libraries/descriptors.c libraries/floats.c
+  libraries/gemm.c)
 stand_in(nccl 2 libraries/collective.c libraries/communicator.c)
 
 add_library(gpusim_hooks OBJECT kernel/hooks.c)
@@ -48,14 +49,14 @@ target_compile_options(gpusim_hooks PRIVATE -O2 -g0 -fvisibility=hidden -Wno-mis
 
 target_link_libraries(gpusim_cuda PRIVATE Threads::Threads ${CMAKE_DL_LIBS})
 target_link_libraries(gpusim_nvrtc PRIVATE shardc_support)
-target_link_libraries(gpusim_cublasLt PRIVATE gpusim_cuda PkgConfig::XXHASH)
+target_link_libraries(gpusim_cublasLt PRIVATE gpusim_cuda m PkgConfig::XXHASH)
 target_link_libraries(gpusim_nccl PRIVATE gpusim_cuda m)
 target_compile_definitions(gpusim_nvrtc PRIVATE GPUSIM_COMPILER="${GPUSIM_COMPILER}"
   GPUSIM_FOLDER="${folder}" GPUSIM_HOOKS="$<TARGET_OBJECTS:gpusim_hooks>")
 add_dependencies(gpusim_nvrtc gpusim_cuda gpusim_hooks)
 
 # The sanitizers cannot follow fibers, and the matmul has to stay fast.
-set_source_files_properties(driver/access.c driver/threads.c kernel/hooks.c libraries/gemm.c
+set_source_files_properties(driver/access.c driver/threads.c kernel/hooks.c libraries/floats.c libraries/gemm.c
   PROPERTIES COMPILE_OPTIONS -fno-sanitize=all)
 # nccl.h declares its group calls without prototypes.
 set_source_files_properties(libraries/communicator.c PROPERTIES COMPILE_OPTIONS -Wno-missing-prototypes)

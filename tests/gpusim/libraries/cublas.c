@@ -1,5 +1,5 @@
 // The stand-in for cuBLASLt's handles, heuristic and matmul. Its one algorithm relies on everything that
-// the preference promised.
+// the preference promised, and takes every liberty that it allowed.
 #include "tests/gpusim/libraries/descriptors.h"
 #include "tests/gpusim/libraries/gemm.h"
 
@@ -14,6 +14,7 @@ enum { OPERAND_BIAS = OPERAND_COUNT, OPERAND_WORKSPACE, RANGE_COUNT };
 typedef struct {
     uint64_t problem; // a hash of what it was chosen for
     uint32_t workspace_bytes, alignments[RANGE_COUNT];
+    bool splits_in_result_type;
 } Algorithm;
 _Static_assert(sizeof(Algorithm) <= sizeof(cublasLtMatmulAlgo_t), "it is stored in one");
 
@@ -78,10 +79,8 @@ static cublasStatus_t check_operation(const Operation *operation) {
     TRY(check_descriptor(operation, OPERATION_KIND));
     REQUIRE((operation->compute_type == CUBLAS_COMPUTE_32F ||
              operation->compute_type == CUBLAS_COMPUTE_32F_PEDANTIC) &&
-                operation->scale_type == CUDA_R_32F &&
-                (operation->bias_type == -1 || operation->bias_type == CUDA_R_32F),
-            CUBLAS_STATUS_NOT_SUPPORTED,
-            "a compute, scale or bias type other than plain f32 is not modelled");
+                operation->scale_type == CUDA_R_32F,
+            CUBLAS_STATUS_NOT_SUPPORTED, "a compute or scale type other than plain f32 is not modelled");
     REQUIRE(operation->pointer_mode == CUBLASLT_POINTER_MODE_HOST, CUBLAS_STATUS_NOT_SUPPORTED,
             "pointer mode %d is not modelled", operation->pointer_mode);
     REQUIRE(operation->epilogue == CUBLASLT_EPILOGUE_DEFAULT || operation->epilogue == CUBLASLT_EPILOGUE_BIAS,
@@ -93,10 +92,32 @@ static cublasStatus_t check_operation(const Operation *operation) {
     return CUBLAS_STATUS_SUCCESS;
 }
 
+// DTYPE_COUNT if it is not modelled.
+static DType dtype_of(const Layout *layout) {
+    return layout->type == CUDA_R_32F    ? DTYPE_F32
+           : layout->type == CUDA_R_16BF ? DTYPE_BF16
+           : layout->type == CUDA_R_16F  ? DTYPE_F16
+                                         : DTYPE_COUNT;
+}
+
+// The float rows of the manual's table for CUBLAS_COMPUTE_32F.
+static cublasStatus_t check_types(const Problem *problem) {
+    DType a = dtype_of(problem->layouts[OPERAND_A]), b = dtype_of(problem->layouts[OPERAND_B]);
+    DType c = dtype_of(problem->layouts[OPERAND_C]), d = dtype_of(problem->layouts[OPERAND_D]);
+    REQUIRE(a == b && c == d && (d == a || d == DTYPE_F32), CUBLAS_STATUS_NOT_SUPPORTED,
+            "no matmul has the types %s, %s, %s and %s", dtype_name(a), dtype_name(b), dtype_name(c),
+            dtype_name(d));
+    int32_t bias = problem->operation->bias_type;
+    REQUIRE(bias == -1 || bias == (int32_t)problem->layouts[OPERAND_D]->type, CUBLAS_STATUS_NOT_SUPPORTED,
+            "the bias must have D's type");
+    return CUBLAS_STATUS_SUCCESS;
+}
+
 static cublasStatus_t check_layout(const Layout *layout, const char *role) {
     TRY(check_descriptor(layout, LAYOUT_KIND));
-    REQUIRE(layout->type == CUDA_R_32F && layout->order == CUBLASLT_ORDER_COL, CUBLAS_STATUS_NOT_SUPPORTED,
-            "%s is not column-major f32, and anything else is not modelled", role);
+    REQUIRE(dtype_of(layout) != DTYPE_COUNT && layout->order == CUBLASLT_ORDER_COL,
+            CUBLAS_STATUS_NOT_SUPPORTED,
+            "%s is not column-major f32, bf16 or f16, and anything else is not modelled", role);
     REQUIRE(layout->rows && layout->columns && layout->batch > 0 && layout->stride >= 0,
             CUBLAS_STATUS_INVALID_VALUE, "%s is empty or has a negative stride: %d x %lu x %lu, stride %ld",
             role, layout->batch, layout->rows, layout->columns, layout->stride);
@@ -122,6 +143,7 @@ static cublasStatus_t check_problem(const Problem *problem, Gemm *gemm) {
     TRY(check_operation(operation));
     for (int i = 0; i < OPERAND_COUNT; i++)
         TRY(check_layout(problem->layouts[i], ROLES[i]));
+    TRY(check_types(problem));
     const Layout *d = problem->layouts[OPERAND_D];
     uint64_t k = rows_of(problem->layouts[OPERAND_B], operation->transpose_b);
     const uint64_t wanted[OPERAND_COUNT][3] = {
@@ -146,8 +168,8 @@ static uint64_t hash_problem(const Problem *problem) {
     uint64_t hash = operation->epilogue * 4 + operation->transpose_a * 2 + operation->transpose_b;
     for (int i = 0; i < OPERAND_COUNT; i++) {
         const Layout *layout = problem->layouts[i];
-        const uint64_t facts[] = {layout->rows, layout->columns, layout->leading, layout->batch,
-                                  layout->stride};
+        const uint64_t facts[] = {layout->rows,  layout->columns, layout->leading,
+                                  layout->batch, layout->stride,  layout->type};
         hash = XXH64(facts, sizeof facts, hash);
     }
     return hash;
@@ -159,6 +181,8 @@ static Algorithm choose_algorithm(const Problem *problem, const Preference *pref
         algorithm.workspace_bytes = preference->workspace_bytes;
     for (int i = 0; i < OPERAND_COUNT; i++)
         algorithm.alignments[i] = preference->alignments[i];
+    algorithm.splits_in_result_type = preference->reduction_schemes & (CUBLASLT_REDUCTION_SCHEME_INPLACE |
+                                                                       CUBLASLT_REDUCTION_SCHEME_OUTPUT_TYPE);
     uintptr_t bias = problem->operation->bias | MAX_BIAS_ALIGNMENT;
     algorithm.alignments[OPERAND_BIAS] = bias & -bias;
     algorithm.alignments[OPERAND_WORKSPACE] = WORKSPACE_ALIGNMENT;
@@ -185,10 +209,12 @@ cublasStatus_t cublasLtMatmulAlgoGetHeuristic(cublasLtHandle_t handle, cublasLtM
     Problem problem = make_problem(operation, (cublasLtMatrixLayout_t[]){a, b, c, d});
     TRY(check_problem(&problem, &(Gemm){0}));
     Algorithm algorithm = choose_algorithm(&problem, (Preference *)preference);
-    for (int i = 0; i < RANGE_COUNT; i++)
-        REQUIRE(algorithm.alignments[i] && algorithm.alignments[i] % sizeof(float) == 0,
+    for (int i = 0; i < RANGE_COUNT; i++) {
+        uint32_t element_bytes = dtype_bytes(dtype_of(problem.layouts[i < OPERAND_D ? i : OPERAND_D]));
+        REQUIRE(algorithm.alignments[i] && algorithm.alignments[i] % element_bytes == 0,
                 CUBLAS_STATUS_NOT_SUPPORTED, "no algorithm takes %s aligned to %u bytes", ROLES[i],
                 algorithm.alignments[i]);
+    }
     results[0] =
         (cublasLtMatmulHeuristicResult_t){.workspaceSize = algorithm.workspace_bytes, .wavesCount = 1};
     memcpy(&results[0].algo, &algorithm, sizeof algorithm);
@@ -210,9 +236,10 @@ static CUresult run_matmul(Work *work) {
 
 static Matrix place_operand(const Layout *layout, bool transposed, const void *data, Range *range) {
     double elements = (double)layout->stride * (layout->batch - 1) + (double)matrix_extent(layout);
-    *range = (Range){(uintptr_t)data, elements < 0x1p52 ? (size_t)elements * sizeof(float) : SIZE_MAX};
-    return (Matrix){(float *)data, transposed ? layout->leading : 1, transposed ? 1 : layout->leading,
-                    layout->stride};
+    *range = (Range){(uintptr_t)data,
+                     elements < 0x1p52 ? (size_t)elements * dtype_bytes(dtype_of(layout)) : SIZE_MAX};
+    return (Matrix){(void *)data, dtype_of(layout), transposed ? layout->leading : 1,
+                    transposed ? 1 : layout->leading, layout->stride};
 }
 
 static bool overlap(Range a, Range b) {
@@ -221,7 +248,8 @@ static bool overlap(Range a, Range b) {
 
 static cublasStatus_t check_ranges(const MatmulWork *matmul, const Algorithm *algorithm) {
     const Range *ranges = matmul->ranges;
-    bool in_place = !memcmp(&matmul->gemm.c, &matmul->gemm.d, sizeof(Matrix));
+    const Matrix *c = &matmul->gemm.c, *d = &matmul->gemm.d;
+    bool in_place = c->data == d->data && c->column_step == d->column_step && c->batch_step == d->batch_step;
     for (int i = 0; i < RANGE_COUNT; i++) {
         if (!ranges[i].bytes)
             continue;
@@ -273,14 +301,18 @@ cublasStatus_t cublasLtMatmul(cublasLtHandle_t handle, cublasLtMatmulDesc_t desc
 
     const Operation *operation = problem.operation;
     Range *ranges = matmul.ranges;
+    gemm->splits_in_result_type = algorithm.splits_in_result_type;
     gemm->a = place_operand(problem.layouts[OPERAND_A], operation->transpose_a, a, &ranges[OPERAND_A]);
     gemm->b = place_operand(problem.layouts[OPERAND_B], operation->transpose_b, b, &ranges[OPERAND_B]);
     gemm->d = place_operand(problem.layouts[OPERAND_D], false, d, &ranges[OPERAND_D]);
     if (gemm->beta != 0)
         gemm->c = place_operand(problem.layouts[OPERAND_C], false, c, &ranges[OPERAND_C]);
     if (operation->epilogue == CUBLASLT_EPILOGUE_BIAS) {
-        Layout repeated = {
-            .batch = gemm->batch, .rows = gemm->m, .columns = 1, .stride = operation->bias_stride};
+        Layout repeated = {.type = problem.layouts[OPERAND_D]->type,
+                           .batch = gemm->batch,
+                           .rows = gemm->m,
+                           .columns = 1,
+                           .stride = operation->bias_stride};
         gemm->bias = place_operand(&repeated, false, (void *)operation->bias, &ranges[OPERAND_BIAS]);
     }
     ranges[OPERAND_WORKSPACE] = (Range){(uintptr_t)workspace, workspace_bytes};

@@ -40,7 +40,8 @@ static const Attribute ATTRIBUTES[] = {
     PREFERENCE(MIN_ALIGNMENT_D_BYTES, alignments[OPERAND_D]),
 };
 
-const Preference DEFAULT_PREFERENCE = {.alignments = {256, 256, 256, 256}};
+const Preference DEFAULT_PREFERENCE = {.reduction_schemes = CUBLASLT_REDUCTION_SCHEME_MASK,
+                                       .alignments = {256, 256, 256, 256}};
 
 cublasStatus_t check_descriptor(const void *descriptor, const char *kind) {
     return sim_check_handle(descriptor, kind) ? CUBLAS_STATUS_INVALID_VALUE : CUBLAS_STATUS_SUCCESS;

@@ -31,7 +31,7 @@ typedef struct {
 typedef struct {
     Handle handle;
     uint64_t workspace_bytes;
-    uint32_t reduction_schemes; // every mask allows the one algorithm here, which does not split k
+    uint32_t reduction_schemes;
     uint32_t alignments[OPERAND_COUNT];
 } Preference;
 

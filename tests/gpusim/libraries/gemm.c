@@ -1,43 +1,64 @@
 #include "tests/gpusim/libraries/gemm.h"
 
 #include "tests/gpusim/driver/sim.h"
+#include "tests/gpusim/libraries/floats.h"
 
 #include <stdlib.h>
 
 enum { PANEL_ROWS = 32 };
 
-static float *element(const Matrix *matrix, int64_t batch, int64_t row, int64_t column) {
-    return matrix->data + batch * matrix->batch_step + row * matrix->row_step + column * matrix->column_step;
+typedef float Panel[PANEL_ROWS];
+
+static int64_t place(const Matrix *matrix, int64_t batch, int64_t row, int64_t column) {
+    return batch * matrix->batch_step + row * matrix->row_step + column * matrix->column_step;
 }
 
-static void multiply_panel(const Gemm *gemm, int64_t batch, int64_t first_row, float (*panel)[PANEL_ROWS]) {
-    int64_t rows = gemm->m - first_row < PANEL_ROWS ? gemm->m - first_row : PANEL_ROWS;
-    for (int64_t i = 0; i < gemm->k; i++)
-        for (int row = 0; row < rows; row++)
-            panel[i][row] = *element(&gemm->a, batch, first_row + row, i);
-    for (int64_t column = 0; column < gemm->n; column++) {
-        float sums[PANEL_ROWS] = {0};
-        for (int64_t i = 0; i < gemm->k; i++) {
-            float factor = *element(&gemm->b, batch, i, column);
+static float element(const Matrix *matrix, int64_t batch, int64_t row, int64_t column) {
+    return stored_float(matrix->dtype, matrix->data, place(matrix, batch, row, column));
+}
+
+static void add_products(float *restrict sums, Panel *panel, const float *factors, int64_t count) {
+    for (int64_t i = 0; i < count; i++) {
 #pragma GCC unroll 8
-            for (int row = 0; row < PANEL_ROWS; row++)
-                sums[row] += panel[i][row] * factor;
-        }
+        for (int row = 0; row < PANEL_ROWS; row++)
+            sums[row] += panel[i][row] * factors[i];
+    }
+}
+
+// `b` holds this batch's matrix as floats, column after column.
+static void multiply_panel(const Gemm *gemm, int64_t batch, int64_t first_row, Panel *panel, const float *b) {
+    int64_t rows = gemm->m - first_row < PANEL_ROWS ? gemm->m - first_row : PANEL_ROWS;
+    int64_t k = gemm->k, split = gemm->splits_in_result_type ? k / 2 : 0;
+    for (int64_t i = 0; i < k; i++)
+        for (int row = 0; row < rows; row++)
+            panel[i][row] = element(&gemm->a, batch, first_row + row, i);
+    for (int64_t column = 0; column < gemm->n; column++) {
+        Panel sums = {0};
+        add_products(sums, panel, b + column * k, split);
+        for (int row = 0; split && row < rows; row++)
+            sums[row] = round_to(gemm->d.dtype, sums[row]);
+        add_products(sums, panel + split, b + column * k + split, k - split);
         for (int64_t row = first_row; row < first_row + rows; row++) {
             float result = gemm->alpha * sums[row - first_row];
             if (gemm->c.data)
-                result += gemm->beta * *element(&gemm->c, batch, row, column);
+                result += gemm->beta * element(&gemm->c, batch, row, column);
             if (gemm->bias.data)
-                result += *element(&gemm->bias, batch, row, column);
-            *element(&gemm->d, batch, row, column) = result;
+                result += element(&gemm->bias, batch, row, column);
+            store_float(gemm->d.dtype, gemm->d.data, place(&gemm->d, batch, row, column), result);
         }
     }
 }
 
 void run_gemm(const Gemm *gemm) {
-    float(*panel)[PANEL_ROWS] = sim_resize(NULL, gemm->k * sizeof *panel);
-    for (int64_t batch = 0; batch < gemm->batch; batch++)
+    Panel *panel = sim_resize(NULL, gemm->k * sizeof *panel);
+    float *b = sim_resize(NULL, gemm->k * gemm->n * sizeof *b);
+    for (int64_t batch = 0; batch < gemm->batch; batch++) {
+        for (int64_t column = 0; column < gemm->n; column++)
+            for (int64_t i = 0; i < gemm->k; i++)
+                b[column * gemm->k + i] = element(&gemm->b, batch, i, column);
         for (int64_t row = 0; row < gemm->m; row += PANEL_ROWS)
-            multiply_panel(gemm, batch, row, panel);
+            multiply_panel(gemm, batch, row, panel, b);
+    }
+    free(b);
     free(panel);
 }

@@ -2,11 +2,12 @@
 #ifndef SHARDC_TESTS_GPUSIM_GEMM_H
 #define SHARDC_TESTS_GPUSIM_GEMM_H
 
-#include <stdint.h>
+#include "ir/dtype.h"
 
 // Steps are in elements, and already account for a transposition.
 typedef struct {
-    float *data;
+    void *data;
+    DType dtype;
     int64_t row_step, column_step, batch_step;
 } Matrix;
 
@@ -14,6 +15,7 @@ typedef struct {
 typedef struct {
     int64_t batch, m, n, k;
     float alpha, beta;
+    bool splits_in_result_type; // the sum over the first half of k is rounded as d is
     Matrix a, b, c, d, bias;
 } Gemm;
 

@@ -118,6 +118,45 @@ TEST(bad_descriptors_are_refused) {
     REFUSED(choose(&matmul), CUBLAS_STATUS_INVALID_VALUE, "was destroyed");
 }
 
+static void set_types(Matmul *matmul, const cudaDataType types[OPERANDS]) {
+    for (int i = 0; i < OPERANDS; i++)
+        OK(SET_LAYOUT(matmul->layouts[i], TYPE, uint32_t, types[i]));
+}
+
+TEST(only_the_documented_types_combine) {
+    static const cudaDataType known[] = {CUDA_R_32F, CUDA_R_16BF, CUDA_R_16F};
+    // In base 3, with D's type first: all f32; 16 bits to f32, and to the same.
+    static const bool documented[81] = {[0] = true, [4] = true, [8] = true, [40] = true, [80] = true};
+    Matmul matmul = new_matmul(false, false);
+    for (int i = 0; i < COUNT_OF(documented); i++) {
+        set_types(&matmul, (cudaDataType[]){known[i % 3], known[i / 3 % 3], known[i / 9 % 3], known[i / 27]});
+        if (documented[i])
+            OK(choose(&matmul));
+        else
+            REFUSED(choose(&matmul), CUBLAS_STATUS_NOT_SUPPORTED, "no matmul has the types");
+    }
+    OK(SET_OPERATION(matmul, BIAS_DATA_TYPE, int32_t, CUDA_R_32F));
+    REFUSED(choose(&matmul), CUBLAS_STATUS_NOT_SUPPORTED, "the bias must have D's type");
+}
+
+// Each row of A is 256, 1, 1, 0, 0 and B is all ones. In bf16, 256 + 1 is 256.
+TEST(a_sum_is_split_in_16_bits_unless_that_is_forbidden) {
+    enum { ONE = 0x3F80, BIG = 0x4380, TWICE_BIG = 0x4400, LEADING = M + PADDING };
+    Matmul matmul = new_matmul(false, false);
+    set_types(&matmul, (cudaDataType[]){CUDA_R_16BF, CUDA_R_16BF, CUDA_R_16BF, CUDA_R_16BF});
+    OK(cuMemsetD16Async(matmul.arrays[A], 0, 2 * COUNT, matmul.stream));
+    OK(cuMemsetD16Async(matmul.arrays[A], ONE, 3 * LEADING, matmul.stream));
+    OK(cuMemsetD16Async(matmul.arrays[A], BIG, LEADING, matmul.stream));
+    OK(cuMemsetD16Async(matmul.arrays[B], ONE, 2 * COUNT, matmul.stream));
+    if (_i)
+        OK(SET_PREFERENCE(matmul, REDUCTION_SCHEME_MASK, uint32_t, CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE));
+    OK(choose(&matmul));
+    OK(multiply(&matmul, 0));
+    uint16_t first;
+    memcpy(&first, download(matmul.arrays[D], matmul.stream), sizeof first);
+    ck_assert_int_eq(first, TWICE_BIG + _i);
+}
+
 static void assert_array_refused(Matmul matmul, int operand, CUdeviceptr array, cublasStatus_t status,
                                  const char *reason) {
     matmul.arrays[operand] = array;
@@ -156,5 +195,7 @@ void add_cublas_tests(TCase *tests) {
     tcase_add_loop_test(tests, every_form_multiplies, 0, 4);
     tcase_add_test(tests, with_beta_zero_c_is_not_read);
     tcase_add_test(tests, bad_descriptors_are_refused);
+    tcase_add_test(tests, only_the_documented_types_combine);
+    tcase_add_loop_test(tests, a_sum_is_split_in_16_bits_unless_that_is_forbidden, 0, 2);
     tcase_add_test(tests, bad_memory_is_refused);
 }

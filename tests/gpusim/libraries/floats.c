@@ -1,4 +1,4 @@
-#include "tests/cuda/floats.h"
+#include "tests/gpusim/libraries/floats.h"
 
 #include <math.h>
 #include <sys/param.h>
@@ -33,13 +33,11 @@ static uint16_t encode(Format format, double rounded) {
     return (uint16_t)(sign | (((exponent + format.bias - 1) << format.fraction_bits) + significand));
 }
 
-const void *store_floats(Context *context, DType dtype, const float *values, int64_t count) {
+void store_float(DType dtype, void *stored, int64_t index, float number) {
     if (dtype == DTYPE_F32)
-        return values;
-    uint16_t *stored = NEW_ARRAY(context, uint16_t, count);
-    for (int64_t i = 0; i < count; i++)
-        stored[i] = encode(format_of(dtype), round_to(dtype, values[i]));
-    return stored;
+        ((float *)stored)[index] = number;
+    else
+        ((uint16_t *)stored)[index] = encode(format_of(dtype), round_to(dtype, number));
 }
 
 float stored_float(DType dtype, const void *stored, int64_t index) {
