@@ -54,8 +54,9 @@ TEST(shuffles_pick_the_documented_lanes) {
     OK(launch("shuffles", 1, 32, stream, out, out));
     const float *values = download(out, stream);
     for (int lane = 0; lane < 32; lane++) {
-        const int expected[] = {lane / 8 * 8 + 3, lane < 27 ? lane + 5 : lane, lane ^ 6, lane < 16 ? 2 : 20,
-                                31 - lane};
+        const int expected[] = {lane / 8 * 8 + 3, lane < 27 ? lane + 5 : lane,
+                                lane ^ 6,         lane < 16 ? 2 : 20,
+                                31 - lane,        lane > 28 ? 0 : (33 - lane) % 5 + 1};
         for (int row = 0; row < COUNT_OF(expected); row++)
             ck_assert_float_eq(values[row * 32 + lane], expected[row]);
     }

@@ -58,6 +58,7 @@ extern "C" __global__ void coordinates(PARAMETERS) {
 extern "C" __global__ void shuffles(PARAMETERS) {
     int lane = threadIdx.x;
     out[lane] = __shfl_sync(~0u, lane, 3, 8);
+    out[160 + lane] = __ffs(__ballot_sync(~0u, lane % 5 == 3) >> lane);
     out[32 + lane] = __shfl_down_sync(~0u, lane, 5);
     out[64 + lane] = __shfl_xor_sync(~0u, (long long)lane << 40, 6) >> 40;
     out[96 + lane] = lane < 16 ? __shfl_sync(0xffffu, 1.0f * lane, 2) : __shfl_sync(0xffff0000u, 1.0f * lane, 20);
