@@ -4,9 +4,13 @@
 #include <math.h>
 #include <sys/param.h>
 
-// Sharding only reorders sums, which in f32 stays well within this. The floor is for results that cancel to
-// nothing.
-static const double RELATIVE_TOLERANCE = 3e-5, TOLERANCE_FLOOR = 2e-6;
+// Sharding only reorders sums, which in f32 stays well within this. In 16 bits a reordered sum may round the
+// other way, and the tolerance is ten such roundings.
+static const double RELATIVE_TOLERANCE[] = {
+    [DTYPE_F32] = 3e-5, [DTYPE_BF16] = 10.0 / 256, [DTYPE_F16] = 10.0 / 2048};
+// For results that cancel to nothing. A gradient that does, such as a key bias's, is left with the rounding
+// of larger ones, so it is also allowed this share of the tolerance of the largest.
+static const double TOLERANCE_FLOOR = 2e-6, CANCELLED_SHARE = 0.03;
 
 enum { CHUNK = 4096 };
 
@@ -21,8 +25,8 @@ static double difference(float a, float b) {
     return a == b || (isnan(a) && isnan(b)) ? 0 : INFINITY;
 }
 
-shardc_comparison compare_tensors(Context *context, const StoredTensor *reference,
-                                  const StoredTensor *other) {
+static shardc_comparison compare_tensors(Context *context, const StoredTensor *reference,
+                                         const StoredTensor *other, double relative) {
     bool floats = tensor_is_float(context, reference);
     Selection whole = selection_whole(context, &reference->extents);
     Chunk *a = NEW(context, Chunk), *b = NEW(context, Chunk);
@@ -45,6 +49,30 @@ shardc_comparison compare_tensors(Context *context, const StoredTensor *referenc
                "%" PRId64 " of the %" PRId64
                " values of %s are not finite even unsharded, so they show little",
                not_finite, elements, reference->name);
-    return (shardc_comparison){reference->name, error,
-                               floats ? RELATIVE_TOLERANCE * largest + TOLERANCE_FLOOR : 0};
+    return (shardc_comparison){.error = error,
+                               .tolerance = floats ? relative * largest + TOLERANCE_FLOOR : 0};
+}
+
+static bool is_gradient(const char *name) {
+    return strncmp(name, GRADIENT_PREFIX, strlen(GRADIENT_PREFIX)) == 0;
+}
+
+shardc_comparison *compare_outputs(Context *context, const Executable *executable, const TensorSet *reference,
+                                   const TensorSet *other) {
+    int count = executable->outputs.count;
+    shardc_comparison *rows = NEW_ARRAY(context, shardc_comparison, count);
+    double widest = 0;
+    for (int i = 0; i < count; i++) {
+        const char *name = executable->outputs.items[i].name;
+        Context *work = context_child(context);
+        rows[i] = compare_tensors(work, tensor_set_find(reference, name), tensor_set_find(other, name),
+                                  RELATIVE_TOLERANCE[executable->recipe.precision]);
+        context_destroy(work);
+        rows[i].name = name;
+        widest = is_gradient(name) ? fmax(widest, rows[i].tolerance) : widest;
+    }
+    for (shardc_comparison *row = rows; row < rows + count; row++)
+        if (is_gradient(row->name) && row->tolerance > 0)
+            row->tolerance = fmax(row->tolerance, CANCELLED_SHARE * widest);
+    return rows;
 }

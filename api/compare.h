@@ -1,10 +1,12 @@
 #ifndef SHARDC_API_COMPARE_H
 #define SHARDC_API_COMPARE_H
 
+#include "codegen/executable.h"
 #include "include/shardc.h"
 #include "runtime/io/tensors.h"
 
-// Two tensors of one shape. The result borrows the reference's name.
-shardc_comparison compare_tensors(Context *context, const StoredTensor *reference, const StoredTensor *other);
+// One for each output of the executable that gave both sets.
+shardc_comparison *compare_outputs(Context *context, const Executable *executable, const TensorSet *reference,
+                                   const TensorSet *other);
 
 #endif

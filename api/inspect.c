@@ -2,6 +2,7 @@
 #include "api/internal.h"
 
 #include "codegen/listing.h"
+#include "passes/passes.h"
 #include "runtime/formulas.h"
 #include "runtime/inputs.h"
 #include "support/json.h"
@@ -21,14 +22,29 @@ static const Executable *any_executable(shardc_model *model) {
     return model_executable(model, model->settings.target == TARGET_CUDA ? TARGET_CUDA : TARGET_CPU);
 }
 
+// The gradient of what --grad names, else of the loss, else of every output.
+static Listing list_gradients(shardc_model *model) {
+    if (!model->source)
+        throw_usage(model->context, "%s is a compiled program, which keeps no --stage grad; give its source",
+                    model->path);
+    Recipe recipe = model->settings.recipe;
+    if (recipe.gradient == GRADIENT_NONE) {
+        recipe.gradient = GRADIENT_OF_EACH;
+        VEC_EACH (output, &model->sharded->outputs)
+            if (strcmp(output->name, OUTPUT_LOSS) == 0)
+                recipe = (Recipe){.gradient = GRADIENT_OF_OUTPUT, .differentiated = OUTPUT_LOSS};
+    }
+    return list_graph(pipeline_derive(model->logical, &recipe, &model->settings.fetch));
+}
+
 static Listing list_stage(shardc_model *model, const char *stage) {
     if (strcmp(stage, "shard") == 0)
         return model->sharded ? list_graph(model->sharded) : any_executable(model)->sharded_ops;
     if (strcmp(stage, "final") == 0)
         return list_steps(model->context, any_executable(model));
     if (strcmp(stage, "grad") == 0)
-        throw_usage(model->context, "this version of shardc does not support --stage grad");
-    throw_usage(model->context, "--stage takes shard or final, not '%s'", stage);
+        return list_gradients(model);
+    throw_usage(model->context, "--stage takes shard, grad or final, not '%s'", stage);
 }
 
 static void list_ops(Context *context, void *argument) {

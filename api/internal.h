@@ -59,16 +59,20 @@ struct shardc_model {
     Settings settings;
     const char *path;
     const Source *source, *plan; // NULL for a compiled program
-    Graph *sharded, *lowered;
-    Executable *executables[TARGET_COUNT];
+    Graph *logical, *sharded;
+    VEC(Executable *) executables; // those built so far, or those of a compiled program
 };
 
 // These throw to the model's context.
-// Built when it is first needed.
+Sections model_sections(shardc_model *model, Recipe recipe);
+// Built when it is first needed, by the recipe of the settings or by another.
 Executable *model_executable(shardc_model *model, Target target);
+Executable *model_compile(shardc_model *model, Recipe recipe, Target target);
+// The device that the settings and the machine choose. Throws if the mesh cannot run.
+Target model_target(shardc_model *model);
 // The one to run or to save, for the device that the settings and the machine choose.
 Executable *model_runnable(shardc_model *model);
-// Likewise, to train. The executable's own recipe says whether it accumulates, which not every model allows.
+// Likewise, to train.
 Executable *model_trainable(shardc_model *model, Recipe recipe);
 // The same source and settings on one rank. The caller frees it.
 shardc_model *model_unsharded(shardc_model *model);

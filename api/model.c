@@ -55,8 +55,10 @@ static void compile_source(shardc_model *model, Bytes text, const Source *plan) 
     if (mesh[MESH_TP] > 1 && !splits_something(graph))
         notify(context, "%s has no shard lines, so every rank computes all of the model",
                model->plan ? model->plan->path : model->path);
-    select_outputs(graph, &settings->fetch);
-    model->sharded = pipeline_shard(graph);
+    salt_dropout(graph);
+    model->logical = graph;
+    Names outputs = outputs_behind(graph, &settings->recipe, &settings->fetch);
+    model->sharded = pipeline_shard(graph, &outputs);
 }
 
 static void apply_define(const shardc_model *model, Executable *program, const Define *define) {
@@ -98,7 +100,7 @@ static void load_program(shardc_model *model, Bytes bytes) {
         apply_define(model, program, define);
     if (settings->fetch.count)
         program_select_outputs(context, program, &settings->fetch);
-    model->executables[program->target] = program;
+    VEC_PUSH(context, &model->executables, program);
     if (settings->target == TARGET_AUTO)
         settings->target = (int)program->target;
     model_executable(model, (Target)settings->target);
@@ -182,8 +184,11 @@ static void find_gpu(Context *context, void *unused) {
     cuda_device(context);
 }
 
-static Target model_target(shardc_model *model) {
+Target model_target(shardc_model *model) {
     Settings *settings = &model->settings;
+    if (settings->mesh[MESH_DP] > 1)
+        throw_usage(model->context, "this version of shardc lists ops for --dp %d, but does not run them",
+                    settings->mesh[MESH_DP]);
     if (settings->target == TARGET_AUTO) {
         bool cuda = settings->architecture ? strncmp(settings->architecture, "sm_", 3) == 0
                                            : context_try(model->context, find_gpu, NULL) == STATUS_OK;
@@ -192,22 +197,50 @@ static Target model_target(shardc_model *model) {
     return (Target)settings->target;
 }
 
-Executable *model_executable(shardc_model *model, Target target) {
-    if (model->executables[target])
-        return model->executables[target];
-    if (!model->source)
+static bool same_recipe(const Recipe *a, const Recipe *b) {
+    if (a->precision != b->precision || a->trains != b->trains)
+        return false;
+    if (a->trains)
+        return a->optimizer == b->optimizer && a->accumulates == b->accumulates &&
+               a->recomputes == b->recomputes && a->evaluates == b->evaluates;
+    return a->drops_out == b->drops_out && a->gradient == b->gradient &&
+           (a->gradient != GRADIENT_OF_OUTPUT || strcmp(a->differentiated, b->differentiated) == 0);
+}
+
+Sections model_sections(shardc_model *model, Recipe recipe) {
+    if (recipe.trains)
+        return pipeline_train(model->logical, recipe);
+    if (recipe.gradient == GRADIENT_NONE)
+        return pipeline_run(model->sharded, &recipe);
+    return pipeline_run(pipeline_derive(model->logical, &recipe, &model->settings.fetch), &recipe);
+}
+
+Executable *model_compile(shardc_model *model, Recipe recipe, Target target) {
+    VEC_EACH (known, &model->executables)
+        if ((*known)->target == target && same_recipe(&(*known)->recipe, &recipe))
+            return *known;
+    Target compiled = model->source ? target : model->executables.items[0]->target;
+    if (compiled != target)
         throw_usage(model->context, "%s was compiled for the %s device, not for %s", model->path,
-                    TARGET_NAMES[target == TARGET_CPU ? TARGET_CUDA : TARGET_CPU], TARGET_NAMES[target]);
-    if (!model->lowered)
-        model->lowered = pipeline_lower(model->sharded);
-    Executable *executable = generate_executable(model->lowered, target);
+                    TARGET_NAMES[compiled], TARGET_NAMES[target]);
+    if (!model->source)
+        throw_usage(model->context, "%s was not compiled for these options; give its source", model->path);
+    Sections sections = model_sections(model, recipe);
+    Executable *executable = generate_executable(&sections, recipe, target);
     executable->sharded_ops = list_graph(model->sharded);
-    return model->executables[target] = executable;
+    VEC_PUSH(model->context, &model->executables, executable);
+    return executable;
+}
+
+Executable *model_executable(shardc_model *model, Target target) {
+    return model_compile(model, model->settings.recipe, target);
 }
 
 Executable *model_runnable(shardc_model *model) {
-    if (model->settings.mesh[MESH_DP] > 1)
-        throw_usage(model->context, "this version of shardc lists ops for --dp %d, but does not run them",
-                    model->settings.mesh[MESH_DP]);
     return model_executable(model, model_target(model));
+}
+
+Executable *model_trainable(shardc_model *model, Recipe recipe) {
+    recipe.trains = true;
+    return model_compile(model, recipe, model_target(model));
 }

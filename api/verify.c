@@ -35,9 +35,10 @@ static void verify(Context *context, void *argument) {
     Verification *verification = argument;
     shardc_model *model = verification->model;
     Context *work = verification->work = context_child(context);
-    const Executable *executable = model_runnable(model);
     shardc_model *unsharded = model_unsharded(model);
     defer(work, release_model, unsharded);
+    const Executable *executable = model_runnable(model);
+
     if (executable->mesh[MESH_TP] == 1)
         notify(context, "on one rank both runs are unsharded; --tp sets the degree to verify");
     if (!verification->inputs) {
@@ -49,14 +50,7 @@ static void verify(Context *context, void *argument) {
         verification->inputs = drawn;
     }
     const TensorSet *sharded = run_once(verification, model), *reference = run_once(verification, unsharded);
-    shardc_comparison *comparisons = NEW_ARRAY(context, shardc_comparison, executable->outputs.count);
-    for (int i = 0; i < executable->outputs.count; i++) {
-        const char *name = executable->outputs.items[i].name;
-        comparisons[i] =
-            compare_tensors(work, tensor_set_find(reference, name), tensor_set_find(sharded, name));
-        comparisons[i].name = name;
-    }
-    verification->comparisons = comparisons;
+    verification->comparisons = compare_outputs(context, executable, reference, sharded);
     verification->count = executable->outputs.count;
 }
 
@@ -64,7 +58,11 @@ shardc_error *shardc_model_verify(shardc_model *model, const shardc_tensors *wei
                                   const shardc_tensors *inputs, const shardc_comparison **comparisons,
                                   int *count) {
     Verification verification = {model, weights, .inputs = inputs};
+    Recipe *recipe = &model->settings.recipe, usual = *recipe;
+    if (recipe->gradient == GRADIENT_NONE)
+        recipe->gradient = GRADIENT_OF_ALL;
     shardc_error *error = attempt(model->context, verify, &verification);
+    *recipe = usual;
     context_destroy(verification.work);
     *comparisons = verification.comparisons;
     *count = verification.count;

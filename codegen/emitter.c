@@ -165,6 +165,17 @@ View emit_dense(Emitter *emitter, View view) {
     return copy;
 }
 
+View emit_computed_copy(Emitter *emitter, View view) {
+    View copy = emit_buffer(emitter, dtype_computed(view.dtype), view.shape);
+    emit_copy(emitter, copy, view);
+    return copy;
+}
+
+View emit_plain(Emitter *emitter, View view) {
+    return view.dtype == dtype_computed(view.dtype) ? emit_dense(emitter, view)
+                                                    : emit_computed_copy(emitter, view);
+}
+
 View emit_reshaped(Emitter *emitter, View view, Shape shape) {
     if (!view_reshape(&view, &shape)) {
         view = emit_dense(emitter, view);

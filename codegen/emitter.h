@@ -32,6 +32,10 @@ void emit_printed(Emitter *emitter, const Printer *printer, const char *kind);
 void emit_copy(Emitter *emitter, View destination, View source);
 // The view itself if it is dense, else a copy.
 View emit_dense(Emitter *emitter, View view);
+// A dense copy, with 16-bit floats widened.
+View emit_computed_copy(Emitter *emitter, View view);
+// The view itself if it is already so, else such a copy.
+View emit_plain(Emitter *emitter, View view);
 // The view in another shape, copied if strides cannot express that.
 View emit_reshaped(Emitter *emitter, View view, Shape shape);
 

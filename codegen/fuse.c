@@ -7,21 +7,43 @@ enum { MAX_GROUP_OPS = 32 };
 struct Group {
     Shape domain;
     unsigned reduced;
-    VEC(const Op *) ops;
+    bool assigns;
+    VEC(const Op *) ops; // none once it is emitted, or merged into another
 };
 
 static ValueState *state_of(const Fuser *fuser, const Value *value) {
     return &fuser->values[value->id];
 }
 
+// Only CUDA keeps 16-bit floats in memory.
+static DType stored_type(const Fuser *fuser, const Value *value) {
+    const OpType *type = value->producer->type;
+    if (fuser->emitter->executable->target != TARGET_CUDA)
+        return value->dtype;
+    return type == &op_round_bf16 ? DTYPE_BF16 : type == &op_round_f16 ? DTYPE_F16 : value->dtype;
+}
+
 Fuser fuser_create(Emitter *emitter, const Graph *graph) {
-    Fuser fuser = {emitter, NEW_ARRAY(emitter->context, ValueState, graph->value_count), 0};
+    Fuser fuser = {emitter, .values = NEW_ARRAY(emitter->context, ValueState, graph->value_count)};
     VEC_EACH (op, &graph->ops)
         VEC_EACH (operand, &(*op)->operands)
-            state_of(&fuser, *operand)->uses_left++;
+            state_of(&fuser, *operand)->uses++;
     VEC_EACH (output, &graph->outputs)
-        state_of(&fuser, output->value)->uses_left++;
+        state_of(&fuser, output->value)->uses++;
+    for (int i = 0; i < graph->value_count; i++)
+        fuser.values[i].uses_left = fuser.values[i].uses;
+    VEC_EACH (op, &graph->ops) {
+        DType stored = stored_type(&fuser, op_result(*op));
+        if (stored != op_result(*op)->dtype && state_of(&fuser, op_operand(*op, 0))->uses == 1)
+            state_of(&fuser, op_operand(*op, 0))->narrowed_to = stored;
+    }
     return fuser;
+}
+
+bool fuser_is_private(const Fuser *fuser, const Value *value) {
+    const OpType *maker = value->producer->type;
+    return state_of(fuser, value)->uses == 1 && maker->class != CLASS_STORED && maker->class != CLASS_VIEW &&
+           maker != &op_assign;
 }
 
 bool is_fusible(const Op *op) {
@@ -62,12 +84,12 @@ static Node generated_node(KernelBuilder *builder, const Op *op) {
     const Attributes *attributes = &op->attributes;
     if (op->type == &op_constant)
         return (Node){.kind = NODE_CONSTANT, .number = attributes->number, .integer = attributes->integer};
-    if (op->type == &op_size)
-        return (Node){.kind = NODE_SIZE, .size = attributes->size};
+    if (op->type != &op_iota)
+        return (Node){.kind = op->type == &op_size ? NODE_SIZE : NODE_VARIABLE, .size = attributes->size};
     SizeTable *sizes = builder->fuser->emitter->sizes;
     View counter = view_dense(sizes, NO_BUFFER, DTYPE_I64, *attributes->shape);
     for (int axis = 0; axis < counter.shape.rank; axis++)
-        counter.strides[axis] = size_constant(sizes, axis == attributes->axis);
+        counter.strides[axis] = attributes->sizes.items[axis];
     return (Node){.kind = NODE_OFFSET, .access = add_access(builder, counter)};
 }
 
@@ -95,7 +117,10 @@ static void add_op(KernelBuilder *builder, const Op *op) {
 }
 
 static void add_store(KernelBuilder *builder, const Value *value) {
-    View view = emit_buffer(builder->fuser->emitter, value->dtype, value->shape);
+    const Op *op = value->producer;
+    View view = op->type == &op_assign
+                    ? state_of(builder->fuser, op_operand(op, 0))->view
+                    : emit_buffer(builder->fuser->emitter, stored_type(builder->fuser, value), value->shape);
     int node = node_of(builder, value);
     VEC_PUSH(builder->context, &builder->kernel.stores,
              (Store){.access = add_access(builder, view), .node = node});
@@ -116,16 +141,33 @@ static void finish_kernel(KernelBuilder *builder, unsigned reduced, const Op *la
     context_destroy(builder->context);
 }
 
-static void flush(Fuser *fuser, const Group *group) {
+static void flush(Fuser *fuser, Group *group) {
     KernelBuilder builder = start_kernel(fuser, group->domain);
     VEC_EACH (op, &group->ops) {
         add_op(&builder, *op);
         ValueState *state = state_of(fuser, op_result(*op));
         state->group = NULL;
-        if (state->uses_left > 0)
+        if (state->uses_left > 0 || (*op)->type == &op_assign)
             add_store(&builder, op_result(*op));
     }
     finish_kernel(&builder, group->reduced, group->ops.items[group->ops.count - 1]);
+    group->ops.count = 0;
+}
+
+static void flush_groups(Fuser *fuser, bool all, const Group *spared) {
+    int kept = 0;
+    VEC_EACH (entry, &fuser->groups) {
+        Group *group = *entry;
+        if (group->ops.count && group != spared && (all || group->reduced || group->assigns))
+            flush(fuser, group);
+        if (group->ops.count)
+            fuser->groups.items[kept++] = group;
+    }
+    fuser->groups.count = kept;
+}
+
+void fuser_release_memory(Fuser *fuser) {
+    flush_groups(fuser, false, NULL);
 }
 
 View fuser_view(Fuser *fuser, const Value *value) {
@@ -151,7 +193,8 @@ static bool is_row_shape(const Group *group, const Shape *shape) {
 }
 
 static bool fits_into(const Group *group, const Group *host) {
-    if (group->ops.count + host->ops.count >= MAX_GROUP_OPS)
+    // A later pass over a row would read what an earlier one has assigned.
+    if (group->ops.count + host->ops.count >= MAX_GROUP_OPS || (group->assigns && host->reduced))
         return false;
     if (shape_equal(&group->domain, &host->domain))
         return !group->reduced || group->reduced == host->reduced;
@@ -161,6 +204,7 @@ static bool fits_into(const Group *group, const Group *host) {
 static void join(Fuser *fuser, Group *host, const Op *op) {
     VEC_PUSH(fuser->emitter->context, &host->ops, op);
     state_of(fuser, op_result(op))->group = host;
+    host->assigns |= op->type == &op_assign;
 }
 
 // The op's own domain, widened to that of an operand's reduction where it fits into that.
@@ -168,29 +212,41 @@ static Group *choose_host(Fuser *fuser, const Op *op) {
     Group *host = NEW(fuser->emitter->context, Group);
     bool reduces = op->type->class == CLASS_REDUCTION;
     *host = (Group){.domain = *op_shape(op, reduces ? 0 : SLOT_RESULT),
-                    .reduced = reduces ? op->attributes.axes : 0};
+                    .reduced = reduces ? op->attributes.axes : 0,
+                    .assigns = op->type == &op_assign};
     VEC_EACH (operand, &op->operands) {
         Group *group = state_of(fuser, *operand)->group;
         if (group && group->reduced && fits_into(host, group))
             return group;
     }
+    VEC_PUSH(fuser->emitter->context, &fuser->groups, host);
     return host;
 }
 
 void fuser_add(Fuser *fuser, const Op *op) {
+    const ValueState *first = state_of(fuser, op_operand(op, 0));
+    // A matmul has done the rounding.
+    if (first->in_memory && first->narrowed_to != DTYPE_F32 && first->view.dtype == first->narrowed_to) {
+        fuser_define(fuser, op_result(op), first->view);
+        return;
+    }
     if (op->type == &op_take)
         fuser_view(fuser, op_operand(op, 0));
     Group *host = choose_host(fuser, op);
     VEC_EACH (operand, &op->operands) {
-        const Group *group = state_of(fuser, *operand)->group;
+        Group *group = state_of(fuser, *operand)->group;
         if (!group || group == host)
             continue;
         if (fits_into(group, host)) {
             VEC_EACH (member, &group->ops)
                 join(fuser, host, *member);
+            group->ops.count = 0;
         } else {
             flush(fuser, group);
         }
     }
     join(fuser, host, op);
+    // The others may still have to read the old value.
+    if (op->type == &op_assign)
+        flush_groups(fuser, true, host);
 }

@@ -12,7 +12,8 @@ typedef struct {
     bool in_memory;
     View view;
     Group *group;
-    int uses_left; // by ops not yet lowered, and by outputs
+    int uses, uses_left; // by ops and outputs; by those not yet lowered
+    DType narrowed_to;   // how it may be stored, if its only user rounds it; else f32
     int node, node_kernel;
 } ValueState;
 
@@ -20,6 +21,7 @@ typedef struct {
     Emitter *emitter;
     ValueState *values; // by id
     int kernels_built;
+    VEC(Group *) groups; // all that are open, and some that no longer are
 } Fuser;
 
 Fuser fuser_create(Emitter *emitter, const Graph *graph);
@@ -27,6 +29,11 @@ bool is_fusible(const Op *op);
 void fuser_add(Fuser *fuser, const Op *op);
 // Emits what is needed to have the value in memory.
 View fuser_view(Fuser *fuser, const Value *value);
+// Emits the groups that reduce or assign, whose large operands would otherwise be kept until a result is
+// needed.
+void fuser_release_memory(Fuser *fuser);
+// Whether the value has a buffer of its own, which only one op ever reads.
+bool fuser_is_private(const Fuser *fuser, const Value *value);
 // Records a result that was lowered some other way.
 void fuser_define(Fuser *fuser, const Value *value, View view);
 void fuser_finish_op(Fuser *fuser, const Op *op);

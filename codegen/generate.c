@@ -1,67 +1,94 @@
-// Walks the graph once, and describes its interface to the runtime.
+// Walks each section once.
 #include "codegen/generate.h"
 
 #include "codegen/fuse.h"
+#include "codegen/interface.h"
 #include "codegen/lower_ops.h"
+
+// What the sections share of an input, a parameter or a state.
+typedef struct {
+    Ports *ports; // or NULL
+    int port;
+    bool has_buffer;
+    View view;
+} Stored;
 
 typedef struct {
     const Model *model;
     Emitter *emitter;
     Fuser fuser;
-    int *input_of; // by value id
+    Map stored;   // by declaration
+    int start;    // the section's first step
+    Ints lasting; // buffers that live to the end
 } Generator;
 
-static Port describe_port(const Generator *generator, const char *name, DType declared, Shape shape,
-                          const Placement *placement) {
+static Ports *ports_for(Executable *executable, const Op *op) {
+    if (op->type == &op_state)
+        return op->attributes.integer == STATE_MOMENT ? &executable->moments : NULL;
+    return op->type == &op_input ? &executable->inputs : &executable->parameters;
+}
+
+static Stored *find_stored(Generator *generator, const Op *op) {
     Emitter *emitter = generator->emitter;
-    Port port = {
-        .name = name, .declared = declared, .buffer = NO_BUFFER, .rank = shape.rank, .split_axis = NO_AXIS};
-    if (placement->kind == PLACEMENT_SPLIT) {
-        port.split_axis = placement->axis;
-        shape.sizes[placement->axis] = cut_length(&placement->cut);
-        const Piece *pieces = cut_pieces(generator->model, MESH_TP, &placement->cut);
-        for (int i = 0; i < placement->cut.count; i++) {
-            FormulaId start = emit_formula(emitter, pieces[i].start);
-            VEC_PUSH(emitter->context, &port.ranges,
-                     (PortRange){start, emit_formula(emitter, pieces[i].length)});
-        }
+    const Declaration *declaration = op->attributes.declaration;
+    void **slot = map_slot(&generator->stored, &declaration, sizeof declaration);
+    if (*slot)
+        return *slot;
+    Stored *stored = *slot = NEW(emitter->context, Stored);
+    stored->ports = ports_for(emitter->executable, op);
+    if (stored->ports) {
+        Port port = describe_port(emitter, generator->model, declaration->name, declaration->declared,
+                                  op_result(op)->shape, &op_result(op)->placement[MESH_TP]);
+        port.initializer = declaration->initializer;
+        port.aliases = declaration->aliases;
+        stored->port = stored->ports->count;
+        VEC_PUSH(emitter->context, stored->ports, port);
     }
-    for (int axis = 0; axis < shape.rank; axis++)
-        port.sizes[axis] = emit_formula(emitter, shape.sizes[axis]);
-    port.shape = shape_text(emitter->context, &shape);
-    return port;
+    return stored;
+}
+
+static void give_buffer(Generator *generator, const Op *op, Stored *stored) {
+    Executable *executable = generator->emitter->executable;
+    stored->view = emit_buffer(generator->emitter, op_result(op)->dtype, op_result(op)->shape);
+    stored->has_buffer = true;
+    int index = stored->view.buffer;
+    Buffer *buffer = &executable->buffers.items[index];
+    buffer->first_step = -1;
+    buffer->persistent = stored->ports && op->type != &op_input;
+    if (stored->ports)
+        stored->ports->items[stored->port].buffer = index;
+    else if (op->attributes.integer == STATE_CARRIED)
+        buffer->first_step = generator->start;
+    else
+        *(op->attributes.integer == STATE_RANDOM ? &executable->random : &executable->controls) = index;
+    if (executable->recipe.trains)
+        VEC_PUSH(generator->emitter->context, &generator->lasting, index);
 }
 
 static void add_stored(Generator *generator, const Op *op) {
-    Emitter *emitter = generator->emitter;
-    Executable *executable = emitter->executable;
-    const Declaration *declaration = op->attributes.declaration;
-    const Value *value = op_result(op);
-    Port port = describe_port(generator, declaration->name, declaration->declared, value->shape,
-                              &value->placement[MESH_TP]);
-    port.initializer = declaration->initializer;
-    port.aliases = declaration->aliases;
-    if (generator->fuser.values[value->id].uses_left > 0) {
-        View view = emit_buffer(emitter, value->dtype, value->shape);
-        fuser_define(&generator->fuser, value, view);
-        port.buffer = view.buffer;
-        executable->buffers.items[view.buffer].persistent = op->type == &op_parameter;
-        executable->buffers.items[view.buffer].first_step = -1;
-    }
-    generator->input_of[value->id] = executable->inputs.count;
-    Ports *ports = op->type == &op_input ? &executable->inputs : &executable->parameters;
-    VEC_PUSH(emitter->context, ports, port);
+    Stored *stored = find_stored(generator, op);
+    // A checkpoint holds every parameter, also one that the loss does not read.
+    bool saved = op->type == &op_parameter && generator->emitter->executable->recipe.trains;
+    if (!stored->has_buffer && (saved || generator->fuser.values[op_result(op)->id].uses > 0))
+        give_buffer(generator, op, stored);
+    if (stored->has_buffer)
+        fuser_define(&generator->fuser, op_result(op), stored->view);
 }
 
 static void add_unfused(Generator *generator, const Op *op) {
+    Fuser *fuser = &generator->fuser;
     Context *context = context_child(generator->emitter->context);
     View *operands = NEW_ARRAY(context, View, op->operands.count),
          *results = NEW_ARRAY(context, View, op->results.count);
     for (int i = 0; i < op->operands.count; i++)
-        operands[i] = fuser_view(&generator->fuser, op_operand(op, i));
-    lower_op(generator->emitter, generator->model, op, operands, results);
+        operands[i] = fuser_view(fuser, op_operand(op, i));
+    if (op->type->class != CLASS_VIEW)
+        fuser_release_memory(fuser);
+    Freedom freedom = {fuser_is_private(fuser, op_operand(op, 0)),
+                       fuser->values[op_result(op)->id].narrowed_to};
+    lower_op(generator->emitter, generator->model, op, freedom, operands, results);
     for (int i = 0; i < op->results.count; i++)
-        fuser_define(&generator->fuser, op->results.items[i], results[i]);
+        fuser_define(fuser, op->results.items[i], results[i]);
     context_destroy(context);
 }
 
@@ -70,22 +97,22 @@ static Port output_port(Generator *generator, const Output *output) {
     const Value *value = output->value;
     emitter->op = value->producer;
     View view = fuser_view(&generator->fuser, value);
-    if (!view_is_dense(&view) || !size_is(view.offset, 0)) {
-        View copy = emit_buffer(emitter, view.dtype, view.shape);
-        emit_copy(emitter, copy, view);
-        view = copy;
-    }
-    Port port =
-        describe_port(generator, output->name, value->dtype, value->shape, &output->placement[MESH_TP]);
+    if (!view_is_dense(&view) || !size_is(view.offset, 0) || view.dtype != value->dtype)
+        view = emit_computed_copy(emitter, view);
+    Port port = describe_port(emitter, generator->model, output->name, value->dtype, value->shape,
+                              &output->placement[MESH_TP]);
     port.buffer = view.buffer;
+    if (!output->guard || value->producer->type != &op_input)
+        VEC_PUSH(emitter->context, &generator->lasting, view.buffer);
     return port;
 }
 
 static void add_guard(Generator *generator, const Output *output) {
     Emitter *emitter = generator->emitter;
     const IdRange *range = output->guard;
+    const Op *source = output->value->producer;
     Guard guard = {
-        .input = output->value->producer->type == &op_input ? generator->input_of[output->value->id] : -1,
+        .input = source->type == &op_input ? find_stored(generator, source)->port : -1,
         .computed = output_port(generator, output),
         .count = emit_formula(emitter, range->count),
         .has_ignored = range->has_ignored,
@@ -96,77 +123,62 @@ static void add_guard(Generator *generator, const Output *output) {
     VEC_PUSH(emitter->context, &emitter->executable->guards, guard);
 }
 
-static void add_outputs(Generator *generator, const Graph *graph) {
-    Executable *executable = generator->emitter->executable;
-    VEC_EACH (output, &graph->outputs) {
+static bool checks_computed_ids(const Executable *executable) {
+    VEC_EACH (guard, &executable->guards)
+        if (guard->input < 0)
+            return true;
+    return false;
+}
+
+static void add_section(Generator *generator, const Section *section) {
+    Emitter *emitter = generator->emitter;
+    Executable *executable = emitter->executable;
+    generator->fuser = fuser_create(emitter, section->graph);
+    generator->start = executable->steps.count;
+    VEC_EACH (entry, &section->graph->ops) {
+        const Op *op = emitter->op = *entry;
+        emitter->sizes->site = op->site;
+        if (op->type->class == CLASS_STORED)
+            add_stored(generator, op);
+        else if (is_fusible(op))
+            fuser_add(&generator->fuser, op);
+        else if (op->type->class != CLASS_GENERATED)
+            add_unfused(generator, op);
+        fuser_finish_op(&generator->fuser, op);
+    }
+    fuser_release_memory(&generator->fuser);
+    VEC_EACH (output, &section->graph->outputs) {
         if (output->guard)
             add_guard(generator, output);
         else
-            VEC_PUSH(graph->context, &executable->outputs, output_port(generator, output));
+            VEC_PUSH(emitter->context, &executable->outputs, output_port(generator, output));
     }
-    VEC_EACH (port, &executable->outputs)
-        executable->buffers.items[port->buffer].last_step = executable->steps.count;
-    VEC_EACH (guard, &executable->guards)
-        if (guard->input < 0)
-            executable->buffers.items[guard->computed.buffer].last_step = executable->steps.count;
+    if (section->routine != ROUTINE_CHECK || section->repeated || checks_computed_ids(executable))
+        VEC_PUSH(emitter->context, &executable->stages,
+                 (Stage){section->routine, section->repeated, generator->start, executable->steps.count});
 }
 
-static void describe_model(Emitter *emitter, const Model *model) {
-    Context *context = emitter->context;
-    Executable *executable = emitter->executable;
-    memcpy(executable->mesh, model->mesh, sizeof model->mesh);
-    VEC_EACH (dim, &model->dims)
-        VEC_PUSH(context, &executable->dims, *dim);
-    VEC_EACH (constant, &model->constants)
-        VEC_PUSH(context, &executable->constants, *constant);
-    VEC_EACH (layer, &model->layers)
-        VEC_PUSH(context, &executable->layers,
-                 (ListedLayer){(*layer)->path, style_name((*layer)->style.kind)});
-    Map seen = {.context = context};
-    VEC_EACH (requirement, &model->requirements) {
-        Size size = requirement->size;
-        void **first =
-            map_slot(&seen, (intptr_t[]){(intptr_t)size, requirement->positive}, 2 * sizeof(intptr_t));
-        if (*first)
-            continue;
-        *first = requirement;
-        VEC_PUSH(context, &executable->conditions,
-                 (Condition){emit_numerator(emitter, size), size->denominator, requirement->positive,
-                             size_text(size),
-                             requirement->site ? site_text(context, requirement->site) : ""});
-    }
-}
-
-Executable *generate_executable(const Graph *graph, Target target) {
-    Context *context = graph->context;
+Executable *generate_executable(const Sections *sections, Recipe recipe, Target target) {
+    const Model *model = sections->items[0].graph->model;
+    Context *context = model->context;
+    Executable *executable = NEW(context, Executable);
+    *executable = (Executable){target, recipe, .controls = NO_BUFFER, .random = NO_BUFFER};
     Emitter emitter = {
         .context = context,
-        .sizes = graph->model->sizes,
+        .sizes = model->sizes,
         .dialect = target == TARGET_CUDA ? &CUDA_DIALECT : &C_DIALECT,
-        .executable = NEW(context, Executable),
+        .executable = executable,
         .formulas_by_size = {.context = context},
         .kernels_by_text = {.context = context},
         .kernel_source = {.context = context},
     };
-    emitter.executable->target = target;
-    emitter.executable->controls = emitter.executable->random = NO_BUFFER;
-    describe_model(&emitter, graph->model);
-    Generator generator = {graph->model, &emitter, fuser_create(&emitter, graph),
-                           NEW_ARRAY(context, int, graph->value_count)};
-    VEC_EACH (entry, &graph->ops) {
-        const Op *op = emitter.op = *entry;
-        emitter.sizes->site = op->site;
-        if (op->type->class == CLASS_STORED)
-            add_stored(&generator, op);
-        else if (is_fusible(op))
-            fuser_add(&generator.fuser, op);
-        else if (op->type->class != CLASS_GENERATED)
-            add_unfused(&generator, op);
-        fuser_finish_op(&generator.fuser, op);
-    }
-    add_outputs(&generator, graph);
-    VEC_PUSH(context, &emitter.executable->stages, (Stage){.end_step = emitter.executable->steps.count});
-    emitter.uses[LIBRARY_COLLECTIVES] = graph->model->mesh[MESH_TP] > 1;
-    emitter.executable->source = emitted_source(&emitter);
-    return emitter.executable;
+    describe_model(&emitter, model);
+    Generator generator = {model, &emitter, .stored = {.context = context}};
+    VEC_EACH (section, sections)
+        add_section(&generator, section);
+    VEC_EACH (buffer, &generator.lasting)
+        executable->buffers.items[*buffer].last_step = executable->steps.count;
+    emitter.uses[LIBRARY_COLLECTIVES] = model->mesh[MESH_TP] > 1;
+    executable->source = emitted_source(&emitter);
+    return executable;
 }

@@ -4,7 +4,7 @@
 #include "codegen/executable.h"
 #include "ir/graph.h"
 
-// Takes a graph of primitives. The executable has the kernels' source, but no binary yet.
-Executable *generate_executable(const Graph *graph, Target target);
+// Takes graphs of primitives. The executable has the kernels' source, but no binary yet.
+Executable *generate_executable(const Sections *sections, Recipe recipe, Target target);
 
 #endif

@@ -15,6 +15,7 @@ typedef enum {
     NODE_OFFSET, // the offset of `access` itself, which has no buffer
     NODE_CONSTANT,
     NODE_SIZE,
+    NODE_VARIABLE, // a size that is an argument even if it is constant
     NODE_APPLY,
     NODE_REDUCE,
 } NodeKind;

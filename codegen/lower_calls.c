@@ -15,32 +15,15 @@ static View as_sequences(Emitter *emitter, View view) {
     return with_adjacent_features(emitter, emit_reshaped(emitter, view, flat));
 }
 
-static View computed_copy(Emitter *emitter, View view) {
-    View copy = emit_buffer(emitter, dtype_computed(view.dtype), view.shape);
-    emit_copy(emitter, copy, view);
-    return copy;
-}
-
-static View as_plain(Emitter *emitter, View view) {
-    return view.dtype == dtype_computed(view.dtype) ? emit_dense(emitter, view)
-                                                    : computed_copy(emitter, view);
-}
-
-static int attention_operand(const Op *op, TiledSlot slot) {
-    if (op->type == &op_attention)
-        return (int)slot < op->operands.count ? (int)slot : -1;
-    return tiled_operand(op, slot);
-}
-
 static AttentionCall attention_call(Emitter *emitter, const Op *op, const View *operands) {
     AttentionCall call = {.attributes = &op->attributes};
     for (TiledSlot slot = 0; slot < TILED_SLOTS; slot++) {
-        int index = attention_operand(op, slot);
+        int index = tiled_operand(op, slot);
         call.has[slot] = index >= 0;
         if (index >= 0)
             call.operands[slot] = slot <= TILED_V || slot == TILED_OUT_GRADIENT
                                       ? as_sequences(emitter, operands[index])
-                                      : as_plain(emitter, operands[index]);
+                                      : emit_plain(emitter, operands[index]);
     }
     return call;
 }
@@ -55,16 +38,9 @@ static void emit_attention(Emitter *emitter, AttentionPrinter *print, const Atte
 
 static void lower_attention(Emitter *emitter, const Op *op, const View *operands, View *results) {
     AttentionCall call = attention_call(emitter, op, operands);
-    const Size *head_sizes = op->attributes.sizes.items;
-    Shape q = operands[TILED_Q].shape;
-    Size heads = size_divide(shape_last(&q), head_sizes[0]);
-    call.results[0] =
-        emit_buffer(emitter, DTYPE_F32, shape_with(q, q.rank - 1, size_multiply(heads, head_sizes[1])));
-    call.results[1] = emit_buffer(emitter, DTYPE_F32, shape_with(q, q.rank - 1, heads));
+    for (int i = 0; i < op->results.count; i++)
+        results[i] = call.results[i] = emit_buffer(emitter, DTYPE_F32, op->results.items[i]->shape);
     emit_attention(emitter, emitter->dialect->print_attention, &call, "attention");
-    results[0] = call.results[0];
-    if (op->type == &op_tiled_attention)
-        results[1] = call.results[1];
 }
 
 static void lower_attention_grad(Emitter *emitter, const Op *op, const View *operands, View *results) {
@@ -76,7 +52,7 @@ static void lower_attention_grad(Emitter *emitter, const Op *op, const View *ope
         emit_attention(emitter, emitter->dialect->print_attention_grad[i], &call, "attention_grad");
 }
 
-void emit_scatter_add(Emitter *emitter, View table, View ids, View rows) {
+static void emit_scatter_add(Emitter *emitter, View table, View ids, View rows) {
     ScatterCall call = {.table = table, .ids = emit_dense(emitter, ids)};
     call.rows = with_adjacent_features(emitter, rows);
     Printer printer = emit_printer(emitter);
@@ -85,13 +61,13 @@ void emit_scatter_add(Emitter *emitter, View table, View ids, View rows) {
     emit_printed(emitter, &printer, "scatter_add");
 }
 
-bool lower_call(Emitter *emitter, const Op *op, const View *operands, View *results) {
-    if (op->type == &op_tiled_attention || op->type == &op_attention) {
+bool lower_call(Emitter *emitter, const Op *op, bool overwrites, const View *operands, View *results) {
+    if (op->type == &op_tiled_attention) {
         lower_attention(emitter, op, operands, results);
     } else if (op->type == &op_tiled_attention_grad) {
         lower_attention_grad(emitter, op, operands, results);
     } else if (op->type == &op_scatter_add) {
-        results[0] = computed_copy(emitter, operands[0]);
+        results[0] = overwrites ? emit_plain(emitter, operands[0]) : emit_computed_copy(emitter, operands[0]);
         emit_scatter_add(emitter, results[0], operands[1], operands[2]);
     } else {
         return false;

@@ -4,9 +4,8 @@
 
 #include "codegen/emitter.h"
 
-// False, having done nothing, if the op is not one of them.
-bool lower_call(Emitter *emitter, const Op *op, const View *operands, View *results);
-// op_scatter_add in place. The table is dense and f32, and shares no memory with the ids or the rows.
-void emit_scatter_add(Emitter *emitter, View table, View ids, View rows);
+// False, having done nothing, if the op is not one of them. If `overwrites`, a result may take the first
+// operand's memory.
+bool lower_call(Emitter *emitter, const Op *op, bool overwrites, const View *operands, View *results);
 
 #endif

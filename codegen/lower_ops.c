@@ -41,7 +41,7 @@ static View broadcast_batch(View view, const Shape *result) {
     return view_broadcast(view, &shape);
 }
 
-static View lower_matmul(Emitter *emitter, const Op *op, View a, View b) {
+static View lower_matmul(Emitter *emitter, const Op *op, DType dtype, View a, View b) {
     SizeTable *table = emitter->sizes;
     const Shape *result = &op_result(op)->shape;
     if (op->attributes.flag)
@@ -58,7 +58,7 @@ static View lower_matmul(Emitter *emitter, const Op *op, View a, View b) {
             {size_constant(table, 1), size_multiply(a_shape.sizes[0], a_shape.sizes[1]), a_shape.sizes[2]}};
     Matrices left = as_matrices(emitter, a, a_shape),
              right = as_matrices(emitter, b, three_axes(table, &b.shape));
-    View product = result_buffer(emitter, op);
+    View product = emit_buffer(emitter, dtype, *result);
     Size sizes[MATMUL_SIZES] = {
         [MATMUL_BATCH] = a_shape.sizes[0],
         [MATMUL_M] = a_shape.sizes[1],
@@ -89,7 +89,7 @@ static View lower_concat(Emitter *emitter, const Op *op, const View *operands) {
 }
 
 static View communicate(Emitter *emitter, const Op *op, StepKind kind, View source, Shape shape) {
-    source = emit_dense(emitter, source);
+    source = emit_plain(emitter, source);
     View destination = emit_buffer(emitter, source.dtype, shape);
     Size count = shape_elements(emitter->sizes, &source.shape);
     emit_step(emitter, kind, 2, (View[]){source, destination}, 1, &count)->mesh_axis =
@@ -110,7 +110,7 @@ static View pad_pieces(Emitter *emitter, const Model *model, const Op *op, View 
         length = size_add(length, longest_piece(*part, ranks));
     if (length == own.shape.sizes[axis])
         return own;
-    View block = emit_buffer(emitter, own.dtype, shape_with(own.shape, axis, length));
+    View block = emit_buffer(emitter, dtype_computed(own.dtype), shape_with(own.shape, axis, length));
     const Piece *pieces = cut_pieces(model, op->attributes.mesh_axis, &split->cut);
     for (int i = 0; i < split->cut.count; i++) {
         emit_copy(emitter, view_narrow(block, axis, start, pieces[i].length),
@@ -150,7 +150,8 @@ static View lower_gather(Emitter *emitter, const Model *model, const Op *op, Vie
     return whole;
 }
 
-static View lower_single(Emitter *emitter, const Model *model, const Op *op, const View *operands) {
+static View lower_single(Emitter *emitter, const Model *model, const Op *op, Freedom freedom,
+                         const View *operands) {
     const Attributes *attributes = &op->attributes;
     const OpType *type = op->type;
     Shape shape = op_result(op)->shape;
@@ -165,7 +166,7 @@ static View lower_single(Emitter *emitter, const Model *model, const Op *op, con
     if (type == &op_concat)
         return lower_concat(emitter, op, operands);
     if (type == &op_matmul)
-        return lower_matmul(emitter, op, operands[0], operands[1]);
+        return lower_matmul(emitter, op, freedom.result_type, operands[0], operands[1]);
     if (type == &op_c_allreduce_sum)
         return communicate(emitter, op, STEP_ALLREDUCE_SUM, operands[0], shape);
     if (type == &op_c_allreduce_max)
@@ -175,11 +176,12 @@ static View lower_single(Emitter *emitter, const Model *model, const Op *op, con
     throw_at(emitter->context, op->site, "a fault in shardc: no code is generated for %s", type->name);
 }
 
-void lower_op(Emitter *emitter, const Model *model, const Op *op, const View *operands, View *results) {
-    if (lower_call(emitter, op, operands, results))
+void lower_op(Emitter *emitter, const Model *model, const Op *op, Freedom freedom, const View *operands,
+              View *results) {
+    if (lower_call(emitter, op, freedom.overwrites, operands, results))
         return;
     if (op->type != &op_split) {
-        results[0] = lower_single(emitter, model, op, operands);
+        results[0] = lower_single(emitter, model, op, freedom, operands);
         return;
     }
     Size start = size_constant(emitter->sizes, 0);

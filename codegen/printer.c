@@ -45,17 +45,29 @@ const char *element_type(DType dtype) {
     return dtype_is_float(dtype) ? "float" : "i64";
 }
 
+// What is assigned in place is read and written through one pointer, since the pointers are restricted.
+static int argument_for(Printer *printer, View view, bool written) {
+    int index = 0;
+    while (index < printer->arguments.count &&
+           !(written && printer->arguments.items[index].view.buffer == view.buffer &&
+             printer->arguments.items[index].view.offset == view.offset))
+        index++;
+    if (index == printer->arguments.count)
+        printer_argument(printer, view, written);
+    printer->arguments.items[index].written = written;
+    return index;
+}
+
 void printer_start_kernel(Printer *printer, const Kernel *kernel) {
     printer->kernel = kernel;
     printer->total_suffix = "";
     printer->argument_of = NEW_ARRAY(printer->context, int, kernel->accesses.count);
-    for (int i = 0; i < kernel->accesses.count; i++) {
-        printer->argument_of[i] = printer->arguments.count;
-        if (kernel->accesses.items[i].buffer != NO_BUFFER)
-            printer_argument(printer, kernel->accesses.items[i], false);
-    }
+    bool *written = NEW_ARRAY(printer->context, bool, kernel->accesses.count);
     VEC_EACH (store, &kernel->stores)
-        printer->arguments.items[printer->argument_of[store->access]].written = true;
+        written[store->access] = true;
+    for (int i = 0; i < kernel->accesses.count; i++)
+        if (kernel->accesses.items[i].buffer != NO_BUFFER)
+            printer->argument_of[i] = argument_for(printer, kernel->accesses.items[i], written[i]);
 }
 
 // An extent of 0 means that the loop around never runs, but compilers still reject a division by it.
@@ -137,6 +149,8 @@ static const char *node_text(Printer *printer, int index) {
         return constant_text(context, node);
     case NODE_SIZE:
         return format_string(context, "(%s)%s", element_type(node->dtype), printer_size(printer, node->size));
+    case NODE_VARIABLE:
+        return printer_variable(printer, node->size);
     case NODE_APPLY:
         return substitute(context, node->type->expression, operands);
     default:

@@ -46,8 +46,27 @@ Value *build_size(Graph *graph, Size size) {
     return without_operands(graph, &op_size, ATTRIBUTES(.size = size));
 }
 
+Value *build_variable(Graph *graph, int64_t integer) {
+    return without_operands(graph, &op_variable, ATTRIBUTES(.size = graph_size(graph, integer)));
+}
+
+Value *build_counter(Graph *graph, Shape shape, Sizes steps) {
+    return without_operands(graph, &op_iota, ATTRIBUTES(.sizes = steps, .shape = kept_shape(graph, shape)));
+}
+
 Value *build_iota(Graph *graph, Shape shape, int axis) {
-    return without_operands(graph, &op_iota, ATTRIBUTES(.axis = axis, .shape = kept_shape(graph, shape)));
+    Sizes steps = {0};
+    while (steps.count < shape.rank)
+        VEC_PUSH(graph->context, &steps, graph_size(graph, steps.count == axis));
+    return build_counter(graph, shape, steps);
+}
+
+Value *build_state(Graph *graph, StateKind kind, const Declaration *declaration) {
+    return without_operands(graph, &op_state, ATTRIBUTES(.declaration = declaration, .integer = kind));
+}
+
+Value *build_broadcast(Graph *graph, Value *x, Shape shape) {
+    return EMIT(graph, &op_broadcast, ATTRIBUTES(.shape = kept_shape(graph, shape)), x);
 }
 
 Value *build_float(Graph *graph, Value *x) {

@@ -18,8 +18,13 @@ Value *build_parameter(Graph *graph, Declaration *parameter);
 Value *build_number(Graph *graph, double number);
 Value *build_integer(Graph *graph, int64_t integer);
 Value *build_size(Graph *graph, Size size);
+Value *build_variable(Graph *graph, int64_t integer);
 // 0, 1, 2, ... along an axis.
 Value *build_iota(Graph *graph, Shape shape, int axis);
+// The sum over the axes of the index times the axis's step.
+Value *build_counter(Graph *graph, Shape shape, Sizes steps);
+Value *build_state(Graph *graph, StateKind kind, const Declaration *declaration);
+Value *build_broadcast(Graph *graph, Value *x, Shape shape);
 
 Value *build_float(Graph *graph, Value *x);
 // op_exp, op_log, op_sqrt, op_rsqrt, op_tanh, op_sigmoid, op_relu, op_silu, op_gelu, op_gelu_tanh, op_negate.

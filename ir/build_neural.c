@@ -117,10 +117,7 @@ static bool join_batch(Shape *batch, const Value *x, int trailing) {
 static Value *in_batch(Graph *graph, Value *x, int trailing, Shape batch) {
     for (int axis = x->shape.rank - trailing; axis < x->shape.rank; axis++)
         batch = shape_inserting(batch, batch.rank, x->shape.sizes[axis]);
-    if (shape_equal(&x->shape, &batch))
-        return x;
-    Value *zeros = build_binary(graph, &op_multiply, build_iota(graph, batch, 0), build_integer(graph, 0));
-    return build_binary(graph, &op_add, x, zeros);
+    return shape_equal(&x->shape, &batch) ? x : build_broadcast(graph, x, batch);
 }
 
 static Value *build_mask(Graph *graph, Value *mask, const Value *k, Shape batch) {

@@ -15,6 +15,11 @@ void graph_locate(Graph *graph, const Site *site, const char *layer) {
     graph->layer = layer;
 }
 
+void graph_locate_beside(Graph *graph, const Op *op) {
+    graph_locate(graph, op->site, op->layer);
+    graph->phase = op->phase;
+}
+
 Op *graph_add(Graph *graph, const OpType *type, int count, Value *const *operands, Attributes attributes) {
     // A value of a split counts as an op, since each costs as much.
     if (graph->level == LEVEL_LOGICAL && graph->value_count >= MAX_OPS)
@@ -27,6 +32,7 @@ Op *graph_add(Graph *graph, const OpType *type, int count, Value *const *operand
         .attributes = attributes,
         .site = graph->site,
         .layer = graph->layer,
+        .phase = graph->phase,
     };
     type->infer(graph, op);
     VEC_PUSH(graph->context, &graph->ops, op);
@@ -34,8 +40,12 @@ Op *graph_add(Graph *graph, const OpType *type, int count, Value *const *operand
 }
 
 Op *graph_copy(Graph *graph, const Op *op, Value *const *operands) {
-    graph_locate(graph, op->site, op->layer);
-    return graph_add(graph, op->type, op->operands.count, operands, op->attributes);
+    graph_locate_beside(graph, op);
+    Op *copy = graph_add(graph, op->type, op->operands.count, operands, op->attributes);
+    for (int i = 0; i < op->results.count && i < copy->results.count; i++)
+        memcpy(copy->results.items[i]->placement, op->results.items[i]->placement,
+               sizeof(Placement[PLACEMENT_AXES]));
+    return copy;
 }
 
 static void check_limits(Graph *graph, const Shape *shape) {

@@ -3,6 +3,7 @@
 #define SHARDC_IR_GRAPH_H
 
 #include "ir/placement.h"
+#include "ir/recipe.h"
 
 enum { MAX_OPS = 500000 };
 
@@ -13,7 +14,7 @@ typedef struct {
     int id;
     DType dtype;
     Shape shape; // of what one rank holds
-    Placement placement[MESH_AXES];
+    Placement placement[PLACEMENT_AXES];
     bool differentiable; // a float that depends on a parameter or an input
     Op *producer;
 } Value;
@@ -36,12 +37,16 @@ typedef struct {
     int64_t salt; // tells one dropout from another; not negative
 } Attributes;
 
+// Equal ops of different phases are not merged: computing a value again is how its memory is saved.
+typedef enum { PHASE_FORWARD, PHASE_RECOMPUTED, PHASE_BACKWARD } Phase;
+
 struct Op {
     const OpType *type;
     Values operands, results;
     Attributes attributes;
     const Site *site;
     const char *layer; // the path of the innermost layer or module, or ""
+    Phase phase;
 };
 
 // Ids that must lie in [0, count), or be the ignored one.
@@ -56,15 +61,18 @@ typedef struct {
     const char *name;
     Value *value;
     const Site *site;
-    int split_axis;       // `split(axis)`, from 0, or NO_AXIS
-    const IdRange *guard; // if set, the output is not the user's: it is there to be checked
-    Placement placement[MESH_AXES];
+    int split_axis;                 // `split(axis)`, from 0, or NO_AXIS
+    const IdRange *guard;           // if set, the output is not the user's: it is there to be checked
+    const Declaration *gradient_of; // or NULL
+    Placement placement[PLACEMENT_AXES];
 } Output;
 
 typedef enum {
     LEVEL_LOGICAL, // as for one device
     LEVEL_SHARDED, // placements are typed and checked
-    LEVEL_RANK,    // primitives on a rank's own data; only inputs, parameters and outputs keep a placement
+    LEVEL_DERIVED, // with a backward pass, whose rules work on pieces; only collectives have placements
+                   // checked
+    LEVEL_RANK,    // primitives on a rank's own data; not every value keeps a placement
 } Level;
 
 typedef struct {
@@ -76,10 +84,22 @@ typedef struct {
     int value_count;
     const Site *site; // given to new ops, and to errors; see graph_locate
     const char *layer;
+    Phase phase;
 } Graph;
+
+// A stage of a routine. Sections share what is stored: inputs, parameters and states.
+typedef struct {
+    Routine routine;
+    bool repeated; // for each micro-batch
+    Graph *graph;
+} Section;
+
+typedef VEC(Section) Sections;
 
 Graph *graph_create(Model *model, Level level);
 void graph_locate(Graph *graph, const Site *site, const char *layer);
+// New ops get the site, the layer and the phase of this one.
+void graph_locate_beside(Graph *graph, const Op *op);
 // Throws at the graph's current site.
 #define GRAPH_ERROR(graph, ...) throw_at((graph)->context, (graph)->site, __VA_ARGS__)
 
@@ -93,7 +113,7 @@ Op *graph_add(Graph *graph, const OpType *type, int count, Value *const *operand
 // For an op type's `infer`.
 void graph_add_result(Graph *graph, Op *op, DType dtype, Shape shape);
 
-// A copy of an op on other operands, at the same site.
+// A copy of an op on other operands, at the same site and with the same placements.
 Op *graph_copy(Graph *graph, const Op *op, Value *const *operands);
 
 Size graph_size(const Graph *graph, int64_t value);

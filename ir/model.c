@@ -1,18 +1,25 @@
 #include "ir/model.h"
 
+#include "ir/recipe.h"
 #include "support/number.h"
 #include "support/text.h"
 
 #include <inttypes.h>
+#include <limits.h>
 
 Model *model_create(Context *context) {
     Model *model = NEW(context, Model);
-    *model = (Model){.context = context, .sizes = size_table_create(context), .mesh = {1, 1}};
+    // So many micro-batches divide no count evenly, so what holds for them holds for any number.
+    *model = (Model){.context = context, .sizes = size_table_create(context), .mesh = {1, 1, INT_MAX}};
+    model->controls = (Declaration){"controls", .shape = {1, {size_constant(model->sizes, CONTROL_COUNT)}}};
+    model->random = (Declaration){"random", .declared = DTYPE_I64,
+                                  .shape = {1, {size_constant(model->sizes, RANDOM_COUNT)}}};
     return model;
 }
 
 const char *mesh_axis_name(MeshAxis axis) {
-    return axis == MESH_TP ? "tp" : "dp";
+    static const char *const names[] = {"tp", "dp", "micro"};
+    return names[axis];
 }
 
 const char *style_name(StyleKind kind) {

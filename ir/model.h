@@ -71,13 +71,14 @@ typedef struct {
 typedef struct {
     Context *context;
     SizeTable *sizes;
-    int mesh[MESH_AXES];
+    int mesh[PLACEMENT_AXES];
     VEC(Dim) dims;
     VEC(Constant) constants;
     VEC(Declaration *) inputs, parameters;
     VEC(Layer *) layers;
     VEC(Requirement) requirements;
     bool has_shard_lines;
+    Declaration controls, random; // as ir/recipe.h lists them
 } Model;
 
 Model *model_create(Context *context);

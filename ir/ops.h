@@ -1,5 +1,6 @@
-// The op table. An op is a name in OP_TYPES and a row in one of the ops_*.c files; one that is
-// not a primitive also has an entry in passes/decompose.c.
+// The op table. An op is a name in OP_TYPES and a row in one of the ops_*.c files. One that is not a
+// primitive also has an entry in passes/decompose.c, and one that a model can use has a gradient: in its row,
+// or in passes/gradients.c.
 #ifndef SHARDC_IR_OPS_H
 #define SHARDC_IR_OPS_H
 
@@ -8,20 +9,21 @@
 
 // clang-format off
 #define OP_TYPES(X) \
-    X(input) X(parameter) X(constant) X(size) X(iota) \
-    X(add) X(subtract) X(multiply) X(divide) X(maximum) X(select) X(negate) X(cast) \
+    X(input) X(parameter) X(state) X(assign) X(constant) X(size) X(variable) X(iota) \
+    X(add) X(subtract) X(multiply) X(divide) X(maximum) X(select) X(at_least) X(negate) X(cast) X(broadcast) \
     X(exp) X(log) X(sqrt) X(rsqrt) X(tanh) X(sigmoid) X(relu) X(silu) X(gelu) X(gelu_tanh) \
-    X(sin) X(cos) X(rotary_angle) X(dropout) \
-    X(reduce_sum) X(reduce_max) X(softmax) X(matmul) X(take) \
+    X(sin) X(cos) X(rotary_angle) X(round_bf16) X(round_f16) X(random) X(dropout) \
+    X(reduce_sum) X(reduce_max) X(softmax) X(matmul) X(take) X(scatter_add) \
     X(reshape) X(unsqueeze) X(transpose) X(split) X(concat) X(narrow) X(flip) \
     X(embedding) X(positions) X(layer_norm) X(rms_norm) X(rope) X(attention) X(cross_entropy) \
+    X(dropout_grad) X(softmax_grad) X(embedding_grad) X(norm_grad) X(attention_grad) X(cross_entropy_grad) \
+    X(tiled_attention) X(tiled_attention_grad) \
     X(c_identity) X(c_allreduce_sum) X(c_allreduce_max) X(c_concat) X(c_split) X(c_allgather) \
-    X(c_embedding) X(c_cross_entropy) \
-    X(tiled_attention) X(tiled_attention_grad) X(scatter_add)
+    X(c_reducescatter) X(c_embedding) X(c_cross_entropy)
 // clang-format on
 
 typedef enum {
-    CLASS_STORED,      // an input or a parameter
+    CLASS_STORED,      // an input, a parameter or a state
     CLASS_GENERATED,   // computed from nothing, wherever it is needed
     CLASS_ELEMENTWISE, // with broadcasting
     CLASS_REDUCTION,
@@ -38,6 +40,13 @@ enum { SLOT_RESULT = -1, FACTOR_NONE = -1 };
 
 enum { ATTENTION_Q, ATTENTION_K, ATTENTION_V, ATTENTION_MASK };
 enum { MAX_HEAD_SIZE = 512 };
+
+typedef enum {
+    STATE_MOMENT,   // of the optimizer
+    STATE_CARRIED,  // a total over micro-batches
+    STATE_CONTROLS, // the host fills these two
+    STATE_RANDOM,
+} StateKind;
 
 // The placements that follow from one operand's split.
 typedef struct {
@@ -64,6 +73,8 @@ struct OpType {
     // Elementwise ops and reductions: the expression in C and CUDA, with $0, $1, ... for operands.
     const char *expression;
     bool floats_only;
+    // A unary function: the op that takes its operand and its result's gradient. A collective: its transpose.
+    const OpType *gradient;
     // Collectives that change a placement, and what a contracted factor leaves pending.
     PlacementKind from, to;
 

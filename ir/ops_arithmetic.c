@@ -1,4 +1,4 @@
-// Rows of the op table: sources of values, elementwise ops, reductions and matmul.
+// Rows of the op table: sources of values, reductions and matmul.
 #include "ir/rule.h"
 
 #include <inttypes.h>
@@ -20,7 +20,10 @@ static void describe_stored(Text *text, const Op *op) {
 const OpType op_input = {"input", CLASS_STORED, infer_stored, .describe = describe_stored};
 const OpType op_parameter = {"parameter", CLASS_STORED, infer_stored, .describe = describe_stored};
 
-// flag: a float. A constant has number or integer; a size has size.
+// integer: a StateKind
+const OpType op_state = {"state", CLASS_STORED, infer_stored, .describe = describe_stored};
+
+// flag: a float. A constant has number or integer; a size and a variable have size.
 static void infer_scalar(Graph *graph, Op *op) {
     graph_add_result(graph, op, op->attributes.flag ? DTYPE_F32 : DTYPE_I64, (Shape){0});
 }
@@ -36,70 +39,16 @@ static void describe_size(Text *text, const Op *op) {
     text_add(text, size_text(op->attributes.size));
 }
 
-// shape; counts along axis
+// shape; sizes: how much it grows with each step along each axis
 static void infer_iota(Graph *graph, Op *op) {
     graph_add_result(graph, op, DTYPE_I64, *op->attributes.shape);
 }
 
 const OpType op_constant = {"constant", CLASS_GENERATED, infer_scalar, .describe = describe_constant};
 const OpType op_size = {"size", CLASS_GENERATED, infer_scalar, .describe = describe_size};
-const OpType op_iota = {"iota", CLASS_GENERATED, infer_iota, .describe = describe_axis};
-
-static Shape broadcast_operands(Graph *graph, const Op *op) {
-    Shape shape = *op_shape(op, 0);
-    for (int i = 1; i < op->operands.count; i++)
-        if (!shape_broadcast(&shape, op_shape(op, i), &shape))
-            GRAPH_ERROR(graph, "shapes %s and %s do not broadcast together",
-                        shape_text(graph->context, &shape), shape_text(graph->context, op_shape(op, i)));
-    return shape;
-}
-
-static void infer_elementwise(Graph *graph, Op *op) {
-    DType dtype = op_operand(op, op->operands.count - 1)->dtype;
-    // A select's first two operands are only compared with each other.
-    for (int i = 0; i < op->operands.count; i++) {
-        DType wanted = op->type == &op_select && i < 2 ? op_operand(op, 0)->dtype : dtype;
-        if (op_operand(op, i)->dtype != wanted || (op->type->floats_only && !dtype_is_float(wanted)))
-            GRAPH_ERROR(graph, "%s cannot take %s", op->type->name,
-                        value_text(graph->context, op_operand(op, i)));
-    }
-    graph_add_result(graph, op, op->type == &op_cast ? DTYPE_F32 : dtype, broadcast_operands(graph, op));
-}
-
-#define ELEMENTWISE(id, op_name, only_floats, text)       \
-    const OpType op_##id = {op_name,                      \
-                            CLASS_ELEMENTWISE,            \
-                            infer_elementwise,            \
-                            .expression = (text),         \
-                            .floats_only = (only_floats), \
-                            .factor = factor_by_broadcast}
-
-#define MAXIMUM_EXPRESSION "($0 > $1) | ($0 != $0) ? $0 : $1"
-
-ELEMENTWISE(add, "elementwise_add", false, "$0 + $1");
-ELEMENTWISE(subtract, "elementwise_sub", false, "$0 - $1");
-ELEMENTWISE(multiply, "elementwise_mul", false, "$0 * $1");
-ELEMENTWISE(divide, "elementwise_div", true, "$0 / $1");
-ELEMENTWISE(maximum, "elementwise_max", false, MAXIMUM_EXPRESSION);
-ELEMENTWISE(select, "select", false, "$0 == $1 ? $2 : $3");
-ELEMENTWISE(negate, "negate", false, "-$0");
-ELEMENTWISE(cast, "cast", false, "(float)$0");
-ELEMENTWISE(exp, "exp", true, "sc_exp($0)");
-ELEMENTWISE(log, "log", true, "sc_log($0)");
-ELEMENTWISE(sqrt, "sqrt", true, "sc_sqrt($0)");
-ELEMENTWISE(rsqrt, "rsqrt", true, "sc_rsqrt($0)");
-ELEMENTWISE(tanh, "tanh", true, "sc_tanh($0)");
-ELEMENTWISE(sigmoid, "sigmoid", true, "1.0f / (1.0f + sc_exp(-$0))");
-ELEMENTWISE(relu, "relu", false, "$0 < 0 ? 0 : $0");
-ELEMENTWISE(silu, "silu", true, "$0 / (1.0f + sc_exp(-$0))");
-ELEMENTWISE(gelu, "gelu", true, "0.5f * $0 * (1.0f + sc_erf(0.70710678f * $0))");
-// (1 + tanh(u)) / 2 is sigmoid(2u), which is cheaper and does not cancel.
-ELEMENTWISE(gelu_tanh, "gelu_tanh", true,
-            "$0 / (1.0f + sc_exp(-$0 * (1.59576912f + 0.0713548163f * $0 * $0)))");
-ELEMENTWISE(sin, "sin", true, "sc_sin($0)");
-ELEMENTWISE(cos, "cos", true, "sc_cos($0)");
-// position * base^(-pair / pairs), less whole turns. In floats, position 4096 would be off by 0.0002 radians.
-ELEMENTWISE(rotary_angle, "rotary_angle", true, "sc_wrap_angle($0 * sc_pow((double)$1, -(double)$2 / $3))");
+// Never part of a kernel's text, so kernels that differ in nothing else are one.
+const OpType op_variable = {"variable", CLASS_GENERATED, infer_scalar, .describe = describe_size};
+const OpType op_iota = {"iota", CLASS_GENERATED, .infer = infer_iota};
 
 static bool reduces(const Op *op, int axis) {
     return op->attributes.axes >> axis & 1;

@@ -20,17 +20,22 @@ static void describe_collective(Text *text, const Op *op) {
     text_add(text, mesh_axis_name(op->attributes.mesh_axis));
 }
 
-#define COLLECTIVE(name, source, destination)             \
-    const OpType op_##name = {#name,                      \
-                              CLASS_COLLECTIVE,           \
-                              infer_collective,           \
-                              describe_collective,        \
-                              .from = PLACEMENT_##source, \
-                              .to = PLACEMENT_##destination}
+// The factors are for the other axes of the mesh.
+#define COLLECTIVE(name, source, destination, transpose)     \
+    const OpType op_##name = {#name,                         \
+                              CLASS_COLLECTIVE,              \
+                              infer_collective,              \
+                              describe_collective,           \
+                              .gradient = &op_##transpose,   \
+                              .from = PLACEMENT_##source,    \
+                              .to = PLACEMENT_##destination, \
+                              .factor = factor_by_axis}
 
-COLLECTIVE(c_identity, REPLICATED, FANNED_OUT);
-COLLECTIVE(c_allreduce_sum, PARTIAL_SUM, REPLICATED);
-COLLECTIVE(c_allreduce_max, PARTIAL_MAX, REPLICATED);
-COLLECTIVE(c_concat, SPLIT, REPLICATED);
-COLLECTIVE(c_split, REPLICATED, SPLIT);
-COLLECTIVE(c_allgather, SPLIT, FANNED_OUT);
+COLLECTIVE(c_identity, REPLICATED, FANNED_OUT, c_allreduce_sum);
+COLLECTIVE(c_allreduce_sum, PARTIAL_SUM, REPLICATED, c_identity);
+// The gradient of reduce_max finds the ranks that hold the maximum.
+COLLECTIVE(c_allreduce_max, PARTIAL_MAX, REPLICATED, c_identity);
+COLLECTIVE(c_concat, SPLIT, REPLICATED, c_split);
+COLLECTIVE(c_split, REPLICATED, SPLIT, c_concat);
+COLLECTIVE(c_allgather, SPLIT, FANNED_OUT, c_reducescatter);
+COLLECTIVE(c_reducescatter, PARTIAL_SUM, SPLIT, c_allgather);

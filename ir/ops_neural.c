@@ -22,13 +22,13 @@ static void infer_positions(Graph *graph, Op *op) {
     graph_add_result(graph, op, DTYPE_I64, *op_shape(op, 0));
 }
 
-// number: the probability
+// number: the probability; salt; flag: it also drops outside training
 const OpType op_dropout = {"dropout", CLASS_COMPOSITE, infer_like_first, describe_number,
                            .factor = factor_by_axis};
 const OpType op_softmax = {"softmax", CLASS_COMPOSITE, infer_like_first, describe_axis,
                            .factor = softmax_factor};
 const OpType op_positions = {"positions", CLASS_COMPOSITE, infer_positions, .factor = factor_unless_last};
-// (x, weight, bias if any); number: epsilon
+// (x, weight if any, bias if any); number: epsilon
 const OpType op_layer_norm = {"layer_norm", CLASS_COMPOSITE, infer_like_first, describe_number,
                               .factor = factor_unless_last};
 const OpType op_rms_norm = {"rms_norm", CLASS_COMPOSITE, infer_like_first, describe_number,
@@ -146,7 +146,7 @@ static void describe_rope(Text *text, const Op *op) {
     describe_number(text, op);
 }
 
-// sizes: the head size; number: the base
+// sizes: the head size; number: the base; flag: it turns the other way
 const OpType op_rope = {"rope",
                         CLASS_COMPOSITE,
                         infer_like_first,
@@ -156,7 +156,8 @@ const OpType op_rope = {"rope",
                         .wish = wish_whole_heads};
 
 // (q, k, v, mask if any); sizes: the head size of keys and of values; integer: query heads for each
-// KV head; size: the number of q's first head, counted so that k's first is 0; flag: causal; number: dropout
+// KV head; size: the number of q's first head, counted so that k's first is 0; flag: causal; number: dropout;
+// salt
 static void infer_attention(Graph *graph, Op *op) {
     const Shape *q = op_shape(op, ATTENTION_Q);
     Size heads = size_divide(shape_last(q), head_size(op, ATTENTION_Q));
@@ -213,7 +214,7 @@ static Op *localize_attention(Graph *graph, const Op *op, const Signature *signa
 }
 
 const OpType op_attention = {"attention",
-                             CLASS_OTHER,
+                             CLASS_COMPOSITE,
                              infer_attention,
                              describe_attention,
                              .factor = heads_factor,

@@ -107,23 +107,13 @@ static void reshape_wish(const Op *op, Wishes *wishes) {
             wish_through_reshape(op, axis, after, &wishes[op_operand(op, 0)->id]);
 }
 
-static Shape local_result_shape(const Op *op, const Signature *signature, int index) {
-    return placement_local_shape(signature->model, signature->mesh_axis, &signature->results[index],
-                                 op->results.items[index]->shape);
-}
-
-static Op *localize_reshape(Graph *graph, const Op *op, const Signature *signature, Value *const *operands) {
-    const Shape *shape = kept_shape(graph, local_result_shape(op, signature, 0));
-    return graph_add(graph, &op_reshape, 1, operands, ATTRIBUTES(.shape = shape));
-}
-
 const OpType op_reshape = {"reshape2",
                            CLASS_VIEW,
                            infer_reshape,
                            .factor = reshape_factor,
                            .refine = refine_reshape,
                            .wish = reshape_wish,
-                           .localize = localize_reshape};
+                           .localize = localize_shape};
 
 // Appends an axis of size 1.
 static void infer_unsqueeze(Graph *graph, Op *op) {

@@ -52,17 +52,33 @@ Size cut_length(const Cut *cut) {
     return length;
 }
 
+// How many of a part's units come before a rank's, and how many it holds. A micro-batch's are samples.
+static void deal(const Model *model, MeshAxis mesh_axis, Size units, Size *before, Size *held) {
+    if (mesh_axis == MESH_MICRO) {
+        *before = size_first_sample(model);
+        *held = size_index(model->sizes, INDEX_SAMPLES, "samples");
+        return;
+    }
+    Size index = size_index(model->sizes, mesh_axis, mesh_axis_name(mesh_axis));
+    *before = size_share_start(units, index, model->mesh[mesh_axis]);
+    *held = size_share(units, index, model->mesh[mesh_axis]);
+}
+
+Size size_first_sample(const Model *model) {
+    return size_index(model->sizes, INDEX_FIRST_SAMPLE, "first_sample");
+}
+
 Piece *cut_pieces(const Model *model, MeshAxis mesh_axis, const Cut *cut) {
     Piece *pieces = NEW_ARRAY(model->context, Piece, cut->count);
-    Size index = size_index(model->sizes, mesh_axis, mesh_axis_name(mesh_axis));
     Size part_start = size_constant(model->sizes, 0), local_start = part_start;
     for (int i = 0; i < cut->count; i++) {
         Part part = cut->items[i];
-        Size units_before = size_share_start(part.units, index, model->mesh[mesh_axis]);
+        Size before = NULL, held = NULL;
+        deal(model, mesh_axis, part.units, &before, &held);
         pieces[i] = (Piece){
-            .start = size_add(part_start, size_multiply(units_before, part.unit)),
+            .start = size_add(part_start, size_multiply(before, part.unit)),
             .local_start = local_start,
-            .length = size_multiply(size_share(part.units, index, model->mesh[mesh_axis]), part.unit),
+            .length = size_multiply(held, part.unit),
         };
         part_start = size_add(part_start, part_length(part));
         local_start = size_add(local_start, pieces[i].length);
@@ -92,6 +108,13 @@ Shape placement_local_shape(const Model *model, MeshAxis mesh_axis, const Placem
     if (placement->kind != PLACEMENT_SPLIT)
         return shape;
     return shape_with(shape, placement->axis, cut_local_length(model, mesh_axis, &placement->cut));
+}
+
+Shape placements_whole_shape(const Placement placements[PLACEMENT_AXES], Shape shape) {
+    for (const Placement *placement = placements; placement < placements + PLACEMENT_AXES; placement++)
+        if (placement->kind == PLACEMENT_SPLIT)
+            shape.sizes[placement->axis] = cut_length(&placement->cut);
+    return shape;
 }
 
 const char *placement_text(Context *context, const Placement *placement) {

@@ -37,6 +37,9 @@ Size part_length(Part part);
 // Counts a part in blocks of `block` elements. False, with no change, if a rank would hold half a block.
 bool part_divide(Part *part, Size block, int ranks);
 
+// How many samples precede the micro-batch.
+Size size_first_sample(const Model *model);
+
 Cut cut_single(Context *context, Size units, Size unit);
 Cut cut_by_elements(Size length);
 // Whether every rank gets the same elements from both.
@@ -50,6 +53,7 @@ Placement placement_split(int axis, Cut cut);
 bool placement_is_partial(const Placement *placement);
 bool placement_equal(const Placement *a, const Placement *b, int ranks);
 Shape placement_local_shape(const Model *model, MeshAxis mesh_axis, const Placement *placement, Shape shape);
+Shape placements_whole_shape(const Placement placements[PLACEMENT_AXES], Shape shape);
 // Such as "R" or "S(2: 12x64 12x64 12x64)".
 const char *placement_text(Context *context, const Placement *placement);
 

@@ -3,7 +3,7 @@
 #include "ir/ops.h"
 
 static void print_placements(Text *text, const Placement *placements) {
-    for (MeshAxis axis = 0; axis < MESH_AXES; axis++)
+    for (MeshAxis axis = 0; axis < PLACEMENT_AXES; axis++)
         if (placements[axis].kind != PLACEMENT_REPLICATED)
             text_printf(text, " %s=%s", mesh_axis_name(axis),
                         placement_text(text->context, &placements[axis]));

@@ -10,6 +10,7 @@ typedef enum {
     GRADIENT_NONE,
     GRADIENT_OF_OUTPUT, // of the sum of `differentiated`
     GRADIENT_OF_ALL,    // of all float outputs, each element with a random sign, so that nothing cancels
+    GRADIENT_OF_EACH,   // of the sum of all float outputs
 } GradientKind;
 
 // Zeroed, it is a plain forward run in f32.

@@ -51,6 +51,16 @@ void infer_like_first(Graph *graph, Op *op) {
     graph_add_result(graph, op, op_operand(op, 0)->dtype, *op_shape(op, 0));
 }
 
+Shape local_result_shape(const Op *op, const Signature *signature, int index) {
+    return placement_local_shape(signature->model, signature->mesh_axis, &signature->results[index],
+                                 op->results.items[index]->shape);
+}
+
+Op *localize_shape(Graph *graph, const Op *op, const Signature *signature, Value *const *operands) {
+    const Shape *shape = kept_shape(graph, local_result_shape(op, signature, 0));
+    return graph_add(graph, op->type, 1, operands, ATTRIBUTES(.shape = shape));
+}
+
 void describe_number(Text *text, const Op *op) {
     text_add(text, format_number(text->context, op->attributes.number));
 }

@@ -7,10 +7,15 @@
 // Factors up to MAX_AXES - 1 are free for leading axes.
 enum { FACTOR_ROWS = MAX_AXES, FACTOR_FEATURES, FACTOR_CONTRACTED };
 
+#define MAXIMUM_EXPRESSION "($0 > $1) | ($0 != $0) ? $0 : $1"
+
 int factor_by_axis(const Op *op, int slot, int axis);
 // An axis has the factor of the result's axis that it fills, and none where it is broadcast.
 int factor_by_broadcast(const Op *op, int slot, int axis);
 void infer_like_first(Graph *graph, Op *op);
+Shape local_result_shape(const Op *op, const Signature *signature, int index);
+// For an op whose only attribute is the shape of its result.
+Op *localize_shape(Graph *graph, const Op *op, const Signature *signature, Value *const *operands);
 void describe_number(Text *text, const Op *op);
 void describe_axis(Text *text, const Op *op);
 

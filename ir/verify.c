@@ -35,10 +35,21 @@ static void verify_types(Verifier *verifier, const Op *op) {
                 "a value is defined once");
         verifier->defined[result->id] = result;
     }
+    if (op->type == &op_assign) {
+        require(verifier, op, op_operand(op, 0)->producer->type->class == CLASS_STORED,
+                "only what is stored is assigned");
+        verifier->defined[op_operand(op, 0)->id] = NULL;
+    }
 }
 
 static void verify_collective(const Verifier *verifier, const Op *op, MeshAxis axis) {
     const Placement *from = &op_operand(op, 0)->placement[axis];
+    if (axis != op->attributes.mesh_axis) {
+        require(verifier, op,
+                placement_equal(from, &op_result(op)->placement[axis], verifier->graph->model->mesh[axis]),
+                "a collective leaves the other axes of the mesh alone");
+        return;
+    }
     require(verifier, op, from->kind == op->type->from && op_result(op)->placement[axis].kind == op->type->to,
             "a collective converts its own placements");
     if (from->kind == PLACEMENT_SPLIT)
@@ -109,12 +120,12 @@ static void verify_placements(const Verifier *verifier, const Op *op, MeshAxis a
         require(verifier, op, shape_equal(&local, &(*result)->shape),
                 "a split axis has the size of the rank's piece");
     }
-    if (op->type->class == CLASS_STORED)
-        return;
-    if (op->type->class == CLASS_COLLECTIVE && op->attributes.mesh_axis == axis) {
+    if (op->type->class == CLASS_COLLECTIVE) {
         verify_collective(verifier, op, axis);
         return;
     }
+    if (op->type->class == CLASS_STORED || verifier->graph->level == LEVEL_DERIVED)
+        return;
     int first_split = -1;
     for (int i = op->operands.count - 1; i >= 0; i--) {
         const Placement *placement = &op_operand(op, i)->placement[axis];
@@ -140,7 +151,7 @@ static void verify_placements(const Verifier *verifier, const Op *op, MeshAxis a
 static void verify_output(const Verifier *verifier, const Output *output) {
     const Op *op = output->value->producer;
     require(verifier, op, is_defined(verifier, output->value), "outputs are values of the graph");
-    for (MeshAxis axis = 0; verifier->graph->level == LEVEL_SHARDED && axis < MESH_AXES; axis++) {
+    for (MeshAxis axis = 0; verifier->graph->level != LEVEL_RANK && axis < PLACEMENT_AXES; axis++) {
         const Placement *placement = &output->value->placement[axis];
         require(verifier, op,
                 !placement_is_partial(placement) &&
@@ -162,7 +173,7 @@ void graph_verify(const Graph *graph, const char *stage) {
         if (graph->level == LEVEL_RANK)
             require(&verifier, *op, (*op)->type->class != CLASS_COMPOSITE, "only primitives remain");
         else
-            for (MeshAxis axis = 0; axis < MESH_AXES; axis++)
+            for (MeshAxis axis = 0; axis < PLACEMENT_AXES; axis++)
                 verify_placements(&verifier, *op, axis);
     }
     VEC_EACH (output, &graph->outputs)

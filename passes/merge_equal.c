@@ -19,6 +19,7 @@ static void add_attributes(Text *key, const Attributes *attributes) {
         (intptr_t)attributes->size,
         attributes->mesh_axis,
         (intptr_t)attributes->split,
+        attributes->salt,
     };
     ADD_TO_KEY(key, fields);
     ADD_TO_KEY(key, attributes->number);
@@ -32,6 +33,8 @@ static Values merge(Graph *graph, const Op *op, Value *const *operands, void *st
     merger->key.length = 0;
     ADD_TO_KEY(&merger->key, op->type);
     ADD_TO_KEY(&merger->key, op->operands.count);
+    if (op->type->class != CLASS_STORED)
+        ADD_TO_KEY(&merger->key, op->phase);
     text_append(&merger->key, operands, (size_t)op->operands.count * sizeof *operands);
     add_attributes(&merger->key, &op->attributes);
     void **equal = map_slot(&merger->ops, merger->key.bytes, merger->key.length);

@@ -4,13 +4,18 @@
 
 #include "ir/ops.h"
 
-// Keeps only the named outputs; an empty list keeps all.
-void select_outputs(Graph *graph, const Names *wanted);
+// Tells a logical graph's dropouts apart. It comes before everything else.
+void salt_dropout(Graph *graph);
 
-// Needs a logical graph whose model has its mesh. Gives the graph after tensor-parallel sharding.
-Graph *pipeline_shard(Graph *graph);
-// Needs that graph. Gives the primitives that code generation takes.
-Graph *pipeline_lower(Graph *graph);
+// These need a logical graph whose model has its mesh, and leave it alone. An empty list stands for all
+// outputs. The forward graph after tensor-parallel sharding.
+Graph *pipeline_shard(const Graph *logical, const Names *outputs);
+// That graph with the gradients of a run. `fetched` may name some of those; otherwise all are added.
+Graph *pipeline_derive(const Graph *logical, const Recipe *recipe, const Names *fetched);
+// The primitives that code generation takes, for the routines of training.
+Sections pipeline_train(const Graph *logical, Recipe recipe);
+// Likewise for a run, from a sharded or a derived graph.
+Sections pipeline_run(Graph *graph, const Recipe *recipe);
 
 // Removes ops that no output needs. Inputs and parameters stay, since they are the model's interface.
 Graph *pass_prune(Graph *graph);
@@ -20,11 +25,31 @@ Graph *pass_inherit_styles(Graph *graph);
 Graph *pass_shard(Graph *graph);
 // Adds the ids that embeddings and losses read as outputs to be checked.
 Graph *pass_guard_ids(Graph *graph);
+// The next four do nothing unless the recipe asks for them.
+// Applies the same rules along the axis of micro-batches.
+Graph *pass_shard_batch(Graph *graph, const Recipe *recipe);
+// Adds the backward pass, and the gradients as outputs.
+Graph *pass_autodiff(Graph *graph, const Recipe *recipe);
+Graph *pass_recompute(Graph *graph, const Recipe *recipe);
+// Needs the loss as the first output. Leaves that and the gradient's norm.
+Graph *pass_optimizer(Graph *graph, const Recipe *recipe);
 // Replaces composite ops by primitives.
-Graph *pass_decompose(Graph *graph);
+Graph *pass_decompose(Graph *graph, const Recipe *recipe);
+Graph *pass_round_products(Graph *graph, const Recipe *recipe);
 // Computes equal ops once.
 Graph *pass_merge_equal(Graph *graph);
 
+// Appends a graph of primitives, cut where it waits for all micro-batches.
+void add_sections(Sections *sections, Graph *graph, Routine routine);
+
+// Keeps only the named outputs, and the guards; an empty list keeps all.
+void select_outputs(Graph *graph, const Names *wanted);
+void select_loss(Graph *graph);
+void select_with_gradients(Graph *graph, const Names *fetched);
+// The model's own outputs that a run needs; none stands for all.
+Names outputs_behind(const Graph *logical, const Recipe *recipe, const Names *fetched);
+
+int64_t dropout_salt(const char *path, int ordinal);
 // The axis of a layer's weight that its style splits, or NO_AXIS.
 int style_weight_axis(const Layer *layer);
 // By value id: the cuts that would let a value's users keep it split.
@@ -34,5 +59,6 @@ Wishes *gather_wishes(const Graph *graph);
 // there.
 typedef Values Rewrite(Graph *graph, const Op *op, Value *const *operands, void *state);
 Graph *rewrite_graph(const Graph *old, Level level, Rewrite *rewrite, void *state);
+Graph *copy_graph(const Graph *old, Level level);
 
 #endif

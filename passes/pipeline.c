@@ -2,36 +2,96 @@
 
 #include "ir/verify.h"
 
+// A pass has one of the two functions.
 typedef struct {
     const char *name;
     Graph *(*run)(Graph *graph);
+    Graph *(*run_for)(Graph *graph, const Recipe *recipe);
 } Pass;
 
 static const Pass SHARDING[] = {
-    {"pruning", pass_prune},
-    {"inheriting styles", pass_inherit_styles},
-    {"sharding", pass_shard},
+    {"pruning", .run = pass_prune},
+    {"inheriting styles", .run = pass_inherit_styles},
+    {"sharding", .run = pass_shard},
+};
+
+static const Pass DERIVING[] = {
+    {"cutting the batch", .run_for = pass_shard_batch},
+    {"differentiating", .run_for = pass_autodiff},
+    {"recomputing", .run_for = pass_recompute},
+    {"adding the update", .run_for = pass_optimizer},
 };
 
 static const Pass LOWERING[] = {
-    {"guarding ids", pass_guard_ids},
-    {"decomposing", pass_decompose},
-    {"merging equal ops", pass_merge_equal},
-    {"pruning", pass_prune},
+    {"decomposing", .run_for = pass_decompose},
+    {"rounding products", .run_for = pass_round_products},
+    {"merging equal ops", .run = pass_merge_equal},
+    {"pruning", .run = pass_prune},
 };
 
-static Graph *run_passes(Graph *graph, const Pass *passes, int count) {
-    for (int i = 0; i < count; i++) {
-        graph = passes[i].run(graph);
-        graph_verify(graph, passes[i].name);
+static Graph *run_passes(Graph *graph, const Recipe *recipe, const Pass *passes, int count) {
+    for (const Pass *pass = passes; pass < passes + count; pass++) {
+        int ops = graph->ops.count;
+        Graph *next = pass->run ? pass->run(graph) : pass->run_for(graph, recipe);
+        if (pass->run || next != graph || next->ops.count != ops)
+            graph_verify(next, pass->name);
+        graph = next;
     }
     return graph;
 }
 
-Graph *pipeline_shard(Graph *graph) {
-    return run_passes(graph, SHARDING, COUNT_OF(SHARDING));
+#define RUN_PASSES(graph, recipe, passes) run_passes(graph, recipe, passes, COUNT_OF(passes))
+
+Graph *pipeline_shard(const Graph *logical, const Names *outputs) {
+    Graph *graph = copy_graph(logical, LEVEL_LOGICAL);
+    select_outputs(graph, outputs);
+    return RUN_PASSES(graph, NULL, SHARDING);
 }
 
-Graph *pipeline_lower(Graph *graph) {
-    return run_passes(graph, LOWERING, COUNT_OF(LOWERING));
+static void add_routine(Sections *sections, Graph *derived, const Recipe *recipe, Routine routine) {
+    int first = sections->count;
+    add_sections(sections, RUN_PASSES(derived, recipe, LOWERING), routine);
+    for (int i = first; sections->count > first + 1 && i < sections->count; i++)
+        graph_verify(sections->items[i].graph, "cutting into sections");
+}
+
+Graph *pipeline_derive(const Graph *logical, const Recipe *recipe, const Names *fetched) {
+    Names needed = outputs_behind(logical, recipe, fetched);
+    Graph *graph = RUN_PASSES(pass_guard_ids(pipeline_shard(logical, &needed)), recipe, DERIVING);
+    select_with_gradients(graph, fetched);
+    return pass_prune(graph);
+}
+
+Sections pipeline_run(Graph *graph, const Recipe *recipe) {
+    Sections sections = {0};
+    add_routine(&sections, graph->level == LEVEL_SHARDED ? pass_guard_ids(graph) : graph, recipe,
+                ROUTINE_RUN);
+    return sections;
+}
+
+static Graph *shard_for_loss(const Graph *logical) {
+    Graph *graph = copy_graph(logical, LEVEL_LOGICAL);
+    select_loss(graph);
+    return RUN_PASSES(graph, NULL, SHARDING);
+}
+
+Sections pipeline_train(const Graph *logical, Recipe recipe) {
+    Sections sections = {0};
+    Graph *sharded = shard_for_loss(logical), *checked = pass_guard_ids(sharded);
+    Recipe forward = {recipe.precision, .accumulates = recipe.accumulates};
+
+    checked->outputs.items++; // past the loss
+    checked->outputs.capacity = --checked->outputs.count;
+    add_routine(&sections, checked, &forward, ROUTINE_CHECK);
+
+    if (recipe.evaluates) {
+        add_routine(&sections, RUN_PASSES(sharded, &forward, DERIVING), &forward, ROUTINE_EVALUATE);
+        sections.items[sections.count - 1].graph->outputs.items[0].name = OUTPUT_HELD_OUT_LOSS;
+    }
+
+    recipe.trains = recipe.drops_out = true;
+    recipe.gradient = GRADIENT_OF_OUTPUT;
+    recipe.differentiated = OUTPUT_LOSS;
+    add_routine(&sections, RUN_PASSES(sharded, &recipe, DERIVING), &recipe, ROUTINE_STEP);
+    return sections;
 }

@@ -9,7 +9,7 @@ Graph *rewrite_graph(const Graph *old, Level level, Rewrite *rewrite, void *stat
         operands.count = 0;
         VEC_EACH (operand, &op->operands)
             VEC_PUSH(graph->context, &operands, mapped[(*operand)->id]);
-        graph_locate(graph, op->site, op->layer);
+        graph_locate_beside(graph, op);
         Values results = rewrite(graph, op, operands.items, state);
         for (int i = 0; i < op->results.count; i++)
             mapped[op->results.items[i]->id] = results.items[i];
@@ -20,4 +20,13 @@ Graph *rewrite_graph(const Graph *old, Level level, Rewrite *rewrite, void *stat
         VEC_PUSH(graph->context, &graph->outputs, copy);
     }
     return graph;
+}
+
+static Values copy_op(Graph *graph, const Op *op, Value *const *operands, void *state) {
+    (void)state;
+    return graph_copy(graph, op, operands)->results;
+}
+
+Graph *copy_graph(const Graph *old, Level level) {
+    return rewrite_graph(old, level, copy_op, NULL);
 }

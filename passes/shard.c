@@ -19,6 +19,7 @@ typedef struct {
     int ranks;
     Fate *fates;
     const Wishes *wishes;
+    Size batch; // when cutting micro-batches
 } Sharder;
 
 static const Placement *placement_of(const Sharder *sharder, const Value *value) {
@@ -92,7 +93,9 @@ static void place_stored(const Sharder *sharder, const Value *old, Placement pla
     Op stored = *old->producer;
     stored.attributes.mesh_axis = sharder->mesh_axis;
     stored.attributes.split = duplicate(graph->context, &placement, 1, sizeof placement);
-    VEC_PUSH(graph->context, &sharder->fates[old->id].forms, op_result(graph_copy(graph, &stored, NULL)));
+    graph_locate_beside(graph, &stored);
+    VEC_PUSH(graph->context, &sharder->fates[old->id].forms,
+             op_result(graph_add(graph, stored.type, 0, NULL, stored.attributes)));
 }
 
 static bool is_placed(const Sharder *sharder, const Value *old) {
@@ -138,12 +141,33 @@ static bool respects_pins(const Sharder *sharder, const Op *op, const Signature 
     return true;
 }
 
+// A micro-batch takes whole samples, along an axis that the ranks do not split.
+static bool suits_micro_batches(const Sharder *sharder, const Value *old, const Placement *placement) {
+    if (sharder->mesh_axis != MESH_MICRO || placement->kind != PLACEMENT_SPLIT)
+        return true;
+    bool suits = true;
+    VEC_EACH (part, &placement->cut)
+        suits &= part->units == sharder->batch;
+    for (MeshAxis axis = 0; axis < MESH_AXES; axis++)
+        suits &= old->placement[axis].kind != PLACEMENT_SPLIT || old->placement[axis].axis != placement->axis;
+    return suits;
+}
+
+static bool is_allowed(const Sharder *sharder, const Op *op, const Signature *signature) {
+    bool allowed = respects_pins(sharder, op, signature);
+    for (int i = 0; i < op->operands.count; i++)
+        allowed &= suits_micro_batches(sharder, op_operand(op, i), &signature->operands[i]);
+    for (int i = 0; i < op->results.count; i++)
+        allowed &= suits_micro_batches(sharder, op->results.items[i], &signature->results[i]);
+    return allowed;
+}
+
 static bool choose_signature(const Sharder *sharder, const Op *op, Signature *signature) {
     const Placement *present = present_placements(sharder, op);
     for (int pinned = 1; pinned >= 0; pinned--)
         for (int leader = 0; leader < op->operands.count; leader++)
             if (sharder->fates[op_operand(op, leader)->id].pinned == pinned &&
-                try_leader(sharder, op, present, leader, signature) && respects_pins(sharder, op, signature))
+                try_leader(sharder, op, present, leader, signature) && is_allowed(sharder, op, signature))
                 return true;
     return false;
 }
@@ -172,7 +196,9 @@ static void shard_op(const Sharder *sharder, const Op *op) {
     const Op *local = split && op->type->localize ? op->type->localize(graph, op, &signature, operands)
                                                   : graph_copy(graph, op, operands);
     for (int i = 0; i < op->results.count; i++) {
-        local->results.items[i]->placement[sharder->mesh_axis] = split ? signature.results[i] : REPLICATED;
+        Placement *placement = memcpy(local->results.items[i]->placement, op->results.items[i]->placement,
+                                      sizeof(Placement[PLACEMENT_AXES]));
+        placement[sharder->mesh_axis] = split ? signature.results[i] : REPLICATED;
         VEC_PUSH(graph->context, &sharder->fates[op->results.items[i]->id].forms,
                  completed(sharder, local->results.items[i]));
     }
@@ -192,7 +218,7 @@ static void shard_output(const Sharder *sharder, Output output) {
     const Value *old = output.value;
     Fate *fate = &sharder->fates[old->id];
     Placement wanted = REPLICATED;
-    if (output.split_axis != NO_AXIS) {
+    if (output.split_axis != NO_AXIS && sharder->mesh_axis == MESH_TP) {
         wanted = *placement_of(sharder, fate->forms.items[0]);
         if (wanted.kind != PLACEMENT_SPLIT || wanted.axis != output.split_axis)
             wanted = wished_split(sharder, old, output.split_axis);
@@ -248,5 +274,55 @@ Graph *pass_shard(Graph *old) {
     }
     VEC_EACH (output, &old->outputs)
         shard_output(&sharder, *output);
+    return sharder.graph;
+}
+
+// The first axis of the first input that is read, or NULL.
+static Size batch_of(const Graph *graph) {
+    VEC_EACH (op, &graph->ops)
+        VEC_EACH (operand, &(*op)->operands)
+            if ((*operand)->producer->type == &op_input && (*operand)->shape.rank > 0)
+                return (*operand)->producer->attributes.declaration->shape.sizes[0];
+    return NULL;
+}
+
+// The whole batch is on the device, so a micro-batch is a view of it.
+static void cut_stored(const Sharder *sharder, const Op *op) {
+    Graph *graph = sharder->graph;
+    Values *forms = &sharder->fates[op_result(op)->id].forms;
+    Value *whole = op_result(graph_copy(graph, op, NULL));
+    if (op->type == &op_input && whole->shape.rank > 0) {
+        Placement *split = NEW(graph->context, Placement);
+        *split = placement_split(0, cut_by_elements(whole->shape.sizes[0]));
+        if (suits_micro_batches(sharder, whole, split))
+            VEC_PUSH(graph->context, forms, add_collective(sharder, &op_c_split, whole, split, op));
+    }
+    VEC_PUSH(graph->context, forms, whole);
+}
+
+static void report_whole_batches(const Graph *graph) {
+    VEC_EACH (entry, &graph->ops) {
+        const Op *op = *entry;
+        if (op->type->from == PLACEMENT_SPLIT && op->attributes.mesh_axis == MESH_MICRO) {
+            notify(graph->context,
+                   "the value at %s is needed for the whole batch at once, so micro-batches save less memory",
+                   site_text(graph->context, op->site));
+            return;
+        }
+    }
+}
+
+Graph *pass_shard_batch(Graph *old, const Recipe *recipe) {
+    Size batch = recipe->accumulates ? batch_of(old) : NULL;
+    if (!batch || size_is(batch, 1))
+        return old;
+    Sharder sharder = {graph_create(old->model, LEVEL_SHARDED), MESH_MICRO, old->model->mesh[MESH_MICRO],
+                       NEW_ARRAY(old->context, Fate, old->value_count), .batch = batch};
+    VEC_EACH (op, &old->ops)
+        ((*op)->type->class == CLASS_STORED ? cut_stored : shard_op)(&sharder, *op);
+    VEC_EACH (output, &old->outputs)
+        shard_output(&sharder, *output);
+    if (recipe->trains)
+        report_whole_batches(sharder.graph);
     return sharder.graph;
 }

@@ -3,7 +3,7 @@
 
 #include "api/internal.h"
 #include "codegen/host_compiler.h"
-#include "ir/ops.h"
+#include "passes/passes.h"
 
 #define TOUR PROJECT_FOLDER "/tests/cases/tour/"
 #define TABLE_ENTRY(name) &op_##name,
@@ -30,9 +30,14 @@ TEST(the_tour_visits_every_row) {
     bool seen[COUNT_OF(TABLE)] = {false};
     for (int axis = 0; axis < 3; axis++) {
         shardc_model *model = open_tour(axis, "");
-        ops_of(model, "final", "");
-        mark_seen(model->sharded, seen);
-        mark_seen(model->lowered, seen);
+        Recipe recipe = {(DType)axis, .drops_out = true, .gradient = GRADIENT_OF_EACH};
+        mark_seen(pipeline_derive(model->logical, &recipe, &(Names){0}), seen);
+        for (int trains = 0; trains < 2; trains++) {
+            recipe.trains = trains;
+            Sections sections = model_sections(model, recipe);
+            VEC_EACH (section, &sections)
+                mark_seen(section->graph, seen);
+        }
     }
     for (int i = 0; i < COUNT_OF(TABLE); i++)
         ck_assert_msg(seen[i], "add %s to tests/cases/tour", TABLE[i]->name);

@@ -1,0 +1,32 @@
+#include "passes/algebra.h"
+
+#include "ir/rule.h"
+
+Value *reduce_axis(Graph *graph, const OpType *type, Value *x, int axis) {
+    return build_reduce(graph, type, x, 1U << axis, true);
+}
+
+Value *reshaped(Graph *graph, Value *x, Shape shape) {
+    return shape_equal(&x->shape, &shape) ? x : build_reshape(graph, x, shape);
+}
+
+Value *narrowed(Graph *graph, Value *x, int axis, Size start, Size length) {
+    const Shape *shape = kept_shape(graph, shape_with(x->shape, axis, length));
+    return EMIT(graph, &op_narrow, ATTRIBUTES(.axis = axis, .size = start, .shape = shape), x);
+}
+
+Value *element_of(Graph *graph, Value *vector, int index) {
+    Size start = graph_size(graph, index);
+    return reshaped(graph, narrowed(graph, vector, 0, start, graph_size(graph, 1)), (Shape){0});
+}
+
+Value *build_control(Graph *graph, Control control) {
+    return element_of(graph, build_state(graph, STATE_CONTROLS, &graph->model->controls), (int)control);
+}
+
+Value *summed_across(Graph *graph, MeshAxis mesh_axis, Value *x) {
+    // A view takes the placement, since x may have other users.
+    Value *partial = build_reshape(graph, x, x->shape);
+    partial->placement[mesh_axis] = (Placement){.kind = PLACEMENT_PARTIAL_SUM};
+    return EMIT(graph, &op_c_allreduce_sum, ATTRIBUTES(.mesh_axis = mesh_axis), partial);
+}

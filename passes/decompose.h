@@ -1,0 +1,50 @@
+// What the decompositions share. Each gets an op of the old graph, and its operands in the new one.
+#ifndef SHARDC_PASSES_DECOMPOSE_H
+#define SHARDC_PASSES_DECOMPOSE_H
+
+#include "ir/tiled.h"
+#include "passes/algebra.h"
+
+// What a forward op leaves for its gradient.
+typedef struct {
+    Value *largest, *total;    // cross-entropy: each row's largest logit, and its sum of exponentials
+    Value *slots[TILED_SLOTS]; // attention
+} Saved;
+
+typedef struct {
+    bool drops_out;
+    Saved **saved; // by the id of the forward op's result
+    Values more;   // a decomposition's results after the one it returns
+} Decomposer;
+
+#define DECOMPOSITION(name)                                                                             \
+    Value *decompose_##name(Graph *graph, const Op *op __attribute__((unused)), Value *const *operands, \
+                            Decomposer *decomposer __attribute__((unused)))
+
+// Of an op with a split among its attributes.
+static inline Piece *pieces_of(const Graph *graph, const Op *op) {
+    return cut_pieces(graph->model, op->attributes.mesh_axis, &op->attributes.split->cut);
+}
+
+// decompose_neural.c
+DECOMPOSITION(softmax);
+DECOMPOSITION(softmax_grad);
+DECOMPOSITION(norm);
+DECOMPOSITION(norm_grad);
+DECOMPOSITION(rope);
+DECOMPOSITION(attention);
+DECOMPOSITION(attention_grad);
+DECOMPOSITION(dropout);
+
+// decompose_ids.c
+DECOMPOSITION(embedding);
+DECOMPOSITION(embedding_grad);
+DECOMPOSITION(cross_entropy);
+DECOMPOSITION(cross_entropy_grad);
+
+// whole_index.c
+// For each element of a rank's piece, its row-major index in the whole tensor, counting only the axes from
+// `first_axis` on.
+Value *whole_index(Graph *graph, Shape piece, const Placement placements[PLACEMENT_AXES], int first_axis);
+
+#endif

@@ -1,0 +1,81 @@
+// Micro-batches run one after another, so an all-reduce over them becomes a running total, and its users wait
+// for the loop to end. Each is put in the last loop that it can be in: a mean loss needs a short loop that
+// counts the targets, and then one for everything else. A section computes again whatever else it needs.
+#include "passes/passes.h"
+
+#include "passes/algebra.h"
+
+#include <math.h>
+#include <sys/param.h>
+
+enum { AFTER_THE_LOOPS = -1 };
+
+typedef struct {
+    int *loops_after;     // by value id: how many loops must follow the one that completes it
+    Declaration **totals; // by value id
+    int loop;             // being built, counted from the last
+} Cutter;
+
+static bool is_total(const Op *op) {
+    return op->type->class == CLASS_COLLECTIVE && op->attributes.mesh_axis == MESH_MICRO;
+}
+
+static int count_loops(const Graph *graph, Cutter *cutter) {
+    int loops = 0;
+    for (int i = graph->ops.count - 1; i >= 0; i--) {
+        const Op *op = graph->ops.items[i];
+        int after = 0;
+        VEC_EACH (result, &op->results)
+            after = MAX(after, cutter->loops_after[(*result)->id]);
+        after += is_total(op);
+        VEC_EACH (operand, &op->operands)
+            cutter->loops_after[(*operand)->id] = MAX(cutter->loops_after[(*operand)->id], after);
+        loops = MAX(loops, after);
+    }
+    return loops;
+}
+
+static Value *add_to_total(Graph *graph, const Op *op, Value *total, Value *term) {
+    bool sums = op->type == &op_c_allreduce_sum;
+    Value *nothing = dtype_is_float(term->dtype) ? NUMBER(sums ? 0 : -INFINITY)
+                                                 : build_integer(graph, sums ? 0 : INT64_MIN);
+    Value *first = build_size(graph, size_first_sample(graph->model));
+    Value *so_far = build_select(graph, first, build_integer(graph, 0), nothing, total);
+    return EMIT(graph, &op_assign, ATTRIBUTES(0), total, sums ? ADD(so_far, term) : MAXIMUM(so_far, term));
+}
+
+static Values rewrite(Graph *graph, const Op *op, Value *const *operands, void *state) {
+    Cutter *cutter = state;
+    Values results = {0};
+    if (is_total(op)) {
+        const Value *result = op_result(op);
+        Declaration **total = &cutter->totals[result->id];
+        if (!*total)
+            *total = duplicate(graph->context,
+                               &(Declaration){"total", op->site, result->dtype, .shape = result->shape}, 1,
+                               sizeof **total);
+        Value *value = build_state(graph, STATE_CARRIED, *total);
+        bool in_this_loop = cutter->loops_after[result->id] == cutter->loop;
+        VEC_PUSH(graph->context, &results,
+                 in_this_loop ? add_to_total(graph, op, value, operands[0]) : value);
+    } else if (op->type == &op_assign && cutter->loop != AFTER_THE_LOOPS) {
+        VEC_PUSH(graph->context, &results, operands[0]);
+    } else {
+        results = graph_copy(graph, op, operands)->results;
+    }
+    return results;
+}
+
+void add_sections(Sections *sections, Graph *graph, Routine routine) {
+    Context *context = graph->context;
+    Cutter cutter = {NEW_ARRAY(context, int, graph->value_count),
+                     NEW_ARRAY(context, Declaration *, graph->value_count), 0};
+    int loops = count_loops(graph, &cutter);
+    for (cutter.loop = loops - 1; cutter.loop >= AFTER_THE_LOOPS; cutter.loop--) {
+        Graph *section = loops ? rewrite_graph(graph, graph->level, rewrite, &cutter) : graph;
+        bool repeated = cutter.loop != AFTER_THE_LOOPS;
+        if (repeated)
+            section->outputs.count = 0;
+        VEC_PUSH(context, sections, (Section){routine, repeated, pass_prune(section)});
+    }
+}
