@@ -73,14 +73,12 @@ static View emit_sequences(Emitter *emitter, const Size *dims, DType dtype, int 
     return view_narrow(view_narrow(whole, 1, padding, dims[rows]), 2, padding, width);
 }
 
-static void lower(Emitter *emitter, const OpType *type, Attributes attributes, const View *slots,
-                  View *results) {
+static void lower(Emitter *emitter, const Op *op, const View *slots, View *results) {
     View operands[TILED_SLOTS];
-    int count = 0;
     for (TiledSlot slot = 0; slot < TILED_SLOTS; slot++)
-        if (attributes.axes >> slot & 1)
-            operands[count++] = slots[slot];
-    lower_call(emitter, &(Op){.type = type, .attributes = attributes}, operands, results);
+        if (tiled_operand(op, slot) >= 0)
+            operands[tiled_operand(op, slot)] = slots[slot];
+    lower_call(emitter, op, false, operands, results);
 }
 
 static void emit_form(Emitter *emitter, const Size *dims, const Variant *variant, Form *form) {
@@ -108,10 +106,13 @@ static void emit_form(Emitter *emitter, const Size *dims, const Variant *variant
                       (unsigned)variant->masked << TILED_MASK |
                       (variant->dropout > 0 ? 1U << TILED_STREAMS | 1U << TILED_RANDOM : 0);
     form->first_step = emitter->executable->steps.count;
-    lower(emitter, &op_tiled_attention, attributes, slots, form->forward);
+    Value *results[] = {&(Value){.shape = slots[TILED_OUT_GRADIENT].shape},
+                        &(Value){.shape = slots[TILED_DELTA].shape}};
+    lower(emitter, &(Op){.type = &op_tiled_attention, .attributes = attributes, .results = {results, 2, 2}},
+          slots, form->forward);
     slots[TILED_LOG_SUM] = form->forward[1];
     attributes.axes |= 1U << TILED_LOG_SUM | 1U << TILED_DELTA | 1U << TILED_OUT_GRADIENT;
-    lower(emitter, &op_tiled_attention_grad, attributes, slots, form->gradients);
+    lower(emitter, &(Op){.type = &op_tiled_attention_grad, .attributes = attributes}, slots, form->gradients);
     form->end_step = emitter->executable->steps.count;
 }
 
