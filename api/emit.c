@@ -3,7 +3,6 @@
 
 #include "codegen/host_compiler.h"
 #include "codegen/nvrtc.h"
-#include "codegen/program_file.h"
 #include "ir/print.h"
 #include "runtime/cuda/cuda_device.h"
 #include "support/file.h"
@@ -14,10 +13,56 @@ typedef struct {
     Bytes bytes;
 } Request;
 
+static bool holds(const shardc_model *model, bool trains) {
+    VEC_EACH (executable, &model->executables)
+        if ((*executable)->recipe.trains == trains)
+            return true;
+    return false;
+}
+
+static void add_training(shardc_model *model, Target target, Executables *wanted) {
+    Recipe recipe;
+    if (settings_training_recipe(model->context, &model->settings, &recipe)) {
+        VEC_PUSH(model->context, wanted, model_compile(model, recipe, target));
+    } else if (!model->source && holds(model, true)) {
+        VEC_EACH (executable, &model->executables) {
+            recipe.optimizer = (*executable)->recipe.optimizer;
+            if ((*executable)->recipe.trains)
+                VEC_PUSH(model->context, wanted, model_compile(model, recipe, target));
+        }
+    } else {
+        for (recipe.optimizer = 0; recipe.optimizer < OPTIMIZER_COUNT; recipe.optimizer++)
+            VEC_PUSH(model->context, wanted, model_compile(model, recipe, target));
+    }
+}
+
+// Without --for, a source gives a run, and a program all that it holds. The run comes first.
+static Executables wanted_executables(shardc_model *model, Target target) {
+    const Settings *settings = &model->settings;
+    bool runs = settings->for_run, trains = settings->for_training;
+    if (!runs && !trains) {
+        runs = model->source || holds(model, false);
+        trains = !model->source && holds(model, true);
+    }
+    if (!runs &&
+        (settings->recipe.gradient != GRADIENT_NONE || settings->recipe.drops_out || settings->fetch.count))
+        throw_usage(model->context, "--grad, --training and --fetch apply to a run, and need --for run");
+    if (!trains && settings->training_flags.count)
+        throw_usage(model->context, "--%s needs --for train", settings->training_flags.items[0].name);
+    Executables wanted = {0};
+    if (runs)
+        VEC_PUSH(model->context, &wanted,
+                 holds(model, false) ? model_executable(model, target)
+                                     : model_compile(model, settings->recipe, target));
+    if (trains)
+        add_training(model, target, &wanted);
+    return wanted;
+}
+
 static const char *text_of(shardc_model *model, const char *kind) {
     Context *context = model->context;
     if (strcmp(kind, "c") == 0 || strcmp(kind, "cuda") == 0)
-        return model_executable(model, kind[1] ? TARGET_CUDA : TARGET_CPU)->source;
+        return wanted_executables(model, kind[1] ? TARGET_CUDA : TARGET_CPU).items[0]->source;
     if (strcmp(kind, "dot") == 0)
         throw_usage(context, "this version of shardc does not support --emit dot");
     if (strcmp(kind, "ir") != 0)
@@ -45,18 +90,29 @@ static const char *choose_architecture(const shardc_model *model, const Executab
     return architecture;
 }
 
+static void compile_kernels(Context *context, Executable *executable, const char *architecture) {
+    if (executable->binary.code.length && strcmp(executable->binary.architecture, architecture) == 0)
+        return;
+    executable->binary =
+        (Binary){architecture, executable->target == TARGET_CUDA
+                                   ? nvrtc_compile(context, executable->source, architecture, false)
+                                   : host_compile(context, executable->source, architecture)};
+}
+
 static Bytes program_of(shardc_model *model) {
     Context *context = model->context;
-    Executable *executable = model_runnable(model);
-    const char *architecture = choose_architecture(model, executable);
-    bool cuda = executable->target == TARGET_CUDA;
-    if (!executable->binary.code.length || strcmp(executable->binary.architecture, architecture) != 0)
-        executable->binary =
-            (Binary){architecture, cuda ? nvrtc_compile(context, executable->source, architecture, false)
-                                        : host_compile(context, executable->source, architecture)};
-    notify(context, "compiled for %s (%s), --tp %d; steps: %d, kernels: %d", cuda ? "cuda" : "cpu",
-           architecture, executable->mesh[MESH_TP], executable->steps.count, executable->kernels.count);
-    return program_encode(context, executable);
+    Executables executables = wanted_executables(model, model_target(model));
+    const char *architecture = choose_architecture(model, executables.items[0]);
+    VEC_EACH (entry, &executables) {
+        Executable *executable = *entry;
+        compile_kernels(context, executable, architecture);
+        notify(context, "compiled %s%s for %s (%s), --tp %d; steps: %d, kernels: %d",
+               executable->recipe.trains ? "training with " : "a run",
+               executable->recipe.trains ? optimizer_name(executable->recipe.optimizer) : "",
+               target_name(executable->target), architecture, executable->mesh[MESH_TP],
+               executable->steps.count, executable->kernels.count);
+    }
+    return program_encode(context, &executables);
 }
 
 static void produce(Context *context, void *argument) {

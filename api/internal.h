@@ -2,6 +2,7 @@
 #ifndef SHARDC_API_INTERNAL_H
 #define SHARDC_API_INTERNAL_H
 
+#include "codegen/program_file.h"
 #include "frontend/frontend.h"
 #include "include/shardc.h"
 #include "runtime/session.h"
@@ -28,7 +29,7 @@ typedef struct {
     Names fetch;
     Recipe recipe;                 // of a run
     bool has_dtype, has_precision; // from --dtype; from that or the configuration
-    bool for_run, for_training;    // what a compiled program holds
+    bool for_run, for_training;    // what to compile; neither without --for
     Defines training_flags;
     const char *config_path; // or NULL
     Bytes config_text;
@@ -48,6 +49,8 @@ Settings settings_copy(Context *context, const Settings *original);
 void settings_report_ignored(Context *context, const Settings *settings);
 // The defaults, then the configuration, then the flags. Throws if they are incomplete or at odds.
 TrainSettings settings_training(Context *context, const Settings *settings);
+// The training step to compile. False if the settings leave its optimizer open.
+bool settings_training_recipe(Context *context, const Settings *settings, Recipe *recipe);
 
 struct shardc_tensors {
     Context *context;
@@ -60,12 +63,14 @@ struct shardc_model {
     const char *path;
     const Source *source, *plan; // NULL for a compiled program
     Graph *logical, *sharded;
-    VEC(Executable *) executables; // those built so far, or those of a compiled program
+    Executables executables; // those built so far, or those of a compiled program
 };
 
 // These throw to the model's context.
 Sections model_sections(shardc_model *model, Recipe recipe);
-// Built when it is first needed, by the recipe of the settings or by another.
+bool same_recipe(const Recipe *a, const Recipe *b);
+// Built when it is first needed, by the recipe of the settings or by another. Where the settings ask for
+// nothing, model_executable gives the first that a compiled program holds.
 Executable *model_executable(shardc_model *model, Target target);
 Executable *model_compile(shardc_model *model, Recipe recipe, Target target);
 // The device that the settings and the machine choose. Throws if the mesh cannot run.
@@ -76,5 +81,10 @@ Executable *model_runnable(shardc_model *model);
 Executable *model_trainable(shardc_model *model, Recipe recipe);
 // The same source and settings on one rank. The caller frees it.
 shardc_model *model_unsharded(shardc_model *model);
+
+// For a model that is a compiled program. They throw bad usage if it does not fit what is asked.
+void program_load(shardc_model *model, Bytes bytes);
+void program_require_target(const shardc_model *model, Target target);
+Executable *program_find(const shardc_model *model, const Recipe *recipe);
 
 #endif

@@ -3,17 +3,13 @@
 
 #include "codegen/generate.h"
 #include "codegen/listing.h"
-#include "codegen/program_file.h"
 #include "passes/passes.h"
 #include "runtime/cuda/cuda_device.h"
 #include "support/file.h"
-#include "support/number.h"
 
 #include <sys/param.h>
 #include <sys/stat.h>
 #include <unistd.h>
-
-static const char *const TARGET_NAMES[] = {"cpu", "cuda"};
 
 typedef struct {
     const char *path;
@@ -61,51 +57,6 @@ static void compile_source(shardc_model *model, Bytes text, const Source *plan) 
     model->sharded = pipeline_shard(graph, &outputs);
 }
 
-static void apply_define(const shardc_model *model, Executable *program, const Define *define) {
-    Context *context = model->context;
-    Suggestion suggestion = {.wanted = define->name};
-    VEC_EACH (dim, &program->dims) {
-        suggestion_offer(&suggestion, dim->name);
-        if (strcmp(dim->name, define->name) != 0)
-            continue;
-        if (!parse_integer(define->value, &dim->preset) || dim->preset < 0)
-            throw_usage(context, "the dim %s takes a whole number, not '%s'", dim->name, define->value);
-        return;
-    }
-    VEC_EACH (constant, &program->constants) {
-        suggestion_offer(&suggestion, constant->name);
-        if (strcmp(constant->name, define->name) != 0)
-            continue;
-        if (strcmp(constant->value, constant_spelling(context, define->value)) != 0)
-            throw_usage(context, "%s was compiled with %s = %s, so -D %s=%s cannot apply", model->path,
-                        constant->name, constant->value, define->name, define->value);
-        return;
-    }
-    throw_usage(context, "%s has no const or dim '%s'%s", model->path, define->name,
-                suggestion_text(context, &suggestion));
-}
-
-static void load_program(shardc_model *model, Bytes bytes) {
-    Context *context = model->context;
-    Settings *settings = &model->settings;
-    Executable *program = program_decode(context, model->path, bytes);
-    for (MeshAxis axis = 0; axis < MESH_AXES; axis++)
-        if (settings->mesh[axis] && settings->mesh[axis] != program->mesh[axis])
-            throw_usage(context, "%s was compiled for --%s %d, not %d", model->path, mesh_axis_name(axis),
-                        program->mesh[axis], settings->mesh[axis]);
-    require_rank(model, program->mesh);
-    if (settings->plan)
-        throw_usage(context, "%s is already sharded, so --plan cannot apply", model->path);
-    VEC_EACH (define, &settings->defines)
-        apply_define(model, program, define);
-    if (settings->fetch.count)
-        program_select_outputs(context, program, &settings->fetch);
-    VEC_PUSH(context, &model->executables, program);
-    if (settings->target == TARGET_AUTO)
-        settings->target = (int)program->target;
-    model_executable(model, (Target)settings->target);
-}
-
 // A compiled program may be much longer than a source. A pipe cannot be looked into, and gets a source's
 // limit.
 static Bytes read_model(Context *context, const char *path) {
@@ -133,10 +84,12 @@ static void open_model(Context *context, void *argument) {
                             .path = format_string(context, "%s", opening->path)};
     settings_report_ignored(context, &model->settings);
     Bytes bytes = opening->text.data ? opening->text : read_model(context, model->path);
-    if (program_is_compiled(bytes))
-        load_program(model, bytes);
-    else
+    if (program_is_compiled(bytes)) {
+        program_load(model, bytes);
+        require_rank(model, model->settings.mesh);
+    } else {
         compile_source(model, bytes, opening->plan);
+    }
     opening->model = model;
 }
 
@@ -197,7 +150,7 @@ Target model_target(shardc_model *model) {
     return (Target)settings->target;
 }
 
-static bool same_recipe(const Recipe *a, const Recipe *b) {
+bool same_recipe(const Recipe *a, const Recipe *b) {
     if (a->precision != b->precision || a->trains != b->trains)
         return false;
     if (a->trains)
@@ -216,15 +169,13 @@ Sections model_sections(shardc_model *model, Recipe recipe) {
 }
 
 Executable *model_compile(shardc_model *model, Recipe recipe, Target target) {
+    if (!model->source) {
+        program_require_target(model, target);
+        return program_find(model, &recipe);
+    }
     VEC_EACH (known, &model->executables)
         if ((*known)->target == target && same_recipe(&(*known)->recipe, &recipe))
             return *known;
-    Target compiled = model->source ? target : model->executables.items[0]->target;
-    if (compiled != target)
-        throw_usage(model->context, "%s was compiled for the %s device, not for %s", model->path,
-                    TARGET_NAMES[compiled], TARGET_NAMES[target]);
-    if (!model->source)
-        throw_usage(model->context, "%s was not compiled for these options; give its source", model->path);
     Sections sections = model_sections(model, recipe);
     Executable *executable = generate_executable(&sections, recipe, target);
     executable->sharded_ops = list_graph(model->sharded);
@@ -233,11 +184,14 @@ Executable *model_compile(shardc_model *model, Recipe recipe, Target target) {
 }
 
 Executable *model_executable(shardc_model *model, Target target) {
-    return model_compile(model, model->settings.recipe, target);
+    Recipe recipe = model->settings.recipe;
+    if (!model->source && recipe.gradient == GRADIENT_NONE && !recipe.drops_out)
+        recipe = model->executables.items[0]->recipe;
+    return model_compile(model, recipe, target);
 }
 
 Executable *model_runnable(shardc_model *model) {
-    return model_executable(model, model_target(model));
+    return model_compile(model, model->settings.recipe, model_target(model));
 }
 
 Executable *model_trainable(shardc_model *model, Recipe recipe) {

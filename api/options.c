@@ -8,7 +8,7 @@
 
 enum { MAX_THREADS = 4096 };
 
-static const Settings DEFAULTS = {.target = TARGET_AUTO, .for_run = true, .session = {.timeout = 600}};
+static const Settings DEFAULTS = {.target = TARGET_AUTO, .session = {.timeout = 600}};
 
 static char *copy_text(Context *context, const char *text) {
     return text ? format_string(context, "%s", text) : NULL;

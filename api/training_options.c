@@ -184,3 +184,15 @@ TrainSettings settings_training(Context *context, const Settings *settings) {
         training.rate.last_step = training.steps;
     return training;
 }
+
+bool settings_training_recipe(Context *context, const Settings *settings, Recipe *recipe) {
+    Config config = config_of(context, settings);
+    TrainSettings training = apply_flags(context, settings, &config);
+    *recipe = (Recipe){training.precision,
+                       .trains = true,
+                       .optimizer = training.optimizer,
+                       .accumulates = true,
+                       .recomputes = training.recomputes,
+                       .evaluates = true};
+    return config.has_optimizer || is_given(settings, "optimizer");
+}

@@ -9,6 +9,10 @@
 
 typedef enum { TARGET_CPU, TARGET_CUDA, TARGET_COUNT } Target;
 
+static inline const char *target_name(Target target) {
+    return target == TARGET_CUDA ? "cuda" : "cpu";
+}
+
 // An index into the formulas. A formula refers only to earlier ones.
 typedef int FormulaId;
 

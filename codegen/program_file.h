@@ -1,17 +1,19 @@
-// An executable as a file: docs/programs.md describes the format.
+// Executables of one model as a file: docs/programs.md describes the format.
 #ifndef SHARDC_CODEGEN_PROGRAM_FILE_H
 #define SHARDC_CODEGEN_PROGRAM_FILE_H
 
 #include "codegen/executable.h"
 
-enum { PROGRAM_VERSION = 1, PROGRAM_MAGIC_BYTES = 8, MAX_PROGRAM_BYTES = 1 << 30 };
+enum { PROGRAM_VERSION = 2, PROGRAM_MAGIC_BYTES = 8, MAX_PROGRAM_BYTES = 1 << 30 };
+
+typedef VEC(Executable *) Executables;
 
 bool program_is_compiled(Bytes start);
-Bytes program_encode(Context *context, const Executable *executable);
+Bytes program_encode(Context *context, const Executables *executables);
 // Throws, naming `path`, if the bytes are damaged or of a later version. They must outlive the result.
-Executable *program_decode(Context *context, const char *path, Bytes bytes);
+Executables program_decode(Context *context, const char *path, Bytes bytes);
 
-// Keeps only the named outputs, and what they need.
-void program_select_outputs(Context *context, Executable *executable, const Names *wanted);
+// Keeps only the named outputs of a run, and what they need.
+void program_select_outputs(Context *context, Executable *executable, const Names *fetched);
 
 #endif

@@ -50,7 +50,10 @@ static void drop_steps(Context *context, Executable *executable, bool *needed) {
             executable->steps.items[kept++] = executable->steps.items[i];
         }
     }
-    executable->stages.items[0].end_step = renumbered[count] = executable->steps.count = kept;
+    renumbered[count] = executable->steps.count = kept;
+    VEC_EACH (stage, &executable->stages)
+        *stage = (Stage){stage->routine, stage->repeated, renumbered[stage->first_step],
+                         renumbered[stage->end_step]};
     for (int i = 0; i < executable->buffers.count; i++) {
         Buffer *buffer = &executable->buffers.items[i];
         buffer->dropped = !needed[i] && !also_written[i];
@@ -59,21 +62,64 @@ static void drop_steps(Context *context, Executable *executable, bool *needed) {
     }
 }
 
-static void drop_ports(const Executable *executable, Ports *ports) {
-    VEC_EACH (port, ports)
-        if (port->buffer != NO_BUFFER && executable->buffers.items[port->buffer].dropped)
-            port->buffer = NO_BUFFER;
+static void forget_if_dropped(const Executable *executable, int *buffer) {
+    if (*buffer != NO_BUFFER && executable->buffers.items[*buffer].dropped)
+        *buffer = NO_BUFFER;
 }
 
-void program_select_outputs(Context *context, Executable *executable, const Names *wanted) {
+static const Port *find_port(const Ports *ports, const char *name) {
+    VEC_EACH (port, ports)
+        if (strcmp(port->name, name) == 0)
+            return port;
+    return NULL;
+}
+
+// The input or parameter that this output is the gradient of, or NULL.
+static const Port *differentiated_by(const Executable *executable, const char *output) {
+    size_t length = strlen(GRADIENT_PREFIX);
+    if (executable->recipe.gradient == GRADIENT_NONE || strncmp(output, GRADIENT_PREFIX, length) != 0)
+        return NULL;
+    const Port *input = find_port(&executable->inputs, output + length);
+    return input ? input : find_port(&executable->parameters, output + length);
+}
+
+// As for a source: unless some gradients are named, all come along, but for those of inputs that are not
+// read.
+static Names with_gradients(Context *context, const Executable *executable, const Names *fetched) {
+    Names wanted = {0};
+    VEC_EACH (name, fetched) {
+        if (differentiated_by(executable, *name))
+            return *fetched;
+        VEC_PUSH(context, &wanted, *name);
+    }
+    if (executable->recipe.gradient == GRADIENT_NONE)
+        return wanted;
+    const char *loss = executable->recipe.differentiated;
+    bool *read = NEW_ARRAY(context, bool, executable->buffers.count);
+    VEC_EACH (output, &executable->outputs)
+        read[output->buffer] |= names_contain(fetched, output->name) || strcmp(output->name, loss) == 0;
+    mark_sources(executable, read);
+    VEC_EACH (output, &executable->outputs) {
+        const Port *port = differentiated_by(executable, output->name);
+        bool is_unread = port && port == find_port(&executable->inputs, port->name) &&
+                         find_port(&executable->outputs, loss) &&
+                         (port->buffer == NO_BUFFER || !read[port->buffer]);
+        if (port && !is_unread)
+            VEC_PUSH(context, &wanted, output->name);
+    }
+    return wanted;
+}
+
+void program_select_outputs(Context *context, Executable *executable, const Names *fetched) {
     Names present = {0};
     VEC_EACH (output, &executable->outputs)
         VEC_PUSH(context, &present, output->name);
-    names_require(context, "output", wanted, &present);
+    names_require(context, "output", fetched, &present);
+    Names wanted = with_gradients(context, executable, fetched);
     bool *needed = NEW_ARRAY(context, bool, executable->buffers.count);
     int kept = 0;
     VEC_EACH (output, &executable->outputs) {
-        if (names_contain(wanted, output->name)) {
+        if (names_contain(&wanted, output->name)) {
             needed[output->buffer] = true;
             executable->outputs.items[kept++] = *output;
         }
@@ -83,6 +129,10 @@ void program_select_outputs(Context *context, Executable *executable, const Name
     keep_guards(context, executable, needed);
     mark_sources(executable, needed);
     drop_steps(context, executable, needed);
-    drop_ports(executable, &executable->inputs);
-    drop_ports(executable, &executable->parameters);
+    VEC_EACH (input, &executable->inputs)
+        forget_if_dropped(executable, &input->buffer);
+    VEC_EACH (parameter, &executable->parameters)
+        forget_if_dropped(executable, &parameter->buffer);
+    forget_if_dropped(executable, &executable->controls);
+    forget_if_dropped(executable, &executable->random);
 }

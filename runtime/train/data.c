@@ -65,7 +65,9 @@ static int64_t sequence_length(Context *context, const Dataset *dataset) {
 }
 
 static void open_tokens(Context *context, Dataset *dataset, const TensorFile *file) {
-    dataset->stream = token_stream_open(context, file);
+    TokenStream stream = token_stream_open(context, file);
+    int64_t count = stream.ids->extents.sizes[0];
+    dataset->stream = stream;
     dataset->stride = sequence_length(context, dataset);
     VEC_EACH (port, &dataset->executable->inputs) {
         bool is_target = strcmp(port->name, "targets") == 0;
@@ -79,7 +81,6 @@ static void open_tokens(Context *context, Dataset *dataset, const TensorFile *fi
                 "loss needs %s; give a safetensors file with a tensor for each input",
                 dataset->path, describe_input(context, port));
     }
-    int64_t count = dataset->stream.ids->extents.sizes[0];
     if (count <= dataset->stride)
         throw_error(context,
                     "%s has only %" PRId64 " %s, but a sample of %" PRId64 " and its last target need more",

@@ -127,10 +127,10 @@ TEST(wrong_fields_are_refused_or_harmless_to_read) {
 }
 
 TEST(kernels_for_another_cpu_are_compiled_again) {
-    Executable *program = program_decode(test_context, "p", read_version_1());
-    program->binary = (Binary){"abacus", {"beads", 5}};
+    Executables program = program_decode(test_context, "p", read_version_1());
+    program.items[0]->binary = (Binary){"abacus", {"beads", 5}};
     const char *path = scratch_path("foreign.shardc");
-    file_write(test_context, path, program_encode(test_context, program));
+    file_write(test_context, path, program_encode(test_context, &program));
     assert_tensors(run_program(path, "", INPUTS), make_tensors(EXPECTED), "another CPU");
     assert_contains(notices(), "compiled for abacus, which this CPU cannot run");
 }

@@ -1,0 +1,99 @@
+// A model that is a compiled program: checks the options against it, and finds what it holds.
+#include "api/internal.h"
+
+#include "support/number.h"
+
+static void apply_define(const shardc_model *model, Executable *program, const Define *define) {
+    Context *context = model->context;
+    Suggestion suggestion = {.wanted = define->name};
+    VEC_EACH (dim, &program->dims) {
+        suggestion_offer(&suggestion, dim->name);
+        if (strcmp(dim->name, define->name) != 0)
+            continue;
+        if (!parse_integer(define->value, &dim->preset) || dim->preset < 0)
+            throw_usage(context, "the dim %s takes a whole number, not '%s'", dim->name, define->value);
+        return;
+    }
+    VEC_EACH (constant, &program->constants) {
+        suggestion_offer(&suggestion, constant->name);
+        if (strcmp(constant->name, define->name) != 0)
+            continue;
+        if (strcmp(constant->value, constant_spelling(context, define->value)) != 0)
+            throw_usage(context, "%s was compiled with %s = %s, so -D %s=%s cannot apply", model->path,
+                        constant->name, constant->value, define->name, define->value);
+        return;
+    }
+    throw_usage(context, "%s has no const or dim '%s'%s", model->path, define->name,
+                suggestion_text(context, &suggestion));
+}
+
+static void require_agreement(const shardc_model *model, const Executable *program) {
+    Context *context = model->context;
+    const Settings *settings = &model->settings;
+    for (MeshAxis axis = 0; axis < MESH_AXES; axis++)
+        if (settings->mesh[axis] && settings->mesh[axis] != program->mesh[axis])
+            throw_usage(context, "%s was compiled for --%s %d, not %d", model->path, mesh_axis_name(axis),
+                        program->mesh[axis], settings->mesh[axis]);
+    if (settings->target != TARGET_AUTO)
+        program_require_target(model, (Target)settings->target);
+    if (settings->has_precision && settings->recipe.precision != program->recipe.precision)
+        throw_usage(context, "%s was compiled for --dtype %s, not %s%s%s", model->path,
+                    dtype_name(program->recipe.precision), dtype_name(settings->recipe.precision),
+                    settings->has_dtype ? "" : " as in ", settings->has_dtype ? "" : settings->config_path);
+    if (settings->plan)
+        throw_usage(context, "%s is already sharded, so --plan cannot apply", model->path);
+}
+
+void program_require_target(const shardc_model *model, Target target) {
+    Target compiled = model->executables.items[0]->target;
+    if (compiled != target)
+        throw_usage(model->context, "%s was compiled for the %s device, not for %s", model->path,
+                    target_name(compiled), target_name(target));
+}
+
+void program_load(shardc_model *model, Bytes bytes) {
+    Settings *settings = &model->settings;
+    model->executables = program_decode(model->context, model->path, bytes);
+    const Executable *first = model->executables.items[0];
+    require_agreement(model, first);
+    memcpy(settings->mesh, first->mesh, sizeof settings->mesh);
+    settings->target = (int)first->target;
+    settings->recipe.precision = first->recipe.precision;
+    VEC_EACH (executable, &model->executables) {
+        VEC_EACH (define, &settings->defines)
+            apply_define(model, *executable, define);
+        if (settings->fetch.count && !(*executable)->recipe.trains)
+            program_select_outputs(model->context, *executable, &settings->fetch);
+    }
+}
+
+// The flags of `compile` that give it.
+static const char *recipe_flags(Context *context, const Recipe *recipe) {
+    if (recipe->trains)
+        return format_string(context, "--for train --optimizer %s%s", optimizer_name(recipe->optimizer),
+                             recipe->recomputes ? " --recompute" : "");
+    bool differentiates = recipe->gradient == GRADIENT_OF_OUTPUT;
+    return format_string(context, "--for run%s%s%s", differentiates ? " --grad " : "",
+                         differentiates ? recipe->differentiated : "",
+                         recipe->drops_out ? " --training" : "");
+}
+
+// A training step that can do more gives the same results.
+static bool serves(const Recipe *held, const Recipe *wanted) {
+    if (!held->trains || !wanted->trains)
+        return same_recipe(held, wanted);
+    return held->optimizer == wanted->optimizer && held->accumulates >= wanted->accumulates &&
+           held->evaluates >= wanted->evaluates && held->recomputes >= wanted->recomputes;
+}
+
+Executable *program_find(const shardc_model *model, const Recipe *recipe) {
+    Text held = {.context = model->context};
+    VEC_EACH (executable, &model->executables) {
+        if (serves(&(*executable)->recipe, recipe))
+            return *executable;
+        text_printf(&held, "%s'%s'", held.length ? ", " : "",
+                    recipe_flags(model->context, &(*executable)->recipe));
+    }
+    throw_usage(model->context, "%s holds only %s; for this, compile its source with %s", model->path,
+                text_string(&held), recipe_flags(model->context, recipe));
+}

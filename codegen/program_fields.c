@@ -1,0 +1,189 @@
+// Every field of an executable, in the order of the file.
+#include "codegen/program_coder.h"
+
+#include <limits.h>
+
+static void code_formula(Coder *coder, Formula *formula) {
+    const Executable *executable = coder->executable;
+    int64_t earlier = formula - executable->formulas.items;
+    CODE(formula->kind, 0, FORMULA_KINDS - 1);
+    if (formula->kind == FORMULA_CONSTANT)
+        CODE_ANY(formula->number);
+    else if (formula->kind == FORMULA_DIM)
+        CODE_INDEX(formula->number, dims);
+    else if (formula->kind == FORMULA_INDEX)
+        CODE(formula->number, 0, INDEX_KINDS - 1);
+    else
+        CODE(formula->left, 0, earlier - 1);
+    if (formula->kind == FORMULA_QUOTIENT)
+        CODE(formula->number, 1, INT64_MAX);
+    else if (formula->kind >= FORMULA_ADD)
+        CODE(formula->right, 0, earlier - 1);
+}
+
+static void code_step(Coder *coder, Step *step) {
+    CODE(step->kind, 0, STEP_KINDS - 1);
+    if (step->kind == STEP_KERNEL)
+        CODE_INDEX(step->kernel, kernels);
+    CODE(step->dtype, 0, DTYPE_COUNT - 1);
+    if (coder->version >= 2)
+        CODE(step->result_dtype, 0, DTYPE_COUNT - 1);
+    else
+        step->result_dtype = step->dtype;
+    CODE(step->transpose_a, 0, 1);
+    CODE(step->transpose_b, 0, 1);
+    CODE(step->mesh_axis, 0, MESH_AXES - 1);
+    CODE_EACH (address, &step->addresses) {
+        CODE_INDEX(address->buffer, buffers);
+        CODE_FORMULA(address->offset);
+        CODE(address->written, 0, 1);
+    }
+    CODE_EACH (size, &step->sizes) {
+        CODE_FORMULA(*size);
+    }
+    code_text(coder, &step->layer);
+    code_text(coder, &step->site);
+    if (step->kind == STEP_KERNEL)
+        coder_require(coder, step->sizes.count >= KERNEL_OWN_SIZES);
+    else if (step->kind == STEP_MATMUL)
+        coder_require(coder, step->addresses.count == 3 && step->sizes.count == MATMUL_SIZES);
+    else
+        coder_require(coder, step->addresses.count == 2 && step->sizes.count == 1);
+}
+
+static void code_port(Coder *coder, Port *port, bool may_be_unused) {
+    code_text(coder, &port->name);
+    CODE(port->declared, 0, DTYPE_COUNT - 1);
+    CODE(port->buffer, may_be_unused ? NO_BUFFER : 0, coder->executable->buffers.count - 1);
+    CODE(port->rank, 0, MAX_AXES);
+    for (int axis = 0; axis < port->rank; axis++)
+        CODE_FORMULA(port->sizes[axis]);
+    code_text(coder, &port->shape);
+    CODE(port->split_axis, NO_AXIS, port->rank - 1);
+    CODE_EACH (range, &port->ranges) {
+        CODE_FORMULA(range->start);
+        CODE_FORMULA(range->length);
+    }
+    CODE(port->initializer.kind, 0, INIT_ONES);
+    code_number(coder, &port->initializer.deviation);
+    CODE_EACH (alias, &port->aliases) {
+        code_text(coder, alias);
+    }
+}
+
+static void code_ports(Coder *coder, Ports *ports, bool may_be_unused) {
+    CODE_EACH (port, ports) {
+        code_port(coder, port, may_be_unused);
+    }
+}
+
+static void code_guard(Coder *coder, Guard *guard) {
+    CODE(guard->input, -1, coder->executable->inputs.count - 1);
+    code_port(coder, &guard->computed, false);
+    CODE_FORMULA(guard->count);
+    CODE(guard->has_ignored, 0, 1);
+    CODE_ANY(guard->ignored);
+    code_text(coder, &guard->user);
+    code_text(coder, &guard->site);
+}
+
+static void code_sizes(Coder *coder, Executable *executable) {
+    for (int axis = 0; axis < MESH_AXES; axis++)
+        CODE(executable->mesh[axis], 1, MAX_RANKS);
+    // A dim's value from -D belongs to one run, and is not stored.
+    CODE_EACH (dim, &executable->dims) {
+        code_text(coder, &dim->name);
+        if (!coder->output)
+            dim->preset = -1;
+    }
+    CODE_EACH (constant, &executable->constants) {
+        code_text(coder, &constant->name);
+        code_text(coder, &constant->value);
+    }
+    CODE_EACH (formula, &executable->formulas) {
+        code_formula(coder, formula);
+    }
+    CODE_EACH (condition, &executable->conditions) {
+        CODE_FORMULA(condition->numerator);
+        CODE(condition->denominator, 1, INT64_MAX);
+        CODE(condition->least, 0, 1);
+        code_text(coder, &condition->size);
+        code_text(coder, &condition->site);
+    }
+}
+
+static void code_recipe(Coder *coder, Recipe *recipe) {
+    CODE(recipe->precision, 0, DTYPE_F16);
+    CODE(recipe->trains, 0, 1);
+    CODE(recipe->drops_out, 0, 1);
+    CODE(recipe->gradient, 0, GRADIENT_OF_OUTPUT);
+    if (recipe->gradient == GRADIENT_OF_OUTPUT)
+        code_text(coder, &recipe->differentiated);
+    CODE(recipe->optimizer, 0, OPTIMIZER_COUNT - 1);
+    CODE(recipe->accumulates, 0, 1);
+    CODE(recipe->recomputes, 0, 1);
+    CODE(recipe->evaluates, 0, 1);
+}
+
+// What version 2 added.
+static void code_routines(Coder *coder, Executable *executable) {
+    code_recipe(coder, &executable->recipe);
+    bool trains = executable->recipe.trains;
+    int end = 0;
+    CODE_EACH (stage, &executable->stages) {
+        CODE(stage->routine, trains ? ROUTINE_CHECK : ROUTINE_RUN, trains ? ROUTINE_STEP : ROUTINE_RUN);
+        CODE(stage->repeated, 0, executable->recipe.accumulates);
+        CODE(stage->first_step, end, executable->steps.count);
+        end = CODE(stage->end_step, stage->first_step, executable->steps.count);
+    }
+    coder_require(coder, executable->stages.count > 0);
+    code_ports(coder, &executable->moments, false);
+    CODE(executable->controls, NO_BUFFER, executable->buffers.count - 1);
+    CODE(executable->random, NO_BUFFER, executable->buffers.count - 1);
+}
+
+void code_executable(Coder *coder, Executable *executable) {
+    coder->executable = executable;
+    CODE(executable->target, 0, TARGET_COUNT - 1);
+    code_sizes(coder, executable);
+    CODE_EACH (buffer, &executable->buffers) {
+        CODE_FORMULA(buffer->bytes);
+        CODE(buffer->persistent, 0, 1);
+        CODE(buffer->dropped, 0, 1);
+        CODE(buffer->first_step, -1, INT_MAX);
+        CODE(buffer->last_step, buffer->first_step, INT_MAX);
+    }
+    CODE_EACH (kernel, &executable->kernels) {
+        code_text(coder, &kernel->name);
+        CODE(kernel->block_threads, 0, 1024);
+    }
+    CODE_EACH (step, &executable->steps) {
+        code_step(coder, step);
+    }
+    VEC_EACH (buffer, &executable->buffers)
+        coder_require(coder, buffer->last_step <= executable->steps.count);
+    if (coder->version >= 2) {
+        code_routines(coder, executable);
+    } else {
+        executable->controls = executable->random = NO_BUFFER;
+        VEC_PUSH(coder->context, &executable->stages, (Stage){.end_step = executable->steps.count});
+    }
+    code_ports(coder, &executable->inputs, true);
+    code_ports(coder, &executable->parameters, true);
+    code_ports(coder, &executable->outputs, false);
+    CODE_EACH (guard, &executable->guards) {
+        code_guard(coder, guard);
+    }
+    CODE_EACH (op, &executable->sharded_ops) {
+        code_text(coder, &op->type);
+        code_text(coder, &op->layer);
+        CODE(op->mesh_axis, NO_AXIS, MESH_AXES - 1);
+    }
+    CODE_EACH (layer, &executable->layers) {
+        code_text(coder, &layer->path);
+        code_text(coder, &layer->style);
+    }
+    code_shared_text(coder, &executable->source);
+    code_text(coder, &executable->binary.architecture);
+    code_shared_bytes(coder, &executable->binary.code);
+}
