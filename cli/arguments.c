@@ -7,7 +7,8 @@
 
 #define ONLY(command) (1U << COMMAND_##command)
 #define WITH_RECIPE (ONLY(OPS) | ONLY(COMPILE) | ONLY(RUN) | ONLY(VERIFY))
-#define WITH_MODEL WITH_RECIPE
+#define WITH_MODEL (WITH_RECIPE | ONLY(TRAIN))
+#define WITH_OPTIMIZER (ONLY(COMPILE) | ONLY(TRAIN))
 #define WITH_DATA (ONLY(RUN) | ONLY(VERIFY))
 
 typedef struct {
@@ -31,7 +32,30 @@ static const Flag FLAGS[] = {
     {"--grad", "OUTPUT", WITH_RECIPE, "add grad.NAME, the gradients of that output's sum"},
     {"--training", NULL, WITH_RECIPE, "turn dropout on"},
     {"--per-rank", NULL, ONLY(RUN), "add each rank's own piece as rank0.NAME, ..."},
-    {"--isolate-buffers", NULL, WITH_DATA, "allocate each buffer apart, for memory checkers"},
+    {"--data", "FILE", ONLY(TRAIN), "safetensors with a tensor for each input, tokens (.bin, .npy) or text"},
+    {"--batch", "N", ONLY(TRAIN), "samples of one update"},
+    {"--steps", "N", ONLY(TRAIN), "the step to stop after"},
+    {"--shuffle", NULL, ONLY(TRAIN), "read the samples in an order drawn from --seed"},
+    {"--accumulate", "N", ONLY(TRAIN), "micro-batches to cut a batch into, to save memory (default 1)"},
+    {"--recompute", NULL, WITH_OPTIMIZER, "compute blocks again in the backward pass, to save memory"},
+    {"--optimizer", "sgd|adamw|lamb", WITH_OPTIMIZER, "how to update the weights (default adamw)"},
+    {"--lr", "X", ONLY(TRAIN), "the learning rate, at its peak (default 1e-3)"},
+    {"--warmup", "N", ONLY(TRAIN), "steps over which it rises from 0"},
+    {"--decay", "none|linear|cosine", ONLY(TRAIN), "how it falls after them (default none)"},
+    {"--decay-steps", "N", ONLY(TRAIN), "the step where that ends (default: --steps)"},
+    {"--min-lr", "X", ONLY(TRAIN), "the rate where that ends (default 0)"},
+    {"--betas", "A,B", ONLY(TRAIN), "of AdamW and LAMB (default 0.9,0.999)"},
+    {"--eps", "X", ONLY(TRAIN), "of AdamW and LAMB (default 1e-8)"},
+    {"--weight-decay", "X", ONLY(TRAIN), "of parameters with two or more axes (default 0)"},
+    {"--clip", "X", ONLY(TRAIN), "the largest norm of all gradients together (default: none)"},
+    {"--eval-data", "FILE", ONLY(TRAIN), "held-out data, evaluated after the last step"},
+    {"--eval-every", "N", ONLY(TRAIN), "also after every N steps"},
+    {"--eval-batches", "N", ONLY(TRAIN), "at most this many batches of it (default: all)"},
+    {"--save", "DIR", ONLY(TRAIN), "write a checkpoint after the last step, or when interrupted"},
+    {"--save-every", "N", ONLY(TRAIN), "also after every N steps"},
+    {"--resume", "DIR", ONLY(TRAIN), "go on from a checkpoint, on any mesh"},
+    {"--log", "FILE", ONLY(TRAIN), "write a JSON line for each step"},
+    {"--isolate-buffers", NULL, WITH_DATA | ONLY(TRAIN), "allocate each buffer apart, for memory checkers"},
     {"--tp", "N", WITH_MODEL, "tensor-parallel degree (default 1)"},
     {"--dp", "N", WITH_MODEL, "data-parallel degree; above 1 only for ops"},
     {"-D", "NAME=VALUE", WITH_MODEL, "set a const or a dim; may be repeated"},
@@ -68,7 +92,7 @@ static int print_help(CommandId id) {
     printf("usage: shardc %s%s\n\n%s.\n\n", COMMANDS[id].name, COMMANDS[id].usage, COMMANDS[id].summary);
     for (const Flag *flag = FLAGS; flag < FLAGS + COUNT_OF(FLAGS); flag++)
         if (flag->commands >> id & 1 && flag->help)
-            printf("  %s %-*s %s\n", flag->flag, 23 - (int)strlen(flag->flag), flag->value ? flag->value : "",
+            printf("  %s %-*s %s\n", flag->flag, 26 - (int)strlen(flag->flag), flag->value ? flag->value : "",
                    flag->help);
     return 0;
 }
@@ -83,18 +107,21 @@ static int report_unknown(const char *kind, const Suggestion *suggestion) {
 static int store(Arguments *arguments, const char *flag, const char *value) {
     const struct {
         const char *flag, **field;
-    } texts[] = {{"-o", &arguments->output},
-                 {"--weights", &arguments->weights},
-                 {"--stage", &arguments->stage},
-                 {"--emit", &arguments->emit}};
+        bool is_option;
+    } texts[] = {
+        {"-o", &arguments->output, false},           {"--weights", &arguments->weights, false},
+        {"--stage", &arguments->stage, false},       {"--emit", &arguments->emit, false},
+        {"--log", &arguments->log, false},           {"--plan", &arguments->plan, true},
+        {"--config", &arguments->config, true},      {"--data", &arguments->training_data, true},
+        {"--eval-data", &arguments->held_out, true}, {"--save", &arguments->save, true},
+    };
     for (int i = 0; i < COUNT_OF(texts); i++) {
-        if (strcmp(flag, texts[i].flag) == 0) {
-            *texts[i].field = value;
+        if (strcmp(flag, texts[i].flag) != 0)
+            continue;
+        *texts[i].field = value;
+        if (!texts[i].is_option)
             return 0;
-        }
     }
-    if (strcmp(flag, "--plan") == 0)
-        arguments->plan = value;
     if (strcmp(flag, "--json") == 0)
         arguments->json = true;
     else if (strcmp(flag, "--inputs") == 0 || strcmp(flag, "--input") == 0)

@@ -11,6 +11,7 @@ typedef enum {
     COMMAND_COMPILE,
     COMMAND_RUN,
     COMMAND_VERIFY,
+    COMMAND_TRAIN,
     COMMAND_DOCTOR,
     COMMAND_COUNT
 } CommandId;
@@ -22,7 +23,8 @@ typedef struct {
 typedef struct {
     CommandId command;
     shardc_options *options;
-    const char *model, *output, *weights, *plan, *stage, *emit;
+    const char *model, *output, *weights, *stage, *emit, *log;
+    const char *plan, *config, *training_data, *held_out, *save; // these are among the options too
     bool json;
     DataFlag *data; // each --inputs and --input
     int data_count;
@@ -43,11 +45,18 @@ int parse_arguments(int count, char **words, Arguments *arguments);
 int report(shardc_error *error);
 int report_usage(const char *format, ...) __attribute__((format(printf, 1, 2)));
 
+typedef struct {
+    shardc_model *model;
+    shardc_tensors *weights, *inputs;
+} Materials;
+
+int train_model(const Arguments *arguments, const Materials *materials);
+
 // The -o of a command. The checks give an exit status, after printing why.
 bool prints_text(const Arguments *arguments);
 int check_output(const Arguments *arguments);
-// That it is none of the files of these tensors, which may be NULL.
-int check_spared(const Arguments *arguments, const shardc_tensors *tensors);
+// That the -o or the --log is none of the files that the command reads. `materials` may be NULL.
+int check_spared(const Arguments *arguments, const Materials *materials);
 // Between these two, a request to stop waits, so that it leaves no temporary file.
 void hold_interrupts(const char *output);
 void release_interrupts(void);

@@ -37,11 +37,6 @@ static int compile(const Arguments *arguments) {
     return report(error);
 }
 
-typedef struct {
-    shardc_model *model;
-    shardc_tensors *weights, *inputs;
-} Materials;
-
 static int add_data(shardc_tensors *inputs, const DataFlag *data) {
     if (strcmp(data->flag, "--inputs") == 0)
         return report(shardc_tensors_add_safetensors(inputs, data->value));
@@ -79,9 +74,7 @@ static int with_materials(const Arguments *arguments, int (*use)(const Arguments
 }
 
 static int run_and_save(const Arguments *arguments, const Materials *materials) {
-    int status = check_spared(arguments, materials->weights);
-    if (!status)
-        status = check_spared(arguments, materials->inputs);
+    int status = check_spared(arguments, materials);
     if (status)
         return status;
     shardc_session *session = NULL;
@@ -132,6 +125,10 @@ static int verify(const Arguments *arguments) {
     return with_materials(arguments, compare);
 }
 
+static int train(const Arguments *arguments) {
+    return with_materials(arguments, train_model);
+}
+
 static void print_finding(void *unused, const char *subject, int found, const char *detail) {
     (void)unused;
     printf("%-13s %-8s %s\n", subject, found ? "found" : "missing", detail);
@@ -151,6 +148,8 @@ const CliCommand COMMANDS[COMMAND_COUNT] = {
                      "Run a model, and write its outputs as safetensors", run},
     [COMMAND_VERIFY] = {"verify", " MODEL --tp N [OPTIONS]",
                         "Run a model sharded and unsharded, on given or random data, and compare", verify},
+    [COMMAND_TRAIN] = {"train", " MODEL --data FILE --batch N --steps N [OPTIONS]",
+                       "Train a model, by minimising its output 'loss'", train},
     [COMMAND_DOCTOR] = {"doctor", "",
                         "Say which devices, libraries and compilers are here, and how to get the rest",
                         doctor},

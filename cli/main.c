@@ -1,4 +1,5 @@
 #include "cli/cli.h"
+#include "cli/train.h"
 
 #include <signal.h>
 #include <stdarg.h>
@@ -8,6 +9,7 @@ int report(shardc_error *error) {
     if (!error)
         return 0;
     int status = shardc_error_status(error);
+    progress_erase();
     fprintf(stderr, "%s\n", shardc_error_message(error));
     shardc_error_free(error);
     return status;
@@ -25,6 +27,7 @@ int report_usage(const char *format, ...) {
 
 static void print_notice(void *unused, const char *message) {
     (void)unused;
+    progress_erase();
     fprintf(stderr, "note: %s\n", message);
 }
 

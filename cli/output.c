@@ -1,15 +1,31 @@
-// Guards the file that -o names, and the files that it could be mistaken for.
+// Guards the file that -o or --log names, and the files that it could be mistaken for.
 #include "cli/cli.h"
+
+#include "support/file.h"
 
 #include <signal.h>
 #include <string.h>
 #include <sys/stat.h>
 
-static int check_differs(const char *output, const char *source) {
-    struct stat a, b;
-    bool same = source && stat(output, &a) == 0 && stat(source, &b) == 0 && S_ISREG(a.st_mode) &&
-                a.st_dev == b.st_dev && a.st_ino == b.st_ino;
-    return same ? report_usage("-o %s would overwrite a file that this command reads", output) : 0;
+static bool holds_file(const shardc_tensors *tensors, const char *path) {
+    for (int i = 0; tensors && i < shardc_tensors_count(tensors); i++)
+        if (file_is_same(path, shardc_tensors_origin(tensors, i)))
+            return true;
+    return false;
+}
+
+int check_spared(const Arguments *arguments, const Materials *materials) {
+    const char *path = arguments->log ? arguments->log : arguments->output;
+    const char *const sources[] = {arguments->model,   arguments->plan,          arguments->config,
+                                   arguments->weights, arguments->training_data, arguments->held_out};
+    if (!path)
+        return 0;
+    bool is_read = materials && (holds_file(materials->weights, path) || holds_file(materials->inputs, path));
+    for (int i = 0; i < COUNT_OF(sources); i++)
+        is_read |= file_is_same(path, sources[i]);
+    return is_read ? report_usage("%s %s would overwrite a file that this command reads",
+                                  arguments->log ? "--log" : "-o", path)
+                   : 0;
 }
 
 bool prints_text(const Arguments *arguments) {
@@ -24,17 +40,8 @@ int check_output(const Arguments *arguments) {
         return report_usage("%s needs -o FILE", COMMANDS[arguments->command].name);
     if (strcmp(output, "-") == 0)
         return report_usage("-o - is for the text of --emit; name a file, or /dev/stdout for a pipe");
-    if (check_differs(output, arguments->model) || check_differs(output, arguments->plan) ||
-        check_differs(output, arguments->weights))
-        return SHARDC_BAD_USAGE;
-    return report(shardc_check_writable(output));
-}
-
-int check_spared(const Arguments *arguments, const shardc_tensors *tensors) {
-    for (int i = 0; tensors && i < shardc_tensors_count(tensors); i++)
-        if (check_differs(arguments->output, shardc_tensors_origin(tensors, i)))
-            return SHARDC_BAD_USAGE;
-    return 0;
+    int status = check_spared(arguments, NULL);
+    return status ? status : report(shardc_check_writable(output));
 }
 
 static void mask_interrupts(int how) {

@@ -38,13 +38,13 @@ static json_t *settings_to_repeat(const Trainer *trainer) {
     const char *last_step = settings->rate.decay == DECAY_NONE
                                 ? "unused"
                                 : format_string(call, "%" PRId64, settings->rate.last_step);
-    return own_json(call,
-                    json_pack("{s:s, s:s, s:s, s:s, s:s, s:s}", "--seed",
-                              format_string(call, "%" PRIu64, trainer->seed), "--batch",
-                              format_string(call, "%" PRId64, settings->batch), "--shuffle",
-                              settings->shuffles ? "on" : "off", "--dtype", dtype_name(settings->precision),
-                              "--decay-steps", last_step, "the number of samples",
-                              format_string(call, "%" PRId64, dataset_samples(trainer->training.dataset))));
+    return own_json(
+        call,
+        json_pack("{s:s, s:s, s:s, s:s, s:s, s:s}", "seed", format_string(call, "%" PRIu64, trainer->seed),
+                  "batch", format_string(call, "%" PRId64, settings->batch), "shuffle",
+                  settings->shuffles ? "on" : "off", "dtype", dtype_name(settings->precision), "decay-steps",
+                  last_step, "data",
+                  format_string(call, "%" PRId64 " samples", dataset_samples(trainer->training.dataset))));
 }
 
 static void take_progress(Trainer *trainer, const Checkpoint *checkpoint) {
@@ -54,13 +54,13 @@ static void take_progress(Trainer *trainer, const Checkpoint *checkpoint) {
         const char *saved = json_string_value(json_object_get(checkpoint->settings, name));
         if (saved && strcmp(saved, json_string_value(value)) != 0)
             notify(trainer->call,
-                   "%s was %.200s when %s was saved, and is now %s, so the run takes another course", name,
+                   "--%s was %.200s when %s was saved, and is now %s, so the run takes another course", name,
                    saved, checkpoint->folder, json_string_value(value));
     }
     Progress fresh = trainer->progress;
     trainer->progress = checkpoint->progress;
     bool same_type =
-        json_equal(json_object_get(now, "--dtype"), json_object_get(checkpoint->settings, "--dtype"));
+        json_equal(json_object_get(now, "dtype"), json_object_get(checkpoint->settings, "dtype"));
     if (!same_type)
         trainer->progress.patience = fresh.patience;
     if (!same_type || !trainer->settings.scaling.dynamic)

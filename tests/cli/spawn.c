@@ -34,6 +34,14 @@ static _Noreturn void become_shardc(Launch launch, int out, int err) {
     _exit(127);
 }
 
+pid_t start_launch(Launch launch, int out, int err) {
+    pid_t child = fork();
+    ck_assert_int_ge(child, 0);
+    if (child == 0)
+        become_shardc(launch, out, err);
+    return child;
+}
+
 static const char *text_in(int descriptor) {
     defer_close(test_context, descriptor);
     return file_read(test_context, format_string(test_context, "/proc/self/fd/%d", descriptor), 1 << 24).data;
@@ -41,9 +49,7 @@ static const char *text_in(int descriptor) {
 
 Printed expect_launch(int status, Launch launch) {
     int out = memfd_create("out", MFD_CLOEXEC), err = memfd_create("err", MFD_CLOEXEC), ending = 0;
-    pid_t child = fork();
-    if (child == 0)
-        become_shardc(launch, out, err);
+    pid_t child = start_launch(launch, out, err);
     ck_assert_int_eq(waitpid(child, &ending, 0), child);
     Printed printed = {text_in(out), text_in(err)};
     // A sanitizer's report also ends with status 1.

@@ -5,6 +5,7 @@
 #include "tests/harness.h"
 
 #include <sys/resource.h>
+#include <sys/types.h>
 
 typedef struct {
     const char *line;     // the arguments, separated by spaces; a ~ is a space within one
@@ -18,6 +19,8 @@ typedef struct {
     const char *out, *err;
 } Printed;
 
+// With these descriptors as stdout and stderr.
+pid_t start_launch(Launch launch, int out, int err);
 // Fails the test on any other exit status.
 Printed expect_launch(int status, Launch launch);
 #define EXPECT(status, ...) expect_launch(status, (Launch){.line = __VA_ARGS__})

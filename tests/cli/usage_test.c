@@ -3,7 +3,7 @@
 
 #include <string.h>
 
-static const char *const COMMANDS[] = {"ops", "compile", "run", "verify", "doctor"};
+static const char *const COMMANDS[] = {"ops", "compile", "run", "verify", "train", "doctor"};
 
 static void write_model(const char *name) {
     scratch_file(name,

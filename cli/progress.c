@@ -1,0 +1,89 @@
+#include "cli/train.h"
+
+#include "runtime/comm/team.h"
+
+#include <inttypes.h>
+#include <math.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/ioctl.h>
+#include <sys/param.h>
+#include <unistd.h>
+
+enum { LINE_BYTES = 256, USUAL_COLUMNS = 80, NARROWEST_BAR = 5, WIDEST_BAR = 30 };
+enum { STEPS_ALWAYS_SHOWN = 10, STEPS_IN_MEAN = 20 };
+static const double BAR_INTERVAL = 0.1, LINE_INTERVAL = 1;
+
+#define ERASE_LINE "\r\033[K"
+
+static bool bar_is_drawn;
+
+void progress_erase(void) {
+    if (bar_is_drawn)
+        fputs(ERASE_LINE, stderr);
+    bar_is_drawn = false;
+}
+
+ProgressView progress_start_view(shardc_training_info info) {
+    const char *terminal = getenv("TERM");
+    return (ProgressView){info, isatty(STDERR_FILENO) && !(terminal && strcmp(terminal, "dumb") == 0),
+                          .started = monotonic_seconds()};
+}
+
+static void describe_step(const ProgressView *view, const shardc_step_result *result, double now,
+                          char text[LINE_BYTES]) {
+    const shardc_training_info *info = &view->info;
+    int64_t left = info->last_step - result->step;
+    double elapsed = now - view->started;
+    // From all the time so far, so that evaluations and saves count.
+    int64_t seconds = llround(left ? elapsed / (double)(result->step - info->steps) * (double)left : elapsed);
+    double rate = (double)(info->tokens ? info->tokens : info->samples) / view->recent_seconds;
+    snprintf(text, LINE_BYTES,
+             "step %" PRId64 "/%" PRId64 "  loss %#.5g  %.*f %s/s  %" PRId64 ":%02d:%02d %s", result->step,
+             info->last_step, result->loss, rate < 100 ? 2 : 0, rate, info->tokens ? "tokens" : "samples",
+             seconds / 3600, (int)(seconds / 60 % 60), (int)(seconds % 60), left ? "left" : "in all");
+}
+
+// The last column stays empty, since some terminals wrap when it is filled.
+static void draw_bar(double fraction, const char *text) {
+    struct winsize size = {0};
+    int columns =
+        (ioctl(STDERR_FILENO, TIOCGWINSZ, &size) == 0 && size.ws_col ? size.ws_col : USUAL_COLUMNS) - 1;
+    int width = MIN(columns - (int)strlen(text) - (int)strlen("[] "), WIDEST_BAR);
+    if (width < NARROWEST_BAR) {
+        fprintf(stderr, ERASE_LINE "%.*s", columns, text);
+    } else {
+        char bar[WIDEST_BAR];
+        memset(bar, '-', sizeof bar);
+        memset(bar, '#', (size_t)(fraction * width));
+        fprintf(stderr, ERASE_LINE "[%.*s] %s", width, bar, text);
+    }
+    bar_is_drawn = true;
+}
+
+void progress_show(ProgressView *view, const StepRecord *record) {
+    const shardc_step_result *result = &record->result;
+    int64_t taken = result->step - view->info.steps;
+    view->recent_seconds += (result->seconds - view->recent_seconds) / (double)MIN(taken, STEPS_IN_MEAN);
+    double now = monotonic_seconds();
+    bool is_last = result->step == view->info.last_step, has_news = result->skipped || record->evaluated;
+    if (!is_last && !has_news && taken > STEPS_ALWAYS_SHOWN &&
+        now - view->last_shown < (view->on_terminal ? BAR_INTERVAL : LINE_INTERVAL))
+        return;
+    view->last_shown = now;
+    if (has_news)
+        progress_erase();
+    if (result->skipped)
+        fprintf(stderr, "step %" PRId64 " is skipped: f16 overflowed with the loss scale %g\n", result->step,
+                result->loss_scale);
+    if (record->evaluated)
+        fprintf(stderr, "step %" PRId64 ": held-out loss %#.5g\n", result->step, record->held_out_loss);
+    char text[LINE_BYTES];
+    describe_step(view, result, now, text);
+    if (view->on_terminal)
+        draw_bar((double)result->step / (double)view->info.last_step, text);
+    if (!view->on_terminal || is_last) {
+        fprintf(stderr, "%s\n", view->on_terminal ? "" : text);
+        bar_is_drawn = false;
+    }
+}

@@ -1,0 +1,117 @@
+// The loop of `shardc train`, and its requests to stop.
+#include "cli/train.h"
+
+#include "cli/cli.h"
+#include "runtime/comm/team.h"
+#include "support/text.h"
+
+#include <inttypes.h>
+#include <signal.h>
+#include <stdatomic.h>
+
+// `timeout` and launchers send one request twice: to the process, and to its group.
+static const double ECHO_SECONDS = 0.2;
+
+static _Atomic double stop_requested_at; // 0 until then
+
+typedef struct {
+    const Arguments *arguments;
+    shardc_trainer *trainer;
+    TrainLog log;
+    ProgressView view;
+    bool has_unsaved_steps;
+} Training;
+
+static void request_stop(int number) {
+    double now = monotonic_seconds(), first = 0;
+    if (atomic_compare_exchange_strong(&stop_requested_at, &first, now) || now - first < ECHO_SECONDS)
+        return;
+    signal(number, SIG_DFL);
+    raise(number);
+}
+
+static void catch_requests_to_stop(void) {
+    struct sigaction action = {.sa_handler = request_stop, .sa_flags = SA_RESTART};
+    sigaction(SIGINT, &action, NULL);
+    sigaction(SIGTERM, &action, NULL);
+    // Ctrl-C also ends a `tee` that reads the progress, and the save is still to come.
+    signal(SIGPIPE, SIG_IGN);
+}
+
+static int save(Training *training) {
+    training->has_unsaved_steps = false;
+    int status = report(shardc_trainer_save(training->trainer));
+    progress_erase();
+    if (!status)
+        fprintf(stderr, "step %" PRId64 " is saved in %s\n", shardc_trainer_info(training->trainer).steps,
+                training->arguments->save);
+    return status;
+}
+
+// A failure after the step itself casts no doubt on the weights, so they are still saved.
+static int finish_step(Training *training, StepRecord *record) {
+    int status = 0;
+    if (record->result.evaluation_due && !stop_requested_at) {
+        status = report(shardc_trainer_evaluate(training->trainer, &record->held_out_loss));
+        record->evaluated = !status;
+    }
+    status |= log_add(&training->log, record);
+    progress_show(&training->view, record);
+    training->has_unsaved_steps = training->arguments->save != NULL;
+    if (training->has_unsaved_steps && (status || record->result.save_due))
+        status |= save(training);
+    return status;
+}
+
+static int stop_early(Training *training) {
+    shardc_training_info info = shardc_trainer_info(training->trainer);
+    progress_erase();
+    fprintf(stderr, "error: interrupted after step %" PRId64 " of %" PRId64 "%s\n", info.steps,
+            info.last_step,
+            training->has_unsaved_steps ? "; saving, unless interrupted again"
+            : training->arguments->save ? ""
+                                        : "; without --save, nothing is kept");
+    if (training->has_unsaved_steps)
+        save(training);
+    return SHARDC_FAILED;
+}
+
+static int take_steps(Training *training) {
+    shardc_training_info info = shardc_trainer_info(training->trainer);
+    if (info.steps >= info.last_step) {
+        fprintf(stderr, "note: --steps %" PRId64 " is the step to stop after, so no step is left to take\n",
+                info.last_step);
+        return training->arguments->save ? save(training) : 0;
+    }
+    training->view = progress_start_view(info);
+    int status = 0;
+    for (int64_t step = info.steps; step < info.last_step && !status; step++) {
+        StepRecord record = {0};
+        status = report(shardc_trainer_step(training->trainer, &record.result));
+        if (!status)
+            status = finish_step(training, &record);
+        if (!status && stop_requested_at)
+            status = stop_early(training);
+    }
+    return status;
+}
+
+int train_model(const Arguments *arguments, const Materials *materials) {
+    if (arguments->log && ends_with(arguments->log, ".safetensors"))
+        return report_usage("--log %s could overwrite a checkpoint; a log is text, such as log.jsonl",
+                            arguments->log);
+    Training training = {arguments, .log = {.descriptor = -1}};
+    int status = check_spared(arguments, materials);
+    if (!status)
+        status = report(shardc_trainer_create(materials->model, materials->weights, &training.trainer));
+    // Only now, since it may lie in the folder of --save, and a run that cannot start should leave it alone.
+    if (!status)
+        status = log_open(&training.log, arguments->log, shardc_trainer_info(training.trainer).steps);
+    if (!status) {
+        catch_requests_to_stop();
+        status = take_steps(&training);
+    }
+    log_close(&training.log);
+    shardc_trainer_free(training.trainer);
+    return status;
+}
