@@ -1,0 +1,5 @@
+foreach(topic steps checkpoint failed_save)
+  device_test(training_${topic} ${topic}_test.c trainers.c)
+endforeach()
+target_link_options(test_training_failed_save PRIVATE
+  LINKER:--wrap=write,--wrap=fsync,--wrap=rename,--wrap=unlink)
