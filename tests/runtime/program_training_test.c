@@ -1,0 +1,195 @@
+// Programs that differentiate, drop out and train.
+#include "codegen/program_file.h"
+#include "support/file.h"
+#include "tests/models/run.h"
+
+#include <stdlib.h>
+
+#define SOURCE PROJECT_FOLDER "/tests/fixtures/program-v2.sg"
+#define VERSION_2 PROJECT_FOLDER "/tests/fixtures/program-v2.shardc"
+#define AS_IN_VERSION_2 "tp=2 for=run,train optimizer=adamw grad=loss training"
+
+static const char WEIGHTS[] =
+    "embed.weight: f32[5, 4] = 0.5 -1 0.25 0.75 -0.5 1 -0.25; head.weight: f32[5, 4] = 1 -0.5 0.25";
+#define IDS "input_ids: i64[1, 2] = 4 0; targets: i64[1, 2] = 1 3;"
+#define SIGNAL "signal: f32[8] = count"
+
+// From PyTorch, in double precision: a run, and three steps with the loss after them.
+static const char EXPECTED[] =
+    "loss: f32[] = 1.957127; head: f32[5, 4] = 0.1415526 -0.1315906 -0.004980972 0.2880861 -0.1096736 "
+    "-0.3776254 0.2436495 -0.4629968 0.06124215 0.143432 -0.102337 0.2248213 -0.1084474 0.3684094 -0.129981 "
+    "-0.0869139 0.01532636 -0.002625355 -0.006350503 0.03700322";
+static const double LOSSES[] = {2.288805, 1.895274, 1.607713, 1.402664};
+
+static const char *save_program(const char *path, const char *options) {
+    const char *saved = scratch_path("saved.shardc");
+    must(shardc_model_save(open_path(path, options), NULL, saved));
+    return saved;
+}
+
+static Executables executables_in(const char *path) {
+    return program_decode(test_context, path, file_read(test_context, path, MAX_PROGRAM_BYTES));
+}
+
+static shardc_tensors *run_program(const char *path, const char *options, const char *inputs) {
+    return run_model(open_path(path, options), make_tensors(WEIGHTS), make_tensors(inputs));
+}
+
+static shardc_error *create_trainer(const char *path, const char *options, shardc_trainer **trainer) {
+    const char *data = scratch_file("data", "\1\2\3\4\1\3\2");
+    options = format_string(test_context, "data=%s eval-data=%s batch=3 steps=3 lr=0.1 weight-decay=0.1 %s",
+                            data, data, options);
+    return shardc_trainer_create(open_path(path, options), make_tensors(WEIGHTS), trainer);
+}
+
+static const double *losses_of(const char *path, const char *options) {
+    shardc_trainer *trainer = NULL;
+    must(create_trainer(path, options, &trainer));
+    double *losses = NEW_ARRAY(test_context, double, COUNT_OF(LOSSES));
+    for (int step = 0; step < 3; step++) {
+        shardc_step_result result;
+        must(shardc_trainer_step(trainer, &result));
+        losses[step] = result.loss;
+    }
+    must(shardc_trainer_evaluate(trainer, &losses[3]));
+    shardc_trainer_free(trainer);
+    return losses;
+}
+
+static void assert_losses(const double *losses, const double *expected) {
+    for (int i = 0; i < COUNT_OF(LOSSES); i++)
+        ck_assert_double_eq_tol(losses[i], expected[i], 2e-5);
+}
+
+static void assert_runs_and_trains(const char *program) {
+    shardc_tensors *outputs = run_program(program, "grad=loss training seed=3 step=5", IDS SIGNAL),
+                   *expected = make_tensors(EXPECTED);
+    ck_assert_float_eq_tol(floats_of(outputs, "loss").values[0], floats_of(expected, "loss").values[0], 1e-5);
+    Floats gradient = floats_of(outputs, "grad.head.weight"), wanted = floats_of(expected, "head");
+    for (int i = 0; i < wanted.count; i++)
+        ck_assert_float_eq_tol(gradient.values[i], wanted.values[i], 1e-5);
+    assert_tensors(outputs, make_tensors("noisy: f32[8] = 0 2 4 0 0 0 12 0"),
+                   "the mask of this seed and step");
+    assert_losses(losses_of(program, ""), LOSSES);
+    assert_losses(losses_of(program, "accumulate=2"), LOSSES);
+}
+
+TEST(a_program_of_version_2_runs_and_trains) {
+    assert_runs_and_trains(VERSION_2);
+}
+
+TEST(a_new_program_runs_and_trains_without_a_compiler) {
+    const char *program = save_program(SOURCE, AS_IN_VERSION_2);
+    if (!on_cuda())
+        setenv("CC", "no-such-compiler", 1);
+    assert_runs_and_trains(program);
+}
+
+TEST(a_program_holds_every_optimizer_in_its_precision) {
+    const char *program = save_program(SOURCE, "for=train dtype=bf16 recompute");
+    ck_assert_int_eq(executables_in(program).count, OPTIMIZER_COUNT);
+    assert_losses(losses_of(program, "optimizer=lamb accumulate=2"),
+                  losses_of(SOURCE, "optimizer=lamb accumulate=2 dtype=bf16 recompute"));
+    ck_assert_uint_gt(strlen(ops_of(open_path(program, ""), "final", "")), 0);
+    ck_assert_int_eq(executables_in(save_program(program, "")).count, OPTIMIZER_COUNT);
+    Executables one = executables_in(save_program(program, "optimizer=sgd"));
+    ck_assert(one.count == 1 && one.items[0]->recipe.optimizer == OPTIMIZER_SGD);
+    shardc_tensors *outputs = NULL;
+    assert_contains(
+        message_of(try_run(open_path(program, ""), NULL, make_tensors(IDS), &outputs)),
+        "holds only '--for train --optimizer sgd --recompute'; for this, compile its source with --for run");
+}
+
+static const struct {
+    const char *fetch, *inputs;
+    int results;
+} FETCHES[] = {{"loss", IDS, 3}, {"noisy", IDS SIGNAL, 4}, {"grad.head.weight", IDS, 1}};
+
+TEST(fetching_keeps_gradients_as_for_a_source) {
+    const char *options =
+        format_string(test_context, "tp=2 grad=loss training isolate-buffers fetch=%s", FETCHES[_i].fetch);
+    shardc_tensors *outputs = run_program(VERSION_2, options, FETCHES[_i].inputs);
+    ck_assert_int_eq(shardc_tensors_count(outputs), FETCHES[_i].results);
+    ck_assert_int_eq(shardc_tensors_count(run_program(SOURCE, options, FETCHES[_i].inputs)),
+                     FETCHES[_i].results);
+    ck_assert_float_eq_tol(floats_of(outputs, "grad.head.weight").values[0], 0.1415526, 1e-5);
+}
+
+static void assert_usage(shardc_error *error, const char *message) {
+    ck_assert(error && shardc_error_status(error) == SHARDC_BAD_USAGE);
+    assert_contains(message_of(error), message);
+}
+
+TEST(asking_for_what_a_program_lacks_says_how_to_compile_it) {
+    shardc_session *session = NULL;
+    shardc_trainer *trainer = NULL;
+    shardc_model *model = NULL;
+    assert_usage(shardc_session_create(open_path(VERSION_2, "grad=noisy training"), NULL, &session),
+                 "holds only '--for run --grad loss --training', '--for train --optimizer adamw'; for this, "
+                 "compile its source with --for run --grad noisy --training");
+    assert_usage(shardc_session_create(open_path(VERSION_2, "grad=loss"), NULL, &session),
+                 "with --for run --grad loss");
+    assert_usage(create_trainer(VERSION_2, "optimizer=lamb", &trainer), "with --for train --optimizer lamb");
+    assert_usage(create_trainer(VERSION_2, "recompute", &trainer),
+                 "with --for train --optimizer adamw --recompute");
+    assert_usage(create_trainer(PROJECT_FOLDER "/tests/fixtures/program-v1.shardc", "", &trainer),
+                 "holds only '--for run'; for this, compile its source with --for train");
+    assert_usage(shardc_model_open(VERSION_2, make_options("dtype=bf16"), &model),
+                 "for --dtype f32, not bf16");
+    const char *config = scratch_file("ds.json", "{\"fp16\": {\"enabled\": true}}");
+    assert_usage(
+        shardc_model_open(VERSION_2, make_options(format_string(test_context, "config=%s", config)), &model),
+        "not f16 as in ");
+    assert_usage(shardc_model_save(open_path(SOURCE, "optimizer=sgd"), NULL, scratch_path("p")),
+                 "--optimizer needs --for train");
+    assert_usage(shardc_model_save(open_path(SOURCE, "for=train training"), NULL, scratch_path("p")),
+                 "need --for run");
+}
+
+TEST(equal_kernels_are_stored_once) {
+    Executables program = executables_in(VERSION_2);
+    const Executable *run = program.items[0];
+    size_t once = program_encode(test_context, &program).length;
+    VEC_PUSH(test_context, &program, program.items[0]);
+    Bytes twice = program_encode(test_context, &program);
+    ck_assert_uint_lt(twice.length - once, run->binary.code.length);
+    const Executable *copy = program_decode(test_context, "p", twice).items[2];
+    ck_assert_str_eq(copy->source, run->source);
+    ck_assert_uint_eq(copy->binary.code.length, run->binary.code.length);
+    ck_assert_mem_eq(copy->binary.code.data, run->binary.code.data, run->binary.code.length);
+}
+
+static void encode_and_decode(Context *context, void *program) {
+    program_decode(context, "p", program_encode(context, program));
+}
+
+TEST(impossible_fields_are_refused) {
+    Executables program = executables_in(VERSION_2);
+    Executable *step = program.items[1];
+    int *const fields[] = {&step->stages.items[0].end_step,
+                           &step->controls,
+                           &step->random,
+                           &step->moments.items[0].buffer,
+                           &step->mesh[MESH_TP],
+                           (int *)&step->recipe.optimizer,
+                           (int *)&step->stages.items[0].routine,
+                           (int *)&step->steps.items[0].result_dtype};
+    for (int i = 0; i < COUNT_OF(fields); i++) {
+        *fields[i] += 9999;
+        assert_contains(thrown_by(encode_and_decode, &program), "p is damaged");
+        *fields[i] -= 9999;
+    }
+    assert_contains(thrown_by(encode_and_decode, &(Executables){0}), "p is damaged");
+}
+
+void add_tests(TCase *tests) {
+    tcase_add_test(tests, a_new_program_runs_and_trains_without_a_compiler);
+    if (on_cuda())
+        return;
+    tcase_add_test(tests, a_program_of_version_2_runs_and_trains);
+    tcase_add_test(tests, a_program_holds_every_optimizer_in_its_precision);
+    tcase_add_loop_test(tests, fetching_keeps_gradients_as_for_a_source, 0, COUNT_OF(FETCHES));
+    tcase_add_test(tests, asking_for_what_a_program_lacks_says_how_to_compile_it);
+    tcase_add_test(tests, equal_kernels_are_stored_once);
+    tcase_add_test(tests, impossible_fields_are_refused);
+}
