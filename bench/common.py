@@ -21,12 +21,19 @@ def gpt2_parser(description: str | None) -> argparse.ArgumentParser:
     return parser
 
 
+def timing_parser(description: str | None) -> argparse.ArgumentParser:
+    parser = gpt2_parser(description)
+    for flag, default in (("batch", 4), ("length", 128), ("tp", 2), ("threads", 2), ("rounds", 20)):
+        parser.add_argument(f"--{flag}", type=int, default=default)
+    return parser
+
+
 def gpt2_folder(given: Path | None) -> Path:
     if given:
         return given
     from huggingface_hub import snapshot_download
 
-    return Path(snapshot_download("openai-community/gpt2", allow_patterns=["model.safetensors", "config.json"]))
+    return Path(snapshot_download("openai-community/gpt2", allow_patterns=["model.safetensors", "*.json", "*.txt"]))
 
 
 def write_batch(path: Path, batch: int, length: int) -> Path:

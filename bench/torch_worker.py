@@ -1,13 +1,14 @@
 """PyTorch's side of a benchmark: one run for each line on stdin, answered by "SECONDS LOSS".
 
     torch_worker.py WEIGHTS INPUTS DEVICE THREADS default|onednn
+    torch_worker.py WEIGHTS DATA DEVICE THREADS adamw BATCH RATE WEIGHT_DECAY
 
 GPT-2 is written out here with PyTorch's fused ops, which is faster than transformers' module.
 """
 
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 import torch
 from safetensors.torch import load_file
@@ -50,17 +51,44 @@ class Gpt2:
         hidden = self.linears[f"{name}.mlp.c_fc"](self.norm(x, f"{name}.ln_2"))
         return x + self.linears[f"{name}.mlp.c_proj"](functional.gelu(hidden, approximate="tanh"))
 
-    def loss(self, inputs: Tensors) -> float:
+    def loss(self, inputs: Tensors) -> torch.Tensor:
         ids = inputs["input_ids"]
-        x = self.weights["wte.weight"][ids] + self.weights["wpe.weight"][: ids.shape[1]]
+        x = functional.embedding(ids, self.weights["wte.weight"]) + self.weights["wpe.weight"][: ids.shape[1]]
         for layer in range(LAYERS):
             x = self.block(x, f"h.{layer}")
         logits = self.head(self.norm(x, "ln_f"))
-        return float(functional.cross_entropy(logits.flatten(0, 1), inputs["targets"].flatten()))
+        return functional.cross_entropy(logits.flatten(0, 1), inputs["targets"].flatten())
+
+
+def forward_losses(weights: Tensors, inputs: Tensors, library: str) -> Iterator[float]:
+    with torch.inference_mode():
+        model = Gpt2(weights, onednn_linear if library == "onednn" else default_linear)
+        while True:
+            yield float(model.loss(inputs))
+
+
+def training_losses(weights: Tensors, data: Tensors, batch: int, rate: float, decay: float) -> Iterator[float]:
+    optimizer = adamw([weight.requires_grad_() for weight in weights.values()], rate, decay)
+    for first in range(0, len(data["input_ids"]), batch):
+        inputs = {name: rows[first : first + batch] for name, rows in data.items()}
+        loss = Gpt2(dict(weights), default_linear).loss(inputs)
+        torch.autograd.backward(loss)
+        optimizer.step()
+        optimizer.zero_grad()
+        yield float(loss.detach())
+
+
+def adamw(parameters: list[torch.Tensor], rate: float, decay: float) -> torch.optim.Optimizer:
+    """Decays only matrices, as shardc does."""
+    groups = [
+        {"params": [weight for weight in parameters if weight.dim() >= 2], "weight_decay": decay},
+        {"params": [weight for weight in parameters if weight.dim() < 2], "weight_decay": 0.0},
+    ]
+    return torch.optim.AdamW(groups, lr=rate, fused=True)
 
 
 def main() -> None:
-    weights_path, inputs_path, device, threads, library = sys.argv[1:]
+    weights_path, inputs_path, device, threads, work, *numbers = sys.argv[1:]
     torch.set_num_threads(int(threads))
     # Cloned, since the published file leaves its data unaligned. The masks are not parameters.
     weights = {
@@ -69,12 +97,14 @@ def main() -> None:
         if not name.endswith(".attn.bias")
     }
     inputs = load_file(inputs_path, device)
-    with torch.inference_mode():
-        model = Gpt2(weights, onednn_linear if library == "onednn" else default_linear)
-        for _ in sys.stdin:
-            start = time.perf_counter()
-            loss = model.loss(inputs)
-            print(time.perf_counter() - start, loss, flush=True)
+    if work == "adamw":
+        losses = training_losses(weights, inputs, int(numbers[0]), float(numbers[1]), float(numbers[2]))
+    else:
+        losses = forward_losses(weights, inputs, work)
+    for _ in sys.stdin:
+        start = time.perf_counter()
+        loss = next(losses)
+        print(time.perf_counter() - start, loss, flush=True)
 
 
 if __name__ == "__main__":

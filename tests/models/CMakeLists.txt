@@ -1,4 +1,4 @@
-foreach(name cases faults functions op_table)
+foreach(name cases faults functions gradients dropout op_table)
   device_test(${name} ${name}_test.c)
 endforeach()
 device_test(property property_test.c random_model.c)

@@ -70,10 +70,16 @@ static shardc_tensors *case_tensors(int index, const char *role) {
     return access(path, F_OK) == 0 ? open_tensors(path) : NULL;
 }
 
-TEST(values_at_every_degree) {
+static const char *gradient_option(int index) {
+    json_t *facts = kept(json_load_file(case_file(index, "case.json"), 0, NULL));
+    const char *output = json_string_value(json_object_get(facts, "grad"));
+    return output ? format_string(test_context, " grad=%s", output) : "";
+}
+
+TEST(values_and_gradients_at_every_degree) {
     for (int i = 0; i < COUNT_OF(DEGREES); i++) {
-        const char *options =
-            format_string(test_context, "tp=%d%s", DEGREES[i], i % 2 ? " isolate-buffers" : "");
+        const char *options = format_string(test_context, "tp=%d%s%s", DEGREES[i],
+                                            i % 2 ? " isolate-buffers" : "", gradient_option(_i));
         shardc_model *model = open_path(case_file(_i, "model.sg"), options);
         assert_tensors(run_model(model, case_tensors(_i, "weights"), case_tensors(_i, "inputs")),
                        case_tensors(_i, "expected"),
@@ -86,5 +92,5 @@ void add_tests(TCase *tests) {
     int described = (int)cases.gl_pathc;
     glob(PROJECT_FOLDER "/tests/cases/*/expected.safetensors", GLOB_APPEND, NULL, &cases);
     tcase_add_loop_test(tests, lists_and_shapes, 0, described);
-    tcase_add_loop_test(tests, values_at_every_degree, described, (int)cases.gl_pathc);
+    tcase_add_loop_test(tests, values_and_gradients_at_every_degree, described, (int)cases.gl_pathc);
 }

@@ -54,16 +54,16 @@ TEST(rows_are_complete) {
 }
 
 TEST(the_tour_is_right_under_every_split) {
-    assert_tour(open_tour(_i, "isolate-buffers"),
+    assert_tour(open_tour(_i, "isolate-buffers grad=total"),
                 format_string(test_context, "the tour split on axis %d", _i));
 }
 
 TEST(the_tour_is_right_on_older_vector_units) {
     static const char *const architectures[] = {"x86-64", "x86-64-v3"};
     const char *architecture = host_can_run(architectures[_i]) ? architectures[_i] : host_architecture();
-    must(shardc_model_save(open_tour(2, format_string(test_context, "arch=%s", architecture)), NULL,
-                           scratch_path("tour")));
-    assert_tour(open_path(scratch_path("tour"), ""), architecture);
+    must(shardc_model_save(open_tour(2, format_string(test_context, "arch=%s grad=total", architecture)),
+                           NULL, scratch_path("tour")));
+    assert_tour(open_path(scratch_path("tour"), "grad=total"), architecture);
 }
 
 void add_tests(TCase *tests) {

@@ -174,11 +174,18 @@ static void assert_floats(Floats got, Floats wanted, const char *name, const cha
     }
 }
 
+static bool is_gradient(const char *name) {
+    return strncmp(name, "grad.", strlen("grad.")) == 0;
+}
+
 void assert_tensors(shardc_tensors *got, shardc_tensors *expected, const char *what) {
     int compared = 0;
+    bool has_gradients = false;
+    for (int i = 0; i < shardc_tensors_count(got); i++)
+        has_gradients |= is_gradient(shardc_tensors_info(got, i).name);
     for (int i = 0; i < shardc_tensors_count(expected); i++) {
         const char *name = shardc_tensors_info(expected, i).name;
-        if (strncmp(name, "grad.", strlen("grad.")) != 0) {
+        if (has_gradients || !is_gradient(name)) {
             assert_floats(floats_of(got, name), floats_of(expected, name), name, what);
             compared++;
         }

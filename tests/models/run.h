@@ -38,7 +38,8 @@ shardc_tensors *run_text(const char *text, const char *options, const char *weig
 const char *run_error(const char *text, const char *options, const char *weights, const char *inputs);
 
 Floats floats_of(shardc_tensors *tensors, const char *name);
-// Every expected tensor but gradients has its shape, and its values within 3e-5 of the largest, plus 2e-6.
+// Every expected tensor has its shape, and its values within 3e-5 of the largest, plus 2e-6. Gradients count
+// if the run gave any.
 // Infinities and NaN must be matched exactly. `what` is shown on failure.
 void assert_tensors(shardc_tensors *got, shardc_tensors *expected, const char *what);
 void assert_same_bits(shardc_tensors *a, shardc_tensors *b);

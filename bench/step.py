@@ -1,0 +1,30 @@
+"""Times GPT-2's training step in shardc and in PyTorch eager with fused AdamW, in turn."""
+
+import sys
+import tempfile
+from pathlib import Path
+
+from common import BUILD, GPT2, ROOT, gpt2_folder, timing_parser, write_batch
+from turns import TUNED_MALLOC, WARM_UP_ROUNDS, Worker, compete
+
+RATE = 1e-4
+WEIGHT_DECAY = 0.01
+
+
+def main() -> None:
+    options = timing_parser(__doc__).parse_args()
+    weights = gpt2_folder(options.gpt2) / "model.safetensors"
+    steps = WARM_UP_ROUNDS + options.rounds
+    with tempfile.TemporaryDirectory() as folder:
+        data = write_batch(Path(folder, "data.safetensors"), options.batch * steps, options.length)
+        settings = ["tp", options.tp, "threads", options.threads, "device", options.device, "data", data]
+        settings += ["batch", options.batch, "steps", steps, "lr", RATE, "weight-decay", WEIGHT_DECAY]
+        own = [BUILD / "bench-worker", GPT2, weights, "train", *settings]
+        peer = [sys.executable, ROOT / "bench/torch_worker.py", weights, data, options.device, options.threads]
+        peer += ["adamw", options.batch, RATE, WEIGHT_DECAY]
+        workers = [Worker(f"shardc --tp {options.tp}", own), Worker("PyTorch eager", peer, GLIBC_TUNABLES=TUNED_MALLOC)]
+        compete(workers, options.rounds, 1e-3)
+
+
+if __name__ == "__main__":
+    main()
