@@ -49,7 +49,7 @@ static Executables wanted_executables(shardc_model *model, Target target) {
         throw_usage(model->context, "--grad, --training and --fetch apply to a run, and need --for run");
     if (!trains && settings->training_flags.count)
         throw_usage(model->context, "--%s needs --for train", settings->training_flags.items[0].name);
-    Executables wanted = {0};
+    Executables wanted = {NEW_ARRAY(model->context, Executable *, 1), .capacity = 1};
     if (runs)
         VEC_PUSH(model->context, &wanted,
                  holds(model, false) ? model_executable(model, target)

@@ -100,16 +100,16 @@ static void lower_scale(Context *context, const TrainSettings *settings, Progres
                     ", which changed no weight; a lower --lr, --warmup or --clip may help",
                     step);
     if (!scaling->dynamic) {
-        if (progress->last_overflow != progress->steps - 1 || progress->steps == 0)
-            progress->patience = MAX_STATIC_OVERFLOWS;
-        if (--progress->patience <= 0)
+        bool continues = progress->steps > 0 && progress->last_overflow == progress->steps - 1;
+        progress->patience = continues ? MIN(progress->patience, MAX_STATIC_OVERFLOWS) + 1 : 1;
+        if (progress->patience >= MAX_STATIC_OVERFLOWS)
             throw_error(
                 context,
                 "f16 has overflowed %d times in a row at step %" PRId64
                 " with the fixed loss scale %s; lower fp16.loss_scale, or set it to 0 for a dynamic one",
                 MAX_STATIC_OVERFLOWS, step, format_number(context, progress->loss_scale));
-    } else if (progress->patience > 1) {
-        progress->patience--;
+    } else if (MIN(progress->patience, scaling->hysteresis) > 1) {
+        progress->patience = MIN(progress->patience, scaling->hysteresis) - 1;
     } else if (progress->loss_scale > scaling->least) {
         progress->loss_scale = MAX(progress->loss_scale / 2, scaling->least);
     } else {

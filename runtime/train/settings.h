@@ -67,7 +67,8 @@ typedef struct {
     int64_t updates; // that changed the weights
     int64_t samples; // read so far
     double loss_scale;
-    int64_t last_overflow, patience; // of dynamic loss scaling
+    int64_t last_overflow;
+    int64_t patience; // overflows until a dynamic scale falls; with a fixed one, overflows in a row
 } Progress;
 
 // Without a batch, micro-batches, steps or data.

@@ -144,6 +144,14 @@ TEST(the_loss_scale_follows_overflows) {
     ck_assert_str_eq(text_string(&scales), SCALINGS[_i].scales);
 }
 
+TEST(a_count_of_overflows_from_other_settings_does_no_harm) {
+    TrainSettings fixed = with_batch("", FP16(", 'loss_scale': 8")), dynamic = with_batch("", FP16(""));
+    Progress progress = {.steps = 5, .loss_scale = 8, .last_overflow = 4, .patience = 1};
+    for (int step = 0; step < 50; step++)
+        progress_advance(test_context, step < 48 ? &fixed : &dynamic, &progress, true);
+    ck_assert_double_eq(progress.loss_scale, 4);
+}
+
 static void overflow_from_step_3(Context *context, void *settings) {
     Progress progress = progress_start(settings);
     for (int step = 0; step < 1000; step++)
@@ -170,5 +178,6 @@ void add_tests(TCase *tests) {
     tcase_add_test(tests, a_cosine_stays_at_its_end);
     ADD_ROW_TESTS(tests, controls_give_each_optimizer_and_ignore_skipped_steps, UPDATES);
     ADD_ROW_TESTS(tests, the_loss_scale_follows_overflows, SCALINGS);
+    tcase_add_test(tests, a_count_of_overflows_from_other_settings_does_no_harm);
     ADD_ROW_TESTS(tests, overflow_without_a_remedy_is_an_error, ENDINGS);
 }
