@@ -1,11 +1,12 @@
-// The results of a case against its expected.safetensors.
+// The results of a case against the expected ones.
 #include "tests/cuda/steps.h"
 
 #include "runtime/io/tensors.h"
 
 #include <math.h>
 
-static const double RELATIVE_TO_LARGEST = 3e-5, ABSOLUTE = 2e-6;
+// Added to what a tolerance is relative to, for a tensor that is zero but for rounding.
+static const double EXTRA_SCALE = 1.0 / 15;
 
 static const TensorSet *open_file(Context *context, const char *path) {
     TensorSet *set = tensor_set_create(context);
@@ -21,7 +22,8 @@ static const void *read_whole(Context *context, const StoredTensor *tensor, DTyp
     return values;
 }
 
-static void compare_tensors(Context *context, const StoredTensor *got, const StoredTensor *expected) {
+static void compare_tensors(Context *context, const StoredTensor *got, const StoredTensor *expected,
+                            double tolerance) {
     if (!extents_equal(&got->extents, &expected->extents))
         throw_error(context, "'%s' is %s, and should be %s", got->name, extents_text(context, &got->extents),
                     extents_text(context, &expected->extents));
@@ -39,22 +41,19 @@ static void compare_tensors(Context *context, const StoredTensor *got, const Sto
         if (isfinite(wanted[i]))
             largest = fmax(largest, fabsf(wanted[i]));
     for (int64_t i = 0; i < count; i++)
-        require_close(context, got->name, i, values[i], wanted[i], RELATIVE_TO_LARGEST * largest + ABSOLUTE);
+        require_close(context, got->name, i, values[i], wanted[i], tolerance * (largest + EXTRA_SCALE));
 }
 
-void compare_files(Context *context, const char *got, const char *expected) {
+void compare_files(Context *context, const char *got, const char *expected, double tolerance) {
     const TensorSet *results = open_file(context, got), *references = open_file(context, expected);
-    int compared = 0;
     for (int i = 0; i < tensor_set_count(references); i++) {
         const StoredTensor *reference = tensor_set_at(references, i);
-        if (strncmp(reference->name, "grad.", strlen("grad.")) == 0)
-            continue;
+
         const StoredTensor *result = tensor_set_find(results, reference->name);
         if (!result)
             throw_error(context, "%s lacks '%s'", got, reference->name);
-        compare_tensors(context, result, reference);
-        compared++;
+        compare_tensors(context, result, reference, tolerance);
     }
-    if (!compared)
+    if (tensor_set_count(references) == 0)
         throw_error(context, "%s has nothing to compare", expected);
 }

@@ -5,6 +5,7 @@
 #include "codegen/nvrtc.h"
 
 #include <stdio.h>
+#include <stdlib.h>
 
 enum { EXIT_SKIPPED = 77 };
 
@@ -81,16 +82,16 @@ static void run(Context *context, void *argument) {
     Invocation *invocation = argument;
     char **words = invocation->words;
     if (invocation->count == 0) {
-        throw_usage(
-            context,
-            "give STEP... (\"matmul-\" is all that start so), `list`, `versions` or `compare GOT EXPECTED`");
+        throw_usage(context,
+                    "give STEP... (\"matmul-\" is all that start so), `list`, `versions` or `compare GOT "
+                    "EXPECTED TOLERANCE`");
     } else if (strcmp(words[0], "list") == 0) {
         for (int i = 0; i < COUNT_OF(STEPS); i++)
             printf("%s\n", STEPS[i].name);
     } else if (strcmp(words[0], "versions") == 0) {
         print_versions(context);
-    } else if (strcmp(words[0], "compare") == 0 && invocation->count == 3) {
-        compare_files(context, words[1], words[2]);
+    } else if (strcmp(words[0], "compare") == 0 && invocation->count == 4) {
+        compare_files(context, words[1], words[2], strtod(words[3], NULL));
     } else {
         for (int i = 0; i < invocation->count; i++)
             run_steps(context, invocation, words[i]);

@@ -33,7 +33,7 @@ StepSource numbers_source, attention_source, scatter_add_source, column_sums_sou
 // sc_random, from the host's Philox.
 int64_t host_random(int64_t key, int64_t step, int64_t index);
 
-// Compares two safetensors files, but for the gradients in `expected`.
-void compare_files(Context *context, const char *got, const char *expected);
+// Compares two safetensors files. The tolerance is relative to each tensor's largest element.
+void compare_files(Context *context, const char *got, const char *expected, double tolerance);
 
 #endif

@@ -92,12 +92,8 @@ static cublasStatus_t check_operation(const Operation *operation) {
     return CUBLAS_STATUS_SUCCESS;
 }
 
-// DTYPE_COUNT if it is not modelled.
 static DType dtype_of(const Layout *layout) {
-    return layout->type == CUDA_R_32F    ? DTYPE_F32
-           : layout->type == CUDA_R_16BF ? DTYPE_BF16
-           : layout->type == CUDA_R_16F  ? DTYPE_F16
-                                         : DTYPE_COUNT;
+    return layout->type == CUDA_R_16BF ? DTYPE_BF16 : layout->type == CUDA_R_16F ? DTYPE_F16 : DTYPE_F32;
 }
 
 // The float rows of the manual's table for CUBLAS_COMPUTE_32F.
@@ -115,7 +111,8 @@ static cublasStatus_t check_types(const Problem *problem) {
 
 static cublasStatus_t check_layout(const Layout *layout, const char *role) {
     TRY(check_descriptor(layout, LAYOUT_KIND));
-    REQUIRE(dtype_of(layout) != DTYPE_COUNT && layout->order == CUBLASLT_ORDER_COL,
+    REQUIRE((layout->type == CUDA_R_32F || dtype_of(layout) != DTYPE_F32) &&
+                layout->order == CUBLASLT_ORDER_COL,
             CUBLAS_STATUS_NOT_SUPPORTED,
             "%s is not column-major f32, bf16 or f16, and anything else is not modelled", role);
     REQUIRE(layout->rows && layout->columns && layout->batch > 0 && layout->stride >= 0,

@@ -1,0 +1,50 @@
+# Runs that scripts/gpu-bundle records on the CPU and scripts/gpu-check repeats on a GPU. Both source this file,
+# and set $bundle and $scratch.
+
+# Name, case, tolerance, command and options.
+trial_table() {
+    cat <<'TABLE'
+dropout-masks dropout  0          run      --training --seed 7 --grad parallel
+dropout-gpt2  gpt2     3e-5       run      --training --seed 7 --grad loss -D drop=0.2
+dtype-bf16    llama    5e-2       run      --dtype bf16 --grad loss
+dtype-f16     gpt2     1e-2       run      --dtype f16 --grad loss
+train-sgd     llama    1e-3       train    --optimizer sgd --lr 0.3 --clip 1 --accumulate 2
+train-adamw   gpt2     1e-3       train    --lr 0.01 --weight-decay 0.1 -D drop=0.1
+train-lamb    llama    1e-3       train    --optimizer lamb --lr 0.01
+train-bf16    gpt2     5e-2       train    --optimizer sgd --lr 0.1 --clip 1 --dtype bf16
+train-f16     llama    1e-2       train    --optimizer sgd --lr 0.1 --clip 1 --dtype f16
+TABLE
+}
+
+trial_names() {
+    trial_table | cut -d ' ' -f 1
+}
+
+trial_row() {
+    local name row
+    trial_table | while read -r name row; do [ "$name" != "$1" ] || echo "$row"; done
+}
+
+trial_tolerance() {
+    trial_row "$1" | tr -s ' ' | cut -d ' ' -f 2
+}
+
+# trial_result NAME FILE OPTION...: training is judged by what its weights then compute, since Adam moves a weight
+# whose gradient is only rounding in any direction.
+trial_result() {
+    local result=$2 saved=$scratch/$1.saved row folder weights=()
+    read -r -a row < <(trial_row "$1")
+    shift 2
+    folder=$bundle/cases/${row[0]}
+    [ ! -e "$folder/weights.safetensors" ] || weights=(--weights "$folder/weights.safetensors")
+    local run=(shardc run "$folder/model.sg" --inputs "$folder/inputs.safetensors" -o "$result" "$@")
+    if [ "${row[2]}" = run ]; then
+        "${run[@]}" "${weights[@]}" "${row[@]:3}"
+    else
+        rm -rf "$saved"
+        shardc train "$folder/model.sg" --data "$folder/inputs.safetensors" "${weights[@]}" --batch 4 --steps 4 \
+            --save "$saved" "${row[@]:3}" "$@" && "${run[@]}" --weights "$saved/model.safetensors"
+    fi
+}
+
+export -f trial_table trial_row trial_tolerance trial_result
