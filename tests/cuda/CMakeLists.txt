@@ -9,7 +9,7 @@ target_link_libraries(cuda-self-test PRIVATE cuda_test_steps)
 set_target_properties(cuda-self-test PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
 
 check_test(cpu_kernels SOURCES cpu_kernels_test.c LIBRARIES cuda_test_steps)
-check_test(nvrtc SOURCES nvrtc_test.c LIBRARIES cuda_test_steps)
+check_test(nvrtc SOURCES nvrtc_test.c LIBRARIES cuda_test_steps test_run)
 
 set(gpusim ${PROJECT_SOURCE_DIR}/scripts/gpusim)
 check_test(cuda_failures SOURCES failure_test.c LIBRARIES cuda_test_steps shardc_cuda_headers LAUNCHER ${gpusim})

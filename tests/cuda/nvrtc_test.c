@@ -2,7 +2,7 @@
 #include "codegen/nvrtc.h"
 
 #include "tests/cuda/steps.h"
-#include "tests/harness.h"
+#include "tests/models/run.h"
 
 static const char *const ARCHITECTURES[] = {"sm_80", "sm_90"};
 
@@ -23,6 +23,18 @@ TEST(hand_written_kernels_do_not_spill) {
                              column_sums_source(test_context)};
     for (int i = 0; i < COUNT_OF(sources); i++)
         compile_without_spills(test_context, &(Request){sources[i], ARCHITECTURES[_i]});
+}
+
+TEST(a_training_step_does_not_spill) {
+    static const char *const options[] = {"dtype=bf16 optimizer=adamw", "dtype=f16 optimizer=lamb"};
+    shardc_model *model = open_path(
+        PROJECT_FOLDER "/tests/cases/gpt2/model.sg",
+        format_string(test_context, "for=train tp=2 D=layers=1 D=width=768 D=heads=12 D=drop=0.1 %s",
+                      options[_i]));
+    const char *source;
+    must(shardc_model_emit(model, "cuda", &source));
+    assert_contains(source, "sc_attention_key_grad<64, 64>");
+    compile_without_spills(test_context, &(Request){source, ARCHITECTURES[_i]});
 }
 
 TEST(a_spill_is_an_error_only_on_request) {
@@ -53,6 +65,7 @@ TEST(a_compile_error_shows_the_log) {
 
 void add_tests(TCase *tests) {
     tcase_add_loop_test(tests, hand_written_kernels_do_not_spill, 0, COUNT_OF(ARCHITECTURES));
+    tcase_add_loop_test(tests, a_training_step_does_not_spill, 0, COUNT_OF(ARCHITECTURES));
     tcase_add_test(tests, a_spill_is_an_error_only_on_request);
     tcase_add_test(tests, an_unknown_architecture_is_named_with_the_known_ones);
     tcase_add_test(tests, a_compile_error_shows_the_log);
