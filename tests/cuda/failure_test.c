@@ -241,7 +241,7 @@ TEST(a_failed_open_releases_the_gpus) {
 }
 
 static void compare_with_case(Context *context, void *got) {
-    compare_files(context, got, PROJECT_FOLDER "/tests/cases/row_linear/expected.safetensors");
+    compare_files(context, got, PROJECT_FOLDER "/tests/cases/row_linear/expected.safetensors", 3e-5);
 }
 
 TEST(the_comparison_of_results_can_fail) {
