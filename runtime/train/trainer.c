@@ -108,6 +108,9 @@ Trainer *trainer_create(Context *context, const Executable *executable, const Tr
         (Batching){settings->batch, executable->recipe.accumulates ? (int)settings->micro_batches : 1};
     trainer->training = open_samples(trainer, settings->data, settings->shuffles);
     notify(context, "%s", dataset_describe(trainer->call, trainer->training.dataset));
+    if (options.step)
+        notify(context, "--step has no effect on training, which counts its own steps; --resume goes on from "
+                        "a later one");
     if (settings->held_out)
         open_held_out(trainer);
     if (settings->save)

@@ -85,7 +85,8 @@ TEST(a_missing_or_extra_tensor_is_named) {
 
 TEST(other_settings_are_named) {
     train_and_save(open_small("tp=2 save=out"), NULL, 1);
-    start(open_small("tp=2 resume=out seed=9 batch=2 shuffle"), NULL);
+    start(open_small("tp=2 resume=out seed=9 batch=2 shuffle step=4"), NULL);
+    assert_contains(notices(), "--step has no effect on training");
     assert_contains(notices(), "--seed was 0 when out was saved, and is now 9");
     assert_contains(notices(), "--batch was 3 when out was saved, and is now 2");
     assert_contains(notices(), "--shuffle was off when out was saved, and is now on");

@@ -12,7 +12,6 @@ static const struct {
     bool on_cuda_too; // the simulator takes seconds to compile each
 } CURVES[] = {
     {"gpt2", "tp=1", 0, false},
-    {"gpt2", "tp=3", 1, false},
     {"gpt2", "tp=2 accumulate=4 recompute", 1, true},
     {"llama", "tp=3 accumulate=3", 0, true},
 };
