@@ -100,7 +100,7 @@ static int run(const Arguments *arguments) {
 static int compare(const Arguments *arguments, const Materials *materials) {
     (void)arguments;
     const shardc_comparison *comparisons = NULL;
-    int count = 0, differing = 0, width = (int)strlen("output");
+    int count = 0, differing = 0, width = (int)strlen("result");
     int status = report(
         shardc_model_verify(materials->model, materials->weights, materials->inputs, &comparisons, &count));
     if (status)
@@ -108,7 +108,7 @@ static int compare(const Arguments *arguments, const Materials *materials) {
     for (int i = 0; i < count; i++)
         if ((int)strlen(comparisons[i].name) > width)
             width = (int)strlen(comparisons[i].name);
-    printf("%-*s  %9s  %9s\n", width, "output", "error", "tolerance");
+    printf("%-*s  %9s  %9s\n", width, "result", "error", "tolerance");
     for (const shardc_comparison *row = comparisons; row < comparisons + count; row++) {
         bool agrees = row->error <= row->tolerance;
         printf("%-*s  %9.2e  %9.2e  %s\n", width, row->name, row->error, row->tolerance,
@@ -116,7 +116,7 @@ static int compare(const Arguments *arguments, const Materials *materials) {
         differing += !agrees;
     }
     if (differing)
-        fprintf(stderr, "error: %d of %d outputs differ between the sharded and the unsharded run\n",
+        fprintf(stderr, "error: %d of %d results differ between the sharded and the unsharded run\n",
                 differing, count);
     return differing ? SHARDC_FAILED : 0;
 }

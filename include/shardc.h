@@ -157,8 +157,8 @@ typedef struct {
     double tolerance; // 0 for integers
 } shardc_comparison;
 
-// Runs the model unsharded and sharded, and compares each output. Without inputs, it draws random ones.
-// Results that differ are not an error of this call.
+// Runs the model unsharded and sharded, and compares outputs and gradients. Without inputs, it draws random
+// ones. Results that differ are not an error of this call.
 shardc_error *shardc_model_verify(shardc_model *model, const shardc_tensors *weights,
                                   const shardc_tensors *inputs, const shardc_comparison **comparisons,
                                   int *count);

@@ -103,7 +103,9 @@ TEST(cuda_programs_compile_without_a_gpu) {
 TEST(verify_passes_a_sound_model) {
     write_materials();
     assert_contains(EXPECT(0, "verify mödel~1.sg --tp 2 --device cpu").out, "  ok\n");
-    assert_contains(EXPECT(0, "verify mödel~1.sg --tp 2" DATA).out, "y        0.00e+00   7.22e-04  ok\n");
+    const char *table = EXPECT(0, "verify mödel~1.sg --tp 2" DATA).out;
+    assert_contains(table, "\ny                0.00e+00   7.22e-04  ok\n");
+    assert_contains(table, "\ngrad.fc.weight  ");
 }
 
 TEST(verify_fails_a_result_that_is_only_rounding) {
@@ -112,7 +114,7 @@ TEST(verify_fails_a_result_that_is_only_rounding) {
     Printed printed = EXPECT(1, "verify m.sg --tp 3 --device cpu");
     assert_contains(printed.out, "ok\nnoise");
     assert_contains(printed.out, "DIFFERS\n");
-    assert_contains(printed.err, "1 of 2 outputs differ");
+    assert_contains(printed.err, "1 of 3 results differ");
 }
 
 static void write_large_model(void) {
@@ -123,7 +125,7 @@ static void write_large_model(void) {
 TEST(what_does_not_fit_is_refused_before_drawing_or_compiling) {
     write_large_model();
     const char *message = EXPECT(1, "verify m.sg -D rows=1073741824 --device cpu", "CC=nothing").err;
-    assert_contains(message, "does not fit in memory: it needs 17592186044416 bytes (16.0 TiB)");
+    assert_contains(message, "does not fit in memory: it needs 35184372089344 bytes (32.0 TiB)");
 }
 
 TEST(limits_of_the_process_count) {
@@ -131,7 +133,7 @@ TEST(limits_of_the_process_count) {
     const char *message = EXPECT(1, "verify m.sg -D rows=32768 --device cpu", "CC=nothing",
                                  .resource = _i ? RLIMIT_AS : RLIMIT_DATA, .limit = 400 << 20)
                               .err;
-    assert_contains(message, "it needs 536870912 bytes");
+    assert_contains(message, "it needs 1073742336 bytes");
 }
 
 void add_tests(TCase *tests) {
