@@ -2,18 +2,15 @@
 #include "tests/models/random_model.h"
 #include "tests/models/run.h"
 
-static const char *const INPUTS =
-    "x: f32[4, 3, 12] = 0.3 -1.2 0.8 1.5 -0.4 0.1 -0.9 1.1 0.6 -1.7 0.2 1.9 -0.6;"
-    "ids: i64[4, 3] = 6 0 3 5 1";
-
 static const char *degree_of(int seed) {
     return format_string(test_context, "tp=%d", 2 + seed % 7);
 }
 
 TEST(sharded_equals_unsharded) {
     const char *source = random_model(test_context, (unsigned)_i, 20);
-    assert_tensors(run_text(source, degree_of(_i), NULL, INPUTS),
-                   run_text(source, "device=cpu", NULL, INPUTS),
+    assert_tensors(run_text(source, format_string(test_context, "training grad=loss %s", degree_of(_i)), NULL,
+                            RANDOM_MODEL_INPUTS),
+                   run_text(source, "training grad=loss device=cpu", NULL, RANDOM_MODEL_INPUTS),
                    format_string(test_context, "%s of\n%s", degree_of(_i), source));
 }
 

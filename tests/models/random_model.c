@@ -70,7 +70,7 @@ static const char *add_step(Writer *writer, int from, Tensor *shape) {
     Context *context = writer->context;
     int axis = below(writer, 3), other = one_like(writer, from), heads = divisor_of(writer, shape->sizes[2]);
     Tensor before = *shape;
-    switch (below(writer, 13)) {
+    switch (below(writer, 14)) {
     case 0:
         return format_string(context, "%s(t%d)", ONE_OF(writer, "gelu", "silu", "relu", "sigmoid"), from);
     case 1:
@@ -96,8 +96,10 @@ static const char *add_step(Writer *writer, int from, Tensor *shape) {
         return format_string(context, "tanh(matmul(t%d, transpose(t%d, 1, 2)) / %d)", from, other,
                              before.sizes[2]);
     case 9:
-        return format_string(context, "attention(t%d, t%d, t%d, %d, causal = %s)", from, other, from, heads,
-                             ONE_OF(writer, "true", "false"));
+        return format_string(context, "attention(t%d, t%d, t%d, %d, dropout = 0.25, causal = %s)", from,
+                             other, from, heads, ONE_OF(writer, "true", "false"));
+    case 10:
+        return format_string(context, "dropout(t%d, 0.25)", from);
     default:
         return add_linear(writer, from, shape);
     }
@@ -108,7 +110,7 @@ const char *random_model(Context *context, unsigned seed, int steps) {
     text_printf(&writer.text, "input x: f32[4, 3, 12]%s\ninput ids: i64[4, 3]\n", split_or_not(&writer));
     text_printf(&writer.text, "layer table = embedding(7, 12)\nshard \"table\": %s\n",
                 ONE_OF(&writer, "vocab", "replicate"));
-    text_add(&writer.text, "t0 = x\nt1 = table(ids) * 50\n");
+    text_add(&writer.text, "t0 = x\nt1 = table(ids) * 50\nloss = mean(t0 * t1)\n");
     VEC_PUSH(context, &writer.tensors, (Tensor){{4, 3, 12}});
     VEC_PUSH(context, &writer.tensors, (Tensor){{4, 3, 12}});
     while (writer.tensors.count < steps) {
@@ -122,8 +124,10 @@ const char *random_model(Context *context, unsigned seed, int steps) {
         const char *expression = add_step(&writer, from, &shape);
         text_printf(&writer.text, "t%d = %s\n", count, expression);
         if (below(&writer, 3) == 0 || count == steps - 1)
-            text_printf(&writer.text, "output t%d%s\n", count, split_or_not(&writer));
+            text_printf(&writer.text, "loss = loss + mean(tanh(t%d))\noutput t%d%s\n", count, count,
+                        split_or_not(&writer));
         VEC_PUSH(context, &writer.tensors, shape);
     }
+    text_add(&writer.text, "output loss\n");
     return text_string(&writer.text);
 }
