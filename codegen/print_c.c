@@ -51,6 +51,10 @@ static int open_loops(Printer *printer, int first, int end) {
 }
 
 static void print_lanes(Printer *printer, int pass, int axis) {
+    // gcc moves a load into the branch that uses it, and cannot vectorise that if it is the same for all
+    // lanes.
+    if (printer->kernel->across_rows)
+        printer_hoist_loads(printer, pass, axis);
     printer_line(printer, "SC_EACH_LANE(lanes) {");
     printer_line(printer, "const i64 i%d = start + lane;", axis);
     if (printer->kernel->across_rows)

@@ -61,6 +61,7 @@ static int argument_for(Printer *printer, View view, bool written) {
 void printer_start_kernel(Printer *printer, const Kernel *kernel) {
     printer->kernel = kernel;
     printer->total_suffix = "";
+    printer->hoisted = NEW_ARRAY(printer->context, bool, kernel->nodes.count);
     printer->argument_of = NEW_ARRAY(printer->context, int, kernel->accesses.count);
     bool *written = NEW_ARRAY(printer->context, bool, kernel->accesses.count);
     VEC_EACH (store, &kernel->stores)
@@ -166,7 +167,7 @@ static bool stores_in_pass(const Kernel *kernel, const Store *store, int pass) {
     return pass == (store->varies ? kernel->nodes.items[store->node].pass : kernel->passes);
 }
 
-void printer_nodes(Printer *printer, int pass, bool varying) {
+static bool *needed_nodes(Printer *printer, int pass) {
     const Kernel *kernel = printer->kernel;
     bool *needed = NEW_ARRAY(printer->context, bool, kernel->nodes.count);
     VEC_EACH (store, &kernel->stores)
@@ -177,10 +178,31 @@ void printer_nodes(Printer *printer, int pass, bool varying) {
             for (int j = 0; j < node->operand_count; j++)
                 needed[node->operands[j]] = true;
     }
-    for (int i = 0; i < kernel->nodes.count; i++)
-        if (needed[i] && kernel->nodes.items[i].varies == varying)
-            printer_line(printer, "const %s v%d = %s;", element_type(kernel->nodes.items[i].dtype), i,
-                         node_text(printer, i));
+    return needed;
+}
+
+static void print_node(Printer *printer, int index) {
+    printer_line(printer, "const %s v%d = %s;", element_type(printer->kernel->nodes.items[index].dtype),
+                 index, node_text(printer, index));
+}
+
+void printer_nodes(Printer *printer, int pass, bool varying) {
+    const bool *needed = needed_nodes(printer, pass);
+    for (int i = 0; i < printer->kernel->nodes.count; i++)
+        if (needed[i] && !printer->hoisted[i] && printer->kernel->nodes.items[i].varies == varying)
+            print_node(printer, i);
+}
+
+void printer_hoist_loads(Printer *printer, int pass, int axis) {
+    const Kernel *kernel = printer->kernel;
+    const bool *needed = needed_nodes(printer, pass);
+    for (int i = 0; i < kernel->nodes.count; i++) {
+        const Node *node = &kernel->nodes.items[i];
+        printer->hoisted[i] =
+            node->kind == NODE_LOAD && size_is(kernel->accesses.items[node->access].strides[axis], 0);
+        if (needed[i] && printer->hoisted[i])
+            print_node(printer, i);
+    }
 }
 
 void printer_effects(Printer *printer, int pass, const char *suffix) {

@@ -23,6 +23,7 @@ typedef struct {
 
     const Kernel *kernel;
     int *argument_of;         // by access
+    bool *hoisted;            // by node
     const char *total_suffix; // such as "[lane]"
 } Printer;
 
@@ -42,6 +43,8 @@ void printer_indices(Printer *printer, const char *flat, int first, int end);
 // A kernel's last pass, numbered `passes`, has no loop and stores what is constant along a row.
 // The nodes that a pass needs: those that vary along the row, or those that do not.
 void printer_nodes(Printer *printer, int pass, bool varying);
+// The loads of a pass that are the same all along an axis; printer_nodes then leaves them out.
+void printer_hoist_loads(Printer *printer, int pass, int axis);
 // Folds this element into each `partial<node><suffix>` of the pass, and stores.
 void printer_effects(Printer *printer, int pass, const char *suffix);
 bool reduces_in_pass(const Node *node, int pass);
