@@ -14,11 +14,11 @@ static Value *skip_between_parts(Graph *graph, Value *index, const Placement *sp
 
 Value *whole_index(Graph *graph, Shape piece, const Placement placements[PLACEMENT_AXES], int first_axis) {
     Shape whole = placements_whole_shape(placements, piece);
-    Sizes steps = {0};
+    Sizes steps = {.items = NEW_ARRAY(graph->context, Size, whole.rank), .count = whole.rank};
     for (int axis = 0; axis < whole.rank; axis++)
-        VEC_PUSH(graph->context, &steps,
-                 axis < first_axis ? graph_size(graph, 0)
-                                   : shape_product(graph->model->sizes, &whole, axis + 1, whole.rank));
+        steps.items[axis] = axis < first_axis
+                                ? graph_size(graph, 0)
+                                : shape_product(graph->model->sizes, &whole, axis + 1, whole.rank);
     Value *index = build_counter(graph, piece, steps);
     for (MeshAxis mesh_axis = 0; mesh_axis < PLACEMENT_AXES; mesh_axis++) {
         const Placement *split = &placements[mesh_axis];
