@@ -54,7 +54,7 @@ static shardc_comparison compare_tensors(Context *context, const StoredTensor *r
 }
 
 static bool is_gradient(const char *name) {
-    return strncmp(name, GRADIENT_PREFIX, strlen(GRADIENT_PREFIX)) == 0;
+    return starts_with(name, GRADIENT_PREFIX);
 }
 
 shardc_comparison *compare_outputs(Context *context, const Executable *executable, const TensorSet *reference,

@@ -77,8 +77,6 @@ Executable *model_compile(shardc_model *model, Recipe recipe, Target target);
 Target model_target(shardc_model *model);
 // The one to run or to save, for the device that the settings and the machine choose.
 Executable *model_runnable(shardc_model *model);
-// The training step of a recipe, for that same device.
-Executable *model_trainable(shardc_model *model, Recipe recipe);
 // The same source and settings on one rank. The caller frees it.
 shardc_model *model_unsharded(shardc_model *model);
 

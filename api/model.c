@@ -193,8 +193,3 @@ Executable *model_executable(shardc_model *model, Target target) {
 Executable *model_runnable(shardc_model *model) {
     return model_compile(model, model->settings.recipe, model_target(model));
 }
-
-Executable *model_trainable(shardc_model *model, Recipe recipe) {
-    recipe.trains = true;
-    return model_compile(model, recipe, model_target(model));
-}

@@ -21,16 +21,9 @@ typedef struct {
 
 static void compile(Context *context, void *argument) {
     Creation *creation = argument;
-    const TrainSettings *settings = &creation->settings;
     creation->settings = settings_training(context, &creation->model->settings);
-    creation->executable = model_trainable(creation->model, (Recipe){
-                                                                .precision = settings->precision,
-                                                                .trains = true,
-                                                                .optimizer = settings->optimizer,
-                                                                .accumulates = settings->micro_batches > 1,
-                                                                .recomputes = settings->recomputes,
-                                                                .evaluates = settings->held_out != NULL,
-                                                            });
+    creation->executable =
+        model_compile(creation->model, training_recipe(&creation->settings), model_target(creation->model));
 }
 
 static void create(Context *context, void *argument) {

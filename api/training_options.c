@@ -188,11 +188,7 @@ TrainSettings settings_training(Context *context, const Settings *settings) {
 bool settings_training_recipe(Context *context, const Settings *settings, Recipe *recipe) {
     Config config = config_of(context, settings);
     TrainSettings training = apply_flags(context, settings, &config);
-    *recipe = (Recipe){training.precision,
-                       .trains = true,
-                       .optimizer = training.optimizer,
-                       .accumulates = true,
-                       .recomputes = training.recomputes,
-                       .evaluates = true};
+    *recipe = training_recipe(&training);
+    recipe->accumulates = recipe->evaluates = true;
     return config.has_optimizer || is_given(settings, "optimizer");
 }

@@ -1,5 +1,17 @@
 #include "codegen/emitter.h"
 
+Emitter emitter_create(Context *context, SizeTable *sizes, Executable *executable) {
+    return (Emitter){
+        .context = context,
+        .sizes = sizes,
+        .dialect = executable->target == TARGET_CUDA ? &CUDA_DIALECT : &C_DIALECT,
+        .executable = executable,
+        .formulas_by_size = {.context = context},
+        .kernels_by_text = {.context = context},
+        .kernel_source = {.context = context},
+    };
+}
+
 static FormulaId add_formula(Emitter *emitter, Formula formula) {
     VEC_PUSH(emitter->context, &emitter->executable->formulas, formula);
     return emitter->executable->formulas.count - 1;

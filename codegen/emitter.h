@@ -15,6 +15,8 @@ typedef struct {
     bool uses[LIBRARY_COUNT];
 } Emitter;
 
+Emitter emitter_create(Context *context, SizeTable *sizes, Executable *executable);
+
 FormulaId emit_formula(Emitter *emitter, Size size);
 // The size times its denominator.
 FormulaId emit_numerator(Emitter *emitter, Size size);

@@ -178,6 +178,14 @@ typedef struct {
     Binary binary;
 } Executable;
 
+// Or NULL.
+static inline const Port *find_port(const Ports *ports, const char *name) {
+    VEC_EACH (port, ports)
+        if (strcmp(port->name, name) == 0)
+            return port;
+    return NULL;
+}
+
 static inline bool executable_has_matmul(const Executable *executable) {
     VEC_EACH (step, &executable->steps)
         if (step->kind == STEP_MATMUL)

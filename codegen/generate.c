@@ -163,15 +163,7 @@ Executable *generate_executable(const Sections *sections, Recipe recipe, Target 
     Context *context = model->context;
     Executable *executable = NEW(context, Executable);
     *executable = (Executable){target, recipe, .controls = NO_BUFFER, .random = NO_BUFFER};
-    Emitter emitter = {
-        .context = context,
-        .sizes = model->sizes,
-        .dialect = target == TARGET_CUDA ? &CUDA_DIALECT : &C_DIALECT,
-        .executable = executable,
-        .formulas_by_size = {.context = context},
-        .kernels_by_text = {.context = context},
-        .kernel_source = {.context = context},
-    };
+    Emitter emitter = emitter_create(context, model->sizes, executable);
     describe_model(&emitter, model);
     Generator generator = {model, &emitter, .stored = {.context = context}};
     VEC_EACH (section, sections)

@@ -1,17 +1,12 @@
 #include "codegen/lower_calls.h"
 
 static View with_adjacent_features(Emitter *emitter, View view) {
-    int last = view.shape.rank - 1;
-    return size_is(view.strides[last], 1) || size_is(view.shape.sizes[last], 1) ? view
-                                                                                : emit_dense(emitter, view);
+    return view_is_adjacent(&view, view.shape.rank - 1) ? view : emit_dense(emitter, view);
 }
 
 // As [batch, positions, features].
 static View as_sequences(Emitter *emitter, View view) {
-    const Shape *shape = &view.shape;
-    int rank = shape->rank;
-    Shape flat = {
-        3, {shape_product(emitter->sizes, shape, 0, rank - 2), shape->sizes[rank - 2], shape_last(shape)}};
+    Shape flat = three_axes(emitter->sizes, &view.shape);
     return with_adjacent_features(emitter, emit_reshaped(emitter, view, flat));
 }
 

@@ -6,17 +6,6 @@ static View result_buffer(Emitter *emitter, const Op *op) {
     return emit_buffer(emitter, op_result(op)->dtype, op_result(op)->shape);
 }
 
-// As [batch, rows, columns].
-static Shape three_axes(SizeTable *sizes, const Shape *shape) {
-    int rank = shape->rank;
-    return (Shape){
-        3, {shape_product(sizes, shape, 0, rank - 2), shape->sizes[rank - 2], shape->sizes[rank - 1]}};
-}
-
-static bool is_adjacent(const View *view, int axis) {
-    return size_is(view->strides[axis], 1) || size_is(view->shape.sizes[axis], 1);
-}
-
 typedef struct {
     View view;
     bool transposed;
@@ -25,9 +14,9 @@ typedef struct {
 
 static Matrices as_matrices(Emitter *emitter, View view, Shape shape) {
     view = emit_reshaped(emitter, view, shape);
-    if (!is_adjacent(&view, 2) && !is_adjacent(&view, 1))
+    if (!view_is_adjacent(&view, 2) && !view_is_adjacent(&view, 1))
         view = emit_dense(emitter, view);
-    bool transposed = !is_adjacent(&view, 2);
+    bool transposed = !view_is_adjacent(&view, 2);
     int outer = transposed ? 2 : 1;
     // The stride of an axis of size 1 is arbitrary, but libraries check it.
     Size leading = size_is(view.shape.sizes[outer], 1) ? view.shape.sizes[3 - outer] : view.strides[outer];

@@ -67,17 +67,10 @@ static void forget_if_dropped(const Executable *executable, int *buffer) {
         *buffer = NO_BUFFER;
 }
 
-static const Port *find_port(const Ports *ports, const char *name) {
-    VEC_EACH (port, ports)
-        if (strcmp(port->name, name) == 0)
-            return port;
-    return NULL;
-}
-
 // The input or parameter that this output is the gradient of, or NULL.
 static const Port *differentiated_by(const Executable *executable, const char *output) {
     size_t length = strlen(GRADIENT_PREFIX);
-    if (executable->recipe.gradient == GRADIENT_NONE || strncmp(output, GRADIENT_PREFIX, length) != 0)
+    if (executable->recipe.gradient == GRADIENT_NONE || !starts_with(output, GRADIENT_PREFIX))
         return NULL;
     const Port *input = find_port(&executable->inputs, output + length);
     return input ? input : find_port(&executable->parameters, output + length);

@@ -93,3 +93,13 @@ bool view_reshape(View *view, const Shape *shape) {
     *view = reshaped;
     return true;
 }
+
+Shape three_axes(SizeTable *sizes, const Shape *shape) {
+    int rank = shape->rank;
+    return (Shape){
+        3, {shape_product(sizes, shape, 0, rank - 2), shape->sizes[rank - 2], shape->sizes[rank - 1]}};
+}
+
+bool view_is_adjacent(const View *view, int axis) {
+    return size_is(view->strides[axis], 1) || size_is(view->shape.sizes[axis], 1);
+}

@@ -14,6 +14,8 @@ typedef struct {
 
 View view_dense(SizeTable *sizes, int buffer, DType dtype, Shape shape);
 bool view_is_dense(const View *view);
+// Whether neighbours along the axis are neighbours in memory.
+bool view_is_adjacent(const View *view, int axis);
 View view_narrow(View view, int axis, Size start, Size length);
 View view_transpose(View view, int first, int second);
 View view_flip(View view, int axis);
@@ -22,5 +24,8 @@ View view_broadcast(View view, const Shape *shape);
 View view_stretches(View view, int axis, Size count, Size step, Size length);
 // False, with no change, if strides cannot express the new shape.
 bool view_reshape(View *view, const Shape *shape);
+
+// As [batch, rows, columns].
+Shape three_axes(SizeTable *sizes, const Shape *shape);
 
 #endif

@@ -34,7 +34,6 @@ typedef enum {
     ROUTINE_CHECK,    // computes the ids that guards check, so that a bad one changes no weight
     ROUTINE_EVALUATE, // gives OUTPUT_HELD_OUT_LOSS, with dropout off
     ROUTINE_STEP,     // gives OUTPUT_LOSS and OUTPUT_NORM, and updates the weights if both are finite
-    ROUTINE_COUNT,
 } Routine;
 
 #define OUTPUT_LOSS "loss"

@@ -77,9 +77,10 @@ static Map unread_inputs(const Graph *graph) {
 }
 
 void select_with_gradients(Graph *graph, const Names *fetched) {
-    Map gradients = gradients_by_name(graph), unread = unread_inputs(graph);
+    Map gradients = gradients_by_name(graph);
     if (fetched->count == 0)
         return;
+    Map unread = unread_inputs(graph);
     Names wanted = {0};
     bool names_gradient = false;
     VEC_EACH (name, fetched) {

@@ -32,12 +32,11 @@ static _Noreturn void throw_misfit(Context *context, const Port *port, const Sto
                 dims);
 }
 
-static void bind_from(const Executable *executable, const Port *port, const StoredTensor *tensor,
-                      int64_t *dims) {
-    for (int axis = 0; tensor && tensor->extents.rank == port->rank && axis < port->rank; axis++) {
+void bind_dims(const Executable *executable, const Port *port, const Extents *extents, int64_t *dims) {
+    for (int axis = 0; extents->rank == port->rank && axis < port->rank; axis++) {
         const Formula *formula = &executable->formulas.items[port->sizes[axis]];
         if (formula->kind == FORMULA_DIM && dims[formula->number] < 0)
-            dims[formula->number] = tensor->extents.sizes[axis];
+            dims[formula->number] = extents->sizes[axis];
     }
 }
 
@@ -51,11 +50,14 @@ int64_t *check_inputs(Context *context, const Executable *executable, const Tens
             throw_missing(context, port, inputs);
         if (tensor->extents.rank != port->rank)
             throw_misfit(context, port, tensor, "");
-        bind_from(executable, port, tensor, dims);
+        bind_dims(executable, port, &tensor->extents, dims);
     }
     // An input whose values are not needed may still be the one that gives a dim.
-    VEC_EACH (port, &executable->inputs)
-        bind_from(executable, port, tensor_set_find(inputs, port->name), dims);
+    VEC_EACH (port, &executable->inputs) {
+        const StoredTensor *tensor = tensor_set_find(inputs, port->name);
+        if (tensor)
+            bind_dims(executable, port, &tensor->extents, dims);
+    }
     Evaluation evaluation = evaluate_formulas(context, executable, dims, 0);
     VEC_EACH (port, &executable->inputs) {
         if (port->buffer == NO_BUFFER)

@@ -6,6 +6,8 @@
 
 // The value of each dim from -D, or a negative one.
 int64_t *preset_dims(Context *context, const Executable *executable);
+// Gives each dim that is an axis of the input, and has no value yet, its size in `extents`.
+void bind_dims(const Executable *executable, const Port *port, const Extents *extents, int64_t *dims);
 
 // Gives the value of each dim, from -D and the inputs' shapes. Throws if a needed input is missing or does
 // not fit.

@@ -66,7 +66,24 @@ const char *format_bytes(Context *context, int64_t bytes) {
     return format_string(context, "%" PRId64 " bytes (%.1f %s)", bytes, scaled, units[unit]);
 }
 
+bool starts_with(const char *string, const char *prefix) {
+    return strncmp(string, prefix, strlen(prefix)) == 0;
+}
+
 bool ends_with(const char *string, const char *suffix) {
     size_t length = strlen(string), suffix_length = strlen(suffix);
     return length >= suffix_length && strcmp(string + length - suffix_length, suffix) == 0;
+}
+
+static bool has_mark(Bytes bytes, const char *mark) {
+    return bytes.length >= strlen(mark) && memcmp(bytes.data, mark, strlen(mark)) == 0;
+}
+
+bool is_utf16(Bytes text) {
+    return has_mark(text, "\xFF\xFE") || has_mark(text, "\xFE\xFF");
+}
+
+size_t byte_order_mark_length(Bytes text) {
+    static const char mark[] = "\xEF\xBB\xBF";
+    return has_mark(text, mark) ? strlen(mark) : 0;
 }

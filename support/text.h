@@ -28,6 +28,11 @@ const char *text_string(const Text *text);
 char *format_string(Context *context, const char *format, ...) PRINTF_LIKE(2);
 // Such as "13175521280 bytes (12.3 GiB)".
 const char *format_bytes(Context *context, int64_t bytes);
+bool starts_with(const char *string, const char *prefix);
 bool ends_with(const char *string, const char *suffix);
+
+// Both go by the byte-order mark at the start of a text. The length is that of UTF-8's, or 0.
+bool is_utf16(Bytes text);
+size_t byte_order_mark_length(Bytes text);
 
 #endif

@@ -11,8 +11,6 @@
 
 enum { SHOWN_FILES = 8 };
 
-#define BYTE_ORDER_MARK "\xEF\xBB\xBF"
-
 // A tensor that the index places in another shard is left to that shard.
 static void add_file(TensorSet *set, const char *path, const json_t *weight_map, const char *shard) {
     Context *owner = tensor_set_context(set), *scratch = context_child(owner);
@@ -32,8 +30,7 @@ static json_t *read_weight_map(Context *context, const char *path) {
     if (file.length > SAFETENSORS_HEADER_LIMIT)
         throw_error(context, "%s is longer than the limit of %d bytes for an index", path,
                     SAFETENSORS_HEADER_LIMIT);
-    int64_t skipped =
-        strncmp(file.start, BYTE_ORDER_MARK, strlen(BYTE_ORDER_MARK)) ? 0 : strlen(BYTE_ORDER_MARK);
+    int64_t skipped = byte_order_mark_length((Bytes){file.start, sizeof file.start});
     size_t length = (size_t)(file.length - skipped);
     char *text = allocate(context, length, 1);
     read_exactly(context, file.descriptor, path, skipped, (int64_t)length, text);

@@ -48,10 +48,6 @@ void tensor_file_require(Context *context, const TensorFile *file, uint64_t leng
                     file->path, file->length, length, part);
 }
 
-static bool starts_with(const char *text, const char *start) {
-    return strncmp(text, start, strlen(start)) == 0;
-}
-
 static bool start_contains(const TensorFile *file, const char *part) {
     return memmem(file->start, sizeof file->start, part, strlen(part)) != NULL;
 }

@@ -28,6 +28,7 @@ typedef struct NamedHash NamedHash;
 NamedHash *named_hash_start(Context *context, const char *name);
 void named_hash_add(NamedHash *hash, const void *bytes, int64_t length);
 uint64_t named_hash_value(const NamedHash *hash);
+uint64_t state_hash(Context *context, const char *state);
 
 // How many values of the weights and the moments are not finite. Throws if ranks disagree on any.
 int64_t count_non_finite(Context *context, Session *session);

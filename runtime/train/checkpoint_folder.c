@@ -24,7 +24,7 @@ const char *state_file_name(Context *context, int64_t steps, uint64_t hash) {
 }
 
 bool is_state_file_name(const char *name) {
-    if (strncmp(name, STATE_PREFIX, strlen(STATE_PREFIX)) != 0)
+    if (!starts_with(name, STATE_PREFIX))
         return false;
     const char *steps = name + strlen(STATE_PREFIX), *dash = steps + strspn(steps, "0123456789");
     return dash > steps && *dash == '-' && strspn(dash + 1, "0123456789abcdef") == HASH_DIGITS &&
@@ -108,4 +108,10 @@ void named_hash_add(NamedHash *hash, const void *bytes, int64_t length) {
 
 uint64_t named_hash_value(const NamedHash *hash) {
     return XXH3_64bits_digest((const XXH3_state_t *)hash);
+}
+
+uint64_t state_hash(Context *context, const char *state) {
+    NamedHash *hash = named_hash_start(context, KEY_STATE);
+    named_hash_add(hash, state, (int64_t)strlen(state));
+    return named_hash_value(hash);
 }

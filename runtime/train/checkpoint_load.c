@@ -90,9 +90,7 @@ Checkpoint checkpoint_open(Context *context, const char *folder) {
     Checkpoint checkpoint = {.folder = folder};
     const char *state = read_metadata(context, path, KEY_STATE);
     parse_state(context, state, path, &checkpoint);
-    NamedHash *hash = named_hash_start(context, KEY_STATE);
-    named_hash_add(hash, state, (int64_t)strlen(state));
-    uint64_t sum = named_hash_value(hash);
+    uint64_t sum = state_hash(context, state);
     checkpoint.weights = open_tensors(context, weights, &sum);
     checkpoint.moments = open_tensors(context, path, &sum);
     if (strcmp(name, state_file_name(context, checkpoint.progress.steps, sum)) != 0)

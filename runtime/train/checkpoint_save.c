@@ -140,9 +140,7 @@ void checkpoint_save(Context *context, Session *session, const char *folder, con
                     "%s is not finite after step %" PRId64 ", so nothing is saved; a lower --lr may help",
                     survey.first_non_finite, progress->steps);
     const char *state = state_text(context, executable, progress, settings);
-    NamedHash *hash = named_hash_start(context, KEY_STATE);
-    named_hash_add(hash, state, (int64_t)strlen(state));
-    const char *name = state_file_name(context, progress->steps, survey.hash + named_hash_value(hash));
+    const char *name = state_file_name(context, progress->steps, survey.hash + state_hash(context, state));
     // Both are written before either is renamed, so that a full disk leaves nothing behind.
     NewFile *state_file =
         write_ports(&stream, &executable->moments, checkpoint_path(context, folder, name), KEY_STATE, state);

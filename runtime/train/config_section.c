@@ -10,12 +10,10 @@
 
 enum { SHOWN_VALUE_BYTES = 80, LISTED_KEYS = 16 };
 
-#define BYTE_ORDER_MARK "\xEF\xBB\xBF"
-
 static size_t comment_length(const char *text) {
-    if (text[0] == '#' || strncmp(text, "//", 2) == 0)
+    if (text[0] == '#' || starts_with(text, "//"))
         return strcspn(text, "\r\n");
-    const char *end = strncmp(text, "/*", 2) == 0 ? strstr(text + 2, "*/") : NULL;
+    const char *end = starts_with(text, "/*") ? strstr(text + 2, "*/") : NULL;
     return end ? (size_t)(end + 2 - text) : 0;
 }
 
@@ -30,7 +28,7 @@ static void blank_comments_and_trailing_commas(char *text) {
     char *comma = NULL;
     for (char *at = text; *at;) {
         size_t length = comment_length(at);
-        if (length == 0 && strncmp(at, "/*", 2) == 0)
+        if (length == 0 && starts_with(at, "/*"))
             return;
         for (size_t i = 0; i < length; i++)
             if (at[i] != '\n')
@@ -45,9 +43,9 @@ static void blank_comments_and_trailing_commas(char *text) {
 
 Section section_of_file(Context *context, Config *config, Bytes text) {
     char *copy = memcpy(allocate(context, text.length + 1, 1), text.data, text.length);
-    if (strncmp(copy, "\xFF\xFE", 2) == 0 || strncmp(copy, "\xFE\xFF", 2) == 0)
+    if (is_utf16(text))
         throw_error(context, "%s is UTF-16 text; save it as UTF-8", config->path);
-    size_t skipped = strncmp(copy, BYTE_ORDER_MARK, strlen(BYTE_ORDER_MARK)) ? 0 : strlen(BYTE_ORDER_MARK);
+    size_t skipped = byte_order_mark_length(text);
     blank_comments_and_trailing_commas(copy);
     return (Section){context,
                      config,

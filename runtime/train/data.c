@@ -169,11 +169,7 @@ static void check_shapes(Context *context, const Dataset *dataset) {
             throw_error(context, "%s is %s in %s, but the model takes %s, with samples on the first axis",
                         feed->port->name, extents_text(context, &feed->tensor->extents), dataset->path,
                         feed->port->shape);
-        for (int axis = 0; axis < feed->port->rank; axis++) {
-            const Dim *dim = lone_dim(executable, feed->port->sizes[axis]);
-            if (dim && dims[dim - executable->dims.items] < 0)
-                dims[dim - executable->dims.items] = feed->extents.sizes[axis];
-        }
+        bind_dims(executable, feed->port, &feed->extents, dims);
     }
     Evaluation evaluation = evaluate_formulas(context, executable, dims, 0);
     VEC_EACH (feed, &dataset->feeds)

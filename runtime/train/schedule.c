@@ -10,7 +10,6 @@
 
 TrainSettings train_defaults(void) {
     return (TrainSettings){
-
         .optimizer = OPTIMIZER_ADAMW,
         .rate = {.peak = 1e-3},
         .betas = {0.9, 0.999},
@@ -19,6 +18,17 @@ TrainSettings train_defaults(void) {
         .least_ratio = 0.01,
         .most_ratio = 10,
         .scaling = {.dynamic = true, .initial = 65536, .least = 1, .window = 1000, .hysteresis = 1},
+    };
+}
+
+Recipe training_recipe(const TrainSettings *settings) {
+    return (Recipe){
+        .precision = settings->precision,
+        .trains = true,
+        .optimizer = settings->optimizer,
+        .accumulates = settings->micro_batches > 1,
+        .recomputes = settings->recomputes,
+        .evaluates = settings->held_out != NULL,
     };
 }
 

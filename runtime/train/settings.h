@@ -73,6 +73,8 @@ typedef struct {
 
 // Without a batch, micro-batches, steps or data.
 TrainSettings train_defaults(void);
+// The step that does what the settings ask, and no more.
+Recipe training_recipe(const TrainSettings *settings);
 
 Progress progress_start(const TrainSettings *settings);
 // Of the next step.

@@ -87,10 +87,10 @@ static void execute_rank(Rank *rank, Member *member, void *argument) {
 }
 
 static const Port *output_named(const Trainer *trainer, const char *name) {
-    VEC_EACH (port, &trainer->executable->outputs)
-        if (strcmp(port->name, name) == 0)
-            return port;
-    throw_error(trainer->call, "the training program is damaged: it has no output %s", name);
+    const Port *port = find_port(&trainer->executable->outputs, name);
+    if (!port)
+        throw_error(trainer->call, "the training program is damaged: it has no output %s", name);
+    return port;
 }
 
 // Each rank decides by itself whether to update, from its own loss and norm.

@@ -13,10 +13,6 @@ static const struct {
     ElementType type;
 } LLMC_FORMATS[] = {{20240520, 1, ELEMENT_U16}, {20240801, 7, ELEMENT_U32}};
 
-static bool starts_with(const TensorFile *file, const char *bytes) {
-    return memcmp(file->start, bytes, strlen(bytes)) == 0;
-}
-
 // Fewer than for weights, since a corpus may well be HTML, and short signatures are also valid ids.
 static void refuse_containers(Context *context, const TensorFile *file) {
     static const struct {
@@ -30,7 +26,7 @@ static void refuse_containers(Context *context, const TensorFile *file) {
         {"PAR1\x15", "a Parquet table", "save its text as a text file, or its tokens as .npy"},
     };
     for (int i = 0; i < COUNT_OF(containers); i++)
-        if (starts_with(file, containers[i].signature))
+        if (starts_with(file->start, containers[i].signature))
             throw_error(context, "%s is %s, not training data; %s", file->path, containers[i].kind,
                         containers[i].advice);
 }
@@ -108,9 +104,9 @@ static TokenStream open_bare_ids(Context *context, const TensorFile *file) {
 }
 
 static TokenStream open_bytes(Context *context, const TensorFile *file) {
-    static const char byte_order_mark[] = "\xEF\xBB\xBF";
+    Bytes start = {file->start, sizeof file->start};
     int64_t known = (int64_t)strlen(file->start);
-    if (starts_with(file, "\xFF\xFE") || starts_with(file, "\xFE\xFF"))
+    if (is_utf16(start))
         throw_error(context, "%s is UTF-16 text; save it as UTF-8", file->path);
     bool is_text = known == file->length || known == (int64_t)sizeof file->start - 1;
     if (!is_text)
@@ -118,14 +114,14 @@ static TokenStream open_bytes(Context *context, const TensorFile *file) {
                file->path);
     else if (strstr(file->start, "\r\n"))
         notify(context, "the lines of %s end in CR LF, and both bytes are tokens", file->path);
-    int64_t offset = starts_with(file, byte_order_mark) ? (int64_t)strlen(byte_order_mark) : 0;
+    int64_t offset = (int64_t)byte_order_mark_length(start);
     return (TokenStream){rest_of_file(context, file, offset, ELEMENT_U8),
                          is_text ? "bytes of text" : "bytes"};
 }
 
 TokenStream token_stream_open(Context *context, const TensorFile *file) {
     refuse_containers(context, file);
-    if (starts_with(file, NPY_MAGIC) || has_extension(file->path, ".npy"))
+    if (starts_with(file->start, NPY_MAGIC) || has_extension(file->path, ".npy"))
         return open_npy(context, file);
     if (is_llmc(file))
         return open_llmc(context, file);

@@ -4,20 +4,13 @@
 
 Emitter *bench_start(Context *context, Target target) {
     static const Op no_op = {.layer = ""};
-    Emitter *emitter = NEW(context, Emitter);
-    *emitter = (Emitter){
-        .context = context,
-        .sizes = size_table_create(context),
-        .dialect = target == TARGET_CUDA ? &CUDA_DIALECT : &C_DIALECT,
-        .executable = NEW(context, Executable),
-        .op = &no_op,
-        .formulas_by_size = {.context = context},
-        .kernels_by_text = {.context = context},
-        .kernel_source = {.context = context},
-    };
-    emitter->executable->target = target;
+    Executable *executable = NEW(context, Executable);
+    executable->target = target;
     for (int axis = 0; axis < MESH_AXES; axis++)
-        emitter->executable->mesh[axis] = 1;
+        executable->mesh[axis] = 1;
+    Emitter *emitter = NEW(context, Emitter);
+    *emitter = emitter_create(context, size_table_create(context), executable);
+    emitter->op = &no_op;
     return emitter;
 }
 

@@ -175,7 +175,7 @@ static void assert_floats(Floats got, Floats wanted, const char *name, const cha
 }
 
 static bool is_gradient(const char *name) {
-    return strncmp(name, "grad.", strlen("grad.")) == 0;
+    return starts_with(name, "grad.");
 }
 
 void assert_tensors(shardc_tensors *got, shardc_tensors *expected, const char *what) {

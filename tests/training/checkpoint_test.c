@@ -139,7 +139,7 @@ TEST(version_1_stays_readable) {
 
 static Trainer *start_inside(shardc_model *model) {
     TrainSettings settings = settings_training(test_context, &model->settings);
-    const Executable *executable = model_trainable(model, (Recipe){.trains = true});
+    const Executable *executable = model_compile(model, (Recipe){.trains = true}, model_target(model));
     return trainer_create(context_child(test_context), executable, &settings, model->settings.session);
 }
 
