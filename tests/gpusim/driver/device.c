@@ -11,6 +11,7 @@ Settings sim_settings;
 _Thread_local CUcontext sim_current;
 
 static bool initialised;
+static int visible[MAX_DEVICES], visible_count;
 static struct CUctx_st contexts[MAX_DEVICES];
 static _Thread_local CUcontext pushed[MAX_PUSHED];
 static _Thread_local int pushed_count;
@@ -28,6 +29,37 @@ static CUresult read_setting(const char *name, const char *prefix, int64_t least
     return CUDA_SUCCESS;
 }
 
+// The list ends at its first entry that names no device.
+static CUresult read_visible_devices(const char *list) {
+    visible_count = 0;
+    for (char *end = NULL; !end || *end == ','; list = end + 1) {
+        REQUIRE(strncmp(list, "GPU-", 4) && strncmp(list, "MIG-", 4), CUDA_ERROR_NOT_SUPPORTED,
+                "UUIDs in CUDA_VISIBLE_DEVICES are not modelled");
+        long ordinal = strtol(list, &end, 10);
+        if (end == list || (*end && *end != ',') || ordinal < 0 || ordinal >= sim_settings.devices)
+            break;
+        for (int i = 0; i < visible_count; i++)
+            REQUIRE(visible[i] != ordinal, CUDA_ERROR_INVALID_DEVICE,
+                    "CUDA_VISIBLE_DEVICES names device %ld twice", ordinal);
+        visible[visible_count++] = (int)ordinal;
+    }
+    return CUDA_SUCCESS;
+}
+
+static CUresult find_devices(void) {
+    const char *list = getenv("CUDA_VISIBLE_DEVICES");
+    if (list)
+        TRY(read_visible_devices(list));
+    else
+        for (visible_count = 0; visible_count < sim_settings.devices; visible_count++)
+            visible[visible_count] = visible_count;
+    return visible_count ? CUDA_SUCCESS : CUDA_ERROR_NO_DEVICE;
+}
+
+int sim_physical_device(CUdevice device) {
+    return visible[device];
+}
+
 CUresult cuInit(unsigned flags) {
     LOCKED_CALL;
     REQUIRE(!flags, CUDA_ERROR_INVALID_VALUE, "the flags must be 0");
@@ -38,8 +70,8 @@ CUresult cuInit(unsigned flags) {
     TRY(read_setting("GPUSIM_MEMORY", "", 0, 1L << 40, &sim_settings.memory));
     TRY(read_setting("GPUSIM_ARCH", "sm_", 50, 129, &sim_settings.architecture));
     TRY(read_setting("GPUSIM_TIMEOUT", "", 0, 1 << 20, &sim_settings.timeout));
-    if (!sim_settings.devices)
-        return CUDA_ERROR_NO_DEVICE;
+    TRY(read_setting("GPUSIM_NODE", "", 0, UINT16_MAX, &sim_settings.node));
+    TRY(find_devices());
     TRY(sim_reserve_address_space());
     for (int i = 0; i < MAX_DEVICES; i++)
         contexts[i].device = i;
@@ -54,7 +86,7 @@ CUresult cuDriverGetVersion(int *version) {
 
 static CUresult check_device(CUdevice device) {
     REQUIRE(initialised, CUDA_ERROR_NOT_INITIALIZED, "cuInit has not succeeded");
-    REQUIRE(device >= 0 && device < sim_settings.devices, CUDA_ERROR_INVALID_DEVICE, "there is no device %d",
+    REQUIRE(device >= 0 && device < visible_count, CUDA_ERROR_INVALID_DEVICE, "there is no device %d",
             device);
     return CUDA_SUCCESS;
 }
@@ -65,7 +97,7 @@ static CUresult check_device(CUdevice device) {
 
 CUresult cuDeviceGetCount(int *count) {
     DEVICE_CALL(0);
-    *count = (int)sim_settings.devices;
+    *count = visible_count;
     return CUDA_SUCCESS;
 }
 
@@ -83,7 +115,16 @@ CUresult cuDeviceGetName(char *name, int length, CUdevice device) {
 
 CUresult cuDeviceGetPCIBusId(char *id, int length, CUdevice device) {
     DEVICE_CALL(device);
-    snprintf(id, length, "0000:%02X:00.0", device + 1);
+    snprintf(id, length, "0000:%02X:00.0", visible[device] + 1);
+    return CUDA_SUCCESS;
+}
+
+CUresult cuDeviceGetUuid(CUuuid *uuid, CUdevice device) {
+    DEVICE_CALL(device);
+    *uuid = (CUuuid){"gpusim"};
+    uuid->bytes[13] = (char)(sim_settings.node >> 8);
+    uuid->bytes[14] = (char)sim_settings.node;
+    uuid->bytes[15] = (char)visible[device];
     return CUDA_SUCCESS;
 }
 
@@ -119,7 +160,7 @@ CUresult cuDeviceGetAttribute(int *value, CUdevice_attribute attribute, CUdevice
         {CU_DEVICE_ATTRIBUTE_UNIFIED_ADDRESSING, 1},
         {CU_DEVICE_ATTRIBUTE_COMPUTE_MODE, CU_COMPUTEMODE_DEFAULT},
         {CU_DEVICE_ATTRIBUTE_PCI_DOMAIN_ID, 0},
-        {CU_DEVICE_ATTRIBUTE_PCI_BUS_ID, device + 1},
+        {CU_DEVICE_ATTRIBUTE_PCI_BUS_ID, visible[device] + 1},
         {CU_DEVICE_ATTRIBUTE_PCI_DEVICE_ID, 0},
     };
     int i = 0;

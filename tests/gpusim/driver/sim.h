@@ -72,7 +72,7 @@ typedef struct {
 
 // device.c
 typedef struct {
-    int64_t devices, memory, architecture, timeout;
+    int64_t devices, memory, architecture, timeout, node;
 } Settings;
 
 struct CUctx_st {
@@ -88,6 +88,8 @@ extern Settings sim_settings;
 extern _Thread_local CUcontext sim_current;
 CUresult sim_require_context(void);
 int sim_shared_memory_limit(void);
+// Its ordinal on the machine, whatever CUDA_VISIBLE_DEVICES hides.
+int sim_physical_device(CUdevice device);
 
 // memory.c
 enum { PAGE_BYTES = 4096, POISON = 0xff }; // a NaN in every float type

@@ -45,7 +45,6 @@ static void append(CUstream stream, Marker awaited, Work *work) {
     *(stream->head ? &stream->tail->next : &stream->head) = operation;
     stream->tail = operation;
     stream->issued++;
-    stream->polled = false;
 }
 
 void sim_issue_wait(CUstream stream, Marker marker) {
@@ -146,8 +145,8 @@ static CUresult wait_for(Marker marker) {
 static CUresult poll(Marker marker) {
     if (!marker.stream)
         return CUDA_SUCCESS;
-    bool finished = is_past(marker) || (marker.stream->polled && reaches(&marker));
-    marker.stream->polled = true;
+    bool finished = is_past(marker) || (marker.count <= marker.stream->polled && reaches(&marker));
+    marker.stream->polled = marker.stream->issued;
     TRY(marker.stream->handle.context->fault);
     return finished ? CUDA_SUCCESS : CUDA_ERROR_NOT_READY;
 }

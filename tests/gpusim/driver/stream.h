@@ -10,8 +10,9 @@ struct CUstream_st {
     Handle handle;
     CUstream older;
     bool blocking; // it synchronises with the legacy stream
-    bool advancing, polled;
+    bool advancing;
     uint64_t issued, done, turn;
+    uint64_t polled; // how many operations it had been given at the last poll
     Operation *head, *tail;
     CUgraph capture;
     int lane; // its number in the capture

@@ -43,6 +43,39 @@ TEST(the_environment_shapes_the_devices) {
     OK(cuMemAlloc(&other, 5000));
 }
 
+static const struct {
+    const char *list;
+    CUresult status;
+    int count, last;
+} VISIBLE[] = {
+    {"5,2", CUDA_SUCCESS, 2, 2},
+    {"0,3,-1,1", CUDA_SUCCESS, 2, 3},
+    {"7,8,1", CUDA_SUCCESS, 1, 7},
+    {"4,,1", CUDA_SUCCESS, 1, 4},
+    {"", CUDA_ERROR_NO_DEVICE, 0, 0},
+    {"none,1", CUDA_ERROR_NO_DEVICE, 0, 0},
+    {"1,1", CUDA_ERROR_INVALID_DEVICE, 0, 0},
+    {"GPU-67707573", CUDA_ERROR_NOT_SUPPORTED, 0, 0},
+};
+
+TEST(a_visible_device_keeps_its_physical_identity) {
+    reports();
+    setenv("CUDA_VISIBLE_DEVICES", VISIBLE[_i].list, 1);
+    setenv("GPUSIM_NODE", "258", 1);
+    ck_assert_int_eq(cuInit(0), VISIBLE[_i].status);
+    if (VISIBLE[_i].status)
+        return;
+    int count = 0, bus = 0;
+    CUuuid uuid, expected = {"gpusim\0\0\0\0\0\0\0\1\2"};
+    expected.bytes[15] = (char)VISIBLE[_i].last;
+    OK(cuDeviceGetCount(&count));
+    ck_assert_int_eq(count, VISIBLE[_i].count);
+    OK(cuDeviceGetAttribute(&bus, CU_DEVICE_ATTRIBUTE_PCI_BUS_ID, count - 1));
+    ck_assert_int_eq(bus, VISIBLE[_i].last + 1);
+    OK(cuDeviceGetUuid(&uuid, count - 1));
+    ck_assert_mem_eq(&uuid, &expected, sizeof uuid);
+}
+
 TEST(fresh_memory_is_poisoned) {
     CUstream stream = use_device(0);
     CUdeviceptr array = 0;
@@ -125,6 +158,7 @@ TEST(copies_stay_inside_live_memory) {
 void add_driver_tests(TCase *tests) {
     tcase_add_test(tests, there_are_eight_simulated_devices);
     tcase_add_test(tests, the_environment_shapes_the_devices);
+    tcase_add_loop_test(tests, a_visible_device_keeps_its_physical_identity, 0, COUNT_OF(VISIBLE));
     tcase_add_test(tests, fresh_memory_is_poisoned);
     tcase_add_test(tests, the_host_cannot_touch_device_memory);
     tcase_add_test(tests, calls_need_the_right_context);

@@ -114,7 +114,8 @@ static void free_kernels(void) {
 }
 
 void add_tests(TCase *tests) {
-    const char *const settings[] = {"GPUSIM_DEVICES", "GPUSIM_MEMORY", "GPUSIM_ARCH", "GPUSIM_TIMEOUT"};
+    const char *const settings[] = {"GPUSIM_DEVICES", "GPUSIM_MEMORY", "GPUSIM_ARCH",
+                                    "GPUSIM_TIMEOUT", "GPUSIM_NODE",   "CUDA_VISIBLE_DEVICES"};
     for (int i = 0; i < COUNT_OF(settings); i++)
         unsetenv(settings[i]);
     tcase_add_unchecked_fixture(tests, compile_kernels, free_kernels);

@@ -60,6 +60,18 @@ TEST(events_finish_when_polled) {
     REFUSED(cuEventSynchronize(end), CUDA_ERROR_INVALID_HANDLE, "the event was destroyed");
 }
 
+TEST(polling_an_event_runs_only_what_it_follows_however_much_is_added) {
+    CUstream stream = use_device(0);
+    CUdeviceptr array = new_ramp(1, 0);
+    CUevent event = new_event();
+    accumulate(stream, array, array);
+    OK(cuEventRecord(event, stream));
+    ck_assert_int_eq(cuEventQuery(event), CUDA_ERROR_NOT_READY);
+    accumulate(stream, array, array);
+    OK(cuEventQuery(event));
+    ck_assert_float_eq(download(array, new_stream())[0], 2);
+}
+
 static CUstream begin_capture(CUstream stream, CUstreamCaptureMode mode) {
     kernel("accumulate");
     OK(cuStreamBeginCapture(stream, mode));
@@ -161,6 +173,7 @@ void add_stream_tests(TCase *tests) {
     tcase_add_test(tests, only_blocking_streams_follow_the_legacy_stream);
     tcase_add_test(tests, pinned_memory_is_used_late_and_pageable_memory_at_once);
     tcase_add_test(tests, events_finish_when_polled);
+    tcase_add_test(tests, polling_an_event_runs_only_what_it_follows_however_much_is_added);
     tcase_add_loop_test(tests, a_graph_keeps_the_captured_order_and_no_more, 0, 2);
     tcase_add_test(tests, an_illegal_call_spoils_a_capture);
     tcase_add_loop_test(tests, the_capture_mode_decides_what_other_threads_may_do, 0, 3);
