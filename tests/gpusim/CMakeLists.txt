@@ -43,7 +43,8 @@ stand_in(cuda 1 driver/access.c driver/capture.c driver/copy.c driver/core.c dri
 stand_in(nvrtc ${cuda_major} libraries/nvrtc.c)
 stand_in(cublasLt ${cublas_major} libraries/cublas.c libraries/descriptors.c libraries/floats.c
   libraries/gemm.c)
-stand_in(nccl 2 libraries/collective.c libraries/communicator.c)
+stand_in(nccl 2 libraries/board.c libraries/clique.c libraries/collective.c libraries/communicator.c
+  libraries/deadlock.c libraries/exchange.c libraries/progress.c libraries/reduction.c)
 
 add_library(gpusim_hooks OBJECT kernel/hooks.c)
 target_link_libraries(gpusim_hooks PRIVATE shardc_cuda_headers)
@@ -52,7 +53,9 @@ target_compile_options(gpusim_hooks PRIVATE -O2 -g0 -fvisibility=hidden -Wno-mis
 target_link_libraries(gpusim_cuda PRIVATE Threads::Threads ${CMAKE_DL_LIBS})
 target_link_libraries(gpusim_nvrtc PRIVATE shardc_support)
 target_link_libraries(gpusim_cublasLt PRIVATE gpusim_cuda m PkgConfig::XXHASH)
-target_link_libraries(gpusim_nccl PRIVATE gpusim_cuda m)
+target_link_libraries(gpusim_nccl PRIVATE gpusim_cuda m Threads::Threads)
+# A progress thread outlives its communicator by a moment.
+target_link_options(gpusim_nccl PRIVATE LINKER:-z,nodelete)
 target_compile_definitions(gpusim_nvrtc PRIVATE GPUSIM_COMPILER="${GPUSIM_COMPILER}"
   GPUSIM_FOLDER="${folder}" GPUSIM_HOOKS="$<TARGET_OBJECTS:gpusim_hooks>")
 add_dependencies(gpusim_nvrtc gpusim_cuda gpusim_hooks)
@@ -64,8 +67,8 @@ set_source_files_properties(driver/access.c driver/threads.c kernel/hooks.c libr
 set_source_files_properties(libraries/communicator.c PROPERTIES COMPILE_OPTIONS -Wno-missing-prototypes)
 
 check_test(gpusim
-  SOURCES tests/cublas_test.c tests/driver_test.c tests/kernel_test.c tests/nccl_test.c tests/rig.c
-          tests/stream_test.c
+  SOURCES tests/cublas_test.c tests/driver_test.c tests/injection_test.c tests/kernel_test.c
+          tests/nccl_test.c tests/peers.c tests/process_test.c tests/rig.c tests/stream_test.c
   LIBRARIES gpusim_cuda gpusim_nvrtc gpusim_cublasLt gpusim_nccl Threads::Threads
   LAUNCHER ${PROJECT_SOURCE_DIR}/scripts/gpusim)
 embed_text(test_gpusim gpusim_test_kernels tests/kernels.cu)

@@ -8,6 +8,9 @@
 #include <string.h>
 #include <time.h>
 
+// In nanoseconds. A wait also polls, since a rank that joins from another process signals nothing here.
+static const int64_t SECOND = 1000000000, POLL_INTERVAL = 5000000;
+
 _Thread_local const char *sim_call;
 Handle *sim_newest_handle;
 
@@ -27,17 +30,25 @@ void sim_unlock(int *unused) {
     pthread_mutex_unlock(&lock);
 }
 
+static int64_t now_in_nanoseconds(void) {
+    struct timespec now;
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    return now.tv_sec * SECOND + now.tv_nsec;
+}
+
 bool sim_wait(bool (*ready)(void *), void *argument) {
-    struct timespec deadline;
-    clock_gettime(CLOCK_MONOTONIC, &deadline);
-    deadline.tv_sec += sim_settings.timeout;
+    int64_t deadline = now_in_nanoseconds() + sim_settings.timeout * SECOND;
     for (bool first = true; !ready(argument); first = false) {
+        int64_t now = now_in_nanoseconds(), wake = now + POLL_INTERVAL;
+        REQUIRE(now < deadline, false, "hangs: %s in %ld s",
+                sim_settings.fault == FAULT_KERNEL_HANGS ? "a kernel or another rank has not ended"
+                                                         : "another rank has not made the matching call",
+                sim_settings.timeout);
         sim_close_memory();
         if (first)
             pthread_cond_broadcast(&changed);
-        if (pthread_cond_clockwait(&changed, &lock, CLOCK_MONOTONIC, &deadline))
-            REQUIRE(ready(argument), false, "hangs: another rank has not made the matching call in %ld s",
-                    sim_settings.timeout);
+        pthread_cond_clockwait(&changed, &lock, CLOCK_MONOTONIC,
+                               &(struct timespec){wake / SECOND, wake % SECOND});
     }
     return true;
 }

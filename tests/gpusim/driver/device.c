@@ -5,7 +5,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum { MAX_DEVICES = 64, MAX_PUSHED = 16 };
+enum { MAX_PUSHED = 16 };
 
 Settings sim_settings;
 _Thread_local CUcontext sim_current;
@@ -26,6 +26,30 @@ static CUresult read_setting(const char *name, const char *prefix, int64_t least
     *value = strtoll(digits, &end, 10);
     REQUIRE(end != digits && !*end && *value >= least && *value <= most, CUDA_ERROR_INVALID_VALUE,
             "%s is '%s', but must be from %s%ld to %s%ld", name, text, prefix, least, prefix, most);
+    return CUDA_SUCCESS;
+}
+
+static CUresult read_fault(void) {
+    static const char *const spellings[] = {
+        [FAULT_NONE] = "",
+        [FAULT_ABORT_BLOCKS] = "abort-blocks",
+        [FAULT_KERNEL_HANGS] = "kernel-hangs:",
+        [FAULT_WRONG_SUM] = "wrong-sum",
+        [FAULT_REMOTE_ERROR] = "remote-error:",
+    };
+    const char *text = getenv("GPUSIM_FAULT");
+    for (int fault = 0; text && fault < COUNT_OF(spellings); fault++) {
+        const char *spelling = spellings[fault];
+        bool counts = strchr(spelling, ':');
+        if (strncmp(text, spelling, strlen(spelling) + !counts) != 0)
+            continue;
+        sim_settings.fault = fault;
+        return counts ? read_setting("GPUSIM_FAULT", spelling, 1, INT32_MAX, &sim_settings.fault_at)
+                      : CUDA_SUCCESS;
+    }
+    REQUIRE(!text, CUDA_ERROR_INVALID_VALUE,
+            "GPUSIM_FAULT is '%s', but must be abort-blocks, kernel-hangs:N, wrong-sum or remote-error:N",
+            text);
     return CUDA_SUCCESS;
 }
 
@@ -71,6 +95,7 @@ CUresult cuInit(unsigned flags) {
     TRY(read_setting("GPUSIM_ARCH", "sm_", 50, 129, &sim_settings.architecture));
     TRY(read_setting("GPUSIM_TIMEOUT", "", 0, 1 << 20, &sim_settings.timeout));
     TRY(read_setting("GPUSIM_NODE", "", 0, UINT16_MAX, &sim_settings.node));
+    TRY(read_fault());
     TRY(find_devices());
     TRY(sim_reserve_address_space());
     for (int i = 0; i < MAX_DEVICES; i++)

@@ -148,6 +148,19 @@ static CUresult run_launch(Work *work) {
     return status;
 }
 
+static CUresult never_end(Work *work) {
+    (void)work;
+    return CUDA_ERROR_NOT_READY;
+}
+
+static CUresult hang_if_asked(Work *work, Marker end) {
+    static int64_t launches;
+    (void)end;
+    if (sim_settings.fault == FAULT_KERNEL_HANGS && ++launches == sim_settings.fault_at)
+        work->run = never_end;
+    return CUDA_SUCCESS;
+}
+
 static CUresult check_sizes(CUfunction function, GpusimIndex grid, GpusimIndex block, unsigned shared_bytes) {
     REQUIRE(grid.x && grid.x <= INT32_MAX && grid.y && grid.y <= 65535 && grid.z && grid.z <= 65535,
             CUDA_ERROR_INVALID_VALUE, "kernel %s: the grid (%u,%u,%u) is illegal", function->name, grid.x,
@@ -169,7 +182,7 @@ CUresult cuLaunchKernel(CUfunction function, unsigned grid_x, unsigned grid_y, u
     STREAM_CALL(stream);
     TRY(check_function(function));
     REQUIRE(!extra, CUDA_ERROR_NOT_SUPPORTED, "arguments in `extra` are not modelled");
-    LaunchWork header = {{.bytes = sizeof header, .run = run_launch},
+    LaunchWork header = {{.bytes = sizeof header, .run = run_launch, .on_issue = hang_if_asked},
                          function,
                          {grid_x, grid_y, grid_z},
                          {block_x, block_y, block_z},

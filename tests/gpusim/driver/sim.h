@@ -71,8 +71,20 @@ typedef struct {
 } Marker;
 
 // device.c
+enum { MAX_DEVICES = 64 };
+
+typedef enum {
+    FAULT_NONE,
+    FAULT_ABORT_BLOCKS,
+    FAULT_KERNEL_HANGS,
+    FAULT_WRONG_SUM,
+    FAULT_REMOTE_ERROR
+} InjectedFault;
+
 typedef struct {
     int64_t devices, memory, architecture, timeout, node;
+    InjectedFault fault;
+    int64_t fault_at; // counts from 1
 } Settings;
 
 struct CUctx_st {
@@ -122,7 +134,7 @@ void sim_free_memory_of(CUcontext context);
 // The start of a description of work. It is copied bytewise into streams and graphs.
 typedef struct Work {
     size_t bytes;
-    // CUDA_ERROR_NOT_READY means that it waits for another thread. Any other error faults the context.
+    // CUDA_ERROR_NOT_READY means that it waits for another rank. Any other error faults the context.
     CUresult (*run)(struct Work *work);
     // Optional: called when it joins a stream, so once for each launch of a graph.
     CUresult (*on_issue)(struct Work *work, Marker end);
@@ -134,7 +146,7 @@ typedef struct Work {
 // Turns NULL into the legacy stream, and checks that the stream is the context's.
 CUresult sim_resolve_stream(CUcontext context, CUstream *stream);
 CUresult sim_enqueue(CUstream stream, Work *work);
-// Runs what the marker depends on, and nothing else. CUDA_ERROR_NOT_READY if that needs another thread.
+// Runs what the marker depends on, and nothing else. CUDA_ERROR_NOT_READY if that needs another rank.
 CUresult sim_advance(Marker marker);
 // Marks the stream's last work as of a kind that a device must run one at a time. False if it may run beside
 // the previous such work.

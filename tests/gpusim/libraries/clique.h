@@ -1,20 +1,24 @@
-// What the two halves of the stand-in NCCL share. Ranks meet only through a Clique.
+// What the parts of the stand-in NCCL share. Ranks meet only through a Clique.
 #ifndef SHARDC_TESTS_GPUSIM_CLIQUE_H
 #define SHARDC_TESTS_GPUSIM_CLIQUE_H
 
 #include "tests/gpusim/driver/sim.h"
+#include "tests/gpusim/libraries/board.h"
 
 #include <nccl.h>
-
-enum { MAX_RANKS = 64 };
 
 typedef struct Round Round;
 typedef struct Call Call;
 
-// The communicators that were made from one unique id.
-typedef struct {
-    Handle handle;
-    int size, joined;
+// This process's communicators that were made from one unique id.
+typedef struct Clique {
+    struct Clique *older;
+    char name[NAME_BYTES];
+    Board *board;
+    int file;            // of the board, until the clique is complete
+    int size;            // in all processes
+    int joined, present; // how many members have come, and have not left
+    bool complete, spans_processes;
     ncclComm_t members[MAX_RANKS];
     ncclResult_t error;
     Round *first_round;
@@ -24,15 +28,21 @@ typedef enum { IDLE, JOINING, ENQUEUING, FINALIZING } Activity;
 
 struct ncclComm {
     Handle handle;
+    ncclComm_t older;
     Clique *clique;
     int rank;
-    bool blocking, finalized, aborted;
+    bool blocking, finalized, aborted, left;
     Activity activity; // anything but IDLE is ncclInProgress
     bool polled;
     int group_count;
     int grouped;        // its calls in the open group
     Call *deferred;     // until it is polled
     Round **next_round; // the link to the one that its next collective joins
+    int64_t issued;     // collectives
+    // Between processes only.
+    int64_t exchanged; // collectives
+    uint64_t steps;    // see exchange.c
+    Round **unserved;  // the link to the first that its progress thread has not seen end
 };
 
 // A call that waits for the end of its group.
@@ -44,7 +54,18 @@ struct Call {
     int place;  // among the communicator's calls in the group
 };
 
+// clique.c
+ncclResult_t find_clique(const ncclUniqueId *id, Clique **found);
+ncclResult_t take_seat(ncclComm_t comm, int size);
+// When they have, it checks and connects them, which may break the clique.
+bool all_have_joined(Clique *clique);
+void announce_finalized(ncclComm_t comm);
+bool all_have_finalized(const Clique *clique);
+// After this the communicator must not touch the board.
+void leave_clique(ncclComm_t comm);
+
 // communicator.c
+extern ncclComm_t newest_comm;
 // Requires a live communicator that can take another collective.
 ncclResult_t check_usable(ncclComm_t comm);
 // Outside a group, the call is a group of its own.
@@ -53,11 +74,16 @@ ncclResult_t add_to_group(ncclComm_t comm, CUstream stream, const Work *work);
 const Call *calls_in_group(void);
 // An error fails the whole of an open group.
 ncclResult_t note_in_group(ncclResult_t result);
-// Fails every member with the last report.
+// Fails every member in this process with the last report.
 ncclResult_t break_clique(Clique *clique, ncclResult_t error);
 
 // collective.c
 // Runs the communicator's collectives as far as the other ranks allow. True if none is left.
 bool flush_collectives(ncclComm_t comm);
+
+// progress.c
+ncclResult_t start_progress_thread(Clique *clique);
+// Whether it has issued a collective between processes that has not ended.
+bool owes_chunks(ncclComm_t comm);
 
 #endif

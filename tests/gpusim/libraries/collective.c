@@ -1,70 +1,10 @@
-// The stand-in for NCCL's collectives. The n-th collectives of all ranks make a round, which runs for all
-// of them at once, when one is needed and all have been issued.
-#include "tests/gpusim/libraries/clique.h"
+// The stand-in for NCCL's collectives. The n-th collectives of all ranks make a round. Within a process it
+// runs for all of them at once, when one is needed and all have been issued. Otherwise see exchange.c.
+#include "tests/gpusim/libraries/collective.h"
 
-#include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-
-typedef enum { ALL_REDUCE, REDUCE_SCATTER, ALL_GATHER, BROADCAST } Kind;
-
-// What all ranks must agree on.
-typedef struct {
-    Kind kind;
-    size_t count;
-    ncclDataType_t type;
-    ncclRedOp_t reduction;
-    int root;
-} Signature;
-
-typedef struct {
-    Work work;
-    Signature signature;
-    int place; // in its group; the ranks must agree on this too
-    ncclComm_t comm;
-    uintptr_t source, destination;
-    size_t source_bytes, destination_bytes;
-    Round *round;
-    Marker end;
-} Collective;
-
-struct Round {
-    Round *next;
-    int first_rank, issued;
-    bool done;
-    Collective parts[]; // by rank
-};
-
-typedef void Combine(void *totals, const void *values, size_t count);
-
-#define DEFINE_COMBINE(name, Type, expression)                           \
-    static void name(void *totals, const void *values, size_t count) {   \
-        for (size_t i = 0; i < count; i++) {                             \
-            Type a = ((Type *)totals)[i], b = ((const Type *)values)[i]; \
-            ((Type *)totals)[i] = expression;                            \
-        }                                                                \
-    }
-#define DEFINE_INTEGER_COMBINES(bits)                         \
-    DEFINE_COMBINE(sum_##bits, uint##bits##_t, a + b)         \
-    DEFINE_COMBINE(max_i##bits, int##bits##_t, a > b ? a : b) \
-    DEFINE_COMBINE(max_u##bits, uint##bits##_t, a > b ? a : b)
-
-DEFINE_INTEGER_COMBINES(8)
-DEFINE_INTEGER_COMBINES(32)
-DEFINE_INTEGER_COMBINES(64)
-DEFINE_COMBINE(sum_f32, float, a + b)
-DEFINE_COMBINE(max_f32, float, fmaxf(a, b)) // as in NCCL, a NaN loses
-
-static const struct {
-    size_t bytes;
-    Combine *sum, *max;
-} TYPES[ncclNumTypes] = {
-    [ncclInt8] = {1, sum_8, max_i8},       [ncclUint8] = {1, sum_8, max_u8},
-    [ncclInt32] = {4, sum_32, max_i32},    [ncclUint32] = {4, sum_32, max_u32},
-    [ncclInt64] = {8, sum_64, max_i64},    [ncclUint64] = {8, sum_64, max_u64},
-    [ncclFloat32] = {4, sum_f32, max_f32},
-};
 
 static CUresult visit_buffers(const Collective *part, __typeof__(sim_check_range) *visit) {
     CUcontext context = part->comm->handle.context;
@@ -75,18 +15,17 @@ static CUresult visit_buffers(const Collective *part, __typeof__(sim_check_range
 
 static void compute_round(const Collective *parts, int size) {
     const Signature *signature = &parts[0].signature;
-    size_t block = signature->count * TYPES[signature->type].bytes;
+    size_t block = signature->count * type_bytes(signature->type);
     char *whole = sim_resize(NULL, block * size);
-    Combine *combine =
-        signature->reduction == ncclSum ? TYPES[signature->type].sum : TYPES[signature->type].max;
     for (int rank = 0; rank < size; rank++) {
         const Collective *part = &parts[rank];
         if (rank && signature->kind <= REDUCE_SCATTER)
-            combine(whole, (void *)part->source, part->source_bytes / TYPES[signature->type].bytes);
+            reduce_into(signature, whole, (void *)part->source, part->source_bytes);
         else if (part->source_bytes)
             memcpy(whole + (signature->kind == ALL_GATHER) * rank * block, (void *)part->source,
                    part->source_bytes);
     }
+    distort_if_asked(signature, whole, block);
     for (int rank = 0; rank < size; rank++)
         memcpy((void *)parts[rank].destination, whole + (signature->kind == REDUCE_SCATTER) * rank * block,
                parts[rank].destination_bytes);
@@ -112,31 +51,36 @@ static CUresult run_round(Round *round, const Clique *clique) {
 }
 
 static CUresult run_collective(Work *work) {
-    const Collective *collective = (Collective *)work;
+    Collective *collective = (Collective *)work;
     Clique *clique = collective->comm->clique;
     if (collective->round->done || collective->comm->aborted)
         return CUDA_SUCCESS;
+    if (collective->loses_peer && !clique->error) {
+        sim_report("the connection to another rank is lost, as GPUSIM_FAULT asks");
+        break_clique(clique, ncclRemoteError);
+    }
     if (clique->error)
-        return CUDA_ERROR_LAUNCH_FAILED;
-    CUresult status = run_round(collective->round, clique);
+        return clique->error == ncclRemoteError ? CUDA_ERROR_NOT_READY : CUDA_ERROR_LAUNCH_FAILED;
+    CUresult status =
+        clique->spans_processes ? exchange_chunks(collective) : run_round(collective->round, clique);
     if (status && status != CUDA_ERROR_NOT_READY)
         break_clique(clique, ncclInvalidUsage);
     return status;
 }
 
-static const char *describe(const Collective *collective, char text[static 128]) {
+const char *describe(const Collective *collective, char text[static DESCRIPTION_BYTES]) {
     const Signature *signature = &collective->signature;
-    snprintf(text, 128, "%s(count %zu, type %d, operator %d, root %d) as call %d of a group%s",
+    snprintf(text, DESCRIPTION_BYTES, "%s(count %zu, type %d, operator %d, root %d) as call %d of a group%s",
              collective->work.call, signature->count, signature->type, signature->reduction, signature->root,
              collective->place, collective->work.captured ? " in a graph" : "");
     return text;
 }
 
-static CUresult check_agreement(const Collective *first, const Collective *later) {
-    char expected[128], actual[128];
-    REQUIRE(!strcmp(describe(first, expected), describe(later, actual)), CUDA_ERROR_INVALID_VALUE,
-            "collectives differ: rank %d issues %s where rank %d issued %s", later->comm->rank, actual,
-            first->comm->rank, expected);
+CUresult check_agreement(const Collective *collective, int other_rank, const char *other_description) {
+    char description[DESCRIPTION_BYTES];
+    REQUIRE(!strcmp(describe(collective, description), other_description), CUDA_ERROR_INVALID_VALUE,
+            "collectives differ: rank %d issues %s where rank %d issued %s", collective->comm->rank,
+            description, other_rank, other_description);
     return CUDA_SUCCESS;
 }
 
@@ -157,14 +101,20 @@ static CUresult join_round(Work *work, Marker end) {
     }
     Round *round = collective->round = *comm->next_round;
     collective->end = end;
+    comm->issued++;
+    collective->loses_peer =
+        sim_settings.fault == FAULT_REMOTE_ERROR && comm->issued >= sim_settings.fault_at;
     round->parts[comm->rank] = *collective;
     round->issued++;
     comm->next_round = &round->next;
+    char first[DESCRIPTION_BYTES];
     if (sim_check_handle(comm, comm->handle.kind) || check_turn(collective) ||
-        check_agreement(&round->parts[round->first_rank], collective)) {
+        check_agreement(collective, round->first_rank, describe(&round->parts[round->first_rank], first))) {
         break_clique(comm->clique, ncclInvalidUsage);
         return CUDA_ERROR_INVALID_VALUE;
     }
+    if (comm->clique->spans_processes)
+        board_ring(comm->clique->board); // a peer may be waiting for this one already
     return CUDA_SUCCESS;
 }
 
@@ -205,8 +155,7 @@ static ncclResult_t check_and_add(Signature signature, const void *source, void 
                                   CUstream stream) {
     TRY(check_usable(comm));
     int size = comm->clique->size;
-    REQUIRE(signature.type < ncclNumTypes && TYPES[signature.type].bytes, ncclInvalidArgument,
-            "type %d is not modelled", signature.type);
+    REQUIRE(type_bytes(signature.type), ncclInvalidArgument, "type %d is not modelled", signature.type);
     REQUIRE(signature.reduction == ncclSum || signature.reduction == ncclMax, ncclInvalidArgument,
             "operator %d is not modelled", signature.reduction);
     REQUIRE(signature.root >= 0 && signature.root < size && signature.count < 1UL << 48, ncclInvalidArgument,
@@ -215,7 +164,7 @@ static ncclResult_t check_and_add(Signature signature, const void *source, void 
         return ncclInvalidUsage;
     if (!signature.count)
         return ncclSuccess;
-    size_t width = TYPES[signature.type].bytes, block = signature.count * width;
+    size_t width = type_bytes(signature.type), block = signature.count * width;
     bool sends = signature.kind != BROADCAST || signature.root == comm->rank;
     Collective collective = {
         .work = {.bytes = sizeof collective, .run = run_collective, .on_issue = join_round, .call = sim_call},

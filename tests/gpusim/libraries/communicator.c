@@ -3,19 +3,14 @@
 
 #include <stdio.h>
 #include <stdlib.h>
-#include <string.h>
 #include <unistd.h>
 
-#define CLIQUE_KIND "unique id"
 #define COMM_KIND "communicator"
 
 // A non-blocking communicator leaves its first group in progress, and one in this many after it.
 enum { IN_PROGRESS_PERIOD = 5 };
 
-typedef struct {
-    pid_t process;
-    Clique *clique;
-} UniqueId;
+ncclComm_t newest_comm;
 
 static _Thread_local int group_depth;
 static _Thread_local Call *group;
@@ -45,13 +40,6 @@ const char *ncclGetLastError(ncclComm_t comm) {
     LOCKED_CALL;
     (void)comm; // as in NCCL
     return *last_breakage ? last_breakage : sim_last_report();
-}
-
-ncclResult_t ncclGetUniqueId(ncclUniqueId *id) {
-    LOCKED_CALL;
-    *id = (ncclUniqueId){0};
-    memcpy(id, &(UniqueId){getpid(), sim_new_handle(CLIQUE_KIND, sizeof(Clique), NULL)}, sizeof(UniqueId));
-    return ncclSuccess;
 }
 
 ncclResult_t break_clique(Clique *clique, ncclResult_t error) {
@@ -110,11 +98,13 @@ static ncclResult_t issue_deferred(ncclComm_t comm) {
     return result;
 }
 
-static bool all_have_left(const Clique *clique) {
-    for (int rank = 0; rank < clique->size; rank++)
-        if (!clique->members[rank]->finalized)
-            return false;
-    return true;
+static bool waits_for_others(ncclComm_t comm) {
+    Clique *clique = comm->clique;
+    if (clique->error || comm->left)
+        return false;
+    if (comm->activity == FINALIZING)
+        return !flush_collectives(comm) || !all_have_finalized(clique);
+    return comm->activity == JOINING && !all_have_joined(clique);
 }
 
 static bool settles(void *argument) {
@@ -123,10 +113,7 @@ static bool settles(void *argument) {
     ncclResult_t issued = issue_deferred(comm);
     if (issued)
         break_clique(clique, issued);
-    bool waits = comm->activity == JOINING      ? clique->joined < clique->size
-                 : comm->activity == FINALIZING ? !flush_collectives(comm) || !all_have_left(clique)
-                                                : false;
-    if (!waits || clique->error || comm->aborted)
+    if (!waits_for_others(comm) || clique->error)
         comm->activity = IDLE;
     return comm->activity == IDLE;
 }
@@ -206,41 +193,24 @@ ncclResult_t ncclGroupEnd(void) {
     return --group_depth ? ncclSuccess : end_group();
 }
 
-static ncclResult_t check_joining(const Clique *clique, int size, int rank) {
-    REQUIRE(!clique->size || clique->size == size, ncclInvalidUsage,
-            "rank %d counts %d ranks, and another %d", rank, size, clique->size);
-    REQUIRE(!clique->members[rank], ncclInvalidUsage, "rank %d has joined with this id before", rank);
-    for (int other = 0; other < size; other++)
-        REQUIRE(!clique->members[other] || clique->members[other]->handle.context != sim_current,
-                ncclInvalidUsage, "duplicate GPU: ranks %d and %d are both on device %d", other, rank,
-                sim_current->device);
-    return ncclSuccess;
-}
-
-static ncclResult_t join(ncclComm_t *result, int size, ncclUniqueId opaque_id, int rank, bool blocking) {
+static ncclResult_t join(ncclComm_t *result, int size, ncclUniqueId id, int rank, bool blocking) {
     *result = NULL;
     if (sim_require_context() || sim_check_unsafe_call())
         return ncclUnhandledCudaError;
     REQUIRE(rank >= 0 && rank < size && size <= MAX_RANKS, ncclInvalidArgument, "rank %d of %d is invalid",
             rank, size);
-    UniqueId id;
-    memcpy(&id, &opaque_id, sizeof id);
-    REQUIRE(id.process == getpid(), ncclInvalidArgument,
-            "the id is not from ncclGetUniqueId in this process, and several processes are not modelled");
-    Clique *clique = id.clique;
+    Clique *clique = NULL;
+    TRY(find_clique(&id, &clique));
     ncclComm_t comm = *result = sim_new_handle(COMM_KIND, sizeof *comm, sim_current);
+    comm->older = newest_comm;
+    newest_comm = comm;
     comm->clique = clique;
     comm->rank = rank;
     comm->blocking = blocking;
-    comm->next_round = &clique->first_round;
+    comm->next_round = comm->unserved = &clique->first_round;
     begin_activity(comm, JOINING);
-    if (check_joining(clique, size, rank)) {
+    if (take_seat(comm, size))
         break_clique(clique, ncclInvalidUsage);
-    } else {
-        clique->size = size;
-        clique->members[rank] = comm;
-        clique->joined++;
-    }
     return add_to_group(comm, NULL, NULL);
 }
 
@@ -274,7 +244,7 @@ ncclResult_t ncclCommGetAsyncError(ncclComm_t comm, ncclResult_t *state) {
 ncclResult_t ncclCommFinalize(ncclComm_t comm) {
     LOCKED_CALL;
     TRY(check_usable(comm));
-    comm->finalized = true;
+    announce_finalized(comm);
     begin_activity(comm, FINALIZING);
     return add_to_group(comm, NULL, NULL);
 }
@@ -288,17 +258,26 @@ ncclResult_t ncclCommDestroy(ncclComm_t comm) {
     if (!comm)
         return ncclSuccess;
     TRY(check_idle(comm));
-    comm->finalized = comm->handle.destroyed = true;
-    return sim_wait(is_flushed, comm) ? ncclSuccess : break_clique(comm->clique, ncclSystemError);
+    comm->handle.destroyed = true;
+    announce_finalized(comm);
+    ncclResult_t result =
+        sim_wait(is_flushed, comm) ? ncclSuccess : break_clique(comm->clique, ncclSystemError);
+    leave_clique(comm);
+    return result;
 }
 
 // Only this rank's collectives end. The others wait on, as they do for a peer that has died.
 ncclResult_t ncclCommAbort(ncclComm_t comm) {
+    // Outside the lock, so that other threads go on.
+    while (comm && sim_settings.fault == FAULT_ABORT_BLOCKS)
+        pause();
     LOCKED_CALL;
     if (!comm)
         return ncclSuccess;
     TRY(check_live(comm));
-    comm->aborted = comm->finalized = comm->handle.destroyed = true;
+    comm->aborted = comm->handle.destroyed = true;
+    announce_finalized(comm);
+    leave_clique(comm);
     issue_deferred(comm);
     return add_to_group(comm, NULL, NULL);
 }

@@ -114,8 +114,9 @@ static void free_kernels(void) {
 }
 
 void add_tests(TCase *tests) {
-    const char *const settings[] = {"GPUSIM_DEVICES", "GPUSIM_MEMORY", "GPUSIM_ARCH",
-                                    "GPUSIM_TIMEOUT", "GPUSIM_NODE",   "CUDA_VISIBLE_DEVICES"};
+    const char *const settings[] = {"GPUSIM_DEVICES",      "GPUSIM_MEMORY", "GPUSIM_ARCH",
+                                    "GPUSIM_TIMEOUT",      "GPUSIM_NODE",   "GPUSIM_FAULT",
+                                    "CUDA_VISIBLE_DEVICES"};
     for (int i = 0; i < COUNT_OF(settings); i++)
         unsetenv(settings[i]);
     tcase_add_unchecked_fixture(tests, compile_kernels, free_kernels);
@@ -124,4 +125,6 @@ void add_tests(TCase *tests) {
     add_stream_tests(tests);
     add_cublas_tests(tests);
     add_nccl_tests(tests);
+    add_process_tests(tests);
+    add_injection_tests(tests);
 }

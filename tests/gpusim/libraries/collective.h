@@ -1,0 +1,62 @@
+// A collective as work on a stream, and the two ways to run it.
+#ifndef SHARDC_TESTS_GPUSIM_COLLECTIVE_H
+#define SHARDC_TESTS_GPUSIM_COLLECTIVE_H
+
+#include "tests/gpusim/libraries/clique.h"
+
+typedef enum { ALL_REDUCE, REDUCE_SCATTER, ALL_GATHER, BROADCAST } Kind;
+
+// What all ranks must agree on.
+typedef struct {
+    Kind kind;
+    size_t count;
+    ncclDataType_t type;
+    ncclRedOp_t reduction;
+    int root;
+} Signature;
+
+typedef struct {
+    Work work;
+    Signature signature;
+    int place; // in its group; the ranks must agree on this too
+    ncclComm_t comm;
+    uintptr_t source, destination;
+    size_t source_bytes, destination_bytes;
+    Round *round;
+    Marker end;
+    bool loses_peer; // by GPUSIM_FAULT
+    // Between processes only.
+    size_t exchanged_bytes;
+    uint64_t stamp; // see deadlock.c
+} Collective;
+
+// The n-th collectives of this process's ranks.
+struct Round {
+    Round *next;
+    int first_rank, issued;
+    bool done;
+    Collective parts[]; // by rank
+};
+
+// collective.c
+// All that the ranks must agree on, as text.
+const char *describe(const Collective *collective, char text[static DESCRIPTION_BYTES]);
+CUresult check_agreement(const Collective *collective, int other_rank, const char *other_description);
+
+// reduction.c
+// Zero for a type that is not modelled.
+size_t type_bytes(ncclDataType_t type);
+void reduce_into(const Signature *signature, void *totals, const void *values, size_t bytes);
+// Applies GPUSIM_FAULT=wrong-sum to a finished result.
+void distort_if_asked(const Signature *signature, void *result, size_t bytes);
+
+// exchange.c
+// Goes as far as the other processes allow, without waiting.
+CUresult exchange_chunks(Collective *collective);
+Outbox *outbox_of(const Clique *clique, int rank);
+
+// deadlock.c
+// For a collective that waits for another process's chunk.
+CUresult check_for_deadlock(Collective *collective);
+
+#endif

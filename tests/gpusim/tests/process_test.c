@@ -1,0 +1,192 @@
+#include "tests/gpusim/libraries/board.h"
+#include "tests/gpusim/tests/peers.h"
+
+#include <signal.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+// A block ends inside a chunk, and three of them need both of an outbox's chunks twice.
+enum { RANKS = 3, BLOCK = CHUNK_BYTES / sizeof(float) + 5, WHOLE = RANKS * BLOCK };
+typedef enum { SUM, SCATTER, GATHER, BROADCAST, KINDS } Kind;
+
+// Their sum depends on the order of the ranks.
+static float element(int rank, int i) {
+    return rank == 0 ? 1e8f : rank == 1 ? -1e8f : (float)(i % 1001);
+}
+
+static ncclResult_t run_in_place(Kind kind, float *whole, float *own, ncclComm_t comm, CUstream stream) {
+    return kind == SUM       ? ncclAllReduce(whole, whole, WHOLE, ncclFloat32, ncclSum, comm, stream)
+           : kind == SCATTER ? ncclReduceScatter(whole, own, BLOCK, ncclFloat32, ncclSum, comm, stream)
+           : kind == GATHER  ? ncclAllGather(own, whole, BLOCK, ncclFloat32, comm, stream)
+                             : ncclBroadcast(whole, whole, WHOLE, ncclFloat32, RANKS - 1, comm, stream);
+}
+
+static void run_long_collective(Peer *peer) {
+    static float values[WHOLE];
+    Kind kind = peer->variant;
+    ncclComm_t comm = NULL;
+    open_device(peer);
+    OK(ncclCommInitRank(&comm, RANKS, peer_ids[0], peer->rank));
+    for (int i = 0; i < WHOLE; i++)
+        values[i] = element(peer->rank, i);
+    CUdeviceptr whole = 0;
+    OK(cuMemAlloc(&whole, sizeof values) || cuMemcpyHtoDAsync(whole, values, sizeof values, peer->stream));
+    OK(run_in_place(kind, (float *)whole, (float *)whole + peer->rank * BLOCK, comm, peer->stream));
+    OK(cuMemcpyDtoHAsync(values, whole, sizeof values, peer->stream) || cuStreamSynchronize(peer->stream));
+    int wrong = 0;
+    for (int i = 0; i < WHOLE; i++) {
+        bool untouched = kind == SCATTER && i / BLOCK != peer->rank;
+        wrong += values[i] != element(untouched ? peer->rank : kind == GATHER ? i / BLOCK : RANKS - 1, i);
+    }
+    ck_assert_int_eq(wrong, 0);
+    OK(ncclCommFinalize(comm) || ncclCommDestroy(comm));
+}
+
+TEST(processes_run_every_collective_in_chunks) {
+    run_peers(RANKS, run_long_collective, _i);
+}
+
+static void sum_while_the_others_are_busy(Peer *peer) {
+    ncclComm_t comm = join_all(peer);
+    CUdeviceptr in = (CUdeviceptr)peer->in;
+    accumulate(peer->stream, in, in);
+    enqueue_sum(peer, comm);
+    accumulate(peer->stream, in, in);
+    if (!peer->rank)
+        ck_assert_float_eq(first_result(peer), 600);
+    meet_peers();
+    if (peer->rank)
+        ck_assert_float_eq(download(in, new_stream())[0], 200 * peer->rank);
+    ck_assert_float_eq(first_result(peer), 600);
+}
+
+TEST(a_process_that_makes_no_call_runs_what_its_peers_need_and_no_more) {
+    run_peers(RANKS, sum_while_the_others_are_busy, 0);
+}
+
+// On a mesh of two by two. If each does first what its neighbours do last, all four wait in a ring.
+static void sum_over_two_axes(Peer *peer) {
+    int row = peer->rank / 2, column = peer->rank % 2;
+    bool in_a_ring = peer->variant;
+    ncclComm_t comms[2];
+    open_device(peer);
+    OK(try_to_join(&comms[0], row, 2, column) || try_to_join(&comms[1], 2 + column, 2, row));
+    peer->out = peer->in;
+    for (int i = 0; i < 20; i++)
+        enqueue_sum(peer, comms[(i + (in_a_ring && row != column)) % 2]);
+    meet_peers(); // or the ring could be found while a rank still enqueues
+    if (!in_a_ring) {
+        OK(poll_stream(peer->stream));
+        ck_assert_float_eq(first_result(peer), 600 << 18);
+        return;
+    }
+    // One rank at least finds the ring, and ends the others.
+    REFUSED(poll_stream(peer->stream), CUDA_ERROR_LAUNCH_TIMEOUT, "deadlock");
+    for (int rank = 0; rank < peer->count; rank++)
+        if (rank != peer->rank)
+            kill(process_of(rank), SIGKILL);
+}
+
+TEST(processes_need_one_order_of_communicators) {
+    run_peers(4, sum_over_two_axes, _i);
+}
+
+static void disagree(Peer *peer) {
+    ncclComm_t comm = join_all(peer);
+    int change = peer->rank == 1 ? peer->variant : -1;
+    OK(ncclGroupStart());
+    for (int call = 0; call < 2; call++) {
+        OK((change == 0 ? ncclReduceScatter : ncclAllReduce)(
+            peer->in, peer->out + 8 * call, 1 + (change == 1), change == 2 ? ncclInt32 : ncclFloat32,
+            change == 3 ? ncclMax : ncclSum, comm, peer->stream));
+        if (change == 4 && !call)
+            OK(ncclGroupEnd() != ncclInProgress || settle(comm) || ncclGroupStart());
+    }
+    ncclGroupEnd();
+    settle(comm);
+    ck_assert_int_ne(poll_stream(peer->stream), CUDA_SUCCESS);
+    REFUSED(settle(comm), ncclInvalidUsage, "collectives differ");
+}
+
+TEST(processes_must_agree_on_collectives) {
+    run_peers(RANKS, disagree, _i);
+}
+
+static void share_a_gpu(Peer *peer) {
+    bool on_two_nodes = peer->variant;
+    setenv("CUDA_VISIBLE_DEVICES", peer->rank == 1 ? "0" : "5", 1);
+    setenv("GPUSIM_NODE", on_two_nodes && peer->rank ? "1" : "0", 1);
+    open_device(peer);
+    ncclComm_t comm = NULL;
+    ncclResult_t result = try_to_join(&comm, 0, RANKS, peer->rank);
+    if (on_two_nodes)
+        OK(result);
+    else
+        REFUSED(result, ncclInvalidUsage, "ranks 0 and 2 are both on device 5");
+}
+
+TEST(processes_of_one_node_cannot_share_a_gpu) {
+    run_peers(RANKS, share_a_gpu, _i);
+}
+
+static void join_wrongly(Peer *peer) {
+    ncclComm_t comm = NULL;
+    open_device(peer);
+    REFUSED(ncclCommInitRank(&comm, 2, (ncclUniqueId){0}, 0), ncclInvalidArgument,
+            "not from ncclGetUniqueId");
+    ncclConfig_t config = NCCL_CONFIG_INITIALIZER;
+    config.blocking = 0;
+    if (!peer->rank)
+        ck_assert_int_eq(ncclCommInitRankConfig(&comm, 2, peer_ids[0], 0, &config), ncclInProgress);
+    meet_peers();
+    if (peer->rank && peer->variant)
+        REFUSED(try_to_join(&comm, 0, 3, 1), ncclInvalidUsage, "counts 3 ranks, and another 2");
+    else if (peer->rank)
+        REFUSED(try_to_join(&comm, 0, 2, 0), ncclInvalidUsage, "rank 0 has joined with this id before");
+    meet_peers();
+    OK(ncclCommAbort(comm));
+}
+
+TEST(processes_must_agree_on_their_ranks) {
+    run_peers(2, join_wrongly, _i);
+}
+
+static void send_signal(int signal) {
+    kill(process_of(RANKS - 1), signal);
+}
+
+// The last rank is lost at some point of a chain that it never finishes.
+static void lose_a_peer(Peer *peer) {
+    ncclComm_t comm = join_all(peer);
+    bool is_victim = peer->rank == RANKS - 1;
+    for (int i = is_victim; i < 100; i++)
+        enqueue_sum(peer, comm);
+    meet_peers();
+    if (is_victim) {
+        poll_stream(peer->stream);
+        for (;;)
+            pause();
+    }
+    usleep(500 * (peer->variant / 2));
+    send_signal(peer->variant % 2 ? SIGSTOP : SIGKILL);
+    assert_stuck(peer->stream, comm);
+    enqueue_sum(peer, comm);
+    OK(ncclCommAbort(comm) || poll_stream(peer->stream));
+    ck_assert_str_eq(reports(), "");
+    if (!peer->rank)
+        send_signal(SIGKILL);
+}
+
+TEST(a_killed_or_stopped_process_hangs_its_peers_until_they_abort) {
+    run_peers(RANKS, lose_a_peer, _i);
+}
+
+void add_process_tests(TCase *tests) {
+    tcase_add_loop_test(tests, processes_run_every_collective_in_chunks, 0, KINDS);
+    tcase_add_test(tests, a_process_that_makes_no_call_runs_what_its_peers_need_and_no_more);
+    tcase_add_loop_test(tests, processes_need_one_order_of_communicators, 0, 2);
+    tcase_add_loop_test(tests, processes_must_agree_on_collectives, 0, 5);
+    tcase_add_loop_test(tests, processes_of_one_node_cannot_share_a_gpu, 0, 2);
+    tcase_add_loop_test(tests, processes_must_agree_on_their_ranks, 0, 2);
+    tcase_add_loop_test(tests, a_killed_or_stopped_process_hangs_its_peers_until_they_abort, 0, 6);
+}
