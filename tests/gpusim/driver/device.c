@@ -57,7 +57,7 @@ static CUresult read_fault(void) {
 static CUresult read_visible_devices(const char *list) {
     visible_count = 0;
     for (char *end = NULL; !end || *end == ','; list = end + 1) {
-        REQUIRE(strncmp(list, "GPU-", 4) && strncmp(list, "MIG-", 4), CUDA_ERROR_NOT_SUPPORTED,
+        REQUIRE(strncmp(list, "GPU-", 4) != 0 && strncmp(list, "MIG-", 4) != 0, CUDA_ERROR_NOT_SUPPORTED,
                 "UUIDs in CUDA_VISIBLE_DEVICES are not modelled");
         long ordinal = strtol(list, &end, 10);
         if (end == list || (*end && *end != ',') || ordinal < 0 || ordinal >= sim_settings.devices)

@@ -272,9 +272,17 @@ CUresult cuEventSynchronize(CUevent event) {
     return observe_event(event, wait_for);
 }
 
+// An event before a collective may be asked only once, to learn where a stuck device is.
+static CUresult poll_event(Marker marker) {
+    CUstream stream = marker.stream;
+    if (stream && marker.turn < stream->handle.context->last_turn.turn)
+        reaches(&marker);
+    return poll(marker);
+}
+
 CUresult cuEventQuery(CUevent event) {
     CONTEXT_CALL;
-    return observe_event(event, poll);
+    return observe_event(event, poll_event);
 }
 
 static CUresult require_past(Marker marker) {

@@ -2,6 +2,7 @@
 
 #include <pthread.h>
 #include <signal.h>
+#include <stdatomic.h>
 #include <stdlib.h>
 #include <sys/mman.h>
 #include <sys/prctl.h>
@@ -13,6 +14,7 @@ ncclUniqueId peer_ids[MAX_IDS];
 static struct {
     pthread_barrier_t barrier;
     pid_t processes[MAX_PEERS];
+    _Atomic int enders;
 } * shared;
 
 pid_t process_of(int rank) {
@@ -21,6 +23,15 @@ pid_t process_of(int rank) {
 
 void meet_peers(void) {
     pthread_barrier_wait(&shared->barrier);
+}
+
+void end_other_peers(const Peer *peer) {
+    // Two that killed each other would leave the rest waiting.
+    while (shared->enders++)
+        pause();
+    for (int rank = 0; rank < peer->count; rank++)
+        if (rank != peer->rank)
+            kill(process_of(rank), SIGKILL);
 }
 
 static _Noreturn void be_peer(Peer peer, void (*body)(Peer *)) {

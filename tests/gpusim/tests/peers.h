@@ -22,6 +22,8 @@ void run_peers(int count, void (*body)(Peer *), int variant);
 pid_t process_of(int rank);
 // Waits for all peers without a call to the simulator.
 void meet_peers(void);
+// Only the first caller survives.
+void end_other_peers(const Peer *peer);
 void open_device(Peer *peer);
 // The first state of the communicator that is not ncclInProgress.
 ncclResult_t settle(ncclComm_t comm);

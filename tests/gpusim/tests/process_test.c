@@ -64,6 +64,47 @@ TEST(a_process_that_makes_no_call_runs_what_its_peers_need_and_no_more) {
     run_peers(RANKS, sum_while_the_others_are_busy, 0);
 }
 
+static void replay_a_sum(Peer *peer) {
+    ncclComm_t comm = join_all(peer);
+    CUgraph graph = NULL;
+    CUgraphExec executable = NULL;
+    peer->out = peer->in;
+    OK(cuStreamBeginCapture(peer->stream, CU_STREAM_CAPTURE_MODE_THREAD_LOCAL));
+    enqueue_sum(peer, comm);
+    OK(cuStreamEndCapture(peer->stream, &graph) || cuGraphInstantiate(&executable, graph, 0));
+    for (int i = 0; i < 3; i++)
+        OK(cuGraphLaunch(executable, peer->stream));
+    ck_assert_float_eq(first_result(peer), 300 * RANKS * RANKS);
+}
+
+TEST(processes_replay_captured_collectives) {
+    run_peers(RANKS, replay_a_sum, 0);
+}
+
+static void drive_two_gpus(Peer *process) {
+    setenv("CUDA_VISIBLE_DEVICES", process->rank ? "2,3" : "0,1", 1);
+    Peer ranks[2];
+    ncclComm_t comms[2];
+    OK(ncclGroupStart());
+    for (int device = 0; device < 2; device++) {
+        int rank = 2 * process->rank + device;
+        ranks[device].stream = use_device(device);
+        ranks[device].in = ranks[device].out = (float *)new_ramp(100.0f * rank, 0);
+        OK(ncclCommInitRank(&comms[device], 4, peer_ids[0], rank));
+    }
+    OK(ncclGroupEnd());
+    for (int device = 0; device < 2; device++)
+        enqueue_sum(&ranks[device], comms[device]);
+    for (int device = 0; device < 2; device++) {
+        use_device(device);
+        ck_assert_float_eq(first_result(&ranks[device]), 600);
+    }
+}
+
+TEST(a_process_may_hold_several_ranks) {
+    run_peers(2, drive_two_gpus, 0);
+}
+
 // On a mesh of two by two. If each does first what its neighbours do last, all four wait in a ring.
 static void sum_over_two_axes(Peer *peer) {
     int row = peer->rank / 2, column = peer->rank % 2;
@@ -81,10 +122,9 @@ static void sum_over_two_axes(Peer *peer) {
         return;
     }
     // One rank at least finds the ring, and ends the others.
-    REFUSED(poll_stream(peer->stream), CUDA_ERROR_LAUNCH_TIMEOUT, "deadlock");
-    for (int rank = 0; rank < peer->count; rank++)
-        if (rank != peer->rank)
-            kill(process_of(rank), SIGKILL);
+    CUresult status = poll_stream(peer->stream);
+    end_other_peers(peer);
+    REFUSED(status, CUDA_ERROR_LAUNCH_TIMEOUT, "deadlock");
 }
 
 TEST(processes_need_one_order_of_communicators) {
@@ -151,6 +191,25 @@ TEST(processes_must_agree_on_their_ranks) {
     run_peers(2, join_wrongly, _i);
 }
 
+static void wait_for_an_absent_rank(Peer *peer) {
+    ncclComm_t comm = NULL;
+    ncclConfig_t config = NCCL_CONFIG_INITIALIZER;
+    config.blocking = 0;
+    open_device(peer);
+    ck_assert_int_eq(ncclCommInitRankConfig(&comm, RANKS, peer_ids[0], peer->rank, &config), ncclInProgress);
+    meet_peers();
+    for (int i = 0; i < 3; i++) {
+        ncclResult_t state = ncclSuccess;
+        OK(ncclCommGetAsyncError(comm, &state));
+        ck_assert_int_eq(state, ncclInProgress);
+    }
+    OK(ncclCommAbort(comm));
+}
+
+TEST(joining_is_in_progress_until_an_abort_if_a_process_never_comes) {
+    run_peers(RANKS - 1, wait_for_an_absent_rank, 0);
+}
+
 static void send_signal(int signal) {
     kill(process_of(RANKS - 1), signal);
 }
@@ -181,12 +240,59 @@ TEST(a_killed_or_stopped_process_hangs_its_peers_until_they_abort) {
     run_peers(RANKS, lose_a_peer, _i);
 }
 
+enum { EVENTS = 6, LAST_SUM = 2 };
+
+// Rank 1 meets a hung kernel after LAST_SUM, so rank 0 gets into the next sum and no further.
+static void record_events_before_sums(Peer *peer) {
+    setenv("GPUSIM_FAULT", peer->rank ? "kernel-hangs:4" : "", 1);
+    ncclComm_t comm = join_all(peer);
+    CUevent events[EVENTS];
+    for (int i = 0; i < EVENTS; i++) {
+        accumulate(peer->stream, (CUdeviceptr)peer->in, (CUdeviceptr)peer->in);
+        OK(cuEventRecord(events[i] = new_event(), peer->stream));
+        enqueue_sum(peer, comm);
+    }
+    int reached = peer->rank ? LAST_SUM : LAST_SUM + 1;
+    while (cuEventQuery(events[reached]) == CUDA_ERROR_NOT_READY)
+        usleep(50);
+    meet_peers();
+    assert_stuck(peer->stream, comm);
+    for (int i = 0; i < EVENTS; i++)
+        ck_assert_int_eq(cuEventQuery(events[i]), i <= reached ? CUDA_SUCCESS : CUDA_ERROR_NOT_READY);
+}
+
+TEST(events_tell_which_collective_each_gpu_has_reached) {
+    run_peers(2, record_events_before_sums, 0);
+}
+
+static void query_once_before_a_stuck_sum(Peer *peer) {
+    ncclComm_t comm = join_all(peer);
+    if (peer->rank)
+        return;
+    CUevent before = new_event(), after = new_event();
+    accumulate(peer->stream, (CUdeviceptr)peer->in, (CUdeviceptr)peer->in);
+    OK(cuEventRecord(before, peer->stream));
+    enqueue_sum(peer, comm);
+    OK(cuEventRecord(after, peer->stream));
+    OK(cuEventQuery(before));
+    ck_assert_int_eq(cuEventQuery(after), CUDA_ERROR_NOT_READY);
+}
+
+TEST(the_first_query_finds_an_event_before_a_stuck_collective_complete) {
+    run_peers(2, query_once_before_a_stuck_sum, 0);
+}
+
 void add_process_tests(TCase *tests) {
     tcase_add_loop_test(tests, processes_run_every_collective_in_chunks, 0, KINDS);
     tcase_add_test(tests, a_process_that_makes_no_call_runs_what_its_peers_need_and_no_more);
+    tcase_add_test(tests, processes_replay_captured_collectives);
+    tcase_add_test(tests, a_process_may_hold_several_ranks);
     tcase_add_loop_test(tests, processes_need_one_order_of_communicators, 0, 2);
     tcase_add_loop_test(tests, processes_must_agree_on_collectives, 0, 5);
     tcase_add_loop_test(tests, processes_of_one_node_cannot_share_a_gpu, 0, 2);
     tcase_add_loop_test(tests, processes_must_agree_on_their_ranks, 0, 2);
+    tcase_add_test(tests, joining_is_in_progress_until_an_abort_if_a_process_never_comes);
     tcase_add_loop_test(tests, a_killed_or_stopped_process_hangs_its_peers_until_they_abort, 0, 6);
+    tcase_add_test(tests, events_tell_which_collective_each_gpu_has_reached);
+    tcase_add_test(tests, the_first_query_finds_an_event_before_a_stuck_collective_complete);
 }
