@@ -3,6 +3,7 @@ project(shardc VERSION 0.1.0 LANGUAGES C)
 
 option(SHARDC_SANITIZE "Build with AddressSanitizer and UBSan" OFF)
 option(SHARDC_CUDA "Build the CUDA device if the CUDA headers are found" ON)
+option(SHARDC_MPI "Build for CPU processes if Open MPI's headers are found" ON)
 option(SHARDC_TESTS "Build the tests (needs Check)" ON)
 
 if(NOT CMAKE_BUILD_TYPE)
@@ -27,6 +28,12 @@ find_package(Threads REQUIRED)
 find_package(PkgConfig REQUIRED)
 pkg_check_modules(JANSSON REQUIRED IMPORTED_TARGET jansson)
 pkg_check_modules(XXHASH REQUIRED IMPORTED_TARGET libxxhash)
+# Only its headers are needed: the library is loaded at run time.
+set(OPEN_MPI_FOUND OFF)
+if(SHARDC_MPI)
+  unset(OPEN_MPI_FOUND)
+  pkg_check_modules(OPEN_MPI ompi-c)
+endif()
 include(cmake/CudaHeaders.cmake)
 include(cmake/Embed.cmake)
 

@@ -35,6 +35,33 @@ shardc_error *attempt_new(NoticeHandler *handler, void *user, void (*body)(Conte
     return error;
 }
 
+typedef struct {
+    Job *job;
+    void (*body)(Context *, void *);
+    void *argument;
+} Teamwork;
+
+static void work_together(Context *context, void *argument) {
+    const Teamwork *work = argument;
+    Status status = context_try(context, work->body, work->argument);
+    if (status == STATUS_OK)
+        return;
+    const char *message = context_message(context);
+    throw_message(context, status,
+                  job_share_error(work->job, message) ? message : job_explain(context, work->job, message));
+}
+
+shardc_error *attempt_together(Job *job, Context *context, void (*body)(Context *, void *), void *argument) {
+    return attempt(context, work_together, &(Teamwork){job, body, argument});
+}
+
+shardc_error *attempt_new_together(const shardc_model *model, void (*body)(Context *, void *),
+                                   void *argument) {
+    const Settings *settings = &model->settings;
+    return attempt_new(settings->on_notice, settings->user, work_together,
+                       &(Teamwork){settings->session.job, body, argument});
+}
+
 shardc_error *attempt_briefly(void (*body)(Context *, void *), void *argument) {
     Context *context = context_create(NULL, NULL);
     shardc_error *error = context ? attempt(context, body, argument) : (shardc_error *)&OUT_OF_MEMORY;

@@ -53,9 +53,9 @@ static void create(Context *context, void *argument) {
 shardc_error *shardc_generator_create(shardc_model *model, const shardc_tensors *weights,
                                       shardc_generator **generator) {
     Creation creation = {model, .weights = weights};
-    shardc_error *error = attempt(model->context, compile, &creation);
+    shardc_error *error = attempt_together(model->settings.session.job, model->context, compile, &creation);
     if (!error)
-        error = attempt_new(model->settings.on_notice, model->settings.user, create, &creation);
+        error = attempt_new_together(model, create, &creation);
     *generator = creation.handle;
     return error;
 }
@@ -80,7 +80,8 @@ static void start(Context *context, void *argument) {
 shardc_error *shardc_generator_start(shardc_generator *generator, const shardc_options *options,
                                      const shardc_prompt *prompts, int count) {
     const Settings *settings = options ? &options->settings : &generator->model->settings;
-    return attempt(generator->context, start, &(Start){generator, settings, prompts, count});
+    return attempt_together(generator->model->settings.session.job, generator->context, start,
+                            &(Start){generator, settings, prompts, count});
 }
 
 static void step(Context *context, void *argument) {
@@ -91,7 +92,8 @@ static void step(Context *context, void *argument) {
 
 shardc_error *shardc_generator_next(shardc_generator *generator, int64_t *ids, int *extended) {
     Advance call = {generator->generator, ids, 0};
-    shardc_error *error = attempt(generator->context, step, &call);
+    shardc_error *error =
+        attempt_together(generator->model->settings.session.job, generator->context, step, &call);
     *extended = call.extended;
     return error;
 }

@@ -15,6 +15,11 @@ shardc_error *attempt_new(NoticeHandler *handler, void *user, void (*body)(Conte
                           void *argument);
 // The same in a context that ends with the call.
 shardc_error *attempt_briefly(void (*body)(Context *, void *), void *argument);
+// The first two for work that all processes of a job, which may be NULL, do together. The others learn of an
+// error before anything is released, since releasing may wait for them.
+shardc_error *attempt_together(Job *job, Context *context, void (*body)(Context *, void *), void *argument);
+shardc_error *attempt_new_together(const shardc_model *model, void (*body)(Context *, void *),
+                                   void *argument);
 // Throws an error from another handle, and frees it. Accepts NULL.
 void rethrow(Context *context, shardc_error *error);
 
@@ -51,6 +56,8 @@ typedef struct {
     const char *config_path;             // or NULL
     Bytes config_text;
     SessionOptions session;
+    const char *launcher; // or NULL
+    Endpoint hub;         // from --address
     NoticeHandler *on_notice;
     void *user;
 } Settings;
@@ -79,6 +86,13 @@ bool settings_training_recipe(Context *context, const Settings *settings, Recipe
 Recipe settings_generation_recipe(const Settings *settings);
 // Throws if they are incomplete.
 GenerateSettings settings_generation(Context *context, const Settings *settings);
+// The device that the settings and the machine choose.
+Target settings_target(Context *context, const Settings *settings);
+
+// The built-in machine that stands for a device without --machine.
+static inline const char *default_machine(Target target) {
+    return target == TARGET_CPU ? "cpu" : "h100";
+}
 
 struct shardc_tensors {
     Context *context;
@@ -109,7 +123,7 @@ bool same_recipe(const Recipe *a, const Recipe *b);
 // nothing, model_executable gives the first that a compiled program holds.
 Executable *model_executable(shardc_model *model, Target target);
 Executable *model_compile(shardc_model *model, Recipe recipe, Target target);
-// The device that the settings and the machine choose.
+// By settings_target, which is asked once.
 Target model_target(shardc_model *model);
 // The one to run or to save, for the device that the settings and the machine choose.
 Executable *model_runnable(shardc_model *model);

@@ -148,6 +148,7 @@ shardc_model *model_unsharded(shardc_model *model) {
     settings.machine = NULL;
     settings.memory_limit = 0;
     settings.session.per_rank = false;
+    settings.session.job = NULL;
     settings.on_notice = NULL;
     shardc_model *unsharded = NULL;
     Opening opening = {
@@ -166,14 +167,17 @@ static void find_gpu(Context *context, void *unused) {
     cuda_device(context);
 }
 
+Target settings_target(Context *context, const Settings *settings) {
+    if (settings->target != TARGET_AUTO)
+        return (Target)settings->target;
+    bool cuda = settings->architecture ? strncmp(settings->architecture, "sm_", 3) == 0
+                                       : context_try(context, find_gpu, NULL) == STATUS_OK;
+    return cuda ? TARGET_CUDA : TARGET_CPU;
+}
+
 Target model_target(shardc_model *model) {
-    Settings *settings = &model->settings;
-    if (settings->target == TARGET_AUTO) {
-        bool cuda = settings->architecture ? strncmp(settings->architecture, "sm_", 3) == 0
-                                           : context_try(model->context, find_gpu, NULL) == STATUS_OK;
-        settings->target = cuda ? TARGET_CUDA : TARGET_CPU;
-    }
-    return (Target)settings->target;
+    model->settings.target = (int)settings_target(model->context, &model->settings);
+    return (Target)model->settings.target;
 }
 
 bool same_recipe(const Recipe *a, const Recipe *b) {

@@ -57,6 +57,17 @@ static void set_timeout(const Assignment *assignment) {
     assignment->settings->session.timeout = seconds;
 }
 
+static void set_launcher(const Assignment *assignment) {
+    if (!launcher_is_known(assignment->value))
+        throw_expected(assignment, "auto, none, torchrun, paddle, mpirun, mpich or srun");
+    assignment->settings->launcher = copy_text(assignment->context, assignment->value);
+}
+
+static void set_address(const Assignment *assignment) {
+    if (!parse_endpoint(assignment->context, assignment->value, &assignment->settings->hub))
+        throw_expected(assignment, "HOST or HOST:PORT");
+}
+
 static void set_device(const Assignment *assignment) {
     if (strcmp(assignment->value, "cpu") == 0)
         assignment->settings->target = TARGET_CPU;
@@ -243,6 +254,8 @@ static const Option OPTIONS[] = {
     {"threads", set_threads, false},
     {"seed", set_seed, false},
     {"timeout", set_timeout, false},
+    {"launcher", set_launcher, false},
+    {"address", set_address, false},
     {"device", set_device, false},
     {"arch", set_architecture, false},
     {"plan", set_plan, false},
@@ -317,6 +330,10 @@ void shardc_options_on_notice(shardc_options *options, shardc_notice_handler *ha
     options->settings.user = user;
 }
 
+void shardc_options_on_stuck(shardc_options *options, shardc_notice_handler *handler, void *user) {
+    options->settings.session.watchdog = (Watchdog){handler, user};
+}
+
 void shardc_options_free(shardc_options *options) {
     if (options)
         context_destroy(options->context);
@@ -335,6 +352,8 @@ Settings settings_copy(Context *context, const Settings *original) {
         return DEFAULTS;
     Settings copy = *original;
     copy.architecture = copy_text(context, original->architecture);
+    copy.launcher = copy_text(context, original->launcher);
+    copy.hub.host = copy_text(context, original->hub.host);
     copy.machine = copy_text(context, original->machine);
     copy.plan = copy_text(context, original->plan);
     copy.config_path = copy_text(context, original->config_path);

@@ -216,9 +216,7 @@ static const Executable *planned_program(const shardc_model *model, const Recipe
 
 static void settle_machine(shardc_model *model, Workload *workload) {
     const Settings *settings = &model->settings;
-    const char *name = settings->machine                   ? settings->machine
-                       : model_target(model) == TARGET_CPU ? "cpu"
-                                                           : "h100";
+    const char *name = settings->machine ? settings->machine : default_machine(model_target(model));
     workload->machine = *machine_load(model->context, name);
     workload->memory_limit = settings->memory_limit ? settings->memory_limit : workload->machine.memory_bytes;
     workload->target = settings->target != TARGET_AUTO ? (Target)settings->target

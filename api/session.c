@@ -5,7 +5,6 @@
 struct shardc_session {
     Context *context;
     Runner *runner;
-    int ranks;
 };
 
 typedef struct {
@@ -32,17 +31,16 @@ static void compile(Context *context, void *argument) {
 
 static void create(Context *context, void *argument) {
     Creation *creation = argument;
-    shardc_session created = {context, runner_create(context, creation->executable, creation->options),
-                              executable_ranks(creation->executable)};
+    shardc_session created = {context, runner_create(context, creation->executable, creation->options)};
     creation->session = duplicate(context, &created, 1, sizeof created);
 }
 
 shardc_error *shardc_session_create(shardc_model *model, const shardc_tensors *weights,
                                     shardc_session **session) {
     Creation creation = {model, .weights = weights};
-    shardc_error *error = attempt(model->context, compile, &creation);
+    shardc_error *error = attempt_together(model->settings.session.job, model->context, compile, &creation);
     if (!error)
-        error = attempt_new(model->settings.on_notice, model->settings.user, create, &creation);
+        error = attempt_new_together(model, create, &creation);
     *session = creation.session;
     return error;
 }
@@ -71,11 +69,12 @@ shardc_error *shardc_session_run(shardc_session *session, const shardc_tensors *
         return error;
     // A model may have no inputs, and the outputs are an empty collection until they are bound.
     Running running = {session->runner, (inputs ? inputs : *outputs)->set, (*outputs)->set, NULL};
-    error = attempt(session->context, bind_inputs, &running);
+    Job *job = session_job(runner_session(session->runner));
+    error = attempt_together(job, session->context, bind_inputs, &running);
     if (!error)
-        error = attempt((*outputs)->context, make_results, &running);
+        error = attempt_together(job, (*outputs)->context, make_results, &running);
     if (!error)
-        error = attempt(session->context, execute, &running);
+        error = attempt_together(job, session->context, execute, &running);
     if (error) {
         shardc_tensors_free(*outputs);
         *outputs = NULL;
@@ -84,8 +83,7 @@ shardc_error *shardc_session_run(shardc_session *session, const shardc_tensors *
 }
 
 int64_t shardc_session_planned_bytes(const shardc_session *session, int rank) {
-    return rank >= 0 && rank < session->ranks ? session_planned_bytes(runner_session(session->runner), rank)
-                                              : 0;
+    return session_planned_bytes(runner_session(session->runner), rank);
 }
 
 shardc_usage usage_of(const Session *session, int index) {

@@ -45,9 +45,9 @@ static void create(Context *context, void *argument) {
 shardc_error *shardc_trainer_create(shardc_model *model, const shardc_tensors *weights,
                                     shardc_trainer **trainer) {
     Creation creation = {model, .weights = weights};
-    shardc_error *error = attempt(model->context, compile, &creation);
+    shardc_error *error = attempt_together(model->settings.session.job, model->context, compile, &creation);
     if (!error)
-        error = attempt_new(model->settings.on_notice, model->settings.user, create, &creation);
+        error = attempt_new_together(model, create, &creation);
     *trainer = creation.handle;
     return error;
 }
@@ -96,7 +96,8 @@ static void save(Context *context, void *argument) {
 
 // A failed save removes its temporary files now, and not at the next call.
 static shardc_error *call_trainer(Trainer *trainer, void (*body)(Context *, void *), void *result) {
-    shardc_error *error = attempt(trainer->context, body, &(Call){trainer, result});
+    shardc_error *error =
+        attempt_together(session_job(trainer->session), trainer->context, body, &(Call){trainer, result});
     context_destroy(trainer->call);
     trainer->call = NULL;
     return error;

@@ -1,11 +1,14 @@
 // The options of training. They are checked when they are set, and applied later, over a configuration.
 #include "api/options.h"
 
+#include "runtime/train/checkpoint.h"
 #include "runtime/train/config.h"
 #include "support/number.h"
 
+#include <errno.h>
 #include <inttypes.h>
 #include <sys/param.h>
+#include <unistd.h>
 
 static double non_negative(const Assignment *assignment) {
     double value = 0;
@@ -41,6 +44,7 @@ SETTER(set_evaluated_batches, evaluated_batches, integer_in(assignment, 1, MAX_S
 SETTER(set_save, save, path_of(assignment))
 SETTER(set_save_every, save_every, integer_in(assignment, 1, MAX_STEPS))
 SETTER(set_resume, resume, path_of(assignment))
+SETTER(set_auto_resume, resumes_saved, true)
 SETTER(set_shuffle, shuffles, true)
 SETTER(set_recompute, recomputes, true)
 
@@ -105,6 +109,7 @@ const Option TRAINING_OPTIONS[] = {
     {"save", set_save, false},
     {"save-every", set_save_every, false},
     {"resume", set_resume, false},
+    {"auto-resume", set_auto_resume, true},
     {"shuffle", set_shuffle, true},
     {"recompute", set_recompute, true},
     {0},
@@ -165,6 +170,7 @@ static void require_flags(Context *context, const Settings *settings, const Trai
         {"eval-every", training->held_out != NULL, "--eval-data FILE"},
         {"eval-batches", training->held_out != NULL, "--eval-data FILE"},
         {"save-every", training->save != NULL, "--save DIR"},
+        {"auto-resume", training->save != NULL, "--save DIR"},
     };
     for (int i = 0; i < COUNT_OF(dependents); i++)
         if (settings_give(settings, dependents[i].flag) && !dependents[i].has_effect)
@@ -185,6 +191,10 @@ TrainSettings settings_training(Context *context, const Settings *settings) {
                     format_number(context, training.rate.peak));
     if (!training.rate.last_step)
         training.rate.last_step = training.steps;
+    // Only a folder that surely has none may start afresh, and replace what it holds.
+    if (training.resumes_saved &&
+        (access(path_in(context, training.save, CHECKPOINT_WEIGHTS), F_OK) == 0 || errno != ENOENT))
+        training.resume = training.save;
     return training;
 }
 

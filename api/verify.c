@@ -35,6 +35,7 @@ static void verify(Context *context, void *argument) {
     Verification *verification = argument;
     shardc_model *model = verification->model;
     Context *work = verification->work = context_child(context);
+    const Job *job = model->settings.session.job;
     shardc_model *unsharded = model_unsharded(model);
     defer(work, release_model, unsharded);
     const Executable *executable = model_runnable(model);
@@ -48,11 +49,15 @@ static void verify(Context *context, void *argument) {
         shardc_tensors *drawn = NEW(work, shardc_tensors);
         *drawn = (shardc_tensors){work, tensor_set_create(work)};
         const int64_t *dims = sample_dims(work, executable);
-        require_room_to_run(work, executable, dims);
+        if (!job)
+            require_room_to_run(work, executable, dims);
         add_random_inputs(work, executable, dims, model->settings.session.seed, drawn->set);
         verification->inputs = drawn;
     }
-    const TensorSet *sharded = run_once(verification, model), *reference = run_once(verification, unsharded);
+    const TensorSet *sharded = run_once(verification, model);
+    if (job_rank(job) != 0)
+        return;
+    const TensorSet *reference = run_once(verification, unsharded);
     verification->comparisons = compare_outputs(context, executable, reference, sharded);
     verification->count = executable->outputs.count;
 }
@@ -64,7 +69,8 @@ shardc_error *shardc_model_verify(shardc_model *model, const shardc_tensors *wei
     Recipe *recipe = &model->settings.recipe, usual = *recipe;
     if (recipe->gradient == GRADIENT_NONE)
         recipe->gradient = GRADIENT_OF_ALL;
-    shardc_error *error = attempt(model->context, verify, &verification);
+    shardc_error *error =
+        attempt_together(model->settings.session.job, model->context, verify, &verification);
     *recipe = usual;
     context_destroy(verification.work);
     *comparisons = verification.comparisons;

@@ -12,6 +12,8 @@ static const char USAGE[] = "usage: bench-worker MODEL WEIGHTS INPUTS|train [OPT
 
 enum { LONGEST_PROMPT = 4096 };
 
+static shardc_job *job;
+
 static void must(shardc_error *error) {
     if (error) {
         fprintf(stderr, "%s\n", shardc_error_message(error));
@@ -26,12 +28,17 @@ static shardc_tensors *open_tensors(const char *path) {
     return tensors;
 }
 
+// Under a launcher, only rank 0 has stdin.
 static bool is_asked(void) {
     char line[16];
-    return fgets(line, sizeof line, stdin) != NULL;
+    unsigned asked = shardc_job_rank(job) == 0 && fgets(line, sizeof line, stdin);
+    must(shardc_job_any(job, &asked));
+    return asked;
 }
 
 static void answer(double seconds, double result) {
+    if (shardc_job_rank(job) != 0)
+        return;
     printf("%.9f %.7f\n", seconds, result);
     fflush(stdout);
 }
@@ -45,7 +52,8 @@ static void serve_runs(shardc_model *model, const shardc_tensors *weights, const
         float loss = 0;
         double start = monotonic_seconds();
         must(shardc_session_run(session, inputs, &outputs));
-        must(shardc_tensors_read(outputs, "loss", SHARDC_F32, 1, &loss));
+        if (shardc_job_rank(job) == 0)
+            must(shardc_tensors_read(outputs, "loss", SHARDC_F32, 1, &loss));
         shardc_tensors_free(outputs);
         answer(monotonic_seconds() - start, loss);
     }
@@ -60,6 +68,7 @@ static void serve_steps(shardc_model *model, const shardc_tensors *weights) {
         shardc_step_result result;
         double start = monotonic_seconds();
         must(shardc_trainer_step(trainer, &result));
+        must(shardc_job_any(job, &(unsigned){0})); // the step ends with its last rank
         answer(monotonic_seconds() - start, result.loss);
     }
     shardc_trainer_free(trainer);
@@ -98,6 +107,7 @@ int main(int count, char **words) {
     must(shardc_options_create(&options));
     for (int i = 4; i < count; i += 2)
         must(shardc_options_set(options, words[i], words[i + 1]));
+    must(shardc_job_join(options, &job));
     must(shardc_model_open(words[1], options, &model));
     shardc_tensors *weights = strcmp(words[3], "generate") == 0 ? NULL : open_tensors(words[2]);
     if (!weights)
@@ -108,6 +118,7 @@ int main(int count, char **words) {
         serve_runs(model, weights, words[3]);
     shardc_tensors_free(weights);
     shardc_model_free(model);
+    must(shardc_job_leave(job));
     shardc_options_free(options);
     return 0;
 }

@@ -1,3 +1,4 @@
-add_executable(shardc arguments.c commands.c generate.c main.c output.c progress.c train.c train_log.c)
+add_executable(shardc
+  arguments.c bench_comm.c commands.c generate.c job.c main.c output.c progress.c train.c train_log.c)
 target_link_libraries(shardc PRIVATE shardc_api)
 set_target_properties(shardc PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})

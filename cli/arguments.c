@@ -8,8 +8,11 @@
 #define ONLY(command) (1U << COMMAND_##command)
 #define WITH_RECIPE (ONLY(OPS) | ONLY(COMPILE) | ONLY(RUN) | ONLY(VERIFY) | ONLY(PLAN))
 #define WITH_MODEL (WITH_RECIPE | ONLY(TRAIN) | ONLY(GENERATE))
+#define WITH_MESH (WITH_MODEL | ONLY(BENCH_COMM))
 #define WITH_OPTIMIZER (ONLY(COMPILE) | ONLY(TRAIN) | ONLY(PLAN))
 #define WITH_DATA (ONLY(RUN) | ONLY(VERIFY))
+#define WITH_RUNS (WITH_DATA | ONLY(TRAIN) | ONLY(GENERATE))
+#define WITH_JOB (WITH_RUNS | ONLY(BENCH_COMM))
 
 typedef struct {
     const char *flag;
@@ -57,6 +60,7 @@ static const Flag FLAGS[] = {
     {"--save", "DIR", ONLY(TRAIN), "write a checkpoint after the last step, or when interrupted"},
     {"--save-every", "N", ONLY(TRAIN), "also after every N steps"},
     {"--resume", "DIR", ONLY(TRAIN), "go on from a checkpoint, on any mesh"},
+    {"--auto-resume", NULL, ONLY(TRAIN), "go on from the folder of --save, if it holds a checkpoint"},
     {"--log", "FILE", ONLY(TRAIN), "write a JSON line for each step"},
     {"--tokens", "1,2,3", ONLY(GENERATE), "the ids of a prompt; may be repeated, and each gets a line"},
     {"--max-new-tokens", "N", ONLY(GENERATE), "how many ids to add to each"},
@@ -67,10 +71,17 @@ static const Flag FLAGS[] = {
     {"--top-p", "X", ONLY(GENERATE), "sample among the fewest likeliest ids whose share reaches X"},
     {"--no-cache", NULL, ONLY(COMPILE) | ONLY(GENERATE) | ONLY(PLAN),
      "compute the whole text again for each new token"},
-    {"--isolate-buffers", NULL, WITH_DATA | ONLY(TRAIN) | ONLY(GENERATE),
-     "allocate each buffer apart, for memory checkers"},
-    {"--tp", "N", WITH_MODEL, "tensor-parallel degree (default 1)"},
-    {"--dp", "N", WITH_MODEL, "data-parallel degree (default 1)"},
+    {"--collectives", "A,B", ONLY(BENCH_COMM), "all-reduce, all-gather or reduce-scatter (default: all)"},
+    {"--min-bytes", "BYTES", ONLY(BENCH_COMM), "the first size, such as 512, 64K, 8M or 1G (default 8)"},
+    {"--max-bytes", "BYTES", ONLY(BENCH_COMM), "the limit of the sizes (default 64M)"},
+    {"--factor", "N", ONLY(BENCH_COMM), "from one size to the next (default 2)"},
+    {"--iterations", "N", ONLY(BENCH_COMM), "timed at each size (default: 500 to 20, by size)"},
+    {"--json", NULL, ONLY(BENCH_COMM), "print JSON instead of tables"},
+    {"-o", "FILE", ONLY(BENCH_COMM), "write a machine file with the measured links, for --machine"},
+    {"--machine", "NAME|FILE", ONLY(BENCH_COMM), "where its other figures come from (default: cpu or h100)"},
+    {"--isolate-buffers", NULL, WITH_RUNS, "allocate each buffer apart, for memory checkers"},
+    {"--tp", "N", WITH_MESH, "tensor-parallel degree (default 1)"},
+    {"--dp", "N", WITH_MESH, "data-parallel degree (default 1)"},
     {"--zero", "0|1|2|3", WITH_MODEL, "split moments (1), gradients (2) and weights (3) over --dp"},
     {"--sequence-parallel", NULL, WITH_MODEL, "split norms, dropouts and residuals by tokens over --tp"},
     {"--no-rewrite", "A,B", WITH_MODEL,
@@ -85,13 +96,15 @@ static const Flag FLAGS[] = {
     {"--weights", "PATH", WITH_MODEL,
      "a safetensors file, index or folder (default: MODEL's own, or from --seed)"},
     {"--seed", "N", WITH_MODEL, "for weights, inputs and tokens that are drawn (default 0)"},
-    {"--device", "cpu|cuda|auto", WITH_MODEL | ONLY(IMPORT) | ONLY(DOCTOR),
+    {"--device", "cpu|cuda|auto", WITH_MESH | ONLY(IMPORT) | ONLY(DOCTOR),
      "auto, the default, takes a GPU if there is one"},
     {"--dtype", "f32|bf16|f16", WITH_MODEL, "of the computation (default f32)"},
     {"--config", "FILE", WITH_MODEL, "DeepSpeed's JSON; flags override it"},
     {"--step", "N", WITH_MODEL, "updates so far, for schedules and dropout masks (default 0)"},
-    {"--threads", "N", WITH_MODEL, "in all (default: every core)"},
-    {"--timeout", "SECONDS", WITH_MODEL, "how long ranks wait for a silent one (default 600)"},
+    {"--threads", "N", WITH_MESH, "in all (default: every core)"},
+    {"--timeout", "SECONDS", WITH_MESH, "how long ranks wait for a silent one (default 600)"},
+    {"--launcher", "NAME", WITH_JOB, "auto (the default), none, torchrun, paddle, mpirun, mpich or srun"},
+    {"--address", "HOST[:PORT]", WITH_JOB, "where rank 0 awaits the others (default: the launcher's)"},
 };
 
 static bool is_help(const char *word) {
@@ -103,7 +116,7 @@ static void print_overview(FILE *stream) {
           "Compiles a model written for one device into a program for any number of ranks.\n\n",
           stream);
     for (const CliCommand *command = COMMANDS; command < COMMANDS + COMMAND_COUNT; command++)
-        fprintf(stream, "  %-9s %s\n", command->name, command->summary);
+        fprintf(stream, "  %-10s %s\n", command->name, command->summary);
     fputs("\nMODEL is a .sg file, a compiled program, a Hugging Face folder, or a name in the Hugging Face "
           "cache.\n"
           "'shardc COMMAND --help' lists its options; 'shardc --version' gives the version.\n",
@@ -126,6 +139,15 @@ static int report_unknown(const char *kind, const Suggestion *suggestion) {
     return report_usage("there is no %s '%s'", kind, suggestion->wanted);
 }
 
+static bool is_data_flag(const char *flag) {
+    static const char *const flags[] = {"--inputs",    "--input",     "--tokens", "--collectives",
+                                        "--min-bytes", "--max-bytes", "--factor", "--iterations"};
+    for (int i = 0; i < COUNT_OF(flags); i++)
+        if (strcmp(flag, flags[i]) == 0)
+            return true;
+    return false;
+}
+
 static int store(Arguments *arguments, const char *flag, const char *value) {
     const struct {
         const char *flag, **field;
@@ -146,7 +168,7 @@ static int store(Arguments *arguments, const char *flag, const char *value) {
     }
     if (strcmp(flag, "--json") == 0)
         arguments->json = true;
-    else if (strcmp(flag, "--inputs") == 0 || strcmp(flag, "--input") == 0 || strcmp(flag, "--tokens") == 0)
+    else if (is_data_flag(flag))
         arguments->data[arguments->data_count++] = (DataFlag){flag, value};
     else
         return report(shardc_options_set(arguments->options, flag + strspn(flag, "-"), value));

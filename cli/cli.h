@@ -16,6 +16,7 @@ typedef enum {
     COMMAND_GENERATE,
     COMMAND_IMPORT,
     COMMAND_MEASURE,
+    COMMAND_BENCH_COMM,
     COMMAND_DOCTOR,
     COMMAND_COUNT
 } CommandId;
@@ -30,13 +31,14 @@ typedef struct {
     const char *model, *output, *weights, *stage, *emit, *log;
     const char *plan, *config, *training_data, *held_out, *save; // these are among the options too
     bool json;
-    DataFlag *data; // each --inputs and --input, or each --tokens
+    DataFlag *data; // each --inputs and --input, or each --tokens, or the trials of bench-comm
     int data_count;
 } Arguments;
 
 typedef struct {
     const char *name, *usage, *summary;
     int (*run)(const Arguments *arguments);
+    bool joins_job; // under a launcher, it is one rank of many
 } CliCommand;
 
 extern const CliCommand COMMANDS[COMMAND_COUNT];
@@ -48,6 +50,16 @@ int parse_arguments(int count, char **words, Arguments *arguments);
 // Prints and frees an error, and gives its exit status. Accepts NULL.
 int report(shardc_error *error);
 int report_usage(const char *format, ...) __attribute__((format(printf, 1, 2)));
+int report_failure(const char *format, ...) __attribute__((format(printf, 1, 2)));
+// A whole message. The other ranks of a job learn of it.
+int report_message(int status, const char *message);
+
+// The job of this process, or NULL.
+shardc_job *current_job(void);
+// Whether this process prints, logs and writes results.
+bool is_first_rank(void);
+// Runs the command, within a job if it has one.
+int run_command(const Arguments *arguments);
 
 typedef struct {
     shardc_model *model;
@@ -56,6 +68,7 @@ typedef struct {
 
 int train_model(const Arguments *arguments, const Materials *materials);
 int generate_ids(const Arguments *arguments, const Materials *materials);
+int bench_comm(const Arguments *arguments);
 
 // The -o of a command. The checks give an exit status, after printing why.
 bool prints_text(const Arguments *arguments);

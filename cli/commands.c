@@ -118,7 +118,7 @@ static int run_and_save(const Arguments *arguments, const Materials *materials) 
     if (!error)
         error = shardc_session_run(session, materials->inputs, &outputs);
     shardc_session_free(session);
-    if (!error) {
+    if (!error && is_first_rank()) {
         hold_interrupts(arguments->output);
         error = shardc_tensors_save(outputs, arguments->output);
         release_interrupts();
@@ -138,7 +138,7 @@ static int compare(const Arguments *arguments, const Materials *materials) {
     int count = 0, differing = 0, width = (int)strlen("result");
     int status = report(
         shardc_model_verify(materials->model, materials->weights, materials->inputs, &comparisons, &count));
-    if (status)
+    if (status || !is_first_rank())
         return status;
     for (int i = 0; i < count; i++)
         if ((int)strlen(comparisons[i].name) > width)
@@ -150,10 +150,9 @@ static int compare(const Arguments *arguments, const Materials *materials) {
                agrees ? "ok" : "DIFFERS");
         differing += !agrees;
     }
-    if (differing)
-        fprintf(stderr, "error: %d of %d results differ between the sharded and the unsharded run\n",
-                differing, count);
-    return differing ? SHARDC_FAILED : 0;
+    return differing ? report_failure("%d of %d results differ between the sharded and the unsharded run",
+                                      differing, count)
+                     : 0;
 }
 
 static int verify(const Arguments *arguments) {
@@ -185,19 +184,23 @@ const CliCommand COMMANDS[COMMAND_COUNT] = {
     [COMMAND_COMPILE] = {"compile", " MODEL -o FILE [OPTIONS]",
                          "Write a program that runs without a compiler, or its IR or kernels", compile},
     [COMMAND_RUN] = {"run", " MODEL --inputs FILE -o FILE [OPTIONS]",
-                     "Run a model, and write its outputs as safetensors", run},
+                     "Run a model, and write its outputs as safetensors", run, true},
     [COMMAND_VERIFY] = {"verify", " MODEL --tp N [OPTIONS]",
-                        "Run a model sharded and unsharded, on given or random data, and compare", verify},
+                        "Run a model sharded and unsharded, on given or random data, and compare", verify,
+                        true},
     [COMMAND_TRAIN] = {"train", " MODEL --data FILE --batch N --steps N [OPTIONS]",
-                       "Train a model, by minimising its output 'loss'", train},
+                       "Train a model, by minimising its output 'loss'", train, true},
     [COMMAND_PLAN] = {"plan", " MODEL [OPTIONS]",
                       "Print the shard lines, and each rank's memory, traffic and predicted time", plan},
     [COMMAND_GENERATE] = {"generate", " MODEL --tokens 1,2,3 --max-new-tokens N [OPTIONS]",
-                          "Extend prompts, and print the new ids", generate},
+                          "Extend prompts, and print the new ids", generate, true},
     [COMMAND_IMPORT] = {"import", " FOLDER [-o FILE.sg]", "Write a Hugging Face model as source, to edit",
                         import},
     [COMMAND_MEASURE] = {"measure", " [-o FILE]", "Measure this CPU, and write a machine file for --machine",
                          measure},
+    [COMMAND_BENCH_COMM] = {"bench-comm", " --tp N [OPTIONS]",
+                            "Time and check the collectives by size, and fit a machine file to them",
+                            bench_comm, true},
     [COMMAND_DOCTOR] = {"doctor", "",
                         "Say which devices, libraries and compilers are here, and how to get the rest",
                         doctor},

@@ -76,10 +76,11 @@ static void extend_lines(Context *context, Generation *generation) {
             if (!line->ended)
                 VEC_PUSH(context, &line->ids, ids[i]);
         }
-        print_ready(generation);
+        if (is_first_rank())
+            print_ready(generation);
     }
     generation->status = report(error);
-    if (!generation->status && first_ids)
+    if (!generation->status && first_ids && is_first_rank())
         print_speed(first_ids, later_ids, first_done - start, last_done - first_done);
 }
 
@@ -102,7 +103,7 @@ int generate_ids(const Arguments *arguments, const Materials *materials) {
     Context *context = context_create(NULL, NULL);
     Status status = context ? context_try(context, generate, &generation) : STATUS_FAILED;
     if (status != STATUS_OK)
-        fprintf(stderr, "%s\n", context ? context_message(context) : "error: out of memory");
+        report_message((int)status, context ? context_message(context) : "error: out of memory");
     shardc_generator_free(generation.generator);
     context_destroy(context);
     return status != STATUS_OK ? (int)status : generation.status;

@@ -2,31 +2,12 @@
 #include "cli/train.h"
 
 #include <signal.h>
-#include <stdarg.h>
 #include <stdlib.h>
-
-int report(shardc_error *error) {
-    if (!error)
-        return 0;
-    int status = shardc_error_status(error);
-    progress_erase();
-    fprintf(stderr, "%s\n", shardc_error_message(error));
-    shardc_error_free(error);
-    return status;
-}
-
-int report_usage(const char *format, ...) {
-    va_list arguments;
-    va_start(arguments, format);
-    fputs("error: ", stderr);
-    vfprintf(stderr, format, arguments);
-    fputs("\nSee 'shardc --help'.\n", stderr);
-    va_end(arguments);
-    return SHARDC_BAD_USAGE;
-}
 
 static void print_notice(void *unused, const char *message) {
     (void)unused;
+    if (!is_first_rank())
+        return;
     progress_erase();
     fprintf(stderr, "note: %s\n", message);
 }
@@ -37,7 +18,7 @@ static int parse_and_run(int count, char **words, Arguments *arguments) {
         return status;
     shardc_options_on_notice(arguments->options, print_notice, NULL);
     status = parse_arguments(count, words, arguments);
-    return status == PARSED ? COMMANDS[arguments->command].run(arguments) : status;
+    return status == PARSED ? run_command(arguments) : status;
 }
 
 int main(int count, char **words) {

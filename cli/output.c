@@ -1,6 +1,7 @@
 // Guards the file that -o or --log names, and the files that it could be mistaken for.
 #include "cli/cli.h"
 
+#include "runtime/comm/signal.h"
 #include "support/file.h"
 
 #include <signal.h>
@@ -18,7 +19,7 @@ int check_spared(const Arguments *arguments, const Materials *materials) {
     const char *path = arguments->log ? arguments->log : arguments->output;
     const char *const sources[] = {arguments->model,   arguments->plan,          arguments->config,
                                    arguments->weights, arguments->training_data, arguments->held_out};
-    if (!path)
+    if (!path || !is_first_rank())
         return 0;
     bool is_read = materials && (shardc_model_reads(materials->model, path) ||
                                  holds_file(materials->weights, path) || holds_file(materials->inputs, path));
@@ -44,25 +45,19 @@ int check_output(const Arguments *arguments) {
     if (strcmp(output, "-") == 0)
         return report_usage("-o - is for the text of --emit; name a file, or /dev/stdout for a pipe");
     int status = check_spared(arguments, NULL);
-    return status ? status : report(shardc_check_writable(output));
+    return status || !is_first_rank() ? status : report(shardc_check_writable(output));
 }
 
-static void mask_interrupts(int how) {
-    sigset_t interrupts;
-    sigemptyset(&interrupts);
-    sigaddset(&interrupts, SIGINT);
-    sigaddset(&interrupts, SIGTERM);
-    sigaddset(&interrupts, SIGHUP);
-    pthread_sigmask(how, &interrupts, NULL);
-}
+static sigset_t usual_mask;
 
 // A pipe has no temporary file, and writing to it may never end.
 void hold_interrupts(const char *output) {
     struct stat status;
-    if (stat(output, &status) != 0 || S_ISREG(status.st_mode))
-        mask_interrupts(SIG_BLOCK);
+    usual_mask = block_interrupts();
+    if (stat(output, &status) == 0 && !S_ISREG(status.st_mode))
+        release_interrupts();
 }
 
 void release_interrupts(void) {
-    mask_interrupts(SIG_UNBLOCK);
+    pthread_sigmask(SIG_SETMASK, &usual_mask, NULL);
 }

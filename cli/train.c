@@ -19,11 +19,13 @@ typedef struct {
     shardc_trainer *trainer;
     TrainLog log;
     ProgressView view;
-    bool has_unsaved_steps;
+    bool has_unsaved_steps, must_stop;
 } Training;
 
 static void request_stop(int number) {
     double now = monotonic_seconds(), first = 0;
+    if (number == SIGTERM)
+        shardc_job_hurry(current_job());
     if (atomic_compare_exchange_strong(&stop_requested_at, &first, now) || now - first < ECHO_SECONDS)
         return;
     signal(number, SIG_DFL);
@@ -42,45 +44,57 @@ static int save(Training *training) {
     training->has_unsaved_steps = false;
     int status = report(shardc_trainer_save(training->trainer));
     progress_erase();
-    if (!status)
+    if (!status && is_first_rank())
         fprintf(stderr, "step %" PRId64 " is saved in %s\n", shardc_trainer_info(training->trainer).steps,
                 training->arguments->save);
     return status;
 }
 
+// A request to stop reaches the ranks of a job at different steps, or only one. The log fails only on rank 0.
+static int confer(Training *training, int log_failure) {
+    unsigned news = (unsigned)log_failure << 1 | (stop_requested_at != 0);
+    int status = report(shardc_job_any(current_job(), &news));
+    training->must_stop = news & 1;
+    return status ? status : log_report(&training->log, (int)(news >> 1));
+}
+
 // A failure after the step itself casts no doubt on the weights, so they are still saved.
 static int finish_step(Training *training, StepRecord *record) {
-    int status = 0;
-    if (record->result.evaluation_due && !stop_requested_at) {
+    int status = record->result.evaluation_due ? confer(training, 0) : 0;
+    if (record->result.evaluation_due && !status && !training->must_stop) {
         status = report(shardc_trainer_evaluate(training->trainer, &record->held_out_loss));
         record->evaluated = !status;
     }
-    status |= log_add(&training->log, record);
-    progress_show(&training->view, record);
+    status |= confer(training, log_add(&training->log, record));
+    if (is_first_rank())
+        progress_show(&training->view, record);
     training->has_unsaved_steps = training->arguments->save != NULL;
-    if (training->has_unsaved_steps && (status || record->result.save_due))
+    if (training->has_unsaved_steps && (status || record->result.save_due)) {
         status |= save(training);
+        status |= confer(training, 0);
+    }
     return status;
 }
 
 static int stop_early(Training *training) {
     shardc_training_info info = shardc_trainer_info(training->trainer);
-    progress_erase();
-    fprintf(stderr, "error: interrupted after step %" PRId64 " of %" PRId64 "%s\n", info.steps,
-            info.last_step,
-            training->has_unsaved_steps ? "; saving, unless interrupted again"
-            : training->arguments->save ? ""
-                                        : "; without --save, nothing is kept");
+    int status =
+        report_failure("interrupted after step %" PRId64 " of %" PRId64 "%s", info.steps, info.last_step,
+                       training->has_unsaved_steps ? "; saving, unless interrupted again"
+                       : training->arguments->save ? ""
+                                                   : "; without --save, nothing is kept");
     if (training->has_unsaved_steps)
         save(training);
-    return SHARDC_FAILED;
+    return status;
 }
 
 static int take_steps(Training *training) {
     shardc_training_info info = shardc_trainer_info(training->trainer);
     if (info.steps >= info.last_step) {
-        fprintf(stderr, "note: --steps %" PRId64 " is the step to stop after, so no step is left to take\n",
-                info.last_step);
+        if (is_first_rank())
+            fprintf(stderr,
+                    "note: --steps %" PRId64 " is the step to stop after, so no step is left to take\n",
+                    info.last_step);
         return training->arguments->save ? save(training) : 0;
     }
     training->view = progress_start_view(info);
@@ -90,7 +104,7 @@ static int take_steps(Training *training) {
         status = report(shardc_trainer_step(training->trainer, &record.result));
         if (!status)
             status = finish_step(training, &record);
-        if (!status && stop_requested_at)
+        if (!status && training->must_stop)
             status = stop_early(training);
     }
     return status;
@@ -106,7 +120,8 @@ int train_model(const Arguments *arguments, const Materials *materials) {
         status = report(shardc_trainer_create(materials->model, materials->weights, &training.trainer));
     // Only now, since it may lie in the folder of --save, and a run that cannot start should leave it alone.
     if (!status)
-        status = log_open(&training.log, arguments->log, shardc_trainer_info(training.trainer).steps);
+        status = confer(&training,
+                        log_open(&training.log, arguments->log, shardc_trainer_info(training.trainer).steps));
     if (!status) {
         catch_requests_to_stop();
         status = take_steps(&training);

@@ -30,9 +30,11 @@ typedef struct {
     int descriptor; // -1 without a log
 } TrainLog;
 
-// These give an exit status, after printing why. The lines of steps up to `kept_steps` stay.
+// These two give 0 or the errno. In a job, only rank 0 has a log. The lines of steps up to `kept_steps` stay.
 int log_open(TrainLog *log, const char *path, int64_t kept_steps);
 int log_add(const TrainLog *log, const StepRecord *record);
+// Gives an exit status, after printing the cause unless it is 0.
+int log_report(const TrainLog *log, int cause);
 void log_close(const TrainLog *log);
 
 #endif

@@ -1,6 +1,7 @@
 // The --log: a JSON object on a line for each step.
 #include "cli/train.h"
 
+#include "cli/cli.h"
 #include "support/file.h"
 
 #include <errno.h>
@@ -14,10 +15,8 @@
 // Nine digits tell any two f32 values apart.
 enum { LINE_BYTES = 4096, DIGITS = 9 };
 
-static int report_unwritable(const TrainLog *log, int cause) {
-    progress_erase();
-    fprintf(stderr, "error: cannot write %s: %s\n", log->path, strerror(cause));
-    return SHARDC_FAILED;
+int log_report(const TrainLog *log, int cause) {
+    return cause ? report_failure("cannot write %s: %s", log->path, strerror(cause)) : 0;
 }
 
 // A run may have gone past its last checkpoint. Those steps are taken again, so their lines go. -1 on
@@ -41,7 +40,7 @@ static off_t length_up_to(const char *path, int64_t last_step) {
 
 int log_open(TrainLog *log, const char *path, int64_t kept_steps) {
     *log = (TrainLog){path, -1};
-    if (!path)
+    if (!path || !is_first_rank())
         return 0;
     // A file that the shell has opened keeps what it holds, and one place for all to write at.
     int shared = file_is_same(path, "/dev/stdout")   ? STDOUT_FILENO
@@ -51,11 +50,11 @@ int log_open(TrainLog *log, const char *path, int64_t kept_steps) {
                                  : fcntl(shared, F_DUPFD_CLOEXEC, 0);
     struct stat status;
     if (log->descriptor < 0 || fstat(log->descriptor, &status) != 0)
-        return report_unwritable(log, errno);
+        return errno;
     if (!S_ISREG(status.st_mode) || shared >= 0)
         return 0;
     off_t kept = kept_steps ? length_up_to(path, kept_steps) : 0;
-    return kept < 0 || ftruncate(log->descriptor, kept) != 0 ? report_unwritable(log, errno) : 0;
+    return kept < 0 || ftruncate(log->descriptor, kept) != 0 ? errno : 0;
 }
 
 // JSON has no NaN and no infinity.
@@ -76,17 +75,17 @@ int log_add(const TrainLog *log, const StepRecord *record) {
     size_t length = json_dumpb(entry, line, sizeof line - 1, JSON_REAL_PRECISION(DIGITS));
     json_decref(entry);
     if (length == 0)
-        return report_unwritable(log, ENOMEM);
+        return ENOMEM;
     line[length++] = '\n';
     off_t before = lseek(log->descriptor, 0, SEEK_END);
     if (write_fully(log->descriptor, line, length))
         return 0;
-    int status = report_unwritable(log, errno);
+    int cause = errno;
     struct stat file;
     if (fstat(log->descriptor, &file) == 0 && S_ISREG(file.st_mode) &&
         ftruncate(log->descriptor, before) != 0)
         fprintf(stderr, "note: the last line of %s is incomplete\n", log->path);
-    return status;
+    return cause;
 }
 
 void log_close(const TrainLog *log) {

@@ -36,7 +36,34 @@ shardc_error *shardc_options_create(shardc_options **options);
 // Named and written as on the command line: ("tp", "4"), ("D", "width=128"), ("per-rank", NULL).
 shardc_error *shardc_options_set(shardc_options *options, const char *name, const char *value);
 void shardc_options_on_notice(shardc_options *options, shardc_notice_handler *handler, void *user);
+// For a failure that cannot be returned, since a call into CUDA, NCCL or MPI never ends. The handler gets the
+// error, on any thread, and should end the process. Without one, the call goes on waiting.
+void shardc_options_on_stuck(shardc_options *options, shardc_notice_handler *handler, void *user);
 void shardc_options_free(shardc_options *options);
+
+// Jobs: one rank in each process that a launcher has started
+//
+// All processes make the same calls in the same order, one at a time. An error that all have leaves the job
+// usable; any other fails the job, and so the calls of all. A process that runs alone has the job NULL.
+
+typedef struct shardc_job shardc_job;
+
+// Waits for the other processes. Models that are then opened with these options run as one rank of the job,
+// which must outlive them. Only rank 0 gets outputs and comparisons, and writes checkpoints.
+shardc_error *shardc_job_join(shardc_options *options, shardc_job **job);
+int shardc_job_rank(const shardc_job *job);
+int shardc_job_size(const shardc_job *job);
+// Whether this is the lowest rank on its machine.
+int shardc_job_leads_machine(const shardc_job *job);
+// Sets in `flags` the bits that any process has set, for deciding together.
+shardc_error *shardc_job_any(shardc_job *job, unsigned *flags);
+// Tells the others of an error, as sessions, trainers and generators do by themselves. Gives whether all have
+// had the same.
+int shardc_job_report(shardc_job *job, const char *message);
+// For a handler of SIGTERM: gives up on a silent rank now, before the launcher kills this one.
+void shardc_job_hurry(shardc_job *job);
+// Waits for the others, and frees the job, even after an error.
+shardc_error *shardc_job_leave(shardc_job *job);
 
 // Tensors: a named collection, in files or in memory
 
@@ -118,10 +145,11 @@ shardc_error *shardc_session_create(shardc_model *model, const shardc_tensors *w
 // loads.
 shardc_error *shardc_session_run(shardc_session *session, const shardc_tensors *inputs,
                                  shardc_tensors **outputs);
-// The device memory of a rank, as planned for the last run; 0 before it, or if there is no such rank.
+// The device memory of a rank, as planned for the last run; 0 before it, or if this process has no such rank.
 int64_t shardc_session_planned_bytes(const shardc_session *session, int rank);
 
-// What a rank has really done, to hold against shardc_model_plan. It is zeros if there is no such rank.
+// What a rank has really done, to hold against shardc_model_plan. It is zeros if this process has no such
+// rank.
 typedef struct {
     int64_t allocated_bytes;               // on its device, now
     int64_t collectives, collective_bytes; // executed so far
@@ -205,6 +233,18 @@ shardc_error *shardc_model_verify(shardc_model *model, const shardc_tensors *wei
 // Measures this CPU, and gives a machine file, which lasts as long as the options. It is also written to
 // `path`, unless that is NULL.
 shardc_error *shardc_measure(shardc_options *options, const char *path, const char **text);
+
+// A field that is 0 or NULL has the default of `shardc bench-comm`.
+typedef struct {
+    const char *collectives; // such as "all-reduce,all-gather"
+    int64_t min_bytes, max_bytes, factor, iterations;
+} shardc_comm_trials;
+
+// Times and checks the collectives on the options' mesh and device. `trials` may be NULL, and `format` is
+// "text" or "json". Wrong values are an error, but still give the text, which lasts as long as the options. A
+// machine file with the measured links is written to `machine_path`, unless that is NULL.
+shardc_error *shardc_bench_comm(shardc_options *options, const shardc_comm_trials *trials, const char *format,
+                                const char *machine_path, const char **text);
 
 // Reports each device, library and compiler: what was found, or how to get it.
 typedef void shardc_finding_handler(void *user, const char *subject, int found, const char *detail);

@@ -3,6 +3,7 @@
 #define SHARDC_RUNTIME_DEVICE_H
 
 #include "codegen/executable.h"
+#include "runtime/comm/job.h"
 #include "runtime/comm/team.h"
 
 enum { BUFFER_ALIGNMENT = 256 };
@@ -19,8 +20,9 @@ typedef struct {
 
 typedef struct {
     const Executable *executable;
-    int ranks;
-    int threads; // for all ranks together
+    int ranks;   // of this process
+    int threads; // for those together
+    Job *job;    // or NULL; in a job, the one rank here has the process's rank in the mesh
 } DeviceSetup;
 
 // Each kind of device casts these to its own types.
@@ -37,7 +39,7 @@ typedef struct {
     // One line for the user, such as "cpu: 2 ranks on 2 threads".
     const char *(*describe)(Context *context, const Device *device);
     DeviceRank *(*open_rank)(Device *device, Member *member);
-    // Throws, with the bytes needed and available, unless each rank can allocate this much more.
+    // Throws, with the bytes needed and available, unless each rank here can allocate this much more.
     // The caller sees to it that no rank frees or allocates meanwhile.
     void (*require_room)(DeviceRank *rank, const int64_t *bytes_by_rank);
     // Aligned to BUFFER_ALIGNMENT, and not cleared. `bytes` may be 0.

@@ -74,10 +74,31 @@ int64_t **computed_ids_allocate(Context *context, const Evaluation *evaluation) 
     return ids;
 }
 
-void computed_ids_fetch(Rank *rank, int64_t *const *ids) {
-    for (int i = 0; ids && i < rank->executable->guards.count; i++)
+// Whether the processes of a job can tell from their pieces that the whole has nothing to report.
+static bool is_blameless(Rank *rank, const Guard *guard, int64_t *room) {
+    enum { HAS_BAD = 1, HAS_GOOD = 2 };
+    Context *work = context_child(rank->context);
+    Selection selection = port_selection(work, &rank->evaluation, &guard->computed);
+    Extents piece = selection_extents(&selection);
+    int64_t limit = formula_value(work, &rank->evaluation, guard->count), count = extents_elements(&piece);
+    rank_fetch_piece(rank, &guard->computed, room);
+    unsigned found = 0;
+    for (int64_t i = 0; i < count; i++)
+        if (!guard->has_ignored || room[i] != guard->ignored)
+            found |= room[i] < 0 || room[i] >= limit ? HAS_BAD : HAS_GOOD;
+    found = job_any(work, rank->job, found, "the check of ids");
+    context_destroy(work);
+    return found == HAS_GOOD;
+}
+
+void computed_ids_fetch(Rank *rank, int64_t **ids) {
+    for (int i = 0; ids && i < rank->executable->guards.count; i++) {
+        const Guard *guard = &rank->executable->guards.items[i];
+        if (ids[i] && rank->job && is_blameless(rank, guard, ids[i]))
+            ids[i] = NULL;
         if (ids[i])
-            rank_fetch_into_whole(rank, &rank->executable->guards.items[i].computed, ids[i]);
+            rank_fetch_for_all(rank, &guard->computed, ids[i]);
+    }
 }
 
 IdFindings check_computed_ids(Context *context, const Evaluation *evaluation, int64_t *const *ids) {

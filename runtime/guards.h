@@ -15,8 +15,8 @@ IdFindings check_input_ids(Context *context, const Evaluation *evaluation, const
 
 // Room on the host, by guard, for the ids that the program computes. NULL if there are none.
 int64_t **computed_ids_allocate(Context *context, const Evaluation *evaluation);
-// These two accept NULL.
-void computed_ids_fetch(Rank *rank, int64_t *const *ids);
+// These two accept NULL. The room serves once.
+void computed_ids_fetch(Rank *rank, int64_t **ids);
 IdFindings check_computed_ids(Context *context, const Evaluation *evaluation, int64_t *const *ids);
 
 // Throws the error, or gives the notice.

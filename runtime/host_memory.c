@@ -49,17 +49,25 @@ static int64_t smaller(int64_t room, int64_t other) {
     return MAX(MIN(room, other), 0);
 }
 
-void host_require_room(Context *context, int64_t bytes) {
-    int64_t room = smaller(room_under_limit(RLIMIT_DATA, "VmData:"), room_under_limit(RLIMIT_AS, "VmSize:"));
-    int64_t under_limits = room;
+void host_require_shared_room(Context *context, int64_t own, int64_t all) {
+    int64_t under_limits =
+        smaller(room_under_limit(RLIMIT_DATA, "VmData:"), room_under_limit(RLIMIT_AS, "VmSize:"));
     // Reading these takes longer than a small run.
-    if (bytes >= HUGE_PAGE_BYTES)
-        room = smaller(room, smaller(read_figure("/proc/meminfo", "MemAvailable:", 1024, INT64_MAX),
-                                     room_in_container()));
-    if (bytes > room)
-        throw_error(context, "the model does not fit in memory: it needs %s, and %s are available%s",
-                    format_bytes(context, bytes), format_bytes(context, room),
-                    room == under_limits ? " under ulimit -v and -d" : "");
+    int64_t shared =
+        all < HUGE_PAGE_BYTES
+            ? INT64_MAX
+            : smaller(read_figure("/proc/meminfo", "MemAvailable:", 1024, INT64_MAX), room_in_container());
+    bool is_limited = own > under_limits && under_limits <= shared;
+    if (is_limited || all > shared)
+        throw_error(context, "the model does not fit in memory: it needs %s%s, and %s are available%s",
+                    format_bytes(context, is_limited ? own : all),
+                    is_limited || own == all ? "" : " on this machine",
+                    format_bytes(context, is_limited ? under_limits : shared),
+                    is_limited ? " under ulimit -v and -d" : "");
+}
+
+void host_require_room(Context *context, int64_t bytes) {
+    host_require_shared_room(context, bytes, bytes);
 }
 
 // sysconf gives the sum over a whole AMD package, of which a core reaches only a part.

@@ -13,9 +13,13 @@ static int *find_awaited(const Rank *rank) {
     return awaited;
 }
 
-void rank_open(Rank *rank, Member *member, const Executable *executable, const DeviceKind *kind,
-               Device *device) {
-    *rank = (Rank){executable, kind, .context = member->context, .evaluation = rank->evaluation,
+void rank_open(Rank *rank, Member *member, const DeviceSetup *setup, const DeviceKind *kind, Device *device) {
+    const Executable *executable = setup->executable;
+    *rank = (Rank){executable,
+                   kind,
+                   .job = setup->job,
+                   .context = member->context,
+                   .evaluation = rank->evaluation,
                    .plan = rank->plan};
     rank->device = kind->open_rank(device, member);
     rank->staging = host_allocate(rank->context, STAGING_BYTES);
@@ -98,6 +102,7 @@ void rank_prepare_commands(Rank *rank) {
     rank->commands = NEW_ARRAY(rank->owners[ARENA_WORK], const Command **, count);
     rank->executions = 0;
     rank->recording = NULL;
+    rank->others = NULL;
     for (int i = 0; i < count; i++)
         prepare_micro_batch(rank, i);
 }

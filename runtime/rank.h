@@ -15,10 +15,12 @@ typedef struct {
     const Executable *executable;
     const DeviceKind *kind;
     DeviceRank *device;
+    Job *job; // or NULL
     Context *context;
     void *staging;
     Context *transferring; // lasts until the next transfer, so that failed ones do not pile up
     Evaluation evaluation;
+    Evaluation *others; // in a job, by rank, as they are needed
     MemoryPlan plan;
     Context *owners[ARENAS];
     DevicePointer *pointers;    // by buffer
@@ -38,8 +40,7 @@ typedef struct {
 } RankFeed;
 
 // Keeps the evaluation and the plan.
-void rank_open(Rank *rank, Member *member, const Executable *executable, const DeviceKind *kind,
-               Device *device);
+void rank_open(Rank *rank, Member *member, const DeviceSetup *setup, const DeviceKind *kind, Device *device);
 void rank_release(Rank *rank, Arena arena);
 // As the plan says, or each buffer apart.
 void rank_allocate(Rank *rank, Arena arena, bool isolated);
@@ -51,12 +52,25 @@ void rank_load(Rank *rank, const Port *port, const StoredTensor *tensor);
 void rank_initialize(Rank *rank, const Port *port, uint64_t seed);
 void rank_feed(Rank *rank, const RankFeed *feed);
 void rank_fetch_piece(Rank *rank, const Port *port, void *piece);
-// The lowest rank that holds the same piece.
-int rank_first_holder(const Rank *rank, const Port *port);
-// The first holder writes its piece into its place in the whole tensor.
+
+typedef struct {
+    uint64_t hash;
+    int64_t non_finite;
+} PieceSurvey;
+
+PieceSurvey rank_survey(Rank *rank, const Port *port);
+// The lowest rank that holds the same piece as that one.
+int first_holder(const Executable *executable, const Port *port, int rank);
+
+// All ranks call these. In a job the data goes to rank 0, and the others need no destination.
+
+// Each piece goes to its place in the whole tensor.
 void rank_fetch_into_whole(Rank *rank, const Port *port, void *whole);
-// Likewise for a stretch of the whole tensor, of at most STAGING_BYTES. Gives a hash of the rank's part of
-// it.
-uint64_t rank_fetch_into_window(Rank *rank, const Port *port, Range window, void *destination);
+// Likewise for a stretch of the whole tensor, of at most STAGING_BYTES.
+void rank_fetch_into_window(Rank *rank, const Port *port, Range window, void *destination);
+// `pieces` is by rank.
+void rank_fetch_pieces(Rank *rank, const Port *port, void *const *pieces);
+// Like rank_fetch_into_whole, but every process of a job gets the tensor.
+void rank_fetch_for_all(Rank *rank, const Port *port, void *whole);
 
 #endif

@@ -3,8 +3,12 @@
 
 #include "runtime/random.h"
 
+#include <assert.h>
+#include <math.h>
 #include <sys/param.h>
 #include <xxhash.h>
+
+static_assert((int)STAGING_BYTES == (int)JOB_CHUNK_BYTES, "a chunk is one message");
 
 // A piece on its way between a device and the host, a chunk at a time.
 typedef struct {
@@ -21,11 +25,23 @@ typedef struct {
     int64_t destination_start; // in the whole tensor
 } Transfer;
 
-static Transfer start_transfer(Rank *rank, const Port *port) {
+static const Evaluation *evaluation_of(Rank *rank, int holder) {
+    const Evaluation *own = &rank->evaluation;
+    Context *owner = rank->owners[ARENA_WORK];
+    if (holder == own->rank)
+        return own;
+    if (!rank->others)
+        rank->others = NEW_ARRAY(owner, Evaluation, job_size(rank->job));
+    if (!rank->others[holder].values)
+        rank->others[holder] = evaluate_batched(owner, rank->executable, own->dims, holder, own->batching);
+    return &rank->others[holder];
+}
+
+static Transfer start_transfer_of(Rank *rank, const Port *port, int holder) {
     Transfer transfer = {
         .rank = rank, .port = port, .context = context_renew(rank->context, &rank->transferring)};
     transfer.whole = port_extents(transfer.context, &rank->evaluation, port);
-    transfer.selection = port_selection(transfer.context, &rank->evaluation, port);
+    transfer.selection = port_selection(transfer.context, evaluation_of(rank, holder), port);
     Extents piece = selection_extents(&transfer.selection);
     transfer.elements = extents_elements(&piece);
     transfer.element_bytes = dtype_bytes(dtype_computed(port->declared));
@@ -35,7 +51,12 @@ static Transfer start_transfer(Rank *rank, const Port *port) {
     return transfer;
 }
 
+static Transfer start_transfer(Rank *rank, const Port *port) {
+    return start_transfer_of(rank, port, rank->evaluation.rank);
+}
+
 static bool next_chunk(Transfer *transfer) {
+    job_note_progress(transfer->rank->job);
     transfer->first += transfer->count;
     transfer->count = MIN(transfer->elements - transfer->first, STAGING_BYTES / transfer->element_bytes);
     return transfer->count > 0;
@@ -105,41 +126,107 @@ static void download_chunk(const Transfer *transfer) {
                              transfer->count * transfer->element_bytes);
 }
 
-int rank_first_holder(const Rank *rank, const Port *port) {
-    int holder = rank->evaluation.rank;
+PieceSurvey rank_survey(Rank *rank, const Port *port) {
+    PieceSurvey survey = {0};
+    const float *values = rank->staging;
+    for (Transfer transfer = start_transfer(rank, port); next_chunk(&transfer);) {
+        download_chunk(&transfer);
+        survey.hash =
+            XXH3_64bits_withSeed(values, (size_t)(transfer.count * transfer.element_bytes), survey.hash);
+        int64_t floats = dtype_is_float(port->declared) ? transfer.count : 0;
+        for (int64_t i = 0; i < floats; i++)
+            survey.non_finite += !isfinite(values[i]);
+    }
+    return survey;
+}
+
+int first_holder(const Executable *executable, const Port *port, int rank) {
     for (MeshAxis axis = 0; axis < MESH_AXES; axis++)
         if (port->splits[axis].axis == NO_AXIS)
-            holder = mesh_peer(rank->executable->mesh, axis, holder, 0);
-    return holder;
+            rank = mesh_peer(executable->mesh, axis, rank, 0);
+    return rank;
+}
+
+static bool is_split(const Port *port) {
+    return port->splits[MESH_TP].axis != NO_AXIS || port->splits[MESH_DP].axis != NO_AXIS;
+}
+
+// The ranks whose pieces pass through this one.
+static Range holders_served(const Rank *rank) {
+    bool collects = rank->job && job_rank(rank->job) == 0;
+    return (Range){rank->evaluation.rank, collects ? job_size(rank->job) : 1};
+}
+
+// Brings the holder's chunk into the staging buffer. False if it has gone on to rank 0 instead.
+static bool collect_chunk(const Transfer *transfer, int holder) {
+    Rank *rank = transfer->rank;
+    int64_t bytes = transfer->count * transfer->element_bytes;
+    const char *purpose = format_string(transfer->context, "the collection of %.200s", transfer->port->name);
+    if (holder != rank->evaluation.rank) {
+        job_receive(transfer->context, rank->job, holder, rank->staging, bytes, purpose);
+        return true;
+    }
+    download_chunk(transfer);
+    if (job_rank(rank->job) != 0)
+        job_send(transfer->context, rank->job, rank->staging, bytes, purpose);
+    return job_rank(rank->job) == 0;
 }
 
 void rank_fetch_into_whole(Rank *rank, const Port *port, void *whole) {
-    if (rank_first_holder(rank, port) != rank->evaluation.rank)
-        return;
-    if (port->splits[MESH_TP].axis == NO_AXIS && port->splits[MESH_DP].axis == NO_AXIS) {
+    if (!is_split(port) && rank->evaluation.rank == 0)
         rank_fetch_piece(rank, port, whole);
-        return;
-    }
-    Transfer transfer = start_transfer(rank, port);
-    transfer.destination = whole;
-    while (next_chunk(&transfer)) {
-        download_chunk(&transfer);
-        visit_chunk(&transfer, scatter_run);
+    Range holders = holders_served(rank);
+    for (int holder = (int)holders.start; holder < holders.start + holders.length && is_split(port);
+         holder++) {
+        if (first_holder(rank->executable, port, holder) != holder)
+            continue;
+        Transfer transfer = start_transfer_of(rank, port, holder);
+        transfer.destination = whole;
+        while (next_chunk(&transfer))
+            if (collect_chunk(&transfer, holder))
+                visit_chunk(&transfer, scatter_run);
     }
 }
 
-uint64_t rank_fetch_into_window(Rank *rank, const Port *port, Range window, void *destination) {
+void rank_fetch_into_window(Rank *rank, const Port *port, Range window, void *destination) {
+    job_note_progress(rank->job);
+    Range holders = holders_served(rank);
+    for (int holder = (int)holders.start; holder < holders.start + holders.length; holder++) {
+        if (first_holder(rank->executable, port, holder) != holder)
+            continue;
+        Transfer transfer = start_transfer_of(rank, port, holder);
+        transfer.destination = destination;
+        transfer.destination_start = window.start;
+        transfer.first = selection_count_before(&transfer.selection, &transfer.whole, window.start);
+        transfer.count =
+            selection_count_before(&transfer.selection, &transfer.whole, window.start + window.length) -
+            transfer.first;
+        if (collect_chunk(&transfer, holder))
+            visit_chunk(&transfer, scatter_run);
+    }
+}
+
+void rank_fetch_pieces(Rank *rank, const Port *port, void *const *pieces) {
+    Range holders = holders_served(rank);
+    for (int holder = (int)holders.start; holder < holders.start + holders.length; holder++)
+        for (Transfer transfer = start_transfer_of(rank, port, holder); next_chunk(&transfer);)
+            if (collect_chunk(&transfer, holder))
+                memcpy((char *)pieces[holder] + transfer.first * transfer.element_bytes, rank->staging,
+                       (size_t)(transfer.count * transfer.element_bytes));
+}
+
+void rank_fetch_for_all(Rank *rank, const Port *port, void *whole) {
+    if (rank->job && !is_split(port)) {
+        rank_fetch_piece(rank, port, whole);
+        return;
+    }
+    rank_fetch_into_whole(rank, port, whole);
+    if (!rank->job)
+        return;
     Transfer transfer = start_transfer(rank, port);
-    transfer.destination = destination;
-    transfer.destination_start = window.start;
-    transfer.first = selection_count_before(&transfer.selection, &transfer.whole, window.start);
-    transfer.count =
-        selection_count_before(&transfer.selection, &transfer.whole, window.start + window.length) -
-        transfer.first;
-    download_chunk(&transfer);
-    if (rank_first_holder(rank, port) == rank->evaluation.rank)
-        visit_chunk(&transfer, scatter_run);
-    return XXH3_64bits(rank->staging, (size_t)(transfer.count * transfer.element_bytes));
+    job_broadcast(transfer.context, rank->job, whole,
+                  extents_elements(&transfer.whole) * transfer.element_bytes,
+                  format_string(transfer.context, "the sharing of %.200s", port->name));
 }
 
 void rank_fetch_piece(Rank *rank, const Port *port, void *piece) {

@@ -1,6 +1,7 @@
 #include "runtime/run.h"
 
 #include "runtime/guards.h"
+#include "runtime/handshake.h"
 #include "runtime/host_memory.h"
 #include "runtime/inputs.h"
 
@@ -15,7 +16,7 @@ struct Runner {
 // By port, where the host wants it.
 struct Results {
     void **outputs;
-    void **pieces; // by rank, then by output; NULL unless they are wanted
+    void **pieces; // by output, then by rank; NULL unless they are wanted
     int64_t **ids;
 };
 
@@ -35,6 +36,7 @@ Session *runner_session(const Runner *runner) {
 
 static void check_ids_and_bind(Runner *runner, const TensorSet *inputs, const int64_t *dims) {
     Context *call = runner->call;
+    agree_on_inputs(call, runner->options.job, runner->executable, inputs, dims, "the start of a run");
     Evaluation evaluation = evaluate_formulas(call, runner->executable, dims, 0);
     report_ids(call, check_input_ids(call, &evaluation, inputs));
     session_bind(runner->session, dims);
@@ -56,32 +58,41 @@ static void *add_result(Context *context, TensorSet *set, const char *name, DTyp
     return data;
 }
 
-static void **add_pieces(Context *context, const Runner *runner, TensorSet *set) {
-    const Ports *outputs = &runner->executable->outputs;
-    int ranks = executable_ranks(runner->executable);
-    void **pieces = NEW_ARRAY(context, void *, outputs->count *ranks), **next = pieces;
+static void add_pieces(Context *context, const Runner *runner, TensorSet *set, void **pieces) {
+    const Executable *executable = runner->executable;
+    const Evaluation *own = session_evaluation(runner->session);
+    int ranks = executable_ranks(executable);
     for (int rank = 0; rank < ranks; rank++) {
-        VEC_EACH (port, outputs) {
-            Selection piece = port_selection(context, &session_rank(runner->session, rank)->evaluation, port);
-            *next++ = add_result(context, set, format_string(context, "rank%d.%s", rank, port->name),
-                                 port->declared, selection_extents(&piece));
+        Context *work = context_child(context);
+        Evaluation evaluation = evaluate_batched(work, executable, own->dims, rank, own->batching);
+        for (int i = 0; i < executable->outputs.count; i++) {
+            const Port *port = &executable->outputs.items[i];
+            Selection piece = port_selection(work, &evaluation, port);
+            pieces[i * ranks + rank] =
+                add_result(context, set, format_string(work, "rank%d.%s", rank, port->name), port->declared,
+                           selection_extents(&piece));
         }
+        context_destroy(work);
     }
-    return pieces;
 }
 
 Results *run_results(Context *context, const Runner *runner, TensorSet *set) {
-    const Ports *outputs = &runner->executable->outputs;
-    const Evaluation *first = &session_rank(runner->session, 0)->evaluation;
+    const Executable *executable = runner->executable;
+    const Ports *outputs = &executable->outputs;
+    const Evaluation *own = session_evaluation(runner->session);
+    bool gets_outputs = own->rank == 0 || executable->recipe.generates;
     Results *results = NEW(context, Results);
     results->outputs = NEW_ARRAY(context, void *, outputs->count);
-    for (int i = 0; i < outputs->count; i++) {
+    for (int i = 0; i < outputs->count && gets_outputs; i++) {
         const Port *port = &outputs->items[i];
         results->outputs[i] =
-            add_result(context, set, port->name, port->declared, port_extents(context, first, port));
+            add_result(context, set, port->name, port->declared, port_extents(context, own, port));
     }
-    results->pieces = runner->options.per_rank ? add_pieces(context, runner, set) : NULL;
-    results->ids = computed_ids_allocate(context, first);
+    if (runner->options.per_rank)
+        results->pieces = NEW_ARRAY(context, void *, executable_ranks(executable) * outputs->count);
+    if (results->pieces && gets_outputs)
+        add_pieces(context, runner, set, results->pieces);
+    results->ids = computed_ids_allocate(context, own);
     return results;
 }
 
@@ -98,9 +109,11 @@ static void execute_rank(Rank *rank, Member *member, void *argument) {
     team_barrier(member, "the start of the run");
     rank_execute(rank, ROUTINE_RUN);
     for (int i = 0; i < outputs->count; i++) {
-        rank_fetch_into_whole(rank, &outputs->items[i], results->outputs[i]);
+        const Port *port = &outputs->items[i];
+        (rank->executable->recipe.generates ? rank_fetch_for_all
+                                            : rank_fetch_into_whole)(rank, port, results->outputs[i]);
         if (results->pieces)
-            rank_fetch_piece(rank, &outputs->items[i], results->pieces[member->index * outputs->count + i]);
+            rank_fetch_pieces(rank, port, &results->pieces[i * executable_ranks(rank->executable)]);
     }
     computed_ids_fetch(rank, results->ids);
 }
@@ -111,5 +124,5 @@ void run_execute(Runner *runner, const TensorSet *inputs, const Results *results
         .random = {[RANDOM_SEED] = (int64_t)runner->options.seed, [RANDOM_STEP] = runner->options.step}};
     session_on_ranks(runner->session, execute_rank, &(Execution){feed, results});
     report_ids(runner->call,
-               check_computed_ids(runner->call, &session_rank(runner->session, 0)->evaluation, results->ids));
+               check_computed_ids(runner->call, session_evaluation(runner->session), results->ids));
 }

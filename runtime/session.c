@@ -2,7 +2,9 @@
 
 #include "runtime/comm/signal.h"
 #include "runtime/cpu/cpu_device.h"
+#include "runtime/cpu/pool.h"
 #include "runtime/cuda/cuda_device.h"
+#include "runtime/handshake.h"
 #include "runtime/host_memory.h"
 #include "runtime/io/weights.h"
 
@@ -13,10 +15,11 @@ struct Session {
     const Executable *executable;
     SessionOptions options;
     const DeviceKind *kind;
+    DeviceSetup setup;
     Context *devices; // owns the two below
     Device *device;
     Team *team;
-    int rank_count;
+    int first_rank, rank_count; // in this process
     Rank *ranks;
 
     Context *call;    // lasts until the next one, so that failed calls do not pile up
@@ -35,11 +38,19 @@ struct Session {
 
 static void open_rank(Member *member, void *argument) {
     Session *session = argument;
-    rank_open(&session->ranks[member->index], member, session->executable, session->kind, session->device);
+    rank_open(&session->ranks[member->index], member, &session->setup, session->kind, session->device);
+}
+
+static int own_threads(const SessionOptions *options) {
+    const Job *job = options->job;
+    if (!options->threads)
+        return MAX(available_cores() / job_core_sharers(job), 1);
+    return MAX(rank_threads(options->threads, job_size(job), job_rank(job)), 1);
 }
 
 Session *session_create(Context *context, const Executable *executable, SessionOptions options) {
-    int ranks = executable_ranks(executable);
+    agree_on_program(context, executable, &options);
+    int ranks = options.job ? 1 : executable_ranks(executable);
     if (ranks > MAX_LOCAL_RANKS)
         throw_error(context, "%d ranks are more than the limit of %d in one process", ranks, MAX_LOCAL_RANKS);
     if (!options.batching.micro_batches)
@@ -50,6 +61,8 @@ Session *session_create(Context *context, const Executable *executable, SessionO
         .executable = executable,
         .options = options,
         .kind = executable->target == TARGET_CUDA ? cuda_device(context) : &CPU_DEVICE,
+        .setup = {executable, ranks, own_threads(&options), options.job},
+        .first_rank = job_rank(options.job),
         .rank_count = ranks,
         .ranks = NEW_ARRAY(context, Rank, ranks),
         .loaded_sizes = NEW_ARRAY(context, int64_t, executable->parameters.count * MAX_AXES),
@@ -60,10 +73,9 @@ Session *session_create(Context *context, const Executable *executable, SessionO
 // This may compile the kernels, so it waits until the inputs, the weights and the sizes are known to be good.
 static void open_devices(Session *session) {
     Context *context = context_renew(session->context, &session->devices);
-    int threads = session->options.threads ? session->options.threads : available_cores();
-    DeviceSetup setup = {session->executable, session->rank_count, threads};
-    session->device = session->kind->open(context, duplicate(context, &setup, 1, sizeof setup));
+    session->device = session->kind->open(context, &session->setup);
     session->team = team_create(context, session->rank_count, session->options.timeout);
+    team_set_watchdog(session->team, session->options.watchdog);
     team_run(session->team, open_rank, session);
     session->opened = true;
 }
@@ -91,6 +103,8 @@ static void match_weights(Session *session) {
     session->weights = NULL;
     if (!session->loaded && session->options.weights)
         session->weights = weights_match(session->call, session->options.weights, wanted, parameters->count);
+    if (session->weights)
+        agree_on_weights(session->call, session->options.job, parameters, session->weights);
 }
 
 static void load_parameters(const Session *session, Rank *rank) {
@@ -118,6 +132,11 @@ static void load_parameters(const Session *session, Rank *rank) {
     }
 }
 
+static void meet_all(const Rank *rank, Member *member, const char *purpose) {
+    team_barrier(member, purpose);
+    job_meet(member->context, rank->job, purpose);
+}
+
 static void bind_rank(Member *member, void *argument) {
     const Session *session = argument;
     Rank *rank = &session->ranks[member->index];
@@ -127,9 +146,9 @@ static void bind_rank(Member *member, void *argument) {
     if (!session->has_cache)
         rank_release(rank, ARENA_CACHE);
     // Every rank must see the room that is left after all have released, and before any allocates.
-    team_barrier(member, "the release of memory");
+    meet_all(rank, member, "the release of memory");
     rank->kind->require_room(rank->device, session->room);
-    team_barrier(member, "the check of memory");
+    meet_all(rank, member, "the check of memory");
     if (!session->loaded)
         load_parameters(session, rank);
     if (!session->has_cache && session->executable->recipe.generates)
@@ -139,7 +158,9 @@ static void bind_rank(Member *member, void *argument) {
 }
 
 int64_t session_planned_bytes(const Session *session, int rank) {
-    const int64_t *bytes = session->ranks[rank].plan.arena_bytes;
+    if (!session_rank(session, rank))
+        return 0;
+    const int64_t *bytes = session_rank(session, rank)->plan.arena_bytes;
     return bytes[ARENA_WORK] + bytes[ARENA_PARAMETERS] + bytes[ARENA_CACHE];
 }
 
@@ -158,7 +179,7 @@ static void count_room(Session *session) {
         session->room[i] = bytes[ARENA_WORK] + (session->loaded ? 0 : bytes[ARENA_PARAMETERS]) +
                            (session->has_cache ? 0 : bytes[ARENA_CACHE]);
         VEC_EACH (port, &session->executable->outputs)
-            host_bytes += (i == 0 ? port_bytes(context, &rank->evaluation, port) : 0) +
+            host_bytes += (rank->evaluation.rank == 0 ? port_bytes(context, &rank->evaluation, port) : 0) +
                           (session->options.per_rank ? rank->plan.bytes[port->buffer] : 0);
     }
     if (session->executable->target == TARGET_CPU) {
@@ -174,7 +195,7 @@ static void count_room(Session *session) {
 static void announce(Session *session) {
     int64_t most = 0;
     for (int i = 0; i < session->rank_count; i++)
-        most = MAX(most, session_planned_bytes(session, i));
+        most = MAX(most, session_planned_bytes(session, session->first_rank + i));
     notify(session->call, "%s; a rank holds at most %s",
            session->kind->describe(session->call, session->device), format_bytes(session->call, most));
     session->announced = true;
@@ -187,7 +208,8 @@ static void plan(Session *session, const int64_t *dims) {
     session->dims = duplicate(binding, dims, (size_t)executable->dims.count, sizeof *dims);
     for (int i = 0; i < session->rank_count; i++) {
         Rank *rank = &session->ranks[i];
-        rank->evaluation = evaluate_batched(binding, executable, session->dims, i, session->options.batching);
+        rank->evaluation = evaluate_batched(binding, executable, session->dims, session->first_rank + i,
+                                            session->options.batching);
         rank->plan = plan_memory(binding, &rank->evaluation, !session->options.isolate_buffers);
     }
     match_weights(session);
@@ -224,7 +246,16 @@ void session_forget_cache(Session *session) {
 }
 
 const Rank *session_rank(const Session *session, int index) {
-    return index >= 0 && index < session->rank_count ? &session->ranks[index] : NULL;
+    bool is_here = index >= session->first_rank && index - session->first_rank < session->rank_count;
+    return is_here ? &session->ranks[index - session->first_rank] : NULL;
+}
+
+const Evaluation *session_evaluation(const Session *session) {
+    return &session->ranks[0].evaluation;
+}
+
+Job *session_job(const Session *session) {
+    return session->options.job;
 }
 
 static void run_task(Member *member, void *argument) {

@@ -10,6 +10,8 @@ enum { MAX_LOCAL_RANKS = 256 };
 typedef struct {
     int threads; // 0 for every core
     double timeout;
+    Job *job; // or NULL, for all ranks in this process
+    Watchdog watchdog;
     uint64_t seed;
     int64_t step; // of a run, for its dropout masks
     bool per_rank;
@@ -31,14 +33,17 @@ Session *session_create(Context *context, const Executable *executable, SessionO
 void session_bind(Session *session, const int64_t *dims);
 // The next bind allocates the cache anew. Until this is called, the dims that size the cache must not change.
 void session_forget_cache(Session *session);
-// NULL if there is no such rank. It is zeroed until the session is bound.
+// NULL if this process has no such rank. It is zeroed until the session is bound.
 const Rank *session_rank(const Session *session, int index);
-// Runs `task` on the thread of every rank of a bound session, and waits.
+// Of the first rank in this process.
+const Evaluation *session_evaluation(const Session *session);
+Job *session_job(const Session *session);
+// Runs `task` on the thread of every rank that a bound session has in this process, and waits.
 void session_on_ranks(Session *session, RankTask *task, void *argument);
 
 // Throws if the host's memory is too small for a run with these dims. Allocates no tensor.
 void require_room_to_run(Context *context, const Executable *executable, const int64_t *dims);
-// What a rank holds for the sizes last bound.
+// What a rank holds for the sizes last bound; 0 if this process has no such rank.
 int64_t session_planned_bytes(const Session *session, int rank);
 
 #endif

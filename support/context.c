@@ -10,7 +10,6 @@
 
 #define PREFIX "error: "
 
-enum { MESSAGE_BYTES = 8192 };
 // Most contexts are short-lived and small, and a block is zeroed whole. So each is twice as long as the last.
 enum { FIRST_BLOCK_BYTES = 1 << 10 };
 

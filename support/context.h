@@ -14,6 +14,8 @@
 #define PRINTF_LIKE(format_index) __attribute__((format(printf, format_index, (format_index) + 1)))
 #define COUNT_OF(array) ((int)(sizeof(array) / sizeof((array)[0])))
 
+enum { MESSAGE_BYTES = 8192 }; // a longer error is cut
+
 typedef enum { STATUS_OK, STATUS_FAILED, STATUS_USAGE } Status;
 typedef struct Context Context;
 typedef void NoticeHandler(void *user, const char *message);

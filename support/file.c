@@ -140,6 +140,15 @@ void new_file_write(NewFile *file, const void *bytes, size_t length) {
         throw_unwritable(file);
 }
 
+void new_file_rewind(NewFile *file) {
+    if (lseek(file->descriptor, 0, SEEK_SET) != 0)
+        throw_unwritable(file);
+}
+
+void new_file_rename(NewFile *file, const char *path) {
+    file->path = file->target = format_string(file->context, "%s", path);
+}
+
 void new_file_commit(NewFile *file) {
     if (!file->temporary)
         return;

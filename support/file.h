@@ -19,6 +19,10 @@ bool write_fully(int descriptor, const void *bytes, size_t length);
 typedef struct NewFile NewFile;
 NewFile *new_file_open(Context *context, const char *path);
 void new_file_write(NewFile *file, const void *bytes, size_t length);
+// These two are for a plain file. The next write is at its start.
+void new_file_rewind(NewFile *file);
+// It will have this path instead, which is in the same folder.
+void new_file_rename(NewFile *file, const char *path);
 // Syncs, then renames.
 void new_file_commit(NewFile *file);
 

@@ -1,7 +1,5 @@
 #include "runtime/comm/signal.h"
 
-#include "runtime/comm/team.h"
-
 #include <limits.h>
 #include <linux/futex.h>
 #include <math.h>
@@ -12,12 +10,40 @@
 
 // Longer than the usual gap between ranks at a collective, and short beside a time slice.
 static const double SPIN_SECONDS = 1e-3;
+static const double POLLING_SECONDS = 5e-5;
 enum { SPINS_BETWEEN_CLOCKS = 256 };
 
 double monotonic_seconds(void) {
     struct timespec now;
     clock_gettime(CLOCK_MONOTONIC, &now);
     return (double)now.tv_sec + 1e-9 * (double)now.tv_nsec;
+}
+
+static struct timespec duration(double seconds) {
+    return (struct timespec){(time_t)seconds, (long)((seconds - floor(seconds)) * 1e9)};
+}
+
+void sleep_seconds(double seconds) {
+    struct timespec nap = duration(fmax(seconds, 0));
+    nanosleep(&nap, NULL);
+}
+
+void pause_polling(double waited) {
+    if (waited < SPIN_SECONDS)
+        sched_yield();
+    else
+        sleep_seconds(POLLING_SECONDS);
+}
+
+sigset_t block_interrupts(void) {
+    sigset_t interrupts, usual;
+    sigemptyset(&interrupts);
+    sigaddset(&interrupts, SIGINT);
+    sigaddset(&interrupts, SIGTERM);
+    sigaddset(&interrupts, SIGHUP);
+    sigaddset(&interrupts, SIGALRM);
+    pthread_sigmask(SIG_BLOCK, &interrupts, &usual);
+    return usual;
 }
 
 int available_cores(void) {
@@ -54,7 +80,7 @@ bool signal_wait(Signal *signal, unsigned seen, bool spin, double timeout) {
         double left = fmin(timeout - (monotonic_seconds() - start), 3600);
         if (left <= 0)
             return false;
-        struct timespec nap = {(time_t)left, (long)((left - floor(left)) * 1e9)};
+        struct timespec nap = duration(left);
         atomic_fetch_add(&signal->sleepers, 1);
         syscall(SYS_futex, &signal->count, FUTEX_WAIT_PRIVATE, seen, &nap, NULL, 0);
         atomic_fetch_sub(&signal->sleepers, 1);

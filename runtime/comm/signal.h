@@ -1,7 +1,8 @@
-// A counter that threads wait on: they spin briefly, then sleep.
+// Waiting, above all on a counter: threads spin briefly, then sleep.
 #ifndef SHARDC_RUNTIME_COMM_SIGNAL_H
 #define SHARDC_RUNTIME_COMM_SIGNAL_H
 
+#include <signal.h>
 #include <stdatomic.h>
 #include <stdbool.h>
 
@@ -13,6 +14,13 @@ void signal_raise(Signal *signal);
 // Until the count differs from `seen`; false after `timeout` seconds, which may be INFINITY.
 // Spinning helps only while every thread has a core of its own.
 bool signal_wait(Signal *signal, unsigned seen, bool spin, double timeout);
+
+double monotonic_seconds(void);
+void sleep_seconds(double seconds);
+// Between two looks at something that another process or a GPU will change.
+void pause_polling(double waited);
+// Gives the mask to restore. Threads that start meanwhile leave requests to stop to the program's own.
+sigset_t block_interrupts(void);
 
 // The cores that this process may run on.
 int available_cores(void);

@@ -1,11 +1,11 @@
 #include "runtime/comm/team.h"
 
-#include "runtime/comm/signal.h"
 #include "support/number.h"
 #include "support/text.h"
 
 #include <math.h>
 #include <pthread.h>
+#include <stdio.h>
 #include <string.h>
 
 enum { NOBODY = -1 };
@@ -26,7 +26,9 @@ struct Team {
     bool spin;
     Seat *seats;
     void **exchanged[2];
-    pthread_mutex_t notice_lock;
+    pthread_mutex_t lock; // for notices and blame
+    Watchdog watchdog;
+    char failure[MESSAGE_BYTES]; // the culprit's
 
     void (*task)(Member *, void *); // NULL ends the threads
     void *argument;
@@ -44,6 +46,15 @@ static void run_task(Context *context, void *argument) {
     member->team->task(member, member->team->argument);
 }
 
+static void blame(Team *team, const Seat *seat) {
+    pthread_mutex_lock(&team->lock);
+    if (!team_has_failed(team)) {
+        snprintf(team->failure, sizeof team->failure, "%s", context_message(seat->member.context));
+        team->culprit = seat->member.index;
+    }
+    pthread_mutex_unlock(&team->lock);
+}
+
 static void *serve(void *argument) {
     Seat *seat = argument;
     Team *team = seat->member.team;
@@ -53,20 +64,34 @@ static void *serve(void *argument) {
             break;
         seat->status = context_try(seat->member.context, run_task, &seat->member);
         if (seat->status != STATUS_OK && !seat->abandoned) {
-            atomic_compare_exchange_strong(&team->culprit, &(int){NOBODY}, seat->member.index);
+            blame(team, seat);
             signal_raise(&team->release);
         }
         if (atomic_fetch_sub(&team->working, 1) == 1)
             signal_raise(&team->finish);
     }
     context_destroy(seat->member.context);
+    if (atomic_fetch_sub(&team->working, 1) == 1)
+        signal_raise(&team->finish);
     return NULL;
+}
+
+// Only a failure makes it time to give up, since a task may rightly take long.
+static void await_ranks(Team *team, unsigned finished) {
+    double patience = team->watchdog.bark ? grace_seconds(team->timeout) / 2 : INFINITY;
+    for (int since_failure = 0; !signal_wait(&team->finish, finished, false, patience);)
+        if (team_has_failed(team) && ++since_failure == 3)
+            team->watchdog.bark(team->watchdog.user, team->failure);
 }
 
 static void disband(void *resource) {
     Team *team = resource;
+    unsigned finished = team->finish.count;
     team->task = NULL;
+    team->working = team->started;
     signal_raise(&team->start);
+    if (team->started)
+        await_ranks(team, finished);
     for (int i = 0; i < team->count; i++) {
         if (i < team->started)
             pthread_join(team->seats[i].thread, NULL);
@@ -77,9 +102,9 @@ static void disband(void *resource) {
 
 static void forward_notice(void *user, const char *message) {
     Team *team = user;
-    pthread_mutex_lock(&team->notice_lock);
+    pthread_mutex_lock(&team->lock);
     notify(team->context, "%s", message);
-    pthread_mutex_unlock(&team->notice_lock);
+    pthread_mutex_unlock(&team->lock);
 }
 
 Team *team_create(Context *context, int count, double timeout) {
@@ -91,7 +116,7 @@ Team *team_create(Context *context, int count, double timeout) {
         .spin = count <= available_cores(),
         .seats = NEW_ARRAY(context, Seat, count),
         .exchanged = {NEW_ARRAY(context, void *, count), NEW_ARRAY(context, void *, count)},
-        .notice_lock = PTHREAD_MUTEX_INITIALIZER,
+        .lock = PTHREAD_MUTEX_INITIALIZER,
         .culprit = NOBODY,
     };
     defer(context, disband, team);
@@ -107,6 +132,10 @@ Team *team_create(Context *context, int count, double timeout) {
     return team;
 }
 
+void team_set_watchdog(Team *team, Watchdog watchdog) {
+    team->watchdog = watchdog;
+}
+
 void team_run(Team *team, void (*task)(Member *member, void *argument), void *argument) {
     team->task = task;
     team->argument = argument;
@@ -119,11 +148,9 @@ void team_run(Team *team, void (*task)(Member *member, void *argument), void *ar
     }
     unsigned finished = team->finish.count;
     signal_raise(&team->start);
-    signal_wait(&team->finish, finished, false, INFINITY);
-    if (team_has_failed(team)) {
-        const Seat *culprit = &team->seats[team->culprit];
-        throw_message(team->context, culprit->status, context_message(culprit->member.context));
-    }
+    await_ranks(team, finished);
+    if (team_has_failed(team))
+        throw_message(team->context, team->seats[team->culprit].status, team->failure);
 }
 
 bool team_has_failed(const Team *team) {

@@ -2,6 +2,8 @@
 #ifndef SHARDC_RUNTIME_COMM_TEAM_H
 #define SHARDC_RUNTIME_COMM_TEAM_H
 
+#include "runtime/comm/signal.h"
+#include "runtime/comm/watchdog.h"
 #include "support/context.h"
 
 typedef struct Team Team;
@@ -14,6 +16,8 @@ typedef struct {
 
 // The threads end with the context. A rank that keeps the others waiting for `timeout` seconds is an error.
 Team *team_create(Context *context, int count, double timeout);
+// It is called if, after an error, a rank's thread is still stuck when the grace is over.
+void team_set_watchdog(Team *team, Watchdog watchdog);
 // Runs `task` on every rank's thread and waits. If any throws, the others throw at their next barrier,
 // and the error that started it is thrown here.
 void team_run(Team *team, void (*task)(Member *member, void *argument), void *argument);
@@ -28,7 +32,5 @@ bool team_has_failed(const Team *team);
 // Gives up because another rank has thrown, without hiding that rank's error.
 _Noreturn void team_abandon(Member *member);
 double team_timeout(const Team *team);
-
-double monotonic_seconds(void);
 
 #endif

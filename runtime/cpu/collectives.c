@@ -21,7 +21,7 @@ typedef struct {
         ((Type *)result)[i] = (combined); /* NOLINT(bugprone-macro-parentheses) */ \
     }
 
-static void combine(const Step *step, void *result, const void *left, const void *right, size_t bytes) {
+void cpu_combine(const Step *step, void *result, const void *left, const void *right, size_t bytes) {
     bool sum = step->kind != STEP_ALLREDUCE_MAX;
     if (dtype_is_float(step->dtype) && sum)
         COMBINE(float, a + b)
@@ -48,7 +48,7 @@ static void reduce_chunks(void *argument, int64_t first, int64_t end) {
         char *result = buffer_of(exchange, exchange->self, DESTINATION) + start;
         const char *so_far = buffer_of(exchange, 0, SOURCE) + in_source;
         for (int i = 1; i < exchange->ranks; i++, so_far = result)
-            combine(exchange->step, result, so_far, buffer_of(exchange, i, SOURCE) + in_source, bytes);
+            cpu_combine(exchange->step, result, so_far, buffer_of(exchange, i, SOURCE) + in_source, bytes);
         for (int i = 0; i < exchange->ranks; i++)
             if ((!scatters || i == exchange->self) && buffer_of(exchange, i, DESTINATION) + start != so_far)
                 memcpy(buffer_of(exchange, i, DESTINATION) + start, so_far, bytes);

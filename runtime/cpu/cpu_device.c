@@ -5,6 +5,7 @@
 #include "runtime/comm/signal.h"
 #include "runtime/cpu/collectives.h"
 #include "runtime/cpu/matmul.h"
+#include "runtime/cpu/mpi_collectives.h"
 #include "runtime/host_memory.h"
 #include "support/file.h"
 
@@ -26,6 +27,7 @@ typedef struct {
     const Cpu *cpu;
     Member *member;
     Pool *pool;
+    Courier *courier; // in a job
 } CpuRank;
 
 static void unload(void *module) {
@@ -68,6 +70,9 @@ static void load_kernels(Context *context, Cpu *cpu) {
 static Device *open_cpu(Context *context, const DeviceSetup *setup) {
     Cpu *cpu = NEW(context, Cpu);
     cpu->setup = *setup;
+    // Before the compiler runs, since the launcher may have no MPI.
+    if (setup->job)
+        job_mpi(context, setup->job);
     if (executable_has_matmul(setup->executable))
         cpu->onednn = onednn_load(context);
     if (setup->executable->kernels.count)
@@ -81,6 +86,10 @@ static int all_threads(const DeviceSetup *setup) {
 
 static const char *describe(Context *context, const Device *device) {
     const DeviceSetup *setup = &((const Cpu *)device)->setup;
+    if (setup->job)
+        return format_string(context, "cpu: %s, through MPI; rank 0 has %d thread%s",
+                             job_describe(context, setup->job), setup->threads,
+                             setup->threads == 1 ? "" : "s");
     return format_string(context, "cpu: %d rank%s on %d thread%s", setup->ranks, setup->ranks == 1 ? "" : "s",
                          all_threads(setup), all_threads(setup) == 1 ? "" : "s");
 }
@@ -90,17 +99,28 @@ static DeviceRank *open_rank(Device *device, Member *member) {
     int threads = all_threads(&cpu->setup);
     int own = rank_threads(threads, member->count, member->index);
     CpuRank *rank = NEW(member->context, CpuRank);
-    *rank = (CpuRank){cpu, member, pool_create(member->context, own, threads <= available_cores())};
+    Job *job = cpu->setup.job;
+    Pool *pool = pool_create(member->context, own, threads * job_core_sharers(job) <= available_cores());
+    *rank = (CpuRank){cpu, member, pool,
+                      job ? courier_create(member->context, job, cpu->setup.executable->mesh, pool) : NULL};
     return (DeviceRank *)rank;
 }
 
 static void require_room(DeviceRank *device_rank, const int64_t *bytes_by_rank) {
-    const Member *member = ((CpuRank *)device_rank)->member;
-    int64_t total = 0;
+    const CpuRank *rank = (CpuRank *)device_rank;
+    const Member *member = rank->member;
+    Job *job = rank->cpu->setup.job;
+    if (member->index != 0)
+        return;
+    int64_t own = 0, all = 0;
     for (int i = 0; i < member->count; i++)
-        total += bytes_by_rank[i];
-    if (member->index == 0)
-        host_require_room(member->context, total);
+        own += bytes_by_rank[i];
+    Context *work = context_child(member->context);
+    const int64_t *by_process = job_share(work, job, &own, sizeof own, "the count of memory");
+    for (int i = 0; i < job_size(job); i++)
+        all += job_is_neighbour(job, i) ? by_process[i] : 0;
+    context_destroy(work);
+    host_require_shared_room(member->context, own, all);
 }
 
 static DevicePointer allocate_buffer(DeviceRank *rank, Context *owner, int64_t bytes) {
@@ -135,11 +155,14 @@ static void run_items(void *argument, int64_t first, int64_t end) {
 
 static void execute(DeviceRank *device_rank, const Command *command) {
     CpuRank *rank = (CpuRank *)device_rank;
+    job_note_progress(rank->cpu->setup.job);
     if (command->step->kind == STEP_KERNEL)
         pool_deal(rank->pool, command->sizes[KERNEL_ITEMS], (double)command->sizes[KERNEL_ITEM_COST],
                   run_items, (void *)command);
     else if (command->step->kind == STEP_MATMUL)
         cpu_matmul(rank->member->context, rank->cpu->onednn, rank->pool, command);
+    else if (rank->courier)
+        courier_run(rank->courier, command, command->prepared);
     else
         cpu_collective(rank->member, rank->pool, rank->cpu->setup.executable->mesh, command,
                        command->prepared);

@@ -57,17 +57,17 @@ typedef struct {
     bool by_rows;
     int64_t strips; // of one matrix
     atomic_int status;
-} Job;
+} Product;
 
-static void multiply_part(Job *job, int64_t matrix, int64_t start, int64_t end) {
-    const Step *step = job->command->step;
-    const int64_t *sizes = job->command->sizes;
+static void multiply_part(Product *product, int64_t matrix, int64_t start, int64_t end) {
+    const Step *step = product->command->step;
+    const int64_t *sizes = product->command->sizes;
     int64_t m = sizes[MATMUL_M], n = sizes[MATMUL_N], a_leading = sizes[MATMUL_A_LEADING],
             b_leading = sizes[MATMUL_B_LEADING];
-    const float *a = (const float *)job->command->addresses[0] + matrix * sizes[MATMUL_A_STRIDE];
-    const float *b = (const float *)job->command->addresses[1] + matrix * sizes[MATMUL_B_STRIDE];
-    float *c = (float *)job->command->addresses[2] + matrix * m * n;
-    if (job->by_rows) {
+    const float *a = (const float *)product->command->addresses[0] + matrix * sizes[MATMUL_A_STRIDE];
+    const float *b = (const float *)product->command->addresses[1] + matrix * sizes[MATMUL_B_STRIDE];
+    float *c = (float *)product->command->addresses[2] + matrix * m * n;
+    if (product->by_rows) {
         a += start * (step->transpose_a ? 1 : a_leading);
         c += start * n;
         m = MIN(end, m) - start;
@@ -82,22 +82,22 @@ static void multiply_part(Job *job, int64_t matrix, int64_t start, int64_t end) 
         return;
     }
     for (int64_t column = 0; column < n; column += COLUMNS_PER_CALL) {
-        int status = job->onednn->dnnl_sgemm(step->transpose_a ? 'T' : 'N', step->transpose_b ? 'T' : 'N', m,
-                                             MIN(COLUMNS_PER_CALL, n - column), sizes[MATMUL_K], 1, a,
-                                             a_leading, b + column * (step->transpose_b ? b_leading : 1),
-                                             b_leading, 0, c + column, sizes[MATMUL_N]);
+        int status = product->onednn->dnnl_sgemm(step->transpose_a ? 'T' : 'N', step->transpose_b ? 'T' : 'N',
+                                                 m, MIN(COLUMNS_PER_CALL, n - column), sizes[MATMUL_K], 1, a,
+                                                 a_leading, b + column * (step->transpose_b ? b_leading : 1),
+                                                 b_leading, 0, c + column, sizes[MATMUL_N]);
         if (status != 0)
-            job->status = status;
+            product->status = status;
     }
 }
 
 static void multiply_strips(void *argument, int64_t first, int64_t end) {
-    Job *job = argument;
-    if (job->onednn->omp_set_num_threads)
-        job->onednn->omp_set_num_threads(1);
+    Product *product = argument;
+    if (product->onednn->omp_set_num_threads)
+        product->onednn->omp_set_num_threads(1);
     while (first < end) {
-        int64_t strip = first % job->strips, count = MIN(job->strips - strip, end - first);
-        multiply_part(job, first / job->strips, strip * STRIP, (strip + count) * STRIP);
+        int64_t strip = first % product->strips, count = MIN(product->strips - strip, end - first);
+        multiply_part(product, first / product->strips, strip * STRIP, (strip + count) * STRIP);
         first += count;
     }
 }
@@ -120,9 +120,9 @@ void cpu_matmul(Context *context, const OneDnn *onednn, Pool *pool, const Comman
         return;
     }
     Items items = matmul_items(command->sizes);
-    Job job = {.onednn = onednn, .command = command, .by_rows = m > n, .strips = items.count / batch};
-    pool_deal(pool, items.count, items.cost, multiply_strips, &job);
-    if (job.status != 0)
-        throw_error(context, "oneDNN's sgemm failed with status %d for the matmul at %s", job.status,
+    Product product = {.onednn = onednn, .command = command, .by_rows = m > n, .strips = items.count / batch};
+    pool_deal(pool, items.count, items.cost, multiply_strips, &product);
+    if (product.status != 0)
+        throw_error(context, "oneDNN's sgemm failed with status %d for the matmul at %s", product.status,
                     command->step->site);
 }

@@ -5,8 +5,13 @@
 // waiting for the GPU. So a rank never queues a collective that a failed rank will not join. And no other
 // CUDA call comes between the ranks' NCCL launches, where one that waits for a GPU would deadlock them.
 //
+// The processes of a job do not meet here: their job ends the waits of a collective that a rank fails to
+// join.
+//
 // A rank's collectives all go to one stream, so that two communicators never run at once.
 #include "runtime/cuda/state.h"
+
+#include "codegen/listing.h"
 
 #include <sys/param.h>
 
@@ -19,7 +24,8 @@ void collective_launch(CudaRank *rank, CUfunction kernel, int64_t count, void **
 
 // A lone rank has NCCL only if a test forces it, to try the calls.
 static bool uses_nccl(const CudaRank *rank, MeshAxis axis) {
-    return rank->device->nccl && (group_size(rank, axis) > 1 || rank->device->rank_count == 1);
+    return rank->device->nccl &&
+           (group_size(rank, axis) > 1 || (rank->device->rank_count == 1 && !rank->device->job));
 }
 
 static const char *purpose_of(StepKind kind) {
@@ -34,6 +40,9 @@ void collective_prepare(CudaRank *rank, Context *owner, Command *command) {
         rank_fail(rank, purpose_of(step->kind), "it takes only f32 and i64");
     Collective *collective = NEW(owner, Collective);
     *collective = (Collective){step->kind, step->dtype, .axis = step->mesh_axis};
+    if (rank->device->job)
+        collective->name =
+            format_string(owner, "the %s at %s", step_type(rank->device->executable, step), step->site);
     for (int i = 0; i < step->sizes.count; i++)
         if (command->sizes[i] > 0)
             VEC_PUSH(
@@ -89,6 +98,8 @@ void collective_execute(CudaRank *rank, const Collective *collective) {
     bool follows = collective->transfers.count > 0 && !uses_nccl(rank, axis) && !leads_group(rank, axis);
     rank->collective = collective;
     rank_check(rank, "forking a collective", hand_over(rank, rank->stream, rank->collective_stream));
+    if (rank->device->job)
+        milestone_add(rank, collective->name);
     if (follows)
         CUDA_CALL(rank, cuEventRecord, rank->arrived, rank->collective_stream);
 
@@ -118,14 +129,15 @@ static void check_known_answer(CudaRank *rank, MeshAxis axis) {
     Context *context = rank->context;
     int ranks = group_size(rank, axis), index_sum = 0;
     for (int i = 0; i < ranks; i++)
-        index_sum += (int)(group_peer(rank, axis, i) - rank->device->ranks);
+        index_sum += group_rank(rank, axis, i);
     float values[KNOWN_ANSWER_COUNT];
     for (int i = 0; i < KNOWN_ANSWER_COUNT; i++)
-        values[i] = (float)(i + 1 + rank->member->index);
+        values[i] = (float)(i + 1 + rank->index);
     DevicePointer source = memory_allocate(rank, context, 2 * sizeof values),
                   destination = source + sizeof values;
     Collective *sum = NEW(context, Collective);
-    *sum = (Collective){STEP_ALLREDUCE_SUM, DTYPE_F32, .axis = axis};
+    *sum = (Collective){STEP_ALLREDUCE_SUM, DTYPE_F32, .axis = axis,
+                        .name = format_string(context, "a trial all-reduce on %s", mesh_axis_name(axis))};
     VEC_PUSH(context, &sum->transfers, ((Transfer){source, destination, KNOWN_ANSWER_COUNT}));
     memory_upload(rank, source, values, sizeof values);
     collective_execute(rank, sum);
@@ -133,7 +145,7 @@ static void check_known_answer(CudaRank *rank, MeshAxis axis) {
     for (int i = 0; i < KNOWN_ANSWER_COUNT; i++) {
         int expected = ranks * (i + 1) + index_sum;
         if (values[i] != (float)expected)
-            rank_fail(rank, format_string(context, "a trial all-reduce on %s", mesh_axis_name(axis)),
+            rank_fail(rank, sum->name,
                       format_string(context,
                                     "it gave %g for %d; transfers between the GPUs may be faulty (try "
                                     "NCCL_P2P_DISABLE=1)",
@@ -151,6 +163,8 @@ static void connect_group(CudaRank *rank, MeshAxis axis) {
 
 void collectives_open(CudaRank *rank) {
     leader_open(rank);
+    if (rank->device->job)
+        milestones_open(rank);
     if (rank->device->nccl)
         rank->order_floats = rank_find_kernel(rank, "sc_order_floats");
     for (MeshAxis axis = 0; axis < MESH_AXES; axis++) {

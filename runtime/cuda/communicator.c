@@ -4,10 +4,7 @@
 // Only releases abort them. An abort may wait for the other GPUs, so all ranks must be on their way out.
 #include "runtime/cuda/state.h"
 
-#include <sched.h>
-#include <time.h>
-
-typedef enum { UNTIL_CALL_ENDS, UNTIL_STREAMS_IDLE } Goal;
+typedef enum { UNTIL_CALL_ENDS, UNTIL_MILESTONE, UNTIL_STREAMS_IDLE } Goal;
 typedef enum { WAIT_DONE, WAIT_NCCL_FAILED, WAIT_STREAM_FAILED, WAIT_PEER_FAILED, WAIT_TIMED_OUT } WaitEnd;
 
 typedef struct {
@@ -15,13 +12,6 @@ typedef struct {
     ncclResult_t nccl;
     CUresult stream;
 } Wait;
-
-static void pause_polling(double waited) {
-    if (waited < 1e-3)
-        sched_yield();
-    else
-        nanosleep(&(struct timespec){.tv_nsec = 50000}, NULL);
-}
 
 // The first that is not ncclSuccess.
 static ncclResult_t communicators_state(const CudaRank *rank) {
@@ -45,24 +35,34 @@ static CUresult streams_state(const CudaRank *rank) {
     return driver->cuStreamQuery(rank->collective_stream);
 }
 
-// With no team, it outlasts another rank's error, unless that one stopped a stream.
-static Wait poll_until(const CudaRank *rank, Goal goal, const Team *team) {
+// Milestones come after the streams, so that none is left when those are idle.
+static CUresult goal_state(CudaRank *rank, Goal goal) {
+    if (goal == UNTIL_CALL_ENDS)
+        return CUDA_SUCCESS;
+    CUresult streams = goal == UNTIL_STREAMS_IDLE ? streams_state(rank) : CUDA_SUCCESS;
+    if (streams != CUDA_SUCCESS && streams != CUDA_ERROR_NOT_READY)
+        return streams;
+    CUresult next = milestones_report(rank);
+    return next == CUDA_SUCCESS || (next == CUDA_ERROR_NOT_READY && !milestones_are_full(rank)) ? streams
+                                                                                                : next;
+}
+
+// With no team, it outlasts another rank's error, unless that one stopped a stream or the job. With one, a
+// job keeps the time, since it can tell which rank is late.
+static Wait poll_until(CudaRank *rank, Goal goal, const Team *team) {
     const CudaDevice *device = rank->device;
     double start = monotonic_seconds();
     for (;;) {
         ncclResult_t state = communicators_state(rank);
         if (state != ncclSuccess && state != ncclInProgress)
             return (Wait){.end = WAIT_NCCL_FAILED, .nccl = state};
-        if (state == ncclSuccess) {
-            CUresult stream = goal == UNTIL_STREAMS_IDLE ? streams_state(rank) : CUDA_SUCCESS;
-            if (stream != CUDA_ERROR_NOT_READY)
-                return (Wait){.end = stream == CUDA_SUCCESS ? WAIT_DONE : WAIT_STREAM_FAILED,
-                              .stream = stream};
-        }
-        if (team ? team_has_failed(team) : device->faulted)
+        CUresult stream = state == ncclSuccess ? goal_state(rank, goal) : CUDA_ERROR_NOT_READY;
+        if (stream != CUDA_ERROR_NOT_READY)
+            return (Wait){.end = stream == CUDA_SUCCESS ? WAIT_DONE : WAIT_STREAM_FAILED, .stream = stream};
+        if (job_has_failed(device->job) || (team ? team_has_failed(team) : device->faulted))
             return (Wait){.end = WAIT_PEER_FAILED};
         double waited = monotonic_seconds() - start;
-        if (waited > rank->timeout)
+        if (waited > rank->timeout && !(team && device->job))
             return (Wait){.end = WAIT_TIMED_OUT};
         pause_polling(waited);
     }
@@ -78,7 +78,13 @@ static _Noreturn void fail(CudaRank *rank, const char *call, ncclResult_t result
 }
 
 static void wait_or_throw(CudaRank *rank, Goal goal, const char *call) {
+    Job *job = rank->device->job;
+    job_set_waiting(job, true);
     Wait wait = poll_until(rank, goal, rank->member->team);
+    job_set_waiting(job, false);
+    if (job_has_failed(job))
+        milestones_report(rank);
+    job_require_alive(rank->context, job);
     switch (wait.end) {
     case WAIT_DONE:
     case WAIT_STREAM_FAILED:
@@ -119,10 +125,11 @@ void communicator_open(CudaRank *rank, MeshAxis axis) {
     const CudaDevice *device = rank->device;
     ncclConfig_t config = NCCL_CONFIG_INITIALIZER;
     config.blocking = 0;
-    int index = mesh_index(device->executable->mesh, axis, rank->member->index);
+    int index = mesh_index(device->executable->mesh, axis, rank->index);
+    ncclUniqueId id = device->job ? process_share_id(rank, axis) : group_peer(rank, axis, 0)->nccl_ids[axis];
     complete(rank, "ncclCommInitRankConfig",
-             device->nccl->ncclCommInitRankConfig(&rank->communicators[axis], group_size(rank, axis),
-                                                  group_peer(rank, axis, 0)->nccl_ids[axis], index, &config));
+             device->nccl->ncclCommInitRankConfig(&rank->communicators[axis], group_size(rank, axis), id,
+                                                  index, &config));
 }
 
 // NCCL's maximum of floats drops a NaN, so they travel as integers in the same order.
@@ -189,6 +196,10 @@ void communicators_wait(CudaRank *rank) {
     wait_or_throw(rank, UNTIL_STREAMS_IDLE, "waiting for the GPU and NCCL");
 }
 
+void communicators_await_milestone(CudaRank *rank) {
+    wait_or_throw(rank, UNTIL_MILESTONE, "waiting for the GPU and NCCL");
+}
+
 // In one group: an abort waits for the GPU, which may be stuck in the other communicator's collective.
 static void abort_communicators(CudaRank *rank) {
     const Nccl *nccl = rank->device->nccl;
@@ -204,7 +215,7 @@ static void abort_communicators(CudaRank *rank) {
 
 void communicators_settle(CudaRank *rank) {
     if (collective_was_cut_short(rank->device) || rank->device->faulted ||
-        poll_until(rank, UNTIL_STREAMS_IDLE, NULL).end != WAIT_DONE)
+        job_has_failed(rank->device->job) || poll_until(rank, UNTIL_STREAMS_IDLE, NULL).end != WAIT_DONE)
         abort_communicators(rank);
 }
 

@@ -63,19 +63,22 @@ static Device *open_with(Context *context, const DeviceSetup *setup, bool force_
     const Driver *driver = driver_load(context);
     device->driver = driver;
     device->executable = setup->executable;
+    device->job = setup->job;
     device->rank_count = setup->ranks;
     device->ranks = NEW_ARRAY(context, CudaRank, setup->ranks);
     device->gpu_count = MIN(setup->ranks, driver->gpu_count);
     device->gpus = NEW_ARRAY(context, Gpu, device->gpu_count);
     if (executable_has_matmul(setup->executable))
         device->cublas = cublas_load(context);
-    if (force_nccl || (setup->ranks > 1 && setup->ranks == device->gpu_count))
+    int first_gpu = setup->job ? process_choose_gpu(context, driver, setup->job) : 0;
+    if (force_nccl || setup->job || (setup->ranks > 1 && setup->ranks == device->gpu_count))
         device->nccl = nccl_load(context);
     defer(context, close_device, device);
     Binary binary = setup->executable->binary;
     for (int i = 0; i < device->gpu_count; i++) {
         Gpu *gpu = &device->gpus[i];
-        gpu->facts = driver_gpu_facts(context, driver, i);
+        gpu->ordinal = first_gpu + i;
+        gpu->facts = driver_gpu_facts(context, driver, gpu->ordinal);
         DRIVER_CALL(context, driver, cuDevicePrimaryCtxRetain, &gpu->context, gpu->facts.device);
         load_kernels(context, device, gpu, &binary);
     }
@@ -92,6 +95,9 @@ static Device *open_device_with_nccl(Context *context, const DeviceSetup *setup)
 
 static const char *describe(Context *context, const Device *opaque) {
     const CudaDevice *device = (const CudaDevice *)opaque;
+    if (device->job)
+        return format_string(context, "cuda: %s, with a GPU each (%s), through NCCL",
+                             job_describe(context, device->job), device->gpus[0].facts.name);
     const char *route = device->nccl             ? ", through NCCL"
                         : device->rank_count > 1 ? ", through device memory"
                                                  : "";
@@ -119,6 +125,7 @@ static DeviceRank *open_rank(Device *opaque, Member *member) {
         .gpu = &device->gpus[member->index % device->gpu_count],
         .context = member->context,
         .member = member,
+        .index = job_rank(device->job) + member->index,
         .timeout = team_timeout(member->team),
     };
     CUDA_CALL(rank, cuCtxSetCurrent, rank->gpu->context);

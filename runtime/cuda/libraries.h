@@ -15,6 +15,7 @@
     X(cuDeviceGet)               \
     X(cuDeviceGetAttribute)      \
     X(cuDeviceGetCount)          \
+    X(cuDeviceGetUuid)           \
     X(cuDeviceGetName)           \
     X(cuDevicePrimaryCtxRelease) \
     X(cuDevicePrimaryCtxRetain)  \
@@ -22,6 +23,7 @@
     X(cuDriverGetVersion)        \
     X(cuEventCreate)             \
     X(cuEventDestroy)            \
+    X(cuEventQuery)              \
     X(cuEventRecord)             \
     X(cuGetErrorName)            \
     X(cuGetErrorString)          \

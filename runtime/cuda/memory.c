@@ -31,7 +31,7 @@ void memory_require_room(CudaRank *rank, const int64_t *bytes_by_rank) {
             context,
             "the model does not fit on GPU %d (%s): %s %s, and %s are available after %lld MiB for the CUDA "
             "libraries; use more GPUs or smaller inputs",
-            gpu, rank->gpu->facts.name,
+            rank->gpu->ordinal, rank->gpu->facts.name,
             sharers == 1 ? "its rank needs" : format_string(context, "its %d ranks need", sharers),
             format_bytes(context, needed), format_bytes(context, available), (long long)(reserve >> 20));
 }

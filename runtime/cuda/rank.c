@@ -4,10 +4,9 @@
 #include <sys/param.h>
 
 void rank_fail(CudaRank *rank, const char *call, const char *reason) {
-    const CudaDevice *device = rank->device;
     const Step *step = rank->step;
     Text place = {.context = rank->context};
-    text_printf(&place, "on rank %d (GPU %d)", (int)(rank - device->ranks), (int)(rank->gpu - device->gpus));
+    text_printf(&place, "on rank %d (GPU %d)", rank->index, rank->gpu->ordinal);
     if (step && step->layer && *step->layer)
         text_printf(&place, ", in layer '%s'", step->layer);
     if (step && step->site && *step->site)

@@ -26,8 +26,9 @@ static void queue_commands(Context *context, void *argument) {
 }
 
 Recording *replay_record(CudaRank *rank, Context *owner, const Command *const *commands, int count) {
-    // Ranks meet on the host at each collective, which a graph would leave out, as it would the joins.
-    if (rank->device->rank_count > 1 || rank->collective_stream != rank->stream)
+    // Ranks meet on the host at each collective, and a job counts them. A graph would leave that out, as it
+    // would the joins.
+    if (rank->device->rank_count > 1 || rank->device->job || rank->collective_stream != rank->stream)
         return NULL;
     Replay *replay = NEW(owner, Replay);
     *replay = (Replay){rank, commands, .count = count};

@@ -21,10 +21,21 @@ typedef struct {
     DType dtype;
     MeshAxis axis;
     VEC(Transfer) transfers; // none is empty
+    const char *name;        // such as "the c_allgather at model.sg:3:5"
     CUevent end;             // NULL unless it runs beside later commands
 } Collective;
 
+enum { MILESTONES = 32 };
+
+// The collectives that are queued, and that the GPU has not yet been seen to reach.
 typedef struct {
+    CUevent events[MILESTONES];
+    const char *names[MILESTONES];
+    int64_t queued, reached;
+} Milestones;
+
+typedef struct {
+    int ordinal;
     GpuFacts facts;
     CUcontext context;
     CUmodule module;
@@ -37,7 +48,8 @@ typedef struct {
     const Nccl *nccl;     // NULL if collectives go through device memory
     Gpu *gpus;            // those in use
     int gpu_count;
-    CudaRank *ranks;
+    Job *job;        // or NULL
+    CudaRank *ranks; // of this process
     int rank_count;
     // A stream has failed or stalled, so queued collectives may never end.
     atomic_bool faulted;
@@ -50,6 +62,7 @@ struct CudaRank {
     const Gpu *gpu;
     Context *context;
     Member *member;
+    int index; // in the mesh
     double timeout;
     CUstream stream;
     CUstream collective_stream; // the same, unless some collective runs beside other commands
@@ -67,6 +80,7 @@ struct CudaRank {
     ncclUniqueId nccl_ids[MESH_AXES]; // of the groups that it leads
     ncclComm_t communicators[MESH_AXES];
     CUfunction order_floats;
+    Milestones milestones; // in a job
 
     CUfunction combine_f32, combine_i64;
     CUevent arrived, served; // as a follower, and as a leader
@@ -78,12 +92,17 @@ static inline int group_size(const CudaRank *rank, MeshAxis axis) {
     return rank->device->executable->mesh[axis];
 }
 
+static inline int group_rank(const CudaRank *rank, MeshAxis axis, int index) {
+    return mesh_peer(rank->device->executable->mesh, axis, rank->index, index);
+}
+
+// It must be in this process.
 static inline const CudaRank *group_peer(const CudaRank *rank, MeshAxis axis, int index) {
-    return &rank->device->ranks[mesh_peer(rank->device->executable->mesh, axis, rank->member->index, index)];
+    return rank + (group_rank(rank, axis, index) - rank->index);
 }
 
 static inline bool leads_group(const CudaRank *rank, MeshAxis axis) {
-    return group_peer(rank, axis, 0) == rank;
+    return group_rank(rank, axis, 0) == rank->index;
 }
 
 // rank.c: streams, errors, launches and waits.
@@ -114,6 +133,20 @@ static inline void *as_pointer(DevicePointer address) {
 // device.c
 
 void command_execute(CudaRank *rank, const Command *command);
+
+// process.c: a rank that is a process of a job.
+
+// Gives the ordinal. Throws on all ranks if two have the same GPU.
+int process_choose_gpu(Context *context, const Driver *driver, Job *job);
+ncclUniqueId process_share_id(CudaRank *rank, MeshAxis axis);
+void milestones_open(CudaRank *rank);
+static inline bool milestones_are_full(const CudaRank *rank) {
+    return rank->milestones.queued - rank->milestones.reached == MILESTONES;
+}
+// Before a collective, on its stream.
+void milestone_add(CudaRank *rank, const char *name);
+// Tells the job of those that the GPU has passed.
+CUresult milestones_report(CudaRank *rank);
 
 // replay.c
 
@@ -159,6 +192,7 @@ void communicator_open(CudaRank *rank, MeshAxis axis);
 void communicator_enqueue(CudaRank *rank, const Collective *collective);
 bool communicators_are_open(const CudaRank *rank);
 void communicators_wait(CudaRank *rank);
+void communicators_await_milestone(CudaRank *rank);
 void communicators_settle(CudaRank *rank);
 void communicators_close(CudaRank *rank);
 

@@ -21,8 +21,7 @@ SafetensorsEntries safetensors_list(Context *owner, Context *scratch, const char
 
 // NULL if the file has none.
 const json_t *safetensors_metadata(Context *context, const char *path);
-// Writes the header, with format=pt beside `metadata`, which may be NULL. The caller adds each entry's bytes
-// in order, and commits.
-NewFile *safetensors_start(Context *context, const char *path, SafetensorsEntries entries, json_t *metadata);
+// The bytes before the data, with format=pt beside `metadata`, which may be NULL. `path` is for errors.
+Bytes safetensors_header(Context *context, const char *path, SafetensorsEntries entries, json_t *metadata);
 
 #endif

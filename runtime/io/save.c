@@ -26,7 +26,7 @@ static json_t *describe(Context *context, const Storage *storage, int64_t offset
                               "data_offsets", (json_int_t)offset, (json_int_t)offset + storage->bytes));
 }
 
-static Bytes make_header(Context *context, SafetensorsEntries entries, json_t *metadata, const char *path) {
+Bytes safetensors_header(Context *context, const char *path, SafetensorsEntries entries, json_t *metadata) {
     json_t *header = own_json(context, json_pack("{s:{s:s}}", SAFETENSORS_METADATA, "format", "pt"));
     if (metadata && json_object_update(json_object_get(header, SAFETENSORS_METADATA), metadata) != 0)
         throw_error(context, "out of memory");
@@ -43,19 +43,12 @@ static Bytes make_header(Context *context, SafetensorsEntries entries, json_t *m
     if (padded > SAFETENSORS_HEADER_LIMIT)
         throw_error(context, "cannot write %s: its header would pass the format's limit of %d bytes", path,
                     SAFETENSORS_HEADER_LIMIT);
-    char *text = memset(allocate(context, padded, 1), ' ', padded);
+    uint64_t stated = padded;
+    char *start = allocate(context, sizeof stated + padded, 1);
+    char *text = memset(mempcpy(start, &stated, sizeof stated), ' ', padded);
     if (json_dumpb(header, text, length, JSON_COMPACT) == 0)
         throw_error(context, "out of memory");
-    return (Bytes){text, padded};
-}
-
-NewFile *safetensors_start(Context *context, const char *path, SafetensorsEntries entries, json_t *metadata) {
-    Bytes header = make_header(context, entries, metadata, path);
-    uint64_t header_length = header.length;
-    NewFile *file = new_file_open(context, path);
-    new_file_write(file, &header_length, sizeof header_length);
-    new_file_write(file, header.data, header.length);
-    return file;
+    return (Bytes){start, sizeof stated + padded};
 }
 
 static void write_data(Context *context, NewFile *file, const StoredTensor *tensor, char *buffer) {
@@ -78,7 +71,9 @@ void tensor_set_save(Context *context, const TensorSet *set, const char *path) {
     SafetensorsEntries entries = {0};
     VEC_EACH (tensor, &tensors)
         VEC_PUSH(saving, &entries, (SafetensorsEntry){(*tensor)->name, *(*tensor)->storage});
-    NewFile *file = safetensors_start(saving, path, entries, NULL);
+    Bytes header = safetensors_header(saving, path, entries, NULL);
+    NewFile *file = new_file_open(saving, path);
+    new_file_write(file, header.data, header.length);
     char *buffer = allocate(saving, COPY_BYTES, 1);
     VEC_EACH (tensor, &tensors)
         write_data(saving, file, *tensor, buffer);

@@ -37,15 +37,16 @@ void checkpoint_save(Context *context, Session *session, const TrainSettings *tr
                      const Progress *progress, json_t *settings, int64_t non_finite_at_start);
 
 typedef struct {
-    const char *folder;
+    const char *folder, *state_file;
     const TensorSet *weights, *moments;
     Progress progress;
     const char *optimizer;
     const json_t *constants, *settings;
 } Checkpoint;
 
-// Checks the version and the hash. The files stay open as long as the context.
-Checkpoint checkpoint_open(Context *context, const char *folder);
+// Checks the version and the hash; in a job, one rank on each machine reads the files for that. They stay
+// open as long as the context.
+Checkpoint checkpoint_open(Context *context, const char *folder, Job *job);
 // Throws, naming the first difference, if it is of another model or optimizer.
 void checkpoint_require_fit(Context *context, const Checkpoint *checkpoint, const Evaluation *evaluation);
 

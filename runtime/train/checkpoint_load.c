@@ -56,10 +56,15 @@ static void parse_state(Context *context, const char *text, const char *path, Ch
                                       .patience = patience};
 }
 
-static const TensorSet *open_tensors(Context *context, const char *path, uint64_t *sum) {
+static const TensorSet *open_tensors(Context *context, const char *path) {
     TensorSet *set = tensor_set_create(context);
     tensor_set_add_safetensors(set, path);
+    return set;
+}
+
+static uint64_t hash_tensors(Context *context, const TensorSet *set, Job *job) {
     Context *hashing = context_child(context);
+    uint64_t sum = 0;
     void *buffer = allocate(hashing, STAGING_BYTES, 1);
     for (int i = 0; i < tensor_set_count(set); i++) {
         const StoredTensor *tensor = tensor_set_at(set, i);
@@ -69,14 +74,15 @@ static const TensorSet *open_tensors(Context *context, const char *path, uint64_
             int64_t bytes = MIN(STAGING_BYTES, tensor->storage->bytes - done);
             tensor_read_stored(hashing, tensor, done / element_bytes, bytes / element_bytes, buffer);
             named_hash_add(hash, buffer, bytes);
+            job_note_progress(job);
         }
-        *sum += named_hash_value(hash);
+        sum += named_hash_value(hash);
     }
     context_destroy(hashing);
-    return set;
+    return sum;
 }
 
-Checkpoint checkpoint_open(Context *context, const char *folder) {
+Checkpoint checkpoint_open(Context *context, const char *folder, Job *job) {
     const char *weights = path_in(context, folder, CHECKPOINT_WEIGHTS);
     if (access(weights, F_OK) != 0)
         throw_error(context, "cannot resume: %s: %m; --resume takes a folder that --save has written",
@@ -87,12 +93,15 @@ Checkpoint checkpoint_open(Context *context, const char *folder) {
         throw_error(context, "%s is damaged: its metadata has no valid " KEY_STATE_FILE, weights);
     if (access(path, F_OK) != 0)
         throw_error(context, "cannot resume: %s needs %s: %m; " WEIGHTS_ADVICE, weights, path);
-    Checkpoint checkpoint = {.folder = folder};
+    Checkpoint checkpoint = {folder, .state_file = name};
     const char *state = read_metadata(context, path, KEY_STATE);
     parse_state(context, state, path, &checkpoint);
-    uint64_t sum = state_hash(context, state);
-    checkpoint.weights = open_tensors(context, weights, &sum);
-    checkpoint.moments = open_tensors(context, path, &sum);
+    checkpoint.weights = open_tensors(context, weights);
+    checkpoint.moments = open_tensors(context, path);
+    if (job_node(job, job_rank(job)) != job_rank(job))
+        return checkpoint;
+    uint64_t sum = state_hash(context, state) + hash_tensors(context, checkpoint.weights, job) +
+                   hash_tensors(context, checkpoint.moments, job);
     if (strcmp(name, state_file_name(context, checkpoint.progress.steps, sum)) != 0)
         throw_error(
             context,

@@ -1,94 +1,121 @@
-// Streams the tensors from the ranks twice: first to check and hash them, and then into the files. The state
-// file has a new name, and renaming the weights, which name it, is the one act that replaces a checkpoint.
+// The ranks check their own pieces, and the tensors then stream into the files, which in a job only rank 0
+// writes. The state file has a new name, and renaming the weights, which name it, is the one act that
+// replaces a checkpoint.
 #include "runtime/train/checkpoint.h"
 
 #include "runtime/io/safetensors.h"
 
 #include <inttypes.h>
-#include <math.h>
 #include <sys/param.h>
+
+enum { NO_PORT = -1 };
+
+typedef struct {
+    int64_t non_finite;
+    int first_non_finite;
+    int differing, holder, replica; // a port, and two ranks that should agree on it
+} Survey;
 
 typedef struct {
     Context *context;
     Session *session;
     const Evaluation *evaluation;
-    uint64_t *hashes; // by rank
-    void *values;     // of the window
+    uint64_t hash;
+    void *values; // of the window
     const Port *port;
     Range window;
 } Stream;
 
-typedef struct {
-    uint64_t hash;
-    int64_t non_finite;
-    const char *first_non_finite;
-} Survey;
-
-static Stream open_stream(Context *context, Session *session) {
-    const Evaluation *evaluation = &session_rank(session, 0)->evaluation;
-    return (Stream){context, session, evaluation,
-                    NEW_ARRAY(context, uint64_t, executable_ranks(evaluation->executable)),
-                    .values = allocate(context, STAGING_BYTES, 1)};
+// The parameters, then the moments.
+static int count_ports(const Executable *executable) {
+    return executable->parameters.count + executable->moments.count;
 }
 
-static void fetch_window(Rank *rank, Member *member, void *argument) {
-    const Stream *stream = argument;
-    stream->hashes[member->index] =
-        rank_fetch_into_window(rank, stream->port, stream->window, stream->values);
+static const Port *port_at(const Executable *executable, int index) {
+    int parameters = executable->parameters.count;
+    return index < parameters ? &executable->parameters.items[index]
+                              : &executable->moments.items[index - parameters];
 }
 
-// Moves on to the next window of the port, or to the first of a new one. Gives its bytes, and 0 at the end.
-static int64_t next_window(Stream *stream, const Port *port) {
-    Extents extents = port_extents(stream->context, stream->evaluation, port);
-    int element_bytes = dtype_bytes(dtype_computed(port->declared));
-    int64_t start = stream->port == port ? stream->window.start + stream->window.length : 0;
-    stream->window = (Range){start, MIN(extents_elements(&extents) - start, STAGING_BYTES / element_bytes)};
-    stream->port = stream->window.length ? port : NULL;
-    if (!stream->port)
-        return 0;
-    session_on_ranks(stream->session, fetch_window, stream);
-    for (int i = 0; i < executable_ranks(stream->evaluation->executable); i++) {
-        int holder = rank_first_holder(session_rank(stream->session, i), port);
-        if (stream->hashes[i] != stream->hashes[holder])
-            throw_error(
-                stream->context,
-                "ranks %d and %d hold different values of %s, which must be equal, so nothing is saved; "
-                "this is a fault of shardc or of the hardware",
-                holder, i, port->name);
-    }
-    return stream->window.length * element_bytes;
+static void survey_rank(Rank *rank, Member *member, void *pieces) {
+    int count = count_ports(rank->executable);
+    for (int i = 0; i < count; i++)
+        ((PieceSurvey *)pieces)[member->index * count + i] = rank_survey(rank, port_at(rank->executable, i));
 }
 
-static void survey_ports(Stream *stream, const Ports *ports, Survey *survey) {
-    VEC_EACH (port, ports) {
-        NamedHash *hash = named_hash_start(stream->context, port->name);
-        for (int64_t bytes; (bytes = next_window(stream, port));) {
-            named_hash_add(hash, stream->values, bytes);
-            const float *values = stream->values;
-            int64_t floats = dtype_is_float(port->declared) ? stream->window.length : 0;
-            for (int64_t i = 0; i < floats; i++)
-                survey->non_finite += !isfinite(values[i]);
+// `pieces` is by rank, then by port.
+static Survey sum_up(const Executable *executable, const PieceSurvey *pieces) {
+    Survey survey = {0, NO_PORT, NO_PORT, 0, 0};
+    int count = count_ports(executable);
+    for (int i = 0; i < count; i++) {
+        for (int rank = 0; rank < executable_ranks(executable); rank++) {
+            int holder = first_holder(executable, port_at(executable, i), rank);
+            if (pieces[rank * count + i].hash != pieces[holder * count + i].hash)
+                return (Survey){.differing = i, holder, rank};
+            survey.non_finite += holder == rank ? pieces[rank * count + i].non_finite : 0;
         }
-        if (survey->non_finite && !survey->first_non_finite)
-            survey->first_non_finite = port->name;
-        survey->hash += named_hash_value(hash);
+        if (survey.non_finite && survey.first_non_finite == NO_PORT)
+            survey.first_non_finite = i;
     }
+    return survey;
 }
 
-static Survey survey_all(Stream *stream) {
-    Survey survey = {0};
-    survey_ports(stream, &stream->evaluation->executable->parameters, &survey);
-    survey_ports(stream, &stream->evaluation->executable->moments, &survey);
+static Survey survey_all(Context *context, Session *session) {
+    const char *purpose = "the check of the weights";
+    const Executable *executable = session_evaluation(session)->executable;
+    Job *job = session_job(session);
+    bool judges = job_rank(job) == 0;
+    int count = count_ports(executable);
+    PieceSurvey *pieces =
+        NEW_ARRAY(context, PieceSurvey, (judges ? executable_ranks(executable) : 1) * count);
+    session_on_ranks(session, survey_rank, pieces);
+    int64_t bytes = count * (int64_t)sizeof *pieces;
+    if (!judges)
+        job_send(context, job, pieces, bytes, purpose);
+    for (int rank = 1; judges && rank < job_size(job); rank++)
+        job_receive(context, job, rank, &pieces[rank * count], bytes, purpose);
+    Survey survey = judges ? sum_up(executable, pieces) : (Survey){0};
+    job_broadcast(context, job, &survey, sizeof survey, purpose);
+    if (survey.differing != NO_PORT)
+        throw_error(context,
+                    "ranks %d and %d hold different values of %s, which must be equal, so nothing is saved; "
+                    "this is a fault of shardc or of the hardware",
+                    survey.holder, survey.replica, port_at(executable, survey.differing)->name);
     return survey;
 }
 
 int64_t count_non_finite(Context *context, Session *session) {
-    Stream stream = open_stream(context, session);
-    return survey_all(&stream).non_finite;
+    return survey_all(context, session).non_finite;
 }
 
-static NewFile *write_ports(Stream *stream, const Ports *ports, const char *path, const char *key,
-                            const char *value) {
+static void fetch_window(Rank *rank, Member *member, void *argument) {
+    (void)member;
+    const Stream *stream = argument;
+    rank_fetch_into_window(rank, stream->port, stream->window, stream->values);
+}
+
+// `file` is NULL on a rank that only sends.
+static void stream_ports(Stream *stream, const Ports *ports, NewFile *file) {
+    VEC_EACH (port, ports) {
+        NamedHash *hash = named_hash_start(stream->context, port->name);
+        Extents extents = port_extents(stream->context, stream->evaluation, port);
+        int64_t elements = extents_elements(&extents),
+                element_bytes = dtype_bytes(dtype_computed(port->declared));
+        stream->port = port;
+        for (int64_t start = 0; start < elements; start += stream->window.length) {
+            stream->window = (Range){start, MIN(elements - start, STAGING_BYTES / element_bytes)};
+            session_on_ranks(stream->session, fetch_window, stream);
+            if (!file)
+                continue;
+            named_hash_add(hash, stream->values, stream->window.length * element_bytes);
+            new_file_write(file, stream->values, (size_t)(stream->window.length * element_bytes));
+        }
+        stream->hash += named_hash_value(hash);
+    }
+}
+
+static void write_header(const Stream *stream, const Ports *ports, NewFile *file, const char *key,
+                         const char *value) {
     Context *context = stream->context;
     SafetensorsEntries entries = {0};
     VEC_EACH (port, ports) {
@@ -102,11 +129,8 @@ static NewFile *write_ports(Stream *stream, const Ports *ports, const char *path
     json_t *metadata =
         own_json(context, json_pack("{s:s, s:s}", KEY_VERSION,
                                     format_string(context, "%d", CHECKPOINT_VERSION), key, value));
-    NewFile *file = safetensors_start(context, path, entries, metadata);
-    VEC_EACH (port, ports)
-        for (int64_t bytes; (bytes = next_window(stream, port));)
-            new_file_write(file, stream->values, (size_t)bytes);
-    return file;
+    Bytes header = safetensors_header(context, "the checkpoint", entries, metadata);
+    new_file_write(file, header.data, header.length);
 }
 
 static const char *state_text(Context *context, const Executable *executable, const Progress *progress,
@@ -136,25 +160,44 @@ static void save_companions(Context *context, const char *folder, const NamedFil
         new_file_commit(files[i]);
 }
 
-void checkpoint_save(Context *context, Session *session, const TrainSettings *training,
-                     const Progress *progress, json_t *settings, int64_t non_finite_at_start) {
-    const char *folder = training->save;
-    Stream stream = open_stream(context, session);
-    const Executable *executable = stream.evaluation->executable;
-    Survey survey = survey_all(&stream);
-    if (survey.non_finite > non_finite_at_start)
-        throw_error(context,
-                    "%s is not finite after step %" PRId64 ", so nothing is saved; a lower --lr may help",
-                    survey.first_non_finite, progress->steps);
-    const char *state = state_text(context, executable, progress, settings);
-    const char *name = state_file_name(context, progress->steps, survey.hash + state_hash(context, state));
-    // All are written before any is renamed, so that a full disk leaves nothing behind.
-    NewFile *state_file =
-        write_ports(&stream, &executable->moments, path_in(context, folder, name), KEY_STATE, state);
-    NewFile *weights = write_ports(&stream, &executable->parameters,
-                                   path_in(context, folder, CHECKPOINT_WEIGHTS), KEY_STATE_FILE, name);
+// All files are written before any is renamed, so that a full disk leaves nothing behind.
+static void write_files(Stream *stream, const TrainSettings *training, int64_t steps, const char *state) {
+    Context *context = stream->context;
+    const Executable *executable = stream->evaluation->executable;
+    // The hash is known only at the end, but the name's length does not depend on it.
+    const char *folder = training->save, *name = state_file_name(context, steps, 0);
+    NewFile *state_file = new_file_open(context, path_in(context, folder, name));
+    write_header(stream, &executable->moments, state_file, KEY_STATE, state);
+    stream_ports(stream, &executable->moments, state_file);
+    NewFile *weights = new_file_open(context, path_in(context, folder, CHECKPOINT_WEIGHTS));
+    write_header(stream, &executable->parameters, weights, KEY_STATE_FILE, name);
+    stream_ports(stream, &executable->parameters, weights);
+
+    name = state_file_name(context, steps, stream->hash + state_hash(context, state));
+    new_file_rename(state_file, path_in(context, folder, name));
+    new_file_rewind(weights);
+    write_header(stream, &executable->parameters, weights, KEY_STATE_FILE, name);
     save_companions(context, folder, &training->companions);
     new_file_commit(state_file);
     new_file_commit(weights);
     checkpoint_folder_tidy(context, folder, name);
+}
+
+void checkpoint_save(Context *context, Session *session, const TrainSettings *training,
+                     const Progress *progress, json_t *settings, int64_t non_finite_at_start) {
+    Stream stream = {context, session, session_evaluation(session),
+                     .values = allocate(context, STAGING_BYTES, 1)};
+    const Executable *executable = stream.evaluation->executable;
+    Survey survey = survey_all(context, session);
+    if (survey.non_finite > non_finite_at_start)
+        throw_error(context,
+                    "%s is not finite after step %" PRId64 ", so nothing is saved; a lower --lr may help",
+                    port_at(executable, survey.first_non_finite)->name, progress->steps);
+    if (stream.evaluation->rank == 0) {
+        write_files(&stream, training, progress->steps, state_text(context, executable, progress, settings));
+    } else {
+        stream_ports(&stream, &executable->moments, NULL);
+        stream_ports(&stream, &executable->parameters, NULL);
+    }
+    job_meet(context, session_job(session), "the end of the save");
 }

@@ -59,6 +59,7 @@ typedef struct {
     const char *held_out;                      // or NULL
     int64_t evaluate_every, evaluated_batches; // 0: only after the last step; 0: all that the file holds
     const char *save, *resume;                 // folders, or NULL
+    bool resumes_saved;                        // from `save`, once that holds a checkpoint
     int64_t save_every;                        // 0: only at the end
     NamedFiles companions;                     // saved beside the weights
 } TrainSettings;

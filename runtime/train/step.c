@@ -2,6 +2,7 @@
 #include "runtime/train/trainer.h"
 
 #include "runtime/guards.h"
+#include "runtime/handshake.h"
 
 #include <inttypes.h>
 #include <math.h>
@@ -17,7 +18,7 @@ typedef struct {
     int64_t **computed_ids;
     Routine routine;
     const Port *ports[SCALARS]; // NULL for one that the routine does not give
-    float (*scalars)[SCALARS];  // by rank
+    float (*scalars)[SCALARS];  // by rank in this process
 } Batch;
 
 Context *trainer_start_call(Trainer *trainer) {
@@ -59,7 +60,7 @@ static void feed_rank(Rank *rank, Member *member, void *argument) {
 static Batch load_batch(Trainer *trainer, Context *context, const Samples *samples, int64_t position,
                         const char *occasion) {
     session_bind(trainer->session, samples->dims);
-    const Evaluation *evaluation = &session_rank(trainer->session, 0)->evaluation;
+    const Evaluation *evaluation = session_evaluation(trainer->session);
     RankFeed feed = {
         dataset_read(context, samples->dataset, position),
         .random = {[RANDOM_SEED] = (int64_t)trainer->seed, [RANDOM_STEP] = trainer->progress.steps}};
@@ -72,6 +73,8 @@ static Batch load_batch(Trainer *trainer, Context *context, const Samples *sampl
         feed,
         .computed_ids = computed_ids_allocate(context, evaluation),
         .scalars = allocate(context, (size_t)executable_ranks(trainer->executable), sizeof *batch.scalars)};
+    agree_on_inputs(context, session_job(trainer->session), trainer->executable, feed.inputs, samples->dims,
+                    occasion);
     report_batch(trainer, &batch, check_input_ids(context, evaluation, feed.inputs));
     session_on_ranks(trainer->session, feed_rank, &batch);
     report_batch(trainer, &batch, check_computed_ids(context, evaluation, batch.computed_ids));
@@ -93,6 +96,17 @@ static const Port *output_named(const Trainer *trainer, const char *name) {
     return port;
 }
 
+static void agree_on_scalars(Job *job, const Batch *batch) {
+    Text facts = {.context = batch->context};
+    for (int i = 0; i < SCALARS; i++)
+        if (batch->ports[i])
+            add_fact(&facts,
+                     format_string(batch->context, "the %s, by a fault of shardc or of the hardware",
+                                   batch->ports[i]->name),
+                     "%.9g", isfinite(batch->scalars[0][i]) ? batch->scalars[0][i] + 0.0 : NAN);
+    job_agree(batch->context, job, &facts, format_string(batch->context, "the end of %s", batch->occasion));
+}
+
 // Each rank decides by itself whether to update, from its own loss and norm.
 static const float *execute(Trainer *trainer, Batch *batch, Routine routine) {
     batch->routine = routine;
@@ -101,7 +115,10 @@ static const float *execute(Trainer *trainer, Batch *batch, Routine routine) {
     trainer->updating = routine == ROUTINE_STEP;
     session_on_ranks(trainer->session, execute_rank, batch);
     const float *first = batch->scalars[0];
-    for (int rank = 1; rank < executable_ranks(trainer->executable); rank++)
+    Job *job = session_job(trainer->session);
+    if (job)
+        agree_on_scalars(job, batch);
+    for (int rank = 1; !job && rank < executable_ranks(trainer->executable); rank++)
         for (int i = 0; i < SCALARS; i++)
             if (batch->scalars[rank][i] != first[i] &&
                 (isfinite(batch->scalars[rank][i]) || isfinite(first[i])))

@@ -67,9 +67,10 @@ static void take_progress(Trainer *trainer, const Checkpoint *checkpoint) {
         trainer->progress.loss_scale = fresh.loss_scale;
 }
 
-static void resume(Trainer *trainer, SessionOptions *options) {
+// Gives the name of its state file.
+static const char *resume(Trainer *trainer, SessionOptions *options) {
     Context *call = trainer->call;
-    Checkpoint checkpoint = checkpoint_open(call, trainer->settings.resume);
+    Checkpoint checkpoint = checkpoint_open(call, trainer->settings.resume, options->job);
     Evaluation evaluation =
         evaluate_batched(call, trainer->executable, trainer->training.dims, 0, options->batching);
     checkpoint_require_fit(call, &checkpoint, &evaluation);
@@ -78,6 +79,7 @@ static void resume(Trainer *trainer, SessionOptions *options) {
     take_progress(trainer, &checkpoint);
     options->weights = checkpoint.weights;
     options->moments = checkpoint.moments;
+    return checkpoint.state_file;
 }
 
 static void claim_folder(const Trainer *trainer, const TensorSet *weights) {
@@ -113,10 +115,9 @@ Trainer *trainer_create(Context *context, const Executable *executable, const Tr
                         "a later one");
     if (settings->held_out)
         open_held_out(trainer);
-    if (settings->save)
+    if (settings->save && job_rank(options.job) == 0)
         claim_folder(trainer, options.weights);
-    if (settings->resume)
-        resume(trainer, &options);
+    trainer_agree(trainer, options.job, settings->resume ? resume(trainer, &options) : NULL);
     trainer->session = session_create(context, executable, options);
     session_bind(trainer->session, trainer->training.dims);
     // Its samples may be of another length, and a misfit should not wait for the first evaluation.

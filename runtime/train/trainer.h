@@ -43,5 +43,7 @@ void trainer_save(Trainer *trainer);
 
 // Each of the three above starts so. Throws if the weights are lost.
 Context *trainer_start_call(Trainer *trainer);
+// Throws unless all processes of the job train alike. `state_file` names the checkpoint, or is NULL.
+void trainer_agree(const Trainer *trainer, Job *job, const char *state_file);
 
 #endif

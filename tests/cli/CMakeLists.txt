@@ -6,3 +6,5 @@ target_compile_definitions(test_cli_commands PRIVATE
   WITH_CUDA=$<BOOL:${SHARDC_WITH_CUDA}> SANITIZED=$<BOOL:${SHARDC_SANITIZE}>)
 device_test(cli_train train_test.c spawn.c)
 add_dependencies(test_cli_train shardc)
+device_test(cli_bench_comm bench_comm_test.c spawn.c)
+add_dependencies(test_cli_bench_comm shardc)

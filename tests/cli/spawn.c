@@ -10,9 +10,9 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-static Names split_line(const char *line) {
+static Names split_line(const char *program, const char *line) {
     Names words = {0};
-    VEC_PUSH(test_context, &words, BUILD_FOLDER "/shardc");
+    VEC_PUSH(test_context, &words, program);
     char *rest = format_string(test_context, "%s", line);
     for (char *word; line[0] && (word = strsep(&rest, " "));) {
         for (char *tilde; (tilde = strchr(word, '~'));)
@@ -24,13 +24,13 @@ static Names split_line(const char *line) {
 }
 
 static _Noreturn void become_shardc(Launch launch, int out, int err) {
-    Names words = split_line(launch.line);
+    Names words = split_line(launch.program ? launch.program : BUILD_FOLDER "/shardc", launch.line);
     if (launch.out)
         out = open(launch.out, O_WRONLY);
     if (chdir(scratch_path(".")) == 0 && dup2(out, STDOUT_FILENO) >= 0 && dup2(err, STDERR_FILENO) >= 0 &&
         (!launch.variable || putenv((char *)launch.variable) == 0) &&
         (!launch.limit || setrlimit(launch.resource, &(struct rlimit){launch.limit, launch.limit}) == 0))
-        execv(words.items[0], (char *const *)words.items);
+        execvp(words.items[0], (char *const *)words.items);
     _exit(127);
 }
 

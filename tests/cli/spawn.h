@@ -12,7 +12,8 @@ typedef struct {
     const char *variable; // NAME=VALUE
     const char *out;      // a file for stdout
     int resource;
-    rlim_t limit; // on that resource, unless 0
+    rlim_t limit;        // on that resource, unless 0
+    const char *program; // in place of shardc
 } Launch;
 
 typedef struct {

@@ -3,8 +3,8 @@
 
 #include <string.h>
 
-static const char *const COMMANDS[] = {"ops",   "compile", "run",     "verify",
-                                       "train", "plan",    "measure", "doctor"};
+static const char *const COMMANDS[] = {"ops",  "compile", "run",        "verify", "train",
+                                       "plan", "measure", "bench-comm", "doctor"};
 
 static void write_model(const char *name) {
     scratch_file(name,
@@ -56,6 +56,21 @@ static const struct {
     {2, "run m.sg -o -", "name a file"},
     {2, "run m.sg --input x.npy -o out", "NAME=FILE.npy"},
     {2, "ops m.sg --no-rewrite sum,fold", "takes all, or some of"},
+    {2, "bench-comm", "needs two or more ranks"},
+    {2, "bench-comm --tp 2 --dtype bf16", "bench-comm does not take --dtype"},
+    {2, "bench-comm --tp 2 --collectives all-gather,", "takes all, or some of all-reduce,"},
+    {2, "bench-comm --tp 2 --max-bytes 1.5M", "--max-bytes takes a size such as"},
+    {2, "bench-comm --tp 2 --max-bytes 9999999999G", "--max-bytes takes a size such as"},
+    {2, "bench-comm --tp 2 --min-bytes 2000G", "--min-bytes takes from 1 to 1099511627776"},
+    {2, "bench-comm --tp 2 --min-bytes 2K --max-bytes 1K", "is more than --max-bytes"},
+    {2, "bench-comm --tp 2 --factor 1", "--factor takes from 2"},
+    {2, "bench-comm --tp 2 --iterations 0", "--iterations takes a positive whole number"},
+    {2, "bench-comm --tp 2 --machine cpu", "it needs -o FILE"},
+    {2, "bench-comm --tp 2 --max-bytes 8 -o out", "takes two or more sizes"},
+    {2, "bench-comm --tp 2 --machine m.sg -o m.sg", "would overwrite"},
+    {2, "bench-comm --tp 2 --machine h100 --device cpu -o out", "'h100' is not for --device cpu"},
+    {1, "bench-comm --tp 2 --device cpu --max-bytes 1024G -o out", "memory"},
+    {1, "bench-comm --tp 2 -o none/out", "cannot write none/out"},
     {1, "ops none.sg", "cannot open none.sg"},
     {1, "ops .", "is a folder"},
     {1, "ops bad.sg", "bad.sg:1:5: error:"},

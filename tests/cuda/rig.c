@@ -56,7 +56,7 @@ Rig *rig_open(Context *context, RigSetup setup) {
                 : setup.force_nccl ? cuda_device_with_nccl(context)
                                    : cuda_device(context);
     rig->device =
-        rig->kind->open(context, &(DeviceSetup){&rig->executable, ranks, on_cpu ? CPU_THREADS : ranks});
+        rig->kind->open(context, &(DeviceSetup){&rig->executable, ranks, on_cpu ? CPU_THREADS : ranks, NULL});
     rig->ranks = NEW_ARRAY(context, RigRank, ranks);
     rig->team = team_create(context, ranks, setup.timeout > 0 ? setup.timeout : 60);
     team_run(rig->team, open_rank, rig);

@@ -105,8 +105,12 @@ TEST(lazy_streams_expose_a_missing_wait) {
     shardc_model *model = open_text(MLP, "dp=2 zero=3 D=width=8 no-rewrite=merge");
     assert_tensors(run_model(model, NULL, make_tensors(inputs)), expected, "the program as compiled");
     remove_waits(compiled(model));
-    float got = floats_of(run_model(model, NULL, make_tensors(inputs)), "y").values[0];
-    ck_assert(!(fabsf(got / floats_of(expected, "y").values[0] - 1) < 0.01F));
+    // Which rank reads too early depends on the threads, so the first and the last rank's values are tried.
+    Floats got = floats_of(run_model(model, NULL, make_tensors(inputs)), "y"),
+           right = floats_of(expected, "y");
+    int64_t last = got.count - 1;
+    ck_assert(!(fabsf(got.values[0] / right.values[0] - 1) < 0.01F &&
+                fabsf(got.values[last] / right.values[last] - 1) < 0.01F));
 }
 
 void add_tests(TCase *tests) {

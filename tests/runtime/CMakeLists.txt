@@ -1,4 +1,4 @@
-foreach(topic cache collectives memory_plan pool random skinny team)
+foreach(topic cache collectives comm_bench memory_plan pool random skinny team)
   check_test(runtime_${topic} SOURCES ${topic}_test.c LIBRARIES shardc_runtime)
 endforeach()
 device_test(runtime_program program_test.c)

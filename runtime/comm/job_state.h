@@ -1,0 +1,143 @@
+// What the files of a job share.
+//
+// Ranks talk only to the hub, which decides when the job has failed; they judge only the hub itself. The
+// thread that waits in a meeting tends the link, and between meetings a keeper thread does. A third thread
+// keeps time, and calls the watchdog if those two are stuck. It never touches the link.
+#ifndef SHARDC_RUNTIME_COMM_JOB_STATE_H
+#define SHARDC_RUNTIME_COMM_JOB_STATE_H
+
+#include "runtime/comm/job.h"
+#include "runtime/comm/link.h"
+#include "runtime/comm/signal.h"
+
+#include <pthread.h>
+
+// A verdict stays below the size that MPI sends without waiting for the receiver.
+enum { HOST_BYTES = 72, PLACE_BYTES = 512, VERDICT_BYTES = 3072 };
+
+// Where there is other cause to suspect a rank, this many missing heartbeats are enough.
+enum { FEW_BEATS = 3 };
+
+typedef enum {
+    KIND_HEARTBEAT,
+    KIND_TURN,    // a rank's part in a meeting, or the hub's answer
+    KIND_ERROR,   // to the hub
+    KIND_PARDON,  // from the hub: all have had that error
+    KIND_VERDICT, // from the hub: the job has failed
+} MessageKind;
+
+// It starts every message.
+typedef struct {
+    uint32_t kind, waiting;
+    uint64_t position; // meetings and collectives reached, which ranks count alike
+    uint64_t activity; // changes while the rank gets on
+} Header;
+
+typedef struct {
+    Header last;
+    double heard_at;
+    bool has_arrived, has_left;
+    MessageQueue turns;
+    Message *error;
+} Peer;
+
+typedef struct {
+    char host[HOST_BYTES];
+    uint64_t cores; // a hash of those it may run on
+} Whereabouts;
+
+typedef struct {
+    pthread_t thread;
+    Signal stop;
+    bool runs;
+} JobThread;
+
+struct Job {
+    Placing placing;
+    const Whereabouts *whereabouts; // by rank; NULL until all have arrived
+    double timeout, patience, beat, tick;
+    Watchdog watchdog;
+    JobThread keeper, timekeeper;
+    Mpi *mpi;
+
+    pthread_mutex_t lock; // of this paragraph
+    Context *context;
+    Link *link;
+    Peer *peers; // by rank; the hub has itself among them
+    double judged_at, beat_at, moved_at, erred_at;
+    bool awaits_pardon, has_noted_absence;
+
+    _Atomic double clock; // it stands still while the process is suspended
+    _Atomic double tended_at, hurried_until;
+    atomic_uint_fast64_t position, activity;
+    atomic_bool waiting, failed, has_left;
+
+    pthread_mutex_t words_lock; // of this paragraph
+    char meeting[PLACE_BYTES];  // the last, or "" if a collective has followed it
+    char collective[PLACE_BYTES], verdict[VERDICT_BYTES];
+    double failed_at, thawed_at, frozen_seconds; // the last two of this process's last suspension
+};
+
+static inline bool is_hub(const Job *job) {
+    return job->placing.rank == HUB;
+}
+
+static inline bool is_hurried(const Job *job) {
+    return job->clock < job->hurried_until;
+}
+
+// The ranks that this one talks to.
+#define EACH_PEER(rank, job) \
+    for (int rank = is_hub(job); rank < (is_hub(job) ? (job)->placing.size : 1); rank++)
+
+static inline Bytes message_body(const Message *message) {
+    return (Bytes){message->bytes + sizeof(Header), message->length - sizeof(Header)};
+}
+
+// job_messages.c. The caller holds the lock, and errors go to the job's context.
+
+Header own_header(const Job *job, MessageKind kind);
+// The body is `text` with its terminator, then `data`.
+Message *job_message(Job *job, int peer, MessageKind kind, const char *text, Bytes data);
+void job_post(Job *job, int peer, MessageKind kind, const char *text, Bytes data);
+// Takes in messages, sends heartbeats, and judges. A failed job is left alone.
+void job_tend(Job *job);
+// Tends until `is_over`, and gives false if the job fails first.
+bool job_wait(Job *job, bool (*is_over)(const Job *job, int rank), int rank);
+// Takes the lock and runs `body`. What it throws fails the job.
+void job_act(Job *job, void (*body)(Context *, void *), void *argument);
+
+// job_verdicts.c
+
+// Such as "rank 2 (node7)".
+const char *rank_text(Context *context, const Job *job, int rank);
+// Fails the job on this rank, unless it has failed already. It needs no lock.
+void job_fail(Job *job, const char *verdict);
+// With the lock. The hub tells all ranks.
+void job_condemn(Job *job, const char *format, ...) PRINTF_LIKE(2);
+// With the lock: looks for silent and stalled ranks, and for errors.
+void job_judge(Job *job);
+void job_judge_errors(Job *job);
+void job_note_meeting(Job *job, const char *purpose);
+// The verdict, and where this rank was.
+const char *job_failure_text(Context *context, Job *job);
+
+// job_facts.c
+
+// A complaint, or nothing if the facts of all ranks are equal.
+Bytes compare_facts(Context *context, const Job *job, const Bytes *parts);
+
+// job_threads.c
+
+// Each ends with the job's context.
+void job_start_timekeeper(Job *job);
+void job_start_keeper(Job *job);
+void job_stop_thread(void *thread);
+
+// roll_call.c. MPI's start waits for all ranks and names none, so they leave a mark in the launcher's folder.
+
+void roll_call_answer(Context *context, const Placing *placing);
+// Such as "rank 2"; only the ranks of this machine can be told.
+const char *roll_call_absentee(Context *context, const Placing *placing);
+
+#endif

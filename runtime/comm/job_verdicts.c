@@ -1,0 +1,247 @@
+// Decides that a job has failed, and says why.
+#include "runtime/comm/job_state.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+enum { NOBODY = -1, NAMED_ABSENTEES = 8, ERROR_ROOM = VERDICT_BYTES - 2 * HOST_BYTES };
+// mpirun kills a process a second after asking it to end.
+static const double HURRY_SECONDS = 2;
+static const double ABSENCE_NOTED_AFTER = 15;
+
+const char *rank_text(Context *context, const Job *job, int rank) {
+    return job->whereabouts ? format_string(context, "rank %d (%s)", rank, job_host(job, rank))
+                            : format_string(context, "rank %d", rank);
+}
+
+static void set_place(Job *job, char *place, const char *text) {
+    pthread_mutex_lock(&job->words_lock);
+    job->meeting[0] = '\0';
+    *(char *)mempcpy(place, text, strnlen(text, PLACE_BYTES - 1)) = '\0';
+    pthread_mutex_unlock(&job->words_lock);
+    job->activity++;
+}
+
+void job_note_meeting(Job *job, const char *purpose) {
+    set_place(job, job->meeting, purpose);
+}
+
+void job_reach(Job *job, const char *collective) {
+    if (!job)
+        return;
+    job->position++;
+    set_place(job, job->collective, collective);
+}
+
+void job_set_waiting(Job *job, bool waiting) {
+    if (job)
+        job->waiting = waiting;
+}
+
+void job_note_progress(Job *job) {
+    if (job)
+        job->activity++;
+}
+
+void job_hurry(Job *job) {
+    if (job)
+        job->hurried_until = job->clock + HURRY_SECONDS;
+}
+
+bool job_has_failed(const Job *job) {
+    return job && job->failed;
+}
+
+const char *job_failure_text(Context *context, Job *job) {
+    char text[VERDICT_BYTES + 3 * PLACE_BYTES];
+    pthread_mutex_lock(&job->words_lock);
+    snprintf(text, sizeof text, "%s\nnote: rank %d had reached %s%s%s", job->verdict, job->placing.rank,
+             job->meeting, job->meeting[0] && job->collective[0] ? ", after " : "", job->collective);
+    double frozen_seconds = job->failed_at - job->thawed_at < job->timeout ? job->frozen_seconds : 0;
+    pthread_mutex_unlock(&job->words_lock);
+    return frozen_seconds > job->patience
+               ? format_string(
+                     context,
+                     "%s\nnote: it was itself frozen for %.3g seconds, so the others may have given up", text,
+                     frozen_seconds)
+               : format_string(context, "%s", text);
+}
+
+const char *job_explain(Context *context, Job *job, const char *message) {
+    if (starts_with(message, job->verdict))
+        return message;
+    const char *failure = job_failure_text(context, job);
+    bool is_cause = strncmp(job->verdict, message, strnlen(message, ERROR_ROOM)) == 0;
+    return is_cause ? failure : format_string(context, "%s\n%s", failure, message);
+}
+
+void job_require_alive(Context *context, Job *job) {
+    if (job_has_failed(job))
+        throw_message(context, STATUS_FAILED, job_failure_text(context, job));
+}
+
+void job_fail(Job *job, const char *verdict) {
+    pthread_mutex_lock(&job->words_lock);
+    if (!job->failed) {
+        snprintf(job->verdict, sizeof job->verdict, "%s", verdict);
+        job->failed_at = job->clock;
+        job->failed = true;
+    }
+    pthread_mutex_unlock(&job->words_lock);
+}
+
+typedef struct {
+    Job *job;
+    const char *verdict;
+} Proclamation;
+
+static void proclaim(Context *context, void *argument) {
+    (void)context;
+    const Proclamation *call = argument;
+    Job *job = call->job;
+    EACH_PEER (rank, job)
+        if (!job->peers[rank].has_left)
+            job_post(job, rank, KIND_VERDICT, call->verdict, (Bytes){0});
+    // Not for long, since what is queued for a frozen rank never leaves.
+    double start = monotonic_seconds();
+    while (job->link->unsent && monotonic_seconds() - start < job->tick)
+        free(job->link->receive(job->link));
+}
+
+// The flag comes last: ranks that see it release buffers, which MPI must then no longer touch.
+void job_condemn(Job *job, const char *format, ...) {
+    char verdict[VERDICT_BYTES];
+    va_list arguments;
+    va_start(arguments, format);
+    vsnprintf(verdict, sizeof verdict, format, arguments);
+    va_end(arguments);
+    if (is_hub(job))
+        context_try(job->context, proclaim, &(Proclamation){job, verdict});
+    job_fail(job, verdict);
+}
+
+// Such as "ranks 2, 5"; NULL if all have arrived.
+static const char *absentees(Job *job) {
+    Text list = {.context = job->context};
+    int count = 0;
+    EACH_PEER (rank, job)
+        if (!job->peers[rank].has_arrived && count++ < NAMED_ABSENTEES)
+            text_printf(&list, "%srank %d", list.length ? ", " : "", rank);
+    if (count > NAMED_ABSENTEES)
+        text_printf(&list, " and %d more", count - NAMED_ABSENTEES);
+    return count ? text_string(&list) : NULL;
+}
+
+static void judge_arrivals(Job *job) {
+    bool is_late = job->judged_at > job->patience;
+    if (!is_late && (job->has_noted_absence || job->judged_at < ABSENCE_NOTED_AFTER))
+        return;
+    const char *absent = absentees(job);
+    if (absent && is_late)
+        job_condemn(job,
+                    "error: %s never arrived: rank 0 of %d under %s waited %.3g seconds%s; --timeout allows "
+                    "more, and --launcher none runs alone",
+                    absent, job->placing.size, job->placing.launcher, job->patience, job->link->absence_hint);
+    else if (absent)
+        notify(job->context, "still waiting for %s, of the %d that %s starts", absent, job->placing.size,
+               job->placing.launcher);
+    job->has_noted_absence = true;
+}
+
+static void judge_silence(Job *job, double limit) {
+    int quietest = NOBODY;
+    EACH_PEER (rank, job)
+        if (job->peers[rank].has_arrived &&
+            (quietest == NOBODY || job->peers[rank].heard_at < job->peers[quietest].heard_at))
+            quietest = rank;
+    double silence = quietest == NOBODY ? 0 : job->judged_at - job->peers[quietest].heard_at;
+    // A death can block Open MPI's TCP transport in the survivors, which then fall silent too.
+    if (silence > limit)
+        job_condemn(job, "error: %s has been silent for %.3g seconds: it is dead, frozen or cut off%s",
+                    rank_text(job->context, job, quietest), silence,
+                    is_hurried(job) && !job->link->sees_deaths
+                        ? ", or blocked by a death that the launcher reports"
+                        : "");
+}
+
+static bool is_behind(const Header *header, const Header *other) {
+    return header->position != other->position ? header->position < other->position
+                                               : header->waiting < other->waiting;
+}
+
+static void judge_standstill(Job *job) {
+    Peer *peers = job->peers;
+    int last = HUB, first = HUB;
+    bool any_waits = false;
+    for (int rank = 0; rank < job->placing.size; rank++) {
+        any_waits |= peers[rank].last.waiting;
+        last = is_behind(&peers[rank].last, &peers[last].last) ? rank : last;
+        first = is_behind(&peers[first].last, &peers[rank].last) ? rank : first;
+    }
+    if (!any_waits || isfinite(job->erred_at))
+        job->moved_at = job->judged_at;
+    if (job->judged_at - job->moved_at <= job->patience)
+        return;
+    judge_silence(job, FEW_BEATS * job->beat);
+    if (!job->failed && last == first)
+        job_condemn(job,
+                    "error: all ranks have waited at one point for %.3g seconds, so a GPU or the network may "
+                    "be at fault; --timeout allows more",
+                    job->patience);
+    else if (!job->failed)
+        job_condemn(job, "error: %s has kept the others waiting for %.3g seconds; --timeout allows more",
+                    rank_text(job->context, job, last), job->patience);
+}
+
+void job_judge(Job *job) {
+    judge_silence(job, is_hurried(job) && !job->link->sees_deaths ? FEW_BEATS * job->beat : job->patience);
+    if (!is_hub(job) || job->failed)
+        return;
+    Header own = own_header(job, KIND_HEARTBEAT);
+    if (own.activity != job->peers[HUB].last.activity)
+        job->moved_at = job->judged_at;
+    job->peers[HUB].last = own;
+    if (job->whereabouts)
+        judge_standstill(job);
+    else
+        judge_arrivals(job);
+}
+
+static void pardon(Job *job) {
+    for (int rank = 0; rank < job->placing.size; rank++) {
+        free(job->peers[rank].error);
+        job->peers[rank].error = NULL;
+    }
+    job->erred_at = INFINITY;
+    job->awaits_pardon = false;
+    EACH_PEER (rank, job)
+        job_post(job, rank, KIND_PARDON, "", (Bytes){0});
+}
+
+// The others may be about to have the same error, until one has gone past the place of it.
+void job_judge_errors(Job *job) {
+    Peer *peers = job->peers;
+    peers[HUB].last.position = job->position;
+    int culprit = NOBODY;
+    for (int rank = 0; rank < job->placing.size; rank++)
+        if (peers[rank].error &&
+            (culprit == NOBODY || peers[rank].last.position < peers[culprit].last.position))
+            culprit = rank;
+    const char *error = message_body(peers[culprit].error).data;
+    bool all_erred = true, all_alike = true, is_passed = false;
+    for (int rank = 0; rank < job->placing.size; rank++) {
+        all_erred &= peers[rank].error != NULL;
+        all_alike &= peers[rank].error && strcmp(message_body(peers[rank].error).data, error) == 0;
+        is_passed |= peers[rank].last.position > peers[culprit].last.position;
+    }
+    // The library of a rank whose peer has died may be the first to notice.
+    bool is_overdue = job->clock - job->erred_at > grace_seconds(job->timeout);
+    if (is_overdue)
+        judge_silence(job, FEW_BEATS * job->beat);
+    if (all_alike && !is_passed)
+        pardon(job);
+    else if (!job->failed && (all_erred || is_passed || is_overdue))
+        job_condemn(job, "%.*s\nnote: that error is from %s", ERROR_ROOM, error,
+                    rank_text(job->context, job, culprit));
+}

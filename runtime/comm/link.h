@@ -1,0 +1,47 @@
+// Carries a job's messages between rank 0, its hub, and each other rank. Once a link is open, no call waits
+// for a peer.
+#ifndef SHARDC_RUNTIME_COMM_LINK_H
+#define SHARDC_RUNTIME_COMM_LINK_H
+
+#include "runtime/comm/launcher.h"
+#include "runtime/comm/mpi.h"
+
+enum { HUB = 0, MAX_MESSAGE_BYTES = 2 << 20 };
+
+// From malloc, since messages outlive the calls that make them. An empty one is the last from its sender.
+typedef struct Message {
+    struct Message *next;
+    int peer;
+    size_t moved; // the link's own, like the next
+    MpiRequest request;
+    uint64_t length; // TCP sends from here on
+    char bytes[];
+} Message;
+
+typedef struct {
+    Message *first, *last;
+} MessageQueue;
+
+Message *message_create(Context *context, int peer, size_t length);
+void queue_push(MessageQueue *queue, Message *message);
+// Takes out the one after `previous`, or the first if that is NULL. NULL if there is none.
+Message *queue_take(MessageQueue *queue, Message *previous);
+void queue_clear(MessageQueue *queue);
+
+// It throws to the context that opened it, and closes with that.
+typedef struct Link {
+    void (*send)(struct Link *link, Message *message);
+    // Moves messages along, and gives the next that has arrived, or NULL.
+    Message *(*receive)(struct Link *link);
+    // Pauses for at most `seconds`. `waited` is how long the caller has been waiting.
+    void (*pause)(struct Link *link, double waited, double seconds);
+    int unsent;
+    bool sees_deaths;         // a process that ends gives an empty message
+    const char *absence_hint; // why a rank may never arrive, or ""
+} Link;
+
+// The hub listens and returns. Another rank waits up to `patience` seconds for the hub to take it.
+Link *tcp_link_open(Context *context, const Placing *placing, double patience);
+Link *mpi_link_open(Context *context, const Mpi *mpi);
+
+#endif

@@ -1,0 +1,16 @@
+// Collectives between the processes of a job. They are made of MPI's sends and receives, since MPI's own
+// reductions leave the order of a sum open. So they give the bits that threads give.
+#ifndef SHARDC_RUNTIME_CPU_MPI_COLLECTIVES_H
+#define SHARDC_RUNTIME_CPU_MPI_COLLECTIVES_H
+
+#include "runtime/cpu/pool.h"
+#include "runtime/device.h"
+
+typedef struct Courier Courier;
+
+// Tries an all-reduce on each axis of the mesh.
+Courier *courier_create(Context *context, Job *job, const int *mesh, Pool *pool);
+// `purpose` names the collective if the job fails.
+void courier_run(Courier *courier, const Command *command, const char *purpose);
+
+#endif

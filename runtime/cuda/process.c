@@ -1,0 +1,73 @@
+// A rank that is a process of a job: its GPU, its NCCL ids, and how far its GPU has come.
+//
+// The host queues collectives long before the GPU reaches them. An event before each lets the job name the
+// one that is stuck, and the rank that is behind.
+#include "runtime/cuda/state.h"
+
+typedef struct {
+    CUuuid uuid;
+    int ordinal, visible;
+} Choice;
+
+// NCCL would refuse them too, but only with "invalid usage".
+static void require_distinct(Context *context, const Job *job, const Choice *choices) {
+    for (int rank = 1; rank < job_size(job); rank++)
+        for (int other = 0; other < rank; other++)
+            if (memcmp(&choices[rank].uuid, &choices[other].uuid, sizeof(CUuuid)) == 0)
+                throw_error(
+                    context,
+                    "ranks %d and %d would both use one GPU of %s (GPU %d of the %d that rank %d sees), and "
+                    "each process needs its own; start no more on a machine than it has GPUs, or run one "
+                    "process, whose ranks may share them",
+                    other, rank, job_host(job, rank), choices[rank].ordinal, choices[rank].visible, rank);
+}
+
+int process_choose_gpu(Context *context, const Driver *driver, Job *job) {
+    const Placing *placing = job_placing(job);
+    Choice own = {.ordinal = placing->gpu, .visible = driver->gpu_count};
+    // A launcher that binds GPUs shows each process only its own.
+    if (own.ordinal == NOT_GIVEN || own.visible == 1)
+        own.ordinal = placing->local_rank % own.visible;
+    if (own.ordinal >= own.visible)
+        throw_error(context, "%s gives rank %d GPU %d, but it sees only %d", placing->launcher, placing->rank,
+                    own.ordinal, own.visible);
+    DRIVER_CALL(context, driver, cuDeviceGetUuid, &own.uuid,
+                driver_gpu_facts(context, driver, own.ordinal).device);
+    require_distinct(context, job, job_share(context, job, &own, sizeof own, "the choice of GPUs"));
+    return own.ordinal;
+}
+
+ncclUniqueId process_share_id(CudaRank *rank, MeshAxis axis) {
+    Context *work = context_child(rank->context);
+    const ncclUniqueId *ids =
+        job_share(work, rank->device->job, &rank->nccl_ids[axis], sizeof(ncclUniqueId), "the start of NCCL");
+    ncclUniqueId id = ids[group_rank(rank, axis, 0)];
+    context_destroy(work);
+    return id;
+}
+
+void milestones_open(CudaRank *rank) {
+    for (int i = 0; i < MILESTONES; i++)
+        rank->milestones.events[i] = rank_create_event(rank, rank->context);
+}
+
+void milestone_add(CudaRank *rank, const char *name) {
+    Milestones *milestones = &rank->milestones;
+    if (milestones_are_full(rank))
+        communicators_await_milestone(rank);
+    CUDA_CALL(rank, cuEventRecord, milestones->events[milestones->queued % MILESTONES],
+              rank->collective_stream);
+    milestones->names[milestones->queued++ % MILESTONES] = name;
+}
+
+CUresult milestones_report(CudaRank *rank) {
+    Milestones *milestones = &rank->milestones;
+    for (; milestones->reached < milestones->queued; milestones->reached++) {
+        CUresult state =
+            rank->device->driver->cuEventQuery(milestones->events[milestones->reached % MILESTONES]);
+        if (state != CUDA_SUCCESS)
+            return state;
+        job_reach(rank->device->job, milestones->names[milestones->reached % MILESTONES]);
+    }
+    return CUDA_SUCCESS;
+}

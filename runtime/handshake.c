@@ -1,0 +1,136 @@
+#include "runtime/handshake.h"
+
+#include "codegen/program_file.h"
+#include "runtime/io/storage.h"
+
+#include <inttypes.h>
+#include <sys/param.h>
+#include <xxhash.h>
+
+// Every rank reads what it hashes, so of more than this it takes evenly spaced samples.
+enum { HASHED_BYTES = 1 << 30, SAMPLE_BYTES = 64 << 10 };
+
+#define HASH_FORMAT "the hash %016" PRIx64
+#define WITHOUT_SITES(context, vector)                                                                       \
+    do {                                                                                                     \
+        (vector).items = duplicate(context, (vector).items, (size_t)(vector).count, sizeof *(vector).items); \
+        for (int i = 0; i < (vector).count; i++)                                                             \
+            (vector).items[i].site = "";                                                                     \
+    } while (0)
+
+// Machines may keep the model at different paths, and have different compilers.
+static uint64_t program_hash(Context *context, const Executable *executable) {
+    Executable copy = *executable, *list = &copy;
+    WITHOUT_SITES(context, copy.steps);
+    WITHOUT_SITES(context, copy.conditions);
+    WITHOUT_SITES(context, copy.guards);
+    copy.binary = (Binary){"", {"", 0}};
+    Bytes bytes = program_encode(context, &(Executables){&list, 1, 1});
+    return XXH3_64bits(bytes.data, bytes.length);
+}
+
+static const char *on_or_off(bool value) {
+    return value ? "on" : "off";
+}
+
+// The hash would notice most of these too, but could not name them.
+static void add_program_facts(Text *facts, const Executable *executable) {
+    Context *context = facts->context;
+    const Recipe *recipe = &executable->recipe;
+    add_fact(facts, "the command", "%s", recipe->trains ? "train" : recipe->generates ? "generate" : "run");
+    add_fact(facts, "--tp", "%d", executable->mesh[MESH_TP]);
+    add_fact(facts, "--dp", "%d", executable->mesh[MESH_DP]);
+    add_fact(facts, "--device", "%s", target_name(executable->target));
+    add_fact(facts, "--dtype", "%s", dtype_name(recipe->precision));
+    add_fact(facts, "--zero", "%d", executable->strategy.zero);
+    add_fact(facts, "--sequence-parallel", "%s", on_or_off(executable->strategy.sequence_parallel));
+    add_fact(facts, "--optimizer", "%s", optimizer_name(recipe->optimizer));
+    add_fact(facts, recipe->generates ? "--no-cache" : "--recompute", "%s", on_or_off(recipe->recomputes));
+    add_fact(facts, "--training", "%s", on_or_off(recipe->drops_out));
+    add_fact(facts, "--grad", "%s", recipe->gradient == GRADIENT_OF_OUTPUT ? recipe->differentiated : "none");
+    add_fact(facts, "the program", "%d consts and %d layers", executable->constants.count,
+             executable->layers.count);
+    VEC_EACH (constant, &executable->constants)
+        add_fact(facts, format_string(context, "the const %s", constant->name), "%s", constant->value);
+    VEC_EACH (layer, &executable->layers)
+        add_fact(facts, format_string(context, "the style of %s", layer->path), "%s", layer->style);
+    add_fact(facts, "the program", HASH_FORMAT, program_hash(context, executable));
+}
+
+static void require_rank_each(Context *context, const Executable *executable, const Job *job) {
+    int ranks = executable_ranks(executable), size = job_size(job), tp = executable->mesh[MESH_TP];
+    if (ranks != size)
+        throw_usage(
+            context,
+            "%s has started %d processes, but the mesh has %d rank%s (--tp %d, --dp %d), and each needs "
+            "one; %s--launcher none runs each process alone",
+            job_placing(job)->launcher, size, ranks, ranks == 1 ? "" : "s", tp, executable->mesh[MESH_DP],
+            size % tp ? "" : format_string(context, "--dp %d would fit, and ", size / tp));
+}
+
+void agree_on_program(Context *context, const Executable *executable, const SessionOptions *options) {
+    if (!options->job)
+        return;
+    Text facts = {.context = context_child(context)};
+    add_program_facts(&facts, executable);
+    add_fact(&facts, "--seed", "%" PRIu64, options->seed);
+    add_fact(&facts, "--step", "%" PRId64, options->step);
+    add_fact(&facts, "--per-rank", "%s", on_or_off(options->per_rank));
+    add_fact(&facts, "the weights", "%s", options->weights ? "stored ones" : "ones drawn from the seed");
+    job_agree(facts.context, options->job, &facts, HANDSHAKE);
+    context_destroy(facts.context);
+    require_rank_each(context, executable, options->job);
+}
+
+static void add_tensor_facts(Text *facts, Job *job, const char *kind, const Ports *ports,
+                             const StoredTensor *const *tensors) {
+    Context *context = facts->context;
+    int64_t total = 0, largest = 0;
+    for (int i = 0; i < ports->count; i++) {
+        total += tensors[i] ? tensors[i]->storage->bytes : 0;
+        largest = MAX(largest, tensors[i] ? tensors[i]->storage->bytes : 0);
+    }
+    int64_t stride = SAMPLE_BYTES * howmany(total, HASHED_BYTES);
+    void *sample = allocate(context, (size_t)MIN(largest, SAMPLE_BYTES), 1);
+    for (int i = 0; i < ports->count; i++) {
+        if (!tensors[i])
+            continue;
+        const Storage *storage = tensors[i]->storage;
+        int element_bytes = element_facts[storage->type].bytes;
+        uint64_t hash = 0;
+        for (int64_t start = 0; start < storage->bytes; start += stride) {
+            int64_t bytes = MIN(SAMPLE_BYTES, storage->bytes - start);
+            tensor_read_stored(context, tensors[i], start / element_bytes, bytes / element_bytes, sample);
+            hash = XXH3_64bits_withSeed(sample, (size_t)bytes, hash);
+            job_note_progress(job);
+        }
+        add_fact(facts, format_string(context, "%s %s", kind, ports->items[i].name), "%s with " HASH_FORMAT,
+                 storage->type_name, hash);
+    }
+}
+
+void agree_on_weights(Context *context, Job *job, const Ports *parameters,
+                      const StoredTensor *const *weights) {
+    if (!job)
+        return;
+    Text facts = {.context = context_child(context)};
+    add_tensor_facts(&facts, job, "the weight", parameters, weights);
+    job_agree(facts.context, job, &facts, HANDSHAKE);
+    context_destroy(facts.context);
+}
+
+void agree_on_inputs(Context *context, Job *job, const Executable *executable, const TensorSet *inputs,
+                     const int64_t *dims, const char *purpose) {
+    if (!job)
+        return;
+    Text facts = {.context = context_child(context)};
+    const Ports *ports = &executable->inputs;
+    const StoredTensor **tensors = NEW_ARRAY(facts.context, const StoredTensor *, ports->count);
+    for (int i = 0; i < ports->count; i++)
+        tensors[i] =
+            ports->items[i].buffer == NO_BUFFER ? NULL : tensor_set_find(inputs, ports->items[i].name);
+    add_fact(&facts, "the dims", "%s", dims_text(facts.context, executable, dims));
+    add_tensor_facts(&facts, job, "the input", ports, tensors);
+    job_agree(facts.context, job, &facts, purpose);
+    context_destroy(facts.context);
+}

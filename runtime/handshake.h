@@ -1,0 +1,18 @@
+// Makes sure that the processes of a job do the same work. Each function throws on all ranks, naming one that
+// differs and how, and does nothing without a job.
+#ifndef SHARDC_RUNTIME_HANDSHAKE_H
+#define SHARDC_RUNTIME_HANDSHAKE_H
+
+#include "runtime/session.h"
+
+#define HANDSHAKE "the handshake"
+
+// Also that the mesh has a rank for each process.
+void agree_on_program(Context *context, const Executable *executable, const SessionOptions *options);
+// `weights` is by parameter, with NULL for one that is not needed.
+void agree_on_weights(Context *context, Job *job, const Ports *parameters,
+                      const StoredTensor *const *weights);
+void agree_on_inputs(Context *context, Job *job, const Executable *executable, const TensorSet *inputs,
+                     const int64_t *dims, const char *purpose);
+
+#endif

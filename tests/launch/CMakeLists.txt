@@ -1,0 +1,11 @@
+check_test(launch_launcher SOURCES launcher_test.c LIBRARIES shardc_comm)
+
+find_program(MPIRUN mpirun)
+if(NOT OPEN_MPI_FOUND OR NOT MPIRUN)
+  return()
+endif()
+foreach(topic results faults start)
+  device_test(launch_${topic} ${topic}_test.c crew.c ../cli/spawn.c)
+  add_dependencies(test_launch_${topic} shardc)
+  quick_kernels(launch_${topic})
+endforeach()

@@ -1,0 +1,138 @@
+// Processes give what the threads of one process give, and only rank 0 speaks.
+#include "support/json.h"
+#include "tests/launch/crew.h"
+
+#include <signal.h>
+
+#define GPT2_FOLDER PROJECT_FOLDER "/tests/hub/folders/gpt2/model"
+
+static Printed run_job(LauncherId launcher, int size, const char *line, const char *variables) {
+    Crew *crew = crew_start((Crew){launcher, size, line, .variables = variables});
+    crew_expect_success(crew);
+    for (int rank = 1; rank < size; rank++) {
+        ck_assert_str_eq(crew_printed(crew, rank).out, "");
+        ck_assert_str_eq(crew_printed(crew, rank).err, "");
+    }
+    return crew_printed(crew, 0);
+}
+
+// Without the times.
+static json_t *read_log(const char *name) {
+    json_t *entries = own_json(test_context, json_array());
+    char *rest = (char *)scratch_bytes(name).data;
+    for (const char *line; (line = strsep(&rest, "\n")) && line[0];) {
+        json_t *entry = parse_json_object(test_context, (Bytes){line, strlen(line)}, name);
+        json_object_del(entry, "ms");
+        json_array_append(entries, entry);
+    }
+    return entries;
+}
+
+static void assert_trains_as_threads(LauncherId launcher, int size, const char *mesh) {
+    write_model();
+    const char *line = TEXT(TRAIN "--steps 3 --eval-data text.txt --clip 1 %s", mesh);
+    run_alone(TEXT("%s --save threads --log threads/log", line));
+    assert_contains(run_job(launcher, size, TEXT("%s --save job --log job/log", line), NULL).err,
+                    TEXT("%d processes under ", size));
+    ck_assert_uint_eq(json_array_size(read_log("job/log")), 3);
+    ck_assert(json_equal(read_log("job/log"), read_log("threads/log")));
+    // The weights name the other file by the hash of all that is saved.
+    assert_same_files("job/model.safetensors", "threads/model.safetensors");
+}
+
+TEST(four_processes_train_under_each_launcher) {
+    assert_trains_as_threads((LauncherId)_i, 4, "--tp 2 --dp 2 --zero 1");
+}
+
+TEST(other_meshes_train_too) {
+    static const char *const meshes[] = {"--tp 3 --sequence-parallel", "--dp 3 --zero 3 --accumulate 2"};
+    assert_trains_as_threads(usual_launcher(), 3, meshes[_i]);
+}
+
+TEST(tensors_of_many_messages_arrive_whole) {
+    scratch_file("wide.sg", "input x: f32[1]\nlayer up = linear(1, 400001)\nlayer in = linear(1, 3)\n"
+                            "layer down = linear(3, 300007)\ny = up(x)\nz = down(in(x))\noutput y, z\n"
+                            "shard \"up\": column\nshard \"in\": column\nshard \"down\": row\n");
+    shardc_tensors *inputs = make_tensors("x: f32[1] = 2");
+    must(shardc_tensors_save(inputs, scratch_path("in")));
+    run_alone("run wide.sg --inputs in --tp 3 --per-rank -o threads");
+    run_job(usual_launcher(), 3, "run wide.sg --inputs in --tp 3 --per-rank -o job", NULL);
+    assert_same_files("job", "threads");
+}
+
+TEST(verify_compares_the_job_with_one_rank) {
+    write_model();
+    assert_contains(run_job(usual_launcher(), 2, "verify m.sg --tp 2", NULL).out, "head.weight");
+}
+
+TEST(generation_gives_the_same_ids) {
+    const char *line =
+        "generate " GPT2_FOLDER " --tp 2 --tokens 5,11,2 --tokens 3 --max-new-tokens 8 --temperature 1";
+    const char *expected = run_alone(line).out;
+    ck_assert_uint_gt(strlen(expected), 16);
+    ck_assert_str_eq(run_job(usual_launcher(), 2, line, NULL).out, expected);
+}
+
+TEST(ranks_may_race_on_an_empty_kernel_cache) {
+    write_model();
+    run_alone(TRAIN "--steps 1 --tp 3 --save threads");
+    const char *cache = TEXT("XDG_CACHE_HOME=%s", scratch_path("cache"));
+    for (int run = 0; run < 2; run++) {
+        run_job(usual_launcher(), 3, TEXT(TRAIN "--steps 1 --tp 3 --save job%d.saved", run), cache);
+        assert_same_files(TEXT("job%d.saved/model.safetensors", run), "threads/model.safetensors");
+    }
+}
+
+TEST(a_killed_job_restarts_on_another_mesh) {
+    write_model();
+    const char *line = TRAIN "--save out --save-every 2 --auto-resume --log log ";
+    Crew *crew = crew_start((Crew){usual_launcher(), 3, .line = TEXT("%s" ENDLESS "--tp 3", line)});
+    crew_await(crew, 0, "step 4 is saved");
+    crew_signal(crew, 1, SIGKILL);
+    crew_expect_failure(crew, 1, 30);
+    size_t steps = json_array_size(read_log("log")) + 2;
+    assert_contains(
+        run_job(usual_launcher(), 2, TEXT("%s--steps %zu --dp 2 --zero 3", line, steps), NULL).err, "resum");
+    run_alone(TEXT(TRAIN "--steps %zu --tp 3 --log straight", steps));
+    json_t *resumed = read_log("log"), *straight = read_log("straight");
+    ck_assert_uint_eq(json_array_size(resumed), steps);
+    for (size_t i = 0; i < steps; i++)
+        ck_assert_double_eq_tol(json_real_value(json_object_get(json_array_get(resumed, i), "loss")),
+                                json_real_value(json_object_get(json_array_get(straight, i), "loss")), 1e-4);
+}
+
+TEST(a_request_to_stop_one_rank_saves_all) {
+    write_model();
+    Crew *crew = crew_start((Crew){usual_launcher(), 3, .line = TRAIN ENDLESS "--tp 3 --save job --log log"});
+    crew_await(crew, 0, "step 1/");
+    crew_signal(crew, 2, SIGTERM);
+    crew_expect_failure(crew, -1, 30);
+    size_t steps = json_array_size(read_log("log"));
+    assert_contains(crew_printed(crew, 0).err, TEXT("step %zu is saved", steps));
+    run_alone(TEXT(TRAIN "--steps %zu --tp 3 --save threads", steps));
+    assert_same_bits(open_tensors(scratch_path("job/model.safetensors")),
+                     open_tensors(scratch_path("threads/model.safetensors")));
+}
+
+TEST(bench_comm_takes_its_mesh_from_the_launcher) {
+    const char *out = run_job(usual_launcher(), 4,
+                              "bench-comm --dp 2 --max-bytes 4M --factor 700 --iterations 1 -o m.json", NULL)
+                          .out;
+    assert_contains(out, "--tp 2 --dp 2, with processes on 1 node");
+    assert_contains(out, "reduce-scatter on dp");
+    assert_contains(scratch_bytes("m.json").data, "inside_node");
+}
+
+void add_tests(TCase *tests) {
+    tcase_add_loop_test(tests, four_processes_train_under_each_launcher, MPIRUN,
+                        on_cuda() ? LAUNCHER_COUNT : MPIRUN + 1);
+    tcase_add_loop_test(tests, other_meshes_train_too, 0, 2);
+    tcase_add_test(tests, tensors_of_many_messages_arrive_whole);
+    tcase_add_test(tests, verify_compares_the_job_with_one_rank);
+    tcase_add_test(tests, generation_gives_the_same_ids);
+    if (!on_cuda())
+        tcase_add_test(tests, ranks_may_race_on_an_empty_kernel_cache);
+    tcase_add_test(tests, a_killed_job_restarts_on_another_mesh);
+    tcase_add_test(tests, a_request_to_stop_one_rank_saves_all);
+    tcase_add_test(tests, bench_comm_takes_its_mesh_from_the_launcher);
+}
