@@ -18,7 +18,7 @@ from torch.nn import functional
 Tensors = dict[str, torch.Tensor]
 Linear = Callable[[torch.Tensor], torch.Tensor]
 Loss = Callable[[Tensors], torch.Tensor]
-HEADS = 12
+HEAD_SIZE = 64
 LAYERS = 12
 
 
@@ -32,34 +32,43 @@ def onednn_linear(weight: torch.Tensor, bias: torch.Tensor | None) -> Linear:
     return lambda x: torch.ops.mkldnn._linear_pointwise(x, packed, bias, "none", [], "")
 
 
+def take_linears(weights: Tensors, make_linear: Callable[..., Linear]) -> dict[str, Linear]:
+    """Removes the blocks' matrices from `weights`, so that only packed copies stay."""
+    return {"head": make_linear(weights["wte.weight"], None)} | {
+        name.removesuffix(".weight"): make_linear(weights.pop(name).T, weights[name.replace("weight", "bias")])
+        for name in list(weights)
+        if ".c_" in name and name.endswith(".weight")
+    }
+
+
 class Gpt2:
-    def __init__(self, weights: Tensors, make_linear: Callable[..., Linear]) -> None:
+    def __init__(self, weights: Tensors, linears: dict[str, Linear]) -> None:
         self.weights = weights
-        self.head = make_linear(weights["wte.weight"], None)
-        self.linears = {
-            name.removesuffix(".weight"): make_linear(weights.pop(name).T, weights[name.replace("weight", "bias")])
-            for name in list(weights)
-            if ".c_" in name and name.endswith(".weight")
-        }
+        self.linears = linears
 
     def norm(self, x: torch.Tensor, name: str) -> torch.Tensor:
         return functional.layer_norm(x, x.shape[-1:], self.weights[f"{name}.weight"], self.weights[f"{name}.bias"])
 
     def block(self, x: torch.Tensor, name: str) -> torch.Tensor:
         fused = self.linears[f"{name}.attn.c_attn"](self.norm(x, f"{name}.ln_1"))
-        q, k, v = (part.unflatten(-1, (HEADS, -1)).transpose(1, 2) for part in fused.chunk(3, -1))
+        q, k, v = (part.unflatten(-1, (-1, HEAD_SIZE)).transpose(1, 2) for part in fused.chunk(3, -1))
         mixed = functional.scaled_dot_product_attention(q, k, v, is_causal=True)
         x = x + self.linears[f"{name}.attn.c_proj"](mixed.transpose(1, 2).flatten(2))
         hidden = self.linears[f"{name}.mlp.c_fc"](self.norm(x, f"{name}.ln_2"))
         return x + self.linears[f"{name}.mlp.c_proj"](functional.gelu(hidden, approximate="tanh"))
 
-    def loss(self, inputs: Tensors) -> torch.Tensor:
-        ids = inputs["input_ids"]
-        x = functional.embedding(ids, self.weights["wte.weight"]) + self.weights["wpe.weight"][: ids.shape[1]]
+    def logits(self, embedded: torch.Tensor) -> torch.Tensor:
+        x = embedded + self.weights["wpe.weight"][: embedded.shape[1]]
         for layer in range(LAYERS):
             x = self.block(x, f"h.{layer}")
-        logits = self.head(self.norm(x, "ln_f"))
-        return functional.cross_entropy(logits.flatten(0, 1), inputs["targets"].flatten())
+        return self.linears["head"](self.norm(x, "ln_f").flatten(0, 1))
+
+
+def whole_loss(weights: Tensors, make_linear: Callable[..., Linear]) -> Loss:
+    model = Gpt2(weights, take_linears(weights, make_linear))
+    return lambda inputs: functional.cross_entropy(
+        model.logits(functional.embedding(inputs["input_ids"], weights["wte.weight"])), inputs["targets"].flatten()
+    )
 
 
 def prepared(loss: Loss, device: str, dtype: str, mode: str) -> Loss:
@@ -87,31 +96,33 @@ def training_losses(loss_of: Loss, optimizer: torch.optim.Optimizer, data: Tenso
 
 
 def adamw(parameters: list[torch.Tensor], rate: float, decay: float) -> torch.optim.Optimizer:
-    """Decays only matrices, as shardc does."""
-    groups = [
-        {"params": [weight for weight in parameters if weight.dim() >= 2], "weight_decay": decay},
-        {"params": [weight for weight in parameters if weight.dim() < 2], "weight_decay": 0.0},
-    ]
+    """Decays only matrices, as shardc does. A fused update cannot mix plain tensors with DTensors."""
+    sorts: dict[tuple[bool, type], list[torch.Tensor]] = {}
+    for weight in parameters:
+        sorts.setdefault((weight.dim() >= 2, type(weight)), []).append(weight)
+    groups = [{"params": weights, "weight_decay": decay * decays} for (decays, _), weights in sorts.items()]
     return torch.optim.AdamW(groups, lr=rate, fused=True)
+
+
+def load_weights(path: str, device: str) -> Tensors:
+    """Cloned, since the published file leaves its data unaligned. The masks are not parameters."""
+    return {
+        name: tensor.to(device, copy=True) for name, tensor in load_file(path).items() if not name.endswith(".attn.bias")
+    }
 
 
 def main() -> None:
     weights_path, inputs_path, device, threads, dtype, mode, *numbers = sys.argv[1:]
     torch.set_num_threads(int(threads))
-    # Cloned, since the published file leaves its data unaligned. The masks are not parameters.
-    weights = {
-        name: tensor.to(device, copy=True)
-        for name, tensor in load_file(weights_path).items()
-        if not name.endswith(".attn.bias")
-    }
+    weights = load_weights(weights_path, device)
     inputs = load_file(inputs_path, device)
     if numbers:
         optimizer = adamw([weight.requires_grad_() for weight in weights.values()], *map(float, numbers[1:]))
-        loss_of = prepared(lambda batch: Gpt2(dict(weights), default_linear).loss(batch), device, dtype, mode)
+        loss_of = prepared(lambda batch: whole_loss(dict(weights), default_linear)(batch), device, dtype, mode)
         losses = training_losses(loss_of, optimizer, inputs, int(numbers[0]))
     else:
-        model = Gpt2(weights, onednn_linear if mode == "onednn" else default_linear)
-        losses = forward_losses(prepared(model.loss, device, dtype, mode), inputs)
+        loss_of = whole_loss(weights, onednn_linear if mode == "onednn" else default_linear)
+        losses = forward_losses(prepared(loss_of, device, dtype, mode), inputs)
     for _ in sys.stdin:
         start = time.perf_counter()
         loss = next(losses)
