@@ -5,8 +5,6 @@
 #include "support/number.h"
 
 #include <inttypes.h>
-#include <math.h>
-#include <strings.h>
 
 enum { MAX_THREADS = 4096 };
 
@@ -193,29 +191,6 @@ static void set_devices(const Assignment *assignment) {
 
 static void set_machine(const Assignment *assignment) {
     assignment->settings->machine = copy_text(assignment->context, assignment->value);
-}
-
-// 0 for a word that is no unit.
-static double unit_bytes(const char *unit) {
-    static const char *const units[] = {"KB", "KiB", "MB", "MiB", "GB", "GiB", "TB", "TiB"};
-    double scales[] = {1, 1};
-    for (int i = 0; i < COUNT_OF(units); i++) {
-        scales[i % 2] *= i % 2 ? 1024 : 1000;
-        if (strcasecmp(unit, units[i]) == 0)
-            return scales[i % 2];
-    }
-    return strcasecmp(unit, "B") == 0 || !unit[0];
-}
-
-// 0 for a text that is no size.
-static int64_t parse_bytes(Context *context, const char *text) {
-    int64_t whole = 0;
-    if (parse_integer(text, &whole))
-        return whole;
-    int length = (int)strcspn(text, " BbKkMmGgTt");
-    double number = 0, scale = unit_bytes(text + length + (text[length] == ' '));
-    bool is_number = parse_number(context, format_string(context, "%.*s", length, text), &number);
-    return is_number && number * scale >= 1 && number * scale < 0x1p63 ? llround(number * scale) : 0;
 }
 
 static void set_memory(const Assignment *assignment) {

@@ -2,6 +2,8 @@
 #ifndef SHARDC_CLI_CLI_H
 #define SHARDC_CLI_CLI_H
 
+#include "support/context.h"
+
 #include <shardc.h>
 #include <stdbool.h>
 #include <stdio.h>
@@ -53,6 +55,8 @@ int report_usage(const char *format, ...) __attribute__((format(printf, 1, 2)));
 int report_failure(const char *format, ...) __attribute__((format(printf, 1, 2)));
 // A whole message. The other ranks of a job learn of it.
 int report_message(int status, const char *message);
+// Runs `body` in a context of its own, and reports what it throws.
+int run_reporting(void (*body)(Context *, void *), void *argument);
 
 // The job of this process, or NULL.
 shardc_job *current_job(void);

@@ -100,11 +100,7 @@ static void generate(Context *context, void *argument) {
 
 int generate_ids(const Arguments *arguments, const Materials *materials) {
     Generation generation = {arguments, materials, .count = arguments->data_count};
-    Context *context = context_create(NULL, NULL);
-    Status status = context ? context_try(context, generate, &generation) : STATUS_FAILED;
-    if (status != STATUS_OK)
-        report_message((int)status, context ? context_message(context) : "error: out of memory");
+    int status = run_reporting(generate, &generation);
     shardc_generator_free(generation.generator);
-    context_destroy(context);
-    return status != STATUS_OK ? (int)status : generation.status;
+    return status ? status : generation.status;
 }

@@ -4,7 +4,6 @@
 #include "cli/train.h"
 
 #include "runtime/comm/signal.h"
-#include "support/context.h"
 
 #include <signal.h>
 #include <stdarg.h>
@@ -47,6 +46,15 @@ int report(shardc_error *error) {
     int status = report_message(shardc_error_status(error), shardc_error_message(error));
     shardc_error_free(error);
     return status;
+}
+
+int run_reporting(void (*body)(Context *, void *), void *argument) {
+    Context *context = context_create(NULL, NULL);
+    Status status = context ? context_try(context, body, argument) : STATUS_FAILED;
+    if (status != STATUS_OK)
+        report_message((int)status, context ? context_message(context) : "error: out of memory");
+    context_destroy(context);
+    return (int)status;
 }
 
 static int report_formatted(int status, const char *format, va_list arguments) {

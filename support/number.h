@@ -7,6 +7,8 @@
 // False unless the whole text is one number in range.
 bool parse_integer(const char *text, int64_t *value);
 bool parse_number(Context *context, const char *text, double *value);
+// Such as "512", "80GB" or "1.5 MiB". Gives less than 1 for a text that is no size.
+int64_t parse_bytes(Context *context, const char *text);
 // Adds integers such as "1,2,3", "1 2 3" or "[1, 2, 3]". Gives NULL, or the part that is no integer.
 const char *parse_id_list(Context *context, const char *text, Ids *ids);
 // A short text that reads back as the same number.

@@ -8,7 +8,6 @@
 enum { NOBODY = -1, NAMED_ABSENTEES = 8, ERROR_ROOM = VERDICT_BYTES - 2 * HOST_BYTES };
 // mpirun kills a process a second after asking it to end.
 static const double HURRY_SECONDS = 2;
-static const double ABSENCE_NOTED_AFTER = 15;
 
 const char *rank_text(Context *context, const Job *job, int rank) {
     return job->whereabouts ? format_string(context, "rank %d (%s)", rank, job_host(job, rank))

@@ -53,7 +53,7 @@ bool parse_endpoint(Context *context, const char *text, Endpoint *endpoint) {
     const char *end = strchrnul(host, bracketed ? ']' : strchr(host, ':') == strrchr(host, ':') ? ':' : '\0');
     const char *rest = end + (bracketed && *end);
     int64_t port = NOT_GIVEN;
-    if (end == host || (bracketed && !*end) ||
+    if (end == host || strpbrk(text, "/ \t\r\n") || (bracketed && !*end) ||
         (*rest && (*rest != ':' || !parse_integer(rest + 1, &port) || port < 1 || port > LAST_PORT)))
         return false;
     *endpoint = (Endpoint){format_string(context, "%.*s", (int)(end - host), host), (int)port};

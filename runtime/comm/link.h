@@ -7,6 +7,8 @@
 #include "runtime/comm/mpi.h"
 
 enum { HUB = 0, MAX_MESSAGE_BYTES = 2 << 20 };
+// The seconds after which a rank says whom it is waiting for.
+enum { ABSENCE_NOTED_AFTER = 15 };
 
 // From malloc, since messages outlive the calls that make them. An empty one is the last from its sender.
 typedef struct Message {

@@ -1,5 +1,6 @@
 #include "runtime/comm/rendezvous.h"
 
+#include "runtime/comm/link.h"
 #include "runtime/comm/signal.h"
 #include "support/text.h"
 #include "support/vector.h"
@@ -29,6 +30,7 @@ typedef struct {
     Ints ports;
     VEC(SocketAddress) addresses;
     const char *obstacle; // what a rank has met that was not its hub, or NULL
+    bool has_noted_delay;
 } Search;
 
 Greeting greeting_of(const Placing *placing, int64_t rank) {
@@ -36,8 +38,13 @@ Greeting greeting_of(const Placing *placing, int64_t rank) {
         "shardc/1", XXH3_64bits_withSeed(placing->identity, strlen(placing->identity), (uint64_t)rank), rank};
 }
 
-static void pause_search(const Search *search) {
+static void pause_search(Search *search) {
     double now = monotonic_seconds();
+    if (!search->has_noted_delay && now - search->start > ABSENCE_NOTED_AFTER) {
+        notify(search->context, "rank %d is still looking for %s'%.200s'", search->placing->rank,
+               search->addresses.count ? "rank 0 at " : "the address of ", search->placing->hub.host);
+        search->has_noted_delay = true;
+    }
     sleep_seconds(
         fmin(fmin(fmax((now - search->start) / 10, SHORTEST_PAUSE), LONGEST_PAUSE), search->deadline - now));
 }
