@@ -109,7 +109,9 @@ class SplitCrossEntropy(torch.autograd.Function):  # type: ignore[misc]
     """Turns the logits into their gradient, in place."""
 
     @staticmethod
-    def forward(saved: torch.autograd.Function, logits: torch.Tensor, targets: torch.Tensor, first: int) -> torch.Tensor:
+    def forward(
+        saved: torch.autograd.Function, logits: torch.Tensor, targets: torch.Tensor, first: int
+    ) -> torch.Tensor:
         places, owned = own_ids(targets, first, logits.shape[-1])
         largest = logits.amax(-1, keepdim=True)
         distributed.all_reduce(largest, distributed.ReduceOp.MAX)
@@ -135,10 +137,14 @@ def split_by_hand(weights: Tensors) -> Split:
     first = rank * len(weights["wte.weight"].chunk(ranks)[0])
     table = piece(weights.pop("wte.weight"), 0)
     layers = {
-        name: (piece(weight, 1), bias.requires_grad_()) if name.endswith("c_proj") else (piece(weight, 0), piece(bias, 0))
+        name: (piece(weight, 1), bias.requires_grad_())
+        if name.endswith("c_proj")
+        else (piece(weight, 0), piece(bias, 0))
         for name, (weight, bias) in take_matrices(weights).items()
     }
-    model = Gpt2(weights, {name: split_linear(name, *pair) for name, pair in (layers | {"head": (table, None)}).items()})
+    model = Gpt2(
+        weights, {name: split_linear(name, *pair) for name, pair in (layers | {"head": (table, None)}).items()}
+    )
 
     def loss(inputs: Tensors) -> torch.Tensor:
         logits = model.logits(split_embedding(inputs["input_ids"], table, first))

@@ -107,7 +107,9 @@ def adamw(parameters: list[torch.Tensor], rate: float, decay: float) -> torch.op
 def load_weights(path: str, device: str) -> Tensors:
     """Cloned, since the published file leaves its data unaligned. The masks are not parameters."""
     return {
-        name: tensor.to(device, copy=True) for name, tensor in load_file(path).items() if not name.endswith(".attn.bias")
+        name: tensor.to(device, copy=True)
+        for name, tensor in load_file(path).items()
+        if not name.endswith(".attn.bias")
     }
 
 

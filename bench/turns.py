@@ -61,7 +61,11 @@ class LaunchedWorker(Worker):
     """The processes of an mpirun on this machine. They are stopped between turns, since waiting ranks may spin."""
 
     def __init__(self, name: str, ranks: int, command: list[object], **environment: str) -> None:
-        super().__init__(name, ["mpirun", "-n", ranks, "--bind-to", "hwthread", "--use-hwthread-cpus", *command], **LOOPBACK | environment)
+        super().__init__(
+            name,
+            ["mpirun", "-n", ranks, "--bind-to", "hwthread", "--use-hwthread-cpus", *command],
+            **LOOPBACK | environment,
+        )
         atexit.register(self.signal_ranks, signal.SIGCONT)
 
     def process_ids(self) -> list[int]:
