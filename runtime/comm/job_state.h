@@ -88,7 +88,7 @@ static inline bool is_hurried(const Job *job) {
 
 // The ranks that this one talks to.
 #define EACH_PEER(rank, job) \
-    for (int rank = is_hub(job); rank < (is_hub(job) ? (job)->placing.size : 1); rank++)
+    for (int(rank) = is_hub(job); (rank) < (is_hub(job) ? (job)->placing.size : 1); (rank)++)
 
 static inline Bytes message_body(const Message *message) {
     return (Bytes){message->bytes + sizeof(Header), message->length - sizeof(Header)};
