@@ -109,10 +109,20 @@ static json_t *parameters_json(Context *context, const Executable *executable, i
     return parameters;
 }
 
-static json_t *layers_json(Context *context, const Executable *executable) {
+static json_t *techniques_json(Context *context, const Executable *executable, const ListedLayer *layer,
+                               int64_t step) {
+    json_t *names = own_json(context, json_array());
+    for (Technique technique = 0; technique < TECHNIQUES; technique++)
+        if (layer->techniques >> technique & 1 && step >= executable->compression.starts[technique])
+            require_json(context, json_array_append_new(names, json_string(technique_name(technique))) == 0);
+    return names;
+}
+
+static json_t *layers_json(Context *context, const Executable *executable, int64_t step) {
     json_t *layers = own_json(context, json_object());
     VEC_EACH (layer, &executable->layers) {
-        json_t *entry = json_pack("{s:s, s:[]}", "style", layer->style, "compression");
+        json_t *entry = json_pack("{s:s, s:O}", "style", layer->style, "compression",
+                                  techniques_json(context, executable, layer, step));
         require_json(context, json_object_set_new(layers, layer->path, entry) == 0);
     }
     return layers;
@@ -122,11 +132,13 @@ static void describe(Context *context, void *argument) {
     Request *request = argument;
     Listing listing = list_stage(request->model, request->stage);
     const Executable *executable = any_executable(request->model);
+    model_report_schedule(request->model, executable);
     int rank = request->model->settings.rank;
     Context *work = context_child(context);
-    json_t *whole = own_json(
-        work, json_pack("{s:O, s:O, s:O}", "ops", ops_json(work, &listing, executable->mesh, rank), "params",
-                        parameters_json(work, executable, rank), "layers", layers_json(work, executable)));
+    json_t *whole =
+        own_json(work, json_pack("{s:O, s:O, s:O}", "ops", ops_json(work, &listing, executable->mesh, rank),
+                                 "params", parameters_json(work, executable, rank), "layers",
+                                 layers_json(work, executable, request->model->settings.session.step)));
     request->json = json_text(context, whole, 0);
     context_destroy(work);
 }

@@ -71,6 +71,7 @@ struct shardc_options {
 Settings settings_copy(Context *context, const Settings *original);
 // Names the keys of the configuration that have no effect.
 void settings_report_ignored(Context *context, const Settings *settings);
+CompressionConfig settings_compression(Context *context, const Settings *settings);
 // The defaults, then the configuration, then the flags. Throws if they are incomplete or at odds.
 TrainSettings settings_training(Context *context, const Settings *settings);
 // The same for planning, which needs no data and no steps. The batch is 0 if nothing gives it.
@@ -129,6 +130,8 @@ Target model_target(shardc_model *model);
 Executable *model_runnable(shardc_model *model);
 // With the given weights, or else those of the model's folder.
 SessionOptions model_session_options(shardc_model *model, const shardc_tensors *weights);
+// Names the techniques of compression that have not begun at --step.
+void model_report_schedule(const shardc_model *model, const Executable *executable);
 // The same source and settings on one rank. The caller frees it.
 shardc_model *model_unsharded(shardc_model *model);
 

@@ -7,6 +7,7 @@
 #include "runtime/cuda/cuda_device.h"
 #include "support/file.h"
 
+#include <inttypes.h>
 #include <sys/param.h>
 #include <sys/stat.h>
 #include <unistd.h>
@@ -76,6 +77,8 @@ static void compile_source(shardc_model *model, const Source *source, const Sour
             source_create(context, settings->plan, file_read(context, settings->plan, MAX_SOURCE_BYTES));
     model->logical = frontend_elaborate(context, model->source, model->plan, &settings->defines);
     salt_dropout(model->logical);
+    CompressionConfig compression = settings_compression(context, settings);
+    choose_compression(model->logical->model, &compression);
     model_plan(model);
     if (!model->sharded)
         model_shard(model);
@@ -228,4 +231,18 @@ Executable *model_executable(shardc_model *model, Target target) {
 
 Executable *model_runnable(shardc_model *model) {
     return model_compile(model, model->settings.recipe, model_target(model));
+}
+
+void model_report_schedule(const shardc_model *model, const Executable *executable) {
+    int64_t step = model->settings.session.step;
+    unsigned techniques = 0;
+    VEC_EACH (layer, &executable->layers)
+        techniques |= layer->techniques;
+    Text waiting = {.context = model->context};
+    for (Technique technique = 0; technique < TECHNIQUES; technique++)
+        if (techniques >> technique & 1 && step < executable->compression.starts[technique])
+            text_printf(&waiting, "%s%s (from %" PRId64 ")", waiting.length ? ", " : "",
+                        technique_name(technique), executable->compression.starts[technique]);
+    if (waiting.length)
+        notify(model->context, "at --step %" PRId64 ", this has not begun: %s", step, text_string(&waiting));
 }

@@ -43,6 +43,12 @@ static void require_agreement(const shardc_model *model, const Executable *progr
     if (settings->has_zero && settings->strategy.zero != program->strategy.zero && program->mesh[MESH_DP] > 1)
         throw_usage(context, "%s was compiled for --zero %d, not %d", model->path, program->strategy.zero,
                     settings->strategy.zero);
+    uint64_t compression = settings_compression(context, settings).fingerprint;
+    if (compression && compression != program->compression.fingerprint)
+        throw_usage(context, "%s was compiled %s %s; compile its source with that --config", model->path,
+                    program->compression.fingerprint ? "for another compression_training than that of"
+                                                     : "without the compression_training of",
+                    settings->config_path);
     if (settings->strategy.sequence_parallel && !program->strategy.sequence_parallel)
         throw_usage(context, "%s was compiled without --sequence-parallel", model->path);
     if (settings->strategy.disabled_rewrites & ~program->strategy.disabled_rewrites)

@@ -26,6 +26,7 @@ static void compile(Context *context, void *argument) {
     (void)context;
     Creation *creation = argument;
     creation->executable = model_runnable(creation->model);
+    model_report_schedule(creation->model, creation->executable);
     creation->options = model_session_options(creation->model, creation->weights);
 }
 

@@ -134,6 +134,12 @@ void settings_report_ignored(Context *context, const Settings *settings) {
         text_printf(&list, "%s%s", list.length ? ", " : "", *key);
     if (list.length)
         notify(context, "%s: ignoring what cannot change the result: %s", config.path, text_string(&list));
+    VEC_EACH (warning, &config.warnings)
+        notify(context, "%s: %s", config.path, *warning);
+}
+
+CompressionConfig settings_compression(Context *context, const Settings *settings) {
+    return config_of(context, settings).compression;
 }
 
 static TrainSettings apply_flags(Context *context, const Settings *settings, const Config *config) {

@@ -1,7 +1,7 @@
 add_library(shardc_codegen STATIC
   cache.c emitter.c fuse.c generate.c host_compiler.c interface.c kernel.c listing.c lower_calls.c lower_collectives.c lower_ops.c
   print_c.c print_calls.c print_cuda.c printer.c program_fields.c program_file.c program_select.c view.c
-  cuda_layout.c print_cuda_kernel.c split_columns.c overlap.c verify_steps.c)
+  cuda_layout.c print_cuda_kernel.c split_columns.c overlap.c verify_steps.c lower_packed.c)
 target_link_libraries(shardc_codegen PUBLIC shardc_ir)
 if(SHARDC_WITH_CUDA)
   target_sources(shardc_codegen PRIVATE nvrtc.c)
@@ -23,4 +23,5 @@ foreach(device suffix IN ZIP_LISTS devices suffixes)
   embed_text(shardc_codegen ${device}_attention_grad_source
     kernels/attention_grad.${suffix} ${${device}_attention_grad_extras})
   embed_text(shardc_codegen ${device}_scatter_add_source kernels/scatter_add.${suffix})
+  embed_text(shardc_codegen ${device}_packed_source kernels/packed.${suffix})
 endforeach()

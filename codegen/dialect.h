@@ -10,11 +10,13 @@ typedef enum {
     LIBRARY_ATTENTION_CACHED,
     LIBRARY_ATTENTION_GRAD,
     LIBRARY_SCATTER_ADD,
+    LIBRARY_PACKED,
     LIBRARY_COLLECTIVES,
     LIBRARY_COUNT,
 } KernelLibrary;
 
 enum { MOST_GRADIENT_KERNELS = 2 };
+enum { PACKED_ITEM_ROWS = 8 }; // as SC_PACKED_ROWS in packed.c and packed.cu
 
 typedef void AttentionPrinter(Printer *printer, const AttentionCall *call);
 
@@ -24,6 +26,8 @@ typedef struct {
     AttentionPrinter *print_attention;
     AttentionPrinter *print_attention_grad[MOST_GRADIENT_KERNELS]; // the last may be NULL
     void (*print_scatter_add)(Printer *printer, const ScatterCall *call);
+    // This one leaves the items to its caller.
+    void (*print_packed)(Printer *printer, const char *name, int bits, const char *arguments);
     // What goes between the entry's name and its body, and what goes before the name.
     void (*print_parameters)(Text *text, const Printer *printer);
     void (*print_qualifiers)(Text *text, const Printer *printer);

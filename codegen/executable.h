@@ -152,6 +152,9 @@ typedef struct {
     PortSplit splits[MESH_AXES];
     Initializer initializer;
     Names aliases;
+    bool optional;       // weights may lack it
+    const char *teacher; // under layer reduction, its name in the teacher; else NULL
+    int bits;            // of a packed weight, whose piece lies as codegen/kernels/packed.c says; else 0
 } Port;
 
 typedef VEC(Port) Ports;
@@ -178,6 +181,7 @@ typedef struct {
     const char *path, *style;
     const char
         *stated; // as a shard line has it, with any parts; "" if only a tied weight can give that style
+    unsigned techniques; // a bit for each
 } ListedLayer;
 
 // Compiled kernels: a shared object or a cubin.
@@ -191,6 +195,7 @@ typedef struct {
     Recipe recipe;
     int mesh[MESH_AXES];
     Strategy strategy;
+    CompressionSummary compression;
     VEC(Dim) dims;
     VEC(Constant) constants;
     VEC(Formula) formulas;

@@ -4,6 +4,7 @@
 #include "codegen/fuse.h"
 #include "codegen/interface.h"
 #include "codegen/lower_ops.h"
+#include "codegen/lower_packed.h"
 #include "codegen/overlap.h"
 #include "codegen/verify_steps.h"
 
@@ -44,6 +45,9 @@ static Stored *find_stored(Generator *generator, const Op *op) {
                                   op_result(op)->shape, op_result(op)->placement);
         port.initializer = declaration->initializer;
         port.aliases = declaration->aliases;
+        port.optional = declaration->optional;
+        port.teacher = declaration->teacher;
+        port.bits = declaration->packing ? declaration->packing->bits : 0;
         stored->port = stored->ports->count;
         VEC_PUSH(emitter->context, stored->ports, port);
     }
@@ -63,7 +67,9 @@ static void give_buffer(Generator *generator, const Op *op, Stored *stored) {
     DType dtype = arena == ARENA_WORK
                       ? op_result(op)->dtype
                       : executable_kept_type(executable, op->attributes.declaration->declared);
-    stored->view = emit_buffer(generator->emitter, dtype, op_result(op)->shape);
+    const Packing *packing = op->attributes.declaration->packing;
+    stored->view = packing ? emit_packed_buffer(generator->emitter, op_result(op)->shape, packing->bits)
+                           : emit_buffer(generator->emitter, dtype, op_result(op)->shape);
     stored->has_buffer = true;
     int index = stored->view.buffer;
     Buffer *buffer = &executable->buffers.items[index];

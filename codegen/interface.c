@@ -47,14 +47,15 @@ void describe_model(Emitter *emitter, const Model *model) {
     Executable *executable = emitter->executable;
     memcpy(executable->mesh, model->mesh, sizeof executable->mesh);
     executable->strategy = model->strategy;
+    executable->compression = model->compression;
     VEC_EACH (dim, &model->dims)
         VEC_PUSH(context, &executable->dims, *dim);
     VEC_EACH (constant, &model->constants)
         VEC_PUSH(context, &executable->constants, *constant);
     VEC_EACH (layer, &model->layers)
-        VEC_PUSH(
-            context, &executable->layers,
-            (ListedLayer){(*layer)->path, style_name((*layer)->style.kind), stated_style(context, *layer)});
+        VEC_PUSH(context, &executable->layers,
+                 (ListedLayer){(*layer)->path, style_name((*layer)->style.kind),
+                               stated_style(context, *layer), layer_techniques(*layer)});
     Map seen = {.context = context};
     VEC_EACH (requirement, &model->requirements) {
         Size size = requirement->size;

@@ -1,5 +1,7 @@
 #include "codegen/lower_calls.h"
 
+#include "codegen/lower_packed.h"
+
 static View with_adjacent_features(Emitter *emitter, View view) {
     return view_is_adjacent(&view, view.shape.rank - 1) ? view : emit_dense(emitter, view);
 }
@@ -98,6 +100,10 @@ bool lower_call(Emitter *emitter, const Op *op, Freedom freedom, const View *ope
         results[0] =
             freedom.overwrites ? emit_plain(emitter, operands[0]) : emit_computed_copy(emitter, operands[0]);
         emit_scatter_add(emitter, results[0], operands[1], operands[2]);
+    } else if (op->type == &op_packed_rows) {
+        results[0] = lower_packed_rows(emitter, op, operands);
+    } else if (op->type == &op_packed_matmul) {
+        results[0] = lower_packed_matmul(emitter, op, freedom.result_type, operands);
     } else {
         return false;
     }

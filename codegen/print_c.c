@@ -152,6 +152,10 @@ static void print_scatter_add(Printer *printer, const ScatterCall *call) {
                  printer_scatter_arguments(printer, call, SCATTER_STRIPE, 1));
 }
 
+static void print_packed(Printer *printer, const char *name, int bits, const char *arguments) {
+    printer_line(printer, "sc_%s(first_item, end_item, %d, %s);", name, bits, arguments);
+}
+
 static void print_qualifiers(Text *text, const Printer *printer) {
     (void)printer;
     text_add(text, "void");
@@ -173,9 +177,10 @@ const Dialect C_DIALECT = {
     print_attention,
     {print_attention_grad},
     print_scatter_add,
+    print_packed,
     print_parameters,
     print_qualifiers,
     cpu_prelude_source,
     {cpu_attention_source, cpu_attention_cached_source, cpu_attention_grad_source, cpu_scatter_add_source,
-     ""},
+     cpu_packed_source, ""},
 };

@@ -82,6 +82,11 @@ static void print_scatter_add(Printer *printer, const ScatterCall *call) {
                  printer_scatter_arguments(printer, call, SCATTER_STRIPE, SCATTER_REMAINDERS));
 }
 
+static void print_packed(Printer *printer, const char *name, int bits, const char *arguments) {
+    printer->block_threads = PACKED_ITEM_ROWS * WARP;
+    printer_line(printer, "sc_%s<%d>(%s);", name, bits, arguments);
+}
+
 static void print_qualifiers(Text *text, const Printer *printer) {
     text_printf(text, "extern \"C\" __global__ void __launch_bounds__(%d)", printer->block_threads);
 }
@@ -106,9 +111,10 @@ const Dialect CUDA_DIALECT = {
     print_attention,
     {print_query_grad, print_key_grad},
     print_scatter_add,
+    print_packed,
     print_parameters,
     print_qualifiers,
     cuda_prelude_source,
     {cuda_attention_source, cuda_attention_cached_source, cuda_attention_grad_source, cuda_scatter_add_source,
-     cuda_collectives_source},
+     cuda_packed_source, cuda_collectives_source},
 };

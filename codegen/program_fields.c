@@ -59,6 +59,32 @@ static void code_step(Coder *coder, Step *step) {
         coder_require(coder, step->addresses.count == 2 * step->sizes.count && step->sizes.count > 0);
 }
 
+static void code_text_or_null(Coder *coder, const char **text) {
+    if (code_integer(coder, *text != NULL, 0, 1))
+        code_text(coder, text);
+}
+
+// What version 5 added to a port.
+static void code_origin(Coder *coder, Port *port) {
+    Initializer *initializer = &port->initializer;
+    if (initializer->kind >= INIT_LARGEST_ELEMENTS) {
+        code_text(coder, &initializer->source);
+        CODE(initializer->keep, 0, MAX_ELEMENTS);
+        CODE(initializer->axis, 0, 1);
+    }
+    CODE(port->optional, 0, 1);
+    code_text_or_null(coder, &port->teacher);
+    CODE(port->bits, 0, 8);
+    coder_require(coder, port->bits % 4 == 0);
+}
+
+static void code_compression(Coder *coder, CompressionSummary *compression) {
+    CODE_ANY(compression->fingerprint);
+    for (Technique technique = 0; technique < TECHNIQUES; technique++)
+        CODE(compression->starts[technique], 0, INT64_MAX);
+    code_text_or_null(coder, &compression->teacher_mark);
+}
+
 static void code_port(Coder *coder, Port *port, bool may_be_unused) {
     code_text(coder, &port->name);
     CODE(port->declared, 0, DTYPE_COUNT - 1);
@@ -76,11 +102,13 @@ static void code_port(Coder *coder, Port *port, bool may_be_unused) {
             CODE_FORMULA(range->length);
         }
     }
-    CODE(port->initializer.kind, 0, INIT_ONES);
+    CODE(port->initializer.kind, 0, coder->version >= 5 ? INIT_LARGEST_BLOCKS : INIT_ONES);
     code_number(coder, &port->initializer.deviation);
     CODE_EACH (alias, &port->aliases) {
         code_text(coder, alias);
     }
+    if (coder->version >= 5)
+        code_origin(coder, port);
 }
 
 static void code_ports(Coder *coder, Ports *ports, bool may_be_unused) {
@@ -224,7 +252,11 @@ void code_executable(Coder *coder, Executable *executable) {
             code_text(coder, &layer->stated);
         else
             layer->stated = layer->style;
+        if (coder->version >= 5)
+            CODE(layer->techniques, 0, (1 << TECHNIQUES) - 1);
     }
+    if (coder->version >= 5)
+        code_compression(coder, &executable->compression);
     code_shared_text(coder, &executable->source);
     code_text(coder, &executable->binary.architecture);
     code_shared_bytes(coder, &executable->binary.code);

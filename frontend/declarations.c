@@ -18,6 +18,10 @@ const char *join_path(Elaborator *elaborator, Position at, const char *prefix, c
     return path;
 }
 
+static bool packed_alike(const Packing *a, const Packing *b) {
+    return a && b ? a->bits == b->bits && shape_equal(&a->scales->shape, &b->scales->shape) : a == b;
+}
+
 static Value *declare(Elaborator *elaborator, const Statement *statement, const Declaration *declaration,
                       Value *(*build)(Graph *, Declaration *)) {
     Graph *graph = elaborator->graph;
@@ -31,6 +35,9 @@ static Value *declare(Elaborator *elaborator, const Statement *statement, const 
     } else if (declared->statement != statement) {
         GRAPH_ERROR(graph, "there is already an input or parameter '%s', from line %d", declaration->name,
                     declared->statement->at.line);
+    } else if (!packed_alike(declared->value->producer->attributes.declaration->packing,
+                             declaration->packing)) {
+        GRAPH_ERROR(graph, "'%s' is packed otherwise than in an earlier call", declaration->name);
     } else if (!shape_equal(&declared->value->shape, &declaration->shape)) {
         GRAPH_ERROR(graph, "'%s' is %s in this call, but was %s in an earlier one", declaration->name,
                     shape_text(elaborator->scratch, &declaration->shape),
@@ -82,18 +89,18 @@ void execute_input(Elaborator *elaborator, const Statement *statement) {
 
 static Initializer evaluate_initializer(Elaborator *elaborator, const Node *node) {
     if (!node)
-        return (Initializer){INIT_NORMAL, DEFAULT_DEVIATION};
+        return (Initializer){INIT_NORMAL, .deviation = DEFAULT_DEVIATION};
     Formals kinds = FORMALS(0, [INIT_NORMAL] = "normal", [INIT_ZEROS] = "zeros", [INIT_ONES] = "ones");
     InitKind kind = (InitKind)choose_word(elaborator, node, "initializer", kinds);
     if (kind != INIT_NORMAL) {
         bind_arguments(elaborator, node, kinds.names[kind], (Formals){0});
-        return (Initializer){kind, 0};
+        return (Initializer){.kind = kind};
     }
     const Argument *std = bind_arguments(elaborator, node, "normal", (Formals)FORMALS(0, "std"));
     double deviation = as_number(elaborator, std, DEFAULT_DEVIATION);
     if (deviation < 0 || isinf(deviation))
         refuse_argument(elaborator, std, "finite and at least 0");
-    return (Initializer){kind, deviation};
+    return (Initializer){kind, .deviation = deviation};
 }
 
 void execute_param(Elaborator *elaborator, const Statement *statement) {

@@ -128,6 +128,31 @@ FUNCTION(apply_dropout) {
     return datum_tensor(build_dropout(elaborator->graph, x, as_number(elaborator, &arguments[1], 0)));
 }
 
+static void fix_range(Elaborator *elaborator, Quantizer *quantizer, const Argument *range) {
+    if (range->datum.kind != DATUM_LIST || range->datum.count != 2)
+        refuse_argument(elaborator, range, "a list of the lowest and the highest value");
+    for (int i = 0; i < 2; i++) {
+        Argument end = list_item(elaborator, range, i);
+        quantizer->range[i] = as_number(elaborator, &end, 0);
+    }
+    if (!(quantizer->range[0] <= quantizer->range[1]) ||
+        !isfinite((float)(quantizer->range[1] - quantizer->range[0])))
+        refuse_argument(elaborator, range, "two finite numbers, the lower one first");
+    quantizer->has_range = true;
+}
+
+FUNCTION(apply_quantize) {
+    Value *x = as_tensor(elaborator, &arguments[0]);
+    int64_t bits = as_integer(elaborator, &arguments[1], 0);
+    if (bits <= TERNARY_BITS || bits > MOST_BITS)
+        refuse_argument(elaborator, &arguments[1], "from 3 to 32");
+    bool asymmetric = as_choice(elaborator, &arguments[2], (Formals)FORMALS(0, "symmetric", "asymmetric"));
+    Quantizer *quantizer = quantizer_create(elaborator->context, (int)bits, asymmetric);
+    if (arguments[3].datum.kind != DATUM_NONE)
+        fix_range(elaborator, quantizer, &arguments[3]);
+    return datum_tensor(build_quantize(elaborator->graph, x, quantizer));
+}
+
 FUNCTION(apply_positions) {
     return datum_tensor(build_positions(elaborator->graph, as_tensor(elaborator, &arguments[0])));
 }
@@ -206,6 +231,7 @@ static const Builtin functions[] = {
     {"split", FORMALS(2, "x", "count|sizes|parts", "axis"), .apply = apply_split},
     {"concat", FORMALS(1, "tensors", "axis"), .apply = apply_concat},
     {"dropout", FORMALS(2, "x", "p"), .apply = apply_dropout},
+    {"quantize", FORMALS(2, "x", "bits", "type", "range"), .apply = apply_quantize},
     {"positions", FORMALS(1, "ids"), .apply = apply_positions},
     {"limit_positions", FORMALS(2, "ids", "most", "reason"), .apply = apply_limit_positions},
     {"rope",

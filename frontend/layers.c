@@ -20,15 +20,56 @@ static Size feature_count(Elaborator *elaborator, const Argument *argument) {
     return size;
 }
 
-static Value *add_parameter(Elaborator *elaborator, const Instance *instance, const char *name, Shape shape,
-                            InitKind kind) {
-    Declaration parameter = {
+static Declaration parameter_of(Elaborator *elaborator, const Instance *instance, const char *name,
+                                Shape shape, InitKind kind) {
+    return (Declaration){
         .name = join_path(elaborator, instance->statement->at, instance->path, name),
         .declared = DTYPE_F32,
         .shape = shape,
-        .initializer = {kind, kind == INIT_NORMAL ? DEFAULT_DEVIATION : 0},
+        .initializer = {kind, .deviation = kind == INIT_NORMAL ? DEFAULT_DEVIATION : 0},
     };
-    return declare_parameter(elaborator, instance->statement, parameter);
+}
+
+static Value *add_parameter(Elaborator *elaborator, const Instance *instance, const char *name, Shape shape,
+                            InitKind kind) {
+    return declare_parameter(elaborator, instance->statement,
+                             parameter_of(elaborator, instance, name, shape, kind));
+}
+
+// Only sharding tells where it lies, so it is no op yet.
+static Declaration *describe_runs(Elaborator *elaborator, const Instance *instance, const char *name,
+                                  int64_t runs, InitKind kind) {
+    Declaration part =
+        parameter_of(elaborator, instance, name, (Shape){1, {graph_size(elaborator->graph, runs)}}, kind);
+    part.site = elaborator->graph->site;
+    part.frozen = true;
+    return duplicate(elaborator->context, &part, 1, sizeof part);
+}
+
+// `packing` has the arguments `bits` and `groups`, or is NULL.
+static void add_matrix(Elaborator *elaborator, Instance *instance, Shape shape, const Argument *packing) {
+    Declaration weight = parameter_of(elaborator, instance, "weight", shape, INIT_NORMAL);
+    int64_t bits = packing ? as_integer(elaborator, &packing[0], 0) : 0;
+    if (bits != 0 && bits != 4 && bits != 8)
+        refuse_argument(elaborator, &packing[0], "4 or 8, or 0 for floats");
+    if (bits) {
+        if (!size_is_constant(shape.sizes[0]) || !size_is_constant(shape.sizes[1]))
+            FAIL(elaborator, packing[0].at, "a packed weight needs a constant shape, not %s",
+                 shape_text(elaborator->scratch, &shape));
+        int64_t runs = as_integer(elaborator, &packing[1], size_value(shape.sizes[0]));
+        if (runs < 1 || size_value(shape_elements(elaborator->model->sizes, &shape)) % runs != 0)
+            refuse_argument(elaborator, &packing[1], "a divisor of the number of weights");
+        Packing packed = {(int)bits,
+                          describe_runs(elaborator, instance, "weight" SCALES_SUFFIX, runs, INIT_NORMAL),
+                          describe_runs(elaborator, instance, "weight" ZEROS_SUFFIX, runs, INIT_ZEROS)};
+        // Drawn weights then have the usual deviation.
+        double largest_code = ldexp(1, packed.bits - 1) - 1;
+        packed.scales->initializer.deviation *= sqrt(3) / largest_code;
+        weight.initializer = (Initializer){INIT_UNIFORM, .deviation = largest_code};
+        weight.packing = duplicate(elaborator->context, &packed, 1, sizeof packed);
+        weight.frozen = true;
+    }
+    instance->weight = declare_parameter(elaborator, instance->statement, weight);
 }
 
 static void add_bias(Elaborator *elaborator, Instance *instance, Size length, const Argument *wanted) {
@@ -59,27 +100,29 @@ static Value *apply_linear(Graph *graph, const Instance *instance, Value *x) {
 }
 
 static void declare_affine(Elaborator *elaborator, Instance *instance, const Argument *arguments,
-                           const Argument *tie) {
+                           const Argument *tie, const Argument *packing) {
     Size in = feature_count(elaborator, &arguments[0]), out = feature_count(elaborator, &arguments[1]);
     instance->kind = LAYER_LINEAR;
     instance->apply = apply_linear;
     if (tie)
         tie_weight(elaborator, instance, in, out, tie);
     else
-        instance->weight = add_parameter(elaborator, instance, "weight",
-                                         matrix_shape(in, out, instance->output_axis), INIT_NORMAL);
+        add_matrix(elaborator, instance, matrix_shape(in, out, instance->output_axis), packing);
     add_bias(elaborator, instance, out, &arguments[2]);
 }
 
 static void declare_linear(Elaborator *elaborator, Instance *instance, const Argument *arguments) {
     Datum tie = arguments[3].datum;
     bool untied = tie.kind == DATUM_NONE || (tie.kind == DATUM_BOOLEAN && !tie.integer);
-    declare_affine(elaborator, instance, arguments, untied ? NULL : &arguments[3]);
+    if (!untied && as_integer(elaborator, &arguments[4], 0))
+        refuse_argument(elaborator, &arguments[4],
+                        "left out, since a tied weight is packed as its owner says");
+    declare_affine(elaborator, instance, arguments, untied ? NULL : &arguments[3], &arguments[4]);
 }
 
 static void declare_conv1d(Elaborator *elaborator, Instance *instance, const Argument *arguments) {
     instance->output_axis = 1;
-    declare_affine(elaborator, instance, arguments, NULL);
+    declare_affine(elaborator, instance, arguments, NULL, NULL);
 }
 
 static Value *apply_embedding(Graph *graph, const Instance *instance, Value *ids) {
@@ -93,7 +136,7 @@ static void declare_embedding(Elaborator *elaborator, Instance *instance, const 
     instance->padding = as_integer(elaborator, &arguments[2], -1);
     if (instance->padding < -1 || (size_is_constant(count) && instance->padding >= size_value(count)))
         refuse_argument(elaborator, &arguments[2], "one of the embedding's ids, or -1 for none");
-    instance->weight = add_parameter(elaborator, instance, "weight", (Shape){2, {count, width}}, INIT_NORMAL);
+    add_matrix(elaborator, instance, (Shape){2, {count, width}}, &arguments[3]);
 }
 
 static void declare_norm(Elaborator *elaborator, Instance *instance, const Argument *arguments,
@@ -126,9 +169,10 @@ static void declare_rms_norm(Elaborator *elaborator, Instance *instance, const A
 }
 
 static const Builtin layer_types[] = {
-    {"linear", FORMALS(2, "in_features", "out_features", "bias", "tie"), .declare = declare_linear},
+    {"linear", FORMALS(2, "in_features", "out_features", "bias", "tie", "bits", "groups"),
+     .declare = declare_linear},
     {"conv1d", FORMALS(2, "in_features", "out_features", "bias"), .declare = declare_conv1d},
-    {"embedding", FORMALS(2, "count", "width", "padding"), .declare = declare_embedding},
+    {"embedding", FORMALS(2, "count", "width", "padding", "bits", "groups"), .declare = declare_embedding},
     {"layer_norm", FORMALS(1, "width", "eps", "bias"), .declare = declare_layer_norm},
     {"rms_norm", FORMALS(1, "width", "eps"), .declare = declare_rms_norm},
 };
@@ -150,9 +194,12 @@ static Declaration *declaration_of(const Value *parameter) {
 
 static void list_layer(Elaborator *elaborator, const Instance *instance) {
     Layer *layer = NEW(elaborator->context, Layer);
-    *layer =
-        (Layer){instance->path, instance->kind, declaration_of(instance->weight),
-                instance->bias ? declaration_of(instance->bias) : NULL, .output_axis = instance->output_axis};
+    *layer = (Layer){instance->path,
+                     instance->kind,
+                     declaration_of(instance->weight),
+                     instance->bias ? declaration_of(instance->bias) : NULL,
+                     .output_axis = instance->output_axis,
+                     .type_offset = instance->statement->value->at.offset};
     VEC_PUSH(elaborator->context, &elaborator->model->layers, layer);
     if (instance->is_tied && instance->output_axis == 0)
         VEC_PUSH(elaborator->context, &layer->weight->aliases,

@@ -60,6 +60,8 @@ Value *build_layer_norm(Graph *graph, Value *x, Value *weight, Value *bias, doub
 Value *build_rms_norm(Graph *graph, Value *x, Value *weight, double epsilon);
 
 Value *build_dropout(Graph *graph, Value *x, double probability);
+// The gradient passes straight through.
+Value *build_quantize(Graph *graph, Value *x, const Quantizer *quantizer);
 Value *build_positions(Graph *graph, Value *ids);
 Value *build_rope(Graph *graph, Value *x, int64_t heads, double base, RopeScaling scaling);
 

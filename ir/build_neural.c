@@ -74,6 +74,11 @@ Value *build_dropout(Graph *graph, Value *x, double probability) {
     return probability == 0 ? x : EMIT(graph, &op_dropout, ATTRIBUTES(.number = probability), x);
 }
 
+Value *build_quantize(Graph *graph, Value *x, const Quantizer *quantizer) {
+    require_floats(graph, "quantize", x, 1);
+    return EMIT(graph, &op_quantize, ATTRIBUTES(.quantizer = quantizer), x);
+}
+
 Value *build_positions(Graph *graph, Value *ids) {
     build_axis(graph, &ids->shape, -1);
     return EMIT(graph, &op_positions, ATTRIBUTES(0), ids);

@@ -85,7 +85,7 @@ static void check_limits(Graph *graph, const Shape *shape) {
 void graph_add_result(Graph *graph, Op *op, DType dtype, Shape shape) {
     if (graph->level == LEVEL_LOGICAL)
         check_limits(graph, &shape);
-    bool differentiable = op->type->class == CLASS_STORED;
+    bool differentiable = op->type->class == CLASS_STORED && !op->attributes.declaration->frozen;
     VEC_EACH (operand, &op->operands)
         differentiable |= (*operand)->differentiable;
     Value *value = NEW(graph->storage, Value);

@@ -2,6 +2,7 @@
 #ifndef SHARDC_IR_GRAPH_H
 #define SHARDC_IR_GRAPH_H
 
+#include "ir/compression.h"
 #include "ir/placement.h"
 #include "ir/recipe.h"
 
@@ -43,6 +44,8 @@ typedef struct {
     const Placement *split;
     const Placement *placements; // of what is stored, for each axis of the mesh; NULL if it is whole
     const RopeScaling *scaling;
+    const Quantizer *quantizer;
+    const Pruner *pruner;
     int64_t salt; // tells one dropout from another; not negative
 } Attributes;
 

@@ -11,7 +11,8 @@ Model *model_create(Context *context) {
     Model *model = NEW(context, Model);
     // So many micro-batches divide no count evenly, so what holds for them holds for any number.
     *model = (Model){.context = context, .sizes = size_table_create(context), .mesh = {1, 1, INT_MAX}};
-    model->controls = (Declaration){"controls", .shape = {1, {size_constant(model->sizes, CONTROL_COUNT)}}};
+    model->controls =
+        (Declaration){"controls", .shape = {1, {size_constant(model->sizes, CLOCKS * CONTROL_COUNT)}}};
     model->random = (Declaration){"random", .declared = DTYPE_I64,
                                   .shape = {1, {size_constant(model->sizes, RANDOM_COUNT)}}};
     return model;

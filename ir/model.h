@@ -2,6 +2,7 @@
 #ifndef SHARDC_IR_MODEL_H
 #define SHARDC_IR_MODEL_H
 
+#include "ir/recipe.h"
 #include "ir/shape.h"
 #include "support/vector.h"
 
@@ -33,12 +34,25 @@ typedef struct {
     unsigned disabled_rewrites; // a bit for each
 } Strategy;
 
-typedef enum { INIT_NORMAL, INIT_ZEROS, INIT_ONES } InitKind;
+typedef enum {
+    INIT_NORMAL,
+    INIT_ZEROS,
+    INIT_ONES,
+    INIT_UNIFORM, // within plus or minus the deviation
+    // Masks of the `keep` largest parts of the parameter `source`.
+    INIT_LARGEST_ELEMENTS, // which has its output features on `axis`
+    INIT_LARGEST_BLOCKS,   // each entry stands for an equal stretch of `axis`
+} InitKind;
 
 typedef struct {
     InitKind kind;
     double deviation;
+    const char *source;
+    int64_t keep;
+    int axis;
 } Initializer;
+
+typedef struct Packing Packing;
 
 // An input or a parameter.
 typedef struct {
@@ -49,7 +63,32 @@ typedef struct {
     int split_axis;          // an input's `split(axis)`, from 0, or NO_AXIS
     Initializer initializer; // of a parameter
     Names aliases;           // what a file may call a tied weight instead
+    bool frozen;             // a parameter that has no gradient
+    bool optional;           // weights may lack it
+    int clock;               // the row of the controls that its update reads
+    const char *teacher;     // under layer reduction, its name in the teacher; else NULL
+    const Packing *packing;  // NULL unless it is stored as integers
 } Declaration;
+
+// A weight [out, in] is (code - zero) * scale, with a scale and a zero for each of some equal runs.
+struct Packing {
+    int bits;
+    Declaration *scales, *zeros;
+};
+
+#define SCALES_SUFFIX "_scale"
+#define ZEROS_SUFFIX "_zero"
+
+// These are in ir/compression.h.
+typedef struct Quantizer Quantizer;
+typedef struct WeightCompression WeightCompression;
+
+// What a compiled program keeps of its compression.
+typedef struct {
+    uint64_t fingerprint;       // of the configuration; 0 for none
+    int64_t starts[TECHNIQUES]; // in updates
+    const char *teacher_mark;   // under layer reduction, a parameter that only a teacher has; else NULL
+} CompressionSummary;
 
 typedef enum { LAYER_LINEAR, LAYER_EMBEDDING, LAYER_NORM } LayerKind;
 typedef enum { STYLE_REPLICATE, STYLE_COLUMN, STYLE_ROW, STYLE_VOCAB } StyleKind;
@@ -68,6 +107,10 @@ typedef struct {
     Declaration *bias;   // or NULL
     int output_axis;     // a linear layer's weight has its output features on this axis
     Style style;
+    int type_offset;                  // in the source
+    WeightCompression *compression;   // or NULL
+    const Quantizer *input_quantizer; // or NULL
+    Declaration *input_range;         // if that is static
 } Layer;
 
 typedef struct {
@@ -101,6 +144,7 @@ typedef struct {
     VEC(Layer *) layers;
     VEC(Requirement) requirements;
     bool has_shard_lines;
+    CompressionSummary compression;
     Declaration controls, random; // as ir/recipe.h lists them
 } Model;
 

@@ -18,6 +18,8 @@
     X(embedding) X(positions) X(layer_norm) X(rms_norm) X(rope) X(attention) X(cross_entropy) \
     X(dropout_grad) X(softmax_grad) X(embedding_grad) X(norm_grad) X(attention_grad) X(cross_entropy_grad) \
     X(tiled_attention) X(tiled_attention_grad) \
+    X(quantize) X(track_range) X(mask) X(unpack) X(packed_rows) X(packed_matmul) \
+    X(rint) X(rounded_product) X(quotient) X(order) \
     X(c_identity) X(c_allreduce_sum) X(c_allreduce_max) X(c_concat) X(c_split) X(c_allgather) \
     X(c_reducescatter) X(c_embedding) X(c_cross_entropy)
 // clang-format on
@@ -39,6 +41,7 @@ typedef enum {
 enum { SLOT_RESULT = -1, FACTOR_NONE = -1 };
 
 enum { ATTENTION_Q, ATTENTION_K, ATTENTION_V, ATTENTION_MASK };
+enum { PACKED_CODES, PACKED_SCALES, PACKED_ZEROS, PACKED_OTHER };
 enum { MAX_HEAD_SIZE = 512 };
 
 typedef enum {

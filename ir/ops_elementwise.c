@@ -20,7 +20,8 @@ static void infer_elementwise(Graph *graph, Op *op) {
             GRAPH_ERROR(graph, "%s cannot take %s", op->type->name,
                         value_text(graph->context, op_operand(op, i)));
     }
-    graph_add_result(graph, op, op->type == &op_cast ? DTYPE_F32 : dtype, broadcast_operands(graph, op));
+    dtype = op->type == &op_cast ? DTYPE_F32 : op->type == &op_order ? DTYPE_I64 : dtype;
+    graph_add_result(graph, op, dtype, broadcast_operands(graph, op));
 }
 
 #define ROW(name, only_floats, text)                                                                \
@@ -45,6 +46,12 @@ ELEMENTWISE(negate, "negate", false, "-$0");
 ELEMENTWISE(cast, "cast", false, "(float)$0");
 ELEMENTWISE(round_bf16, "round_bf16", true, "sc_round_bf16($0)");
 ELEMENTWISE(round_f16, "round_f16", true, "sc_round_f16($0)");
+ELEMENTWISE(rint, "rint", true, "sc_rint($0)");
+// The sum keeps compilers from fusing the product with what follows, which would round it otherwise.
+ELEMENTWISE(rounded_product, "rounded_product", true, "$0 * $1 + 0.0f");
+// Of integers that are not negative.
+ELEMENTWISE(quotient, "quotient", false, "$0 / $1");
+ELEMENTWISE(order, "order", true, "sc_order($0)");
 // (seed, salt, step, index) to a 32-bit word
 ELEMENTWISE(random, "random", false, "sc_random($0 ^ $1, $2, $3)");
 // (what is stored, its new value). The old value may not be read afterwards.

@@ -64,6 +64,19 @@ typedef enum {
 #define OUTPUT_LOGITS "logits"
 #define DIM_CAPACITY "cached positions"
 
+typedef enum {
+    TECHNIQUE_WEIGHTS, // these two quantise
+    TECHNIQUE_ACTIVATIONS,
+    TECHNIQUE_SPARSE, // and the rest prune
+    TECHNIQUE_ROWS,
+    TECHNIQUE_HEADS,
+    TECHNIQUES,
+} Technique;
+
+// The controls have a row for each clock. Clock 0 counts all updates. Learned scores have the clock
+// 1 + their technique, which starts when that does.
+enum { CLOCKS = 1 + TECHNIQUES };
+
 // Floats. With the decays taken as 0 for a parameter of fewer than two axes, an update is
 //     g = gradient / max(1, (norm + 1e-6) / CLIP) + COUPLED_DECAY w
 //     m = BETA1 m + BETA1_REST g,  v = BETA2 v + BETA2_REST g^2
@@ -89,8 +102,9 @@ typedef enum {
     CONTROL_COUNT,
 } Control;
 
-// Integers that dropout masks follow from. The step is the number of steps before this one.
-enum { RANDOM_SEED, RANDOM_STEP, RANDOM_COUNT };
+// Integers that dropout masks and the schedules of compression follow from. The step is the number of steps
+// before this one, and the updates are those of them that changed the weights.
+enum { RANDOM_SEED, RANDOM_STEP, RANDOM_UPDATES, RANDOM_COUNT };
 
 static inline const char *optimizer_name(Optimizer optimizer) {
     static const char *const names[] = {"adamw", "sgd", "lamb"};

@@ -5,4 +5,8 @@ add_library(shardc_passes STATIC
   merge_collectives.c regather.c rewrite_collectives.c zero.c)
 target_sources(shardc_passes PRIVATE
   planner/cost.c planner/estimate.c planner/front.c planner/moves.c planner/outline.c planner/search.c planner/tasks.c)
-target_link_libraries(shardc_passes PUBLIC shardc_ir PRIVATE PkgConfig::XXHASH)
+target_sources(shardc_passes PRIVATE
+  compress/calibrate.c compress/compress.c compress/decompose_mask.c compress/decompose_packed.c
+  compress/decompose_quantize.c compress/match.c compress/patterns.c compress/reduce_layers.c compress/runs.c
+  compress/schedule.c)
+target_link_libraries(shardc_passes PUBLIC shardc_ir PRIVATE PkgConfig::XXHASH PkgConfig::PCRE2)

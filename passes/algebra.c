@@ -20,8 +20,19 @@ Value *element_of(Graph *graph, Value *vector, int index) {
     return reshaped(graph, narrowed(graph, vector, 0, start, graph_size(graph, 1)), (Shape){0});
 }
 
-Value *build_control(Graph *graph, Control control) {
-    return element_of(graph, build_state(graph, STATE_CONTROLS, &graph->model->controls), (int)control);
+Value *build_control(Graph *graph, int clock, Control control) {
+    return element_of(graph, build_state(graph, STATE_CONTROLS, &graph->model->controls),
+                      clock * CONTROL_COUNT + (int)control);
+}
+
+Value *build_count(Graph *graph, int index) {
+    return element_of(graph, build_state(graph, STATE_RANDOM, &graph->model->random), index);
+}
+
+Value *from_update(Graph *graph, int64_t start, Value *then, Value *before) {
+    return start > 0
+               ? AT_LEAST(build_count(graph, RANDOM_UPDATES), build_variable(graph, start), then, before)
+               : then;
 }
 
 Value *placed_like(Graph *graph, Value *x, const Value *example) {

@@ -11,6 +11,7 @@
 #define MAXIMUM(a, b) build_binary(graph, &op_maximum, a, b)
 #define AT_LEAST(a, b, then, otherwise) EMIT(graph, &op_at_least, ATTRIBUTES(0), a, b, then, otherwise)
 #define NUMBER(number) build_number(graph, number)
+#define INTEGER(integer) build_integer(graph, integer)
 
 static inline int last_axis(const Value *x) {
     return x->shape.rank - 1;
@@ -23,7 +24,11 @@ Value *reshaped(Graph *graph, Value *x, Shape shape);
 Value *narrowed(Graph *graph, Value *x, int axis, Size start, Size length);
 // As a scalar.
 Value *element_of(Graph *graph, Value *vector, int index);
-Value *build_control(Graph *graph, Control control);
+Value *build_control(Graph *graph, int clock, Control control);
+// One of RANDOM_SEED and the like.
+Value *build_count(Graph *graph, int index);
+// `then` once there have been `start` updates.
+Value *from_update(Graph *graph, int64_t start, Value *then, Value *before);
 // A view of x that has the placements of the example.
 Value *placed_like(Graph *graph, Value *x, const Value *example);
 // The sum over a mesh axis of a value that is taken as partial on it.

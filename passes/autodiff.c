@@ -40,8 +40,8 @@ Value *gradient_of(Backward *backward, const Value *forward) {
 }
 
 static bool is_variable(const Op *op, const Recipe *recipe) {
-    return op->type == &op_parameter ||
-           (op->type == &op_input && !recipe->trains && op_result(op)->differentiable);
+    return (op->type == &op_parameter || (op->type == &op_input && !recipe->trains)) &&
+           op_result(op)->differentiable;
 }
 
 static void trace_forward(Backward *backward, const Recipe *recipe) {
@@ -78,7 +78,7 @@ static void seed(Backward *backward, const Output *output, const Recipe *recipe)
     if (!floats)
         GRAPH_ERROR(graph, "the output %s holds integers, so it has no gradient", output->name);
     Value *weight = recipe->gradient == GRADIENT_OF_ALL ? random_signs(backward, output)
-                    : recipe->trains                    ? build_control(graph, CONTROL_LOSS_SCALE)
+                    : recipe->trains                    ? build_control(graph, 0, CONTROL_LOSS_SCALE)
                                                         : NUMBER(1);
     contribute(backward, output->value, build_broadcast(graph, weight, output->value->shape));
 }

@@ -101,6 +101,11 @@ static const struct {
     {&op_cross_entropy, decompose_cross_entropy},
     {&op_c_cross_entropy, decompose_cross_entropy},
     {&op_cross_entropy_grad, decompose_cross_entropy_grad},
+    {&op_quantize, decompose_quantize},
+    {&op_track_range, decompose_track_range},
+    {&op_mask, decompose_mask},
+    {&op_unpack, decompose_unpack},
+    {&op_matmul, decompose_matmul},
 };
 
 static Values decompose(Graph *graph, const Op *op, Value *const *operands, void *state) {

@@ -42,9 +42,22 @@ DECOMPOSITION(embedding_grad);
 DECOMPOSITION(cross_entropy);
 DECOMPOSITION(cross_entropy_grad);
 
+// compress/
+DECOMPOSITION(quantize);
+DECOMPOSITION(track_range);
+DECOMPOSITION(mask);
+DECOMPOSITION(unpack);
+DECOMPOSITION(matmul);
+// If the table is a packed weight: its rows at the ids, without unpacking the others. Else NULL.
+Value *take_packed_rows(Graph *graph, const Value *table, Value *ids);
+
 // whole_index.c
 // For each element of a rank's piece, its row-major index in the whole tensor, counting only the axes from
 // `first_axis` on.
 Value *whole_index(Graph *graph, Shape piece, const Placement placements[PLACEMENT_AXES], int first_axis);
+// Likewise for the index along one axis.
+Value *whole_position(Graph *graph, Shape piece, const Placement placements[PLACEMENT_AXES], int axis);
+// The other way: where in the rank's piece each position of the whole axis is, or -1.
+Value *own_position(Graph *graph, MeshAxis mesh_axis, const Placement *split, Value *positions);
 
 #endif

@@ -18,21 +18,18 @@ static Value *take_owned(Graph *graph, const Op *op, Value *x, int axis, Value *
     return sum;
 }
 
-DECOMPOSITION(embedding) {
-    Value *ids = EMIT(graph, &op_unsqueeze, ATTRIBUTES(0), operands[0]);
-    return reshaped(graph, take_owned(graph, op, operands[1], 0, ids), op_result(op)->shape);
-}
-
 // The rank's own row for each id, or -1.
 static Value *owned_rows(Graph *graph, const Op *op, Value *ids) {
-    const Piece *pieces = pieces_of(graph, op);
-    Value *none = build_integer(graph, -1), *rows = none;
-    for (const Piece *piece = pieces; piece < pieces + op->attributes.split->cut.count; piece++) {
-        Value *row = ADD(ids, build_size(graph, size_subtract(piece->local_start, piece->start)));
-        row = AT_LEAST(ids, build_size(graph, size_add(piece->start, piece->length)), none, row);
-        rows = AT_LEAST(ids, build_size(graph, piece->start), row, rows);
-    }
-    return rows;
+    return op->attributes.split ? own_position(graph, op->attributes.mesh_axis, op->attributes.split, ids)
+                                : ids;
+}
+
+DECOMPOSITION(embedding) {
+    Value *unpacked = take_packed_rows(graph, operands[1], owned_rows(graph, op, operands[0]));
+    if (unpacked)
+        return unpacked;
+    Value *ids = EMIT(graph, &op_unsqueeze, ATTRIBUTES(0), operands[0]);
+    return reshaped(graph, take_owned(graph, op, operands[1], 0, ids), op_result(op)->shape);
 }
 
 DECOMPOSITION(embedding_grad) {
@@ -41,7 +38,7 @@ DECOMPOSITION(embedding_grad) {
         Value *padding = build_integer(graph, op->attributes.integer);
         ids = build_select(graph, ids, padding, build_integer(graph, -1), ids);
     }
-    ids = op->attributes.split ? owned_rows(graph, op, ids) : ids;
+    ids = owned_rows(graph, op, ids);
     Size count = shape_elements(graph->model->sizes, &ids->shape);
     ids = reshaped(graph, ids, (Shape){1, {count}});
     Value *rows = reshaped(graph, operands[2], (Shape){2, {count, shape_last(&operands[0]->shape)}});

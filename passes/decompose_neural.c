@@ -96,10 +96,6 @@ DECOMPOSITION(rope) {
     return reshaped(graph, ADD(straight, MULTIPLY(swapped, sine)), x->shape);
 }
 
-static Value *random_state(Graph *graph) {
-    return build_state(graph, STATE_RANDOM, &graph->model->random);
-}
-
 // Numbers each head of each sample as the whole tensor would.
 static Value *attention_streams(Graph *graph, const Op *op) {
     const Value *q = op_operand(op, ATTENTION_Q);
@@ -133,7 +129,7 @@ DECOMPOSITION(attention) {
     memcpy(saved->slots, operands, (size_t)op->operands.count * sizeof *operands);
     if (attributes.number != 0) {
         saved->slots[TILED_STREAMS] = attention_streams(graph, op);
-        saved->slots[TILED_RANDOM] = random_state(graph);
+        saved->slots[TILED_RANDOM] = build_state(graph, STATE_RANDOM, &graph->model->random);
     }
     Values results = build_tiled_attention(graph, attributes, saved->slots)->results;
     saved->slots[TILED_LOG_SUM] = results.items[1];
@@ -158,8 +154,8 @@ DECOMPOSITION(dropout) {
     if (!decomposer->drops_out && !op->attributes.flag)
         return operands[0];
     const Value *placed = op_operand(op, op->operands.count - 1);
-    Value *state = random_state(graph), *salt = build_variable(graph, op->attributes.salt);
-    Value *seed = element_of(graph, state, RANDOM_SEED), *step = element_of(graph, state, RANDOM_STEP);
+    Value *salt = build_variable(graph, op->attributes.salt);
+    Value *seed = build_count(graph, RANDOM_SEED), *step = build_count(graph, RANDOM_STEP);
     Value *word = EMIT(graph, &op_random, ATTRIBUTES(0), seed, salt, step,
                        whole_index(graph, placed->shape, placed->placement, 0));
     Value *threshold = build_integer(graph, dropout_threshold(op->attributes.number));

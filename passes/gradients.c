@@ -90,6 +90,11 @@ RULE(of_dropout) {
     return EMIT(graph, &op_dropout_grad, op->attributes, dy, op_result(op));
 }
 
+// Scores get the mask's own gradient, once they act.
+RULE(of_mask) {
+    return from_update(graph, op->attributes.pruner->start, dy, NUMBER(0));
+}
+
 RULE(of_softmax) {
     return EMIT(graph, &op_softmax_grad, op->attributes, op_result(op), dy);
 }
@@ -188,6 +193,8 @@ static const Rule RULES[] = {
     {&op_split, .all_terms = through_split},
     {&op_concat, .all_terms = through_concat},
     {&op_dropout, .term = of_dropout},
+    {&op_quantize, .term = of_sum},
+    {&op_mask, .term = of_mask},
     {&op_softmax, .term = of_softmax},
     {&op_layer_norm, .term = of_norm},
     {&op_rms_norm, .term = of_norm},

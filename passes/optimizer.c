@@ -11,12 +11,13 @@ typedef VEC(Pair) Pairs;
 
 typedef struct {
     Graph *graph;
-    Value *controls[CONTROL_COUNT];
+    Value *controls[CLOCKS][CONTROL_COUNT];
+    int clock;     // of the parameter at hand
     Value *factor; // unscales and clips a gradient
     Value *fault;  // 0, or NaN if the loss or the norm is not finite
 } Updater;
 
-#define CONTROL(name) (updater->controls[CONTROL_##name])
+#define CONTROL(name) (updater->controls[updater->clock][CONTROL_##name])
 
 // A bit for each axis of the mesh that splits it.
 static unsigned splitters_of(const Value *weight) {
@@ -134,6 +135,22 @@ static Pairs pair_up(const Graph *graph) {
     return pairs;
 }
 
+// A layer that is called several times moves its range each time, so the last one counts.
+static void store_ranges(const Updater *updater) {
+    Graph *graph = updater->graph;
+    Map latest = {.context = graph->context};
+    for (int i = graph->ops.count - 1; i >= 0; i--) {
+        const Op *op = graph->ops.items[i];
+        if (op->type != &op_track_range && op->type != &op_parameter)
+            continue;
+        void **range = map_slot(&latest, &op->attributes.declaration, sizeof(Declaration *));
+        if (op->type == &op_parameter && *range)
+            assign(updater, op_result(op), *range);
+        else if (!*range)
+            *range = op_result(op);
+    }
+}
+
 Graph *pass_optimizer(Graph *graph, const Recipe *recipe) {
     if (!recipe->trains)
         return graph;
@@ -143,8 +160,9 @@ Graph *pass_optimizer(Graph *graph, const Recipe *recipe) {
     if (pairs.count == 0)
         GRAPH_ERROR(graph, "the loss depends on no parameter, so there is nothing to train");
     Updater *updater = &(Updater){.graph = graph};
-    for (Control control = 0; control < CONTROL_COUNT; control++)
-        updater->controls[control] = build_control(graph, control);
+    for (int clock = 0; clock < CLOCKS; clock++)
+        for (Control control = 0; control < CONTROL_COUNT; control++)
+            updater->controls[clock][control] = build_control(graph, clock, control);
 
     // A copy, since the loss may be a view of a parameter.
     Value *loss =
@@ -159,7 +177,9 @@ Graph *pass_optimizer(Graph *graph, const Recipe *recipe) {
 
     VEC_EACH (pair, &pairs) {
         graph_locate(graph, pair->weight->producer->site, pair->weight->producer->layer);
+        updater->clock = pair->weight->producer->attributes.declaration->clock;
         assign(updater, pair->weight, SUBTRACT(pair->weight, change_of(updater, recipe->optimizer, *pair)));
     }
+    store_ranges(updater);
     return graph;
 }

@@ -7,6 +7,9 @@
 // Tells a logical graph's dropouts apart. It comes before everything else.
 void salt_dropout(Graph *graph);
 
+// Finds the layers that a configuration names, and gives them their quantisers, masks and teachers.
+void choose_compression(Model *model, const CompressionConfig *config);
+
 // These need a logical graph whose model has its mesh, and leave it alone. An empty list stands for all
 // outputs. The forward graph after tensor-parallel sharding.
 Graph *pipeline_shard(const Graph *logical, const Names *outputs);
@@ -25,6 +28,10 @@ Graph *pass_prune(Graph *graph);
 Graph *pass_inherit_styles(Graph *graph);
 // Applies the op table's rules along the tensor-parallel axis, and inserts the conversions they need.
 Graph *pass_shard(Graph *graph);
+// Puts quantisers and masks between each layer and its weight and input, and unpacks what is packed.
+Graph *pass_compress(Graph *graph);
+// In training, moves each static range towards its input's before it is used.
+Graph *pass_calibrate(Graph *graph, const Recipe *recipe);
 // Adds the ids that embeddings and losses read as outputs to be checked.
 Graph *pass_guard_ids(Graph *graph);
 Graph *pass_rewrite_collectives(Graph *graph, const Recipe *recipe);

@@ -13,9 +13,11 @@ static const Pass SHARDING[] = {
     {"pruning", .run = pass_prune},
     {"inheriting styles", .run = pass_inherit_styles},
     {"sharding", .run = pass_shard},
+    {"compressing", .run = pass_compress},
 };
 
 static const Pass SPREADING[] = {
+    {"calibrating", .run_for = pass_calibrate},
     {"rewriting collectives", .run_for = pass_rewrite_collectives},
     {"dealing the batch", .run_for = pass_shard_data},
 };
@@ -94,7 +96,16 @@ static Graph *shard_for_loss(const Graph *logical) {
     return RUN_PASSES(graph, NULL, SHARDING);
 }
 
+static void require_unpacked(const Model *model) {
+    VEC_EACH (parameter, &model->parameters)
+        if ((*parameter)->packing)
+            throw_at(model->context, (*parameter)->site,
+                     "%s is packed, so it cannot be trained; train the model that it was exported from",
+                     (*parameter)->name);
+}
+
 Sections pipeline_train(const Graph *logical, Recipe recipe) {
+    require_unpacked(logical->model);
     Sections sections = {0};
     Graph *sharded = shard_for_loss(logical), *checked = pass_guard_ids(sharded);
     Recipe forward = {recipe.precision, .accumulates = recipe.accumulates};

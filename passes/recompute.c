@@ -59,7 +59,8 @@ static void record(Value **table, const Op *old, const Op *copy) {
 
 // A total over micro-batches is kept in any case, and would take another loop over them.
 static bool is_worth_repeating(const Op *op) {
-    bool joins_micro_batches = op_is_collective_on(op, MESH_MICRO) && op_communicates(op);
+    bool joins_micro_batches =
+        op->type == &op_track_range || (op_is_collective_on(op, MESH_MICRO) && op_communicates(op));
     return op->type->class != CLASS_STORED && !joins_micro_batches;
 }
 

@@ -61,6 +61,8 @@ static Value *rounded(Graph *graph, Rounder *rounder, Value *x) {
 static bool takes_rounded(const Rounder *rounder, const Op *op, int index) {
     if (is_cache(rounder, op))
         return index == 2;
+    if (op->type == &op_packed_matmul)
+        return index == PACKED_OTHER;
     if (op->type != &op_tiled_attention && op->type != &op_tiled_attention_grad)
         return op->type == &op_matmul;
     return index <= TILED_V || index == tiled_operand(op, TILED_OUT_GRADIENT);
@@ -103,7 +105,8 @@ static Values rewrite(Graph *graph, const Op *op, Value *const *operands, void *
     Values results = graph_copy(graph, op, taken)->results;
     if (gathers_rounded(graph, rounder, op))
         *rounded_form(graph, rounder, results.items[0]) = results.items[0];
-    bool is_product = op->type == &op_matmul || op->type == &op_tiled_attention ||
+    bool is_product = op->type == &op_matmul || op->type == &op_packed_matmul ||
+                      op->type == &op_tiled_attention ||
                       (op->type->from == PLACEMENT_PARTIAL_SUM && rounder->pending[op_operand(op, 0)->id]);
     if (!is_product || op->phase == PHASE_BACKWARD)
         return results;

@@ -43,8 +43,9 @@ static Placement parameter_placement(const Sharder *sharder, const Value *parame
 
 static void place_stored(const Sharder *sharder, const Value *old, DataSplits splits) {
     bool is_input = old->producer->type == &op_input;
+    bool rests = splits.parameters && !old->producer->attributes.declaration->frozen;
     Placement placement = is_input ? (splits.inputs ? input_placement(sharder, old) : REPLICATED)
-                                   : (splits.parameters ? parameter_placement(sharder, old) : REPLICATED);
+                                   : (rests ? parameter_placement(sharder, old) : REPLICATED);
     Fate *fate = &sharder->fates[old->id];
     fate->at_rest = !is_input && placement.kind == PLACEMENT_SPLIT;
     VEC_PUSH(sharder->graph->context, &fate->forms, build_placed(sharder->graph, old, MESH_DP, placement));

@@ -48,6 +48,7 @@ static void add_program_facts(Text *facts, const Executable *executable) {
     add_fact(facts, recipe->generates ? "--no-cache" : "--recompute", "%s", on_or_off(recipe->recomputes));
     add_fact(facts, "--training", "%s", on_or_off(recipe->drops_out));
     add_fact(facts, "--grad", "%s", recipe->gradient == GRADIENT_OF_OUTPUT ? recipe->differentiated : "none");
+    add_fact(facts, "the compression of --config", HASH_FORMAT, executable->compression.fingerprint);
     add_fact(facts, "the program", "%d consts and %d layers", executable->constants.count,
              executable->layers.count);
     VEC_EACH (constant, &executable->constants)
@@ -109,11 +110,13 @@ static void add_tensor_facts(Text *facts, Job *job, const char *kind, const Port
     }
 }
 
-void agree_on_weights(Context *context, Job *job, const Ports *parameters,
-                      const StoredTensor *const *weights) {
+void agree_on_weights(Context *context, Job *job, const Ports *parameters, const ParameterSource *sources) {
     if (!job)
         return;
     Text facts = {.context = context_child(context)};
+    const StoredTensor **weights = NEW_ARRAY(facts.context, const StoredTensor *, parameters->count);
+    for (int i = 0; i < parameters->count; i++)
+        weights[i] = sources[i].tensor;
     add_tensor_facts(&facts, job, "the weight", parameters, weights);
     job_agree(facts.context, job, &facts, HANDSHAKE);
     context_destroy(facts.context);

@@ -4,6 +4,7 @@
 
 #include "runtime/device.h"
 #include "runtime/memory_plan.h"
+#include "runtime/parameters.h"
 
 enum { STAGING_BYTES = 1 << 20 };
 
@@ -35,7 +36,7 @@ typedef struct {
 // What a routine reads besides parameters and moments.
 typedef struct {
     const TensorSet *inputs;
-    float controls[CONTROL_COUNT];
+    float controls[CLOCKS][CONTROL_COUNT];
     int64_t random[RANDOM_COUNT];
 } RankFeed;
 
@@ -48,8 +49,7 @@ void rank_prepare_commands(Rank *rank);
 void rank_execute(Rank *rank, Routine routine);
 
 // These move only the rank's piece, through a bounded buffer.
-void rank_load(Rank *rank, const Port *port, const StoredTensor *tensor);
-void rank_initialize(Rank *rank, const Port *port, uint64_t seed);
+void rank_load(Rank *rank, const ParameterSource *source);
 void rank_feed(Rank *rank, const RankFeed *feed);
 void rank_fetch_piece(Rank *rank, const Port *port, void *piece);
 

@@ -1,8 +1,6 @@
 // Moves a rank's piece of a tensor between its device and the host.
 #include "runtime/rank.h"
 
-#include "runtime/random.h"
-
 #include <assert.h>
 #include <math.h>
 #include <sys/param.h>
@@ -20,7 +18,7 @@ typedef struct {
     int64_t elements, element_bytes; // on the host
     DType kept;                      // on the device; what is kept in 16 bits is never fetched
     int64_t first, count;            // the chunk in the staging buffer
-    uint64_t key;
+
     char *destination;
     int64_t destination_start; // in the whole tensor
 } Transfer;
@@ -69,6 +67,14 @@ static DevicePointer chunk_on_device(const Transfer *transfer) {
 
 static void upload_chunk(const Transfer *transfer) {
     Rank *rank = transfer->rank;
+    int bits = transfer->port->bits;
+    if (bits) {
+        DevicePointer start =
+            rank->pointers[transfer->port->buffer] + (DevicePointer)(transfer->first * bits / 8);
+        rank->kind->upload(rank->device, start, rank->staging,
+                           pack_codes(rank->staging, transfer->count, bits));
+        return;
+    }
     pack_rounded(rank->staging, transfer->count, transfer->kept);
     rank->kind->upload(rank->device, chunk_on_device(transfer), rank->staging,
                        transfer->count * dtype_bytes(transfer->kept));
@@ -83,32 +89,10 @@ static void visit_chunk(Transfer *transfer, void (*visit)(void *, Run)) {
                     transfer);
 }
 
-void rank_load(Rank *rank, const Port *port, const StoredTensor *tensor) {
-    for (Transfer transfer = start_transfer(rank, port); next_chunk(&transfer);) {
-        tensor_read(transfer.context, tensor, &transfer.selection, transfer.first, transfer.count,
-                    port->declared, rank->staging);
-        upload_chunk(&transfer);
-    }
-}
-
-static void initialize_run(void *user, Run run) {
-    const Transfer *transfer = user;
-    const Port *port = transfer->port;
-    float *values = staged(transfer, run);
-    if (port->initializer.kind == INIT_NORMAL) {
-        random_normal(transfer->key, run.whole_start, run.length, port->initializer.deviation, values);
-        round_to_declared(values, run.length, port->declared);
-        return;
-    }
-    for (int64_t i = 0; i < run.length; i++)
-        values[i] = port->initializer.kind == INIT_ONES;
-}
-
-void rank_initialize(Rank *rank, const Port *port, uint64_t seed) {
-    Transfer transfer = start_transfer(rank, port);
-    transfer.key = random_key(seed, port->name);
-    while (next_chunk(&transfer)) {
-        visit_chunk(&transfer, initialize_run);
+void rank_load(Rank *rank, const ParameterSource *source) {
+    for (Transfer transfer = start_transfer(rank, source->port); next_chunk(&transfer);) {
+        parameter_read(transfer.context, source, &transfer.selection, transfer.first, transfer.count,
+                       rank->staging);
         upload_chunk(&transfer);
     }
 }
@@ -236,16 +220,18 @@ void rank_fetch_piece(Rank *rank, const Port *port, void *piece) {
                              transfer.elements * transfer.element_bytes);
 }
 
+// Programs of earlier versions have room only for the start.
 static void fill(Rank *rank, int buffer, const void *source, int64_t bytes) {
     if (buffer != NO_BUFFER)
-        rank->kind->upload(rank->device, rank->pointers[buffer], source, bytes);
+        rank->kind->upload(rank->device, rank->pointers[buffer], source,
+                           MIN(bytes, rank->plan.bytes[buffer]));
 }
 
 void rank_feed(Rank *rank, const RankFeed *feed) {
     const Executable *executable = rank->executable;
     VEC_EACH (port, &executable->inputs)
         if (port->buffer != NO_BUFFER)
-            rank_load(rank, port, tensor_set_find(feed->inputs, port->name));
+            rank_load(rank, &(ParameterSource){port, .tensor = tensor_set_find(feed->inputs, port->name)});
     fill(rank, executable->controls, feed->controls, sizeof feed->controls);
     fill(rank, executable->random, feed->random, sizeof feed->random);
 }

@@ -119,9 +119,9 @@ static void execute_rank(Rank *rank, Member *member, void *argument) {
 }
 
 void run_execute(Runner *runner, const TensorSet *inputs, const Results *results) {
-    RankFeed feed = {
-        inputs,
-        .random = {[RANDOM_SEED] = (int64_t)runner->options.seed, [RANDOM_STEP] = runner->options.step}};
+    RankFeed feed = {inputs, .random = {[RANDOM_SEED] = (int64_t)runner->options.seed,
+                                        [RANDOM_STEP] = runner->options.step,
+                                        [RANDOM_UPDATES] = runner->options.step}};
     session_on_ranks(runner->session, execute_rank, &(Execution){feed, results});
     report_ids(runner->call,
                check_computed_ids(runner->call, session_evaluation(runner->session), results->ids));

@@ -6,7 +6,6 @@
 #include "runtime/cuda/cuda_device.h"
 #include "runtime/handshake.h"
 #include "runtime/host_memory.h"
-#include "runtime/io/weights.h"
 
 #include <sys/param.h>
 
@@ -30,7 +29,7 @@ struct Session {
     int64_t *loaded_sizes; // MAX_AXES for each parameter
 
     // For the task that the ranks are running.
-    const StoredTensor **weights;
+    ParameterSource *sources;
     int64_t *room;
     RankTask *task;
     void *argument;
@@ -81,30 +80,33 @@ static void open_devices(Session *session) {
 }
 
 // Parameters are loaded once, unless their shapes depend on a dim that has changed.
-static void match_weights(Session *session) {
+static void note_parameter_shapes(Session *session) {
     const Ports *parameters = &session->executable->parameters;
-    WantedTensor *wanted = NEW_ARRAY(session->call, WantedTensor, parameters->count);
     for (int i = 0; i < parameters->count; i++) {
         const Port *port = &parameters->items[i];
-        wanted[i] =
-            (WantedTensor){port->name, port->aliases, port->declared, .needed = port->buffer != NO_BUFFER};
-        if (!wanted[i].needed)
+        if (port->buffer == NO_BUFFER)
             continue;
-        wanted[i].extents = port_extents(session->call, &session->ranks[0].evaluation, port);
+        Extents extents = port_extents(session->call, &session->ranks[0].evaluation, port);
         int64_t *loaded_sizes = &session->loaded_sizes[i * MAX_AXES];
-        bool unchanged = memcmp(loaded_sizes, wanted[i].extents.sizes, sizeof wanted[i].extents.sizes) == 0;
+        bool unchanged = memcmp(loaded_sizes, extents.sizes, sizeof extents.sizes) == 0;
         if (session->loaded && !unchanged && session->executable->recipe.trains)
             throw_error(session->call,
                         "with %s, the parameter %s would have another shape than it is trained in",
                         dims_text(session->call, session->executable, session->dims), port->name);
         session->loaded &= unchanged;
-        memcpy(loaded_sizes, wanted[i].extents.sizes, sizeof wanted[i].extents.sizes);
+        memcpy(loaded_sizes, extents.sizes, sizeof extents.sizes);
     }
-    session->weights = NULL;
-    if (!session->loaded && session->options.weights)
-        session->weights = weights_match(session->call, session->options.weights, wanted, parameters->count);
-    if (session->weights)
-        agree_on_weights(session->call, session->options.job, parameters, session->weights);
+}
+
+static void match_weights(Session *session) {
+    const SessionOptions *options = &session->options;
+    note_parameter_shapes(session);
+    if (session->loaded)
+        return;
+    session->sources =
+        find_parameter_sources(session->call, &session->ranks[0].evaluation, options->weights, options->seed);
+    if (options->weights)
+        agree_on_weights(session->call, options->job, &session->executable->parameters, session->sources);
 }
 
 static void load_parameters(const Session *session, Rank *rank) {
@@ -116,19 +118,18 @@ static void load_parameters(const Session *session, Rank *rank) {
             continue;
         if (options->moments)
             port.declared = dtype_computed(port.declared);
-        if (session->weights)
-            rank_load(rank, &port, session->weights[i]);
-        else
-            rank_initialize(rank, &port, options->seed);
+        ParameterSource source = session->sources[i];
+        source.port = &port;
+        rank_load(rank, &source);
     }
     for (int i = 0; i < session->executable->moments.count; i++) {
         Port port = session->executable->moments.items[i];
         port.declared = DTYPE_F32;
         port.initializer.kind = INIT_ZEROS;
-        if (options->moments)
-            rank_load(rank, &port, tensor_set_find(options->moments, port.name));
-        else
-            rank_initialize(rank, &port, options->seed);
+        rank_load(rank,
+                  &(ParameterSource){
+                      &port, port_extents(rank->owners[ARENA_PARAMETERS], &rank->evaluation, &port),
+                      .tensor = options->moments ? tensor_set_find(options->moments, port.name) : NULL});
     }
 }
 
@@ -224,10 +225,17 @@ void require_room_to_run(Context *context, const Executable *executable, const i
     context_destroy(trial);
 }
 
+static void note_progress(void *job) {
+    job_note_progress(job);
+}
+
 static void rebind(Session *session, const int64_t *dims) {
     plan(session, dims);
     if (!session->opened)
         open_devices(session);
+    if (!session->loaded)
+        derive_masks(session->call, session->sources, session->executable->parameters.count, note_progress,
+                     session->options.job);
     team_run(session->team, bind_rank, session);
     session->bound = session->loaded = session->has_cache = true;
     if (!session->announced)

@@ -13,7 +13,7 @@ typedef struct {
     Job *job; // or NULL, for all ranks in this process
     Watchdog watchdog;
     uint64_t seed;
-    int64_t step; // of a run, for its dropout masks
+    int64_t step; // of a run, for its dropout masks and its compression
     bool per_rank;
     bool isolate_buffers;
     const TensorSet *weights; // NULL to draw them from the seed

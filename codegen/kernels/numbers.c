@@ -31,6 +31,12 @@ SC_FUNCTION i64 sc_random(i64 key, i64 step, i64 index) {
     return early_word ^ ((early_word ^ late_word) & late);
 }
 
+// From 0 to 2^32 - 1, and larger for a larger number. The sum makes both zeros one.
+SC_FUNCTION i64 sc_order(float x) {
+    const unsigned bits = (unsigned)sc_bits(x + 0.0f);
+    return bits ^ (bits >> 31 ? 0xFFFFFFFFU : 0x80000000U);
+}
+
 // These two round to the nearest, and a tie to even.
 SC_FUNCTION float sc_round_bf16(float x) {
     const unsigned bits = (unsigned)sc_bits(x);

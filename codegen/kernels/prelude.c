@@ -82,6 +82,7 @@ SC_FUNCTION float sc_erf(float x) {
     return __builtin_copysignf(size < 0.6f ? near : 1.0f - tail * sc_exp(-z), x);
 }
 
+#define sc_rint(x) __builtin_rintf(x)
 #define sc_sqrt(x) __builtin_sqrtf(x)
 #define sc_rsqrt(x) (1.0f / __builtin_sqrtf(x))
 // Only rope's small table needs these.

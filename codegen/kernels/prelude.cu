@@ -33,6 +33,10 @@ SC_FUNCTION float sc_log(float x) {
     return logf(x);
 }
 
+SC_FUNCTION float sc_rint(float x) {
+    return rintf(x);
+}
+
 SC_FUNCTION float sc_sqrt(float x) {
     return sqrtf(x);
 }

@@ -195,6 +195,8 @@ static Usage stored_usage(const Situation *situation, const Op *op) {
         return (Usage){.input_bytes = value_bytes(situation, op_result(op), false)};
     bool is_matrix = op_result(op)->shape.rank >= 2;
     double bytes = value_bytes(situation, op_result(op), is_matrix && situation->recipe.generates);
+    const Packing *packing = op->attributes.declaration->packing;
+    bytes = packing ? elements_of(situation, op_result(op)) * packing->bits / 8 : bytes;
     return (Usage){.matrices = is_matrix, .parameter_bytes = bytes, .largest_parameter_bytes = bytes};
 }
 

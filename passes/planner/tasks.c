@@ -151,6 +151,7 @@ static void describe_weight(Lister *lister, const Weight *weight) {
         const Value *bias = weight->biases.items[i];
         ADD_TO_KEY(layer->kind, layer->output_axis, weight->axes ? STYLE_REPLICATE : layer->style.kind,
                    bias ? lister->index[bias->id] : NO_SLOT);
+        ADD_TO_KEY(layer->weight->packing ? layer->weight->packing->bits : 0);
         describe_sizes(lister, &layer->style.parts);
     }
 }

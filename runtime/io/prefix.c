@@ -127,7 +127,7 @@ static void count_exact_names(Election *election, int count) {
             election->found_exactly[i] |= tensor_set_find(naming->set, wanted_name(wanted, j)) != NULL;
         }
         election->exact_count += election->found_exactly[i];
-        naming->exact_suffices &= election->found_exactly[i] || !wanted->needed;
+        naming->exact_suffices &= election->found_exactly[i] || !wanted->needed || wanted->optional;
     }
 }
 

@@ -32,7 +32,7 @@ static const StoredTensor *find_by_old_name(const Matcher *matcher, const char *
 
 static const StoredTensor *find(const Matcher *matcher, const WantedTensor *wanted, int name_index) {
     const char *name = wanted_name(wanted, name_index);
-    const StoredTensor *tensor = wanted->needed && matcher->naming.exact_suffices
+    const StoredTensor *tensor = wanted->needed && !wanted->optional && matcher->naming.exact_suffices
                                      ? tensor_set_find(matcher->set, name)
                                      : naming_find(&matcher->naming, name);
     return tensor ? tensor : find_by_old_name(matcher, name);
@@ -190,7 +190,7 @@ const StoredTensor **weights_match(Context *context, const TensorSet *set, const
     for (int i = 0; i < count; i++) {
         const StoredTensor *tensor = claim(&matcher, &wanted[i]);
         matches[i] = wanted[i].needed ? tensor : NULL;
-        if (wanted[i].needed && !tensor && missing++ == 0)
+        if (wanted[i].needed && !wanted[i].optional && !tensor && missing++ == 0)
             first_missing = &wanted[i];
     }
     if (first_missing)

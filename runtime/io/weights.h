@@ -9,11 +9,12 @@ typedef struct {
     Names aliases; // other names of a tied weight
     DType declared;
     Extents extents;
-    bool needed; // if not, it may be absent or wrong, and its tensor is not called extra
+    bool needed;   // if not, it may be absent or wrong, and its tensor is not called extra
+    bool optional; // though needed, it may be absent
 } WantedTensor;
 
-// For each wanted tensor, the stored one, or NULL if it is not needed. Throws if one is missing or
-// has the wrong shape or type. Tensors that nothing wants get a notice.
+// For each wanted tensor, the stored one, or NULL if it is not needed, or optional and absent. Throws if one
+// is missing or has the wrong shape or type. Tensors that nothing wants get a notice.
 const StoredTensor **weights_match(Context *context, const TensorSet *set, const WantedTensor *wanted,
                                    int count);
 

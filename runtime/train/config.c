@@ -10,7 +10,7 @@ static const char UNSUPPORTED[] =
     "this version of shardc does not support it, and it would change the result";
 
 static const char REFUSED_KEYS[] =
-    "compression_training quantize_training weight_quantization eigenvalue amp torch_autocast "
+    "quantize_training weight_quantization eigenvalue amp torch_autocast "
     "sparse_attention "
     "progressive_layer_drop curriculum_learning data_efficiency elasticity expert_parallel "
     "dataloader_drop_last";
@@ -117,6 +117,7 @@ Config config_parse(Context *context, const char *path, Bytes text) {
     read_bf16(&top, "bf16");
     read_bf16(&top, "bfloat16");
     read_zero(&top);
+    config_read_compression(&top);
     section_choice(&top, "gradient_allreduce_op", (const char *const[]){"mean", NULL}, &(int){0});
     section_refuse(&top, REFUSED_KEYS, UNSUPPORTED);
     section_ignore(&top, IGNORED_KEYS);

@@ -2,6 +2,7 @@
 #ifndef SHARDC_RUNTIME_TRAIN_CONFIG_H
 #define SHARDC_RUNTIME_TRAIN_CONFIG_H
 
+#include "ir/compression.h"
 #include "runtime/train/settings.h"
 #include "support/text.h"
 #include "support/vector.h"
@@ -15,6 +16,8 @@ typedef struct {
     int64_t batch, micro_batch, micro_batches; // 0 where it says nothing
     int64_t zero;                              // the stage; -1 where it says nothing
     Names ignored;                             // the JSON paths of keys that cannot change a result
+    Names warnings;
+    CompressionConfig compression;
 } Config;
 
 // Throws at a key that is unknown, or that would change the result and is not supported.

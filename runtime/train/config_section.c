@@ -194,7 +194,7 @@ void section_refuse(Section *section, const char *keys, const char *reason) {
     }
 }
 
-static _Noreturn void throw_unknown(const Section *section, const char *key) {
+static const char *alternatives(const Section *section, const char *key) {
     Suggestion suggestion = {.wanted = key};
     Text list = {.context = section->context};
     VEC_EACH (known, &section->known) {
@@ -202,18 +202,34 @@ static _Noreturn void throw_unknown(const Section *section, const char *key) {
         text_printf(&list, "%s%s", list.length ? ", " : "; the keys here are ", *known);
     }
     bool lists = !suggestion.best && section->known.count <= LISTED_KEYS;
-    section_throw(section, key, "shardc knows no such key%s",
-                  lists ? text_string(&list) : suggestion_text(section->context, &suggestion));
+    return lists ? text_string(&list) : suggestion_text(section->context, &suggestion);
 }
 
-void section_finish(const Section *section) {
+bool is_comment_key(const char *key) {
+    return key[0] && strchr("_#/$", key[0]);
+}
+
+static void find_unknown(const Section *section, bool refuses) {
     const char *key = NULL;
     json_t *value = NULL;
     json_object_foreach(section->object, key, value) {
-        bool is_comment = key[0] && strchr("_#/$", key[0]);
-        if (is_comment)
+        if (is_comment_key(key))
             note_ignored(section, key);
-        else if (!names_contain(&section->known, key))
-            throw_unknown(section, key);
+        else if (names_contain(&section->known, key))
+            continue;
+        else if (refuses)
+            section_throw(section, key, "shardc knows no such key%s", alternatives(section, key));
+        else
+            VEC_PUSH(section->context, &section->config->warnings,
+                     format_string(section->context, "ignoring the unknown key %s%.200s%s", section->prefix,
+                                   key, alternatives(section, key)));
     }
+}
+
+void section_finish(const Section *section) {
+    find_unknown(section, true);
+}
+
+void section_note_unknown(const Section *section) {
+    find_unknown(section, false);
 }

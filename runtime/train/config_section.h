@@ -20,6 +20,9 @@ Section section_of_file(Context *context, Config *config, Bytes text);
 Section section_enter(Section *parent, const char *key);
 // Throws if the object has a key that nothing asked for.
 void section_finish(const Section *section);
+// The same with a warning instead, for where DeepSpeed passes over such keys.
+void section_note_unknown(const Section *section);
+bool is_comment_key(const char *key);
 
 json_t *section_value(Section *section, const char *key);
 bool section_is_auto(const Section *section, const char *key);
@@ -36,6 +39,7 @@ void section_refuse(Section *section, const char *keys, const char *reason);
 // "FILE: PATH is VALUE, but ..."
 _Noreturn void section_throw(const Section *section, const char *key, const char *format, ...) PRINTF_LIKE(3);
 
+void config_read_compression(Section *top);
 void config_read_optimizer(Section *top);
 // After the optimizer, whose learning rate it builds on.
 void config_read_scheduler(Section *top);

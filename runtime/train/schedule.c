@@ -64,13 +64,17 @@ double learning_rate(const TrainSettings *settings, const Progress *progress) {
     return rate->peak;
 }
 
-static double bias_correction(const TrainSettings *settings, const Progress *progress, int moment) {
-    return settings->corrects_bias ? 1 - pow(settings->betas[moment], (double)progress->updates + 1) : 1;
+static double bias_correction(const TrainSettings *settings, int64_t updates, int moment) {
+    return settings->corrects_bias ? 1 - pow(settings->betas[moment], (double)updates + 1) : 1;
 }
 
-void fill_controls(const TrainSettings *settings, const Progress *progress, float controls[CONTROL_COUNT]) {
-    double rate = learning_rate(settings, progress), decay = settings->weight_decay;
-    double first = bias_correction(settings, progress, 0), second = bias_correction(settings, progress, 1);
+void fill_controls(const TrainSettings *settings, const Progress *progress, int64_t start,
+                   float controls[CONTROL_COUNT]) {
+    // Until then their gradients are 0, so without a decay nothing moves.
+    int64_t updates = MAX(progress->updates - start, 0);
+    double rate = learning_rate(settings, progress),
+           decay = progress->updates < start ? 0 : settings->weight_decay;
+    double first = bias_correction(settings, updates, 0), second = bias_correction(settings, updates, 1);
     double values[CONTROL_COUNT] = {
         [CONTROL_LOSS_SCALE] = progress->loss_scale,
         [CONTROL_CLIP] = settings->clip > 0 ? settings->clip : INFINITY,

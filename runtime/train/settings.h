@@ -82,7 +82,9 @@ Recipe training_recipe(const TrainSettings *settings);
 Progress progress_start(const TrainSettings *settings);
 // Of the next step.
 double learning_rate(const TrainSettings *settings, const Progress *progress);
-void fill_controls(const TrainSettings *settings, const Progress *progress, float controls[CONTROL_COUNT]);
+// For parameters whose first update comes after `start` others.
+void fill_controls(const TrainSettings *settings, const Progress *progress, int64_t start,
+                   float controls[CONTROL_COUNT]);
 // Counts a step and its samples, and adjusts the loss scale. Throws, naming the step and counting nothing, if
 // it overflowed (the loss or the norm is not finite) and no smaller scale is left.
 void progress_advance(Context *context, const TrainSettings *settings, Progress *progress, bool overflowed);

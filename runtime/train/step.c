@@ -61,10 +61,13 @@ static Batch load_batch(Trainer *trainer, Context *context, const Samples *sampl
                         const char *occasion) {
     session_bind(trainer->session, samples->dims);
     const Evaluation *evaluation = session_evaluation(trainer->session);
-    RankFeed feed = {
-        dataset_read(context, samples->dataset, position),
-        .random = {[RANDOM_SEED] = (int64_t)trainer->seed, [RANDOM_STEP] = trainer->progress.steps}};
-    fill_controls(&trainer->settings, &trainer->progress, feed.controls);
+    RankFeed feed = {dataset_read(context, samples->dataset, position),
+                     .random = {[RANDOM_SEED] = (int64_t)trainer->seed,
+                                [RANDOM_STEP] = trainer->progress.steps,
+                                [RANDOM_UPDATES] = trainer->progress.updates}};
+    for (int clock = 0; clock < CLOCKS; clock++)
+        fill_controls(&trainer->settings, &trainer->progress,
+                      clock ? trainer->executable->compression.starts[clock - 1] : 0, feed.controls[clock]);
     Batch batch = {
         context,
         samples,

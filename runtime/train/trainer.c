@@ -35,13 +35,16 @@ static void open_held_out(Trainer *trainer) {
 static json_t *settings_to_repeat(const Trainer *trainer) {
     Context *call = trainer->call;
     const TrainSettings *settings = &trainer->settings;
+    uint64_t fingerprint = trainer->executable->compression.fingerprint;
     const char *last_step = settings->rate.decay == DECAY_NONE
                                 ? "unused"
                                 : format_string(call, "%" PRId64, settings->rate.last_step);
     return own_json(
         call,
-        json_pack("{s:s, s:s, s:s, s:s, s:s, s:s}", "seed", format_string(call, "%" PRIu64, trainer->seed),
-                  "batch", format_string(call, "%" PRId64, settings->batch), "shuffle",
+        json_pack("{s:s*, s:s, s:s, s:s, s:s, s:s, s:s}", "config",
+                  fingerprint ? format_string(call, "compression %016" PRIx64, fingerprint) : NULL, "seed",
+                  format_string(call, "%" PRIu64, trainer->seed), "batch",
+                  format_string(call, "%" PRId64, settings->batch), "shuffle",
                   settings->shuffles ? "on" : "off", "dtype", dtype_name(settings->precision), "decay-steps",
                   last_step, "data",
                   format_string(call, "%" PRId64 " samples", dataset_samples(trainer->training.dataset))));

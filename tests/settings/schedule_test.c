@@ -109,7 +109,7 @@ TEST(controls_give_each_optimizer_and_ignore_skipped_steps) {
     double weights[] = {1, -2}, moments[2][2] = {{0}};
     for (int step = 0; step < COUNT_OF(gradients); step++) {
         float controls[CONTROL_COUNT];
-        fill_controls(&settings, &progress, controls);
+        fill_controls(&settings, &progress, 0, controls);
         ck_assert_float_eq(controls[CONTROL_LOSS_SCALE], (float)(65536 >> step));
         update(settings.optimizer, controls, gradients[step], weights, moments);
         progress_advance(test_context, &settings, &progress, false);

@@ -1,0 +1,208 @@
+#include "runtime/parameters.h"
+
+#include "runtime/io/storage.h"
+#include "runtime/io/weights.h"
+#include "runtime/random.h"
+#include "runtime/ranking.h"
+
+#include <math.h>
+#include <sys/param.h>
+
+Extents packed_extents(Extents extents, int bits) {
+    if (bits == 4)
+        extents.sizes[1] = howmany(extents.sizes[1], 2);
+    return extents;
+}
+
+int64_t pack_codes(void *values, int64_t count, int bits) {
+    unsigned char *bytes = values;
+    for (int64_t i = 0; i < count; i++) {
+        float value = 0;
+        memcpy(&value, (float *)values + i, sizeof value);
+        unsigned code = (unsigned)(int)value;
+        if (bits == 8)
+            bytes[i] = (unsigned char)code;
+        else
+            bytes[i / 2] = (unsigned char)(i % 2 ? bytes[i / 2] | code << 4 : code & 15);
+    }
+    return howmany(count * bits, 8);
+}
+
+// Files may have a prefix to their names, or lack one.
+static bool ends_alike(const char *a, const char *b) {
+    size_t extra = strlen(a) - strlen(b);
+    return ends_with(a, b) && (extra == 0 || a[extra - 1] == '.');
+}
+
+// A student's own weights, as training saves them, have no layer past its last.
+static bool is_teacher(Context *context, const TensorSet *weights, const char *mark) {
+    for (int i = 0; i < tensor_set_count(weights); i++) {
+        const char *name = tensor_set_at(weights, i)->name;
+        if (ends_alike(name, mark) || (ends_alike(mark, name) && strpbrk(name, "0123456789")))
+            return true;
+    }
+    notify(context, "%s has no %s, so layer_reduction takes it for the student, and copies no layer",
+           tensor_set_origin(weights), mark);
+    return false;
+}
+
+// Integers are converted to floats without a word, so codes must not be taken for weights, nor weights for
+// codes.
+static void check_packing(Context *context, const TensorSet *weights, const Port *port,
+                          const StoredTensor *tensor) {
+    ElementType type = tensor->storage->type, wanted = port->bits == 8 ? ELEMENT_I8 : ELEMENT_U8;
+    if (port->bits && type != wanted)
+        throw_error(context,
+                    "tensor '%s' in %s is %s, but the model has it packed in %d bits, as %s; use the weights "
+                    "that were exported with the model",
+                    tensor->name, tensor->origin, tensor->storage->type_name, port->bits,
+                    element_facts[wanted].name);
+    if (!port->bits && !element_facts[type].is_float &&
+        tensor_set_find(weights, format_string(context, "%s" SCALES_SUFFIX, tensor->name)))
+        throw_error(context,
+                    "tensor '%s' in %s is packed, but the model takes floats; use the model.sg that was "
+                    "exported with it",
+                    tensor->name, tensor->origin);
+}
+
+static void match_stored(Context *context, const Executable *executable, const TensorSet *weights,
+                         ParameterSource *sources) {
+    const Ports *ports = &executable->parameters;
+    const char *mark = executable->compression.teacher_mark;
+    bool teaches = mark && is_teacher(context, weights, mark);
+    WantedTensor *wanted = NEW_ARRAY(context, WantedTensor, ports->count);
+    for (int i = 0; i < ports->count; i++) {
+        const Port *port = &ports->items[i];
+        wanted[i] = (WantedTensor){teaches && port->teacher ? port->teacher : port->name,
+                                   port->aliases,
+                                   port->declared,
+                                   packed_extents(sources[i].extents, port->bits),
+                                   sources[i].port != NULL,
+                                   port->optional || (teaches && !port->teacher)};
+        if (wanted[i].name != port->name && strcmp(wanted[i].name, port->name) != 0)
+            wanted[i].aliases.count = 0;
+    }
+    const StoredTensor **tensors = weights_match(context, weights, wanted, ports->count);
+    Names drawn = {0};
+    for (int i = 0; i < ports->count; i++) {
+        const Port *port = sources[i].port;
+        sources[i].tensor = tensors[i];
+        if (tensors[i])
+            check_packing(context, weights, port, tensors[i]);
+        else if (port &&
+                 (!port->optional || (port->initializer.kind == INIT_UNIFORM && !executable->recipe.trains)))
+            VEC_PUSH(context, &drawn, port->name);
+    }
+    if (drawn.count)
+        notify(context, "%s lacks %s, which --seed gives instead", tensor_set_origin(weights),
+               some_names(context, &drawn, 3));
+}
+
+ParameterSource *find_parameter_sources(Context *context, const Evaluation *evaluation,
+                                        const TensorSet *weights, uint64_t seed) {
+    const Ports *ports = &evaluation->executable->parameters;
+    ParameterSource *sources = NEW_ARRAY(context, ParameterSource, ports->count);
+    for (int i = 0; i < ports->count; i++) {
+        const Port *port = &ports->items[i];
+        if (port->buffer != NO_BUFFER)
+            sources[i] = (ParameterSource){port, port_extents(context, evaluation, port),
+                                           .key = random_key(seed, port->name)};
+        if (sources[i].port && port->bits && sources[i].extents.rank != 2)
+            throw_error(context, "the program is damaged: %s is packed, but not a matrix", port->name);
+    }
+    if (weights)
+        match_stored(context, evaluation->executable, weights, sources);
+    return sources;
+}
+
+static const ParameterSource *find_ranked(Context *context, const Map *sources, const ParameterSource *mask) {
+    const Initializer *initializer = &mask->port->initializer;
+    const ParameterSource *weight = map_get(sources, initializer->source);
+    int64_t entries = extents_elements(&mask->extents);
+    bool fits = weight && weight->extents.rank == 2 && !weight->port->initializer.source && entries > 0 &&
+                (initializer->kind == INIT_LARGEST_ELEMENTS
+                     ? extents_equal(&weight->extents, &mask->extents)
+                     : weight->extents.sizes[initializer->axis] % entries == 0);
+    if (!fits)
+        throw_error(context, "the program is damaged: %s has no weight to rank", mask->port->name);
+    return weight;
+}
+
+void derive_masks(Context *context, ParameterSource *sources, int count, void (*progress)(void *),
+                  void *user) {
+    Map by_name = {.context = context};
+    for (ParameterSource *source = sources; source < sources + count; source++)
+        if (source->port)
+            map_put(&by_name, source->port->name, source);
+    for (ParameterSource *mask = sources; mask < sources + count; mask++) {
+        if (!mask->port || mask->tensor || !mask->port->initializer.source)
+            continue;
+        const Initializer *initializer = &mask->port->initializer;
+        Ranking ranking = {find_ranked(context, &by_name, mask), initializer->axis, true, progress, user};
+        mask->ranked = ranking.scores;
+        if (initializer->kind == INIT_LARGEST_ELEMENTS)
+            mask->least_key = least_kept_key(context, &ranking, initializer->keep);
+        else
+            mask->mask =
+                largest_blocks(context, &ranking, extents_elements(&mask->extents), initializer->keep);
+    }
+}
+
+typedef struct {
+    Context *context;
+    const ParameterSource *source;
+    int64_t first;
+    float *values;
+} Reading;
+
+static void initialize_run(void *user, Run run) {
+    const Reading *reading = user;
+    const ParameterSource *source = reading->source;
+    const Initializer *initializer = &source->port->initializer;
+    float *values = reading->values + (run.slice_start - reading->first);
+    if (initializer->kind == INIT_NORMAL) {
+        random_normal(source->key, run.whole_start, run.length, initializer->deviation, values);
+        round_to_declared(values, run.length, source->port->declared);
+        return;
+    }
+    Ranking ranking = {source->ranked, initializer->axis, .by_magnitude = true};
+    for (int64_t i = 0, index = run.whole_start; i < run.length; i++, index++) {
+        if (initializer->kind == INIT_UNIFORM)
+            values[i] = (float)((2 * random_fraction(source->key, index) - 1) * initializer->deviation);
+        else if (initializer->kind == INIT_LARGEST_ELEMENTS)
+            values[i] = (float)(score_key(&ranking, values[i], index) >= source->least_key);
+        else
+            values[i] = source->mask ? source->mask[index] : (float)(initializer->kind == INIT_ONES);
+    }
+}
+
+static void read_nibbles(void *user, Run run) {
+    const Reading *reading = user;
+    const StoredTensor *tensor = reading->source->tensor;
+    int64_t width = reading->source->extents.sizes[1], row_bytes = tensor->extents.sizes[1];
+    int64_t last = run.whole_start + run.length - 1;
+    int64_t first_byte = run.whole_start / width * row_bytes + run.whole_start % width / 2;
+    int64_t bytes = last / width * row_bytes + last % width / 2 + 1 - first_byte;
+    Context *work = context_child(reading->context);
+    unsigned char *stored = allocate(work, (size_t)bytes, 1);
+    tensor_read_stored(work, tensor, first_byte, bytes, stored);
+    float *values = reading->values + (run.slice_start - reading->first);
+    for (int64_t i = 0, column = run.whole_start % width; i < run.length; i++) {
+        values[i] = (float)(((*stored >> 4 * (column % 2) & 15) ^ 8) - 8);
+        stored += column % 2 || column == width - 1;
+        column = column == width - 1 ? 0 : column + 1;
+    }
+    context_destroy(work);
+}
+
+void parameter_read(Context *context, const ParameterSource *source, const Selection *selection,
+                    int64_t first, int64_t count, void *values) {
+    if (source->tensor && source->port->bits != 4) {
+        tensor_read(context, source->tensor, selection, first, count, source->port->declared, values);
+        return;
+    }
+    if (!source->tensor && source->port->initializer.kind == INIT_LARGEST_ELEMENTS)
+        parameter_read(context, source->ranked, selection, first, count, values);
+    selection_visit(selection, &source->extents, first, count, source->tensor ? read_nibbles : initialize_run,
+                    &(Reading){context, source, first, values});
+}

@@ -1,0 +1,36 @@
+// Where the values of parameters come from: a file, the seed, or for a mask the weight that it ranks.
+#ifndef SHARDC_RUNTIME_PARAMETERS_H
+#define SHARDC_RUNTIME_PARAMETERS_H
+
+#include "runtime/formulas.h"
+
+typedef struct ParameterSource {
+    const Port *port;
+    Extents extents;
+    const StoredTensor *tensor; // or NULL, for the port's initializer
+    uint64_t key;               // to draw by
+    // A mask of the largest elements: the weight, and the least key that it keeps. Of blocks: the mask
+    // itself.
+    const struct ParameterSource *ranked;
+    int64_t least_key;
+    const float *mask;
+} ParameterSource;
+
+// A source for each of the executable's parameters; one that has no buffer stays zeroed. `weights` may be
+// NULL. Throws if a tensor is missing or does not fit. The evaluation may be any rank's.
+ParameterSource *find_parameter_sources(Context *context, const Evaluation *evaluation,
+                                        const TensorSet *weights, uint64_t seed);
+// Ranks the weights of the masks that no file holds. It calls `progress`, unless that is NULL, as it goes.
+void derive_masks(Context *context, ParameterSource *sources, int count, void (*progress)(void *),
+                  void *user);
+
+// As tensor_read. A packed weight gives its codes. Threads may read at once, each with its own context.
+void parameter_read(Context *context, const ParameterSource *source, const Selection *selection,
+                    int64_t first, int64_t count, void *values);
+
+// The shape of a packed weight in a file, where each row of 4-bit codes takes whole bytes.
+Extents packed_extents(Extents extents, int bits);
+// Packs floats that are codes, in place, and gives the bytes.
+int64_t pack_codes(void *values, int64_t count, int bits);
+
+#endif
