@@ -53,7 +53,9 @@ typedef struct {
     Defines training_flags;
     GenerateSettings generation;         // its length and its temperature are negative until they are given
     bool cuts_candidates, forbids_cache; // --top-k or --top-p; --no-cache
-    const char *config_path;             // or NULL
+    bool packs, converts_conv1d;         // of an export
+    bool has_step;
+    const char *config_path; // or NULL
     Bytes config_text;
     SessionOptions session;
     const char *launcher; // or NULL

@@ -202,6 +202,15 @@ static void set_memory(const Assignment *assignment) {
 
 static void set_step(const Assignment *assignment) {
     assignment->settings->session.step = integer_in(assignment, 0, INT64_MAX);
+    assignment->settings->has_step = true;
+}
+
+static void set_packed(const Assignment *assignment) {
+    assignment->settings->packs = true;
+}
+
+static void set_conv1d_to_linear(const Assignment *assignment) {
+    assignment->settings->converts_conv1d = true;
 }
 
 static void set_for(const Assignment *assignment) {
@@ -251,6 +260,8 @@ static const Option OPTIONS[] = {
     {"training", set_training, true},
     {"grad", set_grad, false},
     {"config", set_config, false},
+    {"packed", set_packed, true},
+    {"conv1d-to-linear", set_conv1d_to_linear, true},
     {0},
 };
 

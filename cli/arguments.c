@@ -7,7 +7,7 @@
 
 #define ONLY(command) (1U << COMMAND_##command)
 #define WITH_RECIPE (ONLY(OPS) | ONLY(COMPILE) | ONLY(RUN) | ONLY(VERIFY) | ONLY(PLAN))
-#define WITH_MODEL (WITH_RECIPE | ONLY(TRAIN) | ONLY(GENERATE))
+#define WITH_MODEL (WITH_RECIPE | ONLY(TRAIN) | ONLY(GENERATE) | ONLY(EXPORT))
 #define WITH_MESH (WITH_MODEL | ONLY(BENCH_COMM))
 #define WITH_OPTIMIZER (ONLY(COMPILE) | ONLY(TRAIN) | ONLY(PLAN))
 #define WITH_DATA (ONLY(RUN) | ONLY(VERIFY))
@@ -23,6 +23,9 @@ typedef struct {
 
 static const Flag FLAGS[] = {
     {"-o", "FILE", ONLY(COMPILE) | ONLY(RUN) | ONLY(IMPORT) | ONLY(PLAN) | ONLY(MEASURE), "where to write"},
+    {"-o", "DIR", ONLY(EXPORT), "where to write model.safetensors and model.sg"},
+    {"--packed", NULL, ONLY(EXPORT), "store quantised weights as 8-bit or 4-bit integers with scales"},
+    {"--conv1d-to-linear", NULL, ONLY(EXPORT), "turn conv1d layers into linear ones"},
     {"--stage", "shard|grad|final", ONLY(OPS),
      "after sharding (the default), with the backward pass, or as executed"},
     {"--rank", "R", ONLY(OPS), "whose groups and shapes to show (default 0)"},

@@ -1,5 +1,6 @@
 #include "cli/cli.h"
 
+#include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -159,6 +160,25 @@ static int verify(const Arguments *arguments) {
     return with_materials(arguments, compare);
 }
 
+static int export_and_print(const Arguments *arguments, const Materials *materials) {
+    shardc_export_sizes sizes;
+    int status = report(shardc_model_export(materials->model, materials->weights, arguments->output, &sizes));
+    if (status)
+        return status;
+    printf("before: %" PRId64 " parameters in %" PRId64 " bytes\n", sizes.parameters_before,
+           sizes.bytes_before);
+    printf("after: %" PRId64 " parameters in %" PRId64 " bytes", sizes.parameters_after, sizes.bytes_after);
+    if (sizes.bytes_before > 0)
+        printf(" (%.3fx)", (double)sizes.bytes_after / (double)sizes.bytes_before);
+    putchar('\n');
+    return 0;
+}
+
+static int export(const Arguments *arguments) {
+    return arguments->output ? with_materials(arguments, export_and_print)
+                             : report_usage("export needs -o DIR");
+}
+
 static int train(const Arguments *arguments) {
     return with_materials(arguments, train_model);
 }
@@ -196,6 +216,9 @@ const CliCommand COMMANDS[COMMAND_COUNT] = {
                           "Extend prompts, and print the new ids", generate, true},
     [COMMAND_IMPORT] = {"import", " FOLDER [-o FILE.sg]", "Write a Hugging Face model as source, to edit",
                         import},
+    [COMMAND_EXPORT] = {"export", " MODEL -o DIR [OPTIONS]",
+                        "Write weights with their compression made permanent, and a source that fits them",
+                        export},
     [COMMAND_MEASURE] = {"measure", " [-o FILE]", "Measure this CPU, and write a machine file for --machine",
                          measure},
     [COMMAND_BENCH_COMM] = {"bench-comm", " --tp N [OPTIONS]",

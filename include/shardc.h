@@ -128,6 +128,17 @@ shardc_error *shardc_model_save(shardc_model *model, const char *kind, const cha
 // The layers' styles, and for each rank the memory, the collectives and the predicted time, as `shardc plan`
 // prints them. `format` is "text" or "json". It is also written to `path`, unless that is NULL.
 shardc_error *shardc_model_plan(shardc_model *model, const char *format, const char *path, const char **text);
+
+// Of the model's own parameters, without what compression stores. Bytes are those of the tensors in the
+// files.
+typedef struct {
+    int64_t parameters_before, parameters_after, bytes_before, bytes_after;
+} shardc_export_sizes;
+
+// Writes model.safetensors and model.sg into the folder, with the compression of "config" made permanent, and
+// as "packed" and "conv1d-to-linear" say. The weights are as for a session. `sizes` may be NULL.
+shardc_error *shardc_model_export(shardc_model *model, const shardc_tensors *weights, const char *folder,
+                                  shardc_export_sizes *sizes);
 // Whether `path` is the model's file, or the config or the weights in its folder.
 int shardc_model_reads(const shardc_model *model, const char *path);
 void shardc_model_free(shardc_model *model);

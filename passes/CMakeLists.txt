@@ -8,5 +8,5 @@ target_sources(shardc_passes PRIVATE
 target_sources(shardc_passes PRIVATE
   compress/calibrate.c compress/compress.c compress/decompose_mask.c compress/decompose_packed.c
   compress/decompose_quantize.c compress/match.c compress/patterns.c compress/reduce_layers.c compress/runs.c
-  compress/schedule.c)
+  compress/schedule.c compress/features.c compress/shrink.c)
 target_link_libraries(shardc_passes PUBLIC shardc_ir PRIVATE PkgConfig::XXHASH PkgConfig::PCRE2)

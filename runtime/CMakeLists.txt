@@ -7,7 +7,7 @@ add_library(shardc_runtime STATIC
   formulas.c guards.c handshake.c host_memory.c inputs.c machine_file.c memory_plan.c random.c
   parameters.c ranking.c rank.c rank_transfer.c run.c session.c
   forecast/forecast.c forecast/memory.c forecast/step_time.c forecast/timeline.c
-  generate/request.c generate/sampling.c generate/step.c
+  export/matrix.c generate/request.c generate/sampling.c generate/step.c
   links/bench.c links/fit.c machine_text.c
   train/agreement.c train/checkpoint_folder.c train/checkpoint_load.c train/checkpoint_save.c
   train/step.c train/trainer.c

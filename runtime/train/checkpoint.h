@@ -17,6 +17,8 @@ enum { CHECKPOINT_VERSION = 1 };
 // Makes the folder if it is missing, checks that it can be written, and keeps other trainers out of it for as
 // long as the context lives. A folder that was made for nothing is then removed.
 void checkpoint_folder_claim(Context *context, const char *folder, const NamedFiles *companions);
+// Throws if the folder has something else than a plain file of that name.
+void checkpoint_folder_require_plain(Context *context, const char *folder, const char *name);
 const char *state_file_name(Context *context, int64_t steps, uint64_t hash);
 bool is_state_file_name(const char *name);
 // Removes what killed saves have left and, unless `current` is NULL, the state files of other names.
@@ -47,6 +49,12 @@ typedef struct {
 // Checks the version and the hash; in a job, one rank on each machine reads the files for that. They stay
 // open as long as the context.
 Checkpoint checkpoint_open(Context *context, const char *folder, Job *job);
+// Whether `path` holds the weights of a checkpoint.
+bool checkpoint_is_at(Context *context, const char *path);
+// The updates behind those weights, if they were trained with that compression; else -1.
+int64_t checkpoint_updates(Context *context, const char *path, uint64_t compression);
+// How a checkpoint's settings name it.
+const char *compression_setting(Context *context, uint64_t compression);
 // Throws, naming the first difference, if it is of another model or optimizer.
 void checkpoint_require_fit(Context *context, const Checkpoint *checkpoint, const Evaluation *evaluation);
 

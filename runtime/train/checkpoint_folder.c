@@ -63,7 +63,7 @@ static void make_folders(Context *context, const char *folder) {
 }
 
 // A link, as in a download cache, leads to a file that others may share.
-static void require_plain_file(Context *context, const char *folder, const char *name) {
+void checkpoint_folder_require_plain(Context *context, const char *folder, const char *name) {
     const char *path = path_in(context, folder, name);
     struct stat status;
     if (lstat(path, &status) == 0 && !S_ISREG(status.st_mode))
@@ -80,9 +80,9 @@ void checkpoint_folder_claim(Context *context, const char *folder, const NamedFi
     if (flock(descriptor, LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK)
         throw_error(context, "cannot save in %s: another run is saving there", folder);
     const char *weights = path_in(context, folder, CHECKPOINT_WEIGHTS);
-    require_plain_file(context, folder, CHECKPOINT_WEIGHTS);
+    checkpoint_folder_require_plain(context, folder, CHECKPOINT_WEIGHTS);
     VEC_EACH (companion, companions)
-        require_plain_file(context, folder, companion->name);
+        checkpoint_folder_require_plain(context, folder, companion->name);
     if (access(format_string(context, "%s.index.json", weights), F_OK) == 0)
         throw_error(context,
                     "cannot save in %s: shardc would load its %s.index.json, and not the new weights", folder,

@@ -156,3 +156,41 @@ void checkpoint_require_fit(Context *context, const Checkpoint *checkpoint, cons
                     checkpoint->folder, checkpoint->optimizer, optimizer);
     require_tensors(context, checkpoint, checkpoint->moments, evaluation, &executable->moments);
 }
+
+typedef struct {
+    const char *weights;
+    Checkpoint checkpoint;
+} Glance;
+
+// This reads no tensor, and so checks no hash.
+static void glance_at(Context *context, void *argument) {
+    Glance *glance = argument;
+    const char *name = read_metadata(context, glance->weights, KEY_STATE_FILE),
+               *slash = strrchr(glance->weights, '/');
+    if (!is_state_file_name(name))
+        return;
+    const char *path = format_string(context, "%.*s%s", slash ? (int)(slash + 1 - glance->weights) : 0,
+                                     glance->weights, name);
+    parse_state(context, read_metadata(context, path, KEY_STATE), path, &glance->checkpoint);
+}
+
+static Checkpoint state_beside(Context *context, const char *path) {
+    Glance glance = {.weights = path};
+    return context_try(context, glance_at, &glance) == STATUS_OK ? glance.checkpoint : (Checkpoint){0};
+}
+
+bool checkpoint_is_at(Context *context, const char *path) {
+    return state_beside(context, path).settings != NULL;
+}
+
+const char *compression_setting(Context *context, uint64_t compression) {
+    return format_string(context, "compression %016" PRIx64, compression);
+}
+
+int64_t checkpoint_updates(Context *context, const char *path, uint64_t compression) {
+    Checkpoint checkpoint = state_beside(context, path);
+    const char *saved = metadata_text(checkpoint.settings, "config");
+    return saved && strcmp(saved, compression_setting(context, compression)) == 0
+               ? checkpoint.progress.updates
+               : -1;
+}

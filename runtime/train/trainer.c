@@ -39,15 +39,14 @@ static json_t *settings_to_repeat(const Trainer *trainer) {
     const char *last_step = settings->rate.decay == DECAY_NONE
                                 ? "unused"
                                 : format_string(call, "%" PRId64, settings->rate.last_step);
-    return own_json(
-        call,
-        json_pack("{s:s*, s:s, s:s, s:s, s:s, s:s, s:s}", "config",
-                  fingerprint ? format_string(call, "compression %016" PRIx64, fingerprint) : NULL, "seed",
-                  format_string(call, "%" PRIu64, trainer->seed), "batch",
-                  format_string(call, "%" PRId64, settings->batch), "shuffle",
-                  settings->shuffles ? "on" : "off", "dtype", dtype_name(settings->precision), "decay-steps",
-                  last_step, "data",
-                  format_string(call, "%" PRId64 " samples", dataset_samples(trainer->training.dataset))));
+    return own_json(call, json_pack("{s:s*, s:s, s:s, s:s, s:s, s:s, s:s}", "config",
+                                    fingerprint ? compression_setting(call, fingerprint) : NULL, "seed",
+                                    format_string(call, "%" PRIu64, trainer->seed), "batch",
+                                    format_string(call, "%" PRId64, settings->batch), "shuffle",
+                                    settings->shuffles ? "on" : "off", "dtype",
+                                    dtype_name(settings->precision), "decay-steps", last_step, "data",
+                                    format_string(call, "%" PRId64 " samples",
+                                                  dataset_samples(trainer->training.dataset))));
 }
 
 static void take_progress(Trainer *trainer, const Checkpoint *checkpoint) {

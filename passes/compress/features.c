@@ -1,0 +1,265 @@
+#include "passes/compress/features.h"
+
+#include <math.h>
+
+enum { LONGEST_AXIS = 1 << 20, MOST_FEATURES = 1 << 29 };
+
+// Blocks of `unit` features, from `first` on.
+typedef struct {
+    int first, unit;
+} Blocks;
+
+static int length_of(const Value *value, int axis) {
+    return (int)size_value(value->shape.sizes[axis]);
+}
+
+Features features_create(Context *context, const Graph *graph) {
+    Features features = {context, graph,
+                         allocate(context, (size_t)graph->value_count, sizeof *features.firsts),
+                         .quantizers.context = context};
+    VEC_EACH (op, &graph->ops) {
+        VEC_EACH (result, &(*op)->results) {
+            for (int axis = 0; axis < (*result)->shape.rank; axis++) {
+                Size size = (*result)->shape.sizes[axis];
+                bool counts = size_is_constant(size) && size_value(size) > 1 &&
+                              size_value(size) <= LONGEST_AXIS && features.count < MOST_FEATURES;
+                features.firsts[(*result)->id][axis] = counts ? features.count : NO_FEATURE;
+                features.count += counts ? length_of(*result, axis) : 0;
+            }
+        }
+    }
+    features.items = NEW_ARRAY(context, Feature, features.count);
+    for (int i = 0; i < features.count; i++)
+        features.items[i].parent = i;
+    VEC_EACH (layer, &graph->model->layers)
+        map_put(&features.quantizers, (*layer)->path, (void *)(*layer)->input_quantizer);
+    return features;
+}
+
+int feature_class(const Features *features, int feature) {
+    Feature *items = features->items;
+    while (items[feature].parent != feature)
+        feature = items[feature].parent = items[items[feature].parent].parent;
+    return feature;
+}
+
+static void keep(const Features *features, int feature, const Op *keeper) {
+    Feature *class = &features->items[feature_class(features, feature)];
+    class->keeper = class->keeper ? class->keeper : keeper;
+}
+
+static void join(const Features *features, int a, int b) {
+    a = feature_class(features, a);
+    b = feature_class(features, b);
+    features->items[b].parent = a;
+    keep(features, a, features->items[b].keeper);
+}
+
+static void keep_axis(const Features *features, const Value *value, int axis, const Op *keeper) {
+    int first = features->firsts[value->id][axis];
+    for (int i = 0; first != NO_FEATURE && i < length_of(value, axis); i++)
+        keep(features, first + i, keeper);
+}
+
+static void keep_value(const Features *features, const Value *value, const Op *keeper) {
+    for (int axis = 0; axis < value->shape.rank; axis++)
+        keep_axis(features, value, axis, keeper);
+}
+
+// Each block of one side goes with a block of the other. If it `carries`, zeros pass from the first to the
+// second.
+static void join_blocks(const Features *features, Blocks from, Blocks to, int count, bool carries) {
+    for (int block = 0; block < count; block++, from.first += from.unit, to.first += to.unit) {
+        bool is_zero = carries;
+        for (int i = 0; i < from.unit; i++) {
+            is_zero &= features->items[from.first + i].is_zero;
+            join(features, to.first, from.first + i);
+        }
+        for (int i = 0; i < to.unit; i++) {
+            features->items[to.first + i].is_zero |= is_zero;
+            join(features, to.first, to.first + i);
+        }
+    }
+}
+
+// Two whole axes, each as `count` equal blocks.
+static void join_axes(const Features *features, const Op *op, const Value *from, int from_axis,
+                      const Value *to, int to_axis, int64_t count, bool carries) {
+    int source = features->firsts[from->id][from_axis], target = features->firsts[to->id][to_axis];
+    if (source == NO_FEATURE || target == NO_FEATURE) {
+        keep_axis(features, from, from_axis, op);
+        keep_axis(features, to, to_axis, op);
+        return;
+    }
+    count = count ? count : length_of(to, to_axis);
+    join_blocks(features, (Blocks){source, length_of(from, from_axis) / (int)count},
+                (Blocks){target, length_of(to, to_axis) / (int)count}, (int)count, carries);
+}
+
+static bool keeps_zero(const Quantizer *quantizer) {
+    if (!quantizer || !quantizer->asymmetric || !quantizer->has_range)
+        return true;
+    double step = ldexp(quantizer->range[1] - quantizer->range[0], -quantizer->phases.items[0].bits);
+    return quantizer->range[0] <= 0 && quantizer->range[1] >= step;
+}
+
+// Whether a zero slice of this operand makes the result's zero, whatever the others are.
+static bool carries_zero(const Op *op, int slot) {
+    static const OpType *const of_first[] = {&op_relu,       &op_gelu,       &op_gelu_tanh, &op_silu,
+                                             &op_tanh,       &op_sqrt,       &op_negate,    &op_divide,
+                                             &op_dropout,    &op_rope,       &op_transpose, &op_broadcast,
+                                             &op_reduce_sum, &op_reduce_max, &op_split};
+    for (int i = 0; i < COUNT_OF(of_first); i++)
+        if (op->type == of_first[i])
+            return slot == 0;
+    return op->type == &op_multiply || op->type == &op_matmul || op->type == &op_concat;
+}
+
+static void add_zeros(const Features *features, const Op *op, int axis, int factor) {
+    const Value *sum = op_result(op);
+    int terms[2], first = features->firsts[sum->id][axis];
+    for (int slot = 0; slot < 2; slot++) {
+        int own = op_axis_of_factor(op, slot, factor);
+        terms[slot] = own == NO_AXIS ? NO_FEATURE : features->firsts[op_operand(op, slot)->id][own];
+        if (terms[slot] == NO_FEATURE)
+            return;
+    }
+    for (int i = 0; i < length_of(sum, axis); i++)
+        features->items[first + i].is_zero =
+            features->items[terms[0] + i].is_zero && features->items[terms[1] + i].is_zero;
+}
+
+// A term may be left out of a sum if it is zero.
+static void contract(const Features *features, const Op *op, int axis, int factor) {
+    const Value *x = op_operand(op, 0);
+    int first = features->firsts[x->id][axis], other = NO_FEATURE;
+    if (op->type == &op_matmul) {
+        int other_axis = op_axis_of_factor(op, 1, factor);
+        join_axes(features, op, x, axis, op_operand(op, 1), other_axis, 0, false);
+        other = features->firsts[op_operand(op, 1)->id][other_axis];
+    }
+    bool stays_zero = keeps_zero(map_get(&features->quantizers, op->layer));
+    for (int i = 0; first != NO_FEATURE && i < length_of(x, axis); i++)
+        if (!(stays_zero && features->items[first + i].is_zero) &&
+            !(other != NO_FEATURE && features->items[other + i].is_zero))
+            keep(features, first + i, op);
+}
+
+// A key head goes with all the query heads that read it.
+static void connect_heads(const Features *features, const Op *op, int axis) {
+    const Value *keys = op_operand(op, op->type == &op_attention ? ATTENTION_K : 0);
+    int64_t heads = size_value(shape_last(&keys->shape)) / size_value(op->attributes.sizes.items[0]);
+    for (int slot = 0; slot < op->operands.count && slot < ATTENTION_MASK; slot++)
+        join_axes(features, op, op_operand(op, slot), axis, op_result(op), axis, heads,
+                  op->type == &op_rope || slot == ATTENTION_V);
+}
+
+// The parts of a split or a concat are stretches of the whole.
+static void connect_parts(const Features *features, const Op *op, int axis) {
+    bool splits = op->type == &op_split;
+    const Values *parts = splits ? &op->results : &op->operands;
+    const Value *whole = splits ? op_operand(op, 0) : op_result(op);
+    int start = features->firsts[whole->id][axis];
+    VEC_EACH (part, parts) {
+        if (start == NO_FEATURE || !size_is_constant((*part)->shape.sizes[axis])) {
+            keep_axis(features, *part, axis, op);
+            keep_axis(features, whole, axis, op);
+            start = NO_FEATURE;
+            continue;
+        }
+        Blocks own = {features->firsts[(*part)->id][axis], 1}, stretch = {start, 1};
+        if (own.first != NO_FEATURE)
+            join_blocks(features, splits ? stretch : own, splits ? own : stretch, length_of(*part, axis),
+                        true);
+        for (int i = 0; own.first == NO_FEATURE && i < length_of(*part, axis); i++)
+            keep(features, start + i, op);
+        start += length_of(*part, axis);
+    }
+}
+
+// Two axes go together if as much precedes both, and one is the other in blocks.
+static void connect_reshape(const Features *features, const Op *op) {
+    const Value *from = op_operand(op, 0), *to = op_result(op);
+    SizeTable *sizes = features->graph->model->sizes;
+    bool joined[2][MAX_AXES] = {{false}};
+    for (int a = 0; a < from->shape.rank; a++) {
+        for (int b = 0; b < to->shape.rank; b++) {
+            if (features->firsts[from->id][a] == NO_FEATURE || features->firsts[to->id][b] == NO_FEATURE ||
+                shape_product(sizes, &from->shape, 0, a) != shape_product(sizes, &to->shape, 0, b))
+                continue;
+            int count = length_of(from, a) < length_of(to, b) ? length_of(from, a) : length_of(to, b);
+            joined[0][a] = joined[1][b] = length_of(from, a) % count == 0 && length_of(to, b) % count == 0;
+            if (joined[0][a])
+                join_axes(features, op, from, a, to, b, count, true);
+        }
+    }
+    for (int side = 0; side < 2; side++)
+        for (int axis = 0; axis < (side ? to : from)->shape.rank; axis++)
+            if (!joined[side][axis])
+                keep_axis(features, side ? to : from, axis, op);
+}
+
+static void connect_result_axis(const Features *features, const Op *op, int axis) {
+    int factor = op->type->factor(op, SLOT_RESULT, axis), sources = 0;
+    bool is_last = axis == op_result(op)->shape.rank - 1;
+    if ((op->type == &op_split || op->type == &op_concat) && axis == op->attributes.axis) {
+        connect_parts(features, op, axis);
+        return;
+    }
+    if ((op->type == &op_attention || op->type == &op_rope) && is_last) {
+        connect_heads(features, op, axis);
+        return;
+    }
+    for (int slot = 0; factor != FACTOR_NONE && slot < op->operands.count; slot++) {
+        int own = op_axis_of_factor(op, slot, factor);
+        sources += own != NO_AXIS;
+        VEC_EACH (result, &op->results)
+            if (own != NO_AXIS)
+                join_axes(features, op, op_operand(op, slot), own, *result, axis, 0, carries_zero(op, slot));
+    }
+    if (!sources || (op->type == &op_quantize && is_last))
+        keep_axis(features, op_result(op), axis, op);
+    else if ((op->type == &op_add || op->type == &op_subtract) &&
+             features->firsts[op_result(op)->id][axis] != NO_FEATURE)
+        add_zeros(features, op, axis, factor);
+}
+
+static void connect_op(const Features *features, const Op *op) {
+    for (int axis = 0; axis < op_result(op)->shape.rank; axis++)
+        connect_result_axis(features, op, axis);
+    bool sums = op->type == &op_matmul || op->type == &op_reduce_sum;
+    for (int slot = 0; slot < op->operands.count; slot++) {
+        for (int axis = 0; axis < op_shape(op, slot)->rank; axis++) {
+            int factor = op->type->factor(op, slot, axis);
+            if (factor != FACTOR_NONE && op_axis_of_factor(op, SLOT_RESULT, factor) != NO_AXIS)
+                continue;
+            if (factor == FACTOR_NONE || !sums)
+                keep_axis(features, op_operand(op, slot), axis, op);
+            else if (slot == 0)
+                contract(features, op, axis, factor);
+        }
+    }
+}
+
+void features_connect(Features *features) {
+    const Graph *graph = features->graph;
+    Map parameters = {.context = features->context};
+    VEC_EACH (entry, &graph->ops) {
+        const Op *op = *entry;
+        if (op->type == &op_parameter && !op->attributes.declaration->packing)
+            map_put(&parameters, op->attributes.declaration->name, op_result(op));
+        else if (op->operands.count == 0)
+            keep_value(features, op_result(op), op);
+        else
+            (op->type == &op_reshape ? connect_reshape : connect_op)(features, op);
+    }
+    VEC_EACH (output, &graph->outputs)
+        keep_value(features, output->value, output->value->producer);
+    // A layer that nothing calls has no op to say so.
+    VEC_EACH (layer, &graph->model->layers) {
+        const Value *weight = map_get(&parameters, (*layer)->weight->name);
+        const Value *bias = (*layer)->bias ? map_get(&parameters, (*layer)->bias->name) : NULL;
+        if (weight && bias)
+            join_axes(features, bias->producer, weight, (*layer)->output_axis, bias, 0, 0, false);
+    }
+}
