@@ -8,8 +8,6 @@
 
 #include <math.h>
 
-#define EXPORTED_SOURCE "model.sg"
-
 typedef struct {
     shardc_model *model;
     const shardc_tensors *weights;

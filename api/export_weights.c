@@ -112,15 +112,6 @@ static Precision precision_of(Exporter *exporter, const Layer *layer, const Quan
     return export->settings->packs ? target : reached;
 }
 
-static const Quantizer *quantizer_of(const Exporter *exporter, Context *work, const Layer *layer,
-                                     int64_t rows) {
-    if (!exporter->packs_all)
-        return layer->compression ? layer->compression->quantizer : NULL;
-    Quantizer *quantizer = quantizer_create(work, PACKED_BITS, false);
-    quantizer->groups = rows;
-    return quantizer;
-}
-
 static void apply_masks(Context *work, const Export *export, const Layer *layer, Matrix *matrix) {
     const int64_t steps[TECHNIQUES][2] = {
         [TECHNIQUE_SPARSE] = {layer->output_axis ? 1 : matrix->columns,
@@ -134,11 +125,13 @@ static void apply_masks(Context *work, const Export *export, const Layer *layer,
                         steps[technique][1]);
 }
 
-static void require_finite(Context *context, const Declaration *weight, const Matrix *matrix) {
+static void quantize(Exporter *exporter, Context *work, const Layer *layer, const Quantizer *quantizer,
+                     Matrix *matrix) {
     for (int64_t i = 0; i < matrix->rows * matrix->columns; i++)
         if (!isfinite(matrix->values[i]))
-            throw_error(context, "%s has a value that is not finite, so it cannot be quantised",
-                        weight->name);
+            throw_error(work, "%s has a value that is not finite, so it cannot be quantised",
+                        layer->weight->name);
+    matrix_quantize(work, matrix, quantizer, precision_of(exporter, layer, quantizer));
 }
 
 static void export_matrix(Exporter *exporter, Context *work, const Layer *layer, const Survivors *survivors) {
@@ -149,14 +142,16 @@ static void export_matrix(Exporter *exporter, Context *work, const Layer *layer,
                      .values = export_read(work, export, layer->weight)};
     if (output_axis)
         matrix.values = transposed_copy(work, matrix.values, sizes[0], sizes[1]);
-    bool is_constant = size_is_constant(shape_elements(export->graph->model->sizes, &layer->weight->shape));
-    const Quantizer *quantizer = is_constant ? quantizer_of(exporter, work, layer, matrix.rows) : NULL;
-    if (quantizer) {
-        require_finite(work, layer->weight, &matrix);
-        matrix_quantize(work, &matrix, quantizer, precision_of(exporter, layer, quantizer));
-    }
+    if (layer->compression && layer->compression->quantizer)
+        quantize(exporter, work, layer, layer->compression->quantizer, &matrix);
     apply_masks(work, export, layer, &matrix);
     matrix_keep(&matrix, survivors->axes[output_axis], survivors->axes[1 - output_axis]);
+    if (exporter->packs_all &&
+        size_is_constant(shape_elements(export->graph->model->sizes, &layer->weight->shape))) {
+        Quantizer *by_rows = quantizer_create(work, PACKED_BITS, true);
+        by_rows->groups = matrix.rows;
+        quantize(exporter, work, layer, by_rows, &matrix);
+    }
     bool packs = export->settings->packs && matrix.codes,
          stays_transposed = output_axis && !packs && !export->settings->converts_conv1d;
     if (export->settings->packs && matrix.unpackable)

@@ -27,6 +27,8 @@ shardc_usage usage_of(const Session *session, int index);
 
 enum { TARGET_AUTO = -1 };
 
+#define EXPORTED_SOURCE "model.sg"
+
 // What the planner adds to the flags of training.
 typedef struct {
     bool recomputes;
@@ -108,7 +110,8 @@ struct shardc_model {
     const char *path;
     const Source *source, *plan;  // NULL for a compiled program
     const HubModel *hub;          // NULL unless it came from a folder
-    const TensorSet *hub_weights; // opened when they are first needed
+    const char *folder;           // that holds its weights, or NULL
+    const TensorSet *own_weights; // opened when they are first needed
     Graph *logical, *sharded;
     Executables executables; // those built so far, or those of a compiled program
 };
@@ -130,6 +133,8 @@ Executable *model_compile(shardc_model *model, Recipe recipe, Target target);
 Target model_target(shardc_model *model);
 // The one to run or to save, for the device that the settings and the machine choose.
 Executable *model_runnable(shardc_model *model);
+// For a path that is a Hugging Face model, or the folder of an export, whose source then becomes the path.
+void model_find_folder(shardc_model *model);
 // With the given weights, or else those of the model's folder.
 SessionOptions model_session_options(shardc_model *model, const shardc_tensors *weights);
 // Names the techniques of compression that have not begun at --step.

@@ -109,7 +109,8 @@ static void open_model(Context *context, void *argument) {
     *model = (shardc_model){context, settings_copy(context, opening->settings),
                             .path = format_string(context, "%s", opening->path)};
     settings_report_ignored(context, &model->settings);
-    model->hub = opening->text.data ? NULL : hub_open(context, model->path);
+    if (!opening->text.data)
+        model_find_folder(model);
     Bytes bytes = model->hub || opening->text.data ? opening->text : read_model(context, model->path);
     if (program_is_compiled(bytes)) {
         program_load(model, bytes);

@@ -12,6 +12,8 @@ BUILD = Path(os.environ.get("SHARDC_BUILD", ROOT / "build"))
 SHARDC = BUILD / "shardc"
 GPT2 = ROOT / "examples/gpt2.sg"
 VOCABULARY = 50257
+# "A compiler that splits a model over many devices has to", for GPT-2.
+PROMPT = "32,17050,326,30778,257,2746,625,867,4410,468,284"
 
 
 def gpt2_parser(description: str | None) -> argparse.ArgumentParser:

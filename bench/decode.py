@@ -4,11 +4,10 @@ import argparse
 import json
 import sys
 
-from common import BUILD, ROOT, model_folder
+from common import BUILD, PROMPT, ROOT, model_folder
 from turns import TUNED_MALLOC, Worker, compete
 
-# "A compiler that splits a model over many devices has to", for GPT-2.
-PROMPT = "32,17050,326,30778,257,2746,625,867,4410,468,284"
+
 
 
 def main() -> None:

@@ -4,10 +4,13 @@
 #include "codegen/lower_packed.h"
 
 enum { FEW_VECTORS = 16, WORD_BITS = 32 }; // the first as SC_FEW_VECTORS in packed.c
+// The C kernel reads whole vectors of words.
+enum { SLACK_WORDS = 16 };
 
 View emit_packed_buffer(Emitter *emitter, Shape piece, int bits) {
     Size words = size_ceiling(shape_elements(emitter->sizes, &piece), WORD_BITS / bits);
-    return emit_buffer(emitter, DTYPE_I32, (Shape){1, {words}});
+    return emit_buffer(emitter, DTYPE_I32,
+                       (Shape){1, {size_add(words, size_constant(emitter->sizes, SLACK_WORDS))}});
 }
 
 typedef struct {
