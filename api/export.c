@@ -154,9 +154,26 @@ static void require_unread(const Request *request, const TensorSet *weights) {
             throw_usage(request->work, "the export would overwrite %s, which it reads; name another folder",
                         path);
     }
-    const char *path = path_in(request->work, request->folder, CHECKPOINT_WEIGHTS);
-    if (checkpoint_is_at(request->work, path))
-        throw_usage(request->work, "the export would overwrite the checkpoint %s; name another folder", path);
+}
+
+// Only an earlier export may be replaced.
+static void require_replaceable(Context *context, const char *folder) {
+    const char *path = path_in(context, folder, CHECKPOINT_WEIGHTS);
+    if (checkpoint_is_at(context, path))
+        throw_usage(context, "the export would overwrite the checkpoint %s; name another folder", path);
+    if (path_exists(path) != path_exists(path_in(context, folder, EXPORTED_SOURCE)))
+        throw_usage(
+            context,
+            "the export would overwrite %s, which is not part of an earlier export; name another folder",
+            path_exists(path) ? path : path_in(context, folder, EXPORTED_SOURCE));
+}
+
+// The folder would be read by that config, and not by the new source.
+static void require_no_stale_config(Context *context, const char *folder, const NamedFiles *files) {
+    const char *path = path_in(context, folder, HUB_CONFIG);
+    if (strcmp(files->items[0].name, HUB_CONFIG) != 0 && path_exists(path) &&
+        strstr(file_read(context, path, MAX_SOURCE_BYTES).data, "\"model_type\""))
+        throw_usage(context, "%s would not fit the exported model; remove it, or name another folder", path);
 }
 
 // All are written before any takes its place.
@@ -184,6 +201,7 @@ static void export_model(Context *context, void *argument) {
     const TensorSet *weights = model_session_options(model, request->weights).weights;
     require_unread(request, weights);
     checkpoint_folder_claim(work, request->folder, &(NamedFiles){0});
+    require_replaceable(work, request->folder);
     if (!weights)
         notify(work, "without --weights, the weights are drawn from --seed");
     shardc_model *own = model_unsharded(model);
@@ -200,6 +218,7 @@ static void export_model(Context *context, void *argument) {
     source = source ? source : printed_source(&export);
     NamedFiles files = companions_of(&export, model);
     VEC_PUSH(work, &files, (NamedFile){EXPORTED_SOURCE, {source, strlen(source)}});
+    require_no_stale_config(work, request->folder, &files);
     write_files(&export, request->folder, &files);
     for (int i = 0; i < tensor_set_count(export.tensors); i++)
         export.sizes.bytes_after += tensor_set_at(export.tensors, i)->storage->bytes;

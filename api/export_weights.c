@@ -7,8 +7,6 @@
 #include <inttypes.h>
 #include <math.h>
 
-enum { PACKED_BITS = 8 };
-
 typedef struct {
     Export *export;
     Map layers;       // by the name of a weight or a bias: its first layer
@@ -125,13 +123,11 @@ static void apply_masks(Context *work, const Export *export, const Layer *layer,
                         steps[technique][1]);
 }
 
-static void quantize(Exporter *exporter, Context *work, const Layer *layer, const Quantizer *quantizer,
-                     Matrix *matrix) {
+static void require_finite(Context *context, const Declaration *weight, const Matrix *matrix) {
     for (int64_t i = 0; i < matrix->rows * matrix->columns; i++)
         if (!isfinite(matrix->values[i]))
-            throw_error(work, "%s has a value that is not finite, so it cannot be quantised",
-                        layer->weight->name);
-    matrix_quantize(work, matrix, quantizer, precision_of(exporter, layer, quantizer));
+            throw_error(context, "%s has a value that is not finite, so it cannot be quantised",
+                        weight->name);
 }
 
 static void export_matrix(Exporter *exporter, Context *work, const Layer *layer, const Survivors *survivors) {
@@ -142,16 +138,16 @@ static void export_matrix(Exporter *exporter, Context *work, const Layer *layer,
                      .values = export_read(work, export, layer->weight)};
     if (output_axis)
         matrix.values = transposed_copy(work, matrix.values, sizes[0], sizes[1]);
-    if (layer->compression && layer->compression->quantizer)
-        quantize(exporter, work, layer, layer->compression->quantizer, &matrix);
+    const Quantizer *quantizer = layer->compression ? layer->compression->quantizer : NULL;
+    if (quantizer || exporter->packs_all)
+        require_finite(work, layer->weight, &matrix);
+    if (quantizer)
+        matrix_quantize(work, &matrix, quantizer, precision_of(exporter, layer, quantizer));
     apply_masks(work, export, layer, &matrix);
     matrix_keep(&matrix, survivors->axes[output_axis], survivors->axes[1 - output_axis]);
     if (exporter->packs_all &&
-        size_is_constant(shape_elements(export->graph->model->sizes, &layer->weight->shape))) {
-        Quantizer *by_rows = quantizer_create(work, PACKED_BITS, true);
-        by_rows->groups = matrix.rows;
-        quantize(exporter, work, layer, by_rows, &matrix);
-    }
+        size_is_constant(shape_elements(export->graph->model->sizes, &layer->weight->shape)))
+        matrix_encode_rows(work, &matrix);
     bool packs = export->settings->packs && matrix.codes,
          stays_transposed = output_axis && !packs && !export->settings->converts_conv1d;
     if (export->settings->packs && matrix.unpackable)

@@ -181,9 +181,10 @@ static void print_statement(Writer *writer, const Op *op, const int *uses) {
 
 static void print_outputs(Writer *writer) {
     const Graph *graph = writer->printer.graph;
-    // An output may have the name of a layer that a later one still calls.
+    // An output may have the name of a layer or a dim that a later one still reads.
     VEC_EACH (output, &graph->outputs)
-        if (strchr(writer->printer.expressions[output->value->id].text, '('))
+        if (strpbrk(writer->printer.expressions[output->value->id].text, "( ") ||
+            output->value->producer->type == &op_size)
             name_value(writer, &writer->body, output->value);
     text_add(&writer->body, "\n");
     VEC_EACH (output, &graph->outputs) {

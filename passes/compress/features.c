@@ -104,7 +104,7 @@ static bool keeps_zero(const Quantizer *quantizer) {
 }
 
 // Whether a zero slice of this operand makes the result's zero, whatever the others are.
-static bool carries_zero(const Op *op, int slot) {
+static bool carries_zero(const Features *features, const Op *op, int slot) {
     static const OpType *const of_first[] = {&op_relu,       &op_gelu,       &op_gelu_tanh, &op_silu,
                                              &op_tanh,       &op_sqrt,       &op_negate,    &op_divide,
                                              &op_dropout,    &op_rope,       &op_transpose, &op_broadcast,
@@ -112,21 +112,22 @@ static bool carries_zero(const Op *op, int slot) {
     for (int i = 0; i < COUNT_OF(of_first); i++)
         if (op->type == of_first[i])
             return slot == 0;
-    return op->type == &op_multiply || op->type == &op_matmul || op->type == &op_concat;
+    if (op->type == &op_matmul)
+        return slot == 1 || keeps_zero(map_get(&features->quantizers, op->layer));
+    return op->type == &op_multiply;
 }
 
-static void add_zeros(const Features *features, const Op *op, int axis, int factor) {
-    const Value *sum = op_result(op);
-    int terms[2], first = features->firsts[sum->id][axis];
-    for (int slot = 0; slot < 2; slot++) {
-        int own = op_axis_of_factor(op, slot, factor);
-        terms[slot] = own == NO_AXIS ? NO_FEATURE : features->firsts[op_operand(op, slot)->id][own];
-        if (terms[slot] == NO_FEATURE)
-            return;
+// For an op whose result is zero only where all its operands are.
+static void intersect_zeros(const Features *features, const Op *op, int axis, int factor) {
+    const Value *result = op_result(op);
+    Feature *own = &features->items[features->firsts[result->id][axis]];
+    for (int slot = 0; slot < op->operands.count; slot++) {
+        int source = op_axis_of_factor(op, slot, factor);
+        int first = source == NO_AXIS ? NO_FEATURE : features->firsts[op_operand(op, slot)->id][source];
+        for (int i = 0; i < length_of(result, axis); i++)
+            own[i].is_zero =
+                (slot == 0 || own[i].is_zero) && first != NO_FEATURE && features->items[first + i].is_zero;
     }
-    for (int i = 0; i < length_of(sum, axis); i++)
-        features->items[first + i].is_zero =
-            features->items[terms[0] + i].is_zero && features->items[terms[1] + i].is_zero;
 }
 
 // A term may be left out of a sum if it is zero.
@@ -215,13 +216,14 @@ static void connect_result_axis(const Features *features, const Op *op, int axis
         sources += own != NO_AXIS;
         VEC_EACH (result, &op->results)
             if (own != NO_AXIS)
-                join_axes(features, op, op_operand(op, slot), own, *result, axis, 0, carries_zero(op, slot));
+                join_axes(features, op, op_operand(op, slot), own, *result, axis, 0,
+                          carries_zero(features, op, slot));
     }
     if (!sources || (op->type == &op_quantize && is_last))
         keep_axis(features, op_result(op), axis, op);
-    else if ((op->type == &op_add || op->type == &op_subtract) &&
+    else if ((op->type == &op_add || op->type == &op_subtract || op->type == &op_concat) &&
              features->firsts[op_result(op)->id][axis] != NO_FEATURE)
-        add_zeros(features, op, axis, factor);
+        intersect_zeros(features, op, axis, factor);
 }
 
 static void connect_op(const Features *features, const Op *op) {

@@ -28,12 +28,16 @@ typedef struct {
     float scale, zero;
 } QuantizedRun;
 
+static void widen_range(const float *values, int64_t count, float *lowest, float *highest) {
+    for (int64_t i = 0; i < count; i++) {
+        *lowest = MIN(*lowest, values[i]);
+        *highest = MAX(*highest, values[i]);
+    }
+}
+
 static void quantize_uniformly(QuantizedRun *run, int bits, bool asymmetric) {
     float lowest = INFINITY, highest = -INFINITY, half = ldexpf(1, bits - 1);
-    for (int64_t i = 0; i < run->length; i++) {
-        lowest = MIN(lowest, run->values[i]);
-        highest = MAX(highest, run->values[i]);
-    }
+    widen_range(run->values, run->length, &lowest, &highest);
     float step = asymmetric ? (highest - lowest) / (2 * half) : MAX(-lowest, highest) / half;
     float lowest_level = asymmetric ? 0 : -half, first = asymmetric && step != 0 ? rintf(lowest / step) : 0;
     // The products are kept apart from the sums, as on the devices.
@@ -79,16 +83,33 @@ static void give_up_codes(Matrix *matrix, const char *reason) {
     matrix->codes = NULL;
 }
 
+static void start_codes(Context *context, Matrix *matrix, int bits, int64_t runs) {
+    matrix->bits = bits;
+    matrix->runs = runs;
+    matrix->codes = NEW_ARRAY(context, float, matrix->rows * matrix->columns);
+    matrix->scales = NEW_ARRAY(context, float, runs);
+    matrix->zeros = NEW_ARRAY(context, float, runs);
+}
+
+void matrix_encode_rows(Context *context, Matrix *matrix) {
+    start_codes(context, matrix, 8, matrix->rows);
+    for (int64_t row = 0; row < matrix->rows; row++) {
+        const float *values = matrix->values + row * matrix->columns;
+        float lowest = 0, highest = 0;
+        widen_range(values, matrix->columns, &lowest, &highest);
+        float step = matrix->scales[row] = highest / UINT8_MAX - lowest / UINT8_MAX;
+        float zero = matrix->zeros[row] = step == 0 ? 0 : INT8_MIN - rintf(lowest / step);
+        for (int64_t i = 0; step != 0 && i < matrix->columns; i++)
+            matrix->codes[row * matrix->columns + i] = fminf(rintf(values[i] / step) + zero, INT8_MAX);
+    }
+}
+
 void matrix_quantize(Context *context, Matrix *matrix, const Quantizer *quantizer, Precision precision) {
     int64_t elements = matrix->rows * matrix->columns, length = elements / quantizer->groups;
     int64_t repeats = matrix->rows % quantizer->groups == 0 ? matrix->rows / quantizer->groups : 1;
     const float *unquantized =
         precision.share != 0 ? duplicate(context, matrix->values, (size_t)elements, sizeof(float)) : NULL;
-    matrix->bits = precision.bits <= 4 ? 4 : 8;
-    matrix->runs = quantizer->groups * repeats;
-    matrix->codes = NEW_ARRAY(context, float, elements);
-    matrix->scales = NEW_ARRAY(context, float, matrix->runs);
-    matrix->zeros = NEW_ARRAY(context, float, matrix->runs);
+    start_codes(context, matrix, precision.bits <= 4 ? 4 : 8, quantizer->groups * repeats);
     for (int64_t group = 0; group < quantizer->groups; group++) {
         QuantizedRun run = {matrix->values + group * length, matrix->codes + group * length,
                             .length = length};

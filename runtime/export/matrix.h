@@ -23,6 +23,8 @@ typedef struct {
 
 // As the compiled quantiser does, but always to the nearest level.
 void matrix_quantize(Context *context, Matrix *matrix, const Quantizer *quantizer, Precision precision);
+// Gives it 8-bit codes whose levels span each row's values, and 0. The values stay.
+void matrix_encode_rows(Context *context, Matrix *matrix);
 // Multiplies each value by the mask's entry at its row and column times the steps.
 void matrix_mask(Matrix *matrix, const float *mask, int64_t row_step, int64_t column_step);
 // Either list may be NULL, for all.

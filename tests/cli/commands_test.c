@@ -117,6 +117,17 @@ TEST(verify_fails_a_result_that_is_only_rounding) {
     assert_contains(printed.err, "1 of 3 results differ");
 }
 
+TEST(export_prints_the_sizes) {
+    scratch_file("m.sg", "input x: f32[1, 64]\nlayer a = conv1d(64, 32)\ny = a(x)\noutput y\n");
+    ck_assert_str_eq(
+        EXPECT(0, "export m.sg --packed -o klein~é/inner").out,
+        "before: 2080 parameters in 8320 bytes\nafter: 2080 parameters in 2432 bytes (0.292x)\n");
+    assert_contains(EXPECT(0, "verify klein~é/inner --tp 2 --device cpu").out, "grad.a.bias");
+    assert_contains(EXPECT(2, "export m.sg").err, "export needs -o DIR");
+    assert_contains(EXPECT(1, "export m.sg -o m.sg").err, "cannot save in m.sg");
+    assert_contains(EXPECT(2, "run m.sg --packed -o out").err, "run does not take --packed");
+}
+
 static void write_large_model(void) {
     scratch_file("m.sg",
                  "const rows = 1\ninput x: f32[rows, 1024]\nparam w: f32[rows, 1024]\ny = x * w\noutput y\n");
@@ -142,6 +153,7 @@ void add_tests(TCase *tests) {
     tcase_add_test(tests, missing_tools_are_named_with_the_remedy);
     tcase_add_test(tests, a_compiled_program_needs_no_compiler_cache_or_source);
     tcase_add_test(tests, verify_passes_a_sound_model);
+    tcase_add_test(tests, export_prints_the_sizes);
     tcase_add_test(tests, verify_fails_a_result_that_is_only_rounding);
     tcase_add_test(tests, what_does_not_fit_is_refused_before_drawing_or_compiling);
     if (WITH_CUDA)

@@ -38,6 +38,23 @@ TEST(a_training_step_does_not_spill) {
     compile_without_spills(test_context, &(Request){source, ARCHITECTURES[_i]});
 }
 
+TEST(compression_does_not_spill) {
+    const char *packed = "dim n\ninput ids: i64[n]\nlayer table = embedding(999, 768, bits = 4)\nlayer a = "
+                         "linear(768, 777, bits = 4)\n"
+                         "layer b = linear(777, 768, bits = 8)\nlayer c = linear(768, 768, bits = 8)\ny = "
+                         "c(b(a(table(ids))))\noutput y";
+    shardc_model *models[] = {
+        open_text(packed, _i ? "dtype=bf16" : ""),
+        open_path(PROJECT_FOLDER "/tests/cases/gpt2/model.sg",
+                  "training tp=2 D=layers=1 D=width=768 D=heads=12 config=" PROJECT_FOLDER
+                  "/tests/cases/gpt2/compression.json")};
+    for (int i = 0; i < 1 + _i; i++) {
+        const char *source;
+        must(shardc_model_emit(models[i], "cuda", &source));
+        compile_without_spills(test_context, &(Request){source, ARCHITECTURES[_i]});
+    }
+}
+
 TEST(attention_compiles_without_tensor_cores) {
     shardc_model *model =
         open_text("input x: f32[2, 9, 64]\ny = attention(x, x, x, 1)\noutput y", "dtype=bf16 grad=y");
@@ -76,6 +93,7 @@ TEST(a_compile_error_shows_the_log) {
 void add_tests(TCase *tests) {
     tcase_add_loop_test(tests, hand_written_kernels_do_not_spill, 0, COUNT_OF(ARCHITECTURES));
     tcase_add_loop_test(tests, a_training_step_does_not_spill, 0, COUNT_OF(ARCHITECTURES));
+    tcase_add_loop_test(tests, compression_does_not_spill, 0, COUNT_OF(ARCHITECTURES));
     tcase_add_test(tests, attention_compiles_without_tensor_cores);
     tcase_add_test(tests, a_spill_is_an_error_only_on_request);
     tcase_add_test(tests, an_unknown_architecture_is_named_with_the_known_ones);

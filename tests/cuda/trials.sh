@@ -14,6 +14,11 @@ train-adamw   gpt2     1e-3       train    --lr 0.01 --weight-decay 0.1 -D drop=
 train-lamb    llama    1e-3       train    --optimizer lamb --lr 0.01
 train-bf16    gpt2     5e-2       train    --optimizer sgd --lr 0.1 --clip 1 --dtype bf16
 train-f16     llama    1e-2       train    --optimizer sgd --lr 0.1 --clip 1 --dtype f16
+compress-run  gpt2     3e-5       run      --config compression.json --step 9 --grad loss
+compress-fit  gpt2     1e-2       train    --config compression.json --optimizer sgd --lr 0.01 --clip 1
+compress-many gpt2     3e-5       export   --config compression.json --packed
+compress-int4 fused_qkv_split 3e-5 export  --config int4.json --packed
+compress-int8 conv1d_row 3e-5     export   --packed
 TABLE
 }
 
@@ -33,15 +38,19 @@ trial_tolerance() {
 # trial_result NAME FILE OPTION...: training is judged by what its weights then compute, since Adam moves a weight
 # whose gradient is only rounding in any direction.
 trial_result() {
-    local result=$2 saved=$scratch/$1.saved row folder weights=()
+    local result=$2 saved=$scratch/$1.saved i row folder weights=()
     read -r -a row < <(trial_row "$1")
     shift 2
     folder=$bundle/cases/${row[0]}
     # A model of another width draws its weights.
     [[ ! -e $folder/weights.safetensors || ${row[*]} == *width=* ]] || weights=(--weights "$folder/weights.safetensors")
     local run=(shardc run "$folder/model.sg" --inputs "$folder/inputs.safetensors" -o "$result" "$@")
+    for i in "${!row[@]}"; do [[ ${row[i]} != *.json ]] || row[i]=$folder/${row[i]}; done
     if [ "${row[2]}" = run ]; then
         "${run[@]}" "${weights[@]}" "${row[@]:3}"
+    elif [ "${row[2]}" = export ]; then
+        shardc export "$folder/model.sg" "${weights[@]}" -o "$saved" "${row[@]:3}" &&
+            shardc run "$saved" --inputs "$folder/inputs.safetensors" -o "$result" "$@"
     else
         rm -rf "$saved"
         shardc train "$folder/model.sg" --data "$folder/inputs.safetensors" "${weights[@]}" --batch 4 --steps 4 \

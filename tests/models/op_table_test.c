@@ -26,6 +26,21 @@ static void mark_seen(const Graph *graph, bool *seen) {
             seen[i] |= (*op)->type == TABLE[i];
 }
 
+// tests/compression compares these with DeepSpeed.
+static void mark_compressed(bool *seen) {
+    shardc_model *compressed = open_path(PROJECT_FOLDER "/tests/cases/gpt2/model.sg",
+                                         "config=" PROJECT_FOLDER "/tests/cases/gpt2/compression.json");
+    shardc_model *packed = open_text("input ids: i64[2]\nlayer table = embedding(3, 4, bits = 8)\nlayer a = "
+                                     "linear(4, 4, bits = 4)\ny = a(table(ids))\noutput y",
+                                     "");
+    for (int i = 0; i < 2; i++) {
+        Recipe recipe = {.drops_out = true, .gradient = GRADIENT_OF_EACH};
+        Graph *derived = pipeline_derive((i ? packed : compressed)->logical, &recipe, &(Names){0});
+        mark_seen(derived, seen);
+        mark_seen(pipeline_run(derived, &recipe).items[0].graph, seen);
+    }
+}
+
 TEST(the_tour_visits_every_row) {
     bool seen[COUNT_OF(TABLE)] = {false};
     for (int axis = 0; axis < 3; axis++) {
@@ -42,6 +57,7 @@ TEST(the_tour_visits_every_row) {
     // Only generation writes a cache, and tests/generate compares that with plain runs.
     shardc_model *decoder = open_path(PROJECT_FOLDER "/tests/cases/gpt2/model.sg", "");
     mark_seen(model_sections(decoder, &(Recipe){.generates = true}).items[0].graph, seen);
+    mark_compressed(seen);
     for (int i = 0; i < COUNT_OF(TABLE); i++)
         ck_assert_msg(seen[i], "add %s to tests/cases/tour", TABLE[i]->name);
 }

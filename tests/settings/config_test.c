@@ -128,8 +128,6 @@ static const struct {
      "bf16.enabled is true, but so is fp16.enabled"},
     {"{'fp16': {'enabled': 'true'}}", "fp16.enabled is \"true\", but it takes true or false"},
     {"{'fp16': {'loss_scale_window': 0}}", "fp16.loss_scale_window is 0, but it takes a whole number from 1"},
-    {"{'compression_training': {'row_pruning': {'shared_parameters': {'enabled': true}}}}",
-     "compression_training.row_pruning.shared_parameters.enabled is true, but this version"},
     {"{'sparse_attention': {'mode': 'fixed'}}",
      "sparse_attention is {\"mode\": \"fixed\"}, but this version"},
     {"{'zero_optimization': {'zero_quantized_weights': true}}", "it would change the result"},
