@@ -33,7 +33,7 @@ static void find_sources(Export *export, shardc_model *model, const TensorSet *w
     }
     Evaluation evaluation = evaluate_formulas(context, &executable, preset_dims(context, &executable), 0);
     ParameterSource *sources =
-        find_parameter_sources(context, &evaluation, weights, export->settings->session.seed);
+        find_parameter_sources(context, &evaluation, weights, false, export->settings->session.seed);
     derive_masks(context, sources, count, NULL, NULL);
     for (int i = 0; i < count; i++)
         if (!weights || sources[i].tensor || originals[i].optional || originals[i].buffer != NO_BUFFER)
@@ -44,9 +44,7 @@ static int64_t updates_so_far(const Export *export, const TensorSet *weights) {
     if (export->settings->has_step)
         return export->settings->session.step;
     uint64_t compression = export->graph->model->compression.fingerprint;
-    return compression && weights && tensor_set_count(weights)
-               ? checkpoint_updates(export->context, tensor_set_at(weights, 0)->origin, compression)
-               : -1;
+    return compression && weights ? checkpoint_updates(export->context, weights, compression) : -1;
 }
 
 // It stays an operation at run time, which now always acts, and a static range becomes part of the source.
@@ -61,11 +59,8 @@ static void fix_input_quantizer(Export *export, Layer *layer) {
         throw_error(export->context, "%s is [%g, %g], which is no range", layer->input_range->name, range[0],
                     range[1]);
     *fixed = (Quantizer){fixed->phases, fixed->asymmetric, .has_range = true, .range = {range[0], range[1]}};
-    if (range[0] == 0 && range[1] == 0) {
-        notify(export->context, "training has given %s no static range, so its input is not quantised",
-               layer->path);
+    if (range[0] == 0 && range[1] == 0)
         layer->input_quantizer = NULL;
-    }
 }
 
 static void remove_pruned(Export *export) {

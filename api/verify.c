@@ -1,6 +1,7 @@
 #include "api/compare.h"
 #include "api/internal.h"
 
+#include "ir/ops.h"
 #include "runtime/inputs.h"
 
 typedef struct {
@@ -29,6 +30,19 @@ static const TensorSet *run_once(const Verification *verification, shardc_model 
     rethrow(verification->work, error);
     defer(verification->work, release_tensors, outputs);
     return outputs->set;
+}
+
+static void explain_differences(Context *context, const Executable *executable,
+                                const Verification *verification) {
+    bool differs = false, quantizes = false;
+    for (int i = 0; i < verification->count; i++)
+        differs |= !(verification->comparisons[i].error <= verification->comparisons[i].tolerance);
+    VEC_EACH (op, &executable->sharded_ops)
+        quantizes |= strcmp(op->type, op_quantize.name) == 0;
+    if (differs && quantizes)
+        notify(context,
+               "a quantiser turns a difference in rounding into a whole step where a value lies between two "
+               "levels, which can exceed the tolerance; verify the model without it too");
 }
 
 static void verify(Context *context, void *argument) {
@@ -60,6 +74,7 @@ static void verify(Context *context, void *argument) {
     const TensorSet *reference = run_once(verification, unsharded);
     verification->comparisons = compare_outputs(context, executable, reference, sharded);
     verification->count = executable->outputs.count;
+    explain_differences(context, executable, verification);
 }
 
 shardc_error *shardc_model_verify(shardc_model *model, const shardc_tensors *weights,

@@ -78,6 +78,7 @@ struct Packing {
 
 #define SCALES_SUFFIX "_scale"
 #define ZEROS_SUFFIX "_zero"
+#define STATIC_RANGE "activation_quantizer.x_min_max"
 
 // These are in ir/compression.h.
 typedef struct Quantizer Quantizer;
@@ -87,7 +88,7 @@ typedef struct WeightCompression WeightCompression;
 typedef struct {
     uint64_t fingerprint;       // of the configuration; 0 for none
     int64_t starts[TECHNIQUES]; // in updates
-    const char *teacher_mark;   // under layer reduction, a parameter that only a teacher has; else NULL
+    const char *teacher_mark;   // under layer reduction, a parameter that any teacher has; else NULL
 } CompressionSummary;
 
 typedef enum { LAYER_LINEAR, LAYER_EMBEDDING, LAYER_NORM } LayerKind;

@@ -69,7 +69,7 @@ static void infer_packed_matmul(Graph *graph, Op *op) {
 }
 
 // (codes, a scale and a zero for each row, ids): those rows of the weight, and zeros for an id that is out of
-// range; integer: the bits; flag: they are all its rows, in order
+// range; integer: the bits
 const OpType op_packed_rows = {"packed_rows", CLASS_OTHER, .infer = infer_packed_rows};
 // (those three, x): x times the transposed weight; integer: the bits
 const OpType op_packed_matmul = {"packed_matmul", CLASS_OTHER, .infer = infer_packed_matmul};

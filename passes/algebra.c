@@ -47,3 +47,7 @@ Value *summed_across(Graph *graph, MeshAxis mesh_axis, Value *x) {
     partial->placement[mesh_axis] = (Placement){.kind = PLACEMENT_PARTIAL_SUM};
     return EMIT(graph, &op_c_allreduce_sum, ATTRIBUTES(.mesh_axis = mesh_axis), partial);
 }
+
+Value *quotient(Graph *graph, Value *x, int64_t divisor) {
+    return divisor == 1 ? x : build_binary(graph, &op_quotient, x, INTEGER(divisor));
+}

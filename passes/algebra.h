@@ -22,6 +22,8 @@ Value *reduce_axis(Graph *graph, const OpType *type, Value *x, int axis);
 // x itself if it has that shape.
 Value *reshaped(Graph *graph, Value *x, Shape shape);
 Value *narrowed(Graph *graph, Value *x, int axis, Size start, Size length);
+// Of integers that are not negative.
+Value *quotient(Graph *graph, Value *x, int64_t divisor);
 // As a scalar.
 Value *element_of(Graph *graph, Value *vector, int index);
 Value *build_control(Graph *graph, int clock, Control control);

@@ -124,6 +124,7 @@ static Values decompose(Graph *graph, const Op *op, Value *const *operands, void
 
 Graph *pass_decompose(Graph *graph, const Recipe *recipe) {
     Decomposer decomposer = {recipe->drops_out,
-                             .saved = NEW_ARRAY(graph->context, Saved *, graph->value_count)};
+                             .saved = NEW_ARRAY(graph->context, Saved *, graph->value_count),
+                             .packed.context = graph->context};
     return rewrite_graph(graph, LEVEL_RANK, decompose, &decomposer);
 }

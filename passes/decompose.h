@@ -15,6 +15,7 @@ typedef struct {
     bool drops_out;
     Saved **saved; // by the id of the forward op's result
     Values more;   // a decomposition's results after the one it returns
+    Map packed;    // by the id of an unpacked weight: what it is made from
 } Decomposer;
 
 #define DECOMPOSITION(name)                                                                             \
@@ -49,7 +50,7 @@ DECOMPOSITION(mask);
 DECOMPOSITION(unpack);
 DECOMPOSITION(matmul);
 // If the table is a packed weight: its rows at the ids, without unpacking the others. Else NULL.
-Value *take_packed_rows(Graph *graph, const Value *table, Value *ids);
+Value *take_packed_rows(Graph *graph, const Decomposer *decomposer, const Value *table, Value *ids);
 
 // whole_index.c
 // For each element of a rank's piece, its row-major index in the whole tensor, counting only the axes from

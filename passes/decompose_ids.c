@@ -25,7 +25,7 @@ static Value *owned_rows(Graph *graph, const Op *op, Value *ids) {
 }
 
 DECOMPOSITION(embedding) {
-    Value *unpacked = take_packed_rows(graph, operands[1], owned_rows(graph, op, operands[0]));
+    Value *unpacked = take_packed_rows(graph, decomposer, operands[1], owned_rows(graph, op, operands[0]));
     if (unpacked)
         return unpacked;
     Value *ids = EMIT(graph, &op_unsqueeze, ATTRIBUTES(0), operands[0]);

@@ -4,8 +4,9 @@
 #include "runtime/io/weights.h"
 #include "runtime/random.h"
 #include "runtime/ranking.h"
+#include "runtime/train/checkpoint.h"
 
-#include <math.h>
+#include <inttypes.h>
 #include <sys/param.h>
 
 Extents packed_extents(Extents extents, int bits) {
@@ -34,8 +35,11 @@ static bool ends_alike(const char *a, const char *b) {
     return ends_with(a, b) && (extra == 0 || a[extra - 1] == '.');
 }
 
-// A student's own weights, as training saves them, have no layer past its last.
-static bool is_teacher(Context *context, const TensorSet *weights, const char *mark) {
+// The student's own weights are those that it was trained to, or else have too few layers for a teacher.
+static bool is_teacher(Context *context, const TensorSet *weights, const CompressionSummary *compression) {
+    const char *mark = compression->teacher_mark;
+    if (checkpoint_updates(context, weights, compression->fingerprint) >= 0)
+        return false;
     for (int i = 0; i < tensor_set_count(weights); i++) {
         const char *name = tensor_set_at(weights, i)->name;
         if (ends_alike(name, mark) || (ends_alike(mark, name) && strpbrk(name, "0123456789")))
@@ -65,11 +69,33 @@ static void check_packing(Context *context, const TensorSet *weights, const Port
                     tensor->name, tensor->origin);
 }
 
+// Training starts without scores and ranges, but a run without them is seldom what was meant.
+static void report_absent(Context *context, const Executable *executable, const TensorSet *weights,
+                          const ParameterSource *sources) {
+    const Recipe *recipe = &executable->recipe;
+    Names drawn = {0}, ranges = {0};
+    for (int i = 0; i < executable->parameters.count; i++) {
+        const Port *port = sources[i].port;
+        if (!port || sources[i].tensor)
+            continue;
+        if (!port->optional || (port->initializer.kind == INIT_UNIFORM && !recipe->trains))
+            VEC_PUSH(context, &drawn, port->name);
+        else if (ends_with(port->name, STATIC_RANGE) && !recipe->trains && !recipe->drops_out)
+            VEC_PUSH(context, &ranges, port->name);
+    }
+    if (drawn.count)
+        notify(context, "%s lacks %s, which --seed gives instead", tensor_set_origin(weights),
+               some_names(context, &drawn, 3));
+    if (ranges.count)
+        notify(context, "%s lacks %s, which training sets; without a range, an input is not quantised",
+               tensor_set_origin(weights), some_names(context, &ranges, 3));
+}
+
 static void match_stored(Context *context, const Executable *executable, const TensorSet *weights,
-                         ParameterSource *sources) {
+                         bool resumes, ParameterSource *sources) {
     const Ports *ports = &executable->parameters;
-    const char *mark = executable->compression.teacher_mark;
-    bool teaches = mark && is_teacher(context, weights, mark);
+    bool teaches = executable->compression.teacher_mark && !resumes &&
+                   is_teacher(context, weights, &executable->compression);
     WantedTensor *wanted = NEW_ARRAY(context, WantedTensor, ports->count);
     for (int i = 0; i < ports->count; i++) {
         const Port *port = &ports->items[i];
@@ -83,23 +109,16 @@ static void match_stored(Context *context, const Executable *executable, const T
             wanted[i].aliases.count = 0;
     }
     const StoredTensor **tensors = weights_match(context, weights, wanted, ports->count);
-    Names drawn = {0};
     for (int i = 0; i < ports->count; i++) {
-        const Port *port = sources[i].port;
         sources[i].tensor = tensors[i];
         if (tensors[i])
-            check_packing(context, weights, port, tensors[i]);
-        else if (port &&
-                 (!port->optional || (port->initializer.kind == INIT_UNIFORM && !executable->recipe.trains)))
-            VEC_PUSH(context, &drawn, port->name);
+            check_packing(context, weights, sources[i].port, tensors[i]);
     }
-    if (drawn.count)
-        notify(context, "%s lacks %s, which --seed gives instead", tensor_set_origin(weights),
-               some_names(context, &drawn, 3));
+    report_absent(context, executable, weights, sources);
 }
 
 ParameterSource *find_parameter_sources(Context *context, const Evaluation *evaluation,
-                                        const TensorSet *weights, uint64_t seed) {
+                                        const TensorSet *weights, bool resumes, uint64_t seed) {
     const Ports *ports = &evaluation->executable->parameters;
     ParameterSource *sources = NEW_ARRAY(context, ParameterSource, ports->count);
     for (int i = 0; i < ports->count; i++) {
@@ -111,7 +130,7 @@ ParameterSource *find_parameter_sources(Context *context, const Evaluation *eval
             throw_error(context, "the program is damaged: %s is packed, but not a matrix", port->name);
     }
     if (weights)
-        match_stored(context, evaluation->executable, weights, sources);
+        match_stored(context, evaluation->executable, weights, resumes, sources);
     return sources;
 }
 
@@ -128,6 +147,18 @@ static const ParameterSource *find_ranked(Context *context, const Map *sources, 
     return weight;
 }
 
+static bool is_stored_mask_right(Context *context, const ParameterSource *mask) {
+    if (!mask->tensor)
+        return false;
+    int64_t kept = count_nonzero(context, mask), wanted = mask->port->initializer.keep;
+    if (kept != wanted)
+        notify(context,
+               "%s in %s keeps %" PRId64 ", but dense_ratio asks for %" PRId64
+               ", so it is chosen again from the weights",
+               mask->tensor->name, mask->tensor->origin, kept, wanted);
+    return kept == wanted;
+}
+
 void derive_masks(Context *context, ParameterSource *sources, int count, void (*progress)(void *),
                   void *user) {
     Map by_name = {.context = context};
@@ -135,8 +166,9 @@ void derive_masks(Context *context, ParameterSource *sources, int count, void (*
         if (source->port)
             map_put(&by_name, source->port->name, source);
     for (ParameterSource *mask = sources; mask < sources + count; mask++) {
-        if (!mask->port || mask->tensor || !mask->port->initializer.source)
+        if (!mask->port || !mask->port->initializer.source || is_stored_mask_right(context, mask))
             continue;
+        mask->tensor = NULL;
         const Initializer *initializer = &mask->port->initializer;
         Ranking ranking = {find_ranked(context, &by_name, mask), initializer->axis, true, progress, user};
         mask->ranked = ranking.scores;

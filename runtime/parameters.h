@@ -16,11 +16,13 @@ typedef struct ParameterSource {
     const float *mask;
 } ParameterSource;
 
-// A source for each of the executable's parameters; one that has no buffer stays zeroed. `weights` may be
-// NULL. Throws if a tensor is missing or does not fit. The evaluation may be any rank's.
+// A source for each of the executable's parameters, by any rank's evaluation; one that has no buffer stays
+// zeroed. `weights` may be NULL; if training `resumes` from them, they are no teacher's. Throws if a tensor
+// is missing or does not fit.
 ParameterSource *find_parameter_sources(Context *context, const Evaluation *evaluation,
-                                        const TensorSet *weights, uint64_t seed);
-// Ranks the weights of the masks that no file holds. It calls `progress`, unless that is NULL, as it goes.
+                                        const TensorSet *weights, bool resumes, uint64_t seed);
+// Ranks the weights of the masks that no file holds, or holds for another ratio. It calls `progress`, unless
+// that is NULL, as it goes.
 void derive_masks(Context *context, ParameterSource *sources, int count, void (*progress)(void *),
                   void *user);
 

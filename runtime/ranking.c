@@ -78,3 +78,15 @@ const float *largest_blocks(Context *context, const Ranking *ranking, int64_t bl
     context_destroy(work);
     return mask;
 }
+
+int64_t count_nonzero(Context *context, const ParameterSource *mask) {
+    Context *work = context_child(context);
+    float *chunk = NEW_ARRAY(work, float, CHUNK);
+    int64_t found = 0;
+    for (int64_t first = 0; first < extents_elements(&mask->extents); first += CHUNK)
+        for (int64_t i = 0, count = read_chunk(work, &(Ranking){.scores = mask}, first, chunk); i < count;
+             i++)
+            found += chunk[i] != 0;
+    context_destroy(work);
+    return found;
+}

@@ -20,4 +20,6 @@ int64_t least_kept_key(Context *context, const Ranking *ranking, int64_t keep);
 // Of equal stretches of the axis: 1 for the `keep` with the largest sums of magnitudes, else 0.
 const float *largest_blocks(Context *context, const Ranking *ranking, int64_t blocks, int64_t keep);
 
+int64_t count_nonzero(Context *context, const ParameterSource *mask);
+
 #endif

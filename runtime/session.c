@@ -103,8 +103,8 @@ static void match_weights(Session *session) {
     note_parameter_shapes(session);
     if (session->loaded)
         return;
-    session->sources =
-        find_parameter_sources(session->call, &session->ranks[0].evaluation, options->weights, options->seed);
+    session->sources = find_parameter_sources(session->call, &session->ranks[0].evaluation, options->weights,
+                                              options->moments != NULL, options->seed);
     if (options->weights)
         agree_on_weights(session->call, options->job, &session->executable->parameters, session->sources);
 }

@@ -1,39 +1,114 @@
-// A packed weight with a scale for each row is read as it is by its layers. What else needs it, such as a
-// gradient, gets it unpacked; if nothing does, that is pruned.
+// A layer reads its packed weight as it is. What else needs the weight, such as a gradient, gets all of it
+// unpacked; if nothing does, that is pruned.
 #include "passes/compress/runs.h"
 
-static bool is_unpacked_whole(const Value *weight) {
-    return weight->producer->type == &op_packed_rows && weight->producer->attributes.flag;
+typedef struct {
+    Value *codes, *scales, *zeros;
+    int64_t bits;
+    bool by_rows; // else the scales and zeros are those of the whole weight's runs
+    Runs runs;
+} Packed;
+
+static const Packed *packed_behind(const Decomposer *decomposer, const Value *weight) {
+    return map_find(&decomposer->packed, &weight->id, sizeof weight->id);
 }
 
-static Value *read_packed(Graph *graph, const OpType *type, const Value *weight, Value *other) {
-    Value *const *parts = weight->producer->operands.items;
-    return EMIT(graph, type, ATTRIBUTES(.integer = weight->producer->attributes.integer), parts[PACKED_CODES],
-                parts[PACKED_SCALES], parts[PACKED_ZEROS], other);
+static Value *read_codes(Graph *graph, const OpType *type, const Packed *packed, Value *scales, Value *zeros,
+                         Value *other) {
+    return EMIT(graph, type, ATTRIBUTES(.integer = packed->bits), packed->codes, scales, zeros, other);
 }
 
-Value *take_packed_rows(Graph *graph, const Value *table, Value *ids) {
-    return is_unpacked_whole(table) ? read_packed(graph, &op_packed_rows, table, ids) : NULL;
+static Value *entries_at(Graph *graph, Value *vector, Value *index) {
+    return EMIT(graph, &op_take, ATTRIBUTES(0), vector, index);
 }
 
-DECOMPOSITION(matmul) {
-    if (!op->attributes.flag || !is_unpacked_whole(operands[1]))
-        return op_result(graph_copy(graph, op, operands));
-    Value *product = read_packed(graph, &op_packed_matmul, operands[1], operands[0]);
+static Value *with_last_axis(Graph *graph, Value *x) {
+    return EMIT(graph, &op_unsqueeze, ATTRIBUTES(0), x);
+}
+
+static Shape own_rows(const Packed *packed) {
+    return shape_without(packed->codes->shape, 1);
+}
+
+// For each of the rank's rows, the place of its first element in the whole weight.
+static Value *row_starts(Graph *graph, const Packed *packed) {
+    Value *rows = whole_position(graph, own_rows(packed), packed->runs.placed->placement, 0);
+    return MULTIPLY(rows, INTEGER(whole_size(&packed->runs, 1)));
+}
+
+static Value *run_at(Graph *graph, const Packed *packed, Value *place) {
+    return quotient(graph, place, run_length(&packed->runs));
+}
+
+static Value *rows_at(Graph *graph, const Packed *packed, Value *ids) {
+    if (packed->by_rows)
+        return read_codes(graph, &op_packed_rows, packed, packed->scales, packed->zeros, ids);
+    Value *units = build_broadcast(graph, NUMBER(1), own_rows(packed));
+    Value *codes = read_codes(graph, &op_packed_rows, packed, units,
+                              build_broadcast(graph, NUMBER(0), own_rows(packed)), ids);
+    Shape row = shape_with(packed->codes->shape, 0, graph_size(graph, 1));
+    Value *start = entries_at(graph, row_starts(graph, packed), with_last_axis(graph, ids));
+    Value *run =
+        run_at(graph, packed, ADD(start, whole_position(graph, row, packed->runs.placed->placement, 1)));
+    Value *level = SUBTRACT(codes, entries_at(graph, packed->zeros, run));
+    Value *exists = entries_at(graph, units, with_last_axis(graph, ids));
+    return reshaped(graph, MULTIPLY(MULTIPLY(level, entries_at(graph, packed->scales, run)), exists),
+                    codes->shape);
+}
+
+Value *take_packed_rows(Graph *graph, const Decomposer *decomposer, const Value *table, Value *ids) {
+    const Packed *packed = packed_behind(decomposer, table);
+    return packed ? rows_at(graph, packed, ids) : NULL;
+}
+
+static Value *placed_as_result(Value *product, const Op *op) {
     memcpy(product->placement, op_result(op)->placement, sizeof product->placement);
     return product;
 }
 
+// Where runs are longer than rows, a row lies in one run unless another starts in it. Only those few are
+// unpacked.
+static Value *product_of_long_runs(Graph *graph, const Op *op, const Packed *packed, Value *x) {
+    const Runs *runs = &packed->runs;
+    int64_t width = whole_size(runs, 1);
+    Value *first = run_at(graph, packed, row_starts(graph, packed));
+    Value *scales = entries_at(graph, packed->scales, first),
+          *zeros = entries_at(graph, packed->zeros, first);
+    Value *product = placed_as_result(read_codes(graph, &op_packed_matmul, packed, scales, zeros, x), op);
+    if (whole_size(runs, 0) % runs->count == 0)
+        return product;
+    Value *starts = MULTIPLY(build_iota(graph, packed->scales->shape, 0), INTEGER(run_length(runs)));
+    Value *shared = quotient(graph, starts, width);
+    const Placement *split = &runs->placed->placement[MESH_TP];
+    if (split->kind == PLACEMENT_SPLIT && split->axis == 0)
+        shared = own_position(graph, MESH_TP, split, shared);
+    Value *exact = placed_as_result(build_product(graph, x, rows_at(graph, packed, shared), true), op);
+    Value *last = run_at(graph, packed, ADD(row_starts(graph, packed), INTEGER(width - 1)));
+    return build_select(graph, first, last, product,
+                        EMIT(graph, &op_take, ATTRIBUTES(.axis = last_axis(exact)), exact, last));
+}
+
+DECOMPOSITION(matmul) {
+    const Packed *packed = op->attributes.flag ? packed_behind(decomposer, operands[1]) : NULL;
+    if (packed && packed->by_rows)
+        return placed_as_result(
+            read_codes(graph, &op_packed_matmul, packed, packed->scales, packed->zeros, operands[0]), op);
+    if (packed && packed->runs.count < whole_size(&packed->runs, 0))
+        return product_of_long_runs(graph, op, packed, operands[0]);
+    return op_result(graph_copy(graph, op, operands));
+}
+
 DECOMPOSITION(unpack) {
-    Value *codes = operands[PACKED_CODES], *scales = operands[PACKED_SCALES], *zeros = operands[PACKED_ZEROS];
-    Shape rows = shape_without(codes->shape, 1);
-    Value *ids = build_iota(graph, rows, 0);
-    if (op->attributes.flag)
-        return EMIT(graph, &op_packed_rows, op->attributes, codes, scales, zeros, ids);
-    Value *units = build_broadcast(graph, NUMBER(1), rows),
-          *nothing = build_broadcast(graph, NUMBER(0), rows);
-    Value *levels = EMIT(graph, &op_packed_rows, op->attributes, codes, units, nothing, ids);
-    Runs runs = {op_operand(op, PACKED_CODES), 0, size_value(scales->shape.sizes[0])};
-    levels = SUBTRACT(levels, spread_over_runs(graph, &runs, zeros));
-    return MULTIPLY(levels, spread_over_runs(graph, &runs, scales));
+    Packed *packed = NEW(graph->context, Packed);
+    Value *scales = operands[PACKED_SCALES];
+    *packed = (Packed){
+        operands[PACKED_CODES],
+        scales,
+        operands[PACKED_ZEROS],
+        op->attributes.integer,
+        op->attributes.flag,
+        {op_operand(op, PACKED_CODES), 0, constant_size(scales->producer->attributes.declaration, 0)}};
+    Value *weight = rows_at(graph, packed, build_iota(graph, own_rows(packed), 0));
+    *map_slot(&decomposer->packed, &weight->id, sizeof weight->id) = packed;
+    return weight;
 }

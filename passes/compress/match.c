@@ -103,8 +103,8 @@ static void quantize_input(Chooser *chooser, Layer *layer, const Match *match) {
     layer->input_quantizer = scheduled_quantizer(chooser, match);
     if (settings_of(chooser)->is_static)
         layer->input_range =
-            declare(chooser, layer, "activation_quantizer.x_min_max",
-                    (Shape){1, {size_constant(chooser->model->sizes, 2)}}, (Initializer){.kind = INIT_ZEROS});
+            declare(chooser, layer, STATIC_RANGE, (Shape){1, {size_constant(chooser->model->sizes, 2)}},
+                    (Initializer){.kind = INIT_ZEROS});
 }
 
 static const Quantizer *quantize_weight(Chooser *chooser, const Layer *layer, const Match *match) {

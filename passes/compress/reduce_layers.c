@@ -22,7 +22,10 @@ static int64_t layer_number(const char *name, const char *prefix, char **rest) {
 }
 
 static int64_t teach_layers(Model *model, const LayerReduction *reduction) {
-    int64_t last = -1;
+    // The first layer that the student lacks, if the teacher must have that.
+    int64_t last = -1, marked = 0;
+    VEC_EACH (taught, &reduction->teacher_layers)
+        marked = MAX(marked, MIN(*taught, reduction->teacher_layers.count));
     VEC_EACH (entry, &model->parameters) {
         Declaration *parameter = *entry;
         char *rest = NULL;
@@ -33,8 +36,8 @@ static int64_t teach_layers(Model *model, const LayerReduction *reduction) {
         parameter->teacher = format_string(model->context, "%s.%" PRId64 "%s", reduction->prefix,
                                            reduction->teacher_layers.items[number], rest);
         if (!model->compression.teacher_mark)
-            model->compression.teacher_mark = format_string(model->context, "%s.%d%s", reduction->prefix,
-                                                            reduction->teacher_layers.count, rest);
+            model->compression.teacher_mark =
+                format_string(model->context, "%s.%" PRId64 "%s", reduction->prefix, marked, rest);
     }
     return last;
 }
@@ -66,7 +69,7 @@ void reduce_layers(Model *model, const CompressionConfig *config) {
     if (last < 0)
         throw_error(model->context,
                     "%s: " PLACE "module_name_prefix is \"%.200s\", but it takes the whole path of an array "
-                                 "of layers, and the model has no parameter in %.200s.0",
+                    "of layers, and the model has no parameter in %.200s.0",
                     config->path, reduction->prefix, reduction->prefix);
     if (last != reduction->teacher_layers.count - 1)
         throw_error(model->context,
@@ -78,6 +81,6 @@ void reduce_layers(Model *model, const CompressionConfig *config) {
         if (!teach_module(model, reduction->others.items[i]))
             throw_error(model->context,
                         "%s: " PLACE "other_module_name[%d] is \"%.200s\", but it takes the whole path of a "
-                                     "layer or a module of the model",
+                        "layer or a module of the model",
                         config->path, i, reduction->others.items[i]);
 }

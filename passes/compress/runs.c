@@ -2,7 +2,7 @@
 
 #include <math.h>
 
-static int64_t whole_size(const Runs *runs, int axis) {
+int64_t whole_size(const Runs *runs, int axis) {
     return size_value(placements_whole_shape(runs->placed->placement, runs->placed->shape).sizes[axis]);
 }
 
@@ -26,11 +26,8 @@ Value *place_in_runs(Graph *graph, const Runs *runs) {
     return ADD(row_start, position_along(graph, runs, runs->placed->shape, input_axis));
 }
 
-static Value *quotient(Graph *graph, Value *x, int64_t divisor) {
-    return divisor == 1 ? x : build_binary(graph, &op_quotient, x, INTEGER(divisor));
-}
-
-Value *spread_over_runs(Graph *graph, const Runs *runs, Value *vector) {
+// Each element's entry of a vector that has one for each run.
+static Value *spread_over_runs(Graph *graph, const Runs *runs, Value *vector) {
     if (runs->count == 1)
         return reshaped(graph, vector, (Shape){0});
     Value *run = NULL;

@@ -13,11 +13,10 @@ typedef struct {
 
 // For each element of the piece, its place in that order.
 Value *place_in_runs(Graph *graph, const Runs *runs);
+int64_t whole_size(const Runs *runs, int axis);
 int64_t run_length(const Runs *runs);
 // The sum or the maximum of each element's run. It broadcasts with x.
 Value *reduce_runs(Graph *graph, const Runs *runs, const OpType *type, Value *x);
-// Each element's entry of a vector that has one for each run.
-Value *spread_over_runs(Graph *graph, const Runs *runs, Value *vector);
 
 // Completes a reduction of a value that was placed so, over the tensor's axes whose bits are set.
 Value *complete_reduction(Graph *graph, const Value *placed, unsigned axes, const OpType *type, Value *x);

@@ -51,8 +51,8 @@ typedef struct {
 Checkpoint checkpoint_open(Context *context, const char *folder, Job *job);
 // Whether `path` holds the weights of a checkpoint.
 bool checkpoint_is_at(Context *context, const char *path);
-// The updates behind those weights, if they were trained with that compression; else -1.
-int64_t checkpoint_updates(Context *context, const char *path, uint64_t compression);
+// The updates behind the weights, if they were trained with that compression; else -1.
+int64_t checkpoint_updates(Context *context, const TensorSet *weights, uint64_t compression);
 // How a checkpoint's settings name it.
 const char *compression_setting(Context *context, uint64_t compression);
 // Throws, naming the first difference, if it is of another model or optimizer.

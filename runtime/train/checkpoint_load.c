@@ -187,8 +187,9 @@ const char *compression_setting(Context *context, uint64_t compression) {
     return format_string(context, "compression %016" PRIx64, compression);
 }
 
-int64_t checkpoint_updates(Context *context, const char *path, uint64_t compression) {
-    Checkpoint checkpoint = state_beside(context, path);
+int64_t checkpoint_updates(Context *context, const TensorSet *weights, uint64_t compression) {
+    Checkpoint checkpoint =
+        state_beside(context, tensor_set_count(weights) ? tensor_set_at(weights, 0)->origin : "");
     const char *saved = metadata_text(checkpoint.settings, "config");
     return saved && strcmp(saved, compression_setting(context, compression)) == 0
                ? checkpoint.progress.updates

@@ -28,14 +28,16 @@ static const struct {
     {4, true, 1, "", "tp=2 dp=2 zero=3"},
     {4, false, 2, "D=width=136 D=hidden=150", "tp=2"},
     {7, true, 2, "D=width=68 D=hidden=1100", "tp=1"},
-    {2, false, 35, "", "tp=8"},
+    {2, false, 7, "", "tp=8"},
+    {8, true, 4, "D=width=12 D=hidden=5", "tp=3"},
+    {4, false, 14, "D=width=8 D=hidden=7", "tp=2"},
 };
 
 static const char *trial_options(int trial) {
     return TEXT("%s %s", TRIALS[trial].sizes,
                 config_option(TEXT("%s%s",
                                    weights_in_forward(TRIALS[trial].bits, TRIALS[trial].asymmetric,
-                                                      TRIALS[trial].groups, "['table', 'up', 'down']"),
+                                                      TRIALS[trial].groups, "['head', 'up', 'down']"),
                                    pruning("sparse", "l1", 0.7, "", "['down']"))));
 }
 

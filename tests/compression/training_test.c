@@ -74,6 +74,10 @@ TEST(an_l1_mask_is_that_of_the_first_weights) {
                    make_tensors("loss: f32[] = -1"), "a run");
     assert_tensors(open_tensors(exported(open_text(source, option), open_tensors("saved"))),
                    make_tensors("a.weight: f32[1, 2] = -1 0"), "an export");
+    const char *all = config_option(pruning("sparse", "l1", 1, "", "['a']"));
+    assert_tensors(run_model(open_text(source, all), open_tensors("saved"), make_tensors("x: f32[1, 2] = 1")),
+                   make_tensors("loss: f32[] = 2"), "another ratio");
+    assert_contains(notices(), "keeps 1, but dense_ratio asks for 2");
 }
 
 // As in PyTorch, where they have no gradient until then: AdamW's first step is as long as the learning rate.
@@ -144,6 +148,18 @@ TEST(a_student_starts_from_its_teachers_layers) {
                     "'first.weight' is missing");
 }
 
+TEST(a_teacher_may_be_as_deep_as_its_student) {
+    const char *option = config_option(
+        "'layer_reduction': {'enabled': true, 'module_name_prefix': 'h', 'teacher_layer': [1, 0]}");
+    shardc_tensors *swapped = make_tensors("h.0.weight: f32[1, 1] = 11; h.1.weight: f32[1, 1] = 10");
+    train_and_save(open_with_data(STACK, "x: f32[1, 1] = 1", TEXT("%s lr=0 save=saved", option)),
+                   make_tensors("h.0.weight: f32[1, 1] = 10; h.1.weight: f32[1, 1] = 11"), 1);
+    train_and_save(open_with_data(STACK, "x: f32[1, 1] = 1", TEXT("%s lr=0 resume=saved save=saved", option)),
+                   NULL, 1);
+    assert_same_bits(swapped, open_tensors(exported(open_text(STACK, option), open_tensors("saved"))));
+    assert_same_bits(swapped, open_tensors("saved"));
+}
+
 #define FIXTURE PROJECT_FOLDER "/tests/fixtures/program-v5"
 
 // It is compiled from program-v5.sg with program-v5.json, at --tp 2.
@@ -179,6 +195,7 @@ void add_tests(TCase *tests) {
     tcase_add_loop_test(tests, deepspeeds_own_configuration_trains_alike_on_any_mesh, 0, 2);
     tcase_add_test(tests, an_export_takes_the_bits_that_training_has_reached);
     tcase_add_test(tests, a_student_starts_from_its_teachers_layers);
+    tcase_add_test(tests, a_teacher_may_be_as_deep_as_its_student);
     tcase_add_test(tests, a_program_of_version_5_keeps_its_compression);
     tcase_add_test(tests, a_new_program_is_the_same_as_its_source);
 }
