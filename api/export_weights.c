@@ -10,7 +10,7 @@
 typedef struct {
     Export *export;
     Map layers;       // by the name of a weight or a bias: its first layer
-    Map output_axes;  // by the name of a weight: non-NULL if it now has its output features first
+    Map transposed;   // by the name of a weight: those that now have their output features first
     bool packs_all;   // since nothing is quantised
     Names unfinished; // layers whose bits have not reached their target
 } Exporter;
@@ -160,7 +160,14 @@ static void export_matrix(Exporter *exporter, Context *work, const Layer *layer,
     else
         add_floats(work, export, layer->weight, (Extents){2, {matrix.rows, matrix.columns}}, matrix.values);
     if (output_axis && !stays_transposed)
-        map_put(&exporter->output_axes, layer->weight->name, layer->weight);
+        map_put(&exporter->transposed, layer->weight->name, layer->weight);
+}
+
+static bool loses_any(const Survivors *survivors) {
+    for (int axis = 0; axis < MAX_AXES; axis++)
+        if (survivors->axes[axis])
+            return true;
+    return false;
 }
 
 // `layer` is NULL, or has it as its bias or as a weight that is not a matrix of floats.
@@ -168,10 +175,8 @@ static void export_other(Export *export, Context *work, const Declaration *param
                          const Survivors *survivors) {
     const ParameterSource *source = source_of(export, parameter);
     bool is_masked = layer && layer->compression && layer->compression->pruners[TECHNIQUE_ROWS].tensor,
-         shrinks = false;
+         shrinks = loses_any(survivors);
     Extents extents = source->extents;
-    for (int axis = 0; axis < extents.rank; axis++)
-        shrinks |= survivors->axes[axis] != NULL;
     if (source->tensor && !is_masked && !shrinks) {
         tensor_set_insert(export->tensors, parameter->name, source->tensor->origin, source->tensor->storage);
         return;
@@ -200,9 +205,7 @@ static void export_parameter(Exporter *exporter, const Declaration *parameter) {
     const Layer *layer = map_get(&exporter->layers, parameter->name);
     const Survivors *survivors = map_get(&export->survivors, parameter->name);
     survivors = survivors ? survivors : NEW(export->context, Survivors);
-    bool shrinks = false;
-    for (int axis = 0; axis < source->extents.rank; axis++)
-        shrinks |= survivors->axes[axis] != NULL;
+    bool shrinks = loses_any(survivors);
     export->restructures |= shrinks;
     export->sizes.bytes_before +=
         source->tensor
@@ -237,18 +240,18 @@ static void survey_layers(Exporter *exporter) {
 static void transpose_in_graph(const Exporter *exporter) {
     const Graph *graph = exporter->export->graph;
     VEC_EACH (layer, &graph->model->layers)
-        if (map_get(&exporter->output_axes, (*layer)->weight->name))
+        if (map_get(&exporter->transposed, (*layer)->weight->name))
             (*layer)->output_axis = 0;
     VEC_EACH (op, &graph->ops) {
         Shape *shape = &op_result(*op)->shape;
         if ((*op)->type == &op_parameter &&
-            map_get(&exporter->output_axes, (*op)->attributes.declaration->name))
+            map_get(&exporter->transposed, (*op)->attributes.declaration->name))
             *shape = (Shape){2, {shape->sizes[1], shape->sizes[0]}};
     }
 }
 
 void export_parameters(Export *export) {
-    Exporter exporter = {export, .layers.context = export->context, .output_axes.context = export->context};
+    Exporter exporter = {export, .layers.context = export->context, .transposed.context = export->context};
     survey_layers(&exporter);
     VEC_EACH (entry, &export->graph->ops) {
         const Declaration *parameter = (*entry)->attributes.declaration;

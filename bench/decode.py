@@ -8,8 +8,6 @@ from common import BUILD, PROMPT, ROOT, model_folder
 from turns import TUNED_MALLOC, Worker, compete
 
 
-
-
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, allow_abbrev=False)
     parser.add_argument("model", nargs="?", default="openai-community/gpt2", help="a folder, or a name to download")

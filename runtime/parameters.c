@@ -112,7 +112,7 @@ static void match_stored(Context *context, const Executable *executable, const T
     for (int i = 0; i < ports->count; i++) {
         sources[i].tensor = tensors[i];
         if (tensors[i])
-            check_packing(context, weights, sources[i].port, tensors[i]);
+            check_packing(context, weights, &ports->items[i], tensors[i]);
     }
     report_absent(context, executable, weights, sources);
 }

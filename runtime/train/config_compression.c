@@ -164,7 +164,7 @@ static void read_patterns(Section *section, bool enabled, TechniqueGroup *group)
         if (!json_is_array(list) || (enabled && i >= json_array_size(modules)))
             section_throw(section, "related_modules",
                           "it takes %s for each of modules, as in [[\"a\", \"b\"]]", wanted);
-        if (i < json_array_size(modules))
+        if (i < (size_t)group->modules.count)
             group->modules.items[i].has_related = json_array_size(list) > 0;
         for (size_t j = 0; j < json_array_size(list); j++)
             VEC_PUSH(context, &group->related,

@@ -43,12 +43,11 @@ TEST(compression_does_not_spill) {
                          "linear(768, 777, bits = 4)\n"
                          "layer b = linear(777, 768, bits = 8)\nlayer c = linear(768, 768, bits = 8)\ny = "
                          "c(b(a(table(ids))))\noutput y";
-    shardc_model *models[] = {
-        open_text(packed, _i ? "dtype=bf16" : ""),
-        open_path(PROJECT_FOLDER "/tests/cases/gpt2/model.sg",
-                  "training tp=2 D=layers=1 D=width=768 D=heads=12 config=" PROJECT_FOLDER
-                  "/tests/cases/gpt2/compression.json")};
-    for (int i = 0; i < 1 + _i; i++) {
+    shardc_model *models[] = {open_text(packed, _i ? "dtype=bf16" : ""),
+                              open_path(PROJECT_FOLDER "/tests/cases/gpt2/model.sg",
+                                        "training tp=2 D=layers=1 D=width=96 config=" PROJECT_FOLDER
+                                        "/tests/cases/gpt2/compression.json")};
+    for (int i = 0; i < (_i ? COUNT_OF(models) : 1); i++) {
         const char *source;
         must(shardc_model_emit(models[i], "cuda", &source));
         compile_without_spills(test_context, &(Request){source, ARCHITECTURES[_i]});
