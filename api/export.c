@@ -16,10 +16,6 @@ typedef struct {
     shardc_export_sizes sizes;
 } Request;
 
-static void release_model(void *model) {
-    shardc_model_free(model);
-}
-
 // Also the parameters that no output needs, if the weights have them.
 static void find_sources(Export *export, shardc_model *model, const TensorSet *weights) {
     Context *context = export->context;
@@ -34,7 +30,7 @@ static void find_sources(Export *export, shardc_model *model, const TensorSet *w
     Evaluation evaluation = evaluate_formulas(context, &executable, preset_dims(context, &executable), 0);
     ParameterSource *sources =
         find_parameter_sources(context, &evaluation, weights, false, export->settings->session.seed);
-    derive_masks(context, sources, count, NULL, NULL);
+    derive_masks(context, sources, count, NULL);
     for (int i = 0; i < count; i++)
         if (!weights || sources[i].tensor || originals[i].optional || originals[i].buffer != NO_BUFFER)
             map_put(&export->sources, ports[i].name, &sources[i]);
@@ -49,8 +45,6 @@ static int64_t updates_so_far(const Export *export, const TensorSet *weights) {
 
 // It stays an operation at run time, which now always acts, and a static range becomes part of the source.
 static void fix_input_quantizer(Export *export, Layer *layer) {
-    Quantizer *fixed = duplicate(export->context, layer->input_quantizer, 1, sizeof *fixed);
-    layer->input_quantizer = fixed;
     export->restructures = true;
     if (!layer->input_range)
         return;
@@ -58,9 +52,10 @@ static void fix_input_quantizer(Export *export, Layer *layer) {
     if (!(range[0] <= range[1]) || !isfinite(range[1] - range[0]))
         throw_error(export->context, "%s is [%g, %g], which is no range", layer->input_range->name, range[0],
                     range[1]);
-    *fixed = (Quantizer){fixed->phases, fixed->asymmetric, .has_range = true, .range = {range[0], range[1]}};
-    if (range[0] == 0 && range[1] == 0)
-        layer->input_quantizer = NULL;
+    Quantizer fixed = {layer->input_quantizer->phases, layer->input_quantizer->asymmetric, .has_range = true,
+                       .range = {range[0], range[1]}};
+    bool is_unset = range[0] == 0 && range[1] == 0;
+    layer->input_quantizer = is_unset ? NULL : duplicate(export->context, &fixed, 1, sizeof fixed);
 }
 
 static void remove_pruned(Export *export) {
@@ -176,14 +171,10 @@ static void write_files(const Export *export, const char *folder, const NamedFil
     Context *context = export->context;
     VEC_EACH (file, files)
         checkpoint_folder_require_plain(context, folder, file->name);
-    NewFile **written = NEW_ARRAY(context, NewFile *, files->count);
-    for (int i = 0; i < files->count; i++) {
-        written[i] = new_file_open(context, path_in(context, folder, files->items[i].name));
-        new_file_write(written[i], files->items[i].bytes.data, files->items[i].bytes.length);
-    }
+    NewFiles staged = folder_stage(context, folder, files);
     tensor_set_save(context, export->tensors, path_in(context, folder, CHECKPOINT_WEIGHTS));
-    for (int i = 0; i < files->count; i++)
-        new_file_commit(written[i]);
+    VEC_EACH (file, &staged)
+        new_file_commit(*file);
 }
 
 static void export_model(Context *context, void *argument) {
@@ -199,8 +190,7 @@ static void export_model(Context *context, void *argument) {
     require_replaceable(work, request->folder);
     if (!weights)
         notify(work, "without --weights, the weights are drawn from --seed");
-    shardc_model *own = model_unsharded(model);
-    defer(work, release_model, own);
+    shardc_model *own = model_unsharded(work, model);
     Export export = {work, &model->settings, own->logical, .sources.context = work,
                      .tensors = tensor_set_create(work)};
     find_sources(&export, own, weights);

@@ -101,7 +101,7 @@ static Precision precision_of(Exporter *exporter, const Layer *layer, const Quan
     if (!phase)
         return target;
     int64_t since = export->updates - phase->mixed_from;
-    Precision reached = {phase->bits, quantizer->mixes && since <= quantizer->mixed_updates
+    Precision reached = {phase->bits, quantizer->mixed_updates > 0 && since <= quantizer->mixed_updates
                                           ? 1 - (double)since * quantizer->change_ratio
                                           : 0};
     if (reached.bits == target.bits && reached.share == 0)

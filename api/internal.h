@@ -139,8 +139,8 @@ void model_find_folder(shardc_model *model);
 SessionOptions model_session_options(shardc_model *model, const shardc_tensors *weights);
 // Names the techniques of compression that have not begun at --step.
 void model_report_schedule(const shardc_model *model, const Executable *executable);
-// The same source and settings on one rank. The caller frees it.
-shardc_model *model_unsharded(shardc_model *model);
+// The same source and settings on one rank. It ends with its owner.
+shardc_model *model_unsharded(Context *owner, shardc_model *model);
 
 // For a model that is a compiled program. They throw bad usage if it does not fit what is asked.
 void program_load(shardc_model *model, Bytes bytes);

@@ -142,7 +142,11 @@ shardc_error *shardc_model_from_text(const char *name, const char *text, const s
                      model);
 }
 
-shardc_model *model_unsharded(shardc_model *model) {
+static void release_model(void *model) {
+    shardc_model_free(model);
+}
+
+shardc_model *model_unsharded(Context *owner, shardc_model *model) {
     if (!model->source)
         throw_usage(model->context, "%s is a compiled program, which has only its own mesh; give its source",
                     model->path);
@@ -158,6 +162,7 @@ shardc_model *model_unsharded(shardc_model *model) {
     Opening opening = {
         model->source->path, {model->source->text, model->source->length}, model->plan, &settings, NULL};
     rethrow(model->context, open_with(opening, &unsharded));
+    defer(owner, release_model, unsharded);
     return unsharded;
 }
 

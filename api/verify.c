@@ -12,10 +12,6 @@ typedef struct {
     int count;
 } Verification;
 
-static void release_model(void *model) {
-    shardc_model_free(model);
-}
-
 static void release_tensors(void *tensors) {
     shardc_tensors_free(tensors);
 }
@@ -50,8 +46,7 @@ static void verify(Context *context, void *argument) {
     shardc_model *model = verification->model;
     Context *work = verification->work = context_child(context);
     const Job *job = model->settings.session.job;
-    shardc_model *unsharded = model_unsharded(model);
-    defer(work, release_model, unsharded);
+    shardc_model *unsharded = model_unsharded(work, model);
     const Executable *executable = model_runnable(model);
     // The unsharded model knows only the source, and not the folder.
     shardc_tensors weights = {work, (TensorSet *)model_session_options(model, verification->weights).weights};

@@ -131,8 +131,8 @@ static const char *constant_text(Context *context, const Node *node) {
         return "SC_INFINITY - SC_INFINITY";
     if (isinf(rounded))
         return rounded < 0 ? "-SC_INFINITY" : "SC_INFINITY";
-    const char *digits = format_number(context, fpclassify(rounded) == FP_NORMAL ? node->number : rounded);
-    return format_string(context, "%s%sf", digits, strpbrk(digits, ".e") ? "" : ".0");
+    return format_string(context, "%sf",
+                         format_float(context, fpclassify(rounded) == FP_NORMAL ? node->number : rounded));
 }
 
 static const char *substitute(Context *context, const char *expression, const char *const *operands) {

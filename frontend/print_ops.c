@@ -24,8 +24,7 @@ const char *builtin_name(SourcePrinter *printer, const char *name) {
 const char *float_text(SourcePrinter *printer, double number) {
     if (isinf(number))
         return TEXT("%s%s(1000)", number < 0 ? "-" : "", builtin_name(printer, "exp"));
-    const char *digits = format_number(printer->context, number);
-    return strpbrk(digits, ".e") ? digits : TEXT("%s.0", digits);
+    return format_float(printer->context, number);
 }
 
 const Op *mean_loss_behind(const Op *op) {

@@ -4,7 +4,7 @@
 
 #include "ir/model.h"
 
-enum { MOST_BITS = 32, TERNARY_BITS = 2, BINARY_BITS = 1 };
+enum { MOST_BITS = 32, TERNARY_BITS = 2 };
 
 // The key that ranks a score is its 32 bits and then its place, in 63 bits.
 enum { PLACE_BITS = 31 };
@@ -67,8 +67,7 @@ struct Quantizer {
     int64_t groups;
     int output_axis;
     // The unquantised weight's share falls by `change_ratio` for this many updates, and is then 0.
-    bool mixes;
-    int64_t mixed_updates;
+    int64_t mixed_updates; // 0 if it never has one
     double change_ratio;
     bool has_range; // a fixed one
     double range[2];

@@ -51,3 +51,12 @@ Value *summed_across(Graph *graph, MeshAxis mesh_axis, Value *x) {
 Value *quotient(Graph *graph, Value *x, int64_t divisor) {
     return divisor == 1 ? x : build_binary(graph, &op_quotient, x, INTEGER(divisor));
 }
+
+Value *placed_as(Value *made, const Value *example) {
+    made->placement[MESH_TP] = example->placement[MESH_TP];
+    return made;
+}
+
+Value *tp_collective(Graph *graph, const OpType *type, Value *x, const Placement *split) {
+    return EMIT(graph, type, ATTRIBUTES(.mesh_axis = MESH_TP, .split = split), x);
+}

@@ -33,6 +33,10 @@ Value *build_count(Graph *graph, int index);
 Value *from_update(Graph *graph, int64_t start, Value *then, Value *before);
 // A view of x that has the placements of the example.
 Value *placed_like(Graph *graph, Value *x, const Value *example);
+// Gives a value that was just made the example's placement under tensor parallelism.
+Value *placed_as(Value *made, const Value *example);
+// `split` is NULL for one that neither splits nor gathers.
+Value *tp_collective(Graph *graph, const OpType *type, Value *x, const Placement *split);
 // The sum over a mesh axis of a value that is taken as partial on it.
 Value *summed_across(Graph *graph, MeshAxis mesh_axis, Value *x);
 

@@ -37,22 +37,13 @@ static bool placed_alike(const Rewriter *rewriter, const Placement *a, const Pla
     return placement_equal(a, b, rewriter->graph->model->mesh[MESH_TP]);
 }
 
-static Value *collective(Graph *graph, const OpType *type, Value *x, const Placement *split) {
-    return EMIT(graph, type, ATTRIBUTES(.mesh_axis = MESH_TP, .split = split), x);
-}
-
-static Value *placed_as(Value *made, const Value *example) {
-    made->placement[MESH_TP] = example->placement[MESH_TP];
-    return made;
-}
-
 // cancel: a gather that is split again, and a reduce-scatter that is only gathered.
 
 static Value *cancel(Rewriter *rewriter, const Op *op, Value *const *operands) {
     Graph *graph = rewriter->graph;
     if (op->type->from == PLACEMENT_SPLIT && is_private_result(rewriter, operands[0], &op_c_reducescatter)) {
-        Value *sum = collective(graph, &op_c_allreduce_sum, op_operand(operands[0]->producer, 0), NULL);
-        return op->type == &op_c_concat ? sum : collective(graph, &op_c_identity, sum, NULL);
+        Value *sum = tp_collective(graph, &op_c_allreduce_sum, op_operand(operands[0]->producer, 0), NULL);
+        return op->type == &op_c_concat ? sum : tp_collective(graph, &op_c_identity, sum, NULL);
     }
     if (op->type != &op_c_split)
         return NULL;
@@ -91,7 +82,7 @@ static Value *scattered(Graph *graph, const Value *x, const Placement *split) {
     const Op *op = x->producer;
     graph_locate_beside(graph, op);
     if (op->type == &op_c_allreduce_sum)
-        return collective(graph, &op_c_reducescatter, op_operand(op, 0), split);
+        return tp_collective(graph, &op_c_reducescatter, op_operand(op, 0), split);
     int large = large_operand(op);
     Placement *present = NEW_ARRAY(graph->context, Placement, op->operands.count);
     present[large] = *split;
@@ -104,10 +95,10 @@ static Value *scattered(Graph *graph, const Value *x, const Placement *split) {
         if (slot == large)
             operands[slot] = scattered(graph, operand, split);
         else if (wanted->kind == PLACEMENT_SPLIT)
-            operands[slot] = collective(graph, &op_c_split, operand, wanted);
+            operands[slot] = tp_collective(graph, &op_c_split, operand, wanted);
         else
             operands[slot] =
-                operand->differentiable ? collective(graph, &op_c_identity, operand, NULL) : operand;
+                operand->differentiable ? tp_collective(graph, &op_c_identity, operand, NULL) : operand;
     }
     return placed_as(op_result(graph_copy(graph, op, operands)), operands[large]);
 }
@@ -181,7 +172,7 @@ static Value *sum_partials(Rewriter *rewriter, const Op *op, Value *const *opera
     for (const Summand *term = sum.items; term < sum.items + sum.count; term++)
         if (is_reduced_term(rewriter, term, total))
             result = add_term(graph, result, op_operand(term->value->producer, 0), term->negative);
-    result = collective(graph, reduction->type, result, reduction->attributes.split);
+    result = tp_collective(graph, reduction->type, result, reduction->attributes.split);
     for (const Summand *term = sum.items; term < sum.items + sum.count; term++)
         if (!is_reduced_term(rewriter, term, total))
             result = add_term(graph, result, term->value, term->negative);
@@ -205,7 +196,7 @@ static Value *move(Rewriter *rewriter, const Op *op, Value *const *operands) {
         Value *x =
             moves ? op_operand(term->value->producer, 0) : build_broadcast(graph, term->value, total->shape);
         x = placed_as(EMIT(graph, op->type, op->attributes, x), x);
-        result = add_term(graph, result, moves ? collective(graph, &op_c_allreduce_sum, x, NULL) : x,
+        result = add_term(graph, result, moves ? tp_collective(graph, &op_c_allreduce_sum, x, NULL) : x,
                           term->negative);
     }
     return result;

@@ -9,7 +9,7 @@
 
 // Also that the mesh has a rank for each process.
 void agree_on_program(Context *context, const Executable *executable, const SessionOptions *options);
-// `weights` is by parameter, with NULL for one that is not needed.
+// `sources` is by parameter.
 void agree_on_weights(Context *context, Job *job, const Ports *parameters, const ParameterSource *sources);
 void agree_on_inputs(Context *context, Job *job, const Executable *executable, const TensorSet *inputs,
                      const int64_t *dims, const char *purpose);

@@ -105,7 +105,7 @@ static void match_stored(Context *context, const Executable *executable, const T
                                    packed_extents(sources[i].extents, port->bits),
                                    sources[i].port != NULL,
                                    port->optional || (teaches && !port->teacher)};
-        if (wanted[i].name != port->name && strcmp(wanted[i].name, port->name) != 0)
+        if (strcmp(wanted[i].name, port->name) != 0)
             wanted[i].aliases.count = 0;
     }
     const StoredTensor **tensors = weights_match(context, weights, wanted, ports->count);
@@ -159,8 +159,7 @@ static bool is_stored_mask_right(Context *context, const ParameterSource *mask) 
     return kept == wanted;
 }
 
-void derive_masks(Context *context, ParameterSource *sources, int count, void (*progress)(void *),
-                  void *user) {
+void derive_masks(Context *context, ParameterSource *sources, int count, Job *job) {
     Map by_name = {.context = context};
     for (ParameterSource *source = sources; source < sources + count; source++)
         if (source->port)
@@ -170,7 +169,7 @@ void derive_masks(Context *context, ParameterSource *sources, int count, void (*
             continue;
         mask->tensor = NULL;
         const Initializer *initializer = &mask->port->initializer;
-        Ranking ranking = {find_ranked(context, &by_name, mask), initializer->axis, true, progress, user};
+        Ranking ranking = {find_ranked(context, &by_name, mask), initializer->axis, true, job};
         mask->ranked = ranking.scores;
         if (initializer->kind == INIT_LARGEST_ELEMENTS)
             mask->least_key = least_kept_key(context, &ranking, initializer->keep);

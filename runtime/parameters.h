@@ -2,6 +2,7 @@
 #ifndef SHARDC_RUNTIME_PARAMETERS_H
 #define SHARDC_RUNTIME_PARAMETERS_H
 
+#include "runtime/comm/job.h"
 #include "runtime/formulas.h"
 
 typedef struct ParameterSource {
@@ -21,10 +22,8 @@ typedef struct ParameterSource {
 // is missing or does not fit.
 ParameterSource *find_parameter_sources(Context *context, const Evaluation *evaluation,
                                         const TensorSet *weights, bool resumes, uint64_t seed);
-// Ranks the weights of the masks that no file holds, or holds for another ratio. It calls `progress`, unless
-// that is NULL, as it goes.
-void derive_masks(Context *context, ParameterSource *sources, int count, void (*progress)(void *),
-                  void *user);
+// Ranks the weights of the masks that no file holds, or holds for another ratio. `job` may be NULL.
+void derive_masks(Context *context, ParameterSource *sources, int count, Job *job);
 
 // As tensor_read. A packed weight gives its codes. Threads may read at once, each with its own context.
 void parameter_read(Context *context, const ParameterSource *source, const Selection *selection,

@@ -84,11 +84,6 @@ static void *staged(const Transfer *transfer, Run run) {
     return (char *)transfer->rank->staging + (run.slice_start - transfer->first) * transfer->element_bytes;
 }
 
-static void visit_chunk(Transfer *transfer, void (*visit)(void *, Run)) {
-    selection_visit(&transfer->selection, &transfer->whole, transfer->first, transfer->count, visit,
-                    transfer);
-}
-
 void rank_load(Rank *rank, const ParameterSource *source) {
     for (Transfer transfer = start_transfer(rank, source->port); next_chunk(&transfer);) {
         parameter_read(transfer.context, source, &transfer.selection, transfer.first, transfer.count,
@@ -101,6 +96,11 @@ static void scatter_run(void *user, Run run) {
     const Transfer *transfer = user;
     memcpy(transfer->destination + (run.whole_start - transfer->destination_start) * transfer->element_bytes,
            staged(transfer, run), (size_t)(run.length * transfer->element_bytes));
+}
+
+static void scatter_chunk(Transfer *transfer) {
+    selection_visit(&transfer->selection, &transfer->whole, transfer->first, transfer->count, scatter_run,
+                    transfer);
 }
 
 static void download_chunk(const Transfer *transfer) {
@@ -168,7 +168,7 @@ void rank_fetch_into_whole(Rank *rank, const Port *port, void *whole) {
         transfer.destination = whole;
         while (next_chunk(&transfer))
             if (collect_chunk(&transfer, holder))
-                visit_chunk(&transfer, scatter_run);
+                scatter_chunk(&transfer);
     }
 }
 
@@ -186,7 +186,7 @@ void rank_fetch_into_window(Rank *rank, const Port *port, Range window, void *de
             selection_count_before(&transfer.selection, &transfer.whole, window.start + window.length) -
             transfer.first;
         if (collect_chunk(&transfer, holder))
-            visit_chunk(&transfer, scatter_run);
+            scatter_chunk(&transfer);
     }
 }
 

@@ -24,8 +24,7 @@ static int64_t read_chunk(Context *context, const Ranking *ranking, int64_t firs
     int64_t count = MIN(extents_elements(extents) - first, CHUNK);
     Selection whole = selection_whole(context, extents);
     parameter_read(context, ranking->scores, &whole, first, count, chunk);
-    if (ranking->progress)
-        ranking->progress(ranking->user);
+    job_note_progress(ranking->job);
     return count;
 }
 

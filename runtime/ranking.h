@@ -9,8 +9,7 @@ typedef struct {
     const ParameterSource *scores;
     int axis; // among equal scores, the one that is earlier along this axis wins, and then along the other
     bool by_magnitude;
-    void (*progress)(void *); // or NULL
-    void *user;
+    Job *job; // is told of progress; or NULL
 } Ranking;
 
 // Larger for a better score, and different for each row-major index.

@@ -225,16 +225,12 @@ void require_room_to_run(Context *context, const Executable *executable, const i
     context_destroy(trial);
 }
 
-static void note_progress(void *job) {
-    job_note_progress(job);
-}
-
 static void rebind(Session *session, const int64_t *dims) {
     plan(session, dims);
     if (!session->opened)
         open_devices(session);
     if (!session->loaded)
-        derive_masks(session->call, session->sources, session->executable->parameters.count, note_progress,
+        derive_masks(session->call, session->sources, session->executable->parameters.count,
                      session->options.job);
     team_run(session->team, bind_rank, session);
     session->bound = session->loaded = session->has_cache = true;

@@ -42,3 +42,13 @@ Names folder_list(Context *context, const char *path) {
         qsort(names.items, (size_t)names.count, sizeof *names.items, compare_names);
     return names;
 }
+
+NewFiles folder_stage(Context *context, const char *folder, const NamedFiles *files) {
+    NewFiles staged = {0};
+    VEC_EACH (file, files) {
+        NewFile *written = new_file_open(context, path_in(context, folder, file->name));
+        new_file_write(written, file->bytes.data, file->bytes.length);
+        VEC_PUSH(context, &staged, written);
+    }
+    return staged;
+}

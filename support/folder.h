@@ -2,6 +2,7 @@
 #ifndef SHARDC_SUPPORT_FOLDER_H
 #define SHARDC_SUPPORT_FOLDER_H
 
+#include "support/file.h"
 #include "support/text.h"
 #include "support/vector.h"
 
@@ -18,5 +19,10 @@ bool path_exists(const char *path);
 bool path_is_folder(const char *path);
 // In order. Hidden files are left out: macOS puts a "._NAME" beside each file that it copies.
 Names folder_list(Context *context, const char *path);
+
+typedef VEC(NewFile *) NewFiles;
+
+// Writes them all. None takes its place in the folder until it is committed.
+NewFiles folder_stage(Context *context, const char *folder, const NamedFiles *files);
 
 #endif

@@ -83,3 +83,8 @@ const char *format_number(Context *context, double value) {
     freelocale(plain);
     return format_string(context, "%s", digits);
 }
+
+const char *format_float(Context *context, double value) {
+    const char *digits = format_number(context, value);
+    return strpbrk(digits, ".e") ? digits : format_string(context, "%s.0", digits);
+}

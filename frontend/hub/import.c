@@ -39,8 +39,7 @@ static const char *spell_number(Context *context, const json_t *value, Text *wan
     text_add(wanted, "a number, 0 or more");
     if (!json_is_number(value) || json_number_value(value) < 0)
         return NULL;
-    const char *digits = format_number(context, json_number_value(value));
-    return format_string(context, "%s%s", digits, strpbrk(digits, ".e") ? "" : ".0");
+    return format_float(context, json_number_value(value));
 }
 
 static const char *spell_flag(Context *context, const json_t *value, Text *wanted) {

@@ -12,7 +12,7 @@ Searcher *searcher_create(Context *context, const Model *model, const char *path
 // The linear layers and embeddings in whose paths the pattern occurs.
 Layers search_layers(Searcher *searcher, const LayerPattern *pattern);
 
-// A layer that is quantised after each update, and its place among all of those.
+// A layer that is quantised after each update.
 typedef struct {
     Quantizer *quantizer;
     const TechniqueGroup *group;

@@ -25,11 +25,6 @@ static Compressed *find_compressed(const Compressor *compressor, const Declarati
     return map_find(&compressor->parameters, &declaration, sizeof declaration);
 }
 
-static Value *placed_as(Value *made, const Value *example) {
-    made->placement[MESH_TP] = example->placement[MESH_TP];
-    return made;
-}
-
 // `example` may be NULL, for one that is replicated.
 static Value *add_parameter(Graph *graph, const Declaration *declaration, const Value *example) {
     Attributes attributes = {declaration, .placements = example ? example->placement : NULL};
@@ -40,9 +35,9 @@ static Value *add_parameter(Graph *graph, const Declaration *declaration, const 
 static Value *masked(Graph *graph, Value *x, Value *mask) {
     const Placement *split = &x->placement[MESH_TP];
     if (split->kind == PLACEMENT_SPLIT && mask->shape.sizes[split->axis] == cut_length(&split->cut))
-        mask = EMIT(graph, &op_c_split, ATTRIBUTES(.mesh_axis = MESH_TP, .split = split), mask);
+        mask = tp_collective(graph, &op_c_split, mask, split);
     else if (split->kind == PLACEMENT_SPLIT && mask->differentiable)
-        mask = EMIT(graph, &op_c_identity, ATTRIBUTES(.mesh_axis = MESH_TP), mask);
+        mask = tp_collective(graph, &op_c_identity, mask, NULL);
     return placed_as(MULTIPLY(x, mask), x);
 }
 

@@ -142,7 +142,7 @@ DECOMPOSITION(quantize) {
         }
         bits = phase->bits;
     }
-    y = quantizer->mixes ? mixed(&work, y) : y;
+    y = quantizer->mixed_updates > 0 ? mixed(&work, y) : y;
     return from_update(graph, quantizer->phases.items[0].start, y, work.x);
 }
 

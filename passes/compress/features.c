@@ -16,8 +16,10 @@ static int length_of(const Value *value, int axis) {
 Features features_create(Context *context, const Graph *graph) {
     Features features = {context, graph,
                          allocate(context, (size_t)graph->value_count, sizeof *features.firsts),
-                         .quantizers.context = context};
+                         .parameters.context = context, .quantizers.context = context};
     VEC_EACH (op, &graph->ops) {
+        if ((*op)->type == &op_parameter)
+            map_put(&features.parameters, (*op)->attributes.declaration->name, op_result(*op));
         VEC_EACH (result, &(*op)->results) {
             for (int axis = 0; axis < (*result)->shape.rank; axis++) {
                 Size size = (*result)->shape.sizes[axis];
@@ -245,12 +247,11 @@ static void connect_op(const Features *features, const Op *op) {
 
 void features_connect(Features *features) {
     const Graph *graph = features->graph;
-    Map parameters = {.context = features->context};
     VEC_EACH (entry, &graph->ops) {
         const Op *op = *entry;
         if (op->type == &op_parameter && !op->attributes.declaration->packing)
-            map_put(&parameters, op->attributes.declaration->name, op_result(op));
-        else if (op->operands.count == 0)
+            continue;
+        if (op->operands.count == 0)
             keep_value(features, op_result(op), op);
         else
             (op->type == &op_reshape ? connect_reshape : connect_op)(features, op);
@@ -259,9 +260,9 @@ void features_connect(Features *features) {
         keep_value(features, output->value, output->value->producer);
     // A layer that nothing calls has no op to say so.
     VEC_EACH (layer, &graph->model->layers) {
-        const Value *weight = map_get(&parameters, (*layer)->weight->name);
-        const Value *bias = (*layer)->bias ? map_get(&parameters, (*layer)->bias->name) : NULL;
-        if (weight && bias)
+        const Value *weight = map_get(&features->parameters, (*layer)->weight->name);
+        const Value *bias = (*layer)->bias ? map_get(&features->parameters, (*layer)->bias->name) : NULL;
+        if (weight && bias && !(*layer)->weight->packing)
             join_axes(features, bias->producer, weight, (*layer)->output_axis, bias, 0, 0, false);
     }
 }

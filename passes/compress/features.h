@@ -19,6 +19,7 @@ typedef struct {
     int (*firsts)[MAX_AXES]; // by value id; NO_FEATURE for an axis that cannot shrink
     Feature *items;
     int count;
+    Map parameters; // by name: the value
     Map quantizers; // by the path of a layer: that of its input
 } Features;
 

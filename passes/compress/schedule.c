@@ -95,7 +95,6 @@ void schedule_falling_bits(Context *context, const TechniqueConfig *config, cons
         Quantizer *quantizer = layers[i].quantizer;
         add_phases(context, config, &layers[i], i, &falls);
         quantizer->stochastic = config->stochastic;
-        quantizer->mixes = config->mixes;
         quantizer->mixed_updates = updates;
         quantizer->change_ratio = config->change_ratio;
     }

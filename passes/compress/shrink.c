@@ -4,8 +4,7 @@
 
 typedef struct {
     Features features;
-    Map parameters; // by name: the value
-    bool *removed;  // by class
+    bool *removed; // by class
 } Shrinker;
 
 static int pruned_axis(const Pruned *pruned) {
@@ -13,7 +12,7 @@ static int pruned_axis(const Pruned *pruned) {
 }
 
 static int first_feature(const Shrinker *shrinker, const Declaration *parameter, int axis) {
-    const Value *value = map_get(&shrinker->parameters, parameter->name);
+    const Value *value = map_get(&shrinker->features.parameters, parameter->name);
     return shrinker->features.firsts[value->id][axis];
 }
 
@@ -125,11 +124,8 @@ Map shrink_graph(Context *context, Graph *graph, const PrunedLayers *all_pruned)
         is_wanted |= shrinks(pruned);
     if (!is_wanted)
         return survivors;
-    Shrinker shrinker = {features_create(context, graph), .parameters.context = context};
+    Shrinker shrinker = {.features = features_create(context, graph)};
     shrinker.removed = NEW_ARRAY(context, bool, shrinker.features.count);
-    VEC_EACH (op, &graph->ops)
-        if ((*op)->type == &op_parameter)
-            map_put(&shrinker.parameters, (*op)->attributes.declaration->name, op_result(*op));
     VEC_EACH (pruned, all_pruned) {
         mark_zeros(&shrinker, pruned->layer->weight, pruned_axis(pruned), pruned->mask);
         if (pruned->technique == TECHNIQUE_ROWS && pruned->layer->bias)

@@ -149,17 +149,6 @@ static const char *state_text(Context *context, const Executable *executable, co
     return json_text(context, state, JSON_COMPACT);
 }
 
-static void save_companions(Context *context, const char *folder, const NamedFiles *companions) {
-    NewFile **files = NEW_ARRAY(context, NewFile *, companions->count);
-    for (int i = 0; i < companions->count; i++) {
-        const NamedFile *companion = &companions->items[i];
-        files[i] = new_file_open(context, path_in(context, folder, companion->name));
-        new_file_write(files[i], companion->bytes.data, companion->bytes.length);
-    }
-    for (int i = 0; i < companions->count; i++)
-        new_file_commit(files[i]);
-}
-
 // All files are written before any is renamed, so that a full disk leaves nothing behind.
 static void write_files(Stream *stream, const TrainSettings *training, int64_t steps, const char *state) {
     Context *context = stream->context;
@@ -177,7 +166,9 @@ static void write_files(Stream *stream, const TrainSettings *training, int64_t s
     new_file_rename(state_file, path_in(context, folder, name));
     new_file_rewind(weights);
     write_header(stream, &executable->parameters, weights, KEY_STATE_FILE, name);
-    save_companions(context, folder, &training->companions);
+    NewFiles companions = folder_stage(context, folder, &training->companions);
+    VEC_EACH (companion, &companions)
+        new_file_commit(*companion);
     new_file_commit(state_file);
     new_file_commit(weights);
     checkpoint_folder_tidy(context, folder, name);

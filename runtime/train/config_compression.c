@@ -4,7 +4,6 @@
 #include "support/number.h"
 
 #include <inttypes.h>
-#include <math.h>
 #include <xxhash.h>
 
 #define CHOICES(...) ((const char *const[]){__VA_ARGS__, NULL})
@@ -126,11 +125,9 @@ static void read_params(Section *parent, Technique kind, const TechniqueConfig *
             section_throw(&params, "dense_ratio", "it takes the share to keep, from 0 to 1%s",
                           json_is_string(given) ? ", without quotes" : "");
         if (group->dense_ratio > 1 && technique->enabled)
-            VEC_PUSH(params.context, &params.config->warnings,
-                     format_string(
-                         params.context,
-                         "%sdense_ratio is %s, so nothing is pruned; it is the share to keep, from 0 to 1",
-                         params.prefix, format_number(params.context, group->dense_ratio)));
+            section_warn(&params,
+                         "dense_ratio is %s, so nothing is pruned; it is the share to keep, from 0 to 1",
+                         format_number(params.context, group->dense_ratio));
     }
     section_note_unknown(&params);
 }
@@ -153,8 +150,7 @@ static void read_patterns(Section *section, bool enabled, TechniqueGroup *group)
     if (enabled)
         require_key(section, "modules", wanted);
     if (enabled && json_array_size(modules) == 0)
-        VEC_PUSH(context, &section->config->warnings,
-                 format_string(context, "%smodules is empty, so it matches no layer", section->prefix));
+        section_warn(section, "modules is empty, so it matches no layer");
     for (size_t i = 0; i < json_array_size(modules); i++)
         VEC_PUSH(context, &group->modules,
                  read_pattern(section, "modules", format_string(context, "modules[%zu]", i),
@@ -196,9 +192,7 @@ static TechniqueConfig read_technique(Section *parent, Technique kind) {
         VEC_PUSH(section.context, &technique.groups, group);
     }
     if (technique.enabled && technique.groups.count == 0)
-        VEC_PUSH(section.context, &section.config->warnings,
-                 format_string(section.context, "%sdifferent_groups is empty, so it matches no layer",
-                               section.prefix));
+        section_warn(&section, "different_groups is empty, so it matches no layer");
     section_note_unknown(&section);
     return technique;
 }
@@ -230,10 +224,8 @@ static LayerReduction read_reduction(Section *parent) {
     int64_t kept = 0;
     if (section_integer(&section, "keep_number_layer", 0, MAX_ELEMENTS, &kept) &&
         kept != reduction.teacher_layers.count)
-        VEC_PUSH(section.context, &section.config->warnings,
-                 format_string(section.context,
-                               "%skeep_number_layer is %" PRId64 ", but teacher_layer decides, and lists %d",
-                               section.prefix, kept, reduction.teacher_layers.count));
+        section_warn(&section, "keep_number_layer is %" PRId64 ", but teacher_layer decides, and lists %d",
+                     kept, reduction.teacher_layers.count);
     section_note_unknown(&section);
     return reduction;
 }

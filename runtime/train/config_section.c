@@ -73,6 +73,16 @@ _Noreturn void section_throw(const Section *section, const char *key, const char
                 value_text(section->context, json_object_get(section->object, key)), text_string(&reason));
 }
 
+void section_warn(const Section *section, const char *format, ...) {
+    Text warning = {.context = section->context};
+    text_add(&warning, section->prefix);
+    va_list arguments;
+    va_start(arguments, format);
+    text_vprintf(&warning, format, arguments);
+    va_end(arguments);
+    VEC_PUSH(section->context, &section->config->warnings, text_string(&warning));
+}
+
 bool section_is_auto(const Section *section, const char *key) {
     const char *text = json_string_value(json_object_get(section->object, key));
     return text && strcmp(text, "auto") == 0;

@@ -38,6 +38,8 @@ void section_ignore(Section *section, const char *keys);
 void section_refuse(Section *section, const char *keys, const char *reason);
 // "FILE: PATH is VALUE, but ..."
 _Noreturn void section_throw(const Section *section, const char *key, const char *format, ...) PRINTF_LIKE(3);
+// A warning that starts with the section's prefix, so the text starts with a key.
+void section_warn(const Section *section, const char *format, ...) PRINTF_LIKE(2);
 
 void config_read_compression(Section *top);
 void config_read_optimizer(Section *top);
