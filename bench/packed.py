@@ -1,4 +1,7 @@
-"""Times greedy decoding of GPT-2 in f32 and packed, in turn, and compares their sizes and their losses on a text."""
+"""Times greedy decoding of GPT-2 in f32 and packed, in turn, and compares their sizes and their losses on a text.
+
+It needs: pip install huggingface_hub 'tokenizers<1' safetensors numpy
+"""
 
 import json
 import subprocess

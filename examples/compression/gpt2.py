@@ -1,6 +1,6 @@
 """Quantises and prunes the published GPT-2, and prints its size and its loss on a text before and after.
 
-It needs: pip install huggingface_hub tokenizers safetensors numpy
+It needs: pip install huggingface_hub 'tokenizers<1' safetensors numpy
 """
 
 import argparse
