@@ -167,18 +167,34 @@ static void set_sequence_parallel(const Assignment *assignment) {
     assignment->settings->strategy.sequence_parallel = true;
 }
 
-static void set_no_rewrite(const Assignment *assignment) {
-    char *names = copy_text(assignment->context, assignment->value);
-    unsigned disabled = 0;
-    for (const char *name; (name = strsep(&names, ","));) {
+// A bit for each of the names that the value lists.
+static unsigned listed_bits(const Assignment *assignment, const char *const *names, int count) {
+    Text expected = {.context = assignment->context};
+    for (int i = 0; i < count; i++)
+        text_printf(&expected, "%s%s", i ? "," : "all, or some of ", names[i]);
+    char *words = copy_text(assignment->context, assignment->value);
+    unsigned bits = 0;
+    for (const char *word; (word = strsep(&words, ","));) {
         unsigned named = 0;
-        for (RewriteKind kind = 0; kind < REWRITE_KINDS; kind++)
-            named |= (unsigned)(strcmp(name, rewrite_name(kind)) == 0 || strcmp(name, "all") == 0) << kind;
+        for (int i = 0; i < count; i++)
+            named |= (unsigned)(strcmp(word, names[i]) == 0 || strcmp(word, "all") == 0) << i;
         if (!named)
-            throw_expected(assignment, "all, or some of cancel,scatter,sum,move,merge,bucket,overlap");
-        disabled |= named;
+            throw_expected(assignment, text_string(&expected));
+        bits |= named;
     }
-    assignment->settings->strategy.disabled_rewrites |= disabled;
+    return bits;
+}
+
+static void set_no_rewrite(const Assignment *assignment) {
+    assignment->settings->strategy.disabled_rewrites |= listed_bits(assignment, REWRITE_NAMES, REWRITE_KINDS);
+}
+
+static void set_no_tuning(const Assignment *assignment) {
+    assignment->settings->strategy.disabled_tunings |= listed_bits(assignment, TUNING_NAMES, TUNINGS);
+}
+
+static void set_tf32(const Assignment *assignment) {
+    assignment->settings->strategy.tf32 = true;
 }
 
 static void set_auto(const Assignment *assignment) {
@@ -253,6 +269,8 @@ static const Option OPTIONS[] = {
     {"for", set_for, false},
     {"sequence-parallel", set_sequence_parallel, true},
     {"no-rewrite", set_no_rewrite, false},
+    {"no-tuning", set_no_tuning, false},
+    {"tf32", set_tf32, true},
     {"auto", set_auto, true},
     {"devices", set_devices, false},
     {"machine", set_machine, false},

@@ -54,7 +54,7 @@ static void print_strategy(Text *text, const Executable *executable) {
     int listed = 0;
     for (RewriteKind kind = 0; kind < REWRITE_KINDS; kind++)
         if (strategy->disabled_rewrites >> kind & 1)
-            text_printf(text, "%s%s", listed++ ? "," : " --no-rewrite ", rewrite_name(kind));
+            text_printf(text, "%s%s", listed++ ? "," : " --no-rewrite ", REWRITE_NAMES[kind]);
 }
 
 static const char *flags_of(Context *context, const Executable *executable, Batching batching) {

@@ -53,6 +53,10 @@ static void require_agreement(const shardc_model *model, const Executable *progr
         throw_usage(context, "%s was compiled without --sequence-parallel", model->path);
     if (settings->strategy.disabled_rewrites & ~program->strategy.disabled_rewrites)
         throw_usage(context, "%s is already compiled, so --no-rewrite cannot apply", model->path);
+    for (Tuning tuning = 0; tuning < FIRST_RUNTIME_TUNING; tuning++)
+        if (strategy_tunes(&program->strategy, tuning) && !strategy_tunes(&settings->strategy, tuning))
+            throw_usage(context, "%s is already compiled, so --no-tuning %s cannot apply", model->path,
+                        TUNING_NAMES[tuning]);
     if (settings->plan || settings->plans_all || settings->devices)
         throw_usage(context, "%s is already sharded, so %s cannot apply", model->path,
                     settings->plan        ? "--plan"
@@ -73,6 +77,10 @@ void program_load(shardc_model *model, Bytes bytes) {
     const Executable *first = model->executables.items[0];
     require_agreement(model, first);
     memcpy(settings->mesh, first->mesh, sizeof settings->mesh);
+    VEC_EACH (executable, &model->executables) {
+        (*executable)->strategy.disabled_tunings |= settings->strategy.disabled_tunings;
+        (*executable)->strategy.tf32 |= settings->strategy.tf32;
+    }
     settings->strategy = first->strategy;
     settings->target = (int)first->target;
     settings->recipe.precision = first->recipe.precision;

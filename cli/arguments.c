@@ -89,6 +89,11 @@ static const Flag FLAGS[] = {
     {"--sequence-parallel", NULL, WITH_MODEL, "split norms, dropouts and residuals by tokens over --tp"},
     {"--no-rewrite", "A,B", WITH_MODEL,
      "switch off cancel, scatter, sum, move, merge, bucket, overlap or all"},
+    {"--no-tuning", "A,B", WITH_MODEL,
+     "switch off tensor-cores, split-kv, wide-access, one-pass-loss, multi-tensor, epilogue, graph, "
+     "prefetch, "
+     "own-matmul or all"},
+    {"--tf32", NULL, WITH_MODEL, "let a GPU round the operands of f32 matmuls to TF32"},
     {"--auto", NULL, WITH_MODEL, "plan the layers that no shard line names"},
     {"--devices", "N", WITH_MODEL, "plan --tp, --dp, --zero and --recompute too, for this many devices"},
     {"--machine", "NAME|FILE", WITH_MODEL, "the hardware to plan for: cpu, a100, h100 or a machine file"},

@@ -135,6 +135,10 @@ static void code_sizes(Coder *coder, Executable *executable) {
         CODE(executable->strategy.zero, 0, 3);
         CODE(executable->strategy.disabled_rewrites, 0, (1 << REWRITE_KINDS) - 1);
     }
+    if (coder->version >= 6) {
+        CODE(executable->strategy.disabled_tunings, 0, (1 << TUNINGS) - 1);
+        CODE(executable->strategy.tf32, 0, 1);
+    }
     // A dim's value from -D belongs to one run, and is not stored.
     CODE_EACH (dim, &executable->dims) {
         code_text(coder, &dim->name);

@@ -30,10 +30,10 @@ Size model_batch(const Model *model) {
     return NULL;
 }
 
-const char *rewrite_name(RewriteKind kind) {
-    static const char *const names[] = {"cancel", "scatter", "sum", "move", "merge", "bucket", "overlap"};
-    return names[kind];
-}
+const char *const REWRITE_NAMES[] = {"cancel", "scatter", "sum", "move", "merge", "bucket", "overlap"};
+const char *const TUNING_NAMES[] = {"tensor-cores",  "split-kv",     "wide-access",
+                                    "one-pass-loss", "multi-tensor", "epilogue",
+                                    "graph",         "prefetch",     "own-matmul"};
 
 const char *past_limit_text(Context *context, int64_t length, int64_t most, const char *limit) {
     return format_string(context, "%lld positions are more than the %lld of %s", (long long)length,

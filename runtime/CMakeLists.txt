@@ -3,7 +3,6 @@ add_subdirectory(io)
 add_subdirectory(cuda)
 
 add_library(shardc_runtime STATIC
-  cpu/collectives.c cpu/cpu_device.c cpu/matmul.c cpu/measure.c cpu/mpi_collectives.c cpu/pool.c cpu/skinny.c
   formulas.c guards.c handshake.c host_memory.c inputs.c machine_file.c memory_plan.c random.c
   parameters.c ranking.c rank.c rank_transfer.c run.c session.c
   forecast/forecast.c forecast/memory.c forecast/step_time.c forecast/timeline.c
@@ -15,5 +14,4 @@ add_library(shardc_runtime STATIC
   train/data.c train/schedule.c train/shuffle.c train/tokens.c)
 embed_files(shardc_runtime machine_files machines)
 target_link_libraries(shardc_runtime PUBLIC shardc_codegen shardc_comm shardc_cuda shardc_io)
-# gcc vectorises loops of unknown length only from -O3.
-set_source_files_properties(cpu/collectives.c cpu/skinny.c PROPERTIES COMPILE_OPTIONS -O3)
+include(cpu/sources.cmake)

@@ -44,6 +44,10 @@ static void add_program_facts(Text *facts, const Executable *executable) {
     add_fact(facts, "--dtype", "%s", dtype_name(recipe->precision));
     add_fact(facts, "--zero", "%d", executable->strategy.zero);
     add_fact(facts, "--sequence-parallel", "%s", on_or_off(executable->strategy.sequence_parallel));
+    add_fact(facts, "--tf32", "%s", on_or_off(executable->strategy.tf32));
+    for (Tuning tuning = 0; tuning < TUNINGS; tuning++)
+        add_fact(facts, format_string(context, "the tuning %s", TUNING_NAMES[tuning]), "%s",
+                 on_or_off(strategy_tunes(&executable->strategy, tuning)));
     add_fact(facts, "--optimizer", "%s", optimizer_name(recipe->optimizer));
     add_fact(facts, recipe->generates ? "--no-cache" : "--recompute", "%s", on_or_off(recipe->recomputes));
     add_fact(facts, "--training", "%s", on_or_off(recipe->drops_out));

@@ -21,7 +21,7 @@ static const char *random_strategy(unsigned *state) {
     text_add(&text, below(state, 2) ? " sequence-parallel" : "");
     for (RewriteKind kind = 0; kind < REWRITE_KINDS; kind++)
         if (below(state, 5) == 0)
-            text_printf(&text, " no-rewrite=%s", rewrite_name(kind));
+            text_printf(&text, " no-rewrite=%s", REWRITE_NAMES[kind]);
     return text_string(&text);
 }
 
