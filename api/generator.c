@@ -103,6 +103,10 @@ const float *shardc_generator_logits(const shardc_generator *generator, int prom
     return generator_logits(generator->generator, prompt, count);
 }
 
+shardc_error *shardc_generator_save_trace(shardc_generator *generator, const char **table) {
+    return save_trace_of(generator->context, generator_session(generator->generator), table);
+}
+
 void shardc_generator_free(shardc_generator *generator) {
     if (generator)
         context_destroy(generator->context);

@@ -24,6 +24,8 @@ shardc_error *attempt_new_together(const shardc_model *model, void (*body)(Conte
 void rethrow(Context *context, shardc_error *error);
 
 shardc_usage usage_of(const Session *session, int index);
+// `context` is the session's own. `table` may be NULL.
+shardc_error *save_trace_of(Context *context, Session *session, const char **table);
 
 enum { TARGET_AUTO = -1 };
 

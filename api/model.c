@@ -157,6 +157,7 @@ shardc_model *model_unsharded(Context *owner, shardc_model *model) {
     settings.memory_limit = 0;
     settings.session.per_rank = false;
     settings.session.job = NULL;
+    settings.session.trace = NULL;
     settings.on_notice = NULL;
     shardc_model *unsharded = NULL;
     Opening opening = {

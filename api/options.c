@@ -121,6 +121,12 @@ static void set_isolate_buffers(const Assignment *assignment) {
     assignment->settings->session.isolate_buffers = true;
 }
 
+static void set_trace(const Assignment *assignment) {
+    if (!assignment->value[0])
+        throw_expected(assignment, "the path of a file");
+    assignment->settings->session.trace = copy_text(assignment->context, assignment->value);
+}
+
 static void set_dtype(const Assignment *assignment) {
     for (DType dtype = 0; dtype_is_float(dtype); dtype++) {
         if (strcmp(assignment->value, dtype_name(dtype)) == 0) {
@@ -263,6 +269,7 @@ static const Option OPTIONS[] = {
     {"fetch", set_fetch, false},
     {"per-rank", set_per_rank, true},
     {"isolate-buffers", set_isolate_buffers, true},
+    {"trace", set_trace, false},
     {"dtype", set_dtype, false},
     {"zero", set_zero, false},
     {"step", set_step, false},
@@ -359,6 +366,7 @@ Settings settings_copy(Context *context, const Settings *original) {
     copy.launcher = copy_text(context, original->launcher);
     copy.hub.host = copy_text(context, original->hub.host);
     copy.machine = copy_text(context, original->machine);
+    copy.session.trace = copy_text(context, original->session.trace);
     copy.plan = copy_text(context, original->plan);
     copy.config_path = copy_text(context, original->config_path);
     if (copy.config_path)

@@ -101,6 +101,30 @@ shardc_usage shardc_session_usage(const shardc_session *session, int rank) {
     return usage_of(runner_session(session->runner), rank);
 }
 
+typedef struct {
+    Session *session;
+    const char *table;
+} TraceSaving;
+
+static void save_trace(Context *context, void *argument) {
+    TraceSaving *saving = argument;
+    if (!session_trace(saving->session))
+        throw_usage(context, "saving a trace needs --trace FILE");
+    saving->table = trace_save(session_trace(saving->session));
+}
+
+shardc_error *save_trace_of(Context *context, Session *session, const char **table) {
+    TraceSaving saving = {session, NULL};
+    shardc_error *error = attempt_together(session_job(session), context, save_trace, &saving);
+    if (table)
+        *table = saving.table;
+    return error;
+}
+
+shardc_error *shardc_session_save_trace(shardc_session *session, const char **table) {
+    return save_trace_of(session->context, runner_session(session->runner), table);
+}
+
 void shardc_session_free(shardc_session *session) {
     if (session)
         context_destroy(session->context);

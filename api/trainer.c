@@ -119,6 +119,10 @@ shardc_usage shardc_trainer_usage(const shardc_trainer *trainer, int rank) {
     return usage_of(trainer->trainer->session, rank);
 }
 
+shardc_error *shardc_trainer_save_trace(shardc_trainer *trainer, const char **table) {
+    return save_trace_of(trainer->trainer->context, trainer->trainer->session, table);
+}
+
 void shardc_trainer_free(shardc_trainer *trainer) {
     if (trainer)
         context_destroy(trainer->trainer->context);

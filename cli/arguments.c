@@ -82,6 +82,8 @@ static const Flag FLAGS[] = {
     {"--json", NULL, ONLY(BENCH_COMM), "print JSON instead of tables"},
     {"-o", "FILE", ONLY(BENCH_COMM), "write a machine file with the measured links, for --machine"},
     {"--machine", "NAME|FILE", ONLY(BENCH_COMM), "where its other figures come from (default: cpu or h100)"},
+    {"--trace", "FILE", ONLY(RUN) | ONLY(TRAIN) | ONLY(GENERATE),
+     "write a Chrome trace, and print the time by kernel"},
     {"--isolate-buffers", NULL, WITH_RUNS, "allocate each buffer apart, for memory checkers"},
     {"--tp", "N", WITH_MESH, "tensor-parallel degree (default 1)"},
     {"--dp", "N", WITH_MESH, "data-parallel degree (default 1)"},
@@ -166,6 +168,7 @@ static int store(Arguments *arguments, const char *flag, const char *value) {
         {"--log", &arguments->log, false},           {"--plan", &arguments->plan, true},
         {"--config", &arguments->config, true},      {"--data", &arguments->training_data, true},
         {"--eval-data", &arguments->held_out, true}, {"--save", &arguments->save, true},
+        {"--trace", &arguments->trace, true},
     };
     for (int i = 0; i < COUNT_OF(texts); i++) {
         if (strcmp(flag, texts[i].flag) != 0)

@@ -32,7 +32,7 @@ typedef struct {
     CommandId command;
     shardc_options *options;
     const char *model, *output, *weights, *stage, *emit, *log;
-    const char *plan, *config, *training_data, *held_out, *save; // these are among the options too
+    const char *plan, *config, *training_data, *held_out, *save, *trace; // these are among the options too
     bool json;
     DataFlag *data; // each --inputs and --input, or each --tokens, or the trials of bench-comm
     int data_count;
@@ -61,6 +61,8 @@ int run_reporting(void (*body)(Context *, void *), void *argument);
 
 // The job of this process, or NULL.
 shardc_job *current_job(void);
+// Whether an error has ended the job, so that its ranks can no longer meet.
+bool job_is_over(void);
 // Whether this process prints, logs and writes results.
 bool is_first_rank(void);
 // Runs the command, within a job if it has one.
@@ -78,8 +80,11 @@ int bench_comm(const Arguments *arguments);
 // The -o of a command. The checks give an exit status, after printing why.
 bool prints_text(const Arguments *arguments);
 int check_output(const Arguments *arguments);
-// That the -o or the --log is none of the files that the command reads. `materials` may be NULL.
+// That the -o, the --log and the --trace are none of the files that the command reads, nor each other.
+// `materials` may be NULL.
 int check_spared(const Arguments *arguments, const Materials *materials);
+// Takes what a shardc_*_save_trace has given: prints the table, or else the error.
+int report_trace(shardc_error *error, const char *const *table);
 // Between these two, a request to stop waits, so that it leaves no temporary file.
 void hold_interrupts(const char *output);
 void release_interrupts(void);

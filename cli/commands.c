@@ -118,6 +118,10 @@ static int run_and_save(const Arguments *arguments, const Materials *materials) 
     shardc_error *error = shardc_session_create(materials->model, materials->weights, &session);
     if (!error)
         error = shardc_session_run(session, materials->inputs, &outputs);
+    // The outputs are saved even if the trace cannot be.
+    const char *table = NULL;
+    if (!error && arguments->trace)
+        status = report_trace(shardc_session_save_trace(session, &table), &table);
     shardc_session_free(session);
     if (!error && is_first_rank()) {
         hold_interrupts(arguments->output);
@@ -125,7 +129,7 @@ static int run_and_save(const Arguments *arguments, const Materials *materials) 
         release_interrupts();
     }
     shardc_tensors_free(outputs);
-    return report(error);
+    return error ? report(error) : status;
 }
 
 static int run(const Arguments *arguments) {

@@ -100,7 +100,12 @@ static void generate(Context *context, void *argument) {
 
 int generate_ids(const Arguments *arguments, const Materials *materials) {
     Generation generation = {arguments, materials, .count = arguments->data_count};
-    int status = run_reporting(generate, &generation);
+    int status = check_spared(arguments, materials);
+    if (!status)
+        status = run_reporting(generate, &generation);
+    const char *table = NULL;
+    if (!status && !generation.status && arguments->trace)
+        status = report_trace(shardc_generator_save_trace(generation.generator, &table), &table);
     shardc_generator_free(generation.generator);
     return status ? status : generation.status;
 }

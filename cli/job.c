@@ -24,6 +24,10 @@ shardc_job *current_job(void) {
     return job;
 }
 
+bool job_is_over(void) {
+    return job_has_ended;
+}
+
 bool is_first_rank(void) {
     return shardc_job_rank(job) == 0;
 }

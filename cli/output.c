@@ -1,10 +1,12 @@
-// Guards the file that -o or --log names, and the files that it could be mistaken for.
+// Guards the file that -o, --log or --trace names, and the files that it could be mistaken for.
 #include "cli/cli.h"
 
 #include "runtime/comm/signal.h"
 #include "support/file.h"
 
+#include <limits.h>
 #include <signal.h>
+#include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
 
@@ -15,8 +17,8 @@ static bool holds_file(const shardc_tensors *tensors, const char *path) {
     return false;
 }
 
-int check_spared(const Arguments *arguments, const Materials *materials) {
-    const char *path = arguments->log ? arguments->log : arguments->output;
+static int check_unread(const Arguments *arguments, const Materials *materials, const char *flag,
+                        const char *path) {
     const char *const sources[] = {arguments->model,   arguments->plan,          arguments->config,
                                    arguments->weights, arguments->training_data, arguments->held_out};
     if (!path || !is_first_rank())
@@ -25,9 +27,40 @@ int check_spared(const Arguments *arguments, const Materials *materials) {
                                  holds_file(materials->weights, path) || holds_file(materials->inputs, path));
     for (int i = 0; i < COUNT_OF(sources); i++)
         is_read |= file_is_same(path, sources[i]);
-    return is_read ? report_usage("%s %s would overwrite a file that this command reads",
-                                  arguments->log ? "--log" : "-o", path)
-                   : 0;
+    return is_read ? report_usage("%s %s would overwrite a file that this command reads", flag, path) : 0;
+}
+
+// Neither file need exist yet.
+static bool is_same_place(const char *path, const char *other) {
+    const char *paths[] = {path, other};
+    char places[2][PATH_MAX];
+    for (int i = 0; i < 2; i++) {
+        char folder[PATH_MAX];
+        snprintf(folder, sizeof folder, "%.*s.", (int)(basename(paths[i]) - paths[i]), paths[i]);
+        if (!realpath(folder, places[i]))
+            return strcmp(path, other) == 0;
+    }
+    return file_is_same(path, other) ||
+           (strcmp(places[0], places[1]) == 0 && strcmp(basename(path), basename(other)) == 0);
+}
+
+int check_spared(const Arguments *arguments, const Materials *materials) {
+    const char *flag = arguments->log ? "--log" : "-o", *trace = arguments->trace;
+    const char *path = arguments->log ? arguments->log : arguments->output;
+    int status = check_unread(arguments, materials, flag, path);
+    if (status || !trace)
+        return status;
+    if (path && is_same_place(path, trace))
+        return report_usage("--trace and %s both name %s", flag, trace);
+    if (ends_with(trace, ".safetensors"))
+        return report_usage("--trace %s could overwrite tensors; a trace is JSON, such as trace.json", trace);
+    return check_unread(arguments, materials, "--trace", trace);
+}
+
+int report_trace(shardc_error *error, const char *const *table) {
+    if (!error)
+        fputs(*table, stderr);
+    return report(error);
 }
 
 bool prints_text(const Arguments *arguments) {

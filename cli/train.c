@@ -110,6 +110,12 @@ static int take_steps(Training *training) {
     return status;
 }
 
+static int save_trace(const Training *training) {
+    const char *table = NULL;
+    progress_erase();
+    return report_trace(shardc_trainer_save_trace(training->trainer, &table), &table);
+}
+
 int train_model(const Arguments *arguments, const Materials *materials) {
     if (arguments->log && ends_with(arguments->log, ".safetensors"))
         return report_usage("--log %s could overwrite a checkpoint; a log is text, such as log.jsonl",
@@ -125,6 +131,9 @@ int train_model(const Arguments *arguments, const Materials *materials) {
     if (!status) {
         catch_requests_to_stop();
         status = take_steps(&training);
+        // An interruption is the usual way to end a long run that is traced.
+        if (arguments->trace && (!status || (training.must_stop && !job_is_over())))
+            status |= save_trace(&training);
     }
     log_close(&training.log);
     shardc_trainer_free(training.trainer);

@@ -167,6 +167,10 @@ typedef struct {
 } shardc_usage;
 
 shardc_usage shardc_session_usage(const shardc_session *session, int rank);
+// Writes what has run so far to the file of the option "trace", as a Chrome trace. `table`, which may be
+// NULL, gets the time by kernel, until the next such call. In a job, rank 0 writes for all, and the others
+// get "".
+shardc_error *shardc_session_save_trace(shardc_session *session, const char **table);
 void shardc_session_free(shardc_session *session);
 
 // Training: minimises the output `loss`, as the model's options say
@@ -202,6 +206,8 @@ shardc_error *shardc_trainer_evaluate(shardc_trainer *trainer, double *loss);
 // To the folder of "save". The checkpoint there stays whole until the new one is.
 shardc_error *shardc_trainer_save(shardc_trainer *trainer);
 shardc_usage shardc_trainer_usage(const shardc_trainer *trainer, int rank);
+// As for a session.
+shardc_error *shardc_trainer_save_trace(shardc_trainer *trainer, const char **table);
 void shardc_trainer_free(shardc_trainer *trainer);
 
 // Generation: extends prompts, by the input `input_ids` and the output `logits`
@@ -225,6 +231,8 @@ shardc_error *shardc_generator_start(shardc_generator *generator, const shardc_o
 shardc_error *shardc_generator_next(shardc_generator *generator, int64_t *ids, int *extended);
 // The `count` logits that a prompt's last id was chosen from, until the next call; NULL before its first id.
 const float *shardc_generator_logits(const shardc_generator *generator, int prompt, int64_t *count);
+// As for a session.
+shardc_error *shardc_generator_save_trace(shardc_generator *generator, const char **table);
 void shardc_generator_free(shardc_generator *generator);
 
 // Checking

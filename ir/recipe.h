@@ -52,6 +52,12 @@ typedef enum {
     ROUTINE_STEP,     // gives OUTPUT_LOSS and OUTPUT_NORM, and updates the weights if both are finite
 } Routine;
 
+enum { ROUTINES = ROUTINE_STEP + 1 };
+
+static inline const char *routine_title(Routine routine) {
+    return (const char *const[ROUTINES]){"run", "check", "evaluate", "step"}[routine];
+}
+
 #define OUTPUT_LOSS "loss"
 #define OUTPUT_NORM "grad_norm"
 #define OUTPUT_HELD_OUT_LOSS "eval_loss"

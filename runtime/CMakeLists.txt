@@ -8,6 +8,7 @@ add_library(shardc_runtime STATIC
   forecast/forecast.c forecast/memory.c forecast/step_time.c forecast/timeline.c
   export/matrix.c generate/request.c generate/sampling.c generate/step.c
   links/bench.c links/fit.c machine_text.c
+  trace/chrome.c trace/recorder.c trace/table.c trace/trace.c
   train/agreement.c train/checkpoint_folder.c train/checkpoint_load.c train/checkpoint_save.c
   train/step.c train/trainer.c
   train/config.c train/config_compression.c train/config_optimizer.c train/config_section.c

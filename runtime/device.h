@@ -25,6 +25,14 @@ typedef struct {
     Job *job;    // or NULL; in a job, the one rank here has the process's rank in the mesh
 } DeviceSetup;
 
+enum { STREAM_COMPUTE, STREAM_COLLECTIVES, STREAMS };
+
+// When a command ran, in seconds since its routine began.
+typedef struct {
+    double start, end;
+    int stream;
+} Timing;
+
 // Each kind of device casts these to its own types.
 typedef struct Device Device;
 typedef struct DeviceRank DeviceRank;
@@ -57,6 +65,10 @@ typedef struct {
     void (*join)(DeviceRank *rank, const Command *collective);
     // Waits for the commands so far.
     void (*finish)(DeviceRank *rank);
+    // Optional. The commands up to the next `finish` are those of this routine.
+    void (*begin)(DeviceRank *rank, Routine routine, bool timed);
+    // After a timed routine, for its command of that ordinal. A device that never runs ahead has none.
+    Timing (*timing)(DeviceRank *rank, int ordinal);
     // Optional. Makes commands that have run before quicker to run again, without running them; or gives
     // NULL.
     Recording *(*record)(DeviceRank *rank, Context *owner, const Command *const *commands, int count);

@@ -81,6 +81,7 @@ void agree_on_program(Context *context, const Executable *executable, const Sess
     add_fact(&facts, "--seed", "%" PRIu64, options->seed);
     add_fact(&facts, "--step", "%" PRId64, options->step);
     add_fact(&facts, "--per-rank", "%s", on_or_off(options->per_rank));
+    add_fact(&facts, "--trace", "%s", on_or_off(options->trace));
     add_fact(&facts, "the weights", "%s", options->weights ? "stored ones" : "ones drawn from the seed");
     job_agree(facts.context, options->job, &facts, HANDSHAKE);
     context_destroy(facts.context);

@@ -2,6 +2,11 @@
 
 #include "runtime/host_memory.h"
 
+typedef struct {
+    Command command;
+    StepWork work; // only for a trace
+} MeasuredCommand;
+
 // Collectives end in order, so the last that a step needs stands for the others.
 static int *find_awaited(const Rank *rank) {
     int count = rank->executable->steps.count, *awaited = NEW_ARRAY(rank->context, int, count + 1);
@@ -20,11 +25,14 @@ void rank_open(Rank *rank, Member *member, const DeviceSetup *setup, const Devic
                    .job = setup->job,
                    .context = member->context,
                    .evaluation = rank->evaluation,
-                   .plan = rank->plan};
+                   .plan = rank->plan,
+                   .recorder = rank->recorder};
     rank->device = kind->open_rank(device, member);
     rank->staging = host_allocate(rank->context, STAGING_BYTES);
     rank->pointers = NEW_ARRAY(rank->context, DevicePointer, executable->buffers.count);
     rank->awaited = find_awaited(rank);
+    if (rank->recorder)
+        recorder_attach(rank->recorder, rank->context, kind, rank->device);
 }
 
 void rank_release(Rank *rank, Arena arena) {
@@ -71,13 +79,17 @@ static Command work_out(Context *context, const Rank *rank, const Evaluation *ev
 }
 
 // Most commands are the same for all micro-batches of one length, and those follow one another.
-static const Command *prepare_or_share(Rank *rank, Command wanted, const Command *previous) {
+static const Command *prepare_or_share(Rank *rank, const Evaluation *evaluation, Command wanted,
+                                       const Command *previous) {
     Context *owner = rank->owners[ARENA_WORK];
     size_t addresses = (size_t)wanted.step->addresses.count, sizes = (size_t)wanted.step->sizes.count;
     if (previous && memcmp(previous->addresses, wanted.addresses, addresses * sizeof(DevicePointer)) == 0 &&
         memcmp(previous->sizes, wanted.sizes, sizes * sizeof(int64_t)) == 0)
         return previous;
-    Command *command = NEW(owner, Command);
+    MeasuredCommand *measured = NEW(owner, MeasuredCommand);
+    if (rank->recorder)
+        measured->work = step_work(evaluation, wanted.step, wanted.sizes);
+    Command *command = &measured->command;
     *command = (Command){wanted.step, duplicate(owner, wanted.addresses, addresses, sizeof(DevicePointer)),
                          duplicate(owner, wanted.sizes, sizes, sizeof(int64_t)), NULL};
     rank->kind->prepare(rank->device, owner, command);
@@ -91,9 +103,9 @@ static void prepare_micro_batch(Rank *rank, int index) {
     rank->commands[index] = NEW_ARRAY(owner, const Command *, executable->steps.count);
     VEC_EACH (stage, &executable->stages)
         for (int i = stage->first_step; i < stage->end_step && (index == 0 || stage->repeated); i++)
-            rank->commands[index][i] =
-                prepare_or_share(rank, work_out(work, rank, &evaluation, &executable->steps.items[i]),
-                                 index ? rank->commands[index - 1][i] : NULL);
+            rank->commands[index][i] = prepare_or_share(
+                rank, &evaluation, work_out(work, rank, &evaluation, &executable->steps.items[i]),
+                index ? rank->commands[index - 1][i] : NULL);
     context_destroy(work);
 }
 
@@ -115,7 +127,10 @@ static void count_traffic(Rank *rank, const Command *command) {
 }
 
 static void execute_command(Rank *rank, const Command *command) {
-    rank->kind->execute(rank->device, command);
+    if (rank->recorder)
+        recorder_execute(rank->recorder, command, ((const MeasuredCommand *)command)->work);
+    else
+        rank->kind->execute(rank->device, command);
     count_traffic(rank, command);
 }
 
@@ -145,7 +160,11 @@ static void execute_stages(Rank *rank, Routine routine) {
 // A decoding step is short and repeats, so launching its kernels one by one would take most of its time.
 void rank_execute(Rank *rank, Routine routine) {
     const Executable *executable = rank->executable;
-    if (rank->executions++ == 1 && executable->recipe.generates && rank->kind->record)
+    if (rank->recorder)
+        recorder_begin(rank->recorder, routine);
+    if (rank->kind->begin)
+        rank->kind->begin(rank->device, routine, rank->recorder != NULL);
+    if (rank->executions++ == 1 && executable->recipe.generates && rank->kind->record && !rank->recorder)
         rank->recording = rank->kind->record(rank->device, rank->owners[ARENA_WORK], rank->commands[0],
                                              executable->steps.count);
     if (rank->recording)
@@ -153,4 +172,6 @@ void rank_execute(Rank *rank, Routine routine) {
     else
         execute_stages(rank, routine);
     rank->kind->finish(rank->device);
+    if (rank->recorder)
+        recorder_end(rank->recorder);
 }

@@ -5,6 +5,7 @@
 #include "runtime/device.h"
 #include "runtime/memory_plan.h"
 #include "runtime/parameters.h"
+#include "runtime/trace/recorder.h"
 
 enum { STAGING_BYTES = 1 << 20 };
 
@@ -31,6 +32,7 @@ typedef struct {
     const Recording *recording; // or NULL
     int64_t allocated[ARENAS];  // the bytes that the device has been asked for
     Traffic traffic;            // executed so far
+    Recorder *recorder;         // NULL unless it is traced
 } Rank;
 
 // What a routine reads besides parameters and moments.
@@ -40,7 +42,7 @@ typedef struct {
     int64_t random[RANDOM_COUNT];
 } RankFeed;
 
-// Keeps the evaluation and the plan.
+// Keeps the evaluation, the plan and the recorder.
 void rank_open(Rank *rank, Member *member, const DeviceSetup *setup, const DeviceKind *kind, Device *device);
 void rank_release(Rank *rank, Arena arena);
 // As the plan says, or each buffer apart.

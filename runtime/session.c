@@ -20,6 +20,7 @@ struct Session {
     Team *team;
     int first_rank, rank_count; // in this process
     Rank *ranks;
+    Trace *trace;
 
     Context *call;    // lasts until the next one, so that failed calls do not pile up
     Context *binding; // of the dims below
@@ -65,7 +66,10 @@ Session *session_create(Context *context, const Executable *executable, SessionO
         .rank_count = ranks,
         .ranks = NEW_ARRAY(context, Rank, ranks),
         .loaded_sizes = NEW_ARRAY(context, int64_t, executable->parameters.count * MAX_AXES),
+        .trace = options.trace ? trace_create(context, executable, options.job, options.trace) : NULL,
     };
+    for (int i = 0; i < ranks && session->trace; i++)
+        session->ranks[i].recorder = trace_recorder(session->trace, i);
     return session;
 }
 
@@ -260,6 +264,10 @@ const Evaluation *session_evaluation(const Session *session) {
 
 Job *session_job(const Session *session) {
     return session->options.job;
+}
+
+Trace *session_trace(const Session *session) {
+    return session->trace;
 }
 
 static void run_task(Member *member, void *argument) {

@@ -3,6 +3,7 @@
 #define SHARDC_RUNTIME_SESSION_H
 
 #include "runtime/rank.h"
+#include "runtime/trace/trace.h"
 
 // Ranks of one process.
 enum { MAX_LOCAL_RANKS = 256 };
@@ -16,6 +17,7 @@ typedef struct {
     int64_t step; // of a run, for its dropout masks and its compression
     bool per_rank;
     bool isolate_buffers;
+    const char *trace;        // the path of one, or NULL
     const TensorSet *weights; // NULL to draw them from the seed
     // Of a checkpoint, checked to fit; its weights are then not rounded to their declared types. NULL for
     // zeros.
@@ -38,6 +40,8 @@ const Rank *session_rank(const Session *session, int index);
 // Of the first rank in this process.
 const Evaluation *session_evaluation(const Session *session);
 Job *session_job(const Session *session);
+// NULL unless the options ask for one.
+Trace *session_trace(const Session *session);
 // Runs `task` on the thread of every rank that a bound session has in this process, and waits.
 void session_on_ranks(Session *session, RankTask *task, void *argument);
 

@@ -100,6 +100,7 @@ void collective_execute(CudaRank *rank, const Collective *collective) {
     rank_check(rank, "forking a collective", hand_over(rank, rank->stream, rank->collective_stream));
     if (rank->device->job)
         milestone_add(rank, collective->name);
+    profile_start_lap(rank, rank->collective_stream);
     if (follows)
         CUDA_CALL(rank, cuEventRecord, rank->arrived, rank->collective_stream);
 
@@ -113,6 +114,7 @@ void collective_execute(CudaRank *rank, const Collective *collective) {
         throw_message(rank->context, status, context_message(rank->context));
     }
 
+    profile_end_lap(rank, rank->collective_stream);
     // Even an empty collective has an end, since joining it stands for joining those before it.
     if (collective->end)
         CUDA_CALL(rank, cuEventRecord, collective->end, rank->collective_stream);

@@ -131,6 +131,7 @@ static DeviceRank *open_rank(Device *opaque, Member *member) {
     CUDA_CALL(rank, cuCtxSetCurrent, rank->gpu->context);
     defer(member->context, close_rank, rank);
     rank_open_streams(rank);
+    profile_open(rank);
     if (device->cublas)
         matmul_open(rank);
     collectives_open(rank);
@@ -162,6 +163,15 @@ static void download(DeviceRank *rank, void *destination, DevicePointer source, 
 
 static void finish(DeviceRank *rank) {
     rank_wait(enter(rank, NULL));
+    profile_end((CudaRank *)rank);
+}
+
+static void begin(DeviceRank *rank, Routine routine, bool timed) {
+    profile_begin(enter(rank, NULL), routine, timed);
+}
+
+static Timing timing(DeviceRank *rank, int ordinal) {
+    return profile_timing(enter(rank, NULL), ordinal);
 }
 
 // The arguments point into the command, and the driver copies them at each launch.
@@ -190,17 +200,26 @@ static void prepare(DeviceRank *opaque, Context *owner, Command *command) {
         collective_prepare(rank, owner, command);
 }
 
-void command_execute(CudaRank *rank, const Command *command) {
-    const Step *step = rank->step = command->step;
-    if (step->kind == STEP_KERNEL) {
+static void compute(CudaRank *rank, const Command *command) {
+    profile_start_lap(rank, rank->stream);
+    if (command->step->kind == STEP_KERNEL) {
         const PreparedKernel *prepared = command->prepared;
         rank_launch(rank, rank->stream, prepared->kernel, command->sizes[KERNEL_ITEMS], prepared->threads,
                     prepared->arguments);
-    } else if (step->kind == STEP_MATMUL) {
-        matmul_execute(rank, command);
     } else {
-        collective_execute(rank, command->prepared);
+        matmul_execute(rank, command);
     }
+    profile_end_lap(rank, rank->stream);
+}
+
+void command_execute(CudaRank *rank, const Command *command) {
+    const Step *step = rank->step = command->step;
+    profile_enter(rank, step);
+    if (step_is_collective(step))
+        collective_execute(rank, command->prepared);
+    else
+        compute(rank, command);
+    profile_leave(rank);
 }
 
 static void execute(DeviceRank *rank, const Command *command) {
@@ -223,7 +242,8 @@ static void replay(DeviceRank *rank, const Recording *recording) {
     {                                                                                                 \
         .open = (opener), .describe = describe, .open_rank = open_rank, .require_room = require_room, \
         .allocate = allocate_buffer, .upload = upload, .download = download, .prepare = prepare,      \
-        .execute = execute, .join = join, .finish = finish, .record = record, .replay = replay,       \
+        .begin = begin, .execute = execute, .join = join, .finish = finish, .timing = timing,         \
+        .record = record, .replay = replay,                                                           \
     }
 
 const DeviceKind *cuda_device(Context *context) {

@@ -23,6 +23,7 @@
     X(cuDriverGetVersion)        \
     X(cuEventCreate)             \
     X(cuEventDestroy)            \
+    X(cuEventElapsedTime)        \
     X(cuEventQuery)              \
     X(cuEventRecord)             \
     X(cuGetErrorName)            \

@@ -40,12 +40,20 @@ static void release_event(void *resource) {
     event->driver->cuEventDestroy(event->handle);
 }
 
-CUevent rank_create_event(CudaRank *rank, Context *owner) {
+static CUevent create_event(CudaRank *rank, Context *owner, unsigned flags) {
     Event *event = NEW(owner, Event);
     event->driver = rank->device->driver;
-    CUDA_CALL(rank, cuEventCreate, &event->handle, CU_EVENT_DISABLE_TIMING);
+    CUDA_CALL(rank, cuEventCreate, &event->handle, flags);
     defer(owner, release_event, event);
     return event->handle;
+}
+
+CUevent rank_create_event(CudaRank *rank, Context *owner) {
+    return create_event(rank, owner, CU_EVENT_DISABLE_TIMING);
+}
+
+CUevent rank_create_timed_event(CudaRank *rank, Context *owner) {
+    return create_event(rank, owner, CU_EVENT_DEFAULT);
 }
 
 static bool overlaps_collectives(const Executable *executable) {

@@ -34,6 +34,21 @@ typedef struct {
     int64_t queued, reached;
 } Milestones;
 
+// The events around a command.
+typedef struct {
+    CUevent start, end;
+    int stream;
+} Lap;
+
+typedef struct {
+    bool annotates; // a profiler takes NVTX ranges
+    int open_ranges;
+    bool is_timed; // the routine in progress
+    CUevent origin;
+    VEC(Lap) laps; // they serve one routine after another
+    int used_laps;
+} Profile;
+
 typedef struct {
     int ordinal;
     GpuFacts facts;
@@ -68,6 +83,7 @@ struct CudaRank {
     CUstream collective_stream; // the same, unless some collective runs beside other commands
     CUevent handover;           // between the two
     const Step *step;           // being prepared or executed, for errors
+    Profile profile;
 
     cublasLtHandle_t cublas;
     DevicePointer workspace;
@@ -118,6 +134,7 @@ void rank_check(CudaRank *rank, const char *call, CUresult result);
 
 CUfunction rank_find_kernel(CudaRank *rank, const char *name);
 CUevent rank_create_event(CudaRank *rank, Context *owner);
+CUevent rank_create_timed_event(CudaRank *rank, Context *owner);
 void rank_launch(CudaRank *rank, CUstream stream, CUfunction kernel, int64_t blocks, int threads,
                  void **arguments);
 // For both streams.
@@ -147,6 +164,19 @@ static inline bool milestones_are_full(const CudaRank *rank) {
 void milestone_add(CudaRank *rank, const char *name);
 // Tells the job of those that the GPU has passed.
 CUresult milestones_report(CudaRank *rank);
+
+// profile.c: times and NVTX ranges. Each call does nothing unless one of them is wanted.
+
+void profile_open(CudaRank *rank);
+void profile_begin(CudaRank *rank, Routine routine, bool timed);
+void profile_end(CudaRank *rank);
+// Around all that the host does for a step.
+void profile_enter(CudaRank *rank, const Step *step);
+void profile_leave(CudaRank *rank);
+// Around what the step puts on its stream.
+void profile_start_lap(CudaRank *rank, CUstream stream);
+void profile_end_lap(CudaRank *rank, CUstream stream);
+Timing profile_timing(CudaRank *rank, int ordinal);
 
 // replay.c
 

@@ -44,6 +44,20 @@ static Work kernel_work(const Evaluation *evaluation, const Machine *machine, co
     return work;
 }
 
+StepWork step_work(const Evaluation *evaluation, const Step *step, const int64_t *sizes) {
+    const Executable *executable = evaluation->executable;
+    if (step_is_collective(step))
+        return (StepWork){0, (double)collective_bytes(executable, step, sizes)};
+    if (step->kind == STEP_MATMUL) {
+        Work work = matmul_work(step, sizes);
+        return (StepWork){work.flops, work.bytes};
+    }
+    Work work = kernel_work(evaluation, &(Machine){.attention_efficiency = 1}, step, sizes);
+    double cost = (double)work.items.count * work.items.cost;
+    return (StepWork){executable->kernels.items[step->kernel].product_flops * cost,
+                      work.bytes + work.updated_bytes};
+}
+
 // Every rank reads the whole tensor, in pieces from all, and writes its result.
 static Work shared_memory_work(const Executable *executable, const Step *step, const int64_t *sizes) {
     int64_t bytes = collective_bytes(executable, step, sizes);

@@ -18,6 +18,7 @@ typedef struct Generator Generator;
 
 // The executable and the weights must outlive the context, to which all of these throw.
 Generator *generator_create(Context *context, const Executable *executable, SessionOptions options);
+Session *generator_session(const Generator *generator);
 void generator_end(Generator *generator);
 // Ends the texts so far, and checks and copies the prompts, which are not empty. Nothing is loaded before the
 // first step.

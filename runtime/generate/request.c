@@ -21,6 +21,10 @@ Generator *generator_create(Context *context, const Executable *executable, Sess
     return generator;
 }
 
+Session *generator_session(const Generator *generator) {
+    return runner_session(generator->runner);
+}
+
 // What the source or -D gives an axis of the input, or a negative number.
 static int64_t fixed_size(const Generator *generator, int axis) {
     if (axis < 0)

@@ -46,6 +46,10 @@ stand_in(cublasLt ${cublas_major} libraries/cublas.c libraries/descriptors.c lib
 stand_in(nccl 2 libraries/board.c libraries/clique.c libraries/collective.c libraries/communicator.c
   libraries/deadlock.c libraries/exchange.c libraries/progress.c libraries/reduction.c)
 
+if(EXISTS ${SHARDC_cuda_INCLUDE}/nvtx3/nvToolsExt.h)
+  stand_in(profiler 1 libraries/profiler.c)
+endif()
+
 add_library(gpusim_hooks OBJECT kernel/hooks.c)
 target_link_libraries(gpusim_hooks PRIVATE shardc_cuda_headers)
 target_compile_options(gpusim_hooks PRIVATE -O2 -g0 -fvisibility=hidden -Wno-missing-prototypes)

@@ -49,6 +49,19 @@ TEST(other_meshes_train_too) {
     assert_trains_as_threads(usual_launcher(), 3, meshes[_i]);
 }
 
+TEST(one_trace_holds_all_ranks) {
+    write_model();
+    assert_contains(run_job(usual_launcher(), 2, TRAIN "--steps 2 --tp 2 --trace t.json", NULL).err,
+                    "time by kernel on rank 0");
+    size_t counts[2] = {0}, index = 0;
+    const json_t *event = NULL, *trace = parse_json_object(test_context, scratch_bytes("t.json"), "t.json");
+    json_array_foreach(json_object_get(trace, "traceEvents"), index, event) {
+        counts[json_integer_value(json_object_get(event, "pid")) != 0]++;
+    }
+    ck_assert_uint_gt(counts[0], 20);
+    ck_assert_uint_eq(counts[1], counts[0]);
+}
+
 TEST(tensors_of_many_messages_arrive_whole) {
     scratch_file("wide.sg", "input x: f32[1]\nlayer up = linear(1, 400001)\nlayer in = linear(1, 3)\n"
                             "layer down = linear(3, 300007)\ny = up(x)\nz = down(in(x))\noutput y, z\n"
@@ -127,6 +140,7 @@ void add_tests(TCase *tests) {
     tcase_add_loop_test(tests, four_processes_train_under_each_launcher, MPIRUN,
                         on_cuda() ? LAUNCHER_COUNT : MPIRUN + 1);
     tcase_add_loop_test(tests, other_meshes_train_too, 0, 2);
+    tcase_add_test(tests, one_trace_holds_all_ranks);
     tcase_add_test(tests, tensors_of_many_messages_arrive_whole);
     tcase_add_test(tests, verify_compares_the_job_with_one_rank);
     tcase_add_test(tests, generation_gives_the_same_ids);

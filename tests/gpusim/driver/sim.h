@@ -68,6 +68,7 @@ typedef struct {
     CUstream stream;
     uint64_t count;
     uint64_t turn; // the newest that it follows; see sim_take_turn
+    uint64_t time; // the most pieces of work on any path that leads to it
 } Marker;
 
 // device.c

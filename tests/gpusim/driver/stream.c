@@ -33,7 +33,7 @@ CUresult sim_resolve_stream(CUcontext context, CUstream *stream) {
 }
 
 Marker sim_end_of(CUstream stream) {
-    return (Marker){stream, stream->issued, stream->turn};
+    return (Marker){stream, stream->issued, stream->turn, stream->time};
 }
 
 static bool is_past(Marker marker) {
@@ -48,6 +48,8 @@ static void append(CUstream stream, Marker awaited, Work *work) {
 }
 
 void sim_issue_wait(CUstream stream, Marker marker) {
+    if (stream->time < marker.time)
+        stream->time = marker.time;
     if (is_past(marker))
         return;
     append(stream, marker, NULL);
@@ -91,6 +93,7 @@ CUresult sim_enqueue(CUstream stream, Work *work) {
     TRY(add_implicit_waits(stream));
     Work *copy = sim_copy(work, work->bytes);
     append(stream, (Marker){0}, copy);
+    stream->time++;
     return copy->on_issue ? copy->on_issue(copy, sim_end_of(stream)) : CUDA_SUCCESS;
 }
 
@@ -289,13 +292,13 @@ static CUresult require_past(Marker marker) {
     return is_past(marker) ? CUDA_SUCCESS : CUDA_ERROR_NOT_READY;
 }
 
-// Time is not modelled: each operation counts as a microsecond.
+// Time is not modelled: each piece of work counts as a microsecond.
 CUresult cuEventElapsedTime(float *milliseconds, CUevent start, CUevent end) {
     CONTEXT_CALL;
     TRY(observe_event(start, require_past));
     TRY(observe_event(end, require_past));
     REQUIRE(start->timed && start->recorded && end->timed && end->recorded, CUDA_ERROR_INVALID_HANDLE,
             "both events must have timing and be recorded");
-    *milliseconds = ((float)end->marker.count - (float)start->marker.count) / 1000;
+    *milliseconds = ((float)end->marker.time - (float)start->marker.time) / 1000;
     return CUDA_SUCCESS;
 }

@@ -11,7 +11,7 @@ struct CUstream_st {
     CUstream older;
     bool blocking; // it synchronises with the legacy stream
     bool advancing;
-    uint64_t issued, done, turn;
+    uint64_t issued, done, turn, time;
     uint64_t polled; // how many operations it had been given at the last poll
     Operation *head, *tail;
     CUgraph capture;

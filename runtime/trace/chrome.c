@@ -1,0 +1,134 @@
+// Writes events in the Trace Event Format, which Perfetto and chrome://tracing read.
+#include "runtime/trace/state.h"
+
+#include "support/file.h"
+#include "support/json.h"
+
+#include <inttypes.h>
+#include <math.h>
+
+enum { FLUSHED_BYTES = 1 << 16 };
+
+// What the events of a step have in common, as JSON.
+typedef struct {
+    ProductShape shape; // that the name is for
+    const char *name, *site, *layer;
+} Labels;
+
+struct ChromeFile {
+    Context *context;
+    NewFile *file;
+    const Executable *executable;
+    double origin;
+    Text pending;
+    const char *separator;
+    Labels *labels; // by step
+};
+
+ChromeFile *chrome_open(Context *context, const char *path, const Executable *executable, double origin) {
+    ChromeFile *file = NEW(context, ChromeFile);
+    *file = (ChromeFile){context,
+                         new_file_open(context, path),
+                         executable,
+                         origin,
+                         {.context = context},
+                         "",
+                         NEW_ARRAY(context, Labels, executable->steps.count)};
+    text_add(&file->pending, "{\"traceEvents\": [");
+    return file;
+}
+
+// A path need not be UTF-8, but JSON must.
+static const char *quoted(Context *context, const char *text) {
+    json_t *value = json_string(text);
+    if (!value) {
+        char *ascii = format_string(context, "%s", text);
+        for (char *byte = ascii; *byte; byte++)
+            if (*byte & 0x80)
+                *byte = '?';
+        value = json_string(ascii);
+    }
+    return json_text(context, own_json(context, value), JSON_ENCODE_ANY);
+}
+
+static const Labels *labels_of(const ChromeFile *file, const TraceEvent *event) {
+    Context *context = file->context;
+    const Step *step = &file->executable->steps.items[event->step];
+    Labels *labels = &file->labels[event->step];
+    if (!labels->site) {
+        labels->site = quoted(context, step->site);
+        labels->layer = quoted(context, step->layer);
+    }
+    if (!labels->name || memcmp(&labels->shape, &event->shape, sizeof event->shape) != 0) {
+        labels->shape = event->shape;
+        labels->name = quoted(context, trace_step_name(context, file->executable, step, &event->shape));
+    }
+    return labels;
+}
+
+static void flush(ChromeFile *file) {
+    new_file_write(file->file, file->pending.bytes, file->pending.length);
+    file->pending.length = 0;
+}
+
+static void start_event(ChromeFile *file, char phase, int rank, int stream) {
+    if (file->pending.length > FLUSHED_BYTES)
+        flush(file);
+    text_printf(&file->pending, "%s\n{\"ph\": \"%c\", \"pid\": %d, \"tid\": %d", file->separator, phase, rank,
+                stream);
+    file->separator = ",";
+}
+
+// As integers, since %f follows the locale.
+static void add_microseconds(ChromeFile *file, const char *key, long long nanoseconds) {
+    text_printf(&file->pending, ", \"%s\": %lld.%03lld", key, nanoseconds / 1000, nanoseconds % 1000);
+}
+
+static long long nanoseconds_at(const ChromeFile *file, double seconds) {
+    return llround(fmax(seconds - file->origin, 0) * 1e9);
+}
+
+static void add_event(ChromeFile *file, int rank, const TraceEvent *event) {
+    const Step *step = &file->executable->steps.items[event->step];
+    const Labels *labels = labels_of(file, event);
+    long long start = nanoseconds_at(file, event->timing.start);
+    start_event(file, 'X', rank, event->timing.stream);
+    add_microseconds(file, "ts", start);
+    add_microseconds(file, "dur", nanoseconds_at(file, fmax(event->timing.start, event->timing.end)) - start);
+    text_printf(&file->pending,
+                ", \"name\": %s, \"cat\": \"%s\", \"args\": {\"site\": %s, \"layer\": %s, \"bytes\": %.0f, "
+                "\"flops\": %.0f, \"run\": %" PRId64 ", \"routine\": \"%s\"}}",
+                labels->name,
+                step_is_collective(step)    ? "collective"
+                : step->kind == STEP_MATMUL ? "matmul"
+                                            : "kernel",
+                labels->site, labels->layer, event->work.bytes, event->work.flops, event->run,
+                routine_title(event->routine));
+}
+
+static void name_track(ChromeFile *file, int rank, int stream, const char *kind, const char *name) {
+    start_event(file, 'M', rank, stream);
+    text_printf(&file->pending, ", \"name\": \"%s\", \"args\": {\"name\": \"%s\"}}", kind, name);
+}
+
+void chrome_add_rank(ChromeFile *file, int rank, const TraceEvent *events, int64_t count) {
+    static const char *const stream_names[STREAMS] = {"compute", "collectives"};
+    bool is_named[STREAMS] = {false};
+    name_track(file, rank, 0, "process_name", format_string(file->context, "rank %d", rank));
+    for (const TraceEvent *event = events; event < events + count; event++) {
+        int stream = event->timing.stream;
+        if (event->step < 0 || event->step >= file->executable->steps.count || stream < 0 ||
+            stream >= STREAMS || (unsigned)event->routine >= ROUTINES)
+            throw_error(file->context, "the trace of rank %d is damaged", rank);
+        if (!is_named[stream])
+            name_track(file, rank, stream, "thread_name", stream_names[stream]);
+        is_named[stream] = true;
+        add_event(file, rank, event);
+    }
+}
+
+void chrome_commit(ChromeFile *file) {
+    text_add(&file->pending, "\n]}\n");
+    flush(file);
+    new_file_commit(file->file);
+}

@@ -1,0 +1,70 @@
+// What the files of a trace share.
+#ifndef SHARDC_RUNTIME_TRACE_STATE_H
+#define SHARDC_RUNTIME_TRACE_STATE_H
+
+#include "runtime/trace/trace.h"
+
+// A matmul's sizes up to MATMUL_K; zeros for another step, or for a matmul whose sizes have varied.
+typedef struct {
+    int64_t sizes[MATMUL_K + 1];
+} ProductShape;
+
+// One command that has run. It travels between processes as it is.
+typedef struct {
+    int step;
+    Routine routine;
+    int64_t run;
+    Timing timing; // since the trace began
+    StepWork work;
+    ProductShape shape;
+} TraceEvent;
+
+typedef struct {
+    int64_t calls;
+    double seconds;
+    StepWork work;
+    ProductShape shape;
+} StepTotal;
+
+// A routine is cold the first time that it runs.
+typedef enum { COLD, WARM, WARMTHS } Warmth;
+
+struct Recorder {
+    const Executable *executable;
+    double origin;
+    TraceEvent *events;
+    int64_t event_count, most_events;
+    int64_t runs, kept_runs; // all, and those whose events there was room for
+    bool is_full;
+    bool has_run[ROUTINES];
+    StepTotal *totals[WARMTHS]; // by step
+    int64_t counted_runs[WARMTHS];
+
+    // Of the routine in progress.
+    Routine routine;
+    double began;
+    VEC(TraceEvent) current;
+
+    Context *context; // the rank's
+    const DeviceKind *kind;
+    DeviceRank *device;
+};
+
+// Such as "matmul 512x768x3072".
+const char *trace_step_name(Context *context, const Executable *executable, const Step *step,
+                            const ProductShape *shape);
+
+// chrome.c
+
+typedef struct ChromeFile ChromeFile;
+
+// Times are written since `origin`.
+ChromeFile *chrome_open(Context *context, const char *path, const Executable *executable, double origin);
+void chrome_add_rank(ChromeFile *file, int rank, const TraceEvent *events, int64_t count);
+void chrome_commit(ChromeFile *file);
+
+// table.c
+
+const char *trace_table(Context *context, const Recorder *recorder);
+
+#endif

@@ -1,0 +1,96 @@
+// One rank's time by kernel and source line.
+#include "runtime/trace/state.h"
+
+#include "support/map.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+#include <sys/param.h>
+
+enum { SHOWN_ROWS = 50 };
+
+typedef struct {
+    const char *name, *site;
+    StepTotal total;
+} Row;
+
+typedef VEC(Row) Rows;
+
+static void add_total(StepTotal *sum, const StepTotal *term) {
+    sum->calls += term->calls;
+    sum->seconds += term->seconds;
+    sum->work.flops += term->work.flops;
+    sum->work.bytes += term->work.bytes;
+}
+
+static int slowest_first(const void *left, const void *right) {
+    const Row *a = left, *b = right;
+    if (a->total.seconds != b->total.seconds)
+        return a->total.seconds > b->total.seconds ? -1 : 1;
+    int by_name = strcmp(a->name, b->name);
+    return by_name ? by_name : strcmp(a->site, b->site);
+}
+
+// The layers of a loop share their rows.
+static Rows gather_rows(Context *context, const Executable *executable, const StepTotal *totals) {
+    Rows rows = {NEW_ARRAY(context, Row, executable->steps.count + 1), 0, executable->steps.count + 1};
+    Map known = {.context = context};
+    for (int i = 0; i < executable->steps.count; i++) {
+        if (totals[i].calls == 0)
+            continue;
+        const Step *step = &executable->steps.items[i];
+        const char *name = trace_step_name(context, executable, step, &totals[i].shape);
+        const char *key = format_string(context, "%s\n%s", name, step->site);
+        Row *row = map_get(&known, key);
+        if (!row) {
+            row = &rows.items[rows.count++];
+            *row = (Row){name, .site = step->site};
+            map_put(&known, key, row);
+        }
+        add_total(&row->total, &totals[i]);
+    }
+    qsort(rows.items, (size_t)rows.count, sizeof(Row), slowest_first);
+    return rows;
+}
+
+static void print_row(Text *text, const Row *row, int name_width, double all_seconds, bool has_rate) {
+    const StepTotal *total = &row->total;
+    bool multiplies = total->work.flops > 0;
+    text_printf(text, "%-*s %8" PRId64 " %10.3f %5.1f%%", name_width, row->name, total->calls,
+                total->seconds * 1e3, all_seconds > 0 ? 100 * total->seconds / all_seconds : 0);
+    if (has_rate && total->seconds > 0)
+        text_printf(text, " %9.1f %-7s",
+                    (multiplies ? total->work.flops : total->work.bytes) / total->seconds / 1e9,
+                    multiplies ? "GFLOP/s" : "GB/s");
+    else if (row->site[0])
+        text_printf(text, " %17s", "");
+    text_printf(text, "%s%s\n", row->site[0] ? "  " : "", row->site);
+}
+
+const char *trace_table(Context *context, const Recorder *recorder) {
+    Warmth warmth = recorder->counted_runs[WARM] ? WARM : COLD;
+    int64_t runs = recorder->counted_runs[warmth];
+    Rows rows = gather_rows(context, recorder->executable, recorder->totals[warmth]);
+    int shown = MIN(rows.count, SHOWN_ROWS);
+    Row all = {"all", .site = ""},
+        rest = {format_string(context, "%d others", rows.count - shown), .site = ""};
+    int width = (int)strlen(rest.name);
+    for (int i = 0; i < rows.count; i++) {
+        add_total(&all.total, &rows.items[i].total);
+        if (i < shown)
+            width = MAX(width, (int)strlen(rows.items[i].name));
+        else
+            add_total(&rest.total, &rows.items[i].total);
+    }
+    Text text = {.context = context};
+    text_printf(&text, "time by kernel on rank 0, in %" PRId64 " execution%s%s:\n", runs,
+                runs == 1 ? "" : "s", warmth == WARM ? " after the first" : "");
+    text_printf(&text, "%-*s %8s %10s %6s %9s %7s  %s\n", width, "kernel", "calls", "ms", "share", "rate", "",
+                "source");
+    for (int i = 0; i < shown; i++)
+        print_row(&text, &rows.items[i], width, all.total.seconds, true);
+    if (shown < rows.count)
+        print_row(&text, &rest, width, all.total.seconds, false);
+    print_row(&text, &all, width, all.total.seconds, false);
+    return text_string(&text);
+}

@@ -1,0 +1,128 @@
+#include "runtime/trace/state.h"
+
+#include "codegen/listing.h"
+#include "runtime/host_memory.h"
+#include "support/file.h"
+
+#include <inttypes.h>
+#include <math.h>
+
+#define COLLECTION "the collection of the trace"
+
+struct Trace {
+    Context *context;
+    Context *saving; // lasts until the next
+    const Executable *executable;
+    Job *job;
+    const char *path;
+    Recorder *recorders;
+};
+
+// What rank 0 must know of a rank before it writes.
+typedef struct {
+    int64_t event_count;
+    double first_start;
+} Summary;
+
+Trace *trace_create(Context *context, const Executable *executable, Job *job, const char *path) {
+    double origin = monotonic_seconds();
+    if (job_rank(job) == 0)
+        file_require_writable(context, path);
+    int ranks = executable_ranks(executable), local_ranks = job ? 1 : ranks;
+    Trace *trace = NEW(context, Trace);
+    *trace = (Trace){context,
+                     NULL,
+                     executable,
+                     job,
+                     format_string(context, "%s", path),
+                     NEW_ARRAY(context, Recorder, local_ranks)};
+    for (Recorder *recorder = trace->recorders; recorder < trace->recorders + local_ranks; recorder++) {
+        *recorder = (Recorder){executable, origin, .most_events = MOST_TRACE_EVENTS / ranks};
+        // Only the pages in use cost memory.
+        recorder->events = host_allocate(context, recorder->most_events * (int64_t)sizeof(TraceEvent));
+        for (Warmth warmth = 0; warmth < WARMTHS; warmth++)
+            recorder->totals[warmth] = NEW_ARRAY(context, StepTotal, executable->steps.count);
+    }
+    return trace;
+}
+
+Recorder *trace_recorder(const Trace *trace, int index) {
+    return &trace->recorders[index];
+}
+
+const char *trace_step_name(Context *context, const Executable *executable, const Step *step,
+                            const ProductShape *shape) {
+    const char *type = step_type(executable, step);
+    const int64_t *sizes = shape->sizes;
+    if (sizes[MATMUL_BATCH] == 0)
+        return type;
+    return format_string(context, "%s %s%" PRId64 "x%" PRId64 "x%" PRId64 " %c%c", type,
+                         sizes[MATMUL_BATCH] > 1 ? format_string(context, "%" PRId64 "*", sizes[MATMUL_BATCH])
+                                                 : "",
+                         sizes[MATMUL_M], sizes[MATMUL_N], sizes[MATMUL_K], step->transpose_a ? 'T' : 'N',
+                         step->transpose_b ? 'T' : 'N');
+}
+
+static Summary summarize(const Recorder *recorder) {
+    return (Summary){recorder->event_count,
+                     recorder->event_count ? recorder->events[0].timing.start : INFINITY};
+}
+
+static const Summary *summarize_all(const Trace *trace) {
+    Summary own = summarize(trace->recorders);
+    if (trace->job)
+        return job_share(trace->saving, trace->job, &own, sizeof own, COLLECTION);
+    Summary *summaries = NEW_ARRAY(trace->saving, Summary, executable_ranks(trace->executable));
+    for (int rank = 0; rank < executable_ranks(trace->executable); rank++)
+        summaries[rank] = summarize(&trace->recorders[rank]);
+    return summaries;
+}
+
+static const TraceEvent *events_of(Context *context, const Trace *trace, int rank, int64_t count) {
+    if (!trace->job || rank == 0)
+        return trace->recorders[rank].events;
+    TraceEvent *events = NEW_ARRAY(context, TraceEvent, count);
+    job_receive(context, trace->job, rank, events, count * (int64_t)sizeof *events, COLLECTION);
+    return events;
+}
+
+static void write_file(Context *context, void *argument) {
+    const Trace *trace = argument;
+    const Summary *summaries = summarize_all(trace);
+    const Recorder *own = trace->recorders;
+    if (job_rank(trace->job) != 0) {
+        job_send(context, trace->job, own->events, own->event_count * (int64_t)sizeof *own->events,
+                 COLLECTION);
+        return;
+    }
+    int ranks = executable_ranks(trace->executable);
+    double origin = INFINITY;
+    for (int rank = 0; rank < ranks; rank++)
+        origin = fmin(origin, summaries[rank].first_start);
+    ChromeFile *file = chrome_open(context, trace->path, trace->executable, origin);
+    Context *work = NULL;
+    for (int rank = 0; rank < ranks; rank++) {
+        int64_t count = summaries[rank].event_count;
+        chrome_add_rank(file, rank, events_of(context_renew(context, &work), trace, rank, count), count);
+        job_note_progress(trace->job);
+    }
+    chrome_commit(file);
+}
+
+const char *trace_save(Trace *trace) {
+    Context *saving = context_renew(trace->context, &trace->saving), *writing = context_child(saving);
+    // A failure removes the temporary file now, and not at the next call.
+    Status status = context_try(writing, write_file, trace);
+    context_destroy(writing);
+    if (status != STATUS_OK)
+        throw_message(saving, status, context_message(saving));
+    if (job_rank(trace->job) != 0)
+        return "";
+    const Recorder *first = trace->recorders;
+    if (first->is_full)
+        notify(saving,
+               "a trace holds at most %d events, so %s has only the first %" PRId64 " of %" PRId64
+               " executions; the table counts them all",
+               MOST_TRACE_EVENTS, trace->path, first->kept_runs, first->runs);
+    return trace_table(saving, first);
+}
