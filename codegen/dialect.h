@@ -12,6 +12,7 @@ typedef enum {
     LIBRARY_SCATTER_ADD,
     LIBRARY_PACKED,
     LIBRARY_COLLECTIVES,
+    LIBRARY_MERGED,
     LIBRARY_COUNT,
 } KernelLibrary;
 

@@ -13,7 +13,6 @@ Emitter emitter_create(Context *context, SizeTable *sizes, Executable *executabl
         .executable = executable,
         .formulas_by_size = {.context = context},
         .kernels_by_text = {.context = context},
-        .kernel_source = {.context = context},
     };
 }
 
@@ -142,6 +141,14 @@ Printer emit_printer(const Emitter *emitter) {
     return (Printer){.context = context, .table = emitter->sizes, .body = {.context = context}};
 }
 
+int emit_kernel_text(Emitter *emitter, KernelText text, KernelEntry entry) {
+    int index = emitter->executable->kernels.count;
+    entry.name = format_string(emitter->context, "%s_%d", text.kind, index);
+    VEC_PUSH(emitter->context, &emitter->executable->kernels, entry);
+    VEC_PUSH(emitter->context, &emitter->kernel_texts, text);
+    return index;
+}
+
 static int find_or_add_kernel(Emitter *emitter, const Printer *printer, const char *kind) {
     Text text = {.context = printer->context};
     emitter->dialect->print_qualifiers(&text, printer);
@@ -150,12 +157,13 @@ static int find_or_add_kernel(Emitter *emitter, const Printer *printer, const ch
     text_printf(&text, "%s}\n", text_string(&printer->body));
     void **known = map_slot(&emitter->kernels_by_text, text.bytes, text.length);
     if (!*known) {
-        int index = emitter->executable->kernels.count;
-        const char *name = format_string(emitter->context, "%s_%d", kind, index);
-        VEC_PUSH(emitter->context, &emitter->executable->kernels,
-                 (KernelEntry){name, printer->block_threads, printer->operations, printer->product_flops});
-        text_printf(&emitter->kernel_source, "\n%.*s %s%s", (int)before_name, text.bytes, name,
-                    text.bytes + before_name);
+        KernelText own = {kind, format_string(emitter->context, "%.*s", (int)before_name, text.bytes),
+                          format_string(emitter->context, "%s", text.bytes + before_name),
+                          .can_merge = printer->kernel && strstr(text.bytes, "blockIdx.x"),
+                          .is_launched = true};
+        int index = emit_kernel_text(
+            emitter, own,
+            (KernelEntry){NULL, printer->block_threads, printer->operations, printer->product_flops});
         *known = duplicate(emitter->context, &index, 1, sizeof index);
     }
     return *(const int *)*known;
@@ -251,6 +259,11 @@ const char *emitted_source(const Emitter *emitter) {
     for (KernelLibrary library = 0; library < LIBRARY_COUNT; library++)
         if (emitter->uses[library])
             text_add(&text, emitter->dialect->libraries[library]);
-    text_add(&text, text_string(&emitter->kernel_source));
+    for (int i = 0; i < emitter->kernel_texts.count; i++) {
+        const KernelText *kernel = &emitter->kernel_texts.items[i];
+        if (kernel->is_launched)
+            text_printf(&text, "\n%s %s%s", kernel->qualifiers, emitter->executable->kernels.items[i].name,
+                        kernel->definition);
+    }
     return text_string(&text);
 }

@@ -4,6 +4,16 @@
 
 #include "codegen/dialect.h"
 
+// The kind of kernel that adds up the sums of stretches.
+#define TOTALS_KERNEL "totals"
+
+typedef struct {
+    const char *kind;
+    const char *qualifiers, *definition; // what goes before the name, and after it
+    bool can_merge;                      // nothing but its own text reads blockIdx and gridDim
+    bool is_launched;                    // not only as a member
+} KernelText;
+
 typedef struct {
     Context *context;
     SizeTable *sizes;
@@ -11,7 +21,7 @@ typedef struct {
     Executable *executable;
     const Op *op; // the one that new steps are for
     Map formulas_by_size, kernels_by_text;
-    Text kernel_source;
+    VEC(KernelText) kernel_texts; // by kernel
     bool uses[LIBRARY_COUNT];
 } Emitter;
 
@@ -33,6 +43,8 @@ bool emit_slack(Emitter *emitter, const View *view, Size elements);
 // Appends a step that writes its last view. The pointer is valid until the next one.
 Step *emit_step(Emitter *emitter, StepKind kind, int view_count, const View *views, int size_count,
                 const Size *sizes);
+// Names a new kernel, and gives its index.
+int emit_kernel_text(Emitter *emitter, KernelText text, KernelEntry entry);
 // Schedules and prints a kernel, or finds an equal one, and appends its launch.
 void emit_kernel(Emitter *emitter, Kernel *kernel, unsigned reduced);
 void emit_scheduled(Emitter *emitter, const Kernel *kernel, const char *kind);

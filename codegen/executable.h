@@ -95,6 +95,20 @@ enum {
     MATMUL_SIZES,
 };
 
+// A kernel step may have members: kernels that do not depend on each other, and share its launch. Its
+// addresses and sizes are then theirs, one member after another.
+typedef struct {
+    int kernel;
+    int end_address, end_size;
+} StepMember;
+
+// Its own kernel takes a table in device memory, and the count of members as an int. The table has a row for
+// each member, one more that holds the count of blocks, and then each member's arguments, of 64 bits each.
+typedef struct {
+    int64_t first_block, kernel;
+    int64_t first_argument; // in words from the start of the table
+} MergedRow;
+
 typedef struct {
     StepKind kind;
     int kernel;
@@ -107,10 +121,46 @@ typedef struct {
     VEC(Address) addresses;
     VEC(FormulaId) sizes;
     const char *layer, *site;
+    VEC(StepMember) members;
 } Step;
 
 static inline bool step_is_collective(const Step *step) {
     return step->kind >= STEP_ALLREDUCE_SUM;
+}
+
+// The parts of a step have nothing to do with each other: its members, its transfers, or else the step alone.
+static inline int step_part_count(const Step *step) {
+    return step->members.count ? step->members.count : step_is_collective(step) ? step->sizes.count : 1;
+}
+
+// Its lists point into the step's.
+static inline Step step_part(const Step *step, int index) {
+    if (!step->members.count && !step_is_collective(step))
+        return *step;
+    StepMember before = {0, 2 * index, index}, own = {step->kernel, 2 * index + 2, index + 1};
+    if (step->members.count) {
+        before = index ? step->members.items[index - 1] : (StepMember){0};
+        own = step->members.items[index];
+    }
+    Step part = *step;
+    part.kernel = own.kernel;
+    part.members.count = 0;
+    part.addresses.items += before.end_address;
+    part.addresses.count = own.end_address - before.end_address;
+    part.sizes.items += before.end_size;
+    part.sizes.count = own.end_size - before.end_size;
+    return part;
+}
+
+// Appends a member, or a transfer to a collective.
+static inline void step_add_part(Context *context, Step *step, const Step *part) {
+    VEC_EACH (address, &part->addresses)
+        VEC_PUSH(context, &step->addresses, *address);
+    VEC_EACH (size, &part->sizes)
+        VEC_PUSH(context, &step->sizes, *size);
+    if (step->kind == STEP_KERNEL)
+        VEC_PUSH(context, &step->members,
+                 (StepMember){part->kernel, step->addresses.count, step->sizes.count});
 }
 
 // A routine runs its stages in order. A repeated stage runs once for each micro-batch, in order, with
@@ -124,7 +174,7 @@ typedef struct {
 
 // On the CPU: void name(void *const *addresses, const int64_t *own_sizes, int64_t first_item, int64_t
 // end_item). On CUDA it takes each address and then each own size as an argument, and loops over the items
-// that the grid does not cover.
+// that the grid does not cover. One that is only ever a member has no entry of its own.
 typedef struct {
     const char *name;
     int block_threads; // CUDA

@@ -5,7 +5,9 @@
 #include "codegen/interface.h"
 #include "codegen/lower_ops.h"
 #include "codegen/lower_packed.h"
+#include "codegen/merge_launches.h"
 #include "codegen/overlap.h"
+#include "codegen/print_merged.h"
 #include "codegen/verify_steps.h"
 
 // What the sections share of an input, a parameter or a state.
@@ -183,6 +185,8 @@ static void add_section(Generator *generator, const Section *section) {
         else
             VEC_PUSH(emitter->context, &executable->outputs, output_port(generator, output));
     }
+    if (executable->target == TARGET_CUDA && strategy_tunes(&executable->strategy, TUNING_MULTI_TENSOR))
+        merge_launches(emitter, generator->start);
     // A CPU's collectives are work for the same cores.
     if (executable->target == TARGET_CUDA && has_peers(generator->model) &&
         model_rewrites(generator->model, REWRITE_OVERLAP))
@@ -206,6 +210,7 @@ Executable *generate_executable(const Sections *sections, Recipe recipe, Target 
         add_section(&generator, section);
     VEC_EACH (buffer, &generator.lasting)
         executable->buffers.items[*buffer].last_step = executable->steps.count;
+    print_merged_kernels(&emitter);
     emitter.uses[LIBRARY_COLLECTIVES] = has_peers(model);
     const char *fault = find_faulty_step(context, executable);
     if (fault)

@@ -3,7 +3,8 @@
 // the next.
 #include "codegen/overlap.h"
 
-#include <limits.h>
+#include "codegen/lifetimes.h"
+
 #include <sys/param.h>
 
 // In steps: how far a matmul is looked for, and how many go along with a collective that starts sooner.
@@ -111,21 +112,6 @@ static void set_deadlines(const Scheduler *scheduler) {
     }
 }
 
-// A buffer that is there when the stage starts may hold something from before.
-static void renew_lifetimes(const Scheduler *scheduler) {
-    for (int renews = 0; renews < 2; renews++) {
-        for (int i = scheduler->first; i < scheduler->end; i++) {
-            const Step *step = &scheduler->steps[i];
-            VEC_EACH (address, &step->addresses) {
-                Buffer *buffer = &scheduler->executable->buffers.items[address->buffer];
-                if (buffer->first_step > scheduler->first)
-                    buffer->first_step = renews ? MIN(buffer->first_step, i) : INT_MAX;
-                buffer->last_step = renews ? MAX(buffer->last_step, MAX(i, step->needed_by - 1)) : i;
-            }
-        }
-    }
-}
-
 void overlap_collectives(Context *context, Executable *executable, int first_step) {
     Context *work = context_child(context);
     Scheduler scheduler = {work,
@@ -138,6 +124,6 @@ void overlap_collectives(Context *context, Executable *executable, int first_ste
     seek_cover(&scheduler, -1, 0);
     seek_cover(&scheduler, 1, 1);
     set_deadlines(&scheduler);
-    renew_lifetimes(&scheduler);
+    renew_lifetimes(executable, first_step);
     context_destroy(work);
 }

@@ -23,6 +23,19 @@ static void code_formula(Coder *coder, Formula *formula) {
         CODE(formula->right, 0, earlier - 1);
 }
 
+static void code_members(Coder *coder, Step *step) {
+    StepMember before = {0};
+    CODE_EACH (member, &step->members) {
+        CODE_INDEX(member->kernel, kernels);
+        CODE(member->end_address, before.end_address, step->addresses.count);
+        CODE(member->end_size, before.end_size + KERNEL_OWN_SIZES, step->sizes.count);
+        before = *member;
+    }
+    coder_require(coder, !step->members.count || (coder->executable->target == TARGET_CUDA &&
+                                                  before.end_address == step->addresses.count &&
+                                                  before.end_size == step->sizes.count));
+}
+
 static void code_step(Coder *coder, Step *step) {
     CODE(step->kind, 0, STEP_KINDS - 1);
     if (step->kind == STEP_KERNEL)
@@ -51,6 +64,8 @@ static void code_step(Coder *coder, Step *step) {
     }
     code_text(coder, &step->layer);
     code_text(coder, &step->site);
+    if (coder->version >= 6 && step->kind == STEP_KERNEL)
+        code_members(coder, step);
     if (step->kind == STEP_KERNEL)
         coder_require(coder, step->sizes.count >= KERNEL_OWN_SIZES);
     else if (step->kind == STEP_MATMUL)

@@ -15,24 +15,10 @@ static void mark(const Step *step, bool *buffers, bool written) {
         buffers[address->buffer] |= address->written == written;
 }
 
-// The transfers of a collective have nothing to do with each other.
-static int count_parts(const Step *step) {
-    return step_is_collective(step) ? step->sizes.count : 1;
-}
-
-static Step part_of(const Step *step, int index) {
-    Step part = *step;
-    if (step_is_collective(step)) {
-        part.addresses.items += 2 * index;
-        part.addresses.count = 2;
-    }
-    return part;
-}
-
 // Where a part reads, or writes, a marked buffer, marks those that it writes, or reads.
 static void spread(const Step *step, bool *buffers, bool from_written) {
-    for (int i = 0; i < count_parts(step); i++) {
-        Step part = part_of(step, i);
+    for (int i = 0; i < step_part_count(step); i++) {
+        Step part = step_part(step, i);
         if (touches(&part, buffers, from_written))
             mark(&part, buffers, !from_written);
     }
@@ -60,17 +46,16 @@ static void keep_guards(Context *context, Executable *executable, bool *needed) 
     executable->guards.count = kept;
 }
 
-static void drop_transfers(Step *collective, const bool *needed) {
-    int kept = 0;
-    for (int i = 0; i < collective->sizes.count; i++) {
-        Step transfer = part_of(collective, i);
-        if (touches(&transfer, needed, true)) {
-            memmove(&collective->addresses.items[2 * kept], transfer.addresses.items, 2 * sizeof(Address));
-            collective->sizes.items[kept++] = collective->sizes.items[i];
-        }
+static void drop_parts(Context *context, Step *step, const bool *needed) {
+    Step kept = {step->kind, .layer = NULL};
+    for (int i = 0; i < step_part_count(step); i++) {
+        Step part = step_part(step, i);
+        if (touches(&part, needed, true))
+            step_add_part(context, &kept, &part);
     }
-    collective->sizes.count = kept;
-    collective->addresses.count = 2 * kept;
+    step->addresses = kept.addresses;
+    step->sizes = kept.sizes;
+    step->members = kept.members;
 }
 
 static void drop_steps(Context *context, Executable *executable, bool *needed) {
@@ -79,8 +64,8 @@ static void drop_steps(Context *context, Executable *executable, bool *needed) {
     bool *also_written = NEW_ARRAY(context, bool, executable->buffers.count);
     for (int i = 0; i < count; i++) {
         renumbered[i] = kept;
-        if (step_is_collective(&executable->steps.items[i]))
-            drop_transfers(&executable->steps.items[i], needed);
+        if (step_part_count(&executable->steps.items[i]) > 1)
+            drop_parts(context, &executable->steps.items[i], needed);
         if (touches(&executable->steps.items[i], needed, true)) {
             mark(&executable->steps.items[i], also_written, true);
             executable->steps.items[kept++] = executable->steps.items[i];

@@ -33,7 +33,7 @@ static void emit_totals(Emitter *emitter, const Node *reduction, View parts, Vie
     Kernel kernel = {parts.shape, .accesses = {(View[]){parts, totals}, 2, 2}, .nodes = {nodes, 2, 2},
                      .stores = {&(Store){.access = 1, .node = 1}, 1, 1}};
     kernel_schedule(emitter->sizes, &kernel, 1);
-    emit_scheduled(emitter, &kernel, "totals");
+    emit_scheduled(emitter, &kernel, TOTALS_KERNEL);
 }
 
 bool emit_split_columns(Emitter *emitter, const Kernel *kernel) {

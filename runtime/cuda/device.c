@@ -8,6 +8,7 @@
 
 typedef struct {
     CUfunction kernel;
+    int64_t blocks;
     int threads;
     void **arguments;
 } PreparedKernel;
@@ -182,12 +183,17 @@ static void prepare_kernel(CudaRank *rank, Context *owner, Command *command) {
     prepared->kernel = rank_find_kernel(rank, entry->name);
     prepared->threads = entry->block_threads;
     prepared->arguments = NEW_ARRAY(owner, void *, step->addresses.count + step->sizes.count);
+    command->prepared = prepared;
+    if (step->members.count) {
+        prepared->blocks = merged_prepare(rank, owner, command, prepared->arguments);
+        return;
+    }
+    prepared->blocks = command->sizes[KERNEL_ITEMS];
     void **argument = prepared->arguments;
     for (int i = 0; i < step->addresses.count; i++)
         *argument++ = (void *)&command->addresses[i];
     for (int i = KERNEL_OWN_SIZES; i < step->sizes.count; i++)
         *argument++ = (void *)&command->sizes[i];
-    command->prepared = prepared;
 }
 
 static void prepare(DeviceRank *opaque, Context *owner, Command *command) {
@@ -204,7 +210,7 @@ static void compute(CudaRank *rank, const Command *command) {
     profile_start_lap(rank, rank->stream);
     if (command->step->kind == STEP_KERNEL) {
         const PreparedKernel *prepared = command->prepared;
-        rank_launch(rank, rank->stream, prepared->kernel, command->sizes[KERNEL_ITEMS], prepared->threads,
+        rank_launch(rank, rank->stream, prepared->kernel, prepared->blocks, prepared->threads,
                     prepared->arguments);
     } else {
         matmul_execute(rank, command);

@@ -192,6 +192,11 @@ void memory_download(CudaRank *rank, void *destination, DevicePointer source, in
 // Once every rank has ended, with this rank's GPU current.
 void memory_free_orphans(CudaRank *rank);
 
+// merged.c
+
+// Uploads the table of a step with members, and sets its kernel's two arguments. Gives the count of blocks.
+int64_t merged_prepare(CudaRank *rank, Context *owner, const Command *command, void **arguments);
+
 // matmul.c
 
 void matmul_open(CudaRank *rank);

@@ -22,8 +22,11 @@ static Ints telling_formulas(Context *context, const Executable *executable) {
     VEC_EACH (buffer, &executable->buffers)
         tells[buffer->bytes] |= !buffer->dropped;
     VEC_EACH (step, &executable->steps) {
-        for (int i = 0; i < (step->kind == STEP_KERNEL ? KERNEL_OWN_SIZES : step->sizes.count); i++)
-            tells[step->sizes.items[i]] = true;
+        for (int index = 0; index < step_part_count(step); index++) {
+            Step part = step_part(step, index);
+            for (int i = 0; i < (step->kind == STEP_KERNEL ? KERNEL_OWN_SIZES : part.sizes.count); i++)
+                tells[part.sizes.items[i]] = true;
+        }
         VEC_EACH (address, &step->addresses)
             tells[address->bytes] = true;
     }

@@ -25,7 +25,7 @@ static Work matmul_work(const Step *step, const int64_t *sizes) {
 }
 
 // A vector operation takes the place of a multiply-add, which is two flops.
-static Work kernel_work(const Evaluation *evaluation, const Machine *machine, const Step *step,
+static Work kernel_work(const Evaluation *evaluation, const Machine *machine, const Step *step, int index,
                         const int64_t *sizes) {
     const Executable *executable = evaluation->executable;
     const KernelEntry *kernel = &executable->kernels.items[step->kernel];
@@ -34,7 +34,7 @@ static Work kernel_work(const Evaluation *evaluation, const Machine *machine, co
     VEC_EACH (address, &step->addresses) {
         // Scattering reaches only some rows of its table.
         double bytes = fmin((double)evaluation->values[address->bytes], cost * sizeof(int64_t));
-        bool is_old = executable->buffers.items[address->buffer].first_step < step - executable->steps.items;
+        bool is_old = executable->buffers.items[address->buffer].first_step < index;
         work.bytes += bytes;
         work.updated_bytes += address->written && is_old ? bytes : 0;
         largest = fmax(largest, bytes);
@@ -42,6 +42,20 @@ static Work kernel_work(const Evaluation *evaluation, const Machine *machine, co
     work.flops = 2 * kernel->operations * fmin(cost, largest / sizeof(float)) +
                  kernel->product_flops * cost / machine->attention_efficiency;
     return work;
+}
+
+static Work launch_work(const Evaluation *evaluation, const Machine *machine, const Step *step,
+                        const int64_t *sizes) {
+    int index = (int)(step - evaluation->executable->steps.items);
+    Work total = {0};
+    for (int i = 0; i < step_part_count(step); i++) {
+        Step part = step_part(step, i);
+        Work work =
+            kernel_work(evaluation, machine, &part, index, sizes + (part.sizes.items - step->sizes.items));
+        total = (Work){total.flops + work.flops, total.bytes + work.bytes,
+                       total.updated_bytes + work.updated_bytes, .items = work.items};
+    }
+    return total;
 }
 
 StepWork step_work(const Evaluation *evaluation, const Step *step, const int64_t *sizes) {
@@ -52,7 +66,7 @@ StepWork step_work(const Evaluation *evaluation, const Step *step, const int64_t
         Work work = matmul_work(step, sizes);
         return (StepWork){work.flops, work.bytes};
     }
-    Work work = kernel_work(evaluation, &(Machine){.attention_efficiency = 1}, step, sizes);
+    Work work = launch_work(evaluation, &(Machine){.attention_efficiency = 1}, step, sizes);
     double cost = (double)work.items.count * work.items.cost;
     return (StepWork){executable->kernels.items[step->kernel].product_flops * cost,
                       work.bytes + work.updated_bytes};
@@ -112,7 +126,7 @@ double step_seconds(const Evaluation *evaluation, Share share, const Step *step,
     if (step_is_collective(step))
         return collective_seconds(executable, share, step, sizes);
     bool is_matmul = step->kind == STEP_MATMUL;
-    Work work = is_matmul ? matmul_work(step, sizes) : kernel_work(evaluation, share.machine, step, sizes);
+    Work work = is_matmul ? matmul_work(step, sizes) : launch_work(evaluation, share.machine, step, sizes);
     if (!share.machine->is_gpu)
         return cpu_seconds(executable, share, step, work);
     bool multiplies = is_matmul || executable->kernels.items[step->kernel].product_flops;

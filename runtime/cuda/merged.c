@@ -1,0 +1,49 @@
+// The table of a launch that has members.
+#include "runtime/cuda/state.h"
+
+#include <sys/param.h>
+
+// Finding its member costs a block about as much as an item does, so it takes several where that still leaves
+// enough blocks to fill a GPU many times.
+enum { ENOUGH_BLOCKS = 4096, MOST_ITEMS_PER_BLOCK = 4 };
+
+static const int64_t *member_sizes(const Command *command, const Step *member) {
+    return command->sizes + (member->sizes.items - command->step->sizes.items);
+}
+
+static int64_t items_per_block(const Command *command) {
+    int64_t items = 0;
+    for (int i = 0; i < command->step->members.count; i++) {
+        Step member = step_part(command->step, i);
+        items += member_sizes(command, &member)[KERNEL_ITEMS];
+    }
+    return MAX(MIN(items / ENOUGH_BLOCKS, MOST_ITEMS_PER_BLOCK), 1);
+}
+
+int64_t merged_prepare(CudaRank *rank, Context *owner, const Command *command, void **arguments) {
+    const Step *step = command->step;
+    int count = step->members.count, row_words = sizeof(MergedRow) / sizeof(int64_t);
+    int words = (count + 1) * row_words;
+    Context *work = context_child(owner);
+    int64_t *table = NEW_ARRAY(work, int64_t, words + step->addresses.count + step->sizes.count);
+    MergedRow *rows = (MergedRow *)table;
+    int64_t blocks = 0, share = items_per_block(command);
+    for (int i = 0; i < count; i++) {
+        Step member = step_part(step, i);
+        const int64_t *sizes = member_sizes(command, &member);
+        rows[i] = (MergedRow){blocks, member.kernel, words};
+        blocks += MIN(howmany(sizes[KERNEL_ITEMS], share), INT32_MAX / count);
+        VEC_EACH (address, &member.addresses)
+            table[words++] = (int64_t)command->addresses[address - step->addresses.items];
+        for (int size = KERNEL_OWN_SIZES; size < member.sizes.count; size++)
+            table[words++] = sizes[size];
+    }
+    rows[count].first_block = blocks;
+    int64_t bytes = words * (int64_t)sizeof *table;
+    DevicePointer address = memory_allocate(rank, owner, bytes);
+    memory_upload(rank, address, table, bytes);
+    context_destroy(work);
+    arguments[0] = duplicate(owner, &address, 1, sizeof address);
+    arguments[1] = duplicate(owner, &count, 1, sizeof count);
+    return blocks;
+}
