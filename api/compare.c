@@ -62,11 +62,15 @@ shardc_comparison *compare_outputs(Context *context, const Executable *executabl
     int count = executable->outputs.count;
     shardc_comparison *rows = NEW_ARRAY(context, shardc_comparison, count);
     double widest = 0;
+    DType precision = executable->recipe.precision;
+    // TF32 has the fraction of f16.
+    if (precision == DTYPE_F32 && executable->target == TARGET_CUDA && executable->strategy.tf32)
+        precision = DTYPE_F16;
     for (int i = 0; i < count; i++) {
         const char *name = executable->outputs.items[i].name;
         Context *work = context_child(context);
         rows[i] = compare_tensors(work, tensor_set_find(reference, name), tensor_set_find(other, name),
-                                  RELATIVE_TOLERANCE[executable->recipe.precision]);
+                                  RELATIVE_TOLERANCE[precision]);
         context_destroy(work);
         rows[i].name = name;
         widest = is_gradient(name) ? fmax(widest, rows[i].tolerance) : widest;

@@ -114,6 +114,7 @@ struct shardc_model {
     const HubModel *hub;          // NULL unless it came from a folder
     const char *folder;           // that holds its weights, or NULL
     const TensorSet *own_weights; // opened when they are first needed
+    bool has_target;              // model_target has been asked
     Graph *logical, *sharded;
     Executables executables; // those built so far, or those of a compiled program
 };

@@ -185,8 +185,19 @@ Target settings_target(Context *context, const Settings *settings) {
     return cuda ? TARGET_CUDA : TARGET_CPU;
 }
 
+static void report_idle_tf32(const shardc_model *model) {
+    const Settings *settings = &model->settings;
+    if (settings->strategy.tf32 && settings->target == TARGET_CPU)
+        notify(model->context, "--tf32 has no effect on the CPU");
+    else if (settings->strategy.tf32 && settings->recipe.precision != DTYPE_F32)
+        notify(model->context, "--tf32 has no effect in %s", dtype_name(settings->recipe.precision));
+}
+
 Target model_target(shardc_model *model) {
     model->settings.target = (int)settings_target(model->context, &model->settings);
+    if (!model->has_target)
+        report_idle_tf32(model);
+    model->has_target = true;
     return (Target)model->settings.target;
 }
 

@@ -13,6 +13,7 @@ typedef enum {
     LIBRARY_PACKED,
     LIBRARY_COLLECTIVES,
     LIBRARY_MERGED,
+    LIBRARY_EPILOGUE,
     LIBRARY_COUNT,
 } KernelLibrary;
 

@@ -113,6 +113,15 @@ bool emit_slack(Emitter *emitter, const View *view, Size elements) {
     return true;
 }
 
+void emit_address(Emitter *emitter, const View *view, bool written) {
+    Executable *executable = emitter->executable;
+    int last = executable->buffers.items[view->buffer].last_step = executable->steps.count - 1;
+    FormulaId offset = emit_formula(emitter, size_scale(view->offset, dtype_bytes(view->dtype)));
+    FormulaId bytes = emit_formula(emitter, view_reached_bytes(view));
+    VEC_PUSH(emitter->context, &executable->steps.items[last].addresses,
+             (Address){view->buffer, offset, written, bytes});
+}
+
 Step *emit_step(Emitter *emitter, StepKind kind, int view_count, const View *views, int size_count,
                 const Size *sizes) {
     Context *context = emitter->context;
@@ -123,16 +132,11 @@ Step *emit_step(Emitter *emitter, StepKind kind, int view_count, const View *vie
                  .result_dtype = views[view_count - 1].dtype,
                  .layer = emitter->op->layer,
                  .site = site ? site_text(context, site) : ""};
-    for (const View *view = views; view < views + view_count; view++) {
-        executable->buffers.items[view->buffer].last_step = executable->steps.count;
-        FormulaId offset = emit_formula(emitter, size_scale(view->offset, dtype_bytes(view->dtype)));
-        FormulaId bytes = emit_formula(emitter, view_reached_bytes(view));
-        VEC_PUSH(context, &step.addresses,
-                 (Address){view->buffer, offset, view == &views[view_count - 1], bytes});
-    }
     for (int i = 0; i < size_count; i++)
         VEC_PUSH(context, &step.sizes, emit_formula(emitter, sizes[i]));
     VEC_PUSH(context, &executable->steps, step);
+    for (int i = 0; i < view_count; i++)
+        emit_address(emitter, &views[i], i == view_count - 1);
     return &executable->steps.items[executable->steps.count - 1];
 }
 

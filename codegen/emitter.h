@@ -43,6 +43,8 @@ bool emit_slack(Emitter *emitter, const View *view, Size elements);
 // Appends a step that writes its last view. The pointer is valid until the next one.
 Step *emit_step(Emitter *emitter, StepKind kind, int view_count, const View *views, int size_count,
                 const Size *sizes);
+// Gives the last step a further address.
+void emit_address(Emitter *emitter, const View *view, bool written);
 // Names a new kernel, and gives its index.
 int emit_kernel_text(Emitter *emitter, KernelText text, KernelEntry entry);
 // Schedules and prints a kernel, or finds an equal one, and appends its launch.

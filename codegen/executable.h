@@ -95,6 +95,12 @@ enum {
     MATMUL_SIZES,
 };
 
+// On CUDA a matmul may have an epilogue: C = activation(A B + bias), or else C += A B. The bias is one row of
+// C's type, at a further address. One that accumulates has a further size, and replaces C where that is 0.
+enum { MATMUL_BIAS_ADDRESS = 3, MATMUL_KEEPS_TOTAL = MATMUL_SIZES };
+
+typedef enum { ACTIVATION_NONE, ACTIVATION_RELU, ACTIVATION_GELU, ACTIVATIONS } Activation; // GELU by tanh
+
 // A kernel step may have members: kernels that do not depend on each other, and share its launch. Its
 // addresses and sizes are then theirs, one member after another.
 typedef struct {
@@ -112,7 +118,7 @@ typedef struct {
 typedef struct {
     StepKind kind;
     int kernel;
-    DType dtype, result_dtype; // of the first address and of the last; in 16 bits only on CUDA
+    DType dtype, result_dtype; // of the first address and of the result; in 16 bits only on CUDA
     bool transpose_a, transpose_b;
     MeshAxis mesh_axis;
     // If not 0, this collective runs beside the steps that follow, and must end before the step of this index
@@ -122,7 +128,17 @@ typedef struct {
     VEC(FormulaId) sizes;
     const char *layer, *site;
     VEC(StepMember) members;
+    Activation activation;
 } Step;
+
+static inline bool matmul_has_bias(const Step *step) {
+    return step->addresses.count > MATMUL_BIAS_ADDRESS;
+}
+
+// With these sizes.
+static inline bool matmul_keeps_total(const Step *step, const int64_t *sizes) {
+    return step->sizes.count > MATMUL_KEEPS_TOTAL && sizes[MATMUL_KEEPS_TOTAL] != 0;
+}
 
 static inline bool step_is_collective(const Step *step) {
     return step->kind >= STEP_ALLREDUCE_SUM;

@@ -29,6 +29,8 @@ Fuser fuser_create(Emitter *emitter, const Graph *graph) {
     for (int i = 0; i < graph->value_count; i++)
         fuser.values[i].uses_left = fuser.values[i].uses = uses[i];
     VEC_EACH (op, &graph->ops) {
+        VEC_EACH (operand, &(*op)->operands)
+            state_of(&fuser, *operand)->user = *op;
         DType stored = stored_type(&fuser, op_result(*op));
         if (stored == op_result(*op)->dtype)
             continue;
@@ -57,10 +59,13 @@ void fuser_define(Fuser *fuser, const Value *value, View view) {
 }
 
 void fuser_finish_op(Fuser *fuser, const Op *op) {
-    if (state_of(fuser, op_result(op))->is_early)
-        return;
     VEC_EACH (operand, &op->operands)
         state_of(fuser, *operand)->uses_left--;
+}
+
+void fuser_finish_early(Fuser *fuser, const Op *op) {
+    fuser_finish_op(fuser, op);
+    state_of(fuser, op_result(op))->is_early = true;
 }
 
 typedef struct {
@@ -256,13 +261,10 @@ static void round_early(Fuser *fuser, Group *host, const Op *op, const Value *va
         return;
     state_of(fuser, value)->rounding = NULL;
     join(fuser, host, rounding);
-    fuser_finish_op(fuser, rounding);
-    state_of(fuser, op_result(rounding))->is_early = true;
+    fuser_finish_early(fuser, rounding);
 }
 
 void fuser_add(Fuser *fuser, const Op *op) {
-    if (state_of(fuser, op_result(op))->is_early)
-        return;
     ValueState *first = state_of(fuser, op_operand(op, 0));
     if (first->rounding == op)
         first->rounding = NULL;

@@ -13,9 +13,10 @@ typedef struct {
     View view;
     Group *group;
     int uses, uses_left; // by ops and outputs; by those not yet lowered
+    const Op *user;      // the last, or NULL
     DType narrowed_to;   // how it may be stored, if its only user rounds it; else f32
     const Op *rounding;  // a user that stores it in 16 bits, until that is lowered
-    bool is_early;       // such a user's result, lowered before its turn
+    bool is_early;       // lowered before its turn, as such a user's result may be
     int node, node_kernel;
 } ValueState;
 
@@ -39,5 +40,7 @@ bool fuser_is_private(const Fuser *fuser, const Value *value);
 // Records a result that was lowered some other way.
 void fuser_define(Fuser *fuser, const Value *value, View view);
 void fuser_finish_op(Fuser *fuser, const Op *op);
+// Likewise before the op's turn, which is then passed over.
+void fuser_finish_early(Fuser *fuser, const Op *op);
 
 #endif

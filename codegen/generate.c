@@ -100,7 +100,43 @@ static void add_stored(Generator *generator, const Op *op) {
         fuser_define(&generator->fuser, op_result(op), stored->view);
 }
 
+// A parameter, its rounding or a state, whose op may be yet to come.
+static View view_ahead(Generator *generator, const Value *value) {
+    Fuser *fuser = &generator->fuser;
+    const Op *op = value->producer;
+    const ValueState *state = &fuser->values[value->id];
+    if (op->type->class == CLASS_STORED) {
+        add_stored(generator, op);
+    } else if (!state->in_memory && !state->group) {
+        add_stored(generator, op_operand(op, 0)->producer);
+        fuser_add(fuser, op);
+        fuser_finish_early(fuser, op);
+    }
+    return fuser_view(fuser, value);
+}
+
+// False, having done nothing, if it has no epilogue.
+static bool add_matmul_with_epilogue(Generator *generator, const Op *op) {
+    Fuser *fuser = &generator->fuser;
+    Epilogue epilogue = find_epilogue(fuser, op);
+    if (!epilogue.op_count)
+        return false;
+    View operands[3];
+    for (int i = 0; i < 2; i++)
+        operands[i] = fuser_view(fuser, op_operand(op, i));
+    if (epilogue.bias || epilogue.total)
+        operands[2] = view_ahead(generator, epilogue.bias ? epilogue.bias : epilogue.total);
+    fuser_release_memory(fuser);
+    View result = lower_matmul_with(generator->emitter, op, &epilogue, operands);
+    for (int i = 0; i < epilogue.op_count; i++)
+        fuser_finish_early(fuser, epilogue.ops[i]);
+    fuser_define(fuser, op_result(epilogue.ops[epilogue.op_count - 1]), result);
+    return true;
+}
+
 static void add_unfused(Generator *generator, const Op *op) {
+    if (op->type == &op_matmul && add_matmul_with_epilogue(generator, op))
+        return;
     Fuser *fuser = &generator->fuser;
     Context *context = context_child(generator->emitter->context);
     View *operands = NEW_ARRAY(context, View, op->operands.count),
@@ -170,6 +206,8 @@ static void add_section(Generator *generator, const Section *section) {
     VEC_EACH (entry, &section->graph->ops) {
         const Op *op = emitter->op = *entry;
         emitter->sizes->site = op->site;
+        if (generator->fuser.values[op_result(op)->id].is_early)
+            continue;
         if (op->type->class == CLASS_STORED)
             add_stored(generator, op);
         else if (is_fusible(op))

@@ -40,7 +40,8 @@ static bool can_pad_product(Emitter *emitter, const Matrices *right) {
            emit_slack(emitter, &right->view, size_multiply(size_subtract(padded, columns), stride));
 }
 
-static View lower_matmul(Emitter *emitter, const Op *op, DType dtype, View a, View b) {
+View lower_matmul_with(Emitter *emitter, const Op *op, const Epilogue *epilogue, const View *operands) {
+    View a = operands[0], b = operands[1];
     SizeTable *table = emitter->sizes;
     const Shape *result = &op_result(op)->shape;
     if (op->attributes.flag)
@@ -58,8 +59,10 @@ static View lower_matmul(Emitter *emitter, const Op *op, DType dtype, View a, Vi
     Matrices left = as_matrices(emitter, a, a_shape),
              right = as_matrices(emitter, b, three_axes(table, &b.shape));
     bool padded = can_pad_product(emitter, &right);
-    View product = (padded ? emit_padded_buffer : emit_buffer)(emitter, dtype, *result);
-    Size sizes[MATMUL_SIZES] = {
+    View product = epilogue->total
+                       ? operands[2]
+                       : (padded ? emit_padded_buffer : emit_buffer)(emitter, epilogue->result_type, *result);
+    Size sizes[] = {
         [MATMUL_BATCH] = a_shape.sizes[0],
         [MATMUL_M] = a_shape.sizes[1],
         [MATMUL_N] = padded ? padded_length(shape_last(result)) : shape_last(result),
@@ -68,11 +71,16 @@ static View lower_matmul(Emitter *emitter, const Op *op, DType dtype, View a, Vi
         [MATMUL_B_LEADING] = right.leading,
         [MATMUL_A_STRIDE] = batched ? left.view.strides[0] : size_constant(table, 0),
         [MATMUL_B_STRIDE] = batched ? right.view.strides[0] : size_constant(table, 0),
+        [MATMUL_KEEPS_TOTAL] = epilogue->keeps_total,
     };
-    Step *step =
-        emit_step(emitter, STEP_MATMUL, 3, (View[]){left.view, right.view, product}, MATMUL_SIZES, sizes);
+    Step *step = emit_step(emitter, STEP_MATMUL, 3, (View[]){left.view, right.view, product},
+                           MATMUL_SIZES + (epilogue->total != NULL), sizes);
     step->transpose_a = left.transposed;
     step->transpose_b = right.transposed;
+    step->activation = epilogue->activation;
+    if (epilogue->bias)
+        emit_address(emitter, &operands[2], false);
+    emitter->uses[LIBRARY_EPILOGUE] |= epilogue->bias || epilogue->activation;
     return product;
 }
 
@@ -120,7 +128,7 @@ static View lower_single(Emitter *emitter, const Op *op, Freedom freedom, const 
         return operands[0];
     }
     if (type == &op_matmul)
-        return lower_matmul(emitter, op, freedom.result_type, operands[0], operands[1]);
+        return lower_matmul_with(emitter, op, &(Epilogue){.result_type = freedom.result_type}, operands);
     throw_at(emitter->context, op->site, "a fault in shardc: no code is generated for %s", type->name);
 }
 

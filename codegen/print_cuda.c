@@ -116,5 +116,5 @@ const Dialect CUDA_DIALECT = {
     print_qualifiers,
     cuda_prelude_source,
     {cuda_attention_source, cuda_attention_cached_source, cuda_attention_grad_source, cuda_scatter_add_source,
-     cuda_packed_source, cuda_collectives_source, cuda_merged_source},
+     cuda_packed_source, cuda_collectives_source, cuda_merged_source, cuda_epilogue_source},
 };

@@ -36,6 +36,16 @@ static void code_members(Coder *coder, Step *step) {
                                                   before.end_size == step->sizes.count));
 }
 
+static void code_matmul(Coder *coder, Step *step) {
+    bool may_have_epilogue = coder->version >= 6 && coder->executable->target == TARGET_CUDA;
+    if (may_have_epilogue)
+        CODE(step->activation, 0, ACTIVATIONS - 1);
+    int more_addresses = step->addresses.count - MATMUL_BIAS_ADDRESS,
+        more_sizes = step->sizes.count - MATMUL_SIZES;
+    coder_require(coder,
+                  more_addresses >= 0 && more_sizes >= 0 && more_addresses + more_sizes <= may_have_epilogue);
+}
+
 static void code_step(Coder *coder, Step *step) {
     CODE(step->kind, 0, STEP_KINDS - 1);
     if (step->kind == STEP_KERNEL)
@@ -69,7 +79,7 @@ static void code_step(Coder *coder, Step *step) {
     if (step->kind == STEP_KERNEL)
         coder_require(coder, step->sizes.count >= KERNEL_OWN_SIZES);
     else if (step->kind == STEP_MATMUL)
-        coder_require(coder, step->addresses.count == 3 && step->sizes.count == MATMUL_SIZES);
+        code_matmul(coder, step);
     else
         coder_require(coder, step->addresses.count == 2 * step->sizes.count && step->sizes.count > 0);
 }

@@ -112,6 +112,11 @@ static inline bool op_communicates(const Op *op) {
     return op->type->class == CLASS_COLLECTIVE && op->type->from != PLACEMENT_REPLICATED;
 }
 
+// Or NULL, for f32.
+static inline const OpType *rounding_op(DType precision) {
+    return precision == DTYPE_BF16 ? &op_round_bf16 : precision == DTYPE_F16 ? &op_round_f16 : NULL;
+}
+
 static inline Value *op_operand(const Op *op, int index) {
     return op->operands.items[index];
 }

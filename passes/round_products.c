@@ -11,6 +11,7 @@ typedef struct {
     // By the old graph's value id.
     bool *pending;       // a product that is still partial
     const bool *precise; // something reads it unrounded
+    const bool *open;    // a product that takes its bias or its activation before it is rounded
 } Rounder;
 
 static bool is_cache(const Rounder *rounder, const Op *op) {
@@ -96,11 +97,38 @@ static bool is_partial(const Value *value) {
     return partial;
 }
 
+static bool adds_bias(const Op *op) {
+    return op->type == &op_add && op_operand(op, 1)->producer->type == &op_parameter &&
+           op_shape(op, 1)->rank == 1;
+}
+
+// A product plus a bias, or its ReLU or GELU, that is only ever read rounded is rounded once, at the end, and
+// so a GPU's matmul can do it all.
+static bool *find_open(const Rounder *rounder, const Graph *graph) {
+    bool *open = NEW_ARRAY(graph->context, bool, graph->value_count);
+    if (!strategy_tunes(&graph->model->strategy, TUNING_EPILOGUE))
+        return open;
+    const int *uses = graph_count_uses(graph);
+    VEC_EACH (op, &graph->ops) {
+        const Value *last = op_result(*op), *value = last;
+        if (rounder->precise[last->id])
+            continue;
+        if (value->producer->type == &op_relu || value->producer->type == &op_gelu_tanh)
+            value = op_operand(value->producer, 0);
+        if (adds_bias(value->producer) && (value == last || uses[value->id] == 1))
+            value = op_operand(value->producer, 0);
+        if (value != last && value->producer->type == &op_matmul && uses[value->id] == 1)
+            open[value->id] = true;
+    }
+    return open;
+}
+
 static Values rewrite(Graph *graph, const Op *op, Value *const *operands, void *state) {
     Rounder *rounder = state;
     Value **taken = duplicate(graph->context, operands, (size_t)op->operands.count, sizeof *operands);
     for (int i = 0; i < op->operands.count; i++)
-        if (takes_rounded(rounder, op, i) || gathers_rounded(graph, rounder, op))
+        if (takes_rounded(rounder, op, i) || gathers_rounded(graph, rounder, op) ||
+            (i == 1 && adds_bias(op) && rounder->open[op_operand(op, 0)->id]))
             taken[i] = rounded(graph, rounder, operands[i]);
     Values results = graph_copy(graph, op, taken)->results;
     if (gathers_rounded(graph, rounder, op))
@@ -108,7 +136,7 @@ static Values rewrite(Graph *graph, const Op *op, Value *const *operands, void *
     bool is_product = op->type == &op_matmul || op->type == &op_packed_matmul ||
                       op->type == &op_tiled_attention ||
                       (op->type->from == PLACEMENT_PARTIAL_SUM && rounder->pending[op_operand(op, 0)->id]);
-    if (!is_product || op->phase == PHASE_BACKWARD)
+    if (!is_product || rounder->open[op_result(op)->id] || op->phase == PHASE_BACKWARD)
         return results;
     rounder->pending[op_result(op)->id] = is_partial(op_result(op));
     if (!rounder->pending[op_result(op)->id]) {
@@ -121,10 +149,11 @@ static Values rewrite(Graph *graph, const Op *op, Value *const *operands, void *
 Graph *pass_round_products(Graph *graph, const Recipe *recipe) {
     if (recipe->precision == DTYPE_F32)
         return graph;
-    Rounder rounder = {recipe->precision == DTYPE_BF16 ? &op_round_bf16 : &op_round_f16,
+    Rounder rounder = {rounding_op(recipe->precision),
                        recipe,
                        {.context = graph->context},
                        .pending = NEW_ARRAY(graph->context, bool, graph->value_count)};
     rounder.precise = find_precise(&rounder, graph);
+    rounder.open = find_open(&rounder, graph);
     return rewrite_graph(graph, graph->level, rewrite, &rounder);
 }

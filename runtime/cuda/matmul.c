@@ -8,6 +8,7 @@ enum { FIRST, SECOND, RESULT, OPERANDS };
 
 // A batch is a grid's z axis, which ends at 65535.
 enum { LARGEST_BATCH = 1 << 15 };
+enum { EPILOGUE_THREADS = 256 };
 
 // Column-major, as stored. In elements, but for the alignment.
 typedef struct {
@@ -17,7 +18,7 @@ typedef struct {
 // The key of a plan, so it has no padding.
 typedef struct {
     Matrix matrices[OPERANDS];
-    int64_t batch;
+    int64_t batch, epilogue, bias_alignment;
 } Problem;
 
 typedef struct {
@@ -27,11 +28,13 @@ typedef struct {
     cublasLtMatrixLayout_t layouts[OPERANDS];
     cublasLtMatmulPreference_t preference;
     cublasLtMatmulAlgo_t algorithm;
+    bool has_algorithm; // false only with an epilogue
 } Plan;
 
 // Plans for batches of LARGEST_BATCH, and for what is left.
 typedef struct {
     const Plan *full, *rest;
+    CUfunction epilogue; // NULL unless the step has one that the plans lack
 } PreparedMatmul;
 
 #define CUBLAS_CALL(rank, function, ...) check(rank, #function, (rank)->device->cublas->function(__VA_ARGS__))
@@ -71,7 +74,11 @@ static void describe_problem(CudaRank *rank, Plan *plan) {
     static const cudaDataType types[] = {
         [DTYPE_F32] = CUDA_R_32F, [DTYPE_BF16] = CUDA_R_16BF, [DTYPE_F16] = CUDA_R_16F};
     const Problem *problem = &plan->problem;
-    CUBLAS_CALL(rank, cublasLtMatmulDescCreate, &plan->operation, CUBLAS_COMPUTE_32F, CUDA_R_32F);
+    bool in_tf32 = rank->device->executable->strategy.tf32 && problem->matrices[FIRST].dtype == DTYPE_F32;
+    CUBLAS_CALL(rank, cublasLtMatmulDescCreate, &plan->operation,
+                in_tf32 ? CUBLAS_COMPUTE_32F_FAST_TF32 : CUBLAS_COMPUTE_32F, CUDA_R_32F);
+    SET_ATTRIBUTE(rank, cublasLtMatmulDescSetAttribute, plan->operation, CUBLASLT_MATMUL_DESC_EPILOGUE,
+                  uint32_t, problem->epilogue);
     for (int i = 0; i < OPERANDS; i++) {
         const Matrix *matrix = &problem->matrices[i];
         if (i != RESULT)
@@ -84,6 +91,15 @@ static void describe_problem(CudaRank *rank, Plan *plan) {
         SET_ATTRIBUTE(rank, cublasLtMatrixLayoutSetAttribute, plan->layouts[i],
                       CUBLASLT_MATRIX_LAYOUT_STRIDED_BATCH_OFFSET, int64_t, matrix->stride);
     }
+}
+
+// Steps with equal problems share a plan. A call, also a captured one, takes the bias that is set at the
+// time.
+static void set_bias(CudaRank *rank, const Plan *plan, const Command *command) {
+    if (plan->problem.epilogue & CUBLASLT_EPILOGUE_BIAS)
+        SET_ATTRIBUTE(rank, cublasLtMatmulDescSetAttribute, plan->operation,
+                      CUBLASLT_MATMUL_DESC_BIAS_POINTER, DevicePointer,
+                      command->addresses[MATMUL_BIAS_ADDRESS]);
 }
 
 // The heuristic's first choice, never a timed one, so that a rerun repeats every bit.
@@ -104,14 +120,20 @@ static void choose_algorithm(CudaRank *rank, Plan *plan) {
                       plan->problem.matrices[MIN(i, RESULT)].alignment);
     cublasLtMatmulHeuristicResult_t choice = {0};
     int found = 0;
-    CUBLAS_CALL(rank, cublasLtMatmulAlgoGetHeuristic, rank->cublas, plan->operation, plan->layouts[FIRST],
-                plan->layouts[SECOND], plan->layouts[RESULT], plan->layouts[RESULT], plan->preference, 1,
-                &choice, &found);
-    check(rank, "cublasLtMatmulAlgoGetHeuristic", found ? choice.state : CUBLAS_STATUS_NOT_SUPPORTED);
+    cublasStatus_t status = rank->device->cublas->cublasLtMatmulAlgoGetHeuristic(
+        rank->cublas, plan->operation, plan->layouts[FIRST], plan->layouts[SECOND], plan->layouts[RESULT],
+        plan->layouts[RESULT], plan->preference, 1, &choice, &found);
+    if (status == CUBLAS_STATUS_SUCCESS)
+        status = found ? choice.state : CUBLAS_STATUS_NOT_SUPPORTED;
+    bool is_refused = status == CUBLAS_STATUS_NOT_SUPPORTED || status == CUBLAS_STATUS_INVALID_VALUE;
+    if (is_refused && plan->problem.epilogue != CUBLASLT_EPILOGUE_DEFAULT)
+        return;
+    check(rank, "cublasLtMatmulAlgoGetHeuristic", status);
+    plan->has_algorithm = true;
     plan->algorithm = choice.algo;
 }
 
-static const Plan *find_plan(CudaRank *rank, Problem problem, int64_t batch) {
+static const Plan *find_plan(CudaRank *rank, const Command *command, Problem problem, int64_t batch) {
     problem.batch = batch;
     Plan *plan = map_find(&rank->matmul_plans, &problem, sizeof problem);
     if (plan)
@@ -120,9 +142,26 @@ static const Plan *find_plan(CudaRank *rank, Problem problem, int64_t batch) {
     *plan = (Plan){.cublas = rank->device->cublas, .problem = problem};
     defer(rank->context, destroy_plan, plan);
     describe_problem(rank, plan);
+    set_bias(rank, plan, command);
     choose_algorithm(rank, plan);
     *map_slot(&rank->matmul_plans, &problem, sizeof problem) = plan;
     return plan;
+}
+
+// False if one has no algorithm.
+static bool find_plans(CudaRank *rank, const Command *command, Problem problem, PreparedMatmul *prepared) {
+    int64_t batch = command->sizes[MATMUL_BATCH];
+    if (batch >= LARGEST_BATCH)
+        prepared->full = find_plan(rank, command, problem, LARGEST_BATCH);
+    if (batch % LARGEST_BATCH)
+        prepared->rest = find_plan(rank, command, problem, batch % LARGEST_BATCH);
+    return (!prepared->full || prepared->full->has_algorithm) &&
+           (!prepared->rest || prepared->rest->has_algorithm);
+}
+
+static int64_t alignment_of(uint64_t offsets) {
+    offsets |= BUFFER_ALIGNMENT;
+    return (int64_t)(offsets & -offsets);
 }
 
 // A row-major operand of `height` by `width`, before any transposition.
@@ -133,8 +172,7 @@ static Matrix describe_matrix(DevicePointer address, DType dtype, int64_t height
     // A lone column's leading dimension means nothing, but cuBLASLt checks it.
     if (matrix.columns == 1)
         matrix.leading = matrix.rows;
-    uint64_t offsets = address | (uint64_t)(matrix.leading | stride) * dtype_bytes(dtype) | BUFFER_ALIGNMENT;
-    matrix.alignment = (int64_t)(offsets & -offsets);
+    matrix.alignment = alignment_of(address | (uint64_t)(matrix.leading | stride) * dtype_bytes(dtype));
     return matrix;
 }
 
@@ -153,15 +191,23 @@ static void require_int_sizes(CudaRank *rank, const int64_t *sizes) {
                                     (long long)sizes[i], INT32_MAX));
 }
 
-void matmul_prepare(CudaRank *rank, Context *owner, Command *command) {
+static cublasLtEpilogue_t epilogue_of(const Step *step) {
+    static const cublasLtEpilogue_t epilogues[ACTIVATIONS][2] = {
+        [ACTIVATION_NONE] = {CUBLASLT_EPILOGUE_DEFAULT, CUBLASLT_EPILOGUE_BIAS},
+        [ACTIVATION_RELU] = {CUBLASLT_EPILOGUE_RELU, CUBLASLT_EPILOGUE_RELU_BIAS},
+        [ACTIVATION_GELU] = {CUBLASLT_EPILOGUE_GELU, CUBLASLT_EPILOGUE_GELU_BIAS},
+    };
+    return epilogues[step->activation][matmul_has_bias(step)];
+}
+
+// Without its epilogue.
+static Problem problem_of(const Command *command) {
     const int64_t *sizes = command->sizes;
     int64_t batch = sizes[MATMUL_BATCH], m = sizes[MATMUL_M], n = sizes[MATMUL_N], k = sizes[MATMUL_K];
-    if (batch == 0 || m == 0 || n == 0 || k == 0)
-        return;
-    require_int_sizes(rank, sizes);
     const Step *step = command->step;
     bool batched = batch > 1;
-    Problem problem = {
+    return (Problem){
+        .epilogue = CUBLASLT_EPILOGUE_DEFAULT,
         .matrices = {
             [FIRST] = describe_matrix(command->addresses[1], step->dtype, k, n, step->transpose_b,
                                       sizes[MATMUL_B_LEADING], batched ? sizes[MATMUL_B_STRIDE] : 0),
@@ -170,16 +216,39 @@ void matmul_prepare(CudaRank *rank, Context *owner, Command *command) {
             [RESULT] = describe_matrix(command->addresses[2], step->result_dtype, m, n, false, n,
                                        batched ? m * n : 0),
         }};
-    PreparedMatmul *prepared = NEW(owner, PreparedMatmul);
-    if (batch >= LARGEST_BATCH)
-        prepared->full = find_plan(rank, problem, LARGEST_BATCH);
-    if (batch % LARGEST_BATCH)
-        prepared->rest = find_plan(rank, problem, batch % LARGEST_BATCH);
-    command->prepared = prepared;
 }
 
-static void multiply(CudaRank *rank, const Plan *plan, const DevicePointer *addresses, int64_t first_matrix) {
-    static const float one = 1, zero = 0;
+static bool plan_with_epilogue(CudaRank *rank, const Command *command, PreparedMatmul *prepared) {
+    Problem problem = problem_of(command);
+    problem.epilogue = epilogue_of(command->step);
+    if (matmul_has_bias(command->step))
+        problem.bias_alignment = alignment_of(command->addresses[MATMUL_BIAS_ADDRESS]);
+    return find_plans(rank, command, problem, prepared);
+}
+
+static int64_t result_count(const int64_t *sizes) {
+    return sizes[MATMUL_BATCH] * sizes[MATMUL_M] * sizes[MATMUL_N];
+}
+
+void matmul_prepare(CudaRank *rank, Context *owner, Command *command) {
+    const int64_t *sizes = command->sizes;
+    if (sizes[MATMUL_BATCH] == 0 || sizes[MATMUL_M] == 0 || sizes[MATMUL_N] == 0)
+        return;
+    PreparedMatmul *prepared = command->prepared = NEW(owner, PreparedMatmul);
+    if (sizes[MATMUL_K] > 0) {
+        require_int_sizes(rank, sizes);
+        if (plan_with_epilogue(rank, command, prepared))
+            return;
+        find_plans(rank, command, problem_of(command), prepared);
+    }
+    if (epilogue_of(command->step) != CUBLASLT_EPILOGUE_DEFAULT)
+        prepared->epilogue = rank_find_kernel(
+            rank, format_string(owner, "sc_epilogue_%s", dtype_name(command->step->result_dtype)));
+}
+
+static void multiply(CudaRank *rank, const Plan *plan, const Command *command, int64_t first_matrix) {
+    const float alpha = 1, beta = matmul_keeps_total(command->step, command->sizes);
+    const DevicePointer *addresses = command->addresses;
     const DevicePointer starts[OPERANDS] = {
         [FIRST] = addresses[1], [SECOND] = addresses[0], [RESULT] = addresses[2]};
     void *at[OPERANDS];
@@ -188,24 +257,35 @@ static void multiply(CudaRank *rank, const Plan *plan, const DevicePointer *addr
         at[i] = as_pointer(starts[i] +
                            (uint64_t)(first_matrix * matrix->stride) * dtype_bytes((DType)matrix->dtype));
     }
-    CUBLAS_CALL(rank, cublasLtMatmul, rank->cublas, plan->operation, &one, at[FIRST], plan->layouts[FIRST],
-                at[SECOND], plan->layouts[SECOND], &zero, at[RESULT], plan->layouts[RESULT], at[RESULT],
+    set_bias(rank, plan, command);
+    CUBLAS_CALL(rank, cublasLtMatmul, rank->cublas, plan->operation, &alpha, at[FIRST], plan->layouts[FIRST],
+                at[SECOND], plan->layouts[SECOND], &beta, at[RESULT], plan->layouts[RESULT], at[RESULT],
                 plan->layouts[RESULT], &plan->algorithm, as_pointer(rank->workspace), rank->workspace_bytes,
                 rank->stream);
 }
 
+static void launch_epilogue(CudaRank *rank, CUfunction kernel, const Command *command) {
+    DevicePointer product = command->addresses[2];
+    DevicePointer bias = matmul_has_bias(command->step) ? command->addresses[MATMUL_BIAS_ADDRESS] : 0;
+    int64_t count = result_count(command->sizes), width = command->sizes[MATMUL_N];
+    int activation = (int)command->step->activation;
+    rank_launch(rank, rank->stream, kernel, howmany(count, EPILOGUE_THREADS), EPILOGUE_THREADS,
+                (void *[]){&product, &bias, &count, &width, &activation});
+}
+
 void matmul_execute(CudaRank *rank, const Command *command) {
-    const int64_t *sizes = command->sizes;
-    int64_t batch = sizes[MATMUL_BATCH], results = batch * sizes[MATMUL_M] * sizes[MATMUL_N];
-    if (results == 0)
-        return;
-    if (sizes[MATMUL_K] == 0) {
-        size_t bytes = (size_t)results * dtype_bytes(command->step->result_dtype);
-        CUDA_CALL(rank, cuMemsetD8Async, command->addresses[2], 0, bytes, rank->stream);
-        return;
-    }
     const PreparedMatmul *prepared = command->prepared;
-    for (int64_t first = 0; first < batch; first += LARGEST_BATCH)
-        multiply(rank, batch - first >= LARGEST_BATCH ? prepared->full : prepared->rest, command->addresses,
-                 first);
+    if (!prepared)
+        return;
+    const int64_t *sizes = command->sizes;
+    int64_t batch = sizes[MATMUL_BATCH];
+    if (sizes[MATMUL_K] > 0) {
+        for (int64_t first = 0; first < batch; first += LARGEST_BATCH)
+            multiply(rank, batch - first >= LARGEST_BATCH ? prepared->full : prepared->rest, command, first);
+    } else if (!matmul_keeps_total(command->step, sizes)) {
+        size_t bytes = (size_t)result_count(sizes) * dtype_bytes(command->step->result_dtype);
+        CUDA_CALL(rank, cuMemsetD8Async, command->addresses[2], 0, bytes, rank->stream);
+    }
+    if (prepared->epilogue)
+        launch_epilogue(rank, prepared->epilogue, command);
 }

@@ -19,7 +19,8 @@ static Work matmul_work(const Step *step, const int64_t *sizes) {
     double k = (double)sizes[MATMUL_K];
     double operands =
         (sizes[MATMUL_A_STRIDE] ? batch : 1) * m * k + (sizes[MATMUL_B_STRIDE] ? batch : 1) * k * n;
-    double bytes = operands * dtype_bytes(step->dtype) + batch * m * n * dtype_bytes(step->result_dtype);
+    double results = batch * m * n * (1 + matmul_keeps_total(step, sizes)) + (matmul_has_bias(step) ? n : 0);
+    double bytes = operands * dtype_bytes(step->dtype) + results * dtype_bytes(step->result_dtype);
     return (Work){2 * batch * m * n * k, batch * m * n > 0 ? bytes : 0, 0, matmul_items(sizes),
                   m > MOST_SKINNY_ROWS || step->transpose_a};
 }
@@ -129,6 +130,9 @@ double step_seconds(const Evaluation *evaluation, Share share, const Step *step,
     Work work = is_matmul ? matmul_work(step, sizes) : launch_work(evaluation, share.machine, step, sizes);
     if (!share.machine->is_gpu)
         return cpu_seconds(executable, share, step, work);
+    // Tensor cores multiply TF32 at half their rate in 16 bits.
+    if (is_matmul && step->dtype == DTYPE_F32 && executable->strategy.tf32)
+        return machine_op_seconds(share.machine, DTYPE_F16, 2 * work.flops, work.bytes);
     bool multiplies = is_matmul || executable->kernels.items[step->kernel].product_flops;
     return machine_op_seconds(share.machine,
                               multiplies && dtype_is_float(step->dtype) ? step->dtype : DTYPE_F32, work.flops,

@@ -1,6 +1,8 @@
 // Matmul steps against a product in double precision, at a tolerance that TF32 cannot meet.
 #include "tests/cuda/steps.h"
 
+#include "codegen/kernel_sources.h"
+
 #include <math.h>
 
 typedef struct {
@@ -9,6 +11,9 @@ typedef struct {
     bool one_a, one_b; // a batch stride of 0
     int form;
     DType dtype, result_dtype;
+    bool has_bias, in_tf32;
+    Activation activation;
+    enum { NO_TOTAL, REPLACES_TOTAL, KEEPS_TOTAL } total;
 } Matmul;
 
 typedef struct {
@@ -36,16 +41,40 @@ static double element(const Operand *operand, int64_t matrix, int64_t row, int64
         ->values[matrix * operand->stride + row * operand->row_step + column * operand->column_step];
 }
 
-// Tensor cores, which take 16-bit operands, cut their f32 sums off rather than round them. A 16-bit result
-// is such a sum, rounded once.
-static void require_sum(Context *context, const char *what, int64_t index, const Step *step, double got,
-                        double sum, double magnitude) {
-    double least = sum - (step->dtype == DTYPE_F32 ? 1e-6 : 4e-6) * magnitude, most = 2 * sum - least;
-    if (step->result_dtype != DTYPE_F32) {
-        least = round_to(step->result_dtype, least);
-        most = round_to(step->result_dtype, most);
+static double activated(Activation activation, double x) {
+    if (activation == ACTIVATION_GELU)
+        return x * (1 + tanh(sqrt(2 / M_PI) * (x + 0.044715 * x * x * x))) / 2;
+    return activation == ACTIVATION_RELU && x < 0 ? 0 : x;
+}
+
+// Tensor cores, which take 16-bit operands, cut their f32 sums off rather than round them, and may cut each
+// operand to TF32. A 16-bit result is such a sum, rounded once; but where an epilogue is a kernel of its own,
+// the product is rounded too. GELU's slope is below 1.13, and a GPU's own tanh has 11 good bits.
+static void require_result(Context *context, const char *what, int64_t index, const Matmul *matmul,
+                           double got, double sum, double magnitude, double addend) {
+    double error = (matmul->in_tf32              ? 0x1p-9
+                    : matmul->dtype == DTYPE_F32 ? 1e-6
+                                                 : 4e-6) *
+                   (magnitude + fabs(addend));
+    if ((matmul->has_bias || matmul->activation) && matmul->result_dtype != DTYPE_F32)
+        error += fabs(sum) * (matmul->result_dtype == DTYPE_BF16 ? 0x1p-8 : 0x1p-11);
+    if (matmul->activation == ACTIVATION_GELU)
+        error = 1.13 * error + 0x1p-11 * fabs(sum + addend);
+    double exact = activated(matmul->activation, sum + addend), least = exact - error, most = exact + error;
+    if (matmul->result_dtype != DTYPE_F32) {
+        least = round_to(matmul->result_dtype, least);
+        most = round_to(matmul->result_dtype, most);
     }
     require_close(context, what, index, got, (least + most) / 2, (most - least) / 2);
+}
+
+// A bias, or the total so far; either is followed by a NaN. The last of a bias is one too, which an
+// activation must pass on.
+static const float *make_addends(RigRank *rank, const Matmul *matmul, int64_t count) {
+    float *addends = random_floats(rank->context, &rank->seed, count + 1);
+    for (int64_t i = 0; i <= count; i++)
+        addends[i] = i < count - matmul->has_bias ? round_to(matmul->result_dtype, addends[i]) : NAN;
+    return addends;
 }
 
 static void run_matmul(RigRank *rank, const void *argument) {
@@ -55,19 +84,30 @@ static void run_matmul(RigRank *rank, const void *argument) {
                  .dtype = matmul->dtype,
                  .result_dtype = matmul->result_dtype,
                  .transpose_a = matmul->form & TRANSPOSE_A,
-                 .transpose_b = matmul->form & TRANSPOSE_B};
+                 .transpose_b = matmul->form & TRANSPOSE_B,
+                 .activation = matmul->activation};
     Operand a = make_operand(rank, matmul, m, k, step.transpose_a, matmul->one_a);
     Operand b = make_operand(rank, matmul, k, n, step.transpose_b, matmul->one_b);
     int64_t size = dtype_bytes(step.result_dtype);
-    DevicePointer addresses[] = {a.address, b.address,
-                                 rig_blank(rank, size * (count + 1), size * matmul->padding)};
-    int64_t sizes[MATMUL_SIZES] = {matmul->batch, m, n, k, a.leading, b.leading, a.stride, b.stride};
-    RIG_STEP(rank, step, addresses, sizes);
+    DevicePointer addresses[MATMUL_BIAS_ADDRESS + 1] = {
+        a.address, b.address, rig_blank(rank, size * (count + 1), size * matmul->padding)};
+    int64_t addend_count = matmul->has_bias ? n : matmul->total == KEEPS_TOTAL ? count : 0;
+    const float *addends = make_addends(rank, matmul, addend_count);
+    if (addend_count)
+        addresses[matmul->has_bias ? MATMUL_BIAS_ADDRESS : 2] =
+            rig_put_floats(rank, step.result_dtype, addends, addend_count + 1, matmul->padding);
+    int64_t sizes[] = {
+        matmul->batch, m, n, k, a.leading, b.leading, a.stride, b.stride, matmul->total == KEEPS_TOTAL};
+    rig_step(rank, step, addresses, MATMUL_BIAS_ADDRESS + matmul->has_bias, sizes,
+             MATMUL_SIZES + (matmul->total != NO_TOTAL));
     const void *got = rig_fetch(rank, addresses[2], size * (count + 1));
-    const char *what = format_string(
-        rank->context, "%lld matmuls from %s to %s of form %d with m %lld, n %lld, k %lld and padding %lld",
-        (long long)matmul->batch, dtype_name(step.dtype), dtype_name(step.result_dtype), matmul->form,
-        (long long)m, (long long)n, (long long)k, (long long)matmul->padding);
+    const char *what =
+        format_string(rank->context,
+                      "%lld matmuls from %s to %s of form %d with m %lld, n %lld, k %lld, padding %lld, bias "
+                      "%d, activation %d and total %d",
+                      (long long)matmul->batch, dtype_name(step.dtype), dtype_name(step.result_dtype),
+                      matmul->form, (long long)m, (long long)n, (long long)k, (long long)matmul->padding,
+                      matmul->has_bias, matmul->activation, matmul->total);
     for (int64_t i = 0; i < count; i++) {
         double sum = 0, magnitude = 0;
         for (int64_t j = 0; j < k; j++) {
@@ -75,14 +115,16 @@ static void run_matmul(RigRank *rank, const void *argument) {
             sum += term;
             magnitude += fabs(term);
         }
-        require_sum(rank->context, what, i, &step, stored_float(step.result_dtype, got, i), sum, magnitude);
+        require_result(rank->context, what, i, matmul, stored_float(step.result_dtype, got, i), sum,
+                       magnitude, addend_count ? addends[i % addend_count] : 0);
     }
     require_close(rank->context, what, count, stored_float(step.result_dtype, got, count), NAN, 0);
 }
 
 static const char *run_matmuls(Context *context, const Matmul *matmuls, int count, int first_form,
                                int last_form) {
-    Rig *rig = rig_open(context, (RigSetup){.matmuls = true});
+    Rig *rig = rig_open(
+        context, (RigSetup){.source = cuda_epilogue_source, .matmuls = true, .tf32 = matmuls->in_tf32});
     for (int form = first_form; form <= last_form; form++) {
         for (int i = 0; i < count; i++) {
             Matmul matmul = matmuls[i];
@@ -150,5 +192,43 @@ const char *check_matmul_16_bits(Context *context, int dtype) {
         matmuls[i].dtype = (DType)dtype;
         matmuls[i].result_dtype = i % 2 ? (DType)dtype : DTYPE_F32;
     }
+    return run_matmuls(context, matmuls, COUNT_OF(matmuls), 0, TRANSPOSE_A | TRANSPOSE_B);
+}
+
+const char *check_matmul_epilogues(Context *context, int variant) {
+    // Equal problems with other biases share a plan. A library may have no epilogue for rows that are not
+    // aligned, and is not called for k = 0.
+    static const Matmul shapes[] = {
+        {.batch = 1, .m = 16, .n = 48, .k = 32}, {.batch = 1, .m = 16, .n = 48, .k = 32},
+        {.batch = 1, .m = 1, .n = 64, .k = 40},  {.batch = 1, .m = 7, .n = 9, .k = 11, .padding = 1},
+        {.batch = 1, .m = 3, .n = 8, .k = 0},
+    };
+    VEC(Matmul) matmuls = {0};
+    for (DType dtype = DTYPE_F32; dtype <= DTYPE_F16; dtype++) {
+        for (int i = 0; i < COUNT_OF(shapes); i++) {
+            Matmul matmul = shapes[i];
+            matmul.dtype = dtype;
+            for (matmul.total = REPLACES_TOTAL; matmul.total <= KEEPS_TOTAL; matmul.total++)
+                VEC_PUSH(context, &matmuls, matmul);
+            matmul.total = NO_TOTAL;
+            matmul.result_dtype = dtype;
+            for (int epilogue = 1; epilogue < 2 * (dtype == DTYPE_F32 ? 1 : ACTIVATIONS); epilogue++) {
+                matmul.has_bias = epilogue % 2;
+                matmul.activation = (Activation)(epilogue / 2);
+                VEC_PUSH(context, &matmuls, matmul);
+            }
+        }
+    }
+    (void)variant;
+    return run_matmuls(context, matmuls.items, matmuls.count, 0, TRANSPOSE_A | TRANSPOSE_B);
+}
+
+const char *check_matmul_tf32(Context *context, int variant) {
+    static const Matmul matmuls[] = {
+        {.batch = 1, .m = 32, .n = 48, .k = 64, .in_tf32 = true, .has_bias = true},
+        {.batch = 3, .m = 7, .n = 9, .k = 11, .padding = 1, .in_tf32 = true},
+        {.batch = 1, .m = 32, .n = 48, .k = 64, .dtype = DTYPE_BF16},
+    };
+    (void)variant;
     return run_matmuls(context, matmuls, COUNT_OF(matmuls), 0, TRANSPOSE_A | TRANSPOSE_B);
 }

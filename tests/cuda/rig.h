@@ -6,12 +6,12 @@
 #include "tests/gpusim/libraries/floats.h"
 
 typedef struct {
-    const Executable *executable; // for either device, in place of the next seven
+    const Executable *executable; // for either device, in place of the next eight
     const char *source;           // follows the prelude and the collectives; may be NULL
     const KernelEntry *kernels;
     int kernel_count;
     Binary binary;
-    bool matmuls, overlaps;
+    bool matmuls, tf32, overlaps;
     int dp; // the ranks' mesh has this many tensor-parallel groups; 0 means 1
     bool force_nccl;
     int ranks;      // 0 means 1

@@ -25,6 +25,8 @@ static const struct {
     {"matmul-empty", check_matmul_empty, 0},
     {"matmul-bf16", check_matmul_16_bits, DTYPE_BF16},
     {"matmul-f16", check_matmul_16_bits, DTYPE_F16},
+    {"matmul-epilogues", check_matmul_epilogues, 0},
+    {"matmul-tf32", check_matmul_tf32, 0},
     {"kernel-numbers", check_numbers, TARGET_CUDA},
     {"kernel-attention", check_attention, TARGET_CUDA},
     {"kernel-scatter-add", check_scatter_add, TARGET_CUDA},

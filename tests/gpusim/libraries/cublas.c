@@ -8,7 +8,12 @@
 
 #define HANDLE_KIND "cuBLASLt handle"
 
-enum { WORKSPACE_ALIGNMENT = 256, MAX_WORKSPACE_USED = 4096, MAX_BIAS_ALIGNMENT = 16 };
+enum {
+    WORKSPACE_ALIGNMENT = 256,
+    MAX_WORKSPACE_USED = 4096,
+    MAX_BIAS_ALIGNMENT = 16,
+    EPILOGUE_ALIGNMENT = 16
+};
 enum { OPERAND_BIAS = OPERAND_COUNT, OPERAND_WORKSPACE, RANGE_COUNT };
 
 typedef struct {
@@ -75,16 +80,41 @@ cublasStatus_t cublasLtDestroy(cublasLtHandle_t handle) {
     return destroy_descriptor(handle, HANDLE_KIND);
 }
 
+static bool adds_bias(const Operation *operation) {
+    return operation->epilogue & CUBLASLT_EPILOGUE_BIAS;
+}
+
+// Negative for an epilogue that is not modelled.
+static int activation_of(const Operation *operation) {
+    switch (operation->epilogue) {
+    case CUBLASLT_EPILOGUE_DEFAULT:
+    case CUBLASLT_EPILOGUE_BIAS:
+        return GEMM_IDENTITY;
+    case CUBLASLT_EPILOGUE_RELU:
+    case CUBLASLT_EPILOGUE_RELU_BIAS:
+        return GEMM_RELU;
+    case CUBLASLT_EPILOGUE_GELU:
+    case CUBLASLT_EPILOGUE_GELU_BIAS:
+        return GEMM_GELU;
+    default:
+        return -1;
+    }
+}
+
+static bool is_in_tf32(const Operation *operation) {
+    return operation->compute_type == CUBLAS_COMPUTE_32F_FAST_TF32;
+}
+
 static cublasStatus_t check_operation(const Operation *operation) {
     TRY(check_descriptor(operation, OPERATION_KIND));
-    REQUIRE((operation->compute_type == CUBLAS_COMPUTE_32F ||
+    REQUIRE((operation->compute_type == CUBLAS_COMPUTE_32F || is_in_tf32(operation) ||
              operation->compute_type == CUBLAS_COMPUTE_32F_PEDANTIC) &&
                 operation->scale_type == CUDA_R_32F,
-            CUBLAS_STATUS_NOT_SUPPORTED, "a compute or scale type other than plain f32 is not modelled");
+            CUBLAS_STATUS_NOT_SUPPORTED, "a compute or scale type other than f32 and TF32 is not modelled");
     REQUIRE(operation->pointer_mode == CUBLASLT_POINTER_MODE_HOST, CUBLAS_STATUS_NOT_SUPPORTED,
             "pointer mode %d is not modelled", operation->pointer_mode);
-    REQUIRE(operation->epilogue == CUBLASLT_EPILOGUE_DEFAULT || operation->epilogue == CUBLASLT_EPILOGUE_BIAS,
-            CUBLAS_STATUS_NOT_SUPPORTED, "epilogue %u is not modelled", operation->epilogue);
+    REQUIRE(activation_of(operation) >= 0, CUBLAS_STATUS_NOT_SUPPORTED, "epilogue %u is not modelled",
+            operation->epilogue);
     REQUIRE((unsigned)operation->transpose_a <= CUBLAS_OP_T &&
                 (unsigned)operation->transpose_b <= CUBLAS_OP_T,
             CUBLAS_STATUS_NOT_SUPPORTED, "a transposition other than N and T is not modelled");
@@ -103,6 +133,8 @@ static cublasStatus_t check_types(const Problem *problem) {
     REQUIRE(a == b && c == d && (d == a || d == DTYPE_F32), CUBLAS_STATUS_NOT_SUPPORTED,
             "no matmul has the types %s, %s, %s and %s", dtype_name(a), dtype_name(b), dtype_name(c),
             dtype_name(d));
+    REQUIRE(!is_in_tf32(problem->operation) || a == DTYPE_F32, CUBLAS_STATUS_NOT_SUPPORTED,
+            "TF32 takes f32 operands, not %s", dtype_name(a));
     int32_t bias = problem->operation->bias_type;
     REQUIRE(bias == -1 || bias == (int32_t)problem->layouts[OPERAND_D]->type, CUBLAS_STATUS_NOT_SUPPORTED,
             "the bias must have D's type");
@@ -162,7 +194,8 @@ static cublasStatus_t check_problem(const Problem *problem, Gemm *gemm) {
 
 static uint64_t hash_problem(const Problem *problem) {
     const Operation *operation = problem->operation;
-    uint64_t hash = operation->epilogue * 4 + operation->transpose_a * 2 + operation->transpose_b;
+    uint64_t hash = operation->epilogue * 8 + is_in_tf32(operation) * 4 + operation->transpose_a * 2 +
+                    operation->transpose_b;
     for (int i = 0; i < OPERAND_COUNT; i++) {
         const Layout *layout = problem->layouts[i];
         const uint64_t facts[] = {layout->rows,  layout->columns, layout->leading,
@@ -212,6 +245,10 @@ cublasStatus_t cublasLtMatmulAlgoGetHeuristic(cublasLtHandle_t handle, cublasLtM
                 CUBLAS_STATUS_NOT_SUPPORTED, "no algorithm takes %s aligned to %u bytes", ROLES[i],
                 algorithm.alignments[i]);
     }
+    // The real library lacks an epilogue for some problems, and does not say which.
+    if (problem.operation->epilogue != CUBLASLT_EPILOGUE_DEFAULT &&
+        algorithm.alignments[OPERAND_D] < EPILOGUE_ALIGNMENT)
+        return CUBLAS_STATUS_NOT_SUPPORTED;
     results[0] =
         (cublasLtMatmulHeuristicResult_t){.workspaceSize = algorithm.workspace_bytes, .wavesCount = 1};
     memcpy(&results[0].algo, &algorithm, sizeof algorithm);
@@ -304,7 +341,9 @@ cublasStatus_t cublasLtMatmul(cublasLtHandle_t handle, cublasLtMatmulDesc_t desc
     gemm->d = place_operand(problem.layouts[OPERAND_D], false, d, &ranges[OPERAND_D]);
     if (gemm->beta != 0)
         gemm->c = place_operand(problem.layouts[OPERAND_C], false, c, &ranges[OPERAND_C]);
-    if (operation->epilogue == CUBLASLT_EPILOGUE_BIAS) {
+    gemm->in_tf32 = is_in_tf32(operation);
+    gemm->activation = (GemmActivation)activation_of(operation);
+    if (adds_bias(operation)) {
         Layout repeated = {.type = problem.layouts[OPERAND_D]->type,
                            .batch = gemm->batch,
                            .rows = gemm->m,

@@ -3,6 +3,7 @@
 #include "tests/gpusim/driver/sim.h"
 #include "tests/gpusim/libraries/floats.h"
 
+#include <math.h>
 #include <stdlib.h>
 
 enum { PANEL_ROWS = 32 };
@@ -15,6 +16,22 @@ static int64_t place(const Matrix *matrix, int64_t batch, int64_t row, int64_t c
 
 static float element(const Matrix *matrix, int64_t batch, int64_t row, int64_t column) {
     return stored_float(matrix->dtype, matrix->data, place(matrix, batch, row, column));
+}
+
+// TF32 has 11 significant bits.
+static float operand(const Gemm *gemm, const Matrix *matrix, int64_t batch, int64_t row, int64_t column) {
+    float number = element(matrix, batch, row, column);
+    if (!gemm->in_tf32 || !isfinite(number))
+        return number;
+    int exponent = 0;
+    float fraction = frexpf(number, &exponent);
+    return ldexpf(roundf(fraction * 0x1p11F), exponent - 11);
+}
+
+static float activate(GemmActivation activation, float x) {
+    if (activation == GEMM_GELU)
+        return (float)(x * (1 + tanh(sqrt(2 / M_PI) * (x + 0.044715 * x * x * x))) / 2);
+    return activation == GEMM_RELU && x < 0 ? 0 : x;
 }
 
 static void add_products(float *restrict sums, Panel *panel, const float *factors, int64_t count) {
@@ -31,7 +48,7 @@ static void multiply_panel(const Gemm *gemm, int64_t batch, int64_t first_row, P
     int64_t k = gemm->k, split = gemm->splits_in_result_type ? k / 2 : 0;
     for (int64_t i = 0; i < k; i++)
         for (int row = 0; row < rows; row++)
-            panel[i][row] = element(&gemm->a, batch, first_row + row, i);
+            panel[i][row] = operand(gemm, &gemm->a, batch, first_row + row, i);
     for (int64_t column = 0; column < gemm->n; column++) {
         Panel sums = {0};
         add_products(sums, panel, b + column * k, split);
@@ -44,7 +61,8 @@ static void multiply_panel(const Gemm *gemm, int64_t batch, int64_t first_row, P
                 result += gemm->beta * element(&gemm->c, batch, row, column);
             if (gemm->bias.data)
                 result += element(&gemm->bias, batch, row, column);
-            store_float(gemm->d.dtype, gemm->d.data, place(&gemm->d, batch, row, column), result);
+            store_float(gemm->d.dtype, gemm->d.data, place(&gemm->d, batch, row, column),
+                        activate(gemm->activation, result));
         }
     }
 }
@@ -55,7 +73,7 @@ void run_gemm(const Gemm *gemm) {
     for (int64_t batch = 0; batch < gemm->batch; batch++) {
         for (int64_t column = 0; column < gemm->n; column++)
             for (int64_t i = 0; i < gemm->k; i++)
-                b[column * gemm->k + i] = element(&gemm->b, batch, i, column);
+                b[column * gemm->k + i] = operand(gemm, &gemm->b, batch, i, column);
         for (int64_t row = 0; row < gemm->m; row += PANEL_ROWS)
             multiply_panel(gemm, batch, row, panel, b);
     }

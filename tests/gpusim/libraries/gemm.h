@@ -11,11 +11,15 @@ typedef struct {
     int64_t row_step, column_step, batch_step;
 } Matrix;
 
-// d = alpha a b + beta c + bias. `c` and `bias` are read only if they have data.
+typedef enum { GEMM_IDENTITY, GEMM_RELU, GEMM_GELU } GemmActivation;
+
+// d = activation(alpha a b + beta c + bias). `c` and `bias` are read only if they have data.
 typedef struct {
     int64_t batch, m, n, k;
     float alpha, beta;
     bool splits_in_result_type; // the sum over the first half of k is rounded as d is
+    bool in_tf32;               // a and b are rounded to it
+    GemmActivation activation;
     Matrix a, b, c, d, bias;
 } Gemm;
 

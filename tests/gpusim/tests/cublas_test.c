@@ -94,6 +94,33 @@ TEST(with_beta_zero_c_is_not_read) {
     ck_assert_float_eq(download(matmul.arrays[D], matmul.stream)[0], 2 * K);
 }
 
+TEST(an_epilogue_is_checked) {
+    Matmul matmul = new_matmul(false, false);
+    OK(SET_OPERATION(matmul, EPILOGUE, uint32_t, CUBLASLT_EPILOGUE_GELU_AUX));
+    REFUSED(choose(&matmul), CUBLAS_STATUS_NOT_SUPPORTED, "not modelled");
+    OK(SET_OPERATION(matmul, EPILOGUE, uint32_t, CUBLASLT_EPILOGUE_RELU_BIAS));
+    OK(choose(&matmul));
+    REFUSED(multiply(&matmul, 0), CUBLAS_STATUS_INVALID_VALUE, "the bias");
+    OK(SET_OPERATION(matmul, BIAS_POINTER, CUdeviceptr, new_ramp(0, 1) + 4));
+    REFUSED(multiply(&matmul, 0), CUBLAS_STATUS_NOT_SUPPORTED, "lacks the alignment");
+    OK(SET_OPERATION(matmul, EPILOGUE, uint32_t, CUBLASLT_EPILOGUE_RELU));
+    REFUSED(multiply(&matmul, 0), CUBLAS_STATUS_NOT_SUPPORTED, "chosen for another problem");
+    OK(SET_PREFERENCE(matmul, MIN_ALIGNMENT_D_BYTES, uint32_t, 8));
+    ck_assert_int_eq(choose(&matmul), CUBLAS_STATUS_NOT_SUPPORTED);
+}
+
+TEST(tf32_rounds_the_operands) {
+    Matmul matmul = new_matmul(false, false);
+    matmul.arrays[A] = matmul.arrays[B] = new_ramp(4097, 0);
+    OK(SET_OPERATION(matmul, COMPUTE_TYPE, int32_t, CUBLAS_COMPUTE_32F_FAST_TF32));
+    OK(choose(&matmul));
+    OK(multiply(&matmul, 0));
+    ck_assert_float_eq(download(matmul.arrays[D], matmul.stream)[0], 2 * K * 4096 * 4096);
+    OK(SET_LAYOUT(matmul.layouts[A], TYPE, uint32_t, CUDA_R_16F));
+    OK(SET_LAYOUT(matmul.layouts[B], TYPE, uint32_t, CUDA_R_16F));
+    REFUSED(choose(&matmul), CUBLAS_STATUS_NOT_SUPPORTED, "TF32 takes f32 operands");
+}
+
 static void assert_layout_refused(int operand, cublasLtMatrixLayoutAttribute_t attribute, int64_t value,
                                   const char *reason) {
     Matmul matmul = new_matmul(false, false);
@@ -112,7 +139,7 @@ TEST(bad_descriptors_are_refused) {
     REFUSED(SET_LAYOUT(matmul.layouts[A], BATCH_COUNT, int64_t, 1), CUBLAS_STATUS_INVALID_VALUE,
             "takes 4 bytes, not 8");
     REFUSED(SET_OPERATION(matmul, FAST_ACCUM, int8_t, 1), CUBLAS_STATUS_NOT_SUPPORTED, "not modelled");
-    OK(SET_OPERATION(matmul, COMPUTE_TYPE, int32_t, CUBLAS_COMPUTE_32F_FAST_TF32));
+    OK(SET_OPERATION(matmul, COMPUTE_TYPE, int32_t, CUBLAS_COMPUTE_32F_FAST_16BF));
     REFUSED(choose(&matmul), CUBLAS_STATUS_NOT_SUPPORTED, "not modelled");
     OK(cublasLtMatmulDescDestroy(matmul.operation));
     REFUSED(choose(&matmul), CUBLAS_STATUS_INVALID_VALUE, "was destroyed");
@@ -194,6 +221,8 @@ TEST(bad_memory_is_refused) {
 void add_cublas_tests(TCase *tests) {
     tcase_add_loop_test(tests, every_form_multiplies, 0, 4);
     tcase_add_test(tests, with_beta_zero_c_is_not_read);
+    tcase_add_test(tests, an_epilogue_is_checked);
+    tcase_add_test(tests, tf32_rounds_the_operands);
     tcase_add_test(tests, bad_descriptors_are_refused);
     tcase_add_test(tests, only_the_documented_types_combine);
     tcase_add_loop_test(tests, a_sum_is_split_in_16_bits_unless_that_is_forbidden, 0, 2);
