@@ -1,7 +1,8 @@
 #include "codegen/fuse.h"
 
-// Keeps kernels quick to compile, and their arguments and registers few.
-enum { MAX_GROUP_OPS = 32 };
+// Keeps kernels quick to compile, and their arguments and registers few. A GPU's kernel of scalars costs only
+// its launch, and its arguments still fit in 4 KiB.
+enum { MAX_GROUP_OPS = 32, MAX_SCALAR_GROUP_OPS = 120 };
 
 // Each value in a group has the shape of the domain, or that of a row: the domain with the reduced axes at 1.
 struct Group {
@@ -15,10 +16,14 @@ static ValueState *state_of(const Fuser *fuser, const Value *value) {
     return &fuser->values[value->id];
 }
 
+static bool is_on_gpu(const Fuser *fuser) {
+    return fuser->emitter->executable->target == TARGET_CUDA;
+}
+
 // Only CUDA keeps 16-bit floats in memory.
 static DType stored_type(const Fuser *fuser, const Value *value) {
     const OpType *type = value->producer->type;
-    if (fuser->emitter->executable->target != TARGET_CUDA)
+    if (!is_on_gpu(fuser))
         return value->dtype;
     return type == &op_round_bf16 ? DTYPE_BF16 : type == &op_round_f16 ? DTYPE_F16 : value->dtype;
 }
@@ -153,14 +158,16 @@ static void finish_kernel(KernelBuilder *builder, unsigned reduced, const Op *la
     context_destroy(builder->context);
 }
 
-// A 16-bit product plus its bias: adding again moves half the bytes that storing the sum would.
+// A 16-bit product plus its bias, or a function of one: computing it again moves half the bytes that storing
+// it would.
 static bool is_cheaper_to_repeat(const Fuser *fuser, const Group *group, const Op *op) {
-    if (op->type != &op_add || group->assigns || !shape_equal(op_shape(op, 0), &group->domain))
+    bool adds_bias = op->type == &op_add && op_operand(op, 1)->producer->type == &op_parameter &&
+                     op_shape(op, 1)->rank < group->domain.rank;
+    bool is_function = op->type->class == CLASS_ELEMENTWISE && op->type->gradient;
+    if (!(adds_bias || is_function) || group->assigns || !shape_equal(op_shape(op, 0), &group->domain))
         return false;
     const ValueState *product = state_of(fuser, op_operand(op, 0));
-    const Value *bias = op_operand(op, 1);
-    return product->in_memory && dtype_bytes(product->view.dtype) == 2 &&
-           bias->producer->type == &op_parameter && bias->shape.rank < group->domain.rank;
+    return product->in_memory && dtype_bytes(product->view.dtype) == 2;
 }
 
 // If one value is `wanted`, others that are cheaper to repeat than to store stay in the group.
@@ -223,9 +230,11 @@ static bool is_row_shape(const Group *group, const Shape *shape) {
     return true;
 }
 
-static bool fits_into(const Group *group, const Group *host) {
+static bool fits_into(const Fuser *fuser, const Group *group, const Group *host) {
+    bool is_scalar = is_on_gpu(fuser) && host->domain.rank == 0;
+    int most_ops = is_scalar ? MAX_SCALAR_GROUP_OPS : MAX_GROUP_OPS;
     // A later pass over a row would read what an earlier one has assigned.
-    if (group->ops.count + host->ops.count >= MAX_GROUP_OPS || (group->assigns && host->reduced))
+    if (group->ops.count + host->ops.count >= most_ops || (group->assigns && host->reduced))
         return false;
     if (shape_equal(&group->domain, &host->domain))
         return !group->reduced || group->reduced == host->reduced;
@@ -247,7 +256,7 @@ static Group *choose_host(Fuser *fuser, const Op *op) {
                     .assigns = op->type == &op_assign};
     VEC_EACH (operand, &op->operands) {
         Group *group = state_of(fuser, *operand)->group;
-        if (group && group->reduced && fits_into(host, group))
+        if (group && group->reduced && fits_into(fuser, host, group))
             return group;
     }
     VEC_PUSH(fuser->emitter->context, &fuser->groups, host);
@@ -262,6 +271,10 @@ static void round_early(Fuser *fuser, Group *host, const Op *op, const Value *va
     state_of(fuser, value)->rounding = NULL;
     join(fuser, host, rounding);
     fuser_finish_early(fuser, rounding);
+}
+
+static bool is_running_total(const Value *value) {
+    return value->producer->type == &op_state && value->producer->attributes.integer == STATE_CARRIED;
 }
 
 void fuser_add(Fuser *fuser, const Op *op) {
@@ -280,7 +293,7 @@ void fuser_add(Fuser *fuser, const Op *op) {
         Group *group = state_of(fuser, *operand)->group;
         if (!group || group == host)
             continue;
-        if (fits_into(group, host)) {
+        if (fits_into(fuser, group, host)) {
             VEC_EACH (member, &group->ops)
                 join(fuser, host, *member);
             group->ops.count = 0;
@@ -292,7 +305,8 @@ void fuser_add(Fuser *fuser, const Op *op) {
     round_early(fuser, host, op, op_result(op));
     VEC_EACH (operand, &op->operands)
         round_early(fuser, host, op, *operand);
-    // The others may still have to read the old value.
+    // The others may still have to read the old value, though never that of a running total, and a GPU gains
+    // by leaving them open.
     if (op->type == &op_assign)
-        flush_groups(fuser, true, host);
+        flush_groups(fuser, !(is_on_gpu(fuser) && is_running_total(op_operand(op, 0))), host);
 }

@@ -1,4 +1,5 @@
-// 16-bit computation: matmuls and attention take rounded operands and, going forward, give rounded results.
+// 16-bit computation: matmuls and attention take rounded operands and give rounded results, but for
+// the gradients of weights.
 // Every sum, also one across ranks, is complete before it is rounded.
 #include "passes/passes.h"
 
@@ -9,9 +10,10 @@ typedef struct {
     const Recipe *recipe;
     Map rounded; // by value and phase
     // By the old graph's value id.
-    bool *pending;       // a product that is still partial
-    const bool *precise; // something reads it unrounded
-    const bool *open;    // a product that takes its bias or its activation before it is rounded
+    bool *pending;         // a product that is still partial
+    const bool *precise;   // something reads it unrounded
+    const bool *passed_on; // a later product depends on it
+    const bool *open;      // a product that takes its bias or its activation before it is rounded
 } Rounder;
 
 static bool is_cache(const Rounder *rounder, const Op *op) {
@@ -84,6 +86,22 @@ static bool *find_precise(const Rounder *rounder, const Graph *graph) {
     return precise;
 }
 
+// In the backward pass that tells the gradient of an activation from that of a weight. A term of a sum across
+// ranks does not count, and its placement need not show it.
+static bool *find_passed_on(const Graph *graph) {
+    bool *passed_on = NEW_ARRAY(graph->context, bool, graph->value_count);
+    for (int i = graph->ops.count - 1; i >= 0; i--) {
+        const Op *op = graph->ops.items[i];
+        bool leads_on = op->type == &op_matmul || op->type == &op_tiled_attention_grad;
+        VEC_EACH (result, &op->results)
+            leads_on |=
+                passed_on[(*result)->id] && !(op_communicates(op) && op->type->from == PLACEMENT_PARTIAL_SUM);
+        VEC_EACH (operand, &op->operands)
+            passed_on[(*operand)->id] |= leads_on;
+    }
+    return passed_on;
+}
+
 // Rounding a piece before it is gathered halves the bytes that travel.
 static bool gathers_rounded(const Graph *graph, const Rounder *rounder, const Op *op) {
     return op->type == &op_c_concat && dtype_is_float(op_result(op)->dtype) &&
@@ -136,7 +154,10 @@ static Values rewrite(Graph *graph, const Op *op, Value *const *operands, void *
     bool is_product = op->type == &op_matmul || op->type == &op_packed_matmul ||
                       op->type == &op_tiled_attention ||
                       (op->type->from == PLACEMENT_PARTIAL_SUM && rounder->pending[op_operand(op, 0)->id]);
-    if (!is_product || rounder->open[op_result(op)->id] || op->phase == PHASE_BACKWARD)
+    bool is_rounded = op->phase == PHASE_BACKWARD
+                          ? op->type == &op_matmul && rounder->passed_on[op_result(op)->id]
+                          : is_product && !rounder->open[op_result(op)->id];
+    if (!is_rounded)
         return results;
     rounder->pending[op_result(op)->id] = is_partial(op_result(op));
     if (!rounder->pending[op_result(op)->id]) {
@@ -154,6 +175,7 @@ Graph *pass_round_products(Graph *graph, const Recipe *recipe) {
                        {.context = graph->context},
                        .pending = NEW_ARRAY(graph->context, bool, graph->value_count)};
     rounder.precise = find_precise(&rounder, graph);
+    rounder.passed_on = find_passed_on(graph);
     rounder.open = find_open(&rounder, graph);
     return rewrite_graph(graph, graph->level, rewrite, &rounder);
 }
