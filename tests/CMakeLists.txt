@@ -33,7 +33,7 @@ function(quick_kernels)
   set_property(TEST ${ARGN} APPEND PROPERTY ENVIRONMENT CC=${PROJECT_SOURCE_DIR}/tests/quick-cc)
 endfunction()
 
-foreach(folder frontend io ir runtime settings models regressions training mesh generate compression forecast planner hub cli launch)
+foreach(folder frontend io ir runtime settings models regressions training mesh generate compression forecast planner hub cli launch steps)
   add_subdirectory(${folder})
 endforeach()
 if(SHARDC_WITH_CUDA)

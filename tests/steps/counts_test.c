@@ -1,0 +1,172 @@
+// The launches and the bytes of GPT-2 124M in bf16 on a GPU, counted from the compiled steps and set beside
+// the least possible. A step's bytes are those that it reads and writes, each counted once however often it
+// is read.
+#include "tests/models/run.h"
+
+#include "api/internal.h"
+#include "runtime/forecast/forecast.h"
+
+#include <stdio.h>
+
+enum { LAYERS = 12, WIDTH = 768, VOCAB = 50257, CONTEXT = 1024, BATCH = 16 };
+
+typedef enum { KIND_MATMUL, KIND_ATTENTION, KIND_UPDATE, KIND_OTHER, KINDS, KIND_ALL = KINDS } Kind;
+
+typedef struct {
+    double launches[KINDS + 1], bytes[KINDS + 1];
+} Counts;
+
+static const Executable *compile_gpt2(const char *options, Recipe recipe) {
+    recipe.precision = DTYPE_BF16;
+    return model_compile(open_path(PROJECT_FOLDER "/examples/gpt2.sg", options), recipe, TARGET_CUDA);
+}
+
+static Kind kind_of(const Executable *executable, const Step *step) {
+    if (step->kind == STEP_MATMUL)
+        return KIND_MATMUL;
+    VEC_EACH (address, &step->addresses)
+        if (address->written && executable->buffers.items[address->buffer].arena == ARENA_PARAMETERS)
+            return KIND_UPDATE;
+    return starts_with(executable->kernels.items[step->kernel].name, "attention") ? KIND_ATTENTION
+                                                                                  : KIND_OTHER;
+}
+
+static void add(Counts *counts, Kind kind, double launches, double bytes) {
+    counts->launches[kind] += launches;
+    counts->launches[KIND_ALL] += launches;
+    counts->bytes[kind] += bytes;
+    counts->bytes[KIND_ALL] += bytes;
+}
+
+static Counts count(const Executable *executable, const int64_t *dims) {
+    Evaluation evaluation = evaluate_batched(test_context, executable, dims, 0, (Batching){dims[0], 1});
+    Counts counts = {0};
+    VEC_EACH (stage, &executable->stages) {
+        for (int i = stage->first_step; i < stage->end_step; i++) {
+            const Step *step = &executable->steps.items[i];
+            Ids sizes = {0};
+            VEC_EACH (size, &step->sizes)
+                VEC_PUSH(test_context, &sizes, formula_value(test_context, &evaluation, *size));
+            add(&counts, kind_of(executable, step), 1, step_work(&evaluation, step, sizes.items).bytes);
+        }
+    }
+    return counts;
+}
+
+static void print(const char *title, const Counts *got, const Counts *least) {
+    static const char *const names[] = {"matmuls", "attention", "update", "other kernels", "all"};
+    printf("%s\n  %-14s %8s %6s %10s %10s\n", title, "", "launches", "least", "MB", "least");
+    for (int i = 0; i <= KINDS; i++)
+        printf("  %-14s %8.0f %6.0f %10.0f %10.0f\n", names[i], got->launches[i], least->launches[i],
+               got->bytes[i] / 1e6, least->bytes[i] / 1e6);
+    fflush(stdout);
+}
+
+static void assert_within(double got, double least, double multiple) {
+    ck_assert_msg(got >= least && got <= multiple * least, "%g is %.3f times the least, and may be %g times",
+                  got, got / least, multiple);
+}
+
+// Forward, for the input's gradient and for the weight's. Each moves both activations in 16 bits, and the
+// weight in 16 bits or its gradient in 32.
+static void add_linear(Counts *least, double tokens, double inputs, double outputs) {
+    add(least, KIND_MATMUL, 3, 3 * 2 * tokens * (inputs + outputs) + (2 + 2 + 4) * inputs * outputs);
+}
+
+// The least for any step that has a library's matmuls with nothing but a bias in them, an f32 residual
+// stream, and f32 weights and moments. All that lies between two matmuls is one launch, which reads and
+// writes each tensor once.
+static Counts least_for_a_step(void) {
+    const double tokens = BATCH * CONTEXT, stream = tokens * WIDTH;
+    const double parameters = (12.0 * WIDTH + 13) * WIDTH * LAYERS + (VOCAB + CONTEXT + 2.0) * WIDTH;
+    Counts least = {0};
+    for (int layer = 0; layer < LAYERS; layer++) {
+        add_linear(&least, tokens, WIDTH, 3 * WIDTH);
+        add_linear(&least, tokens, WIDTH, WIDTH);
+        add_linear(&least, tokens, WIDTH, 4 * WIDTH);
+        add_linear(&least, tokens, 4 * WIDTH, WIDTH);
+        // q, k and v to the result; those four and its gradient to three gradients.
+        add(&least, KIND_ATTENTION, 2, 2 * (4 + 8) * stream);
+        // GELU has a tensor in and one out, and its gradient two in.
+        add(&least, KIND_OTHER, 2, 2 * (2 + 3) * 4 * stream);
+    }
+    // Forward, a residual and a norm take the stream and a product, and give the stream and an operand.
+    // Backward, they do the same with gradients, and read the stream too.
+    add(&least, KIND_OTHER, 2 * (2 * LAYERS + 1), (2 * LAYERS + 1) * (12 + 16) * stream);
+    add_linear(&least, tokens, WIDTH, VOCAB);
+    add(&least, KIND_OTHER, 1, (2 + 2) * tokens * VOCAB); // the logits to the loss and their gradient
+    add(&least, KIND_OTHER, 1, 4 * stream);               // the embeddings' gradients
+    add(&least, KIND_OTHER, 1, 4 * parameters);           // the norm of the gradient
+    // Four tensors in and three out, and the weights in 16 bits.
+    add(&least, KIND_UPDATE, 1, (16 + 12) * parameters);
+    add(&least, KIND_OTHER, 0, 2 * parameters);
+    return least;
+}
+
+TEST(a_step_is_near_the_least) {
+    Counts got = count(compile_gpt2("", (Recipe){.trains = true}), (int64_t[]){BATCH, CONTEXT});
+    Counts least = least_for_a_step();
+    print("An AdamW step of 16 x 1,024 tokens", &got, &least);
+    ck_assert_double_eq(got.launches[KIND_MATMUL], least.launches[KIND_MATMUL]);
+    ck_assert_double_eq(got.launches[KIND_UPDATE], 1);
+    assert_within(got.bytes[KIND_MATMUL], least.bytes[KIND_MATMUL], 1.01);
+    assert_within(got.bytes[KIND_UPDATE], least.bytes[KIND_UPDATE], 1.001);
+    assert_within(got.launches[KIND_ALL], least.launches[KIND_ALL], 1.6);
+    assert_within(got.bytes[KIND_ALL], least.bytes[KIND_ALL], 1.31);
+}
+
+// A layer has four matmuls, two norms and attention, which may store its own key and value. Each weight is
+// read once, and at the end of the context so is the whole cache.
+TEST(a_decoded_token_is_near_the_least) {
+    Counts got = count(compile_gpt2("", (Recipe){.generates = true}), (int64_t[]){1, 1, CONTEXT}),
+           least = {0};
+    add(&least, KIND_MATMUL, 4 * LAYERS + 1, 2.0 * (12 * WIDTH * LAYERS + VOCAB) * WIDTH);
+    add(&least, KIND_ATTENTION, LAYERS, 2.0 * 2 * CONTEXT * WIDTH * LAYERS);
+    add(&least, KIND_OTHER, 2 * LAYERS + 1, 0);
+    print("A decoded token, after 1,023 others", &got, &least);
+    assert_within(got.launches[KIND_ALL], least.launches[KIND_ALL], 1.5);
+    assert_within(got.bytes[KIND_ALL], least.bytes[KIND_ALL], 1.01);
+}
+
+static int count_entries(const Executable *executable) {
+    int entries = 0;
+    for (const char *at = executable->source; (at = strstr(at, "__global__")); at++)
+        entries++;
+    return entries;
+}
+
+TEST(more_layers_bring_no_kernels_and_no_updates) {
+    Recipe recipe = {.trains = true};
+    const Executable *shallow = compile_gpt2("D=layers=24", recipe),
+                     *deep = compile_gpt2("D=layers=96", recipe);
+    ck_assert_int_le(count_entries(deep), count_entries(shallow) + 1);
+    ck_assert_double_eq(count(deep, (int64_t[]){1, 8}).launches[KIND_UPDATE], 1);
+}
+
+TEST(the_switches_give_plain_steps) {
+    const Executable *plain = compile_gpt2("D=layers=2 no-tuning=multi-tensor,epilogue",
+                                           (Recipe){.trains = true, .accumulates = true});
+    VEC_EACH (step, &plain->steps) {
+        ck_assert_int_eq(step->members.count, 0);
+        ck_assert(step->kind != STEP_MATMUL || (!matmul_has_bias(step) && step->sizes.count == MATMUL_SIZES));
+    }
+    ck_assert_double_eq(count(plain, (int64_t[]){1, 8}).launches[KIND_UPDATE], plain->parameters.count);
+}
+
+TEST(merging_changes_no_bytes_and_little_memory) {
+    Recipe recipe = {.trains = true, .optimizer = _i ? OPTIMIZER_LAMB : OPTIMIZER_ADAMW};
+    const Executable *merged = compile_gpt2("", recipe),
+                     *apart = compile_gpt2("no-tuning=multi-tensor", recipe);
+    const int64_t dims[] = {BATCH, CONTEXT};
+    ck_assert_double_eq_tol(count(merged, dims).bytes[KIND_ALL], count(apart, dims).bytes[KIND_ALL], 1e6);
+    ck_assert_double_le(forecast_peak_bytes(test_context, merged, dims, UNBATCHED),
+                        1.005 * forecast_peak_bytes(test_context, apart, dims, UNBATCHED));
+}
+
+void add_tests(TCase *tests) {
+    tcase_add_test(tests, a_step_is_near_the_least);
+    tcase_add_test(tests, a_decoded_token_is_near_the_least);
+    tcase_add_test(tests, more_layers_bring_no_kernels_and_no_updates);
+    tcase_add_test(tests, the_switches_give_plain_steps);
+    tcase_add_loop_test(tests, merging_changes_no_bytes_and_little_memory, 0, 2);
+}

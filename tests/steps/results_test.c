@@ -1,0 +1,114 @@
+// Merged launches, epilogues and TF32 on the simulated GPUs, against their plain fallbacks.
+#include "tests/training/trainers.h"
+
+#include "api/internal.h"
+
+#include <math.h>
+
+// On three ranks `narrow` leaves one empty. The widths suit the stand-in's epilogues only on one rank.
+#define MODEL                                                                                   \
+    "dim batch\ninput x: f32[batch, 8]\nlayer up = linear(8, 16)\nlayer down = linear(16, 8)\n" \
+    "layer narrow = linear(8, 2)\nshard \"up\": column\nshard \"down\": row\nshard \"narrow\": column\n"
+#define TRAINED MODEL "y = narrow(down(relu(up(x))))\nloss = mean(y * y)\noutput loss"
+#define DATA "x: f32[6, 8] = 0.5 -1 2 0.25 -3 1.5 0.75 -0.125 1 -2 3"
+#define WEIGHTS                                                                                             \
+    "up.weight: f32[16, 8] = 0.3 -0.2 0.1 0.7 -0.5; up.bias: f32[16] = 0.9 -0.4 0.2; down.weight: f32[8, "  \
+    "16] = 0.2 "                                                                                            \
+    "-0.3 0.6; down.bias: f32[8] = 0.1 -0.7; narrow.weight: f32[2, 8] = 0.4 -0.1 0.3; narrow.bias: f32[2] " \
+    "= 1 2"
+
+static bool has_step(const shardc_model *model, bool (*is_wanted)(const Step *)) {
+    VEC_EACH (executable, &model->executables)
+        VEC_EACH (step, &(*executable)->steps)
+            if (is_wanted(step))
+                return true;
+    return false;
+}
+
+static bool is_merged(const Step *step) {
+    return step->members.count > 1;
+}
+
+static bool accumulates(const Step *step) {
+    return step->kind == STEP_MATMUL && step->sizes.count > MATMUL_KEEPS_TOTAL;
+}
+
+static bool activates_a_sum(const Step *step) {
+    return step->kind == STEP_MATMUL && matmul_has_bias(step) && step->activation;
+}
+
+// In f32 the stand-in adds a bias or a total just as a kernel does.
+TEST(training_repeats_every_bit_of_the_fallbacks) {
+    static const char *const options[] = {"optimizer=lamb tp=3 clip=0.1",
+                                          "optimizer=adamw dp=2 zero=1 accumulate=2"};
+    for (int plain = 0; plain < 2; plain++) {
+        shardc_model *model =
+            open_with_data(TRAINED, DATA,
+                           TEXT("device=cuda batch=5 steps=2 save=%d %s %s", plain, options[_i],
+                                plain ? "no-tuning=multi-tensor,epilogue" : ""));
+        train_and_save(model, make_tensors(WEIGHTS), 2);
+        ck_assert(has_step(model, is_merged) == !plain);
+        ck_assert(has_step(model, accumulates) == (!plain && _i == 1));
+    }
+    assert_same_file("0/model.safetensors", "1/model.safetensors");
+}
+
+// As a share of the largest.
+static double difference(shardc_tensors *got, shardc_tensors *expected, const char *name) {
+    Floats own = floats_of(got, name), wanted = floats_of(expected, name);
+    double error = 0, largest = 0;
+    for (int64_t i = 0; i < wanted.count; i++) {
+        ck_assert(isfinite(own.values[i]));
+        error = fmax(error, fabsf(own.values[i] - wanted.values[i]));
+        largest = fmax(largest, fabsf(wanted.values[i]));
+    }
+    return error / largest;
+}
+
+// On one rank the CPU rounds at the same places. On four the stand-in has no epilogue for such short rows, so
+// a kernel applies it.
+TEST(an_activation_in_the_matmul_matches_the_cpu) {
+    const char *text =
+        MODEL "y = down(gelu(up(x), approximate = \"tanh\")) + down(relu(up(x * x)))\noutput y";
+    shardc_model *model = open_text(text, _i ? "device=cuda dtype=f16 tp=4" : "device=cuda dtype=bf16");
+    shardc_tensors *got = run_model(model, make_tensors(WEIGHTS), make_tensors(DATA));
+    ck_assert(has_step(model, activates_a_sum));
+    shardc_tensors *expected =
+        run_text(text, _i ? "device=cpu dtype=f16" : "device=cpu dtype=bf16", WEIGHTS, DATA);
+    ck_assert_double_le(difference(got, expected, "y"), _i ? 4.0 / 2048 : 1e-6);
+}
+
+TEST(tf32_rounds_only_on_request) {
+    const char *text = MODEL "y = down(up(x))\noutput y";
+    shardc_tensors *exact = run_text(text, "device=cpu tf32", WEIGHTS, DATA);
+    assert_contains(notices(), "--tf32 has no effect on the CPU");
+    ck_assert_double_le(difference(run_text(text, "device=cuda", WEIGHTS, DATA), exact, "y"), 1e-6);
+    double error = difference(run_text(text, "device=cuda tf32", WEIGHTS, DATA), exact, "y");
+    ck_assert_msg(error > 2e-5 && error < 4.0 / 2048, "TF32 is off by %g", error);
+    model_target(open_text(text, "device=cuda tf32 dtype=bf16"));
+    assert_contains(notices(), "--tf32 has no effect in bf16");
+}
+
+TEST(a_program_drops_the_members_that_nothing_needs) {
+    const char *text =
+        "input a: f32[3]\ninput b: f32[5]\ninput c: f32[2]\nlayer last = linear(4, 4)\ninput x: f32[1, 4]\n"
+        "p = a + 1\nq = b * 2\nr = -c\ny = last(x)\noutput y, p, q, r";
+    shardc_model *model = open_text(text, "device=cuda");
+    const char *path = scratch_path("model.shardc");
+    must(shardc_model_save(model, NULL, path));
+    ck_assert(has_step(model, is_merged));
+    assert_tensors(run_model(open_path(path, "device=cuda fetch=p,r"), NULL,
+                             make_tensors("a: f32[3] = 1 2 3; c: f32[2] = 4 5")),
+                   make_tensors("p: f32[3] = 2 3 4; r: f32[2] = -4 -5"), "without b");
+    assert_tensors(run_model(open_path(path, "device=cuda fetch=y"),
+                             make_tensors("last.weight: f32[4, 4] = 1; last.bias: f32[4] = count"),
+                             make_tensors("x: f32[1, 4] = 1")),
+                   make_tensors("y: f32[1, 4] = 4 5 6 7"), "without any member");
+}
+
+void add_tests(TCase *tests) {
+    tcase_add_loop_test(tests, training_repeats_every_bit_of_the_fallbacks, 0, 2);
+    tcase_add_loop_test(tests, an_activation_in_the_matmul_matches_the_cpu, 0, 2);
+    tcase_add_test(tests, tf32_rounds_only_on_request);
+    tcase_add_test(tests, a_program_drops_the_members_that_nothing_needs);
+}
