@@ -121,11 +121,9 @@ static bool adds_bias(const Op *op) {
 }
 
 // A product plus a bias, or its ReLU or GELU, that is only ever read rounded is rounded once, at the end, and
-// so a GPU's matmul can do it all.
+// so a GPU's matmul can do it all. The places are the same where it does not.
 static bool *find_open(const Rounder *rounder, const Graph *graph) {
     bool *open = NEW_ARRAY(graph->context, bool, graph->value_count);
-    if (!strategy_tunes(&graph->model->strategy, TUNING_EPILOGUE))
-        return open;
     const int *uses = graph_count_uses(graph);
     VEC_EACH (op, &graph->ops) {
         const Value *last = op_result(*op), *value = last;
