@@ -33,6 +33,15 @@ typedef struct {
     int stream;
 } Timing;
 
+// Of the inputs, and of the results, that travel without a wait of their own.
+enum { MOST_TRANSIT_BYTES = 64 << 20 };
+
+// What a routine moves between the host and the device, with each buffer rounded up to BUFFER_ALIGNMENT.
+typedef struct {
+    int64_t inputs, results;
+    bool holds_inputs; // those of the next routine
+} TransitNeeds;
+
 // Each kind of device casts these to its own types.
 typedef struct Device Device;
 typedef struct DeviceRank DeviceRank;
@@ -69,10 +78,22 @@ typedef struct {
     void (*begin)(DeviceRank *rank, Routine routine, bool timed);
     // After a timed routine, for its command of that ordinal. A device that never runs ahead has none.
     Timing (*timing)(DeviceRank *rank, int ordinal);
-    // Optional. Makes commands that have run before quicker to run again, without running them; or gives
-    // NULL.
-    Recording *(*record)(DeviceRank *rank, Context *owner, const Command *const *commands, int count);
+    // Optional. Makes the commands and joins that `queue` gives, which have run before, quicker to run again,
+    // without running them; or gives NULL.
+    Recording *(*record)(DeviceRank *rank, Context *owner, void (*queue)(Context *, void *), void *argument);
     void (*replay)(DeviceRank *rank, const Recording *recording);
+
+    // Optional, all four or none. They spare transfers their waits, and change no result.
+
+    // Whenever buffers have moved.
+    void (*reserve_transit)(DeviceRank *rank, TransitNeeds needs);
+    // After a routine's commands: this memory will be downloaded.
+    void (*expect_download)(DeviceRank *rank, DevicePointer source, int64_t bytes);
+    // At most once between a routine's commands and its `finish`. What `upload` uploads travels beside those
+    // commands, but is kept from its buffers. It takes the place of what was held, and may be dropped.
+    void (*hold_uploads)(DeviceRank *rank, void (*upload)(Context *, void *), void *argument);
+    // Moves that to its buffers. False if nothing is held.
+    bool (*apply_uploads)(DeviceRank *rank);
 } DeviceKind;
 
 #endif

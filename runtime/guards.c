@@ -74,6 +74,32 @@ int64_t **computed_ids_allocate(Context *context, const Evaluation *evaluation) 
     return ids;
 }
 
+void computed_ids_expect(Rank *rank) {
+    VEC_EACH (guard, &rank->executable->guards)
+        if (guard->input < 0)
+            rank_expect(rank, &guard->computed);
+}
+
+static bool comes_from_outside(const Executable *executable, int buffer) {
+    VEC_EACH (port, &executable->inputs)
+        if (port->buffer == buffer)
+            return true;
+    return buffer == executable->controls || buffer == executable->random ||
+           executable->buffers.items[buffer].arena != ARENA_WORK;
+}
+
+bool computed_ids_are_fixed(const Executable *executable) {
+    VEC_EACH (guard, &executable->guards)
+        if (guard->input < 0 && comes_from_outside(executable, guard->computed.buffer))
+            return false;
+    VEC_EACH (stage, &executable->stages)
+        for (int i = stage->first_step; i < stage->end_step && stage->routine == ROUTINE_CHECK; i++)
+            VEC_EACH (address, &executable->steps.items[i].addresses)
+                if (comes_from_outside(executable, address->buffer))
+                    return false;
+    return true;
+}
+
 // Whether the processes of a job can tell from their pieces that the whole has nothing to report.
 static bool is_blameless(Rank *rank, const Guard *guard, int64_t *room) {
     enum { HAS_BAD = 1, HAS_GOOD = 2 };

@@ -15,6 +15,11 @@ IdFindings check_input_ids(Context *context, const Evaluation *evaluation, const
 
 // Room on the host, by guard, for the ids that the program computes. NULL if there are none.
 int64_t **computed_ids_allocate(Context *context, const Evaluation *evaluation);
+// As rank_expect, for all of them.
+void computed_ids_expect(Rank *rank);
+// Of a training program: whether they follow from the dims alone, as positions do, so that one check holds
+// for every batch.
+bool computed_ids_are_fixed(const Executable *executable);
 // These two accept NULL. The room serves once.
 void computed_ids_fetch(Rank *rank, int64_t **ids);
 IdFindings check_computed_ids(Context *context, const Evaluation *evaluation, int64_t *const *ids);

@@ -2,6 +2,11 @@
 
 #include "runtime/host_memory.h"
 
+#include <sys/param.h>
+
+// A recording takes memory and time for each command, and many micro-batches could make millions.
+enum { MOST_RECORDED_COMMANDS = 1 << 16 };
+
 typedef struct {
     Command command;
     StepWork work; // only for a trace
@@ -109,14 +114,42 @@ static void prepare_micro_batch(Rank *rank, int index) {
     context_destroy(work);
 }
 
+bool rank_prefetches(const Rank *rank) {
+    return rank->kind->reserve_transit && strategy_tunes(&rank->executable->strategy, TUNING_PREFETCH);
+}
+
+static int64_t transit_bytes(const Rank *rank, int buffer) {
+    return buffer == NO_BUFFER ? 0 : roundup(rank->plan.bytes[buffer], BUFFER_ALIGNMENT);
+}
+
+static void add_result(const Rank *rank, TransitNeeds *needs, const Port *port) {
+    if (needs->results + transit_bytes(rank, port->buffer) <= MOST_TRANSIT_BYTES)
+        needs->results += transit_bytes(rank, port->buffer);
+}
+
+static TransitNeeds transit_needs(const Rank *rank) {
+    const Executable *executable = rank->executable;
+    TransitNeeds needs = {transit_bytes(rank, executable->controls) + transit_bytes(rank, executable->random),
+                          .holds_inputs = executable->recipe.trains};
+    VEC_EACH (port, &executable->inputs)
+        needs.inputs += transit_bytes(rank, port->buffer);
+    VEC_EACH (port, &executable->outputs)
+        add_result(rank, &needs, port);
+    VEC_EACH (guard, &executable->guards)
+        if (guard->input < 0)
+            add_result(rank, &needs, &guard->computed);
+    return needs;
+}
+
 void rank_prepare_commands(Rank *rank) {
     int count = rank->evaluation.batching.micro_batches;
     rank->commands = NEW_ARRAY(rank->owners[ARENA_WORK], const Command **, count);
-    rank->executions = 0;
-    rank->recording = NULL;
+    memset(rank->repetitions, 0, sizeof rank->repetitions);
     rank->others = NULL;
     for (int i = 0; i < count; i++)
         prepare_micro_batch(rank, i);
+    if (rank_prefetches(rank))
+        rank->kind->reserve_transit(rank->device, transit_needs(rank));
 }
 
 static void count_traffic(Rank *rank, const Command *command) {
@@ -134,12 +167,6 @@ static void execute_command(Rank *rank, const Command *command) {
     count_traffic(rank, command);
 }
 
-static void replay(Rank *rank) {
-    rank->kind->replay(rank->device, rank->recording);
-    for (int i = 0; i < rank->executable->steps.count; i++)
-        count_traffic(rank, rank->commands[0][i]);
-}
-
 static void execute_stage(Rank *rank, const Stage *stage, const Command *const *commands) {
     for (int i = stage->first_step; i <= stage->end_step; i++) {
         if (i > stage->first_step && rank->awaited[i] >= 0)
@@ -149,28 +176,85 @@ static void execute_stage(Rank *rank, const Stage *stage, const Command *const *
     }
 }
 
-static void execute_stages(Rank *rank, Routine routine) {
-    VEC_EACH (stage, &rank->executable->stages) {
-        int rounds = stage->repeated ? rank->evaluation.batching.micro_batches : 1;
-        for (int round = 0; round < rounds && stage->routine == routine; round++)
-            execute_stage(rank, stage, rank->commands[round]);
-    }
+static int rounds_of(const Rank *rank, const Stage *stage, Routine routine) {
+    return stage->routine != routine ? 0 : stage->repeated ? rank->evaluation.batching.micro_batches : 1;
 }
 
-// A decoding step is short and repeats, so launching its kernels one by one would take most of its time.
-void rank_execute(Rank *rank, Routine routine) {
-    const Executable *executable = rank->executable;
+typedef struct {
+    Rank *rank;
+    Routine routine;
+} Execution;
+
+static void execute_stages(Context *context, void *argument) {
+    (void)context;
+    const Execution *execution = argument;
+    Rank *rank = execution->rank;
+    VEC_EACH (stage, &rank->executable->stages)
+        for (int round = 0; round < rounds_of(rank, stage, execution->routine); round++)
+            execute_stage(rank, stage, rank->commands[round]);
+}
+
+// The ranks of a job must decide alike.
+static bool may_record(const Rank *rank, Routine routine) {
+    int64_t commands = 0;
+    VEC_EACH (stage, &rank->executable->stages)
+        commands += (int64_t)rounds_of(rank, stage, routine) * (stage->end_step - stage->first_step);
+    return rank->kind->record && !rank->recorder && commands <= MOST_RECORDED_COMMANDS &&
+           strategy_tunes(&rank->executable->strategy, TUNING_GRAPH);
+}
+
+static void record(Rank *rank, Routine routine) {
+    Repetition *repetition = &rank->repetitions[routine];
+    Traffic before = rank->traffic;
+    repetition->recording = rank->kind->record(rank->device, rank->owners[ARENA_WORK], execute_stages,
+                                               &(Execution){rank, routine});
+    repetition->traffic =
+        (Traffic){rank->traffic.collectives - before.collectives, rank->traffic.bytes - before.bytes};
+    rank->traffic = before;
+}
+
+// The first execution is never recorded: libraries load kernels and connect peers on first use, and a routine
+// that runs once would gain nothing.
+void rank_start(Rank *rank, Routine routine) {
+    Repetition *repetition = &rank->repetitions[routine];
     if (rank->recorder)
         recorder_begin(rank->recorder, routine);
     if (rank->kind->begin)
         rank->kind->begin(rank->device, routine, rank->recorder != NULL);
-    if (rank->executions++ == 1 && executable->recipe.generates && rank->kind->record && !rank->recorder)
-        rank->recording = rank->kind->record(rank->device, rank->owners[ARENA_WORK], rank->commands[0],
-                                             executable->steps.count);
-    if (rank->recording)
-        replay(rank);
-    else
-        execute_stages(rank, routine);
+    if (repetition->executions++ == 1 && may_record(rank, routine))
+        record(rank, routine);
+    if (!repetition->recording) {
+        execute_stages(rank->context, &(Execution){rank, routine});
+        return;
+    }
+    rank->kind->replay(rank->device, repetition->recording);
+    rank->traffic.collectives += repetition->traffic.collectives;
+    rank->traffic.bytes += repetition->traffic.bytes;
+}
+
+void rank_expect(Rank *rank, const Port *port) {
+    if (rank_prefetches(rank))
+        rank->kind->expect_download(rank->device, rank->pointers[port->buffer],
+                                    rank->plan.bytes[port->buffer]);
+}
+
+typedef struct {
+    Rank *rank;
+    const TensorSet *inputs;
+} Sending;
+
+static void send_inputs(Context *context, void *argument) {
+    (void)context;
+    const Sending *sending = argument;
+    rank_load_inputs(sending->rank, sending->inputs);
+}
+
+void rank_send_ahead(Rank *rank, const TensorSet *inputs) {
+    if (rank_prefetches(rank))
+        rank->kind->hold_uploads(rank->device, send_inputs, &(Sending){rank, inputs});
+}
+
+void rank_finish(Rank *rank) {
     rank->kind->finish(rank->device);
     if (rank->recorder)
         recorder_end(rank->recorder);

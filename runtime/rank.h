@@ -13,6 +13,13 @@ typedef struct {
     int64_t collectives, bytes; // as collective_bytes counts them
 } Traffic;
 
+// A routine's commands, since they were prepared.
+typedef struct {
+    int64_t executions;
+    const Recording *recording; // or NULL
+    Traffic traffic;            // of the recording
+} Repetition;
+
 typedef struct {
     const Executable *executable;
     const DeviceKind *kind;
@@ -25,19 +32,19 @@ typedef struct {
     Evaluation *others; // in a job, by rank, as they are needed
     MemoryPlan plan;
     Context *owners[ARENAS];
-    DevicePointer *pointers;    // by buffer
-    const Command ***commands;  // by micro-batch, then by step
-    const int *awaited;         // by step: the collective to join before it, or -1
-    int64_t executions;         // of the commands
-    const Recording *recording; // or NULL
-    int64_t allocated[ARENAS];  // the bytes that the device has been asked for
-    Traffic traffic;            // executed so far
-    Recorder *recorder;         // NULL unless it is traced
+    DevicePointer *pointers;   // by buffer
+    const Command ***commands; // by micro-batch, then by step
+    const int *awaited;        // by step: the collective to join before it, or -1
+    Repetition repetitions[ROUTINES];
+    int64_t allocated[ARENAS]; // the bytes that the device has been asked for
+    Traffic traffic;           // executed so far
+    Recorder *recorder;        // NULL unless it is traced
 } Rank;
 
 // What a routine reads besides parameters and moments.
 typedef struct {
     const TensorSet *inputs;
+    bool was_sent_ahead; // the last rank_send_ahead had these inputs
     float controls[CLOCKS][CONTROL_COUNT];
     int64_t random[RANDOM_COUNT];
 } RankFeed;
@@ -48,10 +55,20 @@ void rank_release(Rank *rank, Arena arena);
 // As the plan says, or each buffer apart.
 void rank_allocate(Rank *rank, Arena arena, bool isolated);
 void rank_prepare_commands(Rank *rank);
-void rank_execute(Rank *rank, Routine routine);
+// A routine may still run between these two.
+void rank_start(Rank *rank, Routine routine);
+void rank_finish(Rank *rank);
+
+// Whether the next two have any effect. Both come between a start and its finish.
+bool rank_prefetches(const Rank *rank);
+// The port will be fetched, so its piece can come with the wait for the routine.
+void rank_expect(Rank *rank, const Port *port);
+// Copies the inputs of a later routine meanwhile.
+void rank_send_ahead(Rank *rank, const TensorSet *inputs);
 
 // These move only the rank's piece, through a bounded buffer.
 void rank_load(Rank *rank, const ParameterSource *source);
+void rank_load_inputs(Rank *rank, const TensorSet *inputs);
 void rank_feed(Rank *rank, const RankFeed *feed);
 void rank_fetch_piece(Rank *rank, const Port *port, void *piece);
 

@@ -227,11 +227,16 @@ static void fill(Rank *rank, int buffer, const void *source, int64_t bytes) {
                            MIN(bytes, rank->plan.bytes[buffer]));
 }
 
+void rank_load_inputs(Rank *rank, const TensorSet *inputs) {
+    VEC_EACH (port, &rank->executable->inputs)
+        if (port->buffer != NO_BUFFER)
+            rank_load(rank, &(ParameterSource){port, .tensor = tensor_set_find(inputs, port->name)});
+}
+
 void rank_feed(Rank *rank, const RankFeed *feed) {
     const Executable *executable = rank->executable;
-    VEC_EACH (port, &executable->inputs)
-        if (port->buffer != NO_BUFFER)
-            rank_load(rank, &(ParameterSource){port, .tensor = tensor_set_find(feed->inputs, port->name)});
+    if (!feed->was_sent_ahead || !rank->kind->apply_uploads(rank->device))
+        rank_load_inputs(rank, feed->inputs);
     fill(rank, executable->controls, feed->controls, sizeof feed->controls);
     fill(rank, executable->random, feed->random, sizeof feed->random);
 }

@@ -10,7 +10,9 @@ struct Runner {
     const Executable *executable;
     SessionOptions options;
     Session *session;
-    Context *call; // lasts until the next one, so that failed calls do not pile up
+    Context *call;    // lasts until the next one, so that failed calls do not pile up
+    Context *sizing;  // owns the next
+    Evaluation sizes; // for the dims of the last call; zeroed if they did not fit
 };
 
 // By port, where the host wants it.
@@ -26,7 +28,7 @@ typedef struct {
 } Execution;
 
 Runner *runner_create(Context *context, const Executable *executable, SessionOptions options) {
-    Runner runner = {context, executable, options, session_create(context, executable, options), NULL};
+    Runner runner = {context, executable, options, .session = session_create(context, executable, options)};
     return duplicate(context, &runner, 1, sizeof runner);
 }
 
@@ -34,11 +36,22 @@ Session *runner_session(const Runner *runner) {
     return runner->session;
 }
 
+// Each decoded token has the dims of the one before.
+static const Evaluation *sizes_for(Runner *runner, const int64_t *dims) {
+    size_t count = (size_t)runner->executable->dims.count;
+    if (runner->sizes.values && memcmp(runner->sizes.dims, dims, count * sizeof *dims) == 0)
+        return &runner->sizes;
+    runner->sizes = (Evaluation){0};
+    Context *sizing = context_renew(runner->context, &runner->sizing);
+    runner->sizes =
+        evaluate_formulas(sizing, runner->executable, duplicate(sizing, dims, count, sizeof *dims), 0);
+    return &runner->sizes;
+}
+
 static void check_ids_and_bind(Runner *runner, const TensorSet *inputs, const int64_t *dims) {
     Context *call = runner->call;
     agree_on_inputs(call, runner->options.job, runner->executable, inputs, dims, "the start of a run");
-    Evaluation evaluation = evaluate_formulas(call, runner->executable, dims, 0);
-    report_ids(call, check_input_ids(call, &evaluation, inputs));
+    report_ids(call, check_input_ids(call, sizes_for(runner, dims), inputs));
     session_bind(runner->session, dims);
 }
 
@@ -80,7 +93,7 @@ Results *run_results(Context *context, const Runner *runner, TensorSet *set) {
     const Executable *executable = runner->executable;
     const Ports *outputs = &executable->outputs;
     const Evaluation *own = session_evaluation(runner->session);
-    bool gets_outputs = own->rank == 0 || executable->recipe.generates;
+    bool gets_outputs = own->rank == 0;
     Results *results = NEW(context, Results);
     results->outputs = NEW_ARRAY(context, void *, outputs->count);
     for (int i = 0; i < outputs->count && gets_outputs; i++) {
@@ -96,8 +109,9 @@ Results *run_results(Context *context, const Runner *runner, TensorSet *set) {
     return results;
 }
 
-const void *results_output(const Results *results, int index) {
-    return results->outputs[index];
+Results *run_results_at(Context *context, const Runner *runner, void **outputs) {
+    Results results = {outputs, NULL, computed_ids_allocate(context, session_evaluation(runner->session))};
+    return duplicate(context, &results, 1, sizeof results);
 }
 
 static void execute_rank(Rank *rank, Member *member, void *argument) {
@@ -107,7 +121,14 @@ static void execute_rank(Rank *rank, Member *member, void *argument) {
     rank_feed(rank, &execution->feed);
     // A bad input on one rank must not leave the others inside a collective.
     team_barrier(member, "the start of the run");
-    rank_execute(rank, ROUTINE_RUN);
+    rank_start(rank, ROUTINE_RUN);
+    computed_ids_expect(rank);
+    int own = rank->evaluation.rank;
+    bool fetches_all = results->pieces || (rank->job && rank->executable->recipe.generates);
+    VEC_EACH (port, outputs)
+        if (fetches_all || first_holder(rank->executable, port, own) == own)
+            rank_expect(rank, port);
+    rank_finish(rank);
     for (int i = 0; i < outputs->count; i++) {
         const Port *port = &outputs->items[i];
         (rank->executable->recipe.generates ? rank_fetch_for_all

@@ -18,10 +18,10 @@ Session *runner_session(const Runner *runner);
 void run_bind(Runner *runner, const TensorSet *inputs);
 // The same for inputs that are known to fit these dims.
 void run_bind_dims(Runner *runner, const TensorSet *inputs, const int64_t *dims);
-// Adds the tensors that a run will fill to `set`: in a job, only on rank 0, unless it generates.
+// Adds the tensors that a run will fill to `set`: in a job, only on rank 0.
 Results *run_results(Context *context, const Runner *runner, TensorSet *set);
+// For generation: every process gets the outputs, in memory of the caller's.
+Results *run_results_at(Context *context, const Runner *runner, void **outputs);
 void run_execute(Runner *runner, const TensorSet *inputs, const Results *results);
-// The data of the executable's output of that index.
-const void *results_output(const Results *results, int index);
 
 #endif

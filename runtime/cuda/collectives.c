@@ -93,8 +93,7 @@ static CUresult hand_over(const CudaRank *rank, CUstream from, CUstream to) {
 void collective_execute(CudaRank *rank, const Collective *collective) {
     MeshAxis axis = collective->axis;
     if (collective_was_cut_short(rank->device) || (uses_nccl(rank, axis) && !rank->communicators[axis]))
-        rank_fail(rank, purpose_of(collective->kind),
-                  "an earlier failure has left the ranks out of step; load the model again");
+        rank_fail(rank, purpose_of(collective->kind), OUT_OF_STEP);
     bool follows = collective->transfers.count > 0 && !uses_nccl(rank, axis) && !leads_group(rank, axis);
     rank->collective = collective;
     rank_check(rank, "forking a collective", hand_over(rank, rank->stream, rank->collective_stream));

@@ -204,6 +204,8 @@ void communicators_await_milestone(CudaRank *rank) {
 static void abort_communicators(CudaRank *rank) {
     const Nccl *nccl = rank->device->nccl;
     rank->device->faulted = true;
+    // It also waits until no graph holds one of the communicator's collectives.
+    replays_destroy(rank);
     nccl->ncclGroupStart();
     for (MeshAxis axis = 0; axis < MESH_AXES; axis++) {
         if (rank->communicators[axis])

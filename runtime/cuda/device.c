@@ -218,8 +218,10 @@ static void compute(CudaRank *rank, const Command *command) {
     profile_end_lap(rank, rank->stream);
 }
 
-void command_execute(CudaRank *rank, const Command *command) {
-    const Step *step = rank->step = command->step;
+static void execute(DeviceRank *opaque, const Command *command) {
+    const Step *step = command->step;
+    CudaRank *rank = enter(opaque, step);
+    transit_note_commands(rank);
     profile_enter(rank, step);
     if (step_is_collective(step))
         collective_execute(rank, command->prepared);
@@ -228,28 +230,41 @@ void command_execute(CudaRank *rank, const Command *command) {
     profile_leave(rank);
 }
 
-static void execute(DeviceRank *rank, const Command *command) {
-    command_execute((CudaRank *)rank, command);
-}
-
 static void join(DeviceRank *rank, const Command *collective) {
     collective_join(enter(rank, collective->step), collective->prepared);
 }
 
-static Recording *record(DeviceRank *rank, Context *owner, const Command *const *commands, int count) {
-    return replay_record(enter(rank, NULL), owner, commands, count);
+static Recording *record(DeviceRank *rank, Context *owner, void (*queue)(Context *, void *), void *argument) {
+    return replay_record(enter(rank, NULL), owner, queue, argument);
 }
 
 static void replay(DeviceRank *rank, const Recording *recording) {
     replay_launch(enter(rank, NULL), recording);
 }
 
-#define CUDA_KIND(opener)                                                                             \
-    {                                                                                                 \
-        .open = (opener), .describe = describe, .open_rank = open_rank, .require_room = require_room, \
-        .allocate = allocate_buffer, .upload = upload, .download = download, .prepare = prepare,      \
-        .begin = begin, .execute = execute, .join = join, .finish = finish, .timing = timing,         \
-        .record = record, .replay = replay,                                                           \
+static void reserve_transit(DeviceRank *rank, TransitNeeds needs) {
+    transit_reserve(enter(rank, NULL), needs);
+}
+
+static void expect_download(DeviceRank *rank, DevicePointer source, int64_t bytes) {
+    transit_expect(enter(rank, NULL), source, bytes);
+}
+
+static void hold_uploads(DeviceRank *rank, void (*body)(Context *, void *), void *argument) {
+    transit_hold_uploads(enter(rank, NULL), body, argument);
+}
+
+static bool apply_uploads(DeviceRank *rank) {
+    return transit_apply_uploads(enter(rank, NULL));
+}
+
+#define CUDA_KIND(opener)                                                                                 \
+    {                                                                                                     \
+        .open = (opener), .describe = describe, .open_rank = open_rank, .require_room = require_room,     \
+        .allocate = allocate_buffer, .upload = upload, .download = download, .prepare = prepare,          \
+        .execute = execute, .join = join, .finish = finish, .begin = begin, .timing = timing,             \
+        .record = record, .replay = replay, .reserve_transit = reserve_transit,                           \
+        .expect_download = expect_download, .hold_uploads = hold_uploads, .apply_uploads = apply_uploads, \
     }
 
 const DeviceKind *cuda_device(Context *context) {

@@ -26,6 +26,7 @@
     X(cuEventElapsedTime)        \
     X(cuEventQuery)              \
     X(cuEventRecord)             \
+    X(cuEventRecordWithFlags)    \
     X(cuGetErrorName)            \
     X(cuGetErrorString)          \
     X(cuGraphDestroy)            \
@@ -36,7 +37,9 @@
     X(cuLaunchKernel)            \
     X(cuMemAlloc)                \
     X(cuMemFree)                 \
+    X(cuMemFreeHost)             \
     X(cuMemGetInfo)              \
+    X(cuMemHostAlloc)            \
     X(cuMemcpyDtoDAsync)         \
     X(cuMemcpyDtoHAsync)         \
     X(cuMemcpyHtoDAsync)         \

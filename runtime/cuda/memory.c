@@ -81,7 +81,7 @@ DevicePointer memory_allocate(CudaRank *rank, Context *owner, int64_t bytes) {
 // A copy with pageable memory may block until the stream is idle. Waiting first keeps that wait
 // where a failure on another rank can end it.
 void memory_upload(CudaRank *rank, DevicePointer destination, const void *source, int64_t bytes) {
-    if (bytes == 0)
+    if (bytes == 0 || transit_upload(rank, destination, source, bytes))
         return;
     rank_wait(rank);
     CUDA_CALL(rank, cuMemcpyHtoDAsync, destination, source, (size_t)bytes, rank->stream);
@@ -89,7 +89,7 @@ void memory_upload(CudaRank *rank, DevicePointer destination, const void *source
 }
 
 void memory_download(CudaRank *rank, void *destination, DevicePointer source, int64_t bytes) {
-    if (bytes == 0)
+    if (bytes == 0 || transit_download(rank, destination, source, bytes))
         return;
     rank_wait(rank);
     CUDA_CALL(rank, cuMemcpyDtoHAsync, destination, source, (size_t)bytes, rank->stream);

@@ -101,6 +101,7 @@ void rank_wait(CudaRank *rank) {
         communicators_wait(rank);
     else
         rank_check(rank, "cuStreamSynchronize", synchronize_streams(rank));
+    transit_note_idle(rank);
 }
 
 void rank_settle(CudaRank *rank) {

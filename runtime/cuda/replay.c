@@ -1,50 +1,79 @@
-// Records commands as a CUDA graph, so that running them again takes one launch.
+// Records a routine as a CUDA graph, so that running it again takes one launch.
 #include "runtime/cuda/state.h"
 
-typedef struct {
+struct Replay {
     CudaRank *rank;
-    const Command *const *commands;
-    int count;
-    CUgraph graph;
-    CUgraphExec instance;
-} Replay;
+    Replay *older;
+    CUgraphExec instance; // NULL once NCCL is aborted
+    GraphMilestones milestones;
+};
+
+static void destroy_instance(Replay *replay) {
+    if (replay->instance)
+        replay->rank->device->driver->cuGraphExecDestroy(replay->instance);
+    replay->instance = NULL;
+}
+
+void replays_destroy(CudaRank *rank) {
+    for (Replay *replay = rank->replays; replay; replay = replay->older)
+        destroy_instance(replay);
+}
 
 static void release_replay(void *resource) {
-    const Replay *replay = resource;
-    const Driver *driver = replay->rank->device->driver;
-    if (replay->instance)
-        driver->cuGraphExecDestroy(replay->instance);
-    if (replay->graph)
-        driver->cuGraphDestroy(replay->graph);
+    Replay *replay = resource;
+    CudaRank *rank = replay->rank;
+    rank_settle(rank);
+    destroy_instance(replay);
+    if (rank->milestones.replayed == &replay->milestones)
+        rank->milestones.replayed = NULL;
+    Replay **link = &rank->replays;
+    while (*link != replay)
+        link = &(*link)->older;
+    *link = replay->older;
 }
 
-static void queue_commands(Context *context, void *argument) {
-    (void)context;
-    const Replay *replay = argument;
-    for (int i = 0; i < replay->count; i++)
-        command_execute(replay->rank, replay->commands[i]);
-}
-
-Recording *replay_record(CudaRank *rank, Context *owner, const Command *const *commands, int count) {
-    // Ranks meet on the host at each collective, and a job counts them. A graph would leave that out, as it
-    // would the joins.
-    if (rank->device->rank_count > 1 || rank->device->job || rank->collective_stream != rank->stream)
+Recording *replay_record(CudaRank *rank, Context *owner, void (*queue)(Context *, void *), void *argument) {
+    // NCCL warns that graphs may deadlock in a process with several GPUs. And ranks that share one wait for
+    // each other's events, which a capture forbids.
+    if (rank->device->rank_count > 1)
         return NULL;
+    const Driver *driver = rank->device->driver;
     Replay *replay = NEW(owner, Replay);
-    *replay = (Replay){rank, commands, .count = count};
+    *replay = (Replay){rank, rank->replays, .milestones.owner = context_child(owner)};
+    rank->replays = replay;
     defer(owner, release_replay, replay);
+
     CUDA_CALL(rank, cuStreamBeginCapture, rank->stream, CU_STREAM_CAPTURE_MODE_THREAD_LOCAL);
-    // Even a failed capture must be ended, or the stream stays unusable.
-    Status status = context_try(owner, queue_commands, replay);
-    CUresult ended = rank->device->driver->cuStreamEndCapture(rank->stream, &replay->graph);
+    rank->milestones.captured = &replay->milestones;
+    Status status = context_try(owner, queue, argument);
+    rank->milestones.captured = NULL;
+    // Even a failed capture must be ended, or the streams stay unusable.
+    CUgraph graph = NULL;
+    CUgraphExec instance = NULL;
+    CUresult ended = driver->cuStreamEndCapture(rank->stream, &graph), built = CUDA_SUCCESS;
+    if (status == STATUS_OK && ended == CUDA_SUCCESS)
+        built = driver->cuGraphInstantiate(&instance, graph, 0);
+    if (graph)
+        driver->cuGraphDestroy(graph);
     if (status != STATUS_OK)
         throw_message(owner, status, context_message(owner));
     rank->step = NULL;
     rank_check(rank, "cuStreamEndCapture", ended);
-    CUDA_CALL(rank, cuGraphInstantiate, &replay->instance, replay->graph, 0);
+    // In a job, all ranks launch a graph or none does.
+    if (built == CUDA_ERROR_OUT_OF_MEMORY && !rank->device->job)
+        return NULL;
+    rank_check(rank, "cuGraphInstantiate, which --no-tuning graph avoids,", built);
+    replay->instance = instance;
     return (Recording *)replay;
 }
 
 void replay_launch(CudaRank *rank, const Recording *recording) {
-    CUDA_CALL(rank, cuGraphLaunch, ((const Replay *)recording)->instance, rank->stream);
+    const Replay *replay = (const Replay *)recording;
+    if (!replay->instance || collective_was_cut_short(rank->device))
+        rank_fail(rank, "a graph", OUT_OF_STEP);
+    milestones_await_graph(rank);
+    transit_note_commands(rank);
+    CUDA_CALL(rank, cuGraphLaunch, replay->instance, rank->stream);
+    rank->milestones.replayed = &replay->milestones;
+    rank->milestones.replayed_reached = 0;
 }

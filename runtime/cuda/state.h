@@ -10,6 +10,9 @@
 
 typedef struct CudaRank CudaRank;
 typedef struct Allocation Allocation;
+typedef struct Replay Replay;
+
+#define OUT_OF_STEP "an earlier failure has left the ranks out of step; load the model again"
 
 typedef struct {
     DevicePointer source, destination;
@@ -27,12 +30,49 @@ typedef struct {
 
 enum { MILESTONES = 32 };
 
+typedef struct {
+    CUevent event;
+    const char *name;
+} Milestone;
+
+// One for each collective of a graph, whose launches record them anew.
+typedef struct {
+    Context *owner;
+    VEC(Milestone) list;
+} GraphMilestones;
+
 // The collectives that are queued, and that the GPU has not yet been seen to reach.
 typedef struct {
-    CUevent events[MILESTONES];
-    const char *names[MILESTONES];
+    Milestone ring[MILESTONES];
     int64_t queued, reached;
+    GraphMilestones *captured;       // of the capture in progress, or NULL
+    const GraphMilestones *replayed; // of a graph that was launched after those of the ring, or NULL
+    int replayed_reached;
 } Milestones;
+
+// A stretch of device memory, and its place in a PinnedArea.
+typedef struct {
+    DevicePointer address;
+    int64_t offset, bytes;
+} Parcel;
+
+typedef struct {
+    Context *owner;
+    char *memory;
+    int64_t capacity, used;
+    VEC(Parcel) parcels;
+} PinnedArea;
+
+typedef struct {
+    PinnedArea inputs;  // on their way, until the next wait
+    PinnedArea results; // good until the device's memory changes
+    PinnedArea held;    // the next inputs, which `spare` mirrors
+    DevicePointer spare;
+    CUstream copy_stream;
+    CUevent spare_filled, spare_emptied;
+    bool can_hold, is_holding;
+    bool follows_commands, awaits_results; // since the last wait
+} Transit;
 
 // The events around a command.
 typedef struct {
@@ -84,6 +124,8 @@ struct CudaRank {
     CUevent handover;           // between the two
     const Step *step;           // being prepared or executed, for errors
     Profile profile;
+    Transit transit;
+    Replay *replays; // the newest
 
     cublasLtHandle_t cublas;
     DevicePointer workspace;
@@ -147,10 +189,6 @@ static inline void *as_pointer(DevicePointer address) {
     return (void *)(uintptr_t)address;
 }
 
-// device.c
-
-void command_execute(CudaRank *rank, const Command *command);
-
 // process.c: a rank that is a process of a job.
 
 // Gives the ordinal. Throws on all ranks if two have the same GPU.
@@ -162,6 +200,7 @@ static inline bool milestones_are_full(const CudaRank *rank) {
 }
 // Before a collective, on its stream.
 void milestone_add(CudaRank *rank, const char *name);
+void milestones_await_graph(CudaRank *rank);
 // Tells the job of those that the GPU has passed.
 CUresult milestones_report(CudaRank *rank);
 
@@ -180,8 +219,23 @@ Timing profile_timing(CudaRank *rank, int ordinal);
 
 // replay.c
 
-Recording *replay_record(CudaRank *rank, Context *owner, const Command *const *commands, int count);
+Recording *replay_record(CudaRank *rank, Context *owner, void (*queue)(Context *, void *), void *argument);
 void replay_launch(CudaRank *rank, const Recording *recording);
+// A graph that is running ends first.
+void replays_destroy(CudaRank *rank);
+
+// transit.c
+
+void transit_reserve(CudaRank *rank, TransitNeeds needs);
+void transit_expect(CudaRank *rank, DevicePointer source, int64_t bytes);
+void transit_hold_uploads(CudaRank *rank, void (*upload)(Context *, void *), void *argument);
+bool transit_apply_uploads(CudaRank *rank);
+// False if the copy must take the plain way.
+bool transit_upload(CudaRank *rank, DevicePointer destination, const void *source, int64_t bytes);
+bool transit_download(CudaRank *rank, void *destination, DevicePointer source, int64_t bytes);
+// Before commands are queued, and after a wait for both streams.
+void transit_note_commands(CudaRank *rank);
+void transit_note_idle(CudaRank *rank);
 
 // memory.c
 

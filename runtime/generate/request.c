@@ -65,7 +65,7 @@ static void take_prompts(Generator *generator, const Ids *prompts) {
     for (int i = 0; i < generator->count; i++) {
         require_ids(generator, &prompts[i], generator_prompt_name(generator, i));
         generator->sequences[i] =
-            (Sequence){copy_ids(request, &prompts[i]), host_allocate(request, row_bytes), false};
+            (Sequence){copy_ids(request, &prompts[i]), .own_logits = host_allocate(request, row_bytes)};
         generator->longest_prompt = MAX(generator->longest_prompt, prompts[i].count);
     }
 }
@@ -125,6 +125,7 @@ void generator_start(Generator *generator, const GenerateSettings *settings, con
     require_ids(generator, &settings->stops, "--eos");
     fit_rows(generator);
     fit_length(generator);
+    generator->step_logit_count = 0;
     session_forget_cache(runner_session(generator->runner));
     generator->running = settings->most_new_ids > 0 ? count : 0;
 }

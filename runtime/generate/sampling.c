@@ -5,6 +5,8 @@
 #include <math.h>
 #include <stdlib.h>
 
+enum { BLOCK_IDS = 64 };
+
 typedef struct {
     int64_t id;
     float logit;
@@ -16,10 +18,26 @@ typedef struct {
     int64_t count;
 } Candidates;
 
+// Its fixed length and its lack of branches let compilers vectorise it. A NaN exceeds anything.
+static bool block_exceeds(const float *logits, float bar) {
+    int found = 0;
+    for (int i = 0; i < BLOCK_IDS; i++)
+        found |= !(logits[i] <= bar);
+    return found;
+}
+
+// The first id from `id` on that may exceed the bar, which most blocks do not reach.
+static int64_t skip_blocks(const float *logits, int64_t id, int64_t count, float bar) {
+    while (id % BLOCK_IDS == 0 && id + BLOCK_IDS < count && !block_exceeds(logits + id, bar))
+        id += BLOCK_IDS;
+    return id;
+}
+
 static int64_t likeliest_id(const float *logits, int64_t count) {
     int64_t best = 0;
     float largest = -INFINITY;
     for (int64_t id = 0; id < count; id++) {
+        id = skip_blocks(logits, id, count, largest);
         if (logits[id] <= largest)
             continue;
         if (isnan(logits[id]))
@@ -48,6 +66,7 @@ static Candidates top_ids(Context *context, const float *logits, int64_t count, 
     Candidates candidates = {NEW_ARRAY(context, Candidate, cuts ? 2 * top_k : count), 0};
     float bar = -INFINITY;
     for (int64_t id = 0; id < count; id++) {
+        id = skip_blocks(logits, id, count, bar);
         if (logits[id] > bar)
             candidates.items[candidates.count++] = (Candidate){id, logits[id], 0};
         if (cuts && candidates.count == 2 * top_k) {

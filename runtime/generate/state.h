@@ -6,8 +6,9 @@
 #include "runtime/run.h"
 
 typedef struct {
-    Ids ids; // the prompt, then the new ones
-    float *logits;
+    Ids ids;             // the prompt, then the new ones
+    const float *logits; // its own, or while it is being decoded its row of the step's
+    float *own_logits;
     bool ended;
 } Sequence;
 
@@ -26,6 +27,8 @@ struct Generator {
     int64_t *dims;
     int64_t rows, fixed_length; // of the input; the length is 0 if it is free
     int64_t longest_prompt;
+    float *step_logits; // a row for each of the input's
+    int64_t step_logit_count;
 };
 
 static inline bool is_cached(const Generator *generator) {

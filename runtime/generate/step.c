@@ -1,6 +1,7 @@
 // Runs the step on the texts, and chooses their next ids.
 #include "runtime/generate/state.h"
 
+#include "runtime/host_memory.h"
 #include "runtime/random.h"
 
 #include <inttypes.h>
@@ -48,19 +49,41 @@ static const TensorSet *gather_inputs(const Generator *generator, const Row *row
     return inputs;
 }
 
+static void keep_logits(const Generator *generator, Sequence *sequence) {
+    if (sequence->logits != sequence->own_logits)
+        sequence->logits =
+            memcpy(sequence->own_logits, sequence->logits, (size_t)generator->vocabulary * sizeof(float));
+}
+
+static void reserve_step_logits(Generator *generator) {
+    Extents extents = port_extents(generator->call, session_evaluation(generator_session(generator)),
+                                   generator->executable->outputs.items);
+    int64_t count = extents_elements(&extents);
+    if (count <= generator->step_logit_count)
+        return;
+    generator->step_logits = host_allocate(generator->request, count * (int64_t)sizeof(float));
+    generator->step_logit_count = count;
+}
+
 // Runs `length` positions of each row, and keeps the logits of the sequences that end among them.
 static void run_rows(Generator *generator, const Row *rows, int count, int64_t length) {
     Context *call = context_renew(generator->context, &generator->call);
     const TensorSet *inputs = gather_inputs(generator, rows, count, length);
     generator_set_size(generator, generator->input->rank - 1, length);
     run_bind_dims(generator->runner, inputs, generator->dims);
-    const Results *results = run_results(call, generator->runner, tensor_set_create(call));
-    run_execute(generator->runner, inputs, results);
-    const float *logits = results_output(results, 0);
+    reserve_step_logits(generator);
+    void *outputs[] = {generator->step_logits};
+    run_execute(generator->runner, inputs, run_results_at(call, generator->runner, outputs));
+    // A decoding step is the only run before the ids are chosen, so its logits need no copy.
+    bool decodes = is_cached(generator) && generator->steps > 0;
+    const float *logits = generator->step_logits;
     for (const Row *row = rows; row < rows + count; row++, logits += generator->vocabulary) {
         int64_t last = row->sequence->ids.count - 1 - row->start;
-        if (last >= 0 && last < length && !row->sequence->ended)
-            memcpy(row->sequence->logits, logits, (size_t)generator->vocabulary * sizeof *logits);
+        if (last < 0 || last >= length || row->sequence->ended)
+            continue;
+        row->sequence->logits = logits;
+        if (!decodes)
+            keep_logits(generator, row->sequence);
     }
 }
 
@@ -112,10 +135,13 @@ static void recompute_each(Generator *generator) {
 static int64_t choose_id(const Generator *generator, int index) {
     const GenerateSettings *settings = &generator->settings;
     Sequence *sequence = &generator->sequences[index];
-    const char *stream =
-        format_string(generator->call, "token %" PRId64 " of text %d", generator->steps, index);
-    int64_t id = sample_id(generator->call, &settings->sampling, sequence->logits, generator->vocabulary,
-                           random_key(settings->seed, stream));
+    uint64_t key =
+        settings->sampling.temperature == 0
+            ? 0
+            : random_key(settings->seed, format_string(generator->call, "token %" PRId64 " of text %d",
+                                                       generator->steps, index));
+    int64_t id =
+        sample_id(generator->call, &settings->sampling, sequence->logits, generator->vocabulary, key);
     if (id == NO_ID)
         throw_error(generator->call, "the logits for new token %" PRId64 " of %s are not finite%s",
                     generator->steps + 1, generator_prompt_name(generator, index),
@@ -124,7 +150,9 @@ static int64_t choose_id(const Generator *generator, int index) {
     sequence->ended = generator->steps + 1 == settings->most_new_ids;
     VEC_EACH (stop, &settings->stops)
         sequence->ended |= id == *stop;
-    if (!sequence->ended)
+    if (sequence->ended)
+        keep_logits(generator, sequence);
+    else
         VEC_PUSH(generator->request, &sequence->ids, id);
     return id;
 }

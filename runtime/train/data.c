@@ -7,6 +7,8 @@
 #include "runtime/train/tokens.h"
 
 #include <inttypes.h>
+#include <sys/stat.h>
+#include <xxhash.h>
 
 enum { SHOWN_NAMES = 8 };
 
@@ -24,6 +26,7 @@ struct Dataset {
     int64_t batch, samples, stride;
     bool shuffles;
     uint64_t seed;
+    int descriptor;
     TokenStream stream; // zeroed for safetensors
     VEC(Feed) feeds;
 };
@@ -183,6 +186,7 @@ Dataset *dataset_open(Context *context, const char *path, const Executable *exec
     *dataset =
         (Dataset){format_string(context, "%s", path), executable, batch, .shuffles = shuffles, .seed = seed};
     TensorFile file = tensor_file_open(context, dataset->path);
+    dataset->descriptor = file.descriptor;
     if (is_safetensors(&file))
         open_tensors(context, dataset);
     else
@@ -246,6 +250,13 @@ const TensorSet *dataset_read(Context *context, const Dataset *dataset, int64_t 
         tensor_set_add_memory(batch, feed->port->name, dtype_computed(feed->port->declared), &feed->extents,
                               read_feed(context, dataset, feed, rows));
     return batch;
+}
+
+uint64_t dataset_stamp(const Dataset *dataset) {
+    struct stat status = {0};
+    int64_t failure = fstat(dataset->descriptor, &status);
+    int64_t facts[] = {failure, status.st_size, status.st_mtim.tv_sec, status.st_mtim.tv_nsec};
+    return XXH3_64bits(facts, sizeof facts);
 }
 
 const char *dataset_locate(Context *context, const Dataset *dataset, int64_t position) {

@@ -18,6 +18,8 @@ int64_t dataset_tokens_per_sample(const Dataset *dataset);
 const char *dataset_describe(Context *context, const Dataset *dataset);
 // The batch that follows `position` samples, in memory of `context`. The data starts over at its end.
 const TensorSet *dataset_read(Context *context, const Dataset *dataset, int64_t position);
+// Changes when the file does.
+uint64_t dataset_stamp(const Dataset *dataset);
 // Where the sample at `position` lies in the file, for a message, such as "row 17 of data.safetensors".
 const char *dataset_locate(Context *context, const Dataset *dataset, int64_t position);
 

@@ -1,7 +1,6 @@
 // Takes a batch through the routines of a training program.
 #include "runtime/train/trainer.h"
 
-#include "runtime/guards.h"
 #include "runtime/handshake.h"
 
 #include <inttypes.h>
@@ -15,7 +14,9 @@ typedef struct {
     int64_t position;
     const char *occasion; // such as "step 7"
     RankFeed feed;
+    bool is_fed;
     int64_t **computed_ids;
+    const TensorSet *next_inputs; // or NULL
     Routine routine;
     const Port *ports[SCALARS]; // NULL for one that the routine does not give
     float (*scalars)[SCALARS];  // by rank in this process
@@ -46,22 +47,66 @@ static void report_batch(Trainer *trainer, const Batch *batch, IdFindings findin
     trainer->has_noted_ignored |= findings.notice != NULL;
 }
 
-static void feed_rank(Rank *rank, Member *member, void *argument) {
+static void read_batch(Context *context, void *argument) {
+    Trainer *trainer = argument;
+    Reading *reading = &trainer->ahead;
+    reading->stamp = dataset_stamp(reading->samples->dataset);
+    const TensorSet *inputs = dataset_read(context, reading->samples->dataset, reading->position);
+    reading->findings = check_input_ids(context, session_evaluation(trainer->session), inputs);
+    reading->inputs = inputs;
+}
+
+static Context *start_reading(Trainer *trainer, const Samples *samples, int64_t position) {
+    trainer->ahead = (Reading){trainer->ahead.context, samples, .position = position};
+    return context_renew(trainer->context, &trainer->ahead.context);
+}
+
+// Gives the inputs if they are fit to send. What is wrong with them is told when their turn comes.
+static const TensorSet *read_ahead(Trainer *trainer, const Samples *samples, int64_t position) {
+    context_try(start_reading(trainer, samples, position), read_batch, trainer);
+    return trainer->ahead.findings.error ? NULL : trainer->ahead.inputs;
+}
+
+// Makes that batch the current one, and gives whether it had been read ahead. If that failed, or the file has
+// changed since, it is read again, so that the outcome is that of reading it only now.
+static bool take_reading(Trainer *trainer, const Samples *samples, int64_t position) {
+    const Reading *ahead = &trainer->ahead;
+    context_destroy(trainer->current.context);
+    trainer->current = (Reading){0};
+    bool is_ready = ahead->inputs && ahead->samples == samples && ahead->position == position &&
+                    ahead->stamp == dataset_stamp(samples->dataset);
+    if (!is_ready)
+        read_batch(start_reading(trainer, samples, position), trainer);
+    trainer->current = trainer->ahead;
+    trainer->ahead = (Reading){0};
+    return is_ready;
+}
+
+static void check_on_rank(Rank *rank, Member *member, void *argument) {
     const Batch *batch = argument;
     rank_feed(rank, &batch->feed);
-    if (!batch->computed_ids)
-        return;
     team_barrier(member, "the check of ids");
-    rank_execute(rank, ROUTINE_CHECK);
+    rank_start(rank, ROUTINE_CHECK);
+    computed_ids_expect(rank);
+    rank_finish(rank);
     computed_ids_fetch(rank, batch->computed_ids);
 }
 
-// Puts the batch on the devices, and checks all its ids.
-static Batch load_batch(Trainer *trainer, Context *context, const Samples *samples, int64_t position,
+static void check_on_devices(Trainer *trainer, Batch *batch, Samples *samples) {
+    const Evaluation *evaluation = session_evaluation(trainer->session);
+    batch->computed_ids = computed_ids_allocate(batch->context, evaluation);
+    session_on_ranks(trainer->session, check_on_rank, batch);
+    batch->is_fed = true;
+    report_batch(trainer, batch, check_computed_ids(batch->context, evaluation, batch->computed_ids));
+    samples->has_good_computed_ids = computed_ids_are_fixed(trainer->executable);
+}
+
+// Reads the batch, and checks all its ids.
+static Batch load_batch(Trainer *trainer, Context *context, Samples *samples, int64_t position,
                         const char *occasion) {
     session_bind(trainer->session, samples->dims);
-    const Evaluation *evaluation = session_evaluation(trainer->session);
-    RankFeed feed = {dataset_read(context, samples->dataset, position),
+    bool was_read_ahead = take_reading(trainer, samples, position);
+    RankFeed feed = {trainer->current.inputs, was_read_ahead,
                      .random = {[RANDOM_SEED] = (int64_t)trainer->seed,
                                 [RANDOM_STEP] = trainer->progress.steps,
                                 [RANDOM_UPDATES] = trainer->progress.updates}};
@@ -74,22 +119,50 @@ static Batch load_batch(Trainer *trainer, Context *context, const Samples *sampl
         position,
         occasion,
         feed,
-        .computed_ids = computed_ids_allocate(context, evaluation),
         .scalars = allocate(context, (size_t)executable_ranks(trainer->executable), sizeof *batch.scalars)};
     agree_on_inputs(context, session_job(trainer->session), trainer->executable, feed.inputs, samples->dims,
                     occasion);
-    report_batch(trainer, &batch, check_input_ids(context, evaluation, feed.inputs));
-    session_on_ranks(trainer->session, feed_rank, &batch);
-    report_batch(trainer, &batch, check_computed_ids(context, evaluation, batch.computed_ids));
+    report_batch(trainer, &batch, trainer->current.findings);
+    if (executable_checks_computed_ids(trainer->executable) && !samples->has_good_computed_ids)
+        check_on_devices(trainer, &batch, samples);
     return batch;
 }
 
-static void execute_rank(Rank *rank, Member *member, void *argument) {
+static void start_on_rank(Rank *rank, Member *member, void *argument) {
+    (void)member;
     const Batch *batch = argument;
-    rank_execute(rank, batch->routine);
+    if (!batch->is_fed)
+        rank_feed(rank, &batch->feed);
+    rank_start(rank, batch->routine);
+    for (int i = 0; i < SCALARS; i++)
+        if (batch->ports[i])
+            rank_expect(rank, batch->ports[i]);
+}
+
+static void finish_on_rank(Rank *rank, Member *member, void *argument) {
+    const Batch *batch = argument;
+    if (batch->next_inputs)
+        rank_send_ahead(rank, batch->next_inputs);
+    rank_finish(rank);
     for (int i = 0; i < SCALARS; i++)
         if (batch->ports[i])
             rank_fetch_piece(rank, batch->ports[i], &batch->scalars[member->index][i]);
+}
+
+static void execute_on_rank(Rank *rank, Member *member, void *argument) {
+    start_on_rank(rank, member, argument);
+    finish_on_rank(rank, member, argument);
+}
+
+static void execute_on_ranks(Trainer *trainer, Batch *batch, bool is_last) {
+    Session *session = trainer->session;
+    if (is_last || !rank_prefetches(session_rank(session, job_rank(session_job(session))))) {
+        session_on_ranks(session, execute_on_rank, batch);
+        return;
+    }
+    session_on_ranks(session, start_on_rank, batch);
+    batch->next_inputs = read_ahead(trainer, batch->samples, batch->position + trainer->settings.batch);
+    session_on_ranks(session, finish_on_rank, batch);
 }
 
 static const Port *output_named(const Trainer *trainer, const char *name) {
@@ -111,12 +184,12 @@ static void agree_on_scalars(Job *job, const Batch *batch) {
 }
 
 // Each rank decides by itself whether to update, from its own loss and norm.
-static const float *execute(Trainer *trainer, Batch *batch, Routine routine) {
+static const float *execute(Trainer *trainer, Batch *batch, Routine routine, bool is_last) {
     batch->routine = routine;
     batch->ports[LOSS] = output_named(trainer, routine == ROUTINE_STEP ? OUTPUT_LOSS : OUTPUT_HELD_OUT_LOSS);
     batch->ports[NORM] = routine == ROUTINE_STEP ? output_named(trainer, OUTPUT_NORM) : NULL;
     trainer->updating = routine == ROUTINE_STEP;
-    session_on_ranks(trainer->session, execute_rank, batch);
+    execute_on_ranks(trainer, batch, is_last);
     const float *first = batch->scalars[0];
     Job *job = session_job(trainer->session);
     if (job)
@@ -138,7 +211,8 @@ StepResult trainer_step(Trainer *trainer) {
     Progress *progress = &trainer->progress;
     Batch batch = load_batch(trainer, call, &trainer->training, progress->samples,
                              format_string(call, "step %" PRId64, progress->steps + 1));
-    const float *scalars = execute(trainer, &batch, ROUTINE_STEP);
+    const float *scalars =
+        execute(trainer, &batch, ROUTINE_STEP, progress->steps + 1 == trainer->settings.steps);
     // The loss scale acts only after the loss, so a smaller one would not help.
     if (!isfinite(scalars[LOSS]))
         throw_error(call,
@@ -160,7 +234,7 @@ double trainer_evaluate(Trainer *trainer) {
     for (int64_t i = 0; i < trainer->held_out_batches; i++) {
         Batch batch = load_batch(trainer, context_renew(call, &work), &trainer->held_out,
                                  i * trainer->settings.batch, occasion);
-        sum += execute(trainer, &batch, ROUTINE_EVALUATE)[LOSS];
+        sum += execute(trainer, &batch, ROUTINE_EVALUATE, i + 1 == trainer->held_out_batches)[LOSS];
     }
     return sum / (double)trainer->held_out_batches;
 }

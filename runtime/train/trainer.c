@@ -15,7 +15,7 @@ static Samples open_samples(const Trainer *trainer, const char *path, bool shuff
     const Dataset *dataset =
         dataset_open(context, path, executable, trainer->settings.batch, shuffles, trainer->seed);
     const int64_t *dims = check_inputs(call, executable, dataset_read(call, dataset, 0));
-    return (Samples){dataset, duplicate(context, dims, (size_t)executable->dims.count, sizeof *dims)};
+    return (Samples){dataset, duplicate(context, dims, (size_t)executable->dims.count, sizeof *dims), false};
 }
 
 static void open_held_out(Trainer *trainer) {

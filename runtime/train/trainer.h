@@ -2,6 +2,7 @@
 #ifndef SHARDC_RUNTIME_TRAIN_TRAINER_H
 #define SHARDC_RUNTIME_TRAIN_TRAINER_H
 
+#include "runtime/guards.h"
 #include "runtime/session.h"
 #include "runtime/train/data.h"
 #include "runtime/train/settings.h"
@@ -9,7 +10,18 @@
 typedef struct {
     const Dataset *dataset;
     const int64_t *dims;
+    bool has_good_computed_ids; // for every batch
 } Samples;
+
+// A batch on the host.
+typedef struct {
+    Context *context;
+    const Samples *samples;
+    int64_t position;
+    uint64_t stamp;          // of the file, before it was read
+    const TensorSet *inputs; // NULL if that failed
+    IdFindings findings;
+} Reading;
 
 typedef struct {
     Context *context;
@@ -20,6 +32,7 @@ typedef struct {
     Session *session;
     Samples training, held_out;
     int64_t held_out_batches;
+    Reading current, ahead; // the second was read while the devices ran the first
     Progress progress;
     int64_t non_finite_at_start;
     bool updating; // it stays set if an update fails part of the way

@@ -7,6 +7,9 @@
 #include <sys/resource.h>
 #include <sys/types.h>
 
+// The simulator's, for NVTX_INJECTION64_PATH. It is absent where CUDA has no NVTX.
+#define PROFILER BUILD_FOLDER "/gpusim/libprofiler.so"
+
 typedef struct {
     const char *line;     // the arguments, separated by spaces; a ~ is a space within one
     const char *variable; // NAME=VALUE

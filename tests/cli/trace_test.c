@@ -158,8 +158,6 @@ TEST(a_full_trace_keeps_whole_executions_and_counts_the_rest) {
         ck_assert_int_eq(count_events(read_events("t.json"), 0, run), run < 2 ? 3 : 0);
 }
 
-#define PROFILER BUILD_FOLDER "/gpusim/libprofiler.so"
-
 TEST(a_profiler_gets_ranges_without_a_trace) {
     const char *errors =
         EXPECT(0, on_device(TRAIN "--lr 0.1"), .variable = "NVTX_INJECTION64_PATH=" PROFILER).err;

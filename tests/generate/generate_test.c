@@ -1,6 +1,8 @@
 // Each new id's logits are compared with those of a plain run of the text before it, on one CPU rank.
 #include "tests/generate/texts.h"
 
+#include "tests/gpusim/counts.h"
+
 #include <math.h>
 
 // All that the cache must handle: learned positions, scaled rope, shared KV heads, a mask, values of another
@@ -115,6 +117,47 @@ TEST(a_text_that_ends_leaves_the_others_alone) {
     ck_assert_int_lt(stopped.logits[0].count, stopped.logits[1].count);
 }
 
+static SimCounts count_generation(shardc_generator *generator, int new_ids, Texts *texts) {
+    take_sim_counts();
+    *texts = generate(generator, format_string(test_context, "max-new-tokens=%d", new_ids), "1,2,3;4");
+    return take_sim_counts();
+}
+
+TEST(a_token_is_one_launch_and_one_wait) {
+    shardc_generator *generator = generator_of(open_text(CACHED, ""), NULL);
+    Texts tuned, plain;
+    count_generation(generator, 3, &tuned);
+    SimCounts fewer = count_generation(generator, 3, &tuned), more = count_generation(generator, 5, &tuned);
+    ck_assert_int_eq(more.graph_launches - fewer.graph_launches, 2);
+    ck_assert_int_eq(more.launches, fewer.launches);
+    ck_assert_int_eq(more.waits - fewer.waits, 2);
+    ck_assert_int_eq(more.pageable_copies, 0);
+
+    SimCounts untuned =
+        count_generation(generator_of(open_text(CACHED, "no-tuning=graph,prefetch"), NULL), 5, &plain);
+    ck_assert(untuned.graph_launches == 0 && untuned.pageable_copies > 0);
+    for (int text = 0; text < 2; text++)
+        for (int i = 0; i < 5; i++)
+            ck_assert_mem_eq(tuned.logits[text].items[i], plain.logits[text].items[i],
+                             (size_t)plain.vocabulary * sizeof(float));
+}
+
+TEST(an_ended_text_keeps_its_last_logits) {
+    shardc_generator *generator = generator_of(open_text(CACHED, ""), NULL);
+    Texts texts = {0};
+    // Some id ends the first text while it is being decoded, and before the second.
+    for (int stop = 0; stop < 11 * 8; stop++) {
+        const char *options = format_string(test_context, "max-new-tokens=6 temperature=9 seed=%d eos=%d",
+                                            stop / 11, stop % 11);
+        texts = generate(generator, options, "1,2,3;4");
+        if (texts.logits[0].count > 1 && texts.logits[0].count < texts.logits[1].count)
+            break;
+    }
+    ck_assert(texts.logits[0].count > 1 && texts.logits[0].count < texts.logits[1].count);
+    ck_assert_mem_eq(shardc_generator_logits(generator, 0, &texts.vocabulary),
+                     texts.logits[0].items[texts.logits[0].count - 1], 11 * sizeof(float));
+}
+
 TEST(weights_and_the_cache_may_be_in_16_bits) {
     Texts texts = generate(generator_of(open_text(CACHED, _i ? "tp=2 dtype=f16" : "dtype=bf16"), NULL),
                            SAMPLED, PROMPTS);
@@ -128,6 +171,10 @@ TEST(other_models_give_what_a_run_of_each_text_does) {
 }
 
 void add_tests(TCase *tests) {
+    if (on_cuda())
+        tcase_add_test(tests, a_token_is_one_launch_and_one_wait);
+    else
+        tcase_add_test(tests, an_ended_text_keeps_its_last_logits);
     tcase_add_test(tests, the_cache_gives_what_a_run_does_on_every_mesh);
     tcase_add_test(tests, a_generator_takes_one_request_after_another);
     tcase_add_test(tests, a_text_that_ends_leaves_the_others_alone);

@@ -62,7 +62,20 @@ TEST(logits_that_are_not_numbers_give_no_id) {
         ck_assert_int_eq(sample_id(test_context, &(Sampling){i % 2, 0, 1}, rows[i], 3, 0), NO_ID);
 }
 
+TEST(no_place_of_a_long_row_is_passed_over) {
+    enum { VOCABULARY = 259 };
+    for (int id = 0; id < VOCABULARY; id++) {
+        float logits[VOCABULARY] = {0};
+        logits[id] = logits[VOCABULARY - 1] = 1;
+        ck_assert_int_eq(sample_id(test_context, &(Sampling){0, 0, 1}, logits, VOCABULARY, 0), id);
+        ck_assert_int_eq(sample_id(test_context, &(Sampling){1, 1, 1}, logits, VOCABULARY, 0), id);
+        logits[id] = NAN;
+        ck_assert_int_eq(sample_id(test_context, &(Sampling){0, 0, 1}, logits, VOCABULARY, 0), NO_ID);
+    }
+}
+
 void add_tests(TCase *tests) {
+    tcase_add_test(tests, no_place_of_a_long_row_is_passed_over);
     tcase_add_loop_test(tests, ids_come_as_often_as_they_should, 0, COUNT_OF(CASES));
     tcase_add_test(tests, rounding_hardly_ever_changes_the_choice);
     tcase_add_test(tests, logits_that_are_not_numbers_give_no_id);

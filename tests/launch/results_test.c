@@ -3,6 +3,7 @@
 #include "tests/launch/crew.h"
 
 #include <signal.h>
+#include <unistd.h>
 
 #define GPT2_FOLDER PROJECT_FOLDER "/tests/hub/folders/gpt2/model"
 
@@ -60,6 +61,17 @@ TEST(one_trace_holds_all_ranks) {
     }
     ck_assert_uint_gt(counts[0], 20);
     ck_assert_uint_eq(counts[1], counts[0]);
+}
+
+// A profiler sees each command that the host queues, and so none of a graph that is replayed.
+TEST(a_process_replays_its_steps_with_their_collectives) {
+    write_model();
+    Crew *crew = crew_start((Crew){usual_launcher(), 4, TRAIN "--steps 4 --tp 2 --dp 2 --zero 1",
+                                   .variables = "NVTX_INJECTION64_PATH=" PROFILER});
+    crew_expect_success(crew);
+    const char *errors = crew_printed(crew, 3).err;
+    assert_contains(errors, "nvtx 1: c_allreduce_sum");
+    ck_assert(ends_with(errors, "\nnvtx 0: step\nnvtx 0: step\n"));
 }
 
 TEST(tensors_of_many_messages_arrive_whole) {
@@ -141,6 +153,8 @@ void add_tests(TCase *tests) {
                         on_cuda() ? LAUNCHER_COUNT : MPIRUN + 1);
     tcase_add_loop_test(tests, other_meshes_train_too, 0, 2);
     tcase_add_test(tests, one_trace_holds_all_ranks);
+    if (on_cuda() && access(PROFILER, F_OK) == 0)
+        tcase_add_test(tests, a_process_replays_its_steps_with_their_collectives);
     tcase_add_test(tests, tensors_of_many_messages_arrive_whole);
     tcase_add_test(tests, verify_compares_the_job_with_one_rank);
     tcase_add_test(tests, generation_gives_the_same_ids);

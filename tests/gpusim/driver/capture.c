@@ -17,6 +17,7 @@ typedef struct {
     int lane, awaited;
     Work *work;
     Clock clock;
+    CUevent external; // or NULL
 } Node;
 
 struct CUgraph_st {
@@ -76,7 +77,7 @@ static CUresult add_node(CUstream stream, int awaited, const Work *work) {
         clock->work[stream->lane]++;
     }
     graph->nodes = sim_resize(graph->nodes, (graph->node_count + 1) * sizeof(Node));
-    graph->nodes[graph->node_count++] = (Node){stream->lane, awaited, copy, *clock};
+    graph->nodes[graph->node_count++] = (Node){stream->lane, awaited, copy, *clock, NULL};
     return CUDA_SUCCESS;
 }
 
@@ -99,6 +100,21 @@ CUresult sim_capture_work(CUstream stream, const Work *work) {
 CUresult sim_capture_record(CUstream stream, CUevent event) {
     event->node = stream->capture->node_count;
     return add_node(stream, NO_NODE, NULL);
+}
+
+// It is a node, so its stream must be joined after it.
+CUresult sim_capture_external_record(CUstream stream, CUevent event) {
+    CUgraph graph = stream->capture;
+    graph->clocks[stream->lane].work[stream->lane]++;
+    TRY(add_node(stream, NO_NODE, NULL));
+    graph->nodes[graph->node_count - 1].external = event;
+    return CUDA_SUCCESS;
+}
+
+static void add_holds(CUgraph graph, int change) {
+    for (const Node *node = graph->nodes; node && node < graph->nodes + graph->node_count; node++)
+        if (node->work && node->work->graph_holds)
+            *node->work->graph_holds += change;
 }
 
 CUresult sim_capture_wait(CUstream stream, CUevent event) {
@@ -168,6 +184,7 @@ CUresult cuStreamEndCapture(CUstream stream, CUgraph *result) {
     for (int lane = 1; lane < graph->lane_count; lane++)
         REQUIRE(graph->clocks[0].work[lane] == graph->clocks[lane].work[lane],
                 CUDA_ERROR_STREAM_CAPTURE_UNJOINED, "a forked stream was not joined");
+    add_holds(graph, 1);
     *result = graph;
     return CUDA_SUCCESS;
 }
@@ -181,6 +198,7 @@ CUresult cuGraphInstantiate(CUgraphExec *result, CUgraph graph, unsigned long lo
     executable->node_ends = sim_resize(NULL, (graph->node_count + 1) * sizeof(Marker));
     for (int lane = 1; lane < graph->lane_count; lane++)
         executable->lanes[lane] = sim_new_stream(sim_current, false);
+    add_holds(graph, 1);
     *result = executable;
     return CUDA_SUCCESS;
 }
@@ -191,6 +209,7 @@ CUresult cuGraphLaunch(CUgraphExec executable, CUstream stream) {
     if (stream->capture)
         return sim_spoil_capture(stream->capture, CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED,
                                  "a graph is launched");
+    sim_counts.graph_launches++;
     executable->lanes[0] = stream;
     sim_issue_wait(stream, executable->last_launch);
     for (int i = 0; i < executable->graph->node_count; i++) {
@@ -201,6 +220,12 @@ CUresult cuGraphLaunch(CUgraphExec executable, CUstream stream) {
         if (node->awaited != NO_NODE)
             sim_issue_wait(lane, executable->node_ends[node->awaited]);
         executable->node_ends[i] = sim_end_of(lane);
+        if (node->external) {
+            TRY(sim_check_handle(node->external, "event"));
+            node->external->recorded = true;
+            node->external->capture = NULL;
+            node->external->marker = sim_end_of(lane);
+        }
     }
     executable->last_launch = sim_end_of(stream);
     return CUDA_SUCCESS;
@@ -208,10 +233,14 @@ CUresult cuGraphLaunch(CUgraphExec executable, CUstream stream) {
 
 CUresult cuGraphDestroy(CUgraph graph) {
     CONTEXT_CALL;
-    return sim_destroy_own_handle(graph, "graph");
+    TRY(sim_destroy_own_handle(graph, "graph"));
+    add_holds(graph, -1);
+    return CUDA_SUCCESS;
 }
 
 CUresult cuGraphExecDestroy(CUgraphExec executable) {
     CONTEXT_CALL;
-    return sim_destroy_own_handle(executable, "executable graph");
+    TRY(sim_destroy_own_handle(executable, "executable graph"));
+    add_holds(executable->graph, -1);
+    return CUDA_SUCCESS;
 }

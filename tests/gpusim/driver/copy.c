@@ -60,10 +60,13 @@ static CUresult copy_async(Side destination, Side source, size_t bytes, CUstream
     if (!bytes)
         return CUDA_SUCCESS;
     size_t staged = is_pageable(source) ? bytes : 0;
-    Copy header = {{.bytes = sizeof header + staged, .run = run_copy}, destination, source, bytes};
+    Copy header = {
+        {.bytes = sizeof header + staged, .run = run_copy, .is_copy = true}, destination, source, bytes};
     TRY(visit_sides(&header, sim_check_range));
     REQUIRE(source.address + bytes <= destination.address || destination.address + bytes <= source.address,
             CUDA_ERROR_INVALID_VALUE, "the source and the destination overlap");
+    sim_counts.pageable_copies += is_pageable(source) || is_pageable(destination);
+    sim_counts.bytes_beside += !source.context && sim_runs_beside(stream) ? (int64_t)bytes : 0;
     Copy *copy = sim_resize(NULL, header.work.bytes);
     *copy = header;
     memcpy(copy->staged, (void *)source.address, staged);

@@ -13,6 +13,7 @@ static const int64_t SECOND = 1000000000, POLL_INTERVAL = 5000000;
 
 _Thread_local const char *sim_call;
 Handle *sim_newest_handle;
+SimCounts sim_counts;
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static pthread_cond_t changed = PTHREAD_COND_INITIALIZER;

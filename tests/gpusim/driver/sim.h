@@ -4,6 +4,7 @@
 #define SHARDC_TESTS_GPUSIM_SIM_H
 
 #include "support/context.h"
+#include "tests/gpusim/counts.h"
 
 #include <cuda.h>
 
@@ -38,6 +39,7 @@
 
 // core.c
 extern _Thread_local const char *sim_call; // the API function that messages name
+extern SimCounts sim_counts;
 int sim_lock(const char *call);
 void sim_unlock(int *unused);
 void sim_report(const char *format, ...) PRINTF_LIKE(1);
@@ -141,7 +143,8 @@ typedef struct Work {
     CUresult (*on_issue)(struct Work *work, Marker end);
     const char *call;
     CUcontext context;
-    bool captured;
+    bool captured, is_copy;
+    int *graph_holds; // optional: counts the graphs and executable graphs that hold it
 } Work;
 
 // Turns NULL into the legacy stream, and checks that the stream is the context's.
@@ -152,6 +155,8 @@ CUresult sim_advance(Marker marker);
 // Marks the stream's last work as of a kind that a device must run one at a time. False if it may run beside
 // the previous such work.
 bool sim_take_turn(CUstream stream);
+// Whether the stream's next work need not follow all that another stream of its device still has to do.
+bool sim_runs_beside(CUstream stream);
 CUresult sim_synchronize_stream(CUstream stream);
 CUresult sim_synchronize_context(CUcontext context);
 

@@ -66,6 +66,13 @@ bool sim_take_turn(CUstream stream) {
     return follows;
 }
 
+bool sim_runs_beside(CUstream stream) {
+    for (CUstream other = sim_newest_stream; other; other = other->older)
+        if (other->handle.context == stream->handle.context && other->head && other->time > stream->time)
+            return true;
+    return false;
+}
+
 // The legacy stream and the blocking streams of its context wait for each other.
 static CUresult add_implicit_waits(CUstream stream) {
     CUcontext context = stream->handle.context;
@@ -94,6 +101,7 @@ CUresult sim_enqueue(CUstream stream, Work *work) {
     Work *copy = sim_copy(work, work->bytes);
     append(stream, (Marker){0}, copy);
     stream->time++;
+    sim_counts.launches += !work->captured && !work->is_copy;
     return copy->on_issue ? copy->on_issue(copy, sim_end_of(stream)) : CUDA_SUCCESS;
 }
 
@@ -139,6 +147,7 @@ static CUresult wait_for(Marker marker) {
     if (!marker.stream)
         return CUDA_SUCCESS;
     CUcontext context = marker.stream->handle.context;
+    sim_counts.waits++;
     if (!sim_wait(reaches, &marker))
         context->fault = CUDA_ERROR_LAUNCH_TIMEOUT;
     return context->fault;
@@ -221,7 +230,9 @@ CUresult cuStreamSynchronize(CUstream stream) {
 
 CUresult cuStreamQuery(CUstream stream) {
     STREAM_CALL(stream);
-    return observe_stream(stream, poll);
+    CUresult state = observe_stream(stream, poll);
+    sim_counts.waits += state == CUDA_SUCCESS;
+    return state;
 }
 
 CUresult cuStreamWaitEvent(CUstream stream, CUevent event, unsigned flags) {
@@ -259,6 +270,16 @@ CUresult cuEventRecord(CUevent event, CUstream stream) {
     TRY(add_implicit_waits(stream));
     event->marker = sim_end_of(stream);
     return CUDA_SUCCESS;
+}
+
+CUresult cuEventRecordWithFlags(CUevent event, CUstream stream, unsigned flags) {
+    if (flags == CU_EVENT_RECORD_DEFAULT)
+        return cuEventRecord(event, stream);
+    STREAM_CALL(stream);
+    TRY(sim_check_own_handle(event, "event"));
+    REQUIRE(flags == CU_EVENT_RECORD_EXTERNAL, CUDA_ERROR_INVALID_VALUE, "flags %#x are invalid", flags);
+    REQUIRE(stream->capture, CUDA_ERROR_ILLEGAL_STATE, "an external record is outside a capture");
+    return sim_capture_external_record(stream, event);
 }
 
 static CUresult observe_event(CUevent event, CUresult (*observe)(Marker)) {

@@ -37,6 +37,8 @@ void sim_issue_wait(CUstream stream, Marker marker);
 CUresult sim_spoil_capture(CUgraph capture, CUresult status, const char *reason);
 CUresult sim_capture_work(CUstream stream, const Work *work);
 CUresult sim_capture_record(CUstream stream, CUevent event);
+// Each launch of the graph records the event.
+CUresult sim_capture_external_record(CUstream stream, CUevent event);
 CUresult sim_capture_wait(CUstream stream, CUevent event);
 
 #endif

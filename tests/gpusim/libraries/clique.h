@@ -34,6 +34,7 @@ struct ncclComm {
     bool blocking, finalized, aborted, left;
     Activity activity; // anything but IDLE is ncclInProgress
     bool polled;
+    int graph_holds;
     int group_count;
     int grouped;        // its calls in the open group
     Call *deferred;     // until it is polled

@@ -92,6 +92,13 @@ static CUresult check_turn(const Collective *collective) {
     return CUDA_SUCCESS;
 }
 
+// NCCL's guide warns that cudaGraphLaunch may block, and so keep the other GPUs' graphs from starting.
+static CUresult check_graph(const Collective *collective) {
+    REQUIRE(!collective->work.captured || collective->comm->clique->joined == 1, CUDA_ERROR_INVALID_VALUE,
+            "a graph holds a collective of a process with several GPUs, which may deadlock");
+    return CUDA_SUCCESS;
+}
+
 static CUresult join_round(Work *work, Marker end) {
     Collective *collective = (Collective *)work;
     ncclComm_t comm = collective->comm;
@@ -109,7 +116,8 @@ static CUresult join_round(Work *work, Marker end) {
     comm->next_round = &round->next;
     char first[DESCRIPTION_BYTES];
     if (sim_check_handle(comm, comm->handle.kind) || check_turn(collective) ||
-        check_agreement(collective, round->first_rank, describe(&round->parts[round->first_rank], first))) {
+        check_agreement(collective, round->first_rank, describe(&round->parts[round->first_rank], first)) ||
+        check_graph(collective)) {
         break_clique(comm->clique, ncclInvalidUsage);
         return CUDA_ERROR_INVALID_VALUE;
     }
@@ -167,7 +175,11 @@ static ncclResult_t check_and_add(Signature signature, const void *source, void 
     size_t width = type_bytes(signature.type), block = signature.count * width;
     bool sends = signature.kind != BROADCAST || signature.root == comm->rank;
     Collective collective = {
-        .work = {.bytes = sizeof collective, .run = run_collective, .on_issue = join_round, .call = sim_call},
+        .work = {.bytes = sizeof collective,
+                 .run = run_collective,
+                 .on_issue = join_round,
+                 .call = sim_call,
+                 .graph_holds = &comm->graph_holds},
         .signature = signature,
         .place = comm->grouped,
         .comm = comm,

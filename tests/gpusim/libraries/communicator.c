@@ -241,9 +241,17 @@ ncclResult_t ncclCommGetAsyncError(ncclComm_t comm, ncclResult_t *state) {
     return ncclSuccess;
 }
 
+// NCCL ends a communicator only when no graph holds its collectives. A faulted context can destroy none.
+static ncclResult_t check_unheld(ncclComm_t comm) {
+    REQUIRE(!comm->graph_holds || comm->handle.context->fault, ncclInvalidUsage,
+            "hangs: a graph still holds a collective of rank %d", comm->rank);
+    return ncclSuccess;
+}
+
 ncclResult_t ncclCommFinalize(ncclComm_t comm) {
     LOCKED_CALL;
     TRY(check_usable(comm));
+    TRY(check_unheld(comm));
     announce_finalized(comm);
     begin_activity(comm, FINALIZING);
     return add_to_group(comm, NULL, NULL);
@@ -258,6 +266,7 @@ ncclResult_t ncclCommDestroy(ncclComm_t comm) {
     if (!comm)
         return ncclSuccess;
     TRY(check_idle(comm));
+    TRY(check_unheld(comm));
     comm->handle.destroyed = true;
     announce_finalized(comm);
     ncclResult_t result =
@@ -275,6 +284,7 @@ ncclResult_t ncclCommAbort(ncclComm_t comm) {
     if (!comm)
         return ncclSuccess;
     TRY(check_live(comm));
+    TRY(check_unheld(comm));
     comm->aborted = comm->handle.destroyed = true;
     announce_finalized(comm);
     leave_clique(comm);

@@ -132,6 +132,16 @@ TEST(ranks_cannot_share_a_device) {
     assert_contains(ncclGetLastError(ranks[1].comm), "duplicate GPU");
 }
 
+TEST(a_process_with_several_gpus_may_not_replay_collectives) {
+    start_ranks();
+    Rank *rank = enter(0);
+    CUgraph graph = NULL;
+    CUgraphExec executable = NULL;
+    OK(cuStreamBeginCapture(rank->stream, CU_STREAM_CAPTURE_MODE_THREAD_LOCAL) || sum(rank));
+    OK(cuStreamEndCapture(rank->stream, &graph) || cuGraphInstantiate(&executable, graph, 0));
+    REFUSED(cuGraphLaunch(executable, rank->stream), CUDA_ERROR_INVALID_VALUE, "several GPUs");
+}
+
 TEST(collectives_must_agree) {
     start_ranks();
     OK(sum(&ranks[0]));
@@ -293,6 +303,7 @@ void add_nccl_tests(TCase *tests) {
     tcase_add_loop_test(tests, max_drops_a_nan_and_integers_sum_in_place, 0, RANKS);
     tcase_add_test(tests, a_non_blocking_communicator_must_be_polled);
     tcase_add_test(tests, ranks_cannot_share_a_device);
+    tcase_add_test(tests, a_process_with_several_gpus_may_not_replay_collectives);
     tcase_add_loop_test(tests, collectives_must_agree, 0, 5);
     tcase_add_test(tests, two_communicators_need_one_order);
     tcase_add_test(tests, collectives_on_a_device_need_a_wait_between_their_streams);

@@ -75,6 +75,12 @@ static void replay_a_sum(Peer *peer) {
     for (int i = 0; i < 3; i++)
         OK(cuGraphLaunch(executable, peer->stream));
     ck_assert_float_eq(first_result(peer), 300 * RANKS * RANKS);
+    OK(cuGraphExecDestroy(executable));
+    REFUSED(ncclCommAbort(comm), ncclInvalidUsage, "a graph still holds a collective");
+    REFUSED(ncclCommFinalize(comm), ncclInvalidUsage, "a graph still holds a collective");
+    OK(cuGraphDestroy(graph));
+    meet_peers();
+    OK(ncclCommAbort(comm));
 }
 
 TEST(processes_replay_captured_collectives) {

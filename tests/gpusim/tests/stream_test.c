@@ -104,6 +104,31 @@ TEST(a_graph_keeps_the_captured_order_and_no_more) {
     REFUSED(cuStreamSynchronize(stream), CUDA_ERROR_ILLEGAL_ADDRESS, "freed memory");
 }
 
+TEST(each_launch_records_an_external_event) {
+    CUstream stream = use_device(0), side = new_stream();
+    CUdeviceptr array = new_ramp(1, 0);
+    CUevent event = new_event();
+    REFUSED(cuEventRecordWithFlags(event, stream, CU_EVENT_RECORD_EXTERNAL), CUDA_ERROR_ILLEGAL_STATE,
+            "outside a capture");
+    order_streams(begin_capture(stream, CU_STREAM_CAPTURE_MODE_GLOBAL), side);
+    OK(cuEventRecordWithFlags(event, side, CU_EVENT_RECORD_EXTERNAL));
+    CUgraph graph = NULL;
+    REFUSED(cuStreamEndCapture(stream, &graph), CUDA_ERROR_STREAM_CAPTURE_UNJOINED, "not joined");
+
+    accumulate(begin_capture(stream, CU_STREAM_CAPTURE_MODE_GLOBAL), array, array);
+    OK(cuEventRecordWithFlags(event, stream, CU_EVENT_RECORD_EXTERNAL));
+    CUgraphExec executable = NULL;
+    OK(cuStreamEndCapture(stream, &graph) || cuGraphInstantiate(&executable, graph, 0));
+    for (int launches = 1; launches <= 2; launches++) {
+        OK(cuGraphLaunch(executable, stream));
+        ck_assert_int_eq(cuEventQuery(event), CUDA_ERROR_NOT_READY);
+        OK(cuEventQuery(event));
+        ck_assert_float_eq(download(array, side)[0], 1 << launches);
+    }
+    OK(cuEventDestroy(event));
+    REFUSED(cuGraphLaunch(executable, stream), CUDA_ERROR_INVALID_HANDLE, "the event was destroyed");
+}
+
 static void assert_spoiled(CUstream stream) {
     REFUSED(cuStreamEndCapture(stream, &(CUgraph){0}), CUDA_ERROR_STREAM_CAPTURE_INVALIDATED, "spoiled");
     begin_capture(stream, CU_STREAM_CAPTURE_MODE_GLOBAL);
@@ -175,6 +200,7 @@ void add_stream_tests(TCase *tests) {
     tcase_add_test(tests, events_finish_when_polled);
     tcase_add_test(tests, polling_an_event_runs_only_what_it_follows_however_much_is_added);
     tcase_add_loop_test(tests, a_graph_keeps_the_captured_order_and_no_more, 0, 2);
+    tcase_add_test(tests, each_launch_records_an_external_event);
     tcase_add_test(tests, an_illegal_call_spoils_a_capture);
     tcase_add_loop_test(tests, the_capture_mode_decides_what_other_threads_may_do, 0, 3);
 }

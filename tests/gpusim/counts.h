@@ -1,0 +1,18 @@
+// What a process has asked of the simulated driver.
+#ifndef SHARDC_TESTS_GPUSIM_COUNTS_H
+#define SHARDC_TESTS_GPUSIM_COUNTS_H
+
+#include <stdint.h>
+
+typedef struct {
+    int64_t launches; // of kernels, matmuls, memsets and collectives, but not those inside a graph
+    int64_t graph_launches;
+    int64_t waits;           // blocking ones, and polls that find a stream idle
+    int64_t pageable_copies; // which may block
+    int64_t bytes_beside;    // that go to a device while another of its streams has work
+} SimCounts;
+
+// For a test that links counts.c: those since the last call. The devices must be idle.
+SimCounts take_sim_counts(void);
+
+#endif
