@@ -3,6 +3,7 @@
 
 #include "tests/gpusim/counts.h"
 
+#include <stdio.h>
 #include <stdlib.h>
 #include <unistd.h>
 
@@ -119,6 +120,21 @@ TEST(a_fault_of_the_next_batch_waits_for_its_step) {
     ck_assert_str_eq(message, error_at_third_step("no-tuning=prefetch", _i));
 }
 
+// The fourth step is a replay, and the fifth batch is on its way by then.
+TEST(a_loss_that_is_not_finite_changes_no_weight) {
+    const char *text = "dim batch\ninput x: f32[batch]\nparam w: f32[1] = ones()\n"
+                       "loss = sum(w * w / x)\noutput loss\n";
+    shardc_trainer *trainer = start(open_with_data(text, "x: f32[5] = 1 2 3 0 4", "save=out"), NULL);
+    take_steps(trainer, 3);
+    must(shardc_trainer_save(trainer));
+    ck_assert_int_eq(rename("out/model.safetensors", "before"), 0);
+    for (int attempt = 0; attempt < 2; attempt++)
+        assert_contains(step_error(trainer),
+                        "at step 4, which changed no weight; its batch starts with row 3");
+    must(shardc_trainer_save(trainer));
+    assert_same_file("out/model.safetensors", "before");
+}
+
 // Its batches are larger than a chunk of a transfer, and in the second case than the spare memory.
 TEST(a_large_batch_arrives_whole) {
     if (_i)
@@ -145,6 +161,7 @@ TEST(computed_ids_are_checked_in_every_batch) {
 
 void add_tests(TCase *tests) {
     tcase_add_test(tests, computed_ids_are_checked_in_every_batch);
+    tcase_add_test(tests, a_loss_that_is_not_finite_changes_no_weight);
     if (!on_cuda())
         return;
     tcase_add_test(tests, a_step_is_one_launch_and_one_wait);
