@@ -21,6 +21,7 @@ typedef struct {
     int stored_bytes, result_bytes; // of an element
     Extents layout;                 // the axes in the order they are stored in
     char *buffer;
+    int64_t buffer_bytes;
     char *destination;
     int64_t first; // the element of the slice that `destination` starts at
     Run batch[BATCH_RUNS];
@@ -80,8 +81,11 @@ static void fetch(const Reader *reader, int64_t start, int64_t count, char *elem
 }
 
 static const char *fetch_buffered(Reader *reader, int64_t start, int64_t count) {
-    if (!reader->buffer)
-        reader->buffer = allocate(reader->scratch, BUFFER_BYTES, 1);
+    // It is zeroed, which at its full length would cost a small batch more than the reading does.
+    if (count * reader->stored_bytes > reader->buffer_bytes) {
+        reader->buffer_bytes = MIN(2 * count * reader->stored_bytes, BUFFER_BYTES);
+        reader->buffer = allocate(reader->scratch, (size_t)reader->buffer_bytes, 1);
+    }
     fetch(reader, start, count, reader->buffer);
     return reader->buffer;
 }
