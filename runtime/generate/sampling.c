@@ -4,19 +4,25 @@
 
 #include <math.h>
 #include <stdlib.h>
+#include <sys/param.h>
 
-enum { BLOCK_IDS = 64 };
+enum { BLOCK_IDS = 64, LANES = 8 };
 
+// A place in the order of likelihood, where the lower id wins a tie.
 typedef struct {
-    int64_t id;
     float logit;
-    double weight; // relative to the likeliest id's
-} Candidate;
+    int64_t id;
+} Place;
+
+static const Place LAST_PLACE = {-INFINITY, 0};
 
 typedef struct {
-    Candidate *items;
-    int64_t count;
-} Candidates;
+    const float *logits;
+    int64_t count, likeliest;
+    const float *peaks; // the largest logit of each block
+    double temperature;
+    uint64_t key;
+} Draw;
 
 // Its fixed length and its lack of branches let compilers vectorise it. A NaN exceeds anything.
 static bool block_exceeds(const float *logits, float bar) {
@@ -48,69 +54,132 @@ static int64_t likeliest_id(const float *logits, int64_t count) {
     return isfinite(largest) ? best : NO_ID;
 }
 
+static float peak_of(const float *logits, int64_t count) {
+    float lanes[LANES], peak = logits[0];
+    for (int lane = 0; lane < LANES; lane++)
+        lanes[lane] = peak;
+    int64_t id = 0;
+    for (; id + LANES <= count; id += LANES)
+        for (int lane = 0; lane < LANES; lane++)
+            lanes[lane] = MAX(lanes[lane], logits[id + lane]);
+    for (; id < count; id++)
+        peak = MAX(peak, logits[id]);
+    for (int lane = 0; lane < LANES; lane++)
+        peak = MAX(peak, lanes[lane]);
+    return peak;
+}
+
+static const float *find_peaks(Context *context, const float *logits, int64_t count) {
+    float *peaks = NEW_ARRAY(context, float, howmany(count, BLOCK_IDS));
+    for (int64_t first = 0; first < count; first += BLOCK_IDS)
+        peaks[first / BLOCK_IDS] = peak_of(logits + first, MIN(count - first, BLOCK_IDS));
+    return peaks;
+}
+
+static bool precedes(Place a, Place b) {
+    return a.logit > b.logit || (a.logit == b.logit && a.id < b.id);
+}
+
 static int likeliest_first(const void *left, const void *right) {
-    const Candidate *a = left, *b = right;
-    if (a->logit != b->logit)
-        return a->logit > b->logit ? -1 : 1;
-    return a->id < b->id ? -1 : a->id > b->id;
+    const Place *a = left, *b = right;
+    return precedes(*b, *a) - precedes(*a, *b);
 }
 
-static void keep_likeliest(Candidates *candidates, int64_t most) {
-    qsort(candidates->items, (size_t)candidates->count, sizeof(Candidate), likeliest_first);
-    candidates->count = candidates->count < most ? candidates->count : most;
+static Place place_of(const Draw *draw, int64_t id) {
+    return (Place){draw->logits[id], id};
 }
 
-// Sorting a few at a time raises the bar, and most ids then fail it at once.
-static Candidates top_ids(Context *context, const float *logits, int64_t count, int64_t top_k) {
-    bool cuts = top_k > 0 && top_k < count;
-    Candidates candidates = {NEW_ARRAY(context, Candidate, cuts ? 2 * top_k : count), 0};
-    float bar = -INFINITY;
-    for (int64_t id = 0; id < count; id++) {
-        id = skip_blocks(logits, id, count, bar);
-        if (logits[id] > bar)
-            candidates.items[candidates.count++] = (Candidate){id, logits[id], 0};
-        if (cuts && candidates.count == 2 * top_k) {
-            keep_likeliest(&candidates, top_k);
-            bar = candidates.items[top_k - 1].logit;
+// Relative to the likeliest id's.
+static double weight_of(const Draw *draw, float logit) {
+    return expf((float)(((double)logit - draw->logits[draw->likeliest]) / draw->temperature));
+}
+
+static int64_t block_end(const Draw *draw, int64_t block) {
+    return MIN((block + 1) * BLOCK_IDS, draw->count);
+}
+
+// The place that just the `top_k` likeliest ids precede. Sorting a few at a time raises the bar, and most
+// blocks then fail it at once.
+static Place top_k_end(Context *context, const Draw *draw, int64_t top_k) {
+    if (top_k == 0 || top_k >= draw->count)
+        return LAST_PLACE;
+    Place *best = NEW_ARRAY(context, Place, 2 * top_k + BLOCK_IDS), end = LAST_PLACE;
+    int64_t kept = 0, blocks = howmany(draw->count, BLOCK_IDS);
+    for (int64_t block = 0; block < blocks; block++) {
+        for (int64_t id = block * BLOCK_IDS; draw->peaks[block] > end.logit && id < block_end(draw, block);
+             id++)
+            if (draw->logits[id] > end.logit)
+                best[kept++] = place_of(draw, id);
+        if (kept >= (block + 1 < blocks ? 2 * top_k : top_k)) {
+            qsort(best, (size_t)kept, sizeof *best, likeliest_first);
+            kept = top_k;
+            end = (Place){best[top_k - 1].logit, best[top_k - 1].id + 1};
         }
     }
-    if (cuts)
-        keep_likeliest(&candidates, top_k);
-    return candidates;
+    return end;
 }
 
-// The fewest of the likeliest ids whose share reaches top_p.
-static void keep_nucleus(Candidates *candidates, double top_p) {
-    double total = 0;
-    for (int64_t i = 0; i < candidates->count; i++)
-        total += candidates->items[i].weight;
-    // Ids below this weigh less together than what may be left out, so they need no sorting.
-    double negligible = (1 - top_p) * total / (double)candidates->count, sum = 0;
-    int64_t kept = 0;
-    for (int64_t i = 0; i < candidates->count; i++)
-        if (candidates->items[i].weight >= negligible)
-            candidates->items[kept++] = candidates->items[i];
-    candidates->count = kept;
-    keep_likeliest(candidates, kept);
-    for (candidates->count = 0; candidates->count < kept && sum < top_p * total; candidates->count++)
-        sum += candidates->items[candidates->count].weight;
+static double weight_before(const Draw *draw, Place end) {
+    double sum = 0;
+    for (int64_t block = 0; block < howmany(draw->count, BLOCK_IDS); block++)
+        for (int64_t id = block * BLOCK_IDS; draw->peaks[block] >= end.logit && id < block_end(draw, block);
+             id++)
+            if (precedes(place_of(draw, id), end))
+                sum += weight_of(draw, draw->logits[id]);
+    return sum;
 }
 
-// Each id waits an exponential time at the rate of its weight, and the first to arrive wins. Unlike a walk
-// along the cumulative weights, this lets rounding matter only where the first two nearly tie, so the choice
-// is the same on every mesh.
-static int64_t race(const Candidates *candidates, uint64_t key) {
-    int64_t winner = NO_ID;
-    double soonest = INFINITY;
-    for (const Candidate *each = candidates->items; each < candidates->items + candidates->count; each++) {
-        double uniform = random_fraction(key, each->id);
-        // The wait is at least 1 - uniform, which rules most ids out without a logarithm.
-        double wait = 1 - uniform < soonest * each->weight ? -log(uniform) / each->weight : INFINITY;
-        if (wait < soonest) {
-            soonest = wait;
-            winner = each->id;
-        }
+static double exponential(const Draw *draw, int64_t index) {
+    return -log(random_fraction(draw->key, index));
+}
+
+typedef struct {
+    int64_t id;
+    double time;
+} Arrival;
+
+static bool may_win(double least, double weight, const Arrival *soonest) {
+    return weight > 0 && least < soonest->time * weight;
+}
+
+// The least of a block's exponential numbers is drawn first, which rules most blocks out. It belongs to any
+// of the ids, and the others exceed it by exponential numbers again. Negative indices are the blocks'.
+static void race_block(const Draw *draw, int64_t block, Place end, Arrival *soonest) {
+    double least = exponential(draw, -1 - 2 * block) / BLOCK_IDS;
+    if (!may_win(least, weight_of(draw, draw->peaks[block]), soonest))
+        return;
+    int64_t luckiest = block * BLOCK_IDS + (int64_t)(random_fraction(draw->key, -2 - 2 * block) * BLOCK_IDS);
+    for (int64_t id = block * BLOCK_IDS; id < block_end(draw, block); id++) {
+        double weight = precedes(place_of(draw, id), end) ? weight_of(draw, draw->logits[id]) : 0;
+        if (!may_win(least, weight, soonest))
+            continue;
+        double time = (least + (id == luckiest ? 0 : exponential(draw, id))) / weight;
+        if (time < soonest->time)
+            *soonest = (Arrival){id, time};
     }
+}
+
+// Each id before `end` waits an exponential time at the rate of its weight, and the first to arrive wins.
+// Unlike a walk along the cumulative weights, this lets rounding matter only where the first two nearly tie,
+// so the choice is the same on every mesh.
+static int64_t race(const Draw *draw, Place end) {
+    Arrival soonest = {NO_ID, INFINITY};
+    int64_t blocks = howmany(draw->count, BLOCK_IDS);
+    for (int64_t i = 0; i < blocks; i++) {
+        int64_t block = (draw->likeliest / BLOCK_IDS + i) % blocks;
+        if (draw->peaks[block] >= end.logit)
+            race_block(draw, block, end, &soonest);
+    }
+    return soonest.id;
+}
+
+// The nucleus is the fewest of the likeliest ids whose share reaches top_p. Finding its end would take a
+// sort. But a winner outside it rules out all that are less likely too, so few races are needed.
+static int64_t race_in_nucleus(const Draw *draw, Place end, double top_p) {
+    double enough = top_p * weight_before(draw, end);
+    int64_t winner = race(draw, end);
+    while (winner != draw->likeliest && weight_before(draw, place_of(draw, winner)) >= enough)
+        winner = race(draw, place_of(draw, winner));
     return winner;
 }
 
@@ -120,12 +189,9 @@ int64_t sample_id(Context *context, const Sampling *sampling, const float *logit
     if (likeliest == NO_ID || sampling->temperature == 0)
         return likeliest;
     Context *work = context_child(context);
-    Candidates candidates = top_ids(work, logits, count, sampling->top_k);
-    for (Candidate *each = candidates.items; each < candidates.items + candidates.count; each++)
-        each->weight = exp(((double)each->logit - logits[likeliest]) / sampling->temperature);
-    if (sampling->top_p < 1)
-        keep_nucleus(&candidates, sampling->top_p);
-    int64_t id = race(&candidates, key);
+    Draw draw = {logits, count, likeliest, find_peaks(work, logits, count), sampling->temperature, key};
+    Place end = top_k_end(work, &draw, sampling->top_k);
+    int64_t id = sampling->top_p < 1 ? race_in_nucleus(&draw, end, sampling->top_p) : race(&draw, end);
     context_destroy(work);
     return id;
 }

@@ -28,6 +28,10 @@ static const struct {
     {{0.5, 0, 0.7}, {0, 1, 0, 0, 1}},
 };
 
+static void assert_frequency(int count, int draws, double chance) {
+    ck_assert_double_le(fabs(count - draws * chance), 4 * sqrt(draws * chance * (1 - chance)));
+}
+
 TEST(ids_come_as_often_as_they_should) {
     float logits[IDS];
     double total = 0;
@@ -38,10 +42,39 @@ TEST(ids_come_as_often_as_they_should) {
     int counts[IDS] = {0};
     for (uint64_t key = 0; key < DRAWS; key++)
         counts[sample_id(test_context, &CASES[_i].sampling, logits, IDS, key)]++;
-    for (int id = 0; id < IDS; id++) {
-        double chance = CASES[_i].weights[id] / total;
-        ck_assert_double_le(fabs(counts[id] - DRAWS * chance), 4 * sqrt(DRAWS * chance * (1 - chance)));
+    for (int id = 0; id < IDS; id++)
+        assert_frequency(counts[id], DRAWS, CASES[_i].weights[id] / total);
+}
+
+// Three whole blocks and a short one. Id 70 weighs 100, ids from 190 on weigh 5, and the others 1.
+enum { LONG_IDS = 200, HEAVY_ID = 70, FIRST_MIDDLE_ID = 190 };
+
+static const struct {
+    Sampling sampling;
+    int light_ids; // that are kept: the lowest
+} LONG_CASES[] = {{{1, 0, 1}, 189}, {{1, 31, 1}, 20}, {{1, 0, 0.6}, 54}, {{1, 111, 0.701}, 26}};
+
+TEST(blocks_of_ids_come_as_often_as_they_should) {
+    enum { LONG_DRAWS = 8000, GROUP_IDS = 20, GROUPS = LONG_IDS / GROUP_IDS };
+    float logits[LONG_IDS];
+    double weights[LONG_IDS], by_group[GROUPS] = {0}, total = 0;
+    for (int id = 0; id < LONG_IDS; id++) {
+        weights[id] = id == HEAVY_ID ? 100 : id >= FIRST_MIDDLE_ID ? 5 : 1;
+        logits[id] = (float)log(weights[id]);
+        if (weights[id] == 1 && id - (id > HEAVY_ID) >= LONG_CASES[_i].light_ids)
+            weights[id] = 0;
+        by_group[id / GROUP_IDS] += weights[id];
+        total += weights[id];
     }
+    int counts[LONG_IDS] = {0}, group_counts[GROUPS] = {0};
+    for (uint64_t key = 0; key < LONG_DRAWS; key++)
+        counts[sample_id(test_context, &LONG_CASES[_i].sampling, logits, LONG_IDS, key)]++;
+    for (int id = 0; id < LONG_IDS; id++) {
+        ck_assert_msg((counts[id] > 0) == (weights[id] > 0), "id %d came %d times", id, counts[id]);
+        group_counts[id / GROUP_IDS] += counts[id];
+    }
+    for (int group = 0; group < GROUPS; group++)
+        assert_frequency(group_counts[group], LONG_DRAWS, by_group[group] / total);
 }
 
 // A walk along the cumulative chances would part ways in most of these draws.
@@ -77,6 +110,7 @@ TEST(no_place_of_a_long_row_is_passed_over) {
 void add_tests(TCase *tests) {
     tcase_add_test(tests, no_place_of_a_long_row_is_passed_over);
     tcase_add_loop_test(tests, ids_come_as_often_as_they_should, 0, COUNT_OF(CASES));
+    tcase_add_loop_test(tests, blocks_of_ids_come_as_often_as_they_should, 0, COUNT_OF(LONG_CASES));
     tcase_add_test(tests, rounding_hardly_ever_changes_the_choice);
     tcase_add_test(tests, logits_that_are_not_numbers_give_no_id);
 }
