@@ -94,7 +94,8 @@ TEST(training_is_traced_on_every_rank_and_changes_no_bit) {
     ck_assert(is(product, "cat", "matmul") && is(product, "layer", "head") && number(product, "dur") > 0);
     assert_contains(json_string_value(field(product, "site")), "m\"\\?.sg:6:");
     ck_assert_double_eq(number(product, "flops"), 2 * 8 * 64 * 6);
-    ck_assert_double_eq(number(product, "bytes"), 4 * (8 * 6 + 64 * 6 + 8 * 64));
+    int bias = on_cuda() ? 64 : 0;
+    ck_assert_double_eq(number(product, "bytes"), 4 * (8 * 6 + 64 * 6 + 8 * 64 + bias));
     ck_assert_double_gt(number(find_event(events, "cat", "kernel"), "bytes"), 0);
     const json_t *sum = find_event(events, "name", "c_allreduce_sum");
     ck_assert(is(sum, "cat", "collective") && number(sum, "bytes") > 0);
