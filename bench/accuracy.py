@@ -1,14 +1,13 @@
 """Compares published models, as they are downloaded, with transformers: their logits, and 32 greedy tokens."""
 
 import argparse
-import subprocess
 import sys
 import tempfile
 from pathlib import Path
 
 import torch
 import transformers
-from common import SHARDC, model_folder
+from common import model_folder, shardc
 from safetensors.torch import load_file, save_file
 
 TOLERANCE = 1e-4
@@ -23,13 +22,6 @@ PROMPTS = ["A compiler that splits a model over many devices has to", "In 1815,"
 LENGTH = 200
 
 Tensors = dict[str, torch.Tensor]
-
-
-def shardc(*words: object) -> str:
-    done = subprocess.run([SHARDC, *map(str, words)], capture_output=True, text=True, check=False)
-    if done.returncode:
-        sys.exit(done.stderr)
-    return done.stdout
 
 
 def make_inputs(config: transformers.PreTrainedConfig, prompt: list[int]) -> Tensors:

@@ -1,19 +1,18 @@
-"""What the benchmarks share: the published GPT-2, a batch for it, and the built programs."""
+"""What the benchmarks share: the published models and the built programs."""
 
 import argparse
 import os
+import subprocess
+import sys
 from pathlib import Path
 
-import numpy as np
-from safetensors.numpy import save_file
-
-ROOT = Path(__file__).resolve().parent.parent
-BUILD = Path(os.environ.get("SHARDC_BUILD", ROOT / "build"))
+FOLDER = Path(__file__).resolve().parent
+ROOT = FOLDER.parent
+BUILD = Path(os.environ.get("SHARDC_BUILD", ROOT / "build")).resolve()
 SHARDC = BUILD / "shardc"
 GPT2 = ROOT / "examples/gpt2.sg"
-VOCABULARY = 50257
 # "A compiler that splits a model over many devices has to", for GPT-2.
-PROMPT = "32,17050,326,30778,257,2746,625,867,4410,468,284"
+PROMPT = [32, 17050, 326, 30778, 257, 2746, 625, 867, 4410, 468, 284]
 
 
 def gpt2_parser(description: str | None) -> argparse.ArgumentParser:
@@ -45,7 +44,14 @@ def gpt2_folder(given: Path | None) -> Path:
     return given or model_folder("openai-community/gpt2")
 
 
-def write_batch(path: Path, batch: int, length: int, vocabulary: int = VOCABULARY) -> Path:
-    ids = np.random.default_rng(0).integers(vocabulary, size=(batch, length + 1))
-    save_file({"input_ids": ids[:, :-1].copy(), "targets": ids[:, 1:].copy()}, path)
-    return path
+def shardc(*words: object) -> str:
+    done = subprocess.run([SHARDC, *map(str, words)], capture_output=True, text=True, check=False)
+    if done.returncode:
+        sys.exit(done.stderr)
+    return done.stdout
+
+
+def positive(text: str) -> int:
+    if int(text) < 1:
+        raise argparse.ArgumentTypeError("it must be at least 1")
+    return int(text)

@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from common import ROOT, SHARDC, gpt2_folder, gpt2_parser
 from torch.nn import functional
-from torch_worker import adamw
+from torch_peer import adamw
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 STEPS, BATCH, LENGTH = 10, 4, 128

@@ -10,9 +10,11 @@ from pathlib import Path
 
 import numpy as np
 from common import BUILD, PROMPT, ROOT, SHARDC, gpt2_folder, timing_parser
+from contest import compete
+from results import Result
 from safetensors.numpy import load_file, save_file
 from tokenizers import Tokenizer
-from turns import Worker, compete
+from turns import Command, Worker
 
 NEW_TOKENS = 64
 
@@ -55,11 +57,13 @@ def main() -> None:
             size = (model / "model.safetensors").stat().st_size
             print(f"{name:20}{size:12} bytes   loss {load_file(work / 'loss')['loss']:.4f}")
         flags = ["max-new-tokens", NEW_TOKENS, "tp", options.tp, "threads", options.threads, "device", options.device]
+        prompt = ",".join(map(str, PROMPT))
         workers = [
-            Worker(name, [BUILD / "bench-worker", model, PROMPT, "generate", *flags]) for name, model in models.items()
+            Worker(name, Command([BUILD / "bench-worker", model, prompt, "generate", *flags]))
+            for name, model in models.items()
         ]
         # The texts soon part, which leaves the work the same.
-        compete(workers, options.rounds, float("inf"), "sum of ids")
+        Result("packed", "A decoded token", compete(workers, options.rounds)).print()
 
 
 if __name__ == "__main__":

@@ -11,7 +11,9 @@ import time
 from dataclasses import dataclass
 from pathlib import Path
 
-from common import GPT2, ROOT, SHARDC, VOCABULARY, write_batch
+from common import GPT2, ROOT, SHARDC, shardc
+from shapes import GPT2_124M
+from tensor_files import write_batch
 from turns import WARM_UP_ROUNDS
 
 TOLERANCE = 0.25
@@ -29,18 +31,11 @@ class Shape:
 
 
 SHAPES = {
-    "gpt2": Shape(GPT2, "", VOCABULARY, 4, 128, 3),
+    "gpt2": Shape(GPT2, "", GPT2_124M.vocabulary, 4, 128, 3),
     "small": Shape(GPT2, "width=128 heads=4 layers=4", 256, 8, 64, 300),
     "long": Shape(GPT2, "width=256 heads=4 layers=2 drop=0.1", 2048, 4, 1024, 4),
     "llama": Shape(ROOT / "examples/llama.sg", "width=512 hidden=1408 heads=8 kv_heads=2 layers=4", 8192, 4, 256, 4),
 }
-
-
-def shardc(*words: object) -> str:
-    done = subprocess.run([str(word) for word in (SHARDC, *words)], capture_output=True, text=True, check=False)
-    if done.returncode:
-        sys.exit(done.stderr)
-    return done.stdout
 
 
 def others_seconds() -> float:

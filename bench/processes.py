@@ -1,36 +1,34 @@
-"""Times GPT-2's training step on the processes of mpirun: shardc, and PyTorch's tensor parallelism, in turn."""
+"""Times GPT-2's training step on the processes of mpirun, beside threads and PyTorch's tensor parallelism."""
 
-import sys
 import tempfile
+from dataclasses import replace
 from pathlib import Path
 
-from common import BUILD, GPT2, ROOT, gpt2_folder, timing_parser, write_batch
-from step import RATE, WEIGHT_DECAY
-from turns import TUNED_MALLOC, WARM_UP_ROUNDS, LaunchedWorker, Worker, compete
+from common import gpt2_folder, timing_parser
+from contenders import PEERS, make_job, shardc_command, with_fastest_products
+from contest import compete, tolerances
+from results import Result
+from shapes import GPT2_124M
+from turns import LaunchedWorker, Worker
 
 
 def main() -> None:
     parser = timing_parser(__doc__)
-    parser.add_argument("--products", choices=("mkl", "onednn"), nargs="+", default=["mkl", "onednn"])
     options = parser.parse_args()
     if options.device != "cpu" or options.threads != options.tp:
         parser.error("each process takes one core of the CPU, so --threads must equal --tp")
     weights = gpt2_folder(options.gpt2) / "model.safetensors"
-    steps = WARM_UP_ROUNDS + options.rounds
-    with tempfile.TemporaryDirectory() as folder:
-        data = write_batch(Path(folder, "data.safetensors"), options.batch * steps, options.length)
-        own = [BUILD / "bench-worker", GPT2, weights, "train", "tp", options.tp, "threads", options.threads]
-        own += ["device", "cpu", "data", data, "batch", options.batch, "steps", steps]
-        own += ["lr", RATE, "weight-decay", WEIGHT_DECAY]
-        workers: list[Worker] = [LaunchedWorker(f"shardc, {options.tp} processes", options.tp, own)]
-        workers.append(Worker(f"shardc, {options.tp} threads", own))
-        for way in ("styles", "by-hand"):
-            for products in options.products:
-                peer = [sys.executable, ROOT / "bench/torch_parallel_worker.py", weights, data]
-                peer += [Path(folder, f"{way}-{products}"), way, products, options.batch, RATE, WEIGHT_DECAY]
-                name = f"PyTorch {way}, {products}"
-                workers.append(LaunchedWorker(name, options.tp, peer, GLIBC_TUNABLES=TUNED_MALLOC))
-        compete(workers, options.rounds, 1e-3)
+    with tempfile.TemporaryDirectory() as scratch:
+        job = make_job("step", GPT2_124M, options.batch, options.length, Path(scratch), weights)
+        job = with_fastest_products(replace(job, threads=options.threads))
+        own = shardc_command(job, {"tp": options.tp})
+        workers = [
+            LaunchedWorker(f"shardc, {options.tp} processes", options.tp, own),
+            Worker(f"shardc, {options.tp} threads", own),
+            *(PEERS[peer].start(job) for peer in ("parallel", "by-hand")),
+        ]
+        rows = compete(workers, options.rounds, tolerances(job))
+        Result("processes", f"AdamW step; PyTorch's faster library here is {job.library}", rows).print()
 
 
 if __name__ == "__main__":

@@ -1,119 +1,120 @@
-"""Times contenders in turn, each loaded in a process of its own."""
+"""Times contenders in turn, each loaded in processes of its own."""
 
 import atexit
 import os
 import re
+import select
 import signal
 import statistics
 import subprocess
 import sys
-import time
+from collections.abc import Sequence
 from contextlib import suppress
+from dataclasses import dataclass, field
 from pathlib import Path
 
-# The default allocator returns large blocks to the kernel, which costs PyTorch up to a third.
-TUNED_MALLOC = ":".join(
-    f"glibc.malloc.{setting}" for setting in ("mmap_max=0", "trim_threshold=17179869184", "hugetlb=1", "arena_max=1")
-)
 LOOPBACK = {"OMPI_MCA_btl": "self,vader", "OMPI_MCA_oob_tcp_if_include": "lo", "GLOO_SOCKET_IFNAME": "lo"}
 WARM_UP_ROUNDS = 2
-# Lets the last worker's threads stop spinning.
-PAUSE_SECONDS = 0.25
+
+
+@dataclass
+class Command:
+    words: Sequence[object]
+    environment: dict[str, str] = field(default_factory=dict)
+    cores: Sequence[int] = ()  # none stands for all of this process's
+
+    def start(self) -> subprocess.Popen[bytes]:
+        def prepare() -> None:
+            os.setpgid(0, 0)  # so that its children stop with it
+            if self.cores:
+                os.sched_setaffinity(0, self.cores)
+
+        words, environment = [str(word) for word in self.words], os.environ | LOOPBACK | self.environment
+        pipe = subprocess.PIPE
+        return subprocess.Popen(words, bufsize=0, stdin=pipe, stdout=pipe, env=environment, preexec_fn=prepare)
 
 
 class Worker:
-    def __init__(self, name: str, command: list[object], **environment: str) -> None:
+    """Its processes answer each line on stdin with two numbers: the seconds of one run, and its result.
+
+    They are stopped between turns, since idle threads may spin.
+    """
+
+    def __init__(self, name: str, *commands: Command) -> None:
         self.name = name
-        self.seconds: list[float] = []
-        self.loss = 0.0
-        self.process = subprocess.Popen(
-            [str(word) for word in command],
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            text=True,
-            env=os.environ | environment,
-        )
-
-    def ask(self) -> list[str]:
-        assert self.process.stdin and self.process.stdout
-        print(file=self.process.stdin, flush=True)
-        return self.process.stdout.readline().split()
-
-    def run(self) -> None:
-        time.sleep(PAUSE_SECONDS)
-        answer = self.ask()
-        if not answer:
-            sys.exit(f"error: {self.name} stopped")
-        self.seconds.append(float(answer[0]))
-        self.loss = float(answer[1])
+        self.seconds: list[float] = []  # of each turn
+        self.results: list[float] = []  # of each run
+        self.processes = [command.start() for command in commands]
+        atexit.register(self.kill)
 
     def process_ids(self) -> list[int]:
-        return [self.process.pid]
+        return [process.pid for process in self.processes if process.returncode is None]
 
-    def finish(self) -> float:
-        """Ends the worker, and gives the sum of its processes' peak resident memory, in GB."""
+    def signal(self, number: signal.Signals) -> None:
+        for pid in self.process_ids():
+            with suppress(ProcessLookupError):
+                os.killpg(os.getpgid(pid), number)
+
+    def read_answer(self, process: subprocess.Popen[bytes], patience: float | None) -> tuple[float, float]:
+        assert process.stdout
+        if not select.select([process.stdout], [], [], patience)[0]:
+            raise TimeoutError
+        words = process.stdout.readline().split()
+        if not words:
+            sys.exit(f"error: {self.name} stopped")
+        return float(words[0]), float(words[1])
+
+    def run(self, repeats: int = 1, patience: float | None = None) -> None:
+        """One turn, whose time is the median of its runs. A run ends with its slowest process."""
+        self.signal(signal.SIGCONT)
+        for process in self.processes:
+            assert process.stdin
+            with suppress(BrokenPipeError):
+                process.stdin.write(b"\n" * repeats)
+        runs = [max(self.read_answer(process, patience) for process in self.processes) for _ in range(repeats)]
+        self.signal(signal.SIGSTOP)
+        self.seconds.append(statistics.median(seconds for seconds, _ in runs))
+        self.results += [result for _, result in runs]
+
+    def peak_bytes(self) -> int:
+        """The sum of its processes' peak resident memory."""
         statuses = [Path(f"/proc/{pid}/status").read_text() for pid in self.process_ids()]
-        self.process.communicate()
-        return sum(int(re.findall(r"VmHWM:\s*(\d+)", status)[0]) for status in statuses) * 1024 / 1e9
+        return sum(int(re.findall(r"VmHWM:\s*(\d+)", status)[0]) for status in statuses) * 1024
+
+    def finish(self) -> None:
+        self.signal(signal.SIGCONT)
+        for process in self.processes:
+            assert process.stdin
+            process.stdin.close()
+        self.wait()
+
+    def kill(self) -> None:
+        self.signal(signal.SIGKILL)
+        self.wait()
+
+    def wait(self) -> None:
+        for process in self.processes:
+            with process:
+                pass
 
 
 class LaunchedWorker(Worker):
-    """The processes of an mpirun on this machine. They are stopped between turns, since waiting ranks may spin."""
+    """The processes of an mpirun on this machine, of which only the first reads and answers."""
 
-    def __init__(self, name: str, ranks: int, command: list[object], **environment: str) -> None:
-        super().__init__(
-            name,
-            ["mpirun", "-n", ranks, "--bind-to", "hwthread", "--use-hwthread-cpus", *command],
-            **LOOPBACK | environment,
-        )
-        atexit.register(self.signal_ranks, signal.SIGCONT)
+    def __init__(self, name: str, ranks: int, command: Command) -> None:
+        words = ["mpirun", "-n", ranks, "--bind-to", "hwthread", "--use-hwthread-cpus", *command.words]
+        super().__init__(name, Command(words, command.environment))
 
     def process_ids(self) -> list[int]:
-        lists = Path(f"/proc/{self.process.pid}/task").glob("*/children") if self.process.poll() is None else []
+        lists = [path for pid in super().process_ids() for path in Path(f"/proc/{pid}/task").glob("*/children")]
         return [int(pid) for children in lists for pid in children.read_text().split()]
 
-    def signal_ranks(self, number: signal.Signals) -> None:
-        for pid in self.process_ids():
-            with suppress(ProcessLookupError):
-                os.kill(pid, number)
 
-    def ask(self) -> list[str]:
-        self.signal_ranks(signal.SIGCONT)
-        answer = super().ask()
-        self.signal_ranks(signal.SIGSTOP)
-        return answer
-
-    def finish(self) -> float:
-        self.signal_ranks(signal.SIGCONT)
-        return super().finish()
-
-
-def print_table(workers: list[Worker], checked: str) -> None:
-    own = workers[0].seconds[WARM_UP_ROUNDS:]
-    width = max(len(worker.name) for worker in workers) + 2
-    print(f"{'':{width}}{'median ms':>10}{'least ms':>10}{'peak GB':>9}{checked:>12}  shardc's speed (range)")
-    for worker in workers:
-        seconds = worker.seconds[WARM_UP_ROUNDS:]
-        ratios = [theirs / ours for theirs, ours in zip(seconds, own, strict=True)]
-        print(
-            f"{worker.name:{width}}{statistics.median(seconds) * 1e3:10.2f}{min(seconds) * 1e3:10.2f}"
-            f"{worker.finish():9.2f}{worker.loss:12.7g}"
-            f"  {statistics.median(ratios):.2f}x ({min(ratios):.2f} to {max(ratios):.2f})"
-        )
-
-
-def require_agreement(workers: list[Worker], tolerance: float, checked: str) -> None:
-    if any(not abs(worker.loss - workers[0].loss) <= tolerance * worker.loss for worker in workers):
-        results = "".join(f"\n  {worker.name}: {worker.loss:.7g}" for worker in workers)
-        sys.exit(f"error: the {checked} differs, so the times do not compare:{results}")
-
-
-def compete(workers: list[Worker], rounds: int, tolerance: float, checked: str = "loss") -> None:
-    """The first worker is shardc. It fails unless their first and last results agree within `tolerance`, relatively."""
-    for turn in range(WARM_UP_ROUNDS + rounds):
-        for worker in workers:
-            worker.run()
-        if turn == 0:
-            require_agreement(workers, tolerance, checked)
-    print_table(workers, checked)
-    require_agreement(workers, tolerance, checked)
+def require_agreement(own: Worker, other: Worker, first_tolerance: float, tolerance: float) -> None:
+    """Of every run so far, relatively. Rounding errors grow in training, so the first run has its own tolerance."""
+    for run, (ours, theirs) in enumerate(zip(own.results, other.results, strict=False)):
+        if not abs(ours - theirs) <= (tolerance if run else first_tolerance) * abs(ours):
+            sys.exit(
+                f"error: the results of run {run + 1} differ, so the times do not compare:\n"
+                f"  {own.name}: {ours:.8g}\n  {other.name}: {theirs:.8g}"
+            )

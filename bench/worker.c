@@ -8,7 +8,8 @@
 #include <string.h>
 
 static const char USAGE[] = "usage: bench-worker MODEL WEIGHTS INPUTS|train [OPTION VALUE]...\n"
-                            "       bench-worker FOLDER PROMPT generate [OPTION VALUE]...\n";
+                            "       bench-worker FOLDER PROMPT generate [OPTION VALUE]...\n"
+                            "An option that takes no value is followed by an empty one.\n";
 
 enum { LONGEST_PROMPT = 4096 };
 
@@ -74,7 +75,7 @@ static void serve_steps(shardc_model *model, const shardc_tensors *weights) {
     shardc_trainer_free(trainer);
 }
 
-// The seconds are those of one token after the first, and the result is the sum of the ids.
+// The seconds are those of one token after the first, and the result weighs each id by its place.
 static void serve_texts(shardc_model *model, char *text) {
     int64_t ids[LONGEST_PROMPT], id = 0;
     shardc_prompt prompt = {ids, 0};
@@ -89,7 +90,7 @@ static void serve_texts(shardc_model *model, char *text) {
         must(shardc_generator_next(generator, &id, &extended));
         double start = monotonic_seconds();
         for (; extended; later++) {
-            sum += (double)id;
+            sum += (double)((later + 2) * id);
             must(shardc_generator_next(generator, &id, &extended));
         }
         answer((monotonic_seconds() - start) / later, sum);
@@ -106,7 +107,7 @@ int main(int count, char **words) {
     shardc_model *model = NULL;
     must(shardc_options_create(&options));
     for (int i = 4; i < count; i += 2)
-        must(shardc_options_set(options, words[i], words[i + 1]));
+        must(shardc_options_set(options, words[i], *words[i + 1] ? words[i + 1] : NULL));
     must(shardc_job_join(options, &job));
     must(shardc_model_open(words[1], options, &model));
     shardc_tensors *weights = strcmp(words[3], "generate") == 0 ? NULL : open_tensors(words[2]);

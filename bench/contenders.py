@@ -1,0 +1,135 @@
+"""Who takes part in a benchmark, the files of a job, and how each contender is started on it."""
+
+import json
+import os
+import sys
+import tempfile
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import Path
+
+from common import BUILD, FOLDER, PROMPT, shardc
+from job import RATE, WEIGHT_DECAY, Job
+from shapes import Shape
+from tensor_files import write_batch
+from turns import Command, Worker
+
+# The default allocator returns large blocks to the kernel, which costs PyTorch up to a third.
+TUNED_MALLOC = ":".join(
+    f"glibc.malloc.{setting}" for setting in ("mmap_max=0", "trim_threshold=17179869184", "hugetlb=1", "arena_max=1")
+)
+BATCHES = 16
+ENDLESS_STEPS = 1_000_000
+
+
+def make_job(kind: str, shape: Shape, batch: int, length: int, scratch: Path, weights: Path | None = None) -> Job:
+    """Without `weights`, shardc draws them. Decoding's `length` counts the new tokens."""
+    folder = Path(tempfile.mkdtemp(dir=scratch))
+    shape.write_config(folder)
+    if weights is None:
+        shardc("import", folder, "-o", folder / "drawn.sg")
+        shardc("export", folder / "drawn.sg", "--device", "cpu", "-o", folder / "drawn")
+        weights = folder / "drawn/model.safetensors"
+    (folder / "model.safetensors").symlink_to(weights.resolve())
+    if kind == "decode":
+        prompt = [token % shape.vocabulary for token in PROMPT]
+        return Job(kind, shape, str(folder), "", 1, len(prompt) + length - 1, prompt, length)
+    data = write_batch(folder / "batches", batch * (BATCHES if kind == "step" else 1), length, shape.vocabulary)
+    return Job(kind, shape, str(folder), str(data), batch, length, [], 0)
+
+
+def shardc_options(job: Job) -> dict[str, object]:
+    options: dict[str, object] = {"device": job.device, "dtype": job.dtype, "threads": job.threads}
+    if job.kind == "step":
+        options |= {"data": job.data, "batch": job.batch, "steps": ENDLESS_STEPS}
+        return options | {"lr": RATE, "weight-decay": WEIGHT_DECAY}
+    return options | ({"fetch": "loss"} if job.kind == "forward" else {"max-new-tokens": job.new_tokens})
+
+
+def shardc_command(job: Job, options: dict[str, object]) -> Command:
+    subject = {
+        "forward": [job.folder, job.data],
+        "step": [job.folder, "train"],
+        "decode": [",".join(map(str, job.prompt)), "generate"],
+    }[job.kind]
+    settings = [word for option in (shardc_options(job) | options).items() for word in option]
+    return Command([BUILD / "bench-worker", job.folder, *subject, *settings])
+
+
+def peer_command(script: str, job: Job, cores: Sequence[int] = ()) -> Command:
+    environment = {"GLIBC_TUNABLES": TUNED_MALLOC}
+    if job.device == "cpu":
+        environment["CXX"] = "clang++"  # With gcc 12, torch.compile silently emits scalar code.
+    return Command([sys.executable, FOLDER / script, job.as_argument()], environment, cores)
+
+
+def with_fastest_products(job: Job) -> Job:
+    process = peer_command("torch_products.py", job).start()
+    choice = process.communicate()[0]
+    if process.returncode:
+        sys.exit("error: PyTorch's products could not be timed")
+    return replace(job, **json.loads(choice))
+
+
+@dataclass(frozen=True)
+class Contender:
+    name: str
+    role: str
+    commands: Callable[[Job], list[Command]]
+    cache_variable: str = ""  # names the folder of its compiled code
+    chooses_products: bool = False  # takes the job's library or layout
+
+    def start(self, job: Job, cache: Path | None = None) -> Worker:
+        commands = self.commands(job)
+        if self.cache_variable and cache:
+            cache.mkdir(mode=0o700, parents=True, exist_ok=True)
+            for command in commands:
+                command.environment[self.cache_variable] = str(cache)
+        return Worker(self.name, *commands)
+
+
+def shardc_contender(options: dict[str, object], role: str = "shardc", cores: Sequence[int] = ()) -> Contender:
+    """An option that takes no value has an empty one."""
+    name = " ".join(["shardc", *(f"--{option} {value}".rstrip() for option, value in options.items())])
+    return Contender(name, role, lambda job: [replace(shardc_command(job, options), cores=cores)], "XDG_CACHE_HOME")
+
+
+def as_stored(job: Job) -> Job:
+    """For a single result, it is fastest to leave the weights as they are."""
+    return replace(job, library="default", layout="stored") if job.once else job
+
+
+def eager(job: Job) -> list[Command]:
+    return [peer_command("torch_peer.py", replace(as_stored(job), library="default"))]
+
+
+def eager_on_onednn(job: Job) -> list[Command]:
+    return [peer_command("torch_peer.py", replace(job, library="onednn"))]
+
+
+def compiled(job: Job) -> list[Command]:
+    return [peer_command("torch_peer.py", replace(job, form="compiled", once=False))]
+
+
+def parallel(form: str, job: Job) -> list[Command]:
+    """A process on each core."""
+    cores = sorted(os.sched_getaffinity(0))[: job.threads]
+    meeting = Path(tempfile.mkdtemp(dir=job.folder), "meeting")
+    job = replace(as_stored(job), form=form, threads=1, ranks=len(cores), meeting=str(meeting))
+    return [peer_command("torch_peer.py", replace(job, rank=rank), [core]) for rank, core in enumerate(cores)]
+
+
+def jax(devices: int, job: Job) -> list[Command]:
+    return [peer_command("jax_peer.py", replace(job, ranks=devices))]
+
+
+PEERS = {
+    "eager": Contender("PyTorch eager", "peer", eager, chooses_products=True),
+    "onednn": Contender("PyTorch eager, oneDNN", "peer", eager_on_onednn),
+    "compile": Contender("torch.compile", "peer", compiled, "TORCHINDUCTOR_CACHE_DIR", chooses_products=True),
+    "parallel": Contender("PyTorch tensor parallel", "peer", partial(parallel, "styles"), chooses_products=True),
+    "by-hand": Contender("PyTorch, split by hand", "peer", partial(parallel, "by-hand"), chooses_products=True),
+    "jax1": Contender("JAX, 1 device", "peer", partial(jax, 1), "JAX_COMPILATION_CACHE_DIR"),
+    "jax2": Contender("JAX, 2 devices", "peer", partial(jax, 2), "JAX_COMPILATION_CACHE_DIR"),
+}

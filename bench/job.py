@@ -1,0 +1,67 @@
+"""What a peer's process is asked to do, and how it answers: as bench-worker does."""
+
+import json
+import sys
+import time
+from collections.abc import Callable, Iterator
+from dataclasses import asdict, dataclass
+
+from shapes import Shape
+
+RATE = 1e-4
+WEIGHT_DECAY = 0.01
+
+Answers = Iterator[tuple[float, float]]  # seconds, and the loss or the checksum of the tokens
+
+
+@dataclass(frozen=True)
+class Job:
+    kind: str  # forward, step or decode
+    shape: Shape
+    folder: str  # config.json and model.safetensors
+    data: str  # batches, which start over at their end
+    batch: int
+    length: int  # of a sample, or the positions of the KV cache
+    prompt: list[int]
+    new_tokens: int
+    device: str = "cpu"
+    dtype: str = "f32"
+    threads: int = 2
+    once: bool = False  # only the first result is wanted, so it does not pay to prepare the weights
+    form: str = "eager"  # PyTorch's: eager, compiled, styles or by-hand
+    library: str = "default"  # of PyTorch's products: default or onednn
+    layout: str = "stored"  # of a matrix for the default library: stored, in-out or out-in
+    ranks: int = 1
+    rank: int = 0
+    meeting: str = ""  # a new file, by which processes find each other
+
+    def as_argument(self) -> str:
+        return json.dumps(asdict(self))
+
+
+def given_job() -> Job:
+    fields = json.loads(sys.argv[1])
+    return Job(**fields | {"shape": Shape(**fields["shape"])})
+
+
+def timed(run: Callable[[], float]) -> Answers:
+    while True:
+        start = time.perf_counter()
+        result = run()
+        yield time.perf_counter() - start, result
+
+
+def timed_texts(generate: Callable[[], Iterator[int]]) -> Answers:
+    """The seconds are those of one token after the first. The checksum weighs each id by its place."""
+    while True:
+        tokens = generate()
+        first = next(tokens)
+        start = time.perf_counter()
+        later = list(tokens)
+        seconds = (time.perf_counter() - start) / len(later)
+        yield seconds, sum(place * token for place, token in enumerate([first, *later], 1))
+
+
+def serve(answers: Answers) -> None:
+    for _ in sys.stdin:
+        print(*next(answers), flush=True)

@@ -1,0 +1,102 @@
+"""The sizes of a GPT-2-style or Llama-style model, and the least work that running it takes."""
+
+import json
+from dataclasses import dataclass
+from pathlib import Path
+
+F32_BYTES = 4
+# A shape's fields under their names in a Hugging Face config.
+CONFIG_KEYS = {
+    "gpt2": {
+        "vocabulary": "vocab_size",
+        "width": "n_embd",
+        "hidden": "n_inner",
+        "heads": "n_head",
+        "kv_heads": "n_head",
+        "layers": "n_layer",
+        "context": "n_positions",
+        "eps": "layer_norm_epsilon",
+    },
+    "llama": {
+        "vocabulary": "vocab_size",
+        "width": "hidden_size",
+        "hidden": "intermediate_size",
+        "heads": "num_attention_heads",
+        "kv_heads": "num_key_value_heads",
+        "layers": "num_hidden_layers",
+        "context": "max_position_embeddings",
+        "eps": "rms_norm_eps",
+        "rope_base": "rope_theta",
+    },
+}
+FIXED_CONFIG: dict[str, dict[str, object]] = {
+    "gpt2": {
+        "architectures": ["GPT2LMHeadModel"],
+        "activation_function": "gelu_new",
+        "attn_pdrop": 0,
+        "embd_pdrop": 0,
+        "resid_pdrop": 0,
+    },
+    "llama": {"architectures": ["LlamaForCausalLM"], "hidden_act": "silu"},
+}
+
+
+@dataclass(frozen=True)
+class Shape:
+    """The head is tied to the embedding, and there is no dropout."""
+
+    family: str
+    vocabulary: int
+    width: int
+    hidden: int
+    heads: int
+    kv_heads: int
+    layers: int
+    context: int
+    eps: float = 1e-5
+    rope_base: float = 0
+
+    @property
+    def is_llama(self) -> bool:
+        return self.family == "llama"
+
+    @property
+    def head_size(self) -> int:
+        return self.width // self.heads
+
+    @property
+    def qkv_parts(self) -> list[int]:
+        return [heads * self.head_size for heads in (self.heads, self.kv_heads, self.kv_heads)]
+
+    @property
+    def up_parts(self) -> list[int]:
+        return [self.hidden] * (2 if self.is_llama else 1)
+
+    @property
+    def matrix_elements(self) -> int:
+        """Of the weights that each token is multiplied by."""
+        block = sum(self.qkv_parts) + self.width + sum(self.up_parts) + self.hidden
+        return self.width * (self.layers * block + self.vocabulary)
+
+    def flops(self, kind: str, batch: int, length: int) -> int:
+        """Of the products alone, without the half of attention that is masked. Decoding's are those of a token."""
+        if kind == "decode":
+            return 2 * self.matrix_elements
+        forward = 2 * batch * length * (self.matrix_elements + self.layers * self.width * (length + 1))
+        return 3 * forward if kind == "step" else forward
+
+    def read_bytes(self, kind: str) -> int:
+        """Each matrix once in f32, and in a step its two moments."""
+        return F32_BYTES * self.matrix_elements * (3 if kind == "step" else 1)
+
+    def write_config(self, folder: Path) -> None:
+        config = {key: getattr(self, field) for field, key in CONFIG_KEYS[self.family].items()}
+        config |= FIXED_CONFIG[self.family] | {"model_type": self.family, "tie_word_embeddings": True}
+        (folder / "config.json").write_text(json.dumps(config))
+
+
+GPT2_124M = Shape("gpt2", 50257, width=768, hidden=3072, heads=12, kv_heads=12, layers=12, context=1024)
+SMOLLM2_135M = Shape(
+    "llama", 49152, width=576, hidden=1536, heads=9, kv_heads=3, layers=30, context=8192, rope_base=100000.0
+)
+TINY_GPT = Shape("gpt2", 256, width=128, hidden=512, heads=4, kv_heads=4, layers=4, context=64)

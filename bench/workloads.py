@@ -1,0 +1,41 @@
+"""The work that bench/compare.py times, and shardc's targets."""
+
+from dataclasses import dataclass
+
+from shapes import GPT2_124M, SMOLLM2_135M, TINY_GPT, Shape
+
+CHECKPOINTS = {GPT2_124M: "openai-community/gpt2", SMOLLM2_135M: "HuggingFaceTB/SmolLM2-135M-Instruct"}
+NEW_TOKENS = 48
+
+
+@dataclass(frozen=True)
+class Workload:
+    title: str
+    kind: str
+    shape: Shape
+    batch: int
+    length: int  # of a sample, or the new tokens
+    rounds: int
+    target: float  # shardc's speed against the fastest peer
+    parallel_target: float | None = None  # and against PyTorch's tensor parallelism
+    most_gigabytes: float | None = None
+    repeats: int = 1  # runs in a turn
+
+
+WORKLOADS = {
+    "forward": Workload("GPT-2 124M forward and loss, 4 x 128", "forward", GPT2_124M, 4, 128, 9, 1.15),
+    "step": Workload("GPT-2 124M AdamW step, 4 x 128", "step", GPT2_124M, 4, 128, 5, 1.15, most_gigabytes=2.5),
+    "decode": Workload("GPT-2 124M decoded token", "decode", GPT2_124M, 1, NEW_TOKENS, 5, 1.35, parallel_target=4),
+    "tiny": Workload("Tiny GPT AdamW step, 8 x 64", "step", TINY_GPT, 8, 64, 11, 2, parallel_target=6, repeats=7),
+    "llama-step": Workload("SmolLM2-135M AdamW step, 4 x 128", "step", SMOLLM2_135M, 4, 128, 5, 1.15),
+    "llama-decode": Workload("SmolLM2-135M decoded token", "decode", SMOLLM2_135M, 1, NEW_TOKENS, 5, 1.35),
+}
+
+STARTED = ("forward", "step", "decode", "tiny")
+START_ROUNDS = 3
+START_TARGETS = {"cold": 3, "warm": 10}
+
+CORES_TARGET = 1.85
+
+SCALED_SHAPE = Shape("gpt2", 2048, width=384, hidden=1536, heads=6, kv_heads=6, layers=3, context=1024)
+SCALED_BATCH, SCALED_LENGTH, SCALING_ROUNDS = 4, 102, 7
