@@ -9,7 +9,7 @@ enum { MOST_RECORDED_COMMANDS = 1 << 16 };
 
 typedef struct {
     Command command;
-    StepWork work; // only for a trace
+    CommandWork work; // only for a trace
 } MeasuredCommand;
 
 // Collectives end in order, so the last that a step needs stands for the others.
@@ -93,7 +93,7 @@ static const Command *prepare_or_share(Rank *rank, const Evaluation *evaluation,
         return previous;
     MeasuredCommand *measured = NEW(owner, MeasuredCommand);
     if (rank->recorder)
-        measured->work = step_work(evaluation, wanted.step, wanted.sizes);
+        measured->work = command_work(evaluation, &wanted);
     Command *command = &measured->command;
     *command = (Command){wanted.step, duplicate(owner, wanted.addresses, addresses, sizeof(DevicePointer)),
                          duplicate(owner, wanted.sizes, sizes, sizeof(int64_t)), NULL};

@@ -65,6 +65,14 @@ static void reserve_step_logits(Generator *generator) {
     generator->step_logit_count = count;
 }
 
+// The last dim is the cache's length.
+static double cache_use(const Generator *generator, const Row *rows, int count, int64_t length) {
+    double positions = 0;
+    for (int64_t i = 0; i < generator->rows; i++)
+        positions += (double)(rows[MIN(i, count - 1)].start + length);
+    return positions / (double)(generator->rows * generator->dims[generator->executable->dims.count - 1]);
+}
+
 // Runs `length` positions of each row, and keeps the logits of the sequences that end among them.
 static void run_rows(Generator *generator, const Row *rows, int count, int64_t length) {
     Context *call = context_renew(generator->context, &generator->call);
@@ -72,6 +80,9 @@ static void run_rows(Generator *generator, const Row *rows, int count, int64_t l
     generator_set_size(generator, generator->input->rank - 1, length);
     run_bind_dims(generator->runner, inputs, generator->dims);
     reserve_step_logits(generator);
+    if (is_cached(generator))
+        trace_set_cache_use(session_trace(generator_session(generator)),
+                            cache_use(generator, rows, count, length));
     void *outputs[] = {generator->step_logits};
     run_execute(generator->runner, inputs, run_results_at(call, generator->runner, outputs));
     // A decoding step is the only run before the ids are chosen, so its logits need no copy.

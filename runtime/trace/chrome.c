@@ -1,6 +1,7 @@
 // Writes events in the Trace Event Format, which Perfetto and chrome://tracing read.
 #include "runtime/trace/state.h"
 
+#include "codegen/listing.h"
 #include "support/file.h"
 #include "support/json.h"
 
@@ -11,8 +12,7 @@ enum { FLUSHED_BYTES = 1 << 16 };
 
 // What the events of a step have in common, as JSON.
 typedef struct {
-    ProductShape shape; // that the name is for
-    const char *name, *site, *layer;
+    const char *type, *site, *layer;
 } Labels;
 
 struct ChromeFile {
@@ -56,12 +56,9 @@ static const Labels *labels_of(const ChromeFile *file, const TraceEvent *event) 
     const Step *step = &file->executable->steps.items[event->step];
     Labels *labels = &file->labels[event->step];
     if (!labels->site) {
+        labels->type = quoted(context, step_type(file->executable, step));
         labels->site = quoted(context, step->site);
         labels->layer = quoted(context, step->layer);
-    }
-    if (!labels->name || memcmp(&labels->shape, &event->shape, sizeof event->shape) != 0) {
-        labels->shape = event->shape;
-        labels->name = quoted(context, trace_step_name(context, file->executable, step, &event->shape));
     }
     return labels;
 }
@@ -95,10 +92,11 @@ static void add_event(ChromeFile *file, int rank, const TraceEvent *event) {
     start_event(file, 'X', rank, event->timing.stream);
     add_microseconds(file, "ts", start);
     add_microseconds(file, "dur", nanoseconds_at(file, fmax(event->timing.start, event->timing.end)) - start);
+    text_printf(&file->pending, ", \"name\": %.*s", (int)strlen(labels->type) - 1, labels->type);
+    trace_add_shape(&file->pending, step, &event->shape);
     text_printf(&file->pending,
-                ", \"name\": %s, \"cat\": \"%s\", \"args\": {\"site\": %s, \"layer\": %s, \"bytes\": %.0f, "
+                "\", \"cat\": \"%s\", \"args\": {\"site\": %s, \"layer\": %s, \"bytes\": %.0f, "
                 "\"flops\": %.0f, \"run\": %" PRId64 ", \"routine\": \"%s\"}}",
-                labels->name,
                 step_is_collective(step)    ? "collective"
                 : step->kind == STEP_MATMUL ? "matmul"
                                             : "kernel",

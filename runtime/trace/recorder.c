@@ -1,27 +1,30 @@
 #include "runtime/trace/state.h"
 
+// How much attention reads of the cache depends on the texts, so the sizes give only the most.
+CommandWork command_work(const Evaluation *evaluation, const Command *command) {
+    const Executable *executable = evaluation->executable;
+    const Step *step = command->step;
+    CommandWork plain = {.fixed = step_work(evaluation, step, command->sizes)}, cached = {0};
+    if (step->kind != STEP_KERNEL || plain.fixed.flops == 0)
+        return plain;
+    VEC_EACH (address, &step->addresses) {
+        bool is_cache = executable->buffers.items[address->buffer].arena == ARENA_CACHE;
+        *(is_cache ? &cached.cache_bytes : &cached.fixed.bytes) += (double)evaluation->values[address->bytes];
+    }
+    return cached.cache_bytes > 0 ? cached : plain;
+}
+
 void recorder_attach(Recorder *recorder, Context *context, const DeviceKind *kind, DeviceRank *device) {
     recorder->context = context;
     recorder->kind = kind;
     recorder->device = device;
-    recorder->current = (__typeof__(recorder->current)){0};
+    recorder->pending = (__typeof__(recorder->pending)){0};
 }
 
 void recorder_begin(Recorder *recorder, Routine routine) {
     recorder->routine = routine;
-    recorder->current.count = 0;
+    recorder->collected = recorder->pending.count = 0;
     recorder->began = monotonic_seconds();
-}
-
-void recorder_execute(Recorder *recorder, const Command *command, StepWork work) {
-    TraceEvent event = {(int)(command->step - recorder->executable->steps.items), recorder->routine,
-                        recorder->runs, .work = work};
-    if (command->step->kind == STEP_MATMUL)
-        memcpy(event.shape.sizes, command->sizes, sizeof event.shape.sizes);
-    event.timing.start = monotonic_seconds() - recorder->began;
-    recorder->kind->execute(recorder->device, command);
-    event.timing.end = monotonic_seconds() - recorder->began;
-    VEC_PUSH(recorder->context, &recorder->current, event);
 }
 
 static void add_to_total(StepTotal *total, const TraceEvent *event) {
@@ -34,20 +37,55 @@ static void add_to_total(StepTotal *total, const TraceEvent *event) {
     total->work.bytes += event->work.bytes;
 }
 
-void recorder_end(Recorder *recorder) {
-    Warmth warmth = recorder->has_run[recorder->routine] ? WARM : COLD;
-    recorder->has_run[recorder->routine] = true;
-    recorder->is_full |= recorder->event_count + recorder->current.count > recorder->most_events;
-    for (int i = 0; i < recorder->current.count; i++) {
-        TraceEvent event = recorder->current.items[i];
+static Warmth warmth_now(const Recorder *recorder) {
+    return recorder->has_run[recorder->routine] ? WARM : COLD;
+}
+
+static void collect_pending(Recorder *recorder) {
+    recorder->is_full |=
+        recorder->event_count + recorder->collected + recorder->pending.count > recorder->most_events;
+    for (int i = 0; i < recorder->pending.count; i++) {
+        TraceEvent event = recorder->pending.items[i];
         if (recorder->kind->timing)
             event.timing = recorder->kind->timing(recorder->device, i);
-        add_to_total(&recorder->totals[warmth][event.step], &event);
+        add_to_total(&recorder->totals[warmth_now(recorder)][event.step], &event);
         event.timing.start += recorder->began - recorder->origin;
         event.timing.end += recorder->began - recorder->origin;
         if (!recorder->is_full)
-            recorder->events[recorder->event_count++] = event;
+            recorder->events[recorder->event_count + recorder->collected++] = event;
     }
+    recorder->pending.count = 0;
+}
+
+// All ranks do this after the same command, so none waits for a collective that another has not queued.
+static void catch_up(Recorder *recorder) {
+    recorder->kind->finish(recorder->device);
+    collect_pending(recorder);
+    recorder->began = monotonic_seconds();
+    if (recorder->kind->begin)
+        recorder->kind->begin(recorder->device, recorder->routine, true);
+}
+
+void recorder_execute(Recorder *recorder, const Command *command, CommandWork work) {
+    if (recorder->pending.count == MOST_PENDING_EVENTS)
+        catch_up(recorder);
+    TraceEvent event = {(int)(command->step - recorder->executable->steps.items), recorder->routine,
+                        recorder->runs, .work = work.fixed};
+    event.work.bytes += work.cache_bytes * recorder->cache_use;
+    if (command->step->kind == STEP_MATMUL)
+        memcpy(event.shape.sizes, command->sizes, sizeof event.shape.sizes);
+    event.timing.start = monotonic_seconds() - recorder->began;
+    recorder->kind->execute(recorder->device, command);
+    event.timing.end = monotonic_seconds() - recorder->began;
+    VEC_PUSH(recorder->context, &recorder->pending, event);
+}
+
+void recorder_end(Recorder *recorder) {
+    Warmth warmth = warmth_now(recorder);
+    collect_pending(recorder);
+    recorder->has_run[recorder->routine] = true;
+    if (!recorder->is_full)
+        recorder->event_count += recorder->collected;
     // A check of ids belongs to the step or the evaluation that follows it.
     if (recorder->routine == ROUTINE_CHECK)
         return;

@@ -7,11 +7,18 @@
 
 typedef struct Recorder Recorder;
 
+typedef struct {
+    StepWork fixed;
+    double cache_bytes; // what attention would read of a full cache
+} CommandWork;
+
+CommandWork command_work(const Evaluation *evaluation, const Command *command);
+
 // `context` is the rank's.
 void recorder_attach(Recorder *recorder, Context *context, const DeviceKind *kind, DeviceRank *device);
 void recorder_begin(Recorder *recorder, Routine routine);
-void recorder_execute(Recorder *recorder, const Command *command, StepWork work);
-// Once the device has finished. A routine that fails before this leaves nothing.
+void recorder_execute(Recorder *recorder, const Command *command, CommandWork work);
+// Once the device has finished. A routine that fails before this leaves no event.
 void recorder_end(Recorder *recorder);
 
 #endif

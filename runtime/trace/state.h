@@ -4,6 +4,9 @@
 
 #include "runtime/trace/trace.h"
 
+// Commands that wait for their times, each with two events on a GPU. Many micro-batches make more.
+enum { MOST_PENDING_EVENTS = 1 << 14 };
+
 // A matmul's sizes up to MATMUL_K; zeros for another step, or for a matmul whose sizes have varied.
 typedef struct {
     int64_t sizes[MATMUL_K + 1];
@@ -42,17 +45,18 @@ struct Recorder {
 
     // Of the routine in progress.
     Routine routine;
-    double began;
-    VEC(TraceEvent) current;
+    double cache_use;
+    int64_t collected; // events past `event_count`
+    double began;      // of the pending ones
+    VEC(TraceEvent) pending;
 
     Context *context; // the rank's
     const DeviceKind *kind;
     DeviceRank *device;
 };
 
-// Such as "matmul 512x768x3072".
-const char *trace_step_name(Context *context, const Executable *executable, const Step *step,
-                            const ProductShape *shape);
+// Adds what follows a matmul's type in its name, such as " 512x768x3072 NT".
+void trace_add_shape(Text *text, const Step *step, const ProductShape *shape);
 
 // chrome.c
 

@@ -1,6 +1,7 @@
 // One rank's time by kernel and source line.
 #include "runtime/trace/state.h"
 
+#include "codegen/listing.h"
 #include "support/map.h"
 
 #include <inttypes.h>
@@ -8,6 +9,8 @@
 #include <sys/param.h>
 
 enum { SHOWN_ROWS = 50 };
+// A product that does fewer flops for each byte, as in decoding, is bound by memory.
+static const double LEAST_INTENSITY = 4;
 
 typedef struct {
     const char *name, *site;
@@ -31,6 +34,15 @@ static int slowest_first(const void *left, const void *right) {
     return by_name ? by_name : strcmp(a->site, b->site);
 }
 
+// A path may hold characters that a terminal would obey.
+static const char *printable(Context *context, const char *text) {
+    char *copy = format_string(context, "%s", text);
+    for (char *byte = copy; *byte; byte++)
+        if ((unsigned char)*byte < ' ' || *byte == 0x7F)
+            *byte = '?';
+    return copy;
+}
+
 // The layers of a loop share their rows.
 static Rows gather_rows(Context *context, const Executable *executable, const StepTotal *totals) {
     Rows rows = {NEW_ARRAY(context, Row, executable->steps.count + 1), 0, executable->steps.count + 1};
@@ -39,12 +51,14 @@ static Rows gather_rows(Context *context, const Executable *executable, const St
         if (totals[i].calls == 0)
             continue;
         const Step *step = &executable->steps.items[i];
-        const char *name = trace_step_name(context, executable, step, &totals[i].shape);
-        const char *key = format_string(context, "%s\n%s", name, step->site);
+        Text name = {.context = context};
+        text_add(&name, step_type(executable, step));
+        trace_add_shape(&name, step, &totals[i].shape);
+        const char *key = format_string(context, "%s\n%s", text_string(&name), step->site);
         Row *row = map_get(&known, key);
         if (!row) {
             row = &rows.items[rows.count++];
-            *row = (Row){name, .site = step->site};
+            *row = (Row){printable(context, text_string(&name)), .site = printable(context, step->site)};
             map_put(&known, key, row);
         }
         add_total(&row->total, &totals[i]);
@@ -53,15 +67,18 @@ static Rows gather_rows(Context *context, const Executable *executable, const St
     return rows;
 }
 
+static void print_rate(Text *text, const StepTotal *total) {
+    bool computes = total->work.flops > LEAST_INTENSITY * total->work.bytes;
+    double rate = (computes ? total->work.flops : total->work.bytes) / total->seconds / 1e9;
+    text_printf(text, " %9.*f %-7s", rate < 1 ? 3 : 1, rate, computes ? "GFLOP/s" : "GB/s");
+}
+
 static void print_row(Text *text, const Row *row, int name_width, double all_seconds, bool has_rate) {
     const StepTotal *total = &row->total;
-    bool multiplies = total->work.flops > 0;
     text_printf(text, "%-*s %8" PRId64 " %10.3f %5.1f%%", name_width, row->name, total->calls,
                 total->seconds * 1e3, all_seconds > 0 ? 100 * total->seconds / all_seconds : 0);
     if (has_rate && total->seconds > 0)
-        text_printf(text, " %9.1f %-7s",
-                    (multiplies ? total->work.flops : total->work.bytes) / total->seconds / 1e9,
-                    multiplies ? "GFLOP/s" : "GB/s");
+        print_rate(text, total);
     else if (row->site[0])
         text_printf(text, " %17s", "");
     text_printf(text, "%s%s\n", row->site[0] ? "  " : "", row->site);

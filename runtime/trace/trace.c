@@ -1,6 +1,5 @@
 #include "runtime/trace/state.h"
 
-#include "codegen/listing.h"
 #include "runtime/host_memory.h"
 #include "support/file.h"
 
@@ -50,17 +49,20 @@ Recorder *trace_recorder(const Trace *trace, int index) {
     return &trace->recorders[index];
 }
 
-const char *trace_step_name(Context *context, const Executable *executable, const Step *step,
-                            const ProductShape *shape) {
-    const char *type = step_type(executable, step);
+void trace_set_cache_use(Trace *trace, double share) {
+    for (int i = 0; trace && i < (trace->job ? 1 : executable_ranks(trace->executable)); i++)
+        trace->recorders[i].cache_use = share;
+}
+
+void trace_add_shape(Text *text, const Step *step, const ProductShape *shape) {
     const int64_t *sizes = shape->sizes;
     if (sizes[MATMUL_BATCH] == 0)
-        return type;
-    return format_string(context, "%s %s%" PRId64 "x%" PRId64 "x%" PRId64 " %c%c", type,
-                         sizes[MATMUL_BATCH] > 1 ? format_string(context, "%" PRId64 "*", sizes[MATMUL_BATCH])
-                                                 : "",
-                         sizes[MATMUL_M], sizes[MATMUL_N], sizes[MATMUL_K], step->transpose_a ? 'T' : 'N',
-                         step->transpose_b ? 'T' : 'N');
+        return;
+    text_add(text, " ");
+    if (sizes[MATMUL_BATCH] > 1)
+        text_printf(text, "%" PRId64 "*", sizes[MATMUL_BATCH]);
+    text_printf(text, "%" PRId64 "x%" PRId64 "x%" PRId64 " %c%c", sizes[MATMUL_M], sizes[MATMUL_N],
+                sizes[MATMUL_K], step->transpose_a ? 'T' : 'N', step->transpose_b ? 'T' : 'N');
 }
 
 static Summary summarize(const Recorder *recorder) {

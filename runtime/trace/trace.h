@@ -14,6 +14,8 @@ typedef struct Trace Trace;
 Trace *trace_create(Context *context, const Executable *executable, Job *job, const char *path);
 // By the rank's index in this process.
 Recorder *trace_recorder(const Trace *trace, int index);
+// The share of the cache that attention reads in the next executions. The trace may be NULL.
+void trace_set_cache_use(Trace *trace, double share);
 // While the ranks are idle. Gives the table, which lasts until the next call. All processes of a job call it,
 // and only rank 0 writes and gets a table.
 const char *trace_save(Trace *trace);

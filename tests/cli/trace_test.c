@@ -10,7 +10,7 @@
 
 #define TEXT(...) format_string(test_context, __VA_ARGS__)
 // Its name needs escapes, and is not UTF-8.
-#define MODEL "m\"\\\xff.sg"
+#define MODEL "m\"\\\xff\033.sg"
 #define TRAIN "train " MODEL " --data text.txt -D seq=4 --batch 4 --steps 3 --tp 2 --dp 2 "
 
 static const char *on_device(const char *line) {
@@ -92,7 +92,7 @@ TEST(training_is_traced_on_every_rank_and_changes_no_bit) {
             ck_assert_int_eq(count_events(events, rank, run), run < 3 ? each : 0);
     const json_t *product = find_event(events, "name", "matmul 8x64x6 NT");
     ck_assert(is(product, "cat", "matmul") && is(product, "layer", "head") && number(product, "dur") > 0);
-    assert_contains(json_string_value(field(product, "site")), "m\"\\?.sg:6:");
+    assert_contains(json_string_value(field(product, "site")), "m\"\\?\033.sg:6:");
     ck_assert_double_eq(number(product, "flops"), 2 * 8 * 64 * 6);
     int bias = on_cuda() ? 64 : 0;
     ck_assert_double_eq(number(product, "bytes"), 4 * (8 * 6 + 64 * 6 + 8 * 64 + bias));
@@ -106,8 +106,7 @@ TEST(training_is_traced_on_every_rank_and_changes_no_bit) {
     ck_assert_ptr_nonnull(row);
     row = TEXT("%.*s", (int)strcspn(row + 1, "\n") + 1, row);
     assert_contains(row, "  2  ");
-    assert_contains(row, " GFLOP/s  " MODEL ":6:");
-    assert_contains(printed.err, " GB/s ");
+    assert_contains(row, " GB/s     m\"\\\xff?.sg:6:");
     assert_contains(printed.err, TEXT(" %d  ", 2 * each));
 }
 
@@ -121,6 +120,22 @@ TEST(a_run_and_a_text_are_traced) {
         EXPECT(0, on_device("generate " MODEL " --tokens 1,2 --max-new-tokens 4 --trace g.json")).err,
         "in 3 executions after the first:\n");
     ck_assert_int_gt(count_events(read_events("g.json"), 0, 3), 1);
+}
+
+TEST(attention_counts_the_part_of_the_cache_that_is_filled) {
+    scratch_file("a.sg",
+                 "dim batch, seq\ninput input_ids: i64[batch, seq]\nlayer table = embedding(9, 8)\n"
+                 "x = table(input_ids)\nlogits = attention(x, x, x, 2, causal = true)\noutput logits\n");
+    EXPECT(0, on_device("generate a.sg --tokens 1,2 --tokens 3 --max-new-tokens 4 --trace g.json"));
+    const json_t *events = read_events("g.json");
+    double bytes[4] = {0};
+    for (size_t i = 0; i < json_array_size(events); i++)
+        if (is(json_array_get(events, i), "ph", "X"))
+            bytes[(int)number(json_array_get(events, i), "run")] +=
+                number(json_array_get(events, i), "bytes");
+    // A key and a value of each text.
+    for (int run = 2; run < 4; run++)
+        ck_assert_double_eq(bytes[run] - bytes[run - 1], 2 * 2 * sizeof(float[8]));
 }
 
 TEST(a_bad_path_is_refused_before_the_work) {
@@ -139,24 +154,51 @@ static void execute_nothing(DeviceRank *rank, const Command *command) {
     (void)command;
 }
 
-TEST(a_full_trace_keeps_whole_executions_and_counts_the_rest) {
-    Step step = {.kind = STEP_ALLGATHER, .layer = "", .site = "m.sg:1:1"};
-    Executable executable = {.mesh = {1, 1}, .steps = {&step, 1, 1}};
-    const DeviceKind kind = {.execute = execute_nothing};
+static int finishes;
+
+static void count_finish(DeviceRank *rank) {
+    (void)rank;
+    finishes++;
+}
+
+// Executions of these lengths, up to a 0.
+static Trace *trace_of(int64_t most_events, const int *lengths) {
+    static Step step = {.kind = STEP_ALLGATHER, .layer = "", .site = "m.sg:1:1"};
+    static const Executable executable = {.mesh = {1, 1}, .steps = {&step, 1, 1}};
+    static const DeviceKind kind = {.execute = execute_nothing, .finish = count_finish};
     Trace *trace = trace_create(test_context, &executable, NULL, scratch_path("t.json"));
     Recorder *recorder = trace_recorder(trace, 0);
-    recorder->most_events = 7;
+    recorder->most_events = most_events;
     recorder_attach(recorder, test_context, &kind, NULL);
-    for (int run = 0; run < 4; run++) {
+    for (; *lengths; lengths++) {
         recorder_begin(recorder, ROUTINE_RUN);
-        for (int i = 0; i < (run < 3 ? 3 : 1); i++)
-            recorder_execute(recorder, &(Command){.step = &step}, (StepWork){0});
+        for (int i = 0; i < *lengths; i++)
+            recorder_execute(recorder, &(Command){.step = &step}, (CommandWork){.fixed = {5, 1}});
         recorder_end(recorder);
     }
-    assert_contains(trace_save(trace), "  7  ");
+    return trace;
+}
+
+TEST(a_full_trace_keeps_whole_executions_and_counts_the_rest) {
+    const char *table = trace_save(trace_of(7, (int[]){3, 3, 3, 1, 0}));
+    assert_contains(table, "  7  ");
+    assert_contains(table, " GFLOP/s  m.sg:1:1");
     assert_contains(notices(), "only the first 2 of 4 executions");
     for (int run = 0; run < 4; run++)
         ck_assert_int_eq(count_events(read_events("t.json"), 0, run), run < 2 ? 3 : 0);
+}
+
+TEST(a_long_execution_is_collected_in_parts) {
+    enum { LONG = 2 * MOST_PENDING_EVENTS + 1 };
+    const Recorder *recorder = trace_recorder(trace_of(2 * LONG - 1, (int[]){LONG, LONG, 0}), 0);
+    ck_assert_int_eq(finishes, 4);
+    ck_assert_int_le(recorder->pending.capacity, MOST_PENDING_EVENTS);
+    ck_assert_int_eq(recorder->event_count, LONG);
+    ck_assert(recorder->totals[COLD]->calls == LONG && recorder->totals[WARM]->calls == LONG);
+    bool is_in_order = true;
+    for (int i = 1; i < LONG; i++)
+        is_in_order &= recorder->events[i].timing.start >= recorder->events[i - 1].timing.end - 1e-9;
+    ck_assert(is_in_order);
 }
 
 TEST(a_profiler_gets_ranges_without_a_trace) {
@@ -174,6 +216,8 @@ TEST(a_profiler_gets_ranges_without_a_trace) {
 void add_tests(TCase *tests) {
     tcase_add_test(tests, training_is_traced_on_every_rank_and_changes_no_bit);
     tcase_add_test(tests, a_run_and_a_text_are_traced);
+    tcase_add_test(tests, attention_counts_the_part_of_the_cache_that_is_filled);
+    tcase_add_test(tests, a_long_execution_is_collected_in_parts);
     tcase_add_test(tests, a_bad_path_is_refused_before_the_work);
     tcase_add_test(tests, a_full_trace_keeps_whole_executions_and_counts_the_rest);
     if (on_cuda() && access(PROFILER, F_OK) == 0)
