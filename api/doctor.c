@@ -4,7 +4,7 @@
 #include "codegen/host_compiler.h"
 #include "codegen/nvrtc.h"
 #include "runtime/comm/signal.h"
-#include "runtime/cpu/matmul.h"
+#include "runtime/cpu/onednn.h"
 #include "runtime/cuda/cuda_device.h"
 
 typedef struct {

@@ -77,7 +77,7 @@ int64_t host_cache_bytes(void) {
 }
 
 void *host_allocate(Context *owner, int64_t bytes) {
-    bool huge = bytes >= 2 * HUGE_PAGE_BYTES;
+    bool huge = bytes >= HUGE_PAGE_BYTES;
     void *memory = NULL;
     if (posix_memalign(&memory, huge ? HUGE_PAGE_BYTES : BUFFER_ALIGNMENT, (size_t)MAX(bytes, 1)) != 0)
         throw_error(owner, "out of memory: cannot allocate %s", format_bytes(owner, bytes));

@@ -27,6 +27,7 @@ typedef struct {
     const Cpu *cpu;
     Member *member;
     Pool *pool;
+    Multiplier *multiplier;
     Courier *courier; // in a job
 } CpuRank;
 
@@ -74,7 +75,7 @@ static Device *open_cpu(Context *context, const DeviceSetup *setup) {
     if (setup->job)
         job_mpi(context, setup->job);
     if (executable_has_matmul(setup->executable))
-        cpu->onednn = onednn_load(context);
+        cpu->onednn = matmul_library(context, strategy_tunes(&setup->executable->strategy, TUNING_OWN_MATMUL));
     if (setup->executable->kernels.count)
         load_kernels(context, cpu);
     return (Device *)cpu;
@@ -101,7 +102,7 @@ static DeviceRank *open_rank(Device *device, Member *member) {
     CpuRank *rank = NEW(member->context, CpuRank);
     Job *job = cpu->setup.job;
     Pool *pool = pool_create(member->context, own, threads * job_core_sharers(job) <= available_cores());
-    *rank = (CpuRank){cpu, member, pool,
+    *rank = (CpuRank){cpu, member, pool, multiplier_create(member->context, cpu->onednn, pool),
                       job ? courier_create(member->context, job, cpu->setup.executable->mesh, pool) : NULL};
     return (DeviceRank *)rank;
 }
@@ -160,7 +161,7 @@ static void execute(DeviceRank *device_rank, const Command *command) {
         pool_deal(rank->pool, command->sizes[KERNEL_ITEMS], (double)command->sizes[KERNEL_ITEM_COST],
                   run_items, (void *)command);
     else if (command->step->kind == STEP_MATMUL)
-        cpu_matmul(rank->member->context, rank->cpu->onednn, rank->pool, command);
+        cpu_matmul(rank->member->context, rank->multiplier, command);
     else if (rank->courier)
         courier_run(rank->courier, command, command->prepared);
     else

@@ -1,23 +1,23 @@
-// Matmul steps on oneDNN, which is held to one thread of its own: the rank's pool shares the work.
+// Matmul steps: cuts them up for the rank's pool, and picks the kernel.
 #ifndef SHARDC_RUNTIME_CPU_MATMUL_H
 #define SHARDC_RUNTIME_CPU_MATMUL_H
 
+#include "runtime/cpu/onednn.h"
 #include "runtime/cpu/pool.h"
 #include "runtime/device.h"
 
-typedef struct OneDnn OneDnn;
-
-// Throws, with the way to get it, if it is missing.
-const OneDnn *onednn_load(Context *context);
-const char *onednn_describe(Context *context);
+typedef struct Multiplier Multiplier;
 
 typedef struct {
     int64_t count;
     double cost; // of each
 } Items;
 
+// Loads oneDNN, or gives NULL if shardc's own kernels are wanted and this CPU can run them.
+const OneDnn *matmul_library(Context *context, bool wants_own);
+Multiplier *multiplier_create(Context *context, const OneDnn *library, Pool *pool);
 // What a matmul of these sizes gives the pool to deal.
 Items matmul_items(const int64_t *sizes);
-void cpu_matmul(Context *context, const OneDnn *onednn, Pool *pool, const Command *command);
+void cpu_matmul(Context *context, Multiplier *multiplier, const Command *command);
 
 #endif

@@ -31,8 +31,7 @@ typedef struct {
 } Clocks;
 
 typedef struct {
-    const OneDnn *onednn;
-    Pool *pool;     // without helpers, so all threads may use it
+    Multiplier **multipliers; // by thread
     char *memory;   // a stretch for each thread
     Clocks *clocks; // by thread
     Team *team;     // a thread on each core
@@ -57,7 +56,7 @@ static void multiply(const Trial *trial, Member *member) {
     const DevicePointer addresses[] = {a, a + (DevicePointer)bytes, a + 2 * (DevicePointer)bytes};
     const int64_t sizes[MATMUL_SIZES] = {1, side, side, side, side, side};
     Step step = {STEP_MATMUL, .site = "the measurement"};
-    cpu_matmul(member->context, rig->onednn, rig->pool, &(Command){&step, addresses, sizes, NULL});
+    cpu_matmul(member->context, rig->multipliers[member->index], &(Command){&step, addresses, sizes, NULL});
 }
 
 // Reads one half and updates the other, as an elementwise kernel does.
@@ -143,8 +142,11 @@ static const double *median_seconds(Context *context, const Trial *trials, int c
 static Rig make_rig(Context *context, int cores, int64_t streamed) {
     int64_t bytes = MAX(streamed, (int64_t)2 * cores * MATMUL_BYTES);
     host_require_room(context, bytes);
-    Rig rig = {onednn_load(context), pool_create(context, 1, false), host_allocate(context, bytes),
+    Rig rig = {NEW_ARRAY(context, Multiplier *, 2 * cores), host_allocate(context, bytes),
                .clocks = NEW_ARRAY(context, Clocks, 2 * cores)};
+    const OneDnn *library = matmul_library(context, true);
+    for (int i = 0; i < 2 * cores; i++)
+        rig.multipliers[i] = multiplier_create(context, library, pool_create(context, 1, false));
     memset(rig.memory, 0, (size_t)bytes);
     rig.team = team_create(context, cores, TIMEOUT_SECONDS);
     rig.crowd = team_create(context, 2 * cores, TIMEOUT_SECONDS);

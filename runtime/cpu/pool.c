@@ -75,6 +75,10 @@ Pool *pool_create(Context *context, int threads, bool spin) {
     return pool;
 }
 
+int pool_threads(const Pool *pool) {
+    return pool->threads;
+}
+
 int pool_sharing(int threads, int64_t count, double cost) {
     return (int)fmax(fmin(fmin(threads, (double)count), (double)count * cost / WORTH_A_THREAD), 1);
 }

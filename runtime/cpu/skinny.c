@@ -62,7 +62,7 @@ INLINED void add_rows(int count, const float *a, int64_t a_step, const float *b,
 }
 
 // Takes B's row `row`, and `count` - 1 more that are `step` apart. They stay in the cache for A's later rows.
-INLINED void take_rows(const SkinnyProduct *product, int count, int64_t row, int64_t step) {
+INLINED void take_rows(const Product *product, int count, int64_t row, int64_t step) {
     int64_t leading = product->b_leading;
     const float *b = product->b + row * leading;
     for (int64_t i = 0; i < product->m; i++) {
@@ -79,7 +79,7 @@ INLINED void take_rows(const SkinnyProduct *product, int count, int64_t row, int
 __attribute__((target_clones("avx512f", "fma", "default")))
 #endif
 static void
-multiply(const SkinnyProduct *product) {
+multiply(const Product *product) {
     int64_t rows = product->transpose_b ? product->n : product->k, band_rows = rows / BANDS;
     for (int64_t row = 0; row < band_rows; row++)
         take_rows(product, BANDS, row, band_rows);
@@ -87,7 +87,7 @@ multiply(const SkinnyProduct *product) {
         take_rows(product, 1, row, 0);
 }
 
-void skinny_multiply(const SkinnyProduct *product) {
+void skinny_multiply(const Product *product) {
     for (int64_t i = 0; i < product->m && !product->transpose_b; i++)
         memset(product->c + i * product->c_leading, 0, (size_t)product->n * sizeof(float));
     multiply(product);

@@ -1,0 +1,44 @@
+// Inline, so that it uses the vector unit that the including file is compiled for.
+#ifndef SHARDC_RUNTIME_CPU_TRANSPOSE_H
+#define SHARDC_RUNTIME_CPU_TRANSPOSE_H
+
+#include <stdint.h>
+
+enum { SQUARE = 8 };
+
+typedef float SquareRow __attribute__((vector_size(SQUARE * sizeof(float)), aligned(sizeof(float)), may_alias));
+
+static inline void transpose_square(float *to, int64_t to_leading, const float *from, int64_t from_leading) {
+    SquareRow pairs[SQUARE], fours[SQUARE];
+#pragma GCC unroll 4
+    for (int i = 0; i < SQUARE; i += 2) {
+        SquareRow a = *(const SquareRow *)(from + i * from_leading), b = *(const SquareRow *)(from + (i + 1) * from_leading);
+        pairs[i] = __builtin_shufflevector(a, b, 0, 8, 1, 9, 4, 12, 5, 13);
+        pairs[i + 1] = __builtin_shufflevector(a, b, 2, 10, 3, 11, 6, 14, 7, 15);
+    }
+#pragma GCC unroll 4
+    for (int i = 0; i < SQUARE; i += 2) {
+        SquareRow a = pairs[i / 4 * 4 + i % 4 / 2], b = pairs[i / 4 * 4 + i % 4 / 2 + 2];
+        fours[i] = __builtin_shufflevector(a, b, 0, 1, 8, 9, 4, 5, 12, 13);
+        fours[i + 1] = __builtin_shufflevector(a, b, 2, 3, 10, 11, 6, 7, 14, 15);
+    }
+#pragma GCC unroll 4
+    for (int i = 0; i < 4; i++) {
+        *(SquareRow *)(to + i * to_leading) = __builtin_shufflevector(fours[i], fours[i + 4], 0, 1, 2, 3, 8, 9, 10, 11);
+        *(SquareRow *)(to + (i + 4) * to_leading) = __builtin_shufflevector(fours[i], fours[i + 4], 4, 5, 6, 7, 12, 13, 14, 15);
+    }
+}
+
+// `rows` and `columns` are those of the source.
+static inline void transpose_into(float *to, int64_t to_leading, const float *from, int64_t from_leading,
+                                  int64_t rows, int64_t columns) {
+    const int64_t whole_rows = rows / SQUARE * SQUARE, whole_columns = columns / SQUARE * SQUARE;
+    for (int64_t row = 0; row < whole_rows; row += SQUARE)
+        for (int64_t column = 0; column < whole_columns; column += SQUARE)
+            transpose_square(to + column * to_leading + row, to_leading, from + row * from_leading + column, from_leading);
+    for (int64_t row = 0; row < rows; row++)
+        for (int64_t column = row < whole_rows ? whole_columns : 0; column < columns; column++)
+            to[column * to_leading + row] = from[row * from_leading + column];
+}
+
+#endif
