@@ -82,7 +82,7 @@ static int function_operations(const char *call) {
         const char *name;
         int operations;
     } functions[] = {
-        {"sc_exp(", 24},  {"sc_log(", 32},   {"sc_tanh(", 40}, {"sc_erf(", 52},
+        {"sc_exp(", 16},  {"sc_log(", 32},   {"sc_tanh(", 40}, {"sc_erf(", 52},
         {"sc_sqrt(", 6},  {"sc_rsqrt(", 10}, {"sc_round_", 6}, {"sc_random(", 560},
         {"sc_sin(", 400}, {"sc_cos(", 400},  {"sc_pow(", 800},
     };

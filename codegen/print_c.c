@@ -5,44 +5,59 @@
 
 enum {
     REDUCTION_LANES = 64, // as SC_LANES in the prelude
-    ELEMENTWISE_LANES = 1024,
+    MOST_LANES = 1024, // as SC_MOST_LANES
+    STRETCH = 16 * REDUCTION_LANES,
     ATTENTION_TILE = 32, // as SC_TILE in attention_tiles.c
     SCATTER_STRIPE = 64, // as SC_STRIPE in scatter_add.c
-    // Attention lays a tile across the lanes, and back, an element at a time.
-    TRANSPOSING_OPERATIONS = 64,
+    // Attention lays a tile across the lanes, and back.
+    TRANSPOSING_OPERATIONS = 24,
 };
 
-static int start_partials(Printer *printer, int pass) {
+// Prints a line for each reduction of the pass, and counts them.
+static int for_reductions(Printer *printer, int pass, void (*print)(Printer *, const Node *, int)) {
     int count = 0;
     for (int i = 0; i < printer->kernel->nodes.count; i++) {
-        const Node *node = &printer->kernel->nodes.items[i];
-        if (!reduces_in_pass(node, pass))
-            continue;
-        printer_line(printer, "%s partial%d[SC_LANES];", reduction_wide_type(node), i);
-        printer_line(printer, "SC_EACH_LANE(SC_LANES) partial%d[lane] = %s;", i, reduction_identity(node));
-        count++;
+        if (reduces_in_pass(&printer->kernel->nodes.items[i], pass)) {
+            print(printer, &printer->kernel->nodes.items[i], i);
+            count++;
+        }
     }
     return count;
 }
 
-static void finish_partials(Printer *printer, int pass) {
-    for (int i = 0; i < printer->kernel->nodes.count; i++) {
-        const Node *node = &printer->kernel->nodes.items[i];
-        if (!reduces_in_pass(node, pass))
-            continue;
-        if (printer->kernel->across_rows)
-            printer_line(printer, "SC_EACH_LANE(SC_LANES) total%d[lane] = partial%d[lane];", i, i);
-        else
-            printer_line(printer, "total%d = sc_fold_%s_%s(partial%d);", i, reduction_name(node),
-                         reduction_wide_type(node), i);
-    }
+static void start_whole(Printer *printer, const Node *node, int index) {
+    printer_line(printer, "%s whole%d = %s;", reduction_wide_type(node), index, reduction_identity(node));
+}
+
+static void start_stretch(Printer *printer, const Node *node, int index) {
+    printer_line(printer, "%s partial%d[SC_LANES];", element_type(node->dtype), index);
+    printer_line(printer, "SC_EACH_LANE(SC_LANES) partial%d[lane] = %s;", index, reduction_identity(node));
+}
+
+static void finish_stretch(Printer *printer, const Node *node, int index) {
+    printer_line(printer, "whole%d = sc_fold_%s_%s(whole%d, partial%d);", index, reduction_name(node), element_type(node->dtype), index, index);
+}
+
+static void finish_whole(Printer *printer, const Node *node, int index) {
+    (void)node;
+    printer_line(printer, "total%d = whole%d;", index, index);
+}
+
+static void start_columns(Printer *printer, const Node *node, int index) {
+    printer_line(printer, "%s partial%d[SC_MOST_LANES];", reduction_wide_type(node), index);
+    printer_line(printer, "SC_EACH_LANE(lanes) partial%d[lane] = %s;", index, reduction_identity(node));
+}
+
+static void finish_columns(Printer *printer, const Node *node, int index) {
+    (void)node;
+    printer_line(printer, "SC_EACH_LANE(lanes) total%d[lane] = partial%d[lane];", index, index);
 }
 
 static void declare_totals(Printer *printer) {
+    const char *extent = printer->kernel->across_rows ? "[SC_MOST_LANES]" : "";
     for (int i = 0; i < printer->kernel->nodes.count; i++)
         if (printer->kernel->nodes.items[i].kind == NODE_REDUCE)
-            printer_line(printer, "%s total%d%s;", element_type(printer->kernel->nodes.items[i].dtype), i,
-                         printer->kernel->across_rows ? "[SC_LANES]" : "");
+            printer_line(printer, "%s total%d%s;", element_type(printer->kernel->nodes.items[i].dtype), i, extent);
 }
 
 static int open_loops(Printer *printer, int first, int end) {
@@ -66,58 +81,77 @@ static void print_lanes(Printer *printer, int pass, int axis) {
     printer_close(printer, 1);
 }
 
+// A lane adds few enough floats to lose little. The stretches of a row are added as doubles.
+static void print_stretches(Printer *printer, int pass, int axis) {
+    Size extent = printer->kernel->domain.sizes[axis];
+    const char *length = printer_size(printer, extent);
+    printer_line(printer, "for (i64 stretch = 0; stretch < %s; stretch += %d) {", length, STRETCH);
+    for_reductions(printer, pass, start_stretch);
+    printer_line(printer, "const i64 end = sc_least(stretch + %d, %s);", STRETCH, length);
+    printer_line(printer, "for (i64 start = stretch; start < end; start += SC_LANES) {");
+    // With a known count, the partial results stay in registers.
+    bool is_whole = size_is_constant(extent) && size_value(extent) % REDUCTION_LANES == 0;
+    printer_line(printer, "const i64 lanes = %s;", is_whole ? "SC_LANES" : "sc_least(SC_LANES, end - start)");
+    print_lanes(printer, pass, axis);
+    printer_close(printer, 1);
+    for_reductions(printer, pass, finish_stretch);
+    printer_close(printer, 1);
+}
+
 // An item is a row, and the lanes lie along it.
 static void print_along_rows(Printer *printer, const Kernel *kernel) {
     int last = kernel->domain.rank - 1;
-    const char *length = printer_size(printer, kernel->domain.sizes[last]);
     printer->items = shape_product(printer->table, &kernel->domain, 0, kernel->row_axes);
     printer_indices(printer, "item", 0, kernel->row_axes);
     declare_totals(printer);
     for (int pass = 0; pass < kernel->passes; pass++) {
         printer_line(printer, "{");
         printer_nodes(printer, pass, false);
-        bool reduces = start_partials(printer, pass) > 0;
+        bool reduces = for_reductions(printer, pass, start_whole) > 0;
         int loops = open_loops(printer, kernel->row_axes, last);
         if (reduces) {
-            printer_line(printer, "for (i64 start = 0; start < %s; start += SC_LANES) {", length);
-            printer_line(printer, "const i64 lanes = sc_least(SC_LANES, %s - start);", length);
+            print_stretches(printer, pass, last);
         } else {
-            printer_line(printer, "const i64 start = 0, lanes = %s;", length);
+            printer_line(printer, "const i64 start = 0, lanes = %s;", printer_size(printer, kernel->domain.sizes[last]));
+            print_lanes(printer, pass, last);
         }
-        print_lanes(printer, pass, last);
-        printer_close(printer, loops + reduces);
-        finish_partials(printer, pass);
+        printer_close(printer, loops);
+        for_reductions(printer, pass, finish_whole);
         printer_close(printer, 1);
     }
     printer_nodes(printer, kernel->passes, false);
     printer_effects(printer, kernel->passes, "");
 }
 
-// An item is a bundle of neighbouring rows, a lane each.
+// An item is a bundle of neighbouring rows, a lane each. A thread takes narrow bundles several at a time, since
+// memory is read faster in long runs.
 static void print_across_rows(Printer *printer, const Kernel *kernel, int lanes) {
     int last = kernel->row_axes - 1;
     Size length = kernel->domain.sizes[last], bundles = size_ceiling(length, lanes);
     const char *divisor = size_is(bundles, 0) ? "1" : printer_size(printer, bundles);
+    const char *most = lanes == MOST_LANES ? "SC_MOST_LANES" : "sc_least(SC_MOST_LANES, (end_item - item) * SC_LANES)";
     printer->items = size_multiply(shape_product(printer->table, &kernel->domain, 0, last), bundles);
     printer->total_suffix = "[lane]";
     printer_indices(printer, format_string(printer->context, "item / %s", divisor), 0, last);
-    printer_line(printer, "const i64 start = item %% %s * %d, lanes = sc_least(%d, %s - start);", divisor,
-                 lanes, lanes, printer_size(printer, length));
+    printer_line(printer, "const i64 start = item %% %s * %d, lanes = sc_least(%s, %s - start);", divisor,
+                 lanes, most, printer_size(printer, length));
+    if (lanes < MOST_LANES)
+        printer_line(printer, "item += (lanes - 1) / SC_LANES;");
     declare_totals(printer);
     for (int pass = 0; pass < kernel->passes; pass++) {
         printer_line(printer, "{");
-        start_partials(printer, pass);
+        for_reductions(printer, pass, start_columns);
         int loops = open_loops(printer, kernel->row_axes, kernel->domain.rank);
         print_lanes(printer, pass, last);
         printer_close(printer, loops);
-        finish_partials(printer, pass);
+        for_reductions(printer, pass, finish_columns);
         printer_close(printer, 1);
     }
     print_lanes(printer, kernel->passes, last);
 }
 
 static void print_kernel(Printer *printer, const Kernel *kernel) {
-    int lanes = !kernel->across_rows ? 1 : kernel->passes ? REDUCTION_LANES : ELEMENTWISE_LANES;
+    int lanes = !kernel->across_rows ? 1 : kernel->passes ? REDUCTION_LANES : MOST_LANES;
     printer->item_cost = size_scale(
         shape_product(printer->table, &kernel->domain, kernel->row_axes, kernel->domain.rank), lanes);
     printer_start_kernel(printer, kernel);

@@ -5,7 +5,7 @@
 
 // Turns a tile's scores into weights, and rescales what the earlier tiles left.
 // Lanes before `first_seeing + key` do not see that key.
-static __attribute__((noinline)) void sc_weigh(ScLanes *scores, i64 keys, i64 first_seeing, const float *mask,
+static SC_ONE_COPY void sc_weigh(ScLanes *scores, i64 keys, i64 first_seeing, const float *mask,
                                                ScLanes *largest, ScLanes *total, ScLanes *mixed,
                                                int value_size) {
     ScLanes now = *largest, rescale;
@@ -36,7 +36,7 @@ static __attribute__((noinline)) void sc_weigh(ScLanes *scores, i64 keys, i64 fi
     *largest = now;
 }
 
-static __attribute__((noinline)) void sc_drop(ScLanes *weights, i64 keys, const ScAttention *call,
+static SC_ONE_COPY void sc_drop(ScLanes *weights, i64 keys, const ScAttention *call,
                                               ScDropout dropout, i64 first_query, i64 first_key) {
     unsigned kept[SC_TILE];
     for (int key = 0; key < keys; key++) {
@@ -66,16 +66,15 @@ SC_FUNCTION void sc_attention(int key_size, int value_size, i64 first_item, i64 
         const i64 seen = sc_end_key(call, sample, first + count);
         for (i64 key = 0; key < seen; key += SC_KEYS) {
             const i64 tile = sc_least(SC_KEYS, seen - key);
-            __builtin_memset(scores, 0, (unsigned long)tile * sizeof *scores);
-            sc_accumulate(tile, scores, k + sc_head_start(call->k, sample, key, kv_head, key_size),
-                          call->k.row, 1, query, key_size);
+            sc_multiply(tile, &(ScProduct){scores, false, k + sc_head_start(call->k, sample, key, kv_head, key_size),
+                          call->k.row, 1, query, key_size});
             sc_weigh(scores, tile, call->causal ? key - sc_own_key(call, sample, first) : -SC_KEYS,
                      call->mask ? call->mask + sample * call->keys + key : 0, &largest, &total, mixed,
                      value_size);
             if (call->streams)
                 sc_drop(scores, tile, call, sc_head_dropout(call, sample, head), first, key);
-            sc_accumulate(value_size, mixed, v + sc_head_start(call->v, sample, key, kv_head, value_size), 1,
-                          call->v.row, scores, tile);
+            sc_multiply(value_size, &(ScProduct){mixed, true, v + sc_head_start(call->v, sample, key, kv_head, value_size), 1,
+                          call->v.row, scores, tile});
         }
 
         SC_EACH_LANE (SC_TILE) {

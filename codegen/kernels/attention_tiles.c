@@ -4,15 +4,16 @@
 
 #define SC_TILE 32
 
+// The registers hold SC_ROWS rows of two vectors.
 #if defined(__AVX512F__)
 #define SC_VECTOR_BYTES 64
 #define SC_ROWS 8
 #elif defined(__AVX__)
 #define SC_VECTOR_BYTES 32
-#define SC_ROWS 2
+#define SC_ROWS 6
 #else
 #define SC_VECTOR_BYTES 16
-#define SC_ROWS 1
+#define SC_ROWS 4
 #endif
 #define SC_VECTORS (SC_TILE * 4 / SC_VECTOR_BYTES)
 
@@ -23,54 +24,95 @@ typedef union {
     float lanes[SC_TILE];
 } ScLanes;
 
-// out[row] += sum over i of scalars[row * row_stride + i * stride] * terms[i], for `rows` rows in registers.
-SC_FUNCTION void sc_accumulate_rows(int rows, ScLanes *out, const float *scalars, i64 row_stride, i64 stride,
-                                    const ScLanes *terms, i64 count) {
-    ScVector sums[SC_ROWS][SC_VECTORS];
-    for (int row = 0; row < rows; row++)
-        for (int j = 0; j < SC_VECTORS; j++)
-            sums[row][j] = out[row].vectors[j];
-    for (i64 i = 0; i < count; i++) {
-#pragma GCC unroll 8
-        for (int row = 0; row < rows; row++) {
-#pragma GCC unroll 8
-            for (int j = 0; j < SC_VECTORS; j++)
-                sums[row][j] += scalars[row * row_stride + i * stride] * terms[i].vectors[j];
+// out[row] is the sum over i of scalars[row * row_stride + i * stride] * terms[i], plus itself if it `adds`.
+typedef struct {
+    ScLanes *out;
+    bool adds;
+    const float *scalars;
+    i64 row_stride, stride;
+    const ScLanes *terms;
+    i64 count;
+} ScProduct;
+
+SC_FUNCTION void sc_multiply_rows(const ScProduct *product, i64 first_row, int rows, int vectors) {
+    const i64 row_stride = product->row_stride, stride = product->stride;
+    ScLanes *out = product->out + first_row;
+#pragma GCC unroll 1
+    for (int first = 0; first < SC_VECTORS; first += vectors) {
+        ScVector sums[SC_ROWS][SC_VECTORS];
+        SC_UNROLLED for (int i = 0; i < rows * vectors; i++)
+            sums[i / vectors][i % vectors] = product->adds ? out[i / vectors].vectors[first + i % vectors] : (ScVector){0};
+        const float *scalars = product->scalars + first_row * row_stride;
+        const ScVector *terms = product->terms->vectors + first;
+#pragma GCC unroll 2
+        for (i64 left = product->count; left > 0; left--, scalars += stride, terms += SC_VECTORS) {
+            SC_UNROLLED for (int i = 0; i < rows * vectors; i++)
+                sums[i / vectors][i % vectors] += scalars[i / vectors * row_stride] * terms[i % vectors];
         }
+        SC_UNROLLED for (int i = 0; i < rows * vectors; i++)
+            out[i / vectors].vectors[first + i % vectors] = sums[i / vectors][i % vectors];
     }
-    for (int row = 0; row < rows; row++)
-        for (int j = 0; j < SC_VECTORS; j++)
-            out[row].vectors[j] = sums[row][j];
 }
 
-static __attribute__((noinline)) void sc_accumulate(i64 rows, ScLanes *out, const float *scalars,
-                                                    i64 row_stride, i64 stride, const ScLanes *terms,
-                                                    i64 count) {
+static SC_ONE_COPY void sc_multiply(i64 rows, const ScProduct *product) {
     i64 row = 0;
     for (; row + SC_ROWS <= rows; row += SC_ROWS)
-        sc_accumulate_rows(SC_ROWS, out + row, scalars + row * row_stride, row_stride, stride, terms, count);
-    for (; row < rows; row++)
-        sc_accumulate_rows(1, out + row, scalars + row * row_stride, row_stride, stride, terms, count);
+        sc_multiply_rows(product, row, SC_ROWS, 2);
+    for (; row + 2 <= rows; row += 2)
+        sc_multiply_rows(product, row, 2, SC_VECTORS < 4 ? SC_VECTORS : 4);
+    if (row < rows)
+        sc_multiply_rows(product, row, 1, SC_VECTORS);
+}
+
+typedef float ScFour __attribute__((vector_size(16), aligned(4), may_alias));
+
+#ifdef __clang__
+#define SC_SHUFFLE __builtin_shufflevector
+#else
+#define SC_SHUFFLE(a, b, ...) __builtin_shuffle(a, b, (int __attribute__((vector_size(16)))){__VA_ARGS__})
+#endif
+
+SC_FUNCTION void sc_transpose_square(float *to, i64 to_stride, const float *from, i64 from_stride, float factor) {
+    ScFour rows[4], pairs[4];
+    SC_UNROLLED for (int i = 0; i < 4; i++)
+        rows[i] = factor * *(const ScFour *)(from + i * from_stride);
+    SC_UNROLLED for (int i = 0; i < 4; i += 2) {
+        pairs[i] = SC_SHUFFLE(rows[i], rows[i + 1], 0, 4, 1, 5);
+        pairs[i + 1] = SC_SHUFFLE(rows[i], rows[i + 1], 2, 6, 3, 7);
+    }
+    SC_UNROLLED for (int i = 0; i < 2; i++) {
+        *(ScFour *)(to + 2 * i * to_stride) = SC_SHUFFLE(pairs[i], pairs[i + 2], 0, 1, 4, 5);
+        *(ScFour *)(to + (2 * i + 1) * to_stride) = SC_SHUFFLE(pairs[i], pairs[i + 2], 2, 3, 6, 7);
+    }
+}
+
+// Scales as it goes. `rows` and `columns` are those of the source.
+static SC_ONE_COPY void sc_transpose(float *to, i64 to_stride, const float *from, i64 from_stride, i64 rows,
+                                     i64 columns, float factor) {
+    const i64 whole_rows = rows / 4 * 4, whole_columns = columns / 4 * 4;
+    for (i64 row = 0; row < whole_rows; row += 4)
+        for (i64 column = 0; column < whole_columns; column += 4)
+            sc_transpose_square(to + column * to_stride + row, to_stride, from + row * from_stride + column,
+                                from_stride, factor);
+    for (i64 row = 0; row < rows; row++)
+        for (i64 column = row < whole_rows ? whole_columns : 0; column < columns; column++)
+            to[column * to_stride + row] = factor * from[row * from_stride + column];
 }
 
 // Lays `count` rows across the lanes, with zeros after them.
-static __attribute__((noinline)) void sc_rows_to_lanes(ScLanes *features, int size, const float *rows,
-                                                       i64 stride, i64 count, float factor) {
-    for (i64 lane = 0; lane < SC_TILE; lane++)
-        for (int feature = 0; feature < size; feature++)
-            features[feature].lanes[lane] = lane < count ? factor * rows[lane * stride + feature] : 0.0f;
+SC_FUNCTION void sc_rows_to_lanes(ScLanes *features, int size, const float *rows, i64 stride, i64 count, float factor) {
+    if (count < SC_TILE)
+        __builtin_memset(features, 0, (unsigned long)size * sizeof *features);
+    sc_transpose((float *)features, SC_TILE, rows, stride, count, size, factor);
 }
 
-static __attribute__((noinline)) void sc_lanes_to_rows(float *rows, i64 stride, i64 count,
-                                                       const ScLanes *features, int size) {
-    for (i64 lane = 0; lane < count; lane++)
-        for (int feature = 0; feature < size; feature++)
-            rows[lane * stride + feature] = features[feature].lanes[lane];
+SC_FUNCTION void sc_lanes_to_rows(float *rows, i64 stride, i64 count, const ScLanes *features, int size) {
+    sc_transpose(rows, stride, (const float *)features, SC_TILE, size, count, 1.0f);
 }
 
 // Bit j of kept[i] is set if dropout keeps key first_key + j for query first_query + i. One Philox block
 // serves four keys; a row that starts inside a block needs one more.
-static __attribute__((noinline)) void sc_draw_kept(unsigned kept[SC_TILE], const ScAttention *call,
+static SC_ONE_COPY void sc_draw_kept(unsigned kept[SC_TILE], const ScAttention *call,
                                                    ScDropout dropout, i64 first_query, i64 first_key) {
     const i64 keys = call->keys, threshold = call->threshold;
     const i64 first = dropout.first_index + first_query * keys + first_key;

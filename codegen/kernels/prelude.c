@@ -6,8 +6,15 @@ typedef long long i64;
 
 #define SC_INFINITY __builtin_inff()
 #define SC_FUNCTION static inline __attribute__((always_inline))
+// Copies for each caller's constants would double the time to compile.
+#if __has_attribute(noclone)
+#define SC_ONE_COPY __attribute__((noinline, noclone))
+#else
+#define SC_ONE_COPY __attribute__((noinline))
+#endif
 #define SC_UNROLLED _Pragma("GCC unroll 16")
 #define SC_LANES 64
+#define SC_MOST_LANES 1024
 #define SC_EACH_LANE(count) _Pragma("omp simd") for (i64 lane = 0; lane < (count); lane++)
 
 SC_FUNCTION i64 sc_least(i64 a, i64 b) {
@@ -27,25 +34,22 @@ SC_FUNCTION float sc_from_bits(int bits) {
     return (ScFloat){.bits = bits}.number;
 }
 
-// e^x = 2^n e^r with |r| <= ln(2) / 2. Results too small to be normal are 0, since those are slow to make.
+// e^x = 2^(n-1) 2e^r with |r| <= ln(2) / 2, as 2^128 is not a float. The polynomial is a minimax fit, off by
+// 3e-9. Below -86.99 the power's bits are 0, so no result is subnormal: those are slow to make.
 SC_FUNCTION float sc_exp(float x) {
-    const float lowest = -87.3f,
-                rounder = 12582912.0f; // 1.5 * 2^23: adding it leaves an integer in the low bits
-    const float clamped = x < lowest ? lowest : x > 89.0f ? 89.0f : x;
+    const float rounder = 12582912.0f + 126; // 1.5 * 2^23 leaves an integer in the low bits, here with its bias
+    // Clamped by its bits, since gcc would repeat all that follows for each side of a float's comparison.
+    const unsigned bits = (unsigned)sc_bits(x), lowest = (unsigned)sc_bits(-87.5f);
+    const int floored = (int)(bits < lowest ? bits : lowest), highest = sc_bits(89.0f);
+    const float clamped = sc_from_bits(floored < highest ? floored : highest);
     const float shifted = clamped * 1.44269504f + rounder, n = shifted - rounder;
     const float r = clamped - n * 0.693145752f - n * 1.42860677e-6f;
-    float series = 1.0f / 5040;
-    series = series * r + 1.0f / 720;
-    series = series * r + 1.0f / 120;
-    series = series * r + 1.0f / 24;
-    series = series * r + 1.0f / 6;
-    series = series * r + 0.5f;
-    series = (series * r + 1.0f) * r + 1.0f;
-    // In two factors, as 2^128 is not a float.
-    const int power = (sc_bits(shifted) & 0x7FFFFF) - 0x400000, half = power >> 1;
-    const float result = series * sc_from_bits((int)((unsigned)(half + 127) << 23)) *
-                         sc_from_bits((int)((unsigned)(power - half + 127) << 23));
-    return x < lowest ? 0.0f : result;
+    float twice = 0.00276289345f * r + 0.0167375617f;
+    twice = twice * r + 0.0833367854f;
+    twice = twice * r + 0.333330393f;
+    twice = twice * r + 0.999999881f;
+    twice = (twice * r + 2.0f) * r + 2.0f;
+    return twice * sc_from_bits((int)((unsigned)sc_bits(shifted) << 23) | -(x != x));
 }
 
 // x = 2^n m with m near 1, and ln(m) = 2 atanh((m - 1) / (m + 1)).
@@ -95,19 +99,20 @@ SC_FUNCTION float sc_wrap_angle(double radians) {
     return (float)(radians - turn * __builtin_rint(radians / turn));
 }
 
-// Folds the lanes of a reduction in halves.
-#define SC_DEFINE_FOLD(name, Type, combined)                                            \
-    SC_FUNCTION Type sc_fold_##name##_##Type(Type lanes[SC_LANES]) {                    \
+// Folds the lanes of a reduction in halves, and combines them with what it had so far.
+#define SC_DEFINE_FOLD(name, Type, Wide, combined)                                      \
+    SC_FUNCTION Wide sc_fold_##name##_##Type(Wide so_far, Type lanes[SC_LANES]) {       \
         _Pragma("GCC unroll 6") for (int width = SC_LANES / 2; width > 0; width /= 2) { \
             SC_EACH_LANE (width) {                                                      \
                 const Type a = lanes[lane], b = lanes[lane + width];                    \
                 lanes[lane] = (combined);                                               \
             }                                                                           \
         }                                                                               \
-        return lanes[0];                                                                \
+        const Wide a = so_far, b = lanes[0];                                            \
+        return combined;                                                                \
     }
 
-SC_DEFINE_FOLD(sum, double, a + b)
-SC_DEFINE_FOLD(sum, i64, a + b)
-SC_DEFINE_FOLD(max, float, (a > b) | (a != a) ? a : b)
-SC_DEFINE_FOLD(max, i64, a > b ? a : b)
+SC_DEFINE_FOLD(sum, float, double, a + b)
+SC_DEFINE_FOLD(sum, i64, i64, a + b)
+SC_DEFINE_FOLD(max, float, float, (a > b) | (a != a) ? a : b)
+SC_DEFINE_FOLD(max, i64, i64, a > b ? a : b)

@@ -2,36 +2,38 @@
 // prefetching. So B is cut into bands of rows, and each turn takes a row from every band.
 #include "runtime/cpu/skinny.h"
 
+#include "runtime/cpu/eight.h"
+
 #include <string.h>
 
-enum { BANDS = 8, LANES = 16, PREFETCHED_BYTES = 512 };
-
-typedef float Lanes __attribute__((vector_size(LANES * sizeof(float)), aligned(sizeof(float)), may_alias));
+enum { BANDS = 8, LANES = 8, LINE = 2 * LANES, PREFETCHED_BYTES = 256 };
 
 #define INLINED static inline __attribute__((always_inline))
 #define EACH_BAND(count) _Pragma("GCC unroll 8") for (int band = 0; band < (count); band++)
 
-INLINED void prefetch_after(const float *place) {
+INLINED void prefetch_after(const Eight *place) {
     __builtin_prefetch((const void *)((uintptr_t)place + PREFETCHED_BYTES));
 }
 
 // c[band * c_step] is the dot product of `a` and row `band`.
 INLINED void dot_rows(int count, const float *a, const float *b, int64_t b_step, int64_t k, float *c,
                       int64_t c_step) {
-    Lanes sums[BANDS] = {0};
+    Eight sums[BANDS] = {0};
     int64_t i = 0;
-    for (; i + LANES <= k; i += LANES) {
+    for (; i + LINE <= k; i += LINE) {
+        const Eight *factors = (const Eight *)(a + i);
         EACH_BAND(count) {
-            prefetch_after(b + band * b_step + i);
-            sums[band] += *(const Lanes *)(a + i) * *(const Lanes *)(b + band * b_step + i);
+            const Eight *line = (const Eight *)(b + band * b_step + i);
+            prefetch_after(line);
+            sums[band] += factors[0] * line[0];
+            sums[band] += factors[1] * line[1];
         }
     }
     EACH_BAND(count) {
-        Lanes lanes = sums[band];
-        float quarters[4];
-        for (int j = 0; j < 4; j++)
-            quarters[j] = (lanes[j] + lanes[j + 4]) + (lanes[j + 8] + lanes[j + 12]);
-        float sum = (quarters[0] + quarters[2]) + (quarters[1] + quarters[3]);
+        Eight lanes = sums[band];
+        lanes += SHUFFLE(lanes, lanes, 4, 5, 6, 7, 0, 1, 2, 3);
+        lanes += SHUFFLE(lanes, lanes, 2, 3, 0, 1, 6, 7, 4, 5);
+        float sum = lanes[0] + lanes[1];
         for (int64_t j = i; j < k; j++)
             sum += a[j] * b[band * b_step + j];
         c[band * c_step] = sum;
@@ -45,13 +47,16 @@ INLINED void add_rows(int count, const float *a, int64_t a_step, const float *b,
     EACH_BAND(count)
     factors[band] = a[band * a_step];
     int64_t i = 0;
-    for (; i + LANES <= n; i += LANES) {
-        Lanes sum = {0};
+    for (; i + LINE <= n; i += LINE) {
+        Eight low = {0}, high = {0};
         EACH_BAND(count) {
-            prefetch_after(b + band * b_step + i);
-            sum += factors[band] * *(const Lanes *)(b + band * b_step + i);
+            const Eight *line = (const Eight *)(b + band * b_step + i);
+            prefetch_after(line);
+            low += factors[band] * line[0];
+            high += factors[band] * line[1];
         }
-        *(Lanes *)(c + i) += sum;
+        *(Eight *)(c + i) += low;
+        *(Eight *)(c + i + LANES) += high;
     }
     for (; i < n; i++) {
         float sum = 0;
@@ -76,7 +81,7 @@ INLINED void take_rows(const Product *product, int count, int64_t row, int64_t s
 }
 
 #ifdef __x86_64__
-__attribute__((target_clones("avx512f", "fma", "default")))
+__attribute__((target_clones("fma", "default")))
 #endif
 static void
 multiply(const Product *product) {

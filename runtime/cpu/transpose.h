@@ -2,30 +2,30 @@
 #ifndef SHARDC_RUNTIME_CPU_TRANSPOSE_H
 #define SHARDC_RUNTIME_CPU_TRANSPOSE_H
 
+#include "runtime/cpu/eight.h"
+
 #include <stdint.h>
 
 enum { SQUARE = 8 };
 
-typedef float SquareRow __attribute__((vector_size(SQUARE * sizeof(float)), aligned(sizeof(float)), may_alias));
-
 static inline void transpose_square(float *to, int64_t to_leading, const float *from, int64_t from_leading) {
-    SquareRow pairs[SQUARE], fours[SQUARE];
+    Eight pairs[SQUARE], fours[SQUARE];
 #pragma GCC unroll 4
     for (int i = 0; i < SQUARE; i += 2) {
-        SquareRow a = *(const SquareRow *)(from + i * from_leading), b = *(const SquareRow *)(from + (i + 1) * from_leading);
-        pairs[i] = __builtin_shufflevector(a, b, 0, 8, 1, 9, 4, 12, 5, 13);
-        pairs[i + 1] = __builtin_shufflevector(a, b, 2, 10, 3, 11, 6, 14, 7, 15);
+        Eight a = *(const Eight *)(from + i * from_leading), b = *(const Eight *)(from + (i + 1) * from_leading);
+        pairs[i] = SHUFFLE(a, b, 0, 8, 1, 9, 4, 12, 5, 13);
+        pairs[i + 1] = SHUFFLE(a, b, 2, 10, 3, 11, 6, 14, 7, 15);
     }
 #pragma GCC unroll 4
     for (int i = 0; i < SQUARE; i += 2) {
-        SquareRow a = pairs[i / 4 * 4 + i % 4 / 2], b = pairs[i / 4 * 4 + i % 4 / 2 + 2];
-        fours[i] = __builtin_shufflevector(a, b, 0, 1, 8, 9, 4, 5, 12, 13);
-        fours[i + 1] = __builtin_shufflevector(a, b, 2, 3, 10, 11, 6, 7, 14, 15);
+        Eight a = pairs[i / 4 * 4 + i % 4 / 2], b = pairs[i / 4 * 4 + i % 4 / 2 + 2];
+        fours[i] = SHUFFLE(a, b, 0, 1, 8, 9, 4, 5, 12, 13);
+        fours[i + 1] = SHUFFLE(a, b, 2, 3, 10, 11, 6, 7, 14, 15);
     }
 #pragma GCC unroll 4
     for (int i = 0; i < 4; i++) {
-        *(SquareRow *)(to + i * to_leading) = __builtin_shufflevector(fours[i], fours[i + 4], 0, 1, 2, 3, 8, 9, 10, 11);
-        *(SquareRow *)(to + (i + 4) * to_leading) = __builtin_shufflevector(fours[i], fours[i + 4], 4, 5, 6, 7, 12, 13, 14, 15);
+        *(Eight *)(to + i * to_leading) = SHUFFLE(fours[i], fours[i + 4], 0, 1, 2, 3, 8, 9, 10, 11);
+        *(Eight *)(to + (i + 4) * to_leading) = SHUFFLE(fours[i], fours[i + 4], 4, 5, 6, 7, 12, 13, 14, 15);
     }
 }
 
