@@ -3,9 +3,9 @@
 #include "codegen/cache.h"
 #include "codegen/host_compiler.h"
 #include "codegen/nvrtc.h"
-#include "runtime/comm/signal.h"
 #include "runtime/cpu/onednn.h"
 #include "runtime/cuda/cuda_device.h"
+#include "support/cores.h"
 
 typedef struct {
     const char *subject;

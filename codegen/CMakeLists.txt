@@ -3,6 +3,7 @@ add_library(shardc_codegen STATIC
   print_c.c print_calls.c print_cuda.c printer.c program_fields.c program_file.c program_select.c view.c
   cuda_layout.c print_cuda_kernel.c split_columns.c overlap.c verify_steps.c lower_packed.c)
 target_sources(shardc_codegen PRIVATE epilogue.c lifetimes.c merge_launches.c print_merged.c)
+target_sources(shardc_codegen PRIVATE host_build.c)
 target_link_libraries(shardc_codegen PUBLIC shardc_ir)
 if(SHARDC_WITH_CUDA)
   target_sources(shardc_codegen PRIVATE nvrtc.c)

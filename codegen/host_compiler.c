@@ -1,20 +1,13 @@
 #include "codegen/host_compiler.h"
 
 #include "codegen/cache.h"
-#include "support/file.h"
+#include "codegen/host_build.h"
+#include "support/cores.h"
 #include "support/vector.h"
 
-#include <errno.h>
-#include <fcntl.h>
-#include <spawn.h>
 #include <stdlib.h>
 #include <sys/stat.h>
-#include <sys/wait.h>
 #include <unistd.h>
-
-enum { MAX_OUTPUT_BYTES = 1 << 30 };
-
-#define COMPILER_ADVICE "install one (apt install gcc), name it in CC, or run a program from `shardc compile`"
 
 typedef struct {
     const char *name, *flags[2];
@@ -49,8 +42,6 @@ static const char *const FLAGS[] = {
     "-std=gnu17",
     "-O3",
     "-fPIC",
-    "-shared",
-    "-s",
     "-fopenmp-simd",
     "-ffp-contract=fast",
     "-fno-math-errno",
@@ -119,57 +110,9 @@ typedef struct {
     const char *source;
 } Compilation;
 
-static void remove_path(void *path) {
-    if (unlink(path) != 0)
-        rmdir(path);
-}
-
-static char *temporary_path(Context *context, const char *folder, const char *name) {
-    char *path = format_string(context, "%s/%s", folder, name);
-    defer(context, remove_path, path);
-    return path;
-}
-
-static bool run_logged(Context *context, Names command, const char *log) {
-    VEC_PUSH(context, &command, NULL);
-    posix_spawn_file_actions_t actions;
-    posix_spawn_file_actions_init(&actions);
-    posix_spawn_file_actions_addopen(&actions, STDOUT_FILENO, log, O_WRONLY | O_CREAT, 0600);
-    posix_spawn_file_actions_adddup2(&actions, STDOUT_FILENO, STDERR_FILENO);
-    pid_t child = 0;
-    int failure =
-        posix_spawn(&child, command.items[0], &actions, NULL, (char *const *)command.items, environ);
-    posix_spawn_file_actions_destroy(&actions);
-    if (failure)
-        throw_error(context, "cannot run %s: %s; " COMPILER_ADVICE, command.items[0], strerror(failure));
-    int status = 0;
-    if (TEMP_FAILURE_RETRY(waitpid(child, &status, 0)) < 0 && errno != ECHILD)
-        throw_error(context, "cannot wait for %s: %m", command.items[0]);
-    return status == 0;
-}
-
 static Bytes compile(Context *context, void *argument) {
     const Compilation *compilation = argument;
-    Context *work = context_child(context);
-    const char *chosen = getenv("TMPDIR"), *root = chosen && chosen[0] ? chosen : "/tmp";
-    char *folder = format_string(work, "%s/shardc-XXXXXX", root);
-    if (!mkdtemp(folder))
-        throw_error(context, "cannot create a folder in %s: %m; TMPDIR names another place", root);
-    defer(work, remove_path, folder);
-    const char *input = temporary_path(work, folder, "kernels.c"),
-               *output = temporary_path(work, folder, "kernels.so");
-    const char *log = temporary_path(work, folder, "log");
-    file_write(work, input, (Bytes){compilation->source, strlen(compilation->source)});
-    Names command = compilation->command;
-    const char *files[] = {input, "-o", output, "-lm"};
-    for (int i = 0; i < COUNT_OF(files); i++)
-        VEC_PUSH(work, &command, files[i]);
-    if (!run_logged(work, command, log))
-        throw_error(context, "%s could not compile the kernels:\n%s", command.items[0],
-                    (const char *)file_read(work, log, MAX_OUTPUT_BYTES).data);
-    Bytes binary = file_read(context, output, MAX_OUTPUT_BYTES);
-    context_destroy(work);
-    return binary;
+    return host_build(context, compilation->command, compilation->source, available_cores());
 }
 
 Bytes host_compile(Context *context, const char *source, const char *architecture) {

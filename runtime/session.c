@@ -1,11 +1,11 @@
 #include "runtime/session.h"
 
-#include "runtime/comm/signal.h"
 #include "runtime/cpu/cpu_device.h"
 #include "runtime/cpu/pool.h"
 #include "runtime/cuda/cuda_device.h"
 #include "runtime/handshake.h"
 #include "runtime/host_memory.h"
+#include "support/cores.h"
 
 #include <sys/param.h>
 

@@ -46,12 +46,6 @@ sigset_t block_interrupts(void) {
     return usual;
 }
 
-int available_cores(void) {
-    cpu_set_t cores;
-    return sched_getaffinity(0, sizeof cores, &cores) == 0 ? CPU_COUNT(&cores)
-                                                           : (int)sysconf(_SC_NPROCESSORS_ONLN);
-}
-
 void signal_raise(Signal *signal) {
     atomic_fetch_add(&signal->count, 1);
     if (atomic_load(&signal->sleepers))

@@ -22,7 +22,4 @@ void pause_polling(double waited);
 // Gives the mask to restore. Threads that start meanwhile leave requests to stop to the program's own.
 sigset_t block_interrupts(void);
 
-// The cores that this process may run on.
-int available_cores(void);
-
 #endif

@@ -2,6 +2,7 @@
 
 #include "support/number.h"
 #include "support/text.h"
+#include "support/cores.h"
 
 #include <math.h>
 #include <pthread.h>

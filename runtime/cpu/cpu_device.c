@@ -2,12 +2,12 @@
 
 #include "codegen/host_compiler.h"
 #include "codegen/listing.h"
-#include "runtime/comm/signal.h"
 #include "runtime/cpu/collectives.h"
 #include "runtime/cpu/matmul.h"
 #include "runtime/cpu/mpi_collectives.h"
 #include "runtime/host_memory.h"
 #include "support/file.h"
+#include "support/cores.h"
 
 #include <dlfcn.h>
 #include <sys/mman.h>

@@ -3,12 +3,12 @@
 #include "runtime/cpu/measure.h"
 
 #include "codegen/cache.h"
-#include "runtime/comm/signal.h"
 #include "runtime/cpu/matmul.h"
 #include "runtime/host_memory.h"
 #include "runtime/machine_file.h"
 #include "runtime/session.h"
 #include "support/json.h"
+#include "support/cores.h"
 
 #include <math.h>
 #include <sched.h>
