@@ -92,7 +92,8 @@ static Process *start(Context *context, Names compiler, const char *const *argum
     posix_spawn_file_actions_init(&actions);
     posix_spawn_file_actions_addopen(&actions, STDOUT_FILENO, log, O_WRONLY | O_CREAT, 0600);
     posix_spawn_file_actions_adddup2(&actions, STDOUT_FILENO, STDERR_FILENO);
-    int failure = posix_spawn(&process->child, process->program, &actions, NULL, (char *const *)command.items, environ);
+    int failure =
+        posix_spawn(&process->child, process->program, &actions, NULL, (char *const *)command.items, environ);
     posix_spawn_file_actions_destroy(&actions);
     if (failure)
         throw_error(context, "cannot run %s: %s; " COMPILER_ADVICE, process->program, strerror(failure));

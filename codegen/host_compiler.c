@@ -39,14 +39,8 @@ static int host_level(void) {
 
 // No fast-math: these only drop errno and traps, so that selects and square roots vectorise.
 static const char *const FLAGS[] = {
-    "-std=gnu17",
-    "-O3",
-    "-fPIC",
-    "-fopenmp-simd",
-    "-ffp-contract=fast",
-    "-fno-math-errno",
-    "-fno-trapping-math",
-    "-fwrapv",
+    "-std=gnu17",         "-O3",     "-fPIC", "-fopenmp-simd", "-ffp-contract=fast", "-fno-math-errno",
+    "-fno-trapping-math", "-fwrapv",
 };
 
 static int level_of(const char *architecture) {

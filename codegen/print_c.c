@@ -5,7 +5,7 @@
 
 enum {
     REDUCTION_LANES = 64, // as SC_LANES in the prelude
-    MOST_LANES = 1024, // as SC_MOST_LANES
+    MOST_LANES = 1024,    // as SC_MOST_LANES
     STRETCH = 16 * REDUCTION_LANES,
     ATTENTION_TILE = 32, // as SC_TILE in attention_tiles.c
     SCATTER_STRIPE = 64, // as SC_STRIPE in scatter_add.c
@@ -35,7 +35,8 @@ static void start_stretch(Printer *printer, const Node *node, int index) {
 }
 
 static void finish_stretch(Printer *printer, const Node *node, int index) {
-    printer_line(printer, "whole%d = sc_fold_%s_%s(whole%d, partial%d);", index, reduction_name(node), element_type(node->dtype), index, index);
+    printer_line(printer, "whole%d = sc_fold_%s_%s(whole%d, partial%d);", index, reduction_name(node),
+                 element_type(node->dtype), index, index);
 }
 
 static void finish_whole(Printer *printer, const Node *node, int index) {
@@ -57,7 +58,8 @@ static void declare_totals(Printer *printer) {
     const char *extent = printer->kernel->across_rows ? "[SC_MOST_LANES]" : "";
     for (int i = 0; i < printer->kernel->nodes.count; i++)
         if (printer->kernel->nodes.items[i].kind == NODE_REDUCE)
-            printer_line(printer, "%s total%d%s;", element_type(printer->kernel->nodes.items[i].dtype), i, extent);
+            printer_line(printer, "%s total%d%s;", element_type(printer->kernel->nodes.items[i].dtype), i,
+                         extent);
 }
 
 static int open_loops(Printer *printer, int first, int end) {
@@ -112,7 +114,8 @@ static void print_along_rows(Printer *printer, const Kernel *kernel) {
         if (reduces) {
             print_stretches(printer, pass, last);
         } else {
-            printer_line(printer, "const i64 start = 0, lanes = %s;", printer_size(printer, kernel->domain.sizes[last]));
+            printer_line(printer, "const i64 start = 0, lanes = %s;",
+                         printer_size(printer, kernel->domain.sizes[last]));
             print_lanes(printer, pass, last);
         }
         printer_close(printer, loops);
@@ -123,13 +126,14 @@ static void print_along_rows(Printer *printer, const Kernel *kernel) {
     printer_effects(printer, kernel->passes, "");
 }
 
-// An item is a bundle of neighbouring rows, a lane each. A thread takes narrow bundles several at a time, since
-// memory is read faster in long runs.
+// An item is a bundle of neighbouring rows, a lane each. A thread takes narrow bundles several at a time,
+// since memory is read faster in long runs.
 static void print_across_rows(Printer *printer, const Kernel *kernel, int lanes) {
     int last = kernel->row_axes - 1;
     Size length = kernel->domain.sizes[last], bundles = size_ceiling(length, lanes);
     const char *divisor = size_is(bundles, 0) ? "1" : printer_size(printer, bundles);
-    const char *most = lanes == MOST_LANES ? "SC_MOST_LANES" : "sc_least(SC_MOST_LANES, (end_item - item) * SC_LANES)";
+    const char *most =
+        lanes == MOST_LANES ? "SC_MOST_LANES" : "sc_least(SC_MOST_LANES, (end_item - item) * SC_LANES)";
     printer->items = size_multiply(shape_product(printer->table, &kernel->domain, 0, last), bundles);
     printer->total_suffix = "[lane]";
     printer_indices(printer, format_string(printer->context, "item / %s", divisor), 0, last);

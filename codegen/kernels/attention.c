@@ -6,8 +6,7 @@
 // Turns a tile's scores into weights, and rescales what the earlier tiles left.
 // Lanes before `first_seeing + key` do not see that key.
 static SC_ONE_COPY void sc_weigh(ScLanes *scores, i64 keys, i64 first_seeing, const float *mask,
-                                               ScLanes *largest, ScLanes *total, ScLanes *mixed,
-                                               int value_size) {
+                                 ScLanes *largest, ScLanes *total, ScLanes *mixed, int value_size) {
     ScLanes now = *largest, rescale;
     for (i64 key = 0; key < keys; key++) {
         const int hidden = mask && mask[key] == 0   ? SC_TILE
@@ -36,8 +35,8 @@ static SC_ONE_COPY void sc_weigh(ScLanes *scores, i64 keys, i64 first_seeing, co
     *largest = now;
 }
 
-static SC_ONE_COPY void sc_drop(ScLanes *weights, i64 keys, const ScAttention *call,
-                                              ScDropout dropout, i64 first_query, i64 first_key) {
+static SC_ONE_COPY void sc_drop(ScLanes *weights, i64 keys, const ScAttention *call, ScDropout dropout,
+                                i64 first_query, i64 first_key) {
     unsigned kept[SC_TILE];
     for (int key = 0; key < keys; key++) {
         if (key % SC_TILE == 0)
@@ -66,15 +65,17 @@ SC_FUNCTION void sc_attention(int key_size, int value_size, i64 first_item, i64 
         const i64 seen = sc_end_key(call, sample, first + count);
         for (i64 key = 0; key < seen; key += SC_KEYS) {
             const i64 tile = sc_least(SC_KEYS, seen - key);
-            sc_multiply(tile, &(ScProduct){scores, false, k + sc_head_start(call->k, sample, key, kv_head, key_size),
-                          call->k.row, 1, query, key_size});
+            sc_multiply(tile, &(ScProduct){scores, false,
+                                           k + sc_head_start(call->k, sample, key, kv_head, key_size),
+                                           call->k.row, 1, query, key_size});
             sc_weigh(scores, tile, call->causal ? key - sc_own_key(call, sample, first) : -SC_KEYS,
                      call->mask ? call->mask + sample * call->keys + key : 0, &largest, &total, mixed,
                      value_size);
             if (call->streams)
                 sc_drop(scores, tile, call, sc_head_dropout(call, sample, head), first, key);
-            sc_multiply(value_size, &(ScProduct){mixed, true, v + sc_head_start(call->v, sample, key, kv_head, value_size), 1,
-                          call->v.row, scores, tile});
+            sc_multiply(value_size, &(ScProduct){mixed, true,
+                                                 v + sc_head_start(call->v, sample, key, kv_head, value_size),
+                                                 1, call->v.row, scores, tile});
         }
 
         SC_EACH_LANE (SC_TILE) {

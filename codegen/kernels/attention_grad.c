@@ -19,7 +19,8 @@ typedef struct {
     float *gradient;
 } ScQueryTile;
 
-static SC_ONE_COPY void sc_load_keys(ScKeyTile *keys, const ScAttention *call, const float *k, const float *v) {
+static SC_ONE_COPY void sc_load_keys(ScKeyTile *keys, const ScAttention *call, const float *k,
+                                     const float *v) {
     const int size = keys->key_size;
     const float scale = sc_rsqrt((float)size);
     sc_rows_to_lanes(keys->k, size, k, call->k.row, keys->count, 1.0f);
@@ -63,18 +64,21 @@ static void sc_weigh_again(ScLanes *restrict scores, ScLanes *restrict slopes, c
 }
 
 static SC_ONE_COPY void sc_meet_tiles(const ScAttention *call, const ScKeyTile *keys,
-                                                    const ScQueryTile *queries) {
+                                      const ScQueryTile *queries) {
     const int size = keys->key_size;
     const i64 count = queries->count, stride = call->out_gradient.row;
     ScLanes scores[SC_TILE], slopes[SC_TILE];
     sc_multiply(count, &(ScProduct){scores, false, queries->scaled, size, 1, keys->k, size});
-    sc_multiply(count, &(ScProduct){slopes, false, queries->out_gradient, stride, 1, keys->v, keys->value_size});
+    sc_multiply(count,
+                &(ScProduct){slopes, false, queries->out_gradient, stride, 1, keys->v, keys->value_size});
     sc_weigh_again(scores, slopes, call, keys, queries);
-    sc_multiply(keys->value_size, &(ScProduct){keys->v_gradient, true, queries->out_gradient, 1, stride, scores, count});
+    sc_multiply(keys->value_size,
+                &(ScProduct){keys->v_gradient, true, queries->out_gradient, 1, stride, scores, count});
     sc_multiply(size, &(ScProduct){keys->k_gradient, true, queries->scaled, 1, size, slopes, count});
     for (int start = 0; start < size; start += SC_TILE) {
         ScLanes sums[SC_TILE];
-        sc_multiply(count, &(ScProduct){sums, false, (const float *)slopes, SC_TILE, 1, keys->rows + start, keys->count});
+        sc_multiply(count, &(ScProduct){sums, false, (const float *)slopes, SC_TILE, 1, keys->rows + start,
+                                        keys->count});
         for (i64 row = 0; row < count; row++) {
             float *gradient = queries->gradient + row * call->heads * size + start;
             SC_EACH_LANE (sc_least(SC_TILE, size - start))

@@ -40,17 +40,17 @@ SC_FUNCTION void sc_multiply_rows(const ScProduct *product, i64 first_row, int r
 #pragma GCC unroll 1
     for (int first = 0; first < SC_VECTORS; first += vectors) {
         ScVector sums[SC_ROWS][SC_VECTORS];
-        SC_UNROLLED for (int i = 0; i < rows * vectors; i++)
-            sums[i / vectors][i % vectors] = product->adds ? out[i / vectors].vectors[first + i % vectors] : (ScVector){0};
+        SC_UNROLLED for (int i = 0; i < rows * vectors; i++) sums[i / vectors][i % vectors] =
+            product->adds ? out[i / vectors].vectors[first + i % vectors] : (ScVector){0};
         const float *scalars = product->scalars + first_row * row_stride;
         const ScVector *terms = product->terms->vectors + first;
 #pragma GCC unroll 2
         for (i64 left = product->count; left > 0; left--, scalars += stride, terms += SC_VECTORS) {
-            SC_UNROLLED for (int i = 0; i < rows * vectors; i++)
-                sums[i / vectors][i % vectors] += scalars[i / vectors * row_stride] * terms[i % vectors];
+            SC_UNROLLED for (int i = 0; i < rows * vectors; i++) sums[i / vectors][i % vectors] +=
+                scalars[i / vectors * row_stride] * terms[i % vectors];
         }
-        SC_UNROLLED for (int i = 0; i < rows * vectors; i++)
-            out[i / vectors].vectors[first + i % vectors] = sums[i / vectors][i % vectors];
+        SC_UNROLLED for (int i = 0; i < rows * vectors; i++) out[i / vectors].vectors[first + i % vectors] =
+            sums[i / vectors][i % vectors];
     }
 }
 
@@ -72,10 +72,10 @@ typedef float ScFour __attribute__((vector_size(16), aligned(4), may_alias));
 #define SC_SHUFFLE(a, b, ...) __builtin_shuffle(a, b, (int __attribute__((vector_size(16)))){__VA_ARGS__})
 #endif
 
-SC_FUNCTION void sc_transpose_square(float *to, i64 to_stride, const float *from, i64 from_stride, float factor) {
+SC_FUNCTION void sc_transpose_square(float *to, i64 to_stride, const float *from, i64 from_stride,
+                                     float factor) {
     ScFour rows[4], pairs[4];
-    SC_UNROLLED for (int i = 0; i < 4; i++)
-        rows[i] = factor * *(const ScFour *)(from + i * from_stride);
+    SC_UNROLLED for (int i = 0; i < 4; i++) rows[i] = factor * *(const ScFour *)(from + i * from_stride);
     SC_UNROLLED for (int i = 0; i < 4; i += 2) {
         pairs[i] = SC_SHUFFLE(rows[i], rows[i + 1], 0, 4, 1, 5);
         pairs[i + 1] = SC_SHUFFLE(rows[i], rows[i + 1], 2, 6, 3, 7);
@@ -100,7 +100,8 @@ static SC_ONE_COPY void sc_transpose(float *to, i64 to_stride, const float *from
 }
 
 // Lays `count` rows across the lanes, with zeros after them.
-SC_FUNCTION void sc_rows_to_lanes(ScLanes *features, int size, const float *rows, i64 stride, i64 count, float factor) {
+SC_FUNCTION void sc_rows_to_lanes(ScLanes *features, int size, const float *rows, i64 stride, i64 count,
+                                  float factor) {
     if (count < SC_TILE)
         __builtin_memset(features, 0, (unsigned long)size * sizeof *features);
     sc_transpose((float *)features, SC_TILE, rows, stride, count, size, factor);
@@ -112,8 +113,8 @@ SC_FUNCTION void sc_lanes_to_rows(float *rows, i64 stride, i64 count, const ScLa
 
 // Bit j of kept[i] is set if dropout keeps key first_key + j for query first_query + i. One Philox block
 // serves four keys; a row that starts inside a block needs one more.
-static SC_ONE_COPY void sc_draw_kept(unsigned kept[SC_TILE], const ScAttention *call,
-                                                   ScDropout dropout, i64 first_query, i64 first_key) {
+static SC_ONE_COPY void sc_draw_kept(unsigned kept[SC_TILE], const ScAttention *call, ScDropout dropout,
+                                     i64 first_query, i64 first_key) {
     const i64 keys = call->keys, threshold = call->threshold;
     const i64 first = dropout.first_index + first_query * keys + first_key;
     const int blocks = SC_TILE / 4 + ((first | keys) % 4 != 0);

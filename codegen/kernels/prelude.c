@@ -37,7 +37,8 @@ SC_FUNCTION float sc_from_bits(int bits) {
 // e^x = 2^(n-1) 2e^r with |r| <= ln(2) / 2, as 2^128 is not a float. The polynomial is a minimax fit, off by
 // 3e-9. Below -86.99 the power's bits are 0, so no result is subnormal: those are slow to make.
 SC_FUNCTION float sc_exp(float x) {
-    const float rounder = 12582912.0f + 126; // 1.5 * 2^23 leaves an integer in the low bits, here with its bias
+    const float rounder =
+        12582912.0f + 126; // 1.5 * 2^23 leaves an integer in the low bits, here with its bias
     // Clamped by its bits, since gcc would repeat all that follows for each side of a float's comparison.
     const unsigned bits = (unsigned)sc_bits(x), lowest = (unsigned)sc_bits(-87.5f);
     const int floored = (int)(bits < lowest ? bits : lowest), highest = sc_bits(89.0f);
@@ -100,16 +101,16 @@ SC_FUNCTION float sc_wrap_angle(double radians) {
 }
 
 // Folds the lanes of a reduction in halves, and combines them with what it had so far.
-#define SC_DEFINE_FOLD(name, Type, Wide, combined)                                      \
-    static SC_ONE_COPY Wide sc_fold_##name##_##Type(Wide so_far, Type lanes[SC_LANES]) {       \
-        _Pragma("GCC unroll 6") for (int width = SC_LANES / 2; width > 0; width /= 2) { \
-            SC_EACH_LANE (width) {                                                      \
-                const Type a = lanes[lane], b = lanes[lane + width];                    \
-                lanes[lane] = (combined);                                               \
-            }                                                                           \
-        }                                                                               \
-        const Wide a = so_far, b = lanes[0];                                            \
-        return combined;                                                                \
+#define SC_DEFINE_FOLD(name, Type, Wide, combined)                                       \
+    static SC_ONE_COPY Wide sc_fold_##name##_##Type(Wide so_far, Type lanes[SC_LANES]) { \
+        _Pragma("GCC unroll 6") for (int width = SC_LANES / 2; width > 0; width /= 2) {  \
+            SC_EACH_LANE (width) {                                                       \
+                const Type a = lanes[lane], b = lanes[lane + width];                     \
+                lanes[lane] = (combined);                                                \
+            }                                                                            \
+        }                                                                                \
+        const Wide a = so_far, b = lanes[0];                                             \
+        return combined;                                                                 \
     }
 
 SC_DEFINE_FOLD(sum, float, double, a + b)

@@ -1,8 +1,8 @@
 #include "runtime/comm/team.h"
 
+#include "support/cores.h"
 #include "support/number.h"
 #include "support/text.h"
-#include "support/cores.h"
 
 #include <math.h>
 #include <pthread.h>

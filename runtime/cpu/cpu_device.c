@@ -6,8 +6,8 @@
 #include "runtime/cpu/matmul.h"
 #include "runtime/cpu/mpi_collectives.h"
 #include "runtime/host_memory.h"
-#include "support/file.h"
 #include "support/cores.h"
+#include "support/file.h"
 
 #include <dlfcn.h>
 #include <sys/mman.h>
@@ -75,7 +75,8 @@ static Device *open_cpu(Context *context, const DeviceSetup *setup) {
     if (setup->job)
         job_mpi(context, setup->job);
     if (executable_has_matmul(setup->executable))
-        cpu->onednn = matmul_library(context, strategy_tunes(&setup->executable->strategy, TUNING_OWN_MATMUL));
+        cpu->onednn =
+            matmul_library(context, strategy_tunes(&setup->executable->strategy, TUNING_OWN_MATMUL));
     if (setup->executable->kernels.count)
         load_kernels(context, cpu);
     return (Device *)cpu;

@@ -8,7 +8,8 @@ typedef float Eight __attribute__((vector_size(8 * sizeof(float)), aligned(sizeo
 #ifdef __clang__
 #define SHUFFLE __builtin_shufflevector
 #else
-#define SHUFFLE(a, b, ...) __builtin_shuffle(a, b, (int __attribute__((vector_size(sizeof(Eight))))){__VA_ARGS__})
+#define SHUFFLE(a, b, ...) \
+    __builtin_shuffle(a, b, (int __attribute__((vector_size(sizeof(Eight))))){__VA_ARGS__})
 #endif
 
 #endif

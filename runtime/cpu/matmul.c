@@ -77,11 +77,13 @@ static Product part_of(const Multiplier *multiplier, int64_t matrix, int64_t sta
 
 static void multiply_strips(void *argument, int64_t first, int64_t end) {
     Multiplier *multiplier = argument;
-    float *scratch = (float *)(multiplier->scratch + (int64_t)multiplier->stretches_taken++ * TILED_SCRATCH_BYTES);
+    float *scratch =
+        (float *)(multiplier->scratch + (int64_t)multiplier->stretches_taken++ * TILED_SCRATCH_BYTES);
     for (int64_t count = 0; first < end; first += count) {
         int64_t strip = first % multiplier->strips;
         count = MIN(multiplier->strips - strip, end - first);
-        Product part = part_of(multiplier, first / multiplier->strips, strip * STRIP, (strip + count) * STRIP);
+        Product part =
+            part_of(multiplier, first / multiplier->strips, strip * STRIP, (strip + count) * STRIP);
         if (multiplier->command->sizes[MATMUL_M] <= MOST_SKINNY_ROWS && !part.transpose_a)
             skinny_multiply(&part);
         else if (multiplier->library)

@@ -7,8 +7,8 @@
 #include "runtime/host_memory.h"
 #include "runtime/machine_file.h"
 #include "runtime/session.h"
-#include "support/json.h"
 #include "support/cores.h"
+#include "support/json.h"
 
 #include <math.h>
 #include <sched.h>
@@ -32,10 +32,10 @@ typedef struct {
 
 typedef struct {
     Multiplier **multipliers; // by thread
-    char *memory;   // a stretch for each thread
-    Clocks *clocks; // by thread
-    Team *team;     // a thread on each core
-    Team *crowd;    // two for each
+    char *memory;             // a stretch for each thread
+    Clocks *clocks;           // by thread
+    Team *team;               // a thread on each core
+    Team *crowd;              // two for each
 } Rig;
 
 typedef struct Trial Trial;

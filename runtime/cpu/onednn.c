@@ -28,8 +28,10 @@ const OneDnn *onednn_load(Context *context) {
     static const LibrarySymbol symbols[] = {LIBRARY_SYMBOL(OneDnn, dnnl_sgemm)
                                                 LIBRARY_SYMBOL(OneDnn, dnnl_version)};
     static const char *const files[] = {"libdnnl.so.3", "libdnnl.so.2", "libdnnl.so", NULL};
-    static const Library library = {"oneDNN", "the cpu device needs it without AVX2, and for --no-tuning own-matmul: apt install libdnnl-dev",
-                                    files, symbols, COUNT_OF(symbols)};
+    static const Library library = {
+        "oneDNN",
+        "the cpu device needs it without AVX2, and for --no-tuning own-matmul: apt install libdnnl-dev",
+        files, symbols, COUNT_OF(symbols)};
     OneDnn *onednn = NEW(context, OneDnn);
     onednn->path = library_load(context, &library, onednn);
     void *handle = dlopen(onednn->path, RTLD_NOW | RTLD_NOLOAD);
@@ -52,9 +54,10 @@ int onednn_multiply(const OneDnn *onednn, const Product *product) {
         onednn->omp_set_num_threads(1);
     int status = 0;
     for (int64_t column = 0; column < product->n && status == 0; column += COLUMNS_PER_CALL)
-        status = onednn->dnnl_sgemm(product->transpose_a ? 'T' : 'N', product->transpose_b ? 'T' : 'N', product->m,
-                                    MIN(COLUMNS_PER_CALL, product->n - column), product->k, 1, product->a,
-                                    product->a_leading, product->b + column * (product->transpose_b ? product->b_leading : 1),
+        status = onednn->dnnl_sgemm(product->transpose_a ? 'T' : 'N', product->transpose_b ? 'T' : 'N',
+                                    product->m, MIN(COLUMNS_PER_CALL, product->n - column), product->k, 1,
+                                    product->a, product->a_leading,
+                                    product->b + column * (product->transpose_b ? product->b_leading : 1),
                                     product->b_leading, 0, product->c + column, product->c_leading);
     return status;
 }

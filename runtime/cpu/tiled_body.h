@@ -1,8 +1,8 @@
-// The tiled product for one kind of vector unit. The including file first defines TILED_MULTIPLY, the function's
-// name, and the constants LANES, TILE_VECTORS, PANEL_STRIPS and STEPS_PER_FETCH.
+// The tiled product for one kind of vector unit. The including file first defines TILED_MULTIPLY, the
+// function's name, and the constants LANES, TILE_VECTORS, PANEL_STRIPS and STEPS_PER_FETCH.
 //
-// A tile of C is in registers. Its rows of A are read where they lie and stay in the first-level cache, while the
-// strips of a panel of B pass by from the second. Meanwhile the next panel is fetched from memory.
+// A tile of C is in registers. Its rows of A are read where they lie and stay in the first-level cache, while
+// the strips of a panel of B pass by from the second. Meanwhile the next panel is fetched from memory.
 #include "runtime/cpu/tiled.h"
 #include "runtime/cpu/transpose.h"
 
@@ -15,10 +15,11 @@ enum {
     PANEL = STRIP * PANEL_STRIPS,
     BLOCK_ROWS = 86 * TILE_ROWS,
     BLOCK_DEPTH = 768,
-    LINE = 16, // floats in a cache line
+    LINE = 16,                          // floats in a cache line
     BLOCK_LEADING = BLOCK_DEPTH + LINE, // so that its rows share no set of the cache
 };
-_Static_assert((BLOCK_DEPTH * PANEL + (BLOCK_ROWS + SQUARE) * BLOCK_LEADING) * sizeof(float) <= TILED_SCRATCH_BYTES,
+_Static_assert((BLOCK_DEPTH * PANEL + (BLOCK_ROWS + SQUARE) * BLOCK_LEADING) * sizeof(float) <=
+                   TILED_SCRATCH_BYTES,
                "a panel and a block fit in the scratch");
 
 typedef float Vector __attribute__((vector_size(LANES * sizeof(float)), aligned(sizeof(float)), may_alias));
@@ -48,7 +49,8 @@ typedef struct {
 } Tile;
 
 static Part part_of(Part whole, int64_t row, int64_t column, int64_t most_rows, int64_t most_columns) {
-    return (Part){whole.start + (whole.transposed ? column * whole.leading + row : row * whole.leading + column),
+    return (Part){whole.start +
+                      (whole.transposed ? column * whole.leading + row : row * whole.leading + column),
                   MIN(most_rows, whole.rows - row), MIN(most_columns, whole.columns - column), whole.leading,
                   whole.transposed};
 }
@@ -75,16 +77,14 @@ INLINED void fetch_line(Lookahead *ahead) {
 INLINED void add_step(int rows, int vectors, Vector sums[TILE_ROWS][TILE_VECTORS], const float *a,
                       int64_t a_leading, const Vector *b) {
     UNROLLED for (int row = 0; row < rows; row++) {
-        UNROLLED for (int j = 0; j < vectors; j++)
-            sums[row][j] += a[row * a_leading] * b[j];
+        UNROLLED for (int j = 0; j < vectors; j++) sums[row][j] += a[row * a_leading] * b[j];
     }
 }
 
 INLINED void multiply_tile(int rows, int vectors, Tile *tile) {
     Vector sums[TILE_ROWS][TILE_VECTORS];
     UNROLLED for (int row = 0; row < rows; row++) {
-        UNROLLED for (int j = 0; j < vectors; j++)
-            sums[row][j] = (Vector){0};
+        UNROLLED for (int j = 0; j < vectors; j++) sums[row][j] = (Vector){0};
     }
     const float *a = tile->a;
     const Vector *b = (const Vector *)tile->b;
@@ -110,12 +110,12 @@ INLINED void multiply_tile(int rows, int vectors, Tile *tile) {
 }
 
 // A strip is taken whole or half, and the last rows by twos or alone.
-#define DEFINE_TILES(rows)                                                 \
-    static __attribute__((noinline)) void half_tile_##rows(Tile *tile) {   \
-        multiply_tile(rows, TILE_VECTORS / 2, tile);                       \
-    }                                                                      \
-    static __attribute__((noinline)) void whole_tile_##rows(Tile *tile) {  \
-        multiply_tile(rows, TILE_VECTORS, tile);                           \
+#define DEFINE_TILES(rows)                                                \
+    static __attribute__((noinline)) void half_tile_##rows(Tile *tile) {  \
+        multiply_tile(rows, TILE_VECTORS / 2, tile);                      \
+    }                                                                     \
+    static __attribute__((noinline)) void whole_tile_##rows(Tile *tile) { \
+        multiply_tile(rows, TILE_VECTORS, tile);                          \
     }
 DEFINE_TILES(1)
 DEFINE_TILES(2)
@@ -157,8 +157,8 @@ static void pack_panel(float *panel, Part b) {
         const float *from = b.start + row * b.leading;
         float *to = panel + row * STRIP;
         for (int64_t column = 0; column < whole; column += STRIP) {
-            UNROLLED for (int j = 0; j < TILE_VECTORS; j++)
-                ((Vector *)(to + column * b.rows))[j] = ((const Vector *)(from + column))[j];
+            UNROLLED for (int j = 0; j < TILE_VECTORS; j++)((Vector *)(to + column * b.rows))[j] =
+                ((const Vector *)(from + column))[j];
         }
         if (whole < b.columns)
             memcpy(to + whole * b.rows, from + whole, (size_t)(b.columns - whole) * sizeof(float));
@@ -198,7 +198,8 @@ static int64_t even_part(int64_t whole, int64_t most, int64_t unit) {
 void TILED_MULTIPLY(const Product *product, float *scratch) {
     const Part a = {product->a, product->m, product->k, product->a_leading, product->transpose_a};
     const Part b = {product->b, product->k, product->n, product->b_leading, product->transpose_b};
-    const int64_t block_rows = even_part(a.rows, BLOCK_ROWS, TILE_ROWS), depth = even_part(b.rows, BLOCK_DEPTH, LINE);
+    const int64_t block_rows = even_part(a.rows, BLOCK_ROWS, TILE_ROWS),
+                  depth = even_part(b.rows, BLOCK_DEPTH, LINE);
     float *panel = scratch, *turned = scratch + (int64_t)BLOCK_DEPTH * PANEL;
     for (int64_t row = 0; row < a.rows; row += block_rows) {
         for (int64_t first = 0; first < b.rows; first += depth) {

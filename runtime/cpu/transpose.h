@@ -12,7 +12,8 @@ static inline void transpose_square(float *to, int64_t to_leading, const float *
     Eight pairs[SQUARE], fours[SQUARE];
 #pragma GCC unroll 4
     for (int i = 0; i < SQUARE; i += 2) {
-        Eight a = *(const Eight *)(from + i * from_leading), b = *(const Eight *)(from + (i + 1) * from_leading);
+        Eight a = *(const Eight *)(from + i * from_leading),
+              b = *(const Eight *)(from + (i + 1) * from_leading);
         pairs[i] = SHUFFLE(a, b, 0, 8, 1, 9, 4, 12, 5, 13);
         pairs[i + 1] = SHUFFLE(a, b, 2, 10, 3, 11, 6, 14, 7, 15);
     }
@@ -35,7 +36,8 @@ static inline void transpose_into(float *to, int64_t to_leading, const float *fr
     const int64_t whole_rows = rows / SQUARE * SQUARE, whole_columns = columns / SQUARE * SQUARE;
     for (int64_t row = 0; row < whole_rows; row += SQUARE)
         for (int64_t column = 0; column < whole_columns; column += SQUARE)
-            transpose_square(to + column * to_leading + row, to_leading, from + row * from_leading + column, from_leading);
+            transpose_square(to + column * to_leading + row, to_leading, from + row * from_leading + column,
+                             from_leading);
     for (int64_t row = 0; row < rows; row++)
         for (int64_t column = row < whole_rows ? whole_columns : 0; column < columns; column++)
             to[column * to_leading + row] = from[row * from_leading + column];

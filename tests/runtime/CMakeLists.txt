@@ -1,5 +1,11 @@
-foreach(topic cache collectives comm_bench memory_plan pool random skinny team)
+foreach(topic cache collectives comm_bench memory_plan host_build pool product random team)
   check_test(runtime_${topic} SOURCES ${topic}_test.c LIBRARIES shardc_runtime)
+endforeach()
+foreach(unit avx2 avx512)
+  set(source ${PROJECT_SOURCE_DIR}/runtime/cpu/tiled_${unit}.c)
+  target_sources(test_runtime_product PRIVATE ${source})
+  set_source_files_properties(${source} PROPERTIES
+    COMPILE_DEFINITIONS tiled_multiply_${unit}=plain_${unit} COMPILE_OPTIONS -O0)
 endforeach()
 device_test(runtime_program program_test.c)
 device_test(runtime_program_training program_training_test.c)
