@@ -48,7 +48,10 @@ TEST(a_failed_part_is_reported_and_leaves_nothing) {
     const char *folder = scratch_path("temporary");
     ck_assert_int_eq(mkdir(folder, 0700), 0);
     setenv("TMPDIR", folder, 1);
-    assert_contains(thrown_by(build_broken, NULL), "planted");
+    Context *work = context_child(test_context);
+    ck_assert_int_ne(context_try(work, build_broken, NULL), STATUS_OK);
+    assert_contains(context_reason(work), "planted");
+    context_destroy(work);
     ck_assert_int_eq(rmdir(folder), 0);
 }
 
