@@ -61,8 +61,8 @@ static DType kept_type(const Fuser *fuser, const Value *bias) {
                                      : executable->recipe.precision;
 }
 
-// In f32 an activation stays in a kernel: cuBLASLt states neither its GELU's precision nor what its ReLU
-// makes of a NaN. A sum that only one kernel reads costs nothing there.
+// cuBLASLt does not state its GELU's precision, so in f32 that stays in a kernel, where a sum that nothing else
+// reads costs nothing. So does every ReLU: the library's is max(x, 0), which may hide a NaN.
 static Epilogue find_bias_and_activation(const Fuser *fuser, const Value *product) {
     DType precision = fuser->emitter->executable->recipe.precision;
     Epilogue epilogue = {.result_type = precision};
@@ -76,10 +76,10 @@ static Epilogue find_bias_and_activation(const Fuser *fuser, const Value *produc
     const ValueState *state = &fuser->values[result->id];
     if (precision == DTYPE_F32)
         return state->uses == 1 && state->user && is_fusible(state->user) ? (Epilogue){0} : epilogue;
-    const Op *relu = only_user(fuser, result, &op_relu), *gelu = only_user(fuser, result, &op_gelu_tanh);
-    if (relu || gelu) {
-        epilogue.activation = relu ? ACTIVATION_RELU : ACTIVATION_GELU;
-        result = absorb(&epilogue, relu ? relu : gelu);
+    const Op *gelu = only_user(fuser, result, &op_gelu_tanh);
+    if (gelu) {
+        epilogue.activation = ACTIVATION_GELU;
+        result = absorb(&epilogue, gelu);
     }
     const Op *rounding = only_user(fuser, result, rounding_op(precision));
     if (!rounding || result == product)

@@ -99,7 +99,7 @@ enum {
 // C's type, at a further address. One that accumulates has a further size, and replaces C where that is 0.
 enum { MATMUL_BIAS_ADDRESS = 3, MATMUL_KEEPS_TOTAL = MATMUL_SIZES };
 
-typedef enum { ACTIVATION_NONE, ACTIVATION_RELU, ACTIVATION_GELU, ACTIVATIONS } Activation; // GELU by tanh
+typedef enum { ACTIVATION_NONE, ACTIVATION_GELU, ACTIVATIONS } Activation; // GELU by tanh
 
 // A kernel step may have members: kernels that do not depend on each other, and share its launch. Its
 // addresses and sizes are then theirs, one member after another.

@@ -120,7 +120,7 @@ static bool adds_bias(const Op *op) {
            op_shape(op, 1)->rank == 1;
 }
 
-// A product plus a bias, or its ReLU or GELU, that is only ever read rounded is rounded once, at the end, and
+// A product plus a bias, or its GELU, that is only ever read rounded is rounded once, at the end, and
 // so a GPU's matmul can do it all. The places are the same where it does not.
 static bool *find_open(const Rounder *rounder, const Graph *graph) {
     bool *open = NEW_ARRAY(graph->context, bool, graph->value_count);
@@ -129,7 +129,7 @@ static bool *find_open(const Rounder *rounder, const Graph *graph) {
         const Value *last = op_result(*op), *value = last;
         if (rounder->precise[last->id])
             continue;
-        if (value->producer->type == &op_relu || value->producer->type == &op_gelu_tanh)
+        if (value->producer->type == &op_gelu_tanh)
             value = op_operand(value->producer, 0);
         if (adds_bias(value->producer) && (value == last || uses[value->id] == 1))
             value = op_operand(value->producer, 0);

@@ -1,14 +1,12 @@
 // A matmul's epilogue as a pass of its own over the product, for where cuBLASLt has no algorithm with it.
 
-enum ScActivation { SC_NO_ACTIVATION, SC_RELU, SC_GELU }; // as Activation in codegen/executable.h
+enum ScActivation { SC_NO_ACTIVATION, SC_GELU }; // as Activation in codegen/executable.h
 
 template <typename T>
 SC_FUNCTION void sc_epilogue(T *product, const T *bias, i64 count, i64 width, int activation) {
     for (i64 i = (i64)blockIdx.x * blockDim.x + threadIdx.x; i < count; i += (i64)gridDim.x * blockDim.x) {
         float x = (float)product[i] + (bias ? (float)bias[i % width] : 0.0f);
-        if (activation == SC_RELU)
-            x = x < 0 ? 0 : x;
-        else if (activation == SC_GELU)
+        if (activation == SC_GELU)
             x /= 1.0f + sc_exp(-x * (1.59576912f + 0.0713548163f * x * x));
         product[i] = x;
     }

@@ -194,7 +194,6 @@ static void require_int_sizes(CudaRank *rank, const int64_t *sizes) {
 static cublasLtEpilogue_t epilogue_of(const Step *step) {
     static const cublasLtEpilogue_t epilogues[ACTIVATIONS][2] = {
         [ACTIVATION_NONE] = {CUBLASLT_EPILOGUE_DEFAULT, CUBLASLT_EPILOGUE_BIAS},
-        [ACTIVATION_RELU] = {CUBLASLT_EPILOGUE_RELU, CUBLASLT_EPILOGUE_RELU_BIAS},
         [ACTIVATION_GELU] = {CUBLASLT_EPILOGUE_GELU, CUBLASLT_EPILOGUE_GELU_BIAS},
     };
     return epilogues[step->activation][matmul_has_bias(step)];

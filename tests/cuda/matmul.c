@@ -44,7 +44,7 @@ static double element(const Operand *operand, int64_t matrix, int64_t row, int64
 static double activated(Activation activation, double x) {
     if (activation == ACTIVATION_GELU)
         return x * (1 + tanh(sqrt(2 / M_PI) * (x + 0.044715 * x * x * x))) / 2;
-    return activation == ACTIVATION_RELU && x < 0 ? 0 : x;
+    return x;
 }
 
 // Tensor cores, which take 16-bit operands, cut their f32 sums off rather than round them, and may cut each

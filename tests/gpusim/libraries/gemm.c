@@ -31,7 +31,7 @@ static float operand(const Gemm *gemm, const Matrix *matrix, int64_t batch, int6
 static float activate(GemmActivation activation, float x) {
     if (activation == GEMM_GELU)
         return (float)(x * (1 + tanh(sqrt(2 / M_PI) * (x + 0.044715 * x * x * x))) / 2);
-    return activation == GEMM_RELU && x < 0 ? 0 : x;
+    return x;
 }
 
 static void add_products(float *restrict sums, Panel *panel, const float *factors, int64_t count) {

@@ -11,7 +11,7 @@ typedef struct {
     int64_t row_step, column_step, batch_step;
 } Matrix;
 
-typedef enum { GEMM_IDENTITY, GEMM_RELU, GEMM_GELU } GemmActivation;
+typedef enum { GEMM_IDENTITY, GEMM_GELU } GemmActivation;
 
 // d = activation(alpha a b + beta c + bias). `c` and `bias` are read only if they have data.
 typedef struct {

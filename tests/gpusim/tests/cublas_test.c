@@ -98,12 +98,12 @@ TEST(an_epilogue_is_checked) {
     Matmul matmul = new_matmul(false, false);
     OK(SET_OPERATION(matmul, EPILOGUE, uint32_t, CUBLASLT_EPILOGUE_GELU_AUX));
     REFUSED(choose(&matmul), CUBLAS_STATUS_NOT_SUPPORTED, "not modelled");
-    OK(SET_OPERATION(matmul, EPILOGUE, uint32_t, CUBLASLT_EPILOGUE_RELU_BIAS));
+    OK(SET_OPERATION(matmul, EPILOGUE, uint32_t, CUBLASLT_EPILOGUE_GELU_BIAS));
     OK(choose(&matmul));
     REFUSED(multiply(&matmul, 0), CUBLAS_STATUS_INVALID_VALUE, "the bias");
     OK(SET_OPERATION(matmul, BIAS_POINTER, CUdeviceptr, new_ramp(0, 1) + 4));
     REFUSED(multiply(&matmul, 0), CUBLAS_STATUS_NOT_SUPPORTED, "lacks the alignment");
-    OK(SET_OPERATION(matmul, EPILOGUE, uint32_t, CUBLASLT_EPILOGUE_RELU));
+    OK(SET_OPERATION(matmul, EPILOGUE, uint32_t, CUBLASLT_EPILOGUE_GELU));
     REFUSED(multiply(&matmul, 0), CUBLAS_STATUS_NOT_SUPPORTED, "chosen for another problem");
     OK(SET_PREFERENCE(matmul, MIN_ALIGNMENT_D_BYTES, uint32_t, 8));
     ck_assert_int_eq(choose(&matmul), CUBLAS_STATUS_NOT_SUPPORTED);
