@@ -70,6 +70,18 @@ static void share_along_rows(Layout *layout, Size rows, Size length) {
     layout->sharers = sharers;
 }
 
+// With one pass there is nothing to keep in registers. All such kernels have the usual block, so that they
+// can share a launch, as those of the gradient's norm do.
+static void share_for_one_pass(Layout *layout, Size rows, Size length) {
+    bool is_few = size_is_constant(rows) && size_value(rows) < BUSY_THREADS / USUAL_THREADS;
+    bool is_long = !size_is_constant(length) ||
+                   size_value(length) > (is_few ? 1 : USUAL_THREADS / WARP) * PACKS_PER_THREAD * WARP;
+    layout->sharers = is_long ? USUAL_THREADS : WARP;
+    while (!is_long && layout->sharers > 1 && layout->sharers / 2 >= size_value(length))
+        layout->sharers /= 2;
+    layout->rows = USUAL_THREADS / layout->sharers;
+}
+
 Layout choose_layout(SizeTable *sizes, const Kernel *kernel) {
     Layout layout = {.axis = (kernel->across_rows ? kernel->row_axes : kernel->domain.rank) - 1};
     Size extent = kernel->domain.sizes[layout.axis];
@@ -83,6 +95,10 @@ Layout choose_layout(SizeTable *sizes, const Kernel *kernel) {
     layout.packs = shape_with(kernel->domain, layout.axis, size_ceiling(extent, layout.width));
     Size rows = shape_product(sizes, &layout.packs, 0, kernel->row_axes);
     Size length = shape_product(sizes, &layout.packs, kernel->row_axes, layout.packs.rank);
-    (kernel->across_rows ? share_across_rows : share_along_rows)(&layout, rows, length);
+    if (kernel->across_rows)
+        share_across_rows(&layout, rows, length);
+    else
+        (kernel->passes == 1 && !kernel->shares ? share_for_one_pass : share_along_rows)(&layout, rows,
+                                                                                         length);
     return layout;
 }

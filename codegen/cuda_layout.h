@@ -9,6 +9,7 @@
 enum {
     WARP = 32,
     WIDEST_ACCESS_BYTES = 16,
+    MOST_SHARES = 1024,     // of a kernel's rows, which is about as many blocks as a GPU runs at once
     BUSY_THREADS = 1 << 17, // about as many as a GPU runs at once
 };
 

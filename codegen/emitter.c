@@ -1,5 +1,6 @@
 #include "codegen/emitter.h"
 
+#include "codegen/column_sums.h"
 #include "codegen/split_columns.h"
 
 // In elements. A row that needs padding at all is padded to whole cache lines.
@@ -85,7 +86,9 @@ View emit_buffer(Emitter *emitter, DType dtype, Shape shape) {
     int now = executable->steps.count;
     VEC_PUSH(emitter->context, &executable->buffers,
              (Buffer){.bytes = bytes, .first_step = now, .last_step = now});
-    return view_dense(emitter->sizes, executable->buffers.count - 1, dtype, shape);
+    View view = view_dense(emitter->sizes, executable->buffers.count - 1, dtype, shape);
+    VEC_PUSH(emitter->context, &emitter->wholes, view);
+    return view;
 }
 
 Size padded_length(Size length) {
@@ -101,12 +104,30 @@ View emit_padded_buffer(Emitter *emitter, DType dtype, Shape shape) {
     View view =
         emit_buffer(emitter, dtype, shape_with(shape, shape.rank - 1, padded_length(shape_last(&shape))));
     view.shape = shape;
-    return view;
+    return emitter->wholes.items[view.buffer] = view;
+}
+
+static bool spans(const View *view, int axis, const View *whole, int whole_axis) {
+    return view->shape.sizes[axis] == whole->shape.sizes[whole_axis] &&
+           view->strides[axis] == whole->strides[whole_axis];
+}
+
+bool ends_in_padding(const Emitter *emitter, const View *view, int axis) {
+    const View *whole = &emitter->wholes.items[view->buffer];
+    Size length = view->shape.sizes[axis];
+    int last = whole->shape.rank - 1;
+    return last > 0 && spans(view, axis, whole, last) && whole->strides[last - 1] != length &&
+           whole->strides[last - 1] == padded_length(length);
+}
+
+bool ends_buffer(const Emitter *emitter, const View *view, int axis) {
+    const View *whole = &emitter->wholes.items[view->buffer];
+    return whole->shape.rank == 2 && spans(view, axis, whole, 0);
 }
 
 bool emit_slack(Emitter *emitter, const View *view, Size elements) {
     Buffer *buffer = &emitter->executable->buffers.items[view->buffer];
-    if (buffer->first_step < 0)
+    if (buffer->first_step < 0 && buffer->arena != ARENA_PARAMETERS)
         return false;
     FormulaId slack = emit_formula(emitter, size_scale(elements, dtype_bytes(view->dtype)));
     buffer->bytes = combine(emitter, FORMULA_ADD, buffer->bytes, slack);
@@ -199,7 +220,9 @@ void emit_scheduled(Emitter *emitter, const Kernel *kernel, const char *kind) {
 
 static void emit_named_kernel(Emitter *emitter, Kernel *kernel, unsigned reduced, const char *kind) {
     kernel_schedule(emitter->sizes, kernel, reduced);
-    if (emitter->executable->target != TARGET_CUDA || !emit_split_columns(emitter, kernel))
+    if (has_column_sums(kernel))
+        emit_with_column_sums(emitter, kernel);
+    else if (emitter->executable->target != TARGET_CUDA || !emit_split_columns(emitter, kernel))
         emit_scheduled(emitter, kernel, kind);
 }
 
@@ -217,6 +240,16 @@ void emit_copy(Emitter *emitter, View destination, View source) {
         .stores = {&(Store){.access = 1, .node = 0}, 1, 1},
     };
     emit_named_kernel(emitter, &kernel, 0, "copy");
+}
+
+void emit_zeros(Emitter *emitter, View destination) {
+    Kernel kernel = {
+        .domain = destination.shape,
+        .accesses = {&destination, 1, 1},
+        .nodes = {&(Node){.kind = NODE_CONSTANT, .dtype = dtype_computed(destination.dtype)}, 1, 1},
+        .stores = {&(Store){.access = 0, .node = 0}, 1, 1},
+    };
+    emit_named_kernel(emitter, &kernel, 0, "zeros");
 }
 
 void emit_put(Emitter *emitter, View destination, int axis, View index, View source) {

@@ -22,6 +22,7 @@ typedef struct {
     const Op *op; // the one that new steps are for
     Map formulas_by_size, kernels_by_text;
     VEC(KernelText) kernel_texts; // by kernel
+    VEC(View) wholes;             // by buffer: all that it holds
     bool uses[LIBRARY_COUNT];
 } Emitter;
 
@@ -37,7 +38,11 @@ View emit_buffer(Emitter *emitter, DType dtype, Shape shape);
 Size padded_length(Size length);
 // As emit_buffer, with such rows. Nothing may use what the padding holds.
 View emit_padded_buffer(Emitter *emitter, DType dtype, Shape shape);
-// Lets steps read that many elements past the end of the view's buffer. False for one that the host fills.
+// Whether the axis runs along all of such rows, so that what follows it is their padding.
+bool ends_in_padding(const Emitter *emitter, const View *view, int axis);
+// Whether it runs across all rows of a matrix, so that nothing follows it.
+bool ends_buffer(const Emitter *emitter, const View *view, int axis);
+// Gives steps that many more elements past the end of the view's buffer. False for an input.
 bool emit_slack(Emitter *emitter, const View *view, Size elements);
 
 // Appends a step that writes its last view. The pointer is valid until the next one.
@@ -54,6 +59,7 @@ void emit_scheduled(Emitter *emitter, const Kernel *kernel, const char *kind);
 Printer emit_printer(const Emitter *emitter);
 void emit_printed(Emitter *emitter, const Printer *printer, const char *kind);
 void emit_copy(Emitter *emitter, View destination, View source);
+void emit_zeros(Emitter *emitter, View destination);
 // As op_put.
 void emit_put(Emitter *emitter, View destination, int axis, View index, View source);
 // The view itself if it is dense, else a copy.

@@ -61,8 +61,8 @@ static DType kept_type(const Fuser *fuser, const Value *bias) {
                                      : executable->recipe.precision;
 }
 
-// cuBLASLt does not state its GELU's precision, so in f32 that stays in a kernel, where a sum that nothing else
-// reads costs nothing. So does every ReLU: the library's is max(x, 0), which may hide a NaN.
+// cuBLASLt does not state its GELU's precision, so in f32 that stays in a kernel, where a sum that nothing
+// else reads costs nothing. So does every ReLU: the library's is max(x, 0), which may hide a NaN.
 static Epilogue find_bias_and_activation(const Fuser *fuser, const Value *product) {
     DType precision = fuser->emitter->executable->recipe.precision;
     Epilogue epilogue = {.result_type = precision};

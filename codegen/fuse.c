@@ -5,6 +5,7 @@
 enum { MAX_GROUP_OPS = 32, MAX_SCALAR_GROUP_OPS = 120 };
 
 // Each value in a group has the shape of the domain, or that of a row: the domain with the reduced axes at 1.
+// On a GPU a group that reduces its last axis may also sum its columns, but cannot use those sums.
 struct Group {
     Shape domain;
     unsigned reduced;
@@ -28,8 +29,20 @@ static DType stored_type(const Fuser *fuser, const Value *value) {
     return type == &op_round_bf16 ? DTYPE_BF16 : type == &op_round_f16 ? DTYPE_F16 : value->dtype;
 }
 
+static void find_what_feeds_backward(Fuser *fuser) {
+    for (int i = fuser->graph->ops.count - 1; i >= 0; i--) {
+        const Op *op = fuser->graph->ops.items[i];
+        bool feeds = op->phase == PHASE_BACKWARD && op->type->class == CLASS_OTHER;
+        VEC_EACH (result, &op->results)
+            feeds |= state_of(fuser, *result)->feeds_backward;
+        VEC_EACH (operand, &op->operands)
+            state_of(fuser, *operand)->feeds_backward |= feeds;
+    }
+}
+
 Fuser fuser_create(Emitter *emitter, const Graph *graph) {
-    Fuser fuser = {emitter, .values = NEW_ARRAY(emitter->context, ValueState, graph->value_count)};
+    Fuser fuser = {emitter, graph, .values = NEW_ARRAY(emitter->context, ValueState, graph->value_count)};
+    find_what_feeds_backward(&fuser);
     const int *uses = graph_count_uses(graph);
     for (int i = 0; i < graph->value_count; i++)
         fuser.values[i].uses_left = fuser.values[i].uses = uses[i];
@@ -144,6 +157,19 @@ static void add_store(KernelBuilder *builder, const Value *value) {
     fuser_define(builder->fuser, value, view);
 }
 
+static bool is_column_sum(const Group *group, const Op *op) {
+    return op->type->class == CLASS_REDUCTION && op->attributes.axes != group->reduced;
+}
+
+static void add_column_sum(KernelBuilder *builder, const Op *op) {
+    View view = new_buffer(builder->fuser, op_result(op));
+    int node = node_of(builder, op_operand(op, 0));
+    VEC_PUSH(builder->context, &builder->kernel.stores,
+             (Store){.access = add_access(builder, view), .node = node, .sums_rows = true});
+    state_of(builder->fuser, op_result(op))->group = NULL;
+    fuser_define(builder->fuser, op_result(op), view);
+}
+
 static KernelBuilder start_kernel(Fuser *fuser, Shape domain) {
     fuser->kernels_built++;
     return (KernelBuilder){fuser, context_child(fuser->emitter->context), {.domain = domain}};
@@ -159,7 +185,7 @@ static void finish_kernel(KernelBuilder *builder, unsigned reduced, const Op *la
 }
 
 // A 16-bit product plus its bias, or a function of one: computing it again moves half the bytes that storing
-// it would.
+// it would. Only a GPU has arithmetic to spare.
 static bool is_cheaper_to_repeat(const Fuser *fuser, const Group *group, const Op *op) {
     bool adds_bias = op->type == &op_add && op_operand(op, 1)->producer->type == &op_parameter &&
                      op_shape(op, 1)->rank < group->domain.rank;
@@ -167,7 +193,7 @@ static bool is_cheaper_to_repeat(const Fuser *fuser, const Group *group, const O
     if (!(adds_bias || is_function) || group->assigns || !shape_equal(op_shape(op, 0), &group->domain))
         return false;
     const ValueState *product = state_of(fuser, op_operand(op, 0));
-    return product->in_memory && dtype_bytes(product->view.dtype) == 2;
+    return is_on_gpu(fuser) && product->in_memory && dtype_bytes(product->view.dtype) == 2;
 }
 
 // If one value is `wanted`, others that are cheaper to repeat than to store stay in the group.
@@ -176,6 +202,10 @@ static void flush(Fuser *fuser, Group *group, const Value *wanted) {
     const Op *last = group->ops.items[group->ops.count - 1];
     int kept = 0;
     VEC_EACH (op, &group->ops) {
+        if (is_column_sum(group, *op)) {
+            add_column_sum(&builder, *op);
+            continue;
+        }
         add_op(&builder, *op);
         ValueState *state = state_of(fuser, op_result(*op));
         if (state->uses_left > 0 && wanted && wanted != op_result(*op) &&
@@ -247,9 +277,32 @@ static void join(Fuser *fuser, Group *host, const Op *op) {
     host->assigns |= op->type == &op_assign;
 }
 
+// A norm's backward kernel has at hand what the gradients of its weight and of the biases around it are sums
+// of. Gives such a group, or NULL.
+static Group *host_for_column_sum(const Fuser *fuser, const Op *op) {
+    const Shape *shape = op_shape(op, 0);
+    if (!is_on_gpu(fuser) || op->type != &op_reduce_sum || !dtype_is_float(op_result(op)->dtype) ||
+        shape->rank < 2)
+        return NULL;
+    unsigned last = 1U << (shape->rank - 1);
+    if (op->attributes.axes != last - 1 ||
+        size_is_constant(shape_product(fuser->emitter->sizes, shape, 0, shape->rank - 1)))
+        return NULL;
+    for (int i = fuser->groups.count - 1; i >= 0; i--) {
+        Group *group = fuser->groups.items[i];
+        if (group->reduced == last && shape_equal(&group->domain, shape) && group->ops.count &&
+            group->ops.count < MAX_GROUP_OPS)
+            return group;
+    }
+    return NULL;
+}
+
 // The op's own domain, widened to that of an operand's reduction where it fits into that.
 static Group *choose_host(Fuser *fuser, const Op *op) {
-    Group *host = NEW(fuser->emitter->context, Group);
+    Group *host = host_for_column_sum(fuser, op);
+    if (host)
+        return host;
+    host = NEW(fuser->emitter->context, Group);
     bool reduces = op->type->class == CLASS_REDUCTION;
     *host = (Group){.domain = *op_shape(op, reduces ? 0 : SLOT_RESULT),
                     .reduced = reduces ? op->attributes.axes : 0,
@@ -263,10 +316,18 @@ static Group *choose_host(Fuser *fuser, const Op *op) {
     return host;
 }
 
+// A matmul or attention may have done the rounding.
+static bool is_already_done(const Fuser *fuser, const Op *op) {
+    const ValueState *source = state_of(fuser, op_operand(op, 0));
+    DType stored = stored_type(fuser, op_result(op));
+    return stored != op_result(op)->dtype && source->in_memory && source->view.dtype == stored;
+}
+
 // Rounds the value in a group that has it anyway, which spares a kernel, and often the value's own buffer.
 static void round_early(Fuser *fuser, Group *host, const Op *op, const Value *value) {
     const Op *rounding = state_of(fuser, value)->rounding;
-    if (!rounding || rounding->phase != op->phase || !shape_equal(&value->shape, &host->domain))
+    if (!rounding || rounding->phase != op->phase || !shape_equal(&value->shape, &host->domain) ||
+        is_already_done(fuser, rounding))
         return;
     state_of(fuser, value)->rounding = NULL;
     join(fuser, host, rounding);
@@ -277,17 +338,65 @@ static bool is_running_total(const Value *value) {
     return value->producer->type == &op_state && value->producer->attributes.integer == STATE_CARRIED;
 }
 
+bool fuser_may_reorder(const Op *op) {
+    if (op->type == &op_assign)
+        return is_running_total(op_operand(op, 0));
+    return is_fusible(op) || op->type->class == CLASS_VIEW || op->type->class == CLASS_GENERATED ||
+           op->type->class == CLASS_STORED;
+}
+
+// False if the backward pass would split the work on this domain between kernels, and store it in f32.
+static bool has_room_for_gradient(const Fuser *fuser, const Group *group) {
+    enum { OPS_ON_ROWS = 6 };
+    int ops = group->ops.count + OPS_ON_ROWS;
+    VEC_EACH (op, &fuser->graph->ops) {
+        if ((*op)->phase != PHASE_BACKWARD || !is_fusible(*op))
+            continue;
+        if ((*op)->type->class == CLASS_REDUCTION && shape_equal(op_shape(*op, 0), &group->domain))
+            return false;
+        ops += shape_equal(&op_result(*op)->shape, &group->domain);
+    }
+    return ops <= MAX_GROUP_OPS;
+}
+
+// The backward pass needs the statistics of the logits, but not the loss.
+static bool may_take_gradient(const Fuser *fuser, const Group *group, const Op *leaver) {
+    if (!strategy_tunes(&fuser->emitter->executable->strategy, TUNING_ONE_PASS_LOSS) ||
+        leaver->phase != PHASE_FORWARD || state_of(fuser, op_result(leaver))->feeds_backward)
+        return false;
+    VEC_EACH (op, &group->ops)
+        if (state_of(fuser, op_result(*op))->feeds_backward)
+            return has_room_for_gradient(fuser, group);
+    return false;
+}
+
+bool fuser_should_wait(const Fuser *fuser, const Op *op) {
+    VEC_EACH (operand, &op->operands)
+        if (state_of(fuser, *operand)->is_waiting)
+            return true;
+    if (!is_on_gpu(fuser) || (op->type->class != CLASS_VIEW && op->type->class != CLASS_REDUCTION))
+        return false;
+    const Value *operand = op_operand(op, 0);
+    const Group *group = state_of(fuser, operand)->group;
+    return group && group->reduced && !shape_equal(&operand->shape, &group->domain) &&
+           (is_column_sum(group, operand->producer) || may_take_gradient(fuser, group, op));
+}
+
 void fuser_add(Fuser *fuser, const Op *op) {
     ValueState *first = state_of(fuser, op_operand(op, 0));
     if (first->rounding == op)
         first->rounding = NULL;
-    // A matmul or attention has done the rounding.
-    if (first->in_memory && first->narrowed_to != DTYPE_F32 && first->view.dtype == first->narrowed_to) {
+    if (is_already_done(fuser, op)) {
         fuser_define(fuser, op_result(op), first->view);
         return;
     }
     if (op->type == &op_take)
         fuser_view(fuser, op_operand(op, 0));
+    VEC_EACH (operand, &op->operands) {
+        const Group *group = state_of(fuser, *operand)->group;
+        if (group && is_column_sum(group, (*operand)->producer))
+            fuser_view(fuser, *operand);
+    }
     Group *host = choose_host(fuser, op);
     VEC_EACH (operand, &op->operands) {
         Group *group = state_of(fuser, *operand)->group;

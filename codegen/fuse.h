@@ -17,11 +17,14 @@ typedef struct {
     DType narrowed_to;   // how it may be stored, if its only user rounds it; else f32
     const Op *rounding;  // a user that stores it in 16 bits, until that is lowered
     bool is_early;       // lowered before its turn, as such a user's result may be
+    bool is_waiting;     // its turn has passed, and it is not lowered yet
+    bool feeds_backward; // a matmul or a hand-written kernel of the backward pass depends on it
     int node, node_kernel;
 } ValueState;
 
 typedef struct {
     Emitter *emitter;
+    const Graph *graph;
     ValueState *values; // by id
     int kernels_built;
     VEC(Group *) groups; // all that are open, and some that no longer are
@@ -37,6 +40,11 @@ View fuser_view(Fuser *fuser, const Value *value);
 void fuser_release_memory(Fuser *fuser);
 // Whether the value has a buffer of its own, which only one op ever reads.
 bool fuser_is_private(const Fuser *fuser, const Value *value);
+// Whether it can change places with any other such op that it does not depend on.
+bool fuser_may_reorder(const Op *op);
+// On a GPU, whether such an op is better lowered later, since it would end a kernel that can do more: a
+// norm's backward kernel can sum further columns, and the loss's can write the gradient of the logits.
+bool fuser_should_wait(const Fuser *fuser, const Op *op);
 // Records a result that was lowered some other way.
 void fuser_define(Fuser *fuser, const Value *value, View view);
 void fuser_finish_op(Fuser *fuser, const Op *op);

@@ -26,6 +26,7 @@ typedef struct {
     int start;    // the section's first step
     Ints lasting; // buffers that live to the end
     Ints totals;  // buffers that carry a sum over micro-batches
+    VEC(const Op *) waiting;
 } Generator;
 
 static Ports *ports_for(Executable *executable, const Op *op) {
@@ -134,6 +135,14 @@ static bool add_matmul_with_epilogue(Generator *generator, const Op *op) {
     return true;
 }
 
+static DType result_type(const Fuser *fuser, const Op *op) {
+    DType dtype = fuser->values[op_result(op)->id].narrowed_to;
+    VEC_EACH (result, &op->results)
+        if (op->type == &op_tiled_attention_grad && fuser->values[(*result)->id].narrowed_to != dtype)
+            return DTYPE_F32;
+    return dtype;
+}
+
 static void add_unfused(Generator *generator, const Op *op) {
     if (op->type == &op_matmul && add_matmul_with_epilogue(generator, op))
         return;
@@ -145,8 +154,7 @@ static void add_unfused(Generator *generator, const Op *op) {
         operands[i] = fuser_view(fuser, op_operand(op, i));
     if (op->type->class != CLASS_VIEW)
         fuser_release_memory(fuser);
-    Freedom freedom = {fuser_is_private(fuser, op_operand(op, 0)),
-                       fuser->values[op_result(op)->id].narrowed_to};
+    Freedom freedom = {fuser_is_private(fuser, op_operand(op, 0)), result_type(fuser, op)};
     lower_op(generator->emitter, generator->model, op, freedom, operands, results);
     for (int i = 0; i < op->results.count; i++)
         fuser_define(fuser, op->results.items[i], results[i]);
@@ -198,24 +206,53 @@ static void keep_totals(const Generator *generator) {
     }
 }
 
+static void add_op(Generator *generator, const Op *op) {
+    generator->emitter->op = op;
+    generator->emitter->sizes->site = op->site;
+    if (generator->fuser.values[op_result(op)->id].is_early)
+        return;
+    if (op->type->class == CLASS_STORED)
+        add_stored(generator, op);
+    else if (is_fusible(op))
+        fuser_add(&generator->fuser, op);
+    else if (op->type->class != CLASS_GENERATED)
+        add_unfused(generator, op);
+    fuser_finish_op(&generator->fuser, op);
+}
+
+static void mark_waiting(Generator *generator, const Op *op, bool is_waiting) {
+    VEC_EACH (result, &op->results)
+        generator->fuser.values[(*result)->id].is_waiting = is_waiting;
+}
+
+static void add_waiting(Generator *generator) {
+    VEC_EACH (op, &generator->waiting) {
+        mark_waiting(generator, *op, false);
+        add_op(generator, *op);
+    }
+    generator->waiting.count = 0;
+}
+
+static void add_ops(Generator *generator, const Graph *graph) {
+    VEC_EACH (op, &graph->ops) {
+        if (!fuser_may_reorder(*op))
+            add_waiting(generator);
+        if (fuser_should_wait(&generator->fuser, *op)) {
+            mark_waiting(generator, *op, true);
+            VEC_PUSH(generator->emitter->context, &generator->waiting, *op);
+        } else {
+            add_op(generator, *op);
+        }
+    }
+    add_waiting(generator);
+}
+
 static void add_section(Generator *generator, const Section *section) {
     Emitter *emitter = generator->emitter;
     Executable *executable = emitter->executable;
     generator->fuser = fuser_create(emitter, section->graph);
     generator->start = executable->steps.count;
-    VEC_EACH (entry, &section->graph->ops) {
-        const Op *op = emitter->op = *entry;
-        emitter->sizes->site = op->site;
-        if (generator->fuser.values[op_result(op)->id].is_early)
-            continue;
-        if (op->type->class == CLASS_STORED)
-            add_stored(generator, op);
-        else if (is_fusible(op))
-            fuser_add(&generator->fuser, op);
-        else if (op->type->class != CLASS_GENERATED)
-            add_unfused(generator, op);
-        fuser_finish_op(&generator->fuser, op);
-    }
+    add_ops(generator, section->graph);
     fuser_release_memory(&generator->fuser);
     VEC_EACH (output, &section->graph->outputs) {
         if (output->guard)

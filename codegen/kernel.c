@@ -2,6 +2,17 @@
 
 #include <sys/param.h>
 
+Kernel kernel_reducing(Context *context, const OpType *reduction, View terms, View results) {
+    Kernel kernel = {.domain = terms.shape};
+    DType dtype = dtype_computed(terms.dtype);
+    VEC_PUSH(context, &kernel.accesses, terms);
+    VEC_PUSH(context, &kernel.accesses, results);
+    VEC_PUSH(context, &kernel.nodes, (Node){NODE_LOAD, dtype, .access = 0});
+    VEC_PUSH(context, &kernel.nodes, (Node){NODE_REDUCE, dtype, reduction, .operand_count = 1});
+    VEC_PUSH(context, &kernel.stores, (Store){.access = 1, .node = 1});
+    return kernel;
+}
+
 typedef struct {
     Size extent;
     int source; // the axis whose strides it takes, or NO_AXIS

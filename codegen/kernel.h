@@ -40,6 +40,7 @@ typedef struct {
     // `size`.
     int index;
     Size size, stride;
+    bool sums_rows; // it adds up the node's values in all rows; see column_sums.h
 } Store;
 
 typedef struct {
@@ -52,8 +53,12 @@ typedef struct {
     VEC(Store) stores;
     // If set, the first axis numbers stretches of the last, which end at this length. Only for CUDA.
     Size whole_length;
+    // If set, the rows are dealt out to this many shares, and a store that sums rows has a row for each.
+    Size shares;
 } Kernel;
 
+// One that only reduces. Both views have the shape of its domain.
+Kernel kernel_reducing(Context *context, const OpType *reduction, View terms, View results);
 // Takes a kernel whose domain is still a tensor's shape, with the `reduced` axes anywhere. Orders and
 // merges the axes, and assigns the passes.
 void kernel_schedule(SizeTable *sizes, Kernel *kernel, unsigned reduced);

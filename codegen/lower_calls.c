@@ -45,7 +45,7 @@ static void lower_attention(Emitter *emitter, const Op *op, DType dtype, const V
 
 // If q, k and v are parts of one tensor, their gradients are likely to be concatenated. The CUDA kernels can
 // write them side by side, which spares that copy.
-static void emit_gradient_buffers(Emitter *emitter, const View *operands, View *results) {
+static void emit_gradient_buffers(Emitter *emitter, DType dtype, const View *operands, View *results) {
     int last = operands->shape.rank - 1;
     Size start = size_constant(emitter->sizes, 0), width = start;
     bool joined = emitter->executable->target == TARGET_CUDA;
@@ -54,25 +54,25 @@ static void emit_gradient_buffers(Emitter *emitter, const View *operands, View *
         joined &= operand->buffer == operands->buffer && shape_equal(&operand->shape, &part);
         width = size_add(width, shape_last(&part));
     }
-    View whole =
-        joined ? emit_buffer(emitter, DTYPE_F32, shape_with(operands->shape, last, width)) : (View){0};
+    View whole = joined ? emit_buffer(emitter, dtype, shape_with(operands->shape, last, width)) : (View){0};
     for (TiledSlot slot = TILED_Q; slot <= TILED_V; slot++) {
         Shape shape = operands[slot].shape;
-        results[slot] = joined ? view_narrow(whole, last, start, shape_last(&shape))
-                               : emit_buffer(emitter, DTYPE_F32, shape);
+        results[slot] =
+            joined ? view_narrow(whole, last, start, shape_last(&shape)) : emit_buffer(emitter, dtype, shape);
         start = size_add(start, shape_last(&shape));
     }
 }
 
-static void lower_attention_grad(Emitter *emitter, const Op *op, const View *operands, View *results) {
+static void lower_attention_grad(Emitter *emitter, const Op *op, DType dtype, const View *operands,
+                                 View *results) {
     AttentionCall call = attention_call(emitter, op, operands);
-    emit_gradient_buffers(emitter, operands, results);
+    emit_gradient_buffers(emitter, dtype, operands, results);
     for (TiledSlot slot = TILED_Q; slot <= TILED_V; slot++) {
         // The axes before the features are evenly spaced, so this view needs no copy.
         const Size *sizes = call.operands[slot].shape.sizes;
         Size row = results[slot].strides[results[slot].shape.rank - 2];
         call.results[slot] = (View){results[slot].buffer,
-                                    DTYPE_F32,
+                                    dtype,
                                     call.operands[slot].shape,
                                     results[slot].offset,
                                     {size_multiply(sizes[1], row), row, size_constant(emitter->sizes, 1)}};
@@ -95,7 +95,7 @@ bool lower_call(Emitter *emitter, const Op *op, Freedom freedom, const View *ope
     if (op->type == &op_tiled_attention) {
         lower_attention(emitter, op, freedom.result_type, operands, results);
     } else if (op->type == &op_tiled_attention_grad) {
-        lower_attention_grad(emitter, op, operands, results);
+        lower_attention_grad(emitter, op, freedom.result_type, operands, results);
     } else if (op->type == &op_scatter_add) {
         results[0] =
             freedom.overwrites ? emit_plain(emitter, operands[0]) : emit_computed_copy(emitter, operands[0]);

@@ -7,7 +7,8 @@
 // What the rest of the graph allows an op.
 typedef struct {
     bool overwrites;   // nothing else reads its first operand
-    DType result_type; // 16 bits if the first result is only ever rounded to them
+    DType result_type; // 16 bits if the first result, or each of attention's gradients, is only ever rounded
+                       // to them
 } Freedom;
 
 // False, having done nothing, if the op is not one of them.

@@ -40,6 +40,28 @@ static bool can_pad_product(Emitter *emitter, const Matrices *right) {
            emit_slack(emitter, &right->view, size_multiply(size_subtract(padded, columns), stride));
 }
 
+// The left operand's padded rows are summed over in full, against more rows of the right one. The padding of
+// both is zeroed first. Gives the inner size.
+static Size pad_inner_size(Emitter *emitter, const View *left, const View *right) {
+    Size inner = left->shape.sizes[2], padded = padded_length(inner), more = size_subtract(padded, inner);
+    if (!ends_in_padding(emitter, left, 2) ||
+        !(ends_in_padding(emitter, right, 1) ||
+          (ends_buffer(emitter, right, 1) &&
+           emit_slack(emitter, right, size_multiply(more, right->strides[1])))))
+        return inner;
+    emit_zeros(emitter, view_narrow(*left, 2, inner, more));
+    emit_zeros(emitter, view_narrow(*right, 1, inner, more));
+    return padded;
+}
+
+// The padding of a transposed left operand gives more rows, past the end of the product. Gives their count.
+static Size pad_row_count(Emitter *emitter, const View *left, const View *product, Size columns) {
+    Size rows = left->shape.sizes[1], padded = padded_length(rows);
+    bool pads = ends_in_padding(emitter, left, 1) &&
+                emit_slack(emitter, product, size_multiply(size_subtract(padded, rows), columns));
+    return pads ? padded : rows;
+}
+
 View lower_matmul_with(Emitter *emitter, const Op *op, const Epilogue *epilogue, const View *operands) {
     View a = operands[0], b = operands[1];
     SizeTable *table = emitter->sizes;
@@ -58,15 +80,18 @@ View lower_matmul_with(Emitter *emitter, const Op *op, const Epilogue *epilogue,
             {size_constant(table, 1), size_multiply(a_shape.sizes[0], a_shape.sizes[1]), a_shape.sizes[2]}};
     Matrices left = as_matrices(emitter, a, a_shape),
              right = as_matrices(emitter, b, three_axes(table, &b.shape));
+    Size inner = batched ? a_shape.sizes[2] : pad_inner_size(emitter, &left.view, &right.view);
     bool padded = can_pad_product(emitter, &right);
     View product = epilogue->total
                        ? operands[2]
                        : (padded ? emit_padded_buffer : emit_buffer)(emitter, epilogue->result_type, *result);
+    Size columns = padded ? padded_length(shape_last(result)) : shape_last(result);
+    Size rows = batched ? a_shape.sizes[1] : pad_row_count(emitter, &left.view, &product, columns);
     Size sizes[] = {
         [MATMUL_BATCH] = a_shape.sizes[0],
-        [MATMUL_M] = a_shape.sizes[1],
-        [MATMUL_N] = padded ? padded_length(shape_last(result)) : shape_last(result),
-        [MATMUL_K] = a_shape.sizes[2],
+        [MATMUL_M] = rows,
+        [MATMUL_N] = columns,
+        [MATMUL_K] = inner,
         [MATMUL_A_LEADING] = left.leading,
         [MATMUL_B_LEADING] = right.leading,
         [MATMUL_A_STRIDE] = batched ? left.view.strides[0] : size_constant(table, 0),
@@ -84,14 +109,20 @@ View lower_matmul_with(Emitter *emitter, const Op *op, const Epilogue *epilogue,
     return product;
 }
 
-// Attention may have written its gradients side by side; see lower_calls.c.
+static const Value *unrounded(const Value *value) {
+    const Op *op = value->producer;
+    return op->type == &op_round_bf16 || op->type == &op_round_f16 ? op_operand(op, 0) : value;
+}
+
+// Attention may have written its gradients side by side, and rounded them; see lower_calls.c.
 static bool are_joined_gradients(const Op *op, const View *operands) {
-    const Op *producer = op_operand(op, 0)->producer;
-    bool joined = producer->type == &op_tiled_attention_grad &&
-                  op->operands.count == producer->results.count &&
+    const Op *attention = unrounded(op_operand(op, 0))->producer;
+    bool joined = attention->type == &op_tiled_attention_grad &&
+                  op->operands.count == attention->results.count &&
                   op->attributes.axis == operands[0].shape.rank - 1;
     for (int i = 0; joined && i < op->operands.count; i++)
-        joined = op_operand(op, i) == producer->results.items[i] && operands[i].buffer == operands[0].buffer;
+        joined = unrounded(op_operand(op, i)) == attention->results.items[i] &&
+                 operands[i].buffer == operands[0].buffer;
     return joined;
 }
 

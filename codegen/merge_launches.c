@@ -109,22 +109,36 @@ static void forget_uses(Merger *merger) {
     merger->last_write = NEW_ARRAY(merger->context, int, merger->executable->buffers.count);
 }
 
-// The ends of sums, and the small kernels that follow from them, wait until another step needs one of them.
-// For earliest_launch, those that wait together count as a launch.
+// The first of the steps that work only on parameters and their gradients, apart from the ends of sums.
+static int start_of_update(const Merger *merger, int first_step) {
+    const Step *steps = merger->executable->steps.items;
+    int end = merger->executable->steps.count, start = end;
+    while (start > first_step && !grows_with_inputs(merger, &steps[start - 1]))
+        start--;
+    while (start < end && ends_sum(merger, &steps[start]))
+        start++;
+    return start;
+}
+
+// The ends of sums, and the small kernels that follow from them, wait until another step needs one of them,
+// or until the update, so that one launch there finds all gradients. For earliest_launch, those that wait
+// together count as a launch.
 static void delay_totals(Merger *merger, int first_step) {
     Step *steps = merger->executable->steps.items;
     VEC(Step) waiting = {0};
     int placed = first_step, round = 0, end = merger->executable->steps.count;
+    int update = start_of_update(merger, first_step);
     forget_uses(merger);
     for (int i = first_step; i < end; i++) {
         Step step = steps[i];
         bool follows = earliest_launch(merger, &step) > round;
-        if (ends_sum(merger, &step) || (follows && can_merge(merger, &step) && is_small(merger, &step))) {
+        if (ends_sum(merger, &step) ||
+            (follows && i < update && can_merge(merger, &step) && is_small(merger, &step))) {
             record_uses(merger, &step, round);
             VEC_PUSH(merger->context, &waiting, step);
             continue;
         }
-        if (follows) {
+        if (follows || i == update) {
             VEC_EACH (delayed, &waiting)
                 steps[placed++] = *delayed;
             waiting.count = 0;

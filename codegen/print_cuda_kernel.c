@@ -167,6 +167,32 @@ static void start_kernel(Printer *printer, const Kernel *kernel, const Layout *l
     printer->total_suffix = packs_rows(printer, layout) ? "[lane]" : "";
 }
 
+// Has `row` run through those of the thread's share, with sums for its pack of columns.
+static void open_shares(Printer *printer, const Layout *layout, const char *count) {
+    const char *shares = printer_size(printer, printer->kernel->shares);
+    printer->items = size_ceiling(printer->kernel->shares, layout->rows);
+    printer->item_cost =
+        size_multiply(printer->item_cost, size_ceiling(printer->kernel->domain.sizes[0], MOST_SHARES));
+    printer_line(printer, "for (i64 start = blockIdx.x * %dLL; start < %s; start += gridDim.x * %dLL) {",
+                 layout->rows, shares, layout->rows);
+    printer_line(printer, "const bool has_share = start + own_row < %s;", shares);
+    VEC_EACH (store, &printer->kernel->stores)
+        if (store->sums_rows)
+            printer_line(printer, "float columns%d[%d] = {};", store->access, layout->width);
+    printer_line(printer, "for (i64 first = start; first < %s; first += %s) {", count, shares);
+}
+
+static void close_shares(Printer *printer, const Layout *layout) {
+    printer_line(printer, "if (has_share && sharer < %s) {",
+                 printer_size(printer, row_length(printer, layout)));
+    printer_line(printer, "const i64 i0 = start + own_row, i1 = sharer * %d;", layout->width);
+    VEC_EACH (store, &printer->kernel->stores)
+        if (store->sums_rows)
+            printer_line(printer, "sc_store_pack(&%s, columns%d);", printer_element(printer, store->access),
+                         store->access);
+    printer_close(printer, 2);
+}
+
 // A thread past the last row stays in the loop, since the others may wait for it.
 void print_cuda_kernel(Printer *printer, const Kernel *kernel) {
     const Layout layout = choose_layout(printer->table, kernel);
@@ -182,10 +208,13 @@ void print_cuda_kernel(Printer *printer, const Kernel *kernel) {
     else
         printer_line(printer, "const int own_row = threadIdx.x / %d, sharer = threadIdx.x %% %d;",
                      layout.sharers, layout.sharers);
-    printer_line(printer, "for (i64 first = blockIdx.x * %dLL; first < %s; first += gridDim.x * %dLL) {",
-                 layout.rows, count, layout.rows);
+    if (kernel->shares)
+        open_shares(printer, &layout, count);
+    else
+        printer_line(printer, "for (i64 first = blockIdx.x * %dLL; first < %s; first += gridDim.x * %dLL) {",
+                     layout.rows, count, layout.rows);
     printer_line(printer, "const i64 row = first + own_row;");
-    printer_line(printer, "const bool has_row = row < %s;", count);
+    printer_line(printer, "const bool has_row = %srow < %s;", kernel->shares ? "has_share && " : "", count);
     print_indices(printer, &layout, "row", 0, kernel->row_axes);
     if (layout.resident)
         load_resident_packs(printer, &layout);
@@ -199,4 +228,6 @@ void print_cuda_kernel(Printer *printer, const Kernel *kernel) {
         printer_effects(printer, kernel->passes, "");
     }
     printer_close(printer, 2);
+    if (kernel->shares)
+        close_shares(printer, &layout);
 }

@@ -213,7 +213,7 @@ bool printer_loads(Printer *printer, int pass, int access) {
 
 bool printer_stores(const Printer *printer, int pass, int access) {
     VEC_EACH (store, &printer->kernel->stores)
-        if (store->access == access)
+        if (store->access == access && !store->sums_rows)
             return pass < 0 || stores_in_pass(printer->kernel, store, pass);
     return false;
 }
@@ -243,6 +243,10 @@ void printer_hoist_loads(Printer *printer, int pass, int axis) {
 }
 
 static void print_store(Printer *printer, const Store *store) {
+    if (store->sums_rows) {
+        printer_line(printer, "columns%d[lane] += v%d;", store->access, store->node);
+        return;
+    }
     if (!store->stride) {
         printer_line(printer, "%s = v%d;", element_or_lane(printer, store->access), store->node);
         return;

@@ -26,12 +26,9 @@ static View with_stretches(View view, Shape shape, Size stride) {
     return view;
 }
 
-static void emit_totals(Emitter *emitter, const Node *reduction, View parts, View totals) {
+void emit_totals(Emitter *emitter, const OpType *reduction, View parts, View totals) {
     totals = with_stretches(totals, parts.shape, size_constant(emitter->sizes, 0));
-    Node nodes[] = {{NODE_LOAD, parts.dtype, .access = 0},
-                    {NODE_REDUCE, parts.dtype, reduction->type, .operand_count = 1, .operands = {0}}};
-    Kernel kernel = {parts.shape, .accesses = {(View[]){parts, totals}, 2, 2}, .nodes = {nodes, 2, 2},
-                     .stores = {&(Store){.access = 1, .node = 1}, 1, 1}};
+    Kernel kernel = kernel_reducing(emitter->context, reduction, parts, totals);
     kernel_schedule(emitter->sizes, &kernel, 1);
     emit_scheduled(emitter, &kernel, TOTALS_KERNEL);
 }
@@ -62,7 +59,7 @@ bool emit_split_columns(Emitter *emitter, const Kernel *kernel) {
             continue;
         View own_parts = accesses[store->access];
         own_parts.shape = parts;
-        emit_totals(emitter, &kernel->nodes.items[store->node], own_parts,
+        emit_totals(emitter, kernel->nodes.items[store->node].type, own_parts,
                     kernel->accesses.items[store->access]);
     }
     return true;

@@ -7,5 +7,7 @@
 
 // Takes a scheduled kernel. False, having done nothing, if it is not of that kind.
 bool emit_split_columns(Emitter *emitter, const Kernel *kernel);
+// Reduces the first axis of `parts` into `totals`, which has the other axes.
+void emit_totals(Emitter *emitter, const OpType *reduction, View parts, View totals);
 
 #endif

@@ -5,10 +5,14 @@
 
 #include "ir/tiled.h"
 
+// A model of more parameters rounds its weights again for the backward pass, instead of holding them twice.
+enum { MOST_WEIGHTS_HELD_TWICE = 1 << 29 };
+
 typedef struct {
     const OpType *rounding;
     const Recipe *recipe;
     Map rounded; // by value and phase
+    bool holds_weights_twice;
     // By the old graph's value id.
     bool *pending;         // a product that is still partial
     const bool *precise;   // something reads it unrounded
@@ -37,9 +41,16 @@ static Value *round_once(Graph *graph, const Rounder *rounder, Value *x) {
     return op_result(graph_add(graph, &op_parameter, 0, NULL, attributes));
 }
 
-// A weight is rounded again for the backward pass, instead of being kept twice meanwhile.
+static bool may_hold_weights_twice(const Model *model, const Recipe *recipe) {
+    double weights = 0;
+    VEC_EACH (parameter, &model->parameters)
+        weights += (double)size_value(shape_elements(model->sizes, &(*parameter)->shape));
+    return weights <= MOST_WEIGHTS_HELD_TWICE && !recipe->recomputes;
+}
+
 static void **rounded_form(const Graph *graph, Rounder *rounder, const Value *x) {
-    intptr_t key[] = {(intptr_t)x, x->producer->type == &op_parameter ? graph->phase : PHASE_FORWARD};
+    bool is_renewed = x->producer->type == &op_parameter && !rounder->holds_weights_twice;
+    intptr_t key[] = {(intptr_t)x, is_renewed ? graph->phase : PHASE_FORWARD};
     return map_slot(&rounder->rounded, key, sizeof key);
 }
 
@@ -139,6 +150,21 @@ static bool *find_open(const Rounder *rounder, const Graph *graph) {
     return open;
 }
 
+// Attention's gradients are rounded all or none, since one kernel writes several.
+static bool gives_rounded_gradients(const Rounder *rounder, const Op *op) {
+    bool rounds = op->type == &op_matmul || op->type == &op_tiled_attention_grad;
+    VEC_EACH (result, &op->results)
+        rounds &= rounder->passed_on[(*result)->id] && !is_partial(*result);
+    return rounds;
+}
+
+static Values with_rounded(Graph *graph, Rounder *rounder, Values results, int count) {
+    results.items = duplicate(graph->context, results.items, (size_t)results.count, sizeof(Value *));
+    for (int i = 0; i < count; i++)
+        results.items[i] = rounded(graph, rounder, results.items[i]);
+    return results;
+}
+
 static Values rewrite(Graph *graph, const Op *op, Value *const *operands, void *state) {
     Rounder *rounder = state;
     Value **taken = duplicate(graph->context, operands, (size_t)op->operands.count, sizeof *operands);
@@ -149,20 +175,16 @@ static Values rewrite(Graph *graph, const Op *op, Value *const *operands, void *
     Values results = graph_copy(graph, op, taken)->results;
     if (gathers_rounded(graph, rounder, op))
         *rounded_form(graph, rounder, results.items[0]) = results.items[0];
+    if (op->phase == PHASE_BACKWARD)
+        return gives_rounded_gradients(rounder, op) ? with_rounded(graph, rounder, results, results.count)
+                                                    : results;
     bool is_product = op->type == &op_matmul || op->type == &op_packed_matmul ||
                       op->type == &op_tiled_attention ||
                       (op->type->from == PLACEMENT_PARTIAL_SUM && rounder->pending[op_operand(op, 0)->id]);
-    bool is_rounded = op->phase == PHASE_BACKWARD
-                          ? op->type == &op_matmul && rounder->passed_on[op_result(op)->id]
-                          : is_product && !rounder->open[op_result(op)->id];
-    if (!is_rounded)
+    if (!is_product || rounder->open[op_result(op)->id])
         return results;
     rounder->pending[op_result(op)->id] = is_partial(op_result(op));
-    if (!rounder->pending[op_result(op)->id]) {
-        results.items = duplicate(graph->context, results.items, (size_t)results.count, sizeof(Value *));
-        results.items[0] = rounded(graph, rounder, results.items[0]);
-    }
-    return results;
+    return rounder->pending[op_result(op)->id] ? results : with_rounded(graph, rounder, results, 1);
 }
 
 Graph *pass_round_products(Graph *graph, const Recipe *recipe) {
@@ -171,6 +193,7 @@ Graph *pass_round_products(Graph *graph, const Recipe *recipe) {
     Rounder rounder = {rounding_op(recipe->precision),
                        recipe,
                        {.context = graph->context},
+                       may_hold_weights_twice(graph->model, recipe),
                        .pending = NEW_ARRAY(graph->context, bool, graph->value_count)};
     rounder.precise = find_precise(&rounder, graph);
     rounder.passed_on = find_passed_on(graph);

@@ -17,10 +17,10 @@ SC_FUNCTION void sc_weigh_again(float &score, float &slope, float log_sum, float
     slope = weight * (slope * factor - delta);
 }
 
-template <int KEY_SIZE, int VALUE_SIZE, typename Q, typename K, typename V, typename Out>
+template <int KEY_SIZE, int VALUE_SIZE, typename Q, typename K, typename V, typename Out, typename Result>
 SC_FUNCTION void sc_attention_query_grad(const ScAttention *call, const Q *q, const K *k, const V *v,
                                          const float *log_sum, const float *delta, const Out *out_gradient,
-                                         float *q_gradient) {
+                                         Result *q_gradient) {
     typedef ScGradientRoom<KEY_SIZE, VALUE_SIZE> Room;
     constexpr int CHUNK = Room::CHUNK;
     SHARED_ARRAY(Room, rooms, SC_ATTENTION_WARPS);
@@ -98,10 +98,10 @@ SC_FUNCTION void sc_weigh_for_keys(ScScores &scores, ScScores &slopes, float sca
 }
 
 // There are batch * kv_heads * ceil(keys / 16) items.
-template <int KEY_SIZE, int VALUE_SIZE, typename Q, typename K, typename V, typename Out>
+template <int KEY_SIZE, int VALUE_SIZE, typename Q, typename K, typename V, typename Out, typename Result>
 SC_FUNCTION void sc_attention_key_grad(const ScAttention *call, const Q *q, const K *k, const V *v,
                                        const float *log_sum, const float *delta, const Out *out_gradient,
-                                       float *k_gradient, float *v_gradient) {
+                                       Result *k_gradient, Result *v_gradient) {
     typedef ScGradientRoom<KEY_SIZE, VALUE_SIZE> Room;
     constexpr int CHUNK = Room::CHUNK;
     SHARED_ARRAY(Room, rooms, SC_ATTENTION_WARPS);

@@ -2,10 +2,10 @@
 // The kernels of attention_grad.cu on tensor cores, which take the weights and their gradients in 16 bits. A
 // warp owns ROWS rows, and scores STEP of the passing ones at a time.
 
-template <int SIZE, int ROWS, int STEP, typename T>
+template <int SIZE, int ROWS, int STEP, typename T, typename Result>
 SC_FUNCTION void sc_tensor_attention_query_grad(const ScAttention *call, const T *q, const T *k, const T *v,
                                                 const float *log_sum, const float *delta,
-                                                const T *out_gradient, float *q_gradient) {
+                                                const T *out_gradient, Result *q_gradient) {
 #if __CUDA_ARCH__ < 800
     sc_attention_query_grad<SIZE, SIZE>(call, q, k, v, log_sum, delta, out_gradient, q_gradient);
 #else
@@ -51,10 +51,10 @@ SC_FUNCTION void sc_tensor_attention_query_grad(const ScAttention *call, const T
 #endif
 }
 
-template <int SIZE, int ROWS, int STEP, typename T>
+template <int SIZE, int ROWS, int STEP, typename T, typename Result>
 SC_FUNCTION void sc_tensor_attention_key_grad(const ScAttention *call, const T *q, const T *k, const T *v,
                                               const float *log_sum, const float *delta, const T *out_gradient,
-                                              float *k_gradient, float *v_gradient) {
+                                              Result *k_gradient, Result *v_gradient) {
 #if __CUDA_ARCH__ < 800
     sc_attention_key_grad<SIZE, SIZE>(call, q, k, v, log_sum, delta, out_gradient, k_gradient, v_gradient);
 #else

@@ -35,7 +35,8 @@ static Work kernel_work(const Evaluation *evaluation, const Machine *machine, co
     VEC_EACH (address, &step->addresses) {
         // Scattering reaches only some rows of its table.
         double bytes = fmin((double)evaluation->values[address->bytes], cost * sizeof(int64_t));
-        bool is_old = executable->buffers.items[address->buffer].first_step < index;
+        // Attention's kernels only share a buffer.
+        bool is_old = executable->buffers.items[address->buffer].first_step < index && !kernel->product_flops;
         work.bytes += bytes;
         work.updated_bytes += address->written && is_old ? bytes : 0;
         largest = fmax(largest, bytes);

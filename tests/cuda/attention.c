@@ -148,8 +148,8 @@ static void emit_form(Emitter *emitter, const Size *dims, const Variant *variant
           slots, variant->arrangement == JOINED ? slots[TILED_Q].dtype : DTYPE_F32, form->forward);
     slots[TILED_LOG_SUM] = form->forward[1];
     attributes.axes |= 1U << TILED_LOG_SUM | 1U << TILED_DELTA | 1U << TILED_OUT_GRADIENT;
-    lower(emitter, &(Op){.type = &op_tiled_attention_grad, .attributes = attributes}, slots, DTYPE_F32,
-          form->gradients);
+    lower(emitter, &(Op){.type = &op_tiled_attention_grad, .attributes = attributes}, slots,
+          form->forward[0].dtype, form->gradients);
     form->end_step = emitter->executable->steps.count;
 }
 

@@ -56,7 +56,7 @@ TEST(gpt2_copies_nothing_and_multiplies_aligned_rows) {
     const Executable *executable = model_executable(model, TARGET_CUDA);
     Evaluation evaluation =
         evaluate_formulas(test_context, executable, preset_dims(test_context, executable), 0);
-    static const int strides[] = {MATMUL_A_LEADING, MATMUL_B_LEADING, MATMUL_N};
+    static const int strides[] = {MATMUL_A_LEADING, MATMUL_B_LEADING, MATMUL_M, MATMUL_N, MATMUL_K};
     VEC_EACH (step, &executable->steps)
         for (int i = 0; step->kind == STEP_MATMUL && i < COUNT_OF(strides); i++)
             ck_assert_int_eq(formula_value(test_context, &evaluation, step->sizes.items[strides[i]]) % 8, 0);

@@ -10,7 +10,16 @@
 
 enum { LAYERS = 12, WIDTH = 768, VOCAB = 50257, CONTEXT = 1024, BATCH = 16 };
 
-typedef enum { KIND_MATMUL, KIND_ATTENTION, KIND_UPDATE, KIND_OTHER, KINDS, KIND_ALL = KINDS } Kind;
+typedef enum {
+    KIND_MATMUL,
+    KIND_ATTENTION,
+    KIND_LOSS,
+    KIND_NORM,
+    KIND_UPDATE,
+    KIND_OTHER,
+    KINDS,
+    KIND_ALL = KINDS
+} Kind;
 
 typedef struct {
     double launches[KINDS + 1], bytes[KINDS + 1];
@@ -21,12 +30,27 @@ static const Executable *compile_gpt2(const char *options, Recipe recipe) {
     return model_compile(open_path(PROJECT_FOLDER "/examples/gpt2.sg", options), recipe, TARGET_CUDA);
 }
 
-static Kind kind_of(const Executable *executable, const Step *step) {
+// Whether the step reads a tensor of this size that is no parameter.
+static bool reads(const Evaluation *evaluation, const Step *step, int64_t bytes) {
+    VEC_EACH (address, &step->addresses)
+        if (!address->written && evaluation->values[address->bytes] == bytes &&
+            evaluation->executable->buffers.items[address->buffer].arena == ARENA_WORK)
+            return true;
+    return false;
+}
+
+// The loss is known by the logits, and the norm by the gradient of the embedding.
+static Kind kind_of(const Evaluation *evaluation, const Step *step) {
+    const Executable *executable = evaluation->executable;
     if (step->kind == STEP_MATMUL)
         return KIND_MATMUL;
     VEC_EACH (address, &step->addresses)
         if (address->written && executable->buffers.items[address->buffer].arena == ARENA_PARAMETERS)
             return KIND_UPDATE;
+    if (reads(evaluation, step, 2LL * BATCH * CONTEXT * VOCAB))
+        return KIND_LOSS;
+    if (reads(evaluation, step, 4LL * VOCAB * WIDTH))
+        return KIND_NORM;
     return starts_with(executable->kernels.items[step->kernel].name, "attention") ? KIND_ATTENTION
                                                                                   : KIND_OTHER;
 }
@@ -47,18 +71,20 @@ static Counts count(const Executable *executable, const int64_t *dims) {
             Ids sizes = {0};
             VEC_EACH (size, &step->sizes)
                 VEC_PUSH(test_context, &sizes, formula_value(test_context, &evaluation, *size));
-            add(&counts, kind_of(executable, step), 1, step_work(&evaluation, step, sizes.items).bytes);
+            add(&counts, kind_of(&evaluation, step), 1, step_work(&evaluation, step, sizes.items).bytes);
         }
     }
     return counts;
 }
 
 static void print(const char *title, const Counts *got, const Counts *least) {
-    static const char *const names[] = {"matmuls", "attention", "update", "other kernels", "all"};
+    static const char *const names[] = {"matmuls", "attention",     "loss", "gradient norm",
+                                        "update",  "other kernels", "all"};
     printf("%s\n  %-14s %8s %6s %10s %10s\n", title, "", "launches", "least", "MB", "least");
     for (int i = 0; i <= KINDS; i++)
-        printf("  %-14s %8.0f %6.0f %10.0f %10.0f\n", names[i], got->launches[i], least->launches[i],
-               got->bytes[i] / 1e6, least->bytes[i] / 1e6);
+        if (got->launches[i] > 0)
+            printf("  %-14s %8.0f %6.0f %10.0f %10.0f\n", names[i], got->launches[i], least->launches[i],
+                   got->bytes[i] / 1e6, least->bytes[i] / 1e6);
     fflush(stdout);
 }
 
@@ -94,9 +120,9 @@ static Counts least_for_a_step(void) {
     // Backward, they do the same with gradients, and read the stream too.
     add(&least, KIND_OTHER, 2 * (2 * LAYERS + 1), (2 * LAYERS + 1) * (12 + 16) * stream);
     add_linear(&least, tokens, WIDTH, VOCAB);
-    add(&least, KIND_OTHER, 1, (2 + 2) * tokens * VOCAB); // the logits to the loss and their gradient
-    add(&least, KIND_OTHER, 1, 4 * stream);               // the embeddings' gradients
-    add(&least, KIND_OTHER, 1, 4 * parameters);           // the norm of the gradient
+    add(&least, KIND_LOSS, 1, (2 + 2) * tokens * VOCAB); // the logits to the loss and their gradient
+    add(&least, KIND_OTHER, 1, 4 * stream);              // the embeddings' gradients
+    add(&least, KIND_NORM, 1, 4 * parameters);
     // Four tensors in and three out, and the weights in 16 bits.
     add(&least, KIND_UPDATE, 1, (16 + 12) * parameters);
     add(&least, KIND_OTHER, 0, 2 * parameters);
@@ -109,10 +135,14 @@ TEST(a_step_is_near_the_least) {
     print("An AdamW step of 16 x 1,024 tokens", &got, &least);
     ck_assert_double_eq(got.launches[KIND_MATMUL], least.launches[KIND_MATMUL]);
     ck_assert_double_eq(got.launches[KIND_UPDATE], 1);
+    ck_assert_double_eq(got.launches[KIND_NORM], 1);
+    ck_assert_double_eq(got.launches[KIND_LOSS], 1);
+    assert_within(got.bytes[KIND_LOSS], least.bytes[KIND_LOSS], 1.001);
+    assert_within(got.bytes[KIND_NORM], least.bytes[KIND_NORM], 1.001);
     assert_within(got.bytes[KIND_MATMUL], least.bytes[KIND_MATMUL], 1.01);
     assert_within(got.bytes[KIND_UPDATE], least.bytes[KIND_UPDATE], 1.001);
-    assert_within(got.launches[KIND_ALL], least.launches[KIND_ALL], 1.6);
-    assert_within(got.bytes[KIND_ALL], least.bytes[KIND_ALL], 1.31);
+    assert_within(got.launches[KIND_ALL], least.launches[KIND_ALL], 1.25);
+    assert_within(got.bytes[KIND_ALL], least.bytes[KIND_ALL], 1.085);
 }
 
 // A layer has four matmuls, two norms and attention, which may store its own key and value. Each weight is

@@ -37,10 +37,10 @@ static bool activates_a_sum(const Step *step) {
     return step->kind == STEP_MATMUL && matmul_has_bias(step) && step->activation;
 }
 
-// In f32 the stand-in adds a bias or a total just as a kernel does.
+// The stand-in adds a bias or a total just as a kernel does.
 TEST(training_repeats_every_bit_of_the_fallbacks) {
     static const char *const options[] = {"optimizer=lamb tp=3 clip=0.1",
-                                          "optimizer=adamw dp=2 zero=1 accumulate=2"};
+                                          "optimizer=adamw dp=2 zero=1 accumulate=2 dtype=bf16"};
     for (int plain = 0; plain < 2; plain++) {
         shardc_model *model =
             open_with_data(TRAINED, DATA,
@@ -68,14 +68,52 @@ static double difference(shardc_tensors *got, shardc_tensors *expected, const ch
 // On one rank the CPU rounds at the same places. On four the stand-in has no epilogue for such short rows, so
 // a kernel applies it.
 TEST(an_activation_in_the_matmul_matches_the_cpu) {
-    const char *text =
-        MODEL "y = down(gelu(up(x), approximate = \"tanh\")) + down(relu(up(x * x)))\noutput y";
+    const char *text = MODEL "y = down(gelu(up(x), approximate = \"tanh\")) + down(up(x * x))\noutput y";
     shardc_model *model = open_text(text, _i ? "device=cuda dtype=f16 tp=4" : "device=cuda dtype=bf16");
     shardc_tensors *got = run_model(model, make_tensors(WEIGHTS), make_tensors(DATA));
     ck_assert(has_step(model, activates_a_sum));
     shardc_tensors *expected =
         run_text(text, _i ? "device=cpu dtype=f16" : "device=cpu dtype=bf16", WEIGHTS, DATA);
     ck_assert_double_le(difference(got, expected, "y"), _i ? 4.0 / 2048 : 1e-6);
+}
+
+static int count_in_source(shardc_model *model, const char *text) {
+    int count = 0;
+    for (const char *at = model_executable(model, TARGET_CUDA)->source; (at = strstr(at, text)); at++)
+        count++;
+    return count;
+}
+
+// Several rows share a block, a row spans two warps, and rows are not aligned, which leaves the sums to other
+// kernels. The first has shares of four and of five rows. The second also uses a sum of its columns.
+TEST(a_norm_sums_the_gradients_of_its_weights) {
+    const char *text = "dim many, few\ninput a: f32[many, 8]\ninput b: f32[few, 136]\ninput c: f32[few, 6]\n"
+                       "layer na = layer_norm(8)\nlayer nb = rms_norm(136)\nlayer nc = layer_norm(6)\n"
+                       "y = nb(b)\nz = y - sum(y, axis = 0)\n"
+                       "loss = mean(tanh(na(a))) + mean(z * b) + mean(tanh(nc(c)))\noutput loss";
+#define NUMBERS " = 0.5 -1 2 0.25 -3 1.5 0.75 -0.125 1 -2 3"
+    const char *inputs = "a: f32[4101, 8]" NUMBERS "; b: f32[7, 136]" NUMBERS "; c: f32[7, 6]" NUMBERS;
+    shardc_model *model = open_text(text, "device=cuda grad=loss");
+    assert_tensors(run_model(model, NULL, make_tensors(inputs)),
+                   run_text(text, "device=cpu grad=loss", NULL, inputs), "on CUDA");
+    ck_assert_int_ge(count_in_source(model, "float columns"), 3);
+}
+
+// The head's three matmuls cover the padding of 67 ids, which the stand-in fills with NaN at first.
+TEST(the_loss_writes_the_gradient_of_padded_logits) {
+    const char *text =
+        "dim batch\ninput x: f32[batch, 8]\ninput ids: i64[batch]\nlayer up = linear(8, 8)\n"
+        "layer head = linear(8, 67, bias = false)\nloss = cross_entropy(head(up(x)), ids)\noutput loss";
+    static const char *const devices[] = {"cpu", "cuda"};
+    for (int i = 0; i < COUNT_OF(devices); i++) {
+        const char *options = TEXT(
+            "device=%s save=%d dtype=bf16 batch=6 accumulate=2 optimizer=sgd lr=1 steps=2", devices[i], i);
+        train_and_save(open_with_data(text, DATA "; ids: i64[6] = 66 0 -100 65 3 64", options), NULL, 2);
+    }
+    shardc_tensors *expected = open_tensors("0/model.safetensors"),
+                   *got = open_tensors("1/model.safetensors");
+    ck_assert_double_le(difference(got, expected, "head.weight"), 1.0 / 256);
+    ck_assert_double_le(difference(got, expected, "up.weight"), 1.0 / 256);
 }
 
 TEST(tf32_rounds_only_on_request) {
@@ -109,6 +147,8 @@ TEST(a_program_drops_the_members_that_nothing_needs) {
 void add_tests(TCase *tests) {
     tcase_add_loop_test(tests, training_repeats_every_bit_of_the_fallbacks, 0, 2);
     tcase_add_loop_test(tests, an_activation_in_the_matmul_matches_the_cpu, 0, 2);
+    tcase_add_test(tests, a_norm_sums_the_gradients_of_its_weights);
+    tcase_add_test(tests, the_loss_writes_the_gradient_of_padded_logits);
     tcase_add_test(tests, tf32_rounds_only_on_request);
     tcase_add_test(tests, a_program_drops_the_members_that_nothing_needs);
 }
