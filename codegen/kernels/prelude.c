@@ -101,19 +101,26 @@ SC_FUNCTION float sc_wrap_angle(double radians) {
 }
 
 // Folds the lanes of a reduction in halves, and combines them with what it had so far.
-#define SC_DEFINE_FOLD(name, Type, Wide, combined)                                       \
-    static SC_ONE_COPY Wide sc_fold_##name##_##Type(Wide so_far, Type lanes[SC_LANES]) { \
+#define SC_DEFINE_FOLD(name, Type, combined)                                       \
+    static SC_ONE_COPY Type sc_fold_##name##_##Type(Type so_far, Type lanes[SC_LANES]) { \
         _Pragma("GCC unroll 6") for (int width = SC_LANES / 2; width > 0; width /= 2) {  \
             SC_EACH_LANE (width) {                                                       \
                 const Type a = lanes[lane], b = lanes[lane + width];                     \
                 lanes[lane] = (combined);                                                \
             }                                                                            \
         }                                                                                \
-        const Wide a = so_far, b = lanes[0];                                             \
+        const Type a = so_far, b = lanes[0];                                             \
         return combined;                                                                 \
     }
 
-SC_DEFINE_FOLD(sum, float, double, a + b)
-SC_DEFINE_FOLD(sum, i64, i64, a + b)
-SC_DEFINE_FOLD(max, float, float, (a > b) | (a != a) ? a : b)
-SC_DEFINE_FOLD(max, i64, i64, a > b ? a : b)
+SC_DEFINE_FOLD(sum, i64, a + b)
+SC_DEFINE_FOLD(max, float, (a > b) | (a != a) ? a : b)
+SC_DEFINE_FOLD(max, i64, a > b ? a : b)
+
+// The same in registers, since a short row waits for it.
+SC_FUNCTION double sc_fold_sum_float(double so_far, const float lanes[SC_LANES]) {
+    typedef float Eight __attribute__((vector_size(32), aligned(4), may_alias));
+    const Eight *v = (const Eight *)lanes;
+    const Eight sum = ((v[0] + v[4]) + (v[2] + v[6])) + ((v[1] + v[5]) + (v[3] + v[7]));
+    return so_far + (((sum[0] + sum[4]) + (sum[2] + sum[6])) + ((sum[1] + sum[5]) + (sum[3] + sum[7])));
+}

@@ -38,7 +38,12 @@ static char *buffer_of(const Exchange *exchange, int index, int which) {
     return (char *)exchange->all[rank]->addresses[2 * exchange->transfer + which];
 }
 
-// One rank reduces a chunk, in rank order, and writes it to all that want it: so all get the same bits.
+// Two ranks read no more from each other if both reduce everything, and then neither writes to the other's cache.
+static bool reduces_for_others(const Exchange *exchange) {
+    return exchange->step->kind != STEP_REDUCESCATTER && exchange->ranks > 2;
+}
+
+// A chunk is reduced in rank order, so all get the same bits.
 static void reduce_chunks(void *argument, int64_t first, int64_t end) {
     const Exchange *exchange = argument;
     bool scatters = exchange->step->kind == STEP_REDUCESCATTER;
@@ -50,7 +55,7 @@ static void reduce_chunks(void *argument, int64_t first, int64_t end) {
         for (int i = 1; i < exchange->ranks; i++, so_far = result)
             cpu_combine(exchange->step, result, so_far, buffer_of(exchange, i, SOURCE) + in_source, bytes);
         for (int i = 0; i < exchange->ranks; i++)
-            if ((!scatters || i == exchange->self) && buffer_of(exchange, i, DESTINATION) + start != so_far)
+            if ((reduces_for_others(exchange) || i == exchange->self) && buffer_of(exchange, i, DESTINATION) + start != so_far)
                 memcpy(buffer_of(exchange, i, DESTINATION) + start, so_far, bytes);
     }
 }
@@ -68,7 +73,7 @@ static void run_transfer(Pool *pool, Exchange exchange) {
         return;
     }
     int64_t chunks = howmany(exchange.bytes, CHUNK_BYTES), end = chunks;
-    if (exchange.step->kind != STEP_REDUCESCATTER) {
+    if (reduces_for_others(&exchange)) {
         exchange.first_chunk = chunks * exchange.self / exchange.ranks;
         end = chunks * (exchange.self + 1) / exchange.ranks;
     }
