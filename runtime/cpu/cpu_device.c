@@ -10,6 +10,7 @@
 #include "support/file.h"
 
 #include <dlfcn.h>
+#include <stdlib.h>
 #include <sys/mman.h>
 #include <sys/param.h>
 #include <unistd.h>
@@ -21,6 +22,7 @@ typedef struct {
     DeviceSetup setup;
     CpuKernel **kernels;
     const OneDnn *onednn;
+    Offer *offers; // by rank, if each is one thread with a core of its own
 } Cpu;
 
 typedef struct {
@@ -68,6 +70,10 @@ static void load_kernels(Context *context, Cpu *cpu) {
     }
 }
 
+static int all_threads(const DeviceSetup *setup) {
+    return MAX(setup->threads, setup->ranks);
+}
+
 static Device *open_cpu(Context *context, const DeviceSetup *setup) {
     Cpu *cpu = NEW(context, Cpu);
     cpu->setup = *setup;
@@ -79,11 +85,9 @@ static Device *open_cpu(Context *context, const DeviceSetup *setup) {
             matmul_library(context, strategy_tunes(&setup->executable->strategy, TUNING_OWN_MATMUL));
     if (setup->executable->kernels.count)
         load_kernels(context, cpu);
+    if (!getenv("NOHELP") && setup->ranks > 1 && all_threads(setup) == setup->ranks && setup->ranks <= available_cores())
+        cpu->offers = NEW_ARRAY(context, Offer, setup->ranks);
     return (Device *)cpu;
-}
-
-static int all_threads(const DeviceSetup *setup) {
-    return MAX(setup->threads, setup->ranks);
 }
 
 static const char *describe(Context *context, const Device *device) {
@@ -105,6 +109,8 @@ static DeviceRank *open_rank(Device *device, Member *member) {
     Pool *pool = pool_create(member->context, own, threads * job_core_sharers(job) <= available_cores());
     *rank = (CpuRank){cpu, member, pool, multiplier_create(member->context, cpu->onednn, pool),
                       job ? courier_create(member->context, job, cpu->setup.executable->mesh, pool) : NULL};
+    if (cpu->offers)
+        multiplier_pair(rank->multiplier, &cpu->offers[member->index], &cpu->offers[(member->index + 1) % member->count]);
     return (DeviceRank *)rank;
 }
 
@@ -155,6 +161,11 @@ static void run_items(void *argument, int64_t first, int64_t end) {
     (*(CpuKernel **)command->prepared)(command->addresses, command->sizes + KERNEL_OWN_SIZES, first, end);
 }
 
+static void meet_others(CpuRank *rank, const Command *command) {
+    multiplier_help(rank->multiplier);
+    cpu_collective(rank->member, rank->pool, rank->cpu->setup.executable->mesh, command, command->prepared);
+}
+
 static void execute(DeviceRank *device_rank, const Command *command) {
     CpuRank *rank = (CpuRank *)device_rank;
     job_note_progress(rank->cpu->setup.job);
@@ -166,8 +177,7 @@ static void execute(DeviceRank *device_rank, const Command *command) {
     else if (rank->courier)
         courier_run(rank->courier, command, command->prepared);
     else
-        cpu_collective(rank->member, rank->pool, rank->cpu->setup.executable->mesh, command,
-                       command->prepared);
+        meet_others(rank, command);
 }
 
 // Commands have run by the time `execute` returns.

@@ -15,6 +15,7 @@ struct Multiplier {
     const OneDnn *library;
     TiledMultiply *tiled; // if there is no library
     Pool *pool;
+    Offer *offer, *neighbour; // or NULL
     char *scratch; // a stretch for each thread
 
     const Command *command;
@@ -44,6 +45,16 @@ Multiplier *multiplier_create(Context *context, const OneDnn *library, Pool *poo
     multiplier->pool = pool;
     multiplier->scratch = host_allocate(context, (int64_t)pool_threads(pool) * TILED_SCRATCH_BYTES);
     return multiplier;
+}
+
+void multiplier_pair(Multiplier *multiplier, Offer *own, Offer *neighbour) {
+    multiplier->offer = own;
+    multiplier->neighbour = neighbour;
+}
+
+void multiplier_help(Multiplier *multiplier) {
+    if (multiplier->offer)
+        offer_arrive(multiplier->offer, multiplier->neighbour, (float *)multiplier->scratch);
 }
 
 // The rows or columns from `start` to `end` of one matrix of the batch.
@@ -89,7 +100,7 @@ static void multiply_strips(void *argument, int64_t first, int64_t end) {
         else if (multiplier->library)
             multiplier->status |= onednn_multiply(multiplier->library, &part);
         else
-            multiplier->tiled(&part, scratch);
+            multiplier->tiled(&part, scratch, multiplier->offer);
     }
 }
 

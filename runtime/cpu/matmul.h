@@ -2,6 +2,7 @@
 #ifndef SHARDC_RUNTIME_CPU_MATMUL_H
 #define SHARDC_RUNTIME_CPU_MATMUL_H
 
+#include "runtime/cpu/offer.h"
 #include "runtime/cpu/onednn.h"
 #include "runtime/cpu/pool.h"
 #include "runtime/device.h"
@@ -16,6 +17,9 @@ typedef struct {
 // Loads oneDNN, or gives NULL if shardc's own kernels are wanted and this CPU can run them.
 const OneDnn *matmul_library(Context *context, bool wants_own);
 Multiplier *multiplier_create(Context *context, const OneDnn *library, Pool *pool);
+// For ranks of one thread each. Each then calls multiplier_help before every collective.
+void multiplier_pair(Multiplier *multiplier, Offer *own, Offer *neighbour);
+void multiplier_help(Multiplier *multiplier);
 // What a matmul of these sizes gives the pool to deal.
 Items matmul_items(const int64_t *sizes);
 void cpu_matmul(Context *context, Multiplier *multiplier, const Command *command);

@@ -165,28 +165,38 @@ static void pack_panel(float *panel, Part b) {
     }
 }
 
-static void multiply_panel(Tile *tile, Part a, const float *panel, float *c, int64_t columns) {
-    for (int64_t row = 0, rows; row < a.rows; row += rows) {
-        rows = a.rows - row >= TILE_ROWS ? TILE_ROWS : MIN(a.rows - row, 2);
-        tile->a = a.start + row * a.leading;
-        for (int64_t column = 0; column < columns; column += STRIP) {
-            tile->b = panel + column * tile->depth;
-            tile->c = c + row * tile->c_leading + column;
-            multiply_strip(tile, (int)rows, MIN(STRIP, columns - column));
-        }
-    }
+// A block of A, by the rows of B from `first`.
+typedef struct {
+    Part a, b;
+    int64_t first;
+    float *c;
+    int64_t c_leading;
+} Block;
+
+// After the last panel comes the first of the following rows.
+static Part panel_of(const Block *block, int64_t index) {
+    const int64_t depth = block->a.columns;
+    return index * PANEL < block->b.columns ? part_of(block->b, block->first, index * PANEL, depth, PANEL)
+                                            : part_of(block->b, (block->first + depth) % block->b.rows, 0, depth, PANEL);
 }
 
-// Multiplies by the rows of B from `first`. After the last panel comes the first of the following rows.
-static void multiply_block(Part a, Part b, int64_t first, float *c, int64_t c_leading, float *panel) {
-    Tile tile = {.a_leading = a.leading, .c_leading = c_leading, .depth = a.columns, .adds = first > 0};
-    for (int64_t column = 0; column < b.columns; column += PANEL) {
-        Part now = part_of(b, first, column, a.columns, PANEL);
-        pack_panel(panel, now);
-        tile.ahead = look_at(column + PANEL < b.columns
-                                 ? part_of(b, first, column + PANEL, a.columns, PANEL)
-                                 : part_of(b, (first + a.columns) % b.rows, 0, a.columns, PANEL));
-        multiply_panel(&tile, a, panel, c + column, now.columns);
+static void multiply_panel(const void *argument, int index, float *packed) {
+    const Block *block = argument;
+    const Part a = block->a, panel = panel_of(block, index);
+    pack_panel(packed, panel);
+    Tile tile = {.a_leading = a.leading,
+                 .c_leading = block->c_leading,
+                 .depth = a.columns,
+                 .adds = block->first > 0,
+                 .ahead = look_at(panel_of(block, index + 1))};
+    for (int64_t row = 0, rows; row < a.rows; row += rows) {
+        rows = a.rows - row >= TILE_ROWS ? TILE_ROWS : MIN(a.rows - row, 2);
+        tile.a = a.start + row * a.leading;
+        for (int64_t column = 0; column < panel.columns; column += STRIP) {
+            tile.b = packed + column * tile.depth;
+            tile.c = block->c + row * tile.c_leading + (int64_t)index * PANEL + column;
+            multiply_strip(&tile, (int)rows, MIN(STRIP, panel.columns - column));
+        }
     }
 }
 
@@ -195,12 +205,12 @@ static int64_t even_part(int64_t whole, int64_t most, int64_t unit) {
     return roundup(howmany(whole, howmany(whole, most)), unit);
 }
 
-void TILED_MULTIPLY(const Product *product, float *scratch) {
+void TILED_MULTIPLY(const Product *product, float *scratch, Offer *offer) {
     const Part a = {product->a, product->m, product->k, product->a_leading, product->transpose_a};
     const Part b = {product->b, product->k, product->n, product->b_leading, product->transpose_b};
     const int64_t block_rows = even_part(a.rows, BLOCK_ROWS, TILE_ROWS),
                   depth = even_part(b.rows, BLOCK_DEPTH, LINE);
-    float *panel = scratch, *turned = scratch + (int64_t)BLOCK_DEPTH * PANEL;
+    float *turned = scratch + (int64_t)BLOCK_DEPTH * PANEL;
     for (int64_t row = 0; row < a.rows; row += block_rows) {
         for (int64_t first = 0; first < b.rows; first += depth) {
             Part block = part_of(a, row, first, block_rows, depth);
@@ -208,7 +218,8 @@ void TILED_MULTIPLY(const Product *product, float *scratch) {
                 transpose_into(turned, BLOCK_LEADING, block.start, block.leading, block.columns, block.rows);
                 block = (Part){turned, block.rows, block.columns, BLOCK_LEADING, false};
             }
-            multiply_block(block, b, first, product->c + row * product->c_leading, product->c_leading, panel);
+            offer_run(offer, (int)howmany(b.columns, PANEL), multiply_panel,
+                      &(Block){block, b, first, product->c + row * product->c_leading, product->c_leading}, scratch);
         }
     }
 }
