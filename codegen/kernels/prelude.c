@@ -101,7 +101,7 @@ SC_FUNCTION float sc_wrap_angle(double radians) {
 }
 
 // Folds the lanes of a reduction in halves, and combines them with what it had so far.
-#define SC_DEFINE_FOLD(name, Type, combined)                                       \
+#define SC_DEFINE_FOLD(name, Type, combined)                                             \
     static SC_ONE_COPY Type sc_fold_##name##_##Type(Type so_far, Type lanes[SC_LANES]) { \
         _Pragma("GCC unroll 6") for (int width = SC_LANES / 2; width > 0; width /= 2) {  \
             SC_EACH_LANE (width) {                                                       \

@@ -38,7 +38,8 @@ static char *buffer_of(const Exchange *exchange, int index, int which) {
     return (char *)exchange->all[rank]->addresses[2 * exchange->transfer + which];
 }
 
-// Two ranks read no more from each other if both reduce everything, and then neither writes to the other's cache.
+// Two ranks read no more from each other if both reduce everything, and then neither writes to the other's
+// cache.
 static bool reduces_for_others(const Exchange *exchange) {
     return exchange->step->kind != STEP_REDUCESCATTER && exchange->ranks > 2;
 }
@@ -55,7 +56,8 @@ static void reduce_chunks(void *argument, int64_t first, int64_t end) {
         for (int i = 1; i < exchange->ranks; i++, so_far = result)
             cpu_combine(exchange->step, result, so_far, buffer_of(exchange, i, SOURCE) + in_source, bytes);
         for (int i = 0; i < exchange->ranks; i++)
-            if ((reduces_for_others(exchange) || i == exchange->self) && buffer_of(exchange, i, DESTINATION) + start != so_far)
+            if ((reduces_for_others(exchange) || i == exchange->self) &&
+                buffer_of(exchange, i, DESTINATION) + start != so_far)
                 memcpy(buffer_of(exchange, i, DESTINATION) + start, so_far, bytes);
     }
 }

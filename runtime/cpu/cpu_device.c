@@ -10,7 +10,6 @@
 #include "support/file.h"
 
 #include <dlfcn.h>
-#include <stdlib.h>
 #include <sys/mman.h>
 #include <sys/param.h>
 #include <unistd.h>
@@ -85,7 +84,7 @@ static Device *open_cpu(Context *context, const DeviceSetup *setup) {
             matmul_library(context, strategy_tunes(&setup->executable->strategy, TUNING_OWN_MATMUL));
     if (setup->executable->kernels.count)
         load_kernels(context, cpu);
-    if (!getenv("NOHELP") && setup->ranks > 1 && all_threads(setup) == setup->ranks && setup->ranks <= available_cores())
+    if (setup->ranks > 1 && all_threads(setup) == setup->ranks && setup->ranks <= available_cores())
         cpu->offers = NEW_ARRAY(context, Offer, setup->ranks);
     return (Device *)cpu;
 }
@@ -107,10 +106,10 @@ static DeviceRank *open_rank(Device *device, Member *member) {
     CpuRank *rank = NEW(member->context, CpuRank);
     Job *job = cpu->setup.job;
     Pool *pool = pool_create(member->context, own, threads * job_core_sharers(job) <= available_cores());
-    *rank = (CpuRank){cpu, member, pool, multiplier_create(member->context, cpu->onednn, pool),
+    *rank = (CpuRank){cpu, member, pool,
+                      multiplier_create(member->context, cpu->onednn, pool,
+                                        cpu->offers ? &cpu->offers[member->index] : NULL),
                       job ? courier_create(member->context, job, cpu->setup.executable->mesh, pool) : NULL};
-    if (cpu->offers)
-        multiplier_pair(rank->multiplier, &cpu->offers[member->index], &cpu->offers[(member->index + 1) % member->count]);
     return (DeviceRank *)rank;
 }
 
@@ -162,8 +161,13 @@ static void run_items(void *argument, int64_t first, int64_t end) {
 }
 
 static void meet_others(CpuRank *rank, const Command *command) {
-    multiplier_help(rank->multiplier);
-    cpu_collective(rank->member, rank->pool, rank->cpu->setup.executable->mesh, command, command->prepared);
+    Member *member = rank->member;
+    Offer *offers = rank->cpu->offers;
+    if (offers)
+        multiplier_help(rank->multiplier, &offers[(member->index + 1) % member->count]);
+    cpu_collective(member, rank->pool, rank->cpu->setup.executable->mesh, command, command->prepared);
+    if (offers)
+        offer_leave(&offers[member->index]);
 }
 
 static void execute(DeviceRank *device_rank, const Command *command) {

@@ -15,7 +15,7 @@ struct Multiplier {
     const OneDnn *library;
     TiledMultiply *tiled; // if there is no library
     Pool *pool;
-    Offer *offer, *neighbour; // or NULL
+    Offer *offer;
     char *scratch; // a stretch for each thread
 
     const Command *command;
@@ -38,23 +38,18 @@ const OneDnn *matmul_library(Context *context, bool wants_own) {
     return wants_own && own_kernel() ? NULL : onednn_load(context);
 }
 
-Multiplier *multiplier_create(Context *context, const OneDnn *library, Pool *pool) {
+Multiplier *multiplier_create(Context *context, const OneDnn *library, Pool *pool, Offer *offer) {
     Multiplier *multiplier = NEW(context, Multiplier);
     multiplier->library = library;
     multiplier->tiled = own_kernel();
     multiplier->pool = pool;
+    multiplier->offer = offer;
     multiplier->scratch = host_allocate(context, (int64_t)pool_threads(pool) * TILED_SCRATCH_BYTES);
     return multiplier;
 }
 
-void multiplier_pair(Multiplier *multiplier, Offer *own, Offer *neighbour) {
-    multiplier->offer = own;
-    multiplier->neighbour = neighbour;
-}
-
-void multiplier_help(Multiplier *multiplier) {
-    if (multiplier->offer)
-        offer_arrive(multiplier->offer, multiplier->neighbour, (float *)multiplier->scratch);
+void multiplier_help(Multiplier *multiplier, Offer *other) {
+    offer_arrive(multiplier->offer, other, (float *)multiplier->scratch);
 }
 
 // The rows or columns from `start` to `end` of one matrix of the batch.

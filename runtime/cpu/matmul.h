@@ -16,10 +16,10 @@ typedef struct {
 
 // Loads oneDNN, or gives NULL if shardc's own kernels are wanted and this CPU can run them.
 const OneDnn *matmul_library(Context *context, bool wants_own);
-Multiplier *multiplier_create(Context *context, const OneDnn *library, Pool *pool);
-// For ranks of one thread each. Each then calls multiplier_help before every collective.
-void multiplier_pair(Multiplier *multiplier, Offer *own, Offer *neighbour);
-void multiplier_help(Multiplier *multiplier);
+// With an offer, which needs a pool of one thread, other ranks may take parts of the products.
+Multiplier *multiplier_create(Context *context, const OneDnn *library, Pool *pool, Offer *offer);
+// Arrives at a collective, and takes such parts meanwhile.
+void multiplier_help(Multiplier *multiplier, Offer *other);
 // What a matmul of these sizes gives the pool to deal.
 Items matmul_items(const int64_t *sizes);
 void cpu_matmul(Context *context, Multiplier *multiplier, const Command *command);

@@ -146,7 +146,7 @@ static Rig make_rig(Context *context, int cores, int64_t streamed) {
                .clocks = NEW_ARRAY(context, Clocks, 2 * cores)};
     const OneDnn *library = matmul_library(context, true);
     for (int i = 0; i < 2 * cores; i++)
-        rig.multipliers[i] = multiplier_create(context, library, pool_create(context, 1, false));
+        rig.multipliers[i] = multiplier_create(context, library, pool_create(context, 1, false), NULL);
     memset(rig.memory, 0, (size_t)bytes);
     rig.team = team_create(context, cores, TIMEOUT_SECONDS);
     rig.crowd = team_create(context, 2 * cores, TIMEOUT_SECONDS);

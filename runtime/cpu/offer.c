@@ -14,7 +14,8 @@ static int claim(Offer *offer, bool from_back) {
         int first = (int)(uint32_t)seen, end = (int)(seen >> END_SHIFT);
         if (first == end)
             return NO_ITEM;
-        if (atomic_compare_exchange_weak(&offer->unclaimed, &seen, from_back ? seen - (UINT64_C(1) << END_SHIFT) : seen + 1))
+        if (atomic_compare_exchange_weak(&offer->unclaimed, &seen,
+                                         from_back ? seen - (UINT64_C(1) << END_SHIFT) : seen + 1))
             return from_back ? end - 1 : first;
     }
 }
@@ -36,9 +37,9 @@ void offer_run(Offer *offer, int count, OfferedTask *task, const void *argument,
 }
 
 void offer_arrive(Offer *own, Offer *other, float *scratch) {
-    const unsigned before = own->arrivals++;
+    own->has_arrived = true;
     double idle_since = monotonic_seconds();
-    while (other->arrivals == before && monotonic_seconds() - idle_since < PATIENCE_SECONDS) {
+    while (!other->has_arrived && monotonic_seconds() - idle_since < PATIENCE_SECONDS) {
         int item = claim(other, true);
         if (item == NO_ITEM) {
             sched_yield();
@@ -49,4 +50,8 @@ void offer_arrive(Offer *own, Offer *other, float *scratch) {
         signal_raise(&other->helped);
         idle_since = monotonic_seconds();
     }
+}
+
+void offer_leave(Offer *own) {
+    own->has_arrived = false;
 }

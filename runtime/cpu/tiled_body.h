@@ -176,8 +176,9 @@ typedef struct {
 // After the last panel comes the first of the following rows.
 static Part panel_of(const Block *block, int64_t index) {
     const int64_t depth = block->a.columns;
-    return index * PANEL < block->b.columns ? part_of(block->b, block->first, index * PANEL, depth, PANEL)
-                                            : part_of(block->b, (block->first + depth) % block->b.rows, 0, depth, PANEL);
+    return index * PANEL < block->b.columns
+               ? part_of(block->b, block->first, index * PANEL, depth, PANEL)
+               : part_of(block->b, (block->first + depth) % block->b.rows, 0, depth, PANEL);
 }
 
 static void multiply_panel(const void *argument, int index, float *packed) {
@@ -219,7 +220,8 @@ void TILED_MULTIPLY(const Product *product, float *scratch, Offer *offer) {
                 block = (Part){turned, block.rows, block.columns, BLOCK_LEADING, false};
             }
             offer_run(offer, (int)howmany(b.columns, PANEL), multiply_panel,
-                      &(Block){block, b, first, product->c + row * product->c_leading, product->c_leading}, scratch);
+                      &(Block){block, b, first, product->c + row * product->c_leading, product->c_leading},
+                      scratch);
         }
     }
 }

@@ -19,6 +19,15 @@ TEST(threads_change_no_bit) {
     assert_same_bits(run_products("threads=1"), run_products("threads=3"));
 }
 
+// On two cores, the rank that is done first takes panels of the other. A third thread rules that out.
+TEST(help_from_another_rank_changes_no_bit) {
+    static const char model[] =
+        "input x: f32[64, 900]\nlayer a = linear(900, 4000)\ny = a(x)\noutput y\nshard \"a\": column";
+    const char *input = "x: f32[64, 900] = 3 -1 4 1 -5 9 2 -6 5 3 -5";
+    assert_same_bits(run_text(model, "tp=2 threads=2", NULL, input),
+                     run_text(model, "tp=2 threads=3", NULL, input));
+}
+
 // One float for each lane would be off by 1e-4.
 TEST(a_long_sum_stays_accurate) {
     shardc_tensors *outputs =
@@ -29,5 +38,6 @@ TEST(a_long_sum_stays_accurate) {
 void add_tests(TCase *tests) {
     tcase_add_test(tests, own_matmuls_agree_with_the_library);
     tcase_add_test(tests, threads_change_no_bit);
+    tcase_add_test(tests, help_from_another_rank_changes_no_bit);
     tcase_add_test(tests, a_long_sum_stays_accurate);
 }

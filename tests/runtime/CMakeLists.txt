@@ -1,4 +1,4 @@
-foreach(topic cache collectives comm_bench memory_plan host_build pool product random team)
+foreach(topic cache collectives comm_bench memory_plan host_build offer pool product random team)
   check_test(runtime_${topic} SOURCES ${topic}_test.c LIBRARIES shardc_runtime)
 endforeach()
 foreach(unit avx2 avx512)

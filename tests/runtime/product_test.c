@@ -40,7 +40,7 @@ static void check_product(TiledMultiply *multiply, int64_t m, int64_t n, int64_t
     for (int64_t i = 0; i < (m + 1) * p.c_leading; i++)
         p.c[i] = UNTOUCHED;
     Context *work = context_child(test_context);
-    multiply(&p, host_allocate(work, TILED_SCRATCH_BYTES));
+    multiply(&p, host_allocate(work, TILED_SCRATCH_BYTES), NULL);
     context_destroy(work);
     int wrong = 0;
     for (int64_t i = 0; i < (m + 1) * p.c_leading; i++) {
@@ -50,13 +50,13 @@ static void check_product(TiledMultiply *multiply, int64_t m, int64_t n, int64_t
     ck_assert_msg(wrong == 0, "%d x %d x %d, form %d", (int)m, (int)n, (int)k, transposes);
 }
 
-static void skinny(const Product *product, float *scratch) {
-    (void)scratch;
+static void skinny(const Product *product, float *scratch, Offer *offer) {
+    (void)scratch, (void)offer;
     skinny_multiply(product);
 }
 
-static void library(const Product *product, float *scratch) {
-    (void)scratch;
+static void library(const Product *product, float *scratch, Offer *offer) {
+    (void)scratch, (void)offer;
     ck_assert_int_eq(onednn_multiply(onednn_load(test_context), product), 0);
 }
 
