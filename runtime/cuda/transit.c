@@ -114,12 +114,14 @@ static void hold(CudaRank *rank, DevicePointer destination, const void *source, 
     int64_t offset = take_room(held, bytes);
     memcpy(held->memory + offset, source, (size_t)bytes);
     // A large input comes in chunks.
-    Parcel *last = held->parcels.count ? &held->parcels.items[held->parcels.count - 1] : NULL;
-    if (last && last->offset + last->bytes == offset &&
-        last->address + (DevicePointer)last->bytes == destination)
-        last->bytes += bytes;
-    else
-        VEC_PUSH(rank->context, &held->parcels, (Parcel){destination, offset, bytes});
+    VEC_EACH (parcel, &held->parcels) {
+        if (parcel->offset + parcel->bytes == offset &&
+            parcel->address + (DevicePointer)parcel->bytes == destination) {
+            parcel->bytes += bytes;
+            return;
+        }
+    }
+    VEC_PUSH(rank->context, &held->parcels, (Parcel){destination, offset, bytes});
 }
 
 bool transit_upload(CudaRank *rank, DevicePointer destination, const void *source, int64_t bytes) {
