@@ -12,16 +12,27 @@ bool has_column_sums(const Kernel *kernel) {
     return false;
 }
 
+// A copy whose accesses and stores may be changed.
+static Kernel with_own_lists(const Emitter *emitter, const Kernel *kernel) {
+    Kernel copy = *kernel;
+    copy.accesses.capacity = copy.accesses.count;
+    copy.accesses.items =
+        duplicate(emitter->context, copy.accesses.items, (size_t)copy.accesses.count, sizeof(View));
+    copy.stores.capacity = copy.stores.count;
+    copy.stores.items =
+        duplicate(emitter->context, copy.stores.items, (size_t)copy.stores.count, sizeof(Store));
+    return copy;
+}
+
 // False, having done nothing, if the layout does not suit.
 static bool emit_in_shares(Emitter *emitter, const Kernel *kernel) {
     if (kernel->domain.rank != 2 || kernel->across_rows)
         return false;
-    Kernel shared = *kernel;
+    Kernel shared = with_own_lists(emitter, kernel);
     shared.shares = size_minimum(size_ceiling(kernel->domain.sizes[0], LEAST_ROWS_IN_A_SHARE),
                                  size_constant(emitter->sizes, MOST_SHARES));
     Shape parts = shape_with(kernel->domain, 0, shared.shares);
-    View *accesses = shared.accesses.items =
-        duplicate(emitter->context, kernel->accesses.items, (size_t)kernel->accesses.count, sizeof(View));
+    View *accesses = shared.accesses.items;
     VEC_EACH (store, &kernel->stores)
         if (store->sums_rows)
             accesses[store->access] = view_dense(emitter->sizes, NO_BUFFER, DTYPE_F32, parts);
@@ -55,10 +66,8 @@ static View view_of_node(Emitter *emitter, Kernel *kernel, int node) {
 }
 
 static void emit_apart(Emitter *emitter, const Kernel *kernel) {
-    Kernel rows = {kernel->domain, kernel->row_axes, kernel->passes, kernel->across_rows,
-                   .nodes = {kernel->nodes.items, kernel->nodes.count, kernel->nodes.count}};
-    VEC_EACH (access, &kernel->accesses)
-        VEC_PUSH(emitter->context, &rows.accesses, *access);
+    Kernel rows = with_own_lists(emitter, kernel);
+    rows.stores.count = 0;
     VEC_EACH (store, &kernel->stores) {
         if (store->sums_rows)
             rows.accesses.items[store->access].buffer = NO_BUFFER;

@@ -199,7 +199,8 @@ static int choose_launch(const Merger *merger, const Step *step, double bytes) {
 
 static void place(Merger *merger, const Step *step, int first_step) {
     double bytes = new_bytes(merger, step, first_step);
-    int index = can_merge(merger, step) ? choose_launch(merger, step, bytes) : NO_LAUNCH;
+    int index =
+        merger->launches.items && can_merge(merger, step) ? choose_launch(merger, step, bytes) : NO_LAUNCH;
     if (index == NO_LAUNCH) {
         index = merger->launches.count;
         VEC_PUSH(merger->context, &merger->launches, (Launch){0});
