@@ -89,7 +89,7 @@ static int count_in_source(shardc_model *model, const char *text) {
 TEST(a_norm_sums_the_gradients_of_its_weights) {
     const char *text = "dim many, few\ninput a: f32[many, 8]\ninput b: f32[few, 136]\ninput c: f32[few, 6]\n"
                        "layer na = layer_norm(8)\nlayer nb = rms_norm(136)\nlayer nc = layer_norm(6)\n"
-                       "y = nb(b)\nz = y - sum(y, axis = 0)\n"
+                       "y = nb(b)\nz = y - sum(y, axis = 0, keepdim = true)\n"
                        "loss = mean(tanh(na(a))) + mean(z * b) + mean(tanh(nc(c)))\noutput loss";
 #define NUMBERS " = 0.5 -1 2 0.25 -3 1.5 0.75 -0.125 1 -2 3"
     const char *inputs = "a: f32[4101, 8]" NUMBERS "; b: f32[7, 136]" NUMBERS "; c: f32[7, 6]" NUMBERS;
