@@ -152,7 +152,7 @@ static void add_unfused(Generator *generator, const Op *op) {
          *results = NEW_ARRAY(context, View, op->results.count);
     for (int i = 0; i < op->operands.count; i++)
         operands[i] = fuser_view(fuser, op_operand(op, i));
-    if (op->type->class != CLASS_VIEW)
+    if (op->type->class != CLASS_VIEW && !generator->waiting.count)
         fuser_release_memory(fuser);
     Freedom freedom = {fuser_is_private(fuser, op_operand(op, 0)), result_type(fuser, op)};
     lower_op(generator->emitter, generator->model, op, freedom, operands, results);
@@ -233,9 +233,15 @@ static void add_waiting(Generator *generator) {
     generator->waiting.count = 0;
 }
 
+// Under data parallelism, the count of targets is summed between the loss and its gradient.
+static bool may_overtake(const Generator *generator, const Op *op) {
+    return fuser_may_reorder(op) ||
+           (op_communicates(op) && op->phase == PHASE_FORWARD && !fuser_should_wait(&generator->fuser, op));
+}
+
 static void add_ops(Generator *generator, const Graph *graph) {
     VEC_EACH (op, &graph->ops) {
-        if (!fuser_may_reorder(*op))
+        if (!may_overtake(generator, *op))
             add_waiting(generator);
         if (fuser_should_wait(&generator->fuser, *op)) {
             mark_waiting(generator, *op, true);

@@ -42,8 +42,8 @@ static bool reads(const Evaluation *evaluation, const Step *step, int64_t bytes)
 // The loss is known by the logits, and the norm by the gradient of the embedding.
 static Kind kind_of(const Evaluation *evaluation, const Step *step) {
     const Executable *executable = evaluation->executable;
-    if (step->kind == STEP_MATMUL)
-        return KIND_MATMUL;
+    if (step->kind != STEP_KERNEL)
+        return step->kind == STEP_MATMUL ? KIND_MATMUL : KIND_OTHER;
     VEC_EACH (address, &step->addresses)
         if (address->written && executable->buffers.items[address->buffer].arena == ARENA_PARAMETERS)
             return KIND_UPDATE;
@@ -158,6 +158,11 @@ TEST(a_decoded_token_is_near_the_least) {
     assert_within(got.bytes[KIND_ALL], least.bytes[KIND_ALL], 1.01);
 }
 
+TEST(data_parallelism_keeps_the_loss_in_one_launch) {
+    const Executable *executable = compile_gpt2("D=layers=1 dp=2", (Recipe){.trains = true});
+    ck_assert_double_eq(count(executable, (int64_t[]){2L * BATCH, CONTEXT}).launches[KIND_LOSS], 1);
+}
+
 static int count_entries(const Executable *executable) {
     int entries = 0;
     for (const char *at = executable->source; (at = strstr(at, "__global__")); at++)
@@ -196,6 +201,7 @@ TEST(merging_changes_no_bytes_and_little_memory) {
 void add_tests(TCase *tests) {
     tcase_add_test(tests, a_step_is_near_the_least);
     tcase_add_test(tests, a_decoded_token_is_near_the_least);
+    tcase_add_test(tests, data_parallelism_keeps_the_loss_in_one_launch);
     tcase_add_test(tests, more_layers_bring_no_kernels_and_no_updates);
     tcase_add_test(tests, the_switches_give_plain_steps);
     tcase_add_loop_test(tests, merging_changes_no_bytes_and_little_memory, 0, 2);
