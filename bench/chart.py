@@ -14,6 +14,7 @@ COLOURS = {"shardc": "#1f6feb", "peer": "#9aa4af", "floor": "#d8dee4"}
 INK, FAINT_INK = "#1f2328", "#59636e"
 CHARTED = (*WORKLOADS, "start-step-cold", "start-step-warm")
 COLUMNS = 2
+TITLE_LEFT = -0.62  # in widths of a panel
 # A longer bar is cut off, so that it does not flatten the others.
 LONGEST_OVER_FASTEST_PEER = 2.5
 
@@ -41,10 +42,9 @@ def draw_panel(axes: Axes, result: Result) -> None:
     axes.set(xlim=(0, 1.22 * longest), ylim=(len(rows) - 0.5, -0.5), xticks=[])
     axes.tick_params(length=0)
     axes.spines[:].set_visible(False)
-    left, title = -0.62, result.title.partition(":")[0] + (" (GPT-2 step)" if result.name.startswith("start") else "")
-    axes.set_title(title, x=left, pad=17, ha="left", fontsize=10, weight="bold")
+    axes.set_title(result.title, x=TITLE_LEFT, pad=17, ha="left", fontsize=10, weight="bold")
     summary = f"shardc is {fastest.ratio:.2f}x as fast as the fastest peer"
-    axes.annotate(summary, (left, 1), (0, 5), "axes fraction", "offset points", color=FAINT_INK)
+    axes.annotate(summary, (TITLE_LEFT, 1), (0, 5), "axes fraction", "offset points", color=FAINT_INK)
 
 
 def draw(report: Report, path: Path) -> None:

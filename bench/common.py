@@ -3,7 +3,6 @@
 import argparse
 import os
 import subprocess
-import sys
 from pathlib import Path
 
 FOLDER = Path(__file__).resolve().parent
@@ -13,6 +12,10 @@ SHARDC = BUILD / "shardc"
 GPT2 = ROOT / "examples/gpt2.sg"
 # "A compiler that splits a model over many devices has to", for GPT-2.
 PROMPT = [32, 17050, 326, 30778, 257, 2746, 625, 867, 4410, 468, 284]
+
+
+class Failure(SystemExit):
+    """Unless it is caught, it ends the benchmark with its message."""
 
 
 def gpt2_parser(description: str | None) -> argparse.ArgumentParser:
@@ -44,10 +47,10 @@ def gpt2_folder(given: Path | None) -> Path:
     return given or model_folder("openai-community/gpt2")
 
 
-def shardc(*words: object) -> str:
-    done = subprocess.run([SHARDC, *map(str, words)], capture_output=True, text=True, check=False)
+def shardc(*words: object, patience: float | None = None) -> str:
+    done = subprocess.run([SHARDC, *map(str, words)], capture_output=True, text=True, check=False, timeout=patience)
     if done.returncode:
-        sys.exit(done.stderr)
+        raise Failure(done.stderr)
     return done.stdout
 
 

@@ -10,9 +10,9 @@ import os
 import re
 import shlex
 import shutil
-import signal
 import sys
 import tempfile
+import time
 from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
@@ -22,7 +22,7 @@ from contenders import PEERS, Contender, make_job, shardc_contender, with_fastes
 from contest import Contest, compete, say
 from job import Job
 from results import Report, Result, Row, Verdict
-from turns import Command, Worker
+from turns import Command, Worker, end_workers_on_signals
 from workloads import (
     CHECKPOINTS,
     CORES_TARGET,
@@ -34,6 +34,7 @@ from workloads import (
     START_TARGETS,
     STARTED,
     WORKLOADS,
+    Workload,
 )
 
 PARTS = [*WORKLOADS, *(f"start-{name}" for name in STARTED), "cores", "scaling"]
@@ -69,9 +70,12 @@ class Comparison:
     def own(self, role: str = "shardc", **options: object) -> Contender:
         return shardc_contender({"tp": RANKS} | dict(self.options.option) | options, role)
 
+    def workload(self, name: str) -> Workload:
+        return WORKLOADS[name].shrunk() if self.options.shrunk else WORKLOADS[name]
+
     def job(self, name: str, peers: list[Contender]) -> Job:
         if name not in self.jobs:
-            work = WORKLOADS[name]
+            work = self.workload(name)
             checkpoint = CHECKPOINTS.get(work.shape)
             weights = None
             if checkpoint and not self.options.random_weights:
@@ -88,7 +92,7 @@ class Comparison:
         return Contest(self.job(name, peers), [self.own(), *variants, *peers], BUILD / "bench/caches")
 
     def runs(self, name: str) -> list[Result]:
-        work, contest = WORKLOADS[name], self.contest(name)
+        work, contest = self.workload(name), self.contest(name)
         peaks = [Worker("bench-peak", Command([BUILD / "bench-peak"]))] if "floor" in self.options.peers else []
         rows = contest.time_runs(self.options.rounds or work.rounds, work.repeats, peaks)
         self.timed.add(name)
@@ -110,13 +114,13 @@ class Comparison:
         for state, target in START_TARGETS.items():
             say(f"timing starts with {state} caches")
             rows = contest.time_starts(self.options.rounds or START_ROUNDS, state == "cold")
-            title = f"Start to the first result, {state} cache: {WORKLOADS[name].title}"
+            title = f"Start, {state} cache: {self.workload(name).title}"
             results.append(Result(f"start-{name}-{state}", title, rows))
             results[-1].verdicts = against_fastest(results[-1], target)
         return results
 
     def cores(self) -> list[Result]:
-        work = WORKLOADS["step"]
+        work = self.workload("step")
         alone = shardc_contender(dict(self.options.option) | {"tp": 1, "threads": 1}, "variant", self.options.cores[:1])
         contest = Contest(self.job("step", []), [self.own(), alone], BUILD / "bench/caches")
         rows = contest.time_runs(self.options.rounds or work.rounds)
@@ -172,6 +176,7 @@ def parse_options() -> argparse.Namespace:
     add_pairs("--option", help="an option for shardc, such as dp=2; may be repeated")
     add_pairs("--variant", help="also time shardc with this option, such as no-tuning=epilogue; may be repeated")
     add("--random-weights", action="store_true", help="download no checkpoints")
+    add("--shrunk", action="store_true", help="models of one small layer, to try the benchmark itself")
     add("--json", type=Path, default=BUILD / "bench/results.json", help="default: %(default)s")
     add("--chart", type=Path, default=BUILD / "bench/chart.svg", help="default: %(default)s")
     options = parser.parse_args()
@@ -200,17 +205,17 @@ def main() -> None:
     options = parse_options()
     versions = require_tools(options.peers)
     os.sched_setaffinity(0, options.cores)
-    signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that the workers are ended too
+    end_workers_on_signals()
     for path in (options.json, options.chart):
         path.parent.mkdir(parents=True, exist_ok=True)
     processor = re.findall(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text()) or [os.uname().machine]
     setting = {"command": shlex.join(["bench/run", *sys.argv[1:]]), "hardware": f"{RANKS} cores of {processor[0]}"}
     report = Report(setting | {"shardc": shardc("--version").split()[-1]} | versions)
-    print(", ".join(f"{key}: {value}" for key, value in report.setting.items()), flush=True)
+    report.print_setting()
     with tempfile.TemporaryDirectory(dir=BUILD) as scratch:
-        comparison = Comparison(options, Path(scratch))
+        comparison, start = Comparison(options, Path(scratch)), time.monotonic()
         for part in options.parts:
-            print(f"\n{part}:", file=sys.stderr)
+            print(f"\n{part}, at {(time.monotonic() - start) / 60:.1f} min:", file=sys.stderr)
             for result in comparison.run(part):
                 result.print()
                 report.results.append(result)

@@ -8,8 +8,9 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
+from typing import Any
 
-from common import BUILD, FOLDER, PROMPT, shardc
+from common import BUILD, FOLDER, PROMPT, Failure, shardc
 from job import RATE, WEIGHT_DECAY, Job
 from shapes import Shape
 from tensor_files import write_batch
@@ -19,6 +20,12 @@ from turns import Command, Worker
 TUNED_MALLOC = ":".join(
     f"glibc.malloc.{setting}" for setting in ("mmap_max=0", "trim_threshold=17179869184", "hugetlb=1", "arena_max=1")
 )
+CPU_COMPILER = {
+    "CXX": "clang++",  # With gcc 12, torch.compile silently emits scalar code.
+    "LD_PRELOAD": "libomp.so.5",  # Or else clang's OpenMP threads and PyTorch's own spin on each other's cores.
+    "TORCHINDUCTOR_AUTOTUNE_NUM_CHOICES_DISPLAYED": "0",
+    "TORCHINDUCTOR_MAX_AUTOTUNE_REPORT_CHOICES_STATS": "0",
+}
 BATCHES = 16
 ENDLESS_STEPS = 1_000_000
 
@@ -59,17 +66,27 @@ def shardc_command(job: Job, options: dict[str, object]) -> Command:
 
 def peer_command(script: str, job: Job, cores: Sequence[int] = ()) -> Command:
     environment = {"GLIBC_TUNABLES": TUNED_MALLOC}
-    if job.device == "cpu":
-        environment["CXX"] = "clang++"  # With gcc 12, torch.compile silently emits scalar code.
+    if job.is_simulated:
+        job, environment["LD_LIBRARY_PATH"] = replace(job, device="cpu"), ""
+    if job.device == "cpu" and job.form == "compiled":
+        environment |= CPU_COMPILER
     return Command([sys.executable, FOLDER / script, job.as_argument()], environment, cores)
 
 
-def with_fastest_products(job: Job) -> Job:
-    process = peer_command("torch_products.py", job).start()
-    choice = process.communicate()[0]
+def peer_answer(script: str, job: Job, patience: float | None = None) -> Any:
+    """The JSON that the script prints."""
+    with peer_command(script, job).start() as process:
+        try:
+            answer = process.communicate(timeout=patience)[0]
+        finally:
+            process.kill()
     if process.returncode:
-        sys.exit("error: PyTorch's products could not be timed")
-    return replace(job, **json.loads(choice))
+        raise Failure(f"error: {script} failed")
+    return json.loads(answer)
+
+
+def with_fastest_products(job: Job) -> Job:
+    return replace(job, **peer_answer("torch_products.py", job))
 
 
 @dataclass(frozen=True)

@@ -5,6 +5,7 @@ import sys
 import tempfile
 import time
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from math import inf
 from pathlib import Path
@@ -16,8 +17,9 @@ from turns import WARM_UP_ROUNDS, Worker, require_agreement
 
 # What is kept free for the next contender, over the peak memory of shardc and of the largest so far.
 ROOM_OVER_SHARDC, ROOM_OVER_LARGEST = 3, 1.25
-# A start is given up past this many times the fastest peer's, and not repeated past the second number.
-PATIENCE, CONTENTION = 3, 1.5
+# A peer that takes this many times the fastest peer's time gets only the first rounds, and its start is given up.
+CONTENTION = 1.25
+FIRST_ROUNDS = 3
 
 
 def say(text: str) -> None:
@@ -42,6 +44,12 @@ def take_turns(workers: list[Worker], rounds: int, repeats: int = 1, bystanders:
             worker.run(repeats)
         for bystander in bystanders:
             bystander.run()
+
+
+def in_contention(heat: list[Worker], rows: dict[str, Row]) -> list[Worker]:
+    """By its best round, so that a disturbance cannot put out the fastest peer."""
+    best = {worker: min(worker.seconds[WARM_UP_ROUNDS:]) for worker in heat if rows[worker.name].role == "peer"}
+    return [worker for worker in heat if best.get(worker, 0) <= CONTENTION * min(best.values(), default=0)]
 
 
 def compete(workers: list[Worker], rounds: int, tolerance: tuple[float, float] = (inf, inf)) -> list[Row]:
@@ -88,7 +96,8 @@ class Contest:
                 require_agreement(own, heat[-1], *tolerances(self.job))
                 largest = max(largest, heat[-1].peak_bytes())
             say(f"their results agree; timing {rounds} rounds")
-            take_turns(heat, rounds, repeats, bystanders)
+            take_turns(heat, min(rounds, FIRST_ROUNDS), repeats, bystanders)
+            take_turns(in_contention(heat, rows), rounds - FIRST_ROUNDS, repeats, bystanders)
             for worker in heat:
                 require_agreement(own, worker, *tolerances(self.job))
                 rows[worker.name].add_worker(worker, own)
@@ -97,29 +106,29 @@ class Contest:
             if not waiting:
                 return list(rows.values())
 
-    def time_start(self, contender: Contender, is_cold: bool, patience: float | None = None) -> Worker:
+    def time_start(self, contender: Contender, is_cold: bool, patience: float = inf) -> Worker:
         """Its one time is from before its process to its first result. For decoding that is two tokens, since the
         second is the first of the decoding step."""
         job = replace(self.job, once=True, new_tokens=2)
         with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as empty:
-            start = time.perf_counter()
+            start = time.monotonic()
             worker = contender.start(job, Path(empty)) if is_cold else self.start(contender, job)
-            try:
-                worker.run(patience=patience)
-                worker.seconds = [time.perf_counter() - start]
-            except TimeoutError:
-                pass
+            worker.deadline = start + patience if patience < inf else None
+            with suppress(TimeoutError):
+                worker.run()
+                worker.seconds = [time.monotonic() - start]
             worker.kill()
         return worker
 
     def time_starts(self, rounds: int, is_cold: bool) -> list[Row]:
-        """Only the peers that may be the fastest are started more than once."""
+        """Only the two fastest peers are started more than once."""
         rows = {contender.name: Row(contender.name, contender.role) for contender in self.contenders}
         running = self.contenders
-        for _ in range(rounds):
-            own, fastest = None, inf
+        for turn in range(rounds):
+            own, times = None, dict[str, float]()
             for contender in running:
-                patience = PATIENCE * fastest if fastest < inf and contender.role == "peer" else None
+                is_on_trial = contender.role == "peer" and turn == 0
+                patience = CONTENTION * min(times.values(), default=inf) if is_on_trial else inf
                 worker, row = self.time_start(contender, is_cold, patience), rows[contender.name]
                 own = own or worker
                 if not worker.seconds:
@@ -129,9 +138,9 @@ class Contest:
                 row.add_rounds(worker.seconds, own.seconds)
                 row.result = worker.results[0]
                 if contender.role == "peer":
-                    fastest = min(fastest, worker.seconds[0])
-            limit = CONTENTION * fastest
-            running = [one for one in running if one.role != "peer" or min(rows[one.name].seconds or [inf]) <= limit]
+                    times[contender.name] = worker.seconds[0]
+            finalists = sorted(times, key=times.__getitem__)[:2]
+            running = [one for one in running if one.role != "peer" or one.name in finalists]
         return list(rows.values())
 
     def fill_caches(self, are_peers_done: bool) -> None:

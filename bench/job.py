@@ -26,6 +26,7 @@ class Job:
     new_tokens: int
     device: str = "cpu"
     dtype: str = "f32"
+    is_simulated: bool = False  # the GPU is gpusim, on which only shardc runs
     threads: int = 2
     once: bool = False  # only the first result is wanted, so it does not pay to prepare the weights
     form: str = "eager"  # PyTorch's: eager, compiled, styles or by-hand

@@ -53,10 +53,11 @@ static Vector multiply(const Vector *operands) {
 #pragma GCC unroll 32
     for (int i = 0; i < SUMS; i++)
         sums[i] = operands[i];
-    for (int round = 0; round < FMA_ROUNDS; round++)
+    for (int round = 0; round < FMA_ROUNDS; round++) {
 #pragma GCC unroll 32
         for (int i = 0; i < SUMS; i++)
             sums[i] = sums[i] * factor + term;
+    }
 #pragma GCC unroll 32
     for (int i = 0; i < SUMS; i++)
         term += sums[i];

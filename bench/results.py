@@ -28,7 +28,8 @@ class Row:
         self.ratios += [theirs / ours for theirs, ours in zip(seconds, own_seconds, strict=True)]
 
     def add_worker(self, worker: Worker, own: Worker) -> None:
-        self.add_rounds(worker.seconds[WARM_UP_ROUNDS:], own.seconds[WARM_UP_ROUNDS:])
+        """The worker may have left before the last round."""
+        self.add_rounds(worker.seconds[WARM_UP_ROUNDS:], own.seconds[WARM_UP_ROUNDS : len(worker.seconds)])
         self.peak_bytes, self.result = max(self.peak_bytes, worker.peak_bytes()), worker.results[0]
 
 
@@ -87,6 +88,9 @@ class Report:
             print(json.dumps(asdict(self), indent=1), file=file, flush=True)
             os.fsync(file.fileno())
         draft.replace(path)
+
+    def print_setting(self) -> None:
+        print(", ".join(f"{key}: {value}" for key, value in self.setting.items()), flush=True)
 
     def print_verdicts(self) -> None:
         print("\nTargets")

@@ -16,7 +16,17 @@ DTYPES = {"f32": torch.float32, "bf16": torch.bfloat16}
 
 
 def onednn_product(x: torch.Tensor, weight: torch.Tensor, bias: torch.Tensor | None = None) -> torch.Tensor:
+    if torch.compiler.is_compiling():
+        return torch.ops.bench.onednn_product(x, weight, bias)
     return torch.ops.mkldnn._linear_pointwise(x, weight, bias, "none", [], "")
+
+
+def show_onednn_to_compiler() -> None:
+    """It cannot trace the packing, and takes only constant weights, so training's product is an operator of its own."""
+    torch.library.register_fake("mkldnn::_reorder_linear_weight", lambda weight, _: torch.empty_like(weight))
+    torch.library.define("bench::onednn_product", "(Tensor x, Tensor weight, Tensor? bias) -> Tensor")
+    torch.library.impl("bench::onednn_product", "cpu", onednn_product)
+    torch.library.register_fake("bench::onednn_product", lambda x, weight, _: x.new_empty(len(x), len(weight)))
 
 
 class OneDnnLinear(torch.autograd.Function):  # type: ignore[misc]

@@ -8,7 +8,7 @@ from contextlib import AbstractContextManager, ExitStack
 import torch
 from job import RATE, WEIGHT_DECAY, Answers, Job, given_job, serve, timed, timed_texts
 from peer_weights import load_batches, load_layers
-from torch_model import Transformer, attention
+from torch_model import Transformer, attention, show_onednn_to_compiler
 
 
 def compiled(job: Job, function: Callable[..., torch.Tensor]) -> Callable[..., torch.Tensor]:
@@ -22,6 +22,7 @@ def compiled(job: Job, function: Callable[..., torch.Tensor]) -> Callable[..., t
         from torch._inductor import config
 
         config.freezing = job.kind != "step"  # Tracing reads this too, so it is no mere option.
+        show_onednn_to_compiler()
     result: Callable[..., torch.Tensor] = torch.compile(function, fullgraph=True, dynamic=False, options=options)
     return result
 

@@ -1,6 +1,7 @@
 """Times contenders in turn, each loaded in processes of its own."""
 
 import atexit
+import math
 import os
 import re
 import select
@@ -8,10 +9,13 @@ import signal
 import statistics
 import subprocess
 import sys
+import time
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
+
+from common import Failure
 
 LOOPBACK = {"OMPI_MCA_btl": "self,vader", "OMPI_MCA_oob_tcp_if_include": "lo", "GLOO_SOCKET_IFNAME": "lo"}
 WARM_UP_ROUNDS = 2
@@ -44,6 +48,7 @@ class Worker:
         self.name = name
         self.seconds: list[float] = []  # of each turn
         self.results: list[float] = []  # of each run
+        self.deadline: float | None = None  # on the monotonic clock
         self.processes = [command.start() for command in commands]
         atexit.register(self.kill)
 
@@ -55,23 +60,24 @@ class Worker:
             with suppress(ProcessLookupError):
                 os.killpg(os.getpgid(pid), number)
 
-    def read_answer(self, process: subprocess.Popen[bytes], patience: float | None) -> tuple[float, float]:
+    def read_answer(self, process: subprocess.Popen[bytes]) -> tuple[float, float]:
         assert process.stdout
+        patience = None if self.deadline is None else max(0, self.deadline - time.monotonic())
         if not select.select([process.stdout], [], [], patience)[0]:
-            raise TimeoutError
+            raise TimeoutError(f"{self.name} ran out of time")
         words = process.stdout.readline().split()
         if not words:
-            sys.exit(f"error: {self.name} stopped")
+            raise Failure(f"error: {self.name} stopped")
         return float(words[0]), float(words[1])
 
-    def run(self, repeats: int = 1, patience: float | None = None) -> None:
+    def run(self, repeats: int = 1) -> None:
         """One turn, whose time is the median of its runs. A run ends with its slowest process."""
         self.signal(signal.SIGCONT)
         for process in self.processes:
             assert process.stdin
             with suppress(BrokenPipeError):
                 process.stdin.write(b"\n" * repeats)
-        runs = [max(self.read_answer(process, patience) for process in self.processes) for _ in range(repeats)]
+        runs = [max(self.read_answer(process) for process in self.processes) for _ in range(repeats)]
         self.signal(signal.SIGSTOP)
         self.seconds.append(statistics.median(seconds for seconds, _ in runs))
         self.results += [result for _, result in runs]
@@ -110,11 +116,17 @@ class LaunchedWorker(Worker):
         return [int(pid) for children in lists for pid in children.read_text().split()]
 
 
+def end_workers_on_signals() -> None:
+    """They are in process groups of their own, and stopped, so only this process's exit can end them."""
+    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+        signal.signal(number, lambda caught, _: sys.exit(128 + caught))
+
+
 def require_agreement(own: Worker, other: Worker, first_tolerance: float, tolerance: float) -> None:
     """Of every run so far, relatively. Rounding errors grow in training, so the first run has its own tolerance."""
     for run, (ours, theirs) in enumerate(zip(own.results, other.results, strict=False)):
-        if not abs(ours - theirs) <= (tolerance if run else first_tolerance) * abs(ours):
-            sys.exit(
+        if not math.isclose(ours, theirs, rel_tol=tolerance if run else first_tolerance):
+            raise Failure(
                 f"error: the results of run {run + 1} differ, so the times do not compare:\n"
                 f"  {own.name}: {ours:.8g}\n  {other.name}: {theirs:.8g}"
             )

@@ -1,11 +1,11 @@
 """The work that bench/compare.py times, and shardc's targets."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from shapes import GPT2_124M, SMOLLM2_135M, TINY_GPT, Shape
 
 CHECKPOINTS = {GPT2_124M: "openai-community/gpt2", SMOLLM2_135M: "HuggingFaceTB/SmolLM2-135M-Instruct"}
-NEW_TOKENS = 48
+NEW_TOKENS = 32
 
 
 @dataclass(frozen=True)
@@ -21,6 +21,14 @@ class Workload:
     most_gigabytes: float | None = None
     repeats: int = 1  # runs in a turn
 
+    def shrunk(self) -> "Workload":
+        """Quick enough to try the benchmark itself. Heads that two ranks split unevenly stay so."""
+        kv_heads = 2 + self.shape.kv_heads % 2
+        heads = self.shape.heads // self.shape.kv_heads * kv_heads
+        shape = replace(self.shape, width=64 * heads, heads=heads, kv_heads=kv_heads)
+        shape = replace(shape, vocabulary=131, hidden=128, layers=1, context=64)
+        return replace(self, title=f"Shrunk from {self.title}", shape=shape, batch=2, length=8, rounds=1, repeats=1)
+
 
 WORKLOADS = {
     "forward": Workload("GPT-2 124M forward and loss, 4 x 128", "forward", GPT2_124M, 4, 128, 9, 1.15),
@@ -30,6 +38,12 @@ WORKLOADS = {
     "llama-step": Workload("SmolLM2-135M AdamW step, 4 x 128", "step", SMOLLM2_135M, 4, 128, 5, 1.15),
     "llama-decode": Workload("SmolLM2-135M decoded token", "decode", SMOLLM2_135M, 1, NEW_TOKENS, 5, 1.35),
 }
+
+GPU_WORKLOADS = {
+    "step": Workload("GPT-2 124M AdamW step, 16 x 1,024", "step", GPT2_124M, 16, 1024, 5, 1.0, repeats=3),
+    "decode": Workload("GPT-2 124M decoded token", "decode", GPT2_124M, 1, 128, 5, 3),
+}
+COPY_SHARE_TARGET = 0.8
 
 STARTED = ("forward", "step", "decode", "tiny")
 START_ROUNDS = 3
