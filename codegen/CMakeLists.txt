@@ -1,7 +1,7 @@
 add_library(shardc_codegen STATIC
   cache.c emitter.c fuse.c generate.c host_compiler.c interface.c kernel.c listing.c lower_calls.c lower_collectives.c lower_ops.c
   print_c.c print_calls.c print_cuda.c printer.c program_fields.c program_file.c program_select.c view.c
-  cuda_layout.c print_cuda_kernel.c split_columns.c overlap.c verify_steps.c lower_packed.c)
+  cuda_layout.c print_cuda_kernel.c split_columns.c overlap.c verify_steps.c lower_packed.c lower_decoding.c)
 target_sources(shardc_codegen PRIVATE host_build.c)
 target_sources(shardc_codegen PRIVATE column_sums.c epilogue.c lifetimes.c merge_launches.c print_merged.c)
 target_link_libraries(shardc_codegen PUBLIC shardc_ir)
@@ -17,13 +17,15 @@ embed_text(shardc_codegen cuda_collectives_source kernels/collectives.cu)
 embed_text(shardc_codegen cuda_epilogue_source kernels/epilogue.cu)
 embed_text(shardc_codegen cuda_merged_source kernels/merged.cu)
 set(cuda_attention_extras kernels/tensor_cores.cu kernels/tensor_tiles.cu kernels/tensor_attention.cu)
+set(cuda_attention_cached_extras kernels/attention_split.cu)
 set(cuda_attention_grad_extras kernels/tensor_attention_grad.cu)
 set(devices cpu cuda)
 set(suffixes c cu)
 foreach(device suffix IN ZIP_LISTS devices suffixes)
   embed_text(shardc_codegen ${device}_attention_source
     kernels/attention_call.c kernels/attention_tiles.${suffix} kernels/attention.${suffix} ${${device}_attention_extras})
-  embed_text(shardc_codegen ${device}_attention_cached_source kernels/attention_cached.${suffix})
+  embed_text(shardc_codegen ${device}_attention_cached_source
+    kernels/attention_cached.${suffix} ${${device}_attention_cached_extras})
   embed_text(shardc_codegen ${device}_attention_grad_source
     kernels/attention_grad.${suffix} ${${device}_attention_grad_extras})
   embed_text(shardc_codegen ${device}_scatter_add_source kernels/scatter_add.${suffix})

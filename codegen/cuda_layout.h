@@ -8,6 +8,7 @@
 
 enum {
     WARP = 32,
+    ATTENTION_WARPS = 4, // as in attention_tiles.cu
     WIDEST_ACCESS_BYTES = 16,
     MOST_SHARES = 1024,     // of a kernel's rows, which is about as many blocks as a GPU runs at once
     BUSY_THREADS = 1 << 17, // about as many as a GPU runs at once

@@ -163,7 +163,10 @@ Step *emit_step(Emitter *emitter, StepKind kind, int view_count, const View *vie
 
 Printer emit_printer(const Emitter *emitter) {
     Context *context = context_child(emitter->context);
-    return (Printer){.context = context, .table = emitter->sizes, .body = {.context = context}};
+    return (Printer){.context = context,
+                     .table = emitter->sizes,
+                     .strategy = &emitter->executable->strategy,
+                     .body = {.context = context}};
 }
 
 int emit_kernel_text(Emitter *emitter, KernelText text, KernelEntry entry) {

@@ -1,5 +1,6 @@
 #include "codegen/lower_calls.h"
 
+#include "codegen/lower_decoding.h"
 #include "codegen/lower_packed.h"
 
 static View with_adjacent_features(Emitter *emitter, View view) {
@@ -33,14 +34,30 @@ static void emit_attention(Emitter *emitter, AttentionPrinter *print, const Atte
     emit_printed(emitter, &printer, kind);
 }
 
+// Only the dims tell a prefill from decoding, so a GPU has steps for both, and those of one have no items.
+static void emit_prefill_or_decoding(Emitter *emitter, const AttentionCall *call) {
+    Size queries = call->operands[TILED_Q].shape.sizes[1], one = size_constant(emitter->sizes, 1);
+    Size many = size_minimum(size_quotient(queries, 2), one);
+    Size lone = size_subtract(size_minimum(queries, one), many);
+    emitter->uses[LIBRARY_ATTENTION] = true;
+    Printer printer = emit_printer(emitter);
+    emitter->dialect->print_attention(&printer, call);
+    printer.items = size_multiply(printer.items, many);
+    emit_printed(emitter, &printer, "attention");
+    emit_decoding(emitter, call, lone);
+}
+
 static void lower_attention(Emitter *emitter, const Op *op, DType dtype, const View *operands,
                             View *results) {
     AttentionCall call = attention_call(emitter, op, operands);
-    const DType dtypes[] = {call.has[TILED_STARTS] ? DTYPE_F32 : dtype, DTYPE_F32};
+    const DType dtypes[] = {dtype, DTYPE_F32};
     for (int i = 0; i < COUNT_OF(dtypes); i++)
         results[i] = call.results[i] = emit_buffer(emitter, dtypes[i], op->results.items[i]->shape);
     emitter->uses[LIBRARY_ATTENTION_CACHED] |= call.has[TILED_STARTS];
-    emit_attention(emitter, emitter->dialect->print_attention, &call, "attention");
+    if (call.has[TILED_STARTS] && emitter->executable->target == TARGET_CUDA)
+        emit_prefill_or_decoding(emitter, &call);
+    else
+        emit_attention(emitter, emitter->dialect->print_attention, &call, "attention");
 }
 
 // If q, k and v are parts of one tensor, their gradients are likely to be concatenated. The CUDA kernels can

@@ -7,14 +7,14 @@
 
 _Static_assert(RANDOM_SEED == 0 && RANDOM_STEP == 1, "as attention_call.c reads them");
 
-static Size head_count(const AttentionCall *call, TiledSlot side) {
+Size attention_heads(const AttentionCall *call, TiledSlot side) {
     return size_divide(call->operands[side].shape.sizes[2], call->attributes->sizes.items[0]);
 }
 
 void printer_attention_items(Printer *printer, const AttentionCall *call, TiledSlot side, int tile) {
     const Size *own = call->operands[side].shape.sizes;
     Size others = call->operands[side == TILED_Q ? TILED_K : TILED_Q].shape.sizes[1];
-    Size heads = size_multiply(own[0], head_count(call, side));
+    Size heads = size_multiply(own[0], attention_heads(call, side));
     Size row_cost = size_multiply(others, call->attributes->sizes.items[0]);
     printer->items = tile ? size_multiply(heads, size_ceiling(own[1], tile)) : heads;
     printer->item_cost = tile ? size_scale(row_cost, tile) : size_multiply(row_cost, own[1]);
@@ -37,12 +37,12 @@ static const char *operand_or_null(Printer *printer, const AttentionCall *call, 
     return call->has[slot] ? printer_argument(printer, call->operands[slot], false) : "0";
 }
 
-static void declare_attention(Printer *printer, const AttentionCall *call) {
+void printer_declare_attention(Printer *printer, const AttentionCall *call) {
     const Attributes *attributes = call->attributes;
     const Size *q = call->operands[TILED_Q].shape.sizes, *k = call->operands[TILED_K].shape.sizes;
     Size sizes[] = {q[0],
-                    head_count(call, TILED_Q),
-                    head_count(call, TILED_K),
+                    attention_heads(call, TILED_Q),
+                    attention_heads(call, TILED_K),
                     q[1],
                     k[1],
                     size_constant(printer->table, attributes->integer),
@@ -84,7 +84,7 @@ const char *printer_attention_arguments(Printer *printer, const AttentionCall *c
     for (TiledSlot slot = 0; slot < TILED_SLOTS; slot++)
         if (call->has[slot] && (slot < TILED_MASK || slot > TILED_STARTS))
             text_printf(&text, ", %s", printer_argument(printer, call->operands[slot], false));
-    declare_attention(printer, call);
+    printer_declare_attention(printer, call);
     for (int i = first; i < end; i++)
         text_printf(&text, ", %s", printer_argument(printer, call->results[i], true));
     return text_string(&text);

@@ -19,11 +19,15 @@ typedef struct {
     View table, ids, rows;
 } ScatterCall;
 
+// Of q or of k.
+Size attention_heads(const AttentionCall *call, TiledSlot side);
 // Sets the items to tiles of the positions of each head of q or of k. A `tile` of 0 is all positions.
 void printer_attention_items(Printer *printer, const AttentionCall *call, TiledSlot side, int tile);
 // The key size and the value size.
 const char *printer_attention_form(Printer *printer, const AttentionCall *call);
-// Declares the ScAttention, and returns it, the tensors to read, and results `first` to `end` - 1.
+// As `call`, an ScAttention.
+void printer_declare_attention(Printer *printer, const AttentionCall *call);
+// Declares that, and returns it, the tensors to read, and results `first` to `end` - 1.
 const char *printer_attention_arguments(Printer *printer, const AttentionCall *call, int first, int end);
 
 // Sets the items to `shares` for each stripe of columns.

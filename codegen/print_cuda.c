@@ -5,9 +5,8 @@
 #include "codegen/print_cuda_kernel.h"
 
 enum {
-    ATTENTION_WARPS = 4, // these two as in attention_tiles.cu
-    ATTENTION_WARP_ROWS = 4,
-    SCATTER_STRIPE = 64, // these two as in scatter_add.cu
+    ATTENTION_WARP_ROWS = 4, // as in attention_tiles.cu
+    SCATTER_STRIPE = 64,     // these two as in scatter_add.cu
     SCATTER_REMAINDERS = 64,
 };
 
@@ -45,7 +44,8 @@ static const TensorShape *tensor_shape(const AttentionCall *call, const Attentio
 }
 
 static void call_attention(Printer *printer, const AttentionCall *call, AttentionKernel kernel) {
-    const TensorShape *shape = tensor_shape(call, &kernel);
+    const TensorShape *shape =
+        strategy_tunes(printer->strategy, TUNING_TENSOR_CORES) ? tensor_shape(call, &kernel) : NULL;
     printer->block_threads = ATTENTION_WARPS * WARP;
     printer_attention_items(printer, call, kernel.side,
                             ATTENTION_WARPS * (shape ? shape->rows : ATTENTION_WARP_ROWS));
@@ -59,11 +59,8 @@ static void call_attention(Printer *printer, const AttentionCall *call, Attentio
 }
 
 static void print_attention(Printer *printer, const AttentionCall *call) {
-    if (call->has[TILED_STARTS])
-        call_attention(printer, call, (AttentionKernel){"attention_cached", TILED_Q, 0, 2, {{0}}});
-    else
-        call_attention(printer, call,
-                       (AttentionKernel){"attention", TILED_Q, 0, 2, {{64, 32, 64}, {128, 16, 32}}});
+    call_attention(printer, call,
+                   (AttentionKernel){"attention", TILED_Q, 0, 2, {{64, 32, 64}, {128, 16, 32}}});
 }
 
 static void print_query_grad(Printer *printer, const AttentionCall *call) {

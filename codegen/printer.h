@@ -14,6 +14,7 @@ typedef struct {
 typedef struct {
     Context *context;
     SizeTable *table;
+    const Strategy *strategy;
     Text body;
     int depth;
     VEC(Argument) arguments;
@@ -28,6 +29,11 @@ typedef struct {
     int lane_axis;            // the axis to whose index `lane` is added, or NO_AXIS
     const bool *packed;       // by access, or NULL: those whose elements are in pack0[lane] and so on
 } Printer;
+
+// Whether a CUDA thread may move several elements at once.
+static inline bool printer_widens(const Printer *printer) {
+    return strategy_tunes(printer->strategy, TUNING_WIDE_ACCESS);
+}
 
 // A line that ends in "{" indents those after it, until printer_close.
 void printer_line(Printer *printer, const char *format, ...) PRINTF_LIKE(2);

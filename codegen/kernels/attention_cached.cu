@@ -1,10 +1,10 @@
 
-// Attention over a cache. For a lone query, the warps of a block divide the keys, 32 at a time. Their lanes
-// divide those keys while scoring, and the columns while summing.
+// Decoding with a block for each query head. Its warps divide the keys, 32 at a time. Their lanes divide
+// those keys while scoring, and the columns while summing.
 
-template <int KEY_SIZE, int VALUE_SIZE, typename Q, typename K, typename V>
+template <int KEY_SIZE, int VALUE_SIZE, typename Q, typename K, typename V, typename Out>
 SC_FUNCTION void sc_attend_alone(const ScAttention *call, i64 sample, const Q *query, const K *k, const V *v,
-                                 float *out, float *log_sum) {
+                                 Out *out, float *log_sum) {
     constexpr int THREADS = SC_ATTENTION_WARPS * SC_WARP, LANE_COLUMNS = (VALUE_SIZE + SC_WARP - 1) / SC_WARP;
     const int lane = threadIdx.x % SC_WARP;
     const i64 seen = sc_end_key(call, sample, 1);
@@ -47,13 +47,9 @@ SC_FUNCTION void sc_attend_alone(const ScAttention *call, i64 sample, const Q *q
         *log_sum = sc_log_sum(peak, whole);
 }
 
-template <int KEY_SIZE, int VALUE_SIZE, typename Q, typename K, typename V>
-SC_FUNCTION void sc_attention_cached(const ScAttention *call, const Q *q, const K *k, const V *v, float *out,
-                                     float *log_sum) {
-    if (call->queries != 1) {
-        sc_attention<KEY_SIZE, VALUE_SIZE>(call, q, k, v, out, log_sum);
-        return;
-    }
+template <int KEY_SIZE, int VALUE_SIZE, typename Q, typename K, typename V, typename Out>
+SC_FUNCTION void sc_attend_whole(const ScAttention *call, const Q *q, const K *k, const V *v, Out *out,
+                                 float *log_sum) {
     for (i64 item = blockIdx.x; item < call->batch * call->heads; item += gridDim.x) {
         const ScQueryItem own = sc_query_item(call, item);
         sc_attend_alone<KEY_SIZE, VALUE_SIZE>(

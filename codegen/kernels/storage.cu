@@ -92,6 +92,14 @@ template <typename T, int COUNT> SC_FUNCTION void sc_load_pack(float (&numbers)[
     }
 }
 
+template <typename T> SC_FUNCTION void sc_load_pack(float (&numbers)[1], const T *first) {
+    numbers[0] = *first;
+}
+
+template <typename T> SC_FUNCTION void sc_store_pack(T *first, const float (&numbers)[1]) {
+    *first = numbers[0];
+}
+
 template <typename T, int COUNT> SC_FUNCTION void sc_store_pack(T *first, const float (&numbers)[COUNT]) {
     ScPack<T, COUNT> pack;
     SC_EACH (i, (int)sizeof(T) * COUNT / 4) {

@@ -157,6 +157,7 @@ SC_FUNCTION void sc_pass_keys(const ScAttention *call, ScQueryItem own, const Sc
                               const T *k, const T *v, Work work) {
     typedef ScStage<T, SIZE, ROWS> Stage;
     const ScDropout dropout = sc_head_dropout(call, own.sample, own.head);
+    const int own_key = (int)sc_own_key(call, own.sample, own.first_query);
     const auto fetch = [&](Stage &stage, int key) {
         sc_fetch_rows(stage.key_side, sc_rows(k, call->k, own.sample, key, own.end_key, own.kv_head, SIZE));
         sc_fetch_rows(stage.value_side, sc_rows(v, call->v, own.sample, key, own.end_key, own.kv_head, SIZE));
@@ -168,7 +169,7 @@ SC_FUNCTION void sc_pass_keys(const ScAttention *call, ScQueryItem own, const Sc
     };
     sc_pass_rows<Stage, STEP>(0, (int)own.end_key, fetch, [&](const Stage &stage, int key, int offset) {
         const int count = (int)own.end_key - key;
-        const int lead = call->causal ? (int)own.first_query - key : STEP;
+        const int lead = call->causal ? own_key - key : STEP;
         if (count <= 0 || lead + ROWS <= 0)
             return;
         ScSpread<ROWS, STEP> scores = {};

@@ -10,6 +10,7 @@ typedef enum {
     LOOSE,   // nothing is known of the operands' alignment
     ALIGNED, // the padding counts in eights, as tensor cores need
     JOINED,  // also, q, k and v lie in one buffer, and the output is in their type
+    UNTUNED, // aligned, but every tuning is off
 } Arrangement;
 
 // What is compiled in.
@@ -40,10 +41,18 @@ static const Variant VARIANTS[] = {
     {64, 64, 1, true, false, 0, ALL(DTYPE_BF16), JOINED},
     {64, 64, 3, false, true, 0.3, ALL(DTYPE_F16), ALIGNED},
     {128, 128, 2, true, true, 0.1, ALL(DTYPE_BF16), ALIGNED},
+    {128, 128, 1, false, false, 0, ALL(DTYPE_F16), ALIGNED},
+    // Over a cache.
+    {64, 64, 1, true, false, 0, ALL(DTYPE_BF16), ALIGNED},
+    {128, 128, 7, true, true, 0, ALL(DTYPE_F16), ALIGNED},
+    {80, 20, 3, true, true, 0, PLAIN, ALIGNED},
+    {300, 33, 2, true, false, 0, MIXED, LOOSE},
+    {64, 64, 2, true, true, 0, ALL(DTYPE_BF16), UNTUNED},
 };
 
 // The variants before this one use little more than half of the registers.
 enum { FIRST_CROWDED = 6 };
+enum { FIRST_CACHED = 11 };
 
 // The dims come first. PADDING goes before each row and each sample. GAIN multiplies the queries.
 enum {
@@ -62,16 +71,27 @@ enum {
 };
 
 static const int64_t CASES[][FIELDS] = {
-    {2, 3, 2, 1, 1, 0, 0, 0, 0, 1},     {1, 2, 1, 17, 65, 0, 1, 0, 0, 4}, {3, 4, 3, 70, 70, 2, 3, 1, 5, 2},
-    {3, 1, 1, 15, 15, 0, 0, 1, 0, 1},   {1, 2, 4, 9, 41, 4, 0, 1, 0, 1},  {1, 1, 1, 3, 0, 0, 0, 1, 0, 1},
-    {1, 1, 1, 0, 3, 0, 0, 1, 0, 1},     {2, 0, 2, 5, 5, 6, 0, 1, 0, 1},   {0, 1, 1, 5, 5, 0, 0, 1, 0, 1},
-    {2, 0, 0, 5, 5, 0, 0, 1, 0, 1},     {2, 2, 2, 16, 16, 0, 0, 2, 0, 1}, {1, 2, 2, 64, 64, 0, 16, 2, 0, 3},
-    {1, 1, 1, 129, 129, 0, 1, 2, 2, 3}, {1, 1, 1, 40, 9, 0, 0, 2, 0, 1},  {3, 2, 2, 5, 200, 3, 5, 3, 1, 2},
-    {1, 1, 1, 33, 63, 0, 0, 3, 0, 300}, {1, 2, 2, 18, 66, 0, 2, 4, 3, 1}, {1, 2, 1, 34, 34, 0, 1, 5, 0, 2},
-    {1, 1, 1, 67, 19, 0, 1, 6, 3, 2},   {2, 2, 2, 1, 1, 0, 0, 7, 0, 1},   {1, 1, 1, 195, 195, 0, 1, 7, 0, 3},
-    {2, 1, 1, 64, 64, 0, 0, 7, 1, 300}, {3, 2, 2, 9, 131, 2, 1, 8, 2, 2}, {1, 1, 3, 130, 20, 3, 0, 8, 0, 1},
-    {1, 1, 1, 3, 0, 0, 0, 8, 0, 1},     {1, 1, 1, 0, 3, 0, 0, 8, 0, 1},   {3, 2, 1, 67, 67, 0, 1, 9, 0, 2},
-    {1, 1, 1, 97, 33, 0, 0, 9, 1, 1},   {1, 1, 1, 20, 90, 0, 0, 9, 0, 1}, {65, 1, 1, 17, 1, 0, 0, 0, 0, 1},
+    {2, 3, 2, 1, 1, 0, 0, 0, 0, 1},       {1, 2, 1, 17, 65, 0, 1, 0, 0, 4},
+    {3, 4, 3, 70, 70, 2, 3, 1, 5, 2},     {3, 1, 1, 15, 15, 0, 0, 1, 0, 1},
+    {1, 2, 4, 9, 41, 4, 0, 1, 0, 1},      {1, 1, 1, 3, 0, 0, 0, 1, 0, 1},
+    {1, 1, 1, 0, 3, 0, 0, 1, 0, 1},       {2, 0, 2, 5, 5, 6, 0, 1, 0, 1},
+    {0, 1, 1, 5, 5, 0, 0, 1, 0, 1},       {2, 0, 0, 5, 5, 0, 0, 1, 0, 1},
+    {2, 2, 2, 16, 16, 0, 0, 2, 0, 1},     {1, 2, 2, 64, 64, 0, 16, 2, 0, 3},
+    {1, 1, 1, 129, 129, 0, 1, 2, 2, 3},   {1, 1, 1, 40, 9, 0, 0, 2, 0, 1},
+    {3, 2, 2, 5, 200, 3, 5, 3, 1, 2},     {1, 1, 1, 33, 63, 0, 0, 3, 0, 300},
+    {1, 2, 2, 18, 66, 0, 2, 4, 3, 1},     {1, 2, 1, 34, 34, 0, 1, 5, 0, 2},
+    {1, 1, 1, 67, 19, 0, 1, 6, 3, 2},     {2, 2, 2, 1, 1, 0, 0, 7, 0, 1},
+    {1, 1, 1, 195, 195, 0, 1, 7, 0, 3},   {2, 1, 1, 64, 64, 0, 0, 7, 1, 300},
+    {3, 2, 2, 9, 131, 2, 1, 8, 2, 2},     {1, 1, 3, 130, 20, 3, 0, 8, 0, 1},
+    {1, 1, 1, 3, 0, 0, 0, 8, 0, 1},       {1, 1, 1, 0, 3, 0, 0, 8, 0, 1},
+    {3, 2, 1, 67, 67, 0, 1, 9, 0, 2},     {1, 1, 1, 97, 33, 0, 0, 9, 1, 1},
+    {1, 1, 1, 20, 90, 0, 0, 9, 0, 1},     {65, 1, 1, 17, 1, 0, 0, 0, 0, 1},
+    {1, 1, 1, 70, 45, 0, 1, 10, 0, 2},    {3, 2, 2, 1, 200, 0, 1, 11, 0, 3},
+    {1, 1, 1, 1, 2200, 0, 0, 11, 5, 300}, {3, 1, 1, 35, 140, 0, 0, 11, 0, 2},
+    {2, 0, 0, 1, 5, 0, 0, 11, 0, 1},      {3, 9, 2, 1, 130, 1, 0, 12, 0, 2},
+    {3, 2, 1, 2, 70, 0, 1, 12, 0, 1},     {3, 3, 3, 1, 150, 2, 1, 13, 2, 4},
+    {2, 1, 1, 5, 80, 0, 0, 13, 0, 1},     {2, 2, 1, 1, 66, 0, 1, 14, 0, 1},
+    {3, 2, 1, 1, 150, 0, 0, 15, 0, 2},    {2, 2, 1, 3, 70, 0, 0, 15, 0, 1},
 };
 
 static const TiledSlot SEQUENCES[] = {TILED_Q, TILED_K, TILED_V, TILED_OUT_GRADIENT};
@@ -125,6 +145,9 @@ static void lower(Emitter *emitter, const Op *op, const View *slots, DType dtype
 static void emit_form(Emitter *emitter, const Size *dims, const Variant *variant, Form *form) {
     SizeTable *table = emitter->sizes;
     View *slots = form->slots;
+    bool cached = variant >= &VARIANTS[FIRST_CACHED];
+    emitter->executable->strategy.disabled_tunings = variant->arrangement == UNTUNED ? ~0U : 0;
+    slots[TILED_STARTS] = emit_buffer(emitter, DTYPE_I64, (Shape){1, {dims[BATCH]}});
     emit_operands(emitter, dims, variant, slots);
     slots[TILED_MASK] = emit_buffer(emitter, DTYPE_F32, (Shape){2, {dims[BATCH], dims[KEYS]}});
     slots[TILED_STREAMS] = emit_buffer(emitter, DTYPE_I64, (Shape){2, {dims[BATCH], dims[HEADS]}});
@@ -139,13 +162,16 @@ static void emit_form(Emitter *emitter, const Size *dims, const Variant *variant
                              .number = variant->dropout,
                              .salt = SALT};
     attributes.axes = 1U << TILED_Q | 1U << TILED_K | 1U << TILED_V |
-                      (unsigned)variant->masked << TILED_MASK |
+                      (unsigned)variant->masked << TILED_MASK | (unsigned)cached << TILED_STARTS |
                       (variant->dropout > 0 ? 1U << TILED_STREAMS | 1U << TILED_RANDOM : 0);
     form->first_step = emitter->executable->steps.count;
     Value *results[] = {&(Value){.shape = slots[TILED_OUT_GRADIENT].shape},
                         &(Value){.shape = slots[TILED_DELTA].shape}};
     lower(emitter, &(Op){.type = &op_tiled_attention, .attributes = attributes, .results = {results, 2, 2}},
-          slots, variant->arrangement == JOINED ? slots[TILED_Q].dtype : DTYPE_F32, form->forward);
+          slots, variant->arrangement == JOINED || cached ? slots[TILED_Q].dtype : DTYPE_F32, form->forward);
+    form->end_step = emitter->executable->steps.count;
+    if (cached)
+        return;
     slots[TILED_LOG_SUM] = form->forward[1];
     attributes.axes |= 1U << TILED_LOG_SUM | 1U << TILED_DELTA | 1U << TILED_OUT_GRADIENT;
     lower(emitter, &(Op){.type = &op_tiled_attention_grad, .attributes = attributes}, slots,
@@ -153,24 +179,24 @@ static void emit_form(Emitter *emitter, const Size *dims, const Variant *variant
     form->end_step = emitter->executable->steps.count;
 }
 
-static Suite *emit_suite(Context *context, Target target, int first_variant) {
+static Suite *emit_suite(Context *context, Target target, int first_variant, int end_variant) {
     Emitter *emitter = bench_start(context, target);
     Size dims[DIMS];
     for (int i = 0; i < DIMS; i++)
         dims[i] = bench_dim(emitter);
     Suite *suite = NEW(context, Suite);
-    for (int i = first_variant; i < COUNT_OF(VARIANTS); i++)
+    for (int i = first_variant; i < end_variant; i++)
         emit_form(emitter, dims, &VARIANTS[i], &suite->forms[i]);
     suite->executable = bench_finish(emitter);
     return suite;
 }
 
 const char *attention_source(Context *context) {
-    return emit_suite(context, TARGET_CUDA, 0)->executable->source;
+    return emit_suite(context, TARGET_CUDA, 0, COUNT_OF(VARIANTS))->executable->source;
 }
 
 const char *crowded_attention_source(Context *context) {
-    return emit_suite(context, TARGET_CUDA, FIRST_CROWDED)->executable->source;
+    return emit_suite(context, TARGET_CUDA, FIRST_CROWDED, COUNT_OF(VARIANTS))->executable->source;
 }
 
 // The padding holds NaNs.
@@ -204,6 +230,27 @@ static const int64_t *put_streams(Launch *launch, View view, int64_t count) {
     return streams;
 }
 
+// The first cache is full, the second holds only the queries' own keys, and the third is in between. What is
+// not yet written holds NaNs.
+static const int64_t *put_starts(Launch *launch, const View *slots, const PlainAttention *problem) {
+    Context *context = launch->rank->context;
+    int64_t *starts = NEW_ARRAY(context, int64_t, problem->batch), room = problem->keys - problem->queries;
+    for (int64_t sample = 0; sample < problem->batch; sample++)
+        starts[sample] = sample == 0 ? room : sample == 1 ? 0 : room / 2;
+    launch_put_integers(launch, slots[TILED_STARTS], starts);
+    for (TiledSlot slot = TILED_K; slot <= TILED_V; slot++) {
+        const Heads *heads = slot == TILED_K ? &problem->k : &problem->v;
+        int64_t count = problem->batch * heads->sample_stride;
+        float *cache = NEW_ARRAY(context, float, count);
+        for (int64_t i = 0; i < count; i++) {
+            int64_t key = i % heads->sample_stride / heads->row_stride;
+            cache[i] = key < starts[i / heads->sample_stride] + problem->queries ? heads->values[i] : NAN;
+        }
+        launch_put_view(launch, slots[slot], cache);
+    }
+    return starts;
+}
+
 static PlainAttention put_problem(Launch *launch, const View *slots, const int64_t *test) {
     const Variant *variant = &VARIANTS[test[VARIANT]];
     PlainAttention made = {test[BATCH],
@@ -224,6 +271,7 @@ static PlainAttention put_problem(Launch *launch, const View *slots, const int64
     made.mask = variant->masked ? put_mask(launch, slots[TILED_MASK], test) : NULL;
     made.streams = put_streams(launch, slots[TILED_STREAMS], test[BATCH] * test[HEADS]);
     launch_put_integers(launch, slots[TILED_RANDOM], RANDOM);
+    made.starts = test[VARIANT] >= FIRST_CACHED ? put_starts(launch, slots, &made) : NULL;
     return made;
 }
 
@@ -237,7 +285,8 @@ static void compare(Launch *launch, View view, DType weights, const Sums *expect
     double relative = 8 * FLT_EPSILON * (double)test[GAIN] + roundoff[weights] + roundoff[view.dtype];
     // A subnormal f16 is off by up to 2^-25 in each term, whose other factor is at most the gain.
     double terms = (double)(test[KEYS] + test[HEADS] * test[QUERIES]);
-    double least = weights == DTYPE_F16 ? 0x1p-25 * terms * (double)test[GAIN] : 1e-30;
+    double least =
+        weights == DTYPE_F16 || view.dtype == DTYPE_F16 ? 0x1p-25 * terms * (double)test[GAIN] : 1e-30;
     const float *got = launch_fetch_view(launch, view);
     const char *what = format_string(launch->rank->context, "%s of attention case %d", name, index);
     for (int64_t i = 0; i < expected->count; i++) {
@@ -261,17 +310,30 @@ static void run_case(RigRank *rank, const void *argument) {
         delta[i] = (float)expected.delta.values[i];
     launch_put(&launch, form->slots[TILED_DELTA], delta);
     launch_steps(&launch, form->first_step, form->end_step);
-    DType weights = VARIANTS[test[VARIANT]].arrangement != LOOSE ? form->slots[TILED_Q].dtype : DTYPE_F32;
+    const Variant *variant = &VARIANTS[test[VARIANT]];
+    bool decodes = problem.starts && test[QUERIES] == 1;
+    DType weights = variant->arrangement != LOOSE && variant->arrangement != UNTUNED && !decodes
+                        ? form->slots[TILED_Q].dtype
+                        : DTYPE_F32;
     compare(&launch, form->forward[0], weights, &expected.out, "the output", suite->index);
     compare(&launch, form->forward[1], DTYPE_F32, &expected.log_sum, "the log-sum", suite->index);
-    for (int i = 0; i < COUNT_OF(names); i++)
+    for (int i = 0; !problem.starts && i < COUNT_OF(names); i++)
         compare(&launch, form->gradients[i], weights, &expected.gradients[i], names[i], suite->index);
 }
 
-const char *check_attention(Context *context, int target) {
-    Suite *suite = emit_suite(context, (Target)target, 0);
+static const char *check_variants(Context *context, int target, int first, int end) {
+    Suite *suite = emit_suite(context, (Target)target, first, end);
     Rig *rig = rig_open(context, (RigSetup){.executable = suite->executable});
     for (suite->index = 0; suite->index < COUNT_OF(CASES); suite->index++)
-        rig_run(rig, run_case, suite);
+        if (CASES[suite->index][VARIANT] >= first && CASES[suite->index][VARIANT] < end)
+            rig_run(rig, run_case, suite);
     return NULL;
+}
+
+const char *check_attention(Context *context, int target) {
+    return check_variants(context, target, 0, FIRST_CACHED);
+}
+
+const char *check_cached_attention(Context *context, int target) {
+    return check_variants(context, target, FIRST_CACHED, COUNT_OF(VARIANTS));
 }

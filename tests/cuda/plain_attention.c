@@ -37,8 +37,9 @@ static double dot(const float *a, const float *b, int64_t size, double *magnitud
 // Returns the logarithm of the denominator, or 0 if the query sees no key.
 static double softmax(const PlainAttention *p, Query at, double *weights) {
     double largest = -INFINITY, total = 0, unused;
+    int64_t own_key = at.query + (p->starts ? p->starts[at.sample] : 0);
     for (int64_t key = 0; key < p->keys; key++) {
-        bool hidden = (p->causal && key > at.query) || (p->mask && p->mask[at.sample * p->keys + key] == 0);
+        bool hidden = (p->causal && key > own_key) || (p->mask && p->mask[at.sample * p->keys + key] == 0);
         double product = dot(head_at(&p->q, at.sample, at.query, at.head),
                              head_at(&p->k, at.sample, key, at.kv_head), p->q.size, &unused);
         weights[key] = hidden ? -INFINITY : product / sqrt((double)p->q.size);

@@ -19,6 +19,7 @@ typedef struct {
     double dropout;
     const int64_t *streams;
     int64_t key, step;
+    const int64_t *starts; // with a cache; else NULL
 } PlainAttention;
 
 // Dense sums, each with the sum of its terms' magnitudes, which rounding errors are relative to.

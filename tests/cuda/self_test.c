@@ -29,6 +29,7 @@ static const struct {
     {"matmul-tf32", check_matmul_tf32, 0},
     {"kernel-numbers", check_numbers, TARGET_CUDA},
     {"kernel-attention", check_attention, TARGET_CUDA},
+    {"kernel-cache", check_cached_attention, TARGET_CUDA},
     {"kernel-scatter-add", check_scatter_add, TARGET_CUDA},
     {"kernel-layouts", check_layouts, TARGET_CUDA},
     {"kernel-collectives", check_shared_collectives, 0},

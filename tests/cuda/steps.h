@@ -10,7 +10,7 @@ typedef const char *SelfTestStep(Context *context, int variant);
 SelfTestStep check_functions, check_reductions;
 
 // The variant is a Target.
-SelfTestStep check_numbers, check_attention, check_scatter_add, check_layouts;
+SelfTestStep check_numbers, check_attention, check_cached_attention, check_scatter_add, check_layouts;
 
 enum { TRANSPOSE_A = 1, TRANSPOSE_B = 2 };
 SelfTestStep check_matmul_form, check_matmul_batches, check_matmul_empty;

@@ -71,7 +71,9 @@ static Counts count(const Executable *executable, const int64_t *dims) {
             Ids sizes = {0};
             VEC_EACH (size, &step->sizes)
                 VEC_PUSH(test_context, &sizes, formula_value(test_context, &evaluation, *size));
-            add(&counts, kind_of(&evaluation, step), 1, step_work(&evaluation, step, sizes.items).bytes);
+            bool is_idle = step->kind == STEP_KERNEL && !step->members.count && !sizes.items[KERNEL_ITEMS];
+            add(&counts, kind_of(&evaluation, step), !is_idle,
+                step_work(&evaluation, step, sizes.items).bytes);
         }
     }
     return counts;
