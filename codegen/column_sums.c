@@ -24,6 +24,13 @@ static Kernel with_own_lists(const Emitter *emitter, const Kernel *kernel) {
     return copy;
 }
 
+static bool is_resident(const Emitter *emitter, const Kernel *kernel) {
+    Printer printer = emit_printer(emitter);
+    bool resident = choose_layout(&printer, kernel).resident;
+    context_destroy(printer.context);
+    return resident;
+}
+
 // False, having done nothing, if the layout does not suit.
 static bool emit_in_shares(Emitter *emitter, const Kernel *kernel) {
     if (kernel->domain.rank != 2 || kernel->across_rows)
@@ -36,7 +43,7 @@ static bool emit_in_shares(Emitter *emitter, const Kernel *kernel) {
     VEC_EACH (store, &kernel->stores)
         if (store->sums_rows)
             accesses[store->access] = view_dense(emitter->sizes, NO_BUFFER, DTYPE_F32, parts);
-    if (!choose_layout(emitter->sizes, &shared).resident)
+    if (!is_resident(emitter, &shared))
         return false;
     VEC_EACH (store, &kernel->stores)
         if (store->sums_rows)

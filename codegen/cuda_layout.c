@@ -6,19 +6,47 @@ enum {
     USUAL_THREADS = 256,
     MOST_THREADS = 512,
     SHORT_ROW_THREADS = 128,
+    LEAST_SKEWED_PACKS = 32, // in a run, two of which are short
+    MOST_BUNDLED = 4,
     PACKS_PER_THREAD = 4,
     LEAST_PACKED_ELEMENTS = 1 << 14, // a smaller kernel would only take longer to compile
 };
 
-bool access_is_packable(const Kernel *kernel, int access, int axis) {
-    const View *view = &kernel->accesses.items[access];
+static bool varies_along(const Kernel *kernel, int index, int axis) {
+    const Node *node = &kernel->nodes.items[index];
+    bool varies =
+        node->kind <= NODE_OFFSET && !size_is(kernel->accesses.items[node->access].strides[axis], 0);
+    for (int i = 0; i < node->operand_count && !varies; i++)
+        varies = varies_along(kernel, node->operands[i], axis);
+    return varies;
+}
+
+// What a take or a put adds to the offsets of its access: `stride` for each step of node `index`.
+typedef struct {
+    Size stride; // or NULL, for any other access
+    int index;
+} Indexing;
+
+static Indexing indexing_of(const Kernel *kernel, int access) {
     VEC_EACH (node, &kernel->nodes)
         if (node->kind == NODE_TAKE && node->access == access)
-            return false;
+            return (Indexing){node->stride, node->operands[0]};
     VEC_EACH (store, &kernel->stores)
-        if (store->stride && store->access == access)
-            return false;
+        if (store->access == access)
+            return (Indexing){store->stride, store->index};
+    return (Indexing){0};
+}
+
+static bool is_multiple(Size size, int count) {
+    return size_divide_evenly(size, size_constant(size->table, count)) != NULL;
+}
+
+static bool runs_along(const View *view, int axis) {
     return dtype_is_float(view->dtype) && size_is(view->strides[axis], 1);
+}
+
+static bool is_packable(const Kernel *kernel, int access, int axis) {
+    return runs_along(&kernel->accesses.items[access], axis) && !indexing_of(kernel, access).stride;
 }
 
 static bool is_broadcast(const View *view) {
@@ -28,21 +56,87 @@ static bool is_broadcast(const View *view) {
     return false;
 }
 
-// As many as fill the widest access in the widest type. What is broadcast stays in the cache, so its type
-// does not count.
-static int pack_width(SizeTable *sizes, const Kernel *kernel, int axis) {
-    int bytes = 0;
-    for (int i = 0; i < kernel->accesses.count; i++)
-        if (access_is_packable(kernel, i, axis) && !is_broadcast(&kernel->accesses.items[i]))
-            bytes = MAX(bytes, dtype_bytes(kernel->accesses.items[i].dtype));
-    Size elements = shape_elements(sizes, &kernel->domain);
-    if (bytes == 0 || (size_is_constant(elements) && size_value(elements) < LEAST_PACKED_ELEMENTS))
-        return 1;
-    int width = WIDEST_ACCESS_BYTES / bytes;
-    for (int i = 0; i < kernel->accesses.count; i++)
-        if (access_is_packable(kernel, i, axis) && !view_is_aligned(&kernel->accesses.items[i], axis, width))
-            return 1;
-    return width;
+// The access that sets the width: the first of the widest type. What is broadcast stays in the cache, so it
+// does not count. NULL if there is none.
+static const View *leading_access(const Kernel *kernel, int axis) {
+    const View *lead = NULL;
+    for (int i = 0; i < kernel->accesses.count; i++) {
+        const View *view = &kernel->accesses.items[i];
+        if (is_packable(kernel, i, axis) && !is_broadcast(view) &&
+            (!lead || dtype_bytes(view->dtype) > dtype_bytes(lead->dtype)))
+            lead = view;
+    }
+    return lead;
+}
+
+static bool fits_packs(const View *view, const Layout *layout) {
+    if (!layout->skewed)
+        return view_is_aligned(view, layout->axis, layout->width);
+    for (int axis = 0; axis < view->shape.rank; axis++)
+        if (!is_multiple(size_subtract(view->strides[axis], layout->skewed->strides[axis]), layout->width))
+            return false;
+    return is_multiple(view->offset, layout->width);
+}
+
+// Single elements beside packs leave gaps between the lanes, which the cache makes up for only in loads.
+static bool stores_fit_packs(const Kernel *kernel, const Layout *layout) {
+    VEC_EACH (store, &kernel->stores)
+        if (is_packable(kernel, store->access, layout->axis) &&
+            !fits_packs(&kernel->accesses.items[store->access], layout))
+            return false;
+    return true;
+}
+
+// False if the kernel is better without packs.
+static bool choose_packs(const Printer *printer, const Kernel *kernel, Layout *layout) {
+    const View *lead = leading_access(kernel, layout->axis);
+    Size elements = shape_elements(printer->table, &kernel->domain),
+         extent = kernel->domain.sizes[layout->axis];
+    if (!lead || !printer_widens(printer) ||
+        (size_is_constant(elements) && size_value(elements) < LEAST_PACKED_ELEMENTS))
+        return false;
+    layout->width = WIDEST_ACCESS_BYTES / dtype_bytes(lead->dtype);
+    if (!view_is_aligned(lead, layout->axis, layout->width)) {
+        if (size_is_constant(extent) && size_value(extent) < (int64_t)LEAST_SKEWED_PACKS * layout->width)
+            return false;
+        layout->skewed = lead;
+    }
+    layout->ragged = layout->skewed || !is_multiple(extent, layout->width);
+    // A short pack takes code of its own, which has no partial result for each lane.
+    return fits_packs(lead, layout) && stores_fit_packs(kernel, layout) &&
+           !(layout->ragged && kernel->across_rows && kernel->passes > 0);
+}
+
+static AccessForm choose_form(const Kernel *kernel, int access, const Layout *layout) {
+    const View *view = &kernel->accesses.items[access];
+    if (layout->width == 1 || !runs_along(view, layout->axis) || !fits_packs(view, layout))
+        return ACCESS_SINGLE;
+    Indexing indexing = indexing_of(kernel, access);
+    if (!indexing.stride)
+        return ACCESS_PACK;
+    return is_multiple(indexing.stride, layout->width) && !varies_along(kernel, indexing.index, layout->axis)
+               ? ACCESS_INDEXED
+               : ACCESS_SINGLE;
+}
+
+// Registers hold the tile of one transposed load. Bundles make its runs as long as a sector or two.
+static void choose_tile(const Kernel *kernel, Layout *layout) {
+    VEC_EACH (node, &kernel->nodes) {
+        for (int axis = 0; node->kind == NODE_LOAD && axis < layout->axis; axis++) {
+            const View *view = &kernel->accesses.items[node->access];
+            Size extent = kernel->domain.sizes[axis];
+            if (!runs_along(view, axis) || is_broadcast(view) ||
+                layout->forms[node->access] != ACCESS_SINGLE || !is_multiple(extent, layout->width) ||
+                !view_is_aligned(view, axis, layout->width))
+                continue;
+            layout->forms[node->access] = ACCESS_TILE;
+            layout->cross_axis = axis;
+            while (layout->bundle < MOST_BUNDLED && is_multiple(extent, 2 * layout->bundle * layout->width))
+                layout->bundle *= 2;
+            layout->packs.sizes[axis] = size_ceiling(extent, (int64_t)layout->bundle * layout->width);
+            return;
+        }
+    }
 }
 
 static bool can_share(Size length, int sharers) {
@@ -82,17 +176,23 @@ static void share_for_one_pass(Layout *layout, Size rows, Size length) {
     layout->rows = USUAL_THREADS / layout->sharers;
 }
 
-Layout choose_layout(SizeTable *sizes, const Kernel *kernel) {
-    Layout layout = {.axis = (kernel->across_rows ? kernel->row_axes : kernel->domain.rank) - 1};
-    Size extent = kernel->domain.sizes[layout.axis];
-    layout.width = pack_width(sizes, kernel, layout.axis);
-    layout.ragged = !size_divide_evenly(extent, size_constant(sizes, layout.width));
-    // A short pack takes code of its own, which is for padded rows. It has no partial result for each lane.
-    if (layout.ragged && kernel->across_rows && (kernel->passes > 0 || kernel->domain.rank == 1)) {
-        layout.width = 1;
-        layout.ragged = false;
-    }
-    layout.packs = shape_with(kernel->domain, layout.axis, size_ceiling(extent, layout.width));
+Layout choose_layout(const Printer *printer, const Kernel *kernel) {
+    SizeTable *sizes = printer->table;
+    const Layout unpacked = {.axis = (kernel->across_rows ? kernel->row_axes : kernel->domain.rank) - 1,
+                             .width = 1,
+                             .cross_axis = NO_AXIS,
+                             .bundle = 1};
+    Layout layout = unpacked;
+    if (!choose_packs(printer, kernel, &layout))
+        layout = unpacked;
+    layout.forms = NEW_ARRAY(printer->context, AccessForm, kernel->accesses.count);
+    for (int i = 0; i < kernel->accesses.count; i++)
+        layout.forms[i] = choose_form(kernel, i, &layout);
+    Size span = size_add(kernel->domain.sizes[layout.axis],
+                         size_constant(sizes, layout.skewed ? layout.width - 1 : 0));
+    layout.packs = shape_with(kernel->domain, layout.axis, size_ceiling(span, layout.width));
+    if (layout.width > 1 && !layout.ragged && kernel->passes == 0)
+        choose_tile(kernel, &layout);
     Size rows = shape_product(sizes, &layout.packs, 0, kernel->row_axes);
     Size length = shape_product(sizes, &layout.packs, kernel->row_axes, layout.packs.rank);
     if (kernel->across_rows)

@@ -4,7 +4,7 @@
 #ifndef SHARDC_CODEGEN_CUDA_LAYOUT_H
 #define SHARDC_CODEGEN_CUDA_LAYOUT_H
 
-#include "codegen/kernel.h"
+#include "codegen/printer.h"
 
 enum {
     WARP = 32,
@@ -18,13 +18,18 @@ typedef struct {
     // A thread takes a pack of `width` neighbours along `axis` at a time. If `ragged`, the last may be short.
     int axis, width;
     bool ragged;
-    Shape packs;       // the domain, counted in packs
+    // If set, this access's runs along the axis are not aligned. Packs then lie where its memory is, so the
+    // first may be short too.
+    const View *skewed;
+    // If an access is transposed, a thread takes `width` packs that are neighbours along `cross_axis`, and
+    // `bundle` neighbouring threads continue along that. Otherwise these are NO_AXIS and 1.
+    int cross_axis, bundle;
+    AccessForm *forms; // by access
+    Shape packs;       // the domain, counted in packs or in bundles
     int rows, sharers; // a block takes `rows` rows of that at a time, with `sharers` threads on each
     bool resident;     // a thread has one pack of a row at most, and loads it once for all passes
 } Layout;
 
-Layout choose_layout(SizeTable *sizes, const Kernel *kernel);
-// Whether a pack of this access is one load or store, where the layout has packs.
-bool access_is_packable(const Kernel *kernel, int access, int axis);
+Layout choose_layout(const Printer *printer, const Kernel *kernel);
 
 #endif

@@ -29,7 +29,7 @@ typedef struct {
     AttentionPrinter *print_attention_grad[MOST_GRADIENT_KERNELS]; // the last may be NULL
     void (*print_scatter_add)(Printer *printer, const ScatterCall *call);
     // This one leaves the items to its caller.
-    void (*print_packed)(Printer *printer, const char *name, int bits, const char *arguments);
+    void (*print_packed)(Printer *printer, const char *name, int bits, Size width, const char *arguments);
     // What goes between the entry's name and its body, and what goes before the name.
     void (*print_parameters)(Text *text, const Printer *printer);
     void (*print_qualifiers)(Text *text, const Printer *printer);

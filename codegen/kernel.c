@@ -66,9 +66,10 @@ static bool access_varies(const Kernel *kernel, int access) {
     return false;
 }
 
-void kernel_schedule(SizeTable *sizes, Kernel *kernel, unsigned reduced) {
-    arrange_axes(sizes, kernel, reduced);
+void kernel_assign_passes(Kernel *kernel) {
+    kernel->passes = 0;
     VEC_EACH (node, &kernel->nodes) {
+        node->pass = 0;
         node->varies = node->kind <= NODE_OFFSET && access_varies(kernel, node->access);
         for (int i = 0; i < node->operand_count; i++) {
             const Node *operand = &kernel->nodes.items[node->operands[i]];
@@ -83,6 +84,11 @@ void kernel_schedule(SizeTable *sizes, Kernel *kernel, unsigned reduced) {
         if (store->varies)
             kernel->passes = MAX(kernel->passes, node->pass + 1);
     }
+}
+
+void kernel_schedule(SizeTable *sizes, Kernel *kernel, unsigned reduced) {
+    arrange_axes(sizes, kernel, reduced);
+    kernel_assign_passes(kernel);
 }
 
 enum { DIVISION_OPERATIONS = 4, REDUCTION_OPERATIONS = 4 };

@@ -39,7 +39,8 @@ static void emit_packed_call(Emitter *emitter, const Op *op, const View *operand
     text_printf(&arguments, "%s, ", printer_size(&printer, weight[1]));
     text_add(&arguments, printer_variable(&printer, call.count));
     emitter->uses[LIBRARY_PACKED] = true;
-    emitter->dialect->print_packed(&printer, call.name, (int)op->attributes.integer, text_string(&arguments));
+    emitter->dialect->print_packed(&printer, call.name, (int)op->attributes.integer, weight[1],
+                                   text_string(&arguments));
     emit_printed(emitter, &printer, call.name);
 }
 

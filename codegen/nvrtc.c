@@ -20,8 +20,11 @@
     X(nvrtcGetSupportedArchs)    \
     X(nvrtcVersion)
 
+#define PTX_FUNCTIONS(X) X(nvrtcGetPTX) X(nvrtcGetPTXSize)
+
 typedef struct {
     NVRTC_FUNCTIONS(LIBRARY_POINTER)
+    PTX_FUNCTIONS(LIBRARY_POINTER)
     const char *description;
 } Nvrtc;
 
@@ -30,6 +33,7 @@ typedef struct {
     const char *source, *architecture;
     const char *options[5];
     int option_count;
+    bool gives_ptx;
     nvrtcProgram program;
 } Compilation;
 
@@ -42,15 +46,18 @@ static void check(Context *context, const Nvrtc *nvrtc, const char *call, nvrtcR
         throw_error(context, "%s failed: %s", call, nvrtc->nvrtcGetErrorString(result));
 }
 
-static const Nvrtc *load_nvrtc(Context *context) {
-    static const LibrarySymbol symbols[] = {NVRTC_FUNCTIONS(NVRTC_SYMBOL)};
+static const Nvrtc *load_nvrtc(Context *context, bool gives_ptx) {
+    static const LibrarySymbol usual[] = {NVRTC_FUNCTIONS(NVRTC_SYMBOL)};
+    static const LibrarySymbol all[] = {NVRTC_FUNCTIONS(NVRTC_SYMBOL) PTX_FUNCTIONS(NVRTC_SYMBOL)};
     const char *files[] = {format_string(context, "libnvrtc.so.%d", CUDA_VERSION / 1000), NULL};
     const char *advice =
         format_string(context, "install the CUDA %d toolkit, and add its lib64 folder to LD_LIBRARY_PATH",
                       CUDA_VERSION / 1000);
     Nvrtc *nvrtc = NEW(context, Nvrtc);
-    const char *path =
-        library_load(context, &(Library){"NVRTC", advice, files, symbols, COUNT_OF(symbols)}, nvrtc);
+    const char *path = library_load(context,
+                                    &(Library){"NVRTC", advice, files, gives_ptx ? all : usual,
+                                               gives_ptx ? COUNT_OF(all) : COUNT_OF(usual)},
+                                    nvrtc);
     int major = 0, minor = 0;
     NVRTC_CALL(context, nvrtc, nvrtcVersion, &major, &minor);
     nvrtc->description = format_string(context, "NVRTC %d.%d (%s)", major, minor, path);
@@ -58,7 +65,7 @@ static const Nvrtc *load_nvrtc(Context *context) {
 }
 
 const char *nvrtc_describe(Context *context) {
-    return load_nvrtc(context)->description;
+    return load_nvrtc(context, false)->description;
 }
 
 static _Noreturn void refuse_architecture(Context *context, const Nvrtc *nvrtc, const char *architecture) {
@@ -96,11 +103,13 @@ static Bytes compile(Context *context, void *argument) {
         throw_error(context, "NVRTC could not compile the kernels for %s (%s):\n%s", job->architecture,
                     nvrtc->nvrtcGetErrorString(result), log);
     }
-    NVRTC_CALL(context, nvrtc, nvrtcGetCUBINSize, job->program, &length);
-    char *cubin = allocate(context, length, 1);
-    NVRTC_CALL(context, nvrtc, nvrtcGetCUBIN, job->program, cubin);
+    check(context, nvrtc, "asking for the code's size",
+          (job->gives_ptx ? nvrtc->nvrtcGetPTXSize : nvrtc->nvrtcGetCUBINSize)(job->program, &length));
+    char *code = allocate(context, length, 1);
+    check(context, nvrtc, "asking for the code",
+          (job->gives_ptx ? nvrtc->nvrtcGetPTX : nvrtc->nvrtcGetCUBIN)(job->program, code));
     context_destroy(scratch);
-    return (Bytes){cubin, length};
+    return (Bytes){code, length};
 }
 
 // NVRTC also accepts virtual architectures such as compute_90, which give no cubin.
@@ -108,11 +117,9 @@ static bool names_real_architecture(const char *name) {
     return strncmp(name, "sm_", 3) == 0 && !name[3 + strspn(name + 3, "0123456789af")];
 }
 
-Bytes nvrtc_compile(Context *context, const char *source, const char *architecture, bool forbid_spills) {
-    const Nvrtc *nvrtc = load_nvrtc(context);
-    if (!names_real_architecture(architecture))
-        refuse_architecture(context, nvrtc, architecture);
-    Compilation job = {
+static Compilation plan_compilation(Context *context, const Nvrtc *nvrtc, const char *source,
+                                    const char *architecture, bool forbid_spills) {
+    return (Compilation){
         .nvrtc = nvrtc,
         .source = source,
         .architecture = architecture,
@@ -122,6 +129,19 @@ Bytes nvrtc_compile(Context *context, const char *source, const char *architectu
                     "--ptxas-options=--warning-as-error"},
         .option_count = forbid_spills ? 5 : 3,
     };
+}
+
+const char *nvrtc_ptx(Context *context, const char *source, const char *architecture) {
+    Compilation job = plan_compilation(context, load_nvrtc(context, true), source, architecture, true);
+    job.gives_ptx = true;
+    return compile(context, &job).data;
+}
+
+Bytes nvrtc_compile(Context *context, const char *source, const char *architecture, bool forbid_spills) {
+    const Nvrtc *nvrtc = load_nvrtc(context, false);
+    if (!names_real_architecture(architecture))
+        refuse_architecture(context, nvrtc, architecture);
+    Compilation job = plan_compilation(context, nvrtc, source, architecture, forbid_spills);
     Text recipe = {.context = context};
     text_add(&recipe, nvrtc->description);
     for (int i = 0; i < job.option_count; i++)

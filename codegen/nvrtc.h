@@ -6,6 +6,9 @@
 
 // `architecture` is such as "sm_90". A spill to local memory is an error if `forbid_spills`.
 Bytes nvrtc_compile(Context *context, const char *source, const char *architecture, bool forbid_spills);
+// The PTX, which is not cached. A spill is an error, but an architecture such as "compute_90" is not
+// assembled.
+const char *nvrtc_ptx(Context *context, const char *source, const char *architecture);
 // Its version and file. Throws, with the way to get it, if it is missing.
 const char *nvrtc_describe(Context *context);
 

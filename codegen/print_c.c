@@ -187,10 +187,11 @@ static void print_attention_grad(Printer *printer, const AttentionCall *call) {
 
 static void print_scatter_add(Printer *printer, const ScatterCall *call) {
     printer_line(printer, "sc_scatter_add(first_item, end_item, %s);",
-                 printer_scatter_arguments(printer, call, SCATTER_STRIPE, 1));
+                 printer_scatter_arguments(printer, call, SCATTER_STRIPE));
 }
 
-static void print_packed(Printer *printer, const char *name, int bits, const char *arguments) {
+static void print_packed(Printer *printer, const char *name, int bits, Size width, const char *arguments) {
+    (void)width;
     printer_line(printer, "sc_%s(first_item, end_item, %d, %s);", name, bits, arguments);
 }
 

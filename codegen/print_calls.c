@@ -90,11 +90,11 @@ const char *printer_attention_arguments(Printer *printer, const AttentionCall *c
     return text_string(&text);
 }
 
-const char *printer_scatter_arguments(Printer *printer, const ScatterCall *call, int stripe, int shares) {
+const char *printer_scatter_arguments(Printer *printer, const ScatterCall *call, int stripe) {
     const Size *table = call->table.shape.sizes;
     Size id_count = call->rows.shape.sizes[0],
          sizes[] = {table[0], table[1], id_count, call->rows.strides[0]};
-    printer->items = size_scale(size_ceiling(table[1], stripe), shares);
+    printer->items = size_ceiling(table[1], stripe);
     printer->item_cost = size_scale(id_count, stripe);
     const char *ids = printer_argument(printer, call->ids, false);
     const char *rows = printer_argument(printer, call->rows, false);

@@ -30,7 +30,7 @@ void printer_declare_attention(Printer *printer, const AttentionCall *call);
 // Declares that, and returns it, the tensors to read, and results `first` to `end` - 1.
 const char *printer_attention_arguments(Printer *printer, const AttentionCall *call, int first, int end);
 
-// Sets the items to `shares` for each stripe of columns.
-const char *printer_scatter_arguments(Printer *printer, const ScatterCall *call, int stripe, int shares);
+// Sets the items to the stripes of columns.
+const char *printer_scatter_arguments(Printer *printer, const ScatterCall *call, int stripe);
 
 #endif

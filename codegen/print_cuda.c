@@ -4,10 +4,14 @@
 #include "codegen/kernel_sources.h"
 #include "codegen/print_cuda_kernel.h"
 
+#include <limits.h>
+
 enum {
     ATTENTION_WARP_ROWS = 4, // as in attention_tiles.cu
-    SCATTER_STRIPE = 64,     // these two as in scatter_add.cu
-    SCATTER_REMAINDERS = 64,
+    SCATTER_THREADS = 256,   // as in scatter_add.cu
+    SCATTER_BLOCK_IDS = 32,  // about how many a block adds, until there are this many blocks to a stripe:
+    MOST_REMAINDERS = 512,
+    PACKED_ROW_LANES = WARP / 2, // as in packed.cu
 };
 
 // On tensor cores a warp owns `rows` rows, and scores `step` of the others at a time. Registers limit both.
@@ -74,14 +78,29 @@ static void print_key_grad(Printer *printer, const AttentionCall *call) {
 }
 
 static void print_scatter_add(Printer *printer, const ScatterCall *call) {
-    printer->block_threads = SCATTER_STRIPE;
-    printer_line(printer, "sc_scatter_add(%s);",
-                 printer_scatter_arguments(printer, call, SCATTER_STRIPE, SCATTER_REMAINDERS));
+    int width = WIDEST_ACCESS_BYTES / (int)sizeof(float);
+    if (!printer_widens(printer) || !view_is_aligned(&call->table, 1, width) ||
+        !view_is_aligned(&call->rows, 1, width) ||
+        !size_divide_evenly(call->table.shape.sizes[1], size_constant(printer->table, width)))
+        width = 1;
+    printer->block_threads = SCATTER_THREADS;
+    const char *arguments = printer_scatter_arguments(printer, call, SCATTER_THREADS * width);
+    Size shares = size_ceiling(call->rows.shape.sizes[0], SCATTER_BLOCK_IDS);
+    Size remainders = size_minimum(shares, size_constant(printer->table, MOST_REMAINDERS));
+    printer->items = size_multiply(printer->items, remainders);
+    printer->item_cost = size_scale(size_ceiling(shares, MOST_REMAINDERS),
+                                    (int64_t)SCATTER_BLOCK_IDS * SCATTER_THREADS * width);
+    printer_line(printer, "sc_scatter_add<%d>(%s, %s);", width, printer_variable(printer, remainders),
+                 arguments);
 }
 
-static void print_packed(Printer *printer, const char *name, int bits, const char *arguments) {
-    printer->block_threads = PACKED_ITEM_ROWS * WARP;
-    printer_line(printer, "sc_%s<%d>(%s);", name, bits, arguments);
+// A lane takes 16 bytes of codes at a time, or as many as keep every row aligned.
+static void print_packed(Printer *printer, const char *name, int bits, Size width, const char *arguments) {
+    int codes = printer_widens(printer) ? WIDEST_ACCESS_BYTES * CHAR_BIT / bits : 1;
+    while (codes > 1 && !size_divide_evenly(width, size_constant(printer->table, codes)))
+        codes /= 2;
+    printer->block_threads = PACKED_ITEM_ROWS * PACKED_ROW_LANES;
+    printer_line(printer, "sc_%s<%d, %d>(%s);", name, bits, codes, arguments);
 }
 
 static void print_qualifiers(Text *text, const Printer *printer) {

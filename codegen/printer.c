@@ -78,7 +78,7 @@ static const char *divisor(Printer *printer, Size size) {
 }
 
 void printer_pack_indices(Printer *printer, const Shape *domain, const char *flat, int first, int end,
-                          int packed_axis, int width) {
+                          const char *const *endings) {
     for (int axis = first; axis < end; axis++) {
         Text index = {.context = printer->context};
         text_add(&index, flat);
@@ -87,14 +87,14 @@ void printer_pack_indices(Printer *printer, const Shape *domain, const char *fla
                         divisor(printer, shape_product(printer->table, domain, axis + 1, end)));
         if (axis > first)
             text_printf(&index, " %% %s", divisor(printer, domain->sizes[axis]));
-        if (axis == packed_axis && width > 1)
-            text_printf(&index, " * %d", width);
+        if (endings && endings[axis])
+            text_add(&index, endings[axis]);
         printer_line(printer, "const i64 i%d = %s;", axis, text_string(&index));
     }
 }
 
 void printer_indices(Printer *printer, const char *flat, int first, int end) {
-    printer_pack_indices(printer, &printer->kernel->domain, flat, first, end, NO_AXIS, 1);
+    printer_pack_indices(printer, &printer->kernel->domain, flat, first, end, NULL);
 }
 
 static const char *offset_text(Printer *printer, int access) {
@@ -116,10 +116,27 @@ const char *printer_element(Printer *printer, int access) {
                          offset_text(printer, access));
 }
 
+static AccessForm form_of(const Printer *printer, int access) {
+    return printer->forms ? printer->forms[access] : ACCESS_SINGLE;
+}
+
 static const char *element_or_lane(Printer *printer, int access) {
-    return printer->packed && printer->packed[access]
-               ? format_string(printer->context, "pack%d[lane]", access)
-               : printer_element(printer, access);
+    if (form_of(printer, access) == ACCESS_SINGLE)
+        return printer_element(printer, access);
+    return form_of(printer, access) == ACCESS_TILE ? "tile[lane][turn]"
+                                                   : format_string(printer->context, "pack%d[lane]", access);
+}
+
+// The element `stride` further for each step of node `index`.
+static const char *indexed_element(Printer *printer, int access, int index, Size stride) {
+    const char *offset = offset_text(printer, access);
+    return format_string(printer->context, "p%d[v%d * %s + %s]", printer->argument_of[access], index,
+                         printer_size(printer, stride), offset);
+}
+
+static const char *index_check(Printer *printer, int index, Size limit) {
+    return format_string(printer->context, "v%d >= 0 && v%d < %s", index, index,
+                         printer_size(printer, limit));
 }
 
 static const char *constant_text(Context *context, const Node *node) {
@@ -156,12 +173,11 @@ static const char *node_text(Printer *printer, int index) {
     case NODE_LOAD:
         return element_or_lane(printer, node->access);
     case NODE_TAKE: {
-        const char *offset = offset_text(printer, node->access);
-        const char *limit = printer_size(printer, node->size);
-        return format_string(context, "%s >= 0 && %s < %s ? (%s)p%d[%s * %s + %s] : 0", operands[0],
-                             operands[0], limit, element_type(node->dtype),
-                             printer->argument_of[node->access], operands[0],
-                             printer_size(printer, node->stride), offset);
+        const char *element = indexed_element(printer, node->access, node->operands[0], node->stride);
+        if (form_of(printer, node->access) == ACCESS_INDEXED)
+            element = format_string(context, "sc_take_lane(pack%d, lane, &%s)", node->access, element);
+        return format_string(context, "%s ? (%s)%s : 0", index_check(printer, node->operands[0], node->size),
+                             element_type(node->dtype), element);
     }
     case NODE_OFFSET:
         return offset_text(printer, node->access);
@@ -206,7 +222,7 @@ static bool *needed_nodes(Printer *printer, int pass) {
 bool printer_loads(Printer *printer, int pass, int access) {
     const Node *nodes = printer->kernel->nodes.items;
     for (int i = 0; i < printer->kernel->nodes.count; i++)
-        if (nodes[i].kind == NODE_LOAD && nodes[i].access == access)
+        if (nodes[i].kind <= NODE_TAKE && nodes[i].access == access)
             return pass < 0 || needed_nodes(printer, pass)[i];
     return false;
 }
@@ -251,11 +267,13 @@ static void print_store(Printer *printer, const Store *store) {
         printer_line(printer, "%s = v%d;", element_or_lane(printer, store->access), store->node);
         return;
     }
-    int argument = printer->argument_of[store->access], index = store->index;
-    const char *offset = offset_text(printer, store->access);
-    const char *limit = printer_size(printer, store->size);
-    printer_line(printer, "if (v%d >= 0 && v%d < %s) p%d[v%d * %s + %s] = v%d;", index, index, limit,
-                 argument, index, printer_size(printer, store->stride), offset, store->node);
+    const char *element = indexed_element(printer, store->access, store->index, store->stride);
+    const char *check = index_check(printer, store->index, store->size);
+    if (form_of(printer, store->access) == ACCESS_INDEXED)
+        printer_line(printer, "if (%s) sc_put_lane(pack%d, lane, &%s, v%d);", check, store->access, element,
+                     store->node);
+    else
+        printer_line(printer, "if (%s) %s = v%d;", check, element, store->node);
 }
 
 void printer_effects(Printer *printer, int pass, const char *suffix) {

@@ -11,6 +11,14 @@ typedef struct {
     bool written;
 } Argument;
 
+// How a CUDA thread reaches the elements of its pack.
+typedef enum {
+    ACCESS_SINGLE,  // one by one
+    ACCESS_PACK,    // in pack0[lane] and so on, which is loaded before the lanes and stored after them
+    ACCESS_INDEXED, // likewise, but its address is computed, so one of the lanes moves it
+    ACCESS_TILE,    // in tile[lane][turn], which is loaded in packs along another axis
+} AccessForm;
+
 typedef struct {
     Context *context;
     SizeTable *table;
@@ -27,7 +35,7 @@ typedef struct {
     bool *hoisted;            // by node
     const char *total_suffix; // such as "[lane]"
     int lane_axis;            // the axis to whose index `lane` is added, or NO_AXIS
-    const bool *packed;       // by access, or NULL: those whose elements are in pack0[lane] and so on
+    const AccessForm *forms;  // by access, or NULL if all are single
 } Printer;
 
 // Whether a CUDA thread may move several elements at once.
@@ -47,9 +55,9 @@ const char *element_type(DType dtype);
 void printer_start_kernel(Printer *printer, const Kernel *kernel);
 // Declares the indices of axes first to end - 1 from their flat number.
 void printer_indices(Printer *printer, const char *flat, int first, int end);
-// Likewise for a domain that counts an axis in packs of `width`.
+// Likewise for a domain that counts packs. `endings` has, for each axis, NULL or text such as " * 4".
 void printer_pack_indices(Printer *printer, const Shape *domain, const char *flat, int first, int end,
-                          int packed_axis, int width);
+                          const char *const *endings);
 // The access's element in memory.
 const char *printer_element(Printer *printer, int access);
 

@@ -8,7 +8,7 @@ SC_FUNCTION void sc_attend_alone(const ScAttention *call, i64 sample, const Q *q
     constexpr int THREADS = SC_ATTENTION_WARPS * SC_WARP, LANE_COLUMNS = (VALUE_SIZE + SC_WARP - 1) / SC_WARP;
     const int lane = threadIdx.x % SC_WARP;
     const i64 seen = sc_end_key(call, sample, 1);
-    float largest = -3.40282347e38f, total = 0.0f, sums[LANE_COLUMNS] = {};
+    float largest = SC_NO_SCORE, total = 0.0f, sums[LANE_COLUMNS] = {};
     for (i64 first = threadIdx.x - lane; first < seen; first += THREADS) {
         const int count = seen - first < SC_WARP ? (int)(seen - first) : SC_WARP;
         float score = -SC_INFINITY;

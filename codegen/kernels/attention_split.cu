@@ -16,8 +16,6 @@ struct alignas(8) ScPartScale {
     float largest, total;
 };
 
-constexpr float SC_NO_SCORE = -3.40282347e38f; // finite, so that two of them differ by 0
-
 // LANES lanes share a row, and each has PACKS packs of WIDTH elements of it.
 template <int SIZE, int PACK_WIDTH> struct ScRowShare {
     static constexpr int WIDTH = PACK_WIDTH, ALL = SIZE / WIDTH;

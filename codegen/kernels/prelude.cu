@@ -114,23 +114,26 @@ template <int THREADS, typename T> SC_FUNCTION T sc_block_max(T value) {
     return sc_block_reduce<THREADS, true>(value);
 }
 
-// As sc_block_reduce, but each lane has a result of its own, from the same lane of every warp.
-template <int THREADS, bool MAX, typename T> SC_FUNCTION T sc_lane_reduce(T value) {
+// As sc_block_reduce, but each lane has a result of its own, from the same lane of every warp. Only threads
+// that `need` it get that.
+template <int THREADS, bool MAX, typename T> SC_FUNCTION T sc_lane_reduce(T value, bool need) {
     SHARED_ARRAY(T, by_thread, THREADS);
     by_thread[threadIdx.x] = value;
     __syncthreads();
-    value = by_thread[threadIdx.x % SC_WARP];
+    if (need) {
+        value = by_thread[threadIdx.x % SC_WARP];
 #pragma unroll
-    for (int warp = 1; warp < THREADS / SC_WARP; warp++)
-        value = sc_combine<MAX, T>(value, by_thread[warp * SC_WARP + threadIdx.x % SC_WARP]);
+        for (int warp = 1; warp < THREADS / SC_WARP; warp++)
+            value = sc_combine<MAX, T>(value, by_thread[warp * SC_WARP + threadIdx.x % SC_WARP]);
+    }
     __syncthreads();
     return value;
 }
 
-template <int THREADS, typename T> SC_FUNCTION T sc_lane_sum(T value) {
-    return sc_lane_reduce<THREADS, false>(value);
+template <int THREADS, typename T> SC_FUNCTION T sc_lane_sum(T value, bool need = true) {
+    return sc_lane_reduce<THREADS, false>(value, need);
 }
 
-template <int THREADS, typename T> SC_FUNCTION T sc_lane_max(T value) {
-    return sc_lane_reduce<THREADS, true>(value);
+template <int THREADS, typename T> SC_FUNCTION T sc_lane_max(T value, bool need = true) {
+    return sc_lane_reduce<THREADS, true>(value, need);
 }

@@ -76,14 +76,41 @@ struct sc_f16 {
 #define sc_round_f16(x) sc_f16::of_pair(sc_f16::pair(x, 0.0f), 0)
 #endif
 
-// A pack is COUNT neighbours that move in one instruction, or in two. It is aligned to its size, or to 16
+// A pack is COUNT neighbours that move in one instruction, or in a few. It is aligned to its size, or to 16
 // bytes.
 template <typename T, int COUNT> struct alignas(sizeof(T) * COUNT < 16 ? sizeof(T) * COUNT : 16) ScPack {
-    unsigned words[sizeof(T) * COUNT / 4];
+    static constexpr int WORDS = sizeof(T) * COUNT / 4;
+    unsigned words[WORDS];
+
+    // NVRTC often takes a plain copy apart into words. It leaves a load of a vector type whole, but a store
+    // only if that is an intrinsic.
+    __device__ __forceinline__ void load(const void *global) {
+        if constexpr (WORDS < 4) {
+            *this = *(const ScPack *)global;
+        } else {
+            SC_EACH (i, WORDS / 4) {
+                const uint4 four = ((const uint4 *)global)[i];
+                unsigned *own = &words[4 * i];
+                own[0] = four.x, own[1] = four.y, own[2] = four.z, own[3] = four.w;
+            }
+        }
+    }
+
+    __device__ __forceinline__ void store(void *global) const {
+        if constexpr (WORDS == 1)
+            *(unsigned *)global = words[0];
+        else if constexpr (WORDS == 2)
+            __stwb((uint2 *)global, make_uint2(words[0], words[1]));
+        else
+            SC_EACH (i, WORDS / 4)
+                __stwb((uint4 *)global + i,
+                       make_uint4(words[4 * i], words[4 * i + 1], words[4 * i + 2], words[4 * i + 3]));
+    }
 };
 
 template <typename T, int COUNT> SC_FUNCTION void sc_load_pack(float (&numbers)[COUNT], const T *first) {
-    const ScPack<T, COUNT> pack = *(const ScPack<T, COUNT> *)first;
+    ScPack<T, COUNT> pack;
+    pack.load(first);
     SC_EACH (i, COUNT) {
         if constexpr (sizeof(T) == 4)
             numbers[i] = __uint_as_float(pack.words[i]);
@@ -108,5 +135,20 @@ template <typename T, int COUNT> SC_FUNCTION void sc_store_pack(T *first, const 
         else
             pack.words[i] = T::pair(numbers[2 * i], numbers[2 * i + 1]);
     }
-    *(ScPack<T, COUNT> *)first = pack;
+    pack.store(first);
+}
+
+// These two serve an unrolled loop over a pack's lanes, whose address is known only inside it.
+template <typename T, int COUNT>
+SC_FUNCTION float sc_take_lane(float (&pack)[COUNT], int lane, const T *own) {
+    if (lane == 0)
+        sc_load_pack(pack, own);
+    return pack[lane];
+}
+
+template <typename T, int COUNT>
+SC_FUNCTION void sc_put_lane(float (&pack)[COUNT], int lane, T *own, float number) {
+    pack[lane] = number;
+    if (lane == COUNT - 1)
+        sc_store_pack(own - lane, pack);
 }

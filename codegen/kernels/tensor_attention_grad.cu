@@ -70,8 +70,9 @@ SC_FUNCTION void sc_tensor_attention_key_grad(const ScAttention *call, const T *
         const int block_key = (int)tile.index * OWN, first_key = block_key + warp_row;
         const auto k_rows = sc_rows(k, call->k, sample, first_key, call->keys, kv_head, SIZE);
         const auto keys = sc_load_pairs<ROWS, SIZE>(k_rows);
-        const auto values =
+        auto values =
             sc_load_pairs<ROWS, SIZE>(sc_rows(v, call->v, sample, first_key, call->keys, kv_head, SIZE));
+        sc_park_pairs(values, true);
         bool shown[ROWS / 8];
         SC_EACH (i, ROWS / 8)
             shown[i] = !call->mask || sc_key_is_shown(call, sample, first_key + sc_lane_row(i));
@@ -102,6 +103,7 @@ SC_FUNCTION void sc_tensor_attention_key_grad(const ScAttention *call, const T *
                             if (!shown[i] || sc_lane_row(i) > lead + sc_lane_column(j))
                                 scores.of[i][j] = -SC_INFINITY;
                 }
+                sc_park_pairs(values, false);
                 sc_multiply<true>(slopes, values, &stage.value_side[offset]);
                 SC_EACH (j, STEP / 4) {
                     const int column = offset + sc_lane_column(j);

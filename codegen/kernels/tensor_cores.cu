@@ -47,10 +47,4 @@ SC_FUNCTION void sc_mma(float *upper, float *lower, const unsigned *a_upper, con
         SC_MMA("f16");
 }
 
-// Within 2 units in the last place. A result below 2^-126 is 0.
-SC_FUNCTION float sc_quick_exp2(float x) {
-    asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(x));
-    return x;
-}
-
 #endif

@@ -6,7 +6,6 @@
 #if __CUDA_ARCH__ >= 800
 
 constexpr int SC_ATTENTION_THREADS = SC_ATTENTION_WARPS * SC_WARP;
-constexpr float SC_LOG2_E = 1.44269504f;
 
 // A lane's share of a warp's matrix. Element [i][j] is in row sc_lane_row(i) and column sc_lane_column(j).
 template <int ROWS, int COLUMNS> struct ScSpread { float of[ROWS / 8][COLUMNS / 4]; };
@@ -32,6 +31,27 @@ template <int ROWS, int SIZE, typename T> SC_FUNCTION ScPairs<T, ROWS, SIZE> sc_
                                  : 0U;
     }
     return pairs;
+}
+
+// Spares registers by keeping a lane's pairs beyond column 64 in shared memory, where no other thread reads
+// them. It stores them if `store`, and else fetches them.
+template <int ROWS, int SIZE, typename T>
+SC_FUNCTION void sc_park_pairs(ScPairs<T, ROWS, SIZE> &pairs, bool store) {
+    constexpr int KEPT = 64 / 8, PACKS = (SIZE / 8 - KEPT) / 4;
+    if constexpr (PACKS > 0) {
+        typedef ScPack<unsigned, 4> Packs[ROWS / 8][PACKS][SC_ATTENTION_THREADS];
+        SHARED_ARRAY(Packs, parked, 1);
+        SC_EACH (i, ROWS / 8) {
+            SC_EACH (j, PACKS) {
+                unsigned *own = &pairs.of[i][KEPT + 4 * j];
+                if (store)
+                    parked[0][i][j][threadIdx.x] = {{own[0], own[1], own[2], own[3]}};
+                const ScPack<unsigned, 4> pack = parked[0][i][j][threadIdx.x];
+                SC_EACH (word, 4)
+                    own[word] = pack.words[word];
+            }
+        }
+    }
 }
 
 template <typename T, int ROWS, int COLUMNS>

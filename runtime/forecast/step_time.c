@@ -131,6 +131,8 @@ double step_seconds(const Evaluation *evaluation, Share share, const Step *step,
     Work work = is_matmul ? matmul_work(step, sizes) : launch_work(evaluation, share.machine, step, sizes);
     if (!share.machine->is_gpu)
         return cpu_seconds(executable, share, step, work);
+    if (!is_matmul && !step->members.count && work.items.count == 0)
+        return 0;
     // Tensor cores multiply TF32 at half their rate in 16 bits.
     if (is_matmul && step->dtype == DTYPE_F32 && executable->strategy.tf32)
         return machine_op_seconds(share.machine, DTYPE_F16, 2 * work.flops, work.bytes);

@@ -31,6 +31,7 @@ static const struct {
     {2, false, 7, "", "tp=8"},
     {8, true, 4, "D=width=12 D=hidden=5", "tp=3"},
     {4, false, 14, "D=width=8 D=hidden=7", "tp=2"},
+    {4, true, 1, "D=width=544 D=hidden=16", "tp=1"},
 };
 
 static const char *trial_options(int trial) {

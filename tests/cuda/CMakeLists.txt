@@ -1,5 +1,5 @@
 add_library(cuda_test_steps STATIC
-  attention.c bench.c collectives.c compare.c layouts.c matmul.c numbers.c ordering.c plain_attention.c
+  attention.c bench.c collectives.c compare.c layouts.c loss.c matmul.c moves.c numbers.c ordering.c plain_attention.c
   primitives.c rig.c routes.c scatter_add.c ../gpusim/libraries/floats.c)
 target_link_libraries(cuda_test_steps PUBLIC shardc_runtime PRIVATE shardc_cuda_headers)
 embed_text(cuda_test_steps primitives_source primitives.cu)
@@ -10,6 +10,7 @@ set_target_properties(cuda-self-test PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJE
 
 check_test(cpu_kernels SOURCES cpu_kernels_test.c LIBRARIES cuda_test_steps)
 check_test(nvrtc SOURCES nvrtc_test.c LIBRARIES cuda_test_steps test_run)
+check_test(ptx SOURCES ptx_test.c LIBRARIES cuda_test_steps test_run)
 
 set(gpusim ${PROJECT_SOURCE_DIR}/scripts/gpusim)
 check_test(cuda_failures SOURCES failure_test.c LIBRARIES cuda_test_steps shardc_cuda_headers LAUNCHER ${gpusim})

@@ -196,7 +196,7 @@ const char *attention_source(Context *context) {
 }
 
 const char *crowded_attention_source(Context *context) {
-    return emit_suite(context, TARGET_CUDA, FIRST_CROWDED, COUNT_OF(VARIANTS))->executable->source;
+    return emit_suite(context, TARGET_CUDA, FIRST_CROWDED, FIRST_CACHED)->executable->source;
 }
 
 // The padding holds NaNs.

@@ -30,9 +30,7 @@ static shardc_tensors *results_on(const char *device, int index) {
     return run_model(model, NULL, open_tensors(format_string(test_context, "%s/inputs.safetensors", folder)));
 }
 
-TEST(results_and_gradients_match_the_cpu) {
-    setenv("GPUSIM_ARCH", MODELS[_i].architecture, true);
-    shardc_tensors *got = results_on("cuda", _i), *expected = results_on("cpu", _i);
+static void assert_near(shardc_tensors *got, shardc_tensors *expected, double tolerance) {
     for (int i = 0; i < shardc_tensors_count(expected); i++) {
         const char *name = shardc_tensors_info(expected, i).name;
         Floats own = floats_of(got, name), wanted = floats_of(expected, name);
@@ -41,9 +39,28 @@ TEST(results_and_gradients_match_the_cpu) {
             error += pow((double)own.values[j] - wanted.values[j], 2);
             size += pow(wanted.values[j], 2);
         }
-        ck_assert_msg(sqrt(error) <= MODELS[_i].tolerance * sqrt(size), "%s is off by %g of %g", name,
-                      sqrt(error), sqrt(size));
+        ck_assert_msg(sqrt(error) <= tolerance * sqrt(size), "%s is off by %g of %g", name, sqrt(error),
+                      sqrt(size));
     }
+}
+
+TEST(results_and_gradients_match_the_cpu) {
+    setenv("GPUSIM_ARCH", MODELS[_i].architecture, true);
+    assert_near(results_on("cuda", _i), results_on("cpu", _i), MODELS[_i].tolerance);
+}
+
+// The rows of the logits are not aligned. One loss is split, one is smoothed, and one scales its own
+// gradient.
+TEST(losses_match_the_cpu_in_one_pass_and_in_two) {
+    const char *text =
+        "dim n\ninput x: f32[n, 4]\ninput t: i64[n]\nlayer a = linear(4, 263, bias = false)\n"
+        "layer b = linear(4, 263, bias = false)\nshard \"a\": column\n"
+        "first = cross_entropy(a(x), t)\nsecond = cross_entropy(b(x), t, label_smoothing = 0.1)\n"
+        "third = cross_entropy(b(x * x), t)\nloss = first + 2 * second + third * third\noutput loss";
+    const char *inputs = "x: f32[5, 4] = 30 -10 20 5 -40 15 60; t: i64[5] = 0 262 -100 131 7";
+    const char *options = _i ? "device=cuda grad=loss no-tuning=all" : "device=cuda grad=loss tp=2";
+    assert_tensors(run_text(text, options, NULL, inputs),
+                   run_text(text, "device=cpu grad=loss no-tuning=all", NULL, inputs), options);
 }
 
 TEST(gpt2_copies_nothing_and_multiplies_aligned_rows) {
@@ -64,5 +81,6 @@ TEST(gpt2_copies_nothing_and_multiplies_aligned_rows) {
 
 void add_tests(TCase *tests) {
     tcase_add_loop_test(tests, results_and_gradients_match_the_cpu, 0, COUNT_OF(MODELS));
+    tcase_add_loop_test(tests, losses_match_the_cpu_in_one_pass_and_in_two, 0, 2);
     tcase_add_test(tests, gpt2_copies_nothing_and_multiplies_aligned_rows);
 }

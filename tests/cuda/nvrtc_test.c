@@ -26,18 +26,6 @@ TEST(hand_written_kernels_do_not_spill) {
         compile_without_spills(test_context, &(Request){sources[i], ARCHITECTURES[_i]});
 }
 
-TEST(a_training_step_does_not_spill) {
-    static const char *const options[] = {"dtype=bf16 optimizer=adamw", "dtype=f16 optimizer=lamb"};
-    shardc_model *model = open_path(
-        PROJECT_FOLDER "/tests/cases/gpt2/model.sg",
-        format_string(test_context, "for=train tp=2 D=layers=1 D=width=768 D=heads=12 D=drop=0.1 %s",
-                      options[_i]));
-    const char *source;
-    must(shardc_model_emit(model, "cuda", &source));
-    assert_contains(source, "sc_tensor_attention_key_grad<64, ");
-    compile_without_spills(test_context, &(Request){source, ARCHITECTURES[_i]});
-}
-
 TEST(compression_does_not_spill) {
     const char *packed = "dim n\ninput ids: i64[n]\nlayer table = embedding(999, 768, bits = 4)\nlayer a = "
                          "linear(768, 777, bits = 4)\n"
@@ -91,7 +79,6 @@ TEST(a_compile_error_shows_the_log) {
 
 void add_tests(TCase *tests) {
     tcase_add_loop_test(tests, hand_written_kernels_do_not_spill, 0, COUNT_OF(ARCHITECTURES));
-    tcase_add_loop_test(tests, a_training_step_does_not_spill, 0, COUNT_OF(ARCHITECTURES));
     tcase_add_loop_test(tests, compression_does_not_spill, 0, COUNT_OF(ARCHITECTURES));
     tcase_add_test(tests, attention_compiles_without_tensor_cores);
     tcase_add_test(tests, a_spill_is_an_error_only_on_request);

@@ -4,11 +4,14 @@
 
 #include <math.h>
 
-enum { TABLE_ROWS, WIDTH, ID_COUNT, PADDING, BLOCKS, CASE_FIELDS };
+// The width and the padding count in units.
+enum { TABLE_ROWS, WIDTH, ID_COUNT, PADDING, BLOCKS, UNIT, CASE_FIELDS };
+enum { PACK = 4 };
 
 static const int64_t CASES[][CASE_FIELDS] = {
-    {1, 1, 1, 0, 0}, {5, 33, 100, 3, 0}, {200, 130, 700, 1, 7}, {70, 64, 32, 0, 0},
-    {0, 3, 4, 0, 0}, {3, 0, 4, 0, 0},    {3, 4, 0, 0, 0},
+    {1, 1, 1, 0, 0, 1},    {5, 33, 100, 3, 0, 1},    {200, 260, 700, 1, 7, 1},
+    {70, 64, 32, 0, 0, 1}, {0, 3, 4, 0, 0, 1},       {3, 0, 4, 0, 0, 1},
+    {3, 4, 0, 0, 0, 1},    {1, 2, 1100, 1, 0, PACK}, {50, 257, 40, 0, 3, PACK},
 };
 
 typedef struct {
@@ -18,18 +21,18 @@ typedef struct {
 
 typedef struct {
     const Executable *executable;
-    Form forms[2];
+    Form forms[4];
     const Form *form;
     const int64_t *test;
 } Scatter;
 
-static Form emit_form(Emitter *emitter, const Size *dims, DType dtype) {
+static Form emit_form(Emitter *emitter, const Size *dims, DType dtype, int unit) {
+    Size width = size_scale(dims[WIDTH], unit), padding = size_scale(dims[PADDING], unit);
     Form form = {.first_step = emitter->executable->steps.count};
-    form.table = emit_buffer(emitter, DTYPE_F32, (Shape){2, {dims[TABLE_ROWS], dims[WIDTH]}});
+    form.table = emit_buffer(emitter, DTYPE_F32, (Shape){2, {dims[TABLE_ROWS], width}});
     form.ids = emit_buffer(emitter, DTYPE_I64, (Shape){1, {dims[ID_COUNT]}});
-    form.padded_rows =
-        emit_buffer(emitter, dtype, (Shape){2, {dims[ID_COUNT], size_add(dims[WIDTH], dims[PADDING])}});
-    View operands[] = {form.table, form.ids, view_narrow(form.padded_rows, 1, dims[PADDING], dims[WIDTH])};
+    form.padded_rows = emit_buffer(emitter, dtype, (Shape){2, {dims[ID_COUNT], size_add(width, padding)}});
+    View operands[] = {form.table, form.ids, view_narrow(form.padded_rows, 1, padding, width)};
     lower_call(emitter, &(Op){.type = &op_scatter_add}, (Freedom){0}, operands, &form.result);
     form.end_step = emitter->executable->steps.count;
     return form;
@@ -41,8 +44,9 @@ static Scatter emit_scatter(Context *context, Target target) {
     for (int i = 0; i < COUNT_OF(dims); i++)
         dims[i] = bench_dim(emitter);
     Scatter made = {0};
-    made.forms[0] = emit_form(emitter, dims, DTYPE_F32);
-    made.forms[1] = emit_form(emitter, dims, bench_dtype(emitter, DTYPE_BF16));
+    for (int i = 0; i < COUNT_OF(made.forms); i++)
+        made.forms[i] =
+            emit_form(emitter, dims, bench_dtype(emitter, i % 2 ? DTYPE_BF16 : DTYPE_F32), i < 2 ? 1 : PACK);
     made.executable = bench_finish(emitter);
     return made;
 }
@@ -66,13 +70,13 @@ static void run_scatter(RigRank *rank, const void *argument) {
     const Scatter *scatter = argument;
     const Form *form = scatter->form;
     const int64_t *test = scatter->test, *ids = make_ids(rank, test);
-    int64_t width = test[WIDTH], stride = width + test[PADDING], count = test[TABLE_ROWS] * width;
+    int64_t width = test[WIDTH] * test[UNIT], padding = test[PADDING] * test[UNIT], stride = width + padding,
+            count = test[TABLE_ROWS] * width;
     float *table = random_floats(rank->context, &rank->seed, count);
     float *rows = random_floats(rank->context, &rank->seed, test[ID_COUNT] * stride);
     for (int64_t i = 0; i < test[ID_COUNT] * stride; i++)
-        rows[i] = i % stride < test[PADDING]
-                      ? NAN
-                      : round_to(form->padded_rows.dtype, ldexp(rows[i], (int)(i % 11)));
+        rows[i] =
+            i % stride < padding ? NAN : round_to(form->padded_rows.dtype, ldexp(rows[i], (int)(i % 11)));
     Launch launch = launch_start(rank, scatter->executable, test);
     launch.most_blocks = test[BLOCKS];
     launch_put(&launch, form->table, table);
@@ -85,7 +89,7 @@ static void run_scatter(RigRank *rank, const void *argument) {
         require_close(rank->context, "the table that was given", i, kept[i], table[i], 0);
     for (int64_t i = 0; i < test[ID_COUNT]; i++)
         for (int64_t column = 0; ids[i] >= 0 && ids[i] < test[TABLE_ROWS] && column < width; column++)
-            table[ids[i] * width + column] += rows[i * stride + test[PADDING] + column];
+            table[ids[i] * width + column] += rows[i * stride + padding + column];
     for (int64_t i = 0; i < count; i++)
         require_close(rank->context, "scatter_add", i, got[i], table[i], 0);
 }
@@ -95,7 +99,7 @@ const char *check_scatter_add(Context *context, int target) {
     Rig *rig = rig_open(context, (RigSetup){.executable = scatter.executable});
     for (int i = 0; i < COUNT_OF(CASES); i++) {
         scatter.test = CASES[i];
-        scatter.form = &scatter.forms[i % COUNT_OF(scatter.forms)];
+        scatter.form = &scatter.forms[i % 2 + (CASES[i][UNIT] == PACK ? 2 : 0)];
         rig_run(rig, run_scatter, &scatter);
     }
     return NULL;

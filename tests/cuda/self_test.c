@@ -32,6 +32,8 @@ static const struct {
     {"kernel-cache", check_cached_attention, TARGET_CUDA},
     {"kernel-scatter-add", check_scatter_add, TARGET_CUDA},
     {"kernel-layouts", check_layouts, TARGET_CUDA},
+    {"kernel-loss", check_loss, TARGET_CUDA},
+    {"kernel-moves", check_moves, TARGET_CUDA},
     {"kernel-collectives", check_shared_collectives, 0},
     {"kernel-mesh", check_shared_mesh, 0},
     {"nccl", check_nccl, 0},

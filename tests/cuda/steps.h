@@ -10,7 +10,8 @@ typedef const char *SelfTestStep(Context *context, int variant);
 SelfTestStep check_functions, check_reductions;
 
 // The variant is a Target.
-SelfTestStep check_numbers, check_attention, check_cached_attention, check_scatter_add, check_layouts;
+SelfTestStep check_numbers, check_attention, check_cached_attention, check_scatter_add, check_layouts,
+    check_loss, check_moves;
 
 enum { TRANSPOSE_A = 1, TRANSPOSE_B = 2 };
 SelfTestStep check_matmul_form, check_matmul_batches, check_matmul_empty;
@@ -37,6 +38,7 @@ extern const char primitives_source[];
 // The CUDA modules of the steps that take a Target.
 typedef const char *StepSource(Context *context);
 StepSource numbers_source, attention_source, scatter_add_source, layouts_source;
+const char *moves_source(Context *context, unsigned disabled_tunings);
 // Only the kernels that need the most registers.
 StepSource crowded_attention_source;
 

@@ -71,7 +71,8 @@ static Counts count(const Executable *executable, const int64_t *dims) {
             Ids sizes = {0};
             VEC_EACH (size, &step->sizes)
                 VEC_PUSH(test_context, &sizes, formula_value(test_context, &evaluation, *size));
-            bool is_idle = step->kind == STEP_KERNEL && !step->members.count && !sizes.items[KERNEL_ITEMS];
+            bool is_idle = step->kind == STEP_KERNEL && !step->members.count &&
+                           !formula_value(test_context, &evaluation, step->sizes.items[KERNEL_ITEMS]);
             add(&counts, kind_of(&evaluation, step), !is_idle,
                 step_work(&evaluation, step, sizes.items).bytes);
         }

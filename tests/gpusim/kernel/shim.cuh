@@ -61,8 +61,14 @@ inline unsigned __umulhi(unsigned a, unsigned b) {
 inline int __ffs(int x) {
     return __builtin_ffs(x);
 }
+inline int __popc(unsigned x) {
+    return __builtin_popcount(x);
+}
 template <class T> inline T __ldg(const T *address) {
     return *address;
+}
+template <class T> inline void __stwb(T *address, T value) {
+    *address = value;
 }
 
 #define GPUSIM_EXTREMES(T)    \

@@ -93,8 +93,4 @@ GPUSIM_UNCHECKED void sc_mma(float *upper, float *lower, const unsigned *a_upper
     }
 }
 
-inline float sc_quick_exp2(float x) {
-    return x < -126 ? 0 : exp2f(x);
-}
-
 #endif

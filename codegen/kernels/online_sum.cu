@@ -1,0 +1,51 @@
+
+constexpr float SC_LOG2_E = 1.44269504f;
+constexpr float SC_NO_SCORE = -3.40282347e38f; // finite, so that two of them differ by 0
+
+// Within 2 units in the last place. A result below 2^-126 may be 0.
+SC_FUNCTION float sc_quick_exp2(float x) {
+#ifdef SC_HAS_PTX
+    asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(x));
+    return x;
+#else
+    return x < -126 ? 0.0f : exp2f(x);
+#endif
+}
+
+// A thread's sum of exponentials, relative to the largest exponent so far. Up to WIDTH exponents wait for
+// fold(), which rescales the sum once for them all.
+template <int WIDTH, typename Total> struct ScExpSum {
+    float largest = SC_NO_SCORE, waiting[WIDTH];
+    Total total = 0;
+
+    __device__ __forceinline__ ScExpSum() {
+        SC_EACH (i, WIDTH)
+            waiting[i] = -SC_INFINITY;
+    }
+
+    __device__ __forceinline__ ScExpSum with(float exponent) const {
+        ScExpSum next = *this;
+        SC_EACH (i, WIDTH)
+            next.waiting[i] = i + 1 < WIDTH ? waiting[i + 1] : exponent;
+        return next;
+    }
+
+    // A NaN loses the maximum, but still reaches the total.
+    __device__ __forceinline__ void fold() {
+        float peak = largest, sum = 0.0f;
+        SC_EACH (i, WIDTH)
+            peak = fmaxf(peak, waiting[i]);
+        SC_EACH (i, WIDTH) {
+            sum += sc_quick_exp2((waiting[i] - peak) * SC_LOG2_E);
+            waiting[i] = -SC_INFINITY;
+        }
+        total = total * sc_quick_exp2((largest - peak) * SC_LOG2_E) + sum;
+        largest = peak;
+    }
+};
+
+// As sc_block_sum, and relative to the largest exponent of all.
+template <int THREADS, typename T, int WIDTH, typename Total>
+SC_FUNCTION T sc_block_online_sum(const ScExpSum<WIDTH, Total> &own) {
+    return sc_block_sum<THREADS, T>(own.total * sc_exp(own.largest - sc_block_max<THREADS>(own.largest)));
+}

@@ -1,0 +1,216 @@
+// What the real NVRTC makes of a step and a decoded token at their real widths: no spills, 16-byte accesses
+// wherever many bytes move, and tensor cores in attention.
+#include "codegen/nvrtc.h"
+
+#include "api/internal.h"
+#include "runtime/forecast/forecast.h"
+#include "tests/cuda/steps.h"
+#include "tests/models/run.h"
+
+#define GPT2 PROJECT_FOLDER "/examples/gpt2.sg"
+#define LLAMA PROJECT_FOLDER "/examples/llama.sg"
+#define SMALL_LLAMA "D=vocab=49152 D=width=2048 D=hidden=5632 D=heads=16 D=kv_heads=4"
+
+// A kernel counts as bound by memory if it moves this much of one tensor for 1,024 texts.
+enum { TEXTS = 1024, CONTEXT = 16, MANY_BYTES = 1 << 20 };
+
+typedef struct {
+    const char *path, *options;
+    Recipe recipe;
+    const char *architecture;
+} Program;
+
+// Each comes once for each architecture, with other options.
+enum { GPT2_STEP, GPT2_TOKEN, LLAMA_STEP, LLAMA_TOKEN };
+
+static const Program PROGRAMS[] = {
+    [GPT2_STEP] = {GPT2, "", {DTYPE_BF16, .trains = true}, "sm_90"},
+    [GPT2_TOKEN] = {GPT2, "", {DTYPE_BF16, .generates = true}, "sm_90"},
+    [LLAMA_STEP] = {LLAMA, SMALL_LLAMA, {DTYPE_BF16, .trains = true}, "sm_80"},
+    [LLAMA_TOKEN] = {LLAMA, SMALL_LLAMA, {DTYPE_BF16, .generates = true}, "sm_80"},
+    {GPT2, "tp=2 D=drop=0.1", {DTYPE_BF16, .trains = true}, "sm_80"},
+    {GPT2, "tp=2", {DTYPE_F16, .generates = true}, "sm_80"},
+    {LLAMA, SMALL_LLAMA, {DTYPE_F16, .trains = true, .optimizer = OPTIMIZER_LAMB}, "sm_90"},
+    {LLAMA, SMALL_LLAMA, {DTYPE_F16, .generates = true}, "sm_90"},
+};
+
+static const Executable *generate(int index, const char *options) {
+    const char *all = format_string(test_context, "D=layers=1 %s %s", PROGRAMS[index].options, options);
+    return model_compile(open_path(PROGRAMS[index].path, all), PROGRAMS[index].recipe, TARGET_CUDA);
+}
+
+static int count_of(const char *text, const char *part) {
+    int count = 0;
+    for (; (text = strstr(text, part)); text++)
+        count++;
+    return count;
+}
+
+// The first whose name starts with `name`, which may end in "(".
+static const char *entry_of(const char *ptx, const char *name) {
+    const char *start = strstr(ptx, format_string(test_context, ".entry %s", name));
+    ck_assert_msg(start, "the PTX lacks %s", name);
+    const char *next = strstr(start + 1, ".entry ");
+    return format_string(test_context, "%.*s", (int)(next ? (size_t)(next - start) : strlen(start)), start);
+}
+
+// Of an instruction such as "ld.global".
+static int count_wide(const char *ptx, const char *instruction) {
+    int count = 0;
+    for (const char *at = ptx; (at = strstr(at, instruction)); at++) {
+        const char *name = format_string(test_context, "%.*s", (int)strcspn(at, " \t"), at);
+        count += (strstr(name, ".v4.") && ends_with(name, "32")) ||
+                 (strstr(name, ".v2.") && ends_with(name, "64"));
+    }
+    return count;
+}
+
+// A pack that the compiler has taken apart is stored as plain words, at offsets from one address.
+static bool splits_a_pack(const char *ptx) {
+    for (const char *at = ptx; (at = strstr(at, "st.global.u32")); at++)
+        if (at[strcspn(at, "+]")] == '+')
+            return true;
+    return false;
+}
+
+static bool moves_many_bytes(const Evaluation *evaluation, const Step *step, bool written) {
+    bool many = false;
+    VEC_EACH (address, &step->addresses)
+        many |= address->written == written &&
+                formula_value(test_context, evaluation, address->bytes) >= MANY_BYTES;
+    return many && formula_value(test_context, evaluation, step->sizes.items[KERNEL_ITEMS]) > 0;
+}
+
+typedef struct {
+    int bound, narrow;    // launches that are bound by memory, and those of them without enough wide accesses
+    int attention, plain; // launches of attention with many queries, and those of them without mma
+    Text culprits;
+} Findings;
+
+// A merged launch needs a wide access for each different member. Where floats are narrowed to 16 bits or
+// widened from them, only one side is wide.
+static void examine_accesses(Findings *findings, const Evaluation *evaluation, const Step *step,
+                             const char *code) {
+    bool *counted = NEW_ARRAY(test_context, bool, evaluation->executable->kernels.count);
+    int needed = 0;
+    for (int i = 0; i < step_part_count(step); i++) {
+        Step part = step_part(step, i);
+        if (counted[part.kernel] ||
+            !(moves_many_bytes(evaluation, &part, false) || moves_many_bytes(evaluation, &part, true)))
+            continue;
+        counted[part.kernel] = true;
+        needed++;
+    }
+    findings->bound += needed > 0;
+    findings->narrow +=
+        needed > 0 &&
+        (count_wide(code, "ld.global") + count_wide(code, "st.global") < needed || splits_a_pack(code));
+}
+
+static Findings examine(const Executable *executable, const char *architecture) {
+    const char *ptx = nvrtc_ptx(test_context, executable->source, architecture);
+    const int64_t dims[] = {TEXTS, executable->recipe.generates ? 1 : CONTEXT, CONTEXT};
+    Evaluation evaluation = evaluate_batched(test_context, executable, dims, 0, (Batching){TEXTS, 1});
+    Findings findings = {.culprits.context = test_context};
+    VEC_EACH (step, &executable->steps) {
+        if (step->kind != STEP_KERNEL)
+            continue;
+        const char *name = executable->kernels.items[step->kernel].name,
+                   *code = entry_of(ptx, format_string(test_context, "%s(", name));
+        int faults = findings.narrow + findings.plain;
+        if (starts_with(name, "attention") && !starts_with(name, "attention_parts") &&
+            !starts_with(name, "attention_join") && !starts_with(name, "attention_whole")) {
+            findings.attention++;
+            findings.plain += !strstr(code, "mma.sync") || !strstr(code, "cp.async");
+        } else if (!starts_with(name, "zeros")) { // the padding of a row is short, and starts unaligned
+            examine_accesses(&findings, &evaluation, step, code);
+        }
+        if (findings.narrow + findings.plain > faults)
+            text_printf(&findings.culprits, " %s", name);
+    }
+    return findings;
+}
+
+TEST(kernels_are_wide_use_tensor_cores_and_do_not_spill) {
+    Findings findings = examine(generate(_i, ""), PROGRAMS[_i].architecture);
+    ck_assert_int_ge(findings.bound, 8);
+    ck_assert_int_eq(findings.attention, PROGRAMS[_i].recipe.trains ? 3 : 1);
+    ck_assert_msg(findings.narrow + findings.plain == 0, "these fall short:%s",
+                  text_string(&findings.culprits));
+}
+
+TEST(the_switches_take_both_away) {
+    Findings findings = examine(generate(_i, "no-tuning=wide-access,tensor-cores"), "compute_90");
+    ck_assert_int_ge(findings.bound, 8);
+    ck_assert_int_eq(findings.narrow, findings.bound);
+    ck_assert_int_gt(findings.attention, 0);
+    ck_assert_int_eq(findings.plain, findings.attention);
+}
+
+TEST(transposes_and_indexed_rows_are_wide) {
+    for (int plain = 0; plain < 2; plain++) {
+        const char *source = moves_source(test_context, plain ? 1U << TUNING_WIDE_ACCESS : 0);
+        const char *ptx = nvrtc_ptx(test_context, source, "sm_90");
+        static const char *const names[] = {"copy_0(", "elementwise_1(", "put_2("};
+        for (int i = 0; i < COUNT_OF(names); i++) {
+            const char *code = entry_of(ptx, names[i]);
+            ck_assert_int_eq(count_wide(code, "ld.global") > 0, !plain);
+            ck_assert_int_eq(count_wide(code, "st.global") > 0, !plain);
+        }
+    }
+}
+
+TEST(packed_weights_and_odd_rows_of_f32_are_wide) {
+    const char *text =
+        "dim n\ninput ids: i64[1]\ninput logits: f32[n, 50257]\ninput targets: i64[n]\n"
+        "layer table = embedding(99, 768, bits = 4)\nlayer a = linear(768, 8, bits = 4, bias = false)\n"
+        "y = a(table(ids))\nloss = cross_entropy(logits, targets)\noutput y, loss";
+    const Executable *executable =
+        model_compile(open_text(text, _i ? "no-tuning=wide-access" : ""), (Recipe){0}, TARGET_CUDA);
+    const char *ptx = nvrtc_ptx(test_context, executable->source, "sm_90");
+    ck_assert_int_eq(count_wide(entry_of(ptx, "packed_rows"), "st.global") > 0, !_i);
+    // A scale and a zero are all that it loads singly.
+    const char *product = entry_of(ptx, "packed_matmul");
+    ck_assert_int_eq(count_of(product, "ld.global") == count_wide(product, "ld.global") + 2, !_i);
+    ck_assert_int_eq(count_wide(entry_of(ptx, "reduction"), "ld.global") > 0, !_i);
+}
+
+// The launches of a step that read the logits of 16 x 1,024 tokens.
+static int readings_of_logits(const Executable *executable) {
+    Evaluation evaluation =
+        evaluate_batched(test_context, executable, (int64_t[]){16, 1024}, 0, (Batching){16, 1});
+    int readings = 0;
+    VEC_EACH (step, &executable->steps) {
+        bool reads = false;
+        VEC_EACH (address, &step->addresses)
+            reads |= !address->written && formula_value(test_context, &evaluation, address->bytes) > 1 << 29;
+        readings += reads && step->kind == STEP_KERNEL;
+    }
+    return readings;
+}
+
+// The gradient has its own launch only where a collective comes before it.
+TEST(the_logits_are_read_once_for_the_loss) {
+    static const struct {
+        const char *options;
+        int online_sums, readings;
+    } cases[] = {{"", 1, 1}, {"tp=2", 1, 2}, {"no-tuning=one-pass-loss", 0, 2}};
+    const Executable *executable = generate(GPT2_STEP, cases[_i].options);
+    ck_assert_int_eq(count_of(executable->source, "= sc_block_online_sum<"), cases[_i].online_sums);
+    ck_assert_int_eq(readings_of_logits(executable), cases[_i].readings);
+}
+
+TEST(a_cache_is_split_unless_that_is_switched_off) {
+    const char *source = generate(LLAMA_TOKEN, _i ? "no-tuning=split-kv" : "")->source;
+    ck_assert_int_eq(count_of(source, "sc_attend_parts<128, 128, 8, 4>("), !_i);
+    ck_assert_int_eq(count_of(source, "sc_attend_whole<128, 128>("), _i);
+}
+
+void add_tests(TCase *tests) {
+    tcase_add_loop_test(tests, kernels_are_wide_use_tensor_cores_and_do_not_spill, 0, COUNT_OF(PROGRAMS));
+    tcase_add_loop_test(tests, the_switches_take_both_away, GPT2_STEP, GPT2_TOKEN + 1);
+    tcase_add_test(tests, transposes_and_indexed_rows_are_wide);
+    tcase_add_loop_test(tests, packed_weights_and_odd_rows_of_f32_are_wide, 0, 2);
+    tcase_add_loop_test(tests, the_logits_are_read_once_for_the_loss, 0, 3);
+    tcase_add_loop_test(tests, a_cache_is_split_unless_that_is_switched_off, 0, 2);
+}
