@@ -53,6 +53,8 @@ static const Variant VARIANTS[] = {
 // The variants before this one use little more than half of the registers.
 enum { FIRST_CROWDED = 6 };
 enum { FIRST_CACHED = 11 };
+// The test of real models' PTX compiles these two, so that of spills leaves them out.
+enum { FIRST_USUAL = 10, END_USUAL = 12 };
 
 // The dims come first. PADDING goes before each row and each sample. GAIN multiplies the queries.
 enum {
@@ -192,11 +194,15 @@ static Suite *emit_suite(Context *context, Target target, int first_variant, int
 }
 
 const char *attention_source(Context *context) {
-    return emit_suite(context, TARGET_CUDA, 0, COUNT_OF(VARIANTS))->executable->source;
+    return emit_suite(context, TARGET_CUDA, 0, FIRST_USUAL)->executable->source;
+}
+
+const char *cached_attention_source(Context *context) {
+    return emit_suite(context, TARGET_CUDA, END_USUAL, COUNT_OF(VARIANTS))->executable->source;
 }
 
 const char *crowded_attention_source(Context *context) {
-    return emit_suite(context, TARGET_CUDA, FIRST_CROWDED, FIRST_CACHED)->executable->source;
+    return emit_suite(context, TARGET_CUDA, FIRST_CROWDED, FIRST_USUAL)->executable->source;
 }
 
 // The padding holds NaNs.

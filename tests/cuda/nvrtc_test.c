@@ -26,6 +26,10 @@ TEST(hand_written_kernels_do_not_spill) {
         compile_without_spills(test_context, &(Request){sources[i], ARCHITECTURES[_i]});
 }
 
+TEST(attention_over_a_cache_does_not_spill) {
+    compile_without_spills(test_context, &(Request){cached_attention_source(test_context), "sm_90"});
+}
+
 TEST(compression_does_not_spill) {
     const char *packed = "dim n\ninput ids: i64[n]\nlayer table = embedding(999, 768, bits = 4)\nlayer a = "
                          "linear(768, 777, bits = 4)\n"
@@ -80,6 +84,7 @@ TEST(a_compile_error_shows_the_log) {
 void add_tests(TCase *tests) {
     tcase_add_loop_test(tests, hand_written_kernels_do_not_spill, 0, COUNT_OF(ARCHITECTURES));
     tcase_add_loop_test(tests, compression_does_not_spill, 0, COUNT_OF(ARCHITECTURES));
+    tcase_add_test(tests, attention_over_a_cache_does_not_spill);
     tcase_add_test(tests, attention_compiles_without_tensor_cores);
     tcase_add_test(tests, a_spill_is_an_error_only_on_request);
     tcase_add_test(tests, an_unknown_architecture_is_named_with_the_known_ones);

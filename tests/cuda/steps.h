@@ -37,7 +37,7 @@ RigTask check_ordering;
 extern const char primitives_source[];
 // The CUDA modules of the steps that take a Target.
 typedef const char *StepSource(Context *context);
-StepSource numbers_source, attention_source, scatter_add_source, layouts_source;
+StepSource numbers_source, attention_source, cached_attention_source, scatter_add_source, layouts_source;
 const char *moves_source(Context *context, unsigned disabled_tunings);
 // Only the kernels that need the most registers.
 StepSource crowded_attention_source;
