@@ -157,7 +157,7 @@ TEST(a_decoded_token_is_near_the_least) {
     add(&least, KIND_ATTENTION, LAYERS, 2.0 * 2 * CONTEXT * WIDTH * LAYERS);
     add(&least, KIND_OTHER, 2 * LAYERS + 1, 0);
     print("A decoded token, after 1,023 others", &got, &least);
-    assert_within(got.launches[KIND_ALL], least.launches[KIND_ALL], 1.5);
+    assert_within(got.launches[KIND_ALL], least.launches[KIND_ALL], 1.35);
     assert_within(got.bytes[KIND_ALL], least.bytes[KIND_ALL], 1.01);
 }
 
