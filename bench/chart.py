@@ -23,7 +23,7 @@ def time_text(seconds: float) -> str:
     return f"{seconds:.2f} s" if seconds >= 1 else f"{seconds * 1e3:.{0 if seconds >= 0.1 else 1}f} ms"
 
 
-def draw_panel(axes: Axes, result: Result) -> None:
+def draw_panel(axes: Axes, result: Result, places: int) -> None:
     """A bar is shardc's median time times the row's ratio, so that it shows what the same rounds measured."""
     fastest, own = result.fastest_peer(), statistics.median(result.rows[0].seconds)
     assert fastest
@@ -39,7 +39,7 @@ def draw_panel(axes: Axes, result: Result) -> None:
         weight = "bold" if row.role == "shardc" else "normal"
         axes.text(length + 0.015 * longest, place, label, va="center", weight=weight)
     axes.set_yticks(range(len(rows)), [row.name for row in rows])
-    axes.set(xlim=(0, 1.22 * longest), ylim=(len(rows) - 0.5, -0.5), xticks=[])
+    axes.set(xlim=(0, 1.22 * longest), ylim=(places - 0.5, -0.5), xticks=[])
     axes.tick_params(length=0)
     axes.spines[:].set_visible(False)
     axes.set_title(result.title, x=TITLE_LEFT, pad=17, ha="left", fontsize=10, weight="bold")
@@ -51,7 +51,8 @@ def draw(report: Report, path: Path) -> None:
     raced = [result for result in report.results if result.fastest_peer()]
     results = [result for result in raced if result.name in CHARTED] or raced
     lines = -(-len(results) // COLUMNS)
-    panel_inches, gap_inches, foot_inches = 0.185 * max(len(result.rows) for result in results), 0.62, 0.45
+    places = max(len(result.rows) for result in results)
+    panel_inches, gap_inches, foot_inches = 0.185 * places, 0.62, 0.45
     height = lines * (panel_inches + gap_inches) + foot_inches
     style = {"font.size": 8.5, "text.color": INK, "ytick.labelcolor": INK, "svg.hashsalt": "shardc"}
     with matplotlib.rc_context(style):
@@ -59,7 +60,7 @@ def draw(report: Report, path: Path) -> None:
         margins = {"left": 0.195, "right": 0.99, "top": 1 - gap_inches / height, "bottom": foot_inches / height}
         grid = figure.add_gridspec(lines, COLUMNS, wspace=0.68, hspace=gap_inches / panel_inches, **margins)
         for place, result in enumerate(results):
-            draw_panel(figure.add_subplot(grid[place]), result)
+            draw_panel(figure.add_subplot(grid[place]), result, places)
         versions = [f"{name} {value}" for name, value in report.setting.items() if name not in ("command", "hardware")]
         footer = f"Shorter is better. f32 on {report.setting['hardware']}; {', '.join(versions)}."
         figure.text(0.011, 0.15 / height, footer, color=FAINT_INK, parse_math=False)

@@ -38,6 +38,7 @@ from workloads import (
 )
 
 PARTS = [*WORKLOADS, *(f"start-{name}" for name in STARTED), "cores", "scaling"]
+ON_REQUEST = ("start-decode", "start-tiny")  # which keeps the whole run short
 RANKS = 2
 
 
@@ -114,6 +115,8 @@ class Comparison:
         for state, target in START_TARGETS.items():
             say(f"timing starts with {state} caches")
             rows = contest.time_starts(self.options.rounds or START_ROUNDS, state == "cold")
+            # Who is too slow with a warm cache is no faster with a cold one.
+            contest.contenders = [one for one, row in zip(contest.contenders, rows, strict=True) if row.seconds]
             title = f"Start, {state} cache: {self.workload(name).title}"
             results.append(Result(f"start-{name}-{state}", title, rows))
             results[-1].verdicts = against_fastest(results[-1], target)
@@ -169,7 +172,8 @@ def parse_options() -> argparse.Namespace:
     peers, cores = [*PEERS, "floor"], sorted(os.sched_getaffinity(0))
     add = parser.add_argument
     add_pairs = partial(add, type=option_pair, action="append", default=[], metavar="NAME=VALUE")
-    add("parts", nargs="*", metavar="PART", help=f"{', '.join(PARTS)}, or start for all starts (default: all)")
+    parts = f"{', '.join(PARTS)}, or start for all starts (default: all but {' and '.join(ON_REQUEST)})"
+    add("parts", nargs="*", metavar="PART", help=parts)
     add("--peers", default=",".join(peers), help="some of %(default)s, or none")
     add("--rounds", type=positive, help="timed turns of each contender (default: from 3 to 11, by the part)")
     add("--cores", type=core_list, default=cores[:RANKS], metavar="A,B", help="default: the first two")
@@ -184,7 +188,8 @@ def parse_options() -> argparse.Namespace:
     for given, known in ((options.parts, [*PARTS, "start"]), (options.peers, peers)):
         for name in set(given) - set(known):
             parser.error(f"{name!r} is not one of {', '.join(known)}")
-    options.parts = [part for part in PARTS if not options.parts or {part, part[:5]} & {*options.parts}]
+    wanted = set(options.parts) or set(PARTS) - set(ON_REQUEST)
+    options.parts = [part for part in PARTS if {part, part.partition("-")[0]} & wanted]
     if len(set(options.cores)) != RANKS or not set(options.cores) <= set(cores):
         parser.error(f"it needs {RANKS} of the cores that it may use, which are {cores}")
     return options

@@ -17,9 +17,10 @@ from turns import WARM_UP_ROUNDS, Worker, require_agreement
 
 # What is kept free for the next contender, over the peak memory of shardc and of the largest so far.
 ROOM_OVER_SHARDC, ROOM_OVER_LARGEST = 3, 1.25
-# A peer that takes this many times the fastest peer's time gets only the first rounds, and its start is given up.
-CONTENTION = 1.25
-FIRST_ROUNDS = 3
+# A peer that takes this many times the fastest peer's time gets only the first rounds.
+CONTENTION, FIRST_ROUNDS = 1.25, 3
+# A peer's start is given up past this many times the fastest peer's.
+PATIENCE = 1.5
 
 
 def say(text: str) -> None:
@@ -128,7 +129,7 @@ class Contest:
             own, times = None, dict[str, float]()
             for contender in running:
                 is_on_trial = contender.role == "peer" and turn == 0
-                patience = CONTENTION * min(times.values(), default=inf) if is_on_trial else inf
+                patience = PATIENCE * min(times.values(), default=inf) if is_on_trial else inf
                 worker, row = self.time_start(contender, is_cold, patience), rows[contender.name]
                 own = own or worker
                 if not worker.seconds:

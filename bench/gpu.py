@@ -63,7 +63,8 @@ class Benchmark:
         try:
             yield
         except (Failure, TimeoutError, subprocess.TimeoutExpired) as error:
-            reason = " ".join(str(error).split())
+            reason = "it ran out of time" if isinstance(error, subprocess.TimeoutExpired) else str(error)
+            reason = " ".join(reason.removeprefix("error:").split())
             self.failures.append(f"{subject}: {reason}")
             if row:
                 row.note = f"FAILED: {reason}"
@@ -171,6 +172,8 @@ def parse_options() -> argparse.Namespace:
         parser.error(f"{options.gpt2} has no model.safetensors")
     if options.gpt2 and "gpusim" in options.gpu.lower():
         parser.error("the simulator runs a shrunk model, which --gpt2 does not fit")
+    if options.gpu.startswith("error:"):
+        raise Failure("error: there is no GPU to time")
     for package in ("torch", "numpy"):
         if not importlib.util.find_spec(package):
             raise Failure(f"error: {sys.executable} has no {package}; name another Python in SHARDC_PYTHON")

@@ -4,7 +4,6 @@ Its default library, MKL, is slow on some of AMD's CPUs, and MKL's speed depends
 """
 
 import json
-import statistics
 from collections.abc import Callable
 from dataclasses import replace
 
@@ -44,7 +43,7 @@ def main() -> None:
     ways["onednn"] = replace(job, library="onednn")
     rounds = zip(range(ROUNDS), *(timed(products(way)) for way in ways.values()), strict=False)
     _, *columns = zip(*rounds, strict=True)
-    seconds = {name: statistics.median(time for time, _ in column) for name, column in zip(ways, columns, strict=True)}
+    seconds = {name: min(time for time, _ in column) for name, column in zip(ways, columns, strict=True)}
     layout = min(("in-out", "out-in"), key=seconds.__getitem__)
     print(json.dumps({"library": "onednn" if seconds["onednn"] < seconds[layout] else "default", "layout": layout}))
 

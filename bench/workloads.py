@@ -47,9 +47,9 @@ COPY_SHARE_TARGET = 0.8
 
 STARTED = ("forward", "step", "decode", "tiny")
 START_ROUNDS = 3
-START_TARGETS = {"cold": 3, "warm": 10}
+START_TARGETS = {"warm": 10, "cold": 3}
 
 CORES_TARGET = 1.85
 
 SCALED_SHAPE = Shape("gpt2", 2048, width=384, hidden=1536, heads=6, kv_heads=6, layers=3, context=1024)
-SCALED_BATCH, SCALED_LENGTH, SCALING_ROUNDS = 4, 102, 7
+SCALED_BATCH, SCALED_LENGTH, SCALING_ROUNDS = 4, 102, 5
