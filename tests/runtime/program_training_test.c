@@ -9,10 +9,13 @@
 #define VERSION_2 PROJECT_FOLDER "/tests/fixtures/program-v2.shardc"
 // Compiled as that one was, with --dp 2 --zero 3 as well.
 #define VERSION_4 PROJECT_FOLDER "/tests/fixtures/program-v4.shardc"
+#define VERSION_6 PROJECT_FOLDER "/tests/fixtures/program-v6.shardc"
+#define VERSION_6_CUDA PROJECT_FOLDER "/tests/fixtures/program-v6-cuda.shardc"
 #define AS_IN_VERSION_2 "tp=2 for=run,train optimizer=adamw grad=loss training"
 
 static const char WEIGHTS[] =
-    "embed.weight: f32[5, 4] = 0.5 -1 0.25 0.75 -0.5 1 -0.25; head.weight: f32[5, 4] = 1 -0.5 0.25";
+    "embed.weight: f32[5, 4] = 0.5 -1 0.25 0.75 -0.5 1 -0.25; head.weight: f32[5, 4] = 1 -0.5 0.25;"
+    "mix.weight: f32[4, 4] = 0.5 0.25 -1; mix.bias: f32[4] = 0.5 -0.25";
 #define IDS "input_ids: i64[1, 2] = 4 0; targets: i64[1, 2] = 1 3;"
 #define SIGNAL "signal: f32[8] = count"
 
@@ -85,6 +88,21 @@ TEST(a_program_of_version_4_runs_and_trains) {
     shardc_model *model = NULL;
     assert_contains(message_of(shardc_model_open(VERSION_4, make_options("zero=1"), &model)),
                     "compiled for --zero 3, not 1");
+}
+
+TEST(a_program_of_version_6_trains) {
+    static const double from_pytorch[] = {2.574797, 2.467810, 2.368602, 2.276258};
+    const char *program = on_cuda() ? VERSION_6_CUDA : VERSION_6;
+    const Executable *executable = executables_in(program).items[0];
+    ck_assert_uint_eq(executable->strategy.disabled_tunings, 1U << TUNING_SPLIT_KV);
+    bool has_merged = false, has_epilogue = false;
+    VEC_EACH (step, &executable->steps) {
+        has_merged |= step->members.count > 0;
+        has_epilogue |= step->kind == STEP_MATMUL && matmul_has_bias(step);
+    }
+    ck_assert(has_merged == on_cuda() && has_epilogue == on_cuda());
+    assert_losses(losses_of(program, "optimizer=sgd"), from_pytorch);
+    assert_losses(losses_of(program, "optimizer=sgd accumulate=2"), from_pytorch);
 }
 
 TEST(a_new_program_runs_and_trains_without_a_compiler) {
@@ -196,6 +214,7 @@ TEST(impossible_fields_are_refused) {
 
 void add_tests(TCase *tests) {
     tcase_add_test(tests, a_new_program_runs_and_trains_without_a_compiler);
+    tcase_add_test(tests, a_program_of_version_6_trains);
     if (on_cuda())
         return;
     tcase_add_test(tests, a_program_of_version_2_runs_and_trains);
