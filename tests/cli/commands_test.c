@@ -71,7 +71,8 @@ TEST(missing_tools_are_named_with_the_remedy) {
     const char *const libraries[] = {"libdnnl.so.3", "libdnnl.so.2", "libdnnl.so"};
     for (int i = 0; i < COUNT_OF(libraries); i++)
         scratch_file(libraries[i], "");
-    assert_contains(EXPECT(1, RUN " -o out", "LD_LIBRARY_PATH=.").err, "apt install libdnnl-dev");
+    assert_contains(EXPECT(1, RUN " -o out --no-tuning own-matmul", "LD_LIBRARY_PATH=.").err,
+                    "apt install libdnnl-dev");
 }
 
 TEST(a_compiled_program_needs_no_compiler_cache_or_source) {
