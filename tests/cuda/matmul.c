@@ -9,9 +9,9 @@ typedef struct {
     int64_t batch, m, n, k;
     int64_t padding;   // after each row of A and B, and before each matrix, in elements
     bool one_a, one_b; // a batch stride of 0
+    bool has_bias, in_tf32;
     int form;
     DType dtype, result_dtype;
-    bool has_bias, in_tf32;
     Activation activation;
     enum { NO_TOTAL, REPLACES_TOTAL, KEEPS_TOTAL } total;
 } Matmul;
