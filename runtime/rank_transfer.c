@@ -84,11 +84,14 @@ static void *staged(const Transfer *transfer, Run run) {
     return (char *)transfer->rank->staging + (run.slice_start - transfer->first) * transfer->element_bytes;
 }
 
+// The CPU keeps what is not packed just as it is read, so that needs no staging.
 void rank_load(Rank *rank, const ParameterSource *source) {
+    bool is_direct = rank->executable->target == TARGET_CPU && !source->port->bits;
     for (Transfer transfer = start_transfer(rank, source->port); next_chunk(&transfer);) {
         parameter_read(transfer.context, source, &transfer.selection, transfer.first, transfer.count,
-                       rank->staging);
-        upload_chunk(&transfer);
+                       is_direct ? (void *)chunk_on_device(&transfer) : rank->staging);
+        if (!is_direct)
+            upload_chunk(&transfer);
     }
 }
 
