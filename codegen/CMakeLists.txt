@@ -2,9 +2,7 @@ add_library(shardc_codegen STATIC
   cache.c emitter.c fuse.c generate.c host_compiler.c interface.c kernel.c listing.c lower_calls.c lower_collectives.c lower_ops.c
   print_c.c print_calls.c print_cuda.c printer.c program_fields.c program_file.c program_select.c view.c
   cuda_layout.c print_cuda_kernel.c split_columns.c overlap.c verify_steps.c lower_packed.c lower_decoding.c
-  online_sums.c)
-target_sources(shardc_codegen PRIVATE host_build.c)
-target_sources(shardc_codegen PRIVATE column_sums.c epilogue.c lifetimes.c merge_launches.c print_merged.c)
+  online_sums.c column_sums.c epilogue.c host_build.c lifetimes.c merge_launches.c print_merged.c)
 target_link_libraries(shardc_codegen PUBLIC shardc_ir)
 if(SHARDC_WITH_CUDA)
   target_sources(shardc_codegen PRIVATE nvrtc.c)

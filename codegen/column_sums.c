@@ -12,18 +12,6 @@ bool has_column_sums(const Kernel *kernel) {
     return false;
 }
 
-// A copy whose accesses and stores may be changed.
-static Kernel with_own_lists(const Emitter *emitter, const Kernel *kernel) {
-    Kernel copy = *kernel;
-    copy.accesses.capacity = copy.accesses.count;
-    copy.accesses.items =
-        duplicate(emitter->context, copy.accesses.items, (size_t)copy.accesses.count, sizeof(View));
-    copy.stores.capacity = copy.stores.count;
-    copy.stores.items =
-        duplicate(emitter->context, copy.stores.items, (size_t)copy.stores.count, sizeof(Store));
-    return copy;
-}
-
 static bool is_resident(const Emitter *emitter, const Kernel *kernel) {
     Printer printer = emit_printer(emitter);
     bool resident = choose_layout(&printer, kernel).resident;
@@ -35,7 +23,7 @@ static bool is_resident(const Emitter *emitter, const Kernel *kernel) {
 static bool emit_in_shares(Emitter *emitter, const Kernel *kernel) {
     if (kernel->domain.rank != 2 || kernel->across_rows)
         return false;
-    Kernel shared = with_own_lists(emitter, kernel);
+    Kernel shared = kernel_copy(emitter->context, kernel);
     shared.shares = size_minimum(size_ceiling(kernel->domain.sizes[0], LEAST_ROWS_IN_A_SHARE),
                                  size_constant(emitter->sizes, MOST_SHARES));
     Shape parts = shape_with(kernel->domain, 0, shared.shares);
@@ -73,7 +61,7 @@ static View view_of_node(Emitter *emitter, Kernel *kernel, int node) {
 }
 
 static void emit_apart(Emitter *emitter, const Kernel *kernel) {
-    Kernel rows = with_own_lists(emitter, kernel);
+    Kernel rows = kernel_copy(emitter->context, kernel);
     rows.stores.count = 0;
     VEC_EACH (store, &kernel->stores) {
         if (store->sums_rows)

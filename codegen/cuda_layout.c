@@ -37,10 +37,6 @@ static Indexing indexing_of(const Kernel *kernel, int access) {
     return (Indexing){0};
 }
 
-static bool is_multiple(Size size, int count) {
-    return size_divide_evenly(size, size_constant(size->table, count)) != NULL;
-}
-
 static bool runs_along(const View *view, int axis) {
     return dtype_is_float(view->dtype) && size_is(view->strides[axis], 1);
 }
@@ -73,9 +69,10 @@ static bool fits_packs(const View *view, const Layout *layout) {
     if (!layout->skewed)
         return view_is_aligned(view, layout->axis, layout->width);
     for (int axis = 0; axis < view->shape.rank; axis++)
-        if (!is_multiple(size_subtract(view->strides[axis], layout->skewed->strides[axis]), layout->width))
+        if (!size_is_multiple(size_subtract(view->strides[axis], layout->skewed->strides[axis]),
+                              layout->width))
             return false;
-    return is_multiple(view->offset, layout->width);
+    return size_is_multiple(view->offset, layout->width);
 }
 
 // Single elements beside packs leave gaps between the lanes, which the cache makes up for only in loads.
@@ -101,7 +98,7 @@ static bool choose_packs(const Printer *printer, const Kernel *kernel, Layout *l
             return false;
         layout->skewed = lead;
     }
-    layout->ragged = layout->skewed || !is_multiple(extent, layout->width);
+    layout->ragged = layout->skewed || !size_is_multiple(extent, layout->width);
     // A short pack takes code of its own, which has no partial result for each lane.
     return fits_packs(lead, layout) && stores_fit_packs(kernel, layout) &&
            !(layout->ragged && kernel->across_rows && kernel->passes > 0);
@@ -114,7 +111,8 @@ static AccessForm choose_form(const Kernel *kernel, int access, const Layout *la
     Indexing indexing = indexing_of(kernel, access);
     if (!indexing.stride)
         return ACCESS_PACK;
-    return is_multiple(indexing.stride, layout->width) && !varies_along(kernel, indexing.index, layout->axis)
+    return size_is_multiple(indexing.stride, layout->width) &&
+                   !varies_along(kernel, indexing.index, layout->axis)
                ? ACCESS_INDEXED
                : ACCESS_SINGLE;
 }
@@ -126,12 +124,13 @@ static void choose_tile(const Kernel *kernel, Layout *layout) {
             const View *view = &kernel->accesses.items[node->access];
             Size extent = kernel->domain.sizes[axis];
             if (!runs_along(view, axis) || is_broadcast(view) ||
-                layout->forms[node->access] != ACCESS_SINGLE || !is_multiple(extent, layout->width) ||
+                layout->forms[node->access] != ACCESS_SINGLE || !size_is_multiple(extent, layout->width) ||
                 !view_is_aligned(view, axis, layout->width))
                 continue;
             layout->forms[node->access] = ACCESS_TILE;
             layout->cross_axis = axis;
-            while (layout->bundle < MOST_BUNDLED && is_multiple(extent, 2 * layout->bundle * layout->width))
+            while (layout->bundle < MOST_BUNDLED &&
+                   size_is_multiple(extent, 2 * layout->bundle * layout->width))
                 layout->bundle *= 2;
             layout->packs.sizes[axis] = size_ceiling(extent, (int64_t)layout->bundle * layout->width);
             return;

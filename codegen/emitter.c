@@ -92,7 +92,7 @@ View emit_buffer(Emitter *emitter, DType dtype, Shape shape) {
 }
 
 Size padded_length(Size length) {
-    if (size_divide_evenly(length, size_constant(length->table, ROW_ALIGNMENT)) ||
+    if (size_is_multiple(length, ROW_ALIGNMENT) ||
         (size_is_constant(length) && size_value(length) < PADDED_ALIGNMENT))
         return length;
     return size_scale(size_ceiling(length, PADDED_ALIGNMENT), PADDED_ALIGNMENT);

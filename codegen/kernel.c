@@ -2,6 +2,17 @@
 
 #include <sys/param.h>
 
+Kernel kernel_copy(Context *context, const Kernel *kernel) {
+    Kernel copy = *kernel;
+    copy.accesses.capacity = copy.accesses.count;
+    copy.accesses.items = duplicate(context, copy.accesses.items, (size_t)copy.accesses.count, sizeof(View));
+    copy.nodes.capacity = copy.nodes.count;
+    copy.nodes.items = duplicate(context, copy.nodes.items, (size_t)copy.nodes.count, sizeof(Node));
+    copy.stores.capacity = copy.stores.count;
+    copy.stores.items = duplicate(context, copy.stores.items, (size_t)copy.stores.count, sizeof(Store));
+    return copy;
+}
+
 Kernel kernel_reducing(Context *context, const OpType *reduction, View terms, View results) {
     Kernel kernel = {.domain = terms.shape};
     DType dtype = dtype_computed(terms.dtype);

@@ -57,6 +57,8 @@ typedef struct {
     Size shares;
 } Kernel;
 
+// With lists of its own, which may be changed.
+Kernel kernel_copy(Context *context, const Kernel *kernel);
 // One that only reduces. Both views have the shape of its domain.
 Kernel kernel_reducing(Context *context, const OpType *reduction, View terms, View results);
 // Takes a kernel whose domain is still a tensor's shape, with the `reduced` axes anywhere. Orders and

@@ -25,10 +25,8 @@ static void make_online(const Node *nodes, Node *sum) {
 const Kernel *with_online_sums(Context *context, const Kernel *kernel) {
     if (kernel->across_rows)
         return kernel;
-    Kernel *online = duplicate(context, kernel, 1, sizeof *kernel);
-    online->nodes.items = duplicate(context, kernel->nodes.items, (size_t)kernel->nodes.count, sizeof(Node));
-    online->stores.items =
-        duplicate(context, kernel->stores.items, (size_t)kernel->stores.count, sizeof(Store));
+    Kernel *online = NEW(context, Kernel);
+    *online = kernel_copy(context, kernel);
     VEC_EACH (node, &online->nodes)
         if (node->type == &op_reduce_sum)
             make_online(online->nodes.items, node);

@@ -80,8 +80,7 @@ static void print_key_grad(Printer *printer, const AttentionCall *call) {
 static void print_scatter_add(Printer *printer, const ScatterCall *call) {
     int width = WIDEST_ACCESS_BYTES / (int)sizeof(float);
     if (!printer_widens(printer) || !view_is_aligned(&call->table, 1, width) ||
-        !view_is_aligned(&call->rows, 1, width) ||
-        !size_divide_evenly(call->table.shape.sizes[1], size_constant(printer->table, width)))
+        !view_is_aligned(&call->rows, 1, width) || !size_is_multiple(call->table.shape.sizes[1], width))
         width = 1;
     printer->block_threads = SCATTER_THREADS;
     const char *arguments = printer_scatter_arguments(printer, call, SCATTER_THREADS * width);
@@ -97,7 +96,7 @@ static void print_scatter_add(Printer *printer, const ScatterCall *call) {
 // A lane takes 16 bytes of codes at a time, or as many as keep every row aligned.
 static void print_packed(Printer *printer, const char *name, int bits, Size width, const char *arguments) {
     int codes = printer_widens(printer) ? WIDEST_ACCESS_BYTES * CHAR_BIT / bits : 1;
-    while (codes > 1 && !size_divide_evenly(width, size_constant(printer->table, codes)))
+    while (codes > 1 && !size_is_multiple(width, codes))
         codes /= 2;
     printer->block_threads = PACKED_ITEM_ROWS * PACKED_ROW_LANES;
     printer_line(printer, "sc_%s<%d, %d>(%s);", name, bits, codes, arguments);

@@ -7,7 +7,7 @@ Size part_length(Part part) {
 }
 
 static bool part_is_even(Part part, int ranks) {
-    return size_divide_evenly(part.units, size_constant(part.units->table, ranks)) != NULL;
+    return size_is_multiple(part.units, ranks);
 }
 
 static bool part_equal(Part a, Part b, int ranks) {

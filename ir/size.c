@@ -308,6 +308,10 @@ int64_t size_value(Size size) {
     return size->term_count ? size->terms[0].coefficient : 0;
 }
 
+bool size_is_multiple(Size size, int64_t count) {
+    return size_divide_evenly(size, size_constant(size->table, count)) != NULL;
+}
+
 bool size_is(Size size, int64_t value) {
     return size_is_constant(size) && size_value(size) == value;
 }

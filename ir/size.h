@@ -62,6 +62,8 @@ Size size_scale(Size size, int64_t factor);
 Size size_divide(Size a, Size b);
 // NULL unless a / b is a whole number for all dims.
 Size size_divide_evenly(Size a, Size b);
+// For all dims.
+bool size_is_multiple(Size size, int64_t count);
 Size size_quotient(Size size, int64_t divisor);
 Size size_ceiling(Size size, int64_t divisor);
 
