@@ -83,10 +83,6 @@ shardc_error *shardc_session_run(shardc_session *session, const shardc_tensors *
     return error;
 }
 
-int64_t shardc_session_planned_bytes(const shardc_session *session, int rank) {
-    return session_planned_bytes(runner_session(session->runner), rank);
-}
-
 shardc_usage usage_of(const Session *session, int index) {
     const Rank *rank = session_rank(session, index);
     if (!rank)

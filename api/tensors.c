@@ -1,5 +1,6 @@
 #include "api/internal.h"
 
+#include "runtime/io/storage.h"
 #include "support/file.h"
 
 #include <inttypes.h>
@@ -71,10 +72,17 @@ int shardc_tensors_count(const shardc_tensors *tensors) {
     return tensor_set_count(tensors->set);
 }
 
+static shardc_dtype nearest_dtype(ElementType type) {
+    for (DType dtype = 0; dtype < DTYPE_COUNT; dtype++)
+        if (element_of_dtype(dtype) == type)
+            return (shardc_dtype)dtype;
+    return element_facts[type].is_float || type == ELEMENT_OTHER ? SHARDC_F32 : SHARDC_I64;
+}
+
 shardc_tensor_info shardc_tensors_info(const shardc_tensors *tensors, int index) {
     const StoredTensor *tensor = tensor_set_at(tensors->set, index);
-    return (shardc_tensor_info){tensor->name, tensor->extents.rank, tensor->extents.sizes,
-                                extents_elements(&tensor->extents)};
+    return (shardc_tensor_info){tensor->name, nearest_dtype(tensor->storage->type), tensor->extents.rank,
+                                tensor->extents.sizes, extents_elements(&tensor->extents)};
 }
 
 const char *shardc_tensors_origin(const shardc_tensors *tensors, int index) {

@@ -17,6 +17,7 @@ typedef struct {
 
 typedef struct {
     Trainer *trainer;
+    TensorSet *tensors;
     void *result;
 } Call;
 
@@ -54,9 +55,10 @@ shardc_error *shardc_trainer_create(shardc_model *model, const shardc_tensors *w
 
 shardc_training_info shardc_trainer_info(const shardc_trainer *trainer) {
     const Trainer *state = trainer->trainer;
+    const Dataset *dataset = state->training.dataset;
     int64_t batch = state->settings.batch;
     return (shardc_training_info){state->progress.steps, state->settings.steps, batch,
-                                  batch * dataset_tokens_per_sample(state->training.dataset)};
+                                  dataset ? batch * dataset_tokens_per_sample(dataset) : 0};
 }
 
 static bool is_due(const Trainer *trainer, int64_t period) {
@@ -69,7 +71,7 @@ static void step(Context *context, void *argument) {
     const Call *call = argument;
     Trainer *trainer = call->trainer;
     double start = monotonic_seconds();
-    StepResult result = trainer_step(trainer);
+    StepResult result = trainer_step(trainer, call->tensors);
     *(shardc_step_result *)call->result = (shardc_step_result){
         .step = trainer->progress.steps,
         .loss = result.loss,
@@ -94,25 +96,52 @@ static void save(Context *context, void *argument) {
     trainer_save(((const Call *)argument)->trainer);
 }
 
+static void add_weights(Context *context, void *argument) {
+    Call *call = argument;
+    call->result = (void *)trainer_add_weights(context, call->trainer, call->tensors);
+}
+
+static void fetch_weights(Context *context, void *argument) {
+    (void)context;
+    const Call *call = argument;
+    trainer_fetch_weights(call->trainer, (void **)call->result);
+}
+
 // A failed save removes its temporary files now, and not at the next call.
-static shardc_error *call_trainer(Trainer *trainer, void (*body)(Context *, void *), void *result) {
-    shardc_error *error =
-        attempt_together(session_job(trainer->session), trainer->context, body, &(Call){trainer, result});
+static shardc_error *call_trainer(void (*body)(Context *, void *), Call call) {
+    Trainer *trainer = call.trainer;
+    shardc_error *error = attempt_together(session_job(trainer->session), trainer->context, body, &call);
     context_destroy(trainer->call);
     trainer->call = NULL;
     return error;
 }
 
-shardc_error *shardc_trainer_step(shardc_trainer *trainer, shardc_step_result *result) {
-    return call_trainer(trainer->trainer, step, result);
+shardc_error *shardc_trainer_step(shardc_trainer *trainer, const shardc_tensors *batch,
+                                  shardc_step_result *result) {
+    return call_trainer(step, (Call){trainer->trainer, batch ? batch->set : NULL, result});
+}
+
+shardc_error *shardc_trainer_weights(shardc_trainer *trainer, shardc_tensors **weights) {
+    shardc_error *error = shardc_tensors_create(weights);
+    if (error)
+        return error;
+    Call call = {trainer->trainer, (*weights)->set, NULL};
+    error = attempt_together(session_job(call.trainer->session), (*weights)->context, add_weights, &call);
+    if (!error)
+        error = call_trainer(fetch_weights, call);
+    if (error) {
+        shardc_tensors_free(*weights);
+        *weights = NULL;
+    }
+    return error;
 }
 
 shardc_error *shardc_trainer_evaluate(shardc_trainer *trainer, double *loss) {
-    return call_trainer(trainer->trainer, evaluate, loss);
+    return call_trainer(evaluate, (Call){trainer->trainer, .result = loss});
 }
 
 shardc_error *shardc_trainer_save(shardc_trainer *trainer) {
-    return call_trainer(trainer->trainer, save, NULL);
+    return call_trainer(save, (Call){.trainer = trainer->trainer});
 }
 
 shardc_usage shardc_trainer_usage(const shardc_trainer *trainer, int rank) {

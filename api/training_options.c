@@ -157,13 +157,12 @@ static TrainSettings apply_flags(Context *context, const Settings *settings, con
 }
 
 static void require_flags(Context *context, const Settings *settings, const TrainSettings *training) {
-    const char *missing = !training->data    ? "--data FILE"
-                          : !training->batch ? "--batch N"
-                          : !training->steps ? "--steps N"
-                                             : NULL;
-    if (missing)
-        throw_usage(context, "train needs %s", missing);
     bool decays = training->rate.decay != DECAY_NONE, has_moments = training->optimizer != OPTIMIZER_SGD;
+    if (!training->batch)
+        throw_usage(context, "train needs --batch N");
+    // A caller that brings the batches also decides when to stop.
+    if (!training->steps && (training->data || (decays && !training->rate.last_step)))
+        throw_usage(context, "train needs --steps N");
     const struct {
         const char *flag;
         bool has_effect;
@@ -173,6 +172,7 @@ static void require_flags(Context *context, const Settings *settings, const Trai
         {"min-lr", decays, "--decay linear or --decay cosine"},
         {"betas", has_moments, "--optimizer adamw or --optimizer lamb"},
         {"eps", has_moments, "--optimizer adamw or --optimizer lamb"},
+        {"shuffle", training->data != NULL, "--data FILE"},
         {"eval-every", training->held_out != NULL, "--eval-data FILE"},
         {"eval-batches", training->held_out != NULL, "--eval-data FILE"},
         {"save-every", training->save != NULL, "--save DIR"},

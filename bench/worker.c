@@ -68,7 +68,7 @@ static void serve_steps(shardc_model *model, const shardc_tensors *weights) {
     while (is_asked()) {
         shardc_step_result result;
         double start = monotonic_seconds();
-        must(shardc_trainer_step(trainer, &result));
+        must(shardc_trainer_step(trainer, NULL, &result));
         must(shardc_job_any(job, &(unsigned){0})); // the step ends with its last rank
         answer(monotonic_seconds() - start, result.loss);
     }

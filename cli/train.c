@@ -101,7 +101,7 @@ static int take_steps(Training *training) {
     int status = 0;
     for (int64_t step = info.steps; step < info.last_step && !status; step++) {
         StepRecord record = {0};
-        status = report(shardc_trainer_step(training->trainer, &record.result));
+        status = report(shardc_trainer_step(training->trainer, NULL, &record.result));
         if (!status)
             status = finish_step(training, &record);
         if (!status && training->must_stop)
@@ -117,6 +117,8 @@ static int save_trace(const Training *training) {
 }
 
 int train_model(const Arguments *arguments, const Materials *materials) {
+    if (!arguments->training_data)
+        return report_usage("train needs --data FILE");
     if (arguments->log && ends_with(arguments->log, ".safetensors"))
         return report_usage("--log %s could overwrite a checkpoint; a log is text, such as log.jsonl",
                             arguments->log);

@@ -49,7 +49,7 @@ void shardc_options_free(shardc_options *options);
 typedef struct shardc_job shardc_job;
 
 // Waits for the other processes. Models that are then opened with these options run as one rank of the job,
-// which must outlive them. Only rank 0 gets outputs and comparisons, and writes checkpoints.
+// which must outlive them. Only rank 0 gets outputs, weights and comparisons, and writes checkpoints.
 shardc_error *shardc_job_join(shardc_options *options, shardc_job **job);
 int shardc_job_rank(const shardc_job *job);
 int shardc_job_size(const shardc_job *job);
@@ -73,6 +73,7 @@ typedef enum { SHARDC_F32, SHARDC_BF16, SHARDC_F16, SHARDC_I32, SHARDC_I64 } sha
 
 typedef struct {
     const char *name;
+    shardc_dtype dtype; // a file's other types count as SHARDC_F32 or, if they are integers, as SHARDC_I64
     int rank;
     const int64_t *sizes;
     int64_t elements;
@@ -156,8 +157,6 @@ shardc_error *shardc_session_create(shardc_model *model, const shardc_tensors *w
 // loads.
 shardc_error *shardc_session_run(shardc_session *session, const shardc_tensors *inputs,
                                  shardc_tensors **outputs);
-// The device memory of a rank, as planned for the last run; 0 before it, or if this process has no such rank.
-int64_t shardc_session_planned_bytes(const shardc_session *session, int rank);
 
 // What a rank has really done, to hold against shardc_model_plan. It is zeros if this process has no such
 // rank.
@@ -179,9 +178,9 @@ typedef struct shardc_trainer shardc_trainer;
 
 typedef struct {
     int64_t steps;     // taken so far, also before a resume
-    int64_t last_step; // the option "steps"
+    int64_t last_step; // the option "steps", or 0
     int64_t samples;   // of one step
-    int64_t tokens;    // likewise; 0 if the samples are not tokens
+    int64_t tokens;    // likewise; 0 unless the option "data" gives tokens
 } shardc_training_info;
 
 typedef struct {
@@ -195,12 +194,18 @@ typedef struct {
 } shardc_step_result;
 
 // It checks the data, the checkpoint of "resume" and the folder of "save", and only then compiles and loads.
-// Without a checkpoint, the weights are as for a session. The model must outlive the trainer.
+// Without "data", the first step loads. Without a checkpoint, the weights are as for a session. They and the
+// model must outlive the trainer.
 shardc_error *shardc_trainer_create(shardc_model *model, const shardc_tensors *weights,
                                     shardc_trainer **trainer);
 shardc_training_info shardc_trainer_info(const shardc_trainer *trainer);
-// After bad data or a loss that is not finite, the trainer is as it was before the call.
-shardc_error *shardc_trainer_step(shardc_trainer *trainer, shardc_step_result *result);
+// With the option "data", `batch` is NULL. Without it, it has a tensor for each input, with "batch" samples
+// on the first axis; the other sizes may change from step to step. After bad data or a loss that is not
+// finite, the trainer is as it was before the call.
+shardc_error *shardc_trainer_step(shardc_trainer *trainer, const shardc_tensors *batch,
+                                  shardc_step_result *result);
+// A copy of the parameters as they are now, whole and in f32, which the caller frees.
+shardc_error *shardc_trainer_weights(shardc_trainer *trainer, shardc_tensors **weights);
 // The mean loss of the batches of "eval-data", with dropout off.
 shardc_error *shardc_trainer_evaluate(shardc_trainer *trainer, double *loss);
 // To the folder of "save". The checkpoint there stays whole until the new one is.

@@ -65,7 +65,7 @@ void run_bind_dims(Runner *runner, const TensorSet *inputs, const int64_t *dims)
     check_ids_and_bind(runner, inputs, dims);
 }
 
-static void *add_result(Context *context, TensorSet *set, const char *name, DType dtype, Extents extents) {
+void *add_result(Context *context, TensorSet *set, const char *name, DType dtype, Extents extents) {
     void *data = host_allocate(context, extents_elements(&extents) * dtype_bytes(dtype));
     tensor_set_add_memory(set, name, dtype, &extents, data);
     return data;

@@ -23,5 +23,7 @@ Results *run_results(Context *context, const Runner *runner, TensorSet *set);
 // For generation: every process gets the outputs, in memory of the caller's.
 Results *run_results_at(Context *context, const Runner *runner, void **outputs);
 void run_execute(Runner *runner, const TensorSet *inputs, const Results *results);
+// Adds a tensor to the set, and gives its memory, which is not cleared.
+void *add_result(Context *context, TensorSet *set, const char *name, DType dtype, Extents extents);
 
 #endif

@@ -46,8 +46,10 @@ void trainer_agree(const Trainer *trainer, Job *job, const char *state_file) {
     ADD_NUMBERS(&facts, "--accumulate", settings->micro_batches);
     add_update_facts(&facts, settings);
     add_fact(&facts, "--shuffle", "%s", settings->shuffles ? "on" : "off");
-    add_fact(&facts, "the dims", "%s", dims_text(facts.context, trainer->executable, trainer->training.dims));
-    add_fact(&facts, "--data", "%" PRId64 " samples", dataset_samples(trainer->training.dataset));
+    const Samples *data = &trainer->training;
+    add_fact(&facts, "the dims", "%s",
+             data->dataset ? dims_text(facts.context, trainer->executable, data->dims) : "open");
+    add_fact(&facts, "--data", "%" PRId64 " samples", data->dataset ? dataset_samples(data->dataset) : 0);
     add_fact(&facts, "--eval-data", "%" PRId64 " batches", trainer->held_out_batches);
     ADD_NUMBERS(&facts, "--eval-every", settings->evaluate_every);
     add_fact(&facts, "--save", "%s", settings->save ? "a folder" : "none");

@@ -125,9 +125,7 @@ static void count_samples(Context *context, Dataset *dataset) {
                     extents_text(context, &first->extents));
 }
 
-static void open_tensors(Context *context, Dataset *dataset) {
-    TensorSet *set = tensor_set_create(context);
-    tensor_set_add_safetensors(set, dataset->path);
+static void take_tensors(Context *context, Dataset *dataset, const TensorSet *set) {
     dataset->stride = 1;
     VEC_EACH (port, &dataset->executable->inputs) {
         const StoredTensor *tensor = tensor_set_find(set, port->name);
@@ -187,10 +185,26 @@ Dataset *dataset_open(Context *context, const char *path, const Executable *exec
         (Dataset){format_string(context, "%s", path), executable, batch, .shuffles = shuffles, .seed = seed};
     TensorFile file = tensor_file_open(context, dataset->path);
     dataset->descriptor = file.descriptor;
-    if (is_safetensors(&file))
-        open_tensors(context, dataset);
-    else
+    if (is_safetensors(&file)) {
+        TensorSet *set = tensor_set_create(context);
+        tensor_set_add_safetensors(set, dataset->path);
+        take_tensors(context, dataset, set);
+    } else {
         open_tokens(context, dataset, &file);
+    }
+    check_shapes(context, dataset);
+    return dataset;
+}
+
+Dataset *dataset_of_batch(Context *context, const TensorSet *tensors, const Executable *executable,
+                          int64_t batch) {
+    Dataset *dataset = NEW(context, Dataset);
+    *dataset = (Dataset){"the batch", executable, batch, .descriptor = -1};
+    take_tensors(context, dataset, tensors);
+    VEC_EACH (feed, &dataset->feeds)
+        if (feed->extents.rank > 0 && dataset->samples != batch)
+            throw_error(context, "%s is %s, but its first axis counts samples, and --batch is %" PRId64,
+                        feed->port->name, extents_text(context, &feed->tensor->extents), batch);
     check_shapes(context, dataset);
     return dataset;
 }

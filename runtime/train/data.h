@@ -11,6 +11,9 @@ typedef struct Dataset Dataset;
 // Checks the file against the inputs that the executable needs. It stays open as long as the context.
 Dataset *dataset_open(Context *context, const char *path, const Executable *executable, int64_t batch,
                       bool shuffles, uint64_t seed);
+// Exactly one batch, in tensors that must outlive the context.
+Dataset *dataset_of_batch(Context *context, const TensorSet *tensors, const Executable *executable,
+                          int64_t batch);
 int64_t dataset_samples(const Dataset *dataset);
 // 0 if the samples are not tokens.
 int64_t dataset_tokens_per_sample(const Dataset *dataset);

@@ -2,6 +2,7 @@
 #include "runtime/train/trainer.h"
 
 #include "runtime/handshake.h"
+#include "runtime/inputs.h"
 
 #include <inttypes.h>
 #include <math.h>
@@ -104,7 +105,7 @@ static void check_on_devices(Trainer *trainer, Batch *batch, Samples *samples) {
 // Reads the batch, and checks all its ids.
 static Batch load_batch(Trainer *trainer, Context *context, Samples *samples, int64_t position,
                         const char *occasion) {
-    session_bind(trainer->session, samples->dims);
+    trainer_bind(trainer, samples->dims);
     bool was_read_ahead = take_reading(trainer, samples, position);
     RankFeed feed = {trainer->current.inputs, was_read_ahead,
                      .random = {[RANDOM_SEED] = (int64_t)trainer->seed,
@@ -206,19 +207,34 @@ static const float *execute(Trainer *trainer, Batch *batch, Routine routine, boo
     return first;
 }
 
-StepResult trainer_step(Trainer *trainer) {
+static Samples *samples_of_step(Trainer *trainer, const TensorSet *given) {
+    Context *call = trainer->call;
+    if (given && trainer->training.dataset)
+        throw_usage(call, "this trainer reads its batches from %s, so a step takes none",
+                    trainer->settings.data);
+    if (trainer->training.dataset)
+        return &trainer->training;
+    if (!given)
+        throw_usage(call, "a step needs a batch, or the trainer needs --data FILE");
+    Samples samples = {dataset_of_batch(call, given, trainer->executable, trainer->settings.batch),
+                       check_inputs(call, trainer->executable, given), false};
+    return duplicate(call, &samples, 1, sizeof samples);
+}
+
+StepResult trainer_step(Trainer *trainer, const TensorSet *given) {
     Context *call = trainer_start_call(trainer);
     Progress *progress = &trainer->progress;
-    Batch batch = load_batch(trainer, call, &trainer->training, progress->samples,
+    Samples *samples = samples_of_step(trainer, given);
+    Batch batch = load_batch(trainer, call, samples, given ? 0 : progress->samples,
                              format_string(call, "step %" PRId64, progress->steps + 1));
     const float *scalars =
-        execute(trainer, &batch, ROUTINE_STEP, progress->steps + 1 == trainer->settings.steps);
+        execute(trainer, &batch, ROUTINE_STEP, given || progress->steps + 1 == trainer->settings.steps);
     // The loss scale acts only after the loss, so a smaller one would not help.
     if (!isfinite(scalars[LOSS]))
         throw_error(call,
                     "the loss is not finite (%s) at %s, which changed no weight; its batch starts with %s",
                     isnan(scalars[LOSS]) ? "NaN" : "infinite", batch.occasion,
-                    dataset_locate(call, trainer->training.dataset, batch.position));
+                    dataset_locate(call, samples->dataset, batch.position));
     StepResult result = {scalars[LOSS], scalars[NORM], learning_rate(&trainer->settings, progress),
                          progress->loss_scale, !isfinite(scalars[NORM])};
     progress_advance(call, &trainer->settings, progress, result.skipped);

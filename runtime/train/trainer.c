@@ -2,7 +2,7 @@
 #include "runtime/train/trainer.h"
 
 #include "runtime/inputs.h"
-#include "runtime/train/checkpoint.h"
+#include "runtime/run.h"
 #include "support/file.h"
 
 #include <inttypes.h>
@@ -39,14 +39,15 @@ static json_t *settings_to_repeat(const Trainer *trainer) {
     const char *last_step = settings->rate.decay == DECAY_NONE
                                 ? "unused"
                                 : format_string(call, "%" PRId64, settings->rate.last_step);
+    const Dataset *dataset = trainer->training.dataset;
+    const char *data =
+        dataset ? format_string(call, "%" PRId64 " samples", dataset_samples(dataset)) : "none";
     return own_json(call, json_pack("{s:s*, s:s, s:s, s:s, s:s, s:s, s:s}", "config",
                                     fingerprint ? compression_setting(call, fingerprint) : NULL, "seed",
                                     format_string(call, "%" PRIu64, trainer->seed), "batch",
                                     format_string(call, "%" PRId64, settings->batch), "shuffle",
                                     settings->shuffles ? "on" : "off", "dtype",
-                                    dtype_name(settings->precision), "decay-steps", last_step, "data",
-                                    format_string(call, "%" PRId64 " samples",
-                                                  dataset_samples(trainer->training.dataset))));
+                                    dtype_name(settings->precision), "decay-steps", last_step, "data", data));
 }
 
 static void take_progress(Trainer *trainer, const Checkpoint *checkpoint) {
@@ -69,19 +70,29 @@ static void take_progress(Trainer *trainer, const Checkpoint *checkpoint) {
         trainer->progress.loss_scale = fresh.loss_scale;
 }
 
-// Gives the name of its state file.
-static const char *resume(Trainer *trainer, SessionOptions *options) {
-    Context *call = trainer->call;
-    Checkpoint checkpoint = checkpoint_open(call, trainer->settings.resume, options->job);
+static Batching batching_of(const Trainer *trainer) {
+    const TrainSettings *settings = &trainer->settings;
+    return (Batching){settings->batch,
+                      trainer->executable->recipe.accumulates ? (int)settings->micro_batches : 1};
+}
+
+static void require_checkpoint_fit(const Trainer *trainer, const int64_t *dims) {
     Evaluation evaluation =
-        evaluate_batched(call, trainer->executable, trainer->training.dims, 0, options->batching);
-    checkpoint_require_fit(call, &checkpoint, &evaluation);
-    notify(call, "resuming from %s after step %" PRId64 "%s", checkpoint.folder, checkpoint.progress.steps,
-           options->weights ? "; its weights take the place of --weights" : "");
+        evaluate_batched(trainer->call, trainer->executable, dims, 0, batching_of(trainer));
+    checkpoint_require_fit(trainer->call, &trainer->checkpoint, &evaluation);
+}
+
+static void resume(Trainer *trainer, SessionOptions *options) {
+    Checkpoint checkpoint = checkpoint_open(trainer->loading, trainer->settings.resume, options->job);
+    trainer->checkpoint = checkpoint;
+    // Now, so that the notes below are never about a checkpoint that is then refused.
+    if (trainer->training.dims)
+        require_checkpoint_fit(trainer, trainer->training.dims);
+    notify(trainer->call, "resuming from %s after step %" PRId64 "%s", checkpoint.folder,
+           checkpoint.progress.steps, options->weights ? "; its weights take the place of --weights" : "");
     take_progress(trainer, &checkpoint);
     options->weights = checkpoint.weights;
     options->moments = checkpoint.moments;
-    return checkpoint.state_file;
 }
 
 static void claim_folder(const Trainer *trainer, const TensorSet *weights) {
@@ -108,10 +119,12 @@ Trainer *trainer_create(Context *context, const Executable *executable, const Tr
     Trainer *trainer = NEW(context, Trainer);
     *trainer = (Trainer){context,   context_child(context), executable,
                          *settings, options.seed,           .progress = progress_start(settings)};
-    options.batching =
-        (Batching){settings->batch, executable->recipe.accumulates ? (int)settings->micro_batches : 1};
-    trainer->training = open_samples(trainer, settings->data, settings->shuffles);
-    notify(context, "%s", dataset_describe(trainer->call, trainer->training.dataset));
+    trainer->loading = context_child(context);
+    options.batching = batching_of(trainer);
+    if (settings->data) {
+        trainer->training = open_samples(trainer, settings->data, settings->shuffles);
+        notify(context, "%s", dataset_describe(trainer->call, trainer->training.dataset));
+    }
     if (options.step)
         notify(context, "--step has no effect on training, which counts its own steps; --resume goes on from "
                         "a later one");
@@ -119,22 +132,67 @@ Trainer *trainer_create(Context *context, const Executable *executable, const Tr
         open_held_out(trainer);
     if (settings->save && job_rank(options.job) == 0)
         claim_folder(trainer, options.weights);
-    trainer_agree(trainer, options.job, settings->resume ? resume(trainer, &options) : NULL);
+    if (settings->resume)
+        resume(trainer, &options);
+    trainer_agree(trainer, options.job, trainer->checkpoint.state_file);
     trainer->session = session_create(context, executable, options);
-    session_bind(trainer->session, trainer->training.dims);
+    if (settings->data)
+        trainer_bind(trainer, trainer->training.dims);
     // Its samples may be of another length, and a misfit should not wait for the first evaluation.
     if (settings->held_out)
-        session_bind(trainer->session, trainer->held_out.dims);
-    if (settings->save)
-        trainer->non_finite_at_start = count_non_finite(trainer->call, trainer->session);
+        trainer_bind(trainer, trainer->held_out.dims);
     context_renew(context, &trainer->call);
     return trainer;
+}
+
+void trainer_bind(Trainer *trainer, const int64_t *dims) {
+    if (trainer->checkpoint.weights && !trainer->training.dims)
+        require_checkpoint_fit(trainer, dims);
+    session_bind(trainer->session, dims);
+    if (!trainer->loading)
+        return;
+    if (trainer->settings.save)
+        trainer->non_finite_at_start = count_non_finite(trainer->call, trainer->session);
+    context_destroy(trainer->loading);
+    trainer->loading = NULL;
+    trainer->checkpoint = (Checkpoint){0};
+}
+
+static void require_loaded(Context *context, const Trainer *trainer) {
+    if (trainer->loading)
+        throw_usage(context, "the trainer has no weights before its first batch, which gives the dims");
+}
+
+void **trainer_add_weights(Context *context, const Trainer *trainer, TensorSet *set) {
+    require_loaded(context, trainer);
+    const Evaluation *own = session_evaluation(trainer->session);
+    const Ports *parameters = &trainer->executable->parameters;
+    void **wholes = NEW_ARRAY(context, void *, parameters->count);
+    for (int i = 0; i < parameters->count && own->rank == 0; i++) {
+        const Port *port = &parameters->items[i];
+        wholes[i] = add_result(context, set, port->name, dtype_computed(port->declared),
+                               port_extents(context, own, port));
+    }
+    return wholes;
+}
+
+static void fetch_parameters(Rank *rank, Member *member, void *wholes) {
+    (void)member;
+    const Ports *parameters = &rank->executable->parameters;
+    for (int i = 0; i < parameters->count; i++)
+        rank_fetch_into_whole(rank, &parameters->items[i], ((void **)wholes)[i]);
+}
+
+void trainer_fetch_weights(Trainer *trainer, void **wholes) {
+    trainer_start_call(trainer);
+    session_on_ranks(trainer->session, fetch_parameters, (void *)wholes);
 }
 
 void trainer_save(Trainer *trainer) {
     Context *call = trainer_start_call(trainer);
     if (!trainer->settings.save)
         throw_usage(call, "saving needs --save DIR");
+    require_loaded(call, trainer);
     checkpoint_save(call, trainer->session, &trainer->settings, &trainer->progress,
                     settings_to_repeat(trainer), trainer->non_finite_at_start);
 }

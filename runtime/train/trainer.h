@@ -4,6 +4,7 @@
 
 #include "runtime/guards.h"
 #include "runtime/session.h"
+#include "runtime/train/checkpoint.h"
 #include "runtime/train/data.h"
 #include "runtime/train/settings.h"
 
@@ -30,7 +31,9 @@ typedef struct {
     TrainSettings settings;
     uint64_t seed;
     Session *session;
-    Samples training, held_out;
+    Context *loading;           // NULL once the devices hold the weights
+    Checkpoint checkpoint;      // lives in that, and is zeroed unless it resumes
+    Samples training, held_out; // each is zeroed without its file
     int64_t held_out_batches;
     Reading current, ahead; // the second was read while the devices ran the first
     Progress progress;
@@ -48,14 +51,21 @@ typedef struct {
 // must outlive the context.
 Trainer *trainer_create(Context *context, const Executable *executable, const TrainSettings *settings,
                         SessionOptions options);
-// Bad data, and a loss that is not finite, throw and change nothing.
-StepResult trainer_step(Trainer *trainer);
+// `given` is NULL if the settings name the data. Bad data, and a loss that is not finite, throw and change
+// nothing.
+StepResult trainer_step(Trainer *trainer, const TensorSet *given);
 // The mean of the held-out batches' losses.
 double trainer_evaluate(Trainer *trainer);
 void trainer_save(Trainer *trainer);
+// Fills the tensors that trainer_add_weights has added.
+void trainer_fetch_weights(Trainer *trainer, void **wholes);
 
-// Each of the three above starts so. Throws if the weights are lost.
+// Each of the four above starts so. Throws if the weights are lost.
 Context *trainer_start_call(Trainer *trainer);
+// Adds a whole tensor for each parameter, in a job only on rank 0, and gives their memory.
+void **trainer_add_weights(Context *context, const Trainer *trainer, TensorSet *set);
+// Plans the memory for these dims. The first time, it also compiles and loads.
+void trainer_bind(Trainer *trainer, const int64_t *dims);
 // Throws unless all processes of the job train alike. `state_file` names the checkpoint, or is NULL.
 void trainer_agree(const Trainer *trainer, Job *job, const char *state_file);
 

@@ -39,7 +39,7 @@ TEST(a_trained_folder_is_a_model_again) {
         test_context, "optimizer=sgd lr=0.5 batch=2 steps=1 D=context=40 D=seq=11 data=%s save=%s",
         hub_file("qwen2", "inputs.safetensors"), saved);
     must(shardc_trainer_create(open_path(folder, options), NULL, &trainer));
-    must(shardc_trainer_step(trainer, &(shardc_step_result){0}));
+    must(shardc_trainer_step(trainer, NULL, &(shardc_step_result){0}));
     must(shardc_trainer_save(trainer));
     shardc_trainer_free(trainer);
 

@@ -53,7 +53,7 @@ static const double *losses_of(const char *path, const char *options) {
     double *losses = NEW_ARRAY(test_context, double, COUNT_OF(LOSSES));
     for (int step = 0; step < 3; step++) {
         shardc_step_result result;
-        must(shardc_trainer_step(trainer, &result));
+        must(shardc_trainer_step(trainer, NULL, &result));
         losses[step] = result.loss;
     }
     must(shardc_trainer_evaluate(trainer, &losses[3]));

@@ -52,16 +52,16 @@ static void assert_one_row(shardc_session *session) {
 TEST(dims_change_from_run_to_run) {
     const char *const options[] = {"tp=1 threads=3", "tp=2", "tp=4 isolate-buffers"};
     shardc_session *session = open_session(MODEL, options[_i], WEIGHTS);
-    ck_assert_int_eq(shardc_session_planned_bytes(session, 0), 0);
+    ck_assert_int_eq(shardc_session_usage(session, 0).allocated_bytes, 0);
     assert_one_row(session);
-    int64_t small = shardc_session_planned_bytes(session, 0);
+    int64_t small = shardc_session_usage(session, 0).allocated_bytes;
     assert_run(session, "x: f32[1, 2] = 0 1", "y: f32[1, 1] = 19");
     assert_run(session, "x: f32[300, 2] = 1 0 0 1", "y: f32[300, 1] = 16 19");
-    ck_assert_int_gt(shardc_session_planned_bytes(session, 0), small);
+    ck_assert_int_gt(shardc_session_usage(session, 0).allocated_bytes, small);
     assert_run(session, "x: f32[0, 2] = 0", "y: f32[0, 1] = 0");
     assert_one_row(session);
-    ck_assert_int_eq(shardc_session_planned_bytes(session, 0), small);
-    ck_assert_int_eq(shardc_session_planned_bytes(session, 4), 0);
+    ck_assert_int_eq(shardc_session_usage(session, 0).allocated_bytes, small);
+    ck_assert_int_eq(shardc_session_usage(session, 4).allocated_bytes, 0);
 }
 
 TEST(a_session_survives_bad_inputs) {

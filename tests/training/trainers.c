@@ -68,12 +68,12 @@ const char *start_error(shardc_model *model, const shardc_tensors *weights) {
 const shardc_step_result *take_steps(shardc_trainer *trainer, int count) {
     shardc_step_result *results = NEW_ARRAY(test_context, shardc_step_result, count);
     for (int i = 0; i < count; i++)
-        must(shardc_trainer_step(trainer, &results[i]));
+        must(shardc_trainer_step(trainer, NULL, &results[i]));
     return results;
 }
 
 const char *step_error(shardc_trainer *trainer) {
-    return message_of(shardc_trainer_step(trainer, &(shardc_step_result){0}));
+    return message_of(shardc_trainer_step(trainer, NULL, &(shardc_step_result){0}));
 }
 
 const shardc_step_result *train_and_save(shardc_model *model, const shardc_tensors *weights, int count) {
