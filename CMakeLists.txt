@@ -1,10 +1,10 @@
 cmake_minimum_required(VERSION 3.20)
-project(shardc VERSION 0.1.0 LANGUAGES C)
+project(shardc VERSION 0.1.0 DESCRIPTION "static-graph compiler for sharded models" LANGUAGES C)
 
 option(SHARDC_SANITIZE "Build with AddressSanitizer and UBSan" OFF)
 option(SHARDC_CUDA "Build the CUDA device if the CUDA headers are found" ON)
 option(SHARDC_MPI "Build for CPU processes if Open MPI's headers are found" ON)
-option(SHARDC_TESTS "Build the tests (needs Check)" ON)
+option(SHARDC_TESTS "Build the tests, benchmarks and examples (needs Check)" ON)
 
 if(NOT CMAKE_BUILD_TYPE)
   set(CMAKE_BUILD_TYPE RelWithDebInfo CACHE STRING "Build type" FORCE)
@@ -39,11 +39,15 @@ endif()
 include(cmake/CudaHeaders.cmake)
 include(cmake/Embed.cmake)
 
-foreach(folder support ir frontend passes codegen runtime api cli bench examples)
+# Installing and packaging need only the target `product`.
+set(CMAKE_SKIP_INSTALL_ALL_DEPENDENCY ON)
+foreach(folder support ir frontend passes codegen runtime api cli packaging)
   add_subdirectory(${folder})
 endforeach()
 
 if(SHARDC_TESTS)
   enable_testing()
-  add_subdirectory(tests)
+  foreach(folder bench examples tests)
+    add_subdirectory(${folder})
+  endforeach()
 endif()

@@ -5,3 +5,13 @@ add_library(shardc_api STATIC
 target_sources(shardc_api PRIVATE candidates.c export.c export_weights.c comm_bench.c comm_report.c planner.c smallest_mesh.c)
 target_include_directories(shardc_api PUBLIC ${PROJECT_SOURCE_DIR}/include)
 target_link_libraries(shardc_api PUBLIC shardc_frontend shardc_passes shardc_runtime)
+
+# The soname changes only if a released program would break.
+add_library(shardc_shared SHARED $<TARGET_OBJECTS:shardc_api>)
+add_library(shardc::shardc ALIAS shardc_shared)
+target_link_libraries(shardc_shared PRIVATE shardc_api)
+target_link_options(shardc_shared PRIVATE LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map)
+target_include_directories(shardc_shared INTERFACE $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)
+set_target_properties(shardc_shared PROPERTIES
+  OUTPUT_NAME shardc EXPORT_NAME shardc VERSION ${PROJECT_VERSION} SOVERSION 0 LINKER_LANGUAGE C
+  LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR} LINK_DEPENDS ${CMAKE_CURRENT_SOURCE_DIR}/exports.map)
