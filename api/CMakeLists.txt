@@ -4,7 +4,7 @@ add_library(shardc_api STATIC
   planning.c program.c session.c tensors.c trainer.c training_options.c verify.c)
 target_sources(shardc_api PRIVATE candidates.c export.c export_weights.c comm_bench.c comm_report.c planner.c smallest_mesh.c)
 target_include_directories(shardc_api PUBLIC ${PROJECT_SOURCE_DIR}/include)
-target_link_libraries(shardc_api PUBLIC shardc_frontend shardc_passes shardc_runtime)
+target_link_libraries(shardc_api PUBLIC shardc_codegen shardc_frontend shardc_passes shardc_runtime)
 
 # The soname changes only if a released program would break.
 add_library(shardc_shared SHARED $<TARGET_OBJECTS:shardc_api>)

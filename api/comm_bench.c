@@ -2,6 +2,7 @@
 #include "api/comm_report.h"
 #include "api/internal.h"
 
+#include "codegen/kernel_sources.h"
 #include "runtime/machine_file.h"
 #include "support/file.h"
 
@@ -72,6 +73,7 @@ static CommTrials settle_trials(Context *context, const Settings *settings, shar
     trials.iterations = (int)given_or(context, "--iterations", asked.iterations, 1, MOST_ITERATIONS, 0);
     settle_mesh(context, settings, trials.mesh);
     trials.target = settings_target(context, settings);
+    trials.cuda_source = format_string(context, "%s%s", cuda_prelude_source, cuda_collectives_source);
     return trials;
 }
 

@@ -1,8 +1,8 @@
 #include "api/internal.h"
 
-#include "codegen/cache.h"
-#include "codegen/host_compiler.h"
-#include "codegen/nvrtc.h"
+#include "runtime/compile/cache.h"
+#include "runtime/compile/host_compiler.h"
+#include "runtime/compile/nvrtc.h"
 #include "runtime/cpu/onednn.h"
 #include "runtime/cuda/cuda_device.h"
 #include "support/cores.h"

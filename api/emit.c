@@ -1,9 +1,9 @@
 // What `compile` writes: text for people, or a program.
 #include "api/internal.h"
 
-#include "codegen/host_compiler.h"
-#include "codegen/nvrtc.h"
 #include "ir/print.h"
+#include "runtime/compile/host_compiler.h"
+#include "runtime/compile/nvrtc.h"
 #include "runtime/cuda/cuda_device.h"
 #include "support/file.h"
 

@@ -1,7 +1,6 @@
 // Compiles a model for what it is planned for, and forecasts that program.
 #include "api/plan_report.h"
 
-#include "codegen/listing.h"
 #include "runtime/cpu/measure.h"
 #include "support/file.h"
 

@@ -1,15 +1,13 @@
+# What codegen writes and the runtime reads.
+add_library(shardc_executable STATIC executable.c program_fields.c program_file.c program_select.c verify_steps.c)
+target_link_libraries(shardc_executable PUBLIC shardc_ir)
+
 add_library(shardc_codegen STATIC
-  cache.c emitter.c fuse.c generate.c host_compiler.c interface.c kernel.c listing.c lower_calls.c lower_collectives.c lower_ops.c
-  print_c.c print_calls.c print_cuda.c printer.c program_fields.c program_file.c program_select.c view.c
-  cuda_layout.c print_cuda_kernel.c split_columns.c overlap.c verify_steps.c lower_packed.c lower_decoding.c
-  online_sums.c column_sums.c epilogue.c host_build.c lifetimes.c merge_launches.c print_merged.c)
-target_link_libraries(shardc_codegen PUBLIC shardc_ir)
-if(SHARDC_WITH_CUDA)
-  target_sources(shardc_codegen PRIVATE nvrtc.c)
-  target_link_libraries(shardc_codegen PRIVATE shardc_cuda_headers)
-else()
-  target_sources(shardc_codegen PRIVATE nvrtc_absent.c)
-endif()
+  column_sums.c cuda_layout.c emitter.c epilogue.c fuse.c generate.c interface.c kernel.c lifetimes.c listing.c
+  lower_calls.c lower_collectives.c lower_decoding.c lower_ops.c lower_packed.c merge_launches.c online_sums.c overlap.c
+  print_c.c print_calls.c print_cuda.c print_cuda_kernel.c print_merged.c printer.c split_columns.c view.c)
+target_link_libraries(shardc_codegen PUBLIC shardc_executable)
+
 embed_text(shardc_codegen cpu_prelude_source kernels/prelude.c kernels/numbers.c)
 embed_text(shardc_codegen cuda_prelude_source kernels/prelude.cu kernels/numbers.c kernels/storage.cu
   kernels/online_sum.cu)

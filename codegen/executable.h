@@ -280,6 +280,9 @@ typedef struct {
     Binary binary;
 } Executable;
 
+// The name of its kernel, or of the op that it stands for.
+const char *step_type(const Executable *executable, const Step *step);
+
 // Or NULL.
 static inline const Port *find_port(const Ports *ports, const char *name) {
     VEC_EACH (port, ports)

@@ -8,6 +8,5 @@
 // Inputs, parameters and constants are left out.
 Listing list_graph(const Graph *graph);
 Listing list_steps(Context *context, const Executable *executable);
-const char *step_type(const Executable *executable, const Step *step);
 
 #endif

@@ -2,8 +2,6 @@
 // no size of one can differ within its group.
 #include "codegen/verify_steps.h"
 
-#include "codegen/listing.h"
-
 #include <sys/param.h>
 
 typedef struct {

@@ -1,18 +1,30 @@
-add_subdirectory(comm)
-add_subdirectory(io)
-add_subdirectory(cuda)
+foreach(folder comm compile cuda io)
+  add_subdirectory(${folder})
+endforeach()
 
 add_library(shardc_runtime STATIC
-  formulas.c guards.c handshake.c host_memory.c inputs.c machine_file.c memory_plan.c random.c
-  parameters.c ranking.c rank.c rank_transfer.c run.c session.c
+  formulas.c guards.c handshake.c host_memory.c inputs.c machine_file.c machine_text.c memory_plan.c parameters.c
+  random.c rank.c rank_transfer.c ranking.c run.c session.c
+  cpu/collectives.c cpu/cpu_device.c cpu/matmul.c cpu/measure.c cpu/mpi_collectives.c cpu/offer.c cpu/onednn.c
+  cpu/pool.c cpu/skinny.c
+  export/matrix.c
   forecast/forecast.c forecast/memory.c forecast/step_time.c forecast/timeline.c
-  export/matrix.c generate/request.c generate/sampling.c generate/step.c
-  links/bench.c links/fit.c machine_text.c
+  generate/request.c generate/sampling.c generate/step.c
+  links/bench.c links/fit.c
   trace/chrome.c trace/recorder.c trace/table.c trace/trace.c
   train/agreement.c train/checkpoint_folder.c train/checkpoint_load.c train/checkpoint_save.c
   train/step.c train/trainer.c
   train/config.c train/config_compression.c train/config_optimizer.c train/config_section.c
   train/data.c train/schedule.c train/shuffle.c train/tokens.c)
 embed_files(shardc_runtime machine_files machines)
-target_link_libraries(shardc_runtime PUBLIC shardc_codegen shardc_comm shardc_cuda shardc_io)
-include(cpu/sources.cmake)
+target_link_libraries(shardc_runtime PUBLIC shardc_comm shardc_compile shardc_cuda shardc_executable shardc_io)
+
+# gcc vectorises loops of unknown length only from -O3.
+set_source_files_properties(cpu/collectives.c cpu/skinny.c PROPERTIES COMPILE_OPTIONS "-O3;-ffp-contract=fast")
+if(CMAKE_SYSTEM_PROCESSOR STREQUAL x86_64)
+  target_sources(shardc_runtime PRIVATE cpu/tiled_avx2.c cpu/tiled_avx512.c)
+  # Sanitizers would make every test that multiplies many times slower. The kernels' own test has them.
+  set(tiled_options -O2 -ffp-contract=fast -fno-sanitize=all)
+  set_source_files_properties(cpu/tiled_avx2.c PROPERTIES COMPILE_OPTIONS "${tiled_options};-mavx2;-mfma")
+  set_source_files_properties(cpu/tiled_avx512.c PROPERTIES COMPILE_OPTIONS "${tiled_options};-mavx512f;-mavx512vl;-mfma")
+endif()

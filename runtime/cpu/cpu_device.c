@@ -1,7 +1,6 @@
 #include "runtime/cpu/cpu_device.h"
 
-#include "codegen/host_compiler.h"
-#include "codegen/listing.h"
+#include "runtime/compile/host_compiler.h"
 #include "runtime/cpu/collectives.h"
 #include "runtime/cpu/matmul.h"
 #include "runtime/cpu/mpi_collectives.h"

@@ -2,7 +2,7 @@
 // round of each counts.
 #include "runtime/cpu/measure.h"
 
-#include "codegen/cache.h"
+#include "runtime/compile/cache.h"
 #include "runtime/cpu/matmul.h"
 #include "runtime/host_memory.h"
 #include "runtime/machine_file.h"

@@ -1,7 +1,7 @@
 // Stands in for the CUDA device in a build without the CUDA headers.
 #include "runtime/cuda/cuda_device.h"
 
-#include "codegen/nvrtc.h"
+#include "runtime/compile/nvrtc.h"
 
 #include <stdlib.h>
 

@@ -11,8 +11,6 @@
 // A rank's collectives all go to one stream, so that two communicators never run at once.
 #include "runtime/cuda/state.h"
 
-#include "codegen/listing.h"
-
 #include <sys/param.h>
 
 enum { BLOCK_THREADS = 256, THREAD_ELEMENTS = 8, KNOWN_ANSWER_COUNT = 259 };

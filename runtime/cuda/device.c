@@ -1,7 +1,7 @@
 // The CUDA DeviceKind: opens the GPUs and the ranks, and hands each step to its file.
 #include "runtime/cuda/cuda_device.h"
 
-#include "codegen/nvrtc.h"
+#include "runtime/compile/nvrtc.h"
 #include "runtime/cuda/state.h"
 
 #include <sys/param.h>

@@ -1,8 +1,6 @@
 // Shows where the time goes: by events around each command for a trace, and by NVTX ranges for a profiler.
 #include "runtime/cuda/state.h"
 
-#include "codegen/listing.h"
-
 #include <stdio.h>
 #include <stdlib.h>
 

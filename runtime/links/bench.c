@@ -1,7 +1,6 @@
 // The executable has a step for each timing, and all of them share one source and one destination.
 #include "runtime/links/bench.h"
 
-#include "codegen/kernel_sources.h"
 #include "runtime/handshake.h"
 
 #include <inttypes.h>
@@ -56,7 +55,7 @@ static const Executable *make_executable(Context *context, const CommBench *benc
     *made = (Executable){bench->trials.target, .controls = NO_BUFFER, .random = NO_BUFFER, .source = ""};
     memcpy(made->mesh, bench->trials.mesh, sizeof made->mesh);
     if (made->target == TARGET_CUDA)
-        made->source = format_string(context, "%s%s", cuda_prelude_source, cuda_collectives_source);
+        made->source = bench->trials.cuda_source;
     FormulaId zero = add_constant(context, made, 0);
     int64_t largest = 0;
     VEC_EACH (timing, &bench->timings) {

@@ -12,6 +12,7 @@ typedef struct {
     int factor;     // from one size to the next
     int iterations; // 0 for more of the smaller sizes
     SessionOptions session;
+    const char *cuda_source; // of the kernels for ranks that share a GPU
 } CommTrials;
 
 // One collective of f32, in all groups of an axis at once.

@@ -1,7 +1,6 @@
 // One rank's time by kernel and source line.
 #include "runtime/trace/state.h"
 
-#include "codegen/listing.h"
 #include "support/map.h"
 
 #include <inttypes.h>

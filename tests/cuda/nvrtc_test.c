@@ -1,5 +1,5 @@
 // The real NVRTC, which needs no GPU.
-#include "codegen/nvrtc.h"
+#include "runtime/compile/nvrtc.h"
 
 #include "tests/cuda/steps.h"
 #include "tests/models/run.h"

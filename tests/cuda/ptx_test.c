@@ -1,6 +1,6 @@
 // What the real NVRTC makes of a step and a decoded token at their real widths: no spills, 16-byte accesses
 // wherever many bytes move, and tensor cores in attention.
-#include "codegen/nvrtc.h"
+#include "runtime/compile/nvrtc.h"
 
 #include "api/internal.h"
 #include "runtime/forecast/forecast.h"

@@ -2,8 +2,8 @@
 #include "tests/models/run.h"
 
 #include "api/internal.h"
-#include "codegen/host_compiler.h"
 #include "passes/passes.h"
+#include "runtime/compile/host_compiler.h"
 
 #define TOUR PROJECT_FOLDER "/tests/cases/tour/"
 #define TABLE_ENTRY(name) &op_##name,

@@ -2,8 +2,8 @@
 #include "tests/models/run.h"
 
 #include "api/internal.h"
-#include "codegen/cache.h"
-#include "codegen/nvrtc.h"
+#include "runtime/compile/cache.h"
+#include "runtime/compile/nvrtc.h"
 #include "runtime/inputs.h"
 #include "runtime/memory_plan.h"
 

@@ -1,5 +1,5 @@
-#include "codegen/cache.h"
 #include "runtime/comm/team.h"
+#include "runtime/compile/cache.h"
 #include "support/file.h"
 #include "tests/harness.h"
 

@@ -1,5 +1,5 @@
-#include "codegen/host_build.h"
-#include "codegen/host_compiler.h"
+#include "runtime/compile/host_build.h"
+#include "runtime/compile/host_compiler.h"
 #include "support/file.h"
 #include "support/vector.h"
 #include "tests/harness.h"

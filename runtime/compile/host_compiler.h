@@ -1,6 +1,6 @@
 // C source to a shared object, through the system's C compiler and the cache.
-#ifndef SHARDC_CODEGEN_HOST_COMPILER_H
-#define SHARDC_CODEGEN_HOST_COMPILER_H
+#ifndef SHARDC_RUNTIME_COMPILE_HOST_COMPILER_H
+#define SHARDC_RUNTIME_COMPILE_HOST_COMPILER_H
 
 #include "support/text.h"
 

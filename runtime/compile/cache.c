@@ -1,4 +1,4 @@
-#include "codegen/cache.h"
+#include "runtime/compile/cache.h"
 
 #include "support/file.h"
 

@@ -1,6 +1,6 @@
 // Runs the C compiler on a module of kernels. A large module is compiled in parts, one on each core.
-#ifndef SHARDC_CODEGEN_HOST_BUILD_H
-#define SHARDC_CODEGEN_HOST_BUILD_H
+#ifndef SHARDC_RUNTIME_COMPILE_HOST_BUILD_H
+#define SHARDC_RUNTIME_COMPILE_HOST_BUILD_H
 
 #include "support/names.h"
 #include "support/text.h"

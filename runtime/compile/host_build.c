@@ -1,4 +1,4 @@
-#include "codegen/host_build.h"
+#include "runtime/compile/host_build.h"
 
 #include "support/file.h"
 #include "support/vector.h"

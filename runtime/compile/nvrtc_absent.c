@@ -1,5 +1,5 @@
 // Stands in for nvrtc.c in a build without the CUDA headers.
-#include "codegen/nvrtc.h"
+#include "runtime/compile/nvrtc.h"
 
 const char *nvrtc_describe(Context *context) {
     throw_error(context,

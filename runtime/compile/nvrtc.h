@@ -1,6 +1,6 @@
 // CUDA source to a cubin, through NVRTC and the cache. It needs no GPU and no driver.
-#ifndef SHARDC_CODEGEN_NVRTC_H
-#define SHARDC_CODEGEN_NVRTC_H
+#ifndef SHARDC_RUNTIME_COMPILE_NVRTC_H
+#define SHARDC_RUNTIME_COMPILE_NVRTC_H
 
 #include "support/text.h"
 

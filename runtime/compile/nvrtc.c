@@ -1,6 +1,6 @@
-#include "codegen/nvrtc.h"
+#include "runtime/compile/nvrtc.h"
 
-#include "codegen/cache.h"
+#include "runtime/compile/cache.h"
 #include "support/library.h"
 
 #include <cuda.h>

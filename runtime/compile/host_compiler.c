@@ -1,7 +1,7 @@
-#include "codegen/host_compiler.h"
+#include "runtime/compile/host_compiler.h"
 
-#include "codegen/cache.h"
-#include "codegen/host_build.h"
+#include "runtime/compile/cache.h"
+#include "runtime/compile/host_build.h"
 #include "support/cores.h"
 #include "support/vector.h"
 

@@ -1,6 +1,6 @@
 // Compiled kernels on disk, under $XDG_CACHE_HOME/shardc (or ~/.cache/shardc), named by content.
-#ifndef SHARDC_CODEGEN_CACHE_H
-#define SHARDC_CODEGEN_CACHE_H
+#ifndef SHARDC_RUNTIME_COMPILE_CACHE_H
+#define SHARDC_RUNTIME_COMPILE_CACHE_H
 
 #include "support/text.h"
 
