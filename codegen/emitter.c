@@ -152,7 +152,8 @@ Step *emit_step(Emitter *emitter, StepKind kind, int view_count, const View *vie
                  .dtype = views[0].dtype,
                  .result_dtype = views[view_count - 1].dtype,
                  .layer = emitter->op->layer,
-                 .site = site ? site_text(context, site) : ""};
+                 .site = site ? site_text(context, site) : "",
+                 .phase = emitter->op->phase};
     for (int i = 0; i < size_count; i++)
         VEC_PUSH(context, &step.sizes, emit_formula(emitter, sizes[i]));
     VEC_PUSH(context, &executable->steps, step);

@@ -4,6 +4,7 @@
 #define SHARDC_CODEGEN_EXECUTABLE_H
 
 #include "ir/model.h"
+#include "ir/origin.h"
 #include "ir/recipe.h"
 #include "support/text.h"
 
@@ -129,6 +130,9 @@ typedef struct {
     const char *layer, *site;
     VEC(StepMember) members;
     Activation activation;
+    // For pictures. A program file keeps neither.
+    Phase phase;
+    const Origin *origins; // of a collective, by transfer
 } Step;
 
 static inline bool matmul_has_bias(const Step *step) {

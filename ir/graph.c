@@ -22,11 +22,13 @@ void graph_release(Graph *graph) {
 void graph_locate(Graph *graph, const Site *site, const char *layer) {
     graph->site = graph->model->sizes->site = site;
     graph->layer = layer;
+    graph->origin = NO_ORIGIN;
 }
 
 void graph_locate_beside(Graph *graph, const Op *op) {
     graph_locate(graph, op->site, op->layer);
     graph->phase = op->phase;
+    graph->origin = op->origin;
 }
 
 // These may point into the values of another graph.
@@ -54,6 +56,7 @@ Op *graph_add(Graph *graph, const OpType *type, int count, Value *const *operand
         .site = graph->site,
         .layer = graph->layer,
         .phase = graph->phase,
+        .origin = graph->origin,
     };
     type->infer(graph, op);
     VEC_PUSH(graph->context, &graph->ops, op);

@@ -3,6 +3,7 @@
 #define SHARDC_IR_GRAPH_H
 
 #include "ir/compression.h"
+#include "ir/origin.h"
 #include "ir/placement.h"
 #include "ir/recipe.h"
 
@@ -49,9 +50,6 @@ typedef struct {
     int64_t salt; // tells one dropout from another; not negative
 } Attributes;
 
-// Equal ops of different phases are not merged: computing a value again is how its memory is saved.
-typedef enum { PHASE_FORWARD, PHASE_RECOMPUTED, PHASE_BACKWARD } Phase;
-
 struct Op {
     const OpType *type;
     Values operands, results;
@@ -59,6 +57,8 @@ struct Op {
     const Site *site;
     const char *layer; // the path of the innermost layer or module, or ""
     Phase phase;
+    int origin;            // as in an Origin
+    const Origin *members; // of a merged collective, by operand; else NULL
 };
 
 // Ids that must lie in [0, count), or be the ignored one.
@@ -97,6 +97,7 @@ typedef struct {
     const Site *site; // given to new ops, and to errors; see graph_locate
     const char *layer;
     Phase phase;
+    int origin;
     Context *storage; // of the ops and the values, which no other graph points into
 } Graph;
 
@@ -113,7 +114,7 @@ Graph *graph_create(Model *model, Level level);
 // Frees the ops and the values before the model ends, also for copies of the struct.
 void graph_release(Graph *graph);
 void graph_locate(Graph *graph, const Site *site, const char *layer);
-// New ops get the site, the layer and the phase of this one.
+// New ops get the site, the layer, the phase and the origin of this one.
 void graph_locate_beside(Graph *graph, const Op *op);
 // Throws at the graph's current site.
 #define GRAPH_ERROR(graph, ...) throw_at((graph)->context, (graph)->site, __VA_ARGS__)

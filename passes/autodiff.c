@@ -116,6 +116,7 @@ Graph *pass_autodiff(Graph *forward, const Recipe *recipe) {
         VEC_EACH (result, &op->results)
             reached |= backward.gradients[(*result)->id] != NULL;
         graph_locate(graph, op->site, op->layer);
+        graph->origin = op->origin;
         if (reached && op->type->class != CLASS_STORED)
             differentiate_op(&backward, op);
     }

@@ -59,16 +59,19 @@ static Op *join_members(const Merger *merger) {
     Op *joined = duplicate(context, ops[merger->members.items[merger->members.count - 1]], 1, sizeof(Op));
     joined->operands = joined->results = (Values){0};
     VEC(Placement) splits = {0};
+    VEC(Origin) origins = {0};
     VEC_EACH (place, &merger->members) {
         const Op *member = ops[*place];
         VEC_PUSH(context, &joined->operands, op_operand(member, 0));
         VEC_PUSH(context, &joined->results, op_result(member));
+        VEC_PUSH(context, &origins, (Origin){member->origin, member->phase});
         if (member->attributes.split)
             VEC_PUSH(context, &splits, *member->attributes.split);
         op_result(member)->producer = joined;
         ops[*place] = NULL;
     }
     joined->attributes.split = splits.items;
+    joined->members = origins.items;
     return joined;
 }
 

@@ -177,6 +177,7 @@ Graph *pass_optimizer(Graph *graph, const Recipe *recipe) {
 
     VEC_EACH (pair, &pairs) {
         graph_locate(graph, pair->weight->producer->site, pair->weight->producer->layer);
+        graph->origin = pair->weight->producer->origin;
         updater->clock = pair->weight->producer->attributes.declaration->clock;
         assign(updater, pair->weight, SUBTRACT(pair->weight, change_of(updater, recipe->optimizer, *pair)));
     }

@@ -13,6 +13,8 @@ void choose_compression(Model *model, const CompressionConfig *config);
 // These need a logical graph whose model has its mesh, and leave it alone. An empty list stands for all
 // outputs. The forward graph after tensor-parallel sharding.
 Graph *pipeline_shard(const Graph *logical, const Names *outputs);
+// The forward graph on the whole mesh, from which the recipe's program is derived. Origins count its ops.
+Graph *pipeline_forward(const Graph *logical, Recipe recipe, const Names *fetched);
 // That graph with the gradients of a run. `fetched` may name some of those; otherwise all are added.
 Graph *pipeline_derive(const Graph *logical, const Recipe *recipe, const Names *fetched);
 // The primitives that code generation takes, for the routines of training.

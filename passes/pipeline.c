@@ -72,13 +72,24 @@ static void add_routine(Sections *sections, Graph *derived, const Recipe *recipe
     }
 }
 
+static Graph *spread(Graph *sharded, const Recipe *recipe) {
+    Graph *graph = RUN_PASSES(sharded, recipe, SPREADING);
+    for (int i = 0; i < graph->ops.count; i++)
+        graph->ops.items[i]->origin = i + 1;
+    return graph;
+}
+
 static Graph *derive(Graph *sharded, const Recipe *recipe) {
-    return RUN_PASSES(RUN_PASSES(sharded, recipe, SPREADING), recipe, DERIVING);
+    return RUN_PASSES(spread(sharded, recipe), recipe, DERIVING);
+}
+
+static Graph *shard_for_run(const Graph *logical, const Recipe *recipe, const Names *fetched) {
+    Names needed = outputs_behind(logical, recipe, fetched);
+    return pass_guard_ids(pipeline_shard(logical, &needed));
 }
 
 Graph *pipeline_derive(const Graph *logical, const Recipe *recipe, const Names *fetched) {
-    Names needed = outputs_behind(logical, recipe, fetched);
-    Graph *graph = derive(pass_guard_ids(pipeline_shard(logical, &needed)), recipe);
+    Graph *graph = derive(shard_for_run(logical, recipe, fetched), recipe);
     select_with_gradients(graph, fetched);
     return pass_prune(graph);
 }
@@ -104,6 +115,13 @@ static void require_unpacked(const Model *model) {
                      (*parameter)->name);
 }
 
+static Recipe recipe_of_step(Recipe recipe) {
+    recipe.trains = recipe.drops_out = true;
+    recipe.gradient = GRADIENT_OF_OUTPUT;
+    recipe.differentiated = OUTPUT_LOSS;
+    return recipe;
+}
+
 Sections pipeline_train(const Graph *logical, Recipe recipe) {
     require_unpacked(logical->model);
     Sections sections = {0};
@@ -119,20 +137,30 @@ Sections pipeline_train(const Graph *logical, Recipe recipe) {
         sections.items[sections.count - 1].graph->outputs.items[0].name = OUTPUT_HELD_OUT_LOSS;
     }
 
-    recipe.trains = recipe.drops_out = true;
-    recipe.gradient = GRADIENT_OF_OUTPUT;
-    recipe.differentiated = OUTPUT_LOSS;
+    recipe = recipe_of_step(recipe);
     add_routine(&sections, derive(sharded, &recipe), &recipe, ROUTINE_STEP);
     return sections;
+}
+
+static Graph *shard_for_text(Graph *logits) {
+    return pass_limit_positions(pass_guard_ids(RUN_PASSES(logits, NULL, SHARDING)));
 }
 
 Sections pipeline_generate(const Graph *logical, Recipe *recipe) {
     Graph *graph = select_logits(logical);
     recipe->decoding = is_causal(graph) ? DECODING_CAUSAL : DECODING_MIXED;
-    graph = pass_limit_positions(pass_guard_ids(RUN_PASSES(graph, NULL, SHARDING)));
-    graph = pass_cache(RUN_PASSES(graph, recipe, SPREADING), recipe);
+    graph = pass_cache(spread(shard_for_text(graph), recipe), recipe);
     graph_verify(graph, "adding the cache");
     graph = pass_pick_position(graph);
     graph_verify(graph, "picking the position");
     return pipeline_run(graph, recipe);
+}
+
+Graph *pipeline_forward(const Graph *logical, Recipe recipe, const Names *fetched) {
+    if (recipe.generates)
+        return spread(shard_for_text(select_logits(logical)), &recipe);
+    if (!recipe.trains)
+        return spread(shard_for_run(logical, &recipe, fetched), &recipe);
+    recipe = recipe_of_step(recipe);
+    return spread(shard_for_loss(logical), &recipe);
 }

@@ -137,7 +137,7 @@ void sharder_op(const Sharder *sharder, const Op *op) {
     for (int i = 0; i < op->operands.count; i++)
         operands[i] = convert(sharder, &sharder->fates[op_operand(op, i)->id],
                               split ? &signature.operands[i] : &REPLICATED, op);
-    graph_locate(graph, op->site, op->layer);
+    graph_locate_beside(graph, op);
     const Op *local = split && op->type->localize ? op->type->localize(graph, op, &signature, operands)
                                                   : graph_copy(graph, op, operands);
     for (int i = 0; i < op->results.count; i++) {
