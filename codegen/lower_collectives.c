@@ -176,8 +176,9 @@ void lower_collective(Emitter *emitter, const Model *model, const Op *op, const 
     Step *step = emit_step(emitter, kind, 2 * count, (const View *)pairs, count, elements);
     step->dtype = step->result_dtype = dtype;
     step->mesh_axis = op->attributes.mesh_axis;
-    step->origins = op->members ? op->members
-                                : duplicate(emitter->context, &(Origin){op->origin, op->phase}, 1, sizeof(Origin));
+    step->origins = op->members
+                        ? op->members
+                        : duplicate(emitter->context, &(Origin){op->origin, op->phase}, 1, sizeof(Origin));
     for (int i = 0; i < step->addresses.count; i++)
         step->addresses.items[i].written = i % 2;
     for (int i = 0; i < count; i++)

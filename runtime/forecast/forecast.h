@@ -28,6 +28,7 @@ typedef struct {
     const Step *step;
     int64_t times, bytes; // as collective_bytes counts them, each time
     double seconds;       // each time
+    const int64_t *sizes; // the step's
 } CollectiveForecast;
 
 typedef struct {
@@ -58,6 +59,12 @@ typedef struct {
 StepWork step_work(const Evaluation *evaluation, const Step *step, const int64_t *sizes);
 
 Forecast forecast_scenario(Context *context, Scenario scenario);
+// The first step that writes a parameter or a moment, or the step count.
+int update_start(const Executable *executable);
+// By step, and one more for the end: the bytes of each kind that are in use. Gaps in the arena are not.
+typedef int64_t MemoryInUse[MEMORY_KINDS];
+MemoryInUse *forecast_memory_in_use(Context *context, const Evaluation *evaluation,
+                                    const RankForecast *forecast);
 // The peak alone.
 int64_t forecast_peak_bytes(Context *context, const Executable *executable, const int64_t *dims,
                             Batching batching);

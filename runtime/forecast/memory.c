@@ -6,8 +6,7 @@
 
 #include <sys/param.h>
 
-// The first step that writes a parameter or a moment, or the step count.
-static int update_start(const Executable *executable) {
+int update_start(const Executable *executable) {
     for (int i = 0; i < executable->steps.count; i++)
         VEC_EACH (address, &executable->steps.items[i].addresses)
             if (address->written && executable->buffers.items[address->buffer].arena == ARENA_PARAMETERS)
@@ -36,15 +35,17 @@ static int64_t held_bytes(const MemoryPlan *plan, int buffer) {
 }
 
 // Under ZeRO's stage 1 these are larger than what they are scattered into.
-static int64_t running_total_bytes(const Executable *executable, const MemoryPlan *plan) {
+static bool is_running_total(const Executable *executable, const Buffer *buffer) {
     const Stage *last = &executable->stages.items[executable->stages.count - 1];
+    return executable->recipe.accumulates && buffer->first_step >= 0 &&
+           buffer->first_step < last->first_step && buffer->last_step >= last->first_step;
+}
+
+static int64_t running_total_bytes(const Executable *executable, const MemoryPlan *plan) {
     int64_t bytes = 0;
-    for (int i = 0; executable->recipe.accumulates && i < executable->buffers.count; i++) {
-        const Buffer *buffer = &executable->buffers.items[i];
-        if (buffer->first_step >= 0 && buffer->first_step < last->first_step &&
-            buffer->last_step >= last->first_step)
+    for (int i = 0; i < executable->buffers.count; i++)
+        if (is_running_total(executable, &executable->buffers.items[i]))
             bytes += held_bytes(plan, i);
-    }
     return bytes;
 }
 
@@ -67,4 +68,28 @@ void forecast_memory(Context *context, const Evaluation *evaluation, RankForecas
     for (Arena arena = 0; arena < ARENAS; arena++)
         forecast->peak_bytes += plan.arena_bytes[arena];
     context_destroy(work);
+}
+
+MemoryInUse *forecast_memory_in_use(Context *context, const Evaluation *evaluation,
+                                    const RankForecast *forecast) {
+    const Executable *executable = evaluation->executable;
+    int steps = executable->steps.count;
+    MemoryPlan plan = plan_memory(context, evaluation, true);
+    const bool *is_gradient = find_gradients(context, executable);
+    MemoryInUse *in_use = NEW_ARRAY(context, MemoryInUse, steps + 2);
+    memcpy(in_use[0], forecast->memory, sizeof *in_use);
+    in_use[0][MEMORY_GRADIENTS] = in_use[0][MEMORY_ACTIVATIONS] = 0;
+    for (int i = 0; i < executable->buffers.count; i++) {
+        const Buffer *buffer = &executable->buffers.items[i];
+        if (buffer->arena != ARENA_WORK)
+            continue;
+        MemoryKind kind =
+            is_gradient[i] || is_running_total(executable, buffer) ? MEMORY_GRADIENTS : MEMORY_ACTIVATIONS;
+        in_use[MAX(buffer->first_step, 0)][kind] += held_bytes(&plan, i);
+        in_use[buffer->last_step + 1][kind] -= held_bytes(&plan, i);
+    }
+    for (int step = 1; step <= steps; step++)
+        for (MemoryKind kind = 0; kind < MEMORY_KINDS; kind++)
+            in_use[step][kind] += in_use[step - 1][kind];
+    return in_use;
 }

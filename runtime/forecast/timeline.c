@@ -39,8 +39,10 @@ static void walk_stage(Walk *walk, const Evaluation *evaluation, const Stage *st
         stream_free = fmax(now, stream_free) + seconds;
         communication += seconds;
         ready[step->needed_by && walk->share.machine->is_gpu ? step->needed_by : i + 1] = stream_free;
-        VEC_PUSH(walk->context, &walk->forecast->collectives,
-                 (CollectiveForecast){step, rounds, collective_bytes(executable, step, sizes), seconds});
+        VEC_PUSH(
+            walk->context, &walk->forecast->collectives,
+            (CollectiveForecast){step, rounds, collective_bytes(executable, step, sizes), seconds,
+                                 duplicate(walk->context, sizes, (size_t)step->sizes.count, sizeof *sizes)});
     }
     Times *times = &walk->forecast->seconds;
     times->compute += rounds * compute;
