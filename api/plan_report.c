@@ -140,6 +140,8 @@ shardc_error *shardc_model_plan(shardc_model *model, const char *format, const c
 static void measure(Context *context, void *argument) {
     Request *request = argument;
     Context *work = context_child(context);
+    if (request->path)
+        file_require_writable(work, request->path);
     const char *text = measure_cpu(work);
     if (request->path)
         file_write(work, request->path, (Bytes){text, strlen(text)});

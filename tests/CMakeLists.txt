@@ -33,7 +33,8 @@ function(quick_kernels)
   set_property(TEST ${ARGN} APPEND PROPERTY ENVIRONMENT CC=${PROJECT_SOURCE_DIR}/tests/quick-cc)
 endfunction()
 
-foreach(folder frontend io ir runtime settings models regressions training mesh generate compression forecast planner hub cli launch steps)
+foreach(folder frontend io ir runtime settings models regressions training mesh generate compression forecast planner hub cli launch steps
+    compatibility package)
   add_subdirectory(${folder})
 endforeach()
 if(SHARDC_WITH_CUDA)

@@ -17,7 +17,3 @@ if(SHARDC_SANITIZE)
             "CC=${CMAKE_C_COMPILER} -fsanitize=address,undefined -fno-sanitize-recover=all"
             $<TARGET_FILE:test_op_table>)
 endif()
-
-add_test(NAME example_embed COMMAND example-embed)
-set_tests_properties(example_embed PROPERTIES
-  PASS_REGULAR_EXPRESSION "^y = 11\n$" ENVIRONMENT XDG_CACHE_HOME=${PROJECT_BINARY_DIR}/cache)
