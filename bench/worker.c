@@ -1,5 +1,5 @@
 // shardc's side of a benchmark: one run for each line on stdin, answered by its seconds and its result.
-#include "runtime/comm/team.h"
+#include "support/clock.h"
 
 #include <shardc.h>
 #include <stdbool.h>

@@ -2,7 +2,7 @@
 // grows.
 #include "cli/cli.h"
 
-#include "runtime/comm/team.h"
+#include "support/clock.h"
 #include "support/number.h"
 
 #include <inttypes.h>

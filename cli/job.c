@@ -3,7 +3,7 @@
 #include "cli/cli.h"
 #include "cli/train.h"
 
-#include "runtime/comm/signal.h"
+#include "support/clock.h"
 
 #include <signal.h>
 #include <stdarg.h>

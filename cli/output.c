@@ -1,8 +1,9 @@
 // Guards the file that -o, --log or --trace names, and the files that it could be mistaken for.
 #include "cli/cli.h"
 
-#include "runtime/comm/signal.h"
+#include "support/clock.h"
 #include "support/file.h"
+#include "support/interrupts.h"
 
 #include <limits.h>
 #include <signal.h>

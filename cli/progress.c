@@ -1,6 +1,6 @@
 #include "cli/train.h"
 
-#include "runtime/comm/team.h"
+#include "support/clock.h"
 
 #include <inttypes.h>
 #include <math.h>

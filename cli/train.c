@@ -2,7 +2,7 @@
 #include "cli/train.h"
 
 #include "cli/cli.h"
-#include "runtime/comm/team.h"
+#include "support/clock.h"
 #include "support/text.h"
 
 #include <inttypes.h>

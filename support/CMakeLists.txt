@@ -1,2 +1,3 @@
-add_library(shardc_support STATIC context.c cores.c diagnostic.c file.c folder.c json.c library.c map.c names.c number.c text.c)
-target_link_libraries(shardc_support PUBLIC PkgConfig::JANSSON PkgConfig::XXHASH ${CMAKE_DL_LIBS} m)
+add_library(shardc_support STATIC
+  clock.c context.c cores.c diagnostic.c file.c folder.c interrupts.c json.c library.c map.c names.c number.c text.c)
+target_link_libraries(shardc_support PUBLIC PkgConfig::JANSSON PkgConfig::XXHASH Threads::Threads ${CMAKE_DL_LIBS} m)

@@ -1,9 +1,9 @@
 // DeepSpeed's patterns, as searches over the layers' paths.
 #include "passes/compress/choose.h"
+#include "support/clock.h"
 
 #define PCRE2_CODE_UNIT_WIDTH 8
 #include <pcre2.h>
-#include <time.h>
 
 // The first is for one place in one path, and far above what a pattern needs that does not backtrack wildly.
 enum { MOST_STEPS = 100000, MOST_SECONDS = 5, MOST_HEAP_KIB = 16 << 10 };
@@ -16,12 +16,6 @@ struct Searcher {
     pcre2_match_data *match;
     double deadline;
 };
-
-static double seconds_of_work(void) {
-    struct timespec now;
-    clock_gettime(CLOCK_THREAD_CPUTIME_ID, &now);
-    return (double)now.tv_sec + (double)now.tv_nsec * 1e-9;
-}
 
 static void release_searcher(void *resource) {
     const Searcher *searcher = resource;
@@ -40,7 +34,7 @@ Searcher *searcher_create(Context *context, const Model *model, const char *path
                            path,
                            pcre2_match_context_create(NULL),
                            pcre2_match_data_create(1, NULL),
-                           seconds_of_work() + MOST_SECONDS};
+                           thread_seconds() + MOST_SECONDS};
     defer(context, release_searcher, searcher);
     if (!searcher->limits || !searcher->match)
         throw_error(context, "out of memory");
@@ -93,7 +87,7 @@ Layers search_layers(Searcher *searcher, const LayerPattern *pattern) {
                 searcher, pattern,
                 format_string(context, "the search in '%s' runs away (%s); avoid a repetition inside another",
                               layer->path, error_text(context, status)));
-        if (seconds_of_work() > searcher->deadline)
+        if (thread_seconds() > searcher->deadline)
             refuse_pattern(searcher, pattern,
                            format_string(context,
                                          "by then the searches have run for the limit of %d seconds; use "

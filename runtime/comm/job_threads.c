@@ -1,5 +1,6 @@
 // The two threads that keep a job alive, and end it, whatever the rank's own is doing.
 #include "runtime/comm/job_state.h"
+#include "support/interrupts.h"
 
 #include <string.h>
 

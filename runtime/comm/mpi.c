@@ -1,6 +1,7 @@
 #include "runtime/comm/mpi.h"
 
-#include "runtime/comm/signal.h"
+#include "support/clock.h"
+#include "support/interrupts.h"
 #include "support/library.h"
 #include "support/text.h"
 

@@ -1,7 +1,7 @@
 #include "runtime/comm/rendezvous.h"
 
 #include "runtime/comm/link.h"
-#include "runtime/comm/signal.h"
+#include "support/clock.h"
 #include "support/text.h"
 #include "support/vector.h"
 

@@ -5,7 +5,6 @@
 #include <math.h>
 #include <sched.h>
 #include <sys/syscall.h>
-#include <time.h>
 #include <unistd.h>
 
 // Longer than the usual gap between ranks at a collective, and short beside a time slice.
@@ -13,37 +12,11 @@ static const double SPIN_SECONDS = 1e-3;
 static const double POLLING_SECONDS = 5e-5;
 enum { SPINS_BETWEEN_CLOCKS = 256 };
 
-double monotonic_seconds(void) {
-    struct timespec now;
-    clock_gettime(CLOCK_MONOTONIC, &now);
-    return (double)now.tv_sec + 1e-9 * (double)now.tv_nsec;
-}
-
-static struct timespec duration(double seconds) {
-    return (struct timespec){(time_t)seconds, (long)((seconds - floor(seconds)) * 1e9)};
-}
-
-void sleep_seconds(double seconds) {
-    struct timespec nap = duration(fmax(seconds, 0));
-    nanosleep(&nap, NULL);
-}
-
 void pause_polling(double waited) {
     if (waited < SPIN_SECONDS)
         sched_yield();
     else
         sleep_seconds(POLLING_SECONDS);
-}
-
-sigset_t block_interrupts(void) {
-    sigset_t interrupts, usual;
-    sigemptyset(&interrupts);
-    sigaddset(&interrupts, SIGINT);
-    sigaddset(&interrupts, SIGTERM);
-    sigaddset(&interrupts, SIGHUP);
-    sigaddset(&interrupts, SIGALRM);
-    pthread_sigmask(SIG_BLOCK, &interrupts, &usual);
-    return usual;
 }
 
 void signal_raise(Signal *signal) {
@@ -74,7 +47,7 @@ bool signal_wait(Signal *signal, unsigned seen, bool spin, double timeout) {
         double left = fmin(timeout - (monotonic_seconds() - start), 3600);
         if (left <= 0)
             return false;
-        struct timespec nap = duration(left);
+        struct timespec nap = timespec_of(left);
         atomic_fetch_add(&signal->sleepers, 1);
         syscall(SYS_futex, &signal->count, FUTEX_WAIT_PRIVATE, seen, &nap, NULL, 0);
         atomic_fetch_sub(&signal->sleepers, 1);

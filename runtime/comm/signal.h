@@ -2,7 +2,8 @@
 #ifndef SHARDC_RUNTIME_COMM_SIGNAL_H
 #define SHARDC_RUNTIME_COMM_SIGNAL_H
 
-#include <signal.h>
+#include "support/clock.h"
+
 #include <stdatomic.h>
 #include <stdbool.h>
 
@@ -15,11 +16,7 @@ void signal_raise(Signal *signal);
 // Spinning helps only while every thread has a core of its own.
 bool signal_wait(Signal *signal, unsigned seen, bool spin, double timeout);
 
-double monotonic_seconds(void);
-void sleep_seconds(double seconds);
 // Between two looks at something that another process or a GPU will change.
 void pause_polling(double waited);
-// Gives the mask to restore. Threads that start meanwhile leave requests to stop to the program's own.
-sigset_t block_interrupts(void);
 
 #endif

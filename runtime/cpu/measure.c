@@ -7,6 +7,7 @@
 #include "runtime/host_memory.h"
 #include "runtime/machine_file.h"
 #include "runtime/session.h"
+#include "support/clock.h"
 #include "support/cores.h"
 #include "support/json.h"
 
@@ -14,7 +15,6 @@
 #include <sched.h>
 #include <stdlib.h>
 #include <sys/param.h>
-#include <time.h>
 #include <unistd.h>
 
 enum { MIB = 1 << 20, LEAST_STREAMED = 64 * MIB, MOST_STREAMED = 512 * MIB, CACHED_BYTES = 2 * MIB };
@@ -93,23 +93,17 @@ static void take_own_core(Member *member, void *unused) {
     sched_setaffinity(0, sizeof own, &own);
 }
 
-static double own_seconds(void) {
-    struct timespec now;
-    clock_gettime(CLOCK_THREAD_CPUTIME_ID, &now);
-    return (double)now.tv_sec + 1e-9 * (double)now.tv_nsec;
-}
-
 // The thread's own clock stands still while another program has its core, but also while it waits.
 static void run_round(Member *member, void *argument) {
     const Trial *trial = argument;
     Clocks *clocks = &trial->rig->clocks[member->index];
     team_barrier(member, "the start of a measurement");
-    double start = monotonic_seconds(), own_start = own_seconds();
+    double start = monotonic_seconds(), own_start = thread_seconds();
     for (int i = 0; i < trial->repeats && (trial->workers != ONE_THREAD || member->index == 0); i++)
         trial->task(trial, member);
     double passed = monotonic_seconds() - start;
     bool waits = trial->task == meet || trial->task == work_and_meet;
-    double counted = waits ? passed : own_seconds() - own_start;
+    double counted = waits ? passed : thread_seconds() - own_start;
     *clocks = (Clocks){counted / trial->repeats, clocks->counted + counted, clocks->passed + passed};
 }
 

@@ -1,6 +1,6 @@
 #include "tests/launch/crew.h"
 
-#include "runtime/comm/signal.h"
+#include "support/clock.h"
 #include "support/file.h"
 
 #include <arpa/inet.h>

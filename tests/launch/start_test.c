@@ -1,5 +1,5 @@
 // How the ranks of a job find each other and their GPUs, and what they refuse.
-#include "runtime/comm/signal.h"
+#include "support/clock.h"
 #include "support/file.h"
 #include "tests/launch/crew.h"
 
