@@ -1,4 +1,4 @@
-// Executables of one model as a file: docs/programs.md describes the format.
+// Executables of one model as a file: docs/formats.md describes the format.
 #ifndef SHARDC_CODEGEN_PROGRAM_FILE_H
 #define SHARDC_CODEGEN_PROGRAM_FILE_H
 

@@ -1,5 +1,5 @@
 // Hugging Face models. A folder's config.json chooses a family of frontend/families, and sets the consts of
-// that family's source. docs/models.md describes the mapping.
+// that family's source. docs/architecture.md describes the mapping.
 #ifndef SHARDC_FRONTEND_HUB_HUB_H
 #define SHARDC_FRONTEND_HUB_HUB_H
 

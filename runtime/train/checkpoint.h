@@ -1,4 +1,4 @@
-// Checkpoints hold whole tensors, so any mesh resumes from them. docs/training.md describes the format.
+// Checkpoints hold whole tensors, so any mesh resumes from them. docs/formats.md describes the format.
 #ifndef SHARDC_RUNTIME_TRAIN_CHECKPOINT_H
 #define SHARDC_RUNTIME_TRAIN_CHECKPOINT_H
 
