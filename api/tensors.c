@@ -5,15 +5,15 @@
 
 #include <inttypes.h>
 
-_Static_assert((int)SHARDC_F32 == DTYPE_F32 && (int)SHARDC_BF16 == DTYPE_BF16 &&
-                   (int)SHARDC_F16 == DTYPE_F16 && (int)SHARDC_I32 == DTYPE_I32 &&
-                   (int)SHARDC_I64 == DTYPE_I64,
-               "the public element types are the IR's");
+static const ElementType ELEMENT_TYPES[] = {
+    [SHARDC_F32] = ELEMENT_F32, [SHARDC_BF16] = ELEMENT_BF16, [SHARDC_F16] = ELEMENT_F16,
+    [SHARDC_I32] = ELEMENT_I32, [SHARDC_I64] = ELEMENT_I64,   [SHARDC_F64] = ELEMENT_F64,
+};
 
 typedef struct {
     TensorSet *set;
     const char *name, *path;
-    DType dtype;
+    shardc_dtype dtype;
     int rank;
     const int64_t *sizes;
     int64_t elements;
@@ -52,19 +52,18 @@ shardc_error *shardc_tensors_add_npy(shardc_tensors *tensors, const char *name, 
 
 static void add_memory(Context *context, void *argument) {
     const Call *call = argument;
-    if ((unsigned)call->dtype >= DTYPE_COUNT || call->rank < 0 || call->rank > MAX_SOURCE_AXES)
+    if ((unsigned)call->dtype >= COUNT_OF(ELEMENT_TYPES) || call->rank < 0 || call->rank > MAX_SOURCE_AXES)
         throw_usage(context, "the tensor %s needs a shardc_dtype and from 0 to %d axes", call->name,
                     MAX_SOURCE_AXES);
     Extents extents = {.rank = call->rank};
     for (int axis = 0; axis < call->rank; axis++)
         extents.sizes[axis] = call->sizes[axis];
-    tensor_set_add_memory(call->set, call->name, call->dtype, &extents, call->data);
+    tensor_set_add_elements(call->set, call->name, ELEMENT_TYPES[call->dtype], &extents, call->data);
 }
 
 shardc_error *shardc_tensors_add_memory(shardc_tensors *tensors, const char *name, shardc_dtype dtype,
                                         int rank, const int64_t *sizes, const void *data) {
-    Call call = {tensors->set, name,           .dtype = (DType)dtype,
-                 .rank = rank, .sizes = sizes, .data = (void *)data};
+    Call call = {tensors->set, name, .dtype = dtype, .rank = rank, .sizes = sizes, .data = (void *)data};
     return attempt(tensors->context, add_memory, &call);
 }
 
@@ -73,10 +72,10 @@ int shardc_tensors_count(const shardc_tensors *tensors) {
 }
 
 static shardc_dtype nearest_dtype(ElementType type) {
-    for (DType dtype = 0; dtype < DTYPE_COUNT; dtype++)
-        if (element_of_dtype(dtype) == type)
+    for (int dtype = 0; dtype < COUNT_OF(ELEMENT_TYPES); dtype++)
+        if (ELEMENT_TYPES[dtype] == type)
             return (shardc_dtype)dtype;
-    return element_facts[type].is_float || type == ELEMENT_OTHER ? SHARDC_F32 : SHARDC_I64;
+    return type == ELEMENT_OTHER ? SHARDC_F32 : SHARDC_I64;
 }
 
 shardc_tensor_info shardc_tensors_info(const shardc_tensors *tensors, int index) {
@@ -94,20 +93,21 @@ static void read_tensor(Context *context, void *argument) {
     const StoredTensor *tensor = tensor_set_find(call->set, call->name);
     if (!tensor)
         throw_error(context, "there is no tensor %s", call->name);
-    if (call->dtype != DTYPE_F32 && call->dtype != DTYPE_I64)
+    if (call->dtype != SHARDC_F32 && call->dtype != SHARDC_I64)
         throw_usage(context, "a tensor is read as SHARDC_F32 or SHARDC_I64");
     if (call->elements != extents_elements(&tensor->extents))
         throw_usage(context, "%s is %s, which is not %" PRId64 " elements", call->name,
                     extents_text(context, &tensor->extents), call->elements);
     Context *work = context_child(context);
     Selection whole = selection_whole(work, &tensor->extents);
-    tensor_read(work, tensor, &whole, 0, call->elements, call->dtype, call->data);
+    tensor_read(work, tensor, &whole, 0, call->elements, call->dtype == SHARDC_F32 ? DTYPE_F32 : DTYPE_I64,
+                call->data);
     context_destroy(work);
 }
 
 shardc_error *shardc_tensors_read(shardc_tensors *tensors, const char *name, shardc_dtype dtype,
                                   int64_t elements, void *destination) {
-    Call call = {tensors->set, name, .dtype = (DType)dtype, .elements = elements, .data = destination};
+    Call call = {tensors->set, name, .dtype = dtype, .elements = elements, .data = destination};
     return attempt(tensors->context, read_tensor, &call);
 }
 

@@ -29,6 +29,9 @@ Context *tensor_set_context(const TensorSet *set);
 const char *tensor_set_add_origin(TensorSet *set, const char *path);
 // Copies all but `origin`.
 void tensor_set_insert(TensorSet *set, const char *name, const char *origin, const Storage *storage);
+// As tensor_set_add_memory, also for a type that no graph has.
+void tensor_set_add_elements(TensorSet *set, const char *name, ElementType type, const Extents *extents,
+                             const void *data);
 
 // Elements [first, first + count) of the whole tensor in their own type, little-endian and row-major.
 // An element of ELEMENT_OTHER is a byte.

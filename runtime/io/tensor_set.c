@@ -68,15 +68,12 @@ void tensor_set_insert(TensorSet *set, const char *name, const char *origin, con
     map_put(&set->by_name, name, tensor);
 }
 
-void tensor_set_add_memory(TensorSet *set, const char *name, DType dtype, const Extents *extents,
-                           const void *data) {
+void tensor_set_add_elements(TensorSet *set, const char *name, ElementType type, const Extents *extents,
+                             const void *data) {
     if (extents->rank < 0 || extents->rank > MAX_AXES)
         throw_error(set->context, "tensor '%s' has %d axes; the limit is %d", name, extents->rank, MAX_AXES);
-    Storage storage = {.type = element_of_dtype(dtype),
-                       .rank = extents->rank,
-                       .sizes = extents->sizes,
-                       .in_memory = true,
-                       .memory = data};
+    Storage storage = {
+        .type = type, .rank = extents->rank, .sizes = extents->sizes, .in_memory = true, .memory = data};
     storage.bytes = storage_bytes(storage.type, storage.sizes, storage.rank);
     if (storage.bytes < 0)
         throw_error(set->context, "tensor '%s' has the impossible shape %s", name,
@@ -87,6 +84,11 @@ void tensor_set_add_memory(TensorSet *set, const char *name, DType dtype, const 
     if (!set->has_memory)
         tensor_set_add_origin(set, "memory");
     set->has_memory = true;
+}
+
+void tensor_set_add_memory(TensorSet *set, const char *name, DType dtype, const Extents *extents,
+                           const void *data) {
+    tensor_set_add_elements(set, name, element_of_dtype(dtype), extents, data);
 }
 
 void tensor_set_expect(TensorSet *set, Names extras) {

@@ -69,7 +69,7 @@ shardc_error *shardc_job_leave(shardc_job *job);
 
 typedef struct shardc_tensors shardc_tensors;
 
-typedef enum { SHARDC_F32, SHARDC_BF16, SHARDC_F16, SHARDC_I32, SHARDC_I64 } shardc_dtype;
+typedef enum { SHARDC_F32, SHARDC_BF16, SHARDC_F16, SHARDC_I32, SHARDC_I64, SHARDC_F64 } shardc_dtype;
 
 typedef struct {
     const char *name;
