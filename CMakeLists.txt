@@ -18,6 +18,9 @@ set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
 add_compile_definitions(_GNU_SOURCE SHARDC_VERSION="${PROJECT_VERSION}")
 add_compile_options(-Wall -Wextra -Wshadow -Wvla -Werror
   "$<$<COMPILE_LANGUAGE:C>:-Wstrict-prototypes;-Wmissing-prototypes>")
+if(SKBUILD)
+  add_compile_options(-Wno-error) # a newer compiler's warning must not stop `pip install`
+endif()
 if(SHARDC_SANITIZE)
   add_compile_options(-fsanitize=address,undefined -fno-sanitize-recover=all -fno-omit-frame-pointer)
   add_compile_options(-O1 -g1) # enough for their reports, in half the time to build
@@ -44,6 +47,10 @@ set(CMAKE_SKIP_INSTALL_ALL_DEPENDENCY ON)
 foreach(folder support ir frontend passes codegen runtime api cli packaging)
   add_subdirectory(${folder})
 endforeach()
+
+if(SKBUILD)
+  add_subdirectory(python)
+endif()
 
 if(SHARDC_TESTS)
   enable_testing()

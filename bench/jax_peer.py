@@ -85,7 +85,7 @@ class Transformer:
         return jnp.arange(count) + count * jax.lax.axis_index(AXIS)
 
     def embed(self, weights: Weights, ids: jax.Array) -> jax.Array:
-        table = weights["tokens"].weight
+        table: jax.Array = weights["tokens"].weight
         if self.job.ranks == 1:
             return table[ids]
         places = ids - self.own_ids(weights)[0]
