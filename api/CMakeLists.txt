@@ -3,6 +3,11 @@ add_library(shardc_api STATIC
   plan_json.c plan_lines.c plan_report.c plan_text.c
   planning.c program.c session.c tensors.c trainer.c training_options.c verify.c)
 target_sources(shardc_api PRIVATE candidates.c export.c export_weights.c comm_bench.c comm_report.c planner.c smallest_mesh.c)
+target_sources(shardc_api PRIVATE
+  pictures/diagram.c pictures/dot.c pictures/flow.c pictures/fold.c pictures/graphviz.c pictures/memory_chart.c
+  pictures/page.c pictures/reasons.c)
+embed_text(shardc_api PAGE_TEMPLATE pictures/page.html)
+embed_text(shardc_api PAGE_STYLE pictures/page.css)
 target_include_directories(shardc_api PUBLIC ${PROJECT_SOURCE_DIR}/include)
 target_link_libraries(shardc_api PUBLIC shardc_codegen shardc_frontend shardc_passes shardc_runtime)
 

@@ -1,5 +1,6 @@
 #include "api/internal.h"
 
+#include "api/pictures/graphviz.h"
 #include "runtime/compile/cache.h"
 #include "runtime/compile/host_compiler.h"
 #include "runtime/compile/nvrtc.h"
@@ -30,15 +31,11 @@ static void run_probe(Context *context, void *argument) {
 static void examine(Context *context, void *argument) {
     const Listener *listener = argument;
     Probe probes[] = {
-        {"CPU", describe_cpu, NULL},
-        {"C compiler", host_compiler, NULL},
-        {"oneDNN", onednn_describe, NULL},
-        {"GPUs", cuda_describe_gpus, NULL},
-        {"NVRTC", nvrtc_describe, NULL},
-        {"cuBLASLt", cuda_describe_cublas, NULL},
-        {"NCCL", cuda_describe_nccl, NULL},
-        {"MPI", mpi_describe, NULL},
-        {"kernel cache", cache_describe, NULL},
+        {"CPU", describe_cpu, NULL},           {"C compiler", host_compiler, NULL},
+        {"oneDNN", onednn_describe, NULL},     {"GPUs", cuda_describe_gpus, NULL},
+        {"NVRTC", nvrtc_describe, NULL},       {"cuBLASLt", cuda_describe_cublas, NULL},
+        {"NCCL", cuda_describe_nccl, NULL},    {"MPI", mpi_describe, NULL},
+        {"Graphviz", graphviz_describe, NULL}, {"kernel cache", cache_describe, NULL},
     };
     for (Probe *probe = probes; probe < probes + COUNT_OF(probes); probe++) {
         bool found = context_try(context, run_probe, probe) == STATUS_OK;

@@ -1,5 +1,5 @@
 // What `compile` writes: text for people, or a program.
-#include "api/internal.h"
+#include "api/plan_report.h"
 
 #include "ir/print.h"
 #include "runtime/compile/host_compiler.h"
@@ -70,13 +70,13 @@ static const char *text_of(shardc_model *model, const char *kind) {
     if (strcmp(kind, "c") == 0 || strcmp(kind, "cuda") == 0)
         return wanted_executables(model, kind[1] ? TARGET_CUDA : TARGET_CPU).items[0]->source;
     if (strcmp(kind, "dot") == 0)
-        throw_usage(context, "this version of shardc does not support --emit dot");
+        return model_dot(model);
     if (strcmp(kind, "source") == 0 && !model->hub)
         throw_usage(context, "%s is not a Hugging Face model, so there is nothing to import", model->path);
     if (strcmp(kind, "source") == 0)
         return model->source->text;
     if (strcmp(kind, "ir") != 0)
-        throw_usage(context, "--emit takes ir, c or cuda, not '%s'", kind);
+        throw_usage(context, "--emit takes ir, c, cuda or dot, not '%s'", kind);
     if (!model->sharded)
         throw_usage(context, "%s is a compiled program, which keeps no IR; give its source", model->path);
     Text text = {.context = context};

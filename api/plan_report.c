@@ -1,6 +1,7 @@
 // Compiles a model for what it is planned for, and forecasts that program.
 #include "api/plan_report.h"
 
+#include "api/pictures/pictures.h"
 #include "runtime/cpu/measure.h"
 #include "support/file.h"
 
@@ -92,15 +93,15 @@ static void require_heeded_flags(Context *context, const Settings *settings, con
 }
 
 // The planner's choices rest on the built-in file, so that they repeat. Only the times rest on this CPU.
-static PlanReport make_report(Context *context, shardc_model *model) {
+static PlanReport make_report(Context *context, shardc_model *model, Workload planned, bool shows_times) {
     const Settings *settings = &model->settings;
-    PlanReport report = {.workload = model_workload(model)};
+    PlanReport report = {.workload = planned};
     Workload *workload = &report.workload;
     require_heeded_flags(context, settings, workload);
     const Executable *executable = report.executable =
         model_compile(model, workload->recipe, workload->target);
     Machine *machine = &workload->machine;
-    if (!settings->machine && !machine->is_gpu)
+    if (shows_times && !settings->machine && !machine->is_gpu)
         *machine = *measured_cpu(context, machine);
     if (!machine->is_gpu)
         report.threads = MAX(settings->session.threads ? settings->session.threads : machine->cpu.cores,
@@ -115,14 +116,37 @@ static PlanReport make_report(Context *context, shardc_model *model) {
     return report;
 }
 
+static void require_graph(const shardc_model *model) {
+    if (!model->source)
+        throw_usage(model->context, "%s is a compiled program, which keeps no graph to draw; give its source",
+                    model->path);
+}
+
+const char *model_dot(shardc_model *model) {
+    const Settings *settings = &model->settings;
+    require_graph(model);
+    Purpose purpose = settings->for_training     ? PURPOSE_TRAINING
+                      : settings->for_generation ? PURPOSE_GENERATION
+                                                 : PURPOSE_RUN;
+    Context *work = context_child(model->context);
+    PlanReport report = make_report(work, model, model_workload_for(model, purpose), false);
+    const char *text = format_string(model->context, "%s", picture_dot(work, model, &report));
+    context_destroy(work);
+    return text;
+}
+
 static void plan(Context *context, void *argument) {
     Request *request = argument;
-    bool as_json = strcmp(request->format, "json") == 0;
-    if (!as_json && strcmp(request->format, "text") != 0)
-        throw_usage(context, "a plan's format is text or json, not '%s'", request->format);
+    bool as_json = strcmp(request->format, "json") == 0, as_page = strcmp(request->format, "html") == 0;
+    if (!as_json && !as_page && strcmp(request->format, "text") != 0)
+        throw_usage(context, "a plan's format is text, json or html, not '%s'", request->format);
+    if (as_page)
+        require_graph(request->model);
     Context *work = context_child(context);
-    PlanReport report = make_report(work, request->model);
-    const char *text = as_json ? plan_json(work, &report) : plan_text(work, &report);
+    PlanReport report = make_report(work, request->model, model_workload(request->model), true);
+    const char *text = as_page   ? picture_page(work, request->model, &report)
+                       : as_json ? plan_json(work, &report)
+                                 : plan_text(work, &report);
     if (request->path)
         file_write(work, request->path, (Bytes){text, strlen(text)});
     request->text = format_string(context, "%s", text);

@@ -1,4 +1,4 @@
-// What `plan` reports, and its two forms.
+// What `plan` reports, and its forms.
 #ifndef SHARDC_API_PLAN_REPORT_H
 #define SHARDC_API_PLAN_REPORT_H
 
@@ -31,9 +31,19 @@ const char *purpose_name(Purpose purpose);
 // "h.7.mlp" gives "h.*.mlp".
 const char *path_pattern(Context *context, const char *path);
 
+// Such as "1.5 MiB" and "26.9 ms".
+const char *short_bytes(Context *context, int64_t bytes);
+const char *short_seconds(Context *context, double seconds);
+// Such as "a training step", "batch = 8 (assumed), seq = 128" and "0 to 6 in steps of 2".
+const char *plan_work_name(const Recipe *recipe);
+const char *plan_dims_text(Context *context, const PlanReport *report);
+const char *plan_ranks_text(Context *context, const Ints *ranks);
+
 // Shard lines that give every layer its style.
 void print_shard_lines(Text *text, const Executable *executable);
 const char *plan_text(Context *context, const PlanReport *report);
 const char *plan_json(Context *context, const PlanReport *report);
+// The sharded graph of a run, or of what the option "for" names. It lasts as long as the model.
+const char *model_dot(shardc_model *model);
 
 #endif

@@ -6,7 +6,7 @@
 
 enum { MOST_LISTED_STRETCHES = 6 };
 
-static const char *short_bytes(Context *context, int64_t bytes) {
+const char *short_bytes(Context *context, int64_t bytes) {
     static const char *const units[] = {"KiB", "MiB", "GiB", "TiB", "PiB"};
     if (bytes < 1024)
         return format_string(context, "%" PRId64 " B", bytes);
@@ -18,7 +18,7 @@ static const char *short_bytes(Context *context, int64_t bytes) {
 }
 
 // Without %f, whose decimal point depends on the locale.
-static const char *short_seconds(Context *context, double seconds) {
+const char *short_seconds(Context *context, double seconds) {
     const char *unit = seconds >= 1 ? "s" : seconds >= 1e-3 ? "ms" : "us";
     double hundredths = seconds * (seconds >= 1 ? 1e2 : seconds >= 1e-3 ? 1e5 : 1e8);
     if (hundredths >= 9995)
@@ -32,20 +32,21 @@ static const char *plural(int64_t count) {
     return count == 1 ? "" : "s";
 }
 
-static const char *work_name(const Recipe *recipe) {
+const char *plan_work_name(const Recipe *recipe) {
     return recipe->trains ? "a training step" : recipe->generates ? "the first token of a prompt" : "a run";
 }
 
-static void print_dims(Text *text, const PlanReport *report) {
+const char *plan_dims_text(Context *context, const PlanReport *report) {
     const Executable *executable = report->executable;
+    Text text = {.context = context};
     bool assumes = false;
     for (int i = 0; i < executable->dims.count; i++) {
         assumes |= report->workload.assumed[i];
-        text_printf(text, "%s%s = %" PRId64 "%s", i ? ", " : "# dims:    ", executable->dims.items[i].name,
+        text_printf(&text, "%s%s = %" PRId64 "%s", i ? ", " : "", executable->dims.items[i].name,
                     report->workload.dims[i], report->workload.assumed[i] ? " (assumed)" : "");
     }
-    if (executable->dims.count)
-        text_add(text, assumes ? "; -D NAME=N sets one\n" : "\n");
+    text_add(&text, assumes ? "; -D NAME=N sets one" : "");
+    return text_string(&text);
 }
 
 static void print_heading(Text *text, const PlanReport *report) {
@@ -53,8 +54,9 @@ static void print_heading(Text *text, const PlanReport *report) {
     const Workload *workload = &report->workload;
     int ranks = executable_ranks(report->executable);
     text_printf(text, "# A plan for %s on %d rank%s. --plan reads this file.\n# flags:   %s\n",
-                work_name(&report->executable->recipe), ranks, plural(ranks), report->flags);
-    print_dims(text, report);
+                plan_work_name(&report->executable->recipe), ranks, plural(ranks), report->flags);
+    if (report->executable->dims.count)
+        text_printf(text, "# dims:    %s\n", plan_dims_text(context, report));
     text_printf(text, "# machine: %s", workload->machine.name);
     if (report->threads)
         text_printf(text, "; %d thread%s on %d core%s", report->threads, plural(report->threads),
@@ -78,8 +80,8 @@ static int stretch_length(const Ints *ranks, int first) {
     return length > 2 || (length == 2 && rank[1] == rank[0] + 1) ? length : 1;
 }
 
-static void print_ranks(Text *text, const Ints *ranks) {
-    text_printf(text, "\n# rank%s ", plural(ranks->count));
+const char *plan_ranks_text(Context *context, const Ints *ranks) {
+    Text *text = &(Text){.context = context};
     for (int first = 0, listed = 0; first < ranks->count; first += stretch_length(ranks, first)) {
         if (listed++ == MOST_LISTED_STRETCHES) {
             text_printf(text, ", and %d more", ranks->count - first);
@@ -93,7 +95,7 @@ static void print_ranks(Text *text, const Ints *ranks) {
         if (length > 1 && rank[1] - rank[0] > 1)
             text_printf(text, " in steps of %d", rank[1] - rank[0]);
     }
-    text_add(text, ranks->count > 1 ? ", each\n" : "\n");
+    return text_string(text);
 }
 
 static void print_memory(Text *text, const RankForecast *group) {
@@ -151,7 +153,8 @@ const char *plan_text(Context *context, const PlanReport *report) {
     print_shard_lines(&text, report->executable);
     for (int i = 0; i < report->forecast.groups.count; i++) {
         const RankForecast *group = &report->forecast.groups.items[i];
-        print_ranks(&text, &group->ranks);
+        text_printf(&text, group->ranks.count > 1 ? "\n# ranks %s, each\n" : "\n# rank %s\n",
+                    plan_ranks_text(context, &group->ranks));
         print_memory(&text, group);
         print_times(&text, &group->seconds);
         print_collectives(&text, report, i);

@@ -224,10 +224,9 @@ static void settle_machine(shardc_model *model, Workload *workload) {
                                                        : TARGET_CUDA;
 }
 
-Workload model_workload(shardc_model *model) {
+Workload model_workload_for(shardc_model *model, Purpose purpose) {
     Context *context = model->context;
     const Settings *settings = &model->settings;
-    Purpose purpose = planned_purpose(model);
     TrainSettings training = {.micro_batches = 1};
     Workload workload = {.recipe = settings->recipe};
     if (purpose == PURPOSE_TRAINING) {
@@ -250,6 +249,10 @@ Workload model_workload(shardc_model *model) {
         MAX(workload.batch_dim >= 0 ? workload.dims[workload.batch_dim] : interface.fixed_batch, 1);
     workload.batching = (Batching){samples, (int)MIN(training.micro_batches, samples)};
     return workload;
+}
+
+Workload model_workload(shardc_model *model) {
+    return model_workload_for(model, planned_purpose(model));
 }
 
 void print_mesh_flags(Text *text, const int *mesh, const Strategy *strategy) {

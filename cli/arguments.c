@@ -31,7 +31,8 @@ static const Flag FLAGS[] = {
     {"--rank", "R", ONLY(OPS), "whose groups and shapes to show (default 0)"},
     {"--json", NULL, ONLY(OPS), "add layers, groups, parameter shapes and styles"},
     {"--json", NULL, ONLY(PLAN), "write JSON instead of shard lines"},
-    {"--emit", "ir|c|cuda", ONLY(COMPILE), "write that text instead, to stdout without -o"},
+    {"--html", "FILE", ONLY(PLAN), "also write a page with the sharded graph and the memory; needs Graphviz"},
+    {"--emit", "ir|c|cuda|dot", ONLY(COMPILE), "write that text instead, to stdout without -o"},
     {"--arch", "NAME", ONLY(COMPILE), "such as sm_90 or x86-64-v3 (default: this machine's)"},
     {"--for", "run,train,generate", ONLY(COMPILE), "what the program is for (default run)"},
     {"--for", "run|train|generate", ONLY(PLAN), "what to plan (default: train if there is a loss, else run)"},
@@ -65,6 +66,7 @@ static const Flag FLAGS[] = {
     {"--resume", "DIR", ONLY(TRAIN), "go on from a checkpoint, on any mesh"},
     {"--auto-resume", NULL, ONLY(TRAIN), "go on from the folder of --save, if it holds a checkpoint"},
     {"--log", "FILE", ONLY(TRAIN), "write a JSON line for each step"},
+    {"--plot", "FILE.svg", ONLY(TRAIN), "draw the loss by step, when training ends or is interrupted"},
     {"--tokens", "1,2,3", ONLY(GENERATE), "the ids of a prompt; may be repeated, and each gets a line"},
     {"--max-new-tokens", "N", ONLY(GENERATE), "how many ids to add to each"},
     {"--eos", "ID", ONLY(GENERATE), "end a text after this id; may be a list"},
@@ -168,7 +170,8 @@ static int store(Arguments *arguments, const char *flag, const char *value) {
         {"--log", &arguments->log, false},           {"--plan", &arguments->plan, true},
         {"--config", &arguments->config, true},      {"--data", &arguments->training_data, true},
         {"--eval-data", &arguments->held_out, true}, {"--save", &arguments->save, true},
-        {"--trace", &arguments->trace, true},
+        {"--trace", &arguments->trace, true},        {"--plot", &arguments->plot, false},
+        {"--html", &arguments->html, false},
     };
     for (int i = 0; i < COUNT_OF(texts); i++) {
         if (strcmp(flag, texts[i].flag) != 0)

@@ -31,7 +31,7 @@ typedef struct {
 typedef struct {
     CommandId command;
     shardc_options *options;
-    const char *model, *output, *weights, *stage, *emit, *log;
+    const char *model, *output, *weights, *stage, *emit, *log, *plot, *html;
     const char *plan, *config, *training_data, *held_out, *save, *trace; // these are among the options too
     bool json;
     DataFlag *data; // each --inputs and --input, or each --tokens, or the trials of bench-comm
@@ -80,7 +80,7 @@ int bench_comm(const Arguments *arguments);
 // The -o of a command. The checks give an exit status, after printing why.
 bool prints_text(const Arguments *arguments);
 int check_output(const Arguments *arguments);
-// That the -o, the --log and the --trace are none of the files that the command reads, nor each other.
+// That the files to write are none of those that the command reads, nor each other.
 // `materials` may be NULL.
 int check_spared(const Arguments *arguments, const Materials *materials);
 // Takes what a shardc_*_save_trace has given: prints the table, or else the error.

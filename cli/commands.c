@@ -47,7 +47,11 @@ static int import(const Arguments *arguments) {
 }
 
 static int plan(const Arguments *arguments) {
+    if (arguments->html && strcmp(arguments->html, "-") == 0)
+        return report_usage("--html needs a file, since the plan is printed too");
     int status = check_output(arguments);
+    if (!status && arguments->html)
+        status = report(shardc_check_writable(arguments->html));
     if (status)
         return status;
     shardc_model *model = NULL;
@@ -55,6 +59,9 @@ static int plan(const Arguments *arguments) {
     status = report(shardc_model_open(arguments->model, arguments->options, &model));
     if (!status)
         status = check_spared(arguments, &(Materials){.model = model});
+    const char *page = NULL;
+    if (!status && arguments->html)
+        status = report(shardc_model_plan(model, "html", arguments->html, &page));
     if (!status)
         status = report(shardc_model_plan(model, arguments->json ? "json" : "text", path, &text));
     if (text && !path)
@@ -206,7 +213,8 @@ static int doctor(const Arguments *arguments) {
 const CliCommand COMMANDS[COMMAND_COUNT] = {
     [COMMAND_OPS] = {"ops", " MODEL [OPTIONS]", "List the ops of the sharded program, one a line", ops},
     [COMMAND_COMPILE] = {"compile", " MODEL -o FILE [OPTIONS]",
-                         "Write a program that runs without a compiler, or its IR or kernels", compile},
+                         "Write a program that runs without a compiler, or its IR, kernels or graph",
+                         compile},
     [COMMAND_RUN] = {"run", " MODEL --inputs FILE -o FILE [OPTIONS]",
                      "Run a model, and write its outputs as safetensors", run, true},
     [COMMAND_VERIFY] = {"verify", " MODEL --tp N [OPTIONS]",

@@ -1,4 +1,4 @@
-// Guards the file that -o, --log or --trace names, and the files that it could be mistaken for.
+// Guards the files that a command writes, and those that they could be mistaken for.
 #include "cli/cli.h"
 
 #include "support/clock.h"
@@ -46,16 +46,25 @@ static bool is_same_place(const char *path, const char *other) {
 }
 
 int check_spared(const Arguments *arguments, const Materials *materials) {
-    const char *flag = arguments->log ? "--log" : "-o", *trace = arguments->trace;
-    const char *path = arguments->log ? arguments->log : arguments->output;
-    int status = check_unread(arguments, materials, flag, path);
-    if (status || !trace)
-        return status;
-    if (path && is_same_place(path, trace))
-        return report_usage("--trace and %s both name %s", flag, trace);
-    if (ends_with(trace, ".safetensors"))
-        return report_usage("--trace %s could overwrite tensors; a trace is JSON, such as trace.json", trace);
-    return check_unread(arguments, materials, "--trace", trace);
+    const DataFlag written[] = {{"-o", arguments->output},
+                                {"--log", arguments->log},
+                                {"--trace", arguments->trace},
+                                {"--plot", arguments->plot},
+                                {"--html", arguments->html}};
+    if (arguments->trace && ends_with(arguments->trace, ".safetensors"))
+        return report_usage("--trace %s could overwrite tensors; a trace is JSON, such as trace.json",
+                            arguments->trace);
+    if (arguments->plot && !ends_with(arguments->plot, ".svg"))
+        return report_usage("--plot writes SVG, so its file must end in .svg, which %s does not",
+                            arguments->plot);
+    int status = 0;
+    for (const DataFlag *file = written; file < written + COUNT_OF(written) && !status; file++) {
+        for (const DataFlag *earlier = written; file->value && earlier < file; earlier++)
+            if (earlier->value && is_same_place(earlier->value, file->value))
+                return report_usage("%s and %s both name %s", file->flag, earlier->flag, file->value);
+        status = check_unread(arguments, materials, file->flag, file->value);
+    }
+    return status;
 }
 
 int report_trace(shardc_error *error, const char *const *table) {

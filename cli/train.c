@@ -18,6 +18,7 @@ typedef struct {
     const Arguments *arguments;
     shardc_trainer *trainer;
     TrainLog log;
+    LossPlot plot;
     ProgressView view;
     bool has_unsaved_steps, must_stop;
 } Training;
@@ -65,6 +66,7 @@ static int finish_step(Training *training, StepRecord *record) {
         status = report(shardc_trainer_evaluate(training->trainer, &record->held_out_loss));
         record->evaluated = !status;
     }
+    plot_add(&training->plot, record);
     status |= confer(training, log_add(&training->log, record));
     if (is_first_rank())
         progress_show(&training->view, record);
@@ -126,16 +128,22 @@ int train_model(const Arguments *arguments, const Materials *materials) {
     int status = check_spared(arguments, materials);
     if (!status)
         status = report(shardc_trainer_create(materials->model, materials->weights, &training.trainer));
-    // Only now, since it may lie in the folder of --save, and a run that cannot start should leave it alone.
+    // Only now, since they may lie in the folder of --save, and a run that cannot start should leave the log
+    // alone.
+    bool plots = arguments->plot && is_first_rank();
+    if (!status && plots)
+        status = report(shardc_check_writable(arguments->plot));
     if (!status)
-        status = confer(&training,
-                        log_open(&training.log, arguments->log, shardc_trainer_info(training.trainer).steps));
+        status = confer(&training, log_open(&training.log, arguments->log,
+                                            shardc_trainer_info(training.trainer).steps, &training.plot));
     if (!status) {
         catch_requests_to_stop();
         status = take_steps(&training);
         // An interruption is the usual way to end a long run that is traced.
         if (arguments->trace && (!status || (training.must_stop && !job_is_over())))
             status |= save_trace(&training);
+        if (plots)
+            status |= plot_save(&training.plot, arguments, shardc_trainer_info(training.trainer).last_step);
     }
     log_close(&training.log);
     shardc_trainer_free(training.trainer);

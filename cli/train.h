@@ -1,10 +1,8 @@
-// What `shardc train` tells of its steps: progress on stderr, and the log.
+// What `shardc train` tells of its steps: progress on stderr, the log and the plot.
 #ifndef SHARDC_CLI_TRAIN_H
 #define SHARDC_CLI_TRAIN_H
 
-#include <shardc.h>
-#include <stdbool.h>
-#include <stdio.h>
+#include "cli/cli.h"
 
 typedef struct {
     shardc_step_result result;
@@ -25,13 +23,40 @@ void progress_show(ProgressView *view, const StepRecord *record);
 // Takes the bar away, if one is drawn, so that a line can be printed.
 void progress_erase(void);
 
+enum { MOST_STRETCHES = 1024 };
+
+// Some points of a curve that follow each other.
+typedef struct {
+    int64_t count;
+    double step_sum, loss_sum, least, most;
+} Stretch;
+
+// All stretches but the last are equally long. When they are used up, each two become one.
+typedef struct {
+    Stretch stretches[MOST_STRETCHES];
+    int count;
+    int64_t points;
+    double latest;
+} Curve;
+
+// Zeroed, it is empty.
+typedef struct {
+    Curve training, held_out, skipped;
+    int64_t first_step, last_step;
+} LossPlot;
+
+void plot_add(LossPlot *plot, const StepRecord *record);
+// To the file of --plot. `last_step` is the one that the run was to reach. Gives an exit status.
+int plot_save(const LossPlot *plot, const Arguments *arguments, int64_t last_step);
+
 typedef struct {
     const char *path;
     int descriptor; // -1 without a log
 } TrainLog;
 
-// These two give 0 or the errno. In a job, only rank 0 has a log. The lines of steps up to `kept_steps` stay.
-int log_open(TrainLog *log, const char *path, int64_t kept_steps);
+// These two give 0 or the errno. In a job, only rank 0 has a log. The lines of steps up to `kept_steps` stay,
+// and are added to the plot.
+int log_open(TrainLog *log, const char *path, int64_t kept_steps, LossPlot *plot);
 int log_add(const TrainLog *log, const StepRecord *record);
 // Gives an exit status, after printing the cause unless it is 0.
 int log_report(const TrainLog *log, int cause);

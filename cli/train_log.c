@@ -19,26 +19,40 @@ int log_report(const TrainLog *log, int cause) {
     return cause ? report_failure("cannot write %s: %s", log->path, strerror(cause)) : 0;
 }
 
+static double number_or_nan(const json_t *entry, const char *key) {
+    const json_t *value = json_object_get(entry, key);
+    return json_is_number(value) ? json_number_value(value) : NAN;
+}
+
+static StepRecord record_of(const json_t *entry) {
+    return (StepRecord){{.step = json_integer_value(json_object_get(entry, "step")),
+                         .loss = number_or_nan(entry, "loss"),
+                         .skipped = json_is_true(json_object_get(entry, "skipped"))},
+                        json_object_get(entry, "eval_loss") != NULL,
+                        number_or_nan(entry, "eval_loss")};
+}
+
 // A run may have gone past its last checkpoint. Those steps are taken again, so their lines go. -1 on
 // failure.
-static off_t length_up_to(const char *path, int64_t last_step) {
+static off_t length_up_to(const char *path, int64_t last_step, LossPlot *plot) {
     FILE *file = fopen(path, "re");
     if (!file)
         return -1;
     off_t length = 0;
     for (char line[LINE_BYTES]; fgets(line, sizeof line, file) && ends_with(line, "\n");) {
         json_t *entry = json_loads(line, 0, NULL);
-        json_int_t step = json_integer_value(json_object_get(entry, "step"));
+        StepRecord record = record_of(entry);
         json_decref(entry);
-        if (step < 1 || step > last_step)
+        if (record.result.step < 1 || record.result.step > last_step)
             break;
+        plot_add(plot, &record);
         length = ftello(file);
     }
     fclose(file);
     return length;
 }
 
-int log_open(TrainLog *log, const char *path, int64_t kept_steps) {
+int log_open(TrainLog *log, const char *path, int64_t kept_steps, LossPlot *plot) {
     *log = (TrainLog){path, -1};
     if (!path || !is_first_rank())
         return 0;
@@ -53,7 +67,7 @@ int log_open(TrainLog *log, const char *path, int64_t kept_steps) {
         return errno;
     if (!S_ISREG(status.st_mode) || shared >= 0)
         return 0;
-    off_t kept = kept_steps ? length_up_to(path, kept_steps) : 0;
+    off_t kept = kept_steps ? length_up_to(path, kept_steps, plot) : 0;
     return kept < 0 || ftruncate(log->descriptor, kept) != 0 ? errno : 0;
 }
 

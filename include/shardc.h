@@ -122,12 +122,13 @@ shardc_error *shardc_model_ops(shardc_model *model, const char *stage, const sha
 // The ops, one rank's groups and parameter shapes, and the layers' styles, as `shardc ops --json` prints
 // them.
 shardc_error *shardc_model_json(shardc_model *model, const char *stage, const char **json);
-// `kind` is "ir", "c", "cuda" or, for a Hugging Face model, "source".
+// `kind` is "ir", "c", "cuda", "dot" or, for a Hugging Face model, "source".
 shardc_error *shardc_model_emit(shardc_model *model, const char *kind, const char **text);
 // Writes that text or, if `kind` is NULL, a compiled program.
 shardc_error *shardc_model_save(shardc_model *model, const char *kind, const char *path);
 // The layers' styles, and for each rank the memory, the collectives and the predicted time, as `shardc plan`
-// prints them. `format` is "text" or "json". It is also written to `path`, unless that is NULL.
+// prints them. `format` is "text", "json" or "html", which runs Graphviz. It is also written to `path`,
+// unless that is NULL.
 shardc_error *shardc_model_plan(shardc_model *model, const char *format, const char *path, const char **text);
 
 // Of the model's own parameters, without what compression stores. Bytes are those of the tensors in the

@@ -1,0 +1,202 @@
+// The --plot: the losses by step, as SVG. Memory and the file stay small, however many steps there are.
+#include "cli/train.h"
+
+#include "cli/cli.h"
+#include "support/chart.h"
+#include "support/file.h"
+#include "support/markup.h"
+
+#include <inttypes.h>
+#include <math.h>
+#include <string.h>
+
+enum { WIDTH = 690, HEIGHT = 330, MOST_DOTS = 60, LONGEST_TITLE = 64 };
+// Positive losses that span more than this get a logarithmic axis.
+static const double WIDEST_LINEAR_RATIO = 1000;
+
+extern const char LOSS_PLOT_TEMPLATE[];
+
+typedef struct {
+    const LossPlot *plot;
+    const Arguments *arguments;
+    int64_t last_step;
+    Text text;
+    Scale steps, losses;
+} Drawing;
+
+static Stretch joined(Stretch a, Stretch b) {
+    return (Stretch){a.count + b.count, a.step_sum + b.step_sum, a.loss_sum + b.loss_sum,
+                     fmin(a.least, b.least), fmax(a.most, b.most)};
+}
+
+static void add_point(Curve *curve, int64_t step, double loss) {
+    if (!isfinite(loss))
+        return;
+    curve->points++;
+    curve->latest = loss;
+    if (curve->count == MOST_STRETCHES &&
+        curve->stretches[curve->count - 1].count == curve->stretches[0].count) {
+        curve->count /= 2;
+        for (int i = 0; i < curve->count; i++)
+            curve->stretches[i] = joined(curve->stretches[2 * i], curve->stretches[2 * i + 1]);
+    }
+    Stretch point = {1, (double)step, loss, loss, loss};
+    if (curve->count && curve->stretches[curve->count - 1].count < curve->stretches[0].count)
+        curve->stretches[curve->count - 1] = joined(curve->stretches[curve->count - 1], point);
+    else
+        curve->stretches[curve->count++] = point;
+}
+
+void plot_add(LossPlot *plot, const StepRecord *record) {
+    int64_t step = record->result.step;
+    if (step <= plot->last_step)
+        return;
+    plot->first_step = plot->first_step ? plot->first_step : step;
+    plot->last_step = step;
+    add_point(&plot->training, step, record->result.loss);
+    if (record->evaluated)
+        add_point(&plot->held_out, step, record->held_out_loss);
+    if (record->result.skipped)
+        add_point(&plot->skipped, step, 0);
+}
+
+static Scale loss_scale(const LossPlot *plot) {
+    double least = INFINITY, most = -INFINITY;
+    const Curve *curves[] = {&plot->training, &plot->held_out};
+    for (int i = 0; i < COUNT_OF(curves); i++) {
+        for (const Stretch *each = curves[i]->stretches; each < curves[i]->stretches + curves[i]->count;
+             each++) {
+            least = fmin(least, each->least);
+            most = fmax(most, each->most);
+        }
+    }
+    return least > 0 && most > least * WIDEST_LINEAR_RATIO ? scale_logarithmic(least, most)
+                                                           : scale_linear(least, most, 0);
+}
+
+static const char *x_text(const Drawing *drawing, double step) {
+    return chart_coordinate(drawing->text.context, WIDTH * scale_fraction(&drawing->steps, step));
+}
+
+static const char *x_of(const Drawing *drawing, const Stretch *stretch) {
+    return x_text(drawing, stretch->step_sum / (double)stretch->count);
+}
+
+static const char *y_text(const Drawing *drawing, double loss) {
+    return chart_coordinate(drawing->text.context, HEIGHT * (1 - scale_fraction(&drawing->losses, loss)));
+}
+
+static const char *y_of(const Drawing *drawing, const Stretch *stretch) {
+    return y_text(drawing, stretch->loss_sum / (double)stretch->count);
+}
+
+static void print_step_ticks(Drawing *drawing) {
+    for (int64_t tick = drawing->steps.first; tick <= drawing->steps.last; tick++) {
+        double step = scale_tick(drawing->text.context, &drawing->steps, tick);
+        const char *x = x_text(drawing, step);
+        text_printf(&drawing->text,
+                    "<line class=\"axis\" x1=\"%s\" x2=\"%s\" y1=\"%d\" y2=\"%d\"/>"
+                    "<text x=\"%s\" y=\"%d\" text-anchor=\"middle\">%.0f</text>\n",
+                    x, x, HEIGHT, HEIGHT + 5, x, HEIGHT + 19, step);
+    }
+}
+
+// Along the highest losses, and back along the lowest.
+static void print_range(Drawing *drawing, const Curve *curve) {
+    text_add(&drawing->text, "<path class=\"range\" d=\"");
+    for (int i = 0; i < 2 * curve->count; i++) {
+        const Stretch *stretch = &curve->stretches[i < curve->count ? i : 2 * curve->count - 1 - i];
+        text_printf(&drawing->text, "%c%s %s", i ? 'L' : 'M', x_of(drawing, stretch),
+                    y_text(drawing, i < curve->count ? stretch->most : stretch->least));
+    }
+    text_add(&drawing->text, "Z\"/>\n");
+}
+
+static void print_curve(Drawing *drawing, const Curve *curve, const char *name) {
+    if (curve->count == 0)
+        return;
+    text_printf(&drawing->text, "<path class=\"%s\" d=\"", name);
+    for (int i = 0; i < curve->count; i++)
+        text_printf(&drawing->text, "%c%s %s", i ? 'L' : 'M', x_of(drawing, &curve->stretches[i]),
+                    y_of(drawing, &curve->stretches[i]));
+    text_add(&drawing->text, "\"/>\n");
+    for (int i = 0; curve->count <= MOST_DOTS && i < curve->count; i++)
+        text_printf(&drawing->text, "<circle class=\"%s\" cx=\"%s\" cy=\"%s\" r=\"3\"/>\n", name,
+                    x_of(drawing, &curve->stretches[i]), y_of(drawing, &curve->stretches[i]));
+}
+
+static void print_skipped(Drawing *drawing, const Curve *curve) {
+    if (curve->count == 0)
+        return;
+    text_add(&drawing->text, "<path class=\"skipped\" d=\"");
+    for (int i = 0; i < curve->count; i++)
+        text_printf(&drawing->text, "M%s %dv-10", x_of(drawing, &curve->stretches[i]), HEIGHT);
+    text_add(&drawing->text, "\"/>\n");
+}
+
+// The program never sets a locale, so %g has a decimal point.
+static const char *legend_of(Context *context, const LossPlot *plot) {
+    Text text = {.context = context};
+    text_printf(&text, "<tspan class=\"training\">&#9679; training, last %#.5g</tspan>",
+                plot->training.latest);
+    if (plot->held_out.count)
+        text_printf(&text, "<tspan class=\"held-out\" dx=\"20\">&#9679; held-out, last %#.5g</tspan>",
+                    plot->held_out.latest);
+    if (plot->skipped.count)
+        text_printf(&text,
+                    "<tspan class=\"skipped\" dx=\"20\">| %" PRId64 " skipped, as f16 overflowed</tspan>",
+                    plot->skipped.points);
+    return text_string(&text);
+}
+
+static const char *notes_of(const Drawing *drawing) {
+    const LossPlot *plot = drawing->plot;
+    Text text = {.context = drawing->text.context};
+    if (plot->training.stretches[0].count > 1)
+        text_printf(&text, "; the mean and the range of each %" PRId64, plot->training.stretches[0].count);
+    if (plot->last_step < drawing->last_step)
+        text_printf(&text, "; stopped after %" PRId64 " of %" PRId64, plot->last_step, drawing->last_step);
+    return text_string(&text);
+}
+
+// The end of a long path says most.
+static const char *title_of(Context *context, const char *path) {
+    size_t length = strlen(path);
+    const char *end = path + (length > LONGEST_TITLE ? length - LONGEST_TITLE : 0);
+    while (end > path && (*end & 0xC0) == 0x80)
+        end++;
+    return format_string(context, "%s%s", end > path ? "&#8230;" : "", markup_escaped(context, end));
+}
+
+static void draw(Context *context, void *argument) {
+    Drawing *drawing = argument;
+    const LossPlot *plot = drawing->plot;
+    drawing->text.context = context;
+    drawing->steps = scale_linear((double)plot->first_step, (double)plot->last_step, 1);
+    drawing->losses = loss_scale(plot);
+    chart_print_grid(&drawing->text, &drawing->losses, WIDTH, HEIGHT, "", "");
+    print_step_ticks(drawing);
+    if (plot->training.stretches[0].count > 1)
+        print_range(drawing, &plot->training);
+    print_curve(drawing, &plot->training, "training");
+    print_curve(drawing, &plot->held_out, "held-out");
+    print_skipped(drawing, &plot->skipped);
+    const MarkupField fields[] = {{"model", title_of(context, drawing->arguments->model)},
+                                  {"legend", legend_of(context, plot)},
+                                  {"plot", text_string(&drawing->text)},
+                                  {"notes", notes_of(drawing)},
+                                  {0}};
+    const char *picture = markup_filled(context, LOSS_PLOT_TEMPLATE, fields);
+    file_write(context, drawing->arguments->plot, (Bytes){picture, strlen(picture)});
+}
+
+int plot_save(const LossPlot *plot, const Arguments *arguments, int64_t last_step) {
+    if (plot->training.count == 0) {
+        fprintf(stderr, "note: there is no step to draw, so %s is not written\n", arguments->plot);
+        return 0;
+    }
+    hold_interrupts(arguments->plot);
+    int status = run_reporting(draw, &(Drawing){plot, arguments, .last_step = last_step});
+    release_interrupts();
+    return status;
+}
