@@ -30,7 +30,7 @@ static bool is_in_layer(const Teller *teller, const Op *op) {
 static const char *op_text(const Teller *teller, const Op *op) {
     if (op->type->class == CLASS_STORED)
         return path_text(teller, op->attributes.declaration->name);
-    if (is_in_layer(teller, op))
+    if (is_in_layer(teller, op) && op->type != &op_quantize && op->type != &op_mask)
         return path_text(teller, op->layer);
     if (!op->layer[0] || (teller->block && strcmp(op->layer, teller->block) == 0))
         return format_string(teller->context, "the %s", op->type->name);
@@ -81,18 +81,19 @@ static bool is_partial_on(const Value *value, MeshAxis axis) {
 }
 
 // A partial sum may be the sum of several layers'.
-static void find_makers(const Teller *teller, const Value *value, Company *makers) {
+static void find_makers(const Teller *teller, const Value *value, int reach, Company *makers) {
     const Op *op = value->producer;
     MeshAxis axis = teller->transfer->mesh_axis;
     while (passes_on(teller, op))
         op = op_operand(op, 0)->producer;
-    if (!is_partial_on(value, axis) || op->operands.count == 0 || !is_partial_on(op_operand(op, 0), axis)) {
+    if (reach == 0 || !is_partial_on(value, axis) || op->operands.count == 0 ||
+        !is_partial_on(op_operand(op, 0), axis)) {
         admit(teller, makers, op, op_text(teller, op));
         return;
     }
     VEC_EACH (operand, &op->operands)
         if (!makers->has_more)
-            find_makers(teller, *operand, makers);
+            find_makers(teller, *operand, reach - 1, makers);
 }
 
 // What the ranks divide among them, in a value that is split.
@@ -112,6 +113,8 @@ static const char *share_text(const Teller *teller, const Value *value) {
 
 // The same of the first operand that is split.
 static const char *share_in(const Teller *teller, const Op *op) {
+    if (op && op->type == &op_c_embedding && op->attributes.mesh_axis == teller->transfer->mesh_axis)
+        return "rows";
     for (int i = 0; op && i < op->operands.count; i++)
         if (op_operand(op, i)->placement[teller->transfer->mesh_axis].kind == PLACEMENT_SPLIT)
             return share_text(teller, op_operand(op, i));
@@ -173,7 +176,7 @@ static const char *weight_reason(const Teller *teller, const Op *op, const char 
 
 static const char *conversion_reason(const Teller *teller, const Op *op) {
     Company makers = {0}, users = {0};
-    find_makers(teller, op_operand(op, 0), &makers);
+    find_makers(teller, op_operand(op, 0), LONGEST_CHAIN, &makers);
     const Op *weight = weight_behind(op_result(op));
     bool ends_layer = !weight && is_partial_on(op_operand(op, 0), op->attributes.mesh_axis) &&
                       is_in_layer(teller, makers.first);

@@ -110,7 +110,7 @@ TEST(ranks_may_race_on_an_empty_kernel_cache) {
 
 TEST(a_killed_job_restarts_on_another_mesh) {
     write_model();
-    const char *line = TRAIN "--save out --save-every 2 --auto-resume --log log ";
+    const char *line = TRAIN "--save out --save-every 2 --auto-resume --log log --plot loss.svg ";
     Crew *crew = crew_start((Crew){usual_launcher(), 3, .line = TEXT("%s" ENDLESS "--tp 3", line)});
     crew_await(crew, 0, "step 4 is saved");
     crew_signal(crew, 1, SIGKILL);
@@ -121,6 +121,8 @@ TEST(a_killed_job_restarts_on_another_mesh) {
     run_alone(TEXT(TRAIN "--steps %zu --tp 3 --log straight", steps));
     json_t *resumed = read_log("log"), *straight = read_log("straight");
     ck_assert_uint_eq(json_array_size(resumed), steps);
+    double last = json_real_value(json_object_get(json_array_get(resumed, steps - 1), "loss"));
+    assert_contains(scratch_bytes("loss.svg").data, TEXT("training, last %#.5g<", (double)(float)last));
     for (size_t i = 0; i < steps; i++)
         ck_assert_double_eq_tol(json_real_value(json_object_get(json_array_get(resumed, i), "loss")),
                                 json_real_value(json_object_get(json_array_get(straight, i), "loss")), 1e-4);
