@@ -1,6 +1,13 @@
 # Only headers are needed: the libraries are loaded at run time.
 # Sets SHARDC_WITH_CUDA, and the target shardc_cuda_headers when it is true.
 set(SHARDC_WITH_CUDA OFF)
+
+function(read_define result path name)
+  file(STRINGS ${path} line REGEX "^#define ${name} +[0-9]+")
+  string(REGEX MATCH "[0-9]+" value "${line}")
+  set(${result} ${value} PARENT_SCOPE)
+endfunction()
+
 if(SHARDC_CUDA)
   set(missing "")
   set(folders "")
@@ -13,6 +20,14 @@ if(SHARDC_CUDA)
       list(APPEND missing ${header}.h)
     endif()
   endforeach()
+  if(NOT missing)
+    read_define(SHARDC_CUDA_VERSION ${SHARDC_cuda_INCLUDE}/cuda.h CUDA_VERSION)
+    read_define(nccl_version ${SHARDC_nccl_INCLUDE}/nccl.h NCCL_VERSION_CODE)
+    # Before these, cuGraphInstantiate has other arguments, and NCCL has no non-blocking communicators.
+    if(SHARDC_CUDA_VERSION LESS 12000 OR nccl_version LESS 21400)
+      set(missing "headers of CUDA 12 and NCCL 2.14 or later")
+    endif()
+  endif()
   if(missing)
     message(STATUS "Building for the CPU alone: ${missing} not found (set CUDA_HOME and NCCL_HOME)")
   else()

@@ -2,14 +2,8 @@
 set(folder ${PROJECT_BINARY_DIR}/gpusim)
 find_program(GPUSIM_COMPILER g++ DOC "Builds kernels for the simulator" REQUIRED)
 
-function(read_define result header name)
-  file(STRINGS ${SHARDC_${header}_INCLUDE}/${ARGV3} line REGEX "^#define ${name} +[0-9]+")
-  string(REGEX MATCH "[0-9]+" value "${line}")
-  set(${result} ${value} PARENT_SCOPE)
-endfunction()
-read_define(cuda_version cuda CUDA_VERSION cuda.h)
-read_define(cublas_major cublasLt CUBLAS_VER_MAJOR cublas_api.h)
-math(EXPR cuda_major "${cuda_version} / 1000")
+read_define(cublas_major ${SHARDC_cublasLt_INCLUDE}/cublas_api.h CUBLAS_VER_MAJOR)
+math(EXPR cuda_major "${SHARDC_CUDA_VERSION} / 1000")
 
 # The revision changes with anything that goes into a compiled module.
 file(TIMESTAMP ${GPUSIM_COMPILER} fingerprint UTC)
@@ -38,13 +32,13 @@ function(stand_in name soversion)
   add_dependencies(gpusim gpusim_${name})
 endfunction()
 
-stand_in(cuda 1 driver/access.c driver/capture.c driver/copy.c driver/core.c driver/device.c
-  driver/memory.c driver/module.c driver/stream.c driver/threads.c)
+stand_in(cuda 1 driver/access.c driver/capture.c driver/context.c driver/copy.c driver/core.c driver/device.c
+  driver/errors.c driver/event.c driver/memory.c driver/module.c driver/settings.c driver/stream.c driver/threads.c)
 stand_in(nvrtc ${cuda_major} libraries/nvrtc.c)
 stand_in(cublasLt ${cublas_major} libraries/cublas.c libraries/descriptors.c libraries/floats.c
   libraries/gemm.c)
 stand_in(nccl 2 libraries/board.c libraries/clique.c libraries/collective.c libraries/communicator.c
-  libraries/deadlock.c libraries/exchange.c libraries/progress.c libraries/reduction.c)
+  libraries/deadlock.c libraries/exchange.c libraries/group.c libraries/progress.c libraries/reduction.c)
 
 if(EXISTS ${SHARDC_cuda_INCLUDE}/nvtx3/nvToolsExt.h)
   stand_in(profiler 1 libraries/profiler.c)
@@ -68,7 +62,7 @@ add_dependencies(gpusim_nvrtc gpusim_cuda gpusim_hooks)
 set_source_files_properties(driver/access.c driver/threads.c kernel/hooks.c libraries/floats.c libraries/gemm.c
   PROPERTIES COMPILE_OPTIONS -fno-sanitize=all)
 # nccl.h declares its group calls without prototypes.
-set_source_files_properties(libraries/communicator.c PROPERTIES COMPILE_OPTIONS -Wno-missing-prototypes)
+set_source_files_properties(libraries/group.c PROPERTIES COMPILE_OPTIONS -Wno-missing-prototypes)
 
 check_test(gpusim
   SOURCES tests/cublas_test.c tests/driver_test.c tests/injection_test.c tests/kernel_test.c

@@ -82,8 +82,6 @@ static CUresult add_node(CUstream stream, int awaited, const Work *work) {
 }
 
 static CUresult add_lane(CUgraph graph, CUstream stream) {
-    REQUIRE(stream != stream->handle.context->legacy_stream, CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED,
-            "the legacy stream cannot be captured");
     REQUIRE(graph->lane_count < MAX_LANES && stream->handle.context == graph->handle.context,
             CUDA_ERROR_NOT_SUPPORTED, "a capture of several devices or over %d streams is not modelled",
             MAX_LANES);
@@ -133,6 +131,8 @@ CUresult sim_capture_wait(CUstream stream, CUevent event) {
 }
 
 CUresult cuThreadExchangeStreamCaptureMode(CUstreamCaptureMode *mode) {
+    DEVICE_CALL(0);
+    REQUIRE(*mode <= CU_STREAM_CAPTURE_MODE_RELAXED, CUDA_ERROR_INVALID_VALUE, "mode %d is invalid", *mode);
     CUstreamCaptureMode previous = thread_mode;
     thread_mode = *mode;
     *mode = previous;
@@ -150,14 +150,6 @@ CUresult cuStreamBeginCapture(CUstream stream, CUstreamCaptureMode mode) {
     graph->open = true;
     graph->next_open = open_captures;
     open_captures = graph;
-    return CUDA_SUCCESS;
-}
-
-CUresult cuStreamIsCapturing(CUstream stream, CUstreamCaptureStatus *status) {
-    STREAM_CALL(stream);
-    *status = !stream->capture           ? CU_STREAM_CAPTURE_STATUS_NONE
-              : stream->capture->spoiled ? CU_STREAM_CAPTURE_STATUS_INVALIDATED
-                                         : CU_STREAM_CAPTURE_STATUS_ACTIVE;
     return CUDA_SUCCESS;
 }
 
@@ -197,7 +189,7 @@ CUresult cuGraphInstantiate(CUgraphExec *result, CUgraph graph, unsigned long lo
     executable->graph = graph;
     executable->node_ends = sim_resize(NULL, (graph->node_count + 1) * sizeof(Marker));
     for (int lane = 1; lane < graph->lane_count; lane++)
-        executable->lanes[lane] = sim_new_stream(sim_current, false);
+        executable->lanes[lane] = sim_new_stream(sim_current);
     add_holds(graph, 1);
     *result = executable;
     return CUDA_SUCCESS;

@@ -20,8 +20,8 @@ typedef struct {
 typedef struct {
     Work work;
     uintptr_t address;
-    size_t count, width;
-    uint32_t value;
+    size_t bytes;
+    unsigned char value;
 } Fill;
 
 static Side on_host(const void *address) {
@@ -56,7 +56,7 @@ static CUresult run_copy(Work *work) {
 }
 
 static CUresult copy_async(Side destination, Side source, size_t bytes, CUstream stream) {
-    TRY(sim_resolve_stream(sim_current, &stream));
+    TRY(sim_check_stream(sim_current, stream));
     if (!bytes)
         return CUDA_SUCCESS;
     size_t staged = is_pageable(source) ? bytes : 0;
@@ -74,40 +74,6 @@ static CUresult copy_async(Side destination, Side source, size_t bytes, CUstream
     free(copy);
     TRY(status);
     return is_pageable(destination) ? sim_synchronize_stream(stream) : CUDA_SUCCESS;
-}
-
-// Despite their names, these calls wait for the copy only where the host's own memory takes part.
-static CUresult copy_on_legacy_stream(Side destination, Side source, size_t bytes) {
-    TRY(sim_check_unsafe_call());
-    CUstream stream = NULL;
-    TRY(sim_resolve_stream(sim_current, &stream));
-    if (is_pageable(source))
-        TRY(sim_synchronize_stream(stream));
-    TRY(copy_async(destination, source, bytes, stream));
-    bool waits = !destination.context || (!source.context && !is_pageable(source));
-    return waits ? sim_synchronize_stream(stream) : CUDA_SUCCESS;
-}
-
-CUresult cuMemcpyHtoD(CUdeviceptr destination, const void *source, size_t bytes) {
-    CONTEXT_CALL;
-    return copy_on_legacy_stream(on_device(destination), on_host(source), bytes);
-}
-
-CUresult cuMemcpyDtoH(void *destination, CUdeviceptr source, size_t bytes) {
-    CONTEXT_CALL;
-    return copy_on_legacy_stream(on_host(destination), on_device(source), bytes);
-}
-
-CUresult cuMemcpyDtoD(CUdeviceptr destination, CUdeviceptr source, size_t bytes) {
-    CONTEXT_CALL;
-    return copy_on_legacy_stream(on_device(destination), on_device(source), bytes);
-}
-
-CUresult cuMemcpyPeer(CUdeviceptr destination, CUcontext to, CUdeviceptr source, CUcontext from,
-                      size_t bytes) {
-    CONTEXT_CALL;
-    REQUIRE(to && from, CUDA_ERROR_INVALID_CONTEXT, "a context is null");
-    return copy_on_legacy_stream((Side){to, destination}, (Side){from, source}, bytes);
 }
 
 CUresult cuMemcpyHtoDAsync(CUdeviceptr destination, const void *source, size_t bytes, CUstream stream) {
@@ -134,39 +100,16 @@ CUresult cuMemcpyPeerAsync(CUdeviceptr destination, CUcontext to, CUdeviceptr so
 
 static CUresult run_fill(Work *work) {
     const Fill *fill = (Fill *)work;
-    TRY(sim_open_range(work->context, "the destination", fill->address, fill->count * fill->width));
-    for (size_t i = 0; i < fill->count; i++)
-        memcpy((char *)fill->address + i * fill->width, &fill->value, fill->width);
+    TRY(sim_open_range(work->context, "the destination", fill->address, fill->bytes));
+    memset((void *)fill->address, fill->value, fill->bytes);
     return CUDA_SUCCESS;
 }
 
-static CUresult fill_async(CUdeviceptr address, uint32_t value, size_t width, size_t count, CUstream stream) {
-    TRY(sim_resolve_stream(sim_current, &stream));
-    if (!count)
+CUresult cuMemsetD8Async(CUdeviceptr address, unsigned char value, size_t bytes, CUstream stream) {
+    STREAM_CALL(stream);
+    if (!bytes)
         return CUDA_SUCCESS;
-    REQUIRE(address % width == 0, CUDA_ERROR_INVALID_VALUE, "the destination is not aligned to %zu bytes",
-            width);
-    TRY(sim_check_range(sim_current, "the destination", address,
-                        count > SIZE_MAX / width ? SIZE_MAX : count * width));
-    Fill fill = {{.bytes = sizeof fill, .run = run_fill}, address, count, width, value};
+    TRY(sim_check_range(sim_current, "the destination", address, bytes));
+    Fill fill = {{.bytes = sizeof fill, .run = run_fill}, address, bytes, value};
     return sim_enqueue(stream, &fill.work);
 }
-
-#define DEFINE_MEMSET(name, Value)                                    \
-    CUresult name(CUdeviceptr address, Value value, size_t count) {   \
-        CONTEXT_CALL;                                                 \
-        TRY(sim_check_unsafe_call());                                 \
-        return fill_async(address, value, sizeof value, count, NULL); \
-    }
-#define DEFINE_ASYNC_MEMSET(name, Value)                                             \
-    CUresult name(CUdeviceptr address, Value value, size_t count, CUstream stream) { \
-        CONTEXT_CALL;                                                                \
-        return fill_async(address, value, sizeof value, count, stream);              \
-    }
-
-DEFINE_MEMSET(cuMemsetD8, unsigned char)
-DEFINE_MEMSET(cuMemsetD16, unsigned short)
-DEFINE_MEMSET(cuMemsetD32, unsigned)
-DEFINE_ASYNC_MEMSET(cuMemsetD8Async, unsigned char)
-DEFINE_ASYNC_MEMSET(cuMemsetD16Async, unsigned short)
-DEFINE_ASYNC_MEMSET(cuMemsetD32Async, unsigned)

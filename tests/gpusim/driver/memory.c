@@ -197,10 +197,6 @@ CUresult cuMemHostAlloc(void **address, size_t bytes, unsigned flags) {
     return CUDA_SUCCESS;
 }
 
-CUresult cuMemAllocHost(void **address, size_t bytes) {
-    return cuMemHostAlloc(address, bytes, 0);
-}
-
 CUresult cuMemFree(CUdeviceptr address) {
     CONTEXT_CALL;
     return free_allocation(address, false);

@@ -23,7 +23,6 @@ struct CUfunc_st {
     CUmodule module;
     const GpusimEntry *entry;
     Span image;
-    int max_dynamic_shared_bytes;
     char name[];
 };
 
@@ -92,39 +91,7 @@ CUresult cuModuleGetFunction(CUfunction *result, CUmodule module, const char *na
     function->module = module;
     function->entry = entry;
     function->image = *(const Span *)dlsym(module->library, "gpusim_image");
-    function->max_dynamic_shared_bytes = MAX_STATIC_SHARED_BYTES;
     *result = function;
-    return CUDA_SUCCESS;
-}
-
-static CUresult check_function(CUfunction function) {
-    TRY(sim_check_own_handle(function, "function"));
-    return sim_check_handle(function->module, "module");
-}
-
-CUresult cuFuncGetAttribute(int *value, CUfunction_attribute attribute, CUfunction function) {
-    CONTEXT_CALL;
-    TRY(check_function(function));
-    if (attribute == CU_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK) {
-        *value = function->entry->max_threads;
-        return CUDA_SUCCESS;
-    }
-    REQUIRE(attribute == CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES, CUDA_ERROR_NOT_SUPPORTED,
-            "attribute %d is not modelled", attribute);
-    *value = function->max_dynamic_shared_bytes;
-    return CUDA_SUCCESS;
-}
-
-CUresult cuFuncSetAttribute(CUfunction function, CUfunction_attribute attribute, int value) {
-    CONTEXT_CALL;
-    TRY(check_function(function));
-    bool is_hint = attribute == CU_FUNC_ATTRIBUTE_PREFERRED_SHARED_MEMORY_CARVEOUT;
-    REQUIRE(is_hint || attribute == CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES, CUDA_ERROR_NOT_SUPPORTED,
-            "attribute %d is not modelled", attribute);
-    REQUIRE(is_hint ? value >= -1 && value <= 100 : value >= 0 && value <= sim_shared_memory_limit(),
-            CUDA_ERROR_INVALID_VALUE, "%d is out of range for attribute %d", value, attribute);
-    if (!is_hint)
-        function->max_dynamic_shared_bytes = value;
     return CUDA_SUCCESS;
 }
 
@@ -171,8 +138,8 @@ static CUresult check_sizes(CUfunction function, GpusimIndex grid, GpusimIndex b
     REQUIRE(threads <= function->entry->max_threads, CUDA_ERROR_INVALID_VALUE,
             "kernel %s: %.0f threads exceed its launch bounds of %d", function->name, threads,
             function->entry->max_threads);
-    REQUIRE(shared_bytes <= (unsigned)function->max_dynamic_shared_bytes, CUDA_ERROR_INVALID_VALUE,
-            "kernel %s: %u bytes of dynamic shared memory exceed its limit", function->name, shared_bytes);
+    REQUIRE(!shared_bytes, CUDA_ERROR_NOT_SUPPORTED, "kernel %s: dynamic shared memory is not modelled",
+            function->name);
     return CUDA_SUCCESS;
 }
 
@@ -180,7 +147,8 @@ CUresult cuLaunchKernel(CUfunction function, unsigned grid_x, unsigned grid_y, u
                         unsigned block_x, unsigned block_y, unsigned block_z, unsigned shared_bytes,
                         CUstream stream, void **arguments, void **extra) {
     STREAM_CALL(stream);
-    TRY(check_function(function));
+    TRY(sim_check_own_handle(function, "function"));
+    TRY(sim_check_handle(function->module, "module"));
     REQUIRE(!extra, CUDA_ERROR_NOT_SUPPORTED, "arguments in `extra` are not modelled");
     LaunchWork header = {{.bytes = sizeof header, .run = run_launch, .on_issue = hang_if_asked},
                          function,
@@ -198,6 +166,7 @@ CUresult cuLaunchKernel(CUfunction function, unsigned grid_x, unsigned grid_y, u
     }
     REQUIRE(total <= MAX_PARAMETER_BYTES, CUDA_ERROR_INVALID_VALUE,
             "kernel %s: its parameters take %zu bytes", function->name, total);
+    sim_counts.kernels_amid_collectives += sim_open_rounds > 0;
     LaunchWork *launch = sim_resize(NULL, header.work.bytes);
     *launch = header;
     char *next = launch->arguments;

@@ -18,7 +18,7 @@
 // Likewise, for one that takes a stream of that context.
 #define STREAM_CALL(stream) \
     CONTEXT_CALL;           \
-    TRY(sim_resolve_stream(sim_current, &(stream)))
+    TRY(sim_check_stream(sim_current, stream))
 
 // Returns any status but success, which is zero in all of these libraries.
 #define TRY(call)                        \
@@ -40,6 +40,7 @@
 // core.c
 extern _Thread_local const char *sim_call; // the API function that messages name
 extern SimCounts sim_counts;
+extern int sim_open_rounds; // collectives that only some ranks of this process have issued
 int sim_lock(const char *call);
 void sim_unlock(int *unused);
 void sim_report(const char *format, ...) PRINTF_LIKE(1);
@@ -73,7 +74,7 @@ typedef struct {
     uint64_t time; // the most pieces of work on any path that leads to it
 } Marker;
 
-// device.c
+// settings.c
 enum { MAX_DEVICES = 64 };
 
 typedef enum {
@@ -88,23 +89,31 @@ typedef struct {
     int64_t devices, memory, architecture, timeout, node;
     InjectedFault fault;
     int64_t fault_at; // counts from 1
+    int visible_count;
+    int visible[MAX_DEVICES]; // their ordinals on the machine
 } Settings;
 
+extern Settings sim_settings;
+// From the environment. CUDA_ERROR_NO_DEVICE if none is visible.
+CUresult sim_read_settings(void);
+
+// device.c
+CUresult sim_check_device(CUdevice device);
+#define DEVICE_CALL(device) \
+    LOCKED_CALL;            \
+    TRY(sim_check_device(device))
+
+// context.c
 struct CUctx_st {
     CUdevice device;
     int retained;
     CUresult fault; // sticks until the context is reset
     size_t allocated;
-    CUstream legacy_stream;
     Marker last_turn;
 };
 
-extern Settings sim_settings;
 extern _Thread_local CUcontext sim_current;
 CUresult sim_require_context(void);
-int sim_shared_memory_limit(void);
-// Its ordinal on the machine, whatever CUDA_VISIBLE_DEVICES hides.
-int sim_physical_device(CUdevice device);
 
 // memory.c
 enum { PAGE_BYTES = 4096, POISON = 0xff }; // a NaN in every float type
@@ -147,8 +156,7 @@ typedef struct Work {
     int *graph_holds; // optional: counts the graphs and executable graphs that hold it
 } Work;
 
-// Turns NULL into the legacy stream, and checks that the stream is the context's.
-CUresult sim_resolve_stream(CUcontext context, CUstream *stream);
+CUresult sim_check_stream(CUcontext context, CUstream stream);
 CUresult sim_enqueue(CUstream stream, Work *work);
 // Runs what the marker depends on, and nothing else. CUDA_ERROR_NOT_READY if that needs another rank.
 CUresult sim_advance(Marker marker);
@@ -158,7 +166,10 @@ bool sim_take_turn(CUstream stream);
 // Whether the stream's next work need not follow all that another stream of its device still has to do.
 bool sim_runs_beside(CUstream stream);
 CUresult sim_synchronize_stream(CUstream stream);
+// As calls such as cuMemFree do by the way.
 CUresult sim_synchronize_context(CUcontext context);
+// As cudaDeviceSynchronize does: it spoils a capture in the context, whatever the thread and the mode.
+CUresult sim_synchronize_device(CUcontext context);
 
 // capture.c
 // For calls that a capture in progress forbids, such as allocating.

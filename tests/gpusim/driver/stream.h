@@ -9,7 +9,6 @@ typedef struct Operation Operation;
 struct CUstream_st {
     Handle handle;
     CUstream older;
-    bool blocking; // it synchronises with the legacy stream
     bool advancing;
     uint64_t issued, done, turn, time;
     uint64_t polled; // how many operations it had been given at the last poll
@@ -27,10 +26,12 @@ struct CUevent_st {
 };
 
 // stream.c
-extern CUstream sim_newest_stream;
-CUstream sim_new_stream(CUcontext context, bool blocking);
+CUstream sim_new_stream(CUcontext context);
 Marker sim_end_of(CUstream stream);
+bool sim_is_past(Marker marker);
 void sim_issue_wait(CUstream stream, Marker marker);
+// The first poll of new work finds it unfinished, and later ones run it.
+CUresult sim_poll(Marker marker);
 
 // capture.c
 // Spoils a capture, as any illegal call does, and returns the status.

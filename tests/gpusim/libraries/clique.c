@@ -43,7 +43,7 @@ __attribute__((destructor)) static void remove_unfinished_boards(void) {
 }
 
 static uint32_t gpu_of(ncclComm_t comm) {
-    return 1 + sim_settings.node * MAX_DEVICES + sim_physical_device(comm->handle.context->device);
+    return 1 + sim_settings.node * MAX_DEVICES + sim_settings.visible[comm->handle.context->device];
 }
 
 ncclResult_t take_seat(ncclComm_t comm, int size) {

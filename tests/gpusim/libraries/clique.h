@@ -69,14 +69,20 @@ void leave_clique(ncclComm_t comm);
 extern ncclComm_t newest_comm;
 // Requires a live communicator that can take another collective.
 ncclResult_t check_usable(ncclComm_t comm);
+// Fails every member in this process with the last report.
+ncclResult_t break_clique(Clique *clique, ncclResult_t error);
+
+// group.c
 // Outside a group, the call is a group of its own.
 ncclResult_t add_to_group(ncclComm_t comm, CUstream stream, const Work *work);
 // This thread's calls since ncclGroupStart.
 const Call *calls_in_group(void);
 // An error fails the whole of an open group.
 ncclResult_t note_in_group(ncclResult_t result);
-// Fails every member in this process with the last report.
-ncclResult_t break_clique(Clique *clique, ncclResult_t error);
+void begin_activity(ncclComm_t comm, Activity activity);
+// Takes the communicator's activity as far as the other ranks allow. True once it is idle.
+bool settles(void *comm);
+ncclResult_t issue_deferred(ncclComm_t comm);
 
 // collective.c
 // Runs the communicator's collectives as far as the other ranks allow. True if none is left.

@@ -8,8 +8,7 @@
 
 static CUresult visit_buffers(const Collective *part, __typeof__(sim_check_range) *visit) {
     CUcontext context = part->comm->handle.context;
-    if (part->source_bytes)
-        TRY(visit(context, "the send buffer", part->source, part->source_bytes));
+    TRY(visit(context, "the send buffer", part->source, part->source_bytes));
     return visit(context, "the receive buffer", part->destination, part->destination_bytes);
 }
 
@@ -19,9 +18,9 @@ static void compute_round(const Collective *parts, int size) {
     char *whole = sim_resize(NULL, block * size);
     for (int rank = 0; rank < size; rank++) {
         const Collective *part = &parts[rank];
-        if (rank && signature->kind <= REDUCE_SCATTER)
+        if (rank && signature->kind != ALL_GATHER)
             reduce_into(signature, whole, (void *)part->source, part->source_bytes);
-        else if (part->source_bytes)
+        else
             memcpy(whole + (signature->kind == ALL_GATHER) * rank * block, (void *)part->source,
                    part->source_bytes);
     }
@@ -70,8 +69,8 @@ static CUresult run_collective(Work *work) {
 
 const char *describe(const Collective *collective, char text[static DESCRIPTION_BYTES]) {
     const Signature *signature = &collective->signature;
-    snprintf(text, DESCRIPTION_BYTES, "%s(count %zu, type %d, operator %d, root %d) as call %d of a group%s",
-             collective->work.call, signature->count, signature->type, signature->reduction, signature->root,
+    snprintf(text, DESCRIPTION_BYTES, "%s(count %zu, type %d, operator %d) as call %d of a group%s",
+             collective->work.call, signature->count, signature->type, signature->reduction,
              collective->place, collective->work.captured ? " in a graph" : "");
     return text;
 }
@@ -113,6 +112,7 @@ static CUresult join_round(Work *work, Marker end) {
         sim_settings.fault == FAULT_REMOTE_ERROR && comm->issued >= sim_settings.fault_at;
     round->parts[comm->rank] = *collective;
     round->issued++;
+    sim_open_rounds += (round->issued == 1) - (round->issued == comm->clique->joined);
     comm->next_round = &round->next;
     char first[DESCRIPTION_BYTES];
     if (sim_check_handle(comm, comm->handle.kind) || check_turn(collective) ||
@@ -134,8 +134,7 @@ bool flush_collectives(ncclComm_t comm) {
 }
 
 static bool writes_over(const Collective *writer, uintptr_t address, size_t bytes) {
-    return bytes && address < writer->destination + writer->destination_bytes &&
-           writer->destination < address + bytes;
+    return address < writer->destination + writer->destination_bytes && writer->destination < address + bytes;
 }
 
 // Buffers may overlap only as nccl.h describes for working in place.
@@ -163,17 +162,14 @@ static ncclResult_t check_and_add(Signature signature, const void *source, void 
                                   CUstream stream) {
     TRY(check_usable(comm));
     int size = comm->clique->size;
-    REQUIRE(type_bytes(signature.type), ncclInvalidArgument, "type %d is not modelled", signature.type);
-    REQUIRE(signature.reduction == ncclSum || signature.reduction == ncclMax, ncclInvalidArgument,
-            "operator %d is not modelled", signature.reduction);
-    REQUIRE(signature.root >= 0 && signature.root < size && signature.count < 1UL << 48, ncclInvalidArgument,
-            "root %d or count %zu is out of range", signature.root, signature.count);
-    if (sim_resolve_stream(comm->handle.context, &stream))
+    REQUIRE(is_modelled(&signature), ncclInvalidArgument, "operator %d on type %d is not modelled",
+            signature.reduction, signature.type);
+    REQUIRE(signature.count < 1UL << 48, ncclInvalidArgument, "count %zu is out of range", signature.count);
+    if (sim_check_stream(comm->handle.context, stream))
         return ncclInvalidUsage;
     if (!signature.count)
         return ncclSuccess;
     size_t width = type_bytes(signature.type), block = signature.count * width;
-    bool sends = signature.kind != BROADCAST || signature.root == comm->rank;
     Collective collective = {
         .work = {.bytes = sizeof collective,
                  .run = run_collective,
@@ -183,9 +179,9 @@ static ncclResult_t check_and_add(Signature signature, const void *source, void 
         .signature = signature,
         .place = comm->grouped,
         .comm = comm,
-        .source = sends ? (uintptr_t)source : 0,
+        .source = (uintptr_t)source,
         .destination = (uintptr_t)destination,
-        .source_bytes = block * (signature.kind == REDUCE_SCATTER ? size : sends),
+        .source_bytes = block * (signature.kind == REDUCE_SCATTER ? size : 1),
         .destination_bytes = block * (signature.kind == ALL_GATHER ? size : 1),
     };
     if (visit_buffers(&collective, sim_check_range))
@@ -206,23 +202,17 @@ static ncclResult_t submit(Signature signature, const void *source, void *destin
 ncclResult_t ncclAllReduce(const void *source, void *destination, size_t count, ncclDataType_t type,
                            ncclRedOp_t reduction, ncclComm_t comm, cudaStream_t stream) {
     LOCKED_CALL;
-    return submit((Signature){ALL_REDUCE, count, type, reduction, 0}, source, destination, comm, stream);
+    return submit((Signature){ALL_REDUCE, count, type, reduction}, source, destination, comm, stream);
 }
 
 ncclResult_t ncclReduceScatter(const void *source, void *destination, size_t count, ncclDataType_t type,
                                ncclRedOp_t reduction, ncclComm_t comm, cudaStream_t stream) {
     LOCKED_CALL;
-    return submit((Signature){REDUCE_SCATTER, count, type, reduction, 0}, source, destination, comm, stream);
+    return submit((Signature){REDUCE_SCATTER, count, type, reduction}, source, destination, comm, stream);
 }
 
 ncclResult_t ncclAllGather(const void *source, void *destination, size_t count, ncclDataType_t type,
                            ncclComm_t comm, cudaStream_t stream) {
     LOCKED_CALL;
-    return submit((Signature){ALL_GATHER, count, type, ncclSum, 0}, source, destination, comm, stream);
-}
-
-ncclResult_t ncclBroadcast(const void *source, void *destination, size_t count, ncclDataType_t type, int root,
-                           ncclComm_t comm, cudaStream_t stream) {
-    LOCKED_CALL;
-    return submit((Signature){BROADCAST, count, type, ncclSum, root}, source, destination, comm, stream);
+    return submit((Signature){ALL_GATHER, count, type, ncclSum}, source, destination, comm, stream);
 }

@@ -4,7 +4,7 @@
 
 #include "tests/gpusim/libraries/clique.h"
 
-typedef enum { ALL_REDUCE, REDUCE_SCATTER, ALL_GATHER, BROADCAST } Kind;
+typedef enum { ALL_REDUCE, REDUCE_SCATTER, ALL_GATHER } Kind;
 
 // What all ranks must agree on.
 typedef struct {
@@ -12,7 +12,6 @@ typedef struct {
     size_t count;
     ncclDataType_t type;
     ncclRedOp_t reduction;
-    int root;
 } Signature;
 
 typedef struct {
@@ -46,6 +45,7 @@ CUresult check_agreement(const Collective *collective, int other_rank, const cha
 // reduction.c
 // Zero for a type that is not modelled.
 size_t type_bytes(ncclDataType_t type);
+bool is_modelled(const Signature *signature);
 void reduce_into(const Signature *signature, void *totals, const void *values, size_t bytes);
 // Applies GPUSIM_FAULT=wrong-sum to a finished result.
 void distort_if_asked(const Signature *signature, void *result, size_t bytes);

@@ -8,12 +8,7 @@
 
 #define HANDLE_KIND "cuBLASLt handle"
 
-enum {
-    WORKSPACE_ALIGNMENT = 256,
-    MAX_WORKSPACE_USED = 4096,
-    MAX_BIAS_ALIGNMENT = 16,
-    EPILOGUE_ALIGNMENT = 16
-};
+enum { WORKSPACE_ALIGNMENT = 256, MAX_WORKSPACE_USED = 4096, BIAS_ALIGNMENT = 16, EPILOGUE_ALIGNMENT = 16 };
 enum { OPERAND_BIAS = OPERAND_COUNT, OPERAND_WORKSPACE, RANGE_COUNT };
 
 typedef struct {
@@ -52,10 +47,6 @@ const char *cublasLtGetStatusName(cublasStatus_t status) {
     return (int)status < COUNT_OF(names) && names[status] ? names[status] : "<unknown>";
 }
 
-const char *cublasLtGetStatusString(cublasStatus_t status) {
-    return cublasLtGetStatusName(status);
-}
-
 cublasStatus_t cublasLtCreate(cublasLtHandle_t *handle) {
     LOCKED_CALL;
     if (sim_require_context() || sim_check_unsafe_call())
@@ -75,7 +66,7 @@ static cublasStatus_t check_handle(cublasLtHandle_t handle) {
 cublasStatus_t cublasLtDestroy(cublasLtHandle_t handle) {
     LOCKED_CALL;
     TRY(check_handle(handle));
-    if (sim_check_unsafe_call() || sim_synchronize_context(sim_current))
+    if (sim_synchronize_device(sim_current))
         return CUBLAS_STATUS_EXECUTION_FAILED;
     return destroy_descriptor(handle, HANDLE_KIND);
 }
@@ -210,8 +201,8 @@ static Algorithm choose_algorithm(const Problem *problem, const Preference *pref
         algorithm.alignments[i] = preference->alignments[i];
     algorithm.splits_in_result_type = preference->reduction_schemes & (CUBLASLT_REDUCTION_SCHEME_INPLACE |
                                                                        CUBLASLT_REDUCTION_SCHEME_OUTPUT_TYPE);
-    uintptr_t bias = problem->operation->bias | MAX_BIAS_ALIGNMENT;
-    algorithm.alignments[OPERAND_BIAS] = bias & -bias;
+    // No preference covers the bias, and the real heuristic does not always heed its address.
+    algorithm.alignments[OPERAND_BIAS] = BIAS_ALIGNMENT;
     algorithm.alignments[OPERAND_WORKSPACE] = WORKSPACE_ALIGNMENT;
     return algorithm;
 }
@@ -311,7 +302,7 @@ cublasStatus_t cublasLtMatmul(cublasLtHandle_t handle, cublasLtMatmulDesc_t desc
                               cudaStream_t stream) {
     LOCKED_CALL;
     TRY(check_handle(handle));
-    if (sim_resolve_stream(sim_current, &stream))
+    if (sim_check_stream(sim_current, stream))
         return CUBLAS_STATUS_EXECUTION_FAILED;
     Problem problem =
         make_problem(descriptor, (cublasLtMatrixLayout_t[]){a_layout, b_layout, c_layout, d_layout});

@@ -22,7 +22,7 @@ static uint64_t new_stamp(void) {
 
 // GPUs that share a slot can only hide a ring, which then is an ordinary hang.
 static int slot_of(CUcontext context) {
-    return (int)(8 * sim_settings.node + sim_physical_device(context->device)) % STAMP_SLOTS;
+    return (int)(8 * sim_settings.node + sim_settings.visible[context->device]) % STAMP_SLOTS;
 }
 
 static void add_stamps_if_absent(Stamps *awaited, const Outbox *peer, uint64_t step) {

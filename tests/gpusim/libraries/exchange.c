@@ -16,11 +16,9 @@ static Chunk *chunk_of(ncclComm_t comm, int rank) {
 static CUresult post_chunk(const Collective *collective, size_t bytes) {
     ncclComm_t comm = collective->comm;
     Chunk *chunk = chunk_of(comm, comm->rank);
-    if (collective->source_bytes) {
-        uintptr_t source = collective->source + collective->exchanged_bytes;
-        TRY(sim_open_range(collective->work.context, "the send buffer", source, bytes));
-        memcpy(chunk->bytes, (void *)source, bytes);
-    }
+    uintptr_t source = collective->source + collective->exchanged_bytes;
+    TRY(sim_open_range(collective->work.context, "the send buffer", source, bytes));
+    memcpy(chunk->bytes, (void *)source, bytes);
     describe(collective, chunk->description);
     outbox_of(comm->clique, comm->rank)->posted++;
     board_ring(comm->clique->board);
@@ -66,8 +64,6 @@ static CUresult reduce_chunks(const Collective *collective, size_t chunk_bytes) 
 static CUresult collect_chunks(const Collective *collective, size_t bytes) {
     ncclComm_t comm = collective->comm;
     size_t offset = collective->exchanged_bytes;
-    if (collective->signature.kind == BROADCAST)
-        return receive(collective, offset, chunk_of(comm, collective->signature.root)->bytes, bytes);
     if (collective->signature.kind != ALL_GATHER)
         return reduce_chunks(collective, bytes);
     for (int rank = 0; rank < comm->clique->size; rank++)
@@ -78,8 +74,7 @@ static CUresult collect_chunks(const Collective *collective, size_t bytes) {
 
 CUresult exchange_chunks(Collective *collective) {
     ncclComm_t comm = collective->comm;
-    size_t total =
-        collective->signature.kind == BROADCAST ? collective->destination_bytes : collective->source_bytes;
+    size_t total = collective->source_bytes;
     while (collective->exchanged_bytes < total) {
         size_t left = total - collective->exchanged_bytes, bytes = left < CHUNK_BYTES ? left : CHUNK_BYTES;
         if (outbox_of(comm->clique, comm->rank)->posted == comm->steps)

@@ -41,21 +41,6 @@ static const char *const COMPILER[] = {
 static const char *const LIBRARIES[] = {GPUSIM_HOOKS, GPUSIM_FOLDER "/libcuda.so.1", "-lm", "-lc", "-lgcc"};
 // NOLINTEND(bugprone-suspicious-missing-comma)
 
-// These change only the machine code or the log of the real compiler.
-static const char *const TUNING_OPTIONS[] = {"--ptxas-options=",
-                                             "-Xptxas",
-                                             "--maxrregcount=",
-                                             "--fmad=",
-                                             "--no-cache",
-                                             "--generate-line-info",
-                                             "-lineinfo",
-                                             "--restrict",
-                                             "--extra-device-vectorization",
-                                             "--device-as-default-execution-space",
-                                             "-default-device",
-                                             "--Ofast-compile=",
-                                             "-Ofc=",
-                                             "--disable-warnings"};
 static const int ARCHITECTURES[] = {75, 80, 86, 87, 88, 89, 90, 100, 103, 110, 120, 121};
 
 static const char ENTRY_PATTERN[] = "^extern \"C\"[[:space:]]+__global__[[:space:]]+void[[:space:]]+"
@@ -142,13 +127,12 @@ static void choose_architecture(nvrtcProgram program, const char *name) {
 
 static void apply_option(nvrtcProgram program, const char *option) {
     Context *context = program->context;
-    for (int i = 0; i < COUNT_OF(TUNING_OPTIONS); i++)
-        if (after(option, TUNING_OPTIONS[i]))
-            return;
-    if (after(option, "--gpu-architecture=") || after(option, "-arch="))
+    // These change only the machine code.
+    if (after(option, "--ptxas-options="))
+        return;
+    if (after(option, "--gpu-architecture="))
         choose_architecture(program, strchr(option, '=') + 1);
-    else if (after(option, "--std=c++") || after(option, "-std=c++") || after(option, "--define-macro=") ||
-             (after(option, "-D") && option[2]))
+    else if (after(option, "--std=c++"))
         VEC_PUSH(context, &program->command, option);
     else
         throw_usage(context, "gpusim does not model the option %s", option);
@@ -283,4 +267,20 @@ nvrtcResult nvrtcGetCUBIN(nvrtcProgram program, char *cubin) {
     CubinHeader header = {CUBIN_MAGIC, GPUSIM_REVISION, program->architecture, (int64_t)program->code.length};
     memcpy(mempcpy(cubin, &header, sizeof header), program->code.data, program->code.length);
     return NVRTC_SUCCESS;
+}
+
+static nvrtcResult refuse_ptx(const char *call) {
+    fprintf(stderr, "gpusim: %s: PTX is not modelled\n", call);
+    return NVRTC_ERROR_INVALID_PROGRAM;
+}
+
+nvrtcResult nvrtcGetPTXSize(nvrtcProgram program, size_t *bytes) {
+    (void)program;
+    *bytes = 0;
+    return refuse_ptx(__func__);
+}
+
+nvrtcResult nvrtcGetPTX(nvrtcProgram program, char *ptx) { // NOLINT(readability-non-const-parameter)
+    (void)program, (void)ptx;
+    return refuse_ptx(__func__);
 }

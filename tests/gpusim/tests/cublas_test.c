@@ -102,6 +102,7 @@ TEST(an_epilogue_is_checked) {
     OK(choose(&matmul));
     REFUSED(multiply(&matmul, 0), CUBLAS_STATUS_INVALID_VALUE, "the bias");
     OK(SET_OPERATION(matmul, BIAS_POINTER, CUdeviceptr, new_ramp(0, 1) + 4));
+    OK(choose(&matmul));
     REFUSED(multiply(&matmul, 0), CUBLAS_STATUS_NOT_SUPPORTED, "lacks the alignment");
     OK(SET_OPERATION(matmul, EPILOGUE, uint32_t, CUBLASLT_EPILOGUE_GELU));
     REFUSED(multiply(&matmul, 0), CUBLAS_STATUS_NOT_SUPPORTED, "chosen for another problem");
@@ -171,10 +172,13 @@ TEST(a_sum_is_split_in_16_bits_unless_that_is_forbidden) {
     enum { ONE = 0x3F80, BIG = 0x4380, TWICE_BIG = 0x4400, LEADING = M + PADDING };
     Matmul matmul = new_matmul(false, false);
     set_types(&matmul, (cudaDataType[]){CUDA_R_16BF, CUDA_R_16BF, CUDA_R_16BF, CUDA_R_16BF});
-    OK(cuMemsetD16Async(matmul.arrays[A], 0, 2 * COUNT, matmul.stream));
-    OK(cuMemsetD16Async(matmul.arrays[A], ONE, 3 * LEADING, matmul.stream));
-    OK(cuMemsetD16Async(matmul.arrays[A], BIG, LEADING, matmul.stream));
-    OK(cuMemsetD16Async(matmul.arrays[B], ONE, 2 * COUNT, matmul.stream));
+    uint16_t a[2 * COUNT], b[2 * COUNT];
+    for (int i = 0; i < 2 * COUNT; i++) {
+        a[i] = i < LEADING ? BIG : i < 3 * LEADING ? ONE : 0;
+        b[i] = ONE;
+    }
+    upload(matmul.arrays[A], a, sizeof a);
+    upload(matmul.arrays[B], b, sizeof b);
     if (_i)
         OK(SET_PREFERENCE(matmul, REDUCTION_SCHEME_MASK, uint32_t, CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE));
     OK(choose(&matmul));
@@ -218,6 +222,14 @@ TEST(bad_memory_is_refused) {
     REFUSED(multiply(&matmul, 1), CUBLAS_STATUS_NOT_INITIALIZED, "handle belongs to device 0");
 }
 
+TEST(destroying_a_handle_spoils_even_a_relaxed_capture) {
+    Matmul matmul = new_matmul(false, false);
+    OK(cuStreamBeginCapture(matmul.stream, CU_STREAM_CAPTURE_MODE_RELAXED));
+    REFUSED(cublasLtDestroy(matmul.handle), CUBLAS_STATUS_EXECUTION_FAILED, "waits for the device");
+    REFUSED(cuStreamEndCapture(matmul.stream, &(CUgraph){0}), CUDA_ERROR_STREAM_CAPTURE_INVALIDATED,
+            "spoiled");
+}
+
 void add_cublas_tests(TCase *tests) {
     tcase_add_loop_test(tests, every_form_multiplies, 0, 4);
     tcase_add_test(tests, with_beta_zero_c_is_not_read);
@@ -227,4 +239,5 @@ void add_cublas_tests(TCase *tests) {
     tcase_add_test(tests, only_the_documented_types_combine);
     tcase_add_loop_test(tests, a_sum_is_split_in_16_bits_unless_that_is_forbidden, 0, 2);
     tcase_add_test(tests, bad_memory_is_refused);
+    tcase_add_test(tests, destroying_a_handle_spoils_even_a_relaxed_capture);
 }

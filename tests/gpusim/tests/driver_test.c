@@ -65,13 +65,11 @@ TEST(a_visible_device_keeps_its_physical_identity) {
     ck_assert_int_eq(cuInit(0), VISIBLE[_i].status);
     if (VISIBLE[_i].status)
         return;
-    int count = 0, bus = 0;
+    int count = 0;
     CUuuid uuid, expected = {"gpusim\0\0\0\0\0\0\0\1\2"};
     expected.bytes[15] = (char)VISIBLE[_i].last;
     OK(cuDeviceGetCount(&count));
     ck_assert_int_eq(count, VISIBLE[_i].count);
-    OK(cuDeviceGetAttribute(&bus, CU_DEVICE_ATTRIBUTE_PCI_BUS_ID, count - 1));
-    ck_assert_int_eq(bus, VISIBLE[_i].last + 1);
     OK(cuDeviceGetUuid(&uuid, count - 1));
     ck_assert_mem_eq(&uuid, &expected, sizeof uuid);
 }
@@ -81,10 +79,10 @@ TEST(fresh_memory_is_poisoned) {
     CUdeviceptr array = 0;
     OK(cuMemAlloc(&array, BYTES));
     ck_assert_uint_eq(array % 512, 256);
-    OK(cuMemsetD32Async(array + 4, 0x3f800000, 2, stream));
+    OK(cuMemsetD8Async(array + 4, 0, 8, stream));
     const float *values = download(array, stream);
     for (int i = 0; i < COUNT; i++)
-        ck_assert(i == 1 || i == 2 ? values[i] == 1 : isnan(values[i]));
+        ck_assert(i == 1 || i == 2 ? values[i] == 0 : isnan(values[i]));
 }
 
 TEST(the_host_cannot_touch_device_memory) {
@@ -135,23 +133,22 @@ TEST(a_peer_copy_crosses_devices) {
 }
 
 TEST(copies_stay_inside_live_memory) {
-    use_device(0);
+    CUstream stream = use_device(0);
     CUdeviceptr array = new_ramp(0, 0), other = new_ramp(0, 0);
     float host[COUNT] = {0};
     void *pinned = NULL;
-    OK(cuMemAllocHost(&pinned, 8));
+    OK(cuMemHostAlloc(&pinned, 8, 0));
     const CUresult invalid = CUDA_ERROR_INVALID_VALUE;
-    REFUSED(cuMemcpyHtoD(array + 1, host, BYTES), invalid, "the destination is out of range");
-    REFUSED(cuMemcpyDtoH(pinned, array, 9), invalid, "the destination is out of range");
-    REFUSED(cuMemcpyDtoD(array, (uintptr_t)host, 4), invalid, "the source is host memory");
-    REFUSED(cuMemcpyHtoD(array, (void *)other, 4), invalid, "not of the host");
-    REFUSED(cuMemcpyDtoD(array, array + 4, 8), invalid, "overlap");
-    REFUSED(cuMemsetD32(array, 0, COUNT + 1), invalid, "out of range");
-    REFUSED(cuMemsetD32(array + 2, 0, 1), invalid, "not aligned");
+    REFUSED(cuMemcpyHtoDAsync(array + 1, host, BYTES, stream), invalid, "the destination is out of range");
+    REFUSED(cuMemcpyDtoHAsync(pinned, array, 9, stream), invalid, "the destination is out of range");
+    REFUSED(cuMemcpyDtoDAsync(array, (uintptr_t)host, 4, stream), invalid, "the source is host memory");
+    REFUSED(cuMemcpyHtoDAsync(array, (void *)other, 4, stream), invalid, "not of the host");
+    REFUSED(cuMemcpyDtoDAsync(array, array + 4, 8, stream), invalid, "overlap");
+    REFUSED(cuMemsetD8Async(array, 0, BYTES + 1, stream), invalid, "out of range");
     REFUSED(cuMemAlloc(&other, 0), invalid, "0 bytes");
     REFUSED(cuMemFree(array + 256), invalid, "does not start an allocation");
     OK(cuMemFree(array));
-    REFUSED(cuMemcpyDtoH(host, array, 4), invalid, "the source is freed memory");
+    REFUSED(cuMemcpyDtoHAsync(host, array, 4, stream), invalid, "the source is freed memory");
     REFUSED(cuMemFree(array), invalid, "freed memory");
 }
 

@@ -131,7 +131,7 @@ TEST(a_kernel_touches_only_its_own_device) {
     CUdeviceptr freed = new_ramp(0, 0);
     OK(cuMemFree(freed));
     void *pinned = NULL;
-    OK(cuMemAllocHost(&pinned, BYTES));
+    OK(cuMemHostAlloc(&pinned, BYTES, 0));
     const CUdeviceptr arrays[] = {(uintptr_t)on_host, (uintptr_t)pinned, elsewhere, freed, 0};
     const char *const reasons[] = {"is host memory", "is pinned host memory", "is memory of device 1",
                                    "is freed memory", "is a null pointer"};
@@ -148,41 +148,42 @@ TEST(illegal_launch_sizes_are_refused) {
     CUfunction function = kernel("sum_block");
     REFUSED(cuLaunchKernel(function, 1, 65536, 1, 32, 1, 1, 0, stream, NULL, NULL), CUDA_ERROR_INVALID_VALUE,
             "the grid (1,65536,1)");
-    REFUSED(cuLaunchKernel(function, 1, 1, 1, 32, 1, 1, 1 << 16, stream, NULL, NULL),
-            CUDA_ERROR_INVALID_VALUE, "dynamic shared memory");
-    OK(cuFuncSetAttribute(function, CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES, 1 << 16));
-    REFUSED(cuLaunchKernel(function, 1, 1, 1, 32, 1, 1, 1 << 16, stream, NULL, NULL),
-            CUDA_ERROR_INVALID_VALUE, "argument 0 is missing");
+    REFUSED(cuLaunchKernel(function, 1, 1, 1, 32, 1, 1, 4, stream, NULL, NULL), CUDA_ERROR_NOT_SUPPORTED,
+            "dynamic shared memory");
+    REFUSED(cuLaunchKernel(function, 1, 1, 1, 32, 1, 1, 0, stream, NULL, NULL), CUDA_ERROR_INVALID_VALUE,
+            "argument 0 is missing");
 }
 
 TEST(the_compiler_refuses_what_nvrtc_would) {
     const char *log = NULL;
-    ck_assert_int_eq(compile("\n#include <stdint.h>\n", "-DA=1", &log), NVRTC_ERROR_COMPILATION);
+    ck_assert_int_eq(compile("\n#include <stdint.h>\n", "--std=c++17", &log), NVRTC_ERROR_COMPILATION);
     assert_contains(log, "kernels.cu:2");
-    ck_assert_int_eq(compile("__shared__ float row[4];", "-DA=1", &log), NVRTC_ERROR_COMPILATION);
+    ck_assert_int_eq(compile("__shared__ float row[4];", "--std=c++17", &log), NVRTC_ERROR_COMPILATION);
     assert_contains(log, "SHARED_ARRAY");
     ck_assert_int_eq(compile("", "--gpu-architecture=sm_70", &log), NVRTC_ERROR_INVALID_OPTION);
     ck_assert_int_eq(compile("", "--use_fast_math", &log), NVRTC_ERROR_INVALID_OPTION);
     assert_contains(log, "does not model the option --use_fast_math");
+    reports();
+    REFUSED(nvrtcGetPTXSize(NULL, &(size_t){0}), NVRTC_ERROR_INVALID_PROGRAM, "PTX is not modelled");
 }
 
 TEST(a_module_must_fit_the_device) {
-    use_device(0);
+    CUstream stream = use_device(0);
     const char *cubin = NULL;
     CUmodule module = NULL;
-    OK(compile("static_assert(__CUDA_ARCH__ == 800);", "-arch=sm_80", &cubin));
+    OK(compile("static_assert(__CUDA_ARCH__ == 800);", "--gpu-architecture=sm_80", &cubin));
     REFUSED(cuModuleLoadData(&module, cubin), CUDA_ERROR_NO_BINARY_FOR_GPU, "is for sm_80");
     REFUSED(cuModuleLoadData(&module, ELFMAG), CUDA_ERROR_NO_BINARY_FOR_GPU, "a real cubin");
     REFUSED(cuModuleLoadData(&module, "text"), CUDA_ERROR_INVALID_IMAGE, "not from the stand-in");
 
-    OK(compile("extern \"C\" __global__ void idle() {}", "-arch=sm_90a", &cubin));
+    OK(compile("extern \"C\" __global__ void idle() {}", "--gpu-architecture=sm_90a", &cubin));
     OK(cuModuleLoadData(&module, cubin));
     CUfunction function = NULL;
     REFUSED(cuModuleGetFunction(&function, module, "other"), CUDA_ERROR_NOT_FOUND, "'other'");
     OK(cuModuleGetFunction(&function, module, "idle"));
-    OK(cuLaunchKernel(function, 1, 1, 1, 1, 1, 1, 0, NULL, NULL, NULL));
+    OK(cuLaunchKernel(function, 1, 1, 1, 1, 1, 1, 0, stream, NULL, NULL));
     OK(cuModuleUnload(module));
-    REFUSED(cuLaunchKernel(function, 1, 1, 1, 1, 1, 1, 0, NULL, NULL, NULL), CUDA_ERROR_INVALID_HANDLE,
+    REFUSED(cuLaunchKernel(function, 1, 1, 1, 1, 1, 1, 0, stream, NULL, NULL), CUDA_ERROR_INVALID_HANDLE,
             "the module was destroyed");
 }
 

@@ -67,9 +67,7 @@ static void *run_rank(void *argument) {
     bool failed =
         cuCtxSetCurrent(rank->context) || ncclCommInitRank(&rank->comm, RANKS, id, index) || sum(rank) ||
         ncclReduceScatter(rank->in, out + BLOCK, BLOCK, ncclFloat32, ncclMax, rank->comm, rank->stream) ||
-        ncclBroadcast(rank->in, out + 2 * BLOCK, BLOCK * sizeof(float), ncclInt8, 1, rank->comm,
-                      rank->stream) ||
-        ncclAllGather(rank->in, out + 3 * BLOCK, BLOCK, ncclFloat32, rank->comm, rank->stream) ||
+        ncclAllGather(rank->in, out + 2 * BLOCK, BLOCK, ncclFloat32, rank->comm, rank->stream) ||
         cuStreamSynchronize(rank->stream) || ncclCommFinalize(rank->comm) || ncclCommDestroy(rank->comm);
     return failed ? rank : NULL;
 }
@@ -85,7 +83,7 @@ TEST(threads_run_every_collective) {
         OK(pthread_join(threads[rank], &failed) || failed);
         const float *values = result_of(rank);
         for (int i = 0; i < BLOCK; i++) {
-            const int expected[] = {300 + 3 * i, 200 + rank * BLOCK + i, 100 + i, i, 100 + i, 200 + i, -1};
+            const int expected[] = {300 + 3 * i, 200 + rank * BLOCK + i, i, 100 + i, 200 + i, -1};
             for (int block = 0; block < COUNT_OF(expected); block++)
                 ck_assert_float_eq(values[block * BLOCK + i], expected[block]);
         }
@@ -149,7 +147,7 @@ TEST(collectives_must_agree) {
     if (_i == 4)
         OK(cuStreamBeginCapture(rank->stream, CU_STREAM_CAPTURE_MODE_GLOBAL));
     ncclResult_t result = (_i == 0 ? ncclReduceScatter : ncclAllReduce)(
-        rank->in, rank->out, BLOCK + (_i == 1), _i == 2 ? ncclInt32 : ncclFloat32,
+        rank->in, rank->out, BLOCK + (_i == 1), _i == 2 ? ncclInt64 : ncclFloat32,
         _i == 3 ? ncclMax : ncclSum, rank->comm, rank->stream);
     if (_i == 4) {
         CUgraph graph = NULL;

@@ -7,7 +7,7 @@
 
 // A block ends inside a chunk, and three of them need both of an outbox's chunks twice.
 enum { RANKS = 3, BLOCK = CHUNK_BYTES / sizeof(float) + 5, WHOLE = RANKS * BLOCK };
-typedef enum { SUM, SCATTER, GATHER, BROADCAST, KINDS } Kind;
+typedef enum { SUM, SCATTER, GATHER, KINDS } Kind;
 
 // Their sum depends on the order of the ranks.
 static float element(int rank, int i) {
@@ -17,8 +17,7 @@ static float element(int rank, int i) {
 static ncclResult_t run_in_place(Kind kind, float *whole, float *own, ncclComm_t comm, CUstream stream) {
     return kind == SUM       ? ncclAllReduce(whole, whole, WHOLE, ncclFloat32, ncclSum, comm, stream)
            : kind == SCATTER ? ncclReduceScatter(whole, own, BLOCK, ncclFloat32, ncclSum, comm, stream)
-           : kind == GATHER  ? ncclAllGather(own, whole, BLOCK, ncclFloat32, comm, stream)
-                             : ncclBroadcast(whole, whole, WHOLE, ncclFloat32, RANKS - 1, comm, stream);
+                             : ncclAllGather(own, whole, BLOCK, ncclFloat32, comm, stream);
 }
 
 static void run_long_collective(Peer *peer) {
@@ -143,7 +142,7 @@ static void disagree(Peer *peer) {
     OK(ncclGroupStart());
     for (int call = 0; call < 2; call++) {
         OK((change == 0 ? ncclReduceScatter : ncclAllReduce)(
-            peer->in, peer->out + 8 * call, 1 + (change == 1), change == 2 ? ncclInt32 : ncclFloat32,
+            peer->in, peer->out + 8 * call, 1 + (change == 1), change == 2 ? ncclInt64 : ncclFloat32,
             change == 3 ? ncclMax : ncclSum, comm, peer->stream));
         if (change == 4 && !call)
             OK(ncclGroupEnd() != ncclInProgress || settle(comm) || ncclGroupStart());

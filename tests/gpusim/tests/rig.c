@@ -50,14 +50,18 @@ void order_streams(CUstream earlier, CUstream later) {
     OK(cuStreamWaitEvent(later, event, 0));
 }
 
+void upload(CUdeviceptr array, const void *values, size_t bytes) {
+    CUstream stream = new_stream();
+    OK(cuMemcpyHtoDAsync(array, values, bytes, stream) || cuStreamSynchronize(stream));
+}
+
 CUdeviceptr new_ramp(float first, float step) {
     float values[COUNT];
     for (int i = 0; i < COUNT; i++)
         values[i] = first + step * i;
     CUdeviceptr array = 0;
     OK(cuMemAlloc(&array, BYTES));
-    OK(cuMemcpyHtoD(array, values, BYTES));
-    OK(cuStreamSynchronize(NULL));
+    upload(array, values, BYTES);
     return array;
 }
 

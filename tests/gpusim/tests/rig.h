@@ -24,6 +24,8 @@ CUstream use_device(int device);
 CUstream new_stream(void);
 CUevent new_event(void);
 void order_streams(CUstream earlier, CUstream later);
+// At once, on a stream of its own.
+void upload(CUdeviceptr array, const void *values, size_t bytes);
 // COUNT floats: first, first + step, ...
 CUdeviceptr new_ramp(float first, float step);
 // COUNT floats, after the stream's work.

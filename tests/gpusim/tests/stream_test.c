@@ -15,21 +15,17 @@ TEST(a_missing_wait_gives_a_wrong_answer) {
     ck_assert_float_eq(download(array, consumer)[0], 2);
 }
 
-TEST(only_blocking_streams_follow_the_legacy_stream) {
-    CUstream non_blocking = use_device(0), blocking = NULL;
-    OK(cuStreamCreate(&blocking, CU_STREAM_DEFAULT));
-    CUdeviceptr array = new_ramp(0, 0);
-    OK(cuMemcpyHtoD(array, &(float){5}, sizeof(float)));
-    ck_assert_float_eq(download(array, non_blocking)[0], 0);
-    accumulate(blocking, array, array);
-    ck_assert_float_eq(download(array, NULL)[0], 10);
+TEST(default_streams_are_refused) {
+    use_device(0);
+    REFUSED(cuStreamCreate(&(CUstream){NULL}, CU_STREAM_DEFAULT), CUDA_ERROR_NOT_SUPPORTED, "not modelled");
+    REFUSED(cuMemsetD8Async(new_ramp(0, 0), 0, 1, NULL), CUDA_ERROR_NOT_SUPPORTED, "default streams");
 }
 
 TEST(pinned_memory_is_used_late_and_pageable_memory_at_once) {
     CUstream stream = use_device(0);
     CUdeviceptr array = new_ramp(0, 0);
     float *pinned = NULL, pageable = 1;
-    OK(cuMemAllocHost((void **)&pinned, 3 * sizeof(float)));
+    OK(cuMemHostAlloc((void **)&pinned, 3 * sizeof(float), 0));
     pinned[2] = 1;
     OK(cuMemcpyHtoDAsync(array, &pageable, sizeof(float), stream));
     OK(cuMemcpyHtoDAsync(array + sizeof(float), &pinned[2], sizeof(float), stream));
@@ -57,7 +53,7 @@ TEST(events_finish_when_polled) {
     OK(cuEventElapsedTime(&milliseconds, start, end));
     ck_assert_float_eq(download(array, new_stream())[0], 2);
     OK(cuEventDestroy(end));
-    REFUSED(cuEventSynchronize(end), CUDA_ERROR_INVALID_HANDLE, "the event was destroyed");
+    REFUSED(cuEventQuery(end), CUDA_ERROR_INVALID_HANDLE, "the event was destroyed");
 }
 
 TEST(polling_an_event_runs_only_what_it_follows_however_much_is_added) {
@@ -135,22 +131,17 @@ static void assert_spoiled(CUstream stream) {
 }
 
 TEST(an_illegal_call_spoils_a_capture) {
-    use_device(0);
-    CUstream stream = NULL;
-    OK(cuStreamCreate(&stream, CU_STREAM_DEFAULT));
+    CUstream stream = use_device(0);
     CUdeviceptr array = new_ramp(0, 0);
     CUevent outside = new_event(), inside = new_event();
     OK(cuEventRecord(outside, stream));
     const CUresult unsupported = CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED;
-    REFUSED(cuStreamBeginCapture(NULL, CU_STREAM_CAPTURE_MODE_GLOBAL), unsupported, "the legacy stream");
     begin_capture(stream, CU_STREAM_CAPTURE_MODE_GLOBAL);
     REFUSED(cuMemAlloc(&array, 4), unsupported, "cuMemAlloc_v2: this call is not allowed");
     assert_spoiled(stream);
     REFUSED(cuStreamSynchronize(stream), unsupported, "the host waits");
     assert_spoiled(stream);
     REFUSED(cuCtxSynchronize(), unsupported, "the host waits");
-    assert_spoiled(stream);
-    REFUSED(cuMemsetD8Async(array, 0, 1, NULL), CUDA_ERROR_STREAM_CAPTURE_IMPLICIT, "the legacy stream");
     assert_spoiled(stream);
     REFUSED(cuStreamWaitEvent(stream, outside, 0), CUDA_ERROR_STREAM_CAPTURE_ISOLATION, "from outside");
     assert_spoiled(stream);
@@ -195,7 +186,7 @@ TEST(the_capture_mode_decides_what_other_threads_may_do) {
 
 void add_stream_tests(TCase *tests) {
     tcase_add_test(tests, a_missing_wait_gives_a_wrong_answer);
-    tcase_add_test(tests, only_blocking_streams_follow_the_legacy_stream);
+    tcase_add_test(tests, default_streams_are_refused);
     tcase_add_test(tests, pinned_memory_is_used_late_and_pageable_memory_at_once);
     tcase_add_test(tests, events_finish_when_polled);
     tcase_add_test(tests, polling_an_event_runs_only_what_it_follows_however_much_is_added);

@@ -1,0 +1,77 @@
+// The simulated machine, as the environment describes it.
+#include "tests/gpusim/driver/sim.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+Settings sim_settings;
+
+static CUresult read_setting(const char *name, const char *prefix, int64_t least, int64_t most,
+                             int64_t *value) {
+    const char *text = getenv(name);
+    if (!text)
+        return CUDA_SUCCESS;
+    char *end = NULL;
+    const char *digits = strncmp(text, prefix, strlen(prefix)) ? "" : text + strlen(prefix);
+    *value = strtoll(digits, &end, 10);
+    REQUIRE(end != digits && !*end && *value >= least && *value <= most, CUDA_ERROR_INVALID_VALUE,
+            "%s is '%s', but must be from %s%ld to %s%ld", name, text, prefix, least, prefix, most);
+    return CUDA_SUCCESS;
+}
+
+static CUresult read_fault(void) {
+    static const char *const spellings[] = {
+        [FAULT_NONE] = "",
+        [FAULT_ABORT_BLOCKS] = "abort-blocks",
+        [FAULT_KERNEL_HANGS] = "kernel-hangs:",
+        [FAULT_WRONG_SUM] = "wrong-sum",
+        [FAULT_REMOTE_ERROR] = "remote-error:",
+    };
+    const char *text = getenv("GPUSIM_FAULT");
+    for (int fault = 0; text && fault < COUNT_OF(spellings); fault++) {
+        const char *spelling = spellings[fault];
+        bool counts = strchr(spelling, ':');
+        if (strncmp(text, spelling, strlen(spelling) + !counts) != 0)
+            continue;
+        sim_settings.fault = fault;
+        return counts ? read_setting("GPUSIM_FAULT", spelling, 1, INT32_MAX, &sim_settings.fault_at)
+                      : CUDA_SUCCESS;
+    }
+    REQUIRE(!text, CUDA_ERROR_INVALID_VALUE,
+            "GPUSIM_FAULT is '%s', but must be abort-blocks, kernel-hangs:N, wrong-sum or remote-error:N",
+            text);
+    return CUDA_SUCCESS;
+}
+
+// The list ends at its first entry that names no device.
+static CUresult read_visible_devices(const char *list) {
+    int *visible = sim_settings.visible;
+    for (char *end = NULL; !end || *end == ','; list = end + 1) {
+        REQUIRE(strncmp(list, "GPU-", 4) != 0 && strncmp(list, "MIG-", 4) != 0, CUDA_ERROR_NOT_SUPPORTED,
+                "UUIDs in CUDA_VISIBLE_DEVICES are not modelled");
+        long ordinal = strtol(list, &end, 10);
+        if (end == list || (*end && *end != ',') || ordinal < 0 || ordinal >= sim_settings.devices)
+            break;
+        for (int i = 0; i < sim_settings.visible_count; i++)
+            REQUIRE(visible[i] != ordinal, CUDA_ERROR_INVALID_DEVICE,
+                    "CUDA_VISIBLE_DEVICES names device %ld twice", ordinal);
+        visible[sim_settings.visible_count++] = (int)ordinal;
+    }
+    return CUDA_SUCCESS;
+}
+
+CUresult sim_read_settings(void) {
+    sim_settings = (Settings){.devices = 8, .memory = 8L << 30, .architecture = 90, .timeout = 100};
+    TRY(read_setting("GPUSIM_DEVICES", "", 0, MAX_DEVICES, &sim_settings.devices));
+    TRY(read_setting("GPUSIM_MEMORY", "", 0, 1L << 40, &sim_settings.memory));
+    TRY(read_setting("GPUSIM_ARCH", "sm_", 50, 129, &sim_settings.architecture));
+    TRY(read_setting("GPUSIM_TIMEOUT", "", 0, 1 << 20, &sim_settings.timeout));
+    TRY(read_setting("GPUSIM_NODE", "", 0, UINT16_MAX, &sim_settings.node));
+    TRY(read_fault());
+    const char *list = getenv("CUDA_VISIBLE_DEVICES");
+    if (list)
+        TRY(read_visible_devices(list));
+    for (int i = 0; !list && i < sim_settings.devices; i++)
+        sim_settings.visible[sim_settings.visible_count++] = i;
+    return sim_settings.visible_count ? CUDA_SUCCESS : CUDA_ERROR_NO_DEVICE;
+}
