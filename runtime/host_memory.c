@@ -76,13 +76,18 @@ int64_t host_cache_bytes(void) {
                read_figure("/sys/devices/system/cpu/cpu0/cache/index3/size", "", 1024, 0));
 }
 
-void *host_allocate(Context *owner, int64_t bytes) {
+void *host_allocate_unowned(Context *context, int64_t bytes) {
     bool huge = bytes >= HUGE_PAGE_BYTES;
     void *memory = NULL;
     if (posix_memalign(&memory, huge ? HUGE_PAGE_BYTES : BUFFER_ALIGNMENT, (size_t)MAX(bytes, 1)) != 0)
-        throw_error(owner, "out of memory: cannot allocate %s", format_bytes(owner, bytes));
-    defer(owner, free, memory);
+        throw_error(context, "out of memory: cannot allocate %s", format_bytes(context, bytes));
     if (huge)
         madvise(memory, (size_t)bytes, MADV_HUGEPAGE);
+    return memory;
+}
+
+void *host_allocate(Context *owner, int64_t bytes) {
+    void *memory = host_allocate_unowned(owner, bytes);
+    defer(owner, free, memory);
     return memory;
 }

@@ -12,5 +12,7 @@ void host_require_shared_room(Context *context, int64_t own, int64_t all);
 int64_t host_cache_bytes(void);
 // Aligned for any vector, on huge pages where it is large, and not cleared.
 void *host_allocate(Context *owner, int64_t bytes);
+// The same, for the caller to free.
+void *host_allocate_unowned(Context *context, int64_t bytes);
 
 #endif

@@ -34,3 +34,13 @@ const char *library_load(Context *context, const Library *library, void *table) 
     }
     return path;
 }
+
+void *library_symbol_in_use(const char *path, const char *name) {
+    void *symbol = dlsym(RTLD_DEFAULT, name);
+    void *handle = symbol ? NULL : dlopen(path, RTLD_NOW | RTLD_NOLOAD);
+    if (handle) {
+        symbol = dlsym(handle, name);
+        dlclose(handle);
+    }
+    return symbol;
+}

@@ -26,5 +26,8 @@ typedef struct {
 // Fills the table and returns the file that was loaded, or throws with the advice. The library
 // stays loaded for good, since these keep threads and exit handlers.
 const char *library_load(Context *context, const Library *library, void *table);
+// A symbol as the loaded library at `path` itself sees it, or NULL. The program's comes first: linking with a
+// library copies its variables there, and a program may bring another copy of one of its dependencies.
+void *library_symbol_in_use(const char *path, const char *name);
 
 #endif

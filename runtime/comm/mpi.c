@@ -3,13 +3,13 @@
 #include "support/clock.h"
 #include "support/interrupts.h"
 #include "support/library.h"
+#include "support/signal_handlers.h"
 #include "support/text.h"
 
 #include <mpi.h>
 #include <string.h>
 
-// Open MPI's constant handles are the addresses of the last three.
-#define MPI_SYMBOLS(X)         \
+#define MPI_FUNCTIONS(X)       \
     X(MPI_Comm_dup)            \
     X(MPI_Comm_free)           \
     X(MPI_Comm_rank)           \
@@ -26,14 +26,12 @@
     X(MPI_Irecv)               \
     X(MPI_Isend)               \
     X(MPI_Query_thread)        \
-    X(MPI_Test)                \
-    X(ompi_mpi_byte)           \
-    X(ompi_mpi_comm_world)     \
-    X(ompi_mpi_errors_return)
+    X(MPI_Test)
 
 struct Mpi {
-    MPI_SYMBOLS(LIBRARY_POINTER)
+    MPI_FUNCTIONS(LIBRARY_POINTER)
     const char *path;
+    MPI_Datatype byte;
     MPI_Comm ranks; // apart from any that an embedding program uses
     bool started_here;
 };
@@ -41,13 +39,21 @@ struct Mpi {
 #define MPI_SYMBOL(name) LIBRARY_SYMBOL(Mpi, name)
 
 Mpi *mpi_load(Context *context) {
-    static const LibrarySymbol symbols[] = {MPI_SYMBOLS(MPI_SYMBOL)};
+    static const LibrarySymbol symbols[] = {MPI_FUNCTIONS(MPI_SYMBOL)};
     static const char *const files[] = {"libmpi.so.40", NULL};
     const char *advice =
         "install Open MPI 3 or later (the package openmpi-bin), and have it in LD_LIBRARY_PATH";
     Mpi *mpi = NEW(context, Mpi);
     mpi->path = library_load(context, &(Library){"Open MPI", advice, files, symbols, COUNT_OF(symbols)}, mpi);
     return mpi;
+}
+
+// Open MPI's constant handles are the addresses of its variables.
+static void *find_handle(Context *context, const Mpi *mpi, const char *name) {
+    void *handle = library_symbol_in_use(mpi->path, name);
+    if (!handle)
+        throw_error(context, "Open MPI (%s) lacks %s", mpi->path, name);
+    return handle;
 }
 
 static void check(Context *context, const Mpi *mpi, const char *call, int result) {
@@ -75,7 +81,9 @@ static void initialize(Context *context, Mpi *mpi) {
         throw_error(context, "MPI has ended in this process, which can join only one job");
     if (!started) {
         sigset_t usual = block_interrupts();
+        SignalHandlers handlers = signal_handlers_save();
         int result = mpi->MPI_Init_thread(NULL, NULL, MPI_THREAD_MULTIPLE, &level);
+        signal_handlers_restore(&handlers);
         pthread_sigmask(SIG_SETMASK, &usual, NULL);
         check(context, mpi, "MPI_Init_thread", result);
     }
@@ -88,9 +96,10 @@ static void initialize(Context *context, Mpi *mpi) {
 
 void mpi_start(Context *context, Mpi *mpi, const Placing *placing) {
     initialize(context, mpi);
+    mpi->byte = find_handle(context, mpi, "ompi_mpi_byte");
     int rank = 0, size = 0;
-    MPI_CALL(MPI_Comm_dup, (MPI_Comm)mpi->ompi_mpi_comm_world, &mpi->ranks);
-    MPI_CALL(MPI_Comm_set_errhandler, mpi->ranks, (MPI_Errhandler)mpi->ompi_mpi_errors_return);
+    MPI_CALL(MPI_Comm_dup, find_handle(context, mpi, "ompi_mpi_comm_world"), &mpi->ranks);
+    MPI_CALL(MPI_Comm_set_errhandler, mpi->ranks, find_handle(context, mpi, "ompi_mpi_errors_return"));
     MPI_CALL(MPI_Comm_rank, mpi->ranks, &rank);
     MPI_CALL(MPI_Comm_size, mpi->ranks, &size);
     if (rank != placing->rank || size != placing->size)
@@ -109,16 +118,14 @@ void mpi_finish(const Mpi *mpi) {
 MpiRequest mpi_send(Context *context, const Mpi *mpi, MpiChannel channel, int peer, const void *bytes,
                     int length) {
     MPI_Request request = NULL;
-    MPI_CALL(MPI_Isend, bytes, length, (MPI_Datatype)mpi->ompi_mpi_byte, peer, (int)channel, mpi->ranks,
-             &request);
+    MPI_CALL(MPI_Isend, bytes, length, mpi->byte, peer, (int)channel, mpi->ranks, &request);
     return request;
 }
 
 MpiRequest mpi_receive(Context *context, const Mpi *mpi, MpiChannel channel, int peer, void *bytes,
                        int length) {
     MPI_Request request = NULL;
-    MPI_CALL(MPI_Irecv, bytes, length, (MPI_Datatype)mpi->ompi_mpi_byte, peer, (int)channel, mpi->ranks,
-             &request);
+    MPI_CALL(MPI_Irecv, bytes, length, mpi->byte, peer, (int)channel, mpi->ranks, &request);
     return request;
 }
 
@@ -138,6 +145,6 @@ bool mpi_probe(Context *context, const Mpi *mpi, MpiChannel channel, int *peer, 
     if (!found)
         return false;
     *peer = status.MPI_SOURCE;
-    MPI_CALL(MPI_Get_count, &status, (MPI_Datatype)mpi->ompi_mpi_byte, length);
+    MPI_CALL(MPI_Get_count, &status, mpi->byte, length);
     return true;
 }

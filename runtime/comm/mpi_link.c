@@ -15,11 +15,18 @@ typedef struct {
     MessageQueue sending, receiving;
 } MpiLink;
 
-// What is still under way belongs to a failed job, which calls MPI no more.
+// What is still under way belongs to a failed job. A send cannot be cancelled, and the program's own calls to
+// MPI may carry it on, so its memory stays.
+static void free_finished(MessageQueue *queue) {
+    for (Message *message; (message = queue_take(queue, NULL));)
+        if (!message->request)
+            free(message);
+}
+
 static void close_link(void *resource) {
     MpiLink *link = resource;
-    queue_clear(&link->sending);
-    queue_clear(&link->receiving);
+    free_finished(&link->sending);
+    free_finished(&link->receiving);
 }
 
 static void send_message(Link *base, Message *message) {

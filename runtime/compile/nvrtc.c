@@ -2,6 +2,7 @@
 
 #include "runtime/compile/cache.h"
 #include "support/library.h"
+#include "support/signal_handlers.h"
 
 #include <cuda.h>
 #include <nvrtc.h>
@@ -15,16 +16,15 @@
     X(nvrtcGetCUBINSize)         \
     X(nvrtcGetErrorString)       \
     X(nvrtcGetNumSupportedArchs) \
+    X(nvrtcGetPTX)               \
+    X(nvrtcGetPTXSize)           \
     X(nvrtcGetProgramLog)        \
     X(nvrtcGetProgramLogSize)    \
     X(nvrtcGetSupportedArchs)    \
     X(nvrtcVersion)
 
-#define PTX_FUNCTIONS(X) X(nvrtcGetPTX) X(nvrtcGetPTXSize)
-
 typedef struct {
     NVRTC_FUNCTIONS(LIBRARY_POINTER)
-    PTX_FUNCTIONS(LIBRARY_POINTER)
     const char *description;
 } Nvrtc;
 
@@ -46,18 +46,15 @@ static void check(Context *context, const Nvrtc *nvrtc, const char *call, nvrtcR
         throw_error(context, "%s failed: %s", call, nvrtc->nvrtcGetErrorString(result));
 }
 
-static const Nvrtc *load_nvrtc(Context *context, bool gives_ptx) {
-    static const LibrarySymbol usual[] = {NVRTC_FUNCTIONS(NVRTC_SYMBOL)};
-    static const LibrarySymbol all[] = {NVRTC_FUNCTIONS(NVRTC_SYMBOL) PTX_FUNCTIONS(NVRTC_SYMBOL)};
+static const Nvrtc *load_nvrtc(Context *context) {
+    static const LibrarySymbol symbols[] = {NVRTC_FUNCTIONS(NVRTC_SYMBOL)};
     const char *files[] = {format_string(context, "libnvrtc.so.%d", CUDA_VERSION / 1000), NULL};
     const char *advice =
         format_string(context, "install the CUDA %d toolkit, and add its lib64 folder to LD_LIBRARY_PATH",
                       CUDA_VERSION / 1000);
     Nvrtc *nvrtc = NEW(context, Nvrtc);
-    const char *path = library_load(context,
-                                    &(Library){"NVRTC", advice, files, gives_ptx ? all : usual,
-                                               gives_ptx ? COUNT_OF(all) : COUNT_OF(usual)},
-                                    nvrtc);
+    const char *path =
+        library_load(context, &(Library){"NVRTC", advice, files, symbols, COUNT_OF(symbols)}, nvrtc);
     int major = 0, minor = 0;
     NVRTC_CALL(context, nvrtc, nvrtcVersion, &major, &minor);
     nvrtc->description = format_string(context, "NVRTC %d.%d (%s)", major, minor, path);
@@ -65,7 +62,7 @@ static const Nvrtc *load_nvrtc(Context *context, bool gives_ptx) {
 }
 
 const char *nvrtc_describe(Context *context) {
-    return load_nvrtc(context, false)->description;
+    return load_nvrtc(context)->description;
 }
 
 static _Noreturn void refuse_architecture(Context *context, const Nvrtc *nvrtc, const char *architecture) {
@@ -92,7 +89,10 @@ static Bytes compile(Context *context, void *argument) {
     const Nvrtc *nvrtc = job->nvrtc;
     defer(scratch, destroy_program, job);
     NVRTC_CALL(context, nvrtc, nvrtcCreateProgram, &job->program, job->source, "kernels.cu", 0, NULL, NULL);
+    // NVRTC installs its own for a while, and puts the program's back without their flags.
+    SignalHandlers handlers = signal_handlers_save();
     nvrtcResult result = nvrtc->nvrtcCompileProgram(job->program, job->option_count, job->options);
+    signal_handlers_restore(&handlers);
     if (result == NVRTC_ERROR_INVALID_OPTION)
         refuse_architecture(context, nvrtc, job->architecture);
     size_t length = 0;
@@ -132,13 +132,13 @@ static Compilation plan_compilation(Context *context, const Nvrtc *nvrtc, const 
 }
 
 const char *nvrtc_ptx(Context *context, const char *source, const char *architecture) {
-    Compilation job = plan_compilation(context, load_nvrtc(context, true), source, architecture, true);
+    Compilation job = plan_compilation(context, load_nvrtc(context), source, architecture, true);
     job.gives_ptx = true;
     return compile(context, &job).data;
 }
 
 Bytes nvrtc_compile(Context *context, const char *source, const char *architecture, bool forbid_spills) {
-    const Nvrtc *nvrtc = load_nvrtc(context, false);
+    const Nvrtc *nvrtc = load_nvrtc(context);
     if (!names_real_architecture(architecture))
         refuse_architecture(context, nvrtc, architecture);
     Compilation job = plan_compilation(context, nvrtc, source, architecture, forbid_spills);

@@ -130,8 +130,8 @@ static void require_room(DeviceRank *device_rank, const int64_t *bytes_by_rank) 
 }
 
 static DevicePointer allocate_buffer(DeviceRank *rank, Context *owner, int64_t bytes) {
-    (void)rank;
-    return (DevicePointer)host_allocate(owner, bytes);
+    Courier *courier = ((CpuRank *)rank)->courier;
+    return (DevicePointer)(courier ? courier_allocate(courier, owner, bytes) : host_allocate(owner, bytes));
 }
 
 static void upload(DeviceRank *rank, DevicePointer destination, const void *source, int64_t bytes) {
@@ -189,6 +189,14 @@ static void finish(DeviceRank *rank) {
 }
 
 const DeviceKind CPU_DEVICE = {
-    open_cpu, describe, open_rank, require_room, allocate_buffer,
-    upload,   download, prepare,   execute,      .finish = finish,
+    .open = open_cpu,
+    .describe = describe,
+    .open_rank = open_rank,
+    .require_room = require_room,
+    .allocate = allocate_buffer,
+    .upload = upload,
+    .download = download,
+    .prepare = prepare,
+    .execute = execute,
+    .finish = finish,
 };

@@ -5,6 +5,7 @@
 #include "runtime/cpu/collectives.h"
 #include "runtime/host_memory.h"
 
+#include <stdlib.h>
 #include <sys/param.h>
 
 enum { SOURCE, DESTINATION };
@@ -44,6 +45,24 @@ typedef struct {
     char *source, *destination;
     int64_t whole, block, stride; // in bytes; with a stride of 0, each rank's block is the whole
 } Blocks;
+
+typedef struct {
+    const Courier *courier;
+    void *memory;
+} Loan;
+
+static void end_loan(void *resource) {
+    const Loan *loan = resource;
+    if (loan->courier->request_count == 0)
+        free(loan->memory);
+}
+
+void *courier_allocate(const Courier *courier, Context *owner, int64_t bytes) {
+    Loan *loan = NEW(owner, Loan);
+    *loan = (Loan){courier, host_allocate_unowned(owner, bytes)};
+    defer(owner, end_loan, loan);
+    return loan->memory;
+}
 
 static Blocks blocks_of(const Courier *courier, int transfer) {
     const Command *command = courier->command;
@@ -199,8 +218,8 @@ static int known_term(int rank, int element) {
 static void check_known_answer(Courier *courier, MeshAxis axis) {
     Context *trial = context_child(courier->context);
     int rank = job_rank(courier->job);
-    float *terms = NEW_ARRAY(trial, float, KNOWN_ANSWER_COUNT),
-          *sums = NEW_ARRAY(trial, float, KNOWN_ANSWER_COUNT);
+    float *terms = courier_allocate(courier, trial, 2 * sizeof(float[KNOWN_ANSWER_COUNT])),
+          *sums = terms + KNOWN_ANSWER_COUNT;
     for (int i = 0; i < KNOWN_ANSWER_COUNT; i++)
         terms[i] = (float)known_term(rank, i);
     Step step = {STEP_ALLREDUCE_SUM, .dtype = DTYPE_F32, .mesh_axis = axis, .sizes.count = 1};
@@ -225,7 +244,7 @@ Courier *courier_create(Context *context, Job *job, const int *mesh, Pool *pool)
     Courier *courier = NEW(context, Courier);
     *courier = (Courier){context, job, job_mpi(context, job), mesh, .pool = pool};
     courier->piece_bytes = MIN(roundup(USUAL_SCRATCH / ranks, SHORTEST_PIECE), LONGEST_PIECE);
-    courier->scratch = host_allocate(context, ranks * courier->piece_bytes);
+    courier->scratch = courier_allocate(courier, context, ranks * courier->piece_bytes);
     courier->requests = NEW_ARRAY(context, MpiRequest, 2 * ranks * PIECES_IN_ROUND);
     for (MeshAxis axis = 0; axis < MESH_AXES; axis++)
         if (mesh[axis] > 1)

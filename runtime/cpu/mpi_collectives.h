@@ -10,6 +10,9 @@ typedef struct Courier Courier;
 
 // Tries an all-reduce on each axis of the mesh.
 Courier *courier_create(Context *context, Job *job, const int *mesh, Pool *pool);
+// As host_allocate, for the buffers of collectives. If the job fails in one, they are never freed: MPI cannot
+// take back what is under way, and the program's own calls to MPI may carry it on.
+void *courier_allocate(const Courier *courier, Context *owner, int64_t bytes);
 // `purpose` names the collective if the job fails.
 void courier_run(Courier *courier, const Command *command, const char *purpose);
 

@@ -3,7 +3,6 @@
 #include "support/library.h"
 #include "support/text.h"
 
-#include <dlfcn.h>
 #include <sys/param.h>
 
 // The library packs all the columns of a call into memory that it allocates. For a whole vocabulary that is
@@ -34,11 +33,7 @@ const OneDnn *onednn_load(Context *context) {
         files, symbols, COUNT_OF(symbols)};
     OneDnn *onednn = NEW(context, OneDnn);
     onednn->path = library_load(context, &library, onednn);
-    void *handle = dlopen(onednn->path, RTLD_NOW | RTLD_NOLOAD);
-    if (handle) {
-        *(void **)&onednn->omp_set_num_threads = dlsym(handle, "omp_set_num_threads");
-        dlclose(handle);
-    }
+    *(void **)&onednn->omp_set_num_threads = library_symbol_in_use(onednn->path, "omp_set_num_threads");
     return onednn;
 }
 

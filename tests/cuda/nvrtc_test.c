@@ -4,6 +4,8 @@
 #include "tests/cuda/steps.h"
 #include "tests/models/run.h"
 
+#include <signal.h>
+
 static const char *const ARCHITECTURES[] = {"sm_80", "sm_90"};
 
 typedef struct {
@@ -81,6 +83,23 @@ TEST(a_compile_error_shows_the_log) {
                     "no_such_type");
 }
 
+static void ignore_signal(int number, siginfo_t *details, void *state) {
+    (void)number, (void)details, (void)state;
+}
+
+TEST(signal_handlers_keep_their_flags) {
+    static const int numbers[] = {SIGINT, SIGTERM, SIGXFSZ};
+    struct sigaction action = {.sa_sigaction = ignore_signal, .sa_flags = SA_SIGINFO | SA_ONSTACK};
+    for (int i = 0; i < COUNT_OF(numbers); i++)
+        sigaction(numbers[i], &action, NULL);
+    assert_contains(nvrtc_ptx(test_context, "", "compute_90"), ".target sm_90");
+    for (int i = 0; i < COUNT_OF(numbers); i++) {
+        sigaction(numbers[i], NULL, &action);
+        ck_assert(action.sa_sigaction == ignore_signal);
+        ck_assert_int_eq(action.sa_flags & (SA_SIGINFO | SA_ONSTACK | SA_RESTART), SA_SIGINFO | SA_ONSTACK);
+    }
+}
+
 void add_tests(TCase *tests) {
     tcase_add_loop_test(tests, hand_written_kernels_do_not_spill, 0, COUNT_OF(ARCHITECTURES));
     tcase_add_loop_test(tests, compression_does_not_spill, 0, COUNT_OF(ARCHITECTURES));
@@ -89,4 +108,5 @@ void add_tests(TCase *tests) {
     tcase_add_test(tests, a_spill_is_an_error_only_on_request);
     tcase_add_test(tests, an_unknown_architecture_is_named_with_the_known_ones);
     tcase_add_test(tests, a_compile_error_shows_the_log);
+    tcase_add_test(tests, signal_handlers_keep_their_flags);
 }

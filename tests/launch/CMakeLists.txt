@@ -9,3 +9,14 @@ foreach(topic results faults start)
   add_dependencies(test_launch_${topic} shardc)
   quick_kernels(launch_${topic})
 endforeach()
+
+add_executable(mpi_host mpi_host.c)
+target_include_directories(mpi_host SYSTEM PRIVATE ${OPEN_MPI_INCLUDE_DIRS})
+target_link_libraries(mpi_host PRIVATE shardc_runtime ${OPEN_MPI_LINK_LIBRARIES})
+foreach(mode shardc-starts program-starts job-fails)
+  add_test(NAME launch_mpi_${mode} COMMAND ${MPIRUN} --allow-run-as-root --oversubscribe --bind-to none --stdin none
+    --mca pml ob1 --mca btl self,vader --mca oob_tcp_if_include lo -n 2 $<TARGET_FILE:mpi_host> ${mode})
+  # Two of mpirun race for a folder that they share.
+  file(MAKE_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR}/${mode})
+  set_tests_properties(launch_mpi_${mode} PROPERTIES ENVIRONMENT TMPDIR=${CMAKE_CURRENT_BINARY_DIR}/${mode})
+endforeach()

@@ -1,0 +1,24 @@
+#include "support/signal_handlers.h"
+
+#include <pthread.h>
+
+// Those that NVRTC, Open MPI or its transports take. The program's other threads may change the rest
+// meanwhile.
+static const int NUMBERS[KEPT_SIGNALS] = {SIGABRT, SIGBUS,  SIGFPE,  SIGHUP, SIGILL,
+                                          SIGINT,  SIGSEGV, SIGTERM, SIGXFSZ};
+
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+
+SignalHandlers signal_handlers_save(void) {
+    SignalHandlers saved;
+    pthread_mutex_lock(&lock);
+    for (int i = 0; i < KEPT_SIGNALS; i++)
+        sigaction(NUMBERS[i], NULL, &saved.actions[i]);
+    return saved;
+}
+
+void signal_handlers_restore(const SignalHandlers *saved) {
+    for (int i = 0; i < KEPT_SIGNALS; i++)
+        sigaction(NUMBERS[i], &saved->actions[i], NULL);
+    pthread_mutex_unlock(&lock);
+}
