@@ -53,6 +53,8 @@ typedef struct {
     // Loads the libraries and the kernels, compiling them unless the executable's binary fits.
     // The context outlives the team.
     Device *(*open)(Context *context, const DeviceSetup *setup);
+    // Optional. For the team, before its first task.
+    Gate (*gate)(Device *device);
     // One line for the user, such as "cpu: 2 ranks on 2 threads".
     const char *(*describe)(Context *context, const Device *device);
     DeviceRank *(*open_rank)(Device *device, Member *member);

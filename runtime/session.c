@@ -79,6 +79,8 @@ static void open_devices(Session *session) {
     session->device = session->kind->open(context, &session->setup);
     session->team = team_create(context, session->rank_count, session->options.timeout);
     team_set_watchdog(session->team, session->options.watchdog);
+    if (session->kind->gate)
+        team_set_gate(session->team, session->kind->gate(session->device));
     team_run(session->team, open_rank, session);
     session->opened = true;
 }

@@ -29,6 +29,7 @@ struct Team {
     void **exchanged[2];
     pthread_mutex_t lock; // for notices and blame
     Watchdog watchdog;
+    Gate gate;
     char failure[MESSAGE_BYTES]; // the culprit's
 
     void (*task)(Member *, void *); // NULL ends the threads
@@ -85,8 +86,19 @@ static void await_ranks(Team *team, unsigned finished) {
             team->watchdog.bark(team->watchdog.user, team->failure);
 }
 
+static void enter_gate(const Team *team, bool ends_team) {
+    if (team->gate.enter)
+        team->gate.enter(team->gate.user, ends_team);
+}
+
+static void leave_gate(const Team *team, bool goes_on) {
+    if (team->gate.leave)
+        team->gate.leave(team->gate.user, goes_on);
+}
+
 static void disband(void *resource) {
     Team *team = resource;
+    enter_gate(team, true);
     unsigned finished = team->finish.count;
     team->task = NULL;
     team->working = team->started;
@@ -99,6 +111,7 @@ static void disband(void *resource) {
         else
             context_destroy(team->seats[i].member.context);
     }
+    leave_gate(team, false);
 }
 
 static void forward_notice(void *user, const char *message) {
@@ -137,6 +150,10 @@ void team_set_watchdog(Team *team, Watchdog watchdog) {
     team->watchdog = watchdog;
 }
 
+void team_set_gate(Team *team, Gate gate) {
+    team->gate = gate;
+}
+
 void team_run(Team *team, void (*task)(Member *member, void *argument), void *argument) {
     team->task = task;
     team->argument = argument;
@@ -148,8 +165,10 @@ void team_run(Team *team, void (*task)(Member *member, void *argument), void *ar
         team->seats[i].barriers = team->seats[i].exchanges = 0;
     }
     unsigned finished = team->finish.count;
+    enter_gate(team, false);
     signal_raise(&team->start);
     await_ranks(team, finished);
+    leave_gate(team, !team_has_failed(team));
     if (team_has_failed(team))
         throw_message(team->context, team->seats[team->culprit].status, team->failure);
 }

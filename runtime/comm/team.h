@@ -14,10 +14,18 @@ typedef struct {
     int index, count;
 } Member;
 
+// Surrounds each task, and the end of the threads, on the thread that asks for it.
+typedef struct {
+    void (*enter)(void *user, bool ends_team);
+    void (*leave)(void *user, bool goes_on); // false after a failed task, and after the end
+    void *user;
+} Gate;
+
 // The threads end with the context. A rank that keeps the others waiting for `timeout` seconds is an error.
 Team *team_create(Context *context, int count, double timeout);
 // It is called if, after an error, a rank's thread is still stuck when the grace is over.
 void team_set_watchdog(Team *team, Watchdog watchdog);
+void team_set_gate(Team *team, Gate gate);
 // Runs `task` on every rank's thread and waits. If any throws, the others throw at their next barrier,
 // and the error that started it is thrown here.
 void team_run(Team *team, void (*task)(Member *member, void *argument), void *argument);

@@ -1,6 +1,6 @@
 if(SHARDC_WITH_CUDA)
-  add_library(shardc_cuda STATIC collectives.c communicator.c device.c leader.c libraries.c matmul.c memory.c process.c
-    merged.c profile.c rank.c replay.c transit.c)
+  add_library(shardc_cuda STATIC collectives.c communicator.c describe.c device.c gpus.c kernel.c leader.c libraries.c
+    matmul.c memory.c milestones.c process.c profile.c rank.c replay.c transit.c turns.c)
   target_link_libraries(shardc_cuda PRIVATE shardc_cuda_headers)
 else()
   add_library(shardc_cuda STATIC absent.c)

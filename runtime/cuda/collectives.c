@@ -69,12 +69,17 @@ static void queue_together(Context *context, void *argument) {
     (void)context;
     CudaRank *rank = argument;
     const Collective *collective = rank->collective;
+    bool through_nccl = collective->transfers.count > 0 && uses_nccl(rank, collective->axis);
+    if (through_nccl)
+        communicator_encode(rank, collective);
     begin_together(rank, purpose_of(collective->kind));
-    if (collective->transfers.count > 0 && uses_nccl(rank, collective->axis))
+    if (through_nccl)
         communicator_enqueue(rank, collective);
     else if (collective->transfers.count > 0 && leads_group(rank, collective->axis))
         leader_serve(rank);
     end_together(rank);
+    if (through_nccl)
+        communicator_decode(rank, collective);
 }
 
 // Makes one of the rank's streams follow the other's work so far.

@@ -26,20 +26,13 @@ static ncclResult_t communicators_state(const CudaRank *rank) {
     return ncclSuccess;
 }
 
-// The collective stream comes last, or the simulator would hide a missing join.
-static CUresult streams_state(const CudaRank *rank) {
-    const Driver *driver = rank->device->driver;
-    CUresult state = driver->cuStreamQuery(rank->stream);
-    if (state != CUDA_SUCCESS || rank->collective_stream == rank->stream)
-        return state;
-    return driver->cuStreamQuery(rank->collective_stream);
-}
-
 // Milestones come after the streams, so that none is left when those are idle.
 static CUresult goal_state(CudaRank *rank, Goal goal) {
     if (goal == UNTIL_CALL_ENDS)
         return CUDA_SUCCESS;
-    CUresult streams = goal == UNTIL_STREAMS_IDLE ? streams_state(rank) : CUDA_SUCCESS;
+    CUresult streams = goal == UNTIL_STREAMS_IDLE
+                           ? rank_ask_streams(rank, rank->device->driver->cuStreamQuery)
+                           : CUDA_SUCCESS;
     if (streams != CUDA_SUCCESS && streams != CUDA_ERROR_NOT_READY)
         return streams;
     CUresult next = milestones_report(rank);
@@ -145,6 +138,16 @@ static void order_floats(CudaRank *rank, const Collective *collective, int64_t e
     }
 }
 
+void communicator_encode(CudaRank *rank, const Collective *collective) {
+    if (is_float_maximum(collective))
+        order_floats(rank, collective, true);
+}
+
+void communicator_decode(CudaRank *rank, const Collective *collective) {
+    if (is_float_maximum(collective))
+        order_floats(rank, collective, false);
+}
+
 static ncclResult_t add_transfer(const CudaRank *rank, const Collective *collective,
                                  const Transfer *transfer) {
     const Nccl *nccl = rank->device->nccl;
@@ -166,7 +169,7 @@ static ncclResult_t add_transfer(const CudaRank *rank, const Collective *collect
 }
 
 // Nothing throws inside the group, which would stay open on this thread and swallow every later call.
-static void enqueue_group(CudaRank *rank, const Collective *collective) {
+void communicator_enqueue(CudaRank *rank, const Collective *collective) {
     const Nccl *nccl = rank->device->nccl;
     const char *call = collective->kind == STEP_ALLGATHER       ? "ncclAllGather"
                        : collective->kind == STEP_REDUCESCATTER ? "ncclReduceScatter"
@@ -178,14 +181,6 @@ static void enqueue_group(CudaRank *rank, const Collective *collective) {
         result = add_transfer(rank, collective, &collective->transfers.items[i]);
     ncclResult_t ended = nccl->ncclGroupEnd();
     complete(rank, call, is_accepted(result) ? ended : result);
-}
-
-void communicator_enqueue(CudaRank *rank, const Collective *collective) {
-    if (is_float_maximum(collective))
-        order_floats(rank, collective, true);
-    enqueue_group(rank, collective);
-    if (is_float_maximum(collective))
-        order_floats(rank, collective, false);
 }
 
 bool communicators_are_open(const CudaRank *rank) {

@@ -1,63 +1,9 @@
 // The CUDA DeviceKind: opens the GPUs and the ranks, and hands each step to its file.
 #include "runtime/cuda/cuda_device.h"
 
-#include "runtime/compile/nvrtc.h"
 #include "runtime/cuda/state.h"
 
 #include <sys/param.h>
-
-typedef struct {
-    CUfunction kernel;
-    int64_t blocks;
-    int threads;
-    void **arguments;
-} PreparedKernel;
-
-// The caller's thread keeps whichever CUDA context it had.
-static CUresult load_module(const Driver *driver, Gpu *gpu, Bytes cubin) {
-    CUresult result = driver->cuCtxPushCurrent(gpu->context);
-    if (result != CUDA_SUCCESS)
-        return result;
-    CUmodule module = NULL;
-    result = driver->cuModuleLoadData(&module, cubin.data);
-    gpu->module = result == CUDA_SUCCESS ? module : NULL;
-    driver->cuCtxPopCurrent(&(CUcontext){NULL});
-    return result;
-}
-
-// `binary` starts as the executable's, and is the last one compiled for the next GPU.
-static void load_kernels(Context *context, const CudaDevice *device, Gpu *gpu, Binary *binary) {
-    const Driver *driver = device->driver;
-    const char *architecture = gpu->facts.architecture;
-    if (binary->code.length) {
-        CUresult result = load_module(driver, gpu, binary->code);
-        if (result != CUDA_ERROR_NO_BINARY_FOR_GPU && result != CUDA_ERROR_INVALID_IMAGE &&
-            result != CUDA_ERROR_INVALID_SOURCE) {
-            driver_check(context, driver, "cuModuleLoadData", result);
-            return;
-        }
-        notify(context, "the kernels for %s do not load on the %s; compiling them for %s",
-               binary->architecture, gpu->facts.name, architecture);
-    }
-    *binary = (Binary){architecture, nvrtc_compile(context, device->executable->source, architecture, false)};
-    driver_check(context, driver, "cuModuleLoadData", load_module(driver, gpu, binary->code));
-}
-
-static void close_device(void *resource) {
-    const CudaDevice *device = resource;
-    const Driver *driver = device->driver;
-    for (int i = 0; i < device->gpu_count && device->gpus[i].context; i++) {
-        const Gpu *gpu = &device->gpus[i];
-        if (driver->cuCtxPushCurrent(gpu->context) == CUDA_SUCCESS) {
-            for (int rank = i; rank < device->rank_count; rank += device->gpu_count)
-                memory_free_orphans(&device->ranks[rank]);
-            if (gpu->module)
-                driver->cuModuleUnload(gpu->module);
-            driver->cuCtxPopCurrent(&(CUcontext){NULL});
-        }
-        driver->cuDevicePrimaryCtxRelease(gpu->facts.device);
-    }
-}
 
 static Device *open_with(Context *context, const DeviceSetup *setup, bool force_nccl) {
     CudaDevice *device = NEW(context, CudaDevice);
@@ -74,15 +20,7 @@ static Device *open_with(Context *context, const DeviceSetup *setup, bool force_
     int first_gpu = setup->job ? process_choose_gpu(context, driver, setup->job) : 0;
     if (force_nccl || setup->job || (setup->ranks > 1 && setup->ranks == device->gpu_count))
         device->nccl = nccl_load(context);
-    defer(context, close_device, device);
-    Binary binary = setup->executable->binary;
-    for (int i = 0; i < device->gpu_count; i++) {
-        Gpu *gpu = &device->gpus[i];
-        gpu->ordinal = first_gpu + i;
-        gpu->facts = driver_gpu_facts(context, driver, gpu->ordinal);
-        DRIVER_CALL(context, driver, cuDevicePrimaryCtxRetain, &gpu->context, gpu->facts.device);
-        load_kernels(context, device, gpu, &binary);
-    }
+    gpus_open(context, device, first_gpu);
     return (Device *)device;
 }
 
@@ -92,6 +30,10 @@ static Device *open_device(Context *context, const DeviceSetup *setup) {
 
 static Device *open_device_with_nccl(Context *context, const DeviceSetup *setup) {
     return open_with(context, setup, true);
+}
+
+static Gate gate(Device *device) {
+    return turns_gate((CudaDevice *)device);
 }
 
 static const char *describe(Context *context, const Device *opaque) {
@@ -130,6 +72,10 @@ static DeviceRank *open_rank(Device *opaque, Member *member) {
         .timeout = team_timeout(member->team),
     };
     CUDA_CALL(rank, cuCtxSetCurrent, rank->gpu->context);
+    // By default, an allocation or a wait here would fail, and spoil a capture, while any thread of the
+    // program makes one.
+    CUDA_CALL(rank, cuThreadExchangeStreamCaptureMode,
+              &(CUstreamCaptureMode){CU_STREAM_CAPTURE_MODE_THREAD_LOCAL});
     defer(member->context, close_rank, rank);
     rank_open_streams(rank);
     profile_open(rank);
@@ -175,31 +121,10 @@ static Timing timing(DeviceRank *rank, int ordinal) {
     return profile_timing(enter(rank, NULL), ordinal);
 }
 
-// The arguments point into the command, and the driver copies them at each launch.
-static void prepare_kernel(CudaRank *rank, Context *owner, Command *command) {
-    const Step *step = command->step;
-    const KernelEntry *entry = &rank->device->executable->kernels.items[step->kernel];
-    PreparedKernel *prepared = NEW(owner, PreparedKernel);
-    prepared->kernel = rank_find_kernel(rank, entry->name);
-    prepared->threads = entry->block_threads;
-    prepared->arguments = NEW_ARRAY(owner, void *, step->addresses.count + step->sizes.count);
-    command->prepared = prepared;
-    if (step->members.count) {
-        prepared->blocks = merged_prepare(rank, owner, command, prepared->arguments);
-        return;
-    }
-    prepared->blocks = command->sizes[KERNEL_ITEMS];
-    void **argument = prepared->arguments;
-    for (int i = 0; i < step->addresses.count; i++)
-        *argument++ = (void *)&command->addresses[i];
-    for (int i = KERNEL_OWN_SIZES; i < step->sizes.count; i++)
-        *argument++ = (void *)&command->sizes[i];
-}
-
 static void prepare(DeviceRank *opaque, Context *owner, Command *command) {
     CudaRank *rank = enter(opaque, command->step);
     if (command->step->kind == STEP_KERNEL)
-        prepare_kernel(rank, owner, command);
+        kernel_prepare(rank, owner, command);
     else if (command->step->kind == STEP_MATMUL)
         matmul_prepare(rank, owner, command);
     else
@@ -208,13 +133,10 @@ static void prepare(DeviceRank *opaque, Context *owner, Command *command) {
 
 static void compute(CudaRank *rank, const Command *command) {
     profile_start_lap(rank, rank->stream);
-    if (command->step->kind == STEP_KERNEL) {
-        const PreparedKernel *prepared = command->prepared;
-        rank_launch(rank, rank->stream, prepared->kernel, prepared->blocks, prepared->threads,
-                    prepared->arguments);
-    } else {
+    if (command->step->kind == STEP_KERNEL)
+        kernel_execute(rank, command);
+    else
         matmul_execute(rank, command);
-    }
     profile_end_lap(rank, rank->stream);
 }
 
@@ -258,13 +180,13 @@ static bool apply_uploads(DeviceRank *rank) {
     return transit_apply_uploads(enter(rank, NULL));
 }
 
-#define CUDA_KIND(opener)                                                                                 \
-    {                                                                                                     \
-        .open = (opener), .describe = describe, .open_rank = open_rank, .require_room = require_room,     \
-        .allocate = allocate_buffer, .upload = upload, .download = download, .prepare = prepare,          \
-        .execute = execute, .join = join, .finish = finish, .begin = begin, .timing = timing,             \
-        .record = record, .replay = replay, .reserve_transit = reserve_transit,                           \
-        .expect_download = expect_download, .hold_uploads = hold_uploads, .apply_uploads = apply_uploads, \
+#define CUDA_KIND(opener)                                                                                  \
+    {                                                                                                      \
+        .open = (opener), .gate = gate, .describe = describe, .open_rank = open_rank,                      \
+        .require_room = require_room, .allocate = allocate_buffer, .upload = upload, .download = download, \
+        .prepare = prepare, .execute = execute, .join = join, .finish = finish, .begin = begin,            \
+        .timing = timing, .record = record, .replay = replay, .reserve_transit = reserve_transit,          \
+        .expect_download = expect_download, .hold_uploads = hold_uploads, .apply_uploads = apply_uploads,  \
     }
 
 const DeviceKind *cuda_device(Context *context) {

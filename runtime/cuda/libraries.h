@@ -54,7 +54,8 @@
     X(cuStreamEndCapture)        \
     X(cuStreamQuery)             \
     X(cuStreamSynchronize)       \
-    X(cuStreamWaitEvent)
+    X(cuStreamWaitEvent)         \
+    X(cuThreadExchangeStreamCaptureMode)
 
 #define CUBLAS_FUNCTIONS(X)                 \
     X(cublasLtCreate)                       \

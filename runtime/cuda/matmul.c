@@ -9,6 +9,8 @@ enum { FIRST, SECOND, RESULT, OPERANDS };
 // A batch is a grid's z axis, which ends at 65535.
 enum { LARGEST_BATCH = 1 << 15 };
 enum { EPILOGUE_THREADS = 256 };
+// No preference covers the bias, and the heuristic is known to choose kernels that fault on less than this.
+enum { LEAST_BIAS_ALIGNMENT = 16 };
 
 // Column-major, as stored. In elements, but for the alignment.
 typedef struct {
@@ -220,8 +222,11 @@ static Problem problem_of(const Command *command) {
 static bool plan_with_epilogue(CudaRank *rank, const Command *command, PreparedMatmul *prepared) {
     Problem problem = problem_of(command);
     problem.epilogue = epilogue_of(command->step);
-    if (matmul_has_bias(command->step))
+    if (matmul_has_bias(command->step)) {
         problem.bias_alignment = alignment_of(command->addresses[MATMUL_BIAS_ADDRESS]);
+        if (problem.bias_alignment < LEAST_BIAS_ALIGNMENT)
+            return false;
+    }
     return find_plans(rank, command, problem, prepared);
 }
 

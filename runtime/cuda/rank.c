@@ -87,12 +87,10 @@ void rank_launch(CudaRank *rank, CUstream stream, CUfunction kernel, int64_t blo
 }
 
 // The collective stream comes last, or the simulator would hide a missing join.
-static CUresult synchronize_streams(const CudaRank *rank) {
-    const Driver *driver = rank->device->driver;
-    CUresult result = driver->cuStreamSynchronize(rank->stream);
-    if (result != CUDA_SUCCESS || rank->collective_stream == rank->stream)
-        return result;
-    return driver->cuStreamSynchronize(rank->collective_stream);
+CUresult rank_ask_streams(const CudaRank *rank, CUresult (*ask)(CUstream)) {
+    CUresult result = ask(rank->stream);
+    return result != CUDA_SUCCESS || rank->collective_stream == rank->stream ? result
+                                                                             : ask(rank->collective_stream);
 }
 
 // Without NCCL nothing on a stream waits for work that is yet to be queued, so blocking is safe.
@@ -100,7 +98,8 @@ void rank_wait(CudaRank *rank) {
     if (communicators_are_open(rank))
         communicators_wait(rank);
     else
-        rank_check(rank, "cuStreamSynchronize", synchronize_streams(rank));
+        rank_check(rank, "cuStreamSynchronize",
+                   rank_ask_streams(rank, rank->device->driver->cuStreamSynchronize));
     transit_note_idle(rank);
 }
 
@@ -108,5 +107,5 @@ void rank_settle(CudaRank *rank) {
     if (communicators_are_open(rank))
         communicators_settle(rank);
     if (rank->stream)
-        synchronize_streams(rank);
+        rank_ask_streams(rank, rank->device->driver->cuStreamSynchronize);
 }

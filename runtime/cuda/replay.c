@@ -43,6 +43,7 @@ Recording *replay_record(CudaRank *rank, Context *owner, void (*queue)(Context *
     rank->replays = replay;
     defer(owner, release_replay, replay);
 
+    int64_t marks = rank->device->collective_marks;
     CUDA_CALL(rank, cuStreamBeginCapture, rank->stream, CU_STREAM_CAPTURE_MODE_THREAD_LOCAL);
     rank->milestones.captured = &replay->milestones;
     Status status = context_try(owner, queue, argument);
@@ -55,6 +56,14 @@ Recording *replay_record(CudaRank *rank, Context *owner, void (*queue)(Context *
         built = driver->cuGraphInstantiate(&instance, graph, 0);
     if (graph)
         driver->cuGraphDestroy(graph);
+    // No capture mode guards against this. Nothing has run, but NCCL does not survive a failed launch.
+    if (ended == CUDA_ERROR_STREAM_CAPTURE_INVALIDATED && !rank->device->nccl) {
+        rank->device->collective_marks = marks;
+        notify(owner,
+               "the recording of a CUDA graph was spoiled, as when another thread waits for the whole GPU; "
+               "these dims run without one");
+        return NULL;
+    }
     if (status != STATUS_OK)
         throw_message(owner, status, context_message(owner));
     rank->step = NULL;

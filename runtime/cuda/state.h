@@ -106,6 +106,7 @@ typedef struct {
     Job *job;        // or NULL
     CudaRank *ranks; // of this process
     int rank_count;
+    bool has_turn;
     // A stream has failed or stalled, so queued collectives may never end.
     atomic_bool faulted;
     // Each rank adds one as it starts to queue a collective, and one when it has done so.
@@ -123,6 +124,7 @@ struct CudaRank {
     CUstream collective_stream; // the same, unless some collective runs beside other commands
     CUevent handover;           // between the two
     const Step *step;           // being prepared or executed, for errors
+    bool left_commands;         // the task has queued some, and not waited for them
     Profile profile;
     Transit transit;
     Replay *replays; // the newest
@@ -163,6 +165,17 @@ static inline bool leads_group(const CudaRank *rank, MeshAxis axis) {
     return group_rank(rank, axis, 0) == rank->index;
 }
 
+// gpus.c
+
+void gpus_open(Context *context, CudaDevice *device, int first_ordinal);
+
+// turns.c: among the models of a process.
+
+typedef enum { TURN_SHARED, TURN_ALONE } Turn;
+void turn_take(CudaDevice *device, Turn turn);
+void turn_end(CudaDevice *device);
+Gate turns_gate(CudaDevice *device);
+
 // rank.c: streams, errors, launches and waits.
 
 void rank_open_streams(CudaRank *rank);
@@ -179,6 +192,8 @@ CUevent rank_create_event(CudaRank *rank, Context *owner);
 CUevent rank_create_timed_event(CudaRank *rank, Context *owner);
 void rank_launch(CudaRank *rank, CUstream stream, CUfunction kernel, int64_t blocks, int threads,
                  void **arguments);
+// Queries or synchronizes both streams, and gives the first result that is not success.
+CUresult rank_ask_streams(const CudaRank *rank, CUresult (*ask)(CUstream));
 // For both streams.
 void rank_wait(CudaRank *rank);
 // Like rank_wait for a release: it never throws, and it aborts NCCL work that cannot end.
@@ -194,6 +209,9 @@ static inline void *as_pointer(DevicePointer address) {
 // Gives the ordinal. Throws on all ranks if two have the same GPU.
 int process_choose_gpu(Context *context, const Driver *driver, Job *job);
 ncclUniqueId process_share_id(CudaRank *rank, MeshAxis axis);
+
+// milestones.c
+
 void milestones_open(CudaRank *rank);
 static inline bool milestones_are_full(const CudaRank *rank) {
     return rank->milestones.queued - rank->milestones.reached == MILESTONES;
@@ -221,7 +239,7 @@ Timing profile_timing(CudaRank *rank, int ordinal);
 
 Recording *replay_record(CudaRank *rank, Context *owner, void (*queue)(Context *, void *), void *argument);
 void replay_launch(CudaRank *rank, const Recording *recording);
-// A graph that is running ends first.
+// The driver lets a graph that is running end.
 void replays_destroy(CudaRank *rank);
 
 // transit.c
@@ -246,10 +264,10 @@ void memory_download(CudaRank *rank, void *destination, DevicePointer source, in
 // Once every rank has ended, with this rank's GPU current.
 void memory_free_orphans(CudaRank *rank);
 
-// merged.c
+// kernel.c
 
-// Uploads the table of a step with members, and sets its kernel's two arguments. Gives the count of blocks.
-int64_t merged_prepare(CudaRank *rank, Context *owner, const Command *command, void **arguments);
+void kernel_prepare(CudaRank *rank, Context *owner, Command *command);
+void kernel_execute(CudaRank *rank, const Command *command);
 
 // matmul.c
 
@@ -278,6 +296,9 @@ void leader_serve(CudaRank *leader);
 
 void communicator_create_id(CudaRank *rank, MeshAxis axis);
 void communicator_open(CudaRank *rank, MeshAxis axis);
+// Before and after the ranks meet to queue the collective.
+void communicator_encode(CudaRank *rank, const Collective *collective);
+void communicator_decode(CudaRank *rank, const Collective *collective);
 void communicator_enqueue(CudaRank *rank, const Collective *collective);
 bool communicators_are_open(const CudaRank *rank);
 void communicators_wait(CudaRank *rank);

@@ -98,12 +98,12 @@ static int64_t take_room(PinnedArea *area, int64_t bytes) {
 }
 
 void transit_note_commands(CudaRank *rank) {
-    rank->transit.follows_commands = true;
+    rank->left_commands = rank->transit.follows_commands = true;
     empty(&rank->transit.results);
 }
 
 void transit_note_idle(CudaRank *rank) {
-    rank->transit.follows_commands = rank->transit.awaits_results = false;
+    rank->left_commands = rank->transit.follows_commands = rank->transit.awaits_results = false;
     empty(&rank->transit.inputs);
 }
 

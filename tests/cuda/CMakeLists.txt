@@ -14,6 +14,8 @@ check_test(ptx SOURCES ptx_test.c LIBRARIES cuda_test_steps test_run)
 
 set(gpusim ${PROJECT_SOURCE_DIR}/scripts/gpusim)
 check_test(cuda_failures SOURCES failure_test.c LIBRARIES cuda_test_steps shardc_cuda_headers LAUNCHER ${gpusim})
+check_test(cuda_threads SOURCES threads_test.c ../gpusim/counts.c LIBRARIES cuda_test_steps gpusim_cuda
+  LAUNCHER ${gpusim})
 check_test(cuda_lowering SOURCES lowering_test.c LIBRARIES test_run LAUNCHER ${gpusim})
 
 # Only the collectives depend on the number of devices.

@@ -7,8 +7,9 @@
 
 typedef struct {
     int64_t batch, m, n, k;
-    int64_t padding;   // after each row of A and B, and before each matrix, in elements
-    bool one_a, one_b; // a batch stride of 0
+    int64_t padding;      // after each row of A and B, and before each matrix, in elements
+    int64_t bias_padding; // further, before the bias
+    bool one_a, one_b;    // a batch stride of 0
     bool has_bias, in_tf32;
     int form;
     DType dtype, result_dtype;
@@ -95,7 +96,8 @@ static void run_matmul(RigRank *rank, const void *argument) {
     const float *addends = make_addends(rank, matmul, addend_count);
     if (addend_count)
         addresses[matmul->has_bias ? MATMUL_BIAS_ADDRESS : 2] =
-            rig_put_floats(rank, step.result_dtype, addends, addend_count + 1, matmul->padding);
+            rig_put_floats(rank, step.result_dtype, addends, addend_count + 1,
+                           matmul->padding + matmul->has_bias * matmul->bias_padding);
     int64_t sizes[] = {
         matmul->batch, m, n, k, a.leading, b.leading, a.stride, b.stride, matmul->total == KEEPS_TOTAL};
     rig_step(rank, step, addresses, MATMUL_BIAS_ADDRESS + matmul->has_bias, sizes,
@@ -201,7 +203,7 @@ const char *check_matmul_epilogues(Context *context, int variant) {
     static const Matmul shapes[] = {
         {.batch = 1, .m = 16, .n = 48, .k = 32}, {.batch = 1, .m = 16, .n = 48, .k = 32},
         {.batch = 1, .m = 1, .n = 64, .k = 40},  {.batch = 1, .m = 7, .n = 9, .k = 11, .padding = 1},
-        {.batch = 1, .m = 3, .n = 8, .k = 0},
+        {.batch = 1, .m = 3, .n = 8, .k = 0},    {.batch = 1, .m = 2, .n = 16, .k = 8, .bias_padding = 2},
     };
     VEC(Matmul) matmuls = {0};
     for (DType dtype = DTYPE_F32; dtype <= DTYPE_F16; dtype++) {

@@ -60,6 +60,8 @@ Rig *rig_open(Context *context, RigSetup setup) {
         rig->kind->open(context, &(DeviceSetup){&rig->executable, ranks, on_cpu ? CPU_THREADS : ranks, NULL});
     rig->ranks = NEW_ARRAY(context, RigRank, ranks);
     rig->team = team_create(context, ranks, setup.timeout > 0 ? setup.timeout : 60);
+    if (rig->kind->gate)
+        team_set_gate(rig->team, rig->kind->gate(rig->device));
     team_run(rig->team, open_rank, rig);
     return rig;
 }

@@ -3,6 +3,7 @@
 
 #include "tests/gpusim/counts.h"
 
+#include <pthread.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <unistd.h>
@@ -159,7 +160,45 @@ TEST(computed_ids_are_checked_in_every_batch) {
     assert_contains(step_error(trainer), "row 4 of data.safetensors, at step 5");
 }
 
+enum { RIVAL_STEPS = 8 };
+
+typedef struct {
+    shardc_trainer *trainer;
+    pthread_t thread;
+    shardc_step_result last;
+} Rival;
+
+static void *train_rival(void *argument) {
+    Rival *rival = argument;
+    shardc_error *error = NULL;
+    for (int i = 0; i < RIVAL_STEPS && !error; i++)
+        error = shardc_trainer_step(rival->trainer, NULL, &rival->last);
+    return error;
+}
+
+// The simulator refuses collectives of two models that may run at once on a GPU.
+TEST(models_on_other_threads_change_no_bit) {
+    static const char *const layouts[] = {"tp=2", "tp=2", ""};
+    Rival rivals[COUNT_OF(layouts)];
+    double alone[COUNT_OF(layouts)];
+    for (int i = 0; i < COUNT_OF(layouts); i++) {
+        shardc_model *model = open_words(GOOD_DATA, TEXT("steps=%d %s", RIVAL_STEPS, layouts[i]));
+        alone[i] = take_steps(start(model, NULL), RIVAL_STEPS)[RIVAL_STEPS - 1].loss;
+        rivals[i].trainer = start(model, NULL);
+    }
+    for (int i = 0; i < COUNT_OF(layouts); i++)
+        ck_assert_int_eq(pthread_create(&rivals[i].thread, NULL, train_rival, &rivals[i]), 0);
+    for (int i = 0; i < COUNT_OF(layouts); i++) {
+        void *error = NULL;
+        ck_assert_int_eq(pthread_join(rivals[i].thread, &error), 0);
+        must(error);
+        ck_assert_double_eq(rivals[i].last.loss, alone[i]);
+    }
+}
+
 void add_tests(TCase *tests) {
+    if (on_cuda())
+        tcase_add_test(tests, models_on_other_threads_change_no_bit);
     tcase_add_test(tests, computed_ids_are_checked_in_every_batch);
     tcase_add_test(tests, a_loss_that_is_not_finite_changes_no_weight);
     if (!on_cuda())

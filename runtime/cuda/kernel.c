@@ -1,4 +1,4 @@
-// The table of a launch that has members.
+// Kernel steps: their arguments, or the table of a launch that has members.
 #include "runtime/cuda/state.h"
 
 #include <sys/param.h>
@@ -6,6 +6,13 @@
 // Finding its member costs a block about as much as an item does, so it takes several where that still leaves
 // enough blocks to fill a GPU many times.
 enum { ENOUGH_BLOCKS = 4096, MOST_ITEMS_PER_BLOCK = 4 };
+
+typedef struct {
+    CUfunction kernel;
+    int64_t blocks;
+    int threads;
+    void **arguments;
+} PreparedKernel;
 
 static const int64_t *member_sizes(const Command *command, const Step *member) {
     return command->sizes + (member->sizes.items - command->step->sizes.items);
@@ -20,7 +27,8 @@ static int64_t items_per_block(const Command *command) {
     return MAX(MIN(items / ENOUGH_BLOCKS, MOST_ITEMS_PER_BLOCK), 1);
 }
 
-int64_t merged_prepare(CudaRank *rank, Context *owner, const Command *command, void **arguments) {
+// Uploads the table, and sets the kernel's two arguments. Gives the count of blocks.
+static int64_t prepare_members(CudaRank *rank, Context *owner, const Command *command, void **arguments) {
     const Step *step = command->step;
     int count = step->members.count, row_words = sizeof(MergedRow) / sizeof(int64_t);
     int words = (count + 1) * row_words;
@@ -46,4 +54,31 @@ int64_t merged_prepare(CudaRank *rank, Context *owner, const Command *command, v
     arguments[0] = duplicate(owner, &address, 1, sizeof address);
     arguments[1] = duplicate(owner, &count, 1, sizeof count);
     return blocks;
+}
+
+// The arguments point into the command, and the driver copies them at each launch.
+void kernel_prepare(CudaRank *rank, Context *owner, Command *command) {
+    const Step *step = command->step;
+    const KernelEntry *entry = &rank->device->executable->kernels.items[step->kernel];
+    PreparedKernel *prepared = NEW(owner, PreparedKernel);
+    prepared->kernel = rank_find_kernel(rank, entry->name);
+    prepared->threads = entry->block_threads;
+    prepared->arguments = NEW_ARRAY(owner, void *, step->addresses.count + step->sizes.count);
+    command->prepared = prepared;
+    if (step->members.count) {
+        prepared->blocks = prepare_members(rank, owner, command, prepared->arguments);
+        return;
+    }
+    prepared->blocks = command->sizes[KERNEL_ITEMS];
+    void **argument = prepared->arguments;
+    for (int i = 0; i < step->addresses.count; i++)
+        *argument++ = (void *)&command->addresses[i];
+    for (int i = KERNEL_OWN_SIZES; i < step->sizes.count; i++)
+        *argument++ = (void *)&command->sizes[i];
+}
+
+void kernel_execute(CudaRank *rank, const Command *command) {
+    const PreparedKernel *prepared = command->prepared;
+    rank_launch(rank, rank->stream, prepared->kernel, prepared->blocks, prepared->threads,
+                prepared->arguments);
 }
