@@ -305,6 +305,9 @@ bool size_is_constant(Size size) {
 }
 
 int64_t size_value(Size size) {
+    if (!size_is_constant(size))
+        throw_at(size->table->context, size->table->site, "a fault in shardc: the size %s is not a constant",
+                 size_text(size));
     return size->term_count ? size->terms[0].coefficient : 0;
 }
 
@@ -341,7 +344,7 @@ static double estimate_atom(const Atom *atom, const int64_t *dims) {
     const double typical = 32;
     switch (atom->kind) {
     case ATOM_DIM:
-        return dims ? (double)dims[atom->number] : typical;
+        return dims && dims[atom->number] >= 0 ? (double)dims[atom->number] : typical;
     case ATOM_INDEX:
         return atom->number == INDEX_SAMPLES ? typical : 0;
     case ATOM_SHARE:

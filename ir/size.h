@@ -82,8 +82,8 @@ int size_as_dim(Size size);
 // False if `dim` is -1.
 bool size_mentions(Size size, int dim);
 
-// For choices that affect only speed: its value on the first rank, which holds the longest pieces. `dims` may
-// be NULL, for a typical value of each.
+// For choices that affect only speed: its value on the first rank, which holds the longest pieces. A dim
+// that is negative takes a typical value, as all do if `dims` is NULL.
 double size_estimate(Size size, const int64_t *dims);
 const char *size_text(Size size);
 

@@ -41,10 +41,14 @@ static Value *round_once(Graph *graph, const Rounder *rounder, Value *x) {
     return op_result(graph_add(graph, &op_parameter, 0, NULL, attributes));
 }
 
-static bool may_hold_weights_twice(const Model *model, const Recipe *recipe) {
+static bool may_hold_weights_twice(const Graph *graph, const Recipe *recipe) {
+    const Model *model = graph->model;
+    int64_t *presets = NEW_ARRAY(graph->context, int64_t, model->dims.count);
+    for (int i = 0; i < model->dims.count; i++)
+        presets[i] = model->dims.items[i].preset;
     double weights = 0;
     VEC_EACH (parameter, &model->parameters)
-        weights += (double)size_value(shape_elements(model->sizes, &(*parameter)->shape));
+        weights += size_estimate(shape_elements(model->sizes, &(*parameter)->shape), presets);
     return weights <= MOST_WEIGHTS_HELD_TWICE && !recipe->recomputes;
 }
 
@@ -193,7 +197,7 @@ Graph *pass_round_products(Graph *graph, const Recipe *recipe) {
     Rounder rounder = {rounding_op(recipe->precision),
                        recipe,
                        {.context = graph->context},
-                       may_hold_weights_twice(graph->model, recipe),
+                       may_hold_weights_twice(graph, recipe),
                        .pending = NEW_ARRAY(graph->context, bool, graph->value_count)};
     rounder.precise = find_precise(&rounder, graph);
     rounder.passed_on = find_passed_on(graph);

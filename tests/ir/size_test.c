@@ -64,6 +64,17 @@ TEST(overflow_is_an_error) {
     assert_contains(thrown_by(overflow, NULL), "too large");
 }
 
+static void take_value(Context *context, void *size) {
+    (void)context;
+    size_value(*(Size *)size);
+}
+
+TEST(only_a_constant_has_a_value) {
+    start();
+    Size size = size_scale(batch, 3);
+    assert_contains(thrown_by(take_value, &size), "a fault in shardc: the size 3 * batch is not a constant");
+}
+
 TEST(large_denominators_do_not_overflow) {
     start();
     Size large = number(INT64_C(1) << 40), sliver = size_divide(batch, large);
@@ -77,4 +88,5 @@ void add_tests(TCase *tests) {
     tcase_add_test(tests, division_says_when_it_is_not_exact);
     tcase_add_test(tests, even_shares_do_not_depend_on_the_rank);
     tcase_add_test(tests, overflow_is_an_error);
+    tcase_add_test(tests, only_a_constant_has_a_value);
 }

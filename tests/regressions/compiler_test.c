@@ -102,6 +102,15 @@ TEST(integer_matrices_multiply_exactly) {
                   "tp=2", "a: i64[2, 2] = 1 2 1 4; b: i64[2] = 16777217 1", "y: i64[2] = 2 4");
 }
 
+// The kernel that rounds the weights runs again between the first two products.
+TEST(a_dim_counts_in_whether_weights_are_held_twice) {
+    const char *source = "dim n\ninput x: f32[n, n]\nparam w: f32[n, 1024]\ny = matmul(x, w)\noutput y";
+    const char *again = "matmul elementwise_1 elementwise_0 matmul";
+    assert_contains(ops_of(open_text(source, "dtype=bf16 grad=y D=n=1048576"), "final", ""), again);
+    ck_assert_ptr_null(strstr(ops_of(open_text(source, "dtype=bf16 grad=y D=n=8"), "final", ""), again));
+    ck_assert_ptr_null(strstr(ops_of(open_text(source, "dtype=bf16 grad=y"), "final", ""), again));
+}
+
 void add_tests(TCase *tests) {
     tcase_add_loop_test(tests, heads_and_parts_are_found_through_a_reshape, 0, COUNT_OF(RESHAPED));
     tcase_add_test(tests, a_single_feature_can_be_split);
@@ -114,4 +123,5 @@ void add_tests(TCase *tests) {
     tcase_add_test(tests, transposed_targets_are_refused);
     tcase_add_test(tests, rope_is_as_exact_at_late_positions);
     tcase_add_test(tests, integer_matrices_multiply_exactly);
+    tcase_add_test(tests, a_dim_counts_in_whether_weights_are_held_twice);
 }
