@@ -1,6 +1,6 @@
 #include "runtime/machine_file.h"
 
-#include "runtime/train/config_section.h"
+#include "runtime/json_section.h"
 #include "support/diagnostic.h"
 #include "support/embedded.h"
 #include "support/file.h"
@@ -91,7 +91,7 @@ static void read_version(Section *top) {
 
 const Machine *machine_parse(Context *context, const char *path, Bytes text) {
     static const char *const devices[] = {"cpu", "cuda", NULL};
-    Config file = {.path = path};
+    SectionFile file = {.path = path};
     Section top = section_of_file(context, &file, text);
     read_version(&top);
     Machine *machine = NEW(context, Machine);

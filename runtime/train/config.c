@@ -1,6 +1,6 @@
 // The top level of a configuration. Supporting another object means giving it a reader here, and taking its
 // key off the ignored or the refused ones.
-#include "runtime/train/config_section.h"
+#include "runtime/train/config_readers.h"
 
 #include <inttypes.h>
 #include <math.h>
@@ -38,15 +38,13 @@ static const char IGNORED_ZERO_KEYS[] =
     "stage3_gather_fp16_weights_on_model_save stage3_allgather_sequential compute_grad_norm "
     "retain_gpu_grad_partition_until_step parameter_alignment enable_sanity_checks reflow";
 
-static void read_batch(Section *top) {
-    Config *config = top->config;
+static void read_batch(Section *top, Config *config) {
     section_integer(top, "train_batch_size", 1, MAX_BATCH, &config->batch);
     section_integer(top, "train_micro_batch_size_per_gpu", 1, MAX_BATCH, &config->micro_batch);
     section_integer(top, "gradient_accumulation_steps", 1, MAX_MICRO_BATCHES, &config->micro_batches);
 }
 
-static void read_enabled(Section *section, DType precision) {
-    Config *config = section->config;
+static void read_enabled(Section *section, Config *config, DType precision) {
     bool enabled = false;
     if (!section_switch(section, "enabled", &enabled) || !enabled)
         return;
@@ -56,10 +54,10 @@ static void read_enabled(Section *section, DType precision) {
     config->training.precision = precision;
 }
 
-static void read_fp16(Section *top) {
-    LossScaling *scaling = &top->config->training.scaling;
+static void read_fp16(Section *top, Config *config) {
+    LossScaling *scaling = &config->training.scaling;
     Section fp16 = section_enter(top, "fp16");
-    read_enabled(&fp16, DTYPE_F16);
+    read_enabled(&fp16, config, DTYPE_F16);
     if (fp16.object)
         scaling->hysteresis = 2;
     int64_t power = 0;
@@ -81,23 +79,23 @@ static void read_fp16(Section *top) {
     section_finish(&fp16);
 }
 
-static void read_bf16(Section *top, const char *key) {
+static void read_bf16(Section *top, Config *config, const char *key) {
     Section bf16 = section_enter(top, key);
-    read_enabled(&bf16, DTYPE_BF16);
+    read_enabled(&bf16, config, DTYPE_BF16);
     section_ignore(&bf16, "auto_cast immediate_grad_update check_grad_overflow");
     section_refuse(&bf16, "bf16_master_weights_and_grads bf16_optimizer_states",
                    "master weights and moments are always f32");
     section_finish(&bf16);
 }
 
-static void read_zero(Section *top) {
+static void read_zero(Section *top, Config *config) {
     const json_t *old_form = section_value(top, "zero_optimization");
     if (json_is_boolean(old_form)) {
-        top->config->zero = json_is_true(old_form);
+        config->zero = json_is_true(old_form);
         return;
     }
     Section zero = section_enter(top, "zero_optimization");
-    section_integer(&zero, "stage", 0, 3, &top->config->zero);
+    section_integer(&zero, "stage", 0, 3, &config->zero);
     section_ignore(&zero, IGNORED_ZERO_KEYS);
     section_refuse(&zero,
                    "zero_quantized_weights zero_quantized_nontrainable_weights zero_quantized_gradients "
@@ -108,20 +106,23 @@ static void read_zero(Section *top) {
 
 Config config_parse(Context *context, const char *path, Bytes text) {
     Config config = {path, .training = train_defaults(), .zero = -1};
-    Section top = section_of_file(context, &config, text);
-    read_batch(&top);
-    config_read_optimizer(&top);
-    config_read_scheduler(&top);
+    SectionFile file = {.path = path};
+    Section top = section_of_file(context, &file, text);
+    read_batch(&top, &config);
+    config.has_optimizer = config_read_optimizer(&top, &config.training);
+    config_read_scheduler(&top, &config.training.rate);
     section_number(&top, "gradient_clipping", 0, MAX_FACTOR, &config.training.clip);
-    read_fp16(&top);
-    read_bf16(&top, "bf16");
-    read_bf16(&top, "bfloat16");
-    read_zero(&top);
-    config_read_compression(&top);
+    read_fp16(&top, &config);
+    read_bf16(&top, &config, "bf16");
+    read_bf16(&top, &config, "bfloat16");
+    read_zero(&top, &config);
+    config_read_compression(&top, &config.compression);
     section_choice(&top, "gradient_allreduce_op", (const char *const[]){"mean", NULL}, &(int){0});
     section_refuse(&top, REFUSED_KEYS, UNSUPPORTED);
     section_ignore(&top, IGNORED_KEYS);
     section_finish(&top);
+    config.ignored = file.ignored;
+    config.warnings = file.warnings;
     return config;
 }
 

@@ -1,5 +1,5 @@
 // The object compression_training.
-#include "runtime/train/config_section.h"
+#include "runtime/train/config_readers.h"
 
 #include "support/number.h"
 
@@ -230,10 +230,9 @@ static LayerReduction read_reduction(Section *parent) {
     return reduction;
 }
 
-void config_read_compression(Section *top) {
-    CompressionConfig *compression = &top->config->compression;
+void config_read_compression(Section *top, CompressionConfig *compression) {
     Section section = section_enter(top, "compression_training");
-    compression->path = top->config->path;
+    compression->path = top->file->path;
     compression->reduction = read_reduction(&section);
     bool is_on = compression->reduction.prefix != NULL;
     for (Technique kind = 0; kind < TECHNIQUES; kind++) {

@@ -1,5 +1,5 @@
 // The "optimizer" and "scheduler" objects.
-#include "runtime/train/config_section.h"
+#include "runtime/train/config_readers.h"
 
 #include <sys/param.h>
 
@@ -59,13 +59,11 @@ static void read_lamb(Section *params, TrainSettings *training) {
     read_moments(params, training);
 }
 
-void config_read_optimizer(Section *top) {
-    TrainSettings *training = &top->config->training;
+bool config_read_optimizer(Section *top, TrainSettings *training) {
     Section optimizer = section_enter(top, "optimizer");
     int type = 0;
-    top->config->has_optimizer = read_type(&optimizer, OPTIMIZER_TYPES, &type);
-    if (!top->config->has_optimizer)
-        return;
+    if (!read_type(&optimizer, OPTIMIZER_TYPES, &type))
+        return false;
     Section params = section_enter(&optimizer, "params");
     section_number(&params, "lr", 0, MAX_FACTOR, &training->rate.peak);
     section_number(&params, "weight_decay", 0, MAX_FACTOR, &training->weight_decay);
@@ -81,6 +79,7 @@ void config_read_optimizer(Section *top) {
     section_finish(&params);
     section_ignore(&optimizer, "legacy_fusion");
     section_finish(&optimizer);
+    return true;
 }
 
 static void read_warmup(Section *params, RateSchedule *rate) {
@@ -97,8 +96,7 @@ static void read_warmup(Section *params, RateSchedule *rate) {
 }
 
 // They replace the optimizer's own rate.
-static void read_rates(Section *top, Section *params, int type) {
-    RateSchedule *rate = &top->config->training.rate;
+static void read_rates(Section *top, Section *params, RateSchedule *rate, int type) {
     double own_rate = rate->peak;
     if (type == WARMUP_DECAY && !section_is_auto(params, "warmup_max_lr"))
         rate->peak = 1e-3;
@@ -111,9 +109,8 @@ static void read_rates(Section *top, Section *params, int type) {
         section_ignore(&own, "lr");
 }
 
-void config_read_scheduler(Section *top) {
+void config_read_scheduler(Section *top, RateSchedule *rate) {
     static const DecayKind decays[] = {DECAY_NONE, DECAY_LINEAR, DECAY_COSINE};
-    RateSchedule *rate = &top->config->training.rate;
     Section scheduler = section_enter(top, "scheduler");
     int type = 0;
     if (!read_type(&scheduler, SCHEDULER_TYPES, &type))
@@ -128,7 +125,7 @@ void config_read_scheduler(Section *top) {
         section_number(&params, "warmup_min_ratio", 0, 1, &rate->initial.relative);
         section_number(&params, "cos_min_ratio", 0, 1, &rate->final.relative);
     } else {
-        read_rates(top, &params, type);
+        read_rates(top, &params, rate, type);
     }
     section_finish(&params);
     section_finish(&scheduler);

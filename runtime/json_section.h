@@ -1,22 +1,29 @@
-// Reads one object of a configuration, and keeps track of its keys so that none is dropped in silence.
+// Reads one object of a JSON file, and keeps track of its keys so that none is dropped in silence.
 //
 // A key that is absent, null or "auto" is not given: its reader returns false and leaves the value alone.
-#ifndef SHARDC_RUNTIME_TRAIN_CONFIG_SECTION_H
-#define SHARDC_RUNTIME_TRAIN_CONFIG_SECTION_H
+#ifndef SHARDC_RUNTIME_JSON_SECTION_H
+#define SHARDC_RUNTIME_JSON_SECTION_H
 
-#include "runtime/train/config.h"
 #include "support/json.h"
+#include "support/text.h"
+#include "support/vector.h"
+
+typedef struct {
+    const char *path;
+    Names ignored; // the JSON paths of keys that cannot change a result
+    Names warnings;
+} SectionFile;
 
 typedef struct {
     Context *context;
-    Config *config;
+    SectionFile *file;
     const char *prefix; // such as "optimizer.params."
     json_t *object;     // NULL if it is not given
     Names known;        // the keys asked for so far
 } Section;
 
 // DeepSpeed reads Hjson, so real files have comments and trailing commas.
-Section section_of_file(Context *context, Config *config, Bytes text);
+Section section_of_file(Context *context, SectionFile *file, Bytes text);
 Section section_enter(Section *parent, const char *key);
 // Throws if the object has a key that nothing asked for.
 void section_finish(const Section *section);
@@ -40,10 +47,5 @@ void section_refuse(Section *section, const char *keys, const char *reason);
 _Noreturn void section_throw(const Section *section, const char *key, const char *format, ...) PRINTF_LIKE(3);
 // A warning that starts with the section's prefix, so the text starts with a key.
 void section_warn(const Section *section, const char *format, ...) PRINTF_LIKE(2);
-
-void config_read_compression(Section *top);
-void config_read_optimizer(Section *top);
-// After the optimizer, whose learning rate it builds on.
-void config_read_scheduler(Section *top);
 
 #endif

@@ -1,4 +1,4 @@
-#include "runtime/train/config_section.h"
+#include "runtime/json_section.h"
 
 #include "support/diagnostic.h"
 #include "support/names.h"
@@ -41,16 +41,16 @@ static void blank_comments_and_trailing_commas(char *text) {
     }
 }
 
-Section section_of_file(Context *context, Config *config, Bytes text) {
+Section section_of_file(Context *context, SectionFile *file, Bytes text) {
     char *copy = memcpy(allocate(context, text.length + 1, 1), text.data, text.length);
     if (is_utf16(text))
-        throw_error(context, "%s is UTF-16 text; save it as UTF-8", config->path);
+        throw_error(context, "%s is UTF-16 text; save it as UTF-8", file->path);
     size_t skipped = byte_order_mark_length(text);
     blank_comments_and_trailing_commas(copy);
     return (Section){context,
-                     config,
+                     file,
                      "",
-                     parse_json_object(context, (Bytes){copy + skipped, text.length - skipped}, config->path),
+                     parse_json_object(context, (Bytes){copy + skipped, text.length - skipped}, file->path),
                      {0}};
 }
 
@@ -69,7 +69,7 @@ _Noreturn void section_throw(const Section *section, const char *key, const char
     va_start(arguments, format);
     text_vprintf(&reason, format, arguments);
     va_end(arguments);
-    throw_error(section->context, "%s: %s%.200s is %s, but %s", section->config->path, section->prefix, key,
+    throw_error(section->context, "%s: %s%.200s is %s, but %s", section->file->path, section->prefix, key,
                 value_text(section->context, json_object_get(section->object, key)), text_string(&reason));
 }
 
@@ -80,7 +80,7 @@ void section_warn(const Section *section, const char *format, ...) {
     va_start(arguments, format);
     text_vprintf(&warning, format, arguments);
     va_end(arguments);
-    VEC_PUSH(section->context, &section->config->warnings, text_string(&warning));
+    VEC_PUSH(section->context, &section->file->warnings, text_string(&warning));
 }
 
 bool section_is_auto(const Section *section, const char *key) {
@@ -100,7 +100,7 @@ Section section_enter(Section *parent, const char *key) {
     if (object && !json_is_object(object))
         section_throw(parent, key, "it takes an object");
     return (Section){parent->context,
-                     parent->config,
+                     parent->file,
                      format_string(parent->context, "%s%s.", parent->prefix, key),
                      object,
                      {0}};
@@ -161,7 +161,7 @@ bool section_choice(Section *section, const char *key, const char *const *choice
 }
 
 static void note_ignored(const Section *section, const char *key) {
-    VEC_PUSH(section->context, &section->config->ignored,
+    VEC_PUSH(section->context, &section->file->ignored,
              format_string(section->context, "%s%.200s", section->prefix, key));
 }
 
@@ -230,7 +230,7 @@ static void find_unknown(const Section *section, bool refuses) {
         else if (refuses)
             section_throw(section, key, "shardc knows no such key%s", alternatives(section, key));
         else
-            VEC_PUSH(section->context, &section->config->warnings,
+            VEC_PUSH(section->context, &section->file->warnings,
                      format_string(section->context, "ignoring the unknown key %s%.200s%s", section->prefix,
                                    key, alternatives(section, key)));
     }

@@ -1,0 +1,14 @@
+// The objects of a configuration that have a file of their own.
+#ifndef SHARDC_RUNTIME_TRAIN_CONFIG_READERS_H
+#define SHARDC_RUNTIME_TRAIN_CONFIG_READERS_H
+
+#include "runtime/json_section.h"
+#include "runtime/train/config.h"
+
+void config_read_compression(Section *top, CompressionConfig *compression);
+// False if there is none.
+bool config_read_optimizer(Section *top, TrainSettings *training);
+// After the optimizer, whose learning rate it builds on.
+void config_read_scheduler(Section *top, RateSchedule *rate);
+
+#endif
