@@ -3,9 +3,10 @@ add_library(shardc_executable STATIC executable.c program_fields.c program_file.
 target_link_libraries(shardc_executable PUBLIC shardc_ir)
 
 add_library(shardc_codegen STATIC
-  column_sums.c cuda_layout.c emitter.c epilogue.c fuse.c generate.c interface.c kernel.c lifetimes.c listing.c
-  lower_calls.c lower_collectives.c lower_decoding.c lower_ops.c lower_packed.c merge_launches.c online_sums.c overlap.c
-  print_c.c print_calls.c print_cuda.c print_cuda_kernel.c print_merged.c printer.c split_columns.c view.c)
+  column_sums.c cuda_layout.c emit_formulas.c emitter.c epilogue.c fuse.c generate.c interface.c kernel.c lifetimes.c
+  listing.c lower_calls.c lower_collectives.c lower_decoding.c lower_ops.c lower_packed.c merge_launches.c
+  online_sums.c overlap.c print_c.c print_calls.c print_cuda.c print_cuda_kernel.c print_merged.c printer.c
+  split_columns.c view.c)
 target_link_libraries(shardc_codegen PUBLIC shardc_executable)
 
 embed_text(shardc_codegen cpu_prelude_source kernels/prelude.c kernels/numbers.c)
