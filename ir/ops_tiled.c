@@ -1,8 +1,6 @@
 // Rows of the op table: the primitives that attention becomes.
 #include "ir/tiled.h"
 
-#include "ir/rule.h"
-
 // As op_attention; axes: a bit for each slot that has an operand
 static void infer_forward(Graph *graph, Op *op) {
     op_attention.infer(graph, op);

@@ -1,8 +1,6 @@
 // What generation asks of a model, and the inputs that it adds.
 #include "passes/passes.h"
 
-#include "passes/algebra.h"
-
 Value *find_input(const Graph *graph, const char *name) {
     VEC_EACH (op, &graph->ops)
         if ((*op)->type == &op_input && strcmp((*op)->attributes.declaration->name, name) == 0)

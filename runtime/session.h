@@ -47,7 +47,5 @@ void session_on_ranks(Session *session, RankTask *task, void *argument);
 
 // Throws if the host's memory is too small for a run with these dims. Allocates no tensor.
 void require_room_to_run(Context *context, const Executable *executable, const int64_t *dims);
-// What a rank holds for the sizes last bound; 0 if this process has no such rank.
-int64_t session_planned_bytes(const Session *session, int rank);
 
 #endif

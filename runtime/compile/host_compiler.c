@@ -58,7 +58,7 @@ bool host_can_run(const char *architecture) {
     return level_of(architecture) >= 0 && level_of(architecture) <= host_level();
 }
 
-void host_require_architecture(Context *context, const char *architecture) {
+static void require_architecture(Context *context, const char *architecture) {
     Text names = {.context = context};
     for (int level = 0; level < COUNT_OF(ARCHITECTURES); level++)
         text_printf(&names, "%s%s", level ? ", " : "", ARCHITECTURES[level].name);
@@ -110,7 +110,7 @@ static Bytes compile(Context *context, void *argument) {
 }
 
 Bytes host_compile(Context *context, const char *source, const char *architecture) {
-    host_require_architecture(context, architecture);
+    require_architecture(context, architecture);
     Compilation compilation = {compiler_command(context), source};
     const Architecture *chosen = &ARCHITECTURES[level_of(architecture)];
     for (int i = 0; i < COUNT_OF(FLAGS); i++)

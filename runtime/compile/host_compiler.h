@@ -6,8 +6,6 @@
 
 // The best that this CPU runs, such as "x86-64-v3".
 const char *host_architecture(void);
-// Throws if the name is not an architecture of this kind of CPU.
-void host_require_architecture(Context *context, const char *architecture);
 bool host_can_run(const char *architecture);
 
 Bytes host_compile(Context *context, const char *source, const char *architecture);

@@ -3,6 +3,7 @@
 
 #include "runtime/cpu/matmul.h"
 #include "runtime/cpu/skinny.h"
+#include "runtime/links/bench.h"
 
 #include <math.h>
 
@@ -118,8 +119,7 @@ static double collective_seconds(const Executable *executable, Share share, cons
     if (!share.machine->is_gpu)
         return 2 * meeting_seconds(share) +
                cpu_seconds(executable, share, step, shared_memory_work(executable, step, sizes));
-    return machine_ring_seconds(share.machine, executable->mesh, step->mesh_axis,
-                                step->kind < STEP_ALLGATHER ? 2 : 1,
+    return machine_ring_seconds(share.machine, executable->mesh, step->mesh_axis, ring_rounds(step->kind),
                                 (double)collective_bytes(executable, step, sizes));
 }
 

@@ -2,7 +2,6 @@
 #include "runtime/io/storage.h"
 #include "runtime/io/tensor_file.h"
 
-#include <inttypes.h>
 #include <sys/param.h>
 
 enum {
