@@ -76,7 +76,8 @@ def inspect():
     assert len(model.ops("grad")) > len(ops) and "c_allreduce_sum" in model.ops("final").types
     assert model.describe(stage="shard")["params"]["fc.weight"]["shape"] == [1, 1]
     assert "c_allreduce_sum" in model.emit(kind="ir")
-    assert 'shard "fc": row' in model.plan()
+    assert "digraph" in model.emit("dot") and "__global__" in shardc.compile(LINE).emit("cuda")
+    assert 'shard "fc": row' in model.plan() and "<svg" in model.plan("html")
     assert json.loads(model.plan(format="json"))["layers"] == {"fc": "row"}
 
 
