@@ -22,6 +22,10 @@ def parse_arguments():
     return parser.parse_args()
 
 
+def is_python_to_run(block):
+    return block.language == "python" and not block.values("not run")
+
+
 def run_blocks(page, arguments):
     library = arguments.library.resolve()
     compile_c = [*arguments.cc, "-std=c17", "-Wall", "-Wextra", "-Werror", f"-I{ROOT / 'include'}"]
@@ -53,7 +57,7 @@ def main():
     options = references.options_by_command(arguments.program)
     pages = [Page(path) for path in arguments.pages or manual_paths()]
     if arguments.python:
-        pages = [page for page in pages if any(block.language == "python" for block in page.blocks)]
+        pages = [page for page in pages if any(map(is_python_to_run, page.blocks))]
     complaints = []
     for page in pages:
         found = list(check_page(page, options, arguments))
