@@ -25,6 +25,7 @@ FAULTS = [
     ("```json\n{,}\n```", "Expecting"),
     ("```python\ndef\n```", "SyntaxError"),
     ("```c\nstatic void f(void) { shardc_missing(); }\n```", "shardc_missing"),
+    ("```c\n#include <shardc.h>\nint main(void) { return shardc_version() ? 3 : 0; }\n```", "status 3"),
     ("<!-- replace: a => b -->\n```sh\ntrue\n```", "finds nothing"),
     ("<!-- not run -->\n```sh\ntrue\n```", "this comment"),
     ("<!-- not run: a reason -->\n```sh\nshardc ops model.sg --lr 1\n```", "ops does not take --lr"),
