@@ -1,5 +1,10 @@
 #include "api/pictures/diagram.h"
 
+#include <sys/param.h>
+
+// Longer arrows are hard to follow, and a few dozen of them cost Graphviz minutes.
+enum { LONGEST_SPAN = 24 };
+
 typedef struct {
     Diagram diagram;
     int *box_of;    // by value id
@@ -38,7 +43,7 @@ static void take_operand(const Builder *builder, Box *box, const Value *value) {
     else if (value->producer->type->class == CLASS_GENERATED)
         VEC_PUSH(flow->context, &box->constants, value->producer);
     else
-        VEC_PUSH(flow->context, &box->arrows, (Arrow){builder->box_of[value->id], value});
+        VEC_PUSH(flow->context, &box->arrows, (Arrow){builder->box_of[value->id], .value = value});
 }
 
 static Box *add_box(Diagram *diagram, const Op *op) {
@@ -74,6 +79,25 @@ static void add_op(Builder *builder, const Op *op) {
         builder->box_of[(*result)->id] = (int)(box - diagram->boxes.items);
 }
 
+// A box's first arrow is always drawn, which keeps an input beside its first user.
+static void measure_arrows(const Diagram *diagram) {
+    const Box *boxes = diagram->boxes.items;
+    int *row = NEW_ARRAY(diagram->flow->context, int, diagram->boxes.count);
+    bool *has_arrow = NEW_ARRAY(diagram->flow->context, bool, diagram->boxes.count);
+    for (int i = 0; i < diagram->boxes.count; i++) {
+        if (boxes[i].drawn_as != i)
+            continue;
+        VEC_EACH (arrow, &boxes[i].arrows)
+            row[i] = MAX(row[i], row[boxes[arrow->source].drawn_as] + 1);
+        VEC_EACH (arrow, &boxes[i].arrows) {
+            int source = boxes[arrow->source].drawn_as;
+            arrow->span = row[i] - row[source];
+            arrow->is_far = arrow->span > LONGEST_SPAN && has_arrow[source];
+            has_arrow[source] = true;
+        }
+    }
+}
+
 Diagram diagram_create(const Flow *flow) {
     const Graph *graph = flow->graph;
     Builder builder = {{.flow = flow},
@@ -90,5 +114,6 @@ Diagram diagram_create(const Flow *flow) {
         take_operand(&builder, box, output->value);
     }
     diagram_fold(&builder.diagram);
+    measure_arrows(&builder.diagram);
     return builder.diagram;
 }

@@ -7,6 +7,8 @@
 typedef struct {
     int source; // a box
     const Value *value;
+    int span;    // how many rows of boxes lower it ends
+    bool is_far; // it is named in its box, and not drawn
 } Arrow;
 
 typedef struct {

@@ -5,7 +5,6 @@
 #include "support/markup.h"
 
 #include <inttypes.h>
-#include <sys/param.h>
 
 enum { REASON_COLUMNS = 62, SHORT_TITLE = 18, MOST_RESULT_ROWS = 4 };
 
@@ -192,6 +191,12 @@ static void print_box(Writer *writer, const Box *box) {
         print_transfers(writer, box);
     VEC_EACH (weight, &box->weights)
         print_weight(writer, box, weight, &tooltip);
+    VEC_EACH (arrow, &box->arrows)
+        if (arrow->is_far)
+            print_value(
+                writer, "",
+                FORMAT("from %s", ESCAPED(title_of(writer, &writer->diagram->boxes.items[arrow->source]))),
+                arrow->value);
     VEC_EACH (constant, &box->constants)
         print_row(writer,
                   styled(writer, QUIET, 10,
@@ -227,16 +232,13 @@ static int print_boxes(Writer *writer, int first, int end, int next_fold) {
 // An arrow that passes several boxes, as a residual does, is light, so that the others line the boxes up.
 static void print_arrows(Writer *writer) {
     const Box *boxes = writer->diagram->boxes.items;
-    int *depth = NEW_ARRAY(writer->text.context, int, writer->diagram->boxes.count);
     for (int i = 0; i < writer->diagram->boxes.count; i++) {
-        VEC_EACH (arrow, &boxes[i].arrows)
-            depth[i] = MAX(depth[i], depth[arrow->source] + 1);
-        for (int j = 0; boxes[i].drawn_as == i && j < boxes[i].arrows.count; j++) {
-            const Arrow *arrow = &boxes[i].arrows.items[j];
+        VEC_EACH (arrow, &boxes[i].arrows) {
             const PlacementLook *look = look_of(&arrow->value->placement[writer->main_axis]);
-            PRINT("  n%d -> n%d [color=\"%s\" weight=%d tooltip=\"%s %s\"]\n", boxes[arrow->source].drawn_as,
-                  i, look->line, depth[i] - depth[arrow->source] > 2 ? 1 : 8,
-                  piece_text(writer, arrow->value), look->name);
+            if (boxes[i].drawn_as == i && !arrow->is_far)
+                PRINT("  n%d -> n%d [color=\"%s\" weight=%d tooltip=\"%s %s\"]\n",
+                      boxes[arrow->source].drawn_as, i, look->line, arrow->span > 2 ? 1 : 8,
+                      piece_text(writer, arrow->value), look->name);
         }
     }
 }

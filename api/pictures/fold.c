@@ -162,7 +162,7 @@ static const char *differing_path(Context *context, const Box *box, const Box *o
 
 static void apply_fold(const Folder *folder, Fold fold) {
     Box *first = &folder->diagram->boxes.items[fold.first], *last = first + (fold.copies - 1) * fold.length;
-    const char *final_in_first = NULL;
+    const char *final_in_first = "";
     for (int i = 0; i < fold.length; i++) {
         const char *path = differing_path(folder->context, &first[i], &last[i]);
         fold.first_block = fold.first_block ? fold.first_block : path;

@@ -91,9 +91,9 @@ static void find_makers(const Teller *teller, const Value *value, int reach, Com
         admit(teller, makers, op, op_text(teller, op));
         return;
     }
-    VEC_EACH (operand, &op->operands)
-        if (!makers->has_more)
-            find_makers(teller, *operand, reach - 1, makers);
+    find_makers(teller, op_operand(op, 0), reach - 1, makers);
+    if (op->operands.count > 1)
+        find_makers(teller, op_operand(op, 1), reach - 1, makers);
 }
 
 // What the ranks divide among them, in a value that is split.

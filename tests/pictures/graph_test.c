@@ -76,6 +76,14 @@ TEST(blocks_of_another_shape_stay_apart) {
     ck_assert_str_eq(folds_in(dot_of(open_text(source, "device=cpu"))), "");
 }
 
+TEST(a_far_operand_is_named_instead_of_drawn) {
+    const char *source =
+        "input x: f32[2]\ninput gate: f32[2]\nfor i in 0..100 { x = gate * x + i }\noutput x\n";
+    const char *dot = dot_of(open_text(source, "device=cpu"));
+    ck_assert_int_eq(occurrences(dot, "n1 -> "), 12);
+    ck_assert_int_eq(occurrences(dot, "from input gate [2]"), 100 - 12);
+}
+
 TEST(boxes_show_pieces_placements_and_traffic) {
     const char *dot =
         dot_of(open_path(PROJECT_FOLDER "/examples/mlp.sg", "tp=2 D=batch=4 grad=y device=cpu"));
@@ -133,6 +141,7 @@ TEST(the_manuals_block_is_current) {
 void add_tests(TCase *tests) {
     tcase_add_loop_test(tests, only_equal_blocks_fold, 0, COUNT_OF(FOLDS));
     tcase_add_test(tests, blocks_of_another_shape_stay_apart);
+    tcase_add_test(tests, a_far_operand_is_named_instead_of_drawn);
     tcase_add_test(tests, boxes_show_pieces_placements_and_traffic);
     tcase_add_test(tests, zero_splits_stored_weights_only_at_stage_3);
     tcase_add_test(tests, names_stay_text);
