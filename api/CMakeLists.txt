@@ -1,9 +1,7 @@
 add_library(shardc_api STATIC
-  compare.c doctor.c emit.c error.c folder.c generate_options.c generator.c inspect.c job.c model.c options.c
-  plan_json.c plan_lines.c plan_report.c plan_text.c
-  planning.c program.c session.c tensors.c trainer.c training_options.c verify.c)
-target_sources(shardc_api PRIVATE candidates.c export.c export_weights.c comm_bench.c comm_report.c planner.c smallest_mesh.c)
-target_sources(shardc_api PRIVATE
+  candidates.c comm_bench.c comm_report.c compare.c doctor.c emit.c error.c export.c export_weights.c folder.c
+  generate_options.c generator.c inspect.c job.c measure.c model.c options.c plan_json.c plan_lines.c plan_report.c
+  plan_text.c planner.c planning.c program.c session.c smallest_mesh.c tensors.c trainer.c training_options.c verify.c
   pictures/diagram.c pictures/dot.c pictures/flow.c pictures/fold.c pictures/graphviz.c pictures/memory_chart.c
   pictures/page.c pictures/reasons.c)
 embed_text(shardc_api PAGE_TEMPLATE pictures/page.html)

@@ -160,22 +160,3 @@ shardc_error *shardc_model_plan(shardc_model *model, const char *format, const c
     *text = request.text;
     return error;
 }
-
-static void measure(Context *context, void *argument) {
-    Request *request = argument;
-    Context *work = context_child(context);
-    if (request->path)
-        file_require_writable(work, request->path);
-    const char *text = measure_cpu(work);
-    if (request->path)
-        file_write(work, request->path, (Bytes){text, strlen(text)});
-    request->text = format_string(context, "%s", text);
-    context_destroy(work);
-}
-
-shardc_error *shardc_measure(shardc_options *options, const char *path, const char **text) {
-    Request request = {.path = path};
-    shardc_error *error = attempt(options->context, measure, &request);
-    *text = request.text;
-    return error;
-}
