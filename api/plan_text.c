@@ -2,7 +2,6 @@
 #include "api/plan_report.h"
 
 #include <inttypes.h>
-#include <sys/param.h>
 
 enum { MOST_LISTED_STRETCHES = 6 };
 

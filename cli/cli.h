@@ -54,8 +54,6 @@ int parse_arguments(int count, char **words, Arguments *arguments);
 int report(shardc_error *error);
 int report_usage(const char *format, ...) __attribute__((format(printf, 1, 2)));
 int report_failure(const char *format, ...) __attribute__((format(printf, 1, 2)));
-// A whole message. The other ranks of a job learn of it.
-int report_message(int status, const char *message);
 // Runs `body` in a context of its own, and reports what it throws.
 int run_reporting(void (*body)(Context *, void *), void *argument);
 

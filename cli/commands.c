@@ -1,7 +1,6 @@
 #include "cli/cli.h"
 
 #include <inttypes.h>
-#include <stdlib.h>
 #include <string.h>
 
 static int ops(const Arguments *arguments) {

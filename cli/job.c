@@ -32,7 +32,8 @@ bool is_first_rank(void) {
     return shardc_job_rank(job) == 0;
 }
 
-int report_message(int status, const char *message) {
+// A whole message. The other ranks of a job learn of it.
+static int report_message(int status, const char *message) {
     if (job_has_ended)
         return status;
     job_has_ended = !shardc_job_report(job, message);

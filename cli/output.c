@@ -1,7 +1,6 @@
 // Guards the files that a command writes, and those that they could be mistaken for.
 #include "cli/cli.h"
 
-#include "support/clock.h"
 #include "support/file.h"
 #include "support/interrupts.h"
 

@@ -43,7 +43,8 @@ Cut cut_in_blocks(Size length, int ranks) {
     return cut;
 }
 
-bool cut_equal(const Cut *a, const Cut *b, int ranks) {
+// Whether every rank gets the same elements from both.
+static bool cut_equal(const Cut *a, const Cut *b, int ranks) {
     if (a->count != b->count)
         return false;
     for (int i = 0; i < a->count; i++)

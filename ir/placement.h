@@ -43,8 +43,6 @@ Cut cut_single(Context *context, Size units, Size unit);
 Cut cut_by_elements(Size length);
 // For ZeRO. No op's rule takes such a cut.
 Cut cut_in_blocks(Size length, int ranks);
-// Whether every rank gets the same elements from both.
-bool cut_equal(const Cut *a, const Cut *b, int ranks);
 Size cut_length(const Cut *cut);
 // One for each part.
 Piece *cut_pieces(const Model *model, MeshAxis mesh_axis, const Cut *cut);

@@ -51,6 +51,13 @@ void assert_contains_at(const char *text, const char *part, const char *file, in
     ck_assert_msg(strstr(text, part), "%s:%d: '%.500s' is not in '%.3000s'", file, line, part, text);
 }
 
+const char *double_quoted(const char *json) {
+    char *copy = format_string(test_context, "%s", json);
+    for (char *quote = copy; (quote = strchr(quote, '\''));)
+        *quote = '"';
+    return copy;
+}
+
 const char *scratch_path(const char *name) {
     return format_string(test_context, "%s/%s", scratch_folder, name);
 }

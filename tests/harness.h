@@ -32,6 +32,9 @@ void record_notice(void *unused, const char *message);
 #define assert_contains(text, part) assert_contains_at(text, part, __FILE__, __LINE__)
 void assert_contains_at(const char *text, const char *part, const char *file, int line);
 
+// JSON is easier to read in C with ' for ".
+const char *double_quoted(const char *json);
+
 // A path in a folder that is empty when the test starts.
 const char *scratch_path(const char *name);
 const char *scratch_file(const char *name, const char *text);

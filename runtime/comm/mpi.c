@@ -1,6 +1,5 @@
 #include "runtime/comm/mpi.h"
 
-#include "support/clock.h"
 #include "support/interrupts.h"
 #include "support/library.h"
 #include "support/signal_handlers.h"

@@ -2,7 +2,6 @@
 
 #include "support/cores.h"
 #include "support/number.h"
-#include "support/text.h"
 
 #include <math.h>
 #include <pthread.h>

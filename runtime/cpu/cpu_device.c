@@ -11,7 +11,6 @@
 #include <dlfcn.h>
 #include <sys/mman.h>
 #include <sys/param.h>
-#include <unistd.h>
 
 typedef void CpuKernel(const DevicePointer *addresses, const int64_t *sizes, int64_t first_item,
                        int64_t end_item);

@@ -6,9 +6,7 @@
 static int files_made;
 
 const char *config_option(const char *keys) {
-    char *text = TEXT("{'compression_training': {%s}}", keys);
-    for (char *at = text; (at = strchr(at, '\''));)
-        *at = '"';
+    const char *text = double_quoted(TEXT("{'compression_training': {%s}}", keys));
     return TEXT("config=%s", scratch_file(TEXT("config-%d.json", files_made++), text));
 }
 

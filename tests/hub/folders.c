@@ -13,9 +13,7 @@ const char *continuation_of(const char *family) {
 }
 
 static void change_config(const char *path, const char *changes) {
-    char *text = format_string(test_context, "%s", changes);
-    for (char *quote; (quote = strchr(text, '\''));)
-        *quote = '"';
+    const char *text = double_quoted(changes);
     json_t *config = own_json(test_context, json_load_file(path, 0, NULL)), *value = NULL;
     const char *key = NULL;
     json_t *changed = parse_json_object(test_context, (Bytes){text, strlen(text)}, changes);

@@ -2,13 +2,6 @@
 
 #include <stdio.h>
 
-const char *double_quoted(const char *json) {
-    char *copy = format_string(test_context, "%s", json);
-    for (char *quote = copy; (quote = strchr(quote, '\''));)
-        *quote = '"';
-    return copy;
-}
-
 const char *write_bytes(const char *name, Bytes bytes) {
     const char *path = scratch_path(name);
     FILE *file = fopen(path, "wb");

@@ -10,8 +10,6 @@
     { text, sizeof(text) - 1 }
 #define ADD_ROW_TESTS(tests, test, rows) tcase_add_loop_test(tests, test, 0, COUNT_OF(rows))
 
-// JSON is easier to read in C with ' for ".
-const char *double_quoted(const char *json);
 const char *write_bytes(const char *name, Bytes bytes);
 // The header goes through double_quoted, and is not padded. NULL data is zeros.
 const char *write_safetensors(const char *name, const char *header, Bytes data);
