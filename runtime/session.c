@@ -164,8 +164,8 @@ static void bind_rank(Member *member, void *argument) {
     rank_prepare_commands(rank);
 }
 
-static int64_t planned_bytes(const Session *session, int rank) {
-    const int64_t *bytes = session_rank(session, rank)->plan.arena_bytes;
+static int64_t planned_bytes(const Rank *rank) {
+    const int64_t *bytes = rank->plan.arena_bytes;
     return bytes[ARENA_WORK] + bytes[ARENA_PARAMETERS] + bytes[ARENA_CACHE];
 }
 
@@ -200,7 +200,7 @@ static void count_room(Session *session) {
 static void announce(Session *session) {
     int64_t most = 0;
     for (int i = 0; i < session->rank_count; i++)
-        most = MAX(most, planned_bytes(session, session->first_rank + i));
+        most = MAX(most, planned_bytes(&session->ranks[i]));
     notify(session->call, "%s; a rank holds at most %s",
            session->kind->describe(session->call, session->device), format_bytes(session->call, most));
     session->announced = true;
