@@ -3,6 +3,8 @@
 
 #include "runtime/compile/nvrtc.h"
 
+#include <stdlib.h>
+
 // In such a build, NVRTC's stand-in throws with the remedy.
 static _Noreturn void refuse(Context *context) {
     nvrtc_describe(context);
