@@ -149,5 +149,5 @@ static void write_out(Context *context, void *argument) {
 shardc_error *shardc_model_save(shardc_model *model, const char *kind, const char *path) {
     Request request = {model, kind, .path = path};
     shardc_error *error = attempt(model->context, produce, &request);
-    return error ? error : attempt_briefly(write_out, &request);
+    return error ? error : attempt(model->context, write_out, &request);
 }

@@ -100,7 +100,7 @@ static const char *edited_source(const Export *export, const Source *source) {
             strchr("( \t", text[(*layer)->type_offset + strlen("conv1d")]))
             mempcpy(text + (*layer)->type_offset, "linear", strlen("linear"));
     Trial trial = {text, .dims = &settings->defines};
-    if (context_try(export->context, elaborate_text, &trial) != STATUS_OK ||
+    if (!context_probe(export->context, elaborate_text, &trial) ||
         trial.graph->model->layers.count != model->layers.count)
         return NULL;
     for (int i = 0; i < model->layers.count; i++)
@@ -136,7 +136,8 @@ static void require_unread(const Request *request, const TensorSet *weights) {
     const char *const names[] = {EXPORTED_SOURCE, CHECKPOINT_WEIGHTS, HUB_CONFIG};
     for (int i = 0; i < COUNT_OF(names); i++) {
         const char *path = path_in(request->work, request->folder, names[i]);
-        bool is_read = shardc_model_reads(request->model, path) || file_is_same(path, settings->plan) ||
+        bool is_read = model_reads(request->work, request->model, path) ||
+                       file_is_same(path, settings->plan) ||
                        (request->model->hub && file_is_same(path, settings->config_path));
         for (int j = 0; weights && j < tensor_set_count(weights); j++)
             is_read |= file_is_same(path, tensor_set_at(weights, j)->origin);

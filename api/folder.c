@@ -40,6 +40,14 @@ SessionOptions model_session_options(shardc_model *model, const shardc_tensors *
     return options;
 }
 
+bool model_reads(Context *context, const shardc_model *model, const char *path) {
+    if (file_is_same(path, model->path))
+        return true;
+    return model->hub
+               ? hub_reads_file(context, model->hub, path)
+               : model->folder && file_is_same(path, path_in(context, model->folder, "model.safetensors"));
+}
+
 typedef struct {
     const shardc_model *model;
     const char *path;
@@ -48,15 +56,12 @@ typedef struct {
 
 static void inquire(Context *context, void *argument) {
     Inquiry *inquiry = argument;
-    const shardc_model *model = inquiry->model;
-    inquiry->is_read |=
-        model->hub ? hub_reads_file(context, model->hub, inquiry->path)
-                   : file_is_same(inquiry->path, path_in(context, model->folder, "model.safetensors"));
+    inquiry->is_read = model_reads(context, inquiry->model, inquiry->path);
 }
 
+// Callers ask before they overwrite a file, so an error counts as yes if there is one.
 int shardc_model_reads(const shardc_model *model, const char *path) {
-    Inquiry inquiry = {model, path, file_is_same(path, model->path)};
-    if (model->folder)
-        shardc_error_free(attempt_briefly(inquire, &inquiry));
+    Inquiry inquiry = {model, path, path_exists(path)};
+    shardc_error_free(attempt_briefly(inquire, &inquiry));
     return inquiry.is_read;
 }

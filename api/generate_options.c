@@ -9,7 +9,7 @@ static void set_most_new_ids(const Assignment *assignment) {
 
 static void set_temperature(const Assignment *assignment) {
     double value = 0;
-    if (!parse_number(assignment->context, assignment->value, &value) || value < 0)
+    if (!parse_number(assignment->value, &value) || value < 0)
         throw_expected(assignment, "a number, 0 or more");
     assignment->settings->generation.sampling.temperature = value;
 }
@@ -21,7 +21,7 @@ static void set_top_k(const Assignment *assignment) {
 
 static void set_top_p(const Assignment *assignment) {
     double value = 0;
-    if (!parse_number(assignment->context, assignment->value, &value) || value <= 0 || value > 1)
+    if (!parse_number(assignment->value, &value) || value <= 0 || value > 1)
         throw_expected(assignment, "a number above 0, and at most 1");
     assignment->settings->generation.sampling.top_p = value;
     assignment->settings->cuts_candidates = true;

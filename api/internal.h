@@ -142,6 +142,7 @@ void model_find_folder(shardc_model *model);
 SessionOptions model_session_options(shardc_model *model, const shardc_tensors *weights);
 // Names the techniques of compression that have not begun at --step.
 void model_report_schedule(const shardc_model *model, const Executable *executable);
+bool model_reads(Context *context, const shardc_model *model, const char *path);
 // The same source and settings on one rank. It ends with its owner.
 shardc_model *model_unsharded(Context *owner, shardc_model *model);
 

@@ -7,6 +7,7 @@
 #include "runtime/cuda/cuda_device.h"
 #include "support/file.h"
 
+#include <errno.h>
 #include <inttypes.h>
 #include <sys/param.h>
 #include <sys/stat.h>
@@ -93,8 +94,9 @@ static Bytes read_model(Context *context, const char *path) {
     if (ends_with(path, HUB_CONFIG) || ends_with(path, ".safetensors"))
         throw_error(context, "%s is only a part of a model; give the folder that holds it", path);
     if (access(path, R_OK) == 0 && stat(path, &status) == 0 && S_ISREG(status.st_mode)) {
-        Context *looking = context_child(context);
-        if (read(file_open(looking, path), start, sizeof start) < 0)
+        Context *looking = context_scope(context);
+        int descriptor = file_open(looking, path);
+        if (TEMP_FAILURE_RETRY(read(descriptor, start, sizeof start)) < 0)
             throw_error(context, "cannot read %s: %m", path);
         context_destroy(looking);
     }
@@ -142,10 +144,6 @@ shardc_error *shardc_model_from_text(const char *name, const char *text, const s
                      model);
 }
 
-static void release_model(void *model) {
-    shardc_model_free(model);
-}
-
 shardc_model *model_unsharded(Context *owner, shardc_model *model) {
     if (!model->source)
         throw_usage(model->context, "%s is a compiled program, which has only its own mesh; give its source",
@@ -159,12 +157,10 @@ shardc_model *model_unsharded(Context *owner, shardc_model *model) {
     settings.session.job = NULL;
     settings.session.trace = NULL;
     settings.on_notice = NULL;
-    shardc_model *unsharded = NULL;
     Opening opening = {
         model->source->path, {model->source->text, model->source->length}, model->plan, &settings, NULL};
-    rethrow(model->context, open_with(opening, &unsharded));
-    defer(owner, release_model, unsharded);
-    return unsharded;
+    open_model(context_quiet_child(owner), &opening);
+    return opening.model;
 }
 
 void shardc_model_free(shardc_model *model) {

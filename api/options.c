@@ -50,7 +50,7 @@ static void set_seed(const Assignment *assignment) {
 
 static void set_timeout(const Assignment *assignment) {
     double seconds = 0;
-    if (!parse_number(assignment->context, assignment->value, &seconds) || seconds <= 0)
+    if (!parse_number(assignment->value, &seconds) || seconds <= 0)
         throw_expected(assignment, "a positive number of seconds");
     assignment->settings->session.timeout = seconds;
 }

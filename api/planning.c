@@ -100,7 +100,7 @@ static int count_broken(Context *context, const Interface *interface, const int6
     }
     if (interface->program) {
         Context *scratch = context_child(context);
-        broken += context_try(scratch, evaluate, &(Trial){interface, dims}) != STATUS_OK;
+        broken += !context_probe(scratch, evaluate, &(Trial){interface, dims});
         context_destroy(scratch);
     }
     return broken;

@@ -18,6 +18,7 @@ typedef struct {
     const int64_t *sizes;
     int64_t elements;
     void *data;
+    void (*add)(Context *, void *);
 } Call;
 
 static void create(Context *context, void *tensors) {
@@ -30,6 +31,12 @@ shardc_error *shardc_tensors_create(shardc_tensors **tensors) {
     return attempt_new(NULL, NULL, create, tensors);
 }
 
+static void add_whole(Context *context, void *argument) {
+    (void)context;
+    Call *call = argument;
+    tensor_set_add_whole(call->set, call->add, call);
+}
+
 static void add_safetensors(Context *context, void *argument) {
     (void)context;
     const Call *call = argument;
@@ -37,7 +44,7 @@ static void add_safetensors(Context *context, void *argument) {
 }
 
 shardc_error *shardc_tensors_add_safetensors(shardc_tensors *tensors, const char *path) {
-    return attempt(tensors->context, add_safetensors, &(Call){tensors->set, .path = path});
+    return attempt(tensors->context, add_whole, &(Call){tensors->set, .path = path, .add = add_safetensors});
 }
 
 static void add_npy(Context *context, void *argument) {
@@ -47,7 +54,7 @@ static void add_npy(Context *context, void *argument) {
 }
 
 shardc_error *shardc_tensors_add_npy(shardc_tensors *tensors, const char *name, const char *path) {
-    return attempt(tensors->context, add_npy, &(Call){tensors->set, name, .path = path});
+    return attempt(tensors->context, add_whole, &(Call){tensors->set, name, .path = path, .add = add_npy});
 }
 
 static void add_memory(Context *context, void *argument) {
@@ -63,8 +70,9 @@ static void add_memory(Context *context, void *argument) {
 
 shardc_error *shardc_tensors_add_memory(shardc_tensors *tensors, const char *name, shardc_dtype dtype,
                                         int rank, const int64_t *sizes, const void *data) {
-    Call call = {tensors->set, name, .dtype = dtype, .rank = rank, .sizes = sizes, .data = (void *)data};
-    return attempt(tensors->context, add_memory, &call);
+    Call call = {tensors->set,     name, .dtype = dtype, .rank = rank, .sizes = sizes, .data = (void *)data,
+                 .add = add_memory};
+    return attempt(tensors->context, add_whole, &call);
 }
 
 int shardc_tensors_count(const shardc_tensors *tensors) {
@@ -116,9 +124,8 @@ static void save(Context *context, void *argument) {
     tensor_set_save(context, call->set, call->path);
 }
 
-// In a context of its own, so that a failed save removes its temporary file at once.
 shardc_error *shardc_tensors_save(shardc_tensors *tensors, const char *path) {
-    return attempt_briefly(save, &(Call){tensors->set, .path = path});
+    return attempt(tensors->context, save, &(Call){tensors->set, .path = path});
 }
 
 static void require_writable(Context *context, void *path) {

@@ -12,7 +12,7 @@
 
 static double non_negative(const Assignment *assignment) {
     double value = 0;
-    if (!parse_number(assignment->context, assignment->value, &value) || value < 0 || value > MAX_FACTOR)
+    if (!parse_number(assignment->value, &value) || value < 0 || value > MAX_FACTOR)
         throw_expected(assignment, "a number from 0 to 1e18");
     return value;
 }
@@ -75,16 +75,14 @@ static void set_betas(const Assignment *assignment) {
     const char *first = strsep(&second, ",");
     for (int i = 0; i < 2; i++) {
         double *beta = &assignment->training->betas[i];
-        if (!second || !parse_number(assignment->context, i ? second : first, beta) || *beta < 0 ||
-            *beta >= 1)
+        if (!second || !parse_number(i ? second : first, beta) || *beta < 0 || *beta >= 1)
             throw_expected(assignment, "two numbers from 0 to below 1, such as 0.9,0.999");
     }
 }
 
 static void set_epsilon(const Assignment *assignment) {
     double *epsilon = &assignment->training->epsilon;
-    if (!parse_number(assignment->context, assignment->value, epsilon) || *epsilon < LEAST_EPSILON ||
-        *epsilon > 1)
+    if (!parse_number(assignment->value, epsilon) || *epsilon < LEAST_EPSILON || *epsilon > 1)
         throw_expected(assignment, "a number from 1e-30 to 1");
 }
 
@@ -226,7 +224,7 @@ static void settle_batch(Context *context, void *argument) {
 }
 
 bool settings_batch_suits_mesh(Context *context, const Settings *settings) {
-    return context_try(context, settle_batch, (Settings *)settings) == STATUS_OK;
+    return context_probe(context, settle_batch, (Settings *)settings);
 }
 
 bool settings_training_recipe(Context *context, const Settings *settings, Recipe *recipe) {

@@ -1,5 +1,6 @@
 // The consts and dims of the top level, and the -D options that set them.
 #include "frontend/elaborator.h"
+#include "support/json.h"
 #include "support/number.h"
 
 #include <inttypes.h>
@@ -26,7 +27,7 @@ static void parse_expression(Context *scratch, void *argument) {
 static Datum parse_value(Elaborator *elaborator, const char *text, bool whole) {
     const Source *source = elaborator->source;
     Parsed parsed = {elaborator, text, {DATUM_NONE}};
-    context_try(elaborator->scratch, parse_expression, &parsed);
+    context_probe(elaborator->scratch, parse_expression, &parsed);
     elaborator->source = source;
     Datum datum = parsed.datum;
     if (whole && datum.kind == DATUM_FLOAT && fabs(datum.number) < 0x1p63 &&
@@ -39,7 +40,10 @@ _Noreturn static void refuse_define(Elaborator *elaborator, const Define *define
     throw_usage(elaborator->context, "-D %s=%s: the value must be %s", define->name, define->value, wanted);
 }
 
-static Datum defined_text(Elaborator *elaborator, const char *text) {
+static Datum defined_text(Elaborator *elaborator, const Define *define) {
+    const char *text = define->value;
+    if (!json_can_hold(elaborator->scratch, text))
+        refuse_define(elaborator, define, "UTF-8 text");
     int length = (int)strlen(text);
     if (length >= 2 && text[0] == '"' && text[length - 1] == '"')
         text = format_string(elaborator->scratch, "%.*s", length - 2, text + 1);
@@ -74,7 +78,7 @@ static DatumKind default_kind(Elaborator *elaborator, const Node *node) {
 
 static Datum defined_value(Elaborator *elaborator, const Define *define, DatumKind kind) {
     if (kind == DATUM_TEXT)
-        return defined_text(elaborator, define->value);
+        return defined_text(elaborator, define);
     if (kind == DATUM_BOOLEAN)
         return defined_boolean(elaborator, define);
     Datum datum = parse_value(elaborator, define->value, kind == DATUM_INTEGER);

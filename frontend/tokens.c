@@ -72,7 +72,7 @@ Node *token_integer(Parser *parser, const char *digits) {
 
 Node *token_float(Parser *parser, const char *digits) {
     double number = 0;
-    parse_number(parser->context, digits, &number); // one that is too large is infinite
+    parse_number(digits, &number); // one that is too large is infinite
     return node_create(parser, (Node){NODE_FLOAT, parser->token.at, .number = number});
 }
 

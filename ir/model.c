@@ -51,7 +51,7 @@ const char *constant_spelling(Context *context, const char *value) {
     size_t length = strlen(value);
     if (parse_integer(value, &integer))
         return format_string(context, "%" PRId64, integer);
-    if (parse_number(context, value, &number))
+    if (parse_number(value, &number))
         return format_number(context, number);
     if (length >= 2 && value[0] == '"' && value[length - 1] == '"')
         return format_string(context, "%.*s", (int)length - 2, value + 1);

@@ -55,10 +55,10 @@ Section section_of_file(Context *context, SectionFile *file, Bytes text) {
 }
 
 static const char *value_text(Context *context, const json_t *value) {
-    char *text = json_dumps(value, JSON_ENCODE_ANY | JSON_ENSURE_ASCII | JSON_REAL_PRECISION(15));
-    if (!text)
+    if (!value)
         return "not given";
-    defer(context, free, text);
+    const char *text =
+        json_text(context, value, JSON_ENCODE_ANY | JSON_ENSURE_ASCII | JSON_REAL_PRECISION(15));
     return format_string(context, "%.*s%s", SHOWN_VALUE_BYTES, text,
                          strlen(text) > SHOWN_VALUE_BYTES ? "..." : "");
 }

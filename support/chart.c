@@ -45,10 +45,9 @@ double scale_fraction(const Scale *scale, double value) {
 // Through text, since 3 * 0.1 is not 0.3.
 double scale_tick(Context *context, const Scale *scale, int64_t tick) {
     double value = 0;
-    parse_number(context, format_string(context, "%" PRId64 "e%d", tick * scale->multiple, scale->exponent),
-                 &value);
+    parse_number(format_string(context, "%" PRId64 "e%d", tick * scale->multiple, scale->exponent), &value);
     if (scale->logarithmic)
-        parse_number(context, format_string(context, "1e%d", (int)value), &value);
+        parse_number(format_string(context, "1e%d", (int)value), &value);
     return value;
 }
 

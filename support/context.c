@@ -1,5 +1,9 @@
 #include "support/context.h"
 
+#include "support/text.h"
+
+#include <errno.h>
+#include <locale.h>
 #include <setjmp.h>
 #include <stdalign.h>
 #include <stdarg.h>
@@ -33,28 +37,31 @@ typedef struct Release {
 
 typedef struct {
     jmp_buf *trap;
+    Context *scopes; // the newest first
     Status status;
-    NoticeHandler *handler;
-    void *user;
     char message[MESSAGE_BYTES];
 } Errors;
 
 struct Context {
     Context *parent;
     Errors *errors;
+    NoticeHandler *handler;
+    void *user;
     Block *blocks;
     char *unused;
     size_t unused_bytes, block_bytes;
     Release *releases;
     Release in_parent;
+    jmp_buf *trap; // of a scope: a throw to there ends it
+    Context *older_scope;
 };
 
 Context *context_create(NoticeHandler *handler, void *user) {
     Context *context = calloc(1, sizeof(Context) + sizeof(Errors));
     if (context) {
         context->errors = (Errors *)(context + 1);
-        context->errors->handler = handler;
-        context->errors->user = user;
+        context->handler = handler;
+        context->user = user;
     }
     return context;
 }
@@ -69,9 +76,24 @@ Context *context_child(Context *parent) {
         throw_error(parent, "out of memory");
     child->parent = parent;
     child->errors = parent->errors;
+    child->handler = parent->handler;
+    child->user = parent->user;
     child->in_parent = (Release){parent->releases, destroy_child, child};
     parent->releases = &child->in_parent;
     return child;
+}
+
+Context *context_quiet_child(Context *parent) {
+    Context *child = context_child(parent);
+    child->handler = NULL;
+    return child;
+}
+
+Context *context_scope(Context *parent) {
+    Context *scope = context_child(parent);
+    scope->trap = parent->errors->trap;
+    scope->older_scope = parent->errors->scopes;
+    return parent->errors->scopes = scope;
 }
 
 Context *context_renew(Context *parent, Context **child) {
@@ -81,6 +103,12 @@ Context *context_renew(Context *parent, Context **child) {
 }
 
 static void leave_parent(Context *child) {
+    for (Context **link = &child->errors->scopes; *link; link = &(*link)->older_scope) {
+        if (*link == child) {
+            *link = child->older_scope;
+            break;
+        }
+    }
     for (Release **link = &child->parent->releases; *link; link = &(*link)->next) {
         if (*link == &child->in_parent) {
             *link = child->in_parent.next;
@@ -109,6 +137,8 @@ void context_destroy(Context *context) {
 
 Status context_try(Context *context, void (*body)(Context *, void *), void *argument) {
     Errors *errors = context->errors;
+    // The C library has this locale built in, and allocates nothing for it.
+    locale_t hosts = uselocale(newlocale(LC_ALL_MASK, "C", NULL));
     jmp_buf *outer = errors->trap;
     jmp_buf trap;
     errors->trap = &trap;
@@ -117,7 +147,19 @@ Status context_try(Context *context, void (*body)(Context *, void *), void *argu
         errors->status = STATUS_OK;
     }
     errors->trap = outer;
+    uselocale(hosts);
     return errors->status;
+}
+
+bool context_probe(Context *context, void (*body)(Context *, void *), void *argument) {
+    Status status = context_try(context, body, argument);
+    if (status == STATUS_OK)
+        return true;
+    const char *reason = context_reason(context);
+    bool is_absent = errno == ENOENT || errno == ENOTDIR;
+    if (starts_with(reason, "out of memory") || (!is_absent && ends_with(reason, strerror(errno))))
+        throw_message(context, status, context_message(context));
+    return false;
 }
 
 const char *context_message(const Context *context) {
@@ -135,6 +177,12 @@ void throw_message(Context *context, Status status, const char *message) {
     memmove(errors->message, message, length);
     errors->message[length] = '\0';
     errors->status = status;
+    int cause = errno;
+    for (Context *scope; (scope = errors->scopes) && scope->trap == errors->trap;) {
+        errors->scopes = scope->older_scope;
+        context_destroy(scope);
+    }
+    errno = cause;
     longjmp(*errors->trap, 1);
 }
 
@@ -162,8 +210,11 @@ void throw_usage(Context *context, const char *format, ...) {
 void notify(Context *context, const char *format, ...) {
     char message[MESSAGE_BYTES] = "";
     FORMAT_AFTER(message, format);
-    if (context->errors->handler)
-        context->errors->handler(context->errors->user, message);
+    if (!context->handler)
+        return;
+    locale_t own = uselocale(LC_GLOBAL_LOCALE);
+    context->handler(context->user, message);
+    uselocale(own);
 }
 
 static char *add_block(Context *context, size_t bytes) {

@@ -24,12 +24,21 @@ typedef void NoticeHandler(void *user, const char *message);
 Context *context_create(NoticeHandler *handler, void *user);
 // A shorter-lived owner. It shares its parent's errors, and dies with it at the latest.
 Context *context_child(Context *parent);
+// One whose notices are dropped.
+Context *context_quiet_child(Context *parent);
+// A child that a throw also destroys, so that a failed call leaves no file or descriptor behind. The function
+// that makes it destroys it before it returns.
+Context *context_scope(Context *parent);
 // Replaces `*child`, which may be NULL, by an empty child of `parent`.
 Context *context_renew(Context *parent, Context **child);
 // Runs the deferred releases, newest first, and frees the memory. Accepts NULL.
 void context_destroy(Context *context);
 
+// `body` runs in the "C" locale, whatever the host program has set.
 Status context_try(Context *context, void (*body)(Context *, void *), void *argument);
+// Whether `body` returns without an error. A lack of memory, or a file that is there and cannot be read, is
+// no answer, and is thrown on.
+bool context_probe(Context *context, void (*body)(Context *, void *), void *argument);
 // The text of the last error, such as "error: no such file".
 const char *context_message(const Context *context);
 // The same without a leading "error: ".

@@ -20,6 +20,7 @@ struct NewFile {
     const char *folder;    // of the target
     const char *temporary; // NULL when there is nothing to remove
     int descriptor;
+    bool is_synced;
 };
 
 static void close_descriptor(void *descriptor) {
@@ -30,8 +31,12 @@ void defer_close(Context *context, int descriptor) {
     defer(context, close_descriptor, (void *)(intptr_t)descriptor);
 }
 
+int open_descriptor(const char *path, int flags) {
+    return TEMP_FAILURE_RETRY(open(path, flags | O_CLOEXEC, 0666));
+}
+
 int file_open(Context *context, const char *path) {
-    int descriptor = open(path, O_RDONLY | O_CLOEXEC);
+    int descriptor = open_descriptor(path, O_RDONLY);
     if (descriptor < 0)
         throw_error(context, "cannot open %s: %m", path);
     defer_close(context, descriptor);
@@ -41,9 +46,7 @@ int file_open(Context *context, const char *path) {
     return descriptor;
 }
 
-Bytes file_read(Context *context, const char *path, size_t limit) {
-    Context *reading = context_child(context);
-    int descriptor = file_open(reading, path);
+Bytes file_read_rest(Context *context, int descriptor, const char *path, size_t limit) {
     Text text = {.context = context};
     char chunk[1 << 16];
     for (ssize_t count; (count = TEMP_FAILURE_RETRY(read(descriptor, chunk, sizeof chunk))) != 0;) {
@@ -54,8 +57,14 @@ Bytes file_read(Context *context, const char *path, size_t limit) {
                         format_bytes(context, (int64_t)limit));
         text_append(&text, chunk, (size_t)count);
     }
-    context_destroy(reading);
     return (Bytes){text_string(&text), text.length};
+}
+
+Bytes file_read(Context *context, const char *path, size_t limit) {
+    Context *reading = context_scope(context);
+    Bytes bytes = file_read_rest(context, file_open(reading, path), path, limit);
+    context_destroy(reading);
+    return bytes;
 }
 
 bool file_is_same(const char *path, const char *other) {
@@ -76,29 +85,41 @@ static void discard(void *resource) {
         unlink(file->temporary);
 }
 
-static void open_temporary(NewFile *file) {
-    Context *context = file->context;
-    char *resolved = realpath(file->path, NULL);
-    defer(context, free, resolved);
-    file->target = resolved ? resolved : file->path;
-    file->folder = dirname(format_string(context, "%s", file->target));
+// False if it was taken for abandoned before it was locked.
+static bool create_temporary(NewFile *file) {
     uint64_t unique = 0;
     if (getrandom(&unique, sizeof unique, 0) < 0)
         throw_unwritable(file);
-    const char *temporary = format_string(context, "%s/.shardc-%016" PRIx64 ".tmp", file->folder, unique);
-    file->descriptor = open(temporary, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
+    const char *temporary =
+        format_string(file->context, "%s/.shardc-%016" PRIx64 ".tmp", file->folder, unique);
+    file->descriptor = open_descriptor(temporary, O_WRONLY | O_CREAT | O_EXCL);
     if (file->descriptor < 0)
-        return;
+        throw_unwritable(file);
     file->temporary = temporary;
     // The lock ends with the process, which tells file_remove_abandoned that nobody is writing.
-    flock(file->descriptor, LOCK_EX | LOCK_NB);
+    TEMP_FAILURE_RETRY(flock(file->descriptor, LOCK_EX));
+    return access(temporary, F_OK) == 0 || errno != ENOENT;
+}
+
+static void open_temporary(NewFile *file) {
+    Context *context = file->context;
+    char *resolved = realpath(file->path, NULL);
+    if (!resolved && errno != ENOENT)
+        throw_unwritable(file);
+    defer(context, free, resolved);
+    file->target = resolved ? resolved : file->path;
+    file->folder = dirname(format_string(context, "%s", file->target));
+    while (!create_temporary(file)) {
+        close(file->descriptor);
+        file->descriptor = -1;
+    }
 }
 
 void file_remove_abandoned(const char *path) {
     const char *slash = strrchr(path, '/');
     if (fnmatch(".shardc-????????????????.tmp", slash ? slash + 1 : path, 0) != 0)
         return;
-    int descriptor = open(path, O_RDWR | O_NOFOLLOW | O_CLOEXEC);
+    int descriptor = open_descriptor(path, O_RDWR | O_NOFOLLOW);
     if (descriptor < 0)
         return;
     if (flock(descriptor, LOCK_EX | LOCK_NB) == 0)
@@ -116,7 +137,7 @@ NewFile *new_file_open(Context *context, const char *path) {
     if (!exists && errno != ENOENT)
         throw_unwritable(file);
     if (exists ? !S_ISREG(old.st_mode) : !path[0] || ends_with(path, "/"))
-        file->descriptor = open(path, O_WRONLY | O_CLOEXEC);
+        file->descriptor = open_descriptor(path, O_WRONLY);
     else
         open_temporary(file);
     if (file->descriptor < 0 ||
@@ -136,6 +157,7 @@ bool write_fully(int descriptor, const void *bytes, size_t length) {
 }
 
 void new_file_write(NewFile *file, const void *bytes, size_t length) {
+    file->is_synced = false;
     if (!write_fully(file->descriptor, bytes, length))
         throw_unwritable(file);
 }
@@ -149,16 +171,23 @@ void new_file_rename(NewFile *file, const char *path) {
     file->path = file->target = format_string(file->context, "%s", path);
 }
 
+void new_file_sync(NewFile *file) {
+    if (file->temporary && !file->is_synced && TEMP_FAILURE_RETRY(fsync(file->descriptor)) != 0)
+        throw_unwritable(file);
+    file->is_synced = true;
+}
+
 void new_file_commit(NewFile *file) {
     if (!file->temporary)
         return;
-    if (fsync(file->descriptor) != 0 || rename(file->temporary, file->target) != 0)
+    new_file_sync(file);
+    if (rename(file->temporary, file->target) != 0)
         throw_unwritable(file);
     file->temporary = NULL;
     // The file is whole either way; this only makes its name survive a power cut.
-    int folder = open(file->folder, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    int folder = open_descriptor(file->folder, O_RDONLY | O_DIRECTORY);
     if (folder >= 0) {
-        fsync(folder);
+        TEMP_FAILURE_RETRY(fsync(folder));
         close(folder);
     }
 }
@@ -167,13 +196,13 @@ void file_require_writable(Context *context, const char *path) {
     struct stat old;
     if (stat(path, &old) == 0 && !S_ISREG(old.st_mode) && !S_ISDIR(old.st_mode))
         return;
-    Context *trying = context_child(context);
+    Context *trying = context_scope(context);
     new_file_write(new_file_open(trying, path), "", 1);
     context_destroy(trying);
 }
 
 void file_write(Context *context, const char *path, Bytes bytes) {
-    Context *writing = context_child(context);
+    Context *writing = context_scope(context);
     NewFile *file = new_file_open(writing, path);
     new_file_write(file, bytes.data, bytes.length);
     new_file_commit(file);

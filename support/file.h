@@ -4,11 +4,15 @@
 
 #include "support/text.h"
 
+// As open, but a signal does not end it, and no other program inherits it.
+int open_descriptor(const char *path, int flags);
 void defer_close(Context *context, int descriptor);
 // The descriptor is closed with the context. Refuses a folder.
 int file_open(Context *context, const char *path);
 // Refuses a file longer than `limit`. The bytes are followed by a zero.
 Bytes file_read(Context *context, const char *path, size_t limit);
+// The same for a file that is open.
+Bytes file_read_rest(Context *context, int descriptor, const char *path, size_t limit);
 // Whether both paths lead to one plain file. `other` may be NULL.
 bool file_is_same(const char *path, const char *other);
 // False, with errno, if it cannot.
@@ -23,6 +27,8 @@ void new_file_write(NewFile *file, const void *bytes, size_t length);
 void new_file_rewind(NewFile *file);
 // It will have this path instead, which is in the same folder.
 void new_file_rename(NewFile *file, const char *path);
+// A full disk may show only here. So of files that belong together, all are synced before any is committed.
+void new_file_sync(NewFile *file);
 // Syncs, then renames.
 void new_file_commit(NewFile *file);
 

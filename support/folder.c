@@ -27,20 +27,38 @@ static int compare_names(const void *a, const void *b) {
     return strcmp(*(const char *const *)a, *(const char *const *)b);
 }
 
-Names folder_list(Context *context, const char *path) {
+static const char *next_name(Context *context, DIR *folder, const char *path) {
+    errno = 0;
+    const struct dirent *entry = readdir(folder);
+    if (!entry && errno != 0)
+        throw_error(context, "cannot read %s: %m", path);
+    return entry ? entry->d_name : NULL;
+}
+
+static Names list_names(Context *context, const char *path, bool hidden) {
+    Context *listing = context_scope(context);
     DIR *folder = opendir(path);
     if (!folder)
         throw_error(context, "cannot open %s: %m", path);
-    Context *listing = context_child(context);
     defer(listing, close_folder, folder);
     Names names = {0};
-    for (const struct dirent *entry; (entry = readdir(folder));)
-        if (entry->d_name[0] != '.')
-            VEC_PUSH(context, &names, format_string(context, "%s", entry->d_name));
+    for (const char *name; (name = next_name(context, folder, path));)
+        if ((name[0] == '.') == hidden)
+            VEC_PUSH(context, &names, format_string(context, "%s", name));
     context_destroy(listing);
     if (names.count > 1)
         qsort(names.items, (size_t)names.count, sizeof *names.items, compare_names);
     return names;
+}
+
+Names folder_list(Context *context, const char *path) {
+    return list_names(context, path, false);
+}
+
+void folder_remove_abandoned(Context *context, const char *path) {
+    Names names = list_names(context, path, true);
+    VEC_EACH (name, &names)
+        file_remove_abandoned(path_in(context, path, *name));
 }
 
 NewFiles folder_stage(Context *context, const char *folder, const NamedFiles *files) {
@@ -48,6 +66,7 @@ NewFiles folder_stage(Context *context, const char *folder, const NamedFiles *fi
     VEC_EACH (file, files) {
         NewFile *written = new_file_open(context, path_in(context, folder, file->name));
         new_file_write(written, file->bytes.data, file->bytes.length);
+        new_file_sync(written);
         VEC_PUSH(context, &staged, written);
     }
     return staged;

@@ -19,6 +19,8 @@ bool path_exists(const char *path);
 bool path_is_folder(const char *path);
 // In order. Hidden files are left out: macOS puts a "._NAME" beside each file that it copies.
 Names folder_list(Context *context, const char *path);
+// Removes the temporary files of writers that were killed.
+void folder_remove_abandoned(Context *context, const char *path);
 
 typedef VEC(NewFile *) NewFiles;
 

@@ -1,6 +1,7 @@
 #include "support/json.h"
 
-#include <stdlib.h>
+#include <errno.h>
+#include <string.h>
 
 static void release_json(void *value) {
     json_decref(value);
@@ -13,17 +14,37 @@ json_t *own_json(Context *context, json_t *value) {
     return value;
 }
 
+json_t *json_lenient_string(Context *context, const char *text) {
+    errno = 0;
+    json_t *value = json_string(text);
+    if (value || errno == ENOMEM)
+        return own_json(context, value);
+    char *ascii = format_string(context, "%s", text);
+    for (char *byte = ascii; *byte; byte++)
+        if (*byte & 0x80)
+            *byte = '?';
+    return own_json(context, json_string(ascii));
+}
+
+bool json_can_hold(Context *context, const char *text) {
+    return strcmp(json_string_value(json_lenient_string(context, text)), text) == 0;
+}
+
+// Not json_dumps, which leaves out part of a key if its buffer cannot grow.
 const char *json_text(Context *context, const json_t *value, size_t flags) {
-    char *text = json_dumps(value, flags);
-    if (!text)
+    size_t length = json_dumpb(value, NULL, 0, flags);
+    char *text = allocate(context, length + 1, 1);
+    if (length == 0 || json_dumpb(value, text, length, flags) != length)
         throw_error(context, "out of memory");
-    defer(context, free, text);
     return text;
 }
 
 json_t *parse_json_object(Context *context, Bytes text, const char *subject) {
     json_error_t error;
+    errno = 0;
     json_t *value = json_loadb(text.data, text.length, JSON_REJECT_DUPLICATES, &error);
+    if (!value && errno == ENOMEM)
+        throw_error(context, "out of memory while reading %s", subject);
     if (!value)
         throw_error(context, "%s is not valid JSON: %s (line %d, column %d)", subject, error.text, error.line,
                     error.column);

@@ -51,6 +51,12 @@ void map_put(Map *map, const char *name, void *value) {
     *map_slot(map, name, strlen(name)) = value;
 }
 
+void map_forget(Map *map, const char *name) {
+    size_t length = strlen(name);
+    if (map->count)
+        probe(map, name, length, XXH3_64bits(name, length))->value = NULL;
+}
+
 void *map_get(const Map *map, const char *name) {
     return map_find(map, name, strlen(name));
 }

@@ -18,6 +18,8 @@ void **map_slot(Map *map, const void *key, size_t length);
 void *map_find(const Map *map, const void *key, size_t length);
 
 void map_put(Map *map, const char *name, void *value);
+// Never throws.
+void map_forget(Map *map, const char *name);
 void *map_get(const Map *map, const char *name);
 
 #endif

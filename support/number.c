@@ -3,7 +3,6 @@
 #include "support/text.h"
 
 #include <errno.h>
-#include <locale.h>
 #include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -16,18 +15,9 @@ bool parse_integer(const char *text, int64_t *value) {
     return end != text && *end == '\0' && errno == 0;
 }
 
-static locale_t plain_locale(Context *context) {
-    locale_t locale = newlocale(LC_ALL_MASK, "C", NULL);
-    if (!locale)
-        throw_error(context, "out of memory");
-    return locale;
-}
-
-bool parse_number(Context *context, const char *text, double *value) {
-    locale_t plain = plain_locale(context);
+bool parse_number(const char *text, double *value) {
     char *end = NULL;
-    *value = strtod_l(text, &end, plain);
-    freelocale(plain);
+    *value = strtod(text, &end);
     return end != text && *end == '\0' && isfinite(*value);
 }
 
@@ -49,7 +39,7 @@ int64_t parse_bytes(Context *context, const char *text) {
         return whole;
     int length = (int)strcspn(text, " BbKkMmGgTt");
     double number = 0, scale = unit_bytes(text + length + (text[length] == ' '));
-    bool is_number = parse_number(context, format_string(context, "%.*s", length, text), &number);
+    bool is_number = parse_number(format_string(context, "%.*s", length, text), &number);
     return is_number && number * scale >= 1 && number * scale < 0x1p63 ? llround(number * scale) : 0;
 }
 
@@ -74,13 +64,10 @@ const char *parse_id_list(Context *context, const char *text, Ids *ids) {
 }
 
 const char *format_number(Context *context, double value) {
-    locale_t plain = plain_locale(context), previous = uselocale(plain);
     char digits[32];
     snprintf(digits, sizeof digits, "%.15g", value);
     if (strtod(digits, NULL) != value)
         snprintf(digits, sizeof digits, "%.17g", value);
-    uselocale(previous);
-    freelocale(plain);
     return format_string(context, "%s", digits);
 }
 

@@ -1,6 +1,7 @@
 // The files of a model's folder: those that shardc reads, and those that go along with trained weights.
 #include "frontend/hub/hub.h"
 
+#include <errno.h>
 #include <fnmatch.h>
 
 enum { MAX_COMPANION_BYTES = 256 << 20 };
@@ -59,8 +60,9 @@ static bool is_dim(const Model *built, const char *name) {
 static bool write_define(Context *context, const HubModel *model, json_t *config, const Define *define,
                          const Model *built) {
     const char *key = own_key(model, define->name), *text = value_in_force(built, define->name);
+    errno = 0;
     json_t *value = key && text ? json_loads(text, JSON_DECODE_ANY, NULL) : NULL;
-    if (!value)
+    if (!value && errno != ENOMEM)
         throw_usage(context,
                     "-D %s=%s cannot be written into the saved " HUB_CONFIG "; edit the model's " HUB_CONFIG
                     " instead",

@@ -56,7 +56,11 @@ static void modernise_rope(Context *context, const HubModel *model) {
     if (!json_is_object(rope))
         throw_error(context, "%s: %s is %s, but must be an object or null", model->config_path, key,
                     config_value_text(context, rope));
-    rope = own_json(context, json_copy(rope_of_all_layers(context, model, rope)));
+    // Not json_copy, which leaves out what it has no memory for.
+    json_t *given = rope_of_all_layers(context, model, rope);
+    rope = own_json(context, json_object());
+    if (json_object_update(rope, given) != 0)
+        throw_error(context, "out of memory");
     fill_in(context, rope, "rope_type", json_object_get(rope, "type"));
     fill_in(context, rope, "rope_theta", json_object_get(config, "rope_theta"));
     fill_in(context, rope, "partial_rotary_factor", json_object_get(config, "partial_rotary_factor"));

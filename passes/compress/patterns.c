@@ -50,6 +50,8 @@ static _Noreturn void refuse_pattern(const Searcher *searcher, const LayerPatter
 }
 
 static const char *error_text(Context *context, int error) {
+    if (error == PCRE2_ERROR_NOMEMORY || error == PCRE2_ERROR_HEAP_FAILED)
+        throw_error(context, "out of memory");
     PCRE2_UCHAR text[256];
     pcre2_get_error_message(error, text, sizeof text);
     return format_string(context, "%s", (const char *)text);

@@ -90,10 +90,12 @@ static Process *start(Context *context, Names compiler, const char *const *argum
     defer(context, reap, process);
     posix_spawn_file_actions_t actions;
     posix_spawn_file_actions_init(&actions);
-    posix_spawn_file_actions_addopen(&actions, STDOUT_FILENO, log, O_WRONLY | O_CREAT, 0600);
-    posix_spawn_file_actions_adddup2(&actions, STDOUT_FILENO, STDERR_FILENO);
-    int failure =
-        posix_spawn(&process->child, process->program, &actions, NULL, (char *const *)command.items, environ);
+    int failure = posix_spawn_file_actions_addopen(&actions, STDOUT_FILENO, log, O_WRONLY | O_CREAT, 0600);
+    if (!failure)
+        failure = posix_spawn_file_actions_adddup2(&actions, STDOUT_FILENO, STDERR_FILENO);
+    if (!failure)
+        failure = posix_spawn(&process->child, process->program, &actions, NULL, (char *const *)command.items,
+                              environ);
     posix_spawn_file_actions_destroy(&actions);
     if (failure)
         throw_error(context, "cannot run %s: %s; " COMPILER_ADVICE, process->program, strerror(failure));
@@ -120,7 +122,7 @@ static const char *make_folder(Context *context) {
 }
 
 Bytes host_build(Context *context, Names compiler, const char *source, int cores) {
-    Context *work = context_child(context);
+    Context *work = context_scope(context);
     Part parts[MOST_PARTS];
     int count = split(work, source, MIN(cores, MOST_PARTS), parts);
     const char *folder = make_folder(work), *output = temporary_path(work, folder, "kernels.so");

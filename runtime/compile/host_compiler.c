@@ -79,11 +79,12 @@ static const char *find_program(Context *context, const char *name) {
     return NULL;
 }
 
-// As for make, CC may have several words, such as "ccache gcc".
+// As for make, CC may have several words, such as "ccache gcc". One that names a file as a whole is a path.
 static Names compiler_command(Context *context) {
     Names words = {0};
     char *chosen = format_string(context, "%s", getenv("CC") ? getenv("CC") : "");
-    for (const char *word; (word = strsep(&chosen, " \t"));)
+    const char *separators = strchr(chosen, '/') && access(chosen, F_OK) == 0 ? "" : " \t";
+    for (const char *word; (word = strsep(&chosen, separators));)
         if (word[0])
             VEC_PUSH(context, &words, word);
     if (words.count == 0)

@@ -14,7 +14,7 @@ enum { SHOWN_FILES = 8 };
 
 // A tensor that the index places in another shard is left to that shard.
 static void add_file(TensorSet *set, const char *path, const json_t *weight_map, const char *shard) {
-    Context *owner = tensor_set_context(set), *scratch = context_child(owner);
+    Context *owner = tensor_set_context(set), *scratch = context_scope(owner);
     const char *origin = format_string(owner, "%s", path);
     SafetensorsEntries entries = safetensors_list(owner, scratch, path);
     VEC_EACH (entry, &entries) {
@@ -138,7 +138,7 @@ static const char *choose_in_folder(Context *context, const char *folder) {
 }
 
 void tensor_set_add_safetensors(TensorSet *set, const char *path) {
-    Context *scratch = context_child(tensor_set_context(set));
+    Context *scratch = context_scope(tensor_set_context(set));
     if (path_is_folder(path))
         path = choose_in_folder(scratch, path);
     if (ends_with(path, ".json"))

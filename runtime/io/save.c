@@ -20,7 +20,8 @@ static Tensors widest_first(Context *context, const TensorSet *set) {
 static json_t *describe(Context *context, const Storage *storage, int64_t offset) {
     json_t *shape = own_json(context, json_array());
     for (int axis = 0; axis < storage->rank; axis++)
-        json_array_append(shape, own_json(context, json_integer(storage->sizes[axis])));
+        if (json_array_append_new(shape, json_integer(storage->sizes[axis])) != 0)
+            throw_error(context, "out of memory");
     return own_json(context,
                     json_pack("{s:s, s:O, s:[I,I]}", "dtype", storage->type_name, "shape", shape,
                               "data_offsets", (json_int_t)offset, (json_int_t)offset + storage->bytes));
@@ -35,19 +36,20 @@ Bytes safetensors_header(Context *context, const char *path, SafetensorsEntries 
         const char *name = entry->name;
         if (strcmp(name, SAFETENSORS_METADATA) == 0)
             throw_error(context, "cannot write %s: safetensors reserves the name '%s'", path, name);
-        if (json_object_set(header, name, describe(context, &entry->storage, offset)) != 0)
+        if (!json_can_hold(context, name))
             throw_error(context, "cannot write %s: the tensor name '%.200s' is not valid UTF-8", path, name);
+        if (json_object_set(header, name, describe(context, &entry->storage, offset)) != 0)
+            throw_error(context, "out of memory");
         offset += entry->storage.bytes;
     }
-    size_t length = json_dumpb(header, NULL, 0, JSON_COMPACT), padded = roundup(length, HEADER_ALIGNMENT);
+    const char *text = json_text(context, header, JSON_COMPACT);
+    size_t length = strlen(text), padded = roundup(length, HEADER_ALIGNMENT);
     if (padded > SAFETENSORS_HEADER_LIMIT)
         throw_error(context, "cannot write %s: its header would pass the format's limit of %d bytes", path,
                     SAFETENSORS_HEADER_LIMIT);
     uint64_t stated = padded;
     char *start = allocate(context, sizeof stated + padded, 1);
-    char *text = memset(mempcpy(start, &stated, sizeof stated), ' ', padded);
-    if (json_dumpb(header, text, length, JSON_COMPACT) == 0)
-        throw_error(context, "out of memory");
+    memset(mempcpy(mempcpy(start, &stated, sizeof stated), text, length), ' ', padded - length);
     return (Bytes){start, sizeof stated + padded};
 }
 
@@ -66,7 +68,7 @@ static void write_data(Context *context, NewFile *file, const StoredTensor *tens
 }
 
 void tensor_set_save(Context *context, const TensorSet *set, const char *path) {
-    Context *saving = context_child(context);
+    Context *saving = context_scope(context);
     Tensors tensors = widest_first(saving, set);
     SafetensorsEntries entries = {0};
     VEC_EACH (tensor, &tensors)

@@ -57,6 +57,8 @@ typedef struct {
 typedef struct TensorSet TensorSet;
 
 TensorSet *tensor_set_create(Context *context);
+// Calls `add`, which adds to the set. If that throws, the set has the tensors that it had before.
+void tensor_set_add_whole(TensorSet *set, void (*add)(Context *, void *), void *argument);
 // A safetensors file, an index of several, or a folder with either. A name that is already in the set is an
 // error. After an error, the set may hold some of the tensors.
 void tensor_set_add_safetensors(TensorSet *set, const char *path);

@@ -37,17 +37,8 @@ ChromeFile *chrome_open(Context *context, const char *path, const Executable *ex
     return file;
 }
 
-// A path need not be UTF-8, but JSON must.
 static const char *quoted(Context *context, const char *text) {
-    json_t *value = json_string(text);
-    if (!value) {
-        char *ascii = format_string(context, "%s", text);
-        for (char *byte = ascii; *byte; byte++)
-            if (*byte & 0x80)
-                *byte = '?';
-        value = json_string(ascii);
-    }
-    return json_text(context, own_json(context, value), JSON_ENCODE_ANY);
+    return json_text(context, json_lenient_string(context, text), JSON_ENCODE_ANY);
 }
 
 static const Labels *labels_of(const ChromeFile *file, const TraceEvent *event) {
@@ -75,7 +66,6 @@ static void start_event(ChromeFile *file, char phase, int rank, int stream) {
     file->separator = ",";
 }
 
-// As integers, since %f follows the locale.
 static void add_microseconds(ChromeFile *file, const char *key, long long nanoseconds) {
     text_printf(&file->pending, ", \"%s\": %lld.%03lld", key, nanoseconds / 1000, nanoseconds % 1000);
 }

@@ -88,8 +88,7 @@ static const TraceEvent *events_of(Context *context, const Trace *trace, int ran
     return events;
 }
 
-static void write_file(Context *context, void *argument) {
-    const Trace *trace = argument;
+static void write_file(Context *context, const Trace *trace) {
     const Summary *summaries = summarize_all(trace);
     const Recorder *own = trace->recorders;
     if (job_rank(trace->job) != 0) {
@@ -112,12 +111,9 @@ static void write_file(Context *context, void *argument) {
 }
 
 const char *trace_save(Trace *trace) {
-    Context *saving = context_renew(trace->context, &trace->saving), *writing = context_child(saving);
-    // A failure removes the temporary file now, and not at the next call.
-    Status status = context_try(writing, write_file, trace);
+    Context *saving = context_renew(trace->context, &trace->saving), *writing = context_scope(saving);
+    write_file(writing, trace);
     context_destroy(writing);
-    if (status != STATUS_OK)
-        throw_message(saving, status, context_message(saving));
     if (job_rank(trace->job) != 0)
         return "";
     const Recorder *first = trace->recorders;

@@ -3,7 +3,6 @@
 
 #include "support/file.h"
 
-#include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>
 #include <inttypes.h>
@@ -27,23 +26,13 @@ bool is_state_file_name(const char *name) {
            strcmp(dash + 1 + HASH_DIGITS, ".safetensors") == 0;
 }
 
-static void close_listing(void *listing) {
-    closedir(listing);
-}
-
 void checkpoint_folder_tidy(Context *context, const char *folder, const char *current) {
-    DIR *listing = opendir(folder);
-    if (!listing)
-        throw_error(context, "cannot list %s: %m", folder);
-    Context *tidying = context_child(context);
-    defer(tidying, close_listing, listing);
-    for (const struct dirent *entry; (entry = readdir(listing));) {
-        const char *path = path_in(tidying, folder, entry->d_name);
-        if (current && is_state_file_name(entry->d_name) && strcmp(entry->d_name, current) != 0)
-            unlink(path);
-        else
-            file_remove_abandoned(path);
-    }
+    Context *tidying = context_scope(context);
+    Names names = current ? folder_list(tidying, folder) : (Names){0};
+    VEC_EACH (name, &names)
+        if (is_state_file_name(*name) && strcmp(*name, current) != 0)
+            unlink(path_in(tidying, folder, *name));
+    folder_remove_abandoned(tidying, folder);
     context_destroy(tidying);
 }
 
@@ -72,7 +61,7 @@ void checkpoint_folder_require_plain(Context *context, const char *folder, const
 
 void checkpoint_folder_claim(Context *context, const char *folder, const NamedFiles *companions) {
     make_folders(context, folder);
-    int descriptor = open(folder, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    int descriptor = open_descriptor(folder, O_RDONLY | O_DIRECTORY);
     if (descriptor < 0)
         throw_error(context, "cannot save in %s: %m", folder);
     defer_close(context, descriptor);

@@ -176,7 +176,7 @@ static void glance_at(Context *context, void *argument) {
 
 static Checkpoint state_beside(Context *context, const char *path) {
     Glance glance = {.weights = path};
-    return context_try(context, glance_at, &glance) == STATUS_OK ? glance.checkpoint : (Checkpoint){0};
+    return context_probe(context, glance_at, &glance) ? glance.checkpoint : (Checkpoint){0};
 }
 
 bool checkpoint_is_at(Context *context, const char *path) {

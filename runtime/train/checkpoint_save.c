@@ -167,6 +167,8 @@ static void write_files(Stream *stream, const TrainSettings *training, int64_t s
     new_file_rewind(weights);
     write_header(stream, &executable->parameters, weights, KEY_STATE_FILE, name);
     NewFiles companions = folder_stage(context, folder, &training->companions);
+    new_file_sync(state_file);
+    new_file_sync(weights);
     VEC_EACH (companion, &companions)
         new_file_commit(*companion);
     new_file_commit(state_file);

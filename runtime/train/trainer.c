@@ -42,8 +42,8 @@ static json_t *settings_to_repeat(const Trainer *trainer) {
     const Dataset *dataset = trainer->training.dataset;
     const char *data =
         dataset ? format_string(call, "%" PRId64 " samples", dataset_samples(dataset)) : "none";
-    return own_json(call, json_pack("{s:s*, s:s, s:s, s:s, s:s, s:s, s:s}", "config",
-                                    fingerprint ? compression_setting(call, fingerprint) : NULL, "seed",
+    json_t *config = fingerprint ? own_json(call, json_string(compression_setting(call, fingerprint))) : NULL;
+    return own_json(call, json_pack("{s:O*, s:s, s:s, s:s, s:s, s:s, s:s}", "config", config, "seed",
                                     format_string(call, "%" PRIu64, trainer->seed), "batch",
                                     format_string(call, "%" PRId64, settings->batch), "shuffle",
                                     settings->shuffles ? "on" : "off", "dtype",
