@@ -4,6 +4,9 @@
 
 #include "support/text.h"
 
+// Past this, the entries that have gone unused for longest are removed.
+enum { CACHE_BYTES = 256 << 20 };
+
 // The folder. Throws, with the reason, if entries cannot be kept there.
 const char *cache_describe(Context *context);
 

@@ -2,6 +2,7 @@ foreach(topic cache collectives comm_bench memory_plan host_build offer openmp p
   check_test(runtime_${topic} SOURCES ${topic}_test.c LIBRARIES shardc_runtime)
 endforeach()
 target_link_options(test_runtime_openmp PRIVATE LINKER:--export-dynamic-symbol=omp_set_num_threads)
+target_link_options(test_runtime_cache PRIVATE LINKER:--wrap=stat,--wrap=fstat)
 foreach(unit avx2 avx512)
   set(source ${PROJECT_SOURCE_DIR}/runtime/cpu/tiled_${unit}.c)
   target_sources(test_runtime_product PRIVATE ${source})

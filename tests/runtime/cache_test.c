@@ -1,14 +1,17 @@
 #include "runtime/comm/team.h"
 #include "runtime/compile/cache.h"
-#include "support/file.h"
+#include "support/folder.h"
 #include "tests/harness.h"
 
 #include <glob.h>
 #include <stdatomic.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
+#include <time.h>
 #include <unistd.h>
+#include <utime.h>
 
 static const char BINARY[] = "what the compiler made";
 static atomic_int compilations;
@@ -84,11 +87,96 @@ TEST(a_folder_that_others_can_write_is_not_trusted) {
     assert_contains(notices(), "only you can write to");
 }
 
+TEST(a_folder_that_others_can_read_is_closed) {
+    const char *folder = use_new_cache();
+    umask(0);
+    struct stat status;
+    for (int round = 0; round < 2; round++) {
+        ck_assert(misses() == (round == 0));
+        ck_assert(stat(folder, &status) == 0 && (status.st_mode & 0777) == 0700);
+        ck_assert_int_eq(chmod(folder, 0755), 0);
+    }
+}
+
+// Only root can give a file away, so the test changes what is said about its owner.
+static uid_t other_owner_of_folder, other_owner_of_entry;
+// NOLINTBEGIN(bugprone-reserved-identifier): the linker chooses these names.
+int __real_stat(const char *path, struct stat *status), __wrap_stat(const char *path, struct stat *status);
+int __real_fstat(int descriptor, struct stat *status), __wrap_fstat(int descriptor, struct stat *status);
+
+int __wrap_stat(const char *path, struct stat *status) {
+    int result = __real_stat(path, status);
+    if (result == 0)
+        status->st_uid += other_owner_of_folder;
+    return result;
+}
+
+int __wrap_fstat(int descriptor, struct stat *status) {
+    int result = __real_fstat(descriptor, status);
+    if (result == 0)
+        status->st_uid += other_owner_of_entry;
+    return result;
+}
+// NOLINTEND(bugprone-reserved-identifier)
+
+TEST(what_another_user_owns_is_not_trusted) {
+    use_new_cache();
+    ck_assert(misses() && !misses());
+    uid_t *owner = _i ? &other_owner_of_entry : &other_owner_of_folder;
+    *owner = 1;
+    ck_assert(misses());
+    *owner = 0;
+    ck_assert(!misses());
+}
+
+TEST(anything_else_in_the_place_of_an_entry_is_replaced) {
+    const char *folder = use_new_cache();
+    ck_assert(had_to_compile(test_context, "recipe", "another source"));
+    const char *elsewhere = scratch_path("elsewhere"), *other = scratch_path("other");
+    ck_assert_int_eq(rename(only_entry(folder), other), 0);
+    ck_assert(misses());
+    const char *path = only_entry(folder);
+    ck_assert_int_eq(rename(path, elsewhere), 0);
+    ck_assert_int_eq(_i == 0   ? symlink(elsewhere, path)
+                     : _i == 1 ? mkfifo(path, 0600)
+                     : _i == 2 ? mkdir(path, 0700)
+                               : rename(other, path),
+                     0);
+    ck_assert(misses() && !misses());
+    ck_assert_str_eq(notices(), "");
+}
+
+// A sparse one, last used that long ago.
+static const char *plant(const char *folder, const char *name, off_t bytes, time_t age) {
+    const char *path = path_in(test_context, folder, name);
+    file_write(test_context, path, (Bytes){"", 0});
+    ck_assert_int_eq(truncate(path, bytes), 0);
+    ck_assert_int_eq(utime(path, &(struct utimbuf){time(NULL) - age, time(NULL) - age}), 0);
+    return path;
+}
+
+TEST(the_entries_that_were_used_last_are_kept) {
+    const char *folder = use_new_cache();
+    ck_assert(misses());
+    ck_assert_int_eq(utime(only_entry(folder), &(struct utimbuf){0, 0}), 0);
+    const char *newer = plant(folder, "00000000000000000000000000000001", CACHE_BYTES / 2, 100);
+    const char *older = plant(folder, "00000000000000000000000000000002", CACHE_BYTES / 2, 200);
+    const char *abandoned = plant(folder, ".shardc-0123456789abcdef.tmp", 1, 300);
+    const char *foreign = plant(folder, "notes", CACHE_BYTES, 300);
+    ck_assert(!misses());
+    ck_assert(had_to_compile(test_context, "recipe", "another source"));
+    ck_assert(!misses() && !had_to_compile(test_context, "recipe", "another source"));
+    ck_assert(path_exists(newer) && path_exists(foreign) && !path_exists(older) && !path_exists(abandoned));
+}
+
 TEST(the_home_folder_is_the_default) {
     unsetenv("XDG_CACHE_HOME");
     setenv("HOME", scratch_path("home"), 1);
     ck_assert(misses() && !misses());
     only_entry(scratch_path("home/.cache/shardc"));
+    ck_assert_int_eq(chdir(scratch_path(".")), 0);
+    setenv("XDG_CACHE_HOME", "relative", 1);
+    ck_assert(!misses() && !path_exists("relative"));
     unsetenv("HOME");
     ck_assert(misses() && misses());
 }
@@ -112,6 +200,10 @@ void add_tests(TCase *tests) {
     tcase_add_test(tests, a_damaged_entry_is_rebuilt);
     tcase_add_test(tests, an_unusable_cache_gets_a_notice);
     tcase_add_test(tests, a_folder_that_others_can_write_is_not_trusted);
+    tcase_add_test(tests, a_folder_that_others_can_read_is_closed);
+    tcase_add_loop_test(tests, what_another_user_owns_is_not_trusted, 0, 2);
+    tcase_add_loop_test(tests, anything_else_in_the_place_of_an_entry_is_replaced, 0, 4);
+    tcase_add_test(tests, the_entries_that_were_used_last_are_kept);
     tcase_add_test(tests, the_home_folder_is_the_default);
     tcase_add_test(tests, racing_writers_leave_one_whole_entry);
 }
