@@ -84,7 +84,7 @@ const shardc_step_result *train_and_save(shardc_model *model, const shardc_tenso
     return results;
 }
 
-static const char *metadata_of(const char *path, const char *key) {
+const char *metadata_of(const char *path, const char *key) {
     const char *value = json_string_value(json_object_get(safetensors_metadata(test_context, path), key));
     ck_assert_msg(value, "%s has no %s", path, key);
     return value;

@@ -25,6 +25,7 @@ const char *step_error(shardc_trainer *trainer);
 // Starts, takes the steps, saves and stops.
 const shardc_step_result *train_and_save(shardc_model *model, const shardc_tensors *weights, int count);
 
+const char *metadata_of(const char *path, const char *key);
 const char *state_file_of(const char *folder);
 json_int_t saved_number(const char *folder, const char *name);
 void assert_same_file(const char *path, const char *other);
