@@ -2,6 +2,7 @@ cmake_minimum_required(VERSION 3.20)
 project(shardc VERSION 0.1.0 DESCRIPTION "static-graph compiler for sharded models" LANGUAGES C)
 
 option(SHARDC_SANITIZE "Build with AddressSanitizer and UBSan" OFF)
+option(SHARDC_SANITIZE_THREADS "Build with ThreadSanitizer" OFF)
 option(SHARDC_CUDA "Build the CUDA device if the CUDA headers are found" ON)
 option(SHARDC_MPI "Build for CPU processes if Open MPI's headers are found" ON)
 option(SHARDC_TESTS "Build the tests, benchmarks and examples (needs Check)" ON)
@@ -25,6 +26,9 @@ if(SHARDC_SANITIZE)
   add_compile_options(-fsanitize=address,undefined -fno-sanitize-recover=all -fno-omit-frame-pointer)
   add_compile_options(-O1 -g1) # enough for their reports, in half the time to build
   add_link_options(-fsanitize=address,undefined)
+elseif(SHARDC_SANITIZE_THREADS)
+  add_compile_options(-fsanitize=thread -O0 -g1) # its tests take less time than optimising would
+  add_link_options(-fsanitize=thread)
 endif()
 include_directories(${PROJECT_SOURCE_DIR})
 

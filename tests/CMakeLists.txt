@@ -34,7 +34,7 @@ function(quick_kernels)
 endfunction()
 
 foreach(folder frontend io ir runtime settings models regressions training mesh generate compression forecast planner hub cli launch steps
-    failures users compatibility package layout pictures manual)
+    failures users threads compatibility package layout pictures manual)
   add_subdirectory(${folder})
 endforeach()
 if(SHARDC_WITH_CUDA)

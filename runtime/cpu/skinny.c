@@ -80,7 +80,8 @@ INLINED void take_rows(const Product *product, int count, int64_t row, int64_t s
     }
 }
 
-#ifdef __x86_64__
+// The loader chooses a clone before ThreadSanitizer has started, which crashes it.
+#if defined(__x86_64__) && !defined(__SANITIZE_THREAD__)
 __attribute__((target_clones("fma", "default")))
 #endif
 static void
