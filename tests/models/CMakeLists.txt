@@ -7,6 +7,7 @@ foreach(name cpu scale sharding)
   check_test(${name} SOURCES ${name}_test.c LIBRARIES test_run)
 endforeach()
 if(SHARDC_WITH_CUDA)
+  real_nvrtc(scale)
   target_compile_definitions(test_scale PRIVATE SHARDC_WITH_CUDA)
 endif()
 
@@ -14,6 +15,6 @@ endif()
 if(SHARDC_SANITIZE)
   add_test(NAME op_table_sanitized_kernels
     COMMAND ${CMAKE_COMMAND} -E env XDG_CACHE_HOME=${PROJECT_BINARY_DIR}/cache
-            "CC=${CMAKE_C_COMPILER} -fsanitize=address,undefined -fno-sanitize-recover=all"
+            "CC=${PROJECT_SOURCE_DIR}/tests/quick-cc -fsanitize=address,undefined -fno-sanitize-recover=all"
             $<TARGET_FILE:test_op_table>)
 endif()

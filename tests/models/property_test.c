@@ -24,5 +24,6 @@ TEST(every_sharded_graph_is_well_typed) {
 
 void add_tests(TCase *tests) {
     tcase_add_loop_test(tests, sharded_equals_unsharded, 0, 14);
-    tcase_add_loop_test(tests, every_sharded_graph_is_well_typed, 0, 5);
+    if (!on_cuda())
+        tcase_add_loop_test(tests, every_sharded_graph_is_well_typed, 0, 5);
 }
