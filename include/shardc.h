@@ -1,8 +1,8 @@
 // shardc: compiles a model written for one device into a program for any number of ranks.
 //
-// A function that can fail returns NULL, or an error that the caller frees. The library never prints,
-// exits or keeps global state. A handle is used by one thread at a time; the `free` functions accept NULL.
-// Texts and arrays that come from a handle last as long as it does.
+// A function that can fail returns NULL, or an error that the caller frees. The library never prints
+// or exits, and models share nothing but the devices. A handle is used by one thread at a time; the `free`
+// functions accept NULL. Texts and arrays that come from a handle last as long as it does.
 #ifndef SHARDC_H
 #define SHARDC_H
 

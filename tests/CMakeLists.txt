@@ -10,6 +10,8 @@ function(check_test name)
   cmake_parse_arguments(PARSE_ARGV 1 TEST "" "" "SOURCES;LIBRARIES;LAUNCHER")
   add_executable(test_${name} ${TEST_SOURCES})
   target_link_libraries(test_${name} PRIVATE ${TEST_LIBRARIES} test_harness)
+  # The time goes into what a test calls, so optimising the test itself only slows the build.
+  target_compile_options(test_${name} PRIVATE $<$<BOOL:${SHARDC_SANITIZE}>:-O0>)
   add_test(NAME ${name} COMMAND ${TEST_LAUNCHER} $<TARGET_FILE:test_${name}>)
   set_tests_properties(${name} PROPERTIES
     ENVIRONMENT "XDG_CACHE_HOME=${PROJECT_BINARY_DIR}/cache;SHARDC_BUILD=${PROJECT_BINARY_DIR}")
@@ -42,6 +44,11 @@ endfunction()
 # real_nvrtc(NAME...): NVRTC allocates so often that ASan's usual records of each allocation double its time.
 function(real_nvrtc)
   set_property(TEST ${ARGN} APPEND PROPERTY ENVIRONMENT ASAN_OPTIONS=malloc_context_size=2:quarantine_size_mb=4)
+endfunction()
+
+# starts_early(NAME...): a long test that started last would leave the other cores idle.
+function(starts_early)
+  set_property(TEST ${ARGN} PROPERTY COST 100)
 endfunction()
 
 foreach(folder frontend io ir runtime settings models regressions training mesh generate compression forecast planner hub cli launch steps

@@ -12,6 +12,7 @@ check_test(cpu_kernels SOURCES cpu_kernels_test.c LIBRARIES cuda_test_steps)
 check_test(nvrtc SOURCES nvrtc_test.c LIBRARIES cuda_test_steps test_run)
 check_test(ptx SOURCES ptx_test.c LIBRARIES cuda_test_steps test_run)
 real_nvrtc(nvrtc ptx)
+starts_early(nvrtc ptx)
 
 set(gpusim ${PROJECT_SOURCE_DIR}/scripts/gpusim)
 check_test(cuda_failures SOURCES failure_test.c LIBRARIES cuda_test_steps shardc_cuda_headers LAUNCHER ${gpusim})

@@ -1,7 +1,7 @@
 foreach(topic steps checkpoint failed_save batches)
   device_test(training_${topic} ${topic}_test.c trainers.c)
 endforeach()
-quick_kernels(training_batches)
+quick_kernels(training_batches training_checkpoint training_failed_save)
 device_test(training_overlap overlap_test.c trainers.c ../gpusim/counts.c)
 quick_kernels(training_overlap)
 device_test(training_property property_test.c trainers.c ../models/random_model.c)
