@@ -26,7 +26,7 @@ static void parse_expression(Context *scratch, void *argument) {
 // A value as it is written in a source, or DATUM_NONE. A whole float such as 1e3 is an integer if `whole`.
 static Datum parse_value(Elaborator *elaborator, const char *text, bool whole) {
     const Source *source = elaborator->source;
-    Parsed parsed = {elaborator, text, {DATUM_NONE}};
+    Parsed parsed = {elaborator, text, {.kind = DATUM_NONE}};
     context_probe(elaborator->scratch, parse_expression, &parsed);
     elaborator->source = source;
     Datum datum = parsed.datum;

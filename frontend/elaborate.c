@@ -58,7 +58,7 @@ static Datum execute_block(Elaborator *elaborator, const Statements *block) {
         if (executors[(*statement)->kind])
             executors[(*statement)->kind](elaborator, *statement);
     }
-    return (Datum){DATUM_NONE};
+    return (Datum){.kind = DATUM_NONE};
 }
 
 Datum call_module(Elaborator *elaborator, const Instance *instance, const Node *call) {

@@ -55,6 +55,7 @@ foreach(folder frontend io ir runtime settings models regressions training mesh 
     failures users threads compatibility package layout pictures manual)
   add_subdirectory(${folder})
 endforeach()
+add_subdirectory(fuzz)
 if(SHARDC_WITH_CUDA)
   add_subdirectory(gpusim)
   add_subdirectory(cuda)

@@ -1,0 +1,16 @@
+// Mutations that keep an input well-formed, as changing single bytes rarely does.
+#ifndef SHARDC_TESTS_FUZZ_MUTATE_H
+#define SHARDC_TESTS_FUZZ_MUTATE_H
+
+#include "support/text.h"
+
+// Each gives the changed input, in memory of the context.
+typedef Bytes Mutator(Context *context, Bytes input, unsigned *seed);
+// Changes a number, a word or a line.
+Mutator mutate_text;
+// Also puts a name into an expression, or adds an option.
+Mutator mutate_source;
+// Changes one of a program's 64-bit fields.
+Mutator mutate_fields;
+
+#endif
