@@ -19,6 +19,8 @@ void coder_require(const Coder *coder, bool holds);
 int64_t code_integer(Coder *coder, int64_t value, int64_t least, int64_t most);
 void code_number(Coder *coder, double *number);
 void code_text(Coder *coder, const char **text);
+// One that reports show, and so is a line of UTF-8.
+void code_name(Coder *coder, const char **name);
 // Long ones, which the file holds only once however many executables have them.
 void code_shared_bytes(Coder *coder, Bytes *bytes);
 void code_shared_text(Coder *coder, const char **text);

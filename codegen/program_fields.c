@@ -72,7 +72,7 @@ static void code_step(Coder *coder, Step *step) {
     CODE_EACH (size, &step->sizes) {
         CODE_FORMULA(*size);
     }
-    code_text(coder, &step->layer);
+    code_name(coder, &step->layer);
     code_text(coder, &step->site);
     if (coder->version >= 6 && step->kind == STEP_KERNEL)
         code_members(coder, step);
@@ -111,7 +111,7 @@ static void code_compression(Coder *coder, CompressionSummary *compression) {
 }
 
 static void code_port(Coder *coder, Port *port, bool may_be_unused) {
-    code_text(coder, &port->name);
+    code_name(coder, &port->name);
     CODE(port->declared, 0, DTYPE_COUNT - 1);
     CODE(port->buffer, may_be_unused ? NO_BUFFER : 0, coder->executable->buffers.count - 1);
     CODE(port->rank, 0, MAX_AXES);
@@ -130,7 +130,7 @@ static void code_port(Coder *coder, Port *port, bool may_be_unused) {
     CODE(port->initializer.kind, 0, coder->version >= 5 ? INIT_LARGEST_BLOCKS : INIT_ONES);
     code_number(coder, &port->initializer.deviation);
     CODE_EACH (alias, &port->aliases) {
-        code_text(coder, alias);
+        code_name(coder, alias);
     }
     if (coder->version >= 5)
         code_origin(coder, port);
@@ -155,6 +155,7 @@ static void code_guard(Coder *coder, Guard *guard) {
 static void code_sizes(Coder *coder, Executable *executable) {
     for (int axis = 0; axis < MESH_AXES; axis++)
         CODE(executable->mesh[axis], 1, MAX_RANKS);
+    coder_require(coder, (int64_t)executable->mesh[MESH_TP] * executable->mesh[MESH_DP] <= MAX_RANKS);
     if (coder->version >= 4) {
         CODE(executable->strategy.sequence_parallel, 0, 1);
         CODE(executable->strategy.zero, 0, 3);
@@ -166,12 +167,12 @@ static void code_sizes(Coder *coder, Executable *executable) {
     }
     // A dim's value from -D belongs to one run, and is not stored.
     CODE_EACH (dim, &executable->dims) {
-        code_text(coder, &dim->name);
+        code_name(coder, &dim->name);
         if (!coder->output)
             dim->preset = -1;
     }
     CODE_EACH (constant, &executable->constants) {
-        code_text(coder, &constant->name);
+        code_name(coder, &constant->name);
         code_text(coder, &constant->value);
     }
     CODE_EACH (formula, &executable->formulas) {
@@ -194,7 +195,7 @@ static void code_recipe(Coder *coder, Recipe *recipe) {
     CODE(recipe->drops_out, 0, 1);
     CODE(recipe->gradient, 0, GRADIENT_OF_OUTPUT);
     if (recipe->gradient == GRADIENT_OF_OUTPUT)
-        code_text(coder, &recipe->differentiated);
+        code_name(coder, &recipe->differentiated);
     CODE(recipe->optimizer, 0, OPTIMIZER_COUNT - 1);
     CODE(recipe->accumulates, 0, 1);
     CODE(recipe->recomputes, 0, 1);
@@ -241,7 +242,7 @@ void code_executable(Coder *coder, Executable *executable) {
         CODE(buffer->last_step, buffer->first_step, INT_MAX);
     }
     CODE_EACH (kernel, &executable->kernels) {
-        code_text(coder, &kernel->name);
+        code_name(coder, &kernel->name);
         CODE(kernel->block_threads, 0, 1024);
         if (coder->version >= 4) {
             CODE(kernel->operations, 0, INT_MAX);
@@ -270,15 +271,15 @@ void code_executable(Coder *coder, Executable *executable) {
         code_guard(coder, guard);
     }
     CODE_EACH (op, &executable->sharded_ops) {
-        code_text(coder, &op->type);
-        code_text(coder, &op->layer);
+        code_name(coder, &op->type);
+        code_name(coder, &op->layer);
         CODE(op->mesh_axis, NO_AXIS, MESH_AXES - 1);
     }
     CODE_EACH (layer, &executable->layers) {
-        code_text(coder, &layer->path);
-        code_text(coder, &layer->style);
+        code_name(coder, &layer->path);
+        code_name(coder, &layer->style);
         if (coder->version >= 4)
-            code_text(coder, &layer->stated);
+            code_name(coder, &layer->stated);
         else
             layer->stated = layer->style;
         if (coder->version >= 5)

@@ -1,6 +1,8 @@
 // The frame of a program, and the few forms that its fields take.
 #include "codegen/program_coder.h"
 
+#include "support/utf8.h"
+
 #include <endian.h>
 #include <limits.h>
 #include <xxhash.h>
@@ -65,6 +67,16 @@ static void code_terminated(Coder *coder, const char **text, void (*code)(Coder 
 
 void code_text(Coder *coder, const char **text) {
     code_terminated(coder, text, code_bytes);
+}
+
+void code_name(Coder *coder, const char **name) {
+    code_text(coder, name);
+    for (const char *at = *name; !coder->output && *at;) {
+        uint32_t code = 0;
+        int length = utf8_decode(at, &code);
+        coder_require(coder, length > 0 && code >= ' ');
+        at += length;
+    }
 }
 
 void code_shared_text(Coder *coder, const char **text) {

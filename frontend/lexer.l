@@ -29,10 +29,13 @@
 %}
 
 TAIL     [\x80-\xBF]
-WIDE     [\xC2-\xDF]{TAIL}|[\xE0-\xEF]{TAIL}{2}|[\xF0-\xF4]{TAIL}{3}
+/* The first two of three or four bytes, without overlong forms, surrogates and codes past U+10FFFF. */
+NARROWED \xE0[\xA0-\xBF]|\xED[\x80-\x9F]
+OF_FOUR  \xF0[\x90-\xBF]|[\xF1-\xF3]{TAIL}|\xF4[\x80-\x8F]
+WIDE     ([\xC2-\xDF]|{NARROWED}|[\xE1-\xEC\xEE\xEF]{TAIL}|{OF_FOUR}{TAIL}){TAIL}
 /* Alphabets and ideographs, without the blocks of spaces, quotes and signs. */
 LATIN    \xC3[\x80-\x96\x98-\xB6\xB8-\xBF]
-LETTER   {LATIN}|[\xC4-\xDF]{TAIL}|\xE3[\x81-\xBF]{TAIL}|[\xE0\xE1\xE4-\xED]{TAIL}{2}
+LETTER   {LATIN}|[\xC4-\xDF]{TAIL}|\xE3[\x81-\xBF]{TAIL}|{NARROWED}{TAIL}|[\xE1\xE4-\xEC]{TAIL}{2}
 IN_NAME  [A-Za-z0-9_]|{LETTER}
 DIGITS   [0-9]+
 EXPONENT [eE][-+]?{DIGITS}

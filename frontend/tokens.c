@@ -2,6 +2,7 @@
 #include "frontend/parser.h"
 #include "support/number.h"
 #include "support/text.h"
+#include "support/utf8.h"
 
 #include <sys/param.h>
 
@@ -80,14 +81,6 @@ Node *token_boolean(Parser *parser, bool value) {
     return node_create(parser, (Node){NODE_BOOLEAN, parser->token.at, .integer = value});
 }
 
-static unsigned code_point(const char *character) {
-    size_t length = strlen(character);
-    unsigned point = (unsigned char)character[0] & (length == 1 ? 0xFFU : 0xFFU >> (length + 1));
-    for (size_t i = 1; i < length; i++)
-        point = point << 6 | (character[i] & 0x3F);
-    return point;
-}
-
 static const char *character_advice(unsigned point) {
     static const struct {
         unsigned first, last;
@@ -114,9 +107,9 @@ static const char *character_advice(unsigned point) {
 }
 
 void refuse_character(Parser *parser, const char *character) {
-    unsigned point = code_point(character);
+    uint32_t point = 0;
     Position at = parser->token.at;
-    if (point >= 0x80 && !character[1])
+    if (!utf8_decode(character, &point))
         SYNTAX_ERROR(parser, at, "the byte 0x%02X is not UTF-8; save the file as UTF-8", point);
     if (point < ' ' || (point >= 0x7F && point < 0xA0))
         SYNTAX_ERROR(parser, at, "unexpected control character U+%04X", point);

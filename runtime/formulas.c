@@ -39,12 +39,12 @@ static void check_conditions(Context *context, const Evaluation *evaluation) {
         if (evaluation->missing_dim[condition->numerator] != UNKNOWN_DIM ||
             (whole && numerator >= condition->least))
             continue;
-        if (condition->most)
-            throw_message(
-                context, STATUS_FAILED,
-                format_string(context, "%s: error: %s", condition->site,
-                              past_limit_text(context, condition->most - numerator / condition->denominator,
-                                              condition->most, condition->size)));
+        int64_t length = 0;
+        if (condition->most &&
+            !__builtin_sub_overflow(condition->most, numerator / condition->denominator, &length))
+            throw_message(context, STATUS_FAILED,
+                          format_string(context, "%s: error: %s", condition->site,
+                                        past_limit_text(context, length, condition->most, condition->size)));
         const char *fault = !whole          ? "not a whole number"
                             : numerator < 0 ? "negative"
                                             : "zero, which it cannot be here";
@@ -127,6 +127,17 @@ int64_t formula_value(Context *context, const Evaluation *evaluation, FormulaId 
     return evaluation->values[formula];
 }
 
+static void require_possible(Context *context, bool holds) {
+    if (!holds)
+        throw_error(context, "the compiled program is damaged: it has an impossible size; compile it again");
+}
+
+int64_t formula_size(Context *context, const Evaluation *evaluation, FormulaId formula) {
+    int64_t size = formula_value(context, evaluation, formula);
+    require_possible(context, size >= 0);
+    return size;
+}
+
 bool port_is_known(const Evaluation *evaluation, const Port *port) {
     for (int axis = 0; axis < port->rank; axis++)
         if (evaluation->missing_dim[port->sizes[axis]] != UNKNOWN_DIM)
@@ -138,7 +149,7 @@ Extents port_extents(Context *context, const Evaluation *evaluation, const Port 
     Extents extents = {.rank = port->rank};
     double elements = 1;
     for (int axis = 0; axis < port->rank; axis++) {
-        extents.sizes[axis] = formula_value(context, evaluation, port->sizes[axis]);
+        extents.sizes[axis] = formula_size(context, evaluation, port->sizes[axis]);
         elements *= (double)MAX(extents.sizes[axis], 1);
     }
     if (elements > (double)MAX_ELEMENTS)
@@ -151,9 +162,13 @@ Extents port_extents(Context *context, const Evaluation *evaluation, const Port 
 static void narrow_selection(Context *context, const Evaluation *evaluation, const PortSplit *split,
                              Selection *selection) {
     VEC(Range) kept = {0};
+    int64_t left = selection_extents(selection).sizes[split->axis];
     VEC_EACH (range, &split->ranges) {
-        int64_t start = formula_value(context, evaluation, range->start);
-        int64_t end = start + formula_value(context, evaluation, range->length), passed = 0;
+        int64_t start = formula_size(context, evaluation, range->start);
+        int64_t length = formula_size(context, evaluation, range->length), passed = 0;
+        require_possible(context, length <= left && start <= INT64_MAX - length);
+        left -= length;
+        int64_t end = start + length;
         for (int i = 0; i < selection->axes[split->axis].count; i++) {
             Range held = selection->axes[split->axis].ranges[i];
             int64_t from = MAX(start - passed, 0), to = MIN(end - passed, held.length);

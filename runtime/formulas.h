@@ -36,6 +36,8 @@ Evaluation evaluate_micro_batch(Context *context, const Evaluation *first, int i
 int longer_micro_batches(const Evaluation *evaluation);
 // Throws if it needs a dim without a value.
 int64_t formula_value(Context *context, const Evaluation *evaluation, FormulaId formula);
+// The same for a length or a count, which only a damaged program makes negative.
+int64_t formula_size(Context *context, const Evaluation *evaluation, FormulaId formula);
 // Such as "batch = 4, seq = 128".
 const char *dims_text(Context *context, const Executable *executable, const int64_t *dims);
 

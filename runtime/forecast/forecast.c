@@ -39,7 +39,7 @@ static Ints telling_formulas(Context *context, const Executable *executable) {
 
 static void add_values(Context *context, const Evaluation *evaluation, const Ints *formulas, Ids *values) {
     VEC_EACH (formula, formulas)
-        VEC_PUSH(context, values, formula_value(context, evaluation, *formula));
+        VEC_PUSH(context, values, formula_size(context, evaluation, *formula));
 }
 
 // Micro-batches have at most two lengths: that of the first and that of the last.

@@ -13,10 +13,22 @@ typedef struct {
     Ids sizes; // of the step at hand
 } Walk;
 
+// An upper bound of what is counted in integers: a matmul's items, or a collective's bytes.
+static double largest_count(const Executable *executable, const Step *step, const int64_t *sizes) {
+    if (step->kind == STEP_MATMUL)
+        return fmax((double)sizes[MATMUL_BATCH], 1) * fmax((double)sizes[MATMUL_M], (double)sizes[MATMUL_N]);
+    double elements = 0;
+    for (int i = 0; step_is_collective(step) && i < step->sizes.count; i++)
+        elements += (double)sizes[i];
+    return elements * (step->kind >= STEP_ALLGATHER ? executable->mesh[step->mesh_axis] : 1) * sizeof(int64_t);
+}
+
 static const int64_t *sizes_of(Walk *walk, const Evaluation *evaluation, const Step *step) {
     walk->sizes.count = 0;
     VEC_EACH (size, &step->sizes)
         VEC_PUSH(walk->context, &walk->sizes, formula_value(walk->context, evaluation, *size));
+    if (largest_count(evaluation->executable, step, walk->sizes.items) > 0x1p62)
+        throw_error(walk->context, "the size of the step at %s does not fit in 64 bits", step->site);
     return walk->sizes.items;
 }
 

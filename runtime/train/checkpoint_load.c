@@ -46,8 +46,10 @@ static void parse_state(Context *context, const char *text, const char *path, Ch
                        "constants", &checkpoint->constants, "settings", &checkpoint->settings) != 0)
         throw_error(context, "%s is damaged: %s", path, error.text);
     if (updates < 0 || updates > steps || steps > MAX_STEPS || samples < 0 || samples > steps * MAX_BATCH ||
-        scale <= 0 || scale > FLT_MAX || last_overflow < -1 || last_overflow > steps || patience < 0)
+        scale < LEAST_LOSS_SCALE || scale > FLT_MAX || last_overflow < -1 || last_overflow > steps || patience < 0)
         throw_error(context, "%s is damaged: its state has a number out of range", path);
+    if (!json_is_object(checkpoint->constants) || !json_is_object(checkpoint->settings))
+        throw_error(context, "%s is damaged: the constants and the settings of its state must be objects", path);
     checkpoint->progress = (Progress){.steps = steps,
                                       .updates = updates,
                                       .samples = samples,
@@ -124,6 +126,11 @@ static void require_tensors(Context *context, const Checkpoint *checkpoint, cons
         if (!tensor)
             throw_other_model(context, checkpoint,
                               format_string(context, "it has no tensor '%s'", port->name));
+        // The hash covers a tensor's bytes, and not its type.
+        ElementType type = element_of_dtype(dtype_computed(port->declared));
+        if (tensor->storage->type != type)
+            throw_error(context, "%s is damaged: tensor '%s' is %.40s, but is saved as %s", tensor->origin,
+                        port->name, tensor->storage->type_name, element_facts[type].name);
         Extents extents = port_extents(context, evaluation, port);
         if (!extents_equal(&extents, &tensor->extents))
             throw_other_model(context, checkpoint,

@@ -61,9 +61,9 @@ static void run_trial(Context *context, void *argument) {
 }
 
 // Messages quote the input, which may itself hold such words.
-static bool blames_shardc(const char *message, Bytes input) {
-    static const char *const faults[] = {"a fault in shardc", "out of memory"};
-    for (int i = 0; i < COUNT_OF(faults); i++)
+static bool blames_shardc(const char *message, Bytes input, bool is_compiled_here) {
+    static const char *const faults[] = {"a fault in shardc", "out of memory", "the compiled program"};
+    for (int i = 0; i < COUNT_OF(faults) - !is_compiled_here; i++)
         if (strstr(message, faults[i]) && !memmem(input.data, input.length, faults[i], strlen(faults[i])))
             return true;
     return false;
@@ -78,7 +78,7 @@ const char *fuzz_run(FuzzTarget *target, Bytes bytes) {
     context_destroy(context);
     if (status == STATUS_OK)
         return NULL;
-    if (blames_shardc(message, bytes)) {
+    if (blames_shardc(message, bytes, target != fuzz_program)) {
         fprintf(stderr, "%s\n", message);
         fuzz_require(false, "an error blames the input");
     }
