@@ -8,8 +8,9 @@
 
 enum { MAX_THREADS = 4096 };
 
-static const Settings DEFAULTS = {
-    .target = TARGET_AUTO, .generation = {-1, .sampling = {.temperature = -1, .top_p = 1}}, .session = {.timeout = 600}};
+static const Settings DEFAULTS = {.target = TARGET_AUTO,
+                                  .generation = {-1, .sampling = {.temperature = -1, .top_p = 1}},
+                                  .session = {.timeout = 600}};
 
 static char *copy_text(Context *context, const char *text) {
     return text ? format_string(context, "%s", text) : NULL;

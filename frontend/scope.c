@@ -64,7 +64,9 @@ void bind_builtins(Elaborator *elaborator, DatumKind kind, const Builtin *builti
 }
 
 static Datum visible(const Elaborator *elaborator, const Binding *binding) {
-    return !binding ? (Datum){.kind = DATUM_NONE} : is_local(elaborator, binding) ? binding->local : binding->global;
+    return !binding                        ? (Datum){.kind = DATUM_NONE}
+           : is_local(elaborator, binding) ? binding->local
+                                           : binding->global;
 }
 
 void offer_bounded(Suggestion *suggestion, const char *candidate, int64_t *effort) {

@@ -20,7 +20,8 @@ static double largest_count(const Executable *executable, const Step *step, cons
     double elements = 0;
     for (int i = 0; step_is_collective(step) && i < step->sizes.count; i++)
         elements += (double)sizes[i];
-    return elements * (step->kind >= STEP_ALLGATHER ? executable->mesh[step->mesh_axis] : 1) * sizeof(int64_t);
+    return elements * (step->kind >= STEP_ALLGATHER ? executable->mesh[step->mesh_axis] : 1) *
+           sizeof(int64_t);
 }
 
 static const int64_t *sizes_of(Walk *walk, const Evaluation *evaluation, const Step *step) {

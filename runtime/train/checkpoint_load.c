@@ -46,10 +46,12 @@ static void parse_state(Context *context, const char *text, const char *path, Ch
                        "constants", &checkpoint->constants, "settings", &checkpoint->settings) != 0)
         throw_error(context, "%s is damaged: %s", path, error.text);
     if (updates < 0 || updates > steps || steps > MAX_STEPS || samples < 0 || samples > steps * MAX_BATCH ||
-        scale < LEAST_LOSS_SCALE || scale > FLT_MAX || last_overflow < -1 || last_overflow > steps || patience < 0)
+        scale < LEAST_LOSS_SCALE || scale > FLT_MAX || last_overflow < -1 || last_overflow > steps ||
+        patience < 0)
         throw_error(context, "%s is damaged: its state has a number out of range", path);
     if (!json_is_object(checkpoint->constants) || !json_is_object(checkpoint->settings))
-        throw_error(context, "%s is damaged: the constants and the settings of its state must be objects", path);
+        throw_error(context, "%s is damaged: the constants and the settings of its state must be objects",
+                    path);
     checkpoint->progress = (Progress){.steps = steps,
                                       .updates = updates,
                                       .samples = samples,

@@ -58,7 +58,8 @@ Names fuzz_unpack(Context *context, const FuzzInput *input) {
     text_append(&text, input->body.data, input->body.length);
     const char *start = text_string(&text), *end = start + text.length;
     Names paths = {0};
-    for (const char *mark = memmem(start, text.length, MARK, strlen(MARK)); mark && paths.count < MOST_FILES;) {
+    for (const char *mark = memmem(start, text.length, MARK, strlen(MARK));
+         mark && paths.count < MOST_FILES;) {
         const char *name = mark + strlen(MARK), *name_end = name + strspn(name, NAME_CHARACTERS);
         if (*name_end != '\n' || name == name_end || *name == '.' || name_end - name > MOST_NAME_BYTES)
             break;

@@ -4,6 +4,9 @@
 
 #include "api/internal.h"
 
+// More are allowed, but take seconds under the sanitizers and reach nothing new.
+enum { FUZZ_MOST_OPS = 1000, FUZZ_MOST_RANKS = 64 };
+
 typedef struct {
     const char *folder;  // empty at the start of each input
     const char *options; // the first line
@@ -17,7 +20,8 @@ FuzzTarget fuzz_language, fuzz_safetensors, fuzz_npy, fuzz_tokens, fuzz_program,
 
 // Ends the process if there is none of that name.
 FuzzTarget *fuzz_target_named(const char *name);
-// Gives shardc's refusal, which lasts until the next call, or NULL. Aborts if that reports a fault of shardc's.
+// Gives shardc's refusal, which lasts until the next call, or NULL. Aborts if that reports a fault of
+// shardc's.
 const char *fuzz_run(FuzzTarget *target, Bytes bytes);
 // Aborts unless it holds.
 void fuzz_require(bool holds, const char *rule);

@@ -43,7 +43,8 @@ size_t LLVMFuzzerCustomMutator(uint8_t *data, size_t length, size_t capacity, un
         return LLVMFuzzerMutate(data, length, capacity);
     Context *context = context_create(NULL, NULL);
     Change change = {{data, length}, seed};
-    if (context && context_try(context, change_bytes, &change) == STATUS_OK && change.bytes.length <= capacity) {
+    if (context && context_try(context, change_bytes, &change) == STATUS_OK &&
+        change.bytes.length <= capacity) {
         length = change.bytes.length;
         memmove(data, change.bytes.data, length);
     }

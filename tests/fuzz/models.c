@@ -3,17 +3,15 @@
 
 #include "support/embedded.h"
 
-// More are allowed, but take seconds under the sanitizers and reach nothing new.
-enum { MOST_OPS = 1000, MOST_RANKS = 64 };
-
 extern const EmbeddedFile fuzz_models[];
 
 static bool is_harmless(const char *name) {
     static const char *const names[] = {
-        "tp",    "dp",         "rank",     "zero",      "dtype",     "sequence-parallel", "no-rewrite",
-        "tf32",  "no-tuning",  "auto",     "devices",   "memory",    "device",            "D",
-        "fetch", "grad",       "training", "for",       "optimizer", "recompute",         "batch",
-        "step",  "accumulate", "no-cache", "shuffle"};
+        "tp",         "dp",        "rank",      "zero", "dtype",      "sequence-parallel",
+        "no-rewrite", "tf32",      "no-tuning", "auto", "devices",    "memory",
+        "device",     "D",         "fetch",     "grad", "training",   "for",
+        "optimizer",  "recompute", "batch",     "step", "accumulate", "no-cache",
+        "shuffle"};
     for (int i = 0; i < COUNT_OF(names); i++)
         if (strcmp(names[i], name) == 0)
             return true;
@@ -37,7 +35,7 @@ shardc_options *fuzz_options(Context *context, const char *line) {
         if (is_harmless(name))
             rethrow(context, shardc_options_set(options, name, value));
     }
-    if (options->settings.devices > MOST_RANKS || options->settings.target == TARGET_AUTO)
+    if (options->settings.devices > FUZZ_MOST_RANKS || options->settings.target == TARGET_AUTO)
         throw_error(context, "these options are not fuzzed");
     return options;
 }
@@ -78,7 +76,7 @@ const Executable *fuzz_training_step(const char *name) {
 void fuzz_inspect_model(Context *context, shardc_model *model) {
     const Settings *settings = &model->settings;
     const char *text = NULL;
-    if (model->source && model->logical->ops.count > MOST_OPS)
+    if (model->source && model->logical->ops.count > FUZZ_MOST_OPS)
         return;
     if (model->source)
         rethrow(context, shardc_model_emit(model, "ir", &text));
@@ -90,7 +88,7 @@ void fuzz_inspect_model(Context *context, shardc_model *model) {
         rethrow(context, shardc_model_emit(model, settings->target == TARGET_CUDA ? "cuda" : "c", &text));
     }
     const int *mesh = settings->mesh;
-    if (mesh[MESH_TP] > MOST_RANKS || mesh[MESH_DP] > MOST_RANKS)
+    if (mesh[MESH_TP] > FUZZ_MOST_RANKS || mesh[MESH_DP] > FUZZ_MOST_RANKS)
         return;
     rethrow(context, shardc_model_plan(model, "text", NULL, &text));
     rethrow(context, shardc_model_plan(model, "json", NULL, &text));

@@ -132,7 +132,8 @@ static Pieces operands(const Mutation *mutation) {
     VEC_EACH (word, &mutation->words) {
         const char *before = word->data, *after = end_of(*word).data;
         if (before > start && end - after > 2 &&
-            (*after == ')' || (before[-1] == '(' && *after == ',') || (*after == ' ' && strchr("+-*", after[1]))))
+            (*after == ')' || (before[-1] == '(' && *after == ',') ||
+             (*after == ' ' && strchr("+-*", after[1]))))
             VEC_PUSH(mutation->context, &found, *word);
     }
     return found;

@@ -29,7 +29,8 @@ static void replay_folder(Context *context, void *argument) {
         Bytes bytes = file_read(context, path_in(context, replay->folder, *name), MOST_INPUT_BYTES);
         printf("%s: ", *name);
         fflush(stdout); // in case it crashes
-        const char *expected = expected_refusal(context, bytes.data), *error = fuzz_run(replay->target, bytes);
+        const char *expected = expected_refusal(context, bytes.data),
+                   *error = fuzz_run(replay->target, bytes);
         bool agrees = expected ? error && strstr(error, expected) : !error;
         printf("%s%s\n", agrees ? "" : "NOT AS ITS FIRST LINE SAYS: ", error ? error : "accepted");
         replay->failures += !agrees;

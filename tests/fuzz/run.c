@@ -62,7 +62,7 @@ static void run_trial(Context *context, void *argument) {
 
 // Messages quote the input, which may itself hold such words.
 static bool blames_shardc(const char *message, Bytes input, bool is_compiled_here) {
-    static const char *const faults[] = {"a fault in shardc", "out of memory", "the compiled program"};
+    static const char *const faults[] = {"a fault in shardc", "out of memory", "an impossible size"};
     for (int i = 0; i < COUNT_OF(faults) - !is_compiled_here; i++)
         if (strstr(message, faults[i]) && !memmem(input.data, input.length, faults[i], strlen(faults[i])))
             return true;

@@ -35,7 +35,8 @@ static void compare_slice(Context *context, const StoredTensor *tensor, int axis
     int bytes = dtype_bytes(dtype_computed(declared));
     char *slice = allocate(context, (size_t)count, (size_t)bytes);
     tensor_read(context, tensor, &selection, 1, count, declared, slice);
-    selection_visit(&selection, &tensor->extents, 1, count, compare_run, &(Comparison){whole, slice, 1, bytes});
+    selection_visit(&selection, &tensor->extents, 1, count, compare_run,
+                    &(Comparison){whole, slice, 1, bytes});
 }
 
 typedef struct {

@@ -22,6 +22,7 @@ void fuzz_program(Context *context, const FuzzInput *input) {
     options->settings.target = TARGET_AUTO; // the program's own
     shardc_model *model = fuzz_open_model(context, path, options);
     Bytes copy = program_encode(context, &model->executables);
-    fuzz_require(context_try(context, decode, &copy) == STATUS_OK, "a program that is saved again can be read");
+    fuzz_require(context_try(context, decode, &copy) == STATUS_OK,
+                 "a program that is saved again can be read");
     fuzz_inspect_model(context, model);
 }
