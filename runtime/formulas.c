@@ -166,16 +166,17 @@ static void narrow_selection(Context *context, const Evaluation *evaluation, con
     VEC_EACH (range, &split->ranges) {
         int64_t start = formula_size(context, evaluation, range->start);
         int64_t length = formula_size(context, evaluation, range->length), passed = 0;
-        require_possible(context, length <= left && start <= INT64_MAX - length);
-        left -= length;
+        require_possible(context, start <= INT64_MAX - length);
         int64_t end = start + length;
         for (int i = 0; i < selection->axes[split->axis].count; i++) {
             Range held = selection->axes[split->axis].ranges[i];
             int64_t from = MAX(start - passed, 0), to = MIN(end - passed, held.length);
             if (from < to)
                 VEC_PUSH(context, &kept, (Range){held.start + from, to - from});
+            left -= MAX(to - from, 0);
             passed += held.length;
         }
+        require_possible(context, left >= 0);
     }
     if (kept.count == 0)
         VEC_PUSH(context, &kept, (Range){0, 0});

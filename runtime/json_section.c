@@ -8,7 +8,7 @@
 #include <math.h>
 #include <stdlib.h>
 
-enum { SHOWN_VALUE_BYTES = 80, LISTED_KEYS = 16 };
+enum { SHOWN_VALUE_BYTES = 80, SHOWN_PATH_BYTES = 200, LISTED_KEYS = 16 };
 
 static size_t comment_length(const char *text) {
     if (text[0] == '#' || starts_with(text, "//"))
@@ -88,22 +88,31 @@ bool section_is_auto(const Section *section, const char *key) {
     return text && strcmp(text, "auto") == 0;
 }
 
-json_t *section_value(Section *section, const char *key) {
-    if (!names_contain(&section->known, key))
-        VEC_PUSH(section->context, &section->known, key);
+static json_t *given_value(const Section *section, const char *key) {
     json_t *value = json_object_get(section->object, key);
     return json_is_null(value) || section_is_auto(section, key) ? NULL : value;
 }
 
-Section section_enter(Section *parent, const char *key) {
-    json_t *object = section_value(parent, key);
+json_t *section_value(Section *section, const char *key) {
+    if (!names_contain(&section->known, key))
+        VEC_PUSH(section->context, &section->known, key);
+    return given_value(section, key);
+}
+
+Section section_inside(const Section *parent, const char *key) {
+    json_t *object = given_value(parent, key);
     if (object && !json_is_object(object))
         section_throw(parent, key, "it takes an object");
-    return (Section){parent->context,
-                     parent->file,
-                     format_string(parent->context, "%s%s.", parent->prefix, key),
-                     object,
-                     {0}};
+    // Cut short, since all that lies inside gets a copy.
+    const char *prefix = format_string(parent->context, "%s%.*s.", parent->prefix, SHOWN_PATH_BYTES, key);
+    if (strlen(prefix) > SHOWN_PATH_BYTES)
+        prefix = format_string(parent->context, "%.*s...", SHOWN_PATH_BYTES, prefix);
+    return (Section){parent->context, parent->file, prefix, object, {0}};
+}
+
+Section section_enter(Section *parent, const char *key) {
+    section_value(parent, key);
+    return section_inside(parent, key);
 }
 
 bool section_switch(Section *section, const char *key, bool *value) {
@@ -177,8 +186,8 @@ static bool is_off(const json_t *value) {
            (json_is_object(value) && json_object_size(value) == 0);
 }
 
-static void refuse_switches(Section *parent, const char *key, const char *reason, int *switches) {
-    Section section = section_enter(parent, key);
+static void refuse_switches(const Section *parent, const char *key, const char *reason, int *switches) {
+    Section section = section_inside(parent, key);
     const char *name = NULL;
     json_t *value = NULL;
     json_object_foreach(section.object, name, value) {

@@ -52,10 +52,9 @@ function(starts_early)
 endfunction()
 
 foreach(folder frontend io ir runtime settings models regressions training mesh generate compression forecast planner hub cli launch steps
-    failures users threads compatibility package layout pictures manual)
+    failures users threads compatibility package layout pictures manual fuzz)
   add_subdirectory(${folder})
 endforeach()
-add_subdirectory(fuzz)
 if(SHARDC_WITH_CUDA)
   add_subdirectory(gpusim)
   add_subdirectory(cuda)

@@ -42,7 +42,7 @@ static Work kernel_work(const Evaluation *evaluation, const Machine *machine, co
         work.updated_bytes += address->written && is_old ? bytes : 0;
         largest = fmax(largest, bytes);
     }
-    work.flops = 2 * kernel->operations * fmin(cost, largest / sizeof(float)) +
+    work.flops = 2.0 * kernel->operations * fmin(cost, largest / sizeof(float)) +
                  kernel->product_flops * cost / machine->attention_efficiency;
     return work;
 }

@@ -184,7 +184,7 @@ static TechniqueConfig read_technique(Section *parent, Technique kind) {
     json_object_foreach(groups.object, name, value) {
         if (is_comment_key(name) && !json_is_object(value))
             continue;
-        Section entry = section_enter(&groups, name);
+        Section entry = section_inside(&groups, name);
         TechniqueGroup group = {0};
         read_params(&entry, kind, &technique, &group);
         read_patterns(&entry, technique.enabled, &group);

@@ -78,8 +78,10 @@ void fuzz_inspect_model(Context *context, shardc_model *model) {
     const char *text = NULL;
     if (model->source && model->logical->ops.count > FUZZ_MOST_OPS)
         return;
-    if (model->source)
+    if (model->source) {
         rethrow(context, shardc_model_emit(model, "ir", &text));
+        rethrow(context, shardc_model_emit(model, "dot", &text));
+    }
     // The plan of a source compiles its step, and prints the kernels for the device.
     if (!model->source || !(settings->for_training || settings->for_generation))
         rethrow(context, shardc_model_json(model, "final", &text));
