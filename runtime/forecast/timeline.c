@@ -10,7 +10,6 @@ typedef struct {
     Context *context;
     Share share;
     RankForecast *forecast;
-    Ids sizes; // of the step at hand
 } Walk;
 
 // An upper bound of what is counted in integers: a matmul's items, or a collective's bytes.
@@ -24,13 +23,13 @@ static double largest_count(const Executable *executable, const Step *step, cons
            sizeof(int64_t);
 }
 
-static const int64_t *sizes_of(Walk *walk, const Evaluation *evaluation, const Step *step) {
-    walk->sizes.count = 0;
-    VEC_EACH (size, &step->sizes)
-        VEC_PUSH(walk->context, &walk->sizes, formula_value(walk->context, evaluation, *size));
-    if (largest_count(evaluation->executable, step, walk->sizes.items) > 0x1p62)
-        throw_error(walk->context, "the size of the step at %s does not fit in 64 bits", step->site);
-    return walk->sizes.items;
+static const int64_t *sizes_of(Context *context, const Evaluation *evaluation, const Step *step) {
+    int64_t *sizes = NEW_ARRAY(context, int64_t, step->sizes.count);
+    for (int i = 0; i < step->sizes.count; i++)
+        sizes[i] = formula_value(context, evaluation, step->sizes.items[i]);
+    if (largest_count(evaluation->executable, step, sizes) > 0x1p62)
+        throw_error(context, "the size of the step at %s does not fit in 64 bits", step->site);
+    return sizes;
 }
 
 // Nothing is under way when a stage ends, so equal rounds take equal time.
@@ -41,7 +40,7 @@ static void walk_stage(Walk *walk, const Evaluation *evaluation, const Stage *st
     double now = 0, stream_free = 0, compute = 0, communication = 0;
     for (int i = stage->first_step; i < stage->end_step; i++) {
         const Step *step = &executable->steps.items[i];
-        const int64_t *sizes = sizes_of(walk, evaluation, step);
+        const int64_t *sizes = sizes_of(work, evaluation, step);
         double seconds = step_seconds(evaluation, walk->share, step, sizes);
         now = fmax(now, ready[i]);
         if (!step_is_collective(step)) {

@@ -23,14 +23,15 @@ static void read_back(Context *context, void *argument) {
 }
 
 static void match_weights(Context *context, const TensorSet *set) {
-    const char *alias = "head.weight";
-    const WantedTensor wanted[] = {
-        {"table.weight", {&alias, 1, 1}, DTYPE_F32, {2, {3, 2}}, .needed = true},
-        {"h.0.LayerNorm.weight", {0}, DTYPE_BF16, {1, {2}}, .needed = true},
-        {"h.0.scores", {0}, DTYPE_F32, {1, {2}}, .needed = true, .optional = true},
-        {"unused.bias", {0}, DTYPE_F32, {1, {2}}, .needed = false},
-    };
-    weights_match(context, set, wanted, COUNT_OF(wanted));
+    const char *const names[] = {"table.weight", "h.0.LayerNorm.weight", "h.0.scores", "unused.bias"};
+    WantedTensor *wanted = NEW_ARRAY(context, WantedTensor, COUNT_OF(names));
+    for (int i = 0; i < COUNT_OF(names); i++)
+        wanted[i] = (WantedTensor){names[i], .declared = DTYPE_F32, {1, {2}}, .needed = true};
+    wanted[0].extents = (Extents){2, {3, 2}};
+    VEC_PUSH(context, &wanted[0].aliases, "head.weight");
+    wanted[2].optional = true;
+    wanted[3].needed = false;
+    weights_match(context, set, wanted, COUNT_OF(names));
 }
 
 void fuzz_safetensors(Context *context, const FuzzInput *input) {
