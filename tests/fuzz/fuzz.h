@@ -4,6 +4,9 @@
 
 #include "api/internal.h"
 
+// On the first line, this ends the options, and starts a part of the expected error.
+#define FUZZ_REFUSAL "refused: "
+
 // More are allowed, but take seconds under the sanitizers and reach nothing new.
 enum { FUZZ_MOST_OPS = 1000, FUZZ_MOST_RANKS = 64 };
 

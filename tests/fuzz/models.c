@@ -30,7 +30,7 @@ shardc_options *fuzz_options(Context *context, const char *line) {
     rethrow(context, shardc_options_set(options, "machine", "h100"));
     rethrow(context, shardc_options_set(options, "device", "cpu"));
     char *words = format_string(context, "%s", line);
-    for (char *value; (value = strsep(&words, " "));) {
+    for (char *value; words && !starts_with(words, FUZZ_REFUSAL) && (value = strsep(&words, " "));) {
         const char *name = strsep(&value, "=");
         if (is_harmless(name))
             rethrow(context, shardc_options_set(options, name, value));

@@ -3,8 +3,6 @@
 
 #include <stdio.h>
 
-#define REFUSAL "refused: "
-
 enum { MOST_INPUT_BYTES = 1 << 20 };
 
 typedef struct {
@@ -16,8 +14,8 @@ typedef struct {
 // What the error must say, as the end of the first line gives it; NULL if there must be none.
 static const char *expected_refusal(Context *context, const char *text) {
     const char *line = format_string(context, "%.*s", (int)strcspn(text, "\n"), text);
-    const char *found = strstr(line, REFUSAL);
-    return found ? found + strlen(REFUSAL) : NULL;
+    const char *found = strstr(line, FUZZ_REFUSAL);
+    return found ? found + strlen(FUZZ_REFUSAL) : NULL;
 }
 
 static void replay_folder(Context *context, void *argument) {
