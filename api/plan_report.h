@@ -31,8 +31,7 @@ const char *purpose_name(Purpose purpose);
 // "h.7.mlp" gives "h.*.mlp".
 const char *path_pattern(Context *context, const char *path);
 
-// Such as "1.5 MiB" and "26.9 ms".
-const char *short_bytes(Context *context, int64_t bytes);
+// Such as "26.9 ms".
 const char *short_seconds(Context *context, double seconds);
 // Such as "a training step", "batch = 8 (assumed), seq = 128" and "0 to 6 in steps of 2".
 const char *plan_work_name(const Recipe *recipe);

@@ -5,26 +5,10 @@
 
 enum { MOST_LISTED_STRETCHES = 6 };
 
-const char *short_bytes(Context *context, int64_t bytes) {
-    static const char *const units[] = {"KiB", "MiB", "GiB", "TiB", "PiB"};
-    if (bytes < 1024)
-        return format_string(context, "%" PRId64 " B", bytes);
-    int unit = 0;
-    for (; bytes >= 1 << 20 && unit + 1 < COUNT_OF(units); unit++)
-        bytes >>= 10;
-    int64_t tenths = (bytes * 10 + 512) / 1024;
-    return format_string(context, "%" PRId64 ".%" PRId64 " %s", tenths / 10, tenths % 10, units[unit]);
-}
-
-// Without %f, whose decimal point depends on the locale.
 const char *short_seconds(Context *context, double seconds) {
     const char *unit = seconds >= 1 ? "s" : seconds >= 1e-3 ? "ms" : "us";
-    double hundredths = seconds * (seconds >= 1 ? 1e2 : seconds >= 1e-3 ? 1e5 : 1e8);
-    if (hundredths >= 9995)
-        return format_string(context, "%.0f %s", hundredths / 100, unit);
-    int rounded = (int)(hundredths >= 999.5 ? hundredths / 10 + 0.5 : hundredths + 0.5);
-    return hundredths >= 999.5 ? format_string(context, "%d.%d %s", rounded / 10, rounded % 10, unit)
-                               : format_string(context, "%d.%02d %s", rounded / 100, rounded % 100, unit);
+    double scaled = seconds * (seconds >= 1 ? 1 : seconds >= 1e-3 ? 1e3 : 1e6);
+    return format_string(context, "%.*f %s", scaled >= 99.95 ? 0 : scaled >= 9.995 ? 1 : 2, scaled, unit);
 }
 
 static const char *plural(int64_t count) {

@@ -59,15 +59,21 @@ char *format_string(Context *context, const char *format, ...) {
     return text.bytes;
 }
 
-const char *format_bytes(Context *context, int64_t bytes) {
+const char *short_bytes(Context *context, int64_t bytes) {
     static const char *const units[] = {"KiB", "MiB", "GiB", "TiB", "PiB", "EiB"};
     if (bytes < 1024)
-        return format_string(context, "%" PRId64 " bytes", bytes);
+        return format_string(context, "%" PRId64 " B", bytes);
     double scaled = (double)bytes / 1024;
     int unit = 0;
     for (; scaled >= 1024; unit++)
         scaled /= 1024;
-    return format_string(context, "%" PRId64 " bytes (%.1f %s)", bytes, scaled, units[unit]);
+    return format_string(context, "%.1f %s", scaled, units[unit]);
+}
+
+const char *format_bytes(Context *context, int64_t bytes) {
+    if (bytes < 1024)
+        return format_string(context, "%" PRId64 " bytes", bytes);
+    return format_string(context, "%" PRId64 " bytes (%s)", bytes, short_bytes(context, bytes));
 }
 
 bool starts_with(const char *string, const char *prefix) {

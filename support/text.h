@@ -26,7 +26,8 @@ void text_vprintf(Text *text, const char *format, va_list arguments);
 const char *text_string(const Text *text);
 
 char *format_string(Context *context, const char *format, ...) PRINTF_LIKE(2);
-// Such as "13175521280 bytes (12.3 GiB)".
+// Such as "12.3 GiB", and "13175521280 bytes (12.3 GiB)".
+const char *short_bytes(Context *context, int64_t bytes);
 const char *format_bytes(Context *context, int64_t bytes);
 bool starts_with(const char *string, const char *prefix);
 bool ends_with(const char *string, const char *suffix);

@@ -135,7 +135,7 @@ TEST(names_stay_text_and_the_page_needs_no_other_file) {
     assert_contains(EXPECT(0, "plan " HOSTILE_NAME " --tp 2 --machine machine --html a~page").out,
                     "# A plan for a run");
     ck_assert_str_eq(xpath("a~page", "string(//h1)"), HOSTILE_NAME_SHOWN);
-    assert_contains(xpath("a~page", "string(//header)"), "predicted for </b><img src=x>, not measured");
+    assert_contains(xpath("a~page", "string(//header)"), "a prediction for </b><img src=x>");
     assert_contains(xpath("a~page", "string(//section[@id='graph'])"), "caf\xC3\xA9: matmul");
     ck_assert_str_eq(
         xpath("a~page",
