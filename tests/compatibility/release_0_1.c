@@ -23,7 +23,7 @@ static const float X[] = {1, 2}, W[] = {3, 4};
 // From PyTorch in double precision: the two steps that follow the checkpoint.
 static const double LOSSES[] = {0.0736945271, 0.0549660288};
 
-static char program[4096], checkpoint[4096], tokens[4096];
+static char program[4096], checkpoint[4096], packed[4096], tokens[4096];
 
 static void expect(int holds, const char *what, int line) {
     if (holds)
@@ -229,13 +229,13 @@ static void resume_stored_program(void) {
     shardc_model_free(model);
 }
 
-static void generate_with_stored_program(void) {
-    shardc_model *model = model_of(program, OPTIONS("trace", "generate.json"));
+static void generate(const char *model_path, const char *weights_path) {
+    shardc_model *model = model_of(model_path, OPTIONS("trace", "generate.json"));
     shardc_options *request = OPTIONS("max-new-tokens", "3");
     shardc_tensors *weights = NULL;
     shardc_generator *generator = NULL;
     MUST(shardc_tensors_create(&weights));
-    MUST(shardc_tensors_add_safetensors(weights, checkpoint));
+    MUST(shardc_tensors_add_safetensors(weights, weights_path));
     MUST(shardc_generator_create(model, weights, &generator));
     MUST(shardc_generator_start(generator, request, &(shardc_prompt){(int64_t[]){1, 4}, 2}, 1));
     const int64_t wanted[] = {2, 6, 0};
@@ -294,6 +294,7 @@ int main(int count, char **words) {
     EXPECT(count == 2);
     snprintf(program, sizeof program, "%s/program.shardc", words[1]);
     snprintf(checkpoint, sizeof checkpoint, "%s/checkpoint", words[1]);
+    snprintf(packed, sizeof packed, "%s/packed", words[1]);
     snprintf(tokens, sizeof tokens, "%s/tokens.npy", words[1]);
     errors();
     inspect();
@@ -301,7 +302,8 @@ int main(int count, char **words) {
     two_models_at_once();
     verify();
     resume_stored_program();
-    generate_with_stored_program();
+    generate(program, checkpoint);
+    generate(packed, packed);
     alone_on_a_machine();
     return EXIT_SUCCESS;
 }

@@ -1,11 +1,10 @@
 #include "runtime/machine_file.h"
+#include "support/file.h"
 #include "tests/harness.h"
 
-static const char GOOD[] =
-    "{\"version\": 1, \"name\": \"mine\", \"device\": \"cuda\", \"launch_seconds\": 2e-6,\n"
-    " \"flops\": {\"f32\": 1e12, \"bf16\": 8e12, \"efficiency\": 0.5},\n"
-    " \"memory\": {\"bytes\": 16e9, \"bandwidth\": 4e11},\n"
-    " \"inside_node\": {\"latency\": 1e-6, \"bandwidth\": 2e10, \"efficiency\": 0.25}}\n";
+static const char *version_1(void) {
+    return file_read(test_context, PROJECT_FOLDER "/tests/fixtures/machine-v1.json", 1024).data;
+}
 
 static const char *changed(const char *text, const char *from, const char *to) {
     const char *at = strstr(text, from);
@@ -18,7 +17,8 @@ static void load(Context *context, void *path) {
 }
 
 TEST(a_file_gives_peaks_times_efficiencies) {
-    const char *text = _i ? changed(changed(GOOD, "{", "\xEF\xBB\xBF// a note\r\n{"), ",\n", ",\r\n") : GOOD;
+    const char *text =
+        _i ? changed(changed(version_1(), "{", "\xEF\xBB\xBF// a note\r\n{"), ",\n", ",\r\n") : version_1();
     const Machine *machine = machine_load(test_context, scratch_file("mine.json", text));
     ck_assert_str_eq(machine->name, "mine");
     ck_assert(machine->is_gpu);
@@ -58,7 +58,7 @@ static const struct {
 };
 
 TEST(a_bad_file_is_told_what_is_wrong) {
-    const char *path = scratch_file("mine.json", changed(GOOD, FAULTS[_i].from, FAULTS[_i].to));
+    const char *path = scratch_file("mine.json", changed(version_1(), FAULTS[_i].from, FAULTS[_i].to));
     assert_contains(thrown_by(load, (void *)path), FAULTS[_i].message);
 }
 

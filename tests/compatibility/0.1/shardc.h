@@ -1,8 +1,9 @@
 // shardc: compiles a model written for one device into a program for any number of ranks.
 //
-// A function that can fail returns NULL, or an error that the caller frees. The library never prints,
-// exits or keeps global state. A handle is used by one thread at a time; the `free` functions accept NULL.
-// Texts and arrays that come from a handle last as long as it does.
+// A function that can fail returns NULL, or an error that the caller frees. The library never prints
+// or exits, and models share nothing but the devices. A handle is used by one thread at a time; the `free`
+// functions accept NULL. A call that fails to make a handle sets it to NULL. Texts and arrays that come from
+// a handle last as long as it does.
 #ifndef SHARDC_H
 #define SHARDC_H
 
@@ -13,12 +14,14 @@
 extern "C" {
 #endif
 
+// Such as "0.1.0".
 const char *shardc_version(void);
 
 // Errors
 
 typedef struct shardc_error shardc_error;
 
+// The command's exit statuses: bad input or a failed run; options or arguments that make no sense.
 enum { SHARDC_FAILED = 1, SHARDC_BAD_USAGE = 2 };
 
 int shardc_error_status(const shardc_error *error);
@@ -29,7 +32,7 @@ void shardc_error_free(shardc_error *error);
 // Options
 
 typedef struct shardc_options shardc_options;
-// It may be called on any thread, but on one at a time for a handle.
+// Gets what is not an error. It may be called on any thread, but on one at a time for a handle.
 typedef void shardc_notice_handler(void *user, const char *message);
 
 shardc_error *shardc_options_create(shardc_options **options);
@@ -117,17 +120,18 @@ shardc_error *shardc_model_open(const char *path, const shardc_options *options,
 // `name` stands for the file in messages.
 shardc_error *shardc_model_from_text(const char *name, const char *text, const shardc_options *options,
                                      shardc_model **model);
-// `stage` is "shard" or "final".
+// `stage` is "shard" (straight after sharding), "grad" (with the backward pass) or "final" (as executed).
 shardc_error *shardc_model_ops(shardc_model *model, const char *stage, const shardc_op **ops, int *count);
 // The ops, one rank's groups and parameter shapes, and the layers' styles, as `shardc ops --json` prints
 // them.
 shardc_error *shardc_model_json(shardc_model *model, const char *stage, const char **json);
-// `kind` is "ir", "c", "cuda" or, for a Hugging Face model, "source".
+// `kind` is "ir", "c", "cuda", "dot" or, for a Hugging Face model, "source".
 shardc_error *shardc_model_emit(shardc_model *model, const char *kind, const char **text);
 // Writes that text or, if `kind` is NULL, a compiled program.
 shardc_error *shardc_model_save(shardc_model *model, const char *kind, const char *path);
 // The layers' styles, and for each rank the memory, the collectives and the predicted time, as `shardc plan`
-// prints them. `format` is "text" or "json". It is also written to `path`, unless that is NULL.
+// prints them. `format` is "text", "json" or "html", which runs Graphviz. It is also written to `path`,
+// unless that is NULL.
 shardc_error *shardc_model_plan(shardc_model *model, const char *format, const char *path, const char **text);
 
 // Of the model's own parameters, without what compression stores. Bytes are those of the tensors in the
