@@ -1,11 +1,9 @@
-find_package(Python3 3.9 REQUIRED COMPONENTS Interpreter)
-
 set(cc ${CMAKE_C_COMPILER})
 if(SHARDC_SANITIZE)
   string(APPEND cc " -fsanitize=address,undefined")
 endif()
 set(build --program $<TARGET_FILE:shardc> --library $<TARGET_FILE:shardc_shared> --cc ${cc})
-add_test(NAME manual COMMAND Python3::Interpreter -B ${CMAKE_CURRENT_SOURCE_DIR}/run.py ${build})
-add_test(NAME manual_runner COMMAND Python3::Interpreter -B ${CMAKE_CURRENT_SOURCE_DIR}/runner_test.py ${build})
+add_test(NAME manual COMMAND python3 -B ${CMAKE_CURRENT_SOURCE_DIR}/run.py ${build})
+add_test(NAME manual_runner COMMAND python3 -B ${CMAKE_CURRENT_SOURCE_DIR}/runner_test.py ${build})
 set_tests_properties(manual manual_runner PROPERTIES ENVIRONMENT XDG_CACHE_HOME=${PROJECT_BINARY_DIR}/cache)
 quick_kernels(manual manual_runner)
