@@ -106,9 +106,11 @@ TEST(integer_matrices_multiply_exactly) {
 TEST(a_dim_counts_in_whether_weights_are_held_twice) {
     const char *source = "dim n\ninput x: f32[n, n]\nparam w: f32[n, 1024]\ny = matmul(x, w)\noutput y";
     const char *again = "matmul elementwise_1 elementwise_0 matmul";
-    assert_contains(ops_of(open_text(source, "dtype=bf16 grad=y D=n=1048576"), "final", ""), again);
-    ck_assert_ptr_null(strstr(ops_of(open_text(source, "dtype=bf16 grad=y D=n=8"), "final", ""), again));
-    ck_assert_ptr_null(strstr(ops_of(open_text(source, "dtype=bf16 grad=y"), "final", ""), again));
+    assert_contains(ops_of(open_text(source, "device=cpu dtype=bf16 grad=y D=n=1048576"), "final", ""),
+                    again);
+    ck_assert_ptr_null(
+        strstr(ops_of(open_text(source, "device=cpu dtype=bf16 grad=y D=n=8"), "final", ""), again));
+    ck_assert_ptr_null(strstr(ops_of(open_text(source, "device=cpu dtype=bf16 grad=y"), "final", ""), again));
 }
 
 void add_tests(TCase *tests) {
