@@ -184,6 +184,7 @@ TEST(more_layers_bring_no_kernels_and_no_updates) {
 TEST(the_switches_give_plain_steps) {
     const Executable *plain = compile_gpt2("D=layers=2 no-tuning=multi-tensor,epilogue",
                                            (Recipe){.trains = true, .accumulates = true});
+    ck_assert_ptr_nonnull(plain->steps.items);
     VEC_EACH (step, &plain->steps) {
         ck_assert_int_eq(step->members.count, 0);
         ck_assert(step->kind != STEP_MATMUL || (!matmul_has_bias(step) && step->sizes.count == MATMUL_SIZES));
