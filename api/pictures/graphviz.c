@@ -17,10 +17,8 @@
 enum { MOST_OUTPUT_BYTES = 64 << 20, MOST_COMPLAINT_BYTES = 1024, VERSION_SECONDS = 10 };
 
 typedef struct {
-    const char *flag, *input;
-    double seconds;
     const char *output, *complaints;
-} Call;
+} Printed;
 
 static int memory_file(Context *context, const char *text) {
     int descriptor = memfd_create("dot", MFD_CLOEXEC);
@@ -83,12 +81,12 @@ static const char *read_to_end(Context *context, int descriptor, double seconds)
     return text_string(&text);
 }
 
-static void make_call(Context *context, void *argument) {
-    Call *call = argument;
-    pid_t *child = NEW(context, pid_t);
-    int complaints = memory_file(context, ""), status = 0;
-    int printed = start(context, call->flag, memory_file(context, call->input), complaints, child);
-    call->output = read_to_end(context, printed, call->seconds);
+static Printed run_dot(Context *context, const char *flag, const char *input, double seconds) {
+    Context *work = context_scope(context);
+    pid_t *child = NEW(work, pid_t);
+    int complaints = memory_file(work, ""), status = 0;
+    int printed = start(work, flag, memory_file(work, input), complaints, child);
+    const char *output = read_to_end(context, printed, seconds);
     // A host that ignores SIGCHLD leaves no status.
     if (TEMP_FAILURE_RETRY(waitpid(*child, &status, 0)) < 0 && errno != ECHILD)
         throw_error(context, "cannot wait for dot: %m");
@@ -98,18 +96,8 @@ static void make_call(Context *context, void *argument) {
         said[--end] = '\0';
     if (status != 0)
         throw_error(context, "dot has failed: %s", WIFSIGNALED(status) ? strsignal(WTERMSIG(status)) : said);
-    call->complaints = said;
-}
-
-// After an error dot ends at once, and not when the caller's context does.
-static Call run_dot(Context *context, const char *flag, const char *input, double seconds) {
-    Call call = {flag, input, .seconds = seconds};
-    Context *work = context_child(context);
-    Status status = context_try(work, make_call, &call);
-    if (status == STATUS_OK)
-        return call;
     context_destroy(work);
-    throw_message(context, status, format_string(context, "%s", context_message(context)));
+    return (Printed){output, said};
 }
 
 const char *graphviz_layout(Context *context, const char *graph, double seconds) {
