@@ -1,7 +1,7 @@
 // The consts and dims of the top level, and the -D options that set them.
 #include "frontend/elaborator.h"
-#include "support/json.h"
 #include "support/number.h"
+#include "support/utf8.h"
 
 #include <inttypes.h>
 #include <math.h>
@@ -42,7 +42,7 @@ _Noreturn static void refuse_define(Elaborator *elaborator, const Define *define
 
 static Datum defined_text(Elaborator *elaborator, const Define *define) {
     const char *text = define->value;
-    if (!json_can_hold(elaborator->scratch, text))
+    if (!utf8_is_valid(text))
         refuse_define(elaborator, define, "UTF-8 text");
     int length = (int)strlen(text);
     if (length >= 2 && text[0] == '"' && text[length - 1] == '"')

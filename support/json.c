@@ -1,7 +1,8 @@
 #include "support/json.h"
 
+#include "support/utf8.h"
+
 #include <errno.h>
-#include <string.h>
 
 static void release_json(void *value) {
     json_decref(value);
@@ -15,19 +16,13 @@ json_t *own_json(Context *context, json_t *value) {
 }
 
 json_t *json_lenient_string(Context *context, const char *text) {
-    errno = 0;
-    json_t *value = json_string(text);
-    if (value || errno == ENOMEM)
-        return own_json(context, value);
+    if (utf8_is_valid(text))
+        return own_json(context, json_string(text));
     char *ascii = format_string(context, "%s", text);
     for (char *byte = ascii; *byte; byte++)
         if (*byte & 0x80)
             *byte = '?';
     return own_json(context, json_string(ascii));
-}
-
-bool json_can_hold(Context *context, const char *text) {
-    return strcmp(json_string_value(json_lenient_string(context, text)), text) == 0;
 }
 
 // Not json_dumps, which leaves out part of a key if its buffer cannot grow.

@@ -1,7 +1,5 @@
 #include "support/utf8.h"
 
-#include <stdbool.h>
-
 int utf8_decode(const char *text, uint32_t *code) {
     static const uint32_t least[] = {[2] = 0x80, 0x800, 0x10000};
     const unsigned char *bytes = (const unsigned char *)text;
@@ -22,4 +20,14 @@ int utf8_decode(const char *text, uint32_t *code) {
         return 0;
     *code = whole;
     return length;
+}
+
+bool utf8_is_valid(const char *text) {
+    for (uint32_t code = 0; *text;) {
+        int length = utf8_decode(text, &code);
+        if (length == 0)
+            return false;
+        text += length;
+    }
+    return true;
 }

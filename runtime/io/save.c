@@ -1,5 +1,6 @@
 // Writes a set of tensors as a safetensors file.
 #include "runtime/io/safetensors.h"
+#include "support/utf8.h"
 
 #include <sys/param.h>
 
@@ -36,7 +37,7 @@ Bytes safetensors_header(Context *context, const char *path, SafetensorsEntries 
         const char *name = entry->name;
         if (strcmp(name, SAFETENSORS_METADATA) == 0)
             throw_error(context, "cannot write %s: safetensors reserves the name '%s'", path, name);
-        if (!json_can_hold(context, name))
+        if (!utf8_is_valid(name))
             throw_error(context, "cannot write %s: the tensor name '%.200s' is not valid UTF-8", path, name);
         if (json_object_set(header, name, describe(context, &entry->storage, offset)) != 0)
             throw_error(context, "out of memory");
