@@ -63,12 +63,27 @@ static const char *value_text(Context *context, const json_t *value) {
                          strlen(text) > SHOWN_VALUE_BYTES ? "..." : "");
 }
 
+// A required key is missed before section_finish can refuse its misspelling.
+static void add_misspelling(Text *reason, const Section *section, const char *absent) {
+    Suggestion suggestion = {.wanted = absent};
+    const char *key = NULL;
+    json_t *value = NULL;
+    json_object_foreach(section->object, key, value) {
+        if (!names_contain(&section->known, key))
+            suggestion_offer(&suggestion, key);
+    }
+    if (suggestion.best)
+        text_printf(reason, "; is '%.200s' meant to be '%s'?", suggestion.best, absent);
+}
+
 _Noreturn void section_throw(const Section *section, const char *key, const char *format, ...) {
     Text reason = {.context = section->context};
     va_list arguments;
     va_start(arguments, format);
     text_vprintf(&reason, format, arguments);
     va_end(arguments);
+    if (!json_object_get(section->object, key))
+        add_misspelling(&reason, section, key);
     throw_error(section->context, "%s: %s%.200s is %s, but %s", section->file->path, section->prefix, key,
                 value_text(section->context, json_object_get(section->object, key)), text_string(&reason));
 }
@@ -228,27 +243,13 @@ bool is_comment_key(const char *key) {
     return key[0] && strchr("_#/$", key[0]);
 }
 
-static void find_unknown(const Section *section, bool refuses) {
+void section_finish(const Section *section) {
     const char *key = NULL;
     json_t *value = NULL;
     json_object_foreach(section->object, key, value) {
         if (is_comment_key(key))
             note_ignored(section, key);
-        else if (names_contain(&section->known, key))
-            continue;
-        else if (refuses)
+        else if (!names_contain(&section->known, key))
             section_throw(section, key, "shardc knows no such key%s", alternatives(section, key));
-        else
-            VEC_PUSH(section->context, &section->file->warnings,
-                     format_string(section->context, "ignoring the unknown key %s%.200s%s", section->prefix,
-                                   key, alternatives(section, key)));
     }
-}
-
-void section_finish(const Section *section) {
-    find_unknown(section, true);
-}
-
-void section_note_unknown(const Section *section) {
-    find_unknown(section, false);
 }

@@ -29,8 +29,6 @@ Section section_enter(Section *parent, const char *key);
 Section section_inside(const Section *parent, const char *key);
 // Throws if the object has a key that nothing asked for.
 void section_finish(const Section *section);
-// The same with a warning instead, for where DeepSpeed passes over such keys.
-void section_note_unknown(const Section *section);
 bool is_comment_key(const char *key);
 
 json_t *section_value(Section *section, const char *key);
@@ -45,7 +43,7 @@ bool section_choice(Section *section, const char *key, const char *const *choice
 void section_ignore(Section *section, const char *keys);
 // Throws unless each is switched off: false, 0, empty, or an object whose every "enabled" is false.
 void section_refuse(Section *section, const char *keys, const char *reason);
-// "FILE: PATH is VALUE, but ..."
+// "FILE: PATH is VALUE, but ...". If the key is absent, it also names one that may have been meant for it.
 _Noreturn void section_throw(const Section *section, const char *key, const char *format, ...) PRINTF_LIKE(3);
 // A warning that starts with the section's prefix, so the text starts with a key.
 void section_warn(const Section *section, const char *format, ...) PRINTF_LIKE(2);

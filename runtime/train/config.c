@@ -31,12 +31,23 @@ static const char IGNORED_ZERO_KEYS[] =
     "offload_optimizer cpu_offload cpu_offload_param cpu_offload_params cpu_offload_use_pin_memory "
     "sub_group_size round_robin_gradients ignore_unused_parameters legacy_stage1 memory_efficient_linear "
     "zero_hpz_partition_size mics_shard_size mics_hierarchical_params_gather pipeline_loading_checkpoint "
-    "override_module_apply log_trace_cache_warnings leaf_module gather_16bit_weights_on_model_save "
-    "stage3_prefetch_bucket_size stage3_param_persistence_threshold stage3_model_persistence_threshold "
-    "stage3_max_live_parameters stage3_max_reuse_distance stage3_module_granularity_threshold "
-    "stage3_use_all_reduce_for_fetch_params stage3_gather_16bit_weights_on_model_save "
-    "stage3_gather_fp16_weights_on_model_save stage3_allgather_sequential compute_grad_norm "
-    "retain_gpu_grad_partition_until_step parameter_alignment enable_sanity_checks reflow";
+    "override_module_apply log_trace_cache_warnings leaf_module compute_grad_norm "
+    "retain_gpu_grad_partition_until_step parameter_alignment enable_sanity_checks reflow "
+    "save_muon_momentum_buffer_in_memory";
+
+// These may also start with "stage3_".
+static const char *const IGNORED_STAGE_3_KEYS[] = {
+    "prefetch_bucket_size",
+    "param_persistence_threshold",
+    "model_persistence_threshold",
+    "max_live_parameters",
+    "max_reuse_distance",
+    "module_granularity_threshold",
+    "use_all_reduce_for_fetch_params",
+    "gather_16bit_weights_on_model_save",
+    "gather_fp16_weights_on_model_save",
+    "allgather_sequential",
+};
 
 static void read_batch(Section *top, Config *config) {
     section_integer(top, "train_batch_size", 1, MAX_BATCH, &config->batch);
@@ -97,6 +108,10 @@ static void read_zero(Section *top, Config *config) {
     Section zero = section_enter(top, "zero_optimization");
     section_integer(&zero, "stage", 0, 3, &config->zero);
     section_ignore(&zero, IGNORED_ZERO_KEYS);
+    for (int i = 0; i < COUNT_OF(IGNORED_STAGE_3_KEYS); i++) {
+        const char *key = IGNORED_STAGE_3_KEYS[i];
+        section_ignore(&zero, format_string(top->context, "%s stage3_%s", key, key));
+    }
     section_refuse(&zero,
                    "zero_quantized_weights zero_quantized_nontrainable_weights zero_quantized_gradients "
                    "zeropp_loco_param zenflow",
@@ -111,6 +126,9 @@ Config config_parse(Context *context, const char *path, Bytes text) {
     read_batch(&top, &config);
     config.has_optimizer = config_read_optimizer(&top, &config.training);
     config_read_scheduler(&top, &config.training.rate);
+    config.open_rate = config_open_rate(&top);
+    // The default of both DeepSpeed and transformers' Trainer.
+    config.training.clip = 1;
     section_number(&top, "gradient_clipping", 0, MAX_FACTOR, &config.training.clip);
     read_fp16(&top, &config);
     read_bf16(&top, &config, "bf16");
@@ -124,6 +142,14 @@ Config config_parse(Context *context, const char *path, Bytes text) {
     config.ignored = file.ignored;
     config.warnings = file.warnings;
     return config;
+}
+
+void config_require_rate(Context *context, const Config *config) {
+    if (config->open_rate)
+        throw_usage(context,
+                    "%s: %s is \"auto\", so train needs --lr RATE; without one, transformers' Trainer "
+                    "takes 5e-5",
+                    config->path, config->open_rate);
 }
 
 static void require_consistent_batch(Context *context, const Config *config, int data_ranks) {

@@ -42,7 +42,7 @@ static void read_weight_settings(Section *shared, TechniqueConfig *technique) {
     Section mixing = section_enter(shared, "fp16_mixed_quantize");
     section_switch(&mixing, "enabled", &technique->mixes);
     section_number(&mixing, "quantize_change_ratio", 0, 1, &technique->change_ratio);
-    section_note_unknown(&mixing);
+    section_finish(&mixing);
 }
 
 static void read_method(Section *shared, Technique kind, TechniqueConfig *technique) {
@@ -82,7 +82,7 @@ static void read_shared(Section *parent, Technique kind, TechniqueConfig *techni
     if (kind == TECHNIQUE_HEADS &&
         !section_integer(&shared, "num_heads", 1, MAX_ELEMENTS, &technique->heads) && technique->enabled)
         require_key(&shared, "num_heads", "the number of attention heads");
-    section_note_unknown(&shared);
+    section_finish(&shared);
 }
 
 static void read_bits(Section *params, const TechniqueConfig *technique, TechniqueGroup *group) {
@@ -129,7 +129,7 @@ static void read_params(Section *parent, Technique kind, const TechniqueConfig *
                          "dense_ratio is %s, so nothing is pruned; it is the share to keep, from 0 to 1",
                          format_number(params.context, group->dense_ratio));
     }
-    section_note_unknown(&params);
+    section_finish(&params);
 }
 
 // `key` is the list's, for errors. `place` is the item's own, within the section.
@@ -188,12 +188,12 @@ static TechniqueConfig read_technique(Section *parent, Technique kind) {
         TechniqueGroup group = {0};
         read_params(&entry, kind, &technique, &group);
         read_patterns(&entry, technique.enabled, &group);
-        section_note_unknown(&entry);
+        section_finish(&entry);
         VEC_PUSH(section.context, &technique.groups, group);
     }
     if (technique.enabled && technique.groups.count == 0)
         section_warn(&section, "different_groups is empty, so it matches no layer");
-    section_note_unknown(&section);
+    section_finish(&section);
     return technique;
 }
 
@@ -202,12 +202,16 @@ static LayerReduction read_reduction(Section *parent) {
     LayerReduction reduction = {0};
     bool enabled = false;
     section_switch(&section, "enabled", &enabled);
+    const json_t *prefix = section_value(&section, "module_name_prefix"),
+                 *layers = section_value(&section, "teacher_layer");
+    section_value(&section, "other_module_name");
+    section_value(&section, "keep_number_layer");
+    section_finish(&section);
     if (!enabled)
         return reduction;
-    reduction.prefix = json_string_value(section_value(&section, "module_name_prefix"));
+    reduction.prefix = json_string_value(prefix);
     if (!reduction.prefix)
         section_throw(&section, "module_name_prefix", "it takes the path of an array of layers, in quotes");
-    const json_t *layers = section_value(&section, "teacher_layer");
     for (size_t i = 0; i < json_array_size(layers) || i == 0; i++) {
         const json_t *layer = json_array_get(layers, i);
         if (!json_is_integer(layer) || json_integer_value(layer) < 0)
@@ -226,7 +230,6 @@ static LayerReduction read_reduction(Section *parent) {
         kept != reduction.teacher_layers.count)
         section_warn(&section, "keep_number_layer is %" PRId64 ", but teacher_layer decides, and lists %d",
                      kept, reduction.teacher_layers.count);
-    section_note_unknown(&section);
     return reduction;
 }
 
@@ -240,7 +243,7 @@ void config_read_compression(Section *top, CompressionConfig *compression) {
         is_on |= compression->techniques[kind].enabled;
     }
     read_technique(&section, TECHNIQUES);
-    section_note_unknown(&section);
+    section_finish(&section);
     const char *text = is_on ? json_text(top->context, section.object, JSON_COMPACT | JSON_SORT_KEYS) : NULL;
     compression->fingerprint = text ? XXH3_64bits(text, strlen(text)) | 1 : 0;
 }

@@ -130,3 +130,17 @@ void config_read_scheduler(Section *top, RateSchedule *rate) {
     section_finish(&params);
     section_finish(&scheduler);
 }
+
+// transformers' Trainer wants both keys to have the same value, so a number in either is that of both.
+const char *config_open_rate(const Section *top) {
+    static const char *const places[][2] = {{"scheduler", "warmup_max_lr"}, {"optimizer", "lr"}};
+    const char *open = NULL;
+    for (int i = 0; i < COUNT_OF(places); i++) {
+        Section object = section_inside(top, places[i][0]), params = section_inside(&object, "params");
+        if (section_value(&params, places[i][1]))
+            return NULL;
+        if (section_is_auto(&params, places[i][1]))
+            open = format_string(top->context, "%s%s", params.prefix, places[i][1]);
+    }
+    return open;
+}

@@ -10,5 +10,7 @@ void config_read_compression(Section *top, CompressionConfig *compression);
 bool config_read_optimizer(Section *top, TrainSettings *training);
 // After the optimizer, whose learning rate it builds on.
 void config_read_scheduler(Section *top, RateSchedule *rate);
+// Once both are read: the value of Config's `open_rate`.
+const char *config_open_rate(const Section *top);
 
 #endif

@@ -71,10 +71,33 @@ TEST(what_is_switched_off_is_still_checked) {
                     "different_groups is not given");
     assert_contains(refusal("'row_pruning': {'different_groups': {'g': {}}}"), "g.params is not given");
     const char *off = "'channel_pruning': {'different_groups': {'g': {'params': {'dense_ratio': 0.5}, "
-                      "'modules': ['x']}}}, 'layer_reduction': {'enabled': false}";
+                      "'modules': ['x']}}}, 'layer_reduction': {'enabled': false, 'teacher_layer': [1], "
+                      "'keep_number_layer': 1, 'module_name_prefix': 'x', 'other_module_name': []}";
     ck_assert_str_eq(ops_of(open_text(MODEL, config_option(off)), "shard", ""),
                      ops_of(open_text(MODEL, ""), "shard", ""));
     ck_assert_str_eq(notices(), "");
+}
+
+#define GROUP(keys) "'row_pruning': {'different_groups': {'g': {" keys "}}}"
+
+static const char *const MISSPELT[][2] = {
+    {"'row_prunning': {}",
+     "compression_training.row_prunning is {}, but shardc knows no such key; did you mean 'row_pruning'?"},
+    {"'layer_reduction': {'enable': true}",
+     "layer_reduction.enable is true, but shardc knows no such key; did you mean 'enabled'?"},
+    {"'row_pruning': {'shared_params': {}, 'different_groups': {}}", "row_pruning.shared_params is {}, but"},
+    {"'row_pruning': {'shared_parameters': {'enable': true}}", "shared_parameters.enable is true, but"},
+    {"'channel_pruning': {'shared_parameters': {'enable': true}}", "did you mean 'enabled'?"},
+    {"'weight_quantization': {'shared_parameters': {'fp16_mixed_quantize': {'on': 1}}}",
+     "the keys here are enabled, quantize_change_ratio"},
+    {"'row_pruning': {'different_group': {}}", "is 'different_group' meant to be 'different_groups'?"},
+    {GROUP("'params': {'dense_ratio': 1}, 'related_module': []"), "did you mean 'related_modules'?"},
+    {GROUP("'params': {'dense_ratio': 1, 'bits': 8}"), "g.params.bits is 8, but shardc knows no such key"},
+    {GROUP("'params': {'dense_raito': 1}"), "is 'dense_raito' meant to be 'dense_ratio'?"},
+};
+
+TEST(an_unknown_key_is_refused_at_every_depth) {
+    assert_contains(refusal(MISSPELT[_i][0]), MISSPELT[_i][1]);
 }
 
 TEST(layer_reduction_must_fit_the_student) {
@@ -87,14 +110,11 @@ TEST(layer_reduction_must_fit_the_student) {
 }
 
 TEST(what_has_no_effect_gets_a_warning) {
-    open_text(MODEL, config_option(pruning("row", "l1", 1.5, "'shedule': 1, 'methd': 'topk',",
+    open_text(MODEL, config_option(pruning("row", "l1", 1.5, "",
                                            "['norm', 'h'], 'related_modules': [[], ['nothing']]")));
     assert_contains(notices(), "the pattern \"norm\" matches no linear, conv1d or embedding layer "
                                "(compression_training.row_pruning.different_groups.g.modules[0])");
     assert_contains(notices(), "the pattern \"nothing\" matches no");
-    assert_contains(notices(),
-                    "ignoring the unknown key compression_training.row_pruning.shared_parameters.methd; did "
-                    "you mean 'method'?");
     assert_contains(notices(), "dense_ratio is 1.5, so nothing is pruned");
 }
 
@@ -121,6 +141,7 @@ TEST(the_techniques_in_force_are_listed) {
 void add_tests(TCase *tests) {
     tcase_add_loop_test(tests, a_mistake_is_named_with_its_path_and_value, 0, COUNT_OF(MISTAKES));
     tcase_add_test(tests, what_is_switched_off_is_still_checked);
+    tcase_add_loop_test(tests, an_unknown_key_is_refused_at_every_depth, 0, COUNT_OF(MISSPELT));
     tcase_add_test(tests, layer_reduction_must_fit_the_student);
     tcase_add_test(tests, what_has_no_effect_gets_a_warning);
     tcase_add_test(tests, the_techniques_in_force_are_listed);

@@ -63,9 +63,9 @@ TEST(an_l1_mask_is_that_of_the_first_weights) {
     const char *source = "dim batch\ninput x: f32[batch, 2]\nlayer a = linear(2, 1, bias = false)\nloss = "
                          "sum(a(x))\noutput loss";
     const char *option = config_option(pruning("sparse", "l1", 0.5, "'schedule_offset': 2,", "['a']"));
-    train_and_save(
-        open_with_data(source, "x: f32[1, 2] = 1 -1", TEXT("%s optimizer=sgd lr=1 save=saved", option)),
-        make_tensors("a.weight: f32[1, 2] = 2 1"), 3);
+    train_and_save(open_with_data(source, "x: f32[1, 2] = 1 -1",
+                                  TEXT("%s optimizer=sgd lr=1 clip=0 save=saved", option)),
+                   make_tensors("a.weight: f32[1, 2] = 2 1"), 3);
     assert_tensors(open_tensors("saved"),
                    make_tensors("a.weight: f32[1, 2] = -1 3; a.sparse_pruning_mask: f32[1, 2] = 1 0"),
                    "saved");
@@ -180,8 +180,8 @@ TEST(a_new_program_is_the_same_as_its_source) {
     const char *options = TEXT("%s tp=2 lr=0.05", scheduled());
     train_and_save(open_small(TEXT("%s save=source", options)), NULL, 6);
     must(shardc_model_save(open_small(TEXT("%s for=train optimizer=adamw", options)), NULL, "program"));
-    train_and_save(open_path("program", "data=data.safetensors batch=3 steps=6 lr=0.05 save=compiled"), NULL,
-                   6);
+    train_and_save(open_path("program", "data=data.safetensors batch=3 steps=6 lr=0.05 clip=1 save=compiled"),
+                   NULL, 6);
     assert_tensors(open_tensors("compiled"), open_tensors("source"), "a program");
 }
 

@@ -1,5 +1,7 @@
 #include "tests/settings/helpers.h"
 
+#include "runtime/train/config.h"
+
 #define BATCH "'train_batch_size': "
 #define MICRO "'train_micro_batch_size_per_gpu': "
 #define STEPS "'gradient_accumulation_steps': "
@@ -38,6 +40,55 @@ TEST(auto_leaves_a_value_to_the_flags) {
     ck_assert(settings.batch == 6 && settings.micro_batches == 2 && settings.scaling.initial == 32);
     ck_assert_double_eq(learning_rate(&settings, &(Progress){0}), 0.5);
     ck_assert_double_eq(learning_rate(&settings, &(Progress){.updates = 5}), 0.25);
+}
+
+static const struct {
+    const char *options, *config;
+    double clip;
+} CLIPS[] = {
+    {"batch=1", "{}", 1},
+    {"batch=1", "{'gradient_clipping': 'auto'}", 1},
+    {"batch=1", "{'gradient_clipping': 0}", 0},
+    {"batch=1 clip=0", "{'gradient_clipping': 'auto'}", 0},
+};
+
+TEST(a_configuration_clips_at_one_unless_told_otherwise) {
+    ck_assert_double_eq(training_from(CLIPS[_i].options, CLIPS[_i].config).clip, CLIPS[_i].clip);
+}
+
+#define RATES(lr, scheduler, params)                                                                    \
+    "{'optimizer': {'type': 'Adam', 'params': {'lr': " lr "}}, 'scheduler': {'type': '" scheduler "', " \
+    "'params': {" params "}}}"
+
+static const struct {
+    const char *config, *open; // NULL if the rate is 0.25
+} AUTO_RATES[] = {
+    {ADAM("'lr': 'auto'"), "optimizer.params.lr"},
+    {RATES("'auto'", "WarmupLR", "'warmup_max_lr': 'auto'"), "optimizer.params.lr"},
+    {RATES("'auto'", "WarmupDecayLR", ""), "optimizer.params.lr"},
+    {RATES("'auto'", "WarmupCosineLR", ""), "optimizer.params.lr"},
+    {"{'scheduler': {'type': 'WarmupLR', 'params': {'warmup_max_lr': 'auto'}}}",
+     "scheduler.params.warmup_max_lr"},
+    {RATES("'auto'", "WarmupLR", "'warmup_max_lr': 0.25"), NULL},
+    {RATES("0.25", "WarmupDecayLR", "'warmup_max_lr': 'auto'"), NULL},
+};
+
+TEST(an_auto_rate_needs_the_flag) {
+    const char *config = AUTO_RATES[_i].config, *open = AUTO_RATES[_i].open;
+    ck_assert_double_eq(training_from(open ? "batch=1 lr=0.25" : "batch=1", config).rate.peak, 0.25);
+    const char *text = double_quoted(config);
+    ck_assert_pstr_eq(config_parse(test_context, "ds.json", (Bytes){text, strlen(text)}).open_rate, open);
+    Recipe recipe;
+    const Settings *settings = &make_options(config_option(config))->settings;
+    settings_training_recipe(test_context, settings, &recipe);
+    ck_assert(recipe.trains && settings_planned_training(test_context, settings).micro_batches == 1);
+}
+
+TEST(zero_keys_need_no_prefix) {
+    training_from("batch=1", "{'zero_optimization': {'stage': 3, 'max_live_parameters': 0, "
+                             "'stage3_max_reuse_distance': 1e9, 'allgather_sequential': true}}");
+    assert_contains(notices(), "result: zero_optimization.max_live_parameters, zero_optimization."
+                               "stage3_max_reuse_distance, zero_optimization.allgather_sequential\n");
 }
 
 static const struct {
@@ -177,6 +228,9 @@ void add_tests(TCase *tests) {
     tcase_add_test(tests, defaults_are_adamw_without_decay_or_clipping);
     tcase_add_test(tests, flags_override_the_configuration);
     tcase_add_test(tests, auto_leaves_a_value_to_the_flags);
+    ADD_ROW_TESTS(tests, a_configuration_clips_at_one_unless_told_otherwise, CLIPS);
+    ADD_ROW_TESTS(tests, an_auto_rate_needs_the_flag, AUTO_RATES);
+    tcase_add_test(tests, zero_keys_need_no_prefix);
     ADD_ROW_TESTS(tests, batch_sizes_complete_each_other, BATCHES);
     tcase_add_test(tests, a_file_may_be_saved_as_people_save_it);
     tcase_add_test(tests, keys_without_effect_are_named);
