@@ -24,6 +24,7 @@ typedef enum {
 typedef struct {
     DType precision; // of what matmuls and attention take and give
     bool trains, generates;
+    bool equalizes; // replicas stay equal though each group of ranks may sum in an order of its own
 
     // For a run.
     bool drops_out;
