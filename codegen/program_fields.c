@@ -204,6 +204,8 @@ static void code_recipe(Coder *coder, Recipe *recipe) {
         CODE(recipe->generates, 0, !recipe->trains);
         CODE(recipe->decoding, 0, DECODING_MIXED);
     }
+    if (coder->version >= 7)
+        CODE(recipe->equalizes, 0, 1);
 }
 
 static bool can_generate(const Executable *executable) {

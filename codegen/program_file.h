@@ -4,7 +4,7 @@
 
 #include "codegen/executable.h"
 
-enum { PROGRAM_VERSION = 6, PROGRAM_MAGIC_BYTES = 8, MAX_PROGRAM_BYTES = 1 << 30 };
+enum { PROGRAM_VERSION = 7, PROGRAM_MAGIC_BYTES = 8, MAX_PROGRAM_BYTES = 1 << 30 };
 
 typedef VEC(Executable *) Executables;
 

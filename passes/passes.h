@@ -60,6 +60,8 @@ Graph *pass_decompose(Graph *graph, const Recipe *recipe);
 Graph *pass_round_products(Graph *graph, const Recipe *recipe);
 // Computes equal ops once.
 Graph *pass_merge_equal(Graph *graph);
+// Makes a sum that several groups of ranks compute alike the same in every bit, if the recipe asks for that.
+Graph *pass_equalize(Graph *graph, const Recipe *recipe);
 
 // Changes a section in place.
 Graph *pass_merge_collectives(Graph *graph);
