@@ -58,8 +58,9 @@ typedef struct {
     GenerateSettings generation;         // its length and its temperature are negative until they are given
     bool cuts_candidates, forbids_cache; // --top-k or --top-p; --no-cache
     bool packs, converts_conv1d;         // of an export
-    bool has_step;
-    const char *config_path; // or NULL
+    bool has_step, has_seed;
+    bool overwrites, draws_weights, needs_weights; // --overwrite, --random-weights and --needs-weights
+    const char *config_path;                       // or NULL
     Bytes config_text;
     SessionOptions session;
     const char *launcher; // or NULL
@@ -140,6 +141,12 @@ Executable *model_runnable(shardc_model *model);
 void model_find_folder(shardc_model *model);
 // With the given weights, or else those of the model's folder.
 SessionOptions model_session_options(shardc_model *model, const shardc_tensors *weights);
+// A file that shows that the model's ids are not bytes, or NULL. `weights` and `resumed` may be NULL.
+const char *model_tokenizer(Context *context, const shardc_model *model, const TensorSet *weights,
+                            const char *resumed);
+// The tokenizer's files and the settings for generation, from the folder of the model or else of its weights.
+NamedFiles model_companions(Context *context, const shardc_model *model, const TensorSet *weights,
+                            const char *resumed);
 // Names the techniques of compression that have not begun at --step.
 void model_report_schedule(const shardc_model *model, const Executable *executable);
 bool model_reads(Context *context, const shardc_model *model, const char *path);

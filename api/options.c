@@ -47,6 +47,19 @@ static void set_threads(const Assignment *assignment) {
 
 static void set_seed(const Assignment *assignment) {
     assignment->settings->session.seed = (uint64_t)integer_in(assignment, 0, INT64_MAX);
+    assignment->settings->has_seed = true;
+}
+
+static void set_overwrite(const Assignment *assignment) {
+    assignment->settings->overwrites = true;
+}
+
+static void set_random_weights(const Assignment *assignment) {
+    assignment->settings->draws_weights = true;
+}
+
+static void set_needs_weights(const Assignment *assignment) {
+    assignment->settings->needs_weights = true;
 }
 
 static void set_timeout(const Assignment *assignment) {
@@ -249,9 +262,9 @@ static void set_for(const Assignment *assignment) {
         else
             throw_expected(assignment, "run, train or generate, or several with commas between them");
     }
-    assignment->settings->for_run = run;
-    assignment->settings->for_training = train;
-    assignment->settings->for_generation = generate;
+    assignment->settings->for_run |= run;
+    assignment->settings->for_training |= train;
+    assignment->settings->for_generation |= generate;
 }
 
 static const Option OPTIONS[] = {
@@ -260,6 +273,9 @@ static const Option OPTIONS[] = {
     {"rank", set_rank, false},
     {"threads", set_threads, false},
     {"seed", set_seed, false},
+    {"overwrite", set_overwrite, true},
+    {"random-weights", set_random_weights, true},
+    {"needs-weights", set_needs_weights, true},
     {"timeout", set_timeout, false},
     {"launcher", set_launcher, false},
     {"address", set_address, false},
@@ -318,8 +334,8 @@ static void assign(Context *context, void *argument) {
     assignment->value = assignment->value ? assignment->value : "";
     option->set(assignment);
     if (!general)
-        put_define(context, &assignment->settings->training_flags,
-                   (Define){option->name, copy_text(context, assignment->value)});
+        VEC_PUSH(context, &assignment->settings->training_flags,
+                 (Define){option->name, copy_text(context, assignment->value)});
 }
 
 shardc_error *shardc_options_set(shardc_options *options, const char *name, const char *value) {

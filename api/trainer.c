@@ -38,6 +38,8 @@ static void create(Context *context, void *argument) {
     if (model->hub && creation->settings.save)
         creation->settings.companions =
             hub_companions(context, model->hub, &model->settings.defines, model->logical->model);
+    creation->settings.tokenizer =
+        model_tokenizer(context, model, creation->options.weights, creation->settings.resume);
     shardc_trainer created = {
         trainer_create(context, creation->executable, &creation->settings, creation->options)};
     creation->handle = duplicate(context, &created, 1, sizeof created);
@@ -80,7 +82,8 @@ static void step(Context *context, void *argument) {
         .loss_scale = result.loss_scale,
         .seconds = monotonic_seconds() - start,
         .skipped = result.skipped,
-        .evaluation_due = trainer->settings.held_out && is_due(trainer, trainer->settings.evaluate_every),
+        .evaluation_due =
+            trainer->settings.held_out.count && is_due(trainer, trainer->settings.evaluate_every),
         .save_due = trainer->settings.save && is_due(trainer, trainer->settings.save_every),
     };
 }

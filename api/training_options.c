@@ -1,6 +1,7 @@
 // The options of training. They are checked when they are set, and applied later, over a configuration.
 #include "api/options.h"
 
+#include "runtime/train/tokens.h"
 #include "support/number.h"
 
 static double non_negative(const Assignment *assignment) {
@@ -21,7 +22,6 @@ static const char *path_of(const Assignment *assignment) {
         assignment->training->field = (value);       \
     }
 
-SETTER(set_data, data, path_of(assignment))
 SETTER(set_batch, batch, integer_in(assignment, 1, MAX_BATCH))
 SETTER(set_steps, steps, integer_in(assignment, 1, MAX_STEPS))
 SETTER(set_accumulate, micro_batches, integer_in(assignment, 1, MAX_MICRO_BATCHES))
@@ -31,7 +31,6 @@ SETTER(set_decay_steps, rate.last_step, integer_in(assignment, 1, MAX_STEPS))
 SETTER(set_final_rate, rate.final, ((Rate){.absolute = non_negative(assignment)}))
 SETTER(set_weight_decay, weight_decay, non_negative(assignment))
 SETTER(set_clip, clip, non_negative(assignment))
-SETTER(set_held_out, held_out, path_of(assignment))
 SETTER(set_evaluate_every, evaluate_every, integer_in(assignment, 1, MAX_STEPS))
 SETTER(set_evaluated_batches, evaluated_batches, integer_in(assignment, 1, MAX_STEPS))
 SETTER(set_save, save, path_of(assignment))
@@ -40,6 +39,21 @@ SETTER(set_resume, resume, path_of(assignment))
 SETTER(set_auto_resume, resumes_saved, true)
 SETTER(set_shuffle, shuffles, true)
 SETTER(set_recompute, recomputes, true)
+
+static void add_data(const Assignment *assignment) {
+    VEC_PUSH(assignment->context, &assignment->training->data, path_of(assignment));
+}
+
+static void add_held_out(const Assignment *assignment) {
+    VEC_PUSH(assignment->context, &assignment->training->held_out, path_of(assignment));
+}
+
+static void set_token_type(const Assignment *assignment) {
+    ElementType type = token_type_named(assignment->value);
+    if (type == ELEMENT_OTHER)
+        throw_expected(assignment, TOKEN_TYPE_NAMES);
+    assignment->training->token_type = element_facts[type].name;
+}
 
 static void set_optimizer(const Assignment *assignment) {
     for (Optimizer optimizer = 0; optimizer < OPTIMIZER_COUNT; optimizer++) {
@@ -80,7 +94,8 @@ static void set_epsilon(const Assignment *assignment) {
 }
 
 const Option TRAINING_OPTIONS[] = {
-    {"data", set_data, false},
+    {"data", add_data, false},
+    {"token-type", set_token_type, false},
     {"batch", set_batch, false},
     {"steps", set_steps, false},
     {"accumulate", set_accumulate, false},
@@ -94,7 +109,7 @@ const Option TRAINING_OPTIONS[] = {
     {"eps", set_epsilon, false},
     {"weight-decay", set_weight_decay, false},
     {"clip", set_clip, false},
-    {"eval-data", set_held_out, false},
+    {"eval-data", add_held_out, false},
     {"eval-every", set_evaluate_every, false},
     {"eval-batches", set_evaluated_batches, false},
     {"save", set_save, false},

@@ -46,6 +46,7 @@ static TrainSettings apply_flags(Context *context, const Settings *settings, con
     if (settings->chosen.micro_batches)
         training.micro_batches = settings->chosen.micro_batches;
     training.precision = settings->recipe.precision;
+    training.overwrites = settings->overwrites;
     if (training.precision != DTYPE_F16)
         training.scaling = (LossScaling){.initial = 1, .least = 1};
     return training;
@@ -56,7 +57,7 @@ static void require_flags(Context *context, const Settings *settings, const Trai
     if (!training->batch)
         throw_usage(context, "train needs --batch N");
     // A caller that brings the batches also decides when to stop.
-    if (!training->steps && (training->data || (decays && !training->rate.last_step)))
+    if (!training->steps && (training->data.count || (decays && !training->rate.last_step)))
         throw_usage(context, "train needs --steps N");
     const struct {
         const char *flag;
@@ -67,9 +68,10 @@ static void require_flags(Context *context, const Settings *settings, const Trai
         {"min-lr", decays, "--decay linear or --decay cosine"},
         {"betas", has_moments, "--optimizer adamw or --optimizer lamb"},
         {"eps", has_moments, "--optimizer adamw or --optimizer lamb"},
-        {"shuffle", training->data != NULL, "--data FILE"},
-        {"eval-every", training->held_out != NULL, "--eval-data FILE"},
-        {"eval-batches", training->held_out != NULL, "--eval-data FILE"},
+        {"shuffle", training->data.count > 0, "--data FILE"},
+        {"token-type", training->data.count + training->held_out.count > 0, "--data FILE"},
+        {"eval-every", training->held_out.count > 0, "--eval-data FILE"},
+        {"eval-batches", training->held_out.count > 0, "--eval-data FILE"},
         {"save-every", training->save != NULL, "--save DIR"},
         {"auto-resume", training->save != NULL, "--save DIR"},
     };
@@ -83,6 +85,8 @@ TrainSettings settings_training(Context *context, const Settings *settings) {
     TrainSettings training = apply_flags(context, settings, &config);
     config_settle_batch(context, &config, MAX(settings->mesh[MESH_DP], 1), &training);
     require_flags(context, settings, &training);
+    if (!settings_give(settings, "lr"))
+        config_require_rate(context, &config);
     if (training.micro_batches > training.batch)
         throw_usage(context, "a batch of %" PRId64 " cannot be cut into %" PRId64 " micro-batches",
                     training.batch, training.micro_batches);

@@ -7,8 +7,8 @@
 
 typedef struct {
     const Arguments *arguments;
-    shardc_comm_trials trials;
-} Reading;
+    int status;
+} Bench;
 
 // A bare K, M or G is a power of 1024, as in nccl-tests.
 static int64_t size_of(Context *context, const DataFlag *given) {
@@ -27,37 +27,45 @@ static int64_t count_of(Context *context, const DataFlag *given) {
     return count;
 }
 
-static void read_trials(Context *context, void *argument) {
-    Reading *reading = argument;
-    shardc_comm_trials *trials = &reading->trials;
-    for (int i = 0; i < reading->arguments->data_count; i++) {
-        const DataFlag *given = &reading->arguments->data[i];
+static shardc_comm_trials read_trials(Context *context, const Arguments *arguments) {
+    shardc_comm_trials trials = {0};
+    for (int i = 0; i < arguments->data_count; i++) {
+        const DataFlag *given = &arguments->data[i];
         if (strcmp(given->flag, "--collectives") == 0)
-            trials->collectives = given->value;
+            trials.collectives = trials.collectives
+                                     ? format_string(context, "%s,%s", trials.collectives, given->value)
+                                     : given->value;
         else if (strcmp(given->flag, "--min-bytes") == 0)
-            trials->min_bytes = size_of(context, given);
+            trials.min_bytes = size_of(context, given);
         else if (strcmp(given->flag, "--max-bytes") == 0)
-            trials->max_bytes = size_of(context, given);
+            trials.max_bytes = size_of(context, given);
         else if (strcmp(given->flag, "--factor") == 0)
-            trials->factor = count_of(context, given);
+            trials.factor = count_of(context, given);
         else
-            trials->iterations = count_of(context, given);
+            trials.iterations = count_of(context, given);
     }
+    return trials;
 }
 
-int bench_comm(const Arguments *arguments) {
-    Reading reading = {.arguments = arguments};
-    int status = run_reporting(read_trials, &reading);
-    if (!status && arguments->output)
-        status = check_output(arguments);
-    if (status)
-        return status;
+static void measure_links(Context *context, void *argument) {
+    Bench *bench = argument;
+    const Arguments *arguments = bench->arguments;
+    shardc_comm_trials trials = read_trials(context, arguments);
+    bench->status = arguments->output ? check_output(arguments) : 0;
+    if (bench->status)
+        return;
     const char *text = NULL;
-    shardc_error *error = shardc_bench_comm(arguments->options, &reading.trials,
-                                            arguments->json ? "json" : "text", arguments->output, &text);
+    shardc_error *error = shardc_bench_comm(arguments->options, &trials, arguments->json ? "json" : "text",
+                                            arguments->output, &text);
     if (text && is_first_rank()) {
         fputs(text, stdout);
         fflush(stdout);
     }
-    return report(error);
+    bench->status = report(error);
+}
+
+int bench_comm(const Arguments *arguments) {
+    Bench bench = {arguments, 0};
+    int status = run_reporting(measure_links, &bench);
+    return status ? status : bench.status;
 }

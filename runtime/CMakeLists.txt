@@ -4,7 +4,7 @@ endforeach()
 
 add_library(shardc_runtime STATIC
   formulas.c guards.c handshake.c host_memory.c inputs.c json_section.c machine_file.c machine_text.c memory_plan.c
-  parameter_values.c parameters.c random.c rank.c rank_transfer.c ranking.c run.c session.c
+  model_files.c parameter_values.c parameters.c random.c rank.c rank_transfer.c ranking.c run.c session.c
   cpu/collectives.c cpu/cpu_device.c cpu/matmul.c cpu/measure.c cpu/mpi_collectives.c cpu/offer.c cpu/onednn.c
   cpu/pool.c cpu/skinny.c
   export/matrix.c
@@ -15,7 +15,8 @@ add_library(shardc_runtime STATIC
   train/agreement.c train/checkpoint_folder.c train/checkpoint_load.c train/checkpoint_save.c
   train/step.c train/trainer.c
   train/config.c train/config_compression.c train/config_optimizer.c
-  train/data.c train/schedule.c train/shuffle.c train/tokens.c)
+  train/data.c train/data_file.c train/data_paths.c train/schedule.c train/shuffle.c
+  train/tokens.c train/tokens_megatron.c train/tokens_text.c)
 embed_files(shardc_runtime machine_files machines)
 target_link_libraries(shardc_runtime PUBLIC shardc_comm shardc_compile shardc_cuda shardc_executable shardc_io)
 

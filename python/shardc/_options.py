@@ -35,6 +35,8 @@ def _words(name: str, value: object) -> Iterator[bytes | None]:
             raise TypeError("the option D takes a mapping, such as {'width': 128}")
         for const, given in value.items():
             yield encode(f"{const}={given if isinstance(given, str) else json.dumps(given, default=_listed)}")
+    elif name.replace("-", "_") in ("data", "eval_data") and isinstance(value, list | tuple):
+        yield from (_word(name, path) for path in value)
     elif name in ("launcher", "address"):
         raise UsageError(f"the option {name} is the command's; in Python, ranks are threads of this process")
     else:

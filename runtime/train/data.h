@@ -1,29 +1,28 @@
-// Training data, read a batch at a time: a safetensors file with a tensor for each input, or a stream of
-// tokens that feeds `input_ids` and the shifted `targets`.
+// Training data, read a batch at a time from one file or several in order.
 #ifndef SHARDC_RUNTIME_TRAIN_DATA_H
 #define SHARDC_RUNTIME_TRAIN_DATA_H
 
-#include "codegen/executable.h"
-#include "runtime/io/tensors.h"
+#include "runtime/train/data_file.h"
 
 typedef struct Dataset Dataset;
 
-// Checks the file against the inputs that the executable needs. It stays open as long as the context.
-Dataset *dataset_open(Context *context, const char *path, const Executable *executable, int64_t batch,
-                      bool shuffles, uint64_t seed);
+// `paths` are files or folders. Each file is checked against the inputs that the executable needs.
+Dataset *dataset_open(Context *context, const Names *paths, const DataReading *reading, bool shuffles,
+                      uint64_t seed);
 // Exactly one batch, in tensors that must outlive the context.
 Dataset *dataset_of_batch(Context *context, const TensorSet *tensors, const Executable *executable,
                           int64_t batch);
 int64_t dataset_samples(const Dataset *dataset);
 // 0 if the samples are not tokens.
 int64_t dataset_tokens_per_sample(const Dataset *dataset);
+const DataFiles *dataset_files(const Dataset *dataset);
 // Such as "corpus.txt: 81920 bytes of text, 640 samples of 128".
 const char *dataset_describe(Context *context, const Dataset *dataset);
 // The batch that follows `position` samples, in memory of `context`. The data starts over at its end.
 const TensorSet *dataset_read(Context *context, const Dataset *dataset, int64_t position);
-// Changes when the file does.
-uint64_t dataset_stamp(const Dataset *dataset);
-// Where the sample at `position` lies in the file, for a message, such as "row 17 of data.safetensors".
+// Changes when a file of that batch does.
+uint64_t dataset_stamp(const Dataset *dataset, int64_t position);
+// Where the sample at `position` lies, for a message, such as "row 17 of data.safetensors".
 const char *dataset_locate(Context *context, const Dataset *dataset, int64_t position);
 
 #endif

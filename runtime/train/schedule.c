@@ -28,12 +28,13 @@ Recipe training_recipe(const TrainSettings *settings) {
         .optimizer = settings->optimizer,
         .accumulates = settings->micro_batches > 1,
         .recomputes = settings->recomputes,
-        .evaluates = settings->held_out != NULL,
+        .evaluates = settings->held_out.count > 0,
     };
 }
 
 Progress progress_start(const TrainSettings *settings) {
-    return (Progress){.loss_scale = settings->scaling.initial,
+    return (Progress){.loss = NAN,
+                      .loss_scale = settings->scaling.initial,
                       .last_overflow = -1,
                       .patience = settings->scaling.hysteresis};
 }

@@ -55,11 +55,12 @@ typedef struct {
     DType precision;
     LossScaling scaling; // a static scale of 1 unless the precision is f16
     bool shuffles, recomputes;
-    const char *data;
-    const char *held_out;                      // or NULL
+    Names data, held_out;                      // files and folders; either may be empty
+    const char *token_type, *tokenizer;        // as in TokenHints
     int64_t evaluate_every, evaluated_batches; // 0: only after the last step; 0: all that the file holds
     const char *save, *resume;                 // folders, or NULL
     bool resumes_saved;                        // from `save`, once that holds a checkpoint
+    bool overwrites;                           // what `save` holds may be replaced without resuming it
     int64_t save_every;                        // 0: only at the end
     NamedFiles companions;                     // saved beside the weights
 } TrainSettings;
@@ -69,6 +70,7 @@ typedef struct {
     int64_t steps;   // taken, skipped ones too
     int64_t updates; // that changed the weights
     int64_t samples; // read so far
+    double loss;     // of the last step, by which its log is known; NaN if there is none
     double loss_scale;
     int64_t last_overflow;
     int64_t patience; // overflows until a dynamic scale falls; with a fixed one, overflows in a row

@@ -3,6 +3,7 @@
 
 #include "runtime/handshake.h"
 #include "runtime/inputs.h"
+#include "runtime/io/storage.h"
 
 #include <inttypes.h>
 #include <math.h>
@@ -51,7 +52,7 @@ static void report_batch(Trainer *trainer, const Batch *batch, IdFindings findin
 static void read_batch(Context *context, void *argument) {
     Trainer *trainer = argument;
     Reading *reading = &trainer->ahead;
-    reading->stamp = dataset_stamp(reading->samples->dataset);
+    reading->stamp = dataset_stamp(reading->samples->dataset, reading->position);
     const TensorSet *inputs = dataset_read(context, reading->samples->dataset, reading->position);
     reading->findings = check_input_ids(context, session_evaluation(trainer->session), inputs);
     reading->inputs = inputs;
@@ -75,7 +76,7 @@ static bool take_reading(Trainer *trainer, const Samples *samples, int64_t posit
     context_destroy(trainer->current.context);
     trainer->current = (Reading){0};
     bool is_ready = ahead->inputs && ahead->samples == samples && ahead->position == position &&
-                    ahead->stamp == dataset_stamp(samples->dataset);
+                    ahead->stamp == dataset_stamp(samples->dataset, position);
     if (!is_ready)
         read_batch(start_reading(trainer, samples, position), trainer);
     trainer->current = trainer->ahead;
@@ -211,7 +212,7 @@ static Samples *samples_of_step(Trainer *trainer, const TensorSet *given) {
     Context *call = trainer->call;
     if (given && trainer->training.dataset)
         throw_usage(call, "this trainer reads its batches from %s, so a step takes none",
-                    trainer->settings.data);
+                    trainer->settings.data.items[0]);
     if (trainer->training.dataset)
         return &trainer->training;
     if (!given)
@@ -221,14 +222,29 @@ static Samples *samples_of_step(Trainer *trainer, const TensorSet *given) {
     return duplicate(call, &samples, 1, sizeof samples);
 }
 
+static bool is_finite(Context *context, const TensorSet *batch) {
+    for (int i = 0; i < tensor_set_count(batch); i++) {
+        const StoredTensor *tensor = tensor_set_at(batch, i);
+        const float *values = (const float *)tensor->storage->memory;
+        int64_t count = tensor_is_float(context, tensor) ? extents_elements(&tensor->extents) : 0;
+        for (int64_t j = 0; j < count; j++)
+            if (!isfinite(values[j]))
+                return false;
+    }
+    return true;
+}
+
 StepResult trainer_step(Trainer *trainer, const TensorSet *given) {
     Context *call = trainer_start_call(trainer);
     Progress *progress = &trainer->progress;
+    trainer->has_diverged = false;
     Samples *samples = samples_of_step(trainer, given);
     Batch batch = load_batch(trainer, call, samples, given ? 0 : progress->samples,
                              format_string(call, "step %" PRId64, progress->steps + 1));
     const float *scalars =
         execute(trainer, &batch, ROUTINE_STEP, given || progress->steps + 1 == trainer->settings.steps);
+    trainer->has_diverged =
+        !(isfinite(scalars[LOSS]) && isfinite(scalars[NORM])) && is_finite(call, batch.feed.inputs);
     // The loss scale acts only after the loss, so a smaller one would not help.
     if (!isfinite(scalars[LOSS]))
         throw_error(call,
@@ -238,6 +254,7 @@ StepResult trainer_step(Trainer *trainer, const TensorSet *given) {
     StepResult result = {scalars[LOSS], scalars[NORM], learning_rate(&trainer->settings, progress),
                          progress->loss_scale, !isfinite(scalars[NORM])};
     progress_advance(call, &trainer->settings, progress, result.skipped);
+    progress->loss = result.loss;
     return result;
 }
 

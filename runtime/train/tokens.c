@@ -4,6 +4,7 @@
 #include "support/text.h"
 
 #include <inttypes.h>
+#include <sys/param.h>
 
 // llm.c's header is 256 int32: a date as the magic number, a version, the count of tokens, then zeros.
 enum { LLMC_HEADER_BYTES = 1024, LLMC_FIRST_DATE = 20240101, LLMC_LAST_DATE = 20291231 };
@@ -12,6 +13,17 @@ static const struct {
     int32_t magic, version;
     ElementType type;
 } LLMC_FORMATS[] = {{20240520, 1, ELEMENT_U16}, {20240801, 7, ELEMENT_U32}};
+
+// A file's kind is judged by a few stretches of it, of at least the least length if it is to seem text.
+enum { PROBES = 3, PROBE_BYTES = 16 << 10, LEAST_TEXT_BYTES = 64 };
+
+ElementType token_type_named(const char *name) {
+    static const ElementType types[] = {ELEMENT_U8, ELEMENT_U16, ELEMENT_U32, ELEMENT_I32, ELEMENT_I64};
+    for (int i = 0; i < COUNT_OF(types); i++)
+        if (strcasecmp(name, element_facts[types[i]].name) == 0)
+            return types[i];
+    return ELEMENT_OTHER;
+}
 
 // Fewer than for weights, since a corpus may well be HTML, and short signatures are also valid ids.
 static void refuse_containers(Context *context, const TensorFile *file) {
@@ -24,15 +36,26 @@ static void refuse_containers(Context *context, const TensorFile *file) {
         {"\x28\xB5\x2F\xFD", "a Zstandard archive", "decompress it first"},
         {"\3757zXZ", "an xz archive", "decompress it first"},
         {"PAR1\x15", "a Parquet table", "save its text as a text file, or its tokens as .npy"},
+        {"ARROW1", "an Arrow table", "save its text as a text file, or its tokens as .npy"},
     };
     for (int i = 0; i < COUNT_OF(containers); i++)
         if (starts_with(file->start, containers[i].signature))
             throw_error(context, "%s is %s, not training data; %s", file->path, containers[i].kind,
                         containers[i].advice);
+    // Arrow's streams, as the library datasets saves them, start with a mark that could be ids.
+    if (has_extension(file->path, ".arrow") || has_extension(file->path, ".parquet"))
+        throw_error(context,
+                    "%s is an Arrow or Parquet table, not training data; save its text as a text file, or "
+                    "its tokens as .npy",
+                    file->path);
 }
 
-static const StoredTensor *rest_of_file(Context *context, const TensorFile *file, int64_t offset,
-                                        ElementType type) {
+static TokenStream stream_of(const StoredTensor *ids, const char *unit) {
+    return (TokenStream){*ids, ids->extents.sizes[0], .unit = unit};
+}
+
+static TokenStream rest_of_file(Context *context, const TensorFile *file, int64_t offset, ElementType type,
+                                const char *unit) {
     int64_t bytes = file->length - offset, count = bytes / element_facts[type].bytes;
     TensorSet *set = tensor_set_create(context);
     tensor_set_insert(set, "tokens", file->path,
@@ -42,7 +65,7 @@ static const StoredTensor *rest_of_file(Context *context, const TensorFile *file
                                  .bytes = bytes,
                                  .descriptor = file->descriptor,
                                  .offset = offset});
-    return tensor_set_at(set, 0);
+    return stream_of(tensor_set_at(set, 0), unit);
 }
 
 static TokenStream open_npy(Context *context, const TensorFile *file) {
@@ -54,7 +77,7 @@ static TokenStream open_npy(Context *context, const TensorFile *file) {
                     "%s holds %s%s, but a stream of tokens is integers on one axis; save samples as "
                     "safetensors, with a tensor for each input",
                     file->path, ids->storage->type_name, extents_text(context, &ids->extents));
-    return (TokenStream){ids, "tokens"};
+    return stream_of(ids, "tokens");
 }
 
 static bool is_llmc(const TensorFile *file) {
@@ -84,8 +107,7 @@ static TokenStream open_llmc(Context *context, const TensorFile *file) {
                         " bytes follow",
                         file->path, bytes < count * element_facts[type].bytes ? "truncated" : "damaged",
                         count, element_facts[type].bytes, bytes);
-        return (TokenStream){rest_of_file(context, file, LLMC_HEADER_BYTES, type),
-                             "tokens in llm.c's format"};
+        return rest_of_file(context, file, LLMC_HEADER_BYTES, type, "tokens in llm.c's format");
     }
     throw_error(context,
                 "%s has llm.c's header with the magic number %d and version %d, but files of tokens have "
@@ -93,39 +115,106 @@ static TokenStream open_llmc(Context *context, const TensorFile *file) {
                 file->path, header.magic, header.version);
 }
 
-static TokenStream open_bare_ids(Context *context, const TensorFile *file) {
-    if (file->length % 2)
+static TokenStream open_bare_ids(Context *context, const TensorFile *file, ElementType type) {
+    static const char *const units[] = {
+        [1] = "8-bit tokens", [2] = "16-bit tokens", [4] = "32-bit tokens", [8] = "64-bit tokens"};
+    int bytes = element_facts[type].bytes;
+    if (file->length % bytes)
         throw_error(context,
                     "%s has %" PRId64
-                    " bytes, but a .bin file holds 16-bit tokens; it is truncated, or needs "
-                    "another name to be read as bytes",
-                    file->path, file->length);
-    return (TokenStream){rest_of_file(context, file, 0, ELEMENT_U16), "16-bit tokens"};
+                    " bytes, which is no whole number of %s; it is truncated, or needs another "
+                    "--token-type",
+                    file->path, file->length, units[bytes]);
+    return rest_of_file(context, file, 0, type, units[bytes]);
 }
 
-static TokenStream open_bytes(Context *context, const TensorFile *file) {
-    Bytes start = {file->start, sizeof file->start};
-    int64_t known = (int64_t)strlen(file->start);
-    if (is_utf16(start))
-        throw_error(context, "%s is UTF-16 text; save it as UTF-8", file->path);
-    bool is_text = known == file->length || known == (int64_t)sizeof file->start - 1;
-    if (!is_text)
-        notify(context, "%s is not text, but each byte is read as a token; 16-bit tokens need the name .bin",
-               file->path);
-    else if (strstr(file->start, "\r\n"))
-        notify(context, "the lines of %s end in CR LF, and both bytes are tokens", file->path);
-    int64_t offset = (int64_t)byte_order_mark_length(start);
-    return (TokenStream){rest_of_file(context, file, offset, ELEMENT_U8),
-                         is_text ? "bytes of text" : "bytes"};
+// From the start, the middle and the end, each at a multiple of 8 bytes.
+static Bytes probe(Context *context, const TensorFile *file) {
+    int64_t length = MIN(file->length, PROBES * PROBE_BYTES),
+            step = (file->length - PROBE_BYTES) / (PROBES - 1) / 8 * 8;
+    char *bytes = allocate(context, (size_t)length, 1);
+    for (int64_t i = 0; i * PROBE_BYTES < length; i++)
+        read_exactly(context, file->descriptor, file->path, i * (length < file->length ? step : PROBE_BYTES),
+                     MIN(PROBE_BYTES, length - i * PROBE_BYTES), bytes + i * PROBE_BYTES);
+    return (Bytes){bytes, (size_t)length};
 }
 
-TokenStream token_stream_open(Context *context, const TensorFile *file) {
+// Real texts have an odd control character, but ids have one in every few bytes.
+static bool is_text(Bytes probed) {
+    size_t controls = 0;
+    for (const uint8_t *byte = probed.data, *end = byte + probed.length; byte < end; byte++)
+        controls += *byte < ' ' && !(*byte >= '\t' && *byte <= '\r') && *byte != '\033';
+    return controls <= 1 + probed.length / 256;
+}
+
+// Read in 16 bits, wider ids have an upper half after each lower one: zero, a little more, or that of -100.
+static bool has_upper_halves(Bytes probed) {
+    enum { MOST_UPPER_HALF = 15, LEAST_PAIRS = 4 };
+    const uint16_t *halves = probed.data;
+    size_t count = probed.length / 4 * 2;
+    int most[2] = {0};
+    for (size_t i = 0; i < count; i++)
+        most[i % 2] = MAX(most[i % 2], halves[i] == UINT16_MAX ? 0 : halves[i]);
+    int upper = MIN(most[0], most[1]), lower = MAX(most[0], most[1]);
+    return count / 2 >= LEAST_PAIRS &&
+           (upper == 0 ? lower > 0 : upper <= MOST_UPPER_HALF && lower > UINT8_MAX);
+}
+
+static TokenStream open_untyped_ids(Context *context, const TensorFile *file, int64_t vocabulary) {
+    Bytes probed = probe(context, file);
+    const char *doubt =
+        has_upper_halves(probed)                               ? "it looks like 32-bit or 64-bit ids"
+        : probed.length >= LEAST_TEXT_BYTES && is_text(probed) ? "it looks like text, and not like ids"
+        : vocabulary > UINT16_MAX + 1
+            ? format_string(context, "a vocabulary of %" PRId64 " does not fit 16 bits", vocabulary)
+            : NULL;
+    if (doubt)
+        throw_error(context,
+                    "%s does not state the type of its tokens, and %s; give --token-type " TOKEN_TYPE_NAMES,
+                    file->path, doubt);
+    return open_bare_ids(context, file, ELEMENT_U16);
+}
+
+static TokenStream open_text(Context *context, const TensorFile *file, const char *tokenizer) {
+    if (tokenizer)
+        throw_error(
+            context,
+            "%s is text, whose bytes are not this model's token ids (see %s); turn it into ids with the "
+            "model's tokenizer, and save those as .npy",
+            file->path, tokenizer);
+    int64_t offset = (int64_t)byte_order_mark_length((Bytes){file->start, sizeof file->start});
+    TokenStream stream = rest_of_file(context, file, offset, ELEMENT_U8, "bytes of text");
+    stream.is_text = true;
+    stream.returns = count_returns(context, &stream.ids);
+    stream.count -= stream.returns.count ? stream.returns.items[stream.returns.count - 1] : 0;
+    return stream;
+}
+
+TokenStream token_stream_open(Context *context, const TensorFile *file, const TokenHints *hints) {
     refuse_containers(context, file);
+    ElementType indexed = megatron_token_type(context, file),
+                given = hints->type ? token_type_named(hints->type) : ELEMENT_OTHER;
+    if (indexed != ELEMENT_OTHER)
+        return rest_of_file(context, file, 0, indexed, "tokens in Megatron's format");
     if (starts_with(file->start, NPY_MAGIC) || has_extension(file->path, ".npy"))
         return open_npy(context, file);
     if (is_llmc(file))
         return open_llmc(context, file);
-    return has_extension(file->path, ".bin") ? open_bare_ids(context, file) : open_bytes(context, file);
+    bool is_bin = has_extension(file->path, ".bin");
+    if (is_bin && !hints->type)
+        return open_untyped_ids(context, file, hints->vocabulary);
+    if (is_bin || given == ELEMENT_U8)
+        return open_bare_ids(context, file, given);
+    if (is_utf16((Bytes){file->start, sizeof file->start}))
+        throw_error(context, "%s is UTF-16 text; save it as UTF-8", file->path);
+    if (is_text(probe(context, file)))
+        return open_text(context, file, hints->tokenizer);
+    if (!hints->type)
+        throw_error(context,
+                    "%s is neither text nor a known file of tokens; if it holds bare ids, give "
+                    "--token-type " TOKEN_TYPE_NAMES,
+                    file->path);
+    return open_bare_ids(context, file, given);
 }
 
 bool has_extension(const char *path, const char *extension) {

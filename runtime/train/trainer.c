@@ -9,18 +9,19 @@
 #include <sys/param.h>
 #include <unistd.h>
 
-static Samples open_samples(const Trainer *trainer, const char *path, bool shuffles) {
+static Samples open_samples(const Trainer *trainer, const Names *paths, bool shuffles) {
     Context *context = trainer->context, *call = trainer->call;
     const Executable *executable = trainer->executable;
-    const Dataset *dataset =
-        dataset_open(context, path, executable, trainer->settings.batch, shuffles, trainer->seed);
+    const TrainSettings *settings = &trainer->settings;
+    DataReading reading = {executable, settings->batch, settings->token_type, settings->tokenizer};
+    const Dataset *dataset = dataset_open(context, paths, &reading, shuffles, trainer->seed);
     const int64_t *dims = check_inputs(call, executable, dataset_read(call, dataset, 0));
     return (Samples){dataset, duplicate(context, dims, (size_t)executable->dims.count, sizeof *dims), false};
 }
 
 static void open_held_out(Trainer *trainer) {
     const TrainSettings *settings = &trainer->settings;
-    trainer->held_out = open_samples(trainer, settings->held_out, false);
+    trainer->held_out = open_samples(trainer, &settings->held_out, false);
     int64_t samples = dataset_samples(trainer->held_out.dataset), whole = MAX(samples / settings->batch, 1);
     trainer->held_out_batches = settings->evaluated_batches ? MIN(settings->evaluated_batches, whole) : whole;
     int64_t used = trainer->held_out_batches * settings->batch;
@@ -95,6 +96,15 @@ static void resume(Trainer *trainer, SessionOptions *options) {
     options->moments = checkpoint.moments;
 }
 
+bool trainer_reads(const Trainer *trainer, const char *path) {
+    const Dataset *const datasets[] = {trainer->training.dataset, trainer->held_out.dataset};
+    for (int i = 0; i < COUNT_OF(datasets); i++)
+        for (int j = 0; datasets[i] && j < dataset_files(datasets[i])->count; j++)
+            if (file_is_same(path, dataset_files(datasets[i])->items[j].absolute))
+                return true;
+    return false;
+}
+
 static void claim_folder(const Trainer *trainer, const TensorSet *weights) {
     Context *call = trainer->call;
     const TrainSettings *settings = &trainer->settings;
@@ -103,7 +113,7 @@ static void claim_folder(const Trainer *trainer, const TensorSet *weights) {
     if (access(path, F_OK) != 0 ||
         (settings->resume && file_is_same(path, path_in(call, settings->resume, CHECKPOINT_WEIGHTS))))
         return;
-    bool is_read = file_is_same(path, settings->data) || file_is_same(path, settings->held_out);
+    bool is_read = trainer_reads(trainer, path);
     for (int i = 0; weights && i < tensor_set_count(weights); i++)
         is_read |= file_is_same(path, tensor_set_at(weights, i)->origin);
     if (is_read)
@@ -121,14 +131,14 @@ Trainer *trainer_create(Context *context, const Executable *executable, const Tr
                          *settings, options.seed,           .progress = progress_start(settings)};
     trainer->loading = context_child(context);
     options.batching = batching_of(trainer);
-    if (settings->data) {
-        trainer->training = open_samples(trainer, settings->data, settings->shuffles);
+    if (settings->data.count) {
+        trainer->training = open_samples(trainer, &settings->data, settings->shuffles);
         notify(context, "%s", dataset_describe(trainer->call, trainer->training.dataset));
     }
     if (options.step)
         notify(context, "--step has no effect on training, which counts its own steps; --resume goes on from "
                         "a later one");
-    if (settings->held_out)
+    if (settings->held_out.count)
         open_held_out(trainer);
     if (settings->save && job_rank(options.job) == 0)
         claim_folder(trainer, options.weights);
@@ -136,10 +146,10 @@ Trainer *trainer_create(Context *context, const Executable *executable, const Tr
         resume(trainer, &options);
     trainer_agree(trainer, options.job, trainer->checkpoint.state_file);
     trainer->session = session_create(context, executable, options);
-    if (settings->data)
+    if (settings->data.count)
         trainer_bind(trainer, trainer->training.dims);
     // Its samples may be of another length, and a misfit should not wait for the first evaluation.
-    if (settings->held_out)
+    if (settings->held_out.count)
         trainer_bind(trainer, trainer->held_out.dims);
     context_renew(context, &trainer->call);
     return trainer;

@@ -40,6 +40,7 @@ typedef struct {
     int64_t non_finite_at_start;
     bool updating; // it stays set if an update fails part of the way
     bool has_noted_ignored;
+    bool has_diverged; // the last step failed by a value that is not finite, though its batch had none
 } Trainer;
 
 typedef struct {
@@ -64,6 +65,8 @@ void trainer_fetch_weights(Trainer *trainer, void **wholes);
 Context *trainer_start_call(Trainer *trainer);
 // Adds a whole tensor for each parameter, in a job only on rank 0, and gives their memory.
 void **trainer_add_weights(Context *context, const Trainer *trainer, TensorSet *set);
+// Whether `path` is a file of its data.
+bool trainer_reads(const Trainer *trainer, const char *path);
 // Plans the memory for these dims. The first time, it also compiles and loads.
 void trainer_bind(Trainer *trainer, const int64_t *dims);
 // Throws unless all processes of the job train alike. `state_file` names the checkpoint, or is NULL.

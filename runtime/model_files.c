@@ -1,0 +1,62 @@
+#include "runtime/model_files.h"
+
+#include <fnmatch.h>
+#include <sys/stat.h>
+
+enum { MAX_CONFIG_FILE_BYTES = 16 << 20 };
+
+static const struct {
+    const char *pattern;
+    ModelPart part;
+} PARTS[] = {
+    {MODEL_WEIGHTS, PART_WEIGHTS},
+    {"model*-of-*.safetensors", PART_WEIGHTS},
+    {"*.safetensors.index.json", PART_WEIGHTS},
+    {"optimizer-*-????????????????.safetensors", PART_WEIGHTS},
+    {"pytorch_model*.bin", PART_WEIGHTS},
+    {"pytorch_model.bin.index.json", PART_WEIGHTS},
+    {"tf_model.h5", PART_WEIGHTS},
+    {"flax_model.msgpack", PART_WEIGHTS},
+    {"adapter_model.*", PART_WEIGHTS},
+    {"adapter_config.json", PART_WEIGHTS},
+    {MODEL_SOURCE, PART_STRUCTURE},
+    {"tokenizer*.json", PART_TOKENIZER},
+    {"tokenizer.model*", PART_TOKENIZER},
+    {"*.model", PART_TOKENIZER},
+    {"*.tiktoken", PART_TOKENIZER},
+    {"tekken.json", PART_TOKENIZER},
+    {"vocab.json", PART_TOKENIZER},
+    {"vocab.txt", PART_TOKENIZER},
+    {"vocab.bpe", PART_TOKENIZER},
+    {"merges.txt", PART_TOKENIZER},
+    {"special_tokens_map.json", PART_EXTRA},
+    {"added_tokens.json", PART_EXTRA},
+    {"chat_template.*", PART_EXTRA},
+    {"generation_config.json", PART_EXTRA},
+};
+
+static bool describes_model(Context *context, const char *path) {
+    struct stat status;
+    if (stat(path, &status) != 0 || !S_ISREG(status.st_mode) || status.st_size > MAX_CONFIG_FILE_BYTES)
+        return false;
+    const char *text = file_read(context, path, MAX_CONFIG_FILE_BYTES).data;
+    return strstr(text, "\"model_type\"") || strstr(text, "\"architectures\"");
+}
+
+ModelPart model_part(Context *context, const char *path) {
+    const char *name = basename(path);
+    if (strcmp(name, "config.json") == 0)
+        return describes_model(context, path) ? PART_STRUCTURE : PART_NONE;
+    for (int i = 0; i < COUNT_OF(PARTS); i++)
+        if (fnmatch(PARTS[i].pattern, name, 0) == 0)
+            return path_is_folder(path) ? PART_NONE : PARTS[i].part;
+    return PART_NONE;
+}
+
+Names model_files(Context *context, const char *folder) {
+    Names names = path_is_folder(folder) ? folder_list(context, folder) : (Names){0}, parts = {0};
+    VEC_EACH (name, &names)
+        if (model_part(context, path_in(context, folder, *name)) != PART_NONE)
+            VEC_PUSH(context, &parts, *name);
+    return parts;
+}

@@ -1,0 +1,23 @@
+// Which files of a folder belong to a model.
+#ifndef SHARDC_RUNTIME_MODEL_FILES_H
+#define SHARDC_RUNTIME_MODEL_FILES_H
+
+#include "support/folder.h"
+
+#define MODEL_WEIGHTS "model.safetensors"
+#define MODEL_SOURCE "model.sg"
+
+typedef enum {
+    PART_NONE,
+    PART_WEIGHTS,   // also an index, an adapter, or a checkpoint's optimizer state
+    PART_STRUCTURE, // the source, or a config.json of transformers
+    PART_TOKENIZER,
+    PART_EXTRA, // settings for generation and chats
+} ModelPart;
+
+// By its name, except that a config.json, which may well be DeepSpeed's, is looked into.
+ModelPart model_part(Context *context, const char *path);
+// The names of those in the folder, in order. It need not exist.
+Names model_files(Context *context, const char *folder);
+
+#endif

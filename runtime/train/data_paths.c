@@ -1,0 +1,69 @@
+// Finds the files of data that a user's paths stand for.
+#include "runtime/train/data_file.h"
+
+#include "runtime/io/storage.h"
+#include "support/folder.h"
+
+#include <fnmatch.h>
+
+// What tools and systems leave in any folder of data. The last three are Megatron's.
+static const char *const NEVER_DATA[] = {"README*",        "LICENSE*",    "Thumbs.db", "desktop.ini",
+                                         "__MACOSX",       "__pycache__", "*.idx",     "*_indexmap_*.npy",
+                                         "*Dataset-*.npy", NULL};
+static const char *const BINARY_DATA[] = {"*.bin", "*.npy", "*.safetensors", NULL};
+// These could be text to train on, but not beside the above.
+static const char *const RECORDS[] = {"*.json", "*.pkl", "*.py",  "*.sh",  "*.md",
+                                      "*.yaml", "*.yml", "*.log", "*.csv", "*Dataset-description.txt",
+                                      NULL};
+
+static bool matches(const char *name, const char *const *patterns) {
+    while (*patterns && fnmatch(*patterns, name, FNM_CASEFOLD) != 0)
+        patterns++;
+    return *patterns != NULL;
+}
+
+static void add_folder(Context *context, const char *folder, Names *paths) {
+    Names names = folder_list(context, folder), skipped = {0};
+    bool is_binary = false;
+    VEC_EACH (name, &names)
+        is_binary |= matches(*name, BINARY_DATA) && !matches(*name, NEVER_DATA);
+    int before = paths->count;
+    VEC_EACH (name, &names) {
+        const char *path = path_in(context, folder, *name);
+        if (matches(*name, NEVER_DATA) || (is_binary && matches(*name, RECORDS))) {
+            if (!has_extension(*name, ".idx"))
+                VEC_PUSH(context, &skipped, *name);
+        } else if (path_is_folder(path)) {
+            throw_error(
+                context,
+                "%s is a folder within a folder of data; give the files, or the folders that hold them",
+                path);
+        } else {
+            VEC_PUSH(context, paths, path);
+        }
+    }
+    if (paths->count == before)
+        throw_error(context, "the folder %s holds no data", folder);
+    if (skipped.count)
+        notify(context, "in %s, these are not taken for data: %s", folder, some_names(context, &skipped, 4));
+}
+
+// Megatron's users name a pair of .bin and .idx by what the two names share.
+static const char *file_meant(Context *context, const char *path) {
+    int stem = (int)(strlen(path) - (has_extension(path, ".idx") ? strlen(".idx") : 0));
+    const char *tokens = format_string(context, "%.*s.bin", stem, path);
+    bool is_pair = path_exists(tokens) && path_exists(format_string(context, "%.*s.idx", stem, path));
+    return is_pair && (path[stem] || !path_exists(path) || path_is_folder(path)) ? tokens : path;
+}
+
+Names data_paths(Context *context, const Names *given) {
+    Names paths = {0};
+    VEC_EACH (entry, given) {
+        const char *path = file_meant(context, *entry);
+        if (path_is_folder(path))
+            add_folder(context, path, &paths);
+        else
+            VEC_PUSH(context, &paths, path);
+    }
+    return paths;
+}
