@@ -59,7 +59,7 @@ static bool is_gradient(const char *name) {
 
 shardc_comparison *compare_outputs(Context *context, const Executable *executable, const TensorSet *reference,
                                    const TensorSet *other) {
-    int count = executable->outputs.count;
+    int count = tensor_set_count(reference);
     shardc_comparison *rows = NEW_ARRAY(context, shardc_comparison, count);
     double widest = 0;
     DType precision = executable->recipe.precision;
@@ -67,12 +67,12 @@ shardc_comparison *compare_outputs(Context *context, const Executable *executabl
     if (precision == DTYPE_F32 && executable->target == TARGET_CUDA && executable->strategy.tf32)
         precision = DTYPE_F16;
     for (int i = 0; i < count; i++) {
-        const char *name = executable->outputs.items[i].name;
+        const char *name = tensor_set_at(reference, i)->name;
         Context *work = context_child(context);
         rows[i] = compare_tensors(work, tensor_set_find(reference, name), tensor_set_find(other, name),
                                   RELATIVE_TOLERANCE[precision]);
         context_destroy(work);
-        rows[i].name = name;
+        rows[i].name = find_port(&executable->outputs, name)->name;
         widest = is_gradient(name) ? fmax(widest, rows[i].tolerance) : widest;
     }
     for (shardc_comparison *row = rows; row < rows + count; row++)

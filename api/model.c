@@ -78,6 +78,7 @@ static void compile_source(shardc_model *model, const Source *source, const Sour
             source_create(context, settings->plan, file_read(context, settings->plan, MAX_SOURCE_BYTES));
     model->logical = frontend_elaborate(context, model->source, model->plan, &settings->defines);
     salt_dropout(model->logical);
+    complete_input_rules(model->logical);
     CompressionConfig compression = settings_compression(context, settings);
     choose_compression(model->logical->model, &compression);
     model_plan(model);

@@ -28,6 +28,7 @@ static void compile(Context *context, void *argument) {
     creation->executable = model_runnable(creation->model);
     model_report_schedule(creation->model, creation->executable);
     creation->options = model_session_options(creation->model, creation->weights);
+    creation->options.needs_all_outputs = creation->model->settings.fetch.count > 0;
 }
 
 static void create(Context *context, void *argument) {
@@ -60,7 +61,7 @@ static void make_results(Context *context, void *argument) {
 static void execute(Context *context, void *argument) {
     (void)context;
     const Running *running = argument;
-    run_execute(running->runner, running->inputs, running->results);
+    run_execute(running->runner, running->results);
 }
 
 shardc_error *shardc_session_run(shardc_session *session, const shardc_tensors *inputs,

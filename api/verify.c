@@ -68,7 +68,7 @@ static void verify(Context *context, void *argument) {
         return;
     const TensorSet *reference = run_once(verification, unsharded);
     verification->comparisons = compare_outputs(context, executable, reference, sharded);
-    verification->count = executable->outputs.count;
+    verification->count = tensor_set_count(reference);
     explain_differences(context, executable, verification);
 }
 

@@ -277,6 +277,7 @@ typedef struct {
     Ports inputs, parameters, outputs;
     Ports moments;        // the optimizer's, such as NAME.exp_avg; they start at 0
     int controls, random; // buffers, or NO_BUFFER, that are filled before each routine, as inputs are
+    InputRules input_rules;
     VEC(Guard) guards;
     Listing sharded_ops;
     VEC(ListedLayer) layers;

@@ -48,6 +48,7 @@ void describe_model(Emitter *emitter, const Model *model) {
     memcpy(executable->mesh, model->mesh, sizeof executable->mesh);
     executable->strategy = model->strategy;
     executable->compression = model->compression;
+    executable->input_rules = model->input_rules;
     VEC_EACH (dim, &model->dims)
         VEC_PUSH(context, &executable->dims, *dim);
     VEC_EACH (constant, &model->constants)

@@ -54,7 +54,12 @@ void printer_declare_attention(Printer *printer, const AttentionCall *call) {
         text_printf(&text, ", {%s}",
                     call->has[*slot] ? size_list(printer, call->operands[*slot].strides, 2) : "0, 0");
     text_printf(&text, ", %s", attributes->flag ? "true" : "false");
-    for (TiledSlot slot = TILED_MASK; slot <= TILED_STARTS; slot++)
+    const char *mask = operand_or_null(printer, call, TILED_MASK);
+    if (call->has[TILED_HIDDEN])
+        text_printf(&text, ", *%s != 0.0f ? %s : 0", operand_or_null(printer, call, TILED_HIDDEN), mask);
+    else
+        text_printf(&text, ", %s", mask);
+    for (TiledSlot slot = TILED_STREAMS; slot <= TILED_STARTS; slot++)
         text_printf(&text, ", %s", operand_or_null(printer, call, slot));
     bool drops = call->has[TILED_STREAMS];
     double probability = drops ? attributes->number : 0;
@@ -80,8 +85,7 @@ static int attention_flops(const AttentionCall *call, int first, int end) {
 const char *printer_attention_arguments(Printer *printer, const AttentionCall *call, int first, int end) {
     printer->product_flops = attention_flops(call, first, end);
     Text text = {.context = printer->context};
-    text_add(&text, "&call");
-    for (TiledSlot slot = 0; slot < TILED_SLOTS; slot++)
+    for (TiledSlot slot = 0; slot <= TILED_OUT_GRADIENT; slot++)
         if (call->has[slot] && (slot < TILED_MASK || slot > TILED_STARTS))
             text_printf(&text, ", %s", printer_argument(printer, call->operands[slot], false));
     printer_declare_attention(printer, call);

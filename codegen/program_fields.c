@@ -152,6 +152,19 @@ static void code_guard(Coder *coder, Guard *guard) {
     code_text(coder, &guard->site);
 }
 
+static void code_input_rules(Coder *coder, InputRules *rules) {
+    CODE_EACH (rule, rules) {
+        CODE(rule->kind, 0, RULE_KINDS - 1);
+        code_name(coder, &rule->name);
+        code_text_or_null(coder, &rule->other);
+        CODE_ANY(rule->number);
+        CODE_EACH (output, &rule->outputs) {
+            code_name(coder, output);
+        }
+        coder_require(coder, rule->other || rule_gives_values(rule) || rule->kind == RULE_OPTIONAL);
+    }
+}
+
 static void code_sizes(Coder *coder, Executable *executable) {
     for (int axis = 0; axis < MESH_AXES; axis++)
         CODE(executable->mesh[axis], 1, MAX_RANKS);
@@ -289,6 +302,8 @@ void code_executable(Coder *coder, Executable *executable) {
     }
     if (coder->version >= 5)
         code_compression(coder, &executable->compression);
+    if (coder->version >= 7)
+        code_input_rules(coder, &executable->input_rules);
     code_shared_text(coder, &executable->source);
     code_text(coder, &executable->binary.architecture);
     code_shared_bytes(coder, &executable->binary.code);

@@ -64,7 +64,7 @@ struct Node {
 typedef enum {
     STATEMENT_CONST,  // const name = value
     STATEMENT_DIM,    // dim items
-    STATEMENT_INPUT,  // input name: type[items] value
+    STATEMENT_INPUT,  // input name: type[items] value = rule
     STATEMENT_PARAM,  // param name: type[items] = value
     STATEMENT_OUTPUT, // output items
     STATEMENT_LAYER,  // layer name[count] = value
@@ -81,7 +81,7 @@ typedef VEC(Statement *) Statements;
 struct Statement {
     StatementKind kind;
     Position at;
-    Node *name, *type, *value, *count; // NULL where absent
+    Node *name, *type, *value, *count, *rule; // NULL where absent
     Nodes items;
     Names settings, inputs;
     Statements body;

@@ -74,6 +74,10 @@ static int split_axis(Elaborator *elaborator, const Node *split, const Shape *sh
 }
 
 void execute_input(Elaborator *elaborator, const Statement *statement) {
+    if (!statement->type) {
+        declare_input_rule(elaborator, statement, NULL);
+        return;
+    }
     Declaration input = typed_declaration(elaborator, statement);
     input.split_axis = split_axis(elaborator, statement->value, &input.shape);
     for (int axis = 0; axis < input.shape.rank; axis++) {
@@ -83,8 +87,9 @@ void execute_input(Elaborator *elaborator, const Statement *statement) {
             FAIL(elaborator, size->at, "the dim '%s' is hidden by an assignment above", size->symbol->name);
     }
     locate(elaborator, statement->name->at);
-    bind_local(elaborator, statement->name->symbol,
-               datum_tensor(declare(elaborator, statement, &input, build_input)));
+    Value *value = declare(elaborator, statement, &input, build_input);
+    declare_input_rule(elaborator, statement, &input);
+    bind_local(elaborator, statement->name->symbol, datum_tensor(value));
 }
 
 static Initializer evaluate_initializer(Elaborator *elaborator, const Node *node) {

@@ -123,6 +123,7 @@ Graph *frontend_elaborate(Context *context, const Source *source, const Source *
         .symbols.by_name.context = scratch,
         .layers.context = scratch,
         .tensors.context = scratch,
+        .input_names.context = scratch,
         .path = "",
     };
     bind_functions(&elaborator);

@@ -15,6 +15,7 @@ enum {
 };
 
 #define DEFAULT_DEVIATION 0.02
+#define DEFAULT_IGNORE_INDEX (-100)
 
 typedef struct Builtin Builtin;
 typedef struct Instance Instance;
@@ -78,6 +79,7 @@ typedef struct {
     VEC(Symbol *) top_level; // the consts and dims
     VEC(Hidden) hidden;
     Map layers, tensors; // by path
+    Map input_names;     // the statement that claims each name of a given tensor
     const char *path;    // of the module being run, or ""
     const Site *caller;
     int depth; // of module calls
@@ -202,6 +204,10 @@ Value *declare_parameter(Elaborator *elaborator, const Statement *statement, Dec
 void execute_input(Elaborator *elaborator, const Statement *statement);
 void execute_param(Elaborator *elaborator, const Statement *statement);
 void execute_output(Elaborator *elaborator, const Statement *statement);
+
+// input_rules.c
+// `input` is NULL if the statement has no type.
+void declare_input_rule(Elaborator *elaborator, const Statement *statement, const Declaration *input);
 
 // layers.c
 void bind_layer_types(Elaborator *elaborator);

@@ -200,7 +200,7 @@ FUNCTION(apply_cross_entropy) {
     Value *logits = as_tensor(elaborator, &arguments[0]), *targets = as_tensor(elaborator, &arguments[1]);
     Formals reductions = FORMALS(0, [LOSS_MEAN] = "mean", [LOSS_SUM] = "sum", [LOSS_NONE] = "none");
     LossOptions options = {.reduction = (LossReduction)as_choice(elaborator, &arguments[2], reductions)};
-    options.ignore_index = as_integer(elaborator, &arguments[3], -100);
+    options.ignore_index = as_integer(elaborator, &arguments[3], DEFAULT_IGNORE_INDEX);
     options.label_smoothing = as_number(elaborator, &arguments[4], 0);
     return datum_tensor(build_cross_entropy(elaborator->graph, logits, targets, options));
 }

@@ -100,8 +100,9 @@ simple
     | OUTPUT outputs comma      { $$ = STATEMENT(STATEMENT_OUTPUT, @1, .items = $2); }
     | names '=' expression      { $$ = STATEMENT(STATEMENT_ASSIGN, @1, .items = $1, .value = $3); }
     | SHARD TEXT ':' expression { $$ = STATEMENT(STATEMENT_SHARD, @1, .name = $2, .value = $4); }
-    | INPUT NAME ':' NAME list split {
-        $$ = STATEMENT(STATEMENT_INPUT, @1, .name = $2, .type = $4, .items = $5, .value = $6);
+    | INPUT NAME '=' expression { $$ = STATEMENT(STATEMENT_INPUT, @1, .name = $2, .rule = $4); }
+    | INPUT NAME ':' NAME list split initializer {
+        $$ = STATEMENT(STATEMENT_INPUT, @1, .name = $2, .type = $4, .items = $5, .value = $6, .rule = $7);
     }
     | PARAM NAME ':' NAME list initializer {
         $$ = STATEMENT(STATEMENT_PARAM, @1, .name = $2, .type = $4, .items = $5, .value = $6);

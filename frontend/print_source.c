@@ -88,8 +88,26 @@ static void name_value(Writer *writer, Text *text, const Value *value) {
     *expression = (Expression){.text = name};
 }
 
+// A text from -D may hold what one in a source cannot.
+static const char *quotable(Context *context, const char *text) {
+    char *copy = format_string(context, "%s", text);
+    for (char *at = copy; (at = strpbrk(at, "\"\r\n"));)
+        *at = ' ';
+    return copy;
+}
+
 static const char *split_text(Context *context, int axis) {
     return axis == NO_AXIS ? "" : format_string(context, " split(%d)", axis);
+}
+
+static const char *rule_text(Context *context, const InputRule *rule) {
+    if (!rule)
+        return "";
+    const char *quote = rule->other && rule->kind != RULE_CONSECUTIVE ? "\"" : "";
+    const char *last =
+        rule->kind == RULE_SHIFTED ? format_string(context, ", last = %" PRId64, rule->number) : "";
+    return format_string(context, " = %s(%s%s%s%s)", INPUT_RULE_NAMES[rule->kind], quote,
+                         rule->other ? quotable(context, rule->other) : "", quote, last);
 }
 
 static void declare_stored(Writer *writer, const Op *op) {
@@ -106,8 +124,11 @@ static void declare_stored(Writer *writer, const Op *op) {
             ? format_string(printer->context, " = normal(%s)", float_text(printer, initializer.deviation))
         : initializer.kind == INIT_ONES ? " = ones()"
                                         : " = zeros()";
-    text_printf(&writer->declarations, "%s %s: %s%s%s\n", op->type == &op_input ? "input" : "param",
-                stored->name, dtype_name(stored->declared), shape_text(printer->context, &value->shape), end);
+    const InputRule *rule =
+        op->type == &op_input ? find_input_rule(&printer->graph->model->input_rules, stored->name) : NULL;
+    text_printf(&writer->declarations, "%s %s: %s%s%s%s\n", op->type == &op_input ? "input" : "param",
+                stored->name, dtype_name(stored->declared), shape_text(printer->context, &value->shape), end,
+                rule_text(printer->context, rule));
     if (map_get(&printer->layers, stored->name) || (output && output != value))
         name_value(writer, &writer->declarations, value);
 }
@@ -151,12 +172,10 @@ static void print_limits(Writer *writer, const Value *value) {
     if (!limits || !printer->expressions[value->id].text)
         return;
     VEC_EACH (limit, limits) {
-        char *reason = format_string(printer->context, "%s", (*limit)->limit);
-        for (char *at = reason; (at = strpbrk(at, "\"\r\n"));)
-            *at = ' ';
-        printer->expressions[value->id].text = format_string(
-            printer->context, "%s(%s, %" PRId64 ", \"%s\")", builtin_name(printer, "limit_positions"),
-            printer->expressions[value->id].text, (*limit)->most, reason);
+        printer->expressions[value->id].text =
+            format_string(printer->context, "%s(%s, %" PRId64 ", \"%s\")",
+                          builtin_name(printer, "limit_positions"), printer->expressions[value->id].text,
+                          (*limit)->most, quotable(printer->context, (*limit)->limit));
         name_value(writer, &writer->body, value);
     }
     limits->count = 0;
@@ -230,6 +249,9 @@ const char *print_source(Context *context, const Graph *graph) {
     VEC_EACH (op, &graph->ops)
         if ((*op)->type->class == CLASS_STORED)
             declare_stored(&writer, *op);
+    VEC_EACH (rule, &graph->model->input_rules)
+        if (rule->kind == RULE_REFUSED)
+            text_printf(&writer.declarations, "input %s%s\n", rule->name, rule_text(context, rule));
     text_add(&writer.declarations, "\n");
     VEC_EACH (layer, &graph->model->layers)
         declare_layer(&writer, *layer);

@@ -2,6 +2,7 @@
 #ifndef SHARDC_IR_MODEL_H
 #define SHARDC_IR_MODEL_H
 
+#include "ir/input_rule.h"
 #include "ir/recipe.h"
 #include "ir/shape.h"
 #include "support/vector.h"
@@ -163,6 +164,7 @@ typedef struct {
     VEC(Dim) dims;
     VEC(Constant) constants;
     VEC(Declaration *) inputs, parameters;
+    InputRules input_rules;
     VEC(Layer *) layers;
     VEC(Requirement) requirements;
     bool has_shard_lines;

@@ -19,6 +19,8 @@ typedef enum {
     TILED_LOG_SUM,      // [..., queries, heads]: the second result of the forward op
     TILED_DELTA,        // likewise: each head's output times its gradient, summed
     TILED_OUT_GRADIENT, // as the first result
+    // With a mask, and optional: a scalar that is 0 if it hides no key, so that the kernels can skip it.
+    TILED_HIDDEN,
     TILED_SLOTS,
 } TiledSlot;
 

@@ -127,6 +127,10 @@ DECOMPOSITION(attention) {
     Saved *saved = decomposer->saved[op_result(op)->id] = NEW(graph->context, Saved);
     Attributes attributes = attention_attributes(op, decomposer);
     memcpy(saved->slots, operands, (size_t)op->operands.count * sizeof *operands);
+    if (saved->slots[TILED_MASK]) {
+        Value *hidden = build_select(graph, saved->slots[TILED_MASK], NUMBER(0), NUMBER(1), NUMBER(0));
+        saved->slots[TILED_HIDDEN] = build_reduce(graph, &op_reduce_sum, hidden, ~0U, false);
+    }
     if (attributes.number != 0) {
         saved->slots[TILED_STREAMS] = attention_streams(graph, op);
         saved->slots[TILED_RANDOM] = build_state(graph, STATE_RANDOM, &graph->model->random);

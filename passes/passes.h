@@ -7,6 +7,9 @@
 // Tells a logical graph's dropouts apart. It comes before everything else.
 void salt_dropout(Graph *graph);
 
+// Adds to the rules of a logical graph's inputs the outputs that need each, and which targets are next ids.
+void complete_input_rules(const Graph *graph);
+
 // Finds the layers that a configuration names, and gives them their quantisers, masks and teachers.
 void choose_compression(Model *model, const CompressionConfig *config);
 
@@ -49,7 +52,10 @@ Graph *pass_recompute(Graph *graph, const Recipe *recipe);
 Graph *pass_optimizer(Graph *graph, const Recipe *recipe);
 Graph *pass_zero(Graph *graph, const Recipe *recipe);
 Graph *pass_regather(Graph *graph, const Recipe *recipe);
-// These three are for generation. The first turns guards of positions into limits, which are checked sooner.
+// These four are for generation. The first replaces optional inputs by their defaults, and drops the rules
+// from the graph's model.
+Graph *pass_assume_defaults(const Graph *graph);
+// Turns guards of positions into limits, which are checked sooner.
 Graph *pass_limit_positions(Graph *graph);
 // Adds the cache if it can, and then says so in the recipe.
 Graph *pass_cache(Graph *graph, Recipe *recipe);

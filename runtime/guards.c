@@ -1,10 +1,11 @@
 #include "runtime/guards.h"
 
 #include "runtime/host_memory.h"
+#include "runtime/input_rules.h"
 
 #include <inttypes.h>
 
-static Extents position_of(Extents extents, int64_t index) {
+Extents extents_position(Extents extents, int64_t index) {
     for (int axis = extents.rank - 1; axis >= 0; axis--) {
         int64_t size = extents.sizes[axis];
         extents.sizes[axis] = index % size;
@@ -21,8 +22,8 @@ static bool starts_with_batch(const Executable *executable, const Port *ids) {
     return false;
 }
 
-static void inspect(Context *context, const Evaluation *evaluation, const Guard *guard, const int64_t *ids,
-                    IdFindings *findings) {
+static void inspect(Context *context, const Evaluation *evaluation, const Guard *guard, const char *name,
+                    const int64_t *ids, IdFindings *findings) {
     Extents extents = port_extents(context, evaluation, &guard->computed);
     int64_t limit = formula_value(context, evaluation, guard->count), count = extents_elements(&extents),
             ignored = 0;
@@ -30,32 +31,32 @@ static void inspect(Context *context, const Evaluation *evaluation, const Guard 
         if (guard->has_ignored && ids[i] == guard->ignored) {
             ignored++;
         } else if (ids[i] < 0 || ids[i] >= limit) {
-            Extents position = position_of(extents, i);
+            Extents position = extents_position(extents, i);
             findings->sample =
                 starts_with_batch(evaluation->executable, &guard->computed) ? position.sizes[0] : -1;
             findings->error = format_string(
                 context, "%s: error: %s%s is %" PRId64 ", but %s takes ids from 0 to %" PRId64 "%s",
-                guard->site, guard->computed.name, extents_text(context, &position), ids[i], guard->user,
-                limit - 1, guard->has_ignored ? format_string(context, ", or %" PRId64, guard->ignored) : "");
+                guard->site, name, extents_text(context, &position), ids[i], guard->user, limit - 1,
+                guard->has_ignored ? format_string(context, ", or %" PRId64, guard->ignored) : "");
         }
     }
     if (count > 0 && ignored == count && !findings->notice)
         findings->notice = format_string(context, "all of %s is ignored, so the cross_entropy at %s is 0",
-                                         guard->computed.name, guard->site);
+                                         name, guard->site);
 }
 
 IdFindings check_input_ids(Context *context, const Evaluation *evaluation, const TensorSet *inputs) {
-    IdFindings findings = {0};
-    VEC_EACH (guard, &evaluation->executable->guards) {
+    const Executable *executable = evaluation->executable;
+    IdFindings findings = check_positions(context, executable, inputs);
+    VEC_EACH (guard, &executable->guards) {
         if (guard->input < 0)
             continue;
         Context *work = context_child(context);
-        const StoredTensor *tensor =
-            tensor_set_find(inputs, evaluation->executable->inputs.items[guard->input].name);
+        const StoredTensor *tensor = find_given(executable, &executable->inputs.items[guard->input], inputs);
         Selection whole = selection_whole(work, &tensor->extents);
         int64_t count = extents_elements(&tensor->extents), *ids = NEW_ARRAY(work, int64_t, count);
         tensor_read(work, tensor, &whole, 0, count, DTYPE_I64, ids);
-        inspect(context, evaluation, guard, ids, &findings);
+        inspect(context, evaluation, guard, tensor->name, ids, &findings);
         context_destroy(work);
     }
     return findings;
@@ -129,9 +130,10 @@ void computed_ids_fetch(Rank *rank, int64_t **ids) {
 
 IdFindings check_computed_ids(Context *context, const Evaluation *evaluation, int64_t *const *ids) {
     IdFindings findings = {0};
+    const Guard *guards = evaluation->executable->guards.items;
     for (int i = 0; ids && i < evaluation->executable->guards.count; i++)
         if (ids[i])
-            inspect(context, evaluation, &evaluation->executable->guards.items[i], ids[i], &findings);
+            inspect(context, evaluation, &guards[i], guards[i].computed.name, ids[i], &findings);
     return findings;
 }
 

@@ -1,6 +1,7 @@
 #include "runtime/inputs.h"
 
 #include "runtime/host_memory.h"
+#include "runtime/input_rules.h"
 #include "runtime/random.h"
 
 #include <sys/param.h>
@@ -12,22 +13,22 @@ int64_t *preset_dims(Context *context, const Executable *executable) {
     return dims;
 }
 
-static _Noreturn void throw_missing(Context *context, const Port *port, const TensorSet *inputs) {
+void throw_missing_input(Context *context, const Executable *executable, const Port *port,
+                         const TensorSet *inputs) {
+    const char *input = input_text(context, executable, port);
     Suggestion suggestion = {.wanted = port->name};
     for (int i = 0; i < tensor_set_count(inputs); i++)
         suggestion_offer(&suggestion, tensor_set_at(inputs, i)->name);
     const char *near = suggestion.best ? format_string(context, ", which has %s", suggestion.best) : "";
     if (tensor_set_count(inputs) == 0)
-        throw_error(context,
-                    "the input %s: %s%s is missing; give it with --inputs FILE or --input %s=FILE.npy",
-                    port->name, dtype_name(port->declared), port->shape, port->name);
-    throw_error(context, "the input %s: %s%s is missing from %s%s", port->name, dtype_name(port->declared),
-                port->shape, tensor_set_origin(inputs), near);
+        throw_error(context, "the input %s is missing; give it with --inputs FILE or --input %s=FILE.npy",
+                    input, port->name);
+    throw_error(context, "the input %s is missing from %s%s", input, tensor_set_origin(inputs), near);
 }
 
 static _Noreturn void throw_misfit(Context *context, const Port *port, const StoredTensor *tensor,
                                    const char *dims) {
-    throw_error(context, "the input %s is %s in %s, but the model takes %s%s%s", port->name,
+    throw_error(context, "the input %s is %s in %s, but the model takes %s%s%s", tensor->name,
                 extents_text(context, &tensor->extents), tensor->origin, port->shape, dims[0] ? " with " : "",
                 dims);
 }
@@ -42,27 +43,28 @@ void bind_dims(const Executable *executable, const Port *port, const Extents *ex
 
 int64_t *check_inputs(Context *context, const Executable *executable, const TensorSet *inputs) {
     int64_t *dims = preset_dims(context, executable);
+    check_input_names(context, executable, inputs);
     VEC_EACH (port, &executable->inputs) {
-        if (port->buffer == NO_BUFFER)
+        const StoredTensor *tensor = find_given(executable, port, inputs);
+        if (!tensor && input_is_required(executable, port))
+            throw_missing_input(context, executable, port, inputs);
+        if (!tensor || !input_is_read(executable, port))
             continue;
-        const StoredTensor *tensor = tensor_set_find(inputs, port->name);
-        if (!tensor)
-            throw_missing(context, port, inputs);
         if (tensor->extents.rank != port->rank)
             throw_misfit(context, port, tensor, "");
         bind_dims(executable, port, &tensor->extents, dims);
     }
     // An input whose values are not needed may still be the one that gives a dim.
     VEC_EACH (port, &executable->inputs) {
-        const StoredTensor *tensor = tensor_set_find(inputs, port->name);
+        const StoredTensor *tensor = find_given(executable, port, inputs);
         if (tensor)
             bind_dims(executable, port, &tensor->extents, dims);
     }
     Evaluation evaluation = evaluate_formulas(context, executable, dims, 0);
     VEC_EACH (port, &executable->inputs) {
-        if (port->buffer == NO_BUFFER)
+        const StoredTensor *tensor = find_given(executable, port, inputs);
+        if (!tensor || !input_is_read(executable, port))
             continue;
-        const StoredTensor *tensor = tensor_set_find(inputs, port->name);
         Extents wanted = port_extents(context, &evaluation, port);
         if (!extents_equal(&wanted, &tensor->extents))
             throw_misfit(context, port, tensor, dims_text(context, executable, dims));
@@ -91,6 +93,8 @@ void add_random_inputs(Context *context, const Executable *executable, const int
     Evaluation evaluation = evaluate_formulas(context, executable, dims, 0);
     for (int i = 0; i < executable->inputs.count; i++) {
         const Port *port = &executable->inputs.items[i];
+        if (rule_gives_positions(find_input_rule(&executable->input_rules, port->name)))
+            continue;
         Extents extents = port_extents(context, &evaluation, port);
         DType dtype = dtype_computed(port->declared);
         int64_t count = extents_elements(&extents);

@@ -3,6 +3,7 @@
 #include "runtime/guards.h"
 #include "runtime/handshake.h"
 #include "runtime/host_memory.h"
+#include "runtime/input_rules.h"
 #include "runtime/inputs.h"
 
 struct Runner {
@@ -10,13 +11,16 @@ struct Runner {
     const Executable *executable;
     SessionOptions options;
     Session *session;
-    Context *call;    // lasts until the next one, so that failed calls do not pile up
-    Context *sizing;  // owns the next
-    Evaluation sizes; // for the dims of the last call; zeroed if they did not fit
+    Context *call;           // lasts until the next one, so that failed calls do not pile up
+    Context *sizing;         // owns the next
+    Evaluation sizes;        // for the dims of the last call; zeroed if they did not fit
+    const TensorSet *inputs; // of the last call, completed
+    const bool *left_out;    // of the last run_bind, by output
 };
 
 // By port, where the host wants it.
 struct Results {
+    const bool *left_out; // by output; NULL if all are wanted
     void **outputs;
     void **pieces; // by output, then by rank; NULL unless they are wanted
     int64_t **ids;
@@ -48,16 +52,35 @@ static const Evaluation *sizes_for(Runner *runner, const int64_t *dims) {
     return &runner->sizes;
 }
 
-static void check_ids_and_bind(Runner *runner, const TensorSet *inputs, const int64_t *dims) {
+static void check_ids_and_bind(Runner *runner, const TensorSet *given, const int64_t *dims) {
     Context *call = runner->call;
+    const TensorSet *inputs = runner->inputs = complete_inputs(call, sizes_for(runner, dims), given);
     agree_on_inputs(call, runner->options.job, runner->executable, inputs, dims, "the start of a run");
     report_ids(call, check_input_ids(call, sizes_for(runner, dims), inputs));
     session_bind(runner->session, dims);
 }
 
+// By output: whether it needs an input that is not given. Throws if that leaves nothing, or less than is
+// asked.
+static const bool *find_left_out(const Runner *runner, const TensorSet *given) {
+    const Executable *executable = runner->executable;
+    const Ports *outputs = &executable->outputs;
+    bool *left_out = NEW_ARRAY(runner->call, bool, outputs->count);
+    for (int i = 0, count = 0; i < outputs->count; i++) {
+        const Port *absent = absent_input_behind(executable, outputs->items[i].name, given);
+        left_out[i] = absent != NULL;
+        if (absent && (++count == outputs->count || runner->options.needs_all_outputs))
+            throw_missing_input(runner->call, executable, absent, given);
+    }
+    return left_out;
+}
+
 void run_bind(Runner *runner, const TensorSet *inputs) {
     Context *call = context_renew(runner->context, &runner->call);
-    check_ids_and_bind(runner, inputs, check_inputs(call, runner->executable, inputs));
+    const int64_t *dims = check_inputs(call, runner->executable, inputs);
+    runner->left_out = find_left_out(runner, inputs);
+    require_shifted_targets(call, runner->executable, inputs);
+    check_ids_and_bind(runner, inputs, dims);
 }
 
 void run_bind_dims(Runner *runner, const TensorSet *inputs, const int64_t *dims) {
@@ -79,6 +102,8 @@ static void add_pieces(Context *context, const Runner *runner, TensorSet *set, v
         Context *work = context_child(context);
         Evaluation evaluation = evaluate_batched(work, executable, own->dims, rank, own->batching);
         for (int i = 0; i < executable->outputs.count; i++) {
+            if (runner->left_out[i])
+                continue;
             const Port *port = &executable->outputs.items[i];
             Selection piece = port_selection(work, &evaluation, port);
             pieces[i * ranks + rank] =
@@ -95,11 +120,13 @@ Results *run_results(Context *context, const Runner *runner, TensorSet *set) {
     const Evaluation *own = session_evaluation(runner->session);
     bool gets_outputs = own->rank == 0;
     Results *results = NEW(context, Results);
+    results->left_out = runner->left_out;
     results->outputs = NEW_ARRAY(context, void *, outputs->count);
     for (int i = 0; i < outputs->count && gets_outputs; i++) {
         const Port *port = &outputs->items[i];
-        results->outputs[i] =
-            add_result(context, set, port->name, port->declared, port_extents(context, own, port));
+        if (!runner->left_out[i])
+            results->outputs[i] =
+                add_result(context, set, port->name, port->declared, port_extents(context, own, port));
     }
     if (runner->options.per_rank)
         results->pieces = NEW_ARRAY(context, void *, executable_ranks(executable) * outputs->count);
@@ -110,7 +137,8 @@ Results *run_results(Context *context, const Runner *runner, TensorSet *set) {
 }
 
 Results *run_results_at(Context *context, const Runner *runner, void **outputs) {
-    Results results = {outputs, NULL, computed_ids_allocate(context, session_evaluation(runner->session))};
+    Results results = {NULL, outputs, NULL,
+                       computed_ids_allocate(context, session_evaluation(runner->session))};
     return duplicate(context, &results, 1, sizeof results);
 }
 
@@ -130,6 +158,8 @@ static void execute_rank(Rank *rank, Member *member, void *argument) {
             rank_expect(rank, port);
     rank_finish(rank);
     for (int i = 0; i < outputs->count; i++) {
+        if (results->left_out && results->left_out[i])
+            continue;
         const Port *port = &outputs->items[i];
         (rank->executable->recipe.generates ? rank_fetch_for_all
                                             : rank_fetch_into_whole)(rank, port, results->outputs[i]);
@@ -139,10 +169,10 @@ static void execute_rank(Rank *rank, Member *member, void *argument) {
     computed_ids_fetch(rank, results->ids);
 }
 
-void run_execute(Runner *runner, const TensorSet *inputs, const Results *results) {
-    RankFeed feed = {inputs, .random = {[RANDOM_SEED] = (int64_t)runner->options.seed,
-                                        [RANDOM_STEP] = runner->options.step,
-                                        [RANDOM_UPDATES] = runner->options.step}};
+void run_execute(Runner *runner, const Results *results) {
+    RankFeed feed = {runner->inputs, .random = {[RANDOM_SEED] = (int64_t)runner->options.seed,
+                                                [RANDOM_STEP] = runner->options.step,
+                                                [RANDOM_UPDATES] = runner->options.step}};
     session_on_ranks(runner->session, execute_rank, &(Execution){feed, results});
     report_ids(runner->call,
                check_computed_ids(runner->call, session_evaluation(runner->session), results->ids));

@@ -16,6 +16,7 @@ typedef struct {
     uint64_t seed;
     int64_t step; // of a run, for its dropout masks and its compression
     bool per_rank;
+    bool needs_all_outputs; // of a run: none may be left out with an optional input
     bool isolate_buffers;
     const char *trace;        // the path of one, or NULL
     const TensorSet *weights; // NULL to draw them from the seed

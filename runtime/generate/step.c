@@ -84,7 +84,7 @@ static void run_rows(Generator *generator, const Row *rows, int count, int64_t l
         trace_set_cache_use(session_trace(generator_session(generator)),
                             cache_use(generator, rows, count, length));
     void *outputs[] = {generator->step_logits};
-    run_execute(generator->runner, inputs, run_results_at(call, generator->runner, outputs));
+    run_execute(generator->runner, run_results_at(call, generator->runner, outputs));
     // A decoding step is the only run before the ids are chosen, so its logits need no copy.
     bool decodes = is_cached(generator) && generator->steps > 0;
     const float *logits = generator->step_logits;

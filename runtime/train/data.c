@@ -37,7 +37,7 @@ static bool has_equal_value(Context *context, const DataFile *a, const DataFile 
 static const char *fed_names(Context *context, const DataFile *file) {
     Text names = {.context = context};
     VEC_EACH (feed, &file->feeds)
-        text_printf(&names, "%s%s%s", names.length ? ", " : "", feed->port->name,
+        text_printf(&names, "%s%s%s", names.length ? ", " : "", feed->tensor.name,
                     extents_text(context, &feed->extents));
     return text_string(&names);
 }
@@ -177,7 +177,7 @@ const TensorSet *dataset_read(Context *context, const Dataset *dataset, int64_t 
     TensorSet *batch = tensor_set_create(context);
     for (int i = 0; i < files[0]->feeds.count; i++) {
         const Feed *feed = &files[0]->feeds.items[i];
-        tensor_set_add_memory(batch, feed->port->name, dtype_computed(feed->port->declared), &feed->extents,
+        tensor_set_add_memory(batch, feed->tensor.name, dtype_computed(feed->port->declared), &feed->extents,
                               read_feed(context, dataset, i, files, samples));
     }
     return batch;

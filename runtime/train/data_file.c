@@ -1,5 +1,6 @@
 #include "runtime/train/data_file.h"
 
+#include "runtime/input_rules.h"
 #include "runtime/inputs.h"
 #include "runtime/io/storage.h"
 #include "support/file.h"
@@ -22,8 +23,8 @@ static bool is_safetensors(const TensorFile *file) {
            (memcmp(file->start + 4, "\0\0\0\0{\"", 6) == 0 && !has_extension(file->path, ".npy"));
 }
 
-static const char *describe_input(Context *context, const Port *port) {
-    return format_string(context, "%s: %s%s", port->name, dtype_name(port->declared), port->shape);
+static const char *describe_input(Context *context, const Opening *opening, const Port *port) {
+    return input_text(context, opening->reading->executable, port);
 }
 
 static const Dim *lone_dim(const Executable *executable, FormulaId size) {
@@ -43,7 +44,8 @@ static int64_t sequence_length(Context *context, const Opening *opening) {
         Evaluation evaluation = evaluate_formulas(context, executable, preset_dims(context, executable), 0);
         int64_t length = formula_value(context, &evaluation, port->sizes[1]);
         if (length == 0)
-            throw_usage(context, "the input %s has samples of no tokens", describe_input(context, port));
+            throw_usage(context, "the input %s has samples of no tokens",
+                        describe_input(context, opening, port));
         return length;
     }
     throw_error(context,
@@ -57,7 +59,8 @@ static int64_t vocabulary_of(Context *context, const Executable *executable) {
     int64_t vocabulary = 0;
     Evaluation evaluation = evaluate_formulas(context, executable, preset_dims(context, executable), 0);
     VEC_EACH (guard, &executable->guards)
-        if (guard->input >= 0 && evaluation.missing_dim[guard->count] == UNKNOWN_DIM)
+        if (guard->input >= 0 && input_is_required(executable, &executable->inputs.items[guard->input]) &&
+            evaluation.missing_dim[guard->count] == UNKNOWN_DIM)
             vocabulary = MAX(vocabulary, formula_value(context, &evaluation, guard->count));
     return vocabulary;
 }
@@ -70,15 +73,22 @@ static void open_tokens(Context *context, const Opening *opening, const TensorFi
     file->stream = token_stream_open(context, opened, &hints);
     VEC_EACH (port, &reading->executable->inputs) {
         bool is_target = strcmp(port->name, "targets") == 0;
+        const InputRule *rule = find_input_rule(&reading->executable->input_rules, port->name);
+        if (is_target && rule && rule->kind == RULE_RENAMED)
+            throw_error(context,
+                        "%s is a stream of tokens, but the model's targets are not the next ids; give a "
+                        "safetensors file with input_ids and %s",
+                        file->path, rule->other);
+        Feed feed = {port, file->stream.ids, is_target, {2, {reading->batch, file->stride}}};
+        feed.tensor.name = port->name;
         if ((is_target || strcmp(port->name, "input_ids") == 0) && port->rank == 2)
-            VEC_PUSH(context, &file->feeds,
-                     (Feed){port, file->stream.ids, is_target, {2, {reading->batch, file->stride}}});
-        else if (port->buffer != NO_BUFFER)
+            VEC_PUSH(context, &file->feeds, feed);
+        else if (input_is_required(reading->executable, port))
             throw_error(
                 context,
                 "%s is a stream of tokens, which feeds only input_ids and targets of two axes, but the "
                 "loss needs %s; give a safetensors file with a tensor for each input",
-                file->path, describe_input(context, port));
+                file->path, describe_input(context, opening, port));
     }
     file->samples = MAX(file->stream.count - 1, 0) / file->stride;
 }
@@ -118,22 +128,26 @@ static void count_samples(Context *context, const Opening *opening) {
 }
 
 static void take_tensors(Context *context, const Opening *opening, const TensorSet *set) {
+    const Executable *executable = opening->reading->executable;
     opening->file->stride = 1;
-    VEC_EACH (port, &opening->reading->executable->inputs) {
-        const StoredTensor *tensor = tensor_set_find(set, port->name);
-        if (port->buffer == NO_BUFFER)
-            continue;
-        if (!tensor)
+    check_input_names(context, executable, set);
+    VEC_EACH (port, &executable->inputs) {
+        const StoredTensor *tensor = find_given(executable, port, set);
+        if (!tensor && input_is_required(executable, port))
             throw_error(context, "the input %s is missing from %s, which has %s",
-                        describe_input(context, port), opening->file->path, held_names(context, set));
+                        describe_input(context, opening, port), opening->file->path,
+                        held_names(context, set));
+        if (!tensor || !input_is_read(executable, port))
+            continue;
         tensor_is_float(context, tensor);
         add_feed(context, opening, port, tensor);
     }
     count_samples(context, opening);
+    require_shifted_targets(context, executable, set);
     // An input whose values are not needed may still be the one that gives a dim.
-    VEC_EACH (port, &opening->reading->executable->inputs) {
-        const StoredTensor *tensor = tensor_set_find(set, port->name);
-        if (port->buffer == NO_BUFFER && tensor && tensor->extents.rank == port->rank &&
+    VEC_EACH (port, &executable->inputs) {
+        const StoredTensor *tensor = find_given(executable, port, set);
+        if (!input_is_read(executable, port) && tensor && tensor->extents.rank == port->rank &&
             tensor->extents.sizes[0] == opening->file->samples)
             add_feed(context, opening, port, tensor);
     }
@@ -144,7 +158,7 @@ static void require_fit(Context *context, const Opening *opening, const Evaluati
     Extents wanted = port_extents(context, evaluation, feed->port);
     if (extents_equal(&wanted, &feed->extents))
         return;
-    const char *input = describe_input(context, feed->port);
+    const char *input = describe_input(context, opening, feed->port);
     if (wanted.rank == feed->extents.rank && wanted.sizes[0] != opening->reading->batch)
         throw_usage(context,
                     "the first axis of the input %s counts samples and is %" PRId64
@@ -160,13 +174,13 @@ static void check_shapes(Context *context, const Opening *opening) {
     VEC_EACH (feed, &opening->file->feeds) {
         if (feed->extents.rank != feed->port->rank)
             throw_error(context, "%s is %s in %s, but the model takes %s, with samples on the first axis",
-                        feed->port->name, extents_text(context, &feed->tensor.extents), opening->file->path,
+                        feed->tensor.name, extents_text(context, &feed->tensor.extents), opening->file->path,
                         feed->port->shape);
         bind_dims(executable, feed->port, &feed->extents, dims);
     }
     Evaluation evaluation = evaluate_formulas(context, executable, dims, 0);
     VEC_EACH (feed, &opening->file->feeds)
-        if (feed->port->buffer != NO_BUFFER)
+        if (input_is_read(executable, feed->port))
             require_fit(context, opening, &evaluation, feed);
 }
 
@@ -218,7 +232,7 @@ DataFile data_file_of_batch(Context *context, const TensorSet *tensors, const Da
     VEC_EACH (feed, &file.feeds)
         if (feed->extents.rank > 0 && file.samples != reading->batch)
             throw_error(context, "%s is %s, but its first axis counts samples, and --batch is %" PRId64,
-                        feed->port->name, extents_text(context, &feed->tensor.extents), reading->batch);
+                        feed->tensor.name, extents_text(context, &feed->tensor.extents), reading->batch);
     check_shapes(context, &opening);
     return file;
 }

@@ -18,7 +18,7 @@ typedef struct {
 // An input's sample n is `stride` rows of the tensor, from row n x stride + shift.
 typedef struct {
     const Port *port;
-    StoredTensor tensor;
+    StoredTensor tensor; // under either of the input's names
     int64_t shift;
     Extents extents; // of a batch
 } Feed;

@@ -2,6 +2,7 @@
 #include "runtime/train/trainer.h"
 
 #include "runtime/handshake.h"
+#include "runtime/input_rules.h"
 #include "runtime/inputs.h"
 #include "runtime/io/storage.h"
 
@@ -53,8 +54,10 @@ static void read_batch(Context *context, void *argument) {
     Trainer *trainer = argument;
     Reading *reading = &trainer->ahead;
     reading->stamp = dataset_stamp(reading->samples->dataset, reading->position);
-    const TensorSet *inputs = dataset_read(context, reading->samples->dataset, reading->position);
-    reading->findings = check_input_ids(context, session_evaluation(trainer->session), inputs);
+    const Evaluation *evaluation = session_evaluation(trainer->session);
+    const TensorSet *inputs = complete_inputs(
+        context, evaluation, dataset_read(context, reading->samples->dataset, reading->position));
+    reading->findings = check_input_ids(context, evaluation, inputs);
     reading->inputs = inputs;
 }
 

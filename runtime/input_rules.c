@@ -1,0 +1,233 @@
+#include "runtime/input_rules.h"
+
+#include "runtime/host_memory.h"
+#include "runtime/io/storage.h"
+#include "support/names.h"
+
+#include <inttypes.h>
+#include <sys/param.h>
+
+enum {
+    COMPARED_AT_ONCE = 1 << 14,
+    MOST_COMPARED = 1 << 24, // so that a large file is not read twice
+    LEAST_COPIES = 2,        // one target may be its own id by chance
+};
+
+static const InputRule *rule_of(const Executable *executable, const Port *port) {
+    return find_input_rule(&executable->input_rules, port->name);
+}
+
+void check_input_names(Context *context, const Executable *executable, const TensorSet *given) {
+    VEC_EACH (rule, &executable->input_rules) {
+        const StoredTensor *tensor = tensor_set_find(given, rule->name);
+        if (tensor && rule->kind == RULE_REFUSED)
+            throw_error(context, "the model refuses %s, which is in %s: %.300s", rule->name, tensor->origin,
+                        rule->other);
+        if (tensor && rule_other_name(rule) && tensor_set_find(given, rule->other))
+            throw_error(context, "%s has both %s and %s, but one takes the place of the other; remove one",
+                        tensor_set_origin(given), rule->name, rule->other);
+    }
+}
+
+const StoredTensor *find_given(const Executable *executable, const Port *port, const TensorSet *given) {
+    const char *other = rule_other_name(rule_of(executable, port));
+    const StoredTensor *tensor = other ? tensor_set_find(given, other) : NULL;
+    return tensor ? tensor : tensor_set_find(given, port->name);
+}
+
+bool input_is_read(const Executable *executable, const Port *port) {
+    VEC_EACH (rule, &executable->input_rules)
+        if (rule->kind == RULE_CONSECUTIVE &&
+            (strcmp(rule->name, port->name) == 0 || (rule->other && strcmp(rule->other, port->name) == 0)))
+            return true;
+    return port->buffer != NO_BUFFER;
+}
+
+bool input_is_required(const Executable *executable, const Port *port) {
+    const InputRule *rule = rule_of(executable, port);
+    const Recipe *recipe = &executable->recipe;
+    if (port->buffer == NO_BUFFER || rule_gives_values(rule))
+        return false;
+    return !rule || recipe->trains ||
+           (recipe->gradient == GRADIENT_OF_OUTPUT && names_contain(&rule->outputs, recipe->differentiated));
+}
+
+const char *input_text(Context *context, const Executable *executable, const Port *port) {
+    const char *other = rule_other_name(rule_of(executable, port));
+    return format_string(context, "%s: %s%s%s", port->name, dtype_name(port->declared), port->shape,
+                         other ? format_string(context, " (or %s)", other) : "");
+}
+
+const Port *absent_input_behind(const Executable *executable, const char *output, const TensorSet *given) {
+    VEC_EACH (port, &executable->inputs) {
+        const InputRule *rule = rule_of(executable, port);
+        if (rule && names_contain(&rule->outputs, output) && !find_given(executable, port, given))
+            return port;
+    }
+    return NULL;
+}
+
+static int64_t row_length(const Extents *extents) {
+    return extents->rank ? extents->sizes[extents->rank - 1] : 1;
+}
+
+static void *read_values(Context *context, const StoredTensor *tensor, DType declared) {
+    Selection whole = selection_whole(context, &tensor->extents);
+    int64_t count = extents_elements(&tensor->extents);
+    void *values = allocate(context, (size_t)count, (size_t)dtype_bytes(dtype_computed(declared)));
+    tensor_read(context, tensor, &whole, 0, count, declared, values);
+    return values;
+}
+
+static void add_shifted(Context *context, TensorSet *inputs, const InputRule *rule, const Port *port,
+                        const StoredTensor *source) {
+    int64_t *values = read_values(context, source, port->declared);
+    int64_t length = row_length(&source->extents), count = extents_elements(&source->extents);
+    for (int64_t *row = values; row < values + count; row += length) {
+        memmove(row, row + 1, (size_t)(length - 1) * sizeof *row);
+        row[length - 1] = rule->number;
+    }
+    tensor_set_add_memory(inputs, port->name, DTYPE_I64, &source->extents, values);
+}
+
+static void add_default(Context *context, TensorSet *inputs, const InputRule *rule, const Port *port,
+                        Extents extents) {
+    int64_t length = row_length(&extents), count = extents_elements(&extents);
+    host_require_room(context, count * dtype_bytes(DTYPE_I64));
+    int64_t *values = NEW_ARRAY(context, int64_t, count);
+    bool counts = rule_gives_positions(rule);
+    for (int64_t *row = values; row < values + count; row += length)
+        for (int64_t i = 0; i < length; i++)
+            row[i] = counts ? i : rule->kind == RULE_ONES;
+    tensor_set_add_memory(inputs, port->name, DTYPE_I64, &extents, values);
+}
+
+const TensorSet *complete_inputs(Context *context, const Evaluation *evaluation, const TensorSet *given) {
+    const Executable *executable = evaluation->executable;
+    if (executable->input_rules.count == 0)
+        return given;
+    TensorSet *inputs = tensor_set_create(context);
+    for (int i = 0; i < tensor_set_count(given); i++) {
+        const StoredTensor *tensor = tensor_set_at(given, i);
+        tensor_set_insert(inputs, tensor->name, tensor->origin, tensor->storage);
+    }
+    VEC_EACH (port, &executable->inputs) {
+        const InputRule *rule = rule_of(executable, port);
+        if (!rule || port->buffer == NO_BUFFER || tensor_set_find(given, port->name))
+            continue;
+        const StoredTensor *source = find_given(executable, port, given);
+        if (!source)
+            add_default(context, inputs, rule, port, port_extents(context, evaluation, port));
+        else if (rule->kind == RULE_SHIFTED)
+            add_shifted(context, inputs, rule, port, source);
+        else
+            tensor_set_insert(inputs, port->name, source->origin, source->storage);
+    }
+    return inputs;
+}
+
+// The values of the input of that name if it has these extents, or else NULL.
+static const void *read_alike(Context *context, const TensorSet *inputs, const char *name,
+                              const Extents *extents, DType declared) {
+    const StoredTensor *tensor = name ? tensor_set_find(inputs, name) : NULL;
+    return tensor && extents_equal(&tensor->extents, extents) ? read_values(context, tensor, declared) : NULL;
+}
+
+static const InputRule *find_next_ids(const Executable *executable) {
+    VEC_EACH (rule, &executable->input_rules)
+        if (rule->kind == RULE_NEXT_IDS)
+            return rule;
+    return NULL;
+}
+
+// Padding at the start sees no key, so its position changes nothing. That of later padding changes only its
+// own logits, which are right if the program reads the positions, and unused if they have no target.
+static IdFindings find_restart(Context *context, const Executable *executable, const InputRule *rule,
+                               const TensorSet *inputs) {
+    const StoredTensor *tensor = tensor_set_find(inputs, rule->name);
+    const Extents *extents = &tensor->extents;
+    const Port *port = find_port(&executable->inputs, rule->name);
+    const InputRule *loss = executable->recipe.trains ? find_next_ids(executable) : NULL;
+    const int64_t *positions = read_values(context, tensor, DTYPE_I64);
+    const int64_t *targets = read_alike(context, inputs, loss ? loss->name : NULL, extents, DTYPE_I64);
+    const float *mask = read_alike(context, inputs, rule->other, extents, DTYPE_F32);
+    int64_t length = row_length(extents), count = extents_elements(extents);
+    for (int64_t row = 0; row < count; row += length) {
+        int64_t first = row;
+        while (mask && first < row + length && mask[first] == 0)
+            first++;
+        for (int64_t i = first + 1; i < row + length; i++) {
+            bool is_free = mask && mask[i] == 0 &&
+                           ((port && port->buffer != NO_BUFFER) || (targets && targets[i] == loss->number));
+            int64_t wanted = (int64_t)((uint64_t)positions[first] + (uint64_t)(i - first));
+            if (is_free || positions[i] == wanted)
+                continue;
+            Extents place = extents_position(*extents, i);
+            return (IdFindings){
+                format_string(
+                    context,
+                    "%s%s is %" PRId64 " and not %" PRId64
+                    ", but the model cannot follow positions that restart or skip; give each document "
+                    "a sample of its own, or leave %s out to count each sample's positions from 0",
+                    rule->name, extents_text(context, &place), positions[i], wanted, rule->name),
+                .sample = extents->rank > 1 ? place.sizes[0] : -1};
+        }
+    }
+    return (IdFindings){0};
+}
+
+IdFindings check_positions(Context *context, const Executable *executable, const TensorSet *inputs) {
+    IdFindings findings = {0};
+    VEC_EACH (rule, &executable->input_rules)
+        if (!findings.error && rule->kind == RULE_CONSECUTIVE && tensor_set_find(inputs, rule->name))
+            findings = find_restart(context, executable, rule, inputs);
+    return findings;
+}
+
+// How many targets are their own id and not the next one; or 0, as soon as one is not its own id. In a run
+// of equal ids, the right targets are equal to them too, and so show nothing.
+static int64_t count_copies(Context *context, const StoredTensor *ids, const StoredTensor *targets,
+                            int64_t ignored) {
+    Selection whole = selection_whole(context, &ids->extents);
+    int64_t length = row_length(&ids->extents), count = MIN(extents_elements(&ids->extents), MOST_COMPARED);
+    int64_t most = MIN(count, COMPARED_AT_ONCE), copies = 0;
+    int64_t *own = NEW_ARRAY(context, int64_t, most + 1), *wanted = NEW_ARRAY(context, int64_t, most);
+    for (int64_t first = 0; first < count; first += most) {
+        int64_t compared = MIN(most, count - first), known = MIN(most + 1, count - first);
+        tensor_read(context, ids, &whole, first, known, DTYPE_I64, own);
+        tensor_read(context, targets, &whole, first, compared, DTYPE_I64, wanted);
+        for (int64_t i = 0; i < compared; i++) {
+            if (wanted[i] == ignored)
+                continue;
+            if (wanted[i] != own[i])
+                return 0;
+            copies += (first + i + 1) % length != 0 && i + 1 < known && own[i + 1] != own[i];
+        }
+    }
+    return copies;
+}
+
+void require_shifted_targets(Context *context, const Executable *executable, const TensorSet *given) {
+    const InputRule *rule = find_next_ids(executable);
+    const Port *port = rule ? find_port(&executable->inputs, rule->name) : NULL;
+    if (!port || port->buffer == NO_BUFFER)
+        return;
+    const StoredTensor *targets = tensor_set_find(given, rule->name),
+                       *ids = tensor_set_find(given, rule->other);
+    if (!targets || !ids || !extents_equal(&targets->extents, &ids->extents))
+        return;
+    Context *work = context_scope(context);
+    int64_t copies = count_copies(work, ids, targets, rule->number);
+    context_destroy(work);
+    const InputRule *stated = rule_of(executable, port);
+    if (copies >= LEAST_COPIES)
+        throw_error(context,
+                    "%s in %s equals %s wherever it is not %" PRId64
+                    ", but a causal model has already seen that id; %smove %s one place to the left, so that "
+                    "each is the next id",
+                    rule->name, targets->origin, rule->other, rule->number,
+                    stated && stated->kind == RULE_SHIFTED
+                        ? format_string(context, "name it %s, which is shifted for you, or ", stated->other)
+                        : "",
+                    rule->name);
+}
