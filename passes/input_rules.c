@@ -69,10 +69,16 @@ static const InputRule *default_of(const Graph *graph, const Declaration *input)
     return rule_gives_values(rule) && strcmp(input->name, INPUT_IDS) != 0 ? rule : NULL;
 }
 
+// The ids in the new graph. A default may need them before the source declares them.
+static Value *copy_ids(Graph *graph, const Value *old) {
+    Value *ids = find_input(graph, INPUT_IDS);
+    return ids ? ids : op_result(graph_copy(graph, old->producer, NULL));
+}
+
 // Values that are computed from the ids are placed and cached as those are.
-static Value *build_default(Graph *graph, const InputRule *rule, const Declaration *input) {
-    Value *like = find_input(graph, INPUT_IDS);
-    if (!like || !shape_equal(&like->shape, &input->shape))
+static Value *build_default(Graph *graph, const InputRule *rule, const Declaration *input, Value *ids) {
+    Value *like = ids;
+    if (!shape_equal(&ids->shape, &input->shape))
         like = build_broadcast(graph, INTEGER(0), input->shape);
     if (rule_gives_positions(rule))
         return build_positions(graph, like);
@@ -81,20 +87,22 @@ static Value *build_default(Graph *graph, const InputRule *rule, const Declarati
     return build_select(graph, like, INTEGER(0), value, value);
 }
 
-static Values assume_default(Graph *graph, const Op *op, Value *const *operands, void *state) {
-    (void)state;
+static Values assume_default(Graph *graph, const Op *op, Value *const *operands, void *ids) {
+    if (op_result(op) == ids)
+        return values_of(graph, copy_ids(graph, ids));
     bool is_masked = op->type == &op_attention && op->operands.count > ATTENTION_MASK;
     const InputRule *mask =
         is_masked ? default_of(graph, input_behind(op_operand(op, ATTENTION_MASK))) : NULL;
     if (mask && mask->kind == RULE_ONES)
         return graph_add(graph, op->type, ATTENTION_MASK, operands, op->attributes)->results;
     const InputRule *rule = op->type == &op_input ? default_of(graph, op->attributes.declaration) : NULL;
-    return rule ? values_of(graph, build_default(graph, rule, op->attributes.declaration))
+    return rule ? values_of(graph,
+                            build_default(graph, rule, op->attributes.declaration, copy_ids(graph, ids)))
                 : graph_copy(graph, op, operands)->results;
 }
 
 Graph *pass_assume_defaults(const Graph *graph) {
-    Graph *plain = rewrite_graph(graph, LEVEL_LOGICAL, assume_default, NULL);
+    Graph *plain = rewrite_graph(graph, LEVEL_LOGICAL, assume_default, find_input(graph, INPUT_IDS));
     plain->model->input_rules = (InputRules){0};
     return plain;
 }

@@ -71,8 +71,8 @@ Graph *select_logits(const Graph *logical) {
     if (own.model->strategy.sequence_parallel)
         notify(own.context, "--sequence-parallel has no effect on generation, which takes a token at a time");
     own.model->strategy.sequence_parallel = false;
+    const Declaration *ids = require_ids(&own);
     Graph *graph = pass_assume_defaults(&own);
-    const Declaration *ids = require_ids(graph);
     require_logits(graph, ids);
     require_no_other_input(pass_prune(graph), ids);
     return graph;

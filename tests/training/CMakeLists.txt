@@ -8,5 +8,5 @@ device_test(training_property property_test.c trainers.c ../models/random_model.
 quick_kernels(training_property)
 target_link_options(test_training_failed_save PRIVATE
   LINKER:--wrap=write,--wrap=fsync,--wrap=rename,--wrap=unlink)
-check_test(training_inputs SOURCES inputs_test.c trainers.c LIBRARIES test_run)
+check_test(training_inputs SOURCES inputs_test.c trainers.c ../generate/texts.c LIBRARIES test_run)
 quick_kernels(training_inputs)

@@ -1,4 +1,5 @@
 // Optional inputs and targets that are not shifted, in models that are written by hand.
+#include "tests/generate/texts.h"
 #include "tests/training/trainers.h"
 
 #define SOURCE PROJECT_FOLDER "/tests/fixtures/program-v7.sg"
@@ -60,6 +61,23 @@ TEST(a_restart_is_found_in_its_row) {
     assert_contains(error, "row 1 of data.safetensors");
 }
 
+static const char *continuation(const char *shape, const char *places, const char *kinds) {
+    const char *text =
+        TEXT("dim batch, seq\ninput places: i64[%s] = positions()\ninput kinds: i64[batch, seq] = ones()\n"
+             "input input_ids: i64[batch, seq]\nlayer embed = embedding(9, 4)\nlayer head = linear(4, 9)\n"
+             "x = 50 * (embed(input_ids) + embed(%s) + embed(%s))\n"
+             "logits = head(x + attention(x, x, x, 1, causal = true))\noutput logits\n",
+             shape, places, kinds);
+    return generate(generator_of(open_text(text, ""), NULL), "max-new-tokens=6", "1,2").added;
+}
+
+// A default may come before the ids, and have another shape.
+TEST(generation_assumes_the_defaults) {
+    const char *shape = _i ? "seq" : "batch, seq";
+    ck_assert_str_eq(continuation(shape, "places", "kinds"),
+                     continuation(shape, "positions(input_ids)", "0 * input_ids + 1"));
+}
+
 #define PLAIN(attended)                                                                    \
     "dim batch\ninput input_ids: i64[batch, 4]\ninput answers: i64[batch, 4]\n"            \
     "layer embed = embedding(5, 4)\nlayer head = linear(4, 5)\nx = embed(input_ids)\n"     \
@@ -100,6 +118,7 @@ void add_tests(TCase *tests) {
     tcase_add_test(tests, a_stream_trains_as_its_labels_do);
     tcase_add_test(tests, padding_without_a_target_may_have_any_position);
     tcase_add_test(tests, a_restart_is_found_in_its_row);
+    tcase_add_loop_test(tests, generation_assumes_the_defaults, 0, 2);
     tcase_add_test(tests, a_causal_model_does_not_learn_to_copy);
     tcase_add_loop_test(tests, other_equal_targets_train, 0, COUNT_OF(INNOCENT));
 }
