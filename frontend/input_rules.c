@@ -59,7 +59,7 @@ void declare_input_rule(Elaborator *elaborator, const Statement *statement, cons
         FAIL(elaborator, call->at, "%s needs an input of integers with at least one axis",
              INPUT_RULE_NAMES[rule.kind]);
     if (rule_other_name(&rule))
-        claim_name(elaborator, statement, rule.other);
+        claim_name(elaborator, statement, rule_other_name(&rule));
     spend(elaborator, call->at, HEAVY_STEPS * (int64_t)elaborator->model->input_rules.count);
     VEC_PUSH(elaborator->context, &elaborator->model->input_rules, rule);
 }

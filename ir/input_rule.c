@@ -5,7 +5,7 @@ const char *const INPUT_RULE_NAMES[] = {"zeros",    "ones",    "positions", "con
 
 const InputRule *find_input_rule(const InputRules *rules, const char *name) {
     VEC_EACH (rule, rules)
-        if (rule->kind != RULE_NEXT_IDS && strcmp(rule->name, name) == 0)
+        if (rule->kind != RULE_NEXT_IDS && rule->kind != RULE_UNPADDED && strcmp(rule->name, name) == 0)
             return rule;
     return NULL;
 }

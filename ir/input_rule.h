@@ -19,6 +19,7 @@ typedef enum {
     // These declare no input.
     RULE_REFUSED,  // a tensor of this name is an error, and `other` says why
     RULE_NEXT_IDS, // the compiler found that these targets follow the ids `other`; `number` is ignored
+    RULE_UNPADDED, // it found a causal model that reads neither this mask nor the positions `other`
     RULE_KINDS,
 } InputRuleKind;
 

@@ -32,23 +32,21 @@ static const Declaration *input_behind(const Value *value) {
     return op->type == &op_input ? op->attributes.declaration : NULL;
 }
 
-// A loss is on the next ids if its logits come through causal attention, with each position still in its
-// place. A model that shifts its ids or its targets itself is not of that kind.
-static void find_next_ids(const Graph *graph) {
-    const Value *ids = find_input(graph, INPUT_IDS);
-    if (!ids || dtype_is_float(ids->dtype) || ids->shape.rank == 0)
-        return;
-    Trace trace = trace_axis(graph, ids, last_axis(ids), true);
-    bool attends = false;
-    for (int i = 0; i < graph->ops.count && graph->ops.items[i] != trace.mixer; i++) {
-        const Op *op = graph->ops.items[i];
-        attends |= op->type == &op_attention && trace_counts_positions(&trace, op);
-    }
+static bool attends_causally(const Graph *graph, const Trace *trace) {
+    for (int i = 0; i < graph->ops.count && graph->ops.items[i] != trace->mixer; i++)
+        if (graph->ops.items[i]->type == &op_attention && trace_counts_positions(trace, graph->ops.items[i]))
+            return true;
+    return false;
+}
+
+// A loss is on the next ids if each position of its logits is still in its place. A model that shifts its ids
+// or its targets itself is not of that kind.
+static void find_next_ids(const Graph *graph, const Value *ids, const Trace *trace) {
     VEC_EACH (entry, &graph->ops) {
         const Op *op = *entry;
         const Declaration *targets = op->type == &op_cross_entropy ? input_behind(op_operand(op, 1)) : NULL;
-        if (attends && targets && targets != input_behind(ids) && shape_equal(&targets->shape, &ids->shape) &&
-            trace.tracks[op_operand(op, 0)->id].axis != NO_AXIS) {
+        if (targets && targets != input_behind(ids) && shape_equal(&targets->shape, &ids->shape) &&
+            trace->tracks[op_operand(op, 0)->id].axis != NO_AXIS) {
             VEC_PUSH(graph->context, &graph->model->input_rules,
                      (InputRule){RULE_NEXT_IDS, targets->name, INPUT_IDS, .number = op->attributes.integer});
             return;
@@ -56,17 +54,36 @@ static void find_next_ids(const Graph *graph) {
     }
 }
 
+// Any input but ids and targets might be a mask or positions under another name.
+static bool takes_only_ids(const Graph *graph) {
+    int others = graph->model->inputs.count - 1;
+    VEC_EACH (rule, &graph->model->input_rules)
+        others -= rule->kind == RULE_NEXT_IDS;
+    return others == 0;
+}
+
 void complete_input_rules(const Graph *graph) {
     VEC_EACH (rule, &graph->model->input_rules)
         if (rule->kind == RULE_OPTIONAL || rule_other_name(rule))
             rule->outputs = outputs_reading(graph, find_input(graph, rule->name));
-    find_next_ids(graph);
+    const Value *ids = find_input(graph, INPUT_IDS);
+    if (!ids || dtype_is_float(ids->dtype) || ids->shape.rank == 0)
+        return;
+    Trace trace = trace_axis(graph, ids, last_axis(ids), true);
+    if (!attends_causally(graph, &trace))
+        return;
+    find_next_ids(graph, ids, &trace);
+    if (takes_only_ids(graph))
+        VEC_PUSH(graph->context, &graph->model->input_rules,
+                 (InputRule){RULE_UNPADDED, "attention_mask", .other = "position_ids"});
 }
 
 // NULL unless generation leaves the input at its default.
 static const InputRule *default_of(const Graph *graph, const Declaration *input) {
-    const InputRule *rule = input ? find_input_rule(&graph->model->input_rules, input->name) : NULL;
-    return rule_gives_values(rule) && strcmp(input->name, INPUT_IDS) != 0 ? rule : NULL;
+    if (!input || strcmp(input->name, INPUT_IDS) == 0)
+        return NULL;
+    const InputRule *rule = find_input_rule(&graph->model->input_rules, input->name);
+    return rule_gives_values(rule) ? rule : NULL;
 }
 
 // The ids in the new graph. A default may need them before the source declares them.

@@ -7,7 +7,7 @@
 // Tells a logical graph's dropouts apart. It comes before everything else.
 void salt_dropout(Graph *graph);
 
-// Adds to the rules of a logical graph's inputs the outputs that need each, and which targets are next ids.
+// Adds to the rules of a logical graph's inputs the outputs that need each, and the checks of a causal model.
 void complete_input_rules(const Graph *graph);
 
 // Finds the layers that a configuration names, and gives them their quantisers, masks and teachers.

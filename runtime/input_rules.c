@@ -133,9 +133,9 @@ static const void *read_alike(Context *context, const TensorSet *inputs, const c
     return tensor && extents_equal(&tensor->extents, extents) ? read_values(context, tensor, declared) : NULL;
 }
 
-static const InputRule *find_next_ids(const Executable *executable) {
+static const InputRule *rule_of_kind(const Executable *executable, InputRuleKind kind) {
     VEC_EACH (rule, &executable->input_rules)
-        if (rule->kind == RULE_NEXT_IDS)
+        if (rule->kind == kind)
             return rule;
     return NULL;
 }
@@ -147,7 +147,7 @@ static IdFindings find_restart(Context *context, const Executable *executable, c
     const StoredTensor *tensor = tensor_set_find(inputs, rule->name);
     const Extents *extents = &tensor->extents;
     const Port *port = find_port(&executable->inputs, rule->name);
-    const InputRule *loss = executable->recipe.trains ? find_next_ids(executable) : NULL;
+    const InputRule *loss = executable->recipe.trains ? rule_of_kind(executable, RULE_NEXT_IDS) : NULL;
     const int64_t *positions = read_values(context, tensor, DTYPE_I64);
     const int64_t *targets = read_alike(context, inputs, loss ? loss->name : NULL, extents, DTYPE_I64);
     const float *mask = read_alike(context, inputs, rule->other, extents, DTYPE_F32);
@@ -207,8 +207,8 @@ static int64_t count_copies(Context *context, const StoredTensor *ids, const Sto
     return copies;
 }
 
-void require_shifted_targets(Context *context, const Executable *executable, const TensorSet *given) {
-    const InputRule *rule = find_next_ids(executable);
+static void require_shifted_targets(Context *context, const Executable *executable, const TensorSet *given) {
+    const InputRule *rule = rule_of_kind(executable, RULE_NEXT_IDS);
     const Port *port = rule ? find_port(&executable->inputs, rule->name) : NULL;
     if (!port || port->buffer == NO_BUFFER)
         return;
@@ -230,4 +230,54 @@ void require_shifted_targets(Context *context, const Executable *executable, con
                         ? format_string(context, "name it %s, which is shifted for you, or ", stated->other)
                         : "",
                     rule->name);
+}
+
+// NULL unless it is there, and has the extents of the ids.
+static const StoredTensor *find_beside_ids(const TensorSet *given, const char *name) {
+    const StoredTensor *ids = tensor_set_find(given, INPUT_IDS), *tensor = tensor_set_find(given, name);
+    return ids && tensor && extents_equal(&ids->extents, &tensor->extents) ? tensor : NULL;
+}
+
+// Padding at the end of a row, and positions that count from 0, change nothing for the other tokens.
+static void require_nothing_dropped(Context *context, const InputRule *rule, const TensorSet *given) {
+    const StoredTensor *mask = find_beside_ids(given, rule->name),
+                       *positions = find_beside_ids(given, rule->other);
+    if (!mask && !positions)
+        return;
+    const Extents *extents = &(mask ? mask : positions)->extents;
+    Context *work = context_scope(context);
+    Selection whole = selection_whole(work, extents);
+    int64_t length = row_length(extents), count = extents_elements(extents),
+            most = MIN(count, COMPARED_AT_ONCE);
+    float *shown = NEW_ARRAY(work, float, most);
+    int64_t *places = NEW_ARRAY(work, int64_t, most), wanted = 0;
+    for (int64_t i = 0; i < count; i++) {
+        if (mask && i % most == 0)
+            tensor_read(work, mask, &whole, i, MIN(most, count - i), DTYPE_F32, shown);
+        if (positions && i % most == 0)
+            tensor_read(work, positions, &whole, i, MIN(most, count - i), DTYPE_I64, places);
+        wanted = i % length ? wanted : 0;
+        if (mask && shown[i % most] == 0)
+            continue;
+        bool follows_padding = wanted != i % length;
+        if (follows_padding || (positions && places[i % most] != wanted)) {
+            Extents place = extents_position(*extents, i);
+            throw_error(work,
+                        "%s%s in %s %s, but the model has no such input, and would drop it; declare it in "
+                        "the source, or leave it out",
+                        follows_padding ? rule->name : rule->other, extents_text(work, &place),
+                        tensor_set_origin(given),
+                        follows_padding ? "shows a token after padding"
+                                        : "is not the token's place in its row");
+        }
+        wanted++;
+    }
+    context_destroy(work);
+}
+
+void check_causal_inputs(Context *context, const Executable *executable, const TensorSet *given) {
+    require_shifted_targets(context, executable, given);
+    const InputRule *unpadded = rule_of_kind(executable, RULE_UNPADDED);
+    if (unpadded)
+        require_nothing_dropped(context, unpadded, given);
 }

@@ -24,8 +24,8 @@ const TensorSet *complete_inputs(Context *context, const Evaluation *evaluation,
 
 // Checks completed inputs for positions that do not go up by one.
 IdFindings check_positions(Context *context, const Executable *executable, const TensorSet *inputs);
-// Throws if a causal model's targets are its ids, and not the next ones. The tensors may hold any number of
-// samples.
-void require_shifted_targets(Context *context, const Executable *executable, const TensorSet *given);
+// Throws if a causal model's targets are its ids and not the next ones, or if it would drop a mask or
+// positions that matter. The tensors may hold any number of samples.
+void check_causal_inputs(Context *context, const Executable *executable, const TensorSet *given);
 
 #endif

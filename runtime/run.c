@@ -79,7 +79,7 @@ void run_bind(Runner *runner, const TensorSet *inputs) {
     Context *call = context_renew(runner->context, &runner->call);
     const int64_t *dims = check_inputs(call, runner->executable, inputs);
     runner->left_out = find_left_out(runner, inputs);
-    require_shifted_targets(call, runner->executable, inputs);
+    check_causal_inputs(call, runner->executable, inputs);
     check_ids_and_bind(runner, inputs, dims);
 }
 

@@ -143,7 +143,7 @@ static void take_tensors(Context *context, const Opening *opening, const TensorS
         add_feed(context, opening, port, tensor);
     }
     count_samples(context, opening);
-    require_shifted_targets(context, executable, set);
+    check_causal_inputs(context, executable, set);
     // An input whose values are not needed may still be the one that gives a dim.
     VEC_EACH (port, &executable->inputs) {
         const StoredTensor *tensor = find_given(executable, port, set);

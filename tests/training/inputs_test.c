@@ -84,6 +84,7 @@ TEST(generation_assumes_the_defaults) {
     "loss = cross_entropy(reshape(head(" attended "), [-1, 5]), reshape(answers, [-1]))\n" \
     "output loss\n"
 #define CAUSAL PLAIN("attention(x, x, x, 1, causal = true)")
+#define ANSWERED IDS "answers: i64[2, 4] = 1;"
 #define COPIED IDS "answers: i64[2, 4] = -100 2 3 4 -100 -100 2 1"
 
 TEST(a_causal_model_does_not_learn_to_copy) {
@@ -92,6 +93,18 @@ TEST(a_causal_model_does_not_learn_to_copy) {
     shardc_trainer *trainer = start(open_text(CAUSAL, "batch=2 steps=1"), NULL);
     assert_contains(message_of(shardc_trainer_step(trainer, make_tensors(COPIED), &(shardc_step_result){0})),
                     "equals input_ids wherever it is not -100");
+}
+
+TEST(a_model_without_a_mask_does_not_drop_one) {
+    assert_contains(
+        start_error(open_with_data(CAUSAL, ANSWERED "attention_mask: i64[2, 4] = 1 1 1 0 0 1 1 1", ""), NULL),
+        "attention_mask[1, 1] in data.safetensors shows a token after padding");
+    assert_contains(run_error(CAUSAL, "", NULL, ANSWERED "position_ids: i64[2, 4] = 0 1"),
+                    "position_ids[0, 2] in memory is not");
+    assert_same_bits(run_text(CAUSAL, "", NULL,
+                              ANSWERED
+                              "attention_mask: i64[2, 4] = 1 1 1 0; position_ids: i64[2, 4] = 0 1 2 0"),
+                     run_text(CAUSAL, "", NULL, ANSWERED));
 }
 
 static const struct {
@@ -120,5 +133,6 @@ void add_tests(TCase *tests) {
     tcase_add_test(tests, a_restart_is_found_in_its_row);
     tcase_add_loop_test(tests, generation_assumes_the_defaults, 0, 2);
     tcase_add_test(tests, a_causal_model_does_not_learn_to_copy);
+    tcase_add_test(tests, a_model_without_a_mask_does_not_drop_one);
     tcase_add_loop_test(tests, other_equal_targets_train, 0, COUNT_OF(INNOCENT));
 }
