@@ -1,6 +1,37 @@
 // The files that a Hugging Face model or an export brings along.
 #include "api/internal.h"
 
+#include "runtime/io/weights.h"
+
+typedef struct {
+    const HubModel *hub;
+    bool differs;
+} Comparison;
+
+static void compare_ties(Context *context, void *argument) {
+    Comparison *comparison = argument;
+    Context *scratch = context_scope(context);
+    TensorSet *set = tensor_set_create(scratch);
+    tensor_set_add_safetensors(set, comparison->hub->folder);
+    const char *name = NULL;
+    json_t *other = NULL;
+    json_object_foreach(hub_ties(comparison->hub), name, other) {
+        comparison->differs |= weights_differ(scratch, set, name, json_string_value(other));
+    }
+    context_destroy(scratch);
+}
+
+// Merged and fine-tuned models often keep a tied config beside a head of their own, which transformers then
+// uses. Weights that cannot be opened are reported when they are needed.
+static void keep_own_head(Context *context, HubModel *hub) {
+    Comparison comparison = {hub, false};
+    if (!hub_ties(hub) || !context_probe(context, compare_ties, &comparison) || !comparison.differs)
+        return;
+    notify(context, "%s ties the head to the embedding, but their weights differ, so they are not tied",
+           hub->config_path);
+    hub_untie(context, hub);
+}
+
 void model_find_folder(shardc_model *model) {
     Context *context = model->context;
     const char *source = path_in(context, model->path, EXPORTED_SOURCE);
@@ -10,7 +41,10 @@ void model_find_folder(shardc_model *model) {
         model->path = source;
         return;
     }
-    model->hub = hub_open(context, model->path);
+    HubModel *hub = hub_open(context, model->path);
+    if (hub)
+        keep_own_head(context, hub);
+    model->hub = hub;
     model->folder = model->hub ? model->hub->folder : NULL;
 }
 
@@ -20,18 +54,13 @@ static void open_own_weights(Context *context, void *argument) {
     tensor_set_add_safetensors(set, model->folder);
     if (model->hub)
         tensor_set_expect(set, hub_unused_tensors(context, model->hub));
-    const char *whole = path_in(context, model->folder, "model.safetensors");
-    if (model->hub && path_exists(whole) && tensor_set_count(set) &&
-        !file_is_same(whole, tensor_set_at(set, 0)->origin))
-        notify(context, "the weights come from %s, though transformers would take %s; --weights chooses",
-               tensor_set_origin(set), whole);
     model->own_weights = set;
 }
 
 SessionOptions model_session_options(shardc_model *model, const shardc_tensors *weights) {
     Context *context = model->context;
     const char *download = model->hub ? model->hub->download : NULL;
-    if (!weights && model->folder && !model->own_weights &&
+    if (!weights && !model->settings.draws_weights && model->folder && !model->own_weights &&
         context_try(context, open_own_weights, model) != STATUS_OK)
         throw_error(context, "%s%s%s", format_string(context, "%s", context_reason(context)),
                     download ? "; to download what is missing, run: " : "", download ? download : "");

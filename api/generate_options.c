@@ -29,9 +29,15 @@ static void set_top_p(const Assignment *assignment) {
 
 static void add_stops(const Assignment *assignment) {
     Ids *stops = &assignment->settings->generation.stops, read = {0};
+    if (strcmp(assignment->value, "none") == 0) {
+        assignment->settings->generation.has_own_stops = true;
+        stops->count = 0;
+        return;
+    }
     const char *wrong = parse_id_list(assignment->context, assignment->value, &read);
     if (wrong || read.count == 0)
-        throw_expected(assignment, "an id, or several with commas between them");
+        throw_expected(assignment, "an id, several with commas between them, or none");
+    assignment->settings->generation.has_own_stops = true;
     VEC_EACH (id, &read)
         VEC_PUSH(assignment->context, stops, *id);
 }

@@ -1,12 +1,15 @@
 #include "api/internal.h"
 
+#include "runtime/io/model_folder.h"
 #include "support/names.h"
 
 struct shardc_generator {
     Context *context;
     const shardc_model *model;
     Generator *generator;
-    Context *prompts; // of the last start
+    Context *prompts;             // of the last start
+    Ids end_tokens;               // of the folder
+    const char *end_tokens_error; // why they are unknown, which matters only to a request without --eos
 };
 
 typedef struct {
@@ -14,6 +17,7 @@ typedef struct {
     const shardc_tensors *weights;
     const Executable *executable;
     SessionOptions options;
+    Ids end_tokens;
     shardc_generator *handle;
 } Creation;
 
@@ -44,10 +48,24 @@ static void compile(Context *context, void *argument) {
         notify(context, "without --weights, the weights are drawn from --seed, so the text means nothing");
 }
 
+// A text ends as the weights were trained to end it, so their folder comes before the model's.
+static void find_end_tokens(Context *context, void *argument) {
+    Creation *creation = argument;
+    const char *folders[] = {creation->weights ? tensor_set_folder(creation->weights->set) : NULL,
+                             creation->model->folder};
+    for (int i = 0; i < COUNT_OF(folders) && creation->end_tokens.count == 0; i++)
+        if (folders[i])
+            creation->end_tokens = folder_end_tokens(context, folders[i]);
+}
+
 static void create(Context *context, void *argument) {
     Creation *creation = argument;
     shardc_generator created = {context, creation->model,
-                                generator_create(context, creation->executable, creation->options), NULL};
+                                .generator =
+                                    generator_create(context, creation->executable, creation->options)};
+    if (!context_probe(context, find_end_tokens, creation))
+        created.end_tokens_error = format_string(context, "%s", context_reason(context));
+    created.end_tokens = creation->end_tokens;
     creation->handle = duplicate(context, &created, 1, sizeof created);
 }
 
@@ -65,6 +83,10 @@ static void start(Context *context, void *argument) {
     const Start *call = argument;
     generator_end(call->handle->generator);
     GenerateSettings settings = settings_generation(context, call->settings);
+    if (!settings.has_own_stops && call->handle->end_tokens_error)
+        throw_error(context, "%s; correct it, or give --eos", call->handle->end_tokens_error);
+    if (!settings.has_own_stops)
+        settings.stops = call->handle->end_tokens;
     if (call->count < 1 || call->count > MAX_PROMPTS)
         throw_usage(context, "generation takes from 1 to %d prompts, not %d", MAX_PROMPTS, call->count);
     Ids *prompts = NEW_ARRAY(context_renew(context, &call->handle->prompts), Ids, call->count);

@@ -58,7 +58,8 @@ def compare(name: str, degrees: list[int], device: str, scratch: Path) -> bool:
         shardc("run", name, "--inputs", scratch / "in", "--fetch", output, "-o", scratch / "out", *flags)
         error = float((load_file(scratch / "out")[output] - wanted).abs().max() / wanted.abs().max())
         tokens = [word for prompt in prompts for word in ("--tokens", ",".join(map(str, prompt)))]
-        got = shardc("generate", name, *tokens, "--max-new-tokens", NEW_TOKENS, *flags).split() if lines else []
+        length = ["--max-new-tokens", NEW_TOKENS, "--eos", "none"]
+        got = shardc("generate", name, *tokens, *length, *flags).split() if lines else []
         verdict = "" if not lines else "; the same tokens" if got == lines else "; OTHER TOKENS"
         print(f"{name} --tp {degree}: {output} off by {error:.1e} of the largest{verdict}", flush=True)
         agrees &= error <= TOLERANCE and got == lines

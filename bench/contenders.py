@@ -51,7 +51,9 @@ def shardc_options(job: Job) -> dict[str, object]:
     if job.kind == "step":
         options |= {"data": job.data, "batch": job.batch, "steps": ENDLESS_STEPS}
         return options | {"lr": RATE, "weight-decay": WEIGHT_DECAY}
-    return options | ({"fetch": "loss"} if job.kind == "forward" else {"max-new-tokens": job.new_tokens})
+    if job.kind == "forward":
+        return options | {"fetch": "loss"}
+    return options | {"max-new-tokens": job.new_tokens, "eos": "none"}
 
 
 def shardc_command(job: Job, options: dict[str, object]) -> Command:

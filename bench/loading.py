@@ -33,7 +33,7 @@ def main() -> None:
     peaks = []
     for degree in options.tp:
         command = [SHARDC, "generate", folder, "--tokens", "1,2,3", "--max-new-tokens", 2, "--device", "cpu"]
-        peaks.append(peak_bytes([*command, "--tp", degree]))
+        peaks.append(peak_bytes([*command, "--eos", "none", "--tp", degree]))
         print(f"--tp {degree}: {peaks[-1] / 1e6:.0f} MB over all ranks, {peaks[-1] / weights:.2f}x")
     if max(peaks) >= LIMIT * weights:
         sys.exit(f"error: past {LIMIT}x")

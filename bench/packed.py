@@ -56,7 +56,8 @@ def main() -> None:
             subprocess.run([*run, "--device", options.device, "-o", work / "loss"], check=True, capture_output=True)
             size = (model / "model.safetensors").stat().st_size
             print(f"{name:20}{size:12} bytes   loss {load_file(work / 'loss')['loss']:.4f}")
-        flags = ["max-new-tokens", NEW_TOKENS, "tp", options.tp, "threads", options.threads, "device", options.device]
+        flags = ["max-new-tokens", NEW_TOKENS, "eos", "none"]
+        flags += ["tp", options.tp, "threads", options.threads, "device", options.device]
         prompt = ",".join(map(str, PROMPT))
         workers = [
             Worker(name, Command([BUILD / "bench-worker", model, prompt, "generate", *flags]))

@@ -4,7 +4,6 @@ It needs the Python package of shardc, and: pip install tokenizers
 """
 
 import argparse
-import json
 import sys
 from pathlib import Path
 from typing import Any
@@ -32,7 +31,7 @@ def main() -> None:
 
     folder = Path(options.model)
     if not folder.is_dir():
-        wanted = ["config.json", "tokenizer.json", "model*.safetensors", "model.safetensors.index.json"]
+        wanted = ["config.json", "generation_config.json", "tokenizer.json", "model*.safetensors*"]
         folder = Path(snapshot_download(options.model, allow_patterns=wanted))
 
     with shardc.load(folder, tp=options.tp) as model, model.generator() as generator:
@@ -43,7 +42,6 @@ def main() -> None:
             max_new_tokens=options.max_new_tokens,
             temperature=options.temperature,
             seed=options.seed,
-            eos=json.loads((folder / "config.json").read_bytes()).get("eos_token_id"),
         )
         shown = 0
         for new in new_ids:

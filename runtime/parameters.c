@@ -20,13 +20,19 @@ static bool is_teacher(Context *context, const TensorSet *weights, const Compres
     if (checkpoint_updates(context, weights, compression->fingerprint) >= 0)
         return false;
     for (int i = 0; i < tensor_set_count(weights); i++) {
-        const char *name = tensor_set_at(weights, i)->name;
+        const char *name = unwrapped_name(context, tensor_set_at(weights, i)->name);
         if (ends_alike(name, mark) || (ends_alike(mark, name) && strpbrk(name, "0123456789")))
             return true;
     }
     notify(context, "%s has no %s, so layer_reduction takes it for the student, and copies no layer",
            tensor_set_origin(weights), mark);
     return false;
+}
+
+// Booleans are a mask, and 64-bit integers in memory are numbers that a caller wrote without a point.
+static bool holds_codes(const Storage *storage) {
+    return !element_facts[storage->type].is_float && storage->type != ELEMENT_BOOL &&
+           !(storage->in_memory && storage->type == ELEMENT_I64);
 }
 
 // Integers are converted to floats without a word, so codes must not be taken for weights, nor weights for
@@ -46,6 +52,12 @@ static void check_packing(Context *context, const TensorSet *weights, const Port
                     "tensor '%s' in %s is packed, but the model takes floats; use the model.sg that was "
                     "exported with it",
                     tensor->name, tensor->origin);
+    if (!port->bits && dtype_is_float(port->declared) && holds_codes(tensor->storage))
+        throw_error(
+            context,
+            "tensor '%s' in %s holds integers (%s), as quantized weights do, but the model takes floats; "
+            "use the unquantized weights, or save them as floats",
+            tensor->name, tensor->origin, tensor->storage->type_name);
 }
 
 // Training starts without scores and ranges, but a run without them is seldom what was meant.

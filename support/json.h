@@ -12,7 +12,28 @@ json_t *own_json(Context *context, json_t *value);
 json_t *json_lenient_string(Context *context, const char *text);
 // `flags` are those of json_dumps. The text lasts as long as the context.
 const char *json_text(Context *context, const json_t *value, size_t flags);
-// Refuses duplicate keys, and anything but an object. `subject` starts the messages.
+// Of a file of settings, without its byte-order mark. The bytes are followed by a zero.
+Bytes json_file_text(Context *context, const char *path);
+// Refuses duplicate keys, anything but an object, and more values than settings have, since they would take
+// many times the memory of their text. `subject` starts the messages.
 json_t *parse_json_object(Context *context, Bytes text, const char *subject);
+
+// Walks an object with any number of members, in the memory of one. Duplicate keys are left to the caller.
+typedef struct {
+    Context *context;
+    const char *subject, *start; // of the whole text
+    const char *at, *end;
+    Context *member; // ends at the next member
+    const char *key, *value;
+} JsonMembers;
+
+JsonMembers json_members(Context *context, Bytes text, const char *subject);
+// Sets `key`, or gives false at the end. A value is checked only when it is read or walked.
+bool json_next_member(JsonMembers *members);
+// With the limits of parse_json_object.
+json_t *json_member_value(Context *owner, const JsonMembers *members);
+bool json_member_is_object(const JsonMembers *members);
+// Those of the member's value.
+JsonMembers json_members_inside(const JsonMembers *outer);
 
 #endif

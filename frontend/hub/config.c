@@ -2,8 +2,9 @@
 #include "frontend/hub/hub.h"
 
 #define ROPE "rope_parameters"
+#define TIED "tie_word_embeddings"
 
-enum { MAX_HUB_CONFIG_BYTES = 16 << 20 };
+enum { USUAL_FULL_LAYERS = 28 }; // Qwen2's
 
 json_t *config_value(const json_t *config, const char *key) {
     const char *dot = strchr(key, '.');
@@ -90,15 +91,37 @@ static bool has_sliding_layer(const json_t *config) {
     const json_t *types = json_object_get(config, "layer_types");
     const json_t *full_layers = json_object_get(config, "max_window_layers");
     if (!json_is_array(types))
-        return !json_is_integer(full_layers) ||
-               json_integer_value(full_layers) <
-                   json_integer_value(json_object_get(config, "num_hidden_layers"));
+        return (full_layers ? json_integer_value(full_layers) : USUAL_FULL_LAYERS) <
+               json_integer_value(json_object_get(config, "num_hidden_layers"));
     for (size_t i = 0; i < json_array_size(types); i++) {
         const char *type = json_string_value(json_array_get(types, i));
         if (!type || strcmp(type, "full_attention") != 0)
             return true;
     }
     return false;
+}
+
+// For the text that trained weights are saved with. A `value` of NULL removes the key.
+static void edit_text(Context *context, HubModel *model, const char *key, json_t *value) {
+    json_t *config = parse_json_object(context, model->config_text, model->config_path);
+    if (value)
+        set_value(context, config, key, value);
+    else
+        json_object_del(config, key);
+    const char *text = json_text(context, config, JSON_INDENT(2));
+    model->config_text = (Bytes){text, strlen(text)};
+}
+
+json_t *hub_ties(const HubModel *model) {
+    const json_t *tied = json_object_get(model->config, TIED);
+    if (!tied || json_is_null(tied))
+        tied = json_object_get(model->family, "tied_by_default");
+    return json_is_true(tied) ? json_object_get(model->family, "ties") : NULL;
+}
+
+void hub_untie(Context *context, HubModel *model) {
+    set_value(context, model->config, TIED, json_false());
+    edit_text(context, model, TIED, json_false());
 }
 
 void config_read(Context *context, HubModel *model) {
@@ -109,11 +132,7 @@ void config_read(Context *context, HubModel *model) {
                     model->download ? "to complete it, run: "
                                     : "a folder of weights alone goes after --weights",
                     model->download ? model->download : "");
-    Bytes text = file_read(context, path, MAX_HUB_CONFIG_BYTES);
-    if (is_utf16(text))
-        throw_error(context, "%s is in UTF-16; save it as UTF-8", path);
-    size_t mark = byte_order_mark_length(text);
-    model->config_text = (Bytes){(const char *)text.data + mark, text.length - mark};
+    model->config_text = json_file_text(context, path);
     model->config = parse_json_object(context, model->config_text, path);
 
     const json_t *quantization = json_object_get(model->config, "quantization_config");
@@ -122,6 +141,9 @@ void config_read(Context *context, HubModel *model) {
             context,
             "%s has a quantization_config, and shardc cannot read such weights; use the unquantized model",
             path);
+    // Weights are saved under the usual name, whichever they were read from.
+    if (json_object_get(model->config, "transformers_weights"))
+        edit_text(context, model, "transformers_weights", NULL);
     modernise_rope(context, model);
     stretch_context(context, model->config);
     // No config has this key. It is for the families in which only some layers slide.

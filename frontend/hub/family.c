@@ -3,6 +3,8 @@
 
 #include "support/embedded.h"
 
+#include <fnmatch.h>
+
 extern const EmbeddedFile family_files[];
 
 const char *family_file(Context *context, const char *name) {
@@ -67,7 +69,30 @@ static _Noreturn void throw_unknown(Context *context, const HubModel *model, con
                 type ? config_value_text(context, type) : "", known);
 }
 
-// Each of the two keys must agree where it is given.
+typedef enum { HEAD_NONE, HEAD_LANGUAGE, HEAD_OTHER } Head;
+
+// Classes are named as in LlamaForCausalLM, BertForTokenClassification, GPT2LMHeadModel and BertModel, but
+// wrappers and forks add to those names, and respell them.
+static Head head_of(const json_t *architecture) {
+    const char *name = json_is_string(architecture) ? json_string_value(architecture) : "";
+    if (fnmatch("*For[A-Z]*", name, 0) != 0)
+        return strstr(name, "LMHead") ? HEAD_LANGUAGE : HEAD_NONE;
+    const char *task = strstr(name, "For");
+    return strstr(task, "LM") || strstr(task, "Lm") || strcasestr(task, "PreTraining") ? HEAD_LANGUAGE
+                                                                                       : HEAD_OTHER;
+}
+
+// As in transformers, model_type says what the layers are. The class then only says which head they have.
+static bool is_of_family(const json_t *family, const json_t *architecture, const json_t *type) {
+    const json_t *names = json_object_get(family, "architectures");
+    if (!type)
+        return !architecture || lists(names, architecture);
+    bool has_head = !architecture;
+    for (size_t i = 0; i < json_array_size(names); i++)
+        has_head |= head_of(json_array_get(names, i)) == head_of(architecture);
+    return has_head && json_equal(type, json_object_get(family, "model_type"));
+}
+
 static const json_t *choose_family(Context *context, const HubModel *model) {
     const json_t *listed = json_object_get(model->config, "architectures");
     const json_t *architecture = json_is_string(listed) ? listed : json_array_get(listed, 0);
@@ -80,14 +105,17 @@ static const json_t *choose_family(Context *context, const HubModel *model) {
         const json_t *family = read_family(context, file->name),
                      *names = json_object_get(family, "architectures");
         text_printf(&known, "%s%s", known.length ? ", " : "", json_string_value(json_array_get(names, 0)));
-        if ((!architecture || lists(names, architecture)) &&
-            (!type || json_equal(type, json_object_get(family, "model_type")))) {
+        if (is_of_family(family, architecture, type)) {
             chosen = family;
             fitting++;
         }
     }
     if (fitting != 1)
         throw_unknown(context, model, architecture, type, text_string(&known));
+    const json_t *names = json_object_get(chosen, "architectures");
+    if (architecture && !lists(names, architecture))
+        notify(context, "%s: by its model_type, %s is read as %s", model->config_path,
+               config_value_text(context, architecture), json_string_value(json_array_get(names, 0)));
     require_supported(context, model, chosen);
     return chosen;
 }

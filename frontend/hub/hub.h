@@ -22,6 +22,10 @@ typedef struct {
 // NULL unless `path` is a folder, or is no file and has the form of a model's name. Throws if it is not a
 // model of a known family, or not in the cache.
 HubModel *hub_open(Context *context, const char *path);
+// An object that gives, for the name of each tensor that the config ties, the other's. NULL if it ties none.
+json_t *hub_ties(const HubModel *model);
+// For the source, and for the config that is saved.
+void hub_untie(Context *context, HubModel *model);
 // Its lines are numbered as `import` writes them.
 const Source *hub_source(Context *context, const HubModel *model);
 // Patterns for the tensors that checkpoints of the family hold, though the model has no use for them.

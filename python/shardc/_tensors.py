@@ -42,6 +42,9 @@ def _elements(value: Any) -> tuple[NDArray[Any], int]:
         raise TypeError(f"it has the type {array.dtype}, and needs floats of 16 to 64 bits, integers or booleans")
     if array.dtype.name == "uint64" and array.size and array.max() >= np.uint64(2**63):
         raise ValueError(f"it holds {array.max()}, which is too large for i64")
+    # Narrow integers stay apart from plain numbers, since as weights they are a quantized model's codes.
+    if array.dtype.kind != "b" and array.dtype.itemsize < 4:
+        return array.astype(np.int32), I32
     return array.astype(np.int64), I64
 
 

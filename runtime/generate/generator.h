@@ -12,6 +12,7 @@ typedef struct {
     Sampling sampling;
     uint64_t seed;
     Ids stops;
+    bool has_own_stops; // from --eos; otherwise they are a folder's, and may lie outside the vocabulary
 } GenerateSettings;
 
 typedef struct Generator Generator;

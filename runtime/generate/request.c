@@ -122,7 +122,8 @@ void generator_start(Generator *generator, const GenerateSettings *settings, con
     generator->settings.stops = copy_ids(request, &settings->stops);
     generator->dims = preset_dims(request, generator->executable);
     take_prompts(generator, prompts);
-    require_ids(generator, &settings->stops, "--eos");
+    if (settings->has_own_stops)
+        require_ids(generator, &settings->stops, "--eos");
     fit_rows(generator);
     fit_length(generator);
     generator->step_logit_count = 0;

@@ -1,4 +1,5 @@
 // Finds the safetensors files of a checkpoint: one file, the shards of an index, or either in a folder.
+#include "runtime/io/model_folder.h"
 #include "runtime/io/safetensors.h"
 #include "runtime/io/tensor_file.h"
 #include "support/folder.h"
@@ -12,20 +13,31 @@
 
 enum { SHOWN_FILES = 8 };
 
-// A tensor that the index places in another shard is left to that shard.
-static void add_file(TensorSet *set, const char *path, const json_t *weight_map, const char *shard) {
-    Context *owner = tensor_set_context(set), *scratch = context_scope(owner);
-    const char *origin = format_string(owner, "%s", path);
-    SafetensorsEntries entries = safetensors_list(owner, scratch, path);
-    VEC_EACH (entry, &entries) {
-        const char *listed = json_string_value(json_object_get(weight_map, entry->name));
-        if (!listed || strcmp(listed, shard) == 0)
+typedef struct {
+    const char *path;
+    SafetensorsEntries entries;
+    Map holds; // by name
+} Shard;
+
+typedef struct {
+    TensorSet *set;
+    Context *scratch;
+    const char *path;
+    VEC(Shard *) shards;
+    Map by_file, by_tensor; // of the shards
+} Index;
+
+// A tensor that an index places in another shard is left to that shard.
+static void add_entries(TensorSet *set, const Shard *shard, const Map *places) {
+    const char *origin = format_string(tensor_set_context(set), "%s", shard->path);
+    VEC_EACH (entry, &shard->entries) {
+        const Shard *listed = map_get(places, entry->name);
+        if (!listed || listed == shard)
             tensor_set_insert(set, entry->name, origin, &entry->storage);
     }
-    context_destroy(scratch);
 }
 
-static json_t *read_weight_map(Context *context, const char *path) {
+static Bytes read_index(Context *context, const char *path) {
     TensorFile file = tensor_file_open(context, path);
     tensor_file_refuse_lookalike(context, &file, "a safetensors index");
     if (file.length > SAFETENSORS_HEADER_LIMIT)
@@ -35,16 +47,11 @@ static json_t *read_weight_map(Context *context, const char *path) {
     size_t length = (size_t)(file.length - skipped);
     char *text = allocate(context, length, 1);
     read_exactly(context, file.descriptor, path, skipped, (int64_t)length, text);
-    json_t *weight_map =
-        json_object_get(parse_json_object(context, (Bytes){text, length}, path), "weight_map");
-    if (!json_is_object(weight_map))
-        throw_error(context, "%s is not a safetensors index: it has no \"weight_map\" object", path);
-    return weight_map;
+    return (Bytes){text, length};
 }
 
-// Judged by the name alone: in a download cache, the index and the shards are links to another folder.
 static const char *shard_path(Context *context, const char *index_path, const char *shard) {
-    if (shard[0] == '/' || strstr(format_string(context, "/%s/", shard), "/../"))
+    if (leaves_folder(context, shard))
         throw_error(context, "%s names the shard '%.200s', which is outside its folder", index_path, shard);
     const char *slash = strrchr(index_path, '/');
     const char *path =
@@ -58,26 +65,53 @@ static const char *shard_path(Context *context, const char *index_path, const ch
     return path;
 }
 
-static void add_index(TensorSet *set, Context *scratch, const char *path) {
-    json_t *weight_map = read_weight_map(scratch, path);
-    Map shard_paths = {.context = scratch};
-    const char *name = NULL;
-    json_t *value = NULL;
-    json_object_foreach(weight_map, name, value) {
-        const char *shard = json_string_value(value);
-        if (!shard || !shard[0])
-            throw_error(scratch, "%s gives no file name for tensor '%.200s'", path, name);
-        const char *origin = map_get(&shard_paths, shard);
-        if (!origin) {
-            origin = shard_path(scratch, path, shard);
-            map_put(&shard_paths, shard, (void *)origin);
-            add_file(set, origin, weight_map, shard);
-        }
-        const StoredTensor *tensor = tensor_set_find(set, name);
-        if (!tensor || strcmp(tensor->origin, origin) != 0)
-            throw_error(scratch, "%s is stale: it places tensor '%.200s' in %s, which does not hold it", path,
-                        name, shard);
+static Shard *open_shard(Index *index, const char *file) {
+    Context *scratch = index->scratch;
+    Shard *shard = NEW(scratch, Shard);
+    shard->path = shard_path(scratch, index->path, file);
+    shard->entries = safetensors_list(tensor_set_context(index->set), scratch, shard->path);
+    shard->holds.context = scratch;
+    VEC_EACH (entry, &shard->entries)
+        map_put(&shard->holds, entry->name, entry);
+    map_put(&index->by_file, file, shard);
+    VEC_PUSH(scratch, &index->shards, shard);
+    return shard;
+}
+
+// Only names that a shard holds are kept, so a damaged index takes no more memory than its text.
+static void place_tensors(Index *index, JsonMembers weight_map) {
+    Context *scratch = index->scratch;
+    while (json_next_member(&weight_map)) {
+        const char *name = weight_map.key,
+                   *file = json_string_value(json_member_value(weight_map.member, &weight_map));
+        if (!file || !file[0])
+            throw_error(scratch, "%s gives no file name for tensor '%.200s'", index->path, name);
+        if (map_get(&index->by_tensor, name))
+            throw_error(scratch, "%s is damaged: tensor '%.200s' has a duplicate", index->path, name);
+        Shard *shard = map_get(&index->by_file, file);
+        shard = shard ? shard : open_shard(index, file);
+        if (!map_get(&shard->holds, name))
+            throw_error(scratch, "%s is stale: it places tensor '%.200s' in %s, which does not hold it",
+                        index->path, name, file);
+        map_put(&index->by_tensor, name, shard);
     }
+}
+
+static void add_index(TensorSet *set, Context *scratch, const char *path) {
+    Index index = {set, scratch, path, .by_file.context = scratch, .by_tensor.context = scratch};
+    bool has_map = false;
+    for (JsonMembers top = json_members(scratch, read_index(scratch, path), path); json_next_member(&top);) {
+        bool is_map = strcmp(top.key, "weight_map") == 0 && json_member_is_object(&top);
+        if (is_map)
+            place_tensors(&index, json_members_inside(&top));
+        else
+            json_member_value(top.member, &top);
+        has_map |= is_map;
+    }
+    if (!has_map)
+        throw_error(scratch, "%s is not a safetensors index: it has no \"weight_map\" object", path);
+    VEC_EACH (shard, &index.shards)
+        add_entries(set, *shard, &index.by_tensor);
 }
 
 static Names ending_with(Context *context, Names names, const char *suffix) {
@@ -106,23 +140,16 @@ static _Noreturn void throw_no_weights(Context *context, const char *folder, Nam
                 names.count ? some_names(context, &names, SHOWN_FILES) : "nothing");
 }
 
-// Saving a model whole over its shards removes them, but leaves their index.
-static bool has_lost_its_shards(Context *context, const char *folder, const char *index) {
-    const char *path = path_in(context, folder, index), *name = NULL;
-    json_t *weight_map = read_weight_map(context, path), *shard = NULL;
-    json_object_foreach(weight_map, name, shard) {
-        if (!json_is_string(shard) || path_exists(path_in(context, folder, json_string_value(shard))))
-            return false;
-    }
-    return true;
-}
-
+// In transformers' order. Saving a model whole over its shards leaves their index behind.
 static const char *choose_in_folder(Context *context, const char *folder) {
+    folder_refuse_adapter(context, folder);
     Names names = folder_list(context, folder);
-    Names indexes = ending_with(context, names, ".safetensors.index.json");
+    Names indexes = ending_with(context, names, INDEX_ENDING);
     Names files = ending_with(context, names, ".safetensors");
-    const char *chosen = usual_or_only(indexes, "model.safetensors.index.json");
-    if (!chosen || (names_contain(&files, WHOLE_FILE) && has_lost_its_shards(context, folder, chosen)))
+    const char *chosen = folder_named_weights(context, folder);
+    if (!chosen && !names_contain(&files, WHOLE_FILE))
+        chosen = usual_or_only(indexes, "model" INDEX_ENDING);
+    if (!chosen)
         chosen = usual_or_only(files, WHOLE_FILE);
     if (chosen)
         return path_in(context, folder, chosen);
@@ -138,13 +165,14 @@ static const char *choose_in_folder(Context *context, const char *folder) {
 }
 
 void tensor_set_add_safetensors(TensorSet *set, const char *path) {
-    Context *scratch = context_scope(tensor_set_context(set));
-    if (path_is_folder(path))
-        path = choose_in_folder(scratch, path);
-    if (ends_with(path, ".json"))
-        add_index(set, scratch, path);
+    Context *owner = tensor_set_context(set), *scratch = context_scope(owner);
+    const char *file = path_is_folder(path) ? choose_in_folder(scratch, path) : path;
+    if (ends_with(file, ".json"))
+        add_index(set, scratch, file);
     else
-        add_file(set, path, NULL, "");
-    tensor_set_add_origin(set, path);
+        add_entries(set, &(Shard){file, .entries = safetensors_list(owner, scratch, file)}, &(Map){0});
+    tensor_set_add_origin(set, file);
+    if (file != path)
+        tensor_set_add_folder(set, path);
     context_destroy(scratch);
 }

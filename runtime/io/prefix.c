@@ -22,6 +22,46 @@ typedef struct {
     VEC(Candidate *) candidates;
 } Election;
 
+// torch.compile, activation checkpointing and FSDP put these into the names of whatever module they wrap.
+const char *unwrapped_name(Context *context, const char *name) {
+    static const char *const wrappers[] = {"_orig_mod.", "_checkpoint_wrapped_module.",
+                                           "_fsdp_wrapped_module."};
+    Text text = {.context = context};
+    const char *kept = name;
+    for (const char *part = name, *dot; (dot = strchr(part, '.')); part = dot + 1) {
+        for (int i = 0; i < COUNT_OF(wrappers); i++) {
+            if (starts_with(part, wrappers[i])) {
+                text_append(&text, kept, (size_t)(part - kept));
+                kept = dot + 1;
+            }
+        }
+    }
+    if (kept == name)
+        return name;
+    text_add(&text, kept);
+    return text_string(&text);
+}
+
+static void unwrap_names(Naming *naming) {
+    for (int i = 0; i < tensor_set_count(naming->set); i++) {
+        const StoredTensor *tensor = tensor_set_at(naming->set, i);
+        const char *name = unwrapped_name(naming->context, tensor->name);
+        if (name == tensor->name)
+            continue;
+        const StoredTensor *other = map_get(&naming->unwrapped, name);
+        if (other)
+            throw_error(naming->context,
+                        "'%.200s' and '%.200s' in %s are both '%.200s'; keep only one of them", other->name,
+                        tensor->name, tensor_set_origin(naming->set), name);
+        map_put(&naming->unwrapped, name, (void *)tensor);
+    }
+}
+
+const StoredTensor *naming_stored(const Naming *naming, const char *name) {
+    const StoredTensor *tensor = tensor_set_find(naming->set, name);
+    return tensor ? tensor : map_get(&naming->unwrapped, name);
+}
+
 const char *naming_spell(const Naming *naming, const char *name) {
     if (!naming->prefix)
         return name;
@@ -33,12 +73,12 @@ const char *naming_spell(const Naming *naming, const char *name) {
 
 // A tensor that the model wants under its exact name stands in for no other.
 static const StoredTensor *find_spare(const Naming *naming, const char *name) {
-    return map_get(&naming->wanted_by_name, name) ? NULL : tensor_set_find(naming->set, name);
+    return map_get(&naming->wanted_by_name, name) ? NULL : naming_stored(naming, name);
 }
 
 const StoredTensor *naming_find(const Naming *naming, const char *name) {
     const StoredTensor *respelt = find_spare(naming, naming_spell(naming, name));
-    return respelt ? respelt : tensor_set_find(naming->set, name);
+    return respelt ? respelt : naming_stored(naming, name);
 }
 
 // What follows the next dot after `rest`, a tail of `name`.
@@ -71,8 +111,9 @@ static void vote(Election *election, const WantedTensor *voter, const char *name
 static void collect_votes(Election *election, int count) {
     const Naming *naming = &election->naming;
     for (int i = 0; i < tensor_set_count(naming->set); i++) {
-        const char *name = tensor_set_at(naming->set, i)->name;
-        if (!find_spare(naming, name))
+        const StoredTensor *tensor = tensor_set_at(naming->set, i);
+        const char *name = unwrapped_name(naming->context, tensor->name);
+        if (find_spare(naming, name) != tensor)
             continue;
         for (const char *tail = name; (tail = next_tail(name, tail));) {
             const WantedTensor *voter = map_get(&naming->wanted_by_name, tail);
@@ -104,7 +145,7 @@ static bool divides_a_module(const Naming *naming, const WantedTensor *wanted, i
         const StoredTensor *tensor = naming_find(naming, name);
         if (!tensor)
             continue;
-        bool exact = strcmp(tensor->name, name) == 0;
+        bool exact = tensor == naming_stored(naming, name);
         size_t module_length = strcspn(name, ".");
         if (map_find(&first_seen[!exact], name, module_length))
             return true;
@@ -124,7 +165,7 @@ static void count_exact_names(Election *election, int count) {
         const WantedTensor *wanted = &election->wanted[i];
         for (int j = 0; j <= wanted->aliases.count; j++) {
             map_put(&naming->wanted_by_name, wanted_name(wanted, j), (void *)wanted);
-            election->found_exactly[i] |= tensor_set_find(naming->set, wanted_name(wanted, j)) != NULL;
+            election->found_exactly[i] |= naming_stored(naming, wanted_name(wanted, j)) != NULL;
         }
         election->exact_count += election->found_exactly[i];
         naming->exact_suffices &= election->found_exactly[i] || !wanted->needed || wanted->optional;
@@ -133,11 +174,12 @@ static void count_exact_names(Election *election, int count) {
 
 Naming naming_choose(Context *context, const TensorSet *set, const WantedTensor *wanted, int count) {
     Map empty = {.context = context};
-    Election election = {.naming = {context, set, empty, .exact_suffices = true},
+    Election election = {.naming = {context, set, empty, empty, .exact_suffices = true},
                          .wanted = wanted,
                          .found_exactly = NEW_ARRAY(context, bool, count),
                          .by_prefix = {empty, empty},
                          .tied_votes = empty};
+    unwrap_names(&election.naming);
     count_exact_names(&election, count);
     if (election.exact_count < count)
         collect_votes(&election, count);

@@ -5,6 +5,8 @@
 #include <inttypes.h>
 #include <stdlib.h>
 
+#define SHORTEST_ENTRY sizeof "'':{'dtype':'','shape':[],'data_offsets':[0,0]}"
+
 static Bytes read_header(Context *context, const TensorFile *file) {
     uint64_t length = 0;
     memcpy(&length, file->start, sizeof length);
@@ -24,13 +26,17 @@ static Bytes read_header(Context *context, const TensorFile *file) {
     return (Bytes){header, length};
 }
 
-static json_t *parse_header(Context *context, Bytes text, const char *path) {
-    return parse_json_object(context, text, format_string(context, "the header of %s", path));
+static JsonMembers walk_header(Context *context, Bytes text, const char *path) {
+    return json_members(context, text, format_string(context, "the header of %s", path));
 }
 
 const json_t *safetensors_metadata(Context *context, const char *path) {
     TensorFile file = tensor_file_open(context, path);
-    return json_object_get(parse_header(context, read_header(context, &file), path), SAFETENSORS_METADATA);
+    for (JsonMembers header = walk_header(context, read_header(context, &file), path);
+         json_next_member(&header);)
+        if (strcmp(header.key, SAFETENSORS_METADATA) == 0)
+            return json_member_value(context, &header);
+    return NULL;
 }
 
 // NULL unless it is a list of integers, none negative.
@@ -50,12 +56,14 @@ static _Noreturn void throw_damaged(Context *context, const char *path, const ch
 }
 
 // The offset still counts from the start of the data.
-static Storage parse_entry(Context *context, const char *path, const char *name, const json_t *entry) {
+static Storage parse_entry(Context *context, const char *path, const JsonMembers *header) {
+    const char *name = header->key;
+    const json_t *entry = json_member_value(header->member, header);
     const json_t *shape = json_object_get(entry, "shape"), *span = json_object_get(entry, "data_offsets");
     Storage storage = {.type_name = json_string_value(json_object_get(entry, "dtype")),
                        .rank = (int)json_array_size(shape),
                        .sizes = natural_numbers(context, shape)};
-    const int64_t *offsets = natural_numbers(context, span);
+    const int64_t *offsets = natural_numbers(header->member, span);
     if (!storage.type_name)
         throw_damaged(context, path, name, "has no dtype");
     if (!storage.sizes)
@@ -63,6 +71,7 @@ static Storage parse_entry(Context *context, const char *path, const char *name,
     if (!offsets || json_array_size(span) != 2 || offsets[0] > offsets[1])
         throw_damaged(context, path, name, "needs data_offsets [begin, end] with 0 <= begin <= end");
     storage.type = element_named(storage.type_name);
+    storage.type_name = format_string(context, "%s", storage.type_name);
     storage.offset = offsets[0];
     storage.bytes = offsets[1] - offsets[0];
     int64_t needed = storage_bytes(storage.type, storage.sizes, storage.rank);
@@ -76,6 +85,34 @@ static Storage parse_entry(Context *context, const char *path, const char *name,
                                     storage.type_name, numbers_text(context, storage.sizes, storage.rank),
                                     needed, storage.bytes));
     return storage;
+}
+
+static SafetensorsEntries parse_entries(Context *context, Bytes text, const char *path) {
+    // A vector that grows would leave its smaller copies behind.
+    int most = (int)(text.length / SHORTEST_ENTRY);
+    SafetensorsEntries entries = {NEW_ARRAY(context, SafetensorsEntry, most), 0, most};
+    bool has_metadata = false;
+    for (JsonMembers header = walk_header(context, text, path); json_next_member(&header);) {
+        if (strcmp(header.key, SAFETENSORS_METADATA) != 0) {
+            SafetensorsEntry entry = {format_string(context, "%s", header.key),
+                                      parse_entry(context, path, &header)};
+            VEC_PUSH(context, &entries, entry);
+            continue;
+        }
+        if (has_metadata)
+            throw_error(context, "%s is damaged: it has a duplicate " SAFETENSORS_METADATA, path);
+        has_metadata = json_member_value(header.member, &header) != NULL;
+    }
+    return entries;
+}
+
+static int compare_by_name(const void *left, const void *right) {
+    return strcmp(((const SafetensorsEntry *)left)->name, ((const SafetensorsEntry *)right)->name);
+}
+
+static void sort_entries(SafetensorsEntries entries, int (*compare)(const void *, const void *)) {
+    if (entries.count > 1)
+        qsort(entries.items, (size_t)entries.count, sizeof *entries.items, compare);
 }
 
 static int compare_by_place(const void *left, const void *right) {
@@ -113,16 +150,12 @@ static void check_tiling(Context *context, const TensorFile *file, SafetensorsEn
 SafetensorsEntries safetensors_list(Context *owner, Context *scratch, const char *path) {
     TensorFile file = tensor_file_open(owner, path);
     Bytes text = read_header(scratch, &file);
-    json_t *header = parse_header(scratch, text, path);
-    SafetensorsEntries entries = {0};
-    const char *name = NULL;
-    json_t *value = NULL;
-    json_object_foreach(header, name, value) {
-        if (strcmp(name, SAFETENSORS_METADATA) != 0)
-            VEC_PUSH(scratch, &entries, (SafetensorsEntry){name, parse_entry(scratch, path, name, value)});
-    }
-    if (entries.count > 1)
-        qsort(entries.items, (size_t)entries.count, sizeof *entries.items, compare_by_place);
+    SafetensorsEntries entries = parse_entries(scratch, text, path);
+    sort_entries(entries, compare_by_name);
+    for (int i = 1; i < entries.count; i++)
+        if (compare_by_name(&entries.items[i - 1], &entries.items[i]) == 0)
+            throw_damaged(scratch, path, entries.items[i].name, "has a duplicate");
+    sort_entries(entries, compare_by_place);
     uint64_t data_start = sizeof(uint64_t) + text.length;
     check_tiling(scratch, &file, entries, data_start);
     VEC_EACH (entry, &entries) {

@@ -27,6 +27,7 @@ const char *some_names(Context *context, const Names *names, int shown);
 Context *tensor_set_context(const TensorSet *set);
 // Records a path for tensor_set_origin, and returns a copy that lives as long as the set.
 const char *tensor_set_add_origin(TensorSet *set, const char *path);
+void tensor_set_add_folder(TensorSet *set, const char *path);
 // Copies all but `origin`.
 void tensor_set_insert(TensorSet *set, const char *name, const char *origin, const Storage *storage);
 // As tensor_set_add_memory, also for a type that no graph has.

@@ -3,11 +3,15 @@
 #include "support/map.h"
 #include "support/text.h"
 
+#include <limits.h>
+#include <stdlib.h>
+
 struct TensorSet {
     Context *context;
     VEC(const StoredTensor *) tensors;
     Map by_name;
     Text origins;
+    const char *folder;
     bool has_memory;
     const Names *expected_extras;
 };
@@ -46,6 +50,17 @@ Context *tensor_set_context(const TensorSet *set) {
 const char *tensor_set_add_origin(TensorSet *set, const char *path) {
     text_printf(&set->origins, "%s%s", set->origins.length ? ", " : "", path);
     return format_string(set->context, "%s", path);
+}
+
+// Resolved, since the caller may change its working folder before the set is used.
+void tensor_set_add_folder(TensorSet *set, const char *path) {
+    char resolved[PATH_MAX];
+    if (!set->folder)
+        set->folder = format_string(set->context, "%s", realpath(path, resolved) ? resolved : path);
+}
+
+const char *tensor_set_folder(const TensorSet *set) {
+    return set->folder;
 }
 
 void tensor_set_insert(TensorSet *set, const char *name, const char *origin, const Storage *storage) {

@@ -78,6 +78,8 @@ const StoredTensor *tensor_set_at(const TensorSet *set, int index);
 const StoredTensor *tensor_set_find(const TensorSet *set, const char *name);
 // The paths that were added, for messages.
 const char *tensor_set_origin(const TensorSet *set);
+// The first of those paths that is a folder, or NULL.
+const char *tensor_set_folder(const TensorSet *set);
 
 // Whether it holds floats. Throws if shardc cannot read its type, or if it has more than MAX_AXES axes, in
 // which case its extents list it as flat.

@@ -1,5 +1,6 @@
 #include "runtime/io/weights.h"
 
+#include "runtime/io/model_folder.h"
 #include "runtime/io/prefix.h"
 #include "runtime/io/storage.h"
 #include "support/text.h"
@@ -17,10 +18,13 @@ typedef struct {
     Map claimed; // by stored name
 } Matcher;
 
-// Checkpoints that came from TensorFlow, as BERT's did, keep its words for a norm's parameters.
-static const StoredTensor *find_by_old_name(const Matcher *matcher, const char *name) {
+// Checkpoints that came from TensorFlow, as BERT's did, keep its words for a norm's parameters. The bias of
+// BERT's head has two names, of which either may be stored.
+static const StoredTensor *find_by_other_name(const Matcher *matcher, const char *name) {
     static const char *const endings[][2] = {{"LayerNorm.weight", "LayerNorm.gamma"},
-                                             {"LayerNorm.bias", "LayerNorm.beta"}};
+                                             {"LayerNorm.bias", "LayerNorm.beta"},
+                                             {"cls.predictions.bias", "cls.predictions.decoder.bias"},
+                                             {"cls.predictions.decoder.bias", "cls.predictions.bias"}};
     for (int i = 0; i < COUNT_OF(endings); i++) {
         int kept = (int)strlen(name) - (int)strlen(endings[i][0]);
         if (ends_with(name, endings[i][0]))
@@ -33,9 +37,9 @@ static const StoredTensor *find_by_old_name(const Matcher *matcher, const char *
 static const StoredTensor *find(const Matcher *matcher, const WantedTensor *wanted, int name_index) {
     const char *name = wanted_name(wanted, name_index);
     const StoredTensor *tensor = wanted->needed && !wanted->optional && matcher->naming.exact_suffices
-                                     ? tensor_set_find(matcher->set, name)
+                                     ? naming_stored(&matcher->naming, name)
                                      : naming_find(&matcher->naming, name);
-    return tensor ? tensor : find_by_old_name(matcher, name);
+    return tensor ? tensor : find_by_other_name(matcher, name);
 }
 
 // Returns the tensor under the first of its names that is there.
@@ -63,7 +67,8 @@ static Names unclaimed_names(const Matcher *matcher) {
     Names names = {0};
     for (int i = 0; i < tensor_set_count(matcher->set); i++) {
         const char *name = tensor_set_at(matcher->set, i)->name;
-        if (!map_get(&matcher->claimed, name) && !is_expected_extra(matcher->set, name))
+        if (!map_get(&matcher->claimed, name) &&
+            !is_expected_extra(matcher->set, unwrapped_name(matcher->context, name)))
             VEC_PUSH(matcher->context, &names, name);
     }
     return names;
@@ -138,24 +143,29 @@ static bool same_values(const void *a, const void *b, int64_t count, DType decla
     return true;
 }
 
-static void check_tie(Context *context, const StoredTensor *a, const StoredTensor *b, DType declared) {
+// They have the same shape.
+static bool same_tensors(Context *context, const StoredTensor *a, const StoredTensor *b, DType declared) {
     Context *comparing = context_child(context);
     Selection whole = selection_whole(comparing, &a->extents);
     int64_t total = extents_elements(&a->extents), capacity = MIN(total, COMPARED_ELEMENTS);
     void *a_values = NEW_ARRAY(comparing, int64_t, capacity),
          *b_values = NEW_ARRAY(comparing, int64_t, capacity);
-    for (int64_t first = 0; first < total; first += capacity) {
+    bool same = true;
+    for (int64_t first = 0; same && first < total; first += capacity) {
         int64_t count = MIN(capacity, total - first);
         tensor_read(comparing, a, &whole, first, count, declared, a_values);
         tensor_read(comparing, b, &whole, first, count, declared, b_values);
-        if (!same_values(a_values, b_values, count, declared))
-            throw_error(
-                context,
-                "the model has '%s' and '%s' tied, but their values in %s differ; remove the tie from the "
-                "model, or one of them from the file",
-                a->name, b->name, a->origin);
+        same = same_values(a_values, b_values, count, declared);
     }
     context_destroy(comparing);
+    return same;
+}
+
+bool weights_differ(Context *context, const TensorSet *set, const char *first, const char *second) {
+    WantedTensor wanted = {first, .needed = true};
+    Naming naming = naming_choose(context, set, &wanted, 1);
+    const StoredTensor *a = naming_find(&naming, first), *b = naming_find(&naming, second);
+    return a && b && !(extents_equal(&a->extents, &b->extents) && same_tensors(context, a, b, DTYPE_F32));
 }
 
 static void check_every_name(const Matcher *matcher, const WantedTensor *wanted, const StoredTensor *chosen) {
@@ -163,18 +173,43 @@ static void check_every_name(const Matcher *matcher, const WantedTensor *wanted,
         const StoredTensor *tensor = find(matcher, wanted, i);
         if (tensor)
             check_fit(matcher->context, wanted, tensor);
-        if (tensor && tensor != chosen)
-            check_tie(matcher->context, chosen, tensor, wanted->declared);
+        if (tensor && tensor != chosen && !same_tensors(matcher->context, chosen, tensor, wanted->declared))
+            throw_error(
+                matcher->context,
+                "the model has '%s' and '%s' tied, but their values in %s differ; remove the tie from "
+                "the model, with -D tied=false if it is from Hugging Face, or one of them from the file",
+                chosen->name, tensor->name, chosen->origin);
     }
 }
 
-static void give_notices(const Matcher *matcher) {
+// Skipping one of these would leave its layer's weight meaning something else.
+static void refuse_modifier(const Matcher *matcher, const char *name) {
+    static const struct {
+        const char *mark, *role, *advice;
+        bool spares_codes; // the caller refuses them, and knows more about them
+    } modifiers[] = {
+        {".lora_", "is part of an adapter for", ADAPTER_ADVICE, false},
+        {".ia3_l", "is part of an adapter for", ADAPTER_ADVICE, false},
+        {".weight_scale", "holds scales for", "use the unquantized model", true},
+    };
+    Context *context = matcher->context;
+    for (int i = 0; i < COUNT_OF(modifiers); i++) {
+        const char *end = strstr(name, modifiers[i].mark);
+        const StoredTensor *weight =
+            end ? map_get(&matcher->claimed, format_string(context, "%.*s.weight", (int)(end - name), name))
+                : NULL;
+        if (weight && (element_facts[weight->storage->type].is_float || !modifiers[i].spares_codes))
+            throw_error(context, "tensor '%.200s' in %s %s '%s', and the model does not apply it; %s", name,
+                        weight->origin, modifiers[i].role, weight->name, modifiers[i].advice);
+    }
+}
+
+static void give_notices(const Matcher *matcher, Names extras) {
     const Naming *naming = &matcher->naming;
     const char *origin = tensor_set_origin(matcher->set);
     if (naming->prefix && !naming->exact_suffices && !tensor_set_expected_extras(matcher->set))
         notify(matcher->context, "the names in %s %s the prefix '%s'", origin,
                naming->file_has_it ? "have" : "lack", naming->prefix);
-    Names extras = unclaimed_names(matcher);
     if (extras.count > 0)
         notify(matcher->context, "skipping %d tensor%s of %s that the model does not use: %s", extras.count,
                extras.count == 1 ? "" : "s", origin, some_names(matcher->context, &extras, SHOWN_EXTRAS));
@@ -198,7 +233,10 @@ const StoredTensor **weights_match(Context *context, const TensorSet *set, const
     for (int i = 0; i < count; i++)
         if (matches[i])
             check_every_name(&matcher, &wanted[i], matches[i]);
-    give_notices(&matcher);
+    Names extras = unclaimed_names(&matcher);
+    VEC_EACH (extra, &extras)
+        refuse_modifier(&matcher, *extra);
+    give_notices(&matcher, extras);
     context_destroy(scratch);
     return matches;
 }

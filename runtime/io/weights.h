@@ -14,8 +14,14 @@ typedef struct {
 } WantedTensor;
 
 // For each wanted tensor, the stored one, or NULL if it is not needed, or optional and absent. Throws if one
-// is missing or has the wrong shape or type. Tensors that nothing wants get a notice.
+// is missing, has the wrong shape or type, or comes with an adapter or scales. Tensors that nothing wants get
+// a notice.
 const StoredTensor **weights_match(Context *context, const TensorSet *set, const WantedTensor *wanted,
                                    int count);
+// Whether the set holds both tensors, with different values. `first` decides the prefix.
+bool weights_differ(Context *context, const TensorSet *set, const char *first, const char *second);
+// Without the components that PyTorch's wrappers add, such as "_orig_mod". It is `name` itself if it has
+// none.
+const char *unwrapped_name(Context *context, const char *name);
 
 #endif

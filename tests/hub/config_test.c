@@ -49,7 +49,7 @@ static const Change SAME_MODELS[] = {
      "{'layer_types': 'absent', 'sliding_window': 2, 'use_sliding_window': true, 'max_window_layers': 2}",
      NULL},
     {"gpt2", "{'model_type': 'absent', 'pruned_heads': {}, 'n_ctx': 4}", NULL},
-    {"bert_masked_lm", "{'tie_word_embeddings': 'absent', 'position_embedding_type': 'absolute'}", NULL},
+    {"bert_masked_lm", "{'position_embedding_type': 'absolute'}", NULL},
 };
 
 TEST(layouts_of_one_config_give_one_source) {
@@ -59,12 +59,37 @@ TEST(layouts_of_one_config_give_one_source) {
     ck_assert_str_eq(notices(), "");
 }
 
+static const Change SPELLINGS[] = {
+    {"llama", "{'architectures': ['FSDPLlamaForCausalLM']}", "LlamaForCausalLM"},
+    {"llama", "{'architectures': ['LLaMAForCausalLM']}", "LlamaForCausalLM"},
+    {"llama", "{'architectures': ['MistralForCausalLM']}", "LlamaForCausalLM"},
+    {"gpt2", "{'architectures': ['OptimizedModule']}", "GPT2LMHeadModel"},
+    {"bert", "{'architectures': ['MiniLMModel']}", "BertModel"},
+    {"bert_masked_lm", "{'architectures': ['BertForPreTraining']}", "BertForMaskedLM"},
+};
+
+TEST(the_model_type_decides_however_the_class_is_spelt) {
+    const Change *change = &SPELLINGS[_i];
+    ck_assert_str_eq(source_of(copy_folder(change->family, "model", change->changes)),
+                     source_of(hub_file(change->family, "model")));
+    assert_contains(notices(), format_string(test_context, "is read as %s\n", change->expected));
+}
+
 static const Change SETTINGS[] = {
+    {"mistral", "{'num_attention_heads': 16, 'num_key_value_heads': 'absent'}", "const kv_heads = 8 "},
+    {"mistral", "{'num_key_value_heads': null}", "const kv_heads = heads\n"},
+    {"qwen2", "{'num_attention_heads': 64, 'head_dim': 2, 'num_key_value_heads': 'absent'}",
+     "const kv_heads = 32 "},
+    {"qwen2",
+     "{'use_sliding_window': true, 'sliding_window': 3, 'layer_types': 'absent', 'max_window_layers': "
+     "'absent'}",
+     "const window = 0\n"},
     {"gpt2", "{}", "const activation = gelu_tanh "},
     {"gpt2", "{'n_inner': 7}", "const hidden = 7 "},
     {"gpt2", "{'num_attention_heads': 2}", "const heads = 2 "},
     {"gpt2", "{'tie_word_embeddings': false}", "const tied = false "},
     {"gpt2", "{'tie_word_embeddings': 'absent'}", "const tied = true\n"},
+    {"bert_masked_lm", "{'tie_word_embeddings': 'absent'}", "const tied = true\n"},
     {"bert", "{}", "const activation = gelu "},
     {"bert", "{'pad_token_id': null}", "const padding_id = -1\n"},
     {"llama", "{'num_key_value_heads': 'absent', 'head_dim': null}",
@@ -98,6 +123,7 @@ static const Change REFUSALS[] = {
      "does not know the architecture \"T5Model\""},
     {"bert", "{'architectures': ['BertForTokenClassification']}",
      "it knows BertModel, BertForMaskedLM, GPT2LMHeadModel"},
+    {"llama", "{'architectures': ['FSDPLlamaForSequenceClassification']}", "does not know the architecture"},
     {"llama", "{'model_type': 'gemma'}", "of model_type \"gemma\""},
     {"bert", "{'architectures': null}", "lists no architectures"},
     {"gpt2", "{'activation_function': 'mish\\nconst x = 1'}",
@@ -119,7 +145,6 @@ static const Change REFUSALS[] = {
     {"bert", "{'position_embedding_type': 'relative_key'}", "position_embedding_type is \"relative_key\""},
     {"gpt2", "{'is_causal': false}", "is_causal is false"},
     {"bert", "{'is_decoder': true}", "is_decoder is true"},
-    {"bert_masked_lm", "{'tie_word_embeddings': false}", "tie_word_embeddings is false"},
 };
 
 TEST(what_is_not_supported_is_named) {
@@ -164,20 +189,75 @@ TEST(broken_downloads_are_named) {
     assert_contains(open_error(scratch_path(".")), "without config.json");
 }
 
-static const char *weights_origin(const char *folder) {
-    return tensor_set_origin(model_session_options(open_path(folder, ""), NULL).weights);
-}
-
 // transformers leaves the other form's index or file behind.
 TEST(a_folder_may_have_been_saved_twice) {
     copy_folder("mistral", "model", "{}");
-    const char *folder = copy_folder("llama", "model", "{}");
-    assert_contains(weights_origin(folder), "index.json");
-    assert_contains(notices(), "though transformers would take");
-    unlink(scratch_path("model/model-00001-of-00002.safetensors"));
-    assert_contains(run_folder_error("llama", folder), "which is missing");
-    unlink(scratch_path("model/model-00002-of-00002.safetensors"));
-    ck_assert_str_eq(weights_origin(folder), scratch_path("model/model.safetensors"));
+    shardc_model *model = open_path(copy_folder("llama", "model", "{}"), "");
+    ck_assert_str_eq(tensor_set_origin(model_session_options(model, NULL).weights),
+                     scratch_path("model/model.safetensors"));
+}
+
+TEST(a_saved_config_names_no_other_weights) {
+    const HubModel *hub =
+        hub_open(test_context, copy_folder("gpt2", "model", "{'transformers_weights': 'ema.safetensors'}"));
+    ck_assert_ptr_null(strstr(hub->config_text.data, "ema.safetensors"));
+}
+
+static const struct {
+    const char *generation, *config, *options, *ids; // NULL for no generation_config.json
+} END_TOKENS[] = {
+    {"{'eos_token_id': 2}", "{'eos_token_id': 38}", "", "14,38,38,2"},
+    {"\xEF\xBB\xBF{\r\n'eos_token_id': [50256, 51, -1]}", "{}", "", "14,38,38,2,51"},
+    {NULL, "{'eos_token_id': [2, 38]}", "", "14,38"},
+    {NULL, "{'eos_token_id': null}", "", "14,38,38,2,51,2,0,25"},
+    {"{}", "{'eos_token_id': 38}", "", "14,38,38,2,51,2,0,25"},
+    {"{'eos_token_id': 38}", "{}", "eos=51", "14,38,38,2,51"},
+    {"{'eos_token_id': 38}", "{}", "eos=none", "14,38,38,2,51,2,0,25"},
+    {"damaged", "{}", "eos=2", "14,38,38,2"},
+};
+
+TEST(a_text_ends_where_the_folder_says) {
+    const char *folder = copy_folder("gpt2", "model", END_TOKENS[_i].config);
+    unlink(scratch_path("model/generation_config.json"));
+    if (END_TOKENS[_i].generation)
+        scratch_file("model/generation_config.json", double_quoted(END_TOKENS[_i].generation));
+    const char *options = format_string(test_context, "max-new-tokens=8 %s", END_TOKENS[_i].options);
+    ck_assert_str_eq(generate(generator_of(open_path(folder, ""), NULL), options, HUB_PROMPT).added,
+                     END_TOKENS[_i].ids);
+}
+
+TEST(the_end_tokens_of_the_weights_come_first) {
+    shardc_model *model = open_path(hub_file("gpt2", "model"), "");
+    const char *tuned = copy_folder("gpt2", "tuned", "{}");
+    scratch_file("tuned/generation_config.json", double_quoted("{'eos_token_id': 38}"));
+    ck_assert_str_eq(generate(generator_of(model, open_tensors(tuned)), "max-new-tokens=8", HUB_PROMPT).added,
+                     "14,38");
+    shardc_tensors *file = open_tensors(scratch_path("tuned/model.safetensors"));
+    ck_assert_str_eq(generate(generator_of(model, file), "max-new-tokens=8", HUB_PROMPT).added,
+                     "14,38,38,2,51,2,0");
+    scratch_file("tuned/generation_config.json", double_quoted("{'eos_token_id': '38'}"));
+    assert_contains(
+        generate_error(open_path(tuned, ""), "max-new-tokens=8", HUB_PROMPT),
+        "generation_config.json: eos_token_id must be a whole number, or a list of them; correct it");
+}
+
+static const char *const CODES[][2] = {
+    {"I8", "[2,4]"}, {"U8", "[2,4]"}, {"I32", "[1,2]"}, {"I64", "[1,1]"}, {"F8_E4M3", "[2,4]"}};
+
+TEST(codes_are_not_weights) {
+    const char *type = CODES[_i][0], *shape = CODES[_i][1];
+    const char *header = double_quoted(
+        format_string(test_context, "{'w':{'dtype':'%s','shape':%s,'data_offsets':[0,8]}}", type, shape));
+    Text file = {.context = test_context};
+    text_append(&file, &(uint64_t){strlen(header)}, sizeof(uint64_t));
+    text_printf(&file, "%s12345678", header);
+    file_write(test_context, scratch_path("codes"), (Bytes){file.bytes, file.length});
+    shardc_model *model =
+        open_text(format_string(test_context, "param w: f32%s\ny = w + 1\noutput y", shape), "");
+    shardc_tensors *outputs = NULL;
+    const char *message = message_of(try_run(model, open_tensors(scratch_path("codes")), NULL, &outputs));
+    assert_contains(message, "tensor 'w' in ");
+    assert_contains(message, type);
 }
 
 TEST(fewer_layers_are_saved_with_fewer_types) {
@@ -257,12 +337,17 @@ TEST(rope_and_gelu_have_the_known_values) {
 
 void add_tests(TCase *tests) {
     tcase_add_loop_test(tests, layouts_of_one_config_give_one_source, 0, COUNT_OF(SAME_MODELS));
+    tcase_add_loop_test(tests, the_model_type_decides_however_the_class_is_spelt, 0, COUNT_OF(SPELLINGS));
     tcase_add_loop_test(tests, keys_set_consts, 0, COUNT_OF(SETTINGS));
     tcase_add_test(tests, an_assumed_value_is_said);
     tcase_add_loop_test(tests, what_is_not_supported_is_named, 0, COUNT_OF(REFUSALS));
     tcase_add_test(tests, a_text_must_fit_the_context_and_the_window);
     tcase_add_test(tests, broken_downloads_are_named);
     tcase_add_test(tests, a_folder_may_have_been_saved_twice);
+    tcase_add_test(tests, a_saved_config_names_no_other_weights);
+    tcase_add_loop_test(tests, a_text_ends_where_the_folder_says, 0, COUNT_OF(END_TOKENS));
+    tcase_add_test(tests, the_end_tokens_of_the_weights_come_first);
+    tcase_add_loop_test(tests, codes_are_not_weights, 0, COUNT_OF(CODES));
     tcase_add_test(tests, fewer_layers_are_saved_with_fewer_types);
     tcase_add_test(tests, a_config_may_be_saved_on_windows);
     tcase_add_test(tests, a_name_is_looked_up_in_the_cache);

@@ -86,9 +86,9 @@ def loss_after_sgd(model, inputs):
     return outputs_of(model, inputs)["loss"]
 
 
-def continuation_of(model):
+def continuation_of(model, **settings):
     prompt = torch.tensor([PROMPT])
-    text = model.generate(prompt, attention_mask=torch.ones_like(prompt), max_new_tokens=NEW_TOKENS, eos_token_id=None)
+    text = model.generate(prompt, attention_mask=torch.ones_like(prompt), max_new_tokens=NEW_TOKENS, **settings)
     return text[0, len(PROMPT) :]
 
 
@@ -99,7 +99,7 @@ def write(name):
         torch.manual_seed(seed)
         shutil.rmtree(folder, ignore_errors=True)
         model = save(name, folder / "model")
-        if not model.can_generate() or len(continuation_of(model).unique()) >= NEW_TOKENS - 2:
+        if not model.can_generate() or len(continuation_of(model, eos_token_id=None).unique()) >= NEW_TOKENS - 2:
             break
     inputs = {key: torch.randint(VOCABULARY, (2, 11)) for key in ("input_ids", "targets")}
     inputs["input_ids"][:, 1] = PADDING_ID

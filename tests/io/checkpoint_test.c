@@ -37,12 +37,47 @@ TEST(a_folder_has_an_order_of_preference) {
     write_shard("model.safetensors", "a", 3);
     ck_assert_int_eq(value_of(".", "a"), 3);
     write_index("unet.safetensors.index.json", "'a': 'other.safetensors'");
+    ck_assert_int_eq(value_of("", "a"), 3);
+    ck_assert_int_eq(unlink(scratch_path("model.safetensors")), 0);
     ck_assert_int_eq(value_of("", "a"), 2);
     write_index("vae.safetensors.index.json", "'a': 'other.safetensors'");
-    ck_assert_int_eq(unlink(scratch_path("model.safetensors")), 0);
     assert_contains(safetensors_error(scratch_path("")), "several indexes");
     write_index(INDEX, "'a': 'only.safetensors'");
     ck_assert_int_eq(value_of("", "a"), 1);
+    write_shard("model.safetensors", "a", 4);
+    ck_assert_int_eq(value_of("", "a"), 4);
+}
+
+static const char *folder_with_weights_key(const char *value) {
+    scratch_file("config.json", double_quoted(format_string(
+                                    test_context, "\xEF\xBB\xBF{'transformers_weights': %s}\r\n", value)));
+    return scratch_path("");
+}
+
+TEST(a_config_may_name_the_weights) {
+    write_shard("model.safetensors", "a", 1);
+    write_shard("ema.safetensors", "a", 2);
+    write_index("ema.safetensors.index.json", "'a': 'ema.safetensors'");
+    scratch_file("config.json", "// of another program");
+    ck_assert_int_eq(value_of("", "a"), 1);
+    static const char *const values[] = {"null", "'ema.safetensors'", "'ema.safetensors.index.json'"};
+    for (int i = 0; i < COUNT_OF(values); i++) {
+        folder_with_weights_key(values[i]);
+        ck_assert_int_eq(value_of("", "a"), i ? 2 : 1);
+    }
+    assert_contains(safetensors_error(folder_with_weights_key("'gone.safetensors'")),
+                    "transformers_weights names 'gone.safetensors', which is missing");
+    assert_contains(safetensors_error(folder_with_weights_key("'../ema.safetensors'")), "within the folder");
+    assert_contains(safetensors_error(folder_with_weights_key("'model.bin'")), "must name a .safetensors");
+}
+
+TEST(an_adapter_beside_the_weights_is_refused) {
+    const char *name = _i ? "adapter_config.json" : "adapter_model.safetensors";
+    write_shard("model.safetensors", "a", 1);
+    scratch_file(name, "{}");
+    assert_contains(safetensors_error(scratch_path("")),
+                    format_string(test_context, "an adapter (%s)", name));
+    ck_assert_int_eq(value_of("model.safetensors", "a"), 1);
 }
 
 TEST(a_folder_without_safetensors_says_what_it_has) {
@@ -96,6 +131,8 @@ TEST(a_bad_index_is_named) {
 
 void add_tests(TCase *tests) {
     tcase_add_test(tests, a_folder_has_an_order_of_preference);
+    tcase_add_test(tests, a_config_may_name_the_weights);
+    tcase_add_loop_test(tests, an_adapter_beside_the_weights_is_refused, 0, 2);
     tcase_add_test(tests, a_folder_without_safetensors_says_what_it_has);
     tcase_add_test(tests, the_index_decides_between_shards);
     tcase_add_test(tests, links_of_a_download_cache_are_followed);

@@ -70,6 +70,13 @@ static const struct {
     {"{" ENTRY("a", "F32", "1", 0, 4) "}", 4, "shape"},
     {"{'a':3}", 0, "'a' has no dtype"},
     {"{'a':", 0, "not valid JSON"},
+    {"{'a' 3}", 0, "not valid JSON"},
+    {"{3:3}", 0, "a key and ':' expected"},
+    {"{'__metadata__':{}", 0, "',' or '}' expected"},
+    {"{'__metadata__':{},}", 0, "not valid JSON"},
+    {"{'__metadata__':{}}}", 0, "text follows the object"},
+    {"{'__metadata__':{},'__metadata__':{}}", 0, "duplicate"},
+    {"{'__metadata__':{'}\\'':'é,'},\n'é':x}", 0, "(line 2, column 5)"},
     {"[]", 0, "not a JSON object"},
 };
 

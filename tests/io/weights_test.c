@@ -55,6 +55,12 @@ static const struct {
     {"?a.w head.w", "t.a.w head.w", "- head.w", ""},
     {"n.w ?h.n.w", "m.h.n.w m.n.w", "m.n.w -", "the names in memory have the prefix 'm.'\n"},
     {"a.w", "a.w ema.a.w", "a.w", "skipping 1 tensor of memory that the model does not use: ema.a.w\n"},
+    {"t.a.w t.b.w", "_orig_mod.t.a.w t._orig_mod.b.w", "_orig_mod.t.a.w t._orig_mod.b.w", ""},
+    {"t.a.w t.b.w", "a._checkpoint_wrapped_module._fsdp_wrapped_module.w b.w",
+     "a._checkpoint_wrapped_module._fsdp_wrapped_module.w b.w", "the names in memory lack the prefix 't.'\n"},
+    {"a.w b.w", "m.a._orig_mod.w m.b.w", "m.a._orig_mod.w m.b.w",
+     "the names in memory have the prefix 'm.'\n"},
+    {"_orig_mod.a.w", "_orig_mod.a.w", "_orig_mod.a.w", ""},
     {"a", "a b c d e f", "a",
      "skipping 5 tensors of memory that the model does not use: b, c, d and 2 more\n"},
 };
@@ -72,6 +78,10 @@ TEST(names_are_matched) {
 static const struct {
     const char *model, *file, *error;
 } unfit[] = {
+    {"a.w", "_orig_mod.a.w a._orig_mod.w", "are both 'a.w'"},
+    {"a.b.w", "a.my_orig_mod.b.w", "'a.b.w' is missing"},
+    {"q.weight", "m.q.weight m.q.lora_A.default.weight", "is part of an adapter for 'm.q.weight'"},
+    {"q.weight", "q.weight q.weight_scale_inv", "'q.weight_scale_inv' in memory holds scales for 'q.weight'"},
     {"ln_f.weight ln_f.bias", "mask ln_f.weight x.bias other",
      "'ln_f.bias' is missing from memory; the nearest unused name is 'x.bias'"},
     {"a b c d", "b", "'a' is missing from memory, and so are 2 more"},

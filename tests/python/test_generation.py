@@ -23,6 +23,11 @@ def test_greedy_ids_are_those_of_transformers(generator, form):
     assert list(generator.generate(form(PROMPT))) == CONTINUATION
 
 
+def test_a_text_stops_at_the_end_token_unless_told_otherwise(generator):
+    assert list(generator.generate(PROMPT, max_new_tokens=9)) == CONTINUATION
+    assert len(list(generator.generate(PROMPT, max_new_tokens=9, eos="none"))) == 9
+
+
 def test_each_id_comes_with_its_logits(generator):
     rows = [generator.logits() for _ in generator.generate(PROMPT)]
     assert [row.argmax() for row in rows] == CONTINUATION and rows[0].shape == (53,)
@@ -30,7 +35,7 @@ def test_each_id_comes_with_its_logits(generator):
 
 def test_a_request_keeps_the_options_that_it_does_not_name(generator):
     def sample(**options):
-        return list(generator.generate(PROMPT, temperature=2, **options))
+        return list(generator.generate(PROMPT, temperature=2, eos="none", **options))
 
     assert sample() == sample(seed=5) != sample(seed=0)
     assert len(sample()) == len(CONTINUATION)
@@ -84,4 +89,4 @@ def test_the_example_prints_text_up_to_its_end(tmp_path):
 
     command = [ROOT / "examples/generate_text.py", text(PROMPT), "--model", folder, "--tp=2", "--max-new-tokens=8"]
     printed = subprocess.check_output([sys.executable, *command], encoding="utf-8")
-    assert printed == text(PROMPT + CONTINUATION[: CONTINUATION.index(0) + 1]) + "\n"
+    assert printed == text(PROMPT + CONTINUATION) + "\n"

@@ -36,6 +36,13 @@ def test_each_type_gives_its_values(floats, integers, dtype):
         assert result.dtype == result_type and result.tolist() == x.tolist()
 
 
+def test_plain_numbers_are_weights_but_codes_are_not():
+    model = shardc.compile("param w: f32[2]\ny = w + 1\noutput y")
+    assert model.session({"w": [1, 2]}).run({})["y"].tolist() == [2, 3]
+    with pytest.raises(shardc.Error, match="'w' in memory holds integers"):
+        model.session({"w": np.array([1, 2], np.int8)}).run({})
+
+
 @pytest.mark.parametrize(
     "arrange",
     [

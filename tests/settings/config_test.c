@@ -1,7 +1,5 @@
 #include "tests/settings/helpers.h"
 
-#include "runtime/train/config.h"
-
 #define BATCH "'train_batch_size': "
 #define MICRO "'train_micro_batch_size_per_gpu': "
 #define STEPS "'gradient_accumulation_steps': "
@@ -76,8 +74,9 @@ static const struct {
 TEST(an_auto_rate_needs_the_flag) {
     const char *config = AUTO_RATES[_i].config, *open = AUTO_RATES[_i].open;
     ck_assert_double_eq(training_from(open ? "batch=1 lr=0.25" : "batch=1", config).rate.peak, 0.25);
-    const char *text = double_quoted(config);
-    ck_assert_pstr_eq(config_parse(test_context, "ds.json", (Bytes){text, strlen(text)}).open_rate, open);
+    if (open)
+        assert_contains(training_error("batch=1", config),
+                        format_string(test_context, "%s is \"auto\", so train needs --lr", open));
     Recipe recipe;
     const Settings *settings = &make_options(config_option(config))->settings;
     settings_training_recipe(test_context, settings, &recipe);
