@@ -228,6 +228,8 @@ Executable *model_compile(shardc_model *model, Recipe recipe, Target target) {
     VEC_EACH (known, &model->executables)
         if ((*known)->target == target && same_recipe(&(*known)->recipe, &recipe))
             return *known;
+    // The CPU sums in rank order.
+    recipe.equalizes = target == TARGET_CUDA;
     Sections sections = model_sections(model, &recipe);
     Executable *executable = generate_executable(&sections, recipe, target);
     VEC_EACH (section, &sections)

@@ -178,7 +178,8 @@ void lower_collective(Emitter *emitter, const Model *model, const Op *op, const 
     step->mesh_axis = op->attributes.mesh_axis;
     step->origins = op->members
                         ? op->members
-                        : duplicate(emitter->context, &(Origin){op->origin, op->phase}, 1, sizeof(Origin));
+                        : duplicate(emitter->context, &(Origin){op->origin, op->phase, op->attributes.flag},
+                                    1, sizeof(Origin));
     for (int i = 0; i < step->addresses.count; i++)
         step->addresses.items[i].written = i % 2;
     for (int i = 0; i < count; i++)

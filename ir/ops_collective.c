@@ -1,6 +1,6 @@
 // Rows of the op table: the collectives, each of which changes a placement on mesh_axis.
 // Those that split or join have the split placement in split. Among primitives, one op may carry several
-// values, and then has a split for each.
+// values, and then has a split for each. A gather has flag if it is there to make replicas equal.
 #include "ir/rule.h"
 
 static void infer_collective(Graph *graph, Op *op) {

@@ -2,6 +2,8 @@
 #ifndef SHARDC_IR_ORIGIN_H
 #define SHARDC_IR_ORIGIN_H
 
+#include <stdbool.h>
+
 // Equal ops of different phases are not merged: computing a value again is how its memory is saved.
 typedef enum { PHASE_FORWARD, PHASE_RECOMPUTED, PHASE_BACKWARD } Phase;
 
@@ -10,6 +12,7 @@ enum { NO_ORIGIN = 0 };
 typedef struct {
     int op; // its place, from 1, in the graph of pipeline_forward; or NO_ORIGIN
     Phase phase;
+    bool equalizes; // it is the gather that makes replicas of that op's sum equal
 } Origin;
 
 #endif

@@ -327,17 +327,25 @@ int size_as_dim(Size size) {
     return alone && term->atoms[0]->kind == ATOM_DIM ? (int)term->atoms[0]->number : -1;
 }
 
-static bool atom_mentions(const Atom *atom, int dim) {
-    return (atom->kind == ATOM_DIM && atom->number == dim) ||
-           (atom->left && size_mentions(atom->left, dim)) || (atom->right && size_mentions(atom->right, dim));
+static bool mentions(Size size, AtomKind kind, int number) {
+    for (const Term *term = size->terms; term < size->terms + size->term_count; term++) {
+        for (int i = 0; atom_at(term, i); i++) {
+            const Atom *atom = term->atoms[i];
+            if ((atom->kind == kind && atom->number == number) ||
+                (atom->left && mentions(atom->left, kind, number)) ||
+                (atom->right && mentions(atom->right, kind, number)))
+                return true;
+        }
+    }
+    return false;
 }
 
 bool size_mentions(Size size, int dim) {
-    for (const Term *term = size->terms; term < size->terms + size->term_count; term++)
-        for (int i = 0; atom_at(term, i); i++)
-            if (atom_mentions(term->atoms[i], dim))
-                return true;
-    return false;
+    return mentions(size, ATOM_DIM, dim);
+}
+
+bool size_mentions_index(Size size, int index) {
+    return mentions(size, ATOM_INDEX, index);
 }
 
 static double estimate_atom(const Atom *atom, const int64_t *dims) {

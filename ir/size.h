@@ -81,6 +81,8 @@ int size_as_dim(Size size);
 
 // False if `dim` is -1.
 bool size_mentions(Size size, int dim);
+// As size_index takes it.
+bool size_mentions_index(Size size, int index);
 
 // For choices that affect only speed: its value on the first rank, which holds the longest pieces. A dim
 // that is negative takes a typical value, as all do if `dims` is NULL.

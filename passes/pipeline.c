@@ -32,10 +32,9 @@ static const Pass DERIVING[] = {
 };
 
 static const Pass LOWERING[] = {
-    {"decomposing", .run_for = pass_decompose},
-    {"rounding products", .run_for = pass_round_products},
-    {"merging equal ops", .run = pass_merge_equal},
-    {"pruning", .run = pass_prune},
+    {"decomposing", .run_for = pass_decompose},        {"rounding products", .run_for = pass_round_products},
+    {"merging equal ops", .run = pass_merge_equal},    {"pruning", .run = pass_prune},
+    {"equalizing replicas", .run_for = pass_equalize},
 };
 
 // The caller keeps its graph, and those between the passes are released.
@@ -126,7 +125,7 @@ Sections pipeline_train(const Graph *logical, Recipe recipe) {
     require_unpacked(logical->model);
     Sections sections = {0};
     Graph *sharded = shard_for_loss(logical), *checked = pass_guard_ids(sharded);
-    Recipe forward = {recipe.precision, .accumulates = recipe.accumulates};
+    Recipe forward = {recipe.precision, .equalizes = recipe.equalizes, .accumulates = recipe.accumulates};
 
     checked->outputs.items++; // past the loss
     checked->outputs.capacity = --checked->outputs.count;

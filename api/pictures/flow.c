@@ -43,7 +43,8 @@ static StepPart part_of(const Op *origin, Phase phase) {
 static void add_transfer(Context *context, Transfers *transfers, Transfer transfer) {
     VEC_EACH (known, transfers) {
         if (known->part == transfer.part && known->kind == transfer.kind &&
-            known->mesh_axis == transfer.mesh_axis && known->bytes == transfer.bytes) {
+            known->mesh_axis == transfer.mesh_axis && known->bytes == transfer.bytes &&
+            known->equalizes == transfer.equalizes) {
             known->times += transfer.times;
             return;
         }
@@ -58,9 +59,9 @@ static void add_transfers(const Flow *flow, const CollectiveForecast *collective
         const Op *op = origin.op == NO_ORIGIN ? NULL : flow->graph->ops.items[origin.op - 1];
         Step part = step_part(step, i);
         int64_t bytes = collective_bytes(flow->report->executable, &part, collective->sizes + i);
-        add_transfer(
-            flow->context, &flow->caused[origin.op],
-            (Transfer){op, part_of(op, origin.phase), step->kind, step->mesh_axis, bytes, collective->times});
+        add_transfer(flow->context, &flow->caused[origin.op],
+                     (Transfer){op, part_of(op, origin.phase), step->kind, step->mesh_axis, bytes,
+                                collective->times, origin.equalizes});
     }
 }
 

@@ -14,6 +14,7 @@ typedef struct {
     StepKind kind;
     MeshAxis mesh_axis;
     int64_t bytes, times;
+    bool equalizes; // as in an Origin
 } Transfer;
 
 typedef VEC(Transfer) Transfers;

@@ -212,6 +212,9 @@ static const char *inner_reason(const Teller *teller, const Op *op) {
 const char *transfer_reason(const Flow *flow, const Transfer *transfer, const char *block) {
     const Teller *teller = &(Teller){flow, transfer, block, flow->context};
     const Op *op = transfer->origin;
+    if (transfer->equalizes)
+        return "Several groups make the same sum, each in its own order. They share out one result, so that "
+               "replicas stay equal.";
     if (!op)
         return transfer->part == PART_UPDATE
                    ? "The norm of all gradients, for clipping and the log, covers gradients that are split."

@@ -1,0 +1,124 @@
+// NCCL gives a sum the same bits only within one communicator. Where several groups of ranks sum the same
+// terms, as for the gradient of a weight that tp replicates, each rank therefore keeps only a piece of its
+// group's result, and gathers the others along the other axis. Every element then comes from one sum.
+//
+// Primitives have no placements, so it follows from the ops themselves where values can differ.
+#include "passes/passes.h"
+
+#include "ir/replicas.h"
+#include "passes/algebra.h"
+
+typedef struct {
+    unsigned varies; // a bit for each axis of the mesh along which more than the order of a sum can differ
+    const Op *sum;   // whose order still shows in it, or NULL
+    Value *equal;    // in the new graph, once something has needed that
+} Fact;
+
+static unsigned size_variation(Size size) {
+    bool by_dp = size_mentions_index(size, MESH_DP) || size_mentions_index(size, INDEX_FIRST_SAMPLE) ||
+                 size_mentions_index(size, INDEX_SAMPLES);
+    return (unsigned)size_mentions_index(size, MESH_TP) << MESH_TP | (unsigned)by_dp << MESH_DP;
+}
+
+static unsigned split_axes(const Placement *placements) {
+    unsigned axes = 0;
+    for (MeshAxis axis = 0; axis < MESH_AXES; axis++)
+        axes |= (unsigned)(placements[axis].kind == PLACEMENT_SPLIT) << axis;
+    return axes;
+}
+
+static unsigned variation(const Fact *facts, const Op *op) {
+    if (op->type->class == CLASS_STORED)
+        return split_axes(op_result(op)->placement);
+    unsigned varies = op->attributes.size ? size_variation(op->attributes.size) : 0;
+    VEC_EACH (size, &op->attributes.sizes)
+        varies |= size_variation(*size);
+    VEC_EACH (operand, &op->operands)
+        varies |= facts[(*operand)->id].varies;
+    if (op_communicates(op) && op->attributes.mesh_axis != MESH_MICRO) {
+        unsigned own = 1U << op->attributes.mesh_axis;
+        return op->type->to == PLACEMENT_SPLIT ? varies | own : varies & ~own;
+    }
+    VEC_EACH (result, &op->results)
+        for (int axis = 0; axis < (*result)->shape.rank; axis++)
+            varies |= size_variation((*result)->shape.sizes[axis]);
+    return varies;
+}
+
+// A total over micro-batches is equalized once, at its end.
+static bool is_total(const Op *op) {
+    return op->type == &op_c_allreduce_sum && op->attributes.mesh_axis == MESH_MICRO;
+}
+
+static const Op *unequal_sum(const Model *model, const Fact *facts, const Op *op, unsigned varies) {
+    if (is_total(op))
+        return facts[op_operand(op, 0)->id].sum;
+    MeshAxis axis = op->attributes.mesh_axis;
+    bool sums = op_communicates(op) && op->type->from == PLACEMENT_PARTIAL_SUM;
+    return sums && dtype_is_float(op_result(op)->dtype) && mesh_sums_may_differ(model->mesh, axis) &&
+                   !(varies >> other_mesh_axis(axis) & 1)
+               ? op
+               : NULL;
+}
+
+static void require_replicated(const Graph *graph, const Fact *facts, const Value *value,
+                               const Placement *placements) {
+    if (facts[value->id].varies & ~split_axes(placements))
+        throw_at(graph->context, value->producer->site,
+                 "a fault in shardc: the %s breaks the rule that what is not split is equal on all ranks",
+                 value->producer->type->name);
+}
+
+static Fact *find_facts(const Graph *graph) {
+    Fact *facts = NEW_ARRAY(graph->context, Fact, graph->value_count);
+    VEC_EACH (entry, &graph->ops) {
+        const Op *op = *entry;
+        unsigned varies = variation(facts, op);
+        VEC_EACH (result, &op->results)
+            facts[(*result)->id] = (Fact){varies, .sum = unequal_sum(graph->model, facts, op, varies)};
+        if (op->type == &op_assign)
+            require_replicated(graph, facts, op_result(op), op_operand(op, 0)->placement);
+    }
+    VEC_EACH (output, &graph->outputs)
+        require_replicated(graph, facts, output->value, output->placement);
+    return facts;
+}
+
+// `x` is the value of that fact in the new graph.
+static Value *equalized(Graph *graph, Fact *fact, Value *x) {
+    if (!fact->sum)
+        return x;
+    if (fact->equal)
+        return fact->equal;
+    MeshAxis axis = other_mesh_axis(fact->sum->attributes.mesh_axis);
+    Size elements = shape_elements(graph->model->sizes, &x->shape);
+    Placement *split = NEW(graph->context, Placement);
+    *split = placement_split(0, cut_in_blocks(elements, graph->model->mesh[axis]));
+    Piece own = *cut_pieces(graph->model, axis, &split->cut);
+    graph_locate_beside(graph, fact->sum);
+    Value *piece = narrowed(graph, reshaped(graph, x, (Shape){1, {elements}}), 0, own.start, own.length);
+    Value *whole =
+        EMIT(graph, &op_c_concat, ATTRIBUTES(.mesh_axis = axis, .split = split, .flag = true), piece);
+    return fact->equal = reshaped(graph, whole, x->shape);
+}
+
+// The gather waits for the first use. So a bucket still runs beside the backward pass, and gathers can merge.
+static Values rewrite(Graph *graph, const Op *op, Value *const *operands, void *state) {
+    Fact *facts = state;
+    Value **taken = duplicate(graph->storage, operands, (size_t)op->operands.count, sizeof *operands);
+    for (int i = 0; !is_total(op) && i < op->operands.count; i++)
+        taken[i] = equalized(graph, &facts[op_operand(op, i)->id], operands[i]);
+    return graph_copy(graph, op, taken)->results;
+}
+
+Graph *pass_equalize(Graph *old, const Recipe *recipe) {
+    if (!recipe->equalizes || !mesh_replicas_may_differ(old->model->mesh))
+        return old;
+    Fact *facts = find_facts(old);
+    Graph *graph = rewrite_graph(old, old->level, rewrite, facts);
+    for (int i = 0; i < old->outputs.count; i++) {
+        Value **value = &graph->outputs.items[i].value;
+        *value = equalized(graph, &facts[old->outputs.items[i].value->id], *value);
+    }
+    return graph;
+}
