@@ -13,7 +13,7 @@
 
 #include <sys/param.h>
 
-enum { BLOCK_THREADS = 256, THREAD_ELEMENTS = 8, KNOWN_ANSWER_COUNT = 259 };
+enum { BLOCK_THREADS = 256, THREAD_ELEMENTS = 8 };
 
 void collective_launch(CudaRank *rank, CUfunction kernel, int64_t count, void **arguments) {
     rank_launch(rank, rank->collective_stream, kernel, howmany(count, BLOCK_THREADS * THREAD_ELEMENTS),
@@ -38,6 +38,7 @@ void collective_prepare(CudaRank *rank, Context *owner, Command *command) {
         rank_fail(rank, purpose_of(step->kind), "it takes only f32 and i64");
     Collective *collective = NEW(owner, Collective);
     *collective = (Collective){step->kind, step->dtype, .axis = step->mesh_axis};
+    collective->in_rank_order = rank_order_takes(rank, collective);
     if (rank->device->job)
         collective->name =
             format_string(owner, "the %s at %s", step_type(rank->device->executable, step), step->site);
@@ -65,10 +66,7 @@ static void end_together(CudaRank *rank) {
     team_barrier(rank->member, "the end of a collective");
 }
 
-static void queue_together(Context *context, void *argument) {
-    (void)context;
-    CudaRank *rank = argument;
-    const Collective *collective = rank->collective;
+void collective_queue(CudaRank *rank, const Collective *collective) {
     bool through_nccl = collective->transfers.count > 0 && uses_nccl(rank, collective->axis);
     if (through_nccl)
         communicator_encode(rank, collective);
@@ -80,6 +78,12 @@ static void queue_together(Context *context, void *argument) {
     end_together(rank);
     if (through_nccl)
         communicator_decode(rank, collective);
+}
+
+static void queue_together(Context *context, void *argument) {
+    (void)context;
+    CudaRank *rank = argument;
+    (rank->collective->in_rank_order ? rank_order_queue : collective_queue)(rank, rank->collective);
 }
 
 // Makes one of the rank's streams follow the other's work so far.
@@ -128,35 +132,6 @@ void collective_join(CudaRank *rank, const Collective *collective) {
     CUDA_CALL(rank, cuStreamWaitEvent, rank->stream, collective->end, 0);
 }
 
-// Broken peer-to-peer transfers give wrong numbers and no error.
-static void check_known_answer(CudaRank *rank, MeshAxis axis) {
-    Context *context = rank->context;
-    int ranks = group_size(rank, axis), index_sum = 0;
-    for (int i = 0; i < ranks; i++)
-        index_sum += group_rank(rank, axis, i);
-    float values[KNOWN_ANSWER_COUNT];
-    for (int i = 0; i < KNOWN_ANSWER_COUNT; i++)
-        values[i] = (float)(i + 1 + rank->index);
-    DevicePointer source = memory_allocate(rank, context, 2 * sizeof values),
-                  destination = source + sizeof values;
-    Collective *sum = NEW(context, Collective);
-    *sum = (Collective){STEP_ALLREDUCE_SUM, DTYPE_F32, .axis = axis,
-                        .name = format_string(context, "a trial all-reduce on %s", mesh_axis_name(axis))};
-    VEC_PUSH(context, &sum->transfers, ((Transfer){source, destination, KNOWN_ANSWER_COUNT}));
-    memory_upload(rank, source, values, sizeof values);
-    collective_execute(rank, sum);
-    memory_download(rank, values, destination, sizeof values);
-    for (int i = 0; i < KNOWN_ANSWER_COUNT; i++) {
-        int expected = ranks * (i + 1) + index_sum;
-        if (values[i] != (float)expected)
-            rank_fail(rank, sum->name,
-                      format_string(context,
-                                    "it gave %g for %d; transfers between the GPUs may be faulty (try "
-                                    "NCCL_P2P_DISABLE=1)",
-                                    values[i], expected));
-    }
-}
-
 static void connect_group(CudaRank *rank, MeshAxis axis) {
     if (leads_group(rank, axis))
         communicator_create_id(rank, axis);
@@ -171,10 +146,12 @@ void collectives_open(CudaRank *rank) {
         milestones_open(rank);
     if (rank->device->nccl)
         rank->order_floats = rank_find_kernel(rank, "sc_order_floats");
+    if (rank_order_is_needed(rank->device))
+        rank_order_open(rank);
     for (MeshAxis axis = 0; axis < MESH_AXES; axis++) {
         if (uses_nccl(rank, axis))
             connect_group(rank, axis);
         if (uses_nccl(rank, axis) || group_size(rank, axis) > 1)
-            check_known_answer(rank, axis);
+            trials_run(rank, axis);
     }
 }

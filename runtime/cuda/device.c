@@ -20,6 +20,10 @@ static Device *open_with(Context *context, const DeviceSetup *setup, bool force_
     int first_gpu = setup->job ? process_choose_gpu(context, driver, setup->job) : 0;
     if (force_nccl || setup->job || (setup->ranks > 1 && setup->ranks == device->gpu_count))
         device->nccl = nccl_load(context);
+    if (rank_order_is_needed(device))
+        notify(context,
+               "an older shardc compiled this program, so its sums take a slow way that keeps replicas "
+               "equal; compile it again from its source");
     gpus_open(context, device, first_gpu);
     return (Device *)device;
 }

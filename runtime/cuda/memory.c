@@ -4,7 +4,7 @@
 #include <stdlib.h>
 #include <sys/param.h>
 
-// cuBLASLt loads its kernels, and NCCL connects its peers, on first use.
+// cuBLASLt loads its kernels on first use, and NCCL may yet choose an algorithm that no trial has used.
 enum { LIBRARY_RESERVE_BYTES = 512 << 20, LIBRARY_RESERVE_SHARE = 16 };
 
 struct Allocation {

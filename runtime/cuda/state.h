@@ -26,6 +26,7 @@ typedef struct {
     VEC(Transfer) transfers; // none is empty
     const char *name;        // such as "the c_allgather at model.sg:3:5"
     CUevent end;             // NULL unless it runs beside later commands
+    bool in_rank_order;      // see rank_order.c
 } Collective;
 
 enum { MILESTONES = 32 };
@@ -280,6 +281,8 @@ void matmul_execute(CudaRank *rank, const Command *command);
 void collectives_open(CudaRank *rank);
 void collective_prepare(CudaRank *rank, Context *owner, Command *command);
 void collective_execute(CudaRank *rank, const Collective *collective);
+// Meets the other ranks, and puts it on the collective stream.
+void collective_queue(CudaRank *rank, const Collective *collective);
 void collective_join(CudaRank *rank, const Collective *collective);
 // Whether a failure has left a collective queued by some ranks alone. Ask between collectives.
 bool collective_was_cut_short(const CudaDevice *device);
@@ -291,6 +294,19 @@ void collective_launch(CudaRank *rank, CUfunction kernel, int64_t count, void **
 void leader_open(CudaRank *rank);
 // Queues the current collective for its whole group, between the `arrived` events and its `served`.
 void leader_serve(CudaRank *leader);
+
+// rank_order.c: sums whose order NCCL may not choose.
+
+bool rank_order_is_needed(const CudaDevice *device);
+void rank_order_open(CudaRank *rank);
+bool rank_order_takes(const CudaRank *rank, const Collective *collective);
+// In place of collective_queue.
+void rank_order_queue(CudaRank *rank, const Collective *sum);
+
+// trials.c
+
+// Throws if a collective on the axis gives a wrong answer.
+void trials_run(CudaRank *rank, MeshAxis axis);
 
 // communicator.c: NCCL.
 

@@ -52,7 +52,8 @@ static FormulaId add_constant(Context *context, Executable *executable, int64_t 
 
 static const Executable *make_executable(Context *context, const CommBench *bench) {
     Executable *made = NEW(context, Executable);
-    *made = (Executable){bench->trials.target, .controls = NO_BUFFER, .random = NO_BUFFER, .source = ""};
+    *made = (Executable){bench->trials.target, .recipe.equalizes = true, .controls = NO_BUFFER,
+                         .random = NO_BUFFER, .source = ""};
     memcpy(made->mesh, bench->trials.mesh, sizeof made->mesh);
     if (made->target == TARGET_CUDA)
         made->source = bench->trials.cuda_source;

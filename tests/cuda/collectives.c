@@ -164,6 +164,13 @@ void check_single_transfers(RigRank *rank, const void *in_rank_order) {
             rank, (Exchange){STEP_ALLREDUCE_SUM, DTYPE_I64, MESH_TP, &past_staging_buffer, 1, in_rank_order});
 }
 
+// Only the first group's transfer takes several pieces of a sum in rank order.
+void check_long_transfers(RigRank *rank, const void *in_rank_order) {
+    const int64_t counts[] = {mesh_index(rank->mesh, MESH_DP, rank->member->index) ? 5 : 360000, 33};
+    check_exchange(rank, (Exchange){STEP_ALLREDUCE_SUM, DTYPE_F32, MESH_TP, counts, 2, in_rank_order});
+    check_exchange(rank, (Exchange){STEP_REDUCESCATTER, DTYPE_F32, MESH_TP, counts, 2, in_rank_order});
+}
+
 static void check_buckets_on(RigRank *rank, MeshAxis axis, bool in_rank_order) {
     static const struct {
         StepKind kind;

@@ -100,6 +100,30 @@ TEST(room_is_shared_by_the_ranks_of_a_gpu) {
     assert_contains(error_of(rig, ask_for_room, (int64_t[]){INT64_MAX, 0, INT64_MAX}), "does not fit");
 }
 
+// Takes all the room that the check allows, and then runs a collective of each kind across it.
+static void fill_and_exchange(RigRank *rank, const void *unused) {
+    (void)unused;
+    Context *context = rank->context;
+    const Driver *driver = driver_load(context);
+    size_t free_bytes = 0, total_bytes = 0;
+    DRIVER_CALL(context, driver, cuMemGetInfo, &free_bytes, &total_bytes);
+    int64_t room = (int64_t)(free_bytes - total_bytes / 16), count = MIB;
+    rank->kind->require_room(rank->device, (int64_t[]){room, room, room, room, room, room});
+    DevicePointer start = rank->kind->allocate(rank->device, context, room);
+    DevicePointer addresses[] = {start, start + 16 * MIB};
+    for (MeshAxis axis = 0; axis < MESH_AXES; axis++)
+        for (StepKind kind = STEP_ALLREDUCE_SUM; kind < STEP_KINDS; kind++)
+            rig_step(rank, (Step){.kind = kind, .mesh_axis = axis}, addresses, 2, &count, 1);
+    rank->kind->finish(rank->device);
+    size_t left = 0;
+    DRIVER_CALL(context, driver, cuMemGetInfo, &left, &total_bytes);
+    require_close(context, "the free memory", 0, (double)left, (double)free_bytes - (double)room, 0);
+}
+
+TEST(nccl_has_its_buffers_before_memory_is_checked) {
+    rig_run(rig_open(test_context, (RigSetup){.ranks = 6, .dp = 2}), fill_and_exchange, NULL);
+}
+
 static void allocate_on_last_rank(RigRank *rank, const void *bytes) {
     if (rank->member->index == RANKS - 1)
         rank->kind->allocate(rank->device, rank->context, *(const int64_t *)bytes);
@@ -369,6 +393,7 @@ void add_tests(TCase *tests) {
     tcase_add_test(tests, no_gpu_is_an_error_with_a_remedy);
     tcase_add_test(tests, doctor_describes_what_it_finds);
     tcase_add_test(tests, room_is_shared_by_the_ranks_of_a_gpu);
+    tcase_add_test(tests, nccl_has_its_buffers_before_memory_is_checked);
     tcase_add_loop_test(tests, running_out_of_memory_leaves_the_ranks_usable, 0, COUNT_OF(GPU_COUNTS));
     tcase_add_loop_test(tests, one_rank_throwing_stops_all_and_spoils_nothing, 0, COUNT_OF(GPU_COUNTS));
     tcase_add_loop_test(tests, a_rank_that_never_joins_is_named, 0, COUNT_OF(GPU_COUNTS));

@@ -34,6 +34,7 @@ static void open_rank(Member *member, void *argument) {
 static Executable hand_written(Context *context, const RigSetup *setup, int ranks) {
     int dp = setup->dp ? setup->dp : 1;
     Executable made = {.target = TARGET_CUDA,
+                       .recipe = {.equalizes = !setup->in_rank_order},
                        .mesh = {[MESH_TP] = ranks / dp, [MESH_DP] = dp},
                        .strategy = {.tf32 = setup->tf32},
                        .source = rig_module(context, setup->source),

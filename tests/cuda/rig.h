@@ -6,13 +6,14 @@
 #include "tests/gpusim/libraries/floats.h"
 
 typedef struct {
-    const Executable *executable; // for either device, in place of the next eight
+    const Executable *executable; // for either device, in place of the next nine
     const char *source;           // follows the prelude and the collectives; may be NULL
     const KernelEntry *kernels;
     int kernel_count;
     Binary binary;
     bool matmuls, tf32, overlaps;
-    int dp; // the ranks' mesh has this many tensor-parallel groups; 0 means 1
+    int dp;             // the ranks' mesh has this many tensor-parallel groups; 0 means 1
+    bool in_rank_order; // as for a program that does not equalize its replicas
     bool force_nccl;
     int ranks;      // 0 means 1
     double timeout; // 0 means a minute

@@ -19,7 +19,7 @@ static void check_route(Context *parent, RigSetup setup, bool nccl, RigTask *che
     const char *description = rig_describe(context, rig);
     if (ends_with(description, "NCCL") != nccl)
         throw_error(context, "the device chose the wrong route: %s", description);
-    rig_run(rig, check_values, nccl ? NULL : "in rank order");
+    rig_run(rig, check_values, nccl && !setup.in_rank_order ? NULL : "in rank order");
     rig_run(rig, check_ordering, &(Overlap){setup.overlaps ? OVERLAP_JOINED : OVERLAP_NONE});
     notify(context, "%s", description);
     context_destroy(context);
@@ -62,6 +62,9 @@ const char *check_nccl_mesh(Context *context, int variant) {
     (void)variant;
     int gpus = driver_load(context)->gpu_count, narrow = gpus >= 4 ? 2 : 1;
     check_meshes(context, narrow, MIN(3, gpus / narrow), true);
+    if (gpus >= 6)
+        check_route(context, (RigSetup){.ranks = 6, .dp = 2, .in_rank_order = true}, true,
+                    check_long_transfers);
     return NULL;
 }
 

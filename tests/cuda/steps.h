@@ -25,9 +25,9 @@ SelfTestStep check_shared_collectives, check_shared_mesh, check_nccl, check_nccl
 // Its only kernel adds integers.
 Rig *open_collectives(Context *context, RigSetup setup);
 
-// If the argument is not NULL, sums must be in rank order. One takes each kind of collective over a plain
-// row of ranks, and the other takes buckets of transfers on both axes.
-RigTask check_single_transfers, check_buckets;
+// If the argument is not NULL, sums must be in rank order. They take each kind of collective over a plain
+// row of ranks, long sums on tp, and buckets of transfers on both axes.
+RigTask check_single_transfers, check_long_transfers, check_buckets;
 
 typedef enum { OVERLAP_NONE, OVERLAP_JOINED, OVERLAP_READS_EARLY, OVERLAP_OVERWRITES_EARLY } Overlap;
 // The argument is an Overlap. The last two plant a join that comes too late.

@@ -37,8 +37,9 @@ stand_in(cuda 1 driver/access.c driver/capture.c driver/context.c driver/copy.c 
 stand_in(nvrtc ${cuda_major} libraries/nvrtc.c)
 stand_in(cublasLt ${cublas_major} libraries/cublas.c libraries/descriptors.c libraries/floats.c
   libraries/gemm.c)
-stand_in(nccl 2 libraries/board.c libraries/clique.c libraries/collective.c libraries/communicator.c
-  libraries/deadlock.c libraries/exchange.c libraries/group.c libraries/progress.c libraries/reduction.c)
+stand_in(nccl 2 libraries/algorithms.c libraries/board.c libraries/clique.c libraries/collective.c
+  libraries/communicator.c libraries/deadlock.c libraries/exchange.c libraries/group.c libraries/progress.c
+  libraries/reduction.c)
 
 if(EXISTS ${SHARDC_cuda_INCLUDE}/nvtx3/nvToolsExt.h)
   stand_in(profiler 1 libraries/profiler.c)
@@ -51,7 +52,7 @@ target_compile_options(gpusim_hooks PRIVATE -O2 -g0 -fvisibility=hidden -Wno-mis
 target_link_libraries(gpusim_cuda PRIVATE Threads::Threads ${CMAKE_DL_LIBS})
 target_link_libraries(gpusim_nvrtc PRIVATE shardc_support)
 target_link_libraries(gpusim_cublasLt PRIVATE gpusim_cuda m PkgConfig::XXHASH)
-target_link_libraries(gpusim_nccl PRIVATE gpusim_cuda m Threads::Threads)
+target_link_libraries(gpusim_nccl PRIVATE gpusim_cuda m Threads::Threads PkgConfig::XXHASH)
 # A progress thread outlives its communicator by a moment.
 target_link_options(gpusim_nccl PRIVATE LINKER:-z,nodelete)
 target_compile_definitions(gpusim_nvrtc PRIVATE GPUSIM_COMPILER="${GPUSIM_COMPILER}"

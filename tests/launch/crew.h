@@ -8,7 +8,7 @@
 
 #define TEXT(...) format_string(test_context, __VA_ARGS__)
 
-enum { MOST_RANKS = 4 };
+enum { MOST_RANKS = 6 };
 
 typedef enum { MPIRUN, TORCHRUN, PADDLE, SRUN, MPICH, LAUNCHER_COUNT } LauncherId;
 

@@ -78,7 +78,7 @@ TEST(a_rank_whose_gpu_hangs_is_named) {
 }
 
 TEST(an_error_of_nccl_reaches_all) {
-    Crew *crew = start_training("", (Crew){.quirks[1].variables = "GPUSIM_FAULT=remote-error:12"});
+    Crew *crew = start_training("", (Crew){.quirks[1].variables = "GPUSIM_FAULT=remote-error:22"});
     crew_expect_failure(crew, -1, PROMPTLY);
     assert_others_say(crew, -1, "that error is from rank 1");
     assert_others_say(crew, -1, " at m.sg:");

@@ -50,6 +50,11 @@ TEST(other_meshes_train_too) {
     assert_trains_as_threads(usual_launcher(), 3, meshes[_i]);
 }
 
+// Each communicator of the simulator sums in an order of its own.
+TEST(six_processes_keep_their_replicas_equal) {
+    assert_trains_as_threads(usual_launcher(), 6, "--tp 2 --dp 3 --zero 1");
+}
+
 TEST(one_trace_holds_all_ranks) {
     write_model();
     assert_contains(run_job(usual_launcher(), 2, TRAIN "--steps 2 --tp 2 --trace t.json", NULL).err,
@@ -154,6 +159,8 @@ void add_tests(TCase *tests) {
     tcase_add_loop_test(tests, four_processes_train_under_each_launcher, MPIRUN,
                         on_cuda() ? LAUNCHER_COUNT : MPIRUN + 1);
     tcase_add_loop_test(tests, other_meshes_train_too, 0, 2);
+    if (on_cuda())
+        tcase_add_test(tests, six_processes_keep_their_replicas_equal);
     tcase_add_test(tests, one_trace_holds_all_ranks);
     if (on_cuda() && access(PROFILER, F_OK) == 0)
         tcase_add_test(tests, a_process_replays_its_steps_with_their_collectives);

@@ -74,6 +74,15 @@ TEST(two_processes_may_not_share_a_gpu) {
     assert_contains(crew_refusal(crew), "ranks 0 and 2 would both use one GPU");
 }
 
+TEST(distinct_host_ids_of_nccl_let_them) {
+    write_model();
+    Crew crew = {TORCHRUN, 3, ONE_STEP, .variables = "GPUSIM_DEVICES=1 NCCL_HOSTID=first"};
+    crew.quirks[1].variables = "NCCL_HOSTID=second";
+    assert_contains(crew_refusal(crew), "ranks 0 and 2 would both use one GPU");
+    crew.quirks[2].variables = "NCCL_HOSTID=third";
+    crew_expect_success(crew_start(crew));
+}
+
 TEST(equal_ordinals_on_two_machines_are_two_gpus) {
     write_model();
     crew_expect_success(
@@ -155,6 +164,7 @@ void add_tests(TCase *tests) {
     tcase_add_test(tests, the_mesh_needs_a_rank_for_each_process);
     tcase_add_test(tests, a_rank_that_sees_one_gpu_takes_it);
     tcase_add_loop_test(tests, two_processes_may_not_share_a_gpu, 0, 2);
+    tcase_add_test(tests, distinct_host_ids_of_nccl_let_them);
     tcase_add_test(tests, equal_ordinals_on_two_machines_are_two_gpus);
     tcase_add_loop_test(tests, the_launcher_may_hold_its_port, 0, 2);
     tcase_add_test(tests, rank_0_listens_at_one_address_until_the_start);

@@ -4,3 +4,8 @@ device_test(mesh_data data_test.c ../training/trainers.c)
 device_test(mesh_property property_test.c ../models/random_model.c ../training/trainers.c)
 quick_kernels(mesh_data mesh_property)
 starts_early(mesh_property)
+if(SHARDC_WITH_CUDA)
+  check_test(mesh_replicas SOURCES replicas_test.c ../training/trainers.c LIBRARIES test_run
+    LAUNCHER ${PROJECT_SOURCE_DIR}/scripts/gpusim)
+  quick_kernels(mesh_replicas)
+endif()

@@ -17,6 +17,11 @@ static int below(unsigned *state, int limit) {
 static const char *random_strategy(unsigned *state) {
     Text text = {.context = test_context};
     int tp = 1 + below(state, 4), dp = tp == 1 ? 2 + below(state, 4) : 1 + below(state, tp == 2 ? 3 : 2);
+    // On these meshes, NCCL's orders of summing could part the replicas.
+    if (on_cuda() && below(state, 2)) {
+        tp = 2 + below(state, 3);
+        dp = tp == 2 ? 3 + below(state, 2) : 2;
+    }
     text_printf(&text, "tp=%d dp=%d zero=%d", tp, dp, below(state, 4));
     text_add(&text, below(state, 2) ? " sequence-parallel" : "");
     for (RewriteKind kind = 0; kind < REWRITE_KINDS; kind++)

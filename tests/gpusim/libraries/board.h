@@ -23,8 +23,9 @@ typedef struct {
 
 typedef struct {
     _Atomic int size, seated;
-    _Atomic uint32_t bell;            // changes whenever there is news
-    _Atomic uint32_t gpus[MAX_RANKS]; // nonzero once the rank has come
+    _Atomic uint32_t bell;             // changes whenever there is news
+    _Atomic uint32_t gpus[MAX_RANKS];  // nonzero once the rank has come
+    _Atomic uint64_t hosts[MAX_RANKS]; // by NCCL_HOSTID
     _Atomic bool finalized[MAX_RANKS];
     Outbox outboxes[]; // absent until board_add_outboxes
 } Board;

@@ -2,10 +2,12 @@
 #include "tests/gpusim/libraries/clique.h"
 
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
 #include <sys/random.h>
 #include <unistd.h>
+#include <xxhash.h>
 
 #define NAME_PREFIX "/gpusim-"
 
@@ -46,6 +48,12 @@ static uint32_t gpu_of(ncclComm_t comm) {
     return 1 + sim_settings.node * MAX_DEVICES + sim_settings.visible[comm->handle.context->device];
 }
 
+// NCCL takes processes with different values for different machines.
+static uint64_t host_id(void) {
+    const char *id = getenv("NCCL_HOSTID");
+    return id ? XXH3_64bits(id, strlen(id)) : 0;
+}
+
 ncclResult_t take_seat(ncclComm_t comm, int size) {
     Clique *clique = comm->clique;
     REQUIRE(!clique->complete, ncclInvalidUsage, "all ranks have joined with this id before");
@@ -55,6 +63,7 @@ ncclResult_t take_seat(ncclComm_t comm, int size) {
             "rank %d counts %d ranks, and another %d", comm->rank, size, agreed);
     REQUIRE(atomic_compare_exchange_strong(&board->gpus[comm->rank], &(uint32_t){0}, gpu_of(comm)),
             ncclInvalidUsage, "rank %d has joined with this id before", comm->rank);
+    board->hosts[comm->rank] = host_id();
     clique->size = size;
     clique->members[comm->rank] = comm;
     clique->joined++;
@@ -67,8 +76,8 @@ ncclResult_t take_seat(ncclComm_t comm, int size) {
 static ncclResult_t check_gpus(const Board *board) {
     for (int rank = 0; rank < board->size; rank++)
         for (int other = 0; other < rank; other++)
-            REQUIRE(board->gpus[other] != board->gpus[rank], ncclInvalidUsage,
-                    "duplicate GPU: ranks %d and %d are both on device %u", other, rank,
+            REQUIRE(board->gpus[other] != board->gpus[rank] || board->hosts[other] != board->hosts[rank],
+                    ncclInvalidUsage, "duplicate GPU: ranks %d and %d are both on device %u", other, rank,
                     (board->gpus[rank] - 1) % MAX_DEVICES);
     return ncclSuccess;
 }
@@ -119,6 +128,7 @@ bool all_have_finalized(const Clique *clique) {
 void leave_clique(ncclComm_t comm) {
     Clique *clique = comm->clique;
     comm->left = true;
+    comm->handle.context->allocated -= comm->buffer_bytes;
     if (!clique->complete)
         shm_unlink(clique->name);
     if (!is_seated(comm) || --clique->present || !clique->complete)

@@ -36,10 +36,12 @@ struct ncclComm {
     bool polled;
     int graph_holds;
     int group_count;
-    int grouped;        // its calls in the open group
-    Call *deferred;     // until it is polled
-    Round **next_round; // the link to the one that its next collective joins
-    int64_t issued;     // collectives
+    int grouped;         // its calls in the open group
+    Call *deferred;      // until it is polled
+    Round **next_round;  // the link to the one that its next collective joins
+    int64_t issued;      // collectives
+    unsigned connected;  // a bit for each algorithm
+    size_t buffer_bytes; // of those
     // Between processes only.
     int64_t exchanged; // collectives
     uint64_t steps;    // see exchange.c

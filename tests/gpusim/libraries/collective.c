@@ -16,14 +16,14 @@ static void compute_round(const Collective *parts, int size) {
     const Signature *signature = &parts[0].signature;
     size_t block = signature->count * type_bytes(signature->type);
     char *whole = sim_resize(NULL, block * size);
+    const char *sources[MAX_RANKS];
     for (int rank = 0; rank < size; rank++) {
-        const Collective *part = &parts[rank];
-        if (rank && signature->kind != ALL_GATHER)
-            reduce_into(signature, whole, (void *)part->source, part->source_bytes);
-        else
-            memcpy(whole + (signature->kind == ALL_GATHER) * rank * block, (void *)part->source,
-                   part->source_bytes);
+        sources[rank] = (const char *)parts[rank].source;
+        if (signature->kind == ALL_GATHER)
+            memcpy(whole + rank * block, sources[rank], block);
     }
+    if (signature->kind != ALL_GATHER)
+        reduce_range(parts, sources, 0, parts[0].source_bytes, whole);
     distort_if_asked(signature, whole, block);
     for (int rank = 0; rank < size; rank++)
         memcpy((void *)parts[rank].destination, whole + (signature->kind == REDUCE_SCATTER) * rank * block,
@@ -191,6 +191,7 @@ static ncclResult_t check_and_add(Signature signature, const void *source, void 
     REQUIRE(!overlaps_wrongly(&collective), ncclInvalidArgument, "the buffers overlap, but not in place");
     REQUIRE(!races_in_group(&collective), ncclInvalidArgument,
             "one collective of a group writes another's buffer");
+    TRY(connect_algorithm(&collective));
     return add_to_group(comm, stream, &collective.work);
 }
 

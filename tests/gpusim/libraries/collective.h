@@ -46,9 +46,15 @@ CUresult check_agreement(const Collective *collective, int other_rank, const cha
 // Zero for a type that is not modelled.
 size_t type_bytes(ncclDataType_t type);
 bool is_modelled(const Signature *signature);
-void reduce_into(const Signature *signature, void *totals, const void *values, size_t bytes);
+// Reduces bytes [begin, end) of the send buffers into `totals`. `values` has each rank's, from `begin` on.
+void reduce_range(const Collective *collective, const char *const *values, size_t begin, size_t end,
+                  char *totals);
 // Applies GPUSIM_FAULT=wrong-sum to a finished result.
 void distort_if_asked(const Signature *signature, void *result, size_t bytes);
+
+// algorithms.c
+// Takes device memory if the collective is the first of its algorithm on the communicator.
+ncclResult_t connect_algorithm(const Collective *collective);
 
 // exchange.c
 // Goes as far as the other processes allow, without waiting.

@@ -53,11 +53,13 @@ static CUresult reduce_chunks(const Collective *collective, size_t chunk_bytes) 
     size_t begin = share > chunk ? share : chunk, end = share_end < chunk_end ? share_end : chunk_end;
     if (begin >= end)
         return CUDA_SUCCESS;
-    TRY(receive(collective, begin - share, chunk_of(comm, 0)->bytes + (begin - chunk), end - begin));
-    void *totals = (void *)(collective->destination + begin - share);
-    for (int rank = 1; rank < comm->clique->size; rank++)
-        reduce_into(signature, totals, chunk_of(comm, rank)->bytes + (begin - chunk), end - begin);
-    distort_if_asked(signature, totals, end - begin);
+    uintptr_t totals = collective->destination + begin - share;
+    TRY(sim_open_range(collective->work.context, "the receive buffer", totals, end - begin));
+    const char *values[MAX_RANKS];
+    for (int rank = 0; rank < comm->clique->size; rank++)
+        values[rank] = chunk_of(comm, rank)->bytes + (begin - chunk);
+    reduce_range(collective, values, begin, end, (char *)totals);
+    distort_if_asked(signature, (void *)totals, end - begin);
     return CUDA_SUCCESS;
 }
 

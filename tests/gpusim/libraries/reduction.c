@@ -2,6 +2,8 @@
 #include "tests/gpusim/libraries/collective.h"
 
 #include <math.h>
+#include <string.h>
+#include <sys/param.h>
 
 typedef void Combine(void *totals, const void *values, size_t count);
 
@@ -43,8 +45,30 @@ bool is_modelled(const Signature *signature) {
     return type_bytes(signature->type) && (signature->kind == ALL_GATHER || combine_for(signature));
 }
 
-void reduce_into(const Signature *signature, void *totals, const void *values, size_t bytes) {
-    combine_for(signature)(totals, values, bytes / TYPES[signature->type].bytes);
+// It differs between the groups of a mesh axis, whose first GPUs are 1 apart, or else as far as they have
+// ranks.
+static size_t ring_start(const Clique *clique, size_t count) {
+    size_t start = count + clique->board->hosts[0] % clique->size;
+    for (uint32_t gpu = clique->board->gpus[0] - 1; gpu && clique->size > 1; gpu /= clique->size)
+        start += gpu % clique->size;
+    return start;
+}
+
+// As on a ring, the buffer has a stretch for each rank, and the sum of each starts at another. So the order
+// depends on the communicator, the count and the element's place, and a rerun repeats it.
+void reduce_range(const Collective *collective, const char *const *values, size_t begin, size_t end,
+                  char *totals) {
+    const Signature *signature = &collective->signature;
+    const Clique *clique = collective->comm->clique;
+    size_t ranks = clique->size, width = type_bytes(signature->type);
+    size_t stretch = howmany(collective->source_bytes / width, ranks) * width;
+    for (size_t at = begin, stop; at < end; at = stop) {
+        stop = MIN(end, (at / stretch + 1) * stretch);
+        size_t first = ring_start(clique, signature->count) + at / stretch, offset = at - begin;
+        memcpy(totals + offset, values[first % ranks] + offset, stop - at);
+        for (size_t rank = first + 1; rank < first + ranks; rank++)
+            combine_for(signature)(totals + offset, values[rank % ranks] + offset, (stop - at) / width);
+    }
 }
 
 void distort_if_asked(const Signature *signature, void *result, size_t bytes) {

@@ -17,9 +17,9 @@ typedef struct {
 static Rank ranks[RANKS];
 static ncclUniqueId id;
 
-static void open_devices(int devices) {
+static void open_devices(int devices, int first) {
     for (int i = 0; i < RANKS; i++) {
-        ranks[i].stream = use_device(i % devices);
+        ranks[i].stream = use_device(first + i % devices);
         OK(cuCtxGetCurrent(&ranks[i].context));
         ranks[i].in = (float *)new_ramp(100.0f * i, 1);
         ranks[i].out = (float *)new_ramp(-1, 0);
@@ -42,7 +42,7 @@ static ncclResult_t connect_ranks(bool blocking) {
 }
 
 static void start_ranks(void) {
-    open_devices(RANKS);
+    open_devices(RANKS, 0);
     OK(connect_ranks(true));
 }
 
@@ -73,7 +73,7 @@ static void *run_rank(void *argument) {
 }
 
 TEST(threads_run_every_collective) {
-    open_devices(RANKS);
+    open_devices(RANKS, 0);
     OK(ncclGetUniqueId(&id));
     pthread_t threads[RANKS];
     for (int i = 0; i < RANKS; i++)
@@ -88,6 +88,51 @@ TEST(threads_run_every_collective) {
                 ck_assert_float_eq(values[block * BLOCK + i], expected[block]);
         }
     }
+}
+
+static float sum_on_devices(int first_device, size_t count, int place) {
+    // The 1 survives only if it is added last.
+    static const float terms[RANKS] = {0x1p30f, 1, -0x1p30f};
+    open_devices(RANKS, first_device);
+    OK(connect_ranks(true));
+    OK(ncclGroupStart());
+    for (int i = 0; i < RANKS; i++) {
+        Rank *rank = enter(i);
+        OK(ncclAllReduce((float *)new_ramp(terms[i], 0), rank->out, count, ncclFloat32, ncclSum, rank->comm,
+                         rank->stream));
+    }
+    OK(ncclGroupEnd());
+    float sum = result_of(0)[place];
+    for (int i = 1; i < RANKS; i++)
+        ck_assert_float_eq(result_of(i)[place], sum);
+    return sum;
+}
+
+TEST(the_order_of_a_sum_follows_the_communicator_the_count_and_the_place) {
+    float sum = sum_on_devices(0, 2, 0);
+    ck_assert_float_eq(sum_on_devices(0, 2, 0), sum);
+    ck_assert_float_ne(sum_on_devices(1, 2, 0), sum);
+    ck_assert_float_ne(sum_on_devices(RANKS, 2, 0), sum);
+    ck_assert_float_ne(sum_on_devices(0, 1, 0), sum);
+    ck_assert_float_ne(sum_on_devices(0, 2, 1), sum);
+}
+
+TEST(an_algorithm_takes_memory_on_first_use_and_keeps_it) {
+    start_ranks();
+    size_t before = 0, after = 0, total = 0;
+    OK(cuMemGetInfo(&before, &total));
+    CUdeviceptr rest = 0;
+    Rank *rank = enter(RANKS - 1);
+    OK(cuMemAlloc(&rest, before));
+    REFUSED(sum(rank), ncclUnhandledCudaError, "the first use of an algorithm");
+    OK(cuMemFree(rest));
+    OK(sum(rank));
+    OK(sum(rank));
+    OK(cuMemGetInfo(&after, &total));
+    ck_assert_uint_eq(before - after, total / 256);
+    OK(ncclCommAbort(rank->comm));
+    OK(cuMemGetInfo(&after, &total));
+    ck_assert_uint_eq(after, before);
 }
 
 TEST(max_drops_a_nan_and_integers_sum_in_place) {
@@ -110,7 +155,7 @@ TEST(max_drops_a_nan_and_integers_sum_in_place) {
 }
 
 TEST(a_non_blocking_communicator_must_be_polled) {
-    open_devices(RANKS);
+    open_devices(RANKS, 0);
     ck_assert_int_eq(connect_ranks(false), ncclInProgress);
     for (int i = 0; i < RANKS; i++) {
         REFUSED(sum(&ranks[i]), ncclInvalidArgument, "before ncclCommGetAsyncError");
@@ -125,7 +170,7 @@ TEST(a_non_blocking_communicator_must_be_polled) {
 }
 
 TEST(ranks_cannot_share_a_device) {
-    open_devices(2);
+    open_devices(2, 0);
     REFUSED(connect_ranks(true), ncclInvalidUsage, "ranks 0 and 2 are both on device 0");
     assert_contains(ncclGetLastError(ranks[1].comm), "duplicate GPU");
 }
@@ -190,7 +235,7 @@ static ncclResult_t sum_blocks(const Rank *rank, const float *in, int block) {
 }
 
 TEST(a_group_in_progress_is_wholly_off_its_stream) {
-    open_devices(RANKS);
+    open_devices(RANKS, 0);
     ck_assert_int_eq(connect_ranks(false), ncclInProgress);
     for (int i = 0; i < RANKS; i++) {
         while (poll_state(&ranks[i]) == ncclInProgress)
@@ -298,6 +343,8 @@ TEST(bad_buffers_are_refused) {
 
 void add_nccl_tests(TCase *tests) {
     tcase_add_test(tests, threads_run_every_collective);
+    tcase_add_test(tests, the_order_of_a_sum_follows_the_communicator_the_count_and_the_place);
+    tcase_add_test(tests, an_algorithm_takes_memory_on_first_use_and_keeps_it);
     tcase_add_loop_test(tests, max_drops_a_nan_and_integers_sum_in_place, 0, RANKS);
     tcase_add_test(tests, a_non_blocking_communicator_must_be_polled);
     tcase_add_test(tests, ranks_cannot_share_a_device);

@@ -9,9 +9,9 @@
 enum { RANKS = 3, BLOCK = CHUNK_BYTES / sizeof(float) + 5, WHOLE = RANKS * BLOCK };
 typedef enum { SUM, SCATTER, GATHER, KINDS } Kind;
 
-// Their sum depends on the order of the ranks.
+// In any order, their sum is the last rank's.
 static float element(int rank, int i) {
-    return rank == 0 ? 1e8f : rank == 1 ? -1e8f : (float)(i % 1001);
+    return rank == 0 ? 1e6f : rank == 1 ? -1e6f : (float)(i % 1001);
 }
 
 static ncclResult_t run_in_place(Kind kind, float *whole, float *own, ncclComm_t comm, CUstream stream) {
