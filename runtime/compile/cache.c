@@ -1,5 +1,6 @@
 #include "runtime/compile/cache.h"
 
+#include "runtime/compile/claim.h"
 #include "support/folder.h"
 
 #include <errno.h>
@@ -13,6 +14,7 @@
 #include <xxhash.h>
 
 enum { NAME_DIGITS = 32 };
+static const Patience PATIENCE = {.silent = 5, .most = 120};
 
 // On disk: the binary, then its hash, which `seed` ties to the name.
 typedef struct {
@@ -111,7 +113,9 @@ static void evict(Context *context, const char *folder, int64_t room) {
     VEC_EACH (name, &names) {
         const char *path = path_in(context, folder, *name);
         struct stat status;
-        bool is_entry = strspn(*name, "0123456789abcdef") == NAME_DIGITS && !(*name)[NAME_DIGITS];
+        // Or the claim on one, which a killed process may have left.
+        bool is_entry = strspn(*name, "0123456789abcdef") == NAME_DIGITS &&
+                        (!(*name)[NAME_DIGITS] || starts_with(*name + NAME_DIGITS, CLAIM_SUFFIX));
         if (is_entry && lstat(path, &status) == 0)
             stored[count++] = (Stored){path, status.st_mtim, status.st_size};
     }
@@ -160,9 +164,15 @@ void cache_put(Context *context, const char *recipe, const char *source, Bytes b
 Bytes cache_get(Context *context, const char *recipe, const char *source, Bytes (*compile)(Context *, void *),
                 void *argument) {
     Entry entry = find_entry(context, recipe, source);
-    if (entry.folder && context_try(context, read_entry, &entry) == STATUS_OK && entry.binary.data)
-        return entry.binary;
-    Bytes binary = compile(context, argument);
-    cache_put(context, recipe, source, binary);
-    return binary;
+    Context *claiming = context_scope(context);
+    if (entry.folder && context_try(context, read_entry, &entry) == STATUS_OK && !entry.binary.data) {
+        claim_or_wait(claiming, entry.path, PATIENCE);
+        context_try(context, read_entry, &entry);
+    }
+    if (!entry.binary.data) {
+        entry.binary = compile(context, argument);
+        cache_put(context, recipe, source, entry.binary);
+    }
+    context_destroy(claiming);
+    return entry.binary;
 }

@@ -12,7 +12,7 @@ const char *cache_describe(Context *context);
 
 // The binary for a source, from the cache or else from `compile`. `recipe` is everything else that the
 // binary depends on: compiler, version and options. A damaged entry is rebuilt, and a cache that
-// cannot be written gets a notice.
+// cannot be written gets a notice. Of the processes that miss an entry together, one compiles it.
 Bytes cache_get(Context *context, const char *recipe, const char *source, Bytes (*compile)(Context *, void *),
                 void *argument);
 // Replaces an entry.

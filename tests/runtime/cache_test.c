@@ -162,11 +162,13 @@ TEST(the_entries_that_were_used_last_are_kept) {
     const char *newer = plant(folder, "00000000000000000000000000000001", CACHE_BYTES / 2, 100);
     const char *older = plant(folder, "00000000000000000000000000000002", CACHE_BYTES / 2, 200);
     const char *abandoned = plant(folder, ".shardc-0123456789abcdef.tmp", 1, 300);
+    const char *claim = plant(folder, "00000000000000000000000000000003.claim0", 1, 300);
     const char *foreign = plant(folder, "notes", CACHE_BYTES, 300);
     ck_assert(!misses());
     ck_assert(had_to_compile(test_context, "recipe", "another source"));
     ck_assert(!misses() && !had_to_compile(test_context, "recipe", "another source"));
     ck_assert(path_exists(newer) && path_exists(foreign) && !path_exists(older) && !path_exists(abandoned));
+    ck_assert(!path_exists(claim));
 }
 
 TEST(the_home_folder_is_the_default) {
@@ -187,9 +189,11 @@ static void race(Member *member, void *unused) {
     had_to_compile(member->context, "recipe", "source");
 }
 
-TEST(racing_writers_leave_one_whole_entry) {
+TEST(of_those_that_miss_together_one_compiles) {
     const char *folder = use_new_cache();
+    int before = compilations;
     team_run(team_create(test_context, 8, 100), race, NULL);
+    ck_assert_int_eq(compilations, before + 1);
     only_entry(folder);
     ck_assert(!misses());
     ck_assert_str_eq(notices(), "");
@@ -205,5 +209,5 @@ void add_tests(TCase *tests) {
     tcase_add_loop_test(tests, anything_else_in_the_place_of_an_entry_is_replaced, 0, 4);
     tcase_add_test(tests, the_entries_that_were_used_last_are_kept);
     tcase_add_test(tests, the_home_folder_is_the_default);
-    tcase_add_test(tests, racing_writers_leave_one_whole_entry);
+    tcase_add_test(tests, of_those_that_miss_together_one_compiles);
 }
