@@ -11,6 +11,16 @@ static bool says_absent(const char *reason, const char *file) {
     return strncmp(reason, file, strlen(file)) == 0 && ends_with(reason, strerror(ENOENT));
 }
 
+static const char *file_of(void *handle, const char *otherwise) {
+    struct link_map *loaded = NULL;
+    return dlinfo(handle, RTLD_DI_LINKMAP, &loaded) == 0 ? loaded->l_name : otherwise;
+}
+
+const char *library_find(const char *name, bool may_load) {
+    void *handle = dlopen(name, RTLD_NOW | RTLD_LOCAL | RTLD_NODELETE | (may_load ? 0 : RTLD_NOLOAD));
+    return handle ? file_of(handle, name) : NULL;
+}
+
 const char *library_load(Context *context, const Library *library, void *table) {
     void *handle = NULL;
     const char *reason = NULL;
@@ -23,11 +33,12 @@ const char *library_load(Context *context, const Library *library, void *table) 
     }
     if (!handle)
         throw_error(context, "%s was not found (%s); %s", library->title, reason, library->advice);
-    struct link_map *loaded = NULL;
-    const char *path = dlinfo(handle, RTLD_DI_LINKMAP, &loaded) == 0 ? loaded->l_name : library->title;
+    const char *path = file_of(handle, library->title);
     for (int i = 0; i < library->symbol_count; i++) {
         const LibrarySymbol *symbol = &library->symbols[i];
         void *function = dlsym(handle, symbol->name);
+        if (!function && symbol->older)
+            function = dlsym(handle, symbol->older);
         if (!function)
             throw_error(context, "%s (%s) lacks %s; %s", library->title, path, symbol->name, library->advice);
         memcpy((char *)table + symbol->offset, &function, sizeof function);

@@ -6,7 +6,8 @@
 
 typedef struct {
     const char *name;
-    size_t offset; // of its pointer in the table
+    size_t offset;     // of its pointer in the table
+    const char *older; // its name in versions that lack `name`, or NULL
 } LibrarySymbol;
 
 typedef struct {
@@ -20,12 +21,15 @@ typedef struct {
 // For an X-macro list of function names. Both expand the name first, since headers rename
 // functions by macro (cuMemAlloc is cuMemAlloc_v2), and the bare symbol has an older ABI.
 #define LIBRARY_POINTER(function) __typeof__(function) *function; // NOLINT(bugprone-macro-parentheses)
-#define LIBRARY_SYMBOL(Table, function) {LIBRARY_QUOTED(function), offsetof(Table, function)},
+#define LIBRARY_SYMBOL(Table, function) {LIBRARY_QUOTED(function), offsetof(Table, function), NULL},
 #define LIBRARY_QUOTED(function) #function
 
 // Fills the table and returns the file that was loaded, or throws with the advice. The library
 // stays loaded for good, since these keep threads and exit handlers.
 const char *library_load(Context *context, const Library *library, void *table);
+// The file that the dynamic linker takes for a name, or NULL. Unless `may_load`, it is one that the process
+// has loaded already.
+const char *library_find(const char *name, bool may_load);
 // A symbol as the loaded library at `path` itself sees it, or NULL. The program's comes first: linking with a
 // library copies its variables there, and a program may bring another copy of one of its dependencies.
 void *library_symbol_in_use(const char *path, const char *name);

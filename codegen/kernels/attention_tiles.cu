@@ -15,8 +15,11 @@ struct alignas(16) ScPerRow {
 // Element j is for passing row j * 32 + lane.
 typedef ScPerRow ScScores[SC_LANE_ROWS];
 
+// NVRTC before 12.3 crashes if this is written out in the alias below.
+template <int SIZE, int CHUNK> constexpr int SC_SUM_COUNT = (SIZE + CHUNK - 1) / CHUNK *(CHUNK / SC_WARP);
+
 // Element c is for column c * 32 + lane.
-template <int SIZE, int CHUNK> using ScSums = ScPerRow[(SIZE + CHUNK - 1) / CHUNK * (CHUNK / SC_WARP)];
+template <int SIZE, int CHUNK> using ScSums = ScPerRow[SC_SUM_COUNT<SIZE, CHUNK>];
 
 // One head's rows, from some row to the last. `count` may be negative.
 template <typename T> struct ScRows {

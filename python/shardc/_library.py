@@ -3,6 +3,7 @@
 import ctypes
 import importlib.resources
 import os
+import sys
 from ctypes import POINTER, c_char_p, c_double, c_float, c_int, c_int64, c_void_p
 from typing import Any
 
@@ -68,6 +69,21 @@ class Comparison(ctypes.Structure):
 
 NoticeHandler = ctypes.CFUNCTYPE(None, ctypes.py_object, c_char_p)
 
+
+def _has_wheels(site: str) -> bool:
+    # Python puts the working directory on its path unasked, and no library may come from there.
+    return os.path.isabs(site) and os.path.isdir(os.path.join(site, "nvidia")) and not os.path.samefile(site, ".")
+
+
+def _announce_wheels() -> None:
+    """Tells the library where on Python's path NVIDIA's wheels are, unless they are just beside this package."""
+    sites = list(filter(_has_wheels, sys.path))
+    if sites and sites != [os.path.dirname(os.path.dirname(__file__))]:
+        given = os.environ.get("SHARDC_SITE_PACKAGES", "").split(":")
+        os.environ["SHARDC_SITE_PACKAGES"] = ":".join(dict.fromkeys(filter(None, given + sites)))
+
+
+_announce_wheels()
 c = ctypes.CDLL(str(importlib.resources.files(__package__) / "libshardc.so"))
 
 

@@ -1,7 +1,7 @@
 add_library(shardc_compile STATIC cache.c claim.c host_build.c host_compiler.c)
 target_link_libraries(shardc_compile PUBLIC shardc_support)
 if(SHARDC_WITH_CUDA)
-  target_sources(shardc_compile PRIVATE nvrtc.c)
+  target_sources(shardc_compile PRIVATE cuda_files.c environments.c nvrtc.c)
   target_link_libraries(shardc_compile PRIVATE shardc_cuda_headers)
 else()
   target_sources(shardc_compile PRIVATE nvrtc_absent.c)

@@ -1,11 +1,11 @@
 #include "runtime/compile/nvrtc.h"
 
 #include "runtime/compile/cache.h"
-#include "support/library.h"
+#include "runtime/compile/cuda_files.h"
 #include "support/signal_handlers.h"
 
-#include <cuda.h>
 #include <nvrtc.h>
+#include <stdlib.h>
 #include <string.h>
 
 #define NVRTC_FUNCTIONS(X)       \
@@ -26,7 +26,14 @@
 typedef struct {
     NVRTC_FUNCTIONS(LIBRARY_POINTER)
     const char *description;
+    int version; // 1203 is 12.3
+    int *architectures, architecture_count;
 } Nvrtc;
+
+typedef struct {
+    Majors majors;
+    const Nvrtc *nvrtc; // NULL if there is none
+} Attempt;
 
 typedef struct {
     const Nvrtc *nvrtc;
@@ -46,33 +53,53 @@ static void check(Context *context, const Nvrtc *nvrtc, const char *call, nvrtcR
         throw_error(context, "%s failed: %s", call, nvrtc->nvrtcGetErrorString(result));
 }
 
-static const Nvrtc *load_nvrtc(Context *context) {
+static const Nvrtc *load_nvrtc(Context *context, Majors majors) {
     static const LibrarySymbol symbols[] = {NVRTC_FUNCTIONS(NVRTC_SYMBOL)};
-    const char *files[] = {format_string(context, "libnvrtc.so.%d", CUDA_VERSION / 1000), NULL};
-    const char *advice =
-        format_string(context, "install the CUDA %d toolkit, and add its lib64 folder to LD_LIBRARY_PATH",
-                      CUDA_VERSION / 1000);
     Nvrtc *nvrtc = NEW(context, Nvrtc);
-    const char *path =
-        library_load(context, &(Library){"NVRTC", advice, files, symbols, COUNT_OF(symbols)}, nvrtc);
+    const char *path = cuda_library_load(context, CUDA_NVRTC, majors, symbols, COUNT_OF(symbols), nvrtc);
     int major = 0, minor = 0;
     NVRTC_CALL(context, nvrtc, nvrtcVersion, &major, &minor);
+    nvrtc->version = major * 100 + minor;
     nvrtc->description = format_string(context, "NVRTC %d.%d (%s)", major, minor, path);
+    NVRTC_CALL(context, nvrtc, nvrtcGetNumSupportedArchs, &nvrtc->architecture_count);
+    nvrtc->architectures = NEW_ARRAY(context, int, nvrtc->architecture_count);
+    NVRTC_CALL(context, nvrtc, nvrtcGetSupportedArchs, nvrtc->architectures);
     return nvrtc;
 }
 
 const char *nvrtc_describe(Context *context) {
-    return load_nvrtc(context)->description;
+    return load_nvrtc(context, cuda_driver_majors(context))->description;
+}
+
+static void attempt_load(Context *context, void *argument) {
+    Attempt *attempt = argument;
+    attempt->nvrtc = load_nvrtc(context, attempt->majors);
+}
+
+static const Nvrtc *nvrtc_knowing(Context *context, Majors majors, const char *architecture) {
+    Attempt attempt = {majors, NULL};
+    long number = strtol(architecture + strcspn(architecture, "0123456789"), NULL, 10);
+    if (context_probe(context, attempt_load, &attempt))
+        for (int i = 0; i < attempt.nvrtc->architecture_count; i++)
+            if (attempt.nvrtc->architectures[i] == number)
+                return attempt.nvrtc;
+    return NULL;
+}
+
+// The usual one, unless only another knows the architecture: CUDA 13 has dropped some, and added others. The
+// driver loads no cubin from a later CUDA than its own, so that is left for programs that may run elsewhere.
+static const Nvrtc *choose_nvrtc(Context *context, const char *architecture, bool runs_here) {
+    Majors usual = cuda_driver_majors(context), allowed = runs_here ? usual : ANY_MAJOR;
+    const Nvrtc *nvrtc = nvrtc_knowing(context, usual, architecture);
+    for (int major = allowed.oldest; !nvrtc && major <= allowed.newest; major++)
+        nvrtc = nvrtc_knowing(context, (Majors){major, major, NULL}, architecture);
+    return nvrtc ? nvrtc : load_nvrtc(context, usual);
 }
 
 static _Noreturn void refuse_architecture(Context *context, const Nvrtc *nvrtc, const char *architecture) {
-    int count = 0;
-    NVRTC_CALL(context, nvrtc, nvrtcGetNumSupportedArchs, &count);
-    int *numbers = NEW_ARRAY(context, int, count);
-    NVRTC_CALL(context, nvrtc, nvrtcGetSupportedArchs, numbers);
     Text known = {.context = context};
-    for (int i = 0; i < count; i++)
-        text_printf(&known, "%ssm_%d", i ? ", " : "", numbers[i]);
+    for (int i = 0; i < nvrtc->architecture_count; i++)
+        text_printf(&known, "%ssm_%d", i ? ", " : "", nvrtc->architectures[i]);
     throw_error(context, "%s cannot compile for the architecture '%.100s'; it knows %s", nvrtc->description,
                 architecture, text_string(&known));
 }
@@ -119,26 +146,33 @@ static bool names_real_architecture(const char *name) {
 
 static Compilation plan_compilation(Context *context, const Nvrtc *nvrtc, const char *source,
                                     const char *architecture, bool forbid_spills) {
-    return (Compilation){
+    Compilation job = {
         .nvrtc = nvrtc,
         .source = source,
         .architecture = architecture,
-        .options = {format_string(context, "--gpu-architecture=%s", architecture), "--std=c++17",
-                    // Left alone, ptxas spills a few registers to fit one more block on a multiprocessor.
-                    "--ptxas-options=--minnctapersm=1", "--ptxas-options=--warn-on-spills",
-                    "--ptxas-options=--warning-as-error"},
-        .option_count = forbid_spills ? 5 : 3,
+        .options = {format_string(context, "--gpu-architecture=%s", architecture), "--std=c++17"},
+        .option_count = 2,
     };
+    // Left alone, ptxas spills a few registers to fit one more block on a multiprocessor. Before 12.3, it
+    // lacks this option.
+    if (nvrtc->version >= 1203)
+        job.options[job.option_count++] = "--ptxas-options=--minnctapersm=1";
+    if (forbid_spills) {
+        job.options[job.option_count++] = "--ptxas-options=--warn-on-spills";
+        job.options[job.option_count++] = "--ptxas-options=--warning-as-error";
+    }
+    return job;
 }
 
 const char *nvrtc_ptx(Context *context, const char *source, const char *architecture) {
-    Compilation job = plan_compilation(context, load_nvrtc(context), source, architecture, true);
+    const Nvrtc *nvrtc = choose_nvrtc(context, architecture, false);
+    Compilation job = plan_compilation(context, nvrtc, source, architecture, true);
     job.gives_ptx = true;
     return compile(context, &job).data;
 }
 
-Bytes nvrtc_compile(Context *context, const char *source, const char *architecture, bool forbid_spills) {
-    const Nvrtc *nvrtc = load_nvrtc(context);
+static Bytes compile_cubin(Context *context, const Nvrtc *nvrtc, const char *source, const char *architecture,
+                           bool forbid_spills) {
     if (!names_real_architecture(architecture))
         refuse_architecture(context, nvrtc, architecture);
     Compilation job = plan_compilation(context, nvrtc, source, architecture, forbid_spills);
@@ -147,4 +181,13 @@ Bytes nvrtc_compile(Context *context, const char *source, const char *architectu
     for (int i = 0; i < job.option_count; i++)
         text_printf(&recipe, " %s", job.options[i]);
     return cache_get(context, text_string(&recipe), source, compile, &job);
+}
+
+Bytes nvrtc_compile(Context *context, const char *source, const char *architecture, bool forbid_spills) {
+    return compile_cubin(context, choose_nvrtc(context, architecture, false), source, architecture,
+                         forbid_spills);
+}
+
+Bytes nvrtc_compile_for_driver(Context *context, const char *source, const char *architecture) {
+    return compile_cubin(context, choose_nvrtc(context, architecture, true), source, architecture, false);
 }

@@ -1,12 +1,18 @@
 #include "runtime/cuda/libraries.h"
 
+#include "runtime/compile/cuda_files.h"
 #include "support/text.h"
 
 #define DRIVER_SYMBOL(function) LIBRARY_SYMBOL(Driver, function)
 #define CUBLAS_SYMBOL(function) LIBRARY_SYMBOL(Cublas, function)
 #define NCCL_SYMBOL(function) LIBRARY_SYMBOL(Nccl, function)
 
-enum { CUDA_MAJOR = CUDA_VERSION / 1000 };
+// Only CUDA 13's header renames these, and their arguments stay the same. Drivers before 12.8 lack the
+// second.
+static const LibrarySymbol RENAMED[] = {
+    {"cuDeviceGetUuid_v2", offsetof(Driver, cuDeviceGetUuid), "cuDeviceGetUuid"},
+    {"cuEventElapsedTime_v2", offsetof(Driver, cuEventElapsedTime), "cuEventElapsedTime"},
+};
 
 const char *driver_error_text(Context *context, const Driver *driver, CUresult result) {
     const char *name = NULL, *meaning = NULL;
@@ -22,12 +28,14 @@ void driver_check(Context *context, const Driver *driver, const char *call, CUre
 }
 
 const Driver *driver_load(Context *context) {
-    static const LibrarySymbol symbols[] = {DRIVER_FUNCTIONS(DRIVER_SYMBOL)};
-    static const char *const files[] = {"libcuda.so.1", NULL};
-    // Headers rename functions in minor versions too, such as cuEventElapsedTime in 12.8.
-    const char *advice =
-        format_string(context, "install an NVIDIA driver for CUDA %d.%d or later, or use --device cpu",
-                      CUDA_MAJOR, CUDA_VERSION % 1000 / 10);
+    static const char *const files[] = {CUDA_DRIVER_FILE, NULL};
+    LibrarySymbol symbols[] = {DRIVER_FUNCTIONS(DRIVER_SYMBOL)};
+    for (int i = 0; i < COUNT_OF(symbols); i++)
+        for (int j = 0; j < COUNT_OF(RENAMED); j++)
+            if (symbols[i].offset == RENAMED[j].offset)
+                symbols[i] = RENAMED[j];
+    const char *advice = format_string(
+        context, "install an NVIDIA driver for CUDA %d or later, or use --device cpu", OLDEST_CUDA);
     Driver *driver = NEW(context, Driver);
     library_load(context, &(Library){"the CUDA driver", advice, files, symbols, COUNT_OF(symbols)}, driver);
     CUresult started = driver->cuInit(0);
@@ -40,30 +48,40 @@ const Driver *driver_load(Context *context) {
         throw_error(context, "the CUDA driver sees no GPU; check nvidia-smi and CUDA_VISIBLE_DEVICES, or use "
                              "--device cpu");
     DRIVER_CALL(context, driver, cuDriverGetVersion, &driver->version);
-    if (driver->version / 1000 < CUDA_MAJOR)
+    if (driver->version / 1000 < OLDEST_CUDA)
         throw_error(context, "the driver supports only CUDA %d.%d; %s", driver->version / 1000,
                     driver->version % 1000 / 10, advice);
     return driver;
 }
 
+// CUDA 13's libraries have no code for GPUs before Turing.
+static void spare_old_gpus(Context *context, void *majors) {
+    const Driver *driver = driver_load(context);
+    GpuFacts gpu = driver_gpu_facts(context, driver, 0);
+    if (gpu.major < 7 || (gpu.major == 7 && gpu.minor < 5))
+        *(Majors *)majors =
+            (Majors){12, 12, format_string(context, "CUDA 13 does not support %s", gpu.architecture)};
+}
+
+static Majors usable_majors(Context *context) {
+    Majors majors = cuda_driver_majors(context);
+    context_probe(context, spare_old_gpus, &majors);
+    return majors;
+}
+
 const Cublas *cublas_load(Context *context) {
     static const LibrarySymbol symbols[] = {CUBLAS_FUNCTIONS(CUBLAS_SYMBOL)};
-    const char *files[] = {format_string(context, "libcublasLt.so.%d", CUBLAS_VER_MAJOR), NULL};
-    const char *advice = format_string(
-        context, "install the CUDA %d toolkit, and add its lib64 folder to LD_LIBRARY_PATH", CUDA_MAJOR);
     Cublas *cublas = NEW(context, Cublas);
     cublas->path =
-        library_load(context, &(Library){"cuBLASLt", advice, files, symbols, COUNT_OF(symbols)}, cublas);
+        cuda_library_load(context, CUDA_CUBLASLT, usable_majors(context), symbols, COUNT_OF(symbols), cublas);
     return cublas;
 }
 
 const Nccl *nccl_load(Context *context) {
     static const LibrarySymbol symbols[] = {NCCL_FUNCTIONS(NCCL_SYMBOL)};
-    static const char *const files[] = {"libnccl.so.2", NULL};
-    const char *advice = "install NCCL 2.14 or later (the package libnccl2), or let the ranks share one GPU "
-                         "with CUDA_VISIBLE_DEVICES=0";
     Nccl *nccl = NEW(context, Nccl);
-    nccl->path = library_load(context, &(Library){"NCCL", advice, files, symbols, COUNT_OF(symbols)}, nccl);
+    nccl->path =
+        cuda_library_load(context, CUDA_NCCL, usable_majors(context), symbols, COUNT_OF(symbols), nccl);
     ncclResult_t result = nccl->ncclGetVersion(&nccl->version);
     if (result != ncclSuccess)
         throw_error(context, "ncclGetVersion failed with %s", nccl->ncclGetErrorString(result));
@@ -72,14 +90,13 @@ const Nccl *nccl_load(Context *context) {
 
 GpuFacts driver_gpu_facts(Context *context, const Driver *driver, int ordinal) {
     GpuFacts gpu = {0};
-    int minor = 0;
     DRIVER_CALL(context, driver, cuDeviceGet, &gpu.device, ordinal);
     DRIVER_CALL(context, driver, cuDeviceGetName, gpu.name, sizeof gpu.name - 1, gpu.device);
     DRIVER_CALL(context, driver, cuDeviceTotalMem, &gpu.bytes, gpu.device);
     DRIVER_CALL(context, driver, cuDeviceGetAttribute, &gpu.major,
                 CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR, gpu.device);
-    DRIVER_CALL(context, driver, cuDeviceGetAttribute, &minor, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR,
-                gpu.device);
-    gpu.architecture = format_string(context, "sm_%d%d", gpu.major, minor);
+    DRIVER_CALL(context, driver, cuDeviceGetAttribute, &gpu.minor,
+                CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR, gpu.device);
+    gpu.architecture = format_string(context, "sm_%d%d", gpu.major, gpu.minor);
     return gpu;
 }

@@ -8,6 +8,8 @@
 #include <cuda.h>
 #include <nccl.h>
 
+// One binary serves CUDA 12 and 13, so each function here must be in 12.0 and NCCL 2.14, with the same
+// arguments.
 #define DRIVER_FUNCTIONS(X)      \
     X(cuCtxPopCurrent)           \
     X(cuCtxPushCurrent)          \
@@ -110,7 +112,7 @@ typedef struct {
     CUdevice device;
     char name[128];
     const char *architecture; // such as "sm_90"
-    int major;
+    int major, minor;
     size_t bytes;
 } GpuFacts;
 

@@ -14,6 +14,9 @@ check_test(ptx SOURCES ptx_test.c LIBRARIES cuda_test_steps test_run)
 real_nvrtc(nvrtc ptx)
 starts_early(nvrtc ptx)
 
+check_test(cuda_lookup SOURCES lookup_test.c ../cli/spawn.c LIBRARIES shardc_cuda shardc_cuda_headers)
+add_dependencies(test_cuda_lookup shardc gpusim)
+
 set(gpusim ${PROJECT_SOURCE_DIR}/scripts/gpusim)
 check_test(cuda_failures SOURCES failure_test.c LIBRARIES cuda_test_steps shardc_cuda_headers LAUNCHER ${gpusim})
 check_test(cuda_threads SOURCES threads_test.c ../gpusim/counts.c LIBRARIES cuda_test_steps gpusim_cuda

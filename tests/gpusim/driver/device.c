@@ -2,6 +2,7 @@
 #include "tests/gpusim/driver/sim.h"
 
 #include <stdio.h>
+#include <stdlib.h>
 
 static bool initialised;
 
@@ -17,7 +18,8 @@ CUresult cuInit(unsigned flags) {
 }
 
 CUresult cuDriverGetVersion(int *version) {
-    *version = CUDA_VERSION;
+    const char *chosen = getenv("GPUSIM_DRIVER");
+    *version = chosen ? (int)strtol(chosen, NULL, 10) : CUDA_VERSION;
     return CUDA_SUCCESS;
 }
 

@@ -91,8 +91,9 @@ ncclResult_t ncclCommInitRankConfig(ncclComm_t *comm, int size, ncclUniqueId id,
     LOCKED_CALL;
     const ncclConfig_t initial = NCCL_CONFIG_INITIALIZER;
     const ncclConfig_t *given = config ? config : &initial;
-    REQUIRE(given->magic == initial.magic && given->size == initial.size, ncclInvalidArgument,
-            "the configuration does not start from NCCL_CONFIG_INITIALIZER");
+    // Its size follows the version of the caller's header.
+    REQUIRE(given->magic == initial.magic && given->size > offsetof(ncclConfig_t, blocking),
+            ncclInvalidArgument, "the configuration does not start from NCCL_CONFIG_INITIALIZER");
     REQUIRE(given->blocking == initial.blocking || (unsigned)given->blocking <= 1, ncclInvalidArgument,
             "blocking is %d", given->blocking);
     return join(comm, size, id, rank, given->blocking != 0);
