@@ -205,6 +205,22 @@ TEST(nvrtcs_builtins_are_loaded_with_it) {
     ck_assert_ptr_nonnull(dlopen(builtins, RTLD_NOW | RTLD_NOLOAD));
 }
 
+static void compile_for_driver(Context *context, void *unused) {
+    (void)unused;
+    nvrtc_compile_for_driver(context, "", "sm_90");
+}
+
+TEST(an_nvrtc_that_is_too_new_for_the_driver_compiles_only_programs) {
+    start_bare();
+    setenv("GPUSIM_DRIVER", "12040", true);
+    ck_assert_ptr_nonnull(dlopen(SIMULATOR "/libcuda.so.1", RTLD_NOW));
+    install("site", 13);
+    file_write(test_context, place_for(wheel_file("site", 12, 0)), (Bytes){"damaged", 7});
+    set_path("SHARDC_SITE_PACKAGES", "site");
+    assert_contains(thrown_by(compile_for_driver, NULL), "pip install 'nvidia-cuda-nvrtc-cu12'");
+    ck_assert_uint_gt(nvrtc_compile(test_context, "", "sm_90", false).length, 0);
+}
+
 void add_tests(TCase *tests) {
     tcase_add_loop_test(tests, the_wheels_of_an_active_environment_are_found, 0, 8);
     tcase_add_loop_test(tests, the_command_prefers_the_wheels_that_it_was_installed_with, 0, 2);
@@ -217,4 +233,5 @@ void add_tests(TCase *tests) {
     tcase_add_test(tests, the_working_directory_and_shared_folders_are_not_searched);
     tcase_add_test(tests, a_copy_that_the_program_has_loaded_is_used_unless_a_simulator_has_its_own);
     tcase_add_test(tests, nvrtcs_builtins_are_loaded_with_it);
+    tcase_add_test(tests, an_nvrtc_that_is_too_new_for_the_driver_compiles_only_programs);
 }
