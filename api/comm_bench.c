@@ -104,7 +104,7 @@ static void bench_comm(Context *context, void *argument) {
     CommReport report = {.processes = job_size(job), .base = load_base(context, request, &trials)};
     bool writes = request->path && job_rank(job) == 0;
     if (writes)
-        file_require_writable(context, request->path);
+        require_result_writable(context, request->settings, request->path);
     CommBench *bench = comm_bench_open(context, trials);
     comm_bench_run(context, bench);
     int ranks = trials.mesh[MESH_TP] * trials.mesh[MESH_DP], *nodes = NEW_ARRAY(context, int, ranks);
@@ -120,7 +120,7 @@ static void bench_comm(Context *context, void *argument) {
         MachineFit fit = fit_links(context, report.base, bench, nodes);
         report.fit = &fit;
         const char *machine = comm_report_machine(context, &report);
-        file_write(context, request->path, (Bytes){machine, strlen(machine)});
+        write_result(context, request->settings, request->path, (Bytes){machine, strlen(machine)});
         request->text = format_string(request->owner, "%s", print(context, &report));
     }
 }

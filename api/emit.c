@@ -74,7 +74,9 @@ static const char *text_of(shardc_model *model, const char *kind) {
     if (strcmp(kind, "source") == 0 && !model->hub)
         throw_usage(context, "%s is not a Hugging Face model, so there is nothing to import", model->path);
     if (strcmp(kind, "source") == 0)
-        return model->source->text;
+        return model->settings.draws_weights
+                   ? model->source->text
+                   : source_marked_pretrained(context, model->logical, model->source->text);
     if (strcmp(kind, "ir") != 0)
         throw_usage(context, "--emit takes ir, c, cuda or dot, not '%s'", kind);
     if (!model->sharded)
@@ -116,6 +118,7 @@ static Bytes program_of(shardc_model *model) {
     VEC_EACH (entry, &executables) {
         Executable *executable = *entry;
         compile_kernels(context, executable, architecture);
+        program_mark_pretrained(model, executable);
         notify(context, "compiled %s%s for %s (%s), --tp %d --dp %d; steps: %d, kernels: %d",
                executable->recipe.trains      ? "training with "
                : executable->recipe.generates ? "generation"
@@ -143,7 +146,7 @@ shardc_error *shardc_model_emit(shardc_model *model, const char *kind, const cha
 
 static void write_out(Context *context, void *argument) {
     const Request *request = argument;
-    file_write(context, request->path, request->bytes);
+    write_result(context, &request->model->settings, request->path, request->bytes);
 }
 
 shardc_error *shardc_model_save(shardc_model *model, const char *kind, const char *path) {

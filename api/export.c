@@ -3,8 +3,9 @@
 
 #include "passes/passes.h"
 #include "runtime/inputs.h"
-#include "runtime/io/storage.h"
+#include "runtime/io/safetensors.h"
 #include "runtime/train/checkpoint.h"
+#include "support/new_folder.h"
 
 #include <math.h>
 
@@ -81,19 +82,19 @@ typedef struct {
 static void elaborate_text(Context *context, void *argument) {
     Trial *trial = argument;
     trial->graph = frontend_elaborate(
-        context, source_create(context, EXPORTED_SOURCE, (Bytes){trial->text, strlen(trial->text)}), NULL,
+        context, source_create(context, MODEL_SOURCE, (Bytes){trial->text, strlen(trial->text)}), NULL,
         trial->dims);
 }
 
-// The user's own text, with `linear` for `conv1d` if that is asked; or NULL if that does not do.
-static const char *edited_source(const Export *export, const Source *source) {
+// The user's own text, with `linear` for `conv1d` if that is asked; zeroed if that does not do.
+static Trial edited_source(const Export *export, const Source *source) {
     const Settings *settings = export->settings;
     const Model *model = export->graph->model;
     int dims = 0;
     VEC_EACH (dim, &model->dims)
         dims += dim->preset >= 0;
     if (export->restructures || settings->plan || settings->fetch.count || settings->defines.count > dims)
-        return NULL;
+        return (Trial){0};
     char *text = format_string(export->context, "%.*s", (int)source->length, source->text);
     VEC_EACH (layer, &model->layers)
         if (settings->converts_conv1d && starts_with(text + (*layer)->type_offset, "conv1d") &&
@@ -102,80 +103,41 @@ static const char *edited_source(const Export *export, const Source *source) {
     Trial trial = {text, .dims = &settings->defines};
     if (!context_probe(export->context, elaborate_text, &trial) ||
         trial.graph->model->layers.count != model->layers.count)
-        return NULL;
+        return (Trial){0};
     for (int i = 0; i < model->layers.count; i++)
         if (trial.graph->model->layers.items[i]->output_axis != model->layers.items[i]->output_axis)
-            return NULL;
-    return text;
+            return (Trial){0};
+    return trial;
 }
 
-static const char *printed_source(const Export *export) {
+static Trial printed_source(const Export *export) {
     Context *context = export->context;
     Trial trial = {.text = print_source(context, export->graph)};
     if (context_try(context, elaborate_text, &trial) != STATUS_OK)
         throw_error(context, "the model cannot be written without its modules and loops: %s",
                     format_string(context, "%s", context_reason(context)));
-    return trial.text;
+    return trial;
 }
 
 // transformers can load the folder only if the layers are still those of its config.
-static NamedFiles companions_of(const Export *export, const shardc_model *model) {
-    if (!model->hub)
-        return (NamedFiles){0};
+static bool fits_config(const Export *export, const shardc_model *model) {
     bool fits = !export->restructures;
     for (int i = 0; i < export->graph->model->layers.count; i++)
         fits &= export->graph->model->layers.items[i]->output_axis ==
                 model->logical->model->layers.items[i]->output_axis;
-    NamedFiles files = hub_companions(export->context, model->hub,
-                                      fits ? &model->settings.defines : &(Defines){0}, model->logical->model);
-    return fits ? files : (NamedFiles){files.items + 1, files.count - 1, files.count - 1};
+    return fits;
 }
 
-static void require_unread(const Request *request, const TensorSet *weights) {
-    const Settings *settings = &request->model->settings;
-    const char *const names[] = {EXPORTED_SOURCE, CHECKPOINT_WEIGHTS, HUB_CONFIG};
-    for (int i = 0; i < COUNT_OF(names); i++) {
-        const char *path = path_in(request->work, request->folder, names[i]);
-        bool is_read = model_reads(request->work, request->model, path) ||
-                       file_is_same(path, settings->plan) ||
-                       (request->model->hub && file_is_same(path, settings->config_path));
-        for (int j = 0; weights && j < tensor_set_count(weights); j++)
-            is_read |= file_is_same(path, tensor_set_at(weights, j)->origin);
-        if (is_read)
-            throw_usage(request->work, "the export would overwrite %s, which it reads; name another folder",
-                        path);
-    }
-}
-
-// Only an earlier export may be replaced.
-static void require_replaceable(Context *context, const char *folder) {
-    const char *path = path_in(context, folder, CHECKPOINT_WEIGHTS);
-    if (checkpoint_is_at(context, path))
-        throw_usage(context, "the export would overwrite the checkpoint %s; name another folder", path);
-    if (path_exists(path) != path_exists(path_in(context, folder, EXPORTED_SOURCE)))
-        throw_usage(
-            context,
-            "the export would overwrite %s, which is not part of an earlier export; name another folder",
-            path_exists(path) ? path : path_in(context, folder, EXPORTED_SOURCE));
-}
-
-// The folder would be read by that config, and not by the new source.
-static void require_no_stale_config(Context *context, const char *folder, const NamedFiles *files) {
-    const char *path = path_in(context, folder, HUB_CONFIG);
-    if (strcmp(files->items[0].name, HUB_CONFIG) != 0 && path_exists(path) &&
-        strstr(file_read(context, path, MAX_SOURCE_BYTES).data, "\"model_type\""))
-        throw_usage(context, "%s would not fit the exported model; remove it, or name another folder", path);
-}
-
-// All are written before any takes its place.
-static void write_files(const Export *export, const char *folder, const NamedFiles *files) {
+static void write_files(const Export *export, const Destination *destination, NewFolder *replacement) {
     Context *context = export->context;
-    VEC_EACH (file, files)
-        checkpoint_folder_require_plain(context, folder, file->name);
-    NewFiles staged = folder_stage(context, folder, files);
-    tensor_set_save(context, export->tensors, path_in(context, folder, CHECKPOINT_WEIGHTS));
+    const char *staging = new_folder_staging(replacement);
+    Names earlier = destination_earlier(context, destination);
+    NewFiles staged = destination_stage(context, destination, staging);
     VEC_EACH (file, &staged)
         new_file_commit(*file);
+    tensor_set_save_like(context, export->tensors, NULL, path_in(context, staging, MODEL_WEIGHTS),
+                         destination_model_for(context, destination, MODEL_WEIGHTS));
+    new_folder_commit(replacement, &earlier, MODEL_WEIGHTS);
 }
 
 static void export_model(Context *context, void *argument) {
@@ -186,26 +148,34 @@ static void export_model(Context *context, void *argument) {
                     model->path);
     Context *work = request->work = context_child(context);
     const TensorSet *weights = model_session_options(model, request->weights).weights;
-    require_unread(request, weights);
-    checkpoint_folder_claim(work, request->folder, &(NamedFiles){0});
-    require_replaceable(work, request->folder);
-    if (!weights)
+    Destination destination = model_destination(work, model, weights, NULL);
+    destination.folder = request->folder;
+    destination_take_source(work, &destination, (Bytes){0});
+    destination_claim(work, request->folder);
+    destination_earlier(work, &destination);
+    NewFolder *replacement = new_folder_open(work, request->folder);
+    if (!weights && !model->settings.draws_weights)
         notify(work, "without --weights, the weights are drawn from --seed");
     shardc_model *own = model_unsharded(work, model);
-    Export export = {work, &model->settings, own->logical, .sources.context = work,
-                     .tensors = tensor_set_create(work)};
+    Export export = {work,
+                     &model->settings,
+                     own->logical,
+                     .sources.context = work,
+                     .folder = request->folder,
+                     .tensors = tensor_set_create(work),
+                     .spool = file_open_scratch(work, request->folder)};
     find_sources(&export, own, weights);
     export.updates = updates_so_far(&export, weights);
     select_outputs(export.graph, &model->settings.fetch);
     pass_prune(export.graph);
     remove_pruned(&export);
     export_parameters(&export);
-    const char *source = edited_source(&export, model->source);
-    source = source ? source : printed_source(&export);
-    NamedFiles files = companions_of(&export, model);
-    VEC_PUSH(work, &files, (NamedFile){EXPORTED_SOURCE, {source, strlen(source)}});
-    require_no_stale_config(work, request->folder, &files);
-    write_files(&export, request->folder, &files);
+    Trial source = edited_source(&export, model->source);
+    source = source.text ? source : printed_source(&export);
+    const char *text = weights ? source_marked_pretrained(work, source.graph, source.text) : source.text;
+    destination_take_source(work, &destination, (Bytes){text, strlen(text)});
+    destination_take_config(work, &destination, model, fits_config(&export, model));
+    write_files(&export, &destination, replacement);
     for (int i = 0; i < tensor_set_count(export.tensors); i++)
         export.sizes.bytes_after += tensor_set_at(export.tensors, i)->storage->bytes;
     request->sizes = export.sizes;

@@ -14,6 +14,9 @@ typedef struct {
     int64_t updates; // of the schedule of bits; negative for its end
     Map survivors;   // by name
     TensorSet *tensors;
+    const char *folder;
+    int spool; // a file with the tensors that have changed, so that memory holds one at a time
+    int64_t spooled_bytes;
     bool restructures; // the model's source no longer fits
     shardc_export_sizes sizes;
 } Export;

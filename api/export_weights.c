@@ -1,11 +1,13 @@
 #include "api/export.h"
 
 #include "runtime/export/matrix.h"
+#include "runtime/host_memory.h"
 #include "runtime/io/storage.h"
 #include "runtime/ranking.h"
 
 #include <inttypes.h>
 #include <math.h>
+#include <sys/param.h>
 
 typedef struct {
     Export *export;
@@ -47,10 +49,16 @@ const float *export_mask(Context *context, const Export *export, const Layer *la
 
 static void add_stored(Export *export, const char *name, ElementType type, Extents extents,
                        const void *data) {
-    Storage storage = {type, .rank = extents.rank, .sizes = extents.sizes,
-                       .bytes = storage_bytes(type, extents.sizes, extents.rank), .in_memory = true};
-    storage.memory = duplicate(export->context, data, (size_t)storage.bytes, 1);
-    tensor_set_insert(export->tensors, name, "memory", &storage);
+    Storage storage = {type,
+                       .rank = extents.rank,
+                       .sizes = extents.sizes,
+                       .bytes = storage_bytes(type, extents.sizes, extents.rank),
+                       .descriptor = export->spool,
+                       .offset = export->spooled_bytes};
+    if (!write_fully(export->spool, data, (size_t)storage.bytes))
+        throw_error(export->context, "cannot write in %s: %m", export->folder);
+    export->spooled_bytes += storage.bytes;
+    tensor_set_insert(export->tensors, name, export->folder, &storage);
 }
 
 // Values that came in 16 bits, and still fit them, go back in those. This overwrites `values`.
@@ -199,6 +207,34 @@ static void export_other(Export *export, Context *work, const Declaration *param
         add_floats(work, export, parameter, extents, values);
 }
 
+static bool is_reworked(const Exporter *exporter, const Declaration *parameter, const Layer *layer,
+                        bool shrinks) {
+    bool is_matrix = layer && layer->weight == parameter && layer->kind != LAYER_NORM && !parameter->packing;
+    return is_matrix && (shrinks || layer->compression || exporter->packs_all ||
+                         (layer->output_axis && exporter->export->settings->converts_conv1d));
+}
+
+// Memory holds one parameter at a time, with its codes or its rounding, its transposes and its mask.
+static void require_room(const Exporter *exporter) {
+    const Export *export = exporter->export;
+    int64_t most = 0;
+    VEC_EACH (entry, &export->graph->model->parameters) {
+        const ParameterSource *source = source_of(export, *entry);
+        const Layer *layer = map_get(&exporter->layers, (*entry)->name);
+        const Survivors *survivors = map_get(&export->survivors, (*entry)->name);
+        bool shrinks = survivors && loses_any(survivors);
+        if (!source)
+            continue;
+        int copies = is_reworked(exporter, *entry, layer, shrinks)
+                         ? 2 + 2 * layer->output_axis + 2 * !!layer->compression
+                     : source->tensor && !shrinks ? 0
+                                                  : 1 + !!source->tensor;
+        most = MAX(most,
+                   MIN(extents_elements(&source->extents), INT64_MAX / 32) * copies * (int64_t)sizeof(float));
+    }
+    host_require_room(export->context, most);
+}
+
 static void export_parameter(Exporter *exporter, const Declaration *parameter) {
     Export *export = exporter->export;
     const ParameterSource *source = source_of(export, parameter);
@@ -211,10 +247,8 @@ static void export_parameter(Exporter *exporter, const Declaration *parameter) {
         source->tensor
             ? source->tensor->storage->bytes
             : extents_elements(&source->extents) * (parameter->packing ? parameter->packing->bits : 32) / 8;
-    bool is_matrix = layer && layer->weight == parameter && layer->kind != LAYER_NORM && !parameter->packing;
     Context *work = context_child(export->context);
-    if (is_matrix && (shrinks || layer->compression || exporter->packs_all ||
-                      (layer->output_axis && export->settings->converts_conv1d)))
+    if (is_reworked(exporter, parameter, layer, shrinks))
         export_matrix(exporter, work, layer, survivors);
     else
         export_other(export, work, parameter, layer, survivors);
@@ -253,6 +287,7 @@ static void transpose_in_graph(const Exporter *exporter) {
 void export_parameters(Export *export) {
     Exporter exporter = {export, .layers.context = export->context, .transposed.context = export->context};
     survey_layers(&exporter);
+    require_room(&exporter);
     VEC_EACH (entry, &export->graph->ops) {
         const Declaration *parameter = (*entry)->attributes.declaration;
         if ((*entry)->type != &op_parameter || !source_of(export, parameter))

@@ -34,7 +34,7 @@ static void keep_own_head(Context *context, HubModel *hub) {
 
 void model_find_folder(shardc_model *model) {
     Context *context = model->context;
-    const char *source = path_in(context, model->path, EXPORTED_SOURCE);
+    const char *source = path_in(context, model->path, MODEL_SOURCE);
     if (path_is_folder(model->path) && path_exists(source) &&
         !path_exists(path_in(context, model->path, HUB_CONFIG))) {
         model->folder = model->path;
@@ -66,15 +66,21 @@ SessionOptions model_session_options(shardc_model *model, const shardc_tensors *
                     download ? "; to download what is missing, run: " : "", download ? download : "");
     SessionOptions options = model->settings.session;
     options.weights = weights ? weights->set : model->own_weights;
+    model_check_weights(model, &options);
     return options;
 }
 
 bool model_reads(Context *context, const shardc_model *model, const char *path) {
     if (file_is_same(path, model->path))
         return true;
-    return model->hub
-               ? hub_reads_file(context, model->hub, path)
-               : model->folder && file_is_same(path, path_in(context, model->folder, "model.safetensors"));
+    Names names = model->folder ? model_files(context, model->folder) : (Names){0};
+    VEC_EACH (name, &names) {
+        const char *own = path_in(context, model->folder, *name);
+        if (file_is_same(path, own) &&
+            (model_part(context, own) == PART_WEIGHTS || model_part(context, own) == PART_STRUCTURE))
+            return true;
+    }
+    return false;
 }
 
 typedef struct {

@@ -42,8 +42,8 @@ static void compile(Context *context, void *argument) {
         throw_usage(context, "generation needs the output '" OUTPUT_LOGITS "', which --fetch leaves out");
     creation->executable =
         model_compile(model, settings_generation_recipe(&model->settings), model_target(model));
-    model_report_schedule(model, creation->executable);
     creation->options = model_session_options(model, creation->weights);
+    model_report_schedule(model, creation->executable, creation->options.step);
     if (!creation->options.weights && creation->executable->parameters.count)
         notify(context, "without --weights, the weights are drawn from --seed, so the text means nothing");
 }

@@ -132,7 +132,7 @@ static void describe(Context *context, void *argument) {
     Request *request = argument;
     Listing listing = list_stage(request->model, request->stage);
     const Executable *executable = any_executable(request->model);
-    model_report_schedule(request->model, executable);
+    model_report_schedule(request->model, executable, request->model->settings.session.step);
     int rank = request->model->settings.rank;
     Context *work = context_child(context);
     json_t *whole =

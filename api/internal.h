@@ -29,7 +29,10 @@ shardc_error *save_trace_of(Context *context, Session *session, const char **tab
 
 enum { TARGET_AUTO = -1 };
 
-#define EXPORTED_SOURCE "model.sg"
+// Metadata of safetensors files: whether they hold a run's outputs, or tensors that a program has saved.
+#define KEY_SAVED "shardc.saved"
+#define SAVED_OUTPUTS "outputs"
+#define SAVED_TENSORS "tensors"
 
 // What the planner adds to the flags of training.
 typedef struct {
@@ -102,9 +105,17 @@ static inline const char *default_machine(Target target) {
     return target == TARGET_CPU ? "cpu" : "h100";
 }
 
+// Throws bad usage if writing `text`, which may be zeroed, to `path` would lose what is there. Tensors may
+// replace those of their own `kind`, which is NULL for anything else.
+void require_replaceable(Context *context, bool overwrites, const char *path, Bytes text, const char *kind);
+// Throws now what write_result would throw at its start.
+void require_result_writable(Context *context, const Settings *settings, const char *path);
+void write_result(Context *context, const Settings *settings, const char *path, Bytes bytes);
+
 struct shardc_tensors {
     Context *context;
     TensorSet *set;
+    bool are_outputs, overwrites; // the second is from the options of the run
 };
 
 struct shardc_model {
@@ -141,14 +152,25 @@ Executable *model_runnable(shardc_model *model);
 void model_find_folder(shardc_model *model);
 // With the given weights, or else those of the model's folder.
 SessionOptions model_session_options(shardc_model *model, const shardc_tensors *weights);
+// Refuses to draw the weights of a pretrained model, and weights that were trained as another model. It gives
+// the options the step of a compressed checkpoint.
+void model_check_weights(const shardc_model *model, SessionOptions *options);
+// These mark a model as one that needs its weights. `graph` is that of the text.
+const char *source_marked_pretrained(Context *context, const Graph *graph, const char *text);
+void program_mark_pretrained(const shardc_model *model, Executable *executable);
 // A file that shows that the model's ids are not bytes, or NULL. `weights` and `resumed` may be NULL.
 const char *model_tokenizer(Context *context, const shardc_model *model, const TensorSet *weights,
                             const char *resumed);
-// The tokenizer's files and the settings for generation, from the folder of the model or else of its weights.
-NamedFiles model_companions(Context *context, const shardc_model *model, const TensorSet *weights,
-                            const char *resumed);
-// Names the techniques of compression that have not begun at --step.
-void model_report_schedule(const shardc_model *model, const Executable *executable);
+// Without a folder. Its companions are the tokenizer's files and the settings for generation, from the folder
+// of the model or else of its weights, and the config or the source of the model's own folder.
+Destination model_destination(Context *context, const shardc_model *model, const TensorSet *weights,
+                              const char *resumed);
+// Fills in the config of a Hugging Face model, or takes it out unless it `fits` the weights that are saved.
+void destination_take_config(Context *context, Destination *destination, const shardc_model *model,
+                             bool fits);
+void destination_take_source(Context *context, Destination *destination, Bytes text);
+// Names the techniques of compression that have not begun at that step.
+void model_report_schedule(const shardc_model *model, const Executable *executable, int64_t step);
 bool model_reads(Context *context, const shardc_model *model, const char *path);
 // The same source and settings on one rank. It ends with its owner.
 shardc_model *model_unsharded(Context *owner, shardc_model *model);

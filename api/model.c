@@ -112,6 +112,9 @@ static void open_model(Context *context, void *argument) {
     *model = (shardc_model){context, settings_copy(context, opening->settings),
                             .path = format_string(context, "%s", opening->path)};
     settings_report_ignored(context, &model->settings);
+    const SessionOptions *session = &model->settings.session;
+    if (session->trace && job_rank(session->job) == 0)
+        require_replaceable(context, model->settings.overwrites, session->trace, (Bytes){0}, NULL);
     if (!opening->text.data)
         model_find_folder(model);
     Bytes bytes = model->hub || opening->text.data ? opening->text : read_model(context, model->path);
@@ -250,8 +253,7 @@ Executable *model_runnable(shardc_model *model) {
     return model_compile(model, model->settings.recipe, model_target(model));
 }
 
-void model_report_schedule(const shardc_model *model, const Executable *executable) {
-    int64_t step = model->settings.session.step;
+void model_report_schedule(const shardc_model *model, const Executable *executable, int64_t step) {
     unsigned techniques = 0;
     VEC_EACH (layer, &executable->layers)
         techniques |= layer->techniques;

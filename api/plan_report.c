@@ -148,7 +148,7 @@ static void plan(Context *context, void *argument) {
                        : as_json ? plan_json(work, &report)
                                  : plan_text(work, &report);
     if (request->path)
-        file_write(work, request->path, (Bytes){text, strlen(text)});
+        write_result(work, &request->model->settings, request->path, (Bytes){text, strlen(text)});
     request->text = format_string(context, "%s", text);
     context_destroy(work);
 }

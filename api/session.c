@@ -5,6 +5,7 @@
 struct shardc_session {
     Context *context;
     Runner *runner;
+    bool overwrites;
 };
 
 typedef struct {
@@ -26,14 +27,15 @@ static void compile(Context *context, void *argument) {
     (void)context;
     Creation *creation = argument;
     creation->executable = model_runnable(creation->model);
-    model_report_schedule(creation->model, creation->executable);
     creation->options = model_session_options(creation->model, creation->weights);
+    model_report_schedule(creation->model, creation->executable, creation->options.step);
     creation->options.needs_all_outputs = creation->model->settings.fetch.count > 0;
 }
 
 static void create(Context *context, void *argument) {
     Creation *creation = argument;
-    shardc_session created = {context, runner_create(context, creation->executable, creation->options)};
+    shardc_session created = {context, runner_create(context, creation->executable, creation->options),
+                              creation->model->settings.overwrites};
     creation->session = duplicate(context, &created, 1, sizeof created);
 }
 
@@ -69,6 +71,8 @@ shardc_error *shardc_session_run(shardc_session *session, const shardc_tensors *
     shardc_error *error = shardc_tensors_create(outputs);
     if (error)
         return error;
+    (*outputs)->are_outputs = true;
+    (*outputs)->overwrites = session->overwrites;
     // A model may have no inputs, and the outputs are an empty collection until they are bound.
     Running running = {session->runner, (inputs ? inputs : *outputs)->set, (*outputs)->set, NULL};
     Job *job = session_job(runner_session(session->runner));

@@ -1,6 +1,6 @@
 #include "api/internal.h"
 
-#include "runtime/io/storage.h"
+#include "runtime/io/safetensors.h"
 #include "support/file.h"
 
 #include <inttypes.h>
@@ -22,7 +22,7 @@ typedef struct {
 } Call;
 
 static void create(Context *context, void *tensors) {
-    shardc_tensors created = {context, tensor_set_create(context)};
+    shardc_tensors created = {context, .set = tensor_set_create(context)};
     *(shardc_tensors **)tensors = duplicate(context, &created, 1, sizeof created);
 }
 
@@ -119,13 +119,24 @@ shardc_error *shardc_tensors_read(shardc_tensors *tensors, const char *name, sha
     return attempt(tensors->context, read_tensor, &call);
 }
 
+typedef struct {
+    const shardc_tensors *tensors;
+    const char *path;
+} Saving;
+
 static void save(Context *context, void *argument) {
-    const Call *call = argument;
-    tensor_set_save(context, call->set, call->path);
+    const Saving *saving = argument;
+    const shardc_tensors *tensors = saving->tensors;
+    const char *kind = tensors->are_outputs ? SAVED_OUTPUTS : SAVED_TENSORS;
+    Context *work = context_scope(context);
+    require_replaceable(work, tensors->overwrites, saving->path, (Bytes){0}, kind);
+    tensor_set_save_like(work, tensors->set, own_json(work, json_pack("{s:s}", KEY_SAVED, kind)),
+                         saving->path, saving->path);
+    context_destroy(work);
 }
 
 shardc_error *shardc_tensors_save(shardc_tensors *tensors, const char *path) {
-    return attempt(tensors->context, save, &(Call){tensors->set, .path = path});
+    return attempt(tensors->context, save, &(Saving){tensors, path});
 }
 
 static void require_writable(Context *context, void *path) {

@@ -2,6 +2,8 @@
 
 #include "runtime/train/trainer.h"
 
+#include <inttypes.h>
+
 struct shardc_trainer {
     Trainer *trainer;
 };
@@ -26,20 +28,26 @@ static void compile(Context *context, void *argument) {
     creation->settings = settings_training(context, &creation->model->settings);
     creation->executable =
         model_compile(creation->model, training_recipe(&creation->settings), model_target(creation->model));
+    const Settings *settings = &creation->model->settings;
+    creation->options = settings->session;
     // A checkpoint brings its own weights.
-    creation->options = creation->settings.resume && !creation->weights
-                            ? creation->model->settings.session
-                            : model_session_options(creation->model, creation->weights);
+    if (creation->settings.resume)
+        creation->options.weights = creation->weights ? creation->weights->set : NULL;
+    else
+        creation->options.weights = model_session_options(creation->model, creation->weights).weights;
+    creation->options.seed = (uint64_t)creation->settings.seed;
 }
 
 static void create(Context *context, void *argument) {
     Creation *creation = argument;
     const shardc_model *model = creation->model;
-    if (model->hub && creation->settings.save)
-        creation->settings.companions =
-            hub_companions(context, model->hub, &model->settings.defines, model->logical->model);
-    creation->settings.tokenizer =
-        model_tokenizer(context, model, creation->options.weights, creation->settings.resume);
+    TrainSettings *settings = &creation->settings;
+    const TensorSet *weights = creation->options.weights;
+    if (settings->save) {
+        settings->destination = model_destination(context, model, weights, settings->resume);
+        destination_take_config(context, &settings->destination, model, true);
+    }
+    settings->tokenizer = model_tokenizer(context, model, weights, settings->resume);
     shardc_trainer created = {
         trainer_create(context, creation->executable, &creation->settings, creation->options)};
     creation->handle = duplicate(context, &created, 1, sizeof created);
@@ -119,9 +127,49 @@ static shardc_error *call_trainer(void (*body)(Context *, void *), Call call) {
     return error;
 }
 
+typedef struct {
+    Trainer *trainer;
+    const shardc_error *cause;
+    const char *folder;
+} Rescue;
+
+static void rescue(Context *context, void *argument) {
+    (void)context;
+    Rescue *saving = argument;
+    saving->folder = trainer_rescue(saving->trainer);
+}
+
+static void rescue_and_tell(Context *context, void *argument) {
+    Rescue saving = *(Rescue *)((Call *)argument)->result;
+    Trainer *trainer = saving.trainer;
+    bool is_saved = context_try(context, rescue, &saving) == STATUS_OK;
+    throw_message(context, STATUS_FAILED,
+                  format_string(trainer->call, "%s\nnote: step %" PRId64 " %s%s",
+                                shardc_error_message(saving.cause), trainer->progress.steps,
+                                is_saved ? "is saved in " : "could not be saved: ",
+                                is_saved ? saving.folder : context_reason(context)));
+}
+
+// A trainer that reads its own data would meet the same batch again, so its run is over.
+static bool needs_rescue(const Trainer *trainer, const shardc_error *error) {
+    return shardc_error_status(error) == SHARDC_FAILED && trainer->settings.save &&
+           trainer->training.dataset && trainer->progress.steps > trainer->kept_steps && !trainer->updating &&
+           !job_has_failed(session_job(trainer->session));
+}
+
+double shardc_trainer_last_loss(const shardc_trainer *trainer) {
+    return trainer->trainer->progress.loss;
+}
+
 shardc_error *shardc_trainer_step(shardc_trainer *trainer, const shardc_tensors *batch,
                                   shardc_step_result *result) {
-    return call_trainer(step, (Call){trainer->trainer, batch ? batch->set : NULL, result});
+    shardc_error *cause = call_trainer(step, (Call){trainer->trainer, batch ? batch->set : NULL, result});
+    if (!cause || !needs_rescue(trainer->trainer, cause))
+        return cause;
+    shardc_error *error = call_trainer(
+        rescue_and_tell, (Call){trainer->trainer, .result = &(Rescue){trainer->trainer, cause, NULL}});
+    shardc_error_free(cause);
+    return error;
 }
 
 shardc_error *shardc_trainer_weights(shardc_trainer *trainer, shardc_tensors **weights) {

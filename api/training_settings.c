@@ -1,8 +1,8 @@
 // What training does: the flags, applied over a configuration.
 #include "api/options.h"
 
-#include "runtime/train/checkpoint.h"
 #include "runtime/train/config.h"
+#include "runtime/train/course.h"
 #include "support/number.h"
 
 #include <errno.h>
@@ -37,16 +37,16 @@ CompressionConfig settings_compression(Context *context, const Settings *setting
     return config_of(context, settings).compression;
 }
 
-static TrainSettings apply_flags(Context *context, const Settings *settings, const Config *config) {
-    TrainSettings training = config->training;
+static TrainSettings apply_flags(Context *context, const Settings *settings, TrainSettings training) {
     VEC_EACH (flag, &settings->training_flags)
         find_option(TRAINING_OPTIONS, flag->name)
             ->set(&(Assignment){context, NULL, &training, flag->name, flag->value});
     training.recomputes |= settings->chosen.recomputes;
     if (settings->chosen.micro_batches)
         training.micro_batches = settings->chosen.micro_batches;
+    if (settings->has_seed)
+        training.seed = (int64_t)settings->session.seed;
     training.precision = settings->recipe.precision;
-    training.overwrites = settings->overwrites;
     if (training.precision != DTYPE_F16)
         training.scaling = (LossScaling){.initial = 1, .least = 1};
     return training;
@@ -80,32 +80,78 @@ static void require_flags(Context *context, const Settings *settings, const Trai
             throw_usage(context, "--%s needs %s", dependents[i].flag, dependents[i].needed);
 }
 
+// The folder to resume, or NULL. Only one that surely has no checkpoint may start afresh.
+static const char *resumed_folder(Context *context, const TrainSettings *training) {
+    bool has_saved = training->resumes_saved && training->save &&
+                     (access(path_in(context, training->save, MODEL_WEIGHTS), F_OK) == 0 || errno != ENOENT);
+    return has_saved ? training->save : training->resume;
+}
+
+static void end_decay(Context *context, const Settings *settings, const RateSchedule *saved,
+                      TrainSettings *training) {
+    RateSchedule *rate = &training->rate;
+    rate->follows_steps &= rate->last_step == saved->last_step && !settings_give(settings, "decay-steps");
+    if (rate->follows_steps && (saved->decay == DECAY_NONE || settings_give(settings, "decay")))
+        rate->last_step = 0;
+    if (rate->follows_steps && rate->last_step && training->steps > rate->last_step &&
+        rate->final.absolute == 0 && rate->final.relative == 0)
+        throw_usage(context,
+                    "the rate of %s falls to 0 at step %" PRId64 ", so later steps would learn nothing; give "
+                    "--decay-steps %" PRId64 " to move that, or --decay none",
+                    training->resume, rate->last_step, training->steps);
+    rate->follows_steps |= !rate->last_step;
+}
+
+// `fresh` is as the run would be without the checkpoint. One that cannot be read is refused when it is
+// opened.
+static TrainSettings resume_course(Context *context, const Settings *settings, const Config *config,
+                                   const TrainSettings *fresh, const char *folder) {
+    Checkpoint checkpoint = checkpoint_glance(context, folder);
+    TrainSettings saved = config->training;
+    course_resume(context, &checkpoint, config->json, &saved);
+    TrainSettings training = apply_flags(context, settings, saved);
+    training.resume = folder;
+    end_decay(context, settings, &saved.rate, &training);
+    const char *kept = course_differences(context, &training, fresh);
+    if (kept[0])
+        notify(context, "going on as %s was trained, with %s", folder, kept);
+    if (checkpoint.settings && !checkpoint.course && !settings_give(settings, "lr")) {
+        config_require_rate(context, config);
+        notify(context,
+               "%s does not record its rate and schedule, so they are those of this command: --lr %s", folder,
+               format_number(context, training.rate.peak));
+    }
+    return training;
+}
+
 TrainSettings settings_training(Context *context, const Settings *settings) {
     Config config = config_of(context, settings);
-    TrainSettings training = apply_flags(context, settings, &config);
+    TrainSettings training = apply_flags(context, settings, config.training);
+    const char *resumed = resumed_folder(context, &training);
+    training.rate.follows_steps = !training.rate.last_step;
+    if (resumed)
+        training = resume_course(context, settings, &config, &training, resumed);
+    training.configured = duplicate(context, &config.training, 1, sizeof config.training);
     config_settle_batch(context, &config, MAX(settings->mesh[MESH_DP], 1), &training);
     require_flags(context, settings, &training);
-    if (!settings_give(settings, "lr"))
+    if (!resumed && !settings_give(settings, "lr"))
         config_require_rate(context, &config);
     if (training.micro_batches > training.batch)
         throw_usage(context, "a batch of %" PRId64 " cannot be cut into %" PRId64 " micro-batches",
                     training.batch, training.micro_batches);
-    if (training.rate.final.absolute > training.rate.peak && settings_give(settings, "min-lr"))
+    if (training.rate.final.absolute > training.rate.peak &&
+        (settings_give(settings, "min-lr") || (resumed && settings_give(settings, "lr"))))
         throw_usage(context, "--min-lr %s is above the learning rate, %s",
                     format_number(context, training.rate.final.absolute),
                     format_number(context, training.rate.peak));
     if (!training.rate.last_step)
         training.rate.last_step = training.steps;
-    // Only a folder that surely has none may start afresh, and replace what it holds.
-    if (training.resumes_saved &&
-        (access(path_in(context, training.save, CHECKPOINT_WEIGHTS), F_OK) == 0 || errno != ENOENT))
-        training.resume = training.save;
     return training;
 }
 
 TrainSettings settings_planned_training(Context *context, const Settings *settings) {
     Config config = config_of(context, settings);
-    TrainSettings training = apply_flags(context, settings, &config);
+    TrainSettings training = apply_flags(context, settings, config.training);
     // Only training itself minds if the batch of a configuration does not suit the mesh.
     training.batch = training.batch ? training.batch : config.batch;
     config_settle_batch(context, &config, MAX(settings->mesh[MESH_DP], 1), &training);
@@ -120,7 +166,7 @@ bool settings_fix_micro_batches(Context *context, const Settings *settings) {
 static void settle_batch(Context *context, void *argument) {
     const Settings *settings = argument;
     Config config = config_of(context, settings);
-    TrainSettings training = apply_flags(context, settings, &config);
+    TrainSettings training = apply_flags(context, settings, config.training);
     config_settle_batch(context, &config, MAX(settings->mesh[MESH_DP], 1), &training);
 }
 
@@ -130,7 +176,7 @@ bool settings_batch_suits_mesh(Context *context, const Settings *settings) {
 
 bool settings_training_recipe(Context *context, const Settings *settings, Recipe *recipe) {
     Config config = config_of(context, settings);
-    TrainSettings training = apply_flags(context, settings, &config);
+    TrainSettings training = apply_flags(context, settings, config.training);
     *recipe = training_recipe(&training);
     recipe->accumulates = recipe->evaluates = true;
     return config.has_optimizer || settings_give(settings, "optimizer");

@@ -49,14 +49,15 @@ static void verify(Context *context, void *argument) {
     shardc_model *unsharded = model_unsharded(work, model);
     const Executable *executable = model_runnable(model);
     // The unsharded model knows only the source, and not the folder.
-    shardc_tensors weights = {work, (TensorSet *)model_session_options(model, verification->weights).weights};
+    shardc_tensors weights = {
+        work, .set = (TensorSet *)model_session_options(model, verification->weights).weights};
     verification->weights = weights.set ? &weights : NULL;
 
     if (executable_ranks(executable) == 1)
         notify(context, "on one rank both runs are unsharded; --tp and --dp set the mesh to verify");
     if (!verification->inputs) {
         shardc_tensors *drawn = NEW(work, shardc_tensors);
-        *drawn = (shardc_tensors){work, tensor_set_create(work)};
+        *drawn = (shardc_tensors){work, .set = tensor_set_create(work)};
         const int64_t *dims = sample_dims(work, executable);
         if (!job)
             require_room_to_run(work, executable, dims);

@@ -12,6 +12,9 @@
 #define WITH_OPTIMIZER (ONLY(COMPILE) | ONLY(TRAIN) | ONLY(PLAN))
 #define WITH_DATA (ONLY(RUN) | ONLY(VERIFY))
 #define WITH_RUNS (WITH_DATA | ONLY(TRAIN) | ONLY(GENERATE))
+#define WITH_FILES                                                                                         \
+    (ONLY(COMPILE) | ONLY(RUN) | ONLY(TRAIN) | ONLY(PLAN) | ONLY(GENERATE) | ONLY(IMPORT) | ONLY(EXPORT) | \
+     ONLY(MEASURE) | ONLY(BENCH_COMM))
 #define WITH_JOB (WITH_RUNS | ONLY(BENCH_COMM))
 
 typedef struct {
@@ -24,6 +27,8 @@ typedef struct {
 static const Flag FLAGS[] = {
     {"-o", "FILE", ONLY(COMPILE) | ONLY(RUN) | ONLY(IMPORT) | ONLY(PLAN) | ONLY(MEASURE), "where to write"},
     {"-o", "DIR", ONLY(EXPORT), "where to write model.safetensors and model.sg"},
+    {"--overwrite", NULL, WITH_FILES,
+     "replace a checkpoint, a model, a log or any other file that is in the way"},
     {"--packed", NULL, ONLY(EXPORT), "store quantised weights as 8-bit or 4-bit integers with scales"},
     {"--conv1d-to-linear", NULL, ONLY(EXPORT), "turn conv1d layers into linear ones"},
     {"--stage", "shard|grad|final", ONLY(OPS),
@@ -109,7 +114,10 @@ static const Flag FLAGS[] = {
     {"--plan", "FILE", WITH_MODEL, "shard lines that replace the model's"},
     {"--fetch", "A,B", WITH_MODEL, "only these outputs"},
     {"--weights", "PATH", WITH_MODEL,
-     "a safetensors file, index or folder (default: MODEL's own, or from --seed)"},
+     "a safetensors file, index or folder (default: MODEL's own, or from --seed); may be repeated"},
+    {"--random-weights", NULL, WITH_MODEL | ONLY(IMPORT),
+     "draw the weights from --seed, even for a pretrained model"},
+    {"--needs-weights", NULL, ONLY(COMPILE), "write a program that does not run without --weights"},
     {"--seed", "N", WITH_MODEL, "for weights, inputs and tokens that are drawn (default 0)"},
     {"--device", "cpu|cuda|auto", WITH_MESH | ONLY(IMPORT) | ONLY(DOCTOR),
      "auto, the default, takes a GPU if there is one"},
@@ -163,28 +171,44 @@ static bool is_data_flag(const char *flag) {
     return false;
 }
 
+const char *next_value(const Arguments *arguments, const char *flag, int *index) {
+    while (*index < arguments->given_count)
+        if (strcmp(arguments->given[(*index)++].flag, flag) == 0)
+            return arguments->given[*index - 1].value;
+    return NULL;
+}
+
 static int store(Arguments *arguments, const char *flag, const char *value) {
+    // A second value of those that are `single` could be meant to add to the first, which it cannot.
     const struct {
         const char *flag, **field;
-        bool is_option;
+        bool is_option, single;
     } texts[] = {
-        {"-o", &arguments->output, false},           {"--weights", &arguments->weights, false},
-        {"--stage", &arguments->stage, false},       {"--emit", &arguments->emit, false},
-        {"--log", &arguments->log, false},           {"--plan", &arguments->plan, true},
-        {"--config", &arguments->config, true},      {"--data", &arguments->training_data, true},
-        {"--eval-data", &arguments->held_out, true}, {"--save", &arguments->save, true},
-        {"--trace", &arguments->trace, true},        {"--plot", &arguments->plot, false},
-        {"--html", &arguments->html, false},
+        {"-o", &arguments->output, false, false},      {"--stage", &arguments->stage, false, false},
+        {"--emit", &arguments->emit, false, true},     {"--log", &arguments->log, false, false},
+        {"--plot", &arguments->plot, false, false},    {"--html", &arguments->html, false, false},
+        {"--plan", &arguments->plan, true, true},      {"--config", &arguments->config, true, true},
+        {"--grad", &arguments->grad, true, true},      {"--save", &arguments->save, true, false},
+        {"--resume", &arguments->resume, true, false}, {"--trace", &arguments->trace, true, false},
     };
+    arguments->given[arguments->given_count++] = (DataFlag){flag, value};
     for (int i = 0; i < COUNT_OF(texts); i++) {
+        const char *earlier = *texts[i].field;
         if (strcmp(flag, texts[i].flag) != 0)
             continue;
+        if (texts[i].single && earlier && strcmp(earlier, value) != 0)
+            return report_usage("%s is given twice, as %s and as %s, but there can be only one", flag,
+                                earlier, value);
         *texts[i].field = value;
         if (!texts[i].is_option)
             return 0;
     }
+    arguments->overwrites |= strcmp(flag, "--overwrite") == 0;
+    arguments->resumes_saved |= strcmp(flag, "--auto-resume") == 0;
     if (strcmp(flag, "--json") == 0)
         arguments->json = true;
+    else if (strcmp(flag, "--weights") == 0)
+        return report(shardc_options_set(arguments->options, "needs-weights", NULL));
     else if (is_data_flag(flag))
         arguments->data[arguments->data_count++] = (DataFlag){flag, value};
     else

@@ -31,9 +31,11 @@ typedef struct {
 typedef struct {
     CommandId command;
     shardc_options *options;
-    const char *model, *output, *weights, *stage, *emit, *log, *plot, *html;
-    const char *plan, *config, *training_data, *held_out, *save, *trace; // these are among the options too
-    bool json;
+    const char *model, *output, *stage, *emit, *log, *plot, *html;
+    const char *plan, *config, *grad, *save, *resume, *trace; // these are among the options too
+    bool json, overwrites, resumes_saved;
+    DataFlag *given; // every flag, in order
+    int given_count;
     DataFlag *data; // each --inputs and --input, or each --tokens, or the trials of bench-comm
     int data_count;
 } Arguments;
@@ -48,6 +50,8 @@ extern const CliCommand COMMANDS[COMMAND_COUNT];
 
 enum { PARSED = -1 };
 
+// The value of the next such flag from `*index` on, which moves past it; or NULL.
+const char *next_value(const Arguments *arguments, const char *flag, int *index);
 // PARSED, or the exit status after help or an error has been printed.
 int parse_arguments(int count, char **words, Arguments *arguments);
 // Prints and frees an error, and gives its exit status. Accepts NULL.

@@ -49,8 +49,10 @@ static int plan(const Arguments *arguments) {
     if (arguments->html && strcmp(arguments->html, "-") == 0)
         return report_usage("--html needs a file, since the plan is printed too");
     int status = check_output(arguments);
+    if (!status)
+        status = check_spared(arguments, NULL);
     if (!status && arguments->html)
-        status = report(shardc_check_writable(arguments->html));
+        status = report(shardc_check_replaceable(arguments->options, arguments->html));
     if (status)
         return status;
     shardc_model *model = NULL;
@@ -92,10 +94,11 @@ static int add_data(shardc_tensors *inputs, const DataFlag *data) {
 
 static int open_materials(const Arguments *arguments, Materials *materials) {
     shardc_error *error = shardc_model_open(arguments->model, arguments->options, &materials->model);
-    if (!error && arguments->weights)
-        error = shardc_tensors_create(&materials->weights);
-    if (!error && arguments->weights)
-        error = shardc_tensors_add_safetensors(materials->weights, arguments->weights);
+    int index = 0;
+    for (const char *path; !error && (path = next_value(arguments, "--weights", &index));) {
+        error = materials->weights ? NULL : shardc_tensors_create(&materials->weights);
+        error = error ? error : shardc_tensors_add_safetensors(materials->weights, path);
+    }
     if (!error && arguments->data_count && arguments->command != COMMAND_GENERATE)
         error = shardc_tensors_create(&materials->inputs);
     int status = report(error);
@@ -106,7 +109,9 @@ static int open_materials(const Arguments *arguments, Materials *materials) {
 
 static int with_materials(const Arguments *arguments, int (*use)(const Arguments *, const Materials *)) {
     Materials materials = {0};
-    int status = open_materials(arguments, &materials);
+    int status = check_spared(arguments, NULL);
+    if (!status)
+        status = open_materials(arguments, &materials);
     if (!status)
         status = use(arguments, &materials);
     shardc_tensors_free(materials.inputs);
@@ -117,6 +122,8 @@ static int with_materials(const Arguments *arguments, int (*use)(const Arguments
 
 static int run_and_save(const Arguments *arguments, const Materials *materials) {
     int status = check_spared(arguments, materials);
+    if (!status && is_first_rank())
+        status = report(shardc_check_replaceable(arguments->options, arguments->output));
     if (status)
         return status;
     shardc_session *session = NULL;

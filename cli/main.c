@@ -24,14 +24,15 @@ static int parse_and_run(int count, char **words, Arguments *arguments) {
 int main(int count, char **words) {
     // Past a limit on file sizes, a write then fails, and its temporary file is removed.
     signal(SIGXFSZ, SIG_IGN);
-    Arguments arguments = {.data = calloc((size_t)count + 1, sizeof(DataFlag))};
-    if (!arguments.data) {
+    DataFlag *flags = calloc(2 * (size_t)count + 1, sizeof(DataFlag));
+    if (!flags) {
         perror("error");
         return SHARDC_FAILED;
     }
+    Arguments arguments = {.data = flags, .given = flags + count};
     int status = parse_and_run(count, words, &arguments);
     shardc_options_free(arguments.options);
-    free(arguments.data);
+    free(flags);
     if ((fflush(stdout) != 0 || ferror(stdout)) && status == 0) {
         perror("error: cannot write the result");
         return SHARDC_FAILED;

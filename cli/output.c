@@ -17,29 +17,42 @@ static bool holds_file(const shardc_tensors *tensors, const char *path) {
     return false;
 }
 
+// The file need not exist yet.
+static bool find_folder(const char *path, char place[PATH_MAX]) {
+    char folder[PATH_MAX];
+    snprintf(folder, sizeof folder, "%.*s.", (int)(basename(path) - path), path);
+    return realpath(folder, place) != NULL;
+}
+
+static bool is_in_folder(const char *path, const char *folder) {
+    char places[2][PATH_MAX];
+    return find_folder(path, places[0]) && realpath(folder, places[1]) && strcmp(places[0], places[1]) == 0;
+}
+
 static int check_unread(const Arguments *arguments, const Materials *materials, const char *flag,
                         const char *path) {
-    const char *const sources[] = {arguments->model,   arguments->plan,          arguments->config,
-                                   arguments->weights, arguments->training_data, arguments->held_out};
+    static const char *const sources[] = {"--plan", "--config", "--weights", "--data", "--eval-data"};
     if (!path || !is_first_rank())
         return 0;
     bool is_read = materials && (shardc_model_reads(materials->model, path) ||
                                  holds_file(materials->weights, path) || holds_file(materials->inputs, path));
-    for (int i = 0; i < COUNT_OF(sources); i++)
-        is_read |= file_is_same(path, sources[i]);
+    is_read |= file_is_same(path, arguments->model);
+    for (int i = 0, index = 0; i < COUNT_OF(sources); i++, index = 0)
+        for (const char *source; (source = next_value(arguments, sources[i], &index));)
+            is_read |= file_is_same(path, source);
+    // It would be taken for data, now or by the run that resumes.
+    int index = 0;
+    for (const char *data; (data = next_value(arguments, "--data", &index));)
+        if (is_in_folder(path, data))
+            return report_usage("%s %s lies in the folder of --data", flag, path);
     return is_read ? report_usage("%s %s would overwrite a file that this command reads", flag, path) : 0;
 }
 
 // Neither file need exist yet.
 static bool is_same_place(const char *path, const char *other) {
-    const char *paths[] = {path, other};
     char places[2][PATH_MAX];
-    for (int i = 0; i < 2; i++) {
-        char folder[PATH_MAX];
-        snprintf(folder, sizeof folder, "%.*s.", (int)(basename(paths[i]) - paths[i]), paths[i]);
-        if (!realpath(folder, places[i]))
-            return strcmp(path, other) == 0;
-    }
+    if (!find_folder(path, places[0]) || !find_folder(other, places[1]))
+        return strcmp(path, other) == 0;
     return file_is_same(path, other) ||
            (strcmp(places[0], places[1]) == 0 && strcmp(basename(path), basename(other)) == 0);
 }

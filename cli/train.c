@@ -3,7 +3,7 @@
 
 #include "cli/cli.h"
 #include "support/clock.h"
-#include "support/text.h"
+#include "support/folder.h"
 
 #include <inttypes.h>
 #include <signal.h>
@@ -27,7 +27,8 @@ static void request_stop(int number) {
     double now = monotonic_seconds(), first = 0;
     if (number == SIGTERM)
         shardc_job_hurry(current_job());
-    if (atomic_compare_exchange_strong(&stop_requested_at, &first, now) || now - first < ECHO_SECONDS)
+    if (atomic_compare_exchange_strong(&stop_requested_at, &first, now) || now - first < ECHO_SECONDS ||
+        (number != SIGINT && number != SIGTERM))
         return;
     signal(number, SIG_DFL);
     raise(number);
@@ -37,6 +38,14 @@ static void catch_requests_to_stop(void) {
     struct sigaction action = {.sa_handler = request_stop, .sa_flags = SA_RESTART};
     sigaction(SIGINT, &action, NULL);
     sigaction(SIGTERM, &action, NULL);
+    // A lost terminal, a limit on time and a scheduler's warning. They may repeat, and nohup ignores the
+    // first.
+    static const int warnings[] = {SIGHUP, SIGXCPU, SIGUSR1, SIGUSR2};
+    for (int i = 0; i < COUNT_OF(warnings); i++) {
+        struct sigaction usual;
+        if (sigaction(warnings[i], NULL, &usual) == 0 && usual.sa_handler == SIG_DFL)
+            sigaction(warnings[i], &action, NULL);
+    }
     // Ctrl-C also ends a `tee` that reads the progress, and the save is still to come.
     signal(SIGPIPE, SIG_IGN);
 }
@@ -119,7 +128,7 @@ static int save_trace(const Training *training) {
 }
 
 int train_model(const Arguments *arguments, const Materials *materials) {
-    if (!arguments->training_data)
+    if (!next_value(arguments, "--data", &(int){0}))
         return report_usage("train needs --data FILE");
     if (arguments->log && ends_with(arguments->log, ".safetensors"))
         return report_usage("--log %s could overwrite a checkpoint; a log is text, such as log.jsonl",
@@ -127,15 +136,21 @@ int train_model(const Arguments *arguments, const Materials *materials) {
     Training training = {arguments, .log = {.descriptor = -1}};
     int status = check_spared(arguments, materials);
     if (!status)
+        status = log_check(arguments);
+    // A run that is killed leaves its folder.
+    bool restarts =
+        (arguments->resumes_saved || arguments->resume) && arguments->save && path_exists(arguments->save);
+    if (!status)
         status = report(shardc_trainer_create(materials->model, materials->weights, &training.trainer));
     // Only now, since they may lie in the folder of --save, and a run that cannot start should leave the log
     // alone.
     bool plots = arguments->plot && is_first_rank();
     if (!status && plots)
-        status = report(shardc_check_writable(arguments->plot));
+        status = report(shardc_check_replaceable(arguments->options, arguments->plot));
     if (!status)
-        status = confer(&training, log_open(&training.log, arguments->log,
-                                            shardc_trainer_info(training.trainer).steps, &training.plot));
+        status = log_open(&training.log, arguments, training.trainer, restarts, &training.plot);
+    if (!status)
+        status = confer(&training, 0);
     if (!status) {
         catch_requests_to_stop();
         status = take_steps(&training);

@@ -54,9 +54,14 @@ typedef struct {
     int descriptor; // -1 without a log
 } TrainLog;
 
-// These two give 0 or the errno. In a job, only rank 0 has a log. The lines of steps up to `kept_steps` stay,
-// and are added to the plot.
-int log_open(TrainLog *log, const char *path, int64_t kept_steps, LossPlot *plot);
+// Only rank 0 of a job has a log. These two give an exit status. The first refuses, before anything is
+// loaded, a log that no resume could go on with.
+int log_check(const Arguments *arguments);
+// The lines of the steps that the trainer has taken stay, and are added to the plot. A run `restarts` if it
+// may be another attempt at one that was killed before it saved.
+int log_open(TrainLog *log, const Arguments *arguments, const shardc_trainer *trainer, bool restarts,
+             LossPlot *plot);
+// Gives 0 or the errno.
 int log_add(const TrainLog *log, const StepRecord *record);
 // Gives an exit status, after printing the cause unless it is 0.
 int log_report(const TrainLog *log, int cause);

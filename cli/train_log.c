@@ -2,18 +2,21 @@
 #include "cli/train.h"
 
 #include "cli/cli.h"
-#include "support/file.h"
+#include "support/folder.h"
 
 #include <errno.h>
 #include <fcntl.h>
 #include <jansson.h>
 #include <math.h>
 #include <string.h>
+#include <sys/param.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
 // Nine digits tell any two f32 values apart.
 enum { LINE_BYTES = 4096, DIGITS = 9 };
+
+#define LINE_START "{\"step\": "
 
 int log_report(const TrainLog *log, int cause) {
     return cause ? report_failure("cannot write %s: %s", log->path, strerror(cause)) : 0;
@@ -32,43 +35,119 @@ static StepRecord record_of(const json_t *entry) {
                         number_or_nan(entry, "eval_loss")};
 }
 
-// A run may have gone past its last checkpoint. Those steps are taken again, so their lines go. -1 on
-// failure.
-static off_t length_up_to(const char *path, int64_t last_step, LossPlot *plot) {
-    FILE *file = fopen(path, "re");
-    if (!file)
-        return -1;
-    off_t length = 0;
-    for (char line[LINE_BYTES]; fgets(line, sizeof line, file) && ends_with(line, "\n");) {
+// What a file is to a run that has taken some steps.
+typedef struct {
+    bool is_log;
+    off_t kept;          // the length of the lines up to its step
+    int64_t first_later; // the step of the first line after those; 0 if there is none
+    bool ends_alike;     // the last kept line has the step and the loss of the checkpoint
+} Survey;
+
+// A kill may have cut the last line short.
+static Survey survey_log(FILE *file, int64_t steps, double loss, LossPlot *plot) {
+    Survey survey = {.is_log = true};
+    for (char line[LINE_BYTES]; survey.is_log && !survey.first_later && fgets(line, sizeof line, file);) {
+        if (!ends_with(line, "\n")) {
+            survey.is_log =
+                feof(file) && strncmp(line, LINE_START, MIN(strlen(line), strlen(LINE_START))) == 0;
+            break;
+        }
         json_t *entry = json_loads(line, 0, NULL);
         StepRecord record = record_of(entry);
         json_decref(entry);
-        if (record.result.step < 1 || record.result.step > last_step)
-            break;
-        plot_add(plot, &record);
-        length = ftello(file);
+        survey.is_log = record.result.step > 0;
+        survey.first_later = record.result.step > steps ? record.result.step : 0;
+        if (survey.is_log && !survey.first_later) {
+            plot_add(plot, &record);
+            survey.kept = ftello(file);
+            survey.ends_alike =
+                record.result.step == steps && (isnan(loss) || (float)record.result.loss == (float)loss);
+        }
     }
-    fclose(file);
-    return length;
+    return survey;
 }
 
-int log_open(TrainLog *log, const char *path, int64_t kept_steps, LossPlot *plot) {
-    *log = (TrainLog){path, -1};
-    if (!path || !is_first_rank())
-        return 0;
-    // A file that the shell has opened keeps what it holds, and one place for all to write at.
-    int shared = file_is_same(path, "/dev/stdout")   ? STDOUT_FILENO
-                 : file_is_same(path, "/dev/stderr") ? STDERR_FILENO
-                                                     : -1;
-    log->descriptor = shared < 0 ? open(path, O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0666)
-                                 : fcntl(shared, F_DUPFD_CLOEXEC, 0);
+// A file that the shell has opened keeps what it holds, and one place for all to write at.
+static int shared_descriptor(const char *path) {
+    return file_is_same(path, "/dev/stdout")   ? STDOUT_FILENO
+           : file_is_same(path, "/dev/stderr") ? STDERR_FILENO
+                                               : -1;
+}
+
+static bool holds_lines(const char *path) {
     struct stat status;
-    if (log->descriptor < 0 || fstat(log->descriptor, &status) != 0)
-        return errno;
-    if (!S_ISREG(status.st_mode) || shared >= 0)
-        return 0;
-    off_t kept = kept_steps ? length_up_to(path, kept_steps, plot) : 0;
-    return kept < 0 || ftruncate(log->descriptor, kept) != 0 ? errno : 0;
+    return path && is_first_rank() && stat(path, &status) == 0 && S_ISREG(status.st_mode) &&
+           status.st_size > 0 && shared_descriptor(path) < 0;
+}
+
+static int refuse(const char *path, const char *reason) {
+    return report_usage("--log %s %s; name another file, or give --overwrite", path, reason);
+}
+
+int log_check(const Arguments *arguments) {
+    bool may_replace = arguments->overwrites || arguments->resume || arguments->resumes_saved;
+    return !may_replace && holds_lines(arguments->log)
+               ? refuse(arguments->log, "is already there, and this run resumes nothing")
+               : 0;
+}
+
+static void keep_copy(Context *context, void *argument) {
+    const char *path = argument, *name = NULL;
+    for (int number = 1; !name || path_exists(name); number++)
+        name = format_string(context, "%s.%d", path, number);
+    Bytes lines = file_read(context, path, SIZE_MAX);
+    NewFile *copy = new_file_open_like(context, name, path);
+    new_file_write(copy, lines.data, lines.length);
+    new_file_commit(copy);
+    fprintf(stderr, "note: %s has steps that this run takes again, so it is also kept as %s\n", path, name);
+}
+
+// Only then are the lines past the checkpoint sure to belong to no other.
+static bool goes_on_in_place(const Arguments *arguments, int64_t steps) {
+    struct stat saved, resumed;
+    return steps > 0 && arguments->save && stat(arguments->save, &saved) == 0 &&
+           (!arguments->resume || (stat(arguments->resume, &resumed) == 0 && saved.st_dev == resumed.st_dev &&
+                                   saved.st_ino == resumed.st_ino));
+}
+
+// A run may have gone past its last checkpoint. Those steps are taken again, so their lines go.
+static int make_way(const TrainLog *log, const Arguments *arguments, const shardc_trainer *trainer,
+                    bool restarts, LossPlot *plot) {
+    int64_t steps = shardc_trainer_info(trainer).steps;
+    FILE *file = fopen(log->path, "re");
+    if (!file)
+        return log_report(log, errno);
+    Survey survey = survey_log(file, steps, shardc_trainer_last_loss(trainer), plot);
+    int cause = ferror(file) ? errno : 0;
+    fclose(file);
+    if (cause)
+        return log_report(log, cause);
+    bool is_own = survey.is_log && (!survey.first_later || survey.ends_alike ||
+                                    (restarts && survey.first_later == steps + 1 && !survey.kept));
+    if (!is_own && !arguments->overwrites)
+        return refuse(log->path, survey.is_log ? "is the log of another run" : "is not a training log");
+    if (!is_own) {
+        *plot = (LossPlot){0};
+        survey.kept = 0;
+    }
+    bool needs_copy = survey.first_later && !arguments->overwrites &&
+                      !(survey.ends_alike && goes_on_in_place(arguments, steps));
+    if (needs_copy && run_reporting(keep_copy, (void *)log->path))
+        return SHARDC_FAILED;
+    return log_report(log, truncate(log->path, survey.kept) != 0 ? errno : 0);
+}
+
+int log_open(TrainLog *log, const Arguments *arguments, const shardc_trainer *trainer, bool restarts,
+             LossPlot *plot) {
+    const char *path = arguments->log;
+    *log = (TrainLog){path, -1};
+    int status = holds_lines(path) ? make_way(log, arguments, trainer, restarts, plot) : 0;
+    if (status || !path || !is_first_rank())
+        return status;
+    int shared = shared_descriptor(path);
+    log->descriptor =
+        shared < 0 ? open_descriptor(path, O_WRONLY | O_CREAT | O_APPEND) : fcntl(shared, F_DUPFD_CLOEXEC, 0);
+    return log_report(log, log->descriptor < 0 ? errno : 0);
 }
 
 // JSON has no NaN and no infinity.

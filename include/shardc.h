@@ -97,12 +97,17 @@ const char *shardc_tensors_origin(const shardc_tensors *tensors, int index);
 // Converts a tensor of `elements` elements to SHARDC_F32 or SHARDC_I64.
 shardc_error *shardc_tensors_read(shardc_tensors *tensors, const char *name, shardc_dtype dtype,
                                   int64_t elements, void *destination);
-// As one safetensors file, which appears whole or not at all.
+// As one safetensors file, which appears whole or not at all. It replaces what this call has saved, and
+// otherwise only what shardc_check_replaceable allows; for a run's outputs, the option "overwrite" of their
+// model applies.
 shardc_error *shardc_tensors_save(shardc_tensors *tensors, const char *path);
 void shardc_tensors_free(shardc_tensors *tensors);
 
 // Whether a save to `path` could start, for asking before a long run. It leaves nothing behind.
 shardc_error *shardc_check_writable(const char *path);
+// The same, and whether the file that is there may go: it is empty, or a result that shardc can make again,
+// or the options, which may be NULL, have "overwrite". Every call that writes a file keeps to this rule.
+shardc_error *shardc_check_replaceable(const shardc_options *options, const char *path);
 
 // Models
 
@@ -141,7 +146,8 @@ typedef struct {
 } shardc_export_sizes;
 
 // Writes model.safetensors and model.sg into the folder, with the compression of "config" made permanent, and
-// as "packed" and "conv1d-to-linear" say. The weights are as for a session. `sizes` may be NULL.
+// as "packed" and "conv1d-to-linear" say. Only "overwrite" lets it replace a model. The weights are as for a
+// session. `sizes` may be NULL.
 shardc_error *shardc_model_export(shardc_model *model, const shardc_tensors *weights, const char *folder,
                                   shardc_export_sizes *sizes);
 // Whether `path` is the model's file, or the config or the weights in its folder.
@@ -152,8 +158,8 @@ void shardc_model_free(shardc_model *model);
 
 typedef struct shardc_session shardc_session;
 
-// Without weights, they are those of the model's folder, or else drawn from the seed. The model and the
-// weights must outlive the session.
+// Without weights, they are those of the model's folder, or else drawn from the seed, which a pretrained
+// model allows only with "random-weights". The model and the weights must outlive the session.
 shardc_error *shardc_session_create(shardc_model *model, const shardc_tensors *weights,
                                     shardc_session **session);
 // The caller frees the outputs. The inputs' sizes may change from run to run, and a failed run leaves the
@@ -203,9 +209,12 @@ typedef struct {
 shardc_error *shardc_trainer_create(shardc_model *model, const shardc_tensors *weights,
                                     shardc_trainer **trainer);
 shardc_training_info shardc_trainer_info(const shardc_trainer *trainer);
+// Of the last step, also before a resume. NaN if there is none, or the checkpoint does not record it.
+double shardc_trainer_last_loss(const shardc_trainer *trainer);
 // With the option "data", `batch` is NULL. Without it, it has a tensor for each input, with "batch" samples
 // on the first axis; the other sizes may change from step to step. After bad data or a loss that is not
-// finite, the trainer is as it was before the call.
+// finite, the trainer is as it was before the call. With "data" and "save", it has then saved its finished
+// steps.
 shardc_error *shardc_trainer_step(shardc_trainer *trainer, const shardc_tensors *batch,
                                   shardc_step_result *result);
 // A copy of the parameters as they are now, whole and in f32, which the caller frees.

@@ -3,7 +3,7 @@ foreach(folder comm compile cuda io)
 endforeach()
 
 add_library(shardc_runtime STATIC
-  formulas.c guards.c handshake.c host_memory.c input_rules.c inputs.c json_section.c machine_file.c machine_text.c
+  destination.c formulas.c guards.c handshake.c host_memory.c input_rules.c inputs.c json_section.c machine_file.c machine_text.c
   memory_plan.c model_files.c parameter_values.c parameters.c random.c rank.c rank_transfer.c ranking.c run.c session.c
   cpu/collectives.c cpu/cpu_device.c cpu/matmul.c cpu/measure.c cpu/mpi_collectives.c cpu/offer.c cpu/onednn.c
   cpu/pool.c cpu/skinny.c
@@ -12,8 +12,8 @@ add_library(shardc_runtime STATIC
   generate/request.c generate/sampling.c generate/step.c
   links/bench.c links/fit.c
   trace/chrome.c trace/recorder.c trace/table.c trace/trace.c
-  train/agreement.c train/checkpoint_folder.c train/checkpoint_load.c train/checkpoint_save.c
-  train/step.c train/trainer.c
+  train/agreement.c train/checkpoint_folder.c train/checkpoint_load.c train/checkpoint_room.c
+  train/checkpoint_save.c train/course.c train/run_record.c train/step.c train/trainer.c
   train/config.c train/config_compression.c train/config_optimizer.c
   train/data.c train/data_file.c train/data_paths.c train/schedule.c train/shuffle.c
   train/tokens.c train/tokens_megatron.c train/tokens_text.c)

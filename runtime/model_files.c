@@ -1,6 +1,9 @@
 #include "runtime/model_files.h"
 
+#include "runtime/io/model_folder.h"
+
 #include <fnmatch.h>
+#include <libgen.h>
 #include <sys/stat.h>
 
 enum { MAX_CONFIG_FILE_BYTES = 16 << 20 };
@@ -11,6 +14,7 @@ static const struct {
 } PARTS[] = {
     {MODEL_WEIGHTS, PART_WEIGHTS},
     {"model*-of-*.safetensors", PART_WEIGHTS},
+    {"consolidated*.safetensors", PART_WEIGHTS},
     {"*.safetensors.index.json", PART_WEIGHTS},
     {"optimizer-*-????????????????.safetensors", PART_WEIGHTS},
     {"pytorch_model*.bin", PART_WEIGHTS},
@@ -43,14 +47,29 @@ static bool describes_model(Context *context, const char *path) {
     return strstr(text, "\"model_type\"") || strstr(text, "\"architectures\"");
 }
 
+typedef struct {
+    const char *path;
+    bool is_named;
+} Inquiry;
+
+static void ask_config(Context *context, void *argument) {
+    Inquiry *inquiry = argument;
+    const char *folder = dirname(format_string(context, "%s", inquiry->path));
+    const char *name = folder_named_weights(context, folder);
+    inquiry->is_named = name && file_is_same(inquiry->path, path_in(context, folder, name));
+}
+
 ModelPart model_part(Context *context, const char *path) {
-    const char *name = basename(path);
+    const char *slash = strrchr(path, '/'), *name = slash ? slash + 1 : path;
     if (strcmp(name, "config.json") == 0)
         return describes_model(context, path) ? PART_STRUCTURE : PART_NONE;
     for (int i = 0; i < COUNT_OF(PARTS); i++)
         if (fnmatch(PARTS[i].pattern, name, 0) == 0)
             return path_is_folder(path) ? PART_NONE : PARTS[i].part;
-    return PART_NONE;
+    Inquiry inquiry = {path, false};
+    return ends_with(name, ".safetensors") && context_probe(context, ask_config, &inquiry) && inquiry.is_named
+               ? PART_WEIGHTS
+               : PART_NONE;
 }
 
 Names model_files(Context *context, const char *folder) {

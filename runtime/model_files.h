@@ -15,7 +15,8 @@ typedef enum {
     PART_EXTRA, // settings for generation and chats
 } ModelPart;
 
-// By its name, except that a config.json, which may well be DeepSpeed's, is looked into.
+// By its name, or by the name that the config gives the weights. A config.json may well be DeepSpeed's, and
+// is looked into.
 ModelPart model_part(Context *context, const char *path);
 // The names of those in the folder, in order. It need not exist.
 Names model_files(Context *context, const char *folder);

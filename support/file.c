@@ -1,5 +1,7 @@
 #include "support/file.h"
 
+#include "support/access.h"
+
 #include <errno.h>
 #include <fcntl.h>
 #include <fnmatch.h>
@@ -67,6 +69,18 @@ Bytes file_read(Context *context, const char *path, size_t limit) {
     return bytes;
 }
 
+bool file_holds(Context *context, const char *path, Bytes bytes) {
+    struct stat status;
+    if (!bytes.data || stat(path, &status) != 0 || !S_ISREG(status.st_mode) ||
+        (size_t)status.st_size != bytes.length)
+        return false;
+    Context *reading = context_scope(context);
+    Bytes held = file_read(reading, path, bytes.length);
+    bool is_equal = held.length == bytes.length && memcmp(held.data, bytes.data, bytes.length) == 0;
+    context_destroy(reading);
+    return is_equal;
+}
+
 bool file_is_same(const char *path, const char *other) {
     struct stat a, b;
     return other && stat(path, &a) == 0 && stat(other, &b) == 0 && S_ISREG(a.st_mode) &&
@@ -86,13 +100,13 @@ static void discard(void *resource) {
 }
 
 // False if it was taken for abandoned before it was locked.
-static bool create_temporary(NewFile *file) {
+static bool create_temporary(NewFile *file, mode_t mode) {
     uint64_t unique = 0;
     if (getrandom(&unique, sizeof unique, 0) < 0)
         throw_unwritable(file);
     const char *temporary =
         format_string(file->context, "%s/.shardc-%016" PRIx64 ".tmp", file->folder, unique);
-    file->descriptor = open_descriptor(temporary, O_WRONLY | O_CREAT | O_EXCL);
+    file->descriptor = TEMP_FAILURE_RETRY(open(temporary, O_RDWR | O_CREAT | O_EXCL | O_CLOEXEC, mode));
     if (file->descriptor < 0)
         throw_unwritable(file);
     file->temporary = temporary;
@@ -101,7 +115,7 @@ static bool create_temporary(NewFile *file) {
     return access(temporary, F_OK) == 0 || errno != ENOENT;
 }
 
-static void open_temporary(NewFile *file) {
+static void open_temporary(NewFile *file, mode_t mode) {
     Context *context = file->context;
     char *resolved = realpath(file->path, NULL);
     if (!resolved && errno != ENOENT)
@@ -109,7 +123,7 @@ static void open_temporary(NewFile *file) {
     defer(context, free, resolved);
     file->target = resolved ? resolved : file->path;
     file->folder = dirname(format_string(context, "%s", file->target));
-    while (!create_temporary(file)) {
+    while (!create_temporary(file, mode)) {
         close(file->descriptor);
         file->descriptor = -1;
     }
@@ -127,10 +141,29 @@ void file_remove_abandoned(const char *path) {
     close(descriptor);
 }
 
-NewFile *new_file_open(Context *context, const char *path) {
+static NewFile *start_file(Context *context, const char *path) {
     NewFile *file = NEW(context, NewFile);
     *file = (NewFile){.context = context, .path = format_string(context, "%s", path), .descriptor = -1};
     defer(context, discard, file);
+    return file;
+}
+
+int file_open_scratch(Context *context, const char *folder) {
+    NewFile *file = start_file(context, folder);
+    file->folder = folder;
+    create_temporary(file, S_IRUSR | S_IWUSR);
+    unlink(file->temporary);
+    file->temporary = NULL;
+    return file->descriptor;
+}
+
+NewFile *new_file_open(Context *context, const char *path) {
+    return new_file_open_like(context, path, path);
+}
+
+NewFile *new_file_open_like(Context *context, const char *path, const char *model) {
+    NewFile *file = start_file(context, path);
+    bool has_model = access(model, F_OK) == 0;
     struct stat old;
     bool exists = stat(path, &old) == 0;
     // Such as a name that is too long, which would otherwise show only at the rename.
@@ -139,10 +172,11 @@ NewFile *new_file_open(Context *context, const char *path) {
     if (exists ? !S_ISREG(old.st_mode) : !path[0] || ends_with(path, "/"))
         file->descriptor = open_descriptor(path, O_WRONLY);
     else
-        open_temporary(file);
-    if (file->descriptor < 0 ||
-        (exists && file->temporary && fchmod(file->descriptor, old.st_mode & 0777) != 0))
+        open_temporary(file, has_model ? S_IRUSR | S_IWUSR : DEFFILEMODE);
+    if (file->descriptor < 0)
         throw_unwritable(file);
+    if (has_model && file->temporary)
+        copy_access(file->descriptor, model);
     return file;
 }
 
@@ -177,6 +211,14 @@ void new_file_sync(NewFile *file) {
     file->is_synced = true;
 }
 
+void folder_sync(const char *path) {
+    int folder = open_descriptor(path, O_RDONLY | O_DIRECTORY);
+    if (folder >= 0) {
+        TEMP_FAILURE_RETRY(fsync(folder));
+        close(folder);
+    }
+}
+
 void new_file_commit(NewFile *file) {
     if (!file->temporary)
         return;
@@ -184,12 +226,7 @@ void new_file_commit(NewFile *file) {
     if (rename(file->temporary, file->target) != 0)
         throw_unwritable(file);
     file->temporary = NULL;
-    // The file is whole either way; this only makes its name survive a power cut.
-    int folder = open_descriptor(file->folder, O_RDONLY | O_DIRECTORY);
-    if (folder >= 0) {
-        TEMP_FAILURE_RETRY(fsync(folder));
-        close(folder);
-    }
+    folder_sync(file->folder);
 }
 
 void file_require_writable(Context *context, const char *path) {

@@ -13,6 +13,8 @@ int file_open(Context *context, const char *path);
 Bytes file_read(Context *context, const char *path, size_t limit);
 // The same for a file that is open.
 Bytes file_read_rest(Context *context, int descriptor, const char *path, size_t limit);
+// Whether it is a plain file with just these bytes.
+bool file_holds(Context *context, const char *path, Bytes bytes);
 // Whether both paths lead to one plain file. `other` may be NULL.
 bool file_is_same(const char *path, const char *other);
 // False, with errno, if it cannot.
@@ -22,6 +24,8 @@ bool write_fully(int descriptor, const void *bytes, size_t length);
 // A link is followed. A device or pipe, such as /dev/stdout, is written directly.
 typedef struct NewFile NewFile;
 NewFile *new_file_open(Context *context, const char *path);
+// A replacement is as private as the file that it replaces. This one is as `model` is, if that exists.
+NewFile *new_file_open_like(Context *context, const char *path, const char *model);
 void new_file_write(NewFile *file, const void *bytes, size_t length);
 // These two are for a plain file. The next write is at its start.
 void new_file_rewind(NewFile *file);
@@ -31,6 +35,11 @@ void new_file_rename(NewFile *file, const char *path);
 void new_file_sync(NewFile *file);
 // Syncs, then renames.
 void new_file_commit(NewFile *file);
+
+// A private file without a name, to read and write, which ends with the context or the process.
+int file_open_scratch(Context *context, const char *folder);
+// Makes the names in a folder survive a power cut, where it can.
+void folder_sync(const char *path);
 
 // Removes `path` if it is the temporary file of a writer that was killed.
 void file_remove_abandoned(const char *path);

@@ -35,7 +35,7 @@ static const char *next_name(Context *context, DIR *folder, const char *path) {
     return entry ? entry->d_name : NULL;
 }
 
-static Names list_names(Context *context, const char *path, bool hidden) {
+static Names list_names(Context *context, const char *path, bool with_hidden) {
     Context *listing = context_scope(context);
     DIR *folder = opendir(path);
     if (!folder)
@@ -43,7 +43,7 @@ static Names list_names(Context *context, const char *path, bool hidden) {
     defer(listing, close_folder, folder);
     Names names = {0};
     for (const char *name; (name = next_name(context, folder, path));)
-        if ((name[0] == '.') == hidden)
+        if (name[0] != '.' || (with_hidden && strcmp(name, ".") != 0 && strcmp(name, "..") != 0))
             VEC_PUSH(context, &names, format_string(context, "%s", name));
     context_destroy(listing);
     if (names.count > 1)
@@ -55,19 +55,12 @@ Names folder_list(Context *context, const char *path) {
     return list_names(context, path, false);
 }
 
-void folder_remove_abandoned(Context *context, const char *path) {
-    Names names = list_names(context, path, true);
-    VEC_EACH (name, &names)
-        file_remove_abandoned(path_in(context, path, *name));
+Names folder_list_all(Context *context, const char *path) {
+    return list_names(context, path, true);
 }
 
-NewFiles folder_stage(Context *context, const char *folder, const NamedFiles *files) {
-    NewFiles staged = {0};
-    VEC_EACH (file, files) {
-        NewFile *written = new_file_open(context, path_in(context, folder, file->name));
-        new_file_write(written, file->bytes.data, file->bytes.length);
-        new_file_sync(written);
-        VEC_PUSH(context, &staged, written);
-    }
-    return staged;
+void folder_remove_abandoned(Context *context, const char *path) {
+    Names names = folder_list_all(context, path);
+    VEC_EACH (name, &names)
+        file_remove_abandoned(path_in(context, path, *name));
 }

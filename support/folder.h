@@ -19,12 +19,9 @@ bool path_exists(const char *path);
 bool path_is_folder(const char *path);
 // In order. Hidden files are left out: macOS puts a "._NAME" beside each file that it copies.
 Names folder_list(Context *context, const char *path);
+// With the hidden files.
+Names folder_list_all(Context *context, const char *path);
 // Removes the temporary files of writers that were killed.
 void folder_remove_abandoned(Context *context, const char *path);
-
-typedef VEC(NewFile *) NewFiles;
-
-// Writes them all. None takes its place in the folder until it is committed.
-NewFiles folder_stage(Context *context, const char *folder, const NamedFiles *files);
 
 #endif

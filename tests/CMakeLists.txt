@@ -52,7 +52,7 @@ function(starts_early)
 endfunction()
 
 foreach(folder frontend io ir runtime settings models regressions training mesh generate compression forecast planner hub cli launch steps
-    failures users threads compatibility package layout pictures manual fuzz)
+    failures keeping users threads compatibility package layout pictures manual fuzz)
   add_subdirectory(${folder})
 endforeach()
 if(SHARDC_WITH_CUDA)

@@ -30,11 +30,8 @@ void hub_untie(Context *context, HubModel *model);
 const Source *hub_source(Context *context, const HubModel *model);
 // Patterns for the tensors that checkpoints of the family hold, though the model has no use for them.
 Names hub_unused_tensors(Context *context, const HubModel *model);
-// Whether `path` is the config, or holds weights.
-bool hub_reads_file(Context *context, const HubModel *model, const char *path);
-// What transformers needs beside trained weights: the tokenizer's files, and the config with `defines` in it.
-NamedFiles hub_companions(Context *context, const HubModel *model, const Defines *defines,
-                          const Model *built);
+// For transformers to load trained weights by: it has `defines` in it, and says that they are f32.
+Bytes hub_saved_config(Context *context, const HubModel *model, const Defines *defines, const Model *built);
 
 // The rest is shared within this folder.
 

@@ -69,13 +69,18 @@ static void write_data(Context *context, NewFile *file, const StoredTensor *tens
 }
 
 void tensor_set_save(Context *context, const TensorSet *set, const char *path) {
+    tensor_set_save_like(context, set, NULL, path, path);
+}
+
+void tensor_set_save_like(Context *context, const TensorSet *set, json_t *metadata, const char *path,
+                          const char *model) {
     Context *saving = context_scope(context);
     Tensors tensors = widest_first(saving, set);
     SafetensorsEntries entries = {0};
     VEC_EACH (tensor, &tensors)
         VEC_PUSH(saving, &entries, (SafetensorsEntry){(*tensor)->name, *(*tensor)->storage});
-    Bytes header = safetensors_header(saving, path, entries, NULL);
-    NewFile *file = new_file_open(saving, path);
+    Bytes header = safetensors_header(saving, path, entries, metadata);
+    NewFile *file = new_file_open_like(saving, path, model);
     new_file_write(file, header.data, header.length);
     char *buffer = allocate(saving, COPY_BYTES, 1);
     VEC_EACH (tensor, &tensors)

@@ -2,26 +2,22 @@
 #ifndef SHARDC_RUNTIME_TRAIN_CHECKPOINT_H
 #define SHARDC_RUNTIME_TRAIN_CHECKPOINT_H
 
+#include "runtime/destination.h"
 #include "runtime/session.h"
 #include "runtime/train/settings.h"
 #include "support/json.h"
 
 enum { CHECKPOINT_VERSION = 1 };
 
-#define CHECKPOINT_WEIGHTS "model.safetensors"
 // Keys of the files' metadata.
 #define KEY_VERSION "shardc.version"
 #define KEY_STATE_FILE "shardc.state_file"
 #define KEY_STATE "shardc.state"
+#define KEY_MODEL "shardc.model"
 
-// Makes the folder if it is missing, checks that it can be written, and keeps other trainers out of it for as
-// long as the context lives. A folder that was made for nothing is then removed.
-void checkpoint_folder_claim(Context *context, const char *folder, const NamedFiles *companions);
-// Throws if the folder has something else than a plain file of that name.
-void checkpoint_folder_require_plain(Context *context, const char *folder, const char *name);
 const char *state_file_name(Context *context, int64_t steps, uint64_t hash);
 bool is_state_file_name(const char *name);
-// Removes what killed saves have left and, unless `current` is NULL, the state files of other names.
+// Removes what killed saves have left and the state files of other names.
 void checkpoint_folder_tidy(Context *context, const char *folder, const char *current);
 
 // The hash of a checkpoint is the sum of these over its tensors and its state, so their order does not count.
@@ -33,10 +29,29 @@ uint64_t state_hash(Context *context, const char *state);
 
 // How many values of the weights and the moments are not finite. Throws if ranks disagree on any.
 int64_t count_non_finite(Context *context, Session *session);
-// Refuses to save more values that are not finite than the run started with. `settings` has a text for each
-// setting that a resume should repeat.
-void checkpoint_save(Context *context, Session *session, const TrainSettings *training,
-                     const Progress *progress, json_t *settings, int64_t non_finite_at_start);
+
+// A folder that a trainer saves in. Only rank 0 touches it.
+typedef struct {
+    Context *context, *lock; // the second is a child of the first
+    Destination destination;
+    Names earlier;         // files of another model, which the next save replaces all at once
+    Context *room, *spare; // they hold room on the disk for the next save and the one after it, or are NULL
+    int64_t file_bytes[3]; // the most that a save writes in the weights, the state and the companions
+} CheckpointFolder;
+
+// Throws if it holds a model, unless that is to be overwritten or `is_resumed`.
+CheckpointFolder *checkpoint_folder_open(Context *context, const Destination *destination, bool is_resumed);
+// Throws if the disk, a quota or a limit on files leaves no room for a checkpoint. A run that `saves_again`
+// needs room for two, since the first stays until the second is whole.
+void checkpoint_folder_reserve(Context *context, CheckpointFolder *folder, const Evaluation *evaluation,
+                               const json_t *run, bool saves_again, Job *job);
+// After a save, for the next one. A lack of room only gets a note, as it may have passed by then.
+void checkpoint_folder_reserve_again(Context *context, CheckpointFolder *folder, Job *job);
+
+// Refuses to save more values that are not finite than the run started with. `run` has the keys of the state
+// that describe the run, and not its progress. `folder` is NULL except on rank 0.
+void checkpoint_save(Context *context, Session *session, CheckpointFolder *folder, const Progress *progress,
+                     json_t *run, int64_t non_finite_at_start);
 
 typedef struct {
     const char *folder, *state_file;
@@ -44,13 +59,26 @@ typedef struct {
     Progress progress;
     const char *optimizer;
     const json_t *constants, *settings;
+    const json_t *course, *data; // NULL if the run did not record them
 } Checkpoint;
 
 // Checks the version and the hash; in a job, one rank on each machine reads the files for that. They stay
 // open as long as the context.
 Checkpoint checkpoint_open(Context *context, const char *folder, Job *job);
-// Whether `path` holds the weights of a checkpoint.
-bool checkpoint_is_at(Context *context, const char *path);
+// Its state alone, unchecked against the hash; zeroed if it cannot be read.
+Checkpoint checkpoint_glance(Context *context, const char *folder);
+
+// What a file of weights was trained as.
+typedef struct {
+    const json_t *constants; // NULL unless it is of a checkpoint
+    const char *compression; // as compression_setting gives it, or NULL
+    int64_t updates;
+} Provenance;
+
+Provenance checkpoint_provenance(Context *context, const TensorSet *weights);
+// Throws if they were trained with a compression, and that is not this one.
+void provenance_require_compression(Context *context, const Provenance *provenance, const char *subject,
+                                    uint64_t compression);
 // The updates behind the weights, if they were trained with that compression; else -1.
 int64_t checkpoint_updates(Context *context, const TensorSet *weights, uint64_t compression);
 // How a checkpoint's settings name it.

@@ -7,6 +7,7 @@
 
 #include <float.h>
 #include <inttypes.h>
+#include <math.h>
 #include <sys/param.h>
 #include <unistd.h>
 
@@ -52,7 +53,11 @@ static void parse_state(Context *context, const char *text, const char *path, Ch
     if (!json_is_object(checkpoint->constants) || !json_is_object(checkpoint->settings))
         throw_error(context, "%s is damaged: the constants and the settings of its state must be objects",
                     path);
+    const json_t *loss = json_object_get(state, "loss");
+    checkpoint->course = json_object_get(state, "course");
+    checkpoint->data = json_object_get(state, "data");
     checkpoint->progress = (Progress){.steps = steps,
+                                      .loss = json_is_number(loss) ? json_number_value(loss) : NAN,
                                       .updates = updates,
                                       .samples = samples,
                                       .loss_scale = scale,
@@ -87,7 +92,7 @@ static uint64_t hash_tensors(Context *context, const TensorSet *set, Job *job) {
 }
 
 Checkpoint checkpoint_open(Context *context, const char *folder, Job *job) {
-    const char *weights = path_in(context, folder, CHECKPOINT_WEIGHTS);
+    const char *weights = path_in(context, folder, MODEL_WEIGHTS);
     if (access(weights, F_OK) != 0)
         throw_error(context, "cannot resume: %s: %m; --resume takes a folder that --save has written",
                     weights);
@@ -147,8 +152,27 @@ static void require_tensors(Context *context, const Checkpoint *checkpoint, cons
                                             tensor_set_at(set, i)->name));
 }
 
+static Provenance provenance_of(const Checkpoint *checkpoint) {
+    return (Provenance){checkpoint->constants, metadata_text(checkpoint->settings, "config"),
+                        checkpoint->progress.updates};
+}
+
+void provenance_require_compression(Context *context, const Provenance *provenance, const char *subject,
+                                    uint64_t compression) {
+    if (provenance->compression &&
+        strcmp(provenance->compression, compression_setting(context, compression)) != 0)
+        throw_error(
+            context,
+            "%s was trained with %s compression_training, and is another model without it; give the --config "
+            "that it was trained with, or export it with that to make the compression permanent",
+            subject, compression ? "another" : "a");
+}
+
 void checkpoint_require_fit(Context *context, const Checkpoint *checkpoint, const Evaluation *evaluation) {
     const Executable *executable = evaluation->executable;
+    Provenance provenance = provenance_of(checkpoint);
+    provenance_require_compression(context, &provenance, checkpoint->folder,
+                                   executable->compression.fingerprint);
     require_tensors(context, checkpoint, checkpoint->weights, evaluation, &executable->parameters);
     // A const such as the number of heads changes the model, but no shape.
     VEC_EACH (constant, &executable->constants) {
@@ -169,6 +193,7 @@ void checkpoint_require_fit(Context *context, const Checkpoint *checkpoint, cons
 typedef struct {
     const char *weights;
     Checkpoint checkpoint;
+    Provenance provenance;
 } Glance;
 
 // This reads no tensor, and so checks no hash.
@@ -183,13 +208,34 @@ static void glance_at(Context *context, void *argument) {
     parse_state(context, read_metadata(context, path, KEY_STATE), path, &glance->checkpoint);
 }
 
+static void glance_at_model(Context *context, void *argument) {
+    Glance *glance = argument;
+    const char *text = read_metadata(context, glance->weights, KEY_MODEL);
+    const json_t *model = parse_json_object(context, (Bytes){text, strlen(text)}, glance->weights);
+    glance->provenance =
+        (Provenance){json_object_get(model, "constants"), metadata_text(model, "compression"),
+                     MAX(json_integer_value(json_object_get(model, "updates")), 0)};
+}
+
 static Checkpoint state_beside(Context *context, const char *path) {
     Glance glance = {.weights = path};
     return context_probe(context, glance_at, &glance) ? glance.checkpoint : (Checkpoint){0};
 }
 
-bool checkpoint_is_at(Context *context, const char *path) {
-    return state_beside(context, path).settings != NULL;
+Checkpoint checkpoint_glance(Context *context, const char *folder) {
+    return state_beside(context, path_in(context, folder, MODEL_WEIGHTS));
+}
+
+// The weights repeat it, since users delete or leave behind the large file of the state.
+Provenance checkpoint_provenance(Context *context, const TensorSet *weights) {
+    const StoredTensor *first = tensor_set_count(weights) ? tensor_set_at(weights, 0) : NULL;
+    if (!first || first->storage->in_memory)
+        return (Provenance){0};
+    Glance glance = {.weights = first->origin};
+    if (context_probe(context, glance_at_model, &glance))
+        return glance.provenance;
+    Checkpoint checkpoint = state_beside(context, first->origin);
+    return provenance_of(&checkpoint);
 }
 
 const char *compression_setting(Context *context, uint64_t compression) {
@@ -197,10 +243,9 @@ const char *compression_setting(Context *context, uint64_t compression) {
 }
 
 int64_t checkpoint_updates(Context *context, const TensorSet *weights, uint64_t compression) {
-    Checkpoint checkpoint =
-        state_beside(context, tensor_set_count(weights) ? tensor_set_at(weights, 0)->origin : "");
-    const char *saved = metadata_text(checkpoint.settings, "config");
-    return saved && strcmp(saved, compression_setting(context, compression)) == 0
-               ? checkpoint.progress.updates
+    Provenance provenance = checkpoint_provenance(context, weights);
+    return provenance.compression &&
+                   strcmp(provenance.compression, compression_setting(context, compression)) == 0
+               ? provenance.updates
                : -1;
 }

@@ -4,9 +4,12 @@
 #include "runtime/train/checkpoint.h"
 
 #include "runtime/io/safetensors.h"
+#include "support/new_folder.h"
 
 #include <inttypes.h>
+#include <math.h>
 #include <sys/param.h>
+#include <sys/stat.h>
 
 enum { NO_PORT = -1 };
 
@@ -114,8 +117,7 @@ static void stream_ports(Stream *stream, const Ports *ports, NewFile *file) {
     }
 }
 
-static void write_header(const Stream *stream, const Ports *ports, NewFile *file, const char *key,
-                         const char *value) {
+static void write_header(const Stream *stream, const Ports *ports, NewFile *file, json_t *metadata) {
     Context *context = stream->context;
     SafetensorsEntries entries = {0};
     VEC_EACH (port, ports) {
@@ -126,58 +128,105 @@ static void write_header(const Stream *stream, const Ports *ports, NewFile *file
                            .bytes = storage_bytes(type, extents.sizes, extents.rank)};
         VEC_PUSH(context, &entries, (SafetensorsEntry){port->name, storage});
     }
-    json_t *metadata =
-        own_json(context, json_pack("{s:s, s:s}", KEY_VERSION,
-                                    format_string(context, "%d", CHECKPOINT_VERSION), key, value));
     Bytes header = safetensors_header(context, "the checkpoint", entries, metadata);
     new_file_write(file, header.data, header.length);
 }
 
-static const char *state_text(Context *context, const Executable *executable, const Progress *progress,
-                              json_t *settings) {
-    json_t *constants = own_json(context, json_object());
-    VEC_EACH (constant, &executable->constants)
-        if (json_object_set(constants, constant->name, own_json(context, json_string(constant->value))) != 0)
-            throw_error(context, "out of memory");
+static json_t *metadata_with(Context *context, const char *key, const char *value, const char *model) {
+    return own_json(context, json_pack("{s:s, s:s, s:s*}", KEY_VERSION,
+                                       format_string(context, "%d", CHECKPOINT_VERSION), key, value,
+                                       KEY_MODEL, model));
+}
+
+static const char *state_text(Context *context, const Progress *progress, json_t *run) {
+    json_t *loss = isfinite(progress->loss) ? own_json(context, json_real(progress->loss)) : NULL;
     json_t *state = own_json(
-        context, json_pack("{s:I, s:I, s:I, s:f, s:I, s:I, s:s, s:O, s:O}", "steps",
-                           (json_int_t)progress->steps, "updates", (json_int_t)progress->updates, "samples",
-                           (json_int_t)progress->samples, "loss_scale", progress->loss_scale, "last_overflow",
-                           (json_int_t)progress->last_overflow, "patience", (json_int_t)progress->patience,
-                           "optimizer", optimizer_name(executable->recipe.optimizer), "constants", constants,
-                           "settings", settings));
+        context, json_pack("{s:I, s:I, s:I, s:O*, s:f, s:I, s:I}", "steps", (json_int_t)progress->steps,
+                           "updates", (json_int_t)progress->updates, "samples", (json_int_t)progress->samples,
+                           "loss", loss, "loss_scale", progress->loss_scale, "last_overflow",
+                           (json_int_t)progress->last_overflow, "patience", (json_int_t)progress->patience));
+    if (json_object_update(state, run) != 0)
+        throw_error(context, "out of memory");
     return json_text(context, state, JSON_COMPACT);
 }
 
-// All files are written before any is renamed, so that a full disk leaves nothing behind.
-static void write_files(Stream *stream, const TrainSettings *training, int64_t steps, const char *state) {
+static const char *model_text(Context *context, const Progress *progress, json_t *run) {
+    json_t *model = json_pack("{s:O, s:O*, s:I}", "constants", json_object_get(run, "constants"),
+                              "compression", json_object_get(json_object_get(run, "settings"), "config"),
+                              "updates", (json_int_t)progress->updates);
+    return json_text(context, own_json(context, model), JSON_COMPACT);
+}
+
+// The state gets a new name each time, and is as private as the earlier one or the weights, whichever is more
+// so.
+static const char *model_for_state(Context *context, const char *folder, const char *weights) {
+    Names names = folder_list(context, folder);
+    VEC_EACH (name, &names) {
+        const char *path = path_in(context, folder, *name);
+        struct stat state, model;
+        if (is_state_file_name(*name) && stat(path, &state) == 0 && stat(weights, &model) == 0 &&
+            (state.st_mode & ~model.st_mode) == 0)
+            return path;
+    }
+    return weights;
+}
+
+// All files are written before any is renamed, so that a full disk leaves nothing behind. Gives the state's
+// name.
+static const char *write_files(Stream *stream, const Destination *destination, const char *folder,
+                               const Progress *progress, json_t *run) {
     Context *context = stream->context;
     const Executable *executable = stream->evaluation->executable;
+    const char *state = state_text(context, progress, run), *model = model_text(context, progress, run),
+               *earlier = destination_model_for(context, destination, MODEL_WEIGHTS);
     // The hash is known only at the end, but the name's length does not depend on it.
-    const char *folder = training->save, *name = state_file_name(context, steps, 0);
-    NewFile *state_file = new_file_open(context, path_in(context, folder, name));
-    write_header(stream, &executable->moments, state_file, KEY_STATE, state);
+    const char *name = state_file_name(context, progress->steps, 0);
+    NewFile *state_file = new_file_open_like(context, path_in(context, folder, name),
+                                             model_for_state(context, destination->folder, earlier));
+    write_header(stream, &executable->moments, state_file, metadata_with(context, KEY_STATE, state, NULL));
     stream_ports(stream, &executable->moments, state_file);
-    NewFile *weights = new_file_open(context, path_in(context, folder, CHECKPOINT_WEIGHTS));
-    write_header(stream, &executable->parameters, weights, KEY_STATE_FILE, name);
+    NewFile *weights = new_file_open_like(context, path_in(context, folder, MODEL_WEIGHTS), earlier);
+    write_header(stream, &executable->parameters, weights,
+                 metadata_with(context, KEY_STATE_FILE, name, model));
     stream_ports(stream, &executable->parameters, weights);
 
-    name = state_file_name(context, steps, stream->hash + state_hash(context, state));
+    name = state_file_name(context, progress->steps, stream->hash + state_hash(context, state));
     new_file_rename(state_file, path_in(context, folder, name));
     new_file_rewind(weights);
-    write_header(stream, &executable->parameters, weights, KEY_STATE_FILE, name);
-    NewFiles companions = folder_stage(context, folder, &training->companions);
+    write_header(stream, &executable->parameters, weights,
+                 metadata_with(context, KEY_STATE_FILE, name, model));
+    NewFiles companions = destination_stage(context, destination, folder);
     new_file_sync(state_file);
     new_file_sync(weights);
     VEC_EACH (companion, &companions)
         new_file_commit(*companion);
     new_file_commit(state_file);
     new_file_commit(weights);
-    checkpoint_folder_tidy(context, folder, name);
+    return name;
 }
 
-void checkpoint_save(Context *context, Session *session, const TrainSettings *training,
-                     const Progress *progress, json_t *settings, int64_t non_finite_at_start) {
+static void save_in(Stream *stream, CheckpointFolder *folder, const Progress *progress, json_t *run) {
+    Context *context = stream->context;
+    const Destination *destination = &folder->destination;
+    context_destroy(folder->room);
+    folder->room = folder->spare;
+    folder->spare = NULL;
+    if (folder->earlier.count == 0) {
+        checkpoint_folder_tidy(context, destination->folder,
+                               write_files(stream, destination, destination->folder, progress, run));
+        return;
+    }
+    Context *replacing = context_scope(context);
+    NewFolder *replacement = new_folder_open(replacing, destination->folder);
+    write_files(stream, destination, new_folder_staging(replacement), progress, run);
+    new_folder_commit(replacement, &folder->earlier, MODEL_WEIGHTS);
+    folder->earlier.count = 0;
+    context_destroy(replacing);
+    destination_claim(context_renew(folder->context, &folder->lock), destination->folder);
+}
+
+void checkpoint_save(Context *context, Session *session, CheckpointFolder *folder, const Progress *progress,
+                     json_t *run, int64_t non_finite_at_start) {
     Stream stream = {context, session, session_evaluation(session),
                      .values = allocate(context, STAGING_BYTES, 1)};
     const Executable *executable = stream.evaluation->executable;
@@ -187,7 +236,7 @@ void checkpoint_save(Context *context, Session *session, const TrainSettings *tr
                     "%s is not finite after step %" PRId64 ", so nothing is saved; a lower --lr may help",
                     port_at(executable, survey.first_non_finite)->name, progress->steps);
     if (stream.evaluation->rank == 0) {
-        write_files(&stream, training, progress->steps, state_text(context, executable, progress, settings));
+        save_in(&stream, folder, progress, run);
     } else {
         stream_ports(&stream, &executable->moments, NULL);
         stream_ports(&stream, &executable->parameters, NULL);

@@ -123,6 +123,7 @@ Config config_parse(Context *context, const char *path, Bytes text) {
     Config config = {path, .training = train_defaults(), .zero = -1};
     SectionFile file = {.path = path};
     Section top = section_of_file(context, &file, text);
+    config.json = top.object;
     read_batch(&top, &config);
     config.has_optimizer = config_read_optimizer(&top, &config.training);
     config_read_scheduler(&top, &config.training.rate);

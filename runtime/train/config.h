@@ -4,13 +4,14 @@
 
 #include "ir/compression.h"
 #include "runtime/train/settings.h"
-#include "support/text.h"
+#include "support/json.h"
 #include "support/vector.h"
 
 enum { MAX_CONFIG_BYTES = 1 << 20 };
 
 typedef struct {
     const char *path;
+    const json_t *json;     // NULL without a file
     TrainSettings training; // the defaults, where the file says nothing or "auto"
     bool has_precision, has_optimizer;
     const char *open_rate; // the JSON path of an "auto" rate that no other key gives a value; or NULL

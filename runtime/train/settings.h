@@ -1,10 +1,10 @@
-// How to train: the defaults, overridden by a DeepSpeed configuration, overridden by flags.
+// How to train: the defaults, then a DeepSpeed configuration, a resumed checkpoint and the flags, each
+// overriding the last.
 #ifndef SHARDC_RUNTIME_TRAIN_SETTINGS_H
 #define SHARDC_RUNTIME_TRAIN_SETTINGS_H
 
 #include "ir/recipe.h"
-#include "support/context.h"
-#include "support/folder.h"
+#include "runtime/destination.h"
 
 enum {
     MAX_MICRO_BATCHES = 4096,
@@ -30,7 +30,8 @@ typedef struct {
     double peak;
     int64_t warmup_steps;
     DecayKind decay;
-    int64_t last_step; // where the decay ends
+    int64_t last_step;  // where the decay ends
+    bool follows_steps; // nothing but --steps has said where
     Rate initial, final;
     bool logarithmic; // the warm-up
     bool lags;        // DeepSpeed's schedulers are at step -1 during the first update
@@ -43,8 +44,8 @@ typedef struct {
     bool consecutive_hysteresis;
 } LossScaling;
 
-typedef struct {
-    int64_t batch, micro_batches, steps;
+typedef struct TrainSettings {
+    int64_t batch, micro_batches, steps, seed;
     Optimizer optimizer;
     RateSchedule rate;
     double betas[2], epsilon, weight_decay, clip; // a clip of 0 is none
@@ -60,9 +61,9 @@ typedef struct {
     int64_t evaluate_every, evaluated_batches; // 0: only after the last step; 0: all that the file holds
     const char *save, *resume;                 // folders, or NULL
     bool resumes_saved;                        // from `save`, once that holds a checkpoint
-    bool overwrites;                           // what `save` holds may be replaced without resuming it
     int64_t save_every;                        // 0: only at the end
-    NamedFiles companions;                     // saved beside the weights
+    Destination destination;                   // what goes with `save`
+    const struct TrainSettings *configured;    // before the checkpoint and the flags
 } TrainSettings;
 
 // What a checkpoint holds besides tensors.

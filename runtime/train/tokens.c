@@ -160,6 +160,16 @@ static bool has_upper_halves(Bytes probed) {
            (upper == 0 ? lower > 0 : upper <= MOST_UPPER_HALF && lower > UINT8_MAX);
 }
 
+// Wider ids have zero bytes, and for a small vocabulary every second byte is one.
+static bool may_be_bytes(Bytes probed, const TokenHints *hints) {
+    const uint8_t *bytes = probed.data;
+    unsigned odd_bits = 0;
+    for (size_t i = 1; i < probed.length; i += 2)
+        odd_bits |= bytes[i];
+    return !hints->tokenizer &&
+           (!memchr(bytes, 0, probed.length) || (hints->vocabulary <= UINT8_MAX + 1 && odd_bits));
+}
+
 static TokenStream open_untyped_ids(Context *context, const TensorFile *file, int64_t vocabulary) {
     Bytes probed = probe(context, file);
     const char *doubt =
@@ -207,14 +217,15 @@ TokenStream token_stream_open(Context *context, const TensorFile *file, const To
         return open_bare_ids(context, file, given);
     if (is_utf16((Bytes){file->start, sizeof file->start}))
         throw_error(context, "%s is UTF-16 text; save it as UTF-8", file->path);
-    if (is_text(probe(context, file)))
+    Bytes probed = probe(context, file);
+    if (is_text(probed))
         return open_text(context, file, hints->tokenizer);
-    if (!hints->type)
+    if (!hints->type && !may_be_bytes(probed, hints))
         throw_error(context,
                     "%s is neither text nor a known file of tokens; if it holds bare ids, give "
                     "--token-type " TOKEN_TYPE_NAMES,
                     file->path);
-    return open_bare_ids(context, file, given);
+    return open_bare_ids(context, file, hints->type ? given : ELEMENT_U8);
 }
 
 bool has_extension(const char *path, const char *extension) {

@@ -7,7 +7,6 @@
 
 #include <inttypes.h>
 #include <sys/param.h>
-#include <unistd.h>
 
 static Samples open_samples(const Trainer *trainer, const Names *paths, bool shuffles) {
     Context *context = trainer->context, *call = trainer->call;
@@ -32,39 +31,12 @@ static void open_held_out(Trainer *trainer) {
                : "they are repeated to fill one batch");
 }
 
-// What decides the data and the masks of the steps to come, and where the learning rate's decay ends.
-static json_t *settings_to_repeat(const Trainer *trainer) {
-    Context *call = trainer->call;
-    const TrainSettings *settings = &trainer->settings;
-    uint64_t fingerprint = trainer->executable->compression.fingerprint;
-    const char *last_step = settings->rate.decay == DECAY_NONE
-                                ? "unused"
-                                : format_string(call, "%" PRId64, settings->rate.last_step);
-    const Dataset *dataset = trainer->training.dataset;
-    const char *data =
-        dataset ? format_string(call, "%" PRId64 " samples", dataset_samples(dataset)) : "none";
-    json_t *config = fingerprint ? own_json(call, json_string(compression_setting(call, fingerprint))) : NULL;
-    return own_json(call, json_pack("{s:O*, s:s, s:s, s:s, s:s, s:s, s:s}", "config", config, "seed",
-                                    format_string(call, "%" PRIu64, trainer->seed), "batch",
-                                    format_string(call, "%" PRId64, settings->batch), "shuffle",
-                                    settings->shuffles ? "on" : "off", "dtype",
-                                    dtype_name(settings->precision), "decay-steps", last_step, "data", data));
-}
-
 static void take_progress(Trainer *trainer, const Checkpoint *checkpoint) {
-    const char *name = NULL;
-    json_t *now = settings_to_repeat(trainer), *value = NULL;
-    json_object_foreach(now, name, value) {
-        const char *saved = json_string_value(json_object_get(checkpoint->settings, name));
-        if (saved && strcmp(saved, json_string_value(value)) != 0)
-            notify(trainer->call,
-                   "--%s was %.200s when %s was saved, and is now %s, so the run takes another course", name,
-                   saved, checkpoint->folder, json_string_value(value));
-    }
     Progress fresh = trainer->progress;
     trainer->progress = checkpoint->progress;
-    bool same_type =
-        json_equal(json_object_get(now, "dtype"), json_object_get(checkpoint->settings, "dtype"));
+    trainer->kept_steps = checkpoint->progress.steps;
+    const char *saved_type = json_string_value(json_object_get(checkpoint->settings, "dtype"));
+    bool same_type = saved_type && strcmp(saved_type, dtype_name(trainer->settings.precision)) == 0;
     if (!same_type)
         trainer->progress.patience = fresh.patience;
     if (!same_type || !trainer->settings.scaling.dynamic)
@@ -91,37 +63,31 @@ static void resume(Trainer *trainer, SessionOptions *options) {
         require_checkpoint_fit(trainer, trainer->training.dims);
     notify(trainer->call, "resuming from %s after step %" PRId64 "%s", checkpoint.folder,
            checkpoint.progress.steps, options->weights ? "; its weights take the place of --weights" : "");
+    if (trainer->run)
+        trainer_report_changes(trainer, &checkpoint);
     take_progress(trainer, &checkpoint);
     options->weights = checkpoint.weights;
     options->moments = checkpoint.moments;
 }
 
-bool trainer_reads(const Trainer *trainer, const char *path) {
-    const Dataset *const datasets[] = {trainer->training.dataset, trainer->held_out.dataset};
-    for (int i = 0; i < COUNT_OF(datasets); i++)
-        for (int j = 0; datasets[i] && j < dataset_files(datasets[i])->count; j++)
-            if (file_is_same(path, dataset_files(datasets[i])->items[j].absolute))
-                return true;
-    return false;
+static void spare_files(Context *context, const Dataset *dataset, Names *spared) {
+    for (int i = 0; dataset && i < dataset_files(dataset)->count; i++)
+        VEC_PUSH(context, spared, dataset_files(dataset)->items[i].absolute);
 }
 
-static void claim_folder(const Trainer *trainer, const TensorSet *weights) {
-    Context *call = trainer->call;
+static void open_folder(Trainer *trainer) {
+    Context *context = trainer->context;
     const TrainSettings *settings = &trainer->settings;
-    checkpoint_folder_claim(trainer->context, settings->save, &settings->companions);
-    const char *path = path_in(call, settings->save, CHECKPOINT_WEIGHTS);
-    if (access(path, F_OK) != 0 ||
-        (settings->resume && file_is_same(path, path_in(call, settings->resume, CHECKPOINT_WEIGHTS))))
-        return;
-    bool is_read = trainer_reads(trainer, path);
-    for (int i = 0; weights && i < tensor_set_count(weights); i++)
-        is_read |= file_is_same(path, tensor_set_at(weights, i)->origin);
-    if (is_read)
-        throw_usage(call,
-                    "--save would overwrite %s, which this run reads; name another folder, or go on from a "
-                    "checkpoint with --resume",
-                    path);
-    notify(call, "the first save will replace %s; --resume goes on from a checkpoint", path);
+    Destination destination = settings->destination;
+    destination.folder = settings->save;
+    destination.advice = settings->resume || !checkpoint_glance(trainer->call, settings->save).settings
+                             ? "name another folder"
+                             : "go on from it with --resume, name another folder";
+    spare_files(context, trainer->training.dataset, &destination.spared);
+    spare_files(context, trainer->held_out.dataset, &destination.spared);
+    bool is_resumed = settings->resume && file_is_same(path_in(context, settings->save, MODEL_WEIGHTS),
+                                                       path_in(context, settings->resume, MODEL_WEIGHTS));
+    trainer->folder = checkpoint_folder_open(context, &destination, is_resumed);
 }
 
 Trainer *trainer_create(Context *context, const Executable *executable, const TrainSettings *settings,
@@ -141,7 +107,9 @@ Trainer *trainer_create(Context *context, const Executable *executable, const Tr
     if (settings->held_out.count)
         open_held_out(trainer);
     if (settings->save && job_rank(options.job) == 0)
-        claim_folder(trainer, options.weights);
+        open_folder(trainer);
+    if ((settings->save || settings->resume) && job_rank(options.job) == 0)
+        trainer->run = trainer_describe_run(trainer);
     if (settings->resume)
         resume(trainer, &options);
     trainer_agree(trainer, options.job, trainer->checkpoint.state_file);
@@ -155,9 +123,22 @@ Trainer *trainer_create(Context *context, const Executable *executable, const Tr
     return trainer;
 }
 
+static void reserve_room(const Trainer *trainer, const int64_t *dims) {
+    const TrainSettings *settings = &trainer->settings;
+    Evaluation evaluation =
+        evaluate_batched(trainer->call, trainer->executable, dims, 0, batching_of(trainer));
+    int64_t period = settings->save_every;
+    bool saves_again =
+        period && (!settings->steps || (trainer->progress.steps / period + 1) * period < settings->steps);
+    checkpoint_folder_reserve(trainer->call, trainer->folder, &evaluation, trainer->run, saves_again,
+                              session_job(trainer->session));
+}
+
 void trainer_bind(Trainer *trainer, const int64_t *dims) {
     if (trainer->checkpoint.weights && !trainer->training.dims)
         require_checkpoint_fit(trainer, dims);
+    if (trainer->loading && trainer->folder)
+        reserve_room(trainer, dims);
     session_bind(trainer->session, dims);
     if (!trainer->loading)
         return;
@@ -198,11 +179,37 @@ void trainer_fetch_weights(Trainer *trainer, void **wholes) {
     session_on_ranks(trainer->session, fetch_parameters, (void *)wholes);
 }
 
+static void save(Trainer *trainer, CheckpointFolder *folder) {
+    checkpoint_save(trainer->call, trainer->session, folder, &trainer->progress, trainer->run,
+                    trainer->non_finite_at_start);
+    trainer->kept_steps = trainer->progress.steps;
+}
+
 void trainer_save(Trainer *trainer) {
     Context *call = trainer_start_call(trainer);
     if (!trainer->settings.save)
         throw_usage(call, "saving needs --save DIR");
     require_loaded(call, trainer);
-    checkpoint_save(call, trainer->session, &trainer->settings, &trainer->progress,
-                    settings_to_repeat(trainer), trainer->non_finite_at_start);
+    save(trainer, trainer->folder);
+    if (trainer->folder && trainer->progress.steps != trainer->settings.steps)
+        checkpoint_folder_reserve_again(call, trainer->folder, session_job(trainer->session));
+}
+
+const char *trainer_rescue(Trainer *trainer) {
+    Context *call = trainer_start_call(trainer);
+    CheckpointFolder *folder = trainer->folder;
+    const char *path = trainer->settings.save;
+    bool holds_model = folder && (folder->earlier.count || path_exists(path_in(call, path, MODEL_WEIGHTS)));
+    if (job_any(call, session_job(trainer->session), trainer->has_diverged && holds_model,
+                "the start of the save"))
+        path = path_in(call, path, format_string(call, "diverged-%" PRId64, trainer->progress.steps));
+    if (folder && path != trainer->settings.save) {
+        Destination inner = folder->destination;
+        inner.folder = path;
+        context_destroy(folder->room);
+        folder->room = NULL;
+        folder = checkpoint_folder_open(call, &inner, false);
+    }
+    save(trainer, folder);
+    return path;
 }

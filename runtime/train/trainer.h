@@ -37,6 +37,9 @@ typedef struct {
     int64_t held_out_batches;
     Reading current, ahead; // the second was read while the devices ran the first
     Progress progress;
+    CheckpointFolder *folder; // NULL unless this process writes checkpoints
+    json_t *run; // what a checkpoint records besides the progress; NULL unless this is rank 0 and needs it
+    int64_t kept_steps; // up to these, it has nothing to lose
     int64_t non_finite_at_start;
     bool updating; // it stays set if an update fails part of the way
     bool has_noted_ignored;
@@ -58,17 +61,22 @@ StepResult trainer_step(Trainer *trainer, const TensorSet *given);
 // The mean of the held-out batches' losses.
 double trainer_evaluate(Trainer *trainer);
 void trainer_save(Trainer *trainer);
+// For a run that cannot go on: saves its finished steps, and gives the folder. Weights that have diverged do
+// not replace a checkpoint, and go to a folder within its own.
+const char *trainer_rescue(Trainer *trainer);
 // Fills the tensors that trainer_add_weights has added.
 void trainer_fetch_weights(Trainer *trainer, void **wholes);
 
-// Each of the four above starts so. Throws if the weights are lost.
+// Each of the five above starts so. Throws if the weights are lost.
 Context *trainer_start_call(Trainer *trainer);
 // Adds a whole tensor for each parameter, in a job only on rank 0, and gives their memory.
 void **trainer_add_weights(Context *context, const Trainer *trainer, TensorSet *set);
-// Whether `path` is a file of its data.
-bool trainer_reads(const Trainer *trainer, const char *path);
 // Plans the memory for these dims. The first time, it also compiles and loads.
 void trainer_bind(Trainer *trainer, const int64_t *dims);
+// Of the settings, the model and the data.
+json_t *trainer_describe_run(const Trainer *trainer);
+// Tells the user where the run is not as the one that saved the checkpoint.
+void trainer_report_changes(const Trainer *trainer, const Checkpoint *checkpoint);
 // Throws unless all processes of the job train alike. `state_file` names the checkpoint, or is NULL.
 void trainer_agree(const Trainer *trainer, Job *job, const char *state_file);
 

@@ -47,9 +47,9 @@ TEST(a_failed_run_keeps_the_old_output) {
     write_materials();
     const char *old = scratch_file("out", "old");
     EXPECT(0, RUN " -o /dev/null");
-    EXPECT(1, RUN " -D batch=2 -o out");
+    EXPECT(1, RUN " -D batch=2 -o out --overwrite");
     must(shardc_tensors_save(make_tensors("x: f32[100000, 2] = count"), scratch_path("large")));
-    Printed cut_short = EXPECT(1, "run mödel~1.sg --tp 2 --inputs large --device cpu -o out",
+    Printed cut_short = EXPECT(1, "run mödel~1.sg --tp 2 --inputs large --device cpu -o out --overwrite",
                                .resource = RLIMIT_FSIZE, .limit = 1 << 20);
     assert_contains(cut_short.err, "cannot write out: File too large");
     assert_contains(EXPECT(1, RUN " -o /dev/full").err, "cannot write /dev/full: No space left");
@@ -125,7 +125,7 @@ TEST(export_prints_the_sizes) {
         "before: 2080 parameters in 8320 bytes\nafter: 2080 parameters in 2432 bytes (0.292x)\n");
     assert_contains(EXPECT(0, "verify klein~é/inner --tp 2 --device cpu").out, "grad.a.bias");
     assert_contains(EXPECT(2, "export m.sg").err, "export needs -o DIR");
-    assert_contains(EXPECT(1, "export m.sg -o m.sg").err, "cannot save in m.sg");
+    assert_contains(EXPECT(2, "export m.sg -o m.sg").err, "would overwrite");
     assert_contains(EXPECT(2, "run m.sg --packed -o out").err, "run does not take --packed");
 }
 

@@ -142,7 +142,7 @@ TEST(a_full_disk_is_reported_and_loses_no_checkpoint) {
         assert_contains(EXPECT(1, train_line("--steps 3 --resume out --save out"), .resource = RLIMIT_FSIZE,
                                .limit = 100000)
                             .err,
-                        "cannot write out/optimizer-3-");
+                        "out has no room for a checkpoint of ");
     assert_contains(EXPECT(0, train_line("--steps 3 --resume out")).err, "after step 2");
 }
 
@@ -194,7 +194,7 @@ TEST(a_terminal_gets_a_bar_that_fits) {
         ck_assert_uint_lt(strcspn(line + strlen("\033[K"), "\r"), COLUMNS[_i]);
 }
 
-static const int REQUESTS[] = {SIGINT, SIGTERM};
+static const int REQUESTS[] = {SIGINT, SIGTERM, SIGUSR1};
 
 TEST(a_request_to_stop_saves_the_last_step) {
     write_files();

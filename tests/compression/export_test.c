@@ -159,7 +159,9 @@ TEST(converting_conv1d_keeps_the_users_text) {
         open_text(TEXT(source, "conv1d"), "conv1d-to-linear"),
         make_tensors("a.weight: f32[3, 2] = count; a.bias: f32[2] = 1; b.bias: f32[2] = 2"),
         make_tensors("x: f32[2, 3] = count"));
-    ck_assert_str_eq(exported_source(folder), TEXT(source, "linear"));
+    ck_assert_str_eq(
+        exported_source(folder),
+        TEXT("%s\n# It does not run without --weights.\nconst pretrained = true\n", TEXT(source, "linear")));
     assert_tensors(open_tensors(folder), make_tensors("a.weight: f32[2, 3] = 0 2 4 1 3 5"), "transposed");
 }
 
@@ -183,10 +185,9 @@ TEST(an_unchanged_shape_leaves_a_folder_for_transformers) {
                                open_tensors(HUB "llama/inputs.safetensors")));
     assert_contains(
         message_of(shardc_model_export(open_path(HUB "llama/model", "packed"), NULL, folder, NULL)),
-        "config.json would not fit the exported model");
-    ck_assert_int_eq(unlink(TEXT("%s/model.sg", folder)), 0);
-    assert_contains(message_of(shardc_model_export(open_path(HUB "llama/model", ""), NULL, folder, NULL)),
-                    "not part of an earlier export");
+        "--overwrite");
+    must(shardc_model_export(open_path(HUB "llama/model", "packed overwrite"), NULL, folder, NULL));
+    ck_assert_int_ne(access(TEXT("%s/config.json", folder), F_OK), 0);
 }
 
 TEST(an_export_spares_what_it_reads) {
@@ -198,7 +199,7 @@ TEST(an_export_spares_what_it_reads) {
         message_of(shardc_model_export(open_text(source, "packed"), open_tensors(folder), folder, NULL)),
         "would overwrite");
     assert_contains(message_of(shardc_model_export(
-                        open_text(source, "packed"),
+                        open_text(source, "packed overwrite"),
                         make_tensors("a.weight: f32[2, 3] = nan; a.bias: f32[2] = 0"), folder, NULL)),
                     "a.weight has a value that is not finite");
     ck_assert_str_eq(exported_source(folder), source);

@@ -55,7 +55,7 @@ TEST(a_checkpoint_holds_all_the_state) {
     for (int i = 0; i < 3; i++)
         assert_close(meshed[i].loss, straight[3 + i].loss, 1e-5);
     assert_tensors(open_tensors("meshed"), open_tensors("straight"), "another mesh");
-    assert_contains(start_error(open_small("resume=half"), NULL), "which this model lacks");
+    assert_contains(start_error(open_small("resume=half"), NULL), "was trained with a compression_training");
 }
 
 // The weights change places in size, and the mask stays.
@@ -75,7 +75,10 @@ TEST(an_l1_mask_is_that_of_the_first_weights) {
     assert_tensors(open_tensors(exported(open_text(source, option), open_tensors("saved"))),
                    make_tensors("a.weight: f32[1, 2] = -1 0"), "an export");
     const char *all = config_option(pruning("sparse", "l1", 1, "", "['a']"));
-    assert_tensors(run_model(open_text(source, all), open_tensors("saved"), make_tensors("x: f32[1, 2] = 1")),
+    assert_contains(start_error(open_with_data(source, "x: f32[1, 2] = 1", all), open_tensors("saved")),
+                    "was trained with another compression_training");
+    assert_tensors(run_model(open_text(source, TEXT("%s step=9", all)), open_tensors("saved"),
+                             make_tensors("x: f32[1, 2] = 1")),
                    make_tensors("loss: f32[] = 2"), "another ratio");
     assert_contains(notices(), "keeps 1, but dense_ratio asks for 2");
 }
@@ -124,7 +127,7 @@ TEST(an_export_takes_the_bits_that_training_has_reached) {
                        make_tensors(TEXT("a.weight: f32[1, 2] = -8 %s", trials[i][1])), trials[i][0]);
     assert_contains(notices(), "after 2 updates, the quantisation of a has not reached its target_bits");
     assert_contains(message_of(shardc_model_export(open_text(source, option), NULL, "saved", NULL)),
-                    "would overwrite the checkpoint");
+                    "would overwrite saved/model.safetensors");
 }
 
 static const char STACK[] = "const layers = 2\ndim batch\ninput x: f32[batch, 1]\nlayer first = linear(1, 1, "

@@ -66,7 +66,7 @@ static bool compile(Trial *trial) {
     const shardc_op *ops = NULL;
     const char *text = NULL;
     int count = 0;
-    open_own_model(trial, "tp=2");
+    open_own_model(trial, "tp=2 overwrite");
     CALL(shardc_model_ops(trial->model, "shard", &ops, &count));
     for (int i = 0; i < count; i++)
         text_printf(&trial->results, "%s %s\n", ops[i].type, ops[i].layer);
@@ -116,7 +116,7 @@ static void add_trace(Trial *trial) {
 }
 
 static bool run_program(Trial *trial) {
-    open_model(trial, "program", "threads=4 per-rank trace=trace.json");
+    open_model(trial, "program", "threads=4 per-rank overwrite trace=trace.json");
     open_file(&trial->inputs, "data.safetensors");
     CALL(shardc_session_create(trial->model, NULL, &trial->session));
     CALL(shardc_session_run(trial->session, trial->inputs, &trial->outputs));
@@ -197,7 +197,7 @@ TEST(generating) {
 // How much is pruned follows from the steps that the checkpoint has taken.
 static bool export_checkpoint(Trial *trial) {
     shardc_export_sizes sizes;
-    open_own_model(trial, "config=config.json");
+    open_own_model(trial, "config=config.json overwrite");
     open_file(&trial->weights, "trained");
     CALL(shardc_model_export(trial->model, trial->weights, "out", &sizes));
     text_append(&trial->results, &sizes, sizeof sizes);
@@ -220,7 +220,8 @@ TEST(exporting_over_an_earlier_export) {
 
 static bool export_over_checkpoint(Trial *trial) {
     open_model(trial, "model.sg", "seed=3");
-    return IS_REFUSED(shardc_model_export(trial->model, NULL, "out", NULL), "would overwrite the checkpoint");
+    return IS_REFUSED(shardc_model_export(trial->model, NULL, "out", NULL),
+                      "would overwrite out/model.safetensors");
 }
 
 TEST(a_checkpoint_stays_safe_from_an_export) {
@@ -261,7 +262,7 @@ TEST(planning) {
 
 static bool import(Trial *trial) {
     const char *text = NULL;
-    open_model(trial, LLAMA, "D=eps=0.001");
+    open_model(trial, LLAMA, "D=eps=0.001 overwrite");
     CALL(shardc_model_emit(trial->model, "source", &text));
     text_add(&trial->results, text);
     open_file(&trial->weights, LLAMA);

@@ -75,7 +75,7 @@ static void check_no_leftovers(void) {
         ck_assert_msg(**name != '.', "%s leaves %s in the cache", occasion, *name);
 }
 
-// Files are renamed one at a time, so only there can a failure leave old ones beside new ones.
+// A checkpoint's files are renamed one at a time, so only there can a failure leave old ones beside new ones.
 static void check_files_after_error(void) {
     NamedFiles now = read_out(work);
     VEC_EACH (file, &now)

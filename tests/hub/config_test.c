@@ -262,9 +262,8 @@ TEST(codes_are_not_weights) {
 
 TEST(fewer_layers_are_saved_with_fewer_types) {
     shardc_model *model = open_path(hub_file("qwen2", "model"), "D=layers=1");
-    NamedFiles files =
-        hub_companions(test_context, model->hub, &model->settings.defines, model->logical->model);
-    json_t *config = parse_json_object(test_context, files.items[0].bytes, "the config");
+    Bytes text = hub_saved_config(test_context, model->hub, &model->settings.defines, model->logical->model);
+    json_t *config = parse_json_object(test_context, text, "the config");
     ck_assert_int_eq(json_integer_value(json_object_get(config, "num_hidden_layers")), 1);
     ck_assert_uint_eq(json_array_size(json_object_get(config, "layer_types")), 1);
 }
@@ -327,7 +326,8 @@ TEST(rope_and_gelu_have_the_known_values) {
                       "%sinput head: f32[1, 2, 4]\nlayer turn = Rope(1)\nturned = turn(head)\n"
                       "gelus = concat([gelu(head), gelu_tanh(head)])\noutput turned, gelus",
                       source_of(folder));
-    shardc_tensors *outputs = run_text(source, "fetch=turned,gelus", NULL, "head: f32[1, 2, 4] = 1 1 0 0");
+    shardc_tensors *outputs =
+        run_text(source, "fetch=turned,gelus random-weights", NULL, "head: f32[1, 2, 4] = 1 1 0 0");
     const float *turned = floats_of(outputs, "turned").values, *gelus = floats_of(outputs, "gelus").values;
     ck_assert_float_eq_tol(asinf(turned[6]), 1, 1e-6);
     ck_assert_float_eq_tol(asinf(turned[7]), 0.00141421, 1e-8);

@@ -5,6 +5,7 @@
 #include "support/json.h"
 
 #include <math.h>
+#include <unistd.h>
 
 static const struct {
     const char *family, *mesh;
@@ -73,6 +74,7 @@ static const char *with_stored_head(int row, const char *name, float change) {
     head.values[head.count - 1] += change;
     const int64_t sizes[] = {VOCABULARY, head.count / VOCABULARY};
     must(shardc_tensors_add_memory(weights, HEADS[row].head, SHARDC_F32, 2, sizes, head.values));
+    unlink(path_in(test_context, folder, "model.safetensors"));
     must(shardc_tensors_save(weights, path_in(test_context, folder, "model.safetensors")));
     return folder;
 }

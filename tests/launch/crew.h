@@ -35,7 +35,9 @@ typedef struct {
 LauncherId usual_launcher(void);
 // m.sg, and text.txt to train it on.
 void write_model(void);
-#define TRAIN "train m.sg --data text.txt -D seq=4 --batch 6 --lr 0.01 "
+#define TRAIN_WITHOUT_DATA "train m.sg -D seq=4 --batch 6 --lr 0.01 "
+#define OWN_DATA "--data text.txt "
+#define TRAIN TRAIN_WITHOUT_DATA OWN_DATA
 #define ENDLESS "--steps 1000000000 "
 // The same command in one process. It must succeed.
 Printed run_alone(const char *line);

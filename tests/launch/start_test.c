@@ -31,8 +31,12 @@ TEST(a_rank_that_differs_is_named) {
         run_alone(ONE_STEP "--save first");
         run_alone(ONE_STEP "--save second --lr 0.02");
     }
-    const char *error = crew_refusal((Crew){usual_launcher(), 3, TEXT(ONE_STEP "%s", DIFFERENCES[_i].all),
-                                            .quirks[1].flags = DIFFERENCES[_i].odd});
+    const char *odd = DIFFERENCES[_i].odd;
+    const char *error = crew_refusal(
+        (Crew){usual_launcher(), 3, TEXT(TRAIN_WITHOUT_DATA "--steps 1 --tp 3 %s", DIFFERENCES[_i].all),
+               .quirks[0].flags = OWN_DATA,
+               .quirks[1].flags = TEXT("%s%s", starts_with(odd, "--data") ? "" : OWN_DATA, odd),
+               .quirks[2].flags = OWN_DATA});
     assert_contains(error, ", rank 1 (");
     assert_contains(error, TEXT("differs in %s", DIFFERENCES[_i].named));
     ck_assert_ptr_null(strstr(error, "loss"));

@@ -171,7 +171,7 @@ TEST(a_refusal_leaves_the_old_page) {
     if (REFUSALS[_i].dot)
         chmod(scratch_file("dot", format_string(test_context, "#!/bin/sh\n%s\n", REFUSALS[_i].dot)), 0700);
     Printed printed =
-        EXPECT(REFUSALS[_i].status, format_string(test_context, PLAN "%s", REFUSALS[_i].options),
+        EXPECT(REFUSALS[_i].status, format_string(test_context, PLAN "--overwrite %s", REFUSALS[_i].options),
                format_string(test_context, "PATH=%s", scratch_path(".")));
     assert_contains(printed.err, REFUSALS[_i].message);
     ck_assert_str_eq(printed.out, "");

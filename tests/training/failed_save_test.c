@@ -79,8 +79,7 @@ static int64_t steps_in(const char *folder) {
 TEST(a_kill_at_any_moment_leaves_a_whole_checkpoint) {
     train_and_save(open_small("tp=2 save=out seed=1"), NULL, 1 + _i);
     const char *old = state_file_of("out") + strlen("out");
-    shardc_trainer *trainer = start(open_small("tp=2 save=out"), NULL);
-    assert_contains(notices(), "the first save will replace out/model.safetensors");
+    shardc_trainer *trainer = start(open_small("tp=2 save=out overwrite"), NULL);
     take_steps(trainer, 2);
     must(save_with(trainer, copy_folder));
     int moments = calls, with_old = 0;
@@ -142,9 +141,10 @@ TEST(a_folder_that_cannot_take_a_checkpoint_is_refused_at_the_start) {
                     "would overwrite out/model.safetensors");
     ck_assert_int_eq(symlink("out/model.safetensors", "model.safetensors"), 0);
     assert_contains(start_error(open_small("tp=2 save=."), NULL), "is a link");
-    scratch_file("out/model.safetensors.index.json", "{}");
-    assert_contains(start_error(open_small("tp=2 save=out"), NULL),
-                    "shardc would load its model.safetensors.index.json");
+    ck_assert_int_eq(mkdir("sharded", 0777), 0);
+    scratch_file("sharded/model.safetensors.index.json", "{}");
+    assert_contains(start_error(open_small("tp=2 save=sharded"), NULL),
+                    "would overwrite sharded/model.safetensors.index.json");
 }
 
 void add_tests(TCase *tests) {

@@ -22,7 +22,8 @@ static const char *const SWITCHES[] = {"no-tuning=graph,prefetch", "no-tuning=gr
 static shardc_model *open_words(const char *data, const char *options) {
     write_tensors("short.safetensors", "ids: i64[6, 2] = 4 2 1 0 3; targets: i64[6, 2] = 0 1 2 3 4 4 1");
     return open_with_data(WORDS, data,
-                          TEXT("batch=2 accumulate=2 eval-data=data.safetensors lr=0.1 %s", options));
+                          TEXT("batch=2 accumulate=2 lr=0.1 %s %s",
+                               strstr(options, "eval-data") ? "" : "eval-data=data.safetensors", options));
 }
 
 static SimCounts count_third_step(const char *options) {
@@ -65,7 +66,7 @@ TEST(a_held_out_batch_is_too) {
 static const char *course_of(const char *options, const char *folder) {
     Text course = {.context = test_context};
     shardc_trainer *trainer =
-        start(open_words(GOOD_DATA, TEXT("%s steps=12 save=%s", options, folder)), NULL);
+        start(open_words(GOOD_DATA, TEXT("%s steps=12 save=%s overwrite", options, folder)), NULL);
     for (int step = 1; step <= 12; step++) {
         const shardc_step_result *result = take_steps(trainer, 1);
         double held_out = 0;

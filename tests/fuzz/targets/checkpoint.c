@@ -2,7 +2,7 @@
 #include "tests/fuzz/fuzz.h"
 
 #include "runtime/io/safetensors.h"
-#include "runtime/train/checkpoint.h"
+#include "runtime/train/course.h"
 
 // Wherever an input has this name, it gets the one that its steps and its hash call for.
 #define UNHASHED "optimizer-0-0000000000000000.safetensors"
@@ -38,7 +38,7 @@ static void find_name(Context *context, void *argument) {
     const json_t *parsed = parse_json_object(context, (Bytes){state, strlen(state)}, path);
     naming->name = state_file_name(context, json_integer_value(json_object_get(parsed, "steps")),
                                    state_hash(context, state) + hash_file(context, path) +
-                                       hash_file(context, path_in(context, folder, CHECKPOINT_WEIGHTS)));
+                                       hash_file(context, path_in(context, folder, MODEL_WEIGHTS)));
 }
 
 static void unpack_with_hash(Context *context, const FuzzInput *input) {
@@ -56,7 +56,9 @@ static void unpack_with_hash(Context *context, const FuzzInput *input) {
 }
 
 void fuzz_checkpoint(Context *context, const FuzzInput *input) {
-    const Executable *executable = fuzz_training_step("checkpoint.sg");
+    Executable compressed = *fuzz_training_step("checkpoint.sg");
+    compressed.compression.fingerprint = 1;
+    const Executable *executable = &compressed;
     unpack_with_hash(context, input);
     Checkpoint checkpoint = checkpoint_open(context, input->folder, NULL);
     checkpoint_updates(context, checkpoint.weights, 1);
@@ -65,6 +67,7 @@ void fuzz_checkpoint(Context *context, const FuzzInput *input) {
     fuzz_read_tensors(context, checkpoint.weights);
     fuzz_read_tensors(context, checkpoint.moments);
     TrainSettings settings = train_defaults();
+    course_resume(context, &checkpoint, NULL, &settings);
     settings.batch = MAX_BATCH;
     settings.precision = DTYPE_F16;
     fuzz_take_steps(context, &settings, checkpoint.progress);

@@ -15,10 +15,10 @@ void fuzz_configuration(Context *context, const FuzzInput *input) {
     TrainSettings training = settings_planned_training(context, &options->settings);
     fuzz_take_steps(context, &training, progress_start(&training));
     const char *source = fuzz_model_text("configuration.sg");
-    fuzz_write(context, input, EXPORTED_SOURCE, (Bytes){source, strlen(source)});
+    fuzz_write(context, input, MODEL_SOURCE, (Bytes){source, strlen(source)});
     shardc_model *model = fuzz_open_model(context, input->folder, options);
     if (model->hub)
-        hub_companions(context, model->hub, &model->settings.defines, model->logical->model);
+        hub_saved_config(context, model->hub, &model->settings.defines, model->logical->model);
     // The language's target compiles many models, and here the readers should get the time.
     if (!model->hub || model->settings.for_run)
         fuzz_inspect_model(context, model);

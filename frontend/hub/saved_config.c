@@ -1,25 +1,7 @@
-// The files of a model's folder: those that shardc reads, and those that go along with trained weights.
+// The config that goes with a model's trained weights.
 #include "frontend/hub/hub.h"
 
 #include <errno.h>
-#include <fnmatch.h>
-
-enum { MAX_COMPANION_BYTES = 256 << 20 };
-
-static const char *const COMPANIONS[] = {
-    "generation_config.json", "tokenizer*", "special_tokens_map.json",
-    "added_tokens.json",      "vocab.*",    "merges.txt",
-    "chat_template.*",        "*.model",    "*.tiktoken",
-};
-
-bool hub_reads_file(Context *context, const HubModel *model, const char *path) {
-    Names names = folder_list(context, model->folder);
-    VEC_EACH (name, &names)
-        if (fnmatch("model*.safetensors*", *name, 0) == 0 &&
-            file_is_same(path, path_in(context, model->folder, *name)))
-            return true;
-    return file_is_same(path, model->config_path);
-}
 
 static bool change(Context *context, json_t *config, const char *key, json_t *value) {
     if (json_equal(json_object_get(config, key), value))
@@ -75,8 +57,7 @@ static bool write_define(Context *context, const HubModel *model, json_t *config
     return change(context, config, key, value);
 }
 
-static Bytes saved_config(Context *context, const HubModel *model, const Defines *defines,
-                          const Model *built) {
+Bytes hub_saved_config(Context *context, const HubModel *model, const Defines *defines, const Model *built) {
     static const char *const type_keys[] = {"dtype", "torch_dtype"};
     json_t *config = parse_json_object(context, model->config_text, model->config_path);
     bool changed = false;
@@ -96,24 +77,4 @@ static Bytes saved_config(Context *context, const HubModel *model, const Defines
         return model->config_text;
     const char *text = json_text(context, config, JSON_INDENT(2));
     return (Bytes){text, strlen(text)};
-}
-
-static bool is_companion(const char *name) {
-    for (int i = 0; i < COUNT_OF(COMPANIONS); i++)
-        if (fnmatch(COMPANIONS[i], name, 0) == 0)
-            return true;
-    return false;
-}
-
-NamedFiles hub_companions(Context *context, const HubModel *model, const Defines *defines,
-                          const Model *built) {
-    NamedFiles files = {0};
-    VEC_PUSH(context, &files, (NamedFile){HUB_CONFIG, saved_config(context, model, defines, built)});
-    Names names = folder_list(context, model->folder);
-    VEC_EACH (name, &names) {
-        const char *path = path_in(context, model->folder, *name);
-        if (is_companion(*name) && !path_is_folder(path))
-            VEC_PUSH(context, &files, (NamedFile){*name, file_read(context, path, MAX_COMPANION_BYTES)});
-    }
-    return files;
 }

@@ -1,0 +1,142 @@
+// Sees to it that the weights are those that the model was meant to have, and that it is the model that they
+// were trained as.
+#include "api/internal.h"
+
+#include "runtime/train/checkpoint.h"
+
+#include <libgen.h>
+
+#define PRETRAINED "pretrained"
+
+typedef struct {
+    const Constant *items;
+    int count;
+} Constants;
+
+static Constants constants_of(const shardc_model *model) {
+    if (model->source)
+        return (Constants){model->logical->model->constants.items, model->logical->model->constants.count};
+    const Executable *first = model->executables.items[0];
+    return (Constants){first->constants.items, first->constants.count};
+}
+
+static const char *value_of(Constants constants, const char *name) {
+    VEC_EACH (constant, &constants)
+        if (strcmp(constant->name, name) == 0)
+            return constant->value;
+    return NULL;
+}
+
+const char *source_marked_pretrained(Context *context, const Graph *graph, const char *text) {
+    if (value_of((Constants){graph->model->constants.items, graph->model->constants.count}, PRETRAINED))
+        return text;
+    return format_string(context, "%s%s\n# It does not run without --weights.\nconst " PRETRAINED " = true\n",
+                         text, ends_with(text, "\n") ? "" : "\n");
+}
+
+void program_mark_pretrained(const shardc_model *model, Executable *executable) {
+    const Settings *settings = &model->settings;
+    if ((settings->needs_weights || (model->folder && !settings->draws_weights)) &&
+        !value_of((Constants){executable->constants.items, executable->constants.count}, PRETRAINED))
+        VEC_PUSH(model->context, &executable->constants, (Constant){PRETRAINED, "true"});
+}
+
+// A family's source is cited as FOLDER/<llama.sg>.
+static bool is_in_family(const char *site) {
+    return strstr(site, "/<") && strstr(site, ".sg>");
+}
+
+static void open_weights(Context *context, void *path) {
+    TensorSet *set = tensor_set_create(context);
+    tensor_set_add_safetensors(set, path);
+    if (checkpoint_provenance(context, set).constants)
+        throw_error(context, "a checkpoint does not show where its run began");
+}
+
+// An export's source and a program of a Hugging Face model show what they are even without the const.
+static bool is_pretrained(const shardc_model *model) {
+    Context *context = model->context;
+    const char *stated = value_of(constants_of(model), PRETRAINED);
+    if (stated)
+        return strcmp(stated, "false") != 0;
+    if (!model->source) {
+        VEC_EACH (step, &model->executables.items[0]->steps)
+            if (is_in_family(step->site))
+                return true;
+        return false;
+    }
+    if (!ends_with(path_in(context, ".", model->path), "/" MODEL_SOURCE) || !path_exists(model->path))
+        return false;
+    char *beside =
+        (char *)path_in(context, dirname(format_string(context, "%s", model->path)), MODEL_WEIGHTS);
+    Context *looking = context_scope(context);
+    bool has_weights = context_probe(looking, open_weights, beside);
+    context_destroy(looking);
+    return has_weights;
+}
+
+static bool is_defined(const Settings *settings, const char *name) {
+    VEC_EACH (define, &settings->defines)
+        if (strcmp(define->name, name) == 0)
+            return true;
+    return false;
+}
+
+// A const such as the number of heads changes the model, but no shape.
+static void require_constants(const shardc_model *model, const Provenance *provenance, const char *origin) {
+    Context *context = model->context;
+    Constants constants = constants_of(model);
+    Text remedy = {.context = context}, insisting = {.context = context};
+    VEC_EACH (constant, &constants) {
+        const char *saved = json_string_value(json_object_get(provenance->constants, constant->name));
+        if (!saved || strcmp(saved, constant->value) == 0 || strcmp(constant->name, PRETRAINED) == 0 ||
+            is_defined(&model->settings, constant->name))
+            continue;
+        text_printf(&remedy, " -D %s=%.200s", constant->name, saved);
+        text_printf(&insisting, " -D %s=%s", constant->name, constant->value);
+    }
+    if (remedy.length)
+        throw_error(context,
+                    "%s was trained with other consts than %s has; %s%s, or give%s if the change is meant",
+                    origin, model->path, model->source ? "give" : "compile its source with",
+                    text_string(&remedy), text_string(&insisting));
+}
+
+// Its config.json says what the model is, as it does for transformers.
+static bool is_own_config(const shardc_model *model, const char *origin) {
+    Context *context = model->context;
+    return model->source && is_in_family(model->source->path) &&
+           file_is_same(origin, path_in(context, dirname(format_string(context, "%s", model->source->path)),
+                                        MODEL_WEIGHTS));
+}
+
+static void take_provenance(const shardc_model *model, SessionOptions *options) {
+    Provenance provenance = checkpoint_provenance(model->context, options->weights);
+    if (!provenance.constants)
+        return;
+    const char *origin = tensor_set_at(options->weights, 0)->origin;
+    const CompressionSummary *compression =
+        model->source ? &model->logical->model->compression : &model->executables.items[0]->compression;
+    // With --step, another compression is one that the user means to apply.
+    if (!compression->fingerprint || !model->settings.has_step)
+        provenance_require_compression(model->context, &provenance, origin, compression->fingerprint);
+    bool is_teacher = compression->teacher_mark && !provenance.compression;
+    if (!is_teacher && !is_own_config(model, origin))
+        require_constants(model, &provenance, origin);
+    if (provenance.compression && !model->settings.has_step)
+        options->step = provenance.updates;
+}
+
+void model_check_weights(const shardc_model *model, SessionOptions *options) {
+    bool draws = model->settings.draws_weights;
+    if (options->weights && draws)
+        throw_usage(model->context, "--random-weights cannot go with --weights");
+    if (options->weights)
+        take_provenance(model, options);
+    else if (!draws && is_pretrained(model))
+        throw_usage(model->context,
+                    "%s is a pretrained model, and holds no weights; give them with --weights, or draw them "
+                    "from --seed "
+                    "with --random-weights",
+                    model->path);
+}

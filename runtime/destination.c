@@ -1,0 +1,128 @@
+#include "runtime/destination.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <sys/file.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+static void remove_if_empty(void *folder) {
+    rmdir(folder);
+}
+
+static void make_folders(Context *context, const char *folder) {
+    for (const char *end = folder; *end;) {
+        end = strchrnul(end + 1, '/');
+        char *path = format_string(context, "%.*s", (int)(end - folder), folder);
+        if (mkdir(path, 0777) == 0)
+            defer(context, remove_if_empty, path);
+        else if (errno != EEXIST)
+            throw_error(context, "cannot make the folder %s: %m", path);
+    }
+}
+
+void destination_claim(Context *context, const char *folder) {
+    make_folders(context, folder);
+    int descriptor = open_descriptor(folder, O_RDONLY | O_DIRECTORY);
+    if (descriptor < 0)
+        throw_error(context, "cannot save in %s: %m", folder);
+    defer_close(context, descriptor);
+    // Some network file systems cannot lock a folder, which is no reason to refuse them.
+    if (flock(descriptor, LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK)
+        throw_error(context, "cannot save in %s: another run is saving there", folder);
+    folder_remove_abandoned(context, folder);
+    if (access(folder, W_OK | X_OK) != 0)
+        throw_error(context, "cannot save in %s: %m", folder);
+}
+
+static const NamedFile *companion_named(const Destination *destination, const char *name) {
+    VEC_EACH (file, &destination->companions)
+        if (strcmp(file->name, name) == 0)
+            return file;
+    return NULL;
+}
+
+// An optimizer's state alone is what a first save leaves if it is killed.
+static const char *earlier_weights(Context *context, const char *folder) {
+    const char *whole = path_in(context, folder, MODEL_WEIGHTS);
+    if (path_exists(whole))
+        return whole;
+    Names names = model_files(context, folder);
+    VEC_EACH (name, &names) {
+        const char *path = path_in(context, folder, *name);
+        if (model_part(context, path) == PART_WEIGHTS && !starts_with(*name, "optimizer-"))
+            return path;
+    }
+    return NULL;
+}
+
+static bool is_dropped(Context *context, const Destination *destination, const char *name, bool has_weights) {
+    const char *path = path_in(context, destination->folder, name);
+    const NamedFile *companion = companion_named(destination, name);
+    if (companion)
+        return !file_holds(context, path, companion->bytes);
+    ModelPart part = model_part(context, path);
+    // A config.json would be read in place of a new source.
+    if (!has_weights)
+        return part == PART_STRUCTURE && companion_named(destination, MODEL_SOURCE);
+    bool is_home = file_is_same(path_in(context, destination->folder, MODEL_SOURCE), destination->source);
+    return part == PART_WEIGHTS || (part != PART_NONE && !is_home);
+}
+
+Names destination_earlier(Context *context, const Destination *destination) {
+    const char *folder = destination->folder, *weights = earlier_weights(context, folder);
+    Names names = folder_list(context, folder), earlier = {0};
+    VEC_EACH (name, &names) {
+        const char *path = path_in(context, folder, *name);
+        if ((strcmp(*name, MODEL_WEIGHTS) == 0 || companion_named(destination, *name)) &&
+            path_is_folder(path))
+            throw_error(context, "cannot save in %s: %s is a folder", folder, path);
+        if (!is_dropped(context, destination, *name, weights != NULL))
+            continue;
+        VEC_EACH (spared, &destination->spared)
+            if (file_is_same(path, *spared))
+                throw_usage(context,
+                            "saving in %s would overwrite %s, which this command reads; name another folder",
+                            folder, path);
+        VEC_PUSH(context, &earlier, *name);
+    }
+    if (earlier.count && !destination->overwrites)
+        throw_usage(context, "saving in %s would overwrite %s; %s, or give --overwrite", folder,
+                    weights ? weights : path_in(context, folder, earlier.items[0]), destination->advice);
+    return earlier;
+}
+
+// A link, as in a download cache, leads to a file that others may share.
+static void require_plain(Context *context, const char *folder, const char *name) {
+    const char *path = path_in(context, folder, name);
+    struct stat status;
+    if (lstat(path, &status) == 0 && !S_ISREG(status.st_mode))
+        throw_error(context, "cannot save in %s: %s is a link, or not a plain file", folder, path);
+}
+
+void destination_require_plain(Context *context, const Destination *destination) {
+    require_plain(context, destination->folder, MODEL_WEIGHTS);
+    VEC_EACH (companion, &destination->companions)
+        require_plain(context, destination->folder, companion->name);
+}
+
+const char *destination_model_for(Context *context, const Destination *destination, const char *name) {
+    const char *path = path_in(context, destination->folder, name);
+    const char *weights = path_exists(path) ? NULL : earlier_weights(context, destination->folder);
+    return weights ? weights : path;
+}
+
+NewFiles destination_stage(Context *context, const Destination *destination, const char *folder) {
+    NewFiles staged = {0};
+    VEC_EACH (file, &destination->companions) {
+        const char *path = path_in(context, folder, file->name);
+        if (file_holds(context, path, file->bytes))
+            continue;
+        NewFile *written =
+            new_file_open_like(context, path, destination_model_for(context, destination, file->name));
+        new_file_write(written, file->bytes.data, file->bytes.length);
+        new_file_sync(written);
+        VEC_PUSH(context, &staged, written);
+    }
+    return staged;
+}

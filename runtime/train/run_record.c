@@ -1,0 +1,89 @@
+// What a checkpoint records of its run, so that a resume can say what has changed.
+#include "runtime/train/course.h"
+#include "runtime/train/trainer.h"
+
+#include <inttypes.h>
+
+// What decides the data and the masks of the steps to come, and where the learning rate's decay ends.
+static json_t *settings_to_repeat(const Trainer *trainer) {
+    Context *context = trainer->context;
+    const TrainSettings *settings = &trainer->settings;
+    uint64_t fingerprint = trainer->executable->compression.fingerprint;
+    const char *last_step = settings->rate.decay == DECAY_NONE
+                                ? "unused"
+                                : format_string(context, "%" PRId64, settings->rate.last_step);
+    const Dataset *dataset = trainer->training.dataset;
+    const char *data =
+        dataset ? format_string(context, "%" PRId64 " samples", dataset_samples(dataset)) : "none";
+    json_t *config =
+        fingerprint ? own_json(context, json_string(compression_setting(context, fingerprint))) : NULL;
+    return own_json(context,
+                    json_pack("{s:O*, s:s, s:s, s:s, s:s, s:s, s:s}", "config", config, "seed",
+                              format_string(context, "%" PRIu64, trainer->seed), "batch",
+                              format_string(context, "%" PRId64, settings->batch), "shuffle",
+                              settings->shuffles ? "on" : "off", "dtype", dtype_name(settings->precision),
+                              "decay-steps", last_step, "data", data));
+}
+
+static json_t *constants_of(Context *context, const Executable *executable) {
+    json_t *constants = own_json(context, json_object());
+    VEC_EACH (constant, &executable->constants)
+        if (json_object_set(constants, constant->name, own_json(context, json_string(constant->value))) != 0)
+            throw_error(context, "out of memory");
+    return constants;
+}
+
+// By name alone, since the folder may be elsewhere on another machine.
+static json_t *files_of(Context *context, const Dataset *dataset) {
+    json_t *files = own_json(context, json_array());
+    VEC_EACH (file, dataset_files(dataset)) {
+        json_t *entry =
+            json_pack("{s:O, s:s}", "name", json_lenient_string(context, basename(file->path)), "hash",
+                      format_string(context, "%016" PRIx64, data_file_fingerprint(context, file)));
+        if (json_array_append(files, own_json(context, entry)) != 0)
+            throw_error(context, "out of memory");
+    }
+    return files;
+}
+
+json_t *trainer_describe_run(const Trainer *trainer) {
+    Context *context = trainer->context;
+    const Dataset *dataset = trainer->training.dataset;
+    return own_json(context, json_pack("{s:s, s:O, s:O, s:O, s:O*}", "optimizer",
+                                       optimizer_name(trainer->executable->recipe.optimizer), "constants",
+                                       constants_of(context, trainer->executable), "settings",
+                                       settings_to_repeat(trainer), "course",
+                                       course_record(context, &trainer->settings), "data",
+                                       dataset ? files_of(context, dataset) : NULL));
+}
+
+static void report_other_data(const Trainer *trainer, const Checkpoint *checkpoint) {
+    const json_t *now = json_object_get(trainer->run, "data"), *saved = checkpoint->data;
+    size_t same = 0;
+    while (same < json_array_size(now) && json_equal(json_object_get(json_array_get(now, same), "hash"),
+                                                     json_object_get(json_array_get(saved, same), "hash")))
+        same++;
+    if (!now || !saved || (same == json_array_size(now) && same == json_array_size(saved)))
+        return;
+    const char *old = json_string_value(json_object_get(json_array_get(saved, same), "name")),
+               *new = same < json_array_size(now) ? dataset_files(trainer->training.dataset)->items[same].path
+                                                  : NULL;
+    notify(trainer->call, "the data differs from what %s was trained on: %s, so the run takes another course",
+           checkpoint->folder,
+           !new   ? format_string(trainer->call, "%.200s is missing", old ? old : "a file")
+           : !old ? format_string(trainer->call, "%s is new", new)
+                  : format_string(trainer->call, "%s is not the %.200s that it read", new, old));
+}
+
+void trainer_report_changes(const Trainer *trainer, const Checkpoint *checkpoint) {
+    const char *name = NULL;
+    json_t *value = NULL;
+    json_object_foreach(json_object_get(trainer->run, "settings"), name, value) {
+        const char *saved = json_string_value(json_object_get(checkpoint->settings, name));
+        if (saved && strcmp(saved, json_string_value(value)) != 0)
+            notify(trainer->call,
+                   "--%s was %.200s when %s was saved, and is now %s, so the run takes another course", name,
+                   saved, checkpoint->folder, json_string_value(value));
+    }
+    report_other_data(trainer, checkpoint);
+}

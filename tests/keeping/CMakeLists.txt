@@ -1,0 +1,10 @@
+add_library(test_keeping STATIC folders.c ../cli/spawn.c ../training/trainers.c)
+target_link_libraries(test_keeping PUBLIC test_run)
+foreach(topic files folders meant resume)
+  check_test(keeping_${topic} SOURCES ${topic}_test.c LIBRARIES test_keeping)
+  add_dependencies(test_keeping_${topic} shardc)
+  quick_kernels(keeping_${topic})
+endforeach()
+target_link_options(test_keeping_folders PRIVATE
+  LINKER:--wrap=write,--wrap=rename,--wrap=renameat2,--wrap=link,--wrap=mkdir,--wrap=remove)
+target_compile_definitions(test_keeping_folders PRIVATE SANITIZED=$<BOOL:${SHARDC_SANITIZE}>)

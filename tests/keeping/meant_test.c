@@ -1,0 +1,97 @@
+// The model that runs is the one that was meant: with its weights, its consts and its compression.
+#include "tests/keeping/folders.h"
+
+#include <unistd.h>
+
+static const char *logits_of(const char *words) {
+    EXPECT(0, TEXT("run %s" RUN_ON_IDS, words));
+    return listing_of("out.safetensors", false);
+}
+
+TEST(a_pretrained_model_needs_its_weights) {
+    write_llama();
+    EXPECT(0, "compile m -o program" ON_CPU);
+    EXPECT(0, "import m -o import.sg");
+    EXPECT(0, "compile import.sg -o second" ON_CPU);
+    EXPECT(0, "import m --random-weights -o plain.sg");
+    EXPECT(0, "compile plain.sg --weights m -o third" ON_CPU);
+    EXPECT(0, "export plain.sg --weights m -o export");
+    scratch_file("moved.sg", text_of("export/model.sg"));
+    const char *want = logits_of("m"), *drawn = logits_of("plain.sg");
+    ck_assert_str_ne(want, drawn);
+    static const char *const models[] = {"program", "import.sg",       "second",
+                                         "third",   "export/model.sg", "moved.sg"};
+    for (int i = 0; i < COUNT_OF(models); i++) {
+        assert_contains(EXPECT(2, TEXT("run %s" RUN_ON_IDS, models[i])).err, "give them with --weights");
+        ck_assert_str_eq(logits_of(TEXT("%s --weights m", models[i])), want);
+        ck_assert_str_eq(logits_of(TEXT("%s --random-weights", models[i])), drawn);
+    }
+    ck_assert_str_eq(logits_of("m --random-weights"), drawn);
+    static const char *const commands[] = {"train import.sg --steps 1" TRAIN_ON_IDS,
+                                           "verify import.sg" ON_CPU, "export import.sg -o other",
+                                           "generate import.sg --tokens 1 --max-new-tokens 1" ON_CPU};
+    for (int i = 0; i < COUNT_OF(commands); i++)
+        assert_contains(EXPECT(2, commands[i]).err, "--random-weights");
+    assert_contains(EXPECT(2, "run m --weights m --random-weights" RUN_ON_IDS).err, "cannot go with");
+}
+
+TEST(a_source_beside_exported_weights_needs_them) {
+    shardc_model *model = open_path(PROJECT_FOLDER "/tests/compatibility/0.1/packed/model.sg", "");
+    assert_contains(message_of(shardc_session_create(model, NULL, &(shardc_session *){0})), "--weights");
+}
+
+TEST(a_pruned_checkpoint_runs_pruned_or_not_at_all) {
+    write_llama();
+    EXPECT(0, "train m --config rows.json --steps 4 --save out" TRAIN_ON_IDS);
+    const char *want = logits_of("out --config rows.json --step 4");
+    ck_assert_str_ne(logits_of("out --config rows.json --step 0"), want);
+    assert_contains(EXPECT(1, "train m --resume out --steps 5" TRAIN_ON_IDS).err, "give the --config");
+    ck_assert_int_eq(unlink(state_file_of("out")), 0);
+    ck_assert_str_eq(logits_of("out --config rows.json"), want);
+    ck_assert_str_eq(logits_of("m --weights out --config rows.json"), want);
+    static const char *const commands[] = {"run out" RUN_ON_IDS, "run m --weights out --step 4" RUN_ON_IDS,
+                                           "export out -o export", "train out --steps 1" TRAIN_ON_IDS,
+                                           "generate out --tokens 1 --max-new-tokens 1" ON_CPU};
+    for (int i = 0; i < COUNT_OF(commands); i++)
+        assert_contains(EXPECT(1, commands[i]).err, "give the --config");
+}
+
+TEST(a_checkpoint_runs_with_the_consts_of_its_training) {
+    write_llama();
+    EXPECT(0, "import m -o llama.sg");
+    EXPECT(0, "compile m -o program" ON_CPU);
+    EXPECT(0, "train m -D eps=0.5 --steps 1 --save out" TRAIN_ON_IDS);
+    assert_contains(EXPECT(1, "run llama.sg --weights out" RUN_ON_IDS).err,
+                    "give -D eps=0.5, or give -D eps=1e-06 if");
+    assert_contains(EXPECT(1, "run m --weights out/model.safetensors" RUN_ON_IDS).err, "give -D eps=0.5");
+    assert_contains(EXPECT(1, "run program --weights out" RUN_ON_IDS).err,
+                    "compile its source with -D eps=0.5");
+    const char *want = logits_of("out");
+    ck_assert_str_eq(logits_of("llama.sg --weights out -D eps=0.5"), want);
+    const char *changed = logits_of("llama.sg --weights out -D eps=1e-6");
+    ck_assert_str_ne(changed, want);
+    // The folder's own config says what the model is.
+    scratch_file("out/config.json", text_of("m/config.json"));
+    ck_assert_str_eq(logits_of("out"), changed);
+}
+
+TEST(text_is_refused_wherever_the_tokenizer_lies) {
+    write_llama();
+    scratch_file("chat.jsonl", "!!!!!!!!!!!!!!!!!!!!\n");
+    EXPECT(0, "import m -o llama.sg");
+    EXPECT(0, "train llama.sg --weights m --steps 1 --save out" TRAIN_ON_IDS);
+    static const char *const models[] = {"m", "llama.sg --weights m",
+                                         "llama.sg --weights out/model.safetensors", "llama.sg --resume out"};
+    for (int i = 0; i < COUNT_OF(models); i++)
+        assert_contains(
+            EXPECT(1, TEXT("train %s --data chat.jsonl -D seq=4 --batch 1 --steps 2" ON_CPU, models[i])).err,
+            "tokenizer.json");
+}
+
+void add_tests(TCase *tests) {
+    tcase_add_test(tests, a_pretrained_model_needs_its_weights);
+    tcase_add_test(tests, a_source_beside_exported_weights_needs_them);
+    tcase_add_test(tests, a_pruned_checkpoint_runs_pruned_or_not_at_all);
+    tcase_add_test(tests, a_checkpoint_runs_with_the_consts_of_its_training);
+    tcase_add_test(tests, text_is_refused_wherever_the_tokenizer_lies);
+}
