@@ -11,7 +11,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-enum { START_BYTES = 1024 };
+enum { START_BYTES = 8192 };
 
 // How the texts that shardc writes begin.
 static const char *const OWN_TEXTS[] = {
@@ -23,7 +23,7 @@ static const char *const OWN_TEXTS[] = {
     "<!DOCTYPE html>*: a plan by shardc</title>*",
     "<svg *<title>Loss of *",
     "{\"traceEvents\": \\[*",
-    "{\n  \"version\": *\"launch_seconds\": *",
+    "*{\n  \"version\": *\n  \"launch_seconds\": *",
 };
 
 typedef struct {

@@ -152,7 +152,7 @@ TEST(an_export_holds_one_matrix_at_a_time) {
                     "in 100761600 bytes");
     assert_contains(
         EXPECT(1, "export deep.sg -D n=8192 -o large", .resource = RLIMIT_DATA, .limit = limit).err,
-        "256 MiB");
+        "256.0 MiB");
     ck_assert_str_eq(scratch_names(), "deep.sg out");
 }
 

@@ -11,32 +11,31 @@
 #define ONE_STEP TRAIN "--steps 1 --tp 3 "
 
 static const struct {
-    const char *all, *odd, *named;
+    const char *usual, *odd, *named;
 } DIFFERENCES[] = {
-    {"", "-D scale=2.0", "the const scale: it has 2"},
-    {"", "--seed 1", "--seed: it has 1, and rank 2 has 0"},
-    {"", "--steps 2", "--steps: it has 2, and rank 2 has 1"},
-    {"", "--batch 3", "--batch: it has 3, and rank 2 has 6"},
-    {"", "--data other.txt", "the input input_ids"},
-    {"", "--dtype bf16", "--dtype: it has bf16"},
-    {"", "--no-rewrite all", "the program: it has the hash"},
-    {"--steps 2 --resume first", "--resume second", "the checkpoint that it resumes from"},
-    {"--weights first", "--weights second", "the weight "},
+    {OWN_DATA, OWN_DATA "-D scale=2.0", "the const scale: it has 2"},
+    {OWN_DATA, OWN_DATA "--seed 1", "--seed: it has 1, and rank 2 has 0"},
+    {OWN_DATA, OWN_DATA "--steps 2", "--steps: it has 2, and rank 2 has 1"},
+    {OWN_DATA, OWN_DATA "--batch 3", "--batch: it has 3, and rank 2 has 6"},
+    {OWN_DATA, "--data other.txt", "the input input_ids"},
+    {OWN_DATA, OWN_DATA "--dtype bf16", "--dtype: it has bf16"},
+    {OWN_DATA, OWN_DATA "--no-rewrite all", "the program: it has the hash"},
+    {OWN_DATA "--steps 2 --resume first", OWN_DATA "--steps 2 --resume second",
+     "the checkpoint that it resumes from"},
+    {OWN_DATA "--weights first", OWN_DATA "--weights second", "the weight "},
 };
 
 TEST(a_rank_that_differs_is_named) {
     write_model();
     scratch_file("other.txt", "The quick brown fox jumps over the lazy dog, and runs off");
-    if (DIFFERENCES[_i].all[0]) {
+    if (strstr(DIFFERENCES[_i].usual, "first")) {
         run_alone(ONE_STEP "--save first");
         run_alone(ONE_STEP "--save second --lr 0.02");
     }
-    const char *odd = DIFFERENCES[_i].odd;
-    const char *error = crew_refusal(
-        (Crew){usual_launcher(), 3, TEXT(TRAIN_WITHOUT_DATA "--steps 1 --tp 3 %s", DIFFERENCES[_i].all),
-               .quirks[0].flags = OWN_DATA,
-               .quirks[1].flags = TEXT("%s%s", starts_with(odd, "--data") ? "" : OWN_DATA, odd),
-               .quirks[2].flags = OWN_DATA});
+    const char *usual = DIFFERENCES[_i].usual;
+    const char *error = crew_refusal((Crew){usual_launcher(), 3, TRAIN_WITHOUT_DATA "--steps 1 --tp 3",
+                                            .quirks[0].flags = usual, .quirks[1].flags = DIFFERENCES[_i].odd,
+                                            .quirks[2].flags = usual});
     assert_contains(error, ", rank 1 (");
     assert_contains(error, TEXT("differs in %s", DIFFERENCES[_i].named));
     ck_assert_ptr_null(strstr(error, "loss"));

@@ -26,6 +26,7 @@ static int started;
 
 void write_tensors(const char *name, const char *text) {
     ck_assert_int_eq(chdir(scratch_path(".")), 0);
+    unlink(name);
     must(shardc_tensors_save(make_tensors(text), name));
 }
 
