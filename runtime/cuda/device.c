@@ -43,7 +43,7 @@ static Gate gate(Device *device) {
 static const char *describe(Context *context, const Device *opaque) {
     const CudaDevice *device = (const CudaDevice *)opaque;
     if (device->job)
-        return format_string(context, "cuda: %s, with a GPU each (%s), through NCCL",
+        return format_string(context, "cuda: %s, each on a GPU (%s), through NCCL",
                              job_describe(context, device->job), device->gpus[0].facts.name);
     const char *route = device->nccl             ? ", through NCCL"
                         : device->rank_count > 1 ? ", through device memory"

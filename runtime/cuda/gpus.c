@@ -47,7 +47,8 @@ static void load_kernels(Context *context, CudaDevice *device, Gpu *gpu, Binary 
         notify(context, "the kernels for %s do not load on the %s; compiling them for %s",
                binary->architecture, gpu->facts.name, architecture);
     }
-    *binary = (Binary){architecture, nvrtc_compile(context, device->executable->source, architecture, false)};
+    *binary =
+        (Binary){architecture, nvrtc_compile_for_driver(context, device->executable->source, architecture)};
     driver_check(context, driver, "cuModuleLoadData", load_module(device, gpu, binary->code));
 }
 

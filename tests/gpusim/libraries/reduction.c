@@ -60,7 +60,7 @@ void reduce_range(const Collective *collective, const char *const *values, size_
                   char *totals) {
     const Signature *signature = &collective->signature;
     const Clique *clique = collective->comm->clique;
-    size_t ranks = clique->size, width = type_bytes(signature->type);
+    size_t ranks = clique->size, width = TYPES[signature->type].bytes;
     size_t stretch = howmany(collective->source_bytes / width, ranks) * width;
     for (size_t at = begin, stop; at < end; at = stop) {
         stop = MIN(end, (at / stretch + 1) * stretch);
