@@ -54,7 +54,6 @@ trial_result() {
         shardc export "$folder/model.sg" "${weights[@]}" -o "$saved" "${row[@]:3}" &&
             shardc run "$saved" --inputs "$folder/inputs.safetensors" -o "$result" "$@"
     else
-        rm -rf "$saved"
         shardc train "$folder/model.sg" --data "$folder/inputs.safetensors" "${weights[@]}" --batch 4 --steps 4 \
             --save "$saved" "${row[@]:3}" "$@" && "${run[@]}" --weights "$saved/model.safetensors"
     fi
