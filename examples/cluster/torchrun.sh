@@ -6,5 +6,7 @@ set -eu
 first=$1 node=$2
 shift 2
 
+# Asked to stop, the ranks get this long to finish a step and save. The default is 30 seconds.
+export TORCH_ELASTIC_SHUTDOWN_TIMEOUT=${SAVE_SECONDS:-120}
 exec torchrun --nnodes 2 --nproc-per-node 8 --node-rank "$node" --master-addr "$first" --master-port 29500 \
     --no-python -- shardc train --device cuda --tp 8 --dp 2 --auto-resume "$@"
