@@ -67,7 +67,7 @@ shardc_comparison *compare_outputs(Context *context, const Executable *executabl
     if (precision == DTYPE_F32 && executable->target == TARGET_CUDA && executable->strategy.tf32)
         precision = DTYPE_F16;
     for (int i = 0; i < count; i++) {
-        const char *name = tensor_set_at(reference, i)->name;
+        const char *name = tensor_set_at(other, i)->name;
         Context *work = context_child(context);
         rows[i] = compare_tensors(work, tensor_set_find(reference, name), tensor_set_find(other, name),
                                   RELATIVE_TOLERANCE[precision]);

@@ -35,7 +35,7 @@ def make_job(kind: str, shape: Shape, batch: int, length: int, scratch: Path, we
     folder = Path(tempfile.mkdtemp(dir=scratch))
     shape.write_config(folder)
     if weights is None:
-        shardc("import", folder, "-o", folder / "drawn.sg")
+        shardc("import", folder, "--random-weights", "-o", folder / "drawn.sg")
         shardc("export", folder / "drawn.sg", "--device", "cpu", "-o", folder / "drawn")
         weights = folder / "drawn/model.safetensors"
     (folder / "model.safetensors").symlink_to(weights.resolve())

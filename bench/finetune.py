@@ -43,7 +43,8 @@ def train_shardc(folder: Path, tokens: torch.Tensor, saved: Path, flags: list[ob
     command = [SHARDC, "train", folder, "--data", data, "-D", f"seq={LENGTH}", "--batch", BATCH]
     command += ["--steps", STEPS, "--lr", RATE, "--weight-decay", WEIGHT_DECAY, "--clip", CLIP]
     command += [f"-D{place}_dropout=0" for place in ("embedding", "attention", "residual")]
-    subprocess.run([str(word) for word in (*command, "--save", saved, "--log", log, *flags)], check=True)
+    command += ["--save", saved, "--log", log, "--overwrite"]
+    subprocess.run([str(word) for word in (*command, *flags)], check=True)
     return [json.loads(line)["loss"] for line in log.read_text().splitlines()]
 
 

@@ -50,7 +50,7 @@ def predict_and_measure(shape: Shape, mesh: str, folder: Path) -> tuple[float, f
     predicted = json.loads(shardc("plan", *model, "--json"))["predicted_seconds"]
     steps, log = WARM_UP_ROUNDS + shape.steps, folder / "log"
     data = write_batch(folder / "data.safetensors", shape.batch * steps, shape.length, shape.vocabulary)
-    shardc("train", *model, "--data", data, "--steps", steps, "--lr", 1e-4, "--log", log)
+    shardc("train", *model, "--data", data, "--steps", steps, "--lr", 1e-4, "--log", log, "--overwrite")
     times = [json.loads(line)["ms"] for line in log.read_text().splitlines()]
     return predicted * 1e3, statistics.median(times[WARM_UP_ROUNDS:])
 
