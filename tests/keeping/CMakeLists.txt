@@ -8,3 +8,7 @@ endforeach()
 target_link_options(test_keeping_folders PRIVATE
   LINKER:--wrap=write,--wrap=rename,--wrap=renameat2,--wrap=link,--wrap=mkdir,--wrap=remove)
 target_compile_definitions(test_keeping_folders PRIVATE SANITIZED=$<BOOL:${SHARDC_SANITIZE}>)
+device_test(keeping_job job_test.c)
+target_link_libraries(test_keeping_job PRIVATE test_keeping)
+add_dependencies(test_keeping_job shardc)
+quick_kernels(keeping_job)

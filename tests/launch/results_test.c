@@ -55,6 +55,15 @@ TEST(six_processes_keep_their_replicas_equal) {
     assert_trains_as_threads(usual_launcher(), 6, "--tp 2 --dp 3 --zero 1");
 }
 
+TEST(a_job_that_must_stop_saves_its_steps_and_a_rerun_keeps_them) {
+    write_model();
+    scratch_file("text.txt", TEXT("%50s\xFF%24s", "", ""));
+    Crew crew = {usual_launcher(), 2, .line = TRAIN "--steps 3 --tp 2 --save job"};
+    assert_contains(crew_refusal(crew), "note: step 2 is saved in job");
+    assert_contains(crew_refusal(crew), "--overwrite");
+    assert_contains(run_alone(TRAIN "--steps 2 --tp 2 --resume job").err, "after step 2");
+}
+
 TEST(one_trace_holds_all_ranks) {
     write_model();
     assert_contains(run_job(usual_launcher(), 2, TRAIN "--steps 2 --tp 2 --trace t.json", NULL).err,
@@ -161,6 +170,7 @@ void add_tests(TCase *tests) {
     tcase_add_loop_test(tests, other_meshes_train_too, 0, 2);
     if (on_cuda())
         tcase_add_test(tests, six_processes_keep_their_replicas_equal);
+    tcase_add_test(tests, a_job_that_must_stop_saves_its_steps_and_a_rerun_keeps_them);
     tcase_add_test(tests, one_trace_holds_all_ranks);
     if (on_cuda() && access(PROFILER, F_OK) == 0)
         tcase_add_test(tests, a_process_replays_its_steps_with_their_collectives);
