@@ -41,9 +41,8 @@ static void emit_parts(Emitter *emitter, AttentionCall call, const View *partial
                                    (int64_t)PART_UNIT * heads * head_size(&call, TILED_K));
     memcpy(call.results, partial, 2 * sizeof *partial);
     const char *arguments = printer_attention_arguments(&printer, &call, 0, 2);
-    printer_line(&printer, "sc_attend_parts<%s, %d, %d>(&call%s, %s);",
-                 printer_attention_form(&printer, &call), width, heads, arguments,
-                 printer_size(&printer, parts));
+    printer_line(&printer, "sc_attend_parts<%s, %d, %d>(%s, %s);", printer_attention_form(&printer, &call),
+                 width, heads, arguments, printer_size(&printer, parts));
     emit_printed(emitter, &printer, "attention_parts");
 }
 
@@ -72,8 +71,7 @@ static void emit_whole_caches(Emitter *emitter, const AttentionCall *call, Size 
     printer_attention_items(&printer, call, TILED_Q, 0);
     printer.items = size_multiply(printer.items, runs);
     const char *arguments = printer_attention_arguments(&printer, call, 0, 2);
-    printer_line(&printer, "sc_attend_whole<%s>(&call%s);", printer_attention_form(&printer, call),
-                 arguments);
+    printer_line(&printer, "sc_attend_whole<%s>(%s);", printer_attention_form(&printer, call), arguments);
     emit_printed(emitter, &printer, "attention_whole");
 }
 

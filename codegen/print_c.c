@@ -169,7 +169,7 @@ static void print_kernel(Printer *printer, const Kernel *kernel) {
 
 static void call_attention(Printer *printer, const AttentionCall *call, const char *function, int results) {
     const char *arguments = printer_attention_arguments(printer, call, 0, results);
-    printer_line(printer, "%s(%s, first_item, end_item, &call%s);", function,
+    printer_line(printer, "%s(%s, first_item, end_item, %s);", function,
                  printer_attention_form(printer, call), arguments);
 }
 

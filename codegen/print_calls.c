@@ -85,6 +85,7 @@ static int attention_flops(const AttentionCall *call, int first, int end) {
 const char *printer_attention_arguments(Printer *printer, const AttentionCall *call, int first, int end) {
     printer->product_flops = attention_flops(call, first, end);
     Text text = {.context = printer->context};
+    text_add(&text, "&call");
     for (TiledSlot slot = 0; slot <= TILED_OUT_GRADIENT; slot++)
         if (call->has[slot] && (slot < TILED_MASK || slot > TILED_STARTS))
             text_printf(&text, ", %s", printer_argument(printer, call->operands[slot], false));

@@ -27,8 +27,7 @@ void printer_attention_items(Printer *printer, const AttentionCall *call, TiledS
 const char *printer_attention_form(Printer *printer, const AttentionCall *call);
 // As `call`, an ScAttention.
 void printer_declare_attention(Printer *printer, const AttentionCall *call);
-// Declares that, and returns the arguments that follow it, each after a comma: the tensors to read, and
-// results `first` to `end` - 1.
+// Declares that, and returns it, the tensors to read, and results `first` to `end` - 1.
 const char *printer_attention_arguments(Printer *printer, const AttentionCall *call, int first, int end);
 
 // Sets the items to the stripes of columns.

@@ -54,20 +54,12 @@ static void call_attention(Printer *printer, const AttentionCall *call, Attentio
     printer_attention_items(printer, call, kernel.side,
                             ATTENTION_WARPS * (shape ? shape->rows : ATTENTION_WARP_ROWS));
     const char *arguments = printer_attention_arguments(printer, call, kernel.first, kernel.end);
-    const char *function = shape ? format_string(printer->context, "sc_tensor_%s<%d, %d, %d>", kernel.name,
-                                                 shape->head_size, shape->rows, shape->step)
-                                 : format_string(printer->context, "sc_%s<%s>", kernel.name,
-                                                 printer_attention_form(printer, call));
-    // A mask that hides nothing gets a copy of the function, whose loops are compiled without it.
-    if (call->has[TILED_HIDDEN]) {
-        printer_line(printer, "if (!call.mask) {");
-        printer_line(printer, "ScAttention plain = call;");
-        printer_line(printer, "plain.mask = 0;");
-        printer_line(printer, "%s(&plain%s);", function, arguments);
-        printer_line(printer, "return;");
-        printer_close(printer, 1);
-    }
-    printer_line(printer, "%s(&call%s);", function, arguments);
+    if (shape)
+        printer_line(printer, "sc_tensor_%s<%d, %d, %d>(%s);", kernel.name, shape->head_size, shape->rows,
+                     shape->step, arguments);
+    else
+        printer_line(printer, "sc_%s<%s>(%s);", kernel.name, printer_attention_form(printer, call),
+                     arguments);
 }
 
 static void print_attention(Printer *printer, const AttentionCall *call) {

@@ -73,9 +73,6 @@ SC_FUNCTION void sc_tensor_attention_key_grad(const ScAttention *call, const T *
         auto values =
             sc_load_pairs<ROWS, SIZE>(sc_rows(v, call->v, sample, first_key, call->keys, kv_head, SIZE));
         sc_park_pairs(values, true);
-        bool shown[ROWS / 8];
-        SC_EACH (i, ROWS / 8)
-            shown[i] = !call->mask || sc_key_is_shown(call, sample, first_key + sc_lane_row(i));
         ScSpread<ROWS, SIZE> k_sums = {}, v_sums = {};
 
         const int end_head = (int)sc_first_reader(call, kv_head + 1);
@@ -97,10 +94,10 @@ SC_FUNCTION void sc_tensor_attention_key_grad(const ScAttention *call, const T *
                     return;
                 ScSpread<ROWS, STEP> scores = {}, slopes = {};
                 sc_multiply<true>(scores, keys, &stage.key_side[offset]);
-                if (call->mask || lead < ROWS - 1) {
+                if (lead < ROWS - 1) {
                     SC_EACH (i, ROWS / 8)
                         SC_EACH (j, STEP / 4)
-                            if (!shown[i] || sc_lane_row(i) > lead + sc_lane_column(j))
+                            if (sc_lane_row(i) > lead + sc_lane_column(j))
                                 scores.of[i][j] = -SC_INFINITY;
                 }
                 sc_park_pairs(values, false);
@@ -125,6 +122,10 @@ SC_FUNCTION void sc_tensor_attention_key_grad(const ScAttention *call, const T *
 
         const ScStrides k_strides = call->gradients[1], v_strides = call->gradients[2];
         SC_EACH (i, ROWS / 8) {
+            // No key's sums reach another's, so the loop can do without the mask and its registers.
+            if (call->mask && !sc_key_is_shown(call, sample, first_key + sc_lane_row(i)))
+                SC_EACH (j, SIZE / 4)
+                    k_sums.of[i][j] = v_sums.of[i][j] = 0.0f;
             sc_store_row(k_gradient + sc_head_start(k_strides, sample, first_key, kv_head, SIZE),
                          k_strides.row, k_rows.count, k_sums, i, scale);
             sc_store_row(v_gradient + sc_head_start(v_strides, sample, first_key, kv_head, SIZE),

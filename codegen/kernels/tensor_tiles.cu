@@ -194,14 +194,17 @@ SC_FUNCTION void sc_pass_keys(const ScAttention *call, ScQueryItem own, const Sc
             return;
         ScSpread<ROWS, STEP> scores = {};
         sc_multiply<true>(scores, queries, &stage.key_side[offset]);
-        if (call->mask || count < STEP || lead < STEP - 1) {
-            SC_EACH (j, STEP / 4) {
-                const int column = sc_lane_column(j);
-                const bool shown = call->mask ? stage.notes[0][offset + column] != 0.0f : column < count;
+        if (count < STEP || lead < STEP - 1) {
+            SC_EACH (j, STEP / 4)
                 SC_EACH (i, ROWS / 8)
-                    if (!shown || column > lead + sc_lane_row(i))
+                    if (sc_lane_column(j) >= count || sc_lane_column(j) > lead + sc_lane_row(i))
                         scores.of[i][j] = -SC_INFINITY;
-            }
+        }
+        if (call->mask) {
+            SC_EACH (j, STEP / 4)
+                SC_EACH (i, ROWS / 8)
+                    if (stage.notes[0][offset + sc_lane_column(j)] == 0.0f)
+                        scores.of[i][j] = -SC_INFINITY;
         }
         work(scores, stage, offset);
     });

@@ -9,6 +9,8 @@
 
 #define GPT2 PROJECT_FOLDER "/examples/gpt2.sg"
 #define LLAMA PROJECT_FOLDER "/examples/llama.sg"
+// As for a Hugging Face folder, whose attention takes a mask.
+#define MASKED_LLAMA PROJECT_FOLDER "/frontend/families/llama.sg"
 #define SMALL_LLAMA "D=vocab=49152 D=width=2048 D=hidden=5632 D=heads=16 D=kv_heads=4"
 
 // A kernel counts as bound by memory if it moves this much of one tensor for 1,024 texts.
@@ -20,7 +22,7 @@ typedef struct {
     const char *architecture;
 } Program;
 
-// Each comes once for each architecture, with other options.
+// Each comes for each architecture, with other options.
 enum { GPT2_STEP, GPT2_TOKEN, LLAMA_STEP, LLAMA_TOKEN };
 
 static const Program PROGRAMS[] = {
@@ -32,6 +34,7 @@ static const Program PROGRAMS[] = {
     {GPT2, "tp=2", {DTYPE_F16, .generates = true}, "sm_80"},
     {LLAMA, SMALL_LLAMA, {DTYPE_F16, .trains = true, .optimizer = OPTIMIZER_LAMB}, "sm_90"},
     {LLAMA, SMALL_LLAMA, {DTYPE_F16, .generates = true}, "sm_90"},
+    {MASKED_LLAMA, SMALL_LLAMA, {DTYPE_BF16, .trains = true}, "sm_90"},
 };
 
 static const Executable *generate(int index, const char *options) {
