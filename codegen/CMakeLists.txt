@@ -1,5 +1,6 @@
 # What codegen writes and the runtime reads.
-add_library(shardc_executable STATIC executable.c program_fields.c program_file.c program_select.c verify_steps.c)
+add_library(shardc_executable STATIC
+  executable.c old_input_rules.c program_fields.c program_file.c program_select.c verify_steps.c)
 target_link_libraries(shardc_executable PUBLIC shardc_ir)
 
 add_library(shardc_codegen STATIC

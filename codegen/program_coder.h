@@ -25,6 +25,8 @@ void code_name(Coder *coder, const char **name);
 void code_shared_bytes(Coder *coder, Bytes *bytes);
 void code_shared_text(Coder *coder, const char **text);
 void code_executable(Coder *coder, Executable *executable);
+// For a program of a version that stores none.
+void infer_input_rules(Context *context, Executable *executable);
 
 #define CODE(field, least, most) ((field) = code_integer(coder, field, least, most))
 #define CODE_ANY(field) CODE(field, INT64_MIN, INT64_MAX)

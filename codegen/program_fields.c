@@ -304,6 +304,8 @@ void code_executable(Coder *coder, Executable *executable) {
         code_compression(coder, &executable->compression);
     if (coder->version >= 7)
         code_input_rules(coder, &executable->input_rules);
+    else
+        infer_input_rules(coder->context, executable);
     code_shared_text(coder, &executable->source);
     code_text(coder, &executable->binary.architecture);
     code_shared_bytes(coder, &executable->binary.code);

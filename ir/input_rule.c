@@ -3,6 +3,8 @@
 const char *const INPUT_RULE_NAMES[] = {"zeros",    "ones",    "positions", "consecutive",
                                         "optional", "renamed", "shifted",   "refused"};
 
+const InputRule UNPADDED_RULE = {RULE_UNPADDED, "attention_mask", .other = "position_ids"};
+
 const InputRule *find_input_rule(const InputRules *rules, const char *name) {
     VEC_EACH (rule, rules)
         if (rule->kind != RULE_NEXT_IDS && rule->kind != RULE_UNPADDED && strcmp(rule->name, name) == 0)

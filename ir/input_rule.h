@@ -34,6 +34,7 @@ typedef VEC(InputRule) InputRules;
 
 // As a source spells them.
 extern const char *const INPUT_RULE_NAMES[RULE_NEXT_IDS];
+extern const InputRule UNPADDED_RULE;
 
 // What the source says after the name's '=', or NULL.
 const InputRule *find_input_rule(const InputRules *rules, const char *name);

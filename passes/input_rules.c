@@ -74,8 +74,7 @@ void complete_input_rules(const Graph *graph) {
         return;
     find_next_ids(graph, ids, &trace);
     if (takes_only_ids(graph))
-        VEC_PUSH(graph->context, &graph->model->input_rules,
-                 (InputRule){RULE_UNPADDED, "attention_mask", .other = "position_ids"});
+        VEC_PUSH(graph->context, &graph->model->input_rules, UNPADDED_RULE);
 }
 
 // NULL unless generation leaves the input at its default.

@@ -4,6 +4,7 @@
 
 #define SOURCE PROJECT_FOLDER "/tests/fixtures/program-v7.sg"
 #define VERSION_7 PROJECT_FOLDER "/tests/fixtures/program-v7.shardc"
+#define RELEASED PROJECT_FOLDER "/tests/compatibility/0.1"
 #define WEIGHTS \
     "embed.weight: f32[5, 4] = 0.5 -1 0.25 0.75 -0.5 1 -0.25; head.weight: f32[5, 4] = 1 -0.5 0.25"
 #define IDS "input_ids: i64[2, 4] = 1 2 3 4 0 0 2 1;"
@@ -108,6 +109,30 @@ TEST(a_model_without_a_mask_does_not_drop_one) {
 }
 
 static const struct {
+    const char *samples, *message;
+} OLD_REFUSALS[] = {
+    {IDS "targets: i64[2, 4] = 1 2 3 4 0 0 2 1", "equals input_ids"},
+    {IDS "targets: i64[2, 4] = 1; attention_mask: i64[2, 4] = 0 1 1 1", "shows a token after padding"},
+    {IDS "targets: i64[2, 4] = 1; position_ids: i64[2, 4] = 0 1", "is not the token's place"},
+};
+
+TEST(a_causal_program_of_version_6_gets_the_same_checks) {
+    const char *samples = OLD_REFUSALS[_i].samples, *message = OLD_REFUSALS[_i].message;
+    shardc_tensors *weights = open_tensors(RELEASED "/checkpoint"), *outputs = NULL;
+    shardc_model *program = open_path(RELEASED "/program.shardc", "");
+    assert_contains(message_of(try_run(program, weights, make_tensors(samples), &outputs)), message);
+    assert_contains(
+        start_error(open_samples(RELEASED "/program.shardc", samples, "optimizer=adamw"), weights), message);
+}
+
+TEST(another_program_of_version_6_gets_none) {
+    const char *samples =
+        "input_ids: i64[2, 2] = 1 2 3 4; targets: i64[2, 2] = 1 2 3 4; attention_mask: i64[2, 2] = 0 1";
+    shardc_model *program = open_samples(PROJECT_FOLDER "/tests/fixtures/program-v6.shardc", samples, "");
+    ck_assert_double_gt(take_steps(start(program, NULL), 1)->loss, 0);
+}
+
+static const struct {
     const char *text, *samples;
 } INNOCENT[] = {
     {PLAIN("attention(x, x, x, 1)"), COPIED},
@@ -134,5 +159,7 @@ void add_tests(TCase *tests) {
     tcase_add_loop_test(tests, generation_assumes_the_defaults, 0, 2);
     tcase_add_test(tests, a_causal_model_does_not_learn_to_copy);
     tcase_add_test(tests, a_model_without_a_mask_does_not_drop_one);
+    tcase_add_loop_test(tests, a_causal_program_of_version_6_gets_the_same_checks, 0, COUNT_OF(OLD_REFUSALS));
+    tcase_add_test(tests, another_program_of_version_6_gets_none);
     tcase_add_loop_test(tests, other_equal_targets_train, 0, COUNT_OF(INNOCENT));
 }
