@@ -2,10 +2,34 @@
 
 #include "ir/ops.h"
 
+// The embedding in which the op looks up an input whose default is positions, or NULL.
+static const Layer *table_of_positions(const Model *model, const Op *op) {
+    const Op *ids =
+        op->type == &op_embedding || op->type == &op_c_embedding ? op_operand(op, 0)->producer : NULL;
+    if (ids && ids->type == &op_input &&
+        rule_gives_positions(find_input_rule(&model->input_rules, ids->attributes.declaration->name)))
+        VEC_EACH (layer, &model->layers)
+            if (strcmp((*layer)->path, op->layer) == 0)
+                return *layer;
+    return NULL;
+}
+
+// The host counts such positions. They come before the table's own ops, as if its module called positions().
+static void list_positions(Context *context, Listing *listing, const Layer *table) {
+    VEC_PUSH(context, listing, (ListedOp){0});
+    ListedOp *place = &listing->items[listing->count - 1];
+    for (; place > listing->items && strcmp(place[-1].layer, table->path) == 0; place--)
+        *place = place[-1];
+    *place = (ListedOp){op_positions.name, table->module, NO_AXIS};
+}
+
 Listing list_graph(const Graph *graph) {
     Listing listing = {0};
     VEC_EACH (entry, &graph->ops) {
         const Op *op = *entry;
+        const Layer *table = table_of_positions(graph->model, op);
+        if (table)
+            list_positions(graph->context, &listing, table);
         bool spans_ranks = op->type->class == CLASS_COLLECTIVE || op->attributes.split;
         if (op->type->class != CLASS_STORED && op->type->class != CLASS_GENERATED)
             VEC_PUSH(

@@ -5,7 +5,7 @@
 #include "codegen/executable.h"
 #include "ir/graph.h"
 
-// Inputs, parameters and constants are left out.
+// Inputs, parameters and constants are left out, but an optional input of positions shows as that op.
 Listing list_graph(const Graph *graph);
 Listing list_steps(Context *context, const Executable *executable);
 

@@ -86,6 +86,7 @@ void execute_input(Elaborator *elaborator, const Statement *statement) {
         if (binding && binding->is_dim && binding->local.kind != DATUM_NONE)
             FAIL(elaborator, size->at, "the dim '%s' is hidden by an assignment above", size->symbol->name);
     }
+    input.frozen = input_has_default_values(elaborator, statement);
     locate(elaborator, statement->name->at);
     Value *value = declare(elaborator, statement, &input, build_input);
     declare_input_rule(elaborator, statement, &input);

@@ -206,6 +206,7 @@ void execute_param(Elaborator *elaborator, const Statement *statement);
 void execute_output(Elaborator *elaborator, const Statement *statement);
 
 // input_rules.c
+bool input_has_default_values(Elaborator *elaborator, const Statement *statement);
 // `input` is NULL if the statement has no type.
 void declare_input_rule(Elaborator *elaborator, const Statement *statement, const Declaration *input);
 

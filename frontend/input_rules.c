@@ -42,14 +42,22 @@ static void claim_name(Elaborator *elaborator, const Statement *statement, const
     *slot = (void *)statement;
 }
 
+static InputRuleKind kind_of(Elaborator *elaborator, const Node *call) {
+    Formals kinds = {INPUT_RULE_NAMES, COUNT_OF(INPUT_RULE_NAMES), 0};
+    return (InputRuleKind)choose_word(elaborator, call, "default", kinds);
+}
+
+bool input_has_default_values(Elaborator *elaborator, const Statement *statement) {
+    return statement->rule && rule_gives_values(&(InputRule){.kind = kind_of(elaborator, statement->rule)});
+}
+
 void declare_input_rule(Elaborator *elaborator, const Statement *statement, const Declaration *input) {
     const Node *call = statement->rule;
     InputRule rule = {.name = join_path(elaborator, statement->name->at, "", statement->name->symbol->name)};
     claim_name(elaborator, statement, rule.name);
     if (!call)
         return;
-    Formals kinds = {INPUT_RULE_NAMES, COUNT_OF(INPUT_RULE_NAMES), 0};
-    rule.kind = (InputRuleKind)choose_word(elaborator, call, "default", kinds);
+    rule.kind = kind_of(elaborator, call);
     if ((rule.kind == RULE_REFUSED) != !input)
         FAIL(elaborator, call->at,
              "an input has either a type, as in '%s: i64[batch]', or '= refused(reason)'", rule.name);

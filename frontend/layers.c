@@ -199,7 +199,8 @@ static void list_layer(Elaborator *elaborator, const Instance *instance) {
                      declaration_of(instance->weight),
                      instance->bias ? declaration_of(instance->bias) : NULL,
                      .output_axis = instance->output_axis,
-                     .type_offset = instance->statement->value->at.offset};
+                     .type_offset = instance->statement->value->at.offset,
+                     .module = elaborator->path};
     VEC_PUSH(elaborator->context, &elaborator->model->layers, layer);
     if (instance->is_tied && instance->output_axis == 0)
         VEC_PUSH(elaborator->context, &layer->weight->aliases,

@@ -85,7 +85,7 @@ typedef struct {
     int split_axis;          // an input's `split(axis)`, from 0, or NO_AXIS
     Initializer initializer; // of a parameter
     Names aliases;           // what a file may call a tied weight instead
-    bool frozen;             // a parameter that has no gradient
+    bool frozen;             // it has no gradient
     bool optional;           // weights may lack it
     int clock;               // the row of the controls that its update reads
     const char *teacher;     // under layer reduction, its name in the teacher; else NULL
@@ -131,6 +131,7 @@ typedef struct {
     int output_axis;     // a linear layer's weight has its output features on this axis
     Style style;
     int type_offset;                  // in the source
+    const char *module;               // the path of the one that declares it, or ""
     WeightCompression *compression;   // or NULL
     const Quantizer *input_quantizer; // or NULL
     Declaration *input_range;         // if that is static

@@ -47,7 +47,7 @@ static void inspect(Context *context, const Evaluation *evaluation, const Guard 
 
 IdFindings check_input_ids(Context *context, const Evaluation *evaluation, const TensorSet *inputs) {
     const Executable *executable = evaluation->executable;
-    IdFindings findings = check_positions(context, executable, inputs);
+    IdFindings findings = {0};
     VEC_EACH (guard, &executable->guards) {
         if (guard->input < 0)
             continue;

@@ -141,13 +141,17 @@ static const InputRule *rule_of_kind(const Executable *executable, InputRuleKind
 }
 
 // Padding at the start sees no key, so its position changes nothing. That of later padding changes only its
-// own logits, which are right if the program reads the positions, and unused if they have no target.
+// own logits, which are right if the program reads the positions, and mean nothing if they have no target.
 static IdFindings find_restart(Context *context, const Executable *executable, const InputRule *rule,
-                               const TensorSet *inputs) {
+                               const TensorSet *inputs, const TensorSet *given) {
     const StoredTensor *tensor = tensor_set_find(inputs, rule->name);
     const Extents *extents = &tensor->extents;
     const Port *port = find_port(&executable->inputs, rule->name);
-    const InputRule *loss = executable->recipe.trains ? rule_of_kind(executable, RULE_NEXT_IDS) : NULL;
+    const InputRule *loss = rule_of_kind(executable, RULE_NEXT_IDS);
+    const Port *judged = loss ? find_port(&executable->inputs, loss->name) : NULL;
+    bool has_targets = judged ? judged->buffer != NO_BUFFER && find_given(executable, judged, given)
+                              : executable->recipe.trains;
+    bool frees_padding = !has_targets || (port && port->buffer != NO_BUFFER);
     const int64_t *positions = read_values(context, tensor, DTYPE_I64);
     const int64_t *targets = read_alike(context, inputs, loss ? loss->name : NULL, extents, DTYPE_I64);
     const float *mask = read_alike(context, inputs, rule->other, extents, DTYPE_F32);
@@ -157,8 +161,7 @@ static IdFindings find_restart(Context *context, const Executable *executable, c
         while (mask && first < row + length && mask[first] == 0)
             first++;
         for (int64_t i = first + 1; i < row + length; i++) {
-            bool is_free = mask && mask[i] == 0 &&
-                           ((port && port->buffer != NO_BUFFER) || (targets && targets[i] == loss->number));
+            bool is_free = mask && mask[i] == 0 && (frees_padding || (targets && targets[i] == loss->number));
             int64_t wanted = (int64_t)((uint64_t)positions[first] + (uint64_t)(i - first));
             if (is_free || positions[i] == wanted)
                 continue;
@@ -176,11 +179,12 @@ static IdFindings find_restart(Context *context, const Executable *executable, c
     return (IdFindings){0};
 }
 
-IdFindings check_positions(Context *context, const Executable *executable, const TensorSet *inputs) {
+IdFindings check_positions(Context *context, const Executable *executable, const TensorSet *inputs,
+                           const TensorSet *given) {
     IdFindings findings = {0};
     VEC_EACH (rule, &executable->input_rules)
-        if (!findings.error && rule->kind == RULE_CONSECUTIVE && tensor_set_find(inputs, rule->name))
-            findings = find_restart(context, executable, rule, inputs);
+        if (!findings.error && rule->kind == RULE_CONSECUTIVE && tensor_set_find(given, rule->name))
+            findings = find_restart(context, executable, rule, inputs, given);
     return findings;
 }
 

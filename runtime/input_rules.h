@@ -22,8 +22,9 @@ const Port *absent_input_behind(const Executable *executable, const char *output
 // has no default gets zeros, since no output that is kept depends on it.
 const TensorSet *complete_inputs(Context *context, const Evaluation *evaluation, const TensorSet *given);
 
-// Checks completed inputs for positions that do not go up by one.
-IdFindings check_positions(Context *context, const Executable *executable, const TensorSet *inputs);
+// Checks given positions for ones that do not go up by one. `inputs` are the given tensors, completed.
+IdFindings check_positions(Context *context, const Executable *executable, const TensorSet *inputs,
+                           const TensorSet *given);
 // Throws if a causal model's targets are its ids and not the next ones, or if it would drop a mask or
 // positions that matter. The tensors may hold any number of samples.
 void check_causal_inputs(Context *context, const Executable *executable, const TensorSet *given);

@@ -93,10 +93,12 @@ void add_random_inputs(Context *context, const Executable *executable, const int
     Evaluation evaluation = evaluate_formulas(context, executable, dims, 0);
     for (int i = 0; i < executable->inputs.count; i++) {
         const Port *port = &executable->inputs.items[i];
-        if (rule_gives_positions(find_input_rule(&executable->input_rules, port->name)))
+        const InputRule *rule = find_input_rule(&executable->input_rules, port->name);
+        if (rule_gives_positions(rule))
             continue;
         Extents extents = port_extents(context, &evaluation, port);
-        DType dtype = dtype_computed(port->declared);
+        // A mask must have zeros to hide anything.
+        DType dtype = rule && rule->kind == RULE_ONES ? DTYPE_I64 : dtype_computed(port->declared);
         int64_t count = extents_elements(&extents);
         host_require_room(context, count * dtype_bytes(dtype));
         void *values = allocate(context, (size_t)count, (size_t)dtype_bytes(dtype));

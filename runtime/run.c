@@ -56,6 +56,7 @@ static void check_ids_and_bind(Runner *runner, const TensorSet *given, const int
     Context *call = runner->call;
     const TensorSet *inputs = runner->inputs = complete_inputs(call, sizes_for(runner, dims), given);
     agree_on_inputs(call, runner->options.job, runner->executable, inputs, dims, "the start of a run");
+    report_ids(call, check_positions(call, runner->executable, inputs, given));
     report_ids(call, check_input_ids(call, sizes_for(runner, dims), inputs));
     session_bind(runner->session, dims);
 }

@@ -55,9 +55,11 @@ static void read_batch(Context *context, void *argument) {
     Reading *reading = &trainer->ahead;
     reading->stamp = dataset_stamp(reading->samples->dataset, reading->position);
     const Evaluation *evaluation = session_evaluation(trainer->session);
-    const TensorSet *inputs = complete_inputs(
-        context, evaluation, dataset_read(context, reading->samples->dataset, reading->position));
-    reading->findings = check_input_ids(context, evaluation, inputs);
+    const TensorSet *given = dataset_read(context, reading->samples->dataset, reading->position);
+    const TensorSet *inputs = complete_inputs(context, evaluation, given);
+    reading->findings = check_positions(context, evaluation->executable, inputs, given);
+    if (!reading->findings.error)
+        reading->findings = check_input_ids(context, evaluation, inputs);
     reading->inputs = inputs;
 }
 

@@ -3,6 +3,9 @@
 #include "tests/training/trainers.h"
 
 #define IDS "input_ids: i64[2, 4] = 3 9 4 7 8 2 6 1;"
+// The positions are as transformers makes them for generation.
+#define RIGHT_MASK "attention_mask: i64[2, 4] = 1 1 0 0;"
+#define RIGHT_PADDED RIGHT_MASK "position_ids: i64[2, 4] = 0 1 1 1;"
 
 static const struct {
     const char *family, *mesh;
@@ -62,6 +65,13 @@ TEST(ids_alone_give_logits) {
                                                 "token_type_ids: i64[2, 4] = 0")));
 }
 
+TEST(padding_at_the_end_may_have_any_position) {
+    shardc_model *model = open_family("qwen2", "");
+    const char *labels = _i ? "labels: i64[2, 4] = 3 9 -100 -100" : "";
+    assert_same_bits(run_model(model, NULL, make_tensors(TEXT(IDS RIGHT_PADDED "%s", labels))),
+                     run_model(model, NULL, make_tensors(TEXT(IDS RIGHT_MASK "%s", labels))));
+}
+
 static const struct {
     const char *options, *inputs, *message;
 } REFUSED[] = {
@@ -73,6 +83,7 @@ static const struct {
     {"", IDS "targets: i64[2, 4] = -100 9 4 7 -100 -100 6 1", "name it labels"},
     {"", IDS "position_ids: i64[2, 4] = 0 1 2 3 0 1 0 1", "position_ids[1, 2] is 0 and not 2"},
     {"", IDS "position_ids: i64[2, 4] = 0 1 1 2; attention_mask: i64[2, 4] = 1 1 0 1", "restart or skip"},
+    {"", IDS RIGHT_PADDED "labels: i64[2, 4] = 1", "position_ids[0, 2] is 1 and not 2"},
     {"", IDS "position_ids: i64[1, 4] = count", "the input position_ids is [1, 4]"},
     {"", IDS "attention_mask: f32[2, 1, 4, 4] = 0", "the input attention_mask is [2, 1, 4, 4]"},
     {"", IDS "inputs_embeds: f32[2, 4, 24] = 0", "refuses inputs_embeds"},
@@ -100,7 +111,7 @@ TEST(verifying_needs_no_targets) {
 TEST(samples_train_as_in_transformers) {
     double wanted = floats_of(open_tensors(padded("placed-qwen2")), "loss").values[0], held_out = 0;
     const char *options =
-        TEXT("dp=2 accumulate=2 batch=5 steps=2 optimizer=sgd lr=0.5 eval-data=%s", padded("masked"));
+        TEXT("tp=2 dp=2 accumulate=2 batch=5 steps=2 optimizer=sgd lr=0.5 eval-data=%s", padded("masked"));
     shardc_trainer *trainer =
         start(open_family("qwen2", TEXT("%s data=%s", options, padded("placed"))), NULL);
     must(shardc_trainer_evaluate(trainer, &held_out));
@@ -123,13 +134,51 @@ TEST(a_stream_does_not_train_a_masked_model) {
     assert_contains(start_error(open_family("bert_masked_lm", options), NULL), "not the next ids");
 }
 
+// As make_op_lists.py writes them.
+static void print_ops(Text *text, shardc_model *model) {
+    const shardc_op *ops = NULL;
+    int count = 0;
+    must(shardc_model_ops(model, "shard", &ops, &count));
+    for (int i = 0; i < count; i++) {
+        if (i == 0 || strcmp(ops[i].layer, ops[i - 1].layer) != 0)
+            text_printf(text, "\n%s:", ops[i].layer);
+        text_printf(text, " %s", ops[i].type);
+        if (ops[i].mesh_axis)
+            text_printf(text, "/%s", ops[i].mesh_axis);
+    }
+    text_add(text, "\n");
+}
+
+TEST(op_lists_are_those_of_release_0_1) {
+    const char *family = _i < COUNT_OF(FAMILIES) ? FAMILIES[_i].family : "bert";
+    const char *lists =
+        file_read(test_context, TEXT(PROJECT_FOLDER "/tests/hub/op_lists/%s.txt", family), 1 << 20).data;
+    Text listed = {.context = test_context};
+    for (const char *at = lists; (at = strchr(at, '#')); at++) {
+        const char *heading = TEXT("%.*s", (int)strcspn(at, "\n"), at);
+        text_add(&listed, heading);
+        print_ops(&listed, open_family(family, heading + strlen("# ")));
+    }
+    ck_assert_str_eq(text_string(&listed), lists);
+}
+
+TEST(a_mask_has_no_gradient) {
+    shardc_model *model = open_family("qwen2", "grad=logits");
+    shardc_tensors *outputs = run_model(model, NULL, make_tensors(IDS "attention_mask: f32[2, 4] = 0 1"));
+    for (int i = 0; i < shardc_tensors_count(outputs); i++)
+        ck_assert_str_ne(shardc_tensors_info(outputs, i).name, "grad.attention_mask");
+}
+
 void add_tests(TCase *tests) {
     tcase_add_loop_test(tests, padding_is_hidden_and_labels_are_followed, 0, COUNT_OF(FAMILIES));
     tcase_add_test(tests, samples_train_as_in_transformers);
     if (on_cuda())
         return;
     tcase_add_test(tests, an_unrolled_export_and_its_program_follow_them_too);
+    tcase_add_loop_test(tests, op_lists_are_those_of_release_0_1, 0, COUNT_OF(FAMILIES) + 1);
+    tcase_add_test(tests, a_mask_has_no_gradient);
     tcase_add_loop_test(tests, ids_alone_give_logits, 0, 2);
+    tcase_add_loop_test(tests, padding_at_the_end_may_have_any_position, 0, 2);
     tcase_add_loop_test(tests, what_cannot_be_followed_is_refused, 0, COUNT_OF(REFUSED));
     tcase_add_loop_test(tests, verifying_needs_no_targets, 0, 2);
     tcase_add_test(tests, a_stream_does_not_train_a_masked_model);
