@@ -73,7 +73,10 @@ static void print_query_grad(Printer *printer, const AttentionCall *call) {
 }
 
 static void print_key_grad(Printer *printer, const AttentionCall *call) {
-    call_attention(printer, call,
+    // It reads the mask only after its loop, so skipping that would just cost registers.
+    AttentionCall unskipped = *call;
+    unskipped.has[TILED_HIDDEN] = false;
+    call_attention(printer, &unskipped,
                    (AttentionKernel){"attention_key_grad", TILED_K, 1, 3, {{64, 16, 32}, {128, 16, 16}}});
 }
 

@@ -89,11 +89,25 @@ SC_FUNCTION void sc_weigh_for_keys(ScScores &scores, ScScores &slopes, float sca
 #pragma unroll
         for (int i = 0; i < SC_WARP_ROWS; i++) {
             const i64 key = first_key + i;
-            const bool seen = sc_key_is_shown(call, sample, key) && (!call->causal || key <= query);
+            const bool seen = key < call->keys && (!call->causal || key <= query);
             scores[j].of[i] = seen ? scores[j].of[i] * scale : -SC_INFINITY;
             sc_weigh_again(scores[j].of[i], slopes[j].of[i], own_log_sum, own_delta,
                            sc_dropout_factor(call, dropout, query, key));
         }
+    }
+}
+
+// No key's sums reach another's, so the loop that adds them up can do without the mask and its registers.
+template <int SIZE, int CHUNK>
+SC_FUNCTION void sc_clear_hidden(ScSums<SIZE, CHUNK> &sums, const ScAttention *call, i64 sample,
+                                 i64 first_key) {
+#pragma unroll
+    for (int i = 0; i < SC_WARP_ROWS; i++) {
+        if (!call->mask || sc_key_is_shown(call, sample, first_key + i))
+            continue;
+#pragma unroll
+        for (int c = 0; c * SC_WARP < SIZE; c++)
+            sums[c].of[i] = 0.0f;
     }
 }
 
@@ -140,6 +154,8 @@ SC_FUNCTION void sc_attention_key_grad(const ScAttention *call, const Q *q, cons
                 sc_add_weighted<KEY_SIZE, CHUNK>(k_sums, slopes, room.board, tile, q_rows);
             }
         }
+        sc_clear_hidden<KEY_SIZE, CHUNK>(k_sums, call, sample, first_key);
+        sc_clear_hidden<VALUE_SIZE, CHUNK>(v_sums, call, sample, first_key);
         const ScStrides k_strides = call->gradients[1], v_strides = call->gradients[2];
         sc_store_sums<KEY_SIZE, CHUNK>(k_gradient +
                                            sc_head_start(k_strides, sample, first_key, kv_head, KEY_SIZE),

@@ -122,7 +122,7 @@ SC_FUNCTION void sc_tensor_attention_key_grad(const ScAttention *call, const T *
 
         const ScStrides k_strides = call->gradients[1], v_strides = call->gradients[2];
         SC_EACH (i, ROWS / 8) {
-            // No key's sums reach another's, so the loop can do without the mask and its registers.
+            // As in sc_clear_hidden.
             if (call->mask && !sc_key_is_shown(call, sample, first_key + sc_lane_row(i)))
                 SC_EACH (j, SIZE / 4)
                     k_sums.of[i][j] = v_sums.of[i][j] = 0.0f;
