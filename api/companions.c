@@ -1,7 +1,7 @@
 // The files that go along with a model's weights when they are trained or exported.
 #include "api/internal.h"
 
-#include "runtime/model_files.h"
+#include "runtime/io/storage.h"
 
 #include <libgen.h>
 
@@ -9,25 +9,62 @@
 
 enum { MAX_COMPANION_BYTES = 256 << 20 };
 
-// A source or a program has the tokenizer of the folder whose weights it is given.
-static const char *home_of(Context *context, const shardc_model *model, const TensorSet *weights,
-                           const char *resumed) {
-    if (model->folder || resumed)
-        return model->folder ? model->folder : resumed;
-    if (weights && tensor_set_folder(weights))
-        return tensor_set_folder(weights);
-    const char *origin = weights && tensor_set_count(weights) ? tensor_set_at(weights, 0)->origin : "";
-    return model_part(context, origin) == PART_WEIGHTS ? dirname(format_string(context, "%s", origin)) : NULL;
+static const char *folder_of(Context *context, const char *path) {
+    return dirname(format_string(context, "%s", path));
+}
+
+// A file of weights may lie anywhere, so its folder counts only if that is plainly a model's.
+static const char *weights_home(Context *context, const TensorSet *weights) {
+    if (!weights || tensor_set_folder(weights))
+        return weights ? tensor_set_folder(weights) : NULL;
+    const StoredTensor *first = tensor_set_count(weights) ? tensor_set_at(weights, 0) : NULL;
+    if (!first || first->storage->in_memory)
+        return NULL;
+    const char *folder = folder_of(context, first->origin);
+    bool is_models = model_part(context, first->origin) == PART_WEIGHTS ||
+                     model_part(context, path_in(context, folder, HUB_CONFIG)) == PART_STRUCTURE;
+    return is_models ? folder : NULL;
+}
+
+static bool is_folders_source(Context *context, const shardc_model *model) {
+    return model->source &&
+           file_is_same(model->path, path_in(context, folder_of(context, model->path), MODEL_SOURCE));
+}
+
+Names model_homes(Context *context, const shardc_model *model, const TensorSet *weights,
+                  const char *resumed) {
+    const char *const folders[] = {resumed ? resumed : weights_home(context, weights),
+                                   model->folder                       ? model->folder
+                                   : is_folders_source(context, model) ? folder_of(context, model->path)
+                                                                       : NULL};
+    Names homes = {0};
+    for (int i = 0; i < COUNT_OF(folders); i++)
+        if (folders[i])
+            VEC_PUSH(context, &homes, folders[i]);
+    return homes;
+}
+
+static Names paths_of(Context *context, const char *folder, ModelPart part) {
+    Names names = model_files(context, folder), paths = {0};
+    VEC_EACH (name, &names)
+        if (model_part(context, path_in(context, folder, *name)) == part)
+            VEC_PUSH(context, &paths, path_in(context, folder, *name));
+    return paths;
+}
+
+// Those of the first folder that has any, since the files of two tokenizers must not mix.
+static Names first_paths(Context *context, const Names *homes, ModelPart part) {
+    Names paths = {0};
+    for (int i = 0; i < homes->count && !paths.count; i++)
+        paths = paths_of(context, homes->items[i], part);
+    return paths;
 }
 
 const char *model_tokenizer(Context *context, const shardc_model *model, const TensorSet *weights,
                             const char *resumed) {
-    const char *home = home_of(context, model, weights, resumed);
-    Names names = home ? model_files(context, home) : (Names){0};
-    VEC_EACH (name, &names)
-        if (model_part(context, path_in(context, home, *name)) == PART_TOKENIZER)
-            return path_in(context, home, *name);
-    return NULL;
+    Names homes = model_homes(context, model, weights, resumed),
+          paths = first_paths(context, &homes, PART_TOKENIZER);
+    return paths.count ? paths.items[0] : NULL;
 }
 
 static NamedFile *find_file(const NamedFiles *files, const char *name) {
@@ -47,30 +84,35 @@ static void keep_end_tokens(Context *context, NamedFiles *files, Bytes config) {
     VEC_PUSH(context, files, (NamedFile){GENERATION_CONFIG, {text, strlen(text)}});
 }
 
+static void add_files(Context *context, NamedFiles *files, Names paths) {
+    VEC_EACH (path, &paths) {
+        const char *name = strrchr(*path, '/') + 1;
+        if (!find_file(files, name))
+            VEC_PUSH(context, files, (NamedFile){name, file_read(context, *path, MAX_COMPANION_BYTES)});
+    }
+}
+
 Destination model_destination(Context *context, const shardc_model *model, const TensorSet *weights,
                               const char *resumed) {
     const Settings *settings = &model->settings;
     Destination destination = {
         .overwrites = settings->overwrites, .source = model->path, .advice = "name another folder"};
     NamedFiles *files = &destination.companions;
-    const char *home = home_of(context, model, weights, resumed);
-    Names names = home ? model_files(context, home) : (Names){0};
-    Bytes other_config = {0};
-    VEC_EACH (name, &names) {
-        const char *path = path_in(context, home, *name);
-        ModelPart part = model_part(context, path);
-        if (part == PART_WEIGHTS)
-            continue;
-        NamedFile file = {*name, file_read(context, path, MAX_COMPANION_BYTES)};
-        if (strcmp(*name, HUB_CONFIG) == 0)
-            other_config = file.bytes;
-        else if (part != PART_STRUCTURE || model->folder || file_is_same(path, model->path))
-            VEC_PUSH(context, files, file);
-    }
+    Names homes = model_homes(context, model, weights, resumed);
+    add_files(context, files, first_paths(context, &homes, PART_TOKENIZER));
+    VEC_EACH (home, &homes)
+        add_files(context, files, paths_of(context, *home, PART_EXTRA));
+    const char *source = model->hub ? path_in(context, model->folder, MODEL_SOURCE) : model->path;
+    if (model->hub ? path_exists(source)
+                   : model->folder || (is_folders_source(context, model) && model_is_pretrained(model)))
+        VEC_PUSH(context, files, (NamedFile){MODEL_SOURCE, file_read(context, source, MAX_SOURCE_BYTES)});
     if (model->hub)
         VEC_PUSH(context, files, (NamedFile){HUB_CONFIG, {0}});
-    else if (other_config.data)
-        keep_end_tokens(context, files, other_config);
+    for (int i = 0; i < homes.count && !model->hub; i++) {
+        const char *config = path_in(context, homes.items[i], HUB_CONFIG);
+        if (model_part(context, config) == PART_STRUCTURE)
+            keep_end_tokens(context, files, file_read(context, config, MAX_COMPANION_BYTES));
+    }
     const char *const read[] = {settings->config_path, settings->plan};
     for (int i = 0; i < COUNT_OF(read); i++)
         if (read[i])

@@ -128,14 +128,15 @@ static bool fits_config(const Export *export, const shardc_model *model) {
     return fits;
 }
 
-static void write_files(const Export *export, const Destination *destination, NewFolder *replacement) {
+static void write_files(const Export *export, const Destination *destination, json_t *metadata,
+                        NewFolder *replacement) {
     Context *context = export->context;
     const char *staging = new_folder_staging(replacement);
     Names earlier = destination_earlier(context, destination);
     NewFiles staged = destination_stage(context, destination, staging);
     VEC_EACH (file, &staged)
         new_file_commit(*file);
-    tensor_set_save_like(context, export->tensors, NULL, path_in(context, staging, MODEL_WEIGHTS),
+    tensor_set_save_like(context, export->tensors, metadata, path_in(context, staging, MODEL_WEIGHTS),
                          destination_model_for(context, destination, MODEL_WEIGHTS));
     new_folder_commit(replacement, &earlier, MODEL_WEIGHTS);
 }
@@ -175,7 +176,7 @@ static void export_model(Context *context, void *argument) {
     const char *text = weights ? source_marked_pretrained(work, source.graph, source.text) : source.text;
     destination_take_source(work, &destination, (Bytes){text, strlen(text)});
     destination_take_config(work, &destination, model, fits_config(&export, model));
-    write_files(&export, &destination, replacement);
+    write_files(&export, &destination, export_metadata(work, model, weights), replacement);
     for (int i = 0; i < tensor_set_count(export.tensors); i++)
         export.sizes.bytes_after += tensor_set_at(export.tensors, i)->storage->bytes;
     request->sizes = export.sizes;

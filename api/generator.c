@@ -51,11 +51,9 @@ static void compile(Context *context, void *argument) {
 // A text ends as the weights were trained to end it, so their folder comes before the model's.
 static void find_end_tokens(Context *context, void *argument) {
     Creation *creation = argument;
-    const char *folders[] = {creation->weights ? tensor_set_folder(creation->weights->set) : NULL,
-                             creation->model->folder};
-    for (int i = 0; i < COUNT_OF(folders) && creation->end_tokens.count == 0; i++)
-        if (folders[i])
-            creation->end_tokens = folder_end_tokens(context, folders[i]);
+    Names homes = model_homes(context, creation->model, creation->options.weights, NULL);
+    for (int i = 0; i < homes.count && creation->end_tokens.count == 0; i++)
+        creation->end_tokens = folder_end_tokens(context, homes.items[i]);
 }
 
 static void create(Context *context, void *argument) {

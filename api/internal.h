@@ -92,6 +92,8 @@ bool settings_fix_micro_batches(Context *context, const Settings *settings);
 bool settings_batch_suits_mesh(Context *context, const Settings *settings);
 // Whether that flag of training was given.
 bool settings_give(const Settings *settings, const char *name);
+// Its last value, or NULL.
+const char *settings_value(const Settings *settings, const char *name);
 // The training step to compile. False if the settings leave its optimizer open.
 bool settings_training_recipe(Context *context, const Settings *settings, Recipe *recipe);
 Recipe settings_generation_recipe(const Settings *settings);
@@ -155,10 +157,16 @@ SessionOptions model_session_options(shardc_model *model, const shardc_tensors *
 // Refuses to draw the weights of a pretrained model, and weights that were trained as another model. It gives
 // the options the step of a compressed checkpoint.
 void model_check_weights(const shardc_model *model, SessionOptions *options);
+bool model_is_pretrained(const shardc_model *model);
+// The consts for an export's weights to record, or NULL if they are neither trained with them nor set by -D.
+json_t *export_metadata(Context *context, const shardc_model *model, const TensorSet *weights);
 // These mark a model as one that needs its weights. `graph` is that of the text.
 const char *source_marked_pretrained(Context *context, const Graph *graph, const char *text);
 void program_mark_pretrained(const shardc_model *model, Executable *executable);
-// A file that shows that the model's ids are not bytes, or NULL. `weights` and `resumed` may be NULL.
+// The folders that may hold the model's tokenizer and end tokens, the nearest to the weights first. `weights`
+// and `resumed` may be NULL.
+Names model_homes(Context *context, const shardc_model *model, const TensorSet *weights, const char *resumed);
+// A file that shows that the model's ids are not bytes, or NULL.
 const char *model_tokenizer(Context *context, const shardc_model *model, const TensorSet *weights,
                             const char *resumed);
 // Without a folder. Its companions are the tokenizer's files and the settings for generation, from the folder

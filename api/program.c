@@ -84,6 +84,7 @@ void program_load(shardc_model *model, Bytes bytes) {
     settings->strategy = first->strategy;
     settings->target = (int)first->target;
     settings->recipe.precision = first->recipe.precision;
+    settings->has_precision = true;
     VEC_EACH (executable, &model->executables) {
         VEC_EACH (define, &settings->defines)
             apply_define(model, *executable, define);

@@ -34,27 +34,13 @@ const char *source_marked_pretrained(Context *context, const Graph *graph, const
                          text, ends_with(text, "\n") ? "" : "\n");
 }
 
-void program_mark_pretrained(const shardc_model *model, Executable *executable) {
-    const Settings *settings = &model->settings;
-    if ((settings->needs_weights || (model->folder && !settings->draws_weights)) &&
-        !value_of((Constants){executable->constants.items, executable->constants.count}, PRETRAINED))
-        VEC_PUSH(model->context, &executable->constants, (Constant){PRETRAINED, "true"});
-}
-
 // A family's source is cited as FOLDER/<llama.sg>.
 static bool is_in_family(const char *site) {
     return strstr(site, "/<") && strstr(site, ".sg>");
 }
 
-static void open_weights(Context *context, void *path) {
-    TensorSet *set = tensor_set_create(context);
-    tensor_set_add_safetensors(set, path);
-    if (checkpoint_provenance(context, set).constants)
-        throw_error(context, "a checkpoint does not show where its run began");
-}
-
 // An export's source and a program of a Hugging Face model show what they are even without the const.
-static bool is_pretrained(const shardc_model *model) {
+bool model_is_pretrained(const shardc_model *model) {
     Context *context = model->context;
     const char *stated = value_of(constants_of(model), PRETRAINED);
     if (stated)
@@ -67,12 +53,18 @@ static bool is_pretrained(const shardc_model *model) {
     }
     if (!ends_with(path_in(context, ".", model->path), "/" MODEL_SOURCE) || !path_exists(model->path))
         return false;
-    char *beside =
-        (char *)path_in(context, dirname(format_string(context, "%s", model->path)), MODEL_WEIGHTS);
-    Context *looking = context_scope(context);
-    bool has_weights = context_probe(looking, open_weights, beside);
-    context_destroy(looking);
-    return has_weights;
+    const char *beside = path_in(context, dirname(format_string(context, "%s", model->path)), MODEL_WEIGHTS),
+               *saved = settings_value(&model->settings, "save");
+    // A source that is trained into its own folder starts from drawn weights each time.
+    return path_exists(beside) && !(saved && file_is_same(beside, path_in(context, saved, MODEL_WEIGHTS)));
+}
+
+void program_mark_pretrained(const shardc_model *model, Executable *executable) {
+    const Settings *settings = &model->settings;
+    if ((settings->needs_weights ||
+         (!settings->draws_weights && (model->folder || model_is_pretrained(model)))) &&
+        !value_of((Constants){executable->constants.items, executable->constants.count}, PRETRAINED))
+        VEC_PUSH(model->context, &executable->constants, (Constant){PRETRAINED, "true"});
 }
 
 static bool is_defined(const Settings *settings, const char *name) {
@@ -114,17 +106,34 @@ static void take_provenance(const shardc_model *model, SessionOptions *options) 
     Provenance provenance = checkpoint_provenance(model->context, options->weights);
     if (!provenance.constants)
         return;
-    const char *origin = tensor_set_at(options->weights, 0)->origin;
+    const char *origin = provenance.origin;
     const CompressionSummary *compression =
         model->source ? &model->logical->model->compression : &model->executables.items[0]->compression;
-    // With --step, another compression is one that the user means to apply.
-    if (!compression->fingerprint || !model->settings.has_step)
-        provenance_require_compression(model->context, &provenance, origin, compression->fingerprint);
+    // A checkpoint that records it only in its state may have been trained with keys that are now refused,
+    // and no configuration matches it then.
+    if (!compression->fingerprint || !model->settings.has_step || provenance.is_in_weights)
+        provenance_require_compression(model->context, &provenance, compression->fingerprint);
     bool is_teacher = compression->teacher_mark && !provenance.compression;
     if (!is_teacher && !is_own_config(model, origin))
         require_constants(model, &provenance, origin);
     if (provenance.compression && !model->settings.has_step)
         options->step = provenance.updates;
+}
+
+json_t *export_metadata(Context *context, const shardc_model *model, const TensorSet *weights) {
+    bool sets_consts = false;
+    Constants constants = constants_of(model);
+    json_t *values = own_json(context, json_object());
+    VEC_EACH (constant, &constants) {
+        sets_consts |= is_defined(&model->settings, constant->name);
+        if (json_object_set(values, constant->name, own_json(context, json_string(constant->value))) != 0)
+            throw_error(context, "out of memory");
+    }
+    if (!weights || (!sets_consts && !checkpoint_provenance(context, weights).constants))
+        return NULL;
+    const char *text =
+        json_text(context, own_json(context, json_pack("{s:O}", "constants", values)), JSON_COMPACT);
+    return own_json(context, json_pack("{s:s}", KEY_MODEL, text));
 }
 
 void model_check_weights(const shardc_model *model, SessionOptions *options) {
@@ -133,10 +142,9 @@ void model_check_weights(const shardc_model *model, SessionOptions *options) {
         throw_usage(model->context, "--random-weights cannot go with --weights");
     if (options->weights)
         take_provenance(model, options);
-    else if (!draws && is_pretrained(model))
+    else if (!draws && model_is_pretrained(model))
         throw_usage(model->context,
                     "%s is a pretrained model, and holds no weights; give them with --weights, or draw them "
-                    "from --seed "
-                    "with --random-weights",
+                    "from --seed with --random-weights",
                     model->path);
 }

@@ -23,7 +23,8 @@ static const char *const OWN_TEXTS[] = {
     "<!DOCTYPE html>*: a plan by shardc</title>*",
     "<svg *<title>Loss of *",
     "{\"traceEvents\": \\[*",
-    "*{\n  \"version\": *\n  \"launch_seconds\": *",
+    "{\n  \"version\": *\"name\": \"this CPU, as measured\"*",
+    "// *\n{\n  \"version\": * with measured links\"*",
 };
 
 typedef struct {

@@ -10,11 +10,15 @@
 #include <sys/param.h>
 #include <unistd.h>
 
-bool settings_give(const Settings *settings, const char *name) {
+const char *settings_value(const Settings *settings, const char *name) {
+    const char *value = NULL;
     VEC_EACH (flag, &settings->training_flags)
-        if (strcmp(flag->name, name) == 0)
-            return true;
-    return false;
+        value = strcmp(flag->name, name) == 0 ? flag->value : value;
+    return value;
+}
+
+bool settings_give(const Settings *settings, const char *name) {
+    return settings_value(settings, name) != NULL;
 }
 
 static Config config_of(Context *context, const Settings *settings) {
@@ -46,7 +50,8 @@ static TrainSettings apply_flags(Context *context, const Settings *settings, Tra
         training.micro_batches = settings->chosen.micro_batches;
     if (settings->has_seed)
         training.seed = (int64_t)settings->session.seed;
-    training.precision = settings->recipe.precision;
+    if (settings->has_precision)
+        training.precision = settings->recipe.precision;
     if (training.precision != DTYPE_F16)
         training.scaling = (LossScaling){.initial = 1, .least = 1};
     return training;
@@ -104,11 +109,11 @@ static void end_decay(Context *context, const Settings *settings, const RateSche
 
 // `fresh` is as the run would be without the checkpoint. One that cannot be read is refused when it is
 // opened.
-static TrainSettings resume_course(Context *context, const Settings *settings, const Config *config,
+static TrainSettings resume_course(Context *context, const Settings *settings, Config *config,
                                    const TrainSettings *fresh, const char *folder) {
     Checkpoint checkpoint = checkpoint_glance(context, folder);
     TrainSettings saved = config->training;
-    course_resume(context, &checkpoint, config->json, &saved);
+    course_resume(context, &checkpoint, config->json, &config->training, &saved);
     TrainSettings training = apply_flags(context, settings, saved);
     training.resume = folder;
     end_decay(context, settings, &saved.rate, &training);

@@ -40,11 +40,6 @@ static int check_unread(const Arguments *arguments, const Materials *materials, 
     for (int i = 0, index = 0; i < COUNT_OF(sources); i++, index = 0)
         for (const char *source; (source = next_value(arguments, sources[i], &index));)
             is_read |= file_is_same(path, source);
-    // It would be taken for data, now or by the run that resumes.
-    int index = 0;
-    for (const char *data; (data = next_value(arguments, "--data", &index));)
-        if (is_in_folder(path, data))
-            return report_usage("%s %s lies in the folder of --data", flag, path);
     return is_read ? report_usage("%s %s would overwrite a file that this command reads", flag, path) : 0;
 }
 
@@ -69,6 +64,15 @@ int check_spared(const Arguments *arguments, const Materials *materials) {
     if (arguments->plot && !ends_with(arguments->plot, ".svg"))
         return report_usage("--plot writes SVG, so its file must end in .svg, which %s does not",
                             arguments->plot);
+    // It would be taken for data, now or by the run that resumes.
+    int index = 0;
+    for (const char *data; (data = next_value(arguments, "--data", &index));) {
+        if (arguments->save && is_in_folder(arguments->save, data))
+            return report_usage("--save %s lies in the folder of --data", arguments->save);
+        for (const DataFlag *file = written; file < written + COUNT_OF(written); file++)
+            if (file->value && is_in_folder(file->value, data))
+                return report_usage("%s %s lies in the folder of --data", file->flag, file->value);
+    }
     int status = 0;
     for (const DataFlag *file = written; file < written + COUNT_OF(written) && !status; file++) {
         for (const DataFlag *earlier = written; file->value && earlier < file; earlier++)

@@ -3,7 +3,7 @@
 
 #include "cli/cli.h"
 #include "support/clock.h"
-#include "support/folder.h"
+#include "support/text.h"
 
 #include <inttypes.h>
 #include <signal.h>
@@ -136,10 +136,7 @@ int train_model(const Arguments *arguments, const Materials *materials) {
     Training training = {arguments, .log = {.descriptor = -1}};
     int status = check_spared(arguments, materials);
     if (!status)
-        status = log_check(arguments);
-    // A run that is killed leaves its folder.
-    bool restarts =
-        (arguments->resumes_saved || arguments->resume) && arguments->save && path_exists(arguments->save);
+        status = log_check(&training.log, arguments);
     if (!status)
         status = report(shardc_trainer_create(materials->model, materials->weights, &training.trainer));
     // Only now, since they may lie in the folder of --save, and a run that cannot start should leave the log
@@ -148,7 +145,7 @@ int train_model(const Arguments *arguments, const Materials *materials) {
     if (!status && plots)
         status = report(shardc_check_replaceable(arguments->options, arguments->plot));
     if (!status)
-        status = log_open(&training.log, arguments, training.trainer, restarts, &training.plot);
+        status = log_open(&training.log, arguments, training.trainer, &training.plot);
     if (!status)
         status = confer(&training, 0);
     if (!status) {

@@ -52,15 +52,14 @@ int plot_save(const LossPlot *plot, const Arguments *arguments, int64_t last_ste
 typedef struct {
     const char *path;
     int descriptor; // -1 without a log
+    bool restarts;  // the run may be another attempt at one that was killed before it saved
 } TrainLog;
 
-// Only rank 0 of a job has a log. These two give an exit status. The first refuses, before anything is
-// loaded, a log that no resume could go on with.
-int log_check(const Arguments *arguments);
-// The lines of the steps that the trainer has taken stay, and are added to the plot. A run `restarts` if it
-// may be another attempt at one that was killed before it saved.
-int log_open(TrainLog *log, const Arguments *arguments, const shardc_trainer *trainer, bool restarts,
-             LossPlot *plot);
+// Only rank 0 of a job has a log. These two give an exit status. The first comes before the trainer is made,
+// and refuses a log that no resume could go on with.
+int log_check(TrainLog *log, const Arguments *arguments);
+// The lines of the steps that the trainer has taken stay, and are added to the plot.
+int log_open(TrainLog *log, const Arguments *arguments, const shardc_trainer *trainer, LossPlot *plot);
 // Gives 0 or the errno.
 int log_add(const TrainLog *log, const StepRecord *record);
 // Gives an exit status, after printing the cause unless it is 0.

@@ -39,6 +39,7 @@ static StepRecord record_of(const json_t *entry) {
 typedef struct {
     bool is_log;
     off_t kept;          // the length of the lines up to its step
+    int64_t last_kept;   // the step of the last of those
     int64_t first_later; // the step of the first line after those; 0 if there is none
     bool ends_alike;     // the last kept line has the step and the loss of the checkpoint
 } Survey;
@@ -60,6 +61,7 @@ static Survey survey_log(FILE *file, int64_t steps, double loss, LossPlot *plot)
         if (survey.is_log && !survey.first_later) {
             plot_add(plot, &record);
             survey.kept = ftello(file);
+            survey.last_kept = record.result.step;
             survey.ends_alike =
                 record.result.step == steps && (isnan(loss) || (float)record.result.loss == (float)loss);
         }
@@ -84,35 +86,58 @@ static int refuse(const char *path, const char *reason) {
     return report_usage("--log %s %s; name another file, or give --overwrite", path, reason);
 }
 
-int log_check(const Arguments *arguments) {
+// A run that is killed before it saves leaves its folder, which is then older than its log's last line.
+static bool may_restart(const Arguments *arguments) {
+    struct statx folder;
+    struct stat log;
+    return (arguments->resumes_saved || arguments->resume) && arguments->save &&
+           statx(AT_FDCWD, arguments->save, 0, STATX_BTIME, &folder) == 0 &&
+           stat(arguments->log, &log) == 0 &&
+           (!(folder.stx_mask & STATX_BTIME) || folder.stx_btime.tv_sec < log.st_mtim.tv_sec ||
+            (folder.stx_btime.tv_sec == log.st_mtim.tv_sec &&
+             folder.stx_btime.tv_nsec <= log.st_mtim.tv_nsec));
+}
+
+int log_check(TrainLog *log, const Arguments *arguments) {
+    *log = (TrainLog){arguments->log, -1, holds_lines(arguments->log) && may_restart(arguments)};
     bool may_replace = arguments->overwrites || arguments->resume || arguments->resumes_saved;
     return !may_replace && holds_lines(arguments->log)
                ? refuse(arguments->log, "is already there, and this run resumes nothing")
                : 0;
 }
 
-static void keep_copy(Context *context, void *argument) {
-    const char *path = argument, *name = NULL;
-    for (int number = 1; !name || path_exists(name); number++)
-        name = format_string(context, "%s.%d", path, number);
-    Bytes lines = file_read(context, path, SIZE_MAX);
-    NewFile *copy = new_file_open_like(context, name, path);
-    new_file_write(copy, lines.data, lines.length);
-    new_file_commit(copy);
-    fprintf(stderr, "note: %s has steps that this run takes again, so it is also kept as %s\n", path, name);
+typedef struct {
+    const char *path;
+    off_t kept;
+} Cut;
+
+// Runs repeat each other's losses, so nothing proves that the lines are this run's own.
+static void keep_dropped_lines(Context *context, void *argument) {
+    const Cut *cut = argument;
+    const char *name = format_string(context, "%s.dropped", cut->path);
+    Bytes earlier = path_exists(name) ? file_read(context, name, SIZE_MAX) : (Bytes){"", 0},
+          lines = file_read(context, cut->path, SIZE_MAX);
+    const char *start = (const char *)lines.data + MIN((size_t)cut->kept, lines.length),
+               *end = strrchr(start, '\n');
+    NewFile *file = new_file_open_like(context, name, cut->path);
+    new_file_write(file, earlier.data, earlier.length);
+    new_file_write(file, start, end ? (size_t)(end + 1 - start) : 0);
+    new_file_commit(file);
+    fprintf(stderr, "note: the lines of %s for steps that are taken again are moved to %s\n", cut->path,
+            name);
 }
 
-// Only then are the lines past the checkpoint sure to belong to no other.
-static bool goes_on_in_place(const Arguments *arguments, int64_t steps) {
+// The later lines of the log may then be those of another checkpoint.
+static bool saves_elsewhere(const Arguments *arguments) {
     struct stat saved, resumed;
-    return steps > 0 && arguments->save && stat(arguments->save, &saved) == 0 &&
-           (!arguments->resume || (stat(arguments->resume, &resumed) == 0 && saved.st_dev == resumed.st_dev &&
-                                   saved.st_ino == resumed.st_ino));
+    return arguments->save && arguments->resume && !arguments->resumes_saved &&
+           (stat(arguments->save, &saved) != 0 || stat(arguments->resume, &resumed) != 0 ||
+            saved.st_dev != resumed.st_dev || saved.st_ino != resumed.st_ino);
 }
 
 // A run may have gone past its last checkpoint. Those steps are taken again, so their lines go.
 static int make_way(const TrainLog *log, const Arguments *arguments, const shardc_trainer *trainer,
-                    bool restarts, LossPlot *plot) {
+                    LossPlot *plot) {
     int64_t steps = shardc_trainer_info(trainer).steps;
     FILE *file = fopen(log->path, "re");
     if (!file)
@@ -122,26 +147,24 @@ static int make_way(const TrainLog *log, const Arguments *arguments, const shard
     fclose(file);
     if (cause)
         return log_report(log, cause);
-    bool is_own = survey.is_log && (!survey.first_later || survey.ends_alike ||
-                                    (restarts && survey.first_later == steps + 1 && !survey.kept));
-    if (!is_own && !arguments->overwrites)
-        return refuse(log->path, survey.is_log ? "is the log of another run" : "is not a training log");
-    if (!is_own) {
+    bool is_own = !survey.first_later ? survey.ends_alike || survey.last_kept != steps || !steps
+                  : survey.kept       ? survey.ends_alike && !saves_elsewhere(arguments)
+                                      : survey.first_later == steps + 1 && log->restarts;
+    if (!(survey.is_log && is_own) && !arguments->overwrites)
+        return refuse(log->path, survey.is_log ? "has the steps of another run" : "is not a training log");
+    if (!survey.is_log || (!is_own && !survey.ends_alike)) {
         *plot = (LossPlot){0};
         survey.kept = 0;
     }
-    bool needs_copy = survey.first_later && !arguments->overwrites &&
-                      !(survey.ends_alike && goes_on_in_place(arguments, steps));
-    if (needs_copy && run_reporting(keep_copy, (void *)log->path))
+    if (survey.first_later && !arguments->overwrites &&
+        run_reporting(keep_dropped_lines, &(Cut){log->path, survey.kept}))
         return SHARDC_FAILED;
     return log_report(log, truncate(log->path, survey.kept) != 0 ? errno : 0);
 }
 
-int log_open(TrainLog *log, const Arguments *arguments, const shardc_trainer *trainer, bool restarts,
-             LossPlot *plot) {
+int log_open(TrainLog *log, const Arguments *arguments, const shardc_trainer *trainer, LossPlot *plot) {
     const char *path = arguments->log;
-    *log = (TrainLog){path, -1};
-    int status = holds_lines(path) ? make_way(log, arguments, trainer, restarts, plot) : 0;
+    int status = holds_lines(path) ? make_way(log, arguments, trainer, plot) : 0;
     if (status || !path || !is_first_rank())
         return status;
     int shared = shared_descriptor(path);

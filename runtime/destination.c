@@ -42,48 +42,68 @@ static const NamedFile *companion_named(const Destination *destination, const ch
     return NULL;
 }
 
-// An optimizer's state alone is what a first save leaves if it is killed.
-static const char *earlier_weights(Context *context, const char *folder) {
-    const char *whole = path_in(context, folder, MODEL_WEIGHTS);
-    if (path_exists(whole))
-        return whole;
-    Names names = model_files(context, folder);
-    VEC_EACH (name, &names) {
-        const char *path = path_in(context, folder, *name);
-        if (model_part(context, path) == PART_WEIGHTS && !starts_with(*name, "optimizer-"))
-            return path;
-    }
-    return NULL;
+static bool is_home(Context *context, const Destination *destination) {
+    return file_is_same(path_in(context, destination->folder, MODEL_SOURCE), destination->source);
 }
 
-static bool is_dropped(Context *context, const Destination *destination, const char *name, bool has_weights) {
+static bool is_spared(const Destination *destination, const char *path) {
+    VEC_EACH (spared, &destination->spared)
+        if (file_is_same(path, *spared))
+            return true;
+    return false;
+}
+
+// An optimizer's state alone is what a first save leaves if it is killed. Beside another model's source or
+// config, a lone file of safetensors is read as its weights, whatever its name.
+static const char *earlier_weights(Context *context, const Destination *destination) {
+    const char *folder = destination->folder, *whole = path_in(context, folder, MODEL_WEIGHTS), *lone = NULL;
+    if (path_exists(whole))
+        return whole;
+    Names names = folder_list(context, folder);
+    int candidates = 0;
+    bool has_structure = false;
+    VEC_EACH (name, &names) {
+        const char *path = path_in(context, folder, *name);
+        ModelPart part = model_part(context, path);
+        if (part == PART_WEIGHTS && !starts_with(*name, "optimizer-"))
+            return path;
+        has_structure |= part == PART_STRUCTURE;
+        if (part == PART_NONE && ends_with(*name, ".safetensors") && candidates++ == 0)
+            lone = path;
+    }
+    return has_structure && candidates == 1 && !is_home(context, destination) && !is_spared(destination, lone)
+               ? lone
+               : NULL;
+}
+
+static bool is_dropped(Context *context, const Destination *destination, const char *name,
+                       const char *weights) {
     const char *path = path_in(context, destination->folder, name);
     const NamedFile *companion = companion_named(destination, name);
     if (companion)
         return !file_holds(context, path, companion->bytes);
     ModelPart part = model_part(context, path);
     // A config.json would be read in place of a new source.
-    if (!has_weights)
+    if (!weights)
         return part == PART_STRUCTURE && companion_named(destination, MODEL_SOURCE);
-    bool is_home = file_is_same(path_in(context, destination->folder, MODEL_SOURCE), destination->source);
-    return part == PART_WEIGHTS || (part != PART_NONE && !is_home);
+    return part == PART_WEIGHTS || strcmp(path, weights) == 0 ||
+           (part != PART_NONE && !is_home(context, destination));
 }
 
 Names destination_earlier(Context *context, const Destination *destination) {
-    const char *folder = destination->folder, *weights = earlier_weights(context, folder);
+    const char *folder = destination->folder, *weights = earlier_weights(context, destination);
     Names names = folder_list(context, folder), earlier = {0};
     VEC_EACH (name, &names) {
         const char *path = path_in(context, folder, *name);
         if ((strcmp(*name, MODEL_WEIGHTS) == 0 || companion_named(destination, *name)) &&
             path_is_folder(path))
             throw_error(context, "cannot save in %s: %s is a folder", folder, path);
-        if (!is_dropped(context, destination, *name, weights != NULL))
+        if (!is_dropped(context, destination, *name, weights))
             continue;
-        VEC_EACH (spared, &destination->spared)
-            if (file_is_same(path, *spared))
-                throw_usage(context,
-                            "saving in %s would overwrite %s, which this command reads; name another folder",
-                            folder, path);
+        if (is_spared(destination, path))
+            throw_usage(context,
+                        "saving in %s would overwrite %s, which this command reads; name another folder",
+                        folder, path);
         VEC_PUSH(context, &earlier, *name);
     }
     if (earlier.count && !destination->overwrites)
@@ -108,7 +128,7 @@ void destination_require_plain(Context *context, const Destination *destination)
 
 const char *destination_model_for(Context *context, const Destination *destination, const char *name) {
     const char *path = path_in(context, destination->folder, name);
-    const char *weights = path_exists(path) ? NULL : earlier_weights(context, destination->folder);
+    const char *weights = path_exists(path) ? NULL : earlier_weights(context, destination);
     return weights ? weights : path;
 }
 

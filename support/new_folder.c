@@ -14,7 +14,7 @@
 #include <unistd.h>
 #include <xxhash.h>
 
-enum { MOST_LINKS = 10000, OPEN_FOLDERS = 16 };
+enum { MOST_LINKS = 10000, MOST_LINKS_TO_ADD = 100, OPEN_FOLDERS = 16 };
 
 struct NewFolder {
     Context *context;
@@ -22,7 +22,7 @@ struct NewFolder {
     const char *staging;       // within the target
     const char *twin;          // beside it: the new folder before the exchange, and the old one after
     Names dropped;
-    int links;
+    int links_left;
 };
 
 static int remove_entry(const char *path, const struct stat *status, int kind, struct FTW *place) {
@@ -86,7 +86,7 @@ static bool link_tree(NewFolder *folder, const char *original, const char *copy,
         const char *from = path_in(context, original, *name), *to = path_in(context, copy, *name);
         if (names_contain(dropped, *name) || strcmp(from, folder->staging) == 0 || lstat(to, &status) == 0)
             continue;
-        if (++folder->links > MOST_LINKS || lstat(from, &status) != 0 || status.st_dev != top.st_dev)
+        if (--folder->links_left < 0 || lstat(from, &status) != 0 || status.st_dev != top.st_dev)
             return false;
         if (S_ISDIR(status.st_mode) ? mkdir(to, S_IRWXU) != 0 || !link_tree(folder, from, to, &(Names){0})
                                     : link(from, to) != 0)
@@ -105,6 +105,7 @@ static bool holds_working_folder(const NewFolder *folder) {
 // Others may have added a file since the links were made. The new folder is in place, whatever fails here.
 static void finish_exchange(Context *context, void *argument) {
     NewFolder *folder = argument;
+    folder->links_left = MOST_LINKS;
     folder_sync(dirname(format_string(context, "%s", folder->target)));
     link_tree(folder, folder->twin, folder->target, &folder->dropped);
 }
@@ -170,8 +171,8 @@ void new_folder_commit(NewFolder *folder, const Names *dropped, const char *last
         if (names_contain(dropped, *name) || names_contain(&added, *name))
             VEC_PUSH(context, &old, *name);
     folder->dropped = old;
-    // With nothing to replace, there is no reason to disturb the folder's other users.
-    bool only_adds = old.count == 0 && present.count > 1;
-    if (only_adds || !exchange(folder))
+    // With nothing to replace, a folder that has much else in it is not worth disturbing.
+    folder->links_left = old.count ? MOST_LINKS : MOST_LINKS_TO_ADD;
+    if (!exchange(folder))
         move_one_by_one(folder, &added, last);
 }

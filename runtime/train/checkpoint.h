@@ -7,6 +7,8 @@
 #include "runtime/train/settings.h"
 #include "support/json.h"
 
+#include <sys/types.h>
+
 enum { CHECKPOINT_VERSION = 1 };
 
 // Keys of the files' metadata.
@@ -32,15 +34,24 @@ int64_t count_non_finite(Context *context, Session *session);
 
 // A folder that a trainer saves in. Only rank 0 touches it.
 typedef struct {
-    Context *context, *lock; // the second is a child of the first
-    Destination destination;
-    Names earlier;         // files of another model, which the next save replaces all at once
+    Context *context, *lock;       // the second is a child of the first
+    Destination destination;       // with an absolute path, since the program may change its working folder
+    const char *name;              // as the user gave it
+    ino_t own_folder, own_weights; // as they were at the start or the last save; 0 for no weights
+    Names earlier;                 // files of another model, which the next save replaces all at once
     Context *room, *spare; // they hold room on the disk for the next save and the one after it, or are NULL
-    int64_t file_bytes[3]; // the most that a save writes in the weights, the state and the companions
+    Ids file_bytes;        // the most that a save writes in each file
 } CheckpointFolder;
 
 // Throws if it holds a model, unless that is to be overwritten or `is_resumed`.
 CheckpointFolder *checkpoint_folder_open(Context *context, const Destination *destination, bool is_resumed);
+// Before a save. A folder that has been moved or removed is made again. If another model has come to lie
+// there, it stays, and the run goes on in a folder within.
+void checkpoint_folder_confirm(Context *context, CheckpointFolder *folder, int64_t steps);
+// After a save.
+void checkpoint_folder_remember(CheckpointFolder *folder);
+// Saves go to that folder within this one from now on.
+void checkpoint_folder_enter(CheckpointFolder *folder, const char *name);
 // Throws if the disk, a quota or a limit on files leaves no room for a checkpoint. A run that `saves_again`
 // needs room for two, since the first stays until the second is whole.
 void checkpoint_folder_reserve(Context *context, CheckpointFolder *folder, const Evaluation *evaluation,
@@ -70,15 +81,16 @@ Checkpoint checkpoint_glance(Context *context, const char *folder);
 
 // What a file of weights was trained as.
 typedef struct {
-    const json_t *constants; // NULL unless it is of a checkpoint
+    const json_t *constants; // NULL unless a file records it
     const char *compression; // as compression_setting gives it, or NULL
     int64_t updates;
+    const char *origin;
+    bool is_in_weights; // and not only in the state beside them
 } Provenance;
 
 Provenance checkpoint_provenance(Context *context, const TensorSet *weights);
 // Throws if they were trained with a compression, and that is not this one.
-void provenance_require_compression(Context *context, const Provenance *provenance, const char *subject,
-                                    uint64_t compression);
+void provenance_require_compression(Context *context, const Provenance *provenance, uint64_t compression);
 // The updates behind the weights, if they were trained with that compression; else -1.
 int64_t checkpoint_updates(Context *context, const TensorSet *weights, uint64_t compression);
 // How a checkpoint's settings name it.

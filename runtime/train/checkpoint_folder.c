@@ -4,6 +4,10 @@
 #include "support/file.h"
 
 #include <inttypes.h>
+#include <limits.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <sys/stat.h>
 #include <unistd.h>
 #include <xxhash.h>
 
@@ -30,6 +34,69 @@ void checkpoint_folder_tidy(Context *context, const char *folder, const char *cu
             unlink(path_in(tidying, folder, *name));
     folder_remove_abandoned(tidying, folder);
     context_destroy(tidying);
+}
+
+static ino_t inode_of(const char *folder, const char *name) {
+    char path[PATH_MAX];
+    struct stat status;
+    snprintf(path, sizeof path, "%s/%s", folder, name);
+    return stat(path, &status) == 0 ? status.st_ino : 0;
+}
+
+void checkpoint_folder_remember(CheckpointFolder *folder) {
+    folder->own_folder = inode_of(folder->destination.folder, ".");
+    folder->own_weights = inode_of(folder->destination.folder, MODEL_WEIGHTS);
+}
+
+static void take(CheckpointFolder *folder, bool is_resumed) {
+    Context *context = folder->context;
+    const Destination *destination = &folder->destination;
+    destination_claim(context_renew(context, &folder->lock), destination->folder);
+    destination_require_plain(context, destination);
+    Names earlier = is_resumed ? (Names){0} : destination_earlier(context, destination);
+    // One checkpoint replaces another by a single rename, if all else stays.
+    folder->earlier = (Names){0};
+    VEC_EACH (name, &earlier)
+        if (strcmp(*name, MODEL_WEIGHTS) != 0 && !is_state_file_name(*name))
+            folder->earlier = earlier;
+    checkpoint_folder_remember(folder);
+}
+
+CheckpointFolder *checkpoint_folder_open(Context *context, const Destination *destination, bool is_resumed) {
+    CheckpointFolder *folder = NEW(context, CheckpointFolder);
+    *folder = (CheckpointFolder){context, .destination = *destination, .name = destination->folder};
+    take(folder, is_resumed);
+    char *absolute = realpath(destination->folder, NULL);
+    if (!absolute)
+        throw_error(context, "cannot save in %s: %m", destination->folder);
+    defer(context, free, absolute);
+    folder->destination.folder = absolute;
+    return folder;
+}
+
+void checkpoint_folder_enter(CheckpointFolder *folder, const char *name) {
+    folder->destination.folder = path_in(folder->context, folder->destination.folder, name);
+    folder->name = path_in(folder->context, folder->name, name);
+    take(folder, false);
+}
+
+static void take_again(Context *context, void *folder) {
+    (void)context;
+    take(folder, false);
+}
+
+void checkpoint_folder_confirm(Context *context, CheckpointFolder *folder, int64_t steps) {
+    ino_t weights = inode_of(folder->destination.folder, MODEL_WEIGHTS);
+    if (inode_of(folder->destination.folder, ".") == folder->own_folder &&
+        (!weights || weights == folder->own_weights))
+        return;
+    // --overwrite was meant for what lay there at the start.
+    folder->destination.overwrites = false;
+    if (context_probe(context, take_again, folder))
+        return;
+    const char *outer = folder->name;
+    checkpoint_folder_enter(folder, format_string(context, "from-step-%" PRId64, steps));
+    notify(context, "another model or run has come into %s, so this run saves in %s", outer, folder->name);
 }
 
 static void free_hash(void *state) {

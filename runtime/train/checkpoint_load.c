@@ -45,10 +45,14 @@ static void parse_state(Context *context, const char *text, const char *path, Ch
                        "updates", &updates, "samples", &samples, "loss_scale", &scale, "last_overflow",
                        &last_overflow, "patience", &patience, "optimizer", &checkpoint->optimizer,
                        "constants", &checkpoint->constants, "settings", &checkpoint->settings) != 0)
-        throw_error(context, "%s is damaged: %s", path, error.text);
-    if (updates < 0 || updates > steps || steps > MAX_STEPS || samples < 0 || samples > steps * MAX_BATCH ||
-        scale < LEAST_LOSS_SCALE || scale > FLT_MAX || last_overflow < -1 || last_overflow > steps ||
-        patience < 0)
+        throw_error(context, "%s",
+                    json_error_code(&error) == json_error_out_of_memory
+                        ? "out of memory"
+                        : format_string(context, "%s is damaged: %s", path, error.text));
+    json_int_t inherited = json_integer_value(json_object_get(state, "inherited"));
+    if (inherited < 0 || inherited > MAX_STEPS || updates < 0 || updates > steps || steps > MAX_STEPS ||
+        samples < 0 || samples > steps * MAX_BATCH || scale < LEAST_LOSS_SCALE || scale > FLT_MAX ||
+        last_overflow < -1 || last_overflow > steps || patience < 0)
         throw_error(context, "%s is damaged: its state has a number out of range", path);
     if (!json_is_object(checkpoint->constants) || !json_is_object(checkpoint->settings))
         throw_error(context, "%s is damaged: the constants and the settings of its state must be objects",
@@ -59,6 +63,7 @@ static void parse_state(Context *context, const char *text, const char *path, Ch
     checkpoint->progress = (Progress){.steps = steps,
                                       .loss = json_is_number(loss) ? json_number_value(loss) : NAN,
                                       .updates = updates,
+                                      .inherited = inherited,
                                       .samples = samples,
                                       .loss_scale = scale,
                                       .last_overflow = last_overflow,
@@ -154,25 +159,24 @@ static void require_tensors(Context *context, const Checkpoint *checkpoint, cons
 
 static Provenance provenance_of(const Checkpoint *checkpoint) {
     return (Provenance){checkpoint->constants, metadata_text(checkpoint->settings, "config"),
-                        checkpoint->progress.updates};
+                        checkpoint->progress.inherited + checkpoint->progress.updates,
+                        .origin = checkpoint->folder};
 }
 
-void provenance_require_compression(Context *context, const Provenance *provenance, const char *subject,
-                                    uint64_t compression) {
+void provenance_require_compression(Context *context, const Provenance *provenance, uint64_t compression) {
     if (provenance->compression &&
         strcmp(provenance->compression, compression_setting(context, compression)) != 0)
         throw_error(
             context,
             "%s was trained with %s compression_training, and is another model without it; give the --config "
             "that it was trained with, or export it with that to make the compression permanent",
-            subject, compression ? "another" : "a");
+            provenance->origin, compression ? "another" : "a");
 }
 
 void checkpoint_require_fit(Context *context, const Checkpoint *checkpoint, const Evaluation *evaluation) {
     const Executable *executable = evaluation->executable;
     Provenance provenance = provenance_of(checkpoint);
-    provenance_require_compression(context, &provenance, checkpoint->folder,
-                                   executable->compression.fingerprint);
+    provenance_require_compression(context, &provenance, executable->compression.fingerprint);
     require_tensors(context, checkpoint, checkpoint->weights, evaluation, &executable->parameters);
     // A const such as the number of heads changes the model, but no shape.
     VEC_EACH (constant, &executable->constants) {
@@ -210,11 +214,12 @@ static void glance_at(Context *context, void *argument) {
 
 static void glance_at_model(Context *context, void *argument) {
     Glance *glance = argument;
-    const char *text = read_metadata(context, glance->weights, KEY_MODEL);
-    const json_t *model = parse_json_object(context, (Bytes){text, strlen(text)}, glance->weights);
-    glance->provenance =
-        (Provenance){json_object_get(model, "constants"), metadata_text(model, "compression"),
-                     MAX(json_integer_value(json_object_get(model, "updates")), 0)};
+    const char *text = metadata_text(safetensors_metadata(context, glance->weights), KEY_MODEL);
+    const json_t *model =
+        text ? parse_json_object(context, (Bytes){text, strlen(text)}, glance->weights) : NULL;
+    glance->provenance = (Provenance){
+        json_object_get(model, "constants"), metadata_text(model, "compression"),
+        MIN(MAX(json_integer_value(json_object_get(model, "updates")), 0), MAX_STEPS), .is_in_weights = true};
 }
 
 static Checkpoint state_beside(Context *context, const char *path) {
@@ -227,15 +232,26 @@ Checkpoint checkpoint_glance(Context *context, const char *folder) {
 }
 
 // The weights repeat it, since users delete or leave behind the large file of the state.
+static Provenance provenance_at(Context *context, const char *path) {
+    Glance glance = {.weights = path};
+    if (!context_probe(context, glance_at_model, &glance) || !glance.provenance.constants) {
+        Checkpoint checkpoint = state_beside(context, path);
+        glance.provenance = provenance_of(&checkpoint);
+    }
+    glance.provenance.origin = path;
+    return glance.provenance;
+}
+
 Provenance checkpoint_provenance(Context *context, const TensorSet *weights) {
-    const StoredTensor *first = tensor_set_count(weights) ? tensor_set_at(weights, 0) : NULL;
-    if (!first || first->storage->in_memory)
-        return (Provenance){0};
-    Glance glance = {.weights = first->origin};
-    if (context_probe(context, glance_at_model, &glance))
-        return glance.provenance;
-    Checkpoint checkpoint = state_beside(context, first->origin);
-    return provenance_of(&checkpoint);
+    Provenance provenance = {0};
+    const char *last = NULL;
+    for (int i = 0; i < tensor_set_count(weights) && !provenance.constants; i++) {
+        const StoredTensor *tensor = tensor_set_at(weights, i);
+        if (!tensor->storage->in_memory && tensor->origin != last)
+            provenance = provenance_at(context, tensor->origin);
+        last = tensor->origin;
+    }
+    return provenance;
 }
 
 const char *compression_setting(Context *context, uint64_t compression) {

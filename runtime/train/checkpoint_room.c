@@ -1,33 +1,21 @@
-// Takes a folder for checkpoints, and holds room for them there in files without a name. So a run learns of a
-// full disk before its first step, and others cannot take the room meanwhile.
+// Holds room for checkpoints in files without a name. So a run learns of a full disk before its first step,
+// and others cannot take the room meanwhile.
 #include "runtime/train/checkpoint.h"
 
 #include <errno.h>
 #include <fcntl.h>
 #include <sys/param.h>
 #include <sys/resource.h>
+#include <sys/stat.h>
 
 // Where the file system cannot allocate, the C library writes instead, so the job hears of each piece.
-enum { PIECE_BYTES = 256 << 20, ENTRY_BYTES = 160, SLACK_BYTES = 4096 };
+enum { PIECE_BYTES = 256 << 20, ENTRY_BYTES = 160, SLACK_BYTES = 4096, SIMILAR_SHARE = 64 };
 
 typedef struct {
     CheckpointFolder *folder;
     Context **holder;
     Job *job;
 } Reservation;
-
-CheckpointFolder *checkpoint_folder_open(Context *context, const Destination *destination, bool is_resumed) {
-    CheckpointFolder *folder = NEW(context, CheckpointFolder);
-    *folder = (CheckpointFolder){context, context_child(context), .destination = *destination};
-    destination_claim(folder->lock, destination->folder);
-    destination_require_plain(context, destination);
-    Names earlier = is_resumed ? (Names){0} : destination_earlier(context, destination);
-    // One checkpoint replaces another by a single rename, if all else stays.
-    VEC_EACH (name, &earlier)
-        if (strcmp(*name, MODEL_WEIGHTS) != 0 && !is_state_file_name(*name))
-            folder->earlier = earlier;
-    return folder;
-}
 
 static int allocate_file(int descriptor, int64_t bytes, Job *job) {
     // Past this limit, a program that does not ignore SIGXFSZ would be killed.
@@ -42,23 +30,41 @@ static int allocate_file(int descriptor, int64_t bytes, Job *job) {
     return cause;
 }
 
+static int64_t total_bytes(const CheckpointFolder *folder) {
+    int64_t total = 0;
+    VEC_EACH (bytes, &folder->file_bytes)
+        total += *bytes;
+    return total;
+}
+
 static void reserve(Context *context, void *argument) {
     const Reservation *reservation = argument;
     const CheckpointFolder *folder = reservation->folder;
-    const int64_t *bytes = folder->file_bytes;
     Context *holder = context_renew(folder->context, reservation->holder);
-    for (int i = 0; i < COUNT_OF(folder->file_bytes); i++) {
+    VEC_EACH (bytes, &folder->file_bytes) {
         int cause =
-            allocate_file(file_open_scratch(holder, folder->destination.folder), bytes[i], reservation->job);
+            allocate_file(file_open_scratch(holder, folder->destination.folder), *bytes, reservation->job);
         if (!cause)
             continue;
         context_destroy(holder);
         *reservation->holder = NULL;
-        throw_error(context, "%s has no room for a checkpoint of %s%s: %s", folder->destination.folder,
-                    short_bytes(context, bytes[0] + bytes[1] + bytes[2]),
+        throw_error(context, "%s has no room for a checkpoint of %s%s: %s", folder->name,
+                    short_bytes(context, total_bytes(folder)),
                     reservation->holder == &folder->spare ? " beside the one before it" : "",
                     strerror(cause));
     }
+}
+
+// What the first save gives back.
+static int64_t earlier_bytes(Context *context, const char *folder) {
+    int64_t bytes = 0;
+    Names names = model_files(context, folder);
+    VEC_EACH (name, &names) {
+        struct stat status;
+        bytes +=
+            lstat(path_in(context, folder, *name), &status) == 0 && status.st_nlink == 1 ? status.st_size : 0;
+    }
+    return bytes;
 }
 
 static int64_t bytes_of(Context *context, const Evaluation *evaluation, const Ports *ports,
@@ -77,16 +83,17 @@ void checkpoint_folder_reserve(Context *context, CheckpointFolder *folder, const
                                const json_t *run, bool saves_again, Job *job) {
     const Executable *executable = evaluation->executable;
     const Destination *destination = &folder->destination;
-    int64_t companions = 0;
+    Ids *bytes = &folder->file_bytes;
+    bytes->count = 0;
+    VEC_PUSH(folder->context, bytes,
+             bytes_of(context, evaluation, &executable->parameters, json_object_get(run, "constants")));
+    VEC_PUSH(folder->context, bytes, bytes_of(context, evaluation, &executable->moments, run));
     VEC_EACH (file, &destination->companions)
-        companions += (int64_t)file->bytes.length + SLACK_BYTES;
-    folder->file_bytes[0] =
-        bytes_of(context, evaluation, &executable->parameters, json_object_get(run, "constants"));
-    folder->file_bytes[1] = bytes_of(context, evaluation, &executable->moments, run);
-    folder->file_bytes[2] = companions;
+        VEC_PUSH(folder->context, bytes, (int64_t)file->bytes.length);
     reserve(context, &(Reservation){folder, &folder->room, job});
-    // An earlier checkpoint gives its room back at the first save.
-    if (saves_again && !checkpoint_glance(context, destination->folder).settings)
+    // The estimate of the headers is generous.
+    int64_t least = total_bytes(folder) - total_bytes(folder) / SIMILAR_SHARE;
+    if (saves_again && earlier_bytes(context, destination->folder) < least)
         reserve(context, &(Reservation){folder, &folder->spare, job});
 }
 

@@ -145,7 +145,9 @@ static const char *state_text(Context *context, const Progress *progress, json_t
                            "updates", (json_int_t)progress->updates, "samples", (json_int_t)progress->samples,
                            "loss", loss, "loss_scale", progress->loss_scale, "last_overflow",
                            (json_int_t)progress->last_overflow, "patience", (json_int_t)progress->patience));
-    if (json_object_update(state, run) != 0)
+    if (json_object_update(state, run) != 0 ||
+        (progress->inherited &&
+         json_object_set_new(state, "inherited", json_integer(progress->inherited)) != 0))
         throw_error(context, "out of memory");
     return json_text(context, state, JSON_COMPACT);
 }
@@ -153,7 +155,7 @@ static const char *state_text(Context *context, const Progress *progress, json_t
 static const char *model_text(Context *context, const Progress *progress, json_t *run) {
     json_t *model = json_pack("{s:O, s:O*, s:I}", "constants", json_object_get(run, "constants"),
                               "compression", json_object_get(json_object_get(run, "settings"), "config"),
-                              "updates", (json_int_t)progress->updates);
+                              "updates", (json_int_t)(progress->inherited + progress->updates));
     return json_text(context, own_json(context, model), JSON_COMPACT);
 }
 
@@ -211,9 +213,11 @@ static void save_in(Stream *stream, CheckpointFolder *folder, const Progress *pr
     context_destroy(folder->room);
     folder->room = folder->spare;
     folder->spare = NULL;
+    checkpoint_folder_confirm(context, folder, progress->steps);
     if (folder->earlier.count == 0) {
-        checkpoint_folder_tidy(context, destination->folder,
-                               write_files(stream, destination, destination->folder, progress, run));
+        const char *state = write_files(stream, destination, destination->folder, progress, run);
+        checkpoint_folder_remember(folder);
+        checkpoint_folder_tidy(context, destination->folder, state);
         return;
     }
     Context *replacing = context_scope(context);
@@ -221,6 +225,7 @@ static void save_in(Stream *stream, CheckpointFolder *folder, const Progress *pr
     write_files(stream, destination, new_folder_staging(replacement), progress, run);
     new_folder_commit(replacement, &folder->earlier, MODEL_WEIGHTS);
     folder->earlier.count = 0;
+    checkpoint_folder_remember(folder);
     context_destroy(replacing);
     destination_claim(context_renew(folder->context, &folder->lock), destination->folder);
 }

@@ -3,6 +3,7 @@
 #include "support/number.h"
 
 #include <float.h>
+#include <math.h>
 
 typedef enum { KIND_NUMBER, KIND_COUNT, KIND_SWITCH, KIND_CHOICE } Kind;
 
@@ -99,22 +100,27 @@ static unsigned sections_in(const json_t *config) {
 }
 
 void course_resume(Context *context, const Checkpoint *checkpoint, const json_t *config,
-                   TrainSettings *settings) {
+                   TrainSettings *configured, TrainSettings *settings) {
     unsigned sections = sections_in(config);
     for (const Field *field = FIELDS; field < FIELDS + COUNT_OF(FIELDS); field++) {
         json_t *pair = json_object_get(checkpoint->course, field->name);
-        double saved = 0, configured = 0;
+        double saved = 0, stated = 0;
         if (!pair)
             continue;
-        if (json_unpack(pair, "[FF]", &saved, &configured) != 0 || saved < field->least ||
-            saved > field->most)
+        if (json_unpack(pair, "[FF]", &saved, &stated) != 0 || fmin(saved, stated) < field->least ||
+            fmax(saved, stated) > field->most)
             throw_error(context, "the checkpoint to resume is damaged: its state has no valid %s",
                         field->name);
-        if (!(sections & field->sections) || get(settings, field) == configured)
+        if (!(sections & field->sections) || get(settings, field) == stated) {
             put(settings, field, saved);
+            put(configured, field, stated);
+        }
     }
     const char *shuffle = json_string_value(json_object_get(checkpoint->settings, "shuffle")),
                *seed = json_string_value(json_object_get(checkpoint->settings, "seed"));
+    const char *precision = json_string_value(json_object_get(checkpoint->settings, "dtype"));
+    for (DType dtype = 0; precision && dtype_is_float(dtype); dtype++)
+        settings->precision = strcmp(precision, dtype_name(dtype)) == 0 ? dtype : settings->precision;
     settings->shuffles = shuffle && strcmp(shuffle, "on") == 0;
     if (seed && !parse_integer(seed, &settings->seed))
         throw_error(context, "the checkpoint to resume is damaged: its state has no valid seed");

@@ -76,7 +76,7 @@ Dataset *dataset_open(Context *context, const Names *paths, const DataReading *r
                       uint64_t seed) {
     Dataset *dataset = NEW(context, Dataset);
     *dataset = (Dataset){reading->batch, .shuffles = shuffles, .seed = seed};
-    Names files = data_paths(context, paths);
+    Names files = data_paths(context, paths, &reading->held_out);
     for (int i = 0; i < files.count; i++) {
         DataFile file = data_file_open(context, files.items[i], reading, i < MOST_OPEN_FILES);
         if (i > 0)

@@ -10,7 +10,7 @@
 #include <sys/param.h>
 #include <xxhash.h>
 
-enum { SHOWN_NAMES = 8, HASHED_PIECES = 256, HASHED_BYTES = 16 << 10 };
+enum { SHOWN_NAMES = 8, HASHED_BYTES = 16 << 10 };
 
 typedef struct {
     DataFile *file;
@@ -271,10 +271,10 @@ void data_file_read(Context *context, const DataFile *file, const Feed *feed, co
     context_destroy(work);
 }
 
-uint64_t data_file_fingerprint(Context *context, const DataFile *file) {
+uint64_t data_file_fingerprint(Context *context, const DataFile *file, int64_t pieces) {
     Context *work = context_scope(context);
     int descriptor = data_file_descriptor(work, file);
-    int64_t length = file->status.st_size, step = MAX(length / HASHED_PIECES, HASHED_BYTES);
+    int64_t length = file->status.st_size, step = MAX(length / pieces, HASHED_BYTES);
     char *piece = allocate(work, HASHED_BYTES, 1);
     uint64_t hash = (uint64_t)length;
     for (int64_t start = 0; start < length; start += step) {

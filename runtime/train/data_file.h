@@ -13,6 +13,7 @@ typedef struct {
     const Executable *executable;
     int64_t batch;
     const char *token_type, *tokenizer; // as in TokenHints
+    Names held_out;
 } DataReading;
 
 // An input's sample n is `stride` rows of the tensor, from row n x stride + shift.
@@ -35,8 +36,9 @@ typedef struct {
 
 typedef VEC(DataFile) DataFiles;
 
-// The files that these paths of files and folders stand for, in order.
-Names data_paths(Context *context, const Names *given);
+// The files that these paths of files and folders stand for, in order. A folder does not stand for a file
+// that is held out.
+Names data_paths(Context *context, const Names *given, const Names *held_out);
 
 // A stream that is too short has no samples. The file stays open as long as the context only if `stays_open`.
 DataFile data_file_open(Context *context, const char *path, const DataReading *reading, bool stays_open);
@@ -46,7 +48,7 @@ int data_file_descriptor(Context *context, const DataFile *file);
 // Those samples of the feed, one after another. A feed without axes has one value for all.
 void data_file_read(Context *context, const DataFile *file, const Feed *feed, const int64_t *samples,
                     int count, void *values);
-// A hash of all of a small file, and of pieces from all over a large one.
-uint64_t data_file_fingerprint(Context *context, const DataFile *file);
+// A hash of that many pieces from all over the file, or of all of it if they cover it.
+uint64_t data_file_fingerprint(Context *context, const DataFile *file, int64_t pieces);
 
 #endif

@@ -3,6 +3,10 @@
 #include "runtime/train/trainer.h"
 
 #include <inttypes.h>
+#include <sys/param.h>
+
+// Of all files of the data together, so that a large corpus does not hold up the start.
+enum { HASHED_PIECES = 4096, LEAST_PIECES = 4 };
 
 // What decides the data and the masks of the steps to come, and where the learning rate's decay ends.
 static json_t *settings_to_repeat(const Trainer *trainer) {
@@ -33,17 +37,34 @@ static json_t *constants_of(Context *context, const Executable *executable) {
     return constants;
 }
 
+static const char *hash_of(Context *context, const DataFile *file, int64_t pieces) {
+    return format_string(context, "%016" PRIx64, data_file_fingerprint(context, file, pieces));
+}
+
 // By name alone, since the folder may be elsewhere on another machine.
 static json_t *files_of(Context *context, const Dataset *dataset) {
     json_t *files = own_json(context, json_array());
+    int64_t pieces = MAX(HASHED_PIECES / dataset_files(dataset)->count, LEAST_PIECES);
     VEC_EACH (file, dataset_files(dataset)) {
         json_t *entry =
-            json_pack("{s:O, s:s}", "name", json_lenient_string(context, basename(file->path)), "hash",
-                      format_string(context, "%016" PRIx64, data_file_fingerprint(context, file)));
+            json_pack("{s:O, s:I, s:s}", "name", json_lenient_string(context, basename(file->path)), "pieces",
+                      (json_int_t)pieces, "hash", hash_of(context, file, pieces));
         if (json_array_append(files, own_json(context, entry)) != 0)
             throw_error(context, "out of memory");
     }
     return files;
+}
+
+static bool is_same_file(const Trainer *trainer, size_t index, const json_t *saved) {
+    const json_t *now = json_array_get(json_object_get(trainer->run, "data"), index);
+    json_int_t pieces = json_integer_value(json_object_get(saved, "pieces"));
+    const char *hash = json_string_value(json_object_get(saved, "hash"));
+    if (!now || !hash || pieces < 1)
+        return false;
+    return strcmp(hash, pieces == json_integer_value(json_object_get(now, "pieces"))
+                            ? json_string_value(json_object_get(now, "hash"))
+                            : hash_of(trainer->call, &dataset_files(trainer->training.dataset)->items[index],
+                                      pieces)) == 0;
 }
 
 json_t *trainer_describe_run(const Trainer *trainer) {
@@ -60,8 +81,7 @@ json_t *trainer_describe_run(const Trainer *trainer) {
 static void report_other_data(const Trainer *trainer, const Checkpoint *checkpoint) {
     const json_t *now = json_object_get(trainer->run, "data"), *saved = checkpoint->data;
     size_t same = 0;
-    while (same < json_array_size(now) && json_equal(json_object_get(json_array_get(now, same), "hash"),
-                                                     json_object_get(json_array_get(saved, same), "hash")))
+    while (is_same_file(trainer, same, json_array_get(saved, same)))
         same++;
     if (!now || !saved || (same == json_array_size(now) && same == json_array_size(saved)))
         return;

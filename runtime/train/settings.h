@@ -68,10 +68,11 @@ typedef struct TrainSettings {
 
 // What a checkpoint holds besides tensors.
 typedef struct {
-    int64_t steps;   // taken, skipped ones too
-    int64_t updates; // that changed the weights
-    int64_t samples; // read so far
-    double loss;     // of the last step, by which its log is known; NaN if there is none
+    int64_t steps;     // taken, skipped ones too
+    int64_t updates;   // that changed the weights
+    int64_t inherited; // updates under the same compression before this run, which its schedule counts too
+    int64_t samples;   // read so far
+    double loss;       // of the last step, by which its log is known; NaN if there is none
     double loss_scale;
     int64_t last_overflow;
     int64_t patience; // overflows until a dynamic scale falls; with a fixed one, overflows in a row

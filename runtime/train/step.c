@@ -8,6 +8,7 @@
 
 #include <inttypes.h>
 #include <math.h>
+#include <sys/param.h>
 
 enum { LOSS, NORM, SCALARS };
 
@@ -116,10 +117,13 @@ static Batch load_batch(Trainer *trainer, Context *context, Samples *samples, in
     RankFeed feed = {trainer->current.inputs, was_read_ahead,
                      .random = {[RANDOM_SEED] = (int64_t)trainer->seed,
                                 [RANDOM_STEP] = trainer->progress.steps,
-                                [RANDOM_UPDATES] = trainer->progress.updates}};
+                                [RANDOM_UPDATES] = trainer->progress.inherited + trainer->progress.updates}};
     for (int clock = 0; clock < CLOCKS; clock++)
-        fill_controls(&trainer->settings, &trainer->progress,
-                      clock ? trainer->executable->compression.starts[clock - 1] : 0, feed.controls[clock]);
+        fill_controls(
+            &trainer->settings, &trainer->progress,
+            clock ? MAX(trainer->executable->compression.starts[clock - 1] - trainer->progress.inherited, 0)
+                  : 0,
+            feed.controls[clock]);
     Batch batch = {
         context,
         samples,

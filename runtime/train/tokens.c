@@ -34,6 +34,7 @@ static void refuse_containers(Context *context, const TensorFile *file) {
         {"PK\3\4", "a zip archive, such as .npz or .pt", "save the tokens as .npy"},
         {"\x1F\x8B\x08", "a gzip archive", "decompress it first"},
         {"\x28\xB5\x2F\xFD", "a Zstandard archive", "decompress it first"},
+        {"BZh91AY&SY", "a bzip2 archive", "decompress it first"},
         {"\3757zXZ", "an xz archive", "decompress it first"},
         {"PAR1\x15", "a Parquet table", "save its text as a text file, or its tokens as .npy"},
         {"ARROW1", "an Arrow table", "save its text as a text file, or its tokens as .npy"},
@@ -166,8 +167,8 @@ static bool may_be_bytes(Bytes probed, const TokenHints *hints) {
     unsigned odd_bits = 0;
     for (size_t i = 1; i < probed.length; i += 2)
         odd_bits |= bytes[i];
-    return !hints->tokenizer &&
-           (!memchr(bytes, 0, probed.length) || (hints->vocabulary <= UINT8_MAX + 1 && odd_bits));
+    return !hints->tokenizer && (!memchr(bytes, 0, probed.length) || (hints->vocabulary <= UINT8_MAX + 1 &&
+                                                                      odd_bits && !has_upper_halves(probed)));
 }
 
 static TokenStream open_untyped_ids(Context *context, const TensorFile *file, int64_t vocabulary) {

@@ -12,7 +12,8 @@ static Samples open_samples(const Trainer *trainer, const Names *paths, bool shu
     Context *context = trainer->context, *call = trainer->call;
     const Executable *executable = trainer->executable;
     const TrainSettings *settings = &trainer->settings;
-    DataReading reading = {executable, settings->batch, settings->token_type, settings->tokenizer};
+    DataReading reading = {executable, settings->batch, settings->token_type, settings->tokenizer,
+                           paths == &settings->data ? settings->held_out : (Names){0}};
     const Dataset *dataset = dataset_open(context, paths, &reading, shuffles, trainer->seed);
     const int64_t *dims = check_inputs(call, executable, dataset_read(call, dataset, 0));
     return (Samples){dataset, duplicate(context, dims, (size_t)executable->dims.count, sizeof *dims), false};
@@ -98,7 +99,7 @@ Trainer *trainer_create(Context *context, const Executable *executable, const Tr
     trainer->loading = context_child(context);
     options.batching = batching_of(trainer);
     if (settings->data.count) {
-        trainer->training = open_samples(trainer, &settings->data, settings->shuffles);
+        trainer->training = open_samples(trainer, &trainer->settings.data, settings->shuffles);
         notify(context, "%s", dataset_describe(trainer->call, trainer->training.dataset));
     }
     if (options.step)
@@ -112,6 +113,9 @@ Trainer *trainer_create(Context *context, const Executable *executable, const Tr
         trainer->run = trainer_describe_run(trainer);
     if (settings->resume)
         resume(trainer, &options);
+    else if (options.weights && executable->compression.fingerprint)
+        trainer->progress.inherited =
+            MAX(checkpoint_updates(trainer->call, options.weights, executable->compression.fingerprint), 0);
     trainer_agree(trainer, options.job, trainer->checkpoint.state_file);
     trainer->session = session_create(context, executable, options);
     if (settings->data.count)
@@ -198,18 +202,21 @@ void trainer_save(Trainer *trainer) {
 const char *trainer_rescue(Trainer *trainer) {
     Context *call = trainer_start_call(trainer);
     CheckpointFolder *folder = trainer->folder;
-    const char *path = trainer->settings.save;
-    bool holds_model = folder && (folder->earlier.count || path_exists(path_in(call, path, MODEL_WEIGHTS)));
-    if (job_any(call, session_job(trainer->session), trainer->has_diverged && holds_model,
-                "the start of the save"))
-        path = path_in(call, path, format_string(call, "diverged-%" PRId64, trainer->progress.steps));
-    if (folder && path != trainer->settings.save) {
-        Destination inner = folder->destination;
-        inner.folder = path;
+    bool holds_model = folder && (folder->earlier.count ||
+                                  path_exists(path_in(call, folder->destination.folder, MODEL_WEIGHTS)));
+    const char *inner = format_string(call, "diverged-%" PRId64, trainer->progress.steps);
+    if (!job_any(call, session_job(trainer->session), trainer->has_diverged && holds_model,
+                 "the start of the save")) {
+        save(trainer, folder);
+        return trainer->settings.save;
+    }
+    CheckpointFolder within = {0};
+    if (folder) {
         context_destroy(folder->room);
         folder->room = NULL;
-        folder = checkpoint_folder_open(call, &inner, false);
+        within = (CheckpointFolder){call, .destination = folder->destination, .name = folder->name};
+        checkpoint_folder_enter(&within, inner);
     }
-    save(trainer, folder);
-    return path;
+    save(trainer, &within);
+    return path_in(call, trainer->settings.save, inner);
 }

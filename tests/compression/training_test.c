@@ -77,8 +77,8 @@ TEST(an_l1_mask_is_that_of_the_first_weights) {
     const char *all = config_option(pruning("sparse", "l1", 1, "", "['a']"));
     assert_contains(start_error(open_with_data(source, "x: f32[1, 2] = 1", all), open_tensors("saved")),
                     "was trained with another compression_training");
-    assert_tensors(run_model(open_text(source, TEXT("%s step=9", all)), open_tensors("saved"),
-                             make_tensors("x: f32[1, 2] = 1")),
+    must(shardc_tensors_save(open_tensors("saved"), "bare"));
+    assert_tensors(run_model(open_text(source, all), open_tensors("bare"), make_tensors("x: f32[1, 2] = 1")),
                    make_tensors("loss: f32[] = 2"), "another ratio");
     assert_contains(notices(), "keeps 1, but dense_ratio asks for 2");
 }

@@ -233,8 +233,7 @@ TEST(the_end_tokens_of_the_weights_come_first) {
     ck_assert_str_eq(generate(generator_of(model, open_tensors(tuned)), "max-new-tokens=8", HUB_PROMPT).added,
                      "14,38");
     shardc_tensors *file = open_tensors(scratch_path("tuned/model.safetensors"));
-    ck_assert_str_eq(generate(generator_of(model, file), "max-new-tokens=8", HUB_PROMPT).added,
-                     "14,38,38,2,51,2,0");
+    ck_assert_str_eq(generate(generator_of(model, file), "max-new-tokens=8", HUB_PROMPT).added, "14,38");
     scratch_file("tuned/generation_config.json", double_quoted("{'eos_token_id': '38'}"));
     assert_contains(
         generate_error(open_path(tuned, ""), "max-new-tokens=8", HUB_PROMPT),

@@ -98,8 +98,10 @@ TEST(a_rerun_keeps_the_checkpoint_and_the_log) {
     EXPECT(0, "train m --steps 4 --save out --resume out/ --log out/log" TRAIN_ON_IDS);
     ck_assert(saved_number("out", "steps") == 4 && lines_of("out/log") == 4);
     EXPECT(0, "train m --steps 2 --lr 0.1 --save early" TRAIN_ON_IDS);
+    assert_contains(EXPECT(2, "train m --steps 3 --resume early --save fork --log out/log" TRAIN_ON_IDS).err,
+                    "has the steps of another run");
     EXPECT(0, "train m --steps 3 --resume early --log out/log" TRAIN_ON_IDS);
-    ck_assert(lines_of("out/log") == 3 && lines_of("out/log.1") == 4);
+    ck_assert(lines_of("out/log") == 3 && lines_of("out/log.dropped") == 2);
     EXPECT(0, "train m --steps 1 --save out --log out/log --overwrite" TRAIN_ON_IDS);
     ck_assert(saved_number("out", "steps") == 1 && lines_of("out/log") == 1);
 }
@@ -110,7 +112,7 @@ TEST(a_restart_without_a_checkpoint_keeps_the_earlier_log) {
     ck_assert_int_eq(mkdir("out", 0777), 0);
     EXPECT(0, "train m --steps 3 --log out/log" TRAIN_ON_IDS);
     EXPECT(0, "train m --steps 2 --save out --auto-resume --log out/log" TRAIN_ON_IDS);
-    ck_assert(lines_of("out/log") == 2 && lines_of("out/log.1") == 3);
+    ck_assert(lines_of("out/log") == 2 && lines_of("out/log.dropped") == 3);
 }
 
 TEST(a_replacement_is_as_private_as_the_file_was) {

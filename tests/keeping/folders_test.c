@@ -115,6 +115,33 @@ TEST(an_export_keeps_a_written_model_and_a_tokenizer) {
     }
 }
 
+TEST(weights_of_any_name_count_beside_a_source) {
+    write_llama();
+    ck_assert_int_eq(mkdir("mine", 0777), 0);
+    scratch_file("mine/model.sg", MINE);
+    write_tensors("mine/best.safetensors", "a.weight: f32[1, 2] = 1; a.bias: f32[1] = 0");
+    assert_contains(EXPECT(2, "train m --steps 1 --save mine" TRAIN_ON_IDS).err,
+                    "would overwrite mine/best.safetensors");
+    EXPECT(0, "export m -o mine --overwrite");
+    EXPECT(0, "export m -o fresh");
+    ck_assert_str_eq(listing_of("mine", true), listing_of("fresh", true));
+}
+
+TEST(a_run_saves_over_no_model_that_has_come_since_its_start) {
+    shardc_trainer *trainer = start(open_small("save=out"), NULL);
+    take_steps(trainer, 1);
+    ck_assert(mkdir("elsewhere", 0777) == 0 && rmdir("out") == 0 && chdir("elsewhere") == 0);
+    must(shardc_trainer_save(trainer));
+    ck_assert(chdir("..") == 0 && saved_number("out", "steps") == 1 && rename("out", "moved") == 0);
+    train_and_save(open_small("save=out"), NULL, 5);
+    for (int step = 2; step <= 3; step++) {
+        take_steps(trainer, 1);
+        must(shardc_trainer_save(trainer));
+        ck_assert(saved_number("out", "steps") == 5 && saved_number("out/from-step-2", "steps") == step);
+    }
+    assert_contains(notices(), "this run saves in out/from-step-2");
+}
+
 TEST(a_checkpoint_leaves_no_file_of_the_model_that_it_overwrites) {
     write_llama();
     add_own_files("m");
@@ -134,8 +161,9 @@ TEST(what_is_saved_from_an_export_has_its_source_and_tokenizer) {
     EXPECT(0, "export m --config rows.json --step 9 -o small");
     EXPECT(0, "train small --steps 1 --save tuned" TRAIN_ON_IDS);
     EXPECT(0, "train small/model.sg --weights small --steps 1 --save named" TRAIN_ON_IDS);
+    EXPECT(0, "train small/model.sg --resume named --steps 2 --save resumed" TRAIN_ON_IDS);
     EXPECT(0, "export tuned --packed -o packed");
-    static const char *const folders[] = {"small", "tuned", "named", "packed"};
+    static const char *const folders[] = {"small", "tuned", "named", "resumed", "packed"};
     for (int i = 0; i < COUNT_OF(folders); i++) {
         EXPECT(0, TEXT("run %s" RUN_ON_IDS, folders[i]));
         ck_assert_str_eq(text_of(TEXT("%s/tokenizer.json", folders[i])), "{}");
@@ -162,6 +190,8 @@ void add_tests(TCase *tests) {
     tcase_add_test(tests, an_export_keeps_a_written_model_and_a_tokenizer);
     tcase_add_test(tests, a_checkpoint_leaves_no_file_of_the_model_that_it_overwrites);
     tcase_add_test(tests, what_is_saved_from_an_export_has_its_source_and_tokenizer);
+    tcase_add_test(tests, weights_of_any_name_count_beside_a_source);
+    tcase_add_test(tests, a_run_saves_over_no_model_that_has_come_since_its_start);
     if (!SANITIZED)
         tcase_add_test(tests, an_export_holds_one_matrix_at_a_time);
 }

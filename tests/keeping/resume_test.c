@@ -23,6 +23,7 @@ static const struct {
     {"config=ds.json lr=0.3 clip=0", "config=ds.json"},
     {"config=auto.json lr=0.02", "config=auto.json"},
     {"lr=0.02", "config=zero.json"},
+    {"dtype=f16 lr=0.02", ""},
 };
 
 static void write_configs(void) {
@@ -53,6 +54,10 @@ TEST(a_flag_or_an_edited_configuration_changes_it) {
     assert_contains(notices(), "going on as out was trained, with --lr 0.05");
     assert_close(next_rate("lr=0.1"), 2 * kept, 1e-9);
     assert_close(next_rate("config=usual.json"), kept / 50, 1e-9);
+    // A run without the configuration does not make it new to the one after.
+    train_and_save(open_small("config=ds.json lr=0.1 resume=out save=out"), NULL, 0);
+    train_and_save(open_small("resume=out save=out"), NULL, 0);
+    assert_close(next_rate("config=ds.json"), 2 * kept, 1e-9);
 }
 
 TEST(more_steps_than_the_decay_had_are_not_taken_at_the_rate_0) {

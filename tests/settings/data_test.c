@@ -31,7 +31,7 @@ static Dataset *open_data(Opening source) {
     for (char *list = format_string(test_context, "%s", source.path), *path; (path = strsep(&list, ","));)
         VEC_PUSH(test_context, &paths, path);
     DataReading reading = {model_runnable(open_text(source.model, source.options)), source.batch, source.type,
-                           source.tokenizer};
+                           .tokenizer = source.tokenizer};
     return dataset_open(test_context, &paths, &reading, source.shuffles, 7);
 }
 
@@ -80,7 +80,8 @@ static const char *write_regression(const char *x_shape, const char *y_shape) {
 }
 
 TEST(rows_are_read_in_order_and_start_over) {
-    Dataset *dataset = open_data((Opening){REGRESSION, "", write_regression("[3,2]", "[3]"), 4, .shuffles = false});
+    Dataset *dataset =
+        open_data((Opening){REGRESSION, "", write_regression("[3,2]", "[3]"), 4, .shuffles = false});
     ck_assert_str_eq(batch_text(dataset, 0, "x"), "[4, 2] 10 11 20 21 30 31 10 11");
     ck_assert_str_eq(batch_text(dataset, 8, "x"), "[4, 2] 30 31 10 11 20 21 30 31");
     ck_assert_str_eq(batch_text(dataset, 4, "y"), "[4] 0 1 1 0");
@@ -124,11 +125,13 @@ TEST(every_format_of_tokens_gives_the_same_batches) {
 TEST(data_that_only_looks_like_another_format_is_read) {
     static const uint16_t like_a_pickle[] = {0x0480, 0x95, 3};
     const char *path = write_bytes("a.bin", BYTES_OF(like_a_pickle));
-    ck_assert_str_eq(batch_text(open_data((Opening){LANGUAGE, "D=seq=2", path, 1, .shuffles = false}), 0, "targets"),
-                     "[1, 2] 149 3");
+    ck_assert_str_eq(
+        batch_text(open_data((Opening){LANGUAGE, "D=seq=2", path, 1, .shuffles = false}), 0, "targets"),
+        "[1, 2] 149 3");
     path = scratch_file("page.html", "<html>\n");
-    ck_assert_str_eq(batch_text(open_data((Opening){LANGUAGE, "D=seq=2", path, 1, .shuffles = false}), 2, "targets"),
-                     "[1, 2] 62 10");
+    ck_assert_str_eq(
+        batch_text(open_data((Opening){LANGUAGE, "D=seq=2", path, 1, .shuffles = false}), 2, "targets"),
+        "[1, 2] 62 10");
 }
 
 TEST(a_file_that_states_no_type_is_read_as_the_option_says) {
@@ -168,7 +171,8 @@ TEST(lines_that_end_in_cr_lf_give_the_tokens_of_lf) {
         text_printf(&plain, "%s\n", words);
         text_printf(&windows, "%s%s", words, line > 99 && line < 30000 ? "\r\n" : line % 3 ? "\r\n" : "\n");
     }
-    Opening opening = {LANGUAGE, "D=seq=999", scratch_file("lf.txt", text_string(&plain)), 67, .shuffles = true};
+    Opening opening = {LANGUAGE, "D=seq=999", scratch_file("lf.txt", text_string(&plain)), 67,
+                       .shuffles = true};
     Dataset *want = open_data(opening);
     opening.path = scratch_file("crlf.txt", text_string(&windows));
     Dataset *got = open_data(opening);
@@ -194,6 +198,11 @@ TEST(no_sample_spans_two_files) {
     }
     assert_contains(notices(), "not taken for data: README.md, meta.pkl");
     assert_contains(notices(), "ab.bin has only 2 16-bit tokens");
+    Names trained = data_paths(test_context, &(Names){paths, 1, 1}, &(Names){&first, 1, 1});
+    ck_assert(trained.count == 2 && ends_with(trained.items[0], "ab.bin"));
+    ck_assert_int_eq(unlink(second), 0);
+    assert_contains(thrown_by(try_first_batch, &(Opening){LANGUAGE, "D=seq=2", paths[0], .batch = 1}),
+                    "b.bin is missing");
 }
 
 TEST(more_files_are_read_than_can_be_open) {
@@ -205,7 +214,8 @@ TEST(more_files_are_read_than_can_be_open) {
     struct rlimit usual;
     getrlimit(RLIMIT_NOFILE, &usual);
     setrlimit(RLIMIT_NOFILE, &(struct rlimit){FILES / 2, usual.rlim_max});
-    Dataset *dataset = open_data((Opening){LANGUAGE, "D=seq=1", scratch_path("many"), FILES, .shuffles = true});
+    Dataset *dataset =
+        open_data((Opening){LANGUAGE, "D=seq=1", scratch_path("many"), FILES, .shuffles = true});
     const int64_t *ids =
         read_all(tensor_set_find(dataset_read(test_context, dataset, 0), "targets"), DTYPE_I64);
     for (int i = 0; i < FILES; i++)
@@ -217,7 +227,8 @@ TEST(files_of_samples_follow_each_other_if_they_agree) {
     const char *first = scratch_path("first.safetensors");
     rename(write_regression("[3,2]", "[3]"), first);
     Opening opening = {REGRESSION, "",
-                       format_string(test_context, "%s,%s", first, write_regression("[3,2]", "[3]")), .batch = 4};
+                       format_string(test_context, "%s,%s", first, write_regression("[3,2]", "[3]")),
+                       .batch = 4};
     Dataset *dataset = open_data(opening);
     ck_assert_int_eq(dataset_samples(dataset), 6);
     ck_assert_str_eq(batch_text(dataset, 2, "x"), "[4, 2] 30 31 10 11 20 21 30 31");
@@ -264,7 +275,8 @@ TEST(every_order_is_about_as_likely) {
 
 // A resumed run relies on the order staying as it is.
 TEST(shuffled_samples_stay_whole_and_in_their_order) {
-    Dataset *dataset = open_data((Opening){LANGUAGE, "D=seq=2", scratch_file("a", "abcdefghi"), 4, .shuffles = true});
+    Dataset *dataset =
+        open_data((Opening){LANGUAGE, "D=seq=2", scratch_file("a", "abcdefghi"), 4, .shuffles = true});
     ck_assert_str_eq(batch_text(dataset, 2, "input_ids"), "[4, 2] 99 100 103 104 101 102 97 98");
     ck_assert_str_eq(batch_text(dataset, 2, "targets"), "[4, 2] 100 101 104 105 102 103 98 99");
     ck_assert_int_eq(shuffled_index(7, 3, 5, INT64_C(1) << 40), 457591084149);
@@ -319,9 +331,9 @@ TEST(a_file_that_does_not_fit_is_refused) {
          "the magic number 20240522"},
     };
     for (int i = 0; i < COUNT_OF(cases); i++)
-        assert_contains(
-            thrown_by(try_first_batch, &(Opening){cases[i].model, cases[i].options, cases[i].path, 2, .shuffles = false}),
-            cases[i].message);
+        assert_contains(thrown_by(try_first_batch, &(Opening){cases[i].model, cases[i].options, cases[i].path,
+                                                              2, .shuffles = false}),
+                        cases[i].message);
 }
 
 static const struct {

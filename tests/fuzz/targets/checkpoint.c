@@ -67,7 +67,7 @@ void fuzz_checkpoint(Context *context, const FuzzInput *input) {
     fuzz_read_tensors(context, checkpoint.weights);
     fuzz_read_tensors(context, checkpoint.moments);
     TrainSettings settings = train_defaults();
-    course_resume(context, &checkpoint, NULL, &settings);
+    course_resume(context, &checkpoint, NULL, &(TrainSettings){0}, &settings);
     settings.batch = MAX_BATCH;
     settings.precision = DTYPE_F16;
     fuzz_take_steps(context, &settings, checkpoint.progress);

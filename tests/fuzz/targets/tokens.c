@@ -17,9 +17,9 @@ void fuzz_tokens(Context *context, const FuzzInput *input) {
     int64_t batch = MIN(MAX(training.batch, 1), MOST_BATCH);
     // Samples in safetensors bring their own length.
     executable->dims.items[1].preset = ends_with(path, ".safetensors") ? -1 : LENGTH;
-    const Dataset *dataset =
-        dataset_open(context, &(Names){&path, 1, 1},
-                     &(DataReading){executable, batch, training.token_type, NULL}, training.shuffles, 1);
+    const Dataset *dataset = dataset_open(
+        context, &(Names){&path, 1, 1}, &(DataReading){executable, batch, .token_type = training.token_type},
+        training.shuffles, 1);
     dataset_describe(context, dataset);
     const int64_t positions[] = {0, dataset_samples(dataset) - 1, MAX_STEPS * MAX_BATCH};
     for (int i = 0; i < COUNT_OF(positions); i++) {
