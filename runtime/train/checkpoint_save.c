@@ -139,15 +139,16 @@ static json_t *metadata_with(Context *context, const char *key, const char *valu
 }
 
 static const char *state_text(Context *context, const Progress *progress, json_t *run) {
-    json_t *loss = isfinite(progress->loss) ? own_json(context, json_real(progress->loss)) : NULL;
-    json_t *state = own_json(
-        context, json_pack("{s:I, s:I, s:I, s:O*, s:f, s:I, s:I}", "steps", (json_int_t)progress->steps,
-                           "updates", (json_int_t)progress->updates, "samples", (json_int_t)progress->samples,
-                           "loss", loss, "loss_scale", progress->loss_scale, "last_overflow",
-                           (json_int_t)progress->last_overflow, "patience", (json_int_t)progress->patience));
-    if (json_object_update(state, run) != 0 ||
-        (progress->inherited &&
-         json_object_set_new(state, "inherited", json_integer(progress->inherited)) != 0))
+    json_t *loss = isfinite(progress->loss) ? own_json(context, json_real(progress->loss)) : NULL,
+           *inherited = progress->inherited ? own_json(context, json_integer(progress->inherited)) : NULL,
+           *state = own_json(context, json_object());
+    json_t *counts = own_json(
+        context, json_pack("{s:I, s:I, s:O*, s:I, s:O*, s:f, s:I, s:I}", "steps", (json_int_t)progress->steps,
+                           "updates", (json_int_t)progress->updates, "inherited", inherited, "samples",
+                           (json_int_t)progress->samples, "loss", loss, "loss_scale", progress->loss_scale,
+                           "last_overflow", (json_int_t)progress->last_overflow, "patience",
+                           (json_int_t)progress->patience));
+    if (json_object_update(state, run) != 0 || json_object_update(state, counts) != 0)
         throw_error(context, "out of memory");
     return json_text(context, state, JSON_COMPACT);
 }
