@@ -133,9 +133,9 @@ static void write_header(const Stream *stream, const Ports *ports, NewFile *file
 }
 
 static json_t *metadata_with(Context *context, const char *key, const char *value, const char *model) {
-    return own_json(context, json_pack("{s:s, s:s, s:s*}", KEY_VERSION,
+    return own_json(context, json_pack("{s:s, s:s, s:O*}", KEY_VERSION,
                                        format_string(context, "%d", CHECKPOINT_VERSION), key, value,
-                                       KEY_MODEL, model));
+                                       KEY_MODEL, model ? own_json(context, json_string(model)) : NULL));
 }
 
 static const char *state_text(Context *context, const Progress *progress, json_t *run) {
