@@ -196,7 +196,7 @@ static int store(Arguments *arguments, const char *flag, const char *value) {
         const char *earlier = *texts[i].field;
         if (strcmp(flag, texts[i].flag) != 0)
             continue;
-        if (texts[i].single && earlier && strcmp(earlier, value) != 0)
+        if (texts[i].single && earlier && value && strcmp(earlier, value) != 0)
             return report_usage("%s is given twice, as %s and as %s, but there can be only one", flag,
                                 earlier, value);
         *texts[i].field = value;

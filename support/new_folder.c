@@ -132,9 +132,9 @@ typedef struct {
 typedef VEC(Move) Moves;
 
 static void plan_moves(Context *context, Moves *moves, const char *from, const char *to, const Names *names,
-                       const char *only, const char *except) {
+                       const char *last, bool wants_last) {
     VEC_EACH (name, names)
-        if (only ? strcmp(*name, only) == 0 : strcmp(*name, except) != 0)
+        if ((strcmp(*name, last) == 0) == wants_last)
             VEC_PUSH(context, moves, (Move){path_in(context, from, *name), path_in(context, to, *name)});
 }
 
@@ -143,10 +143,10 @@ static void move_one_by_one(const NewFolder *folder, const Names *added, const c
     Context *context = folder->context;
     char *aside = format_string(context, "%s/.shardc-old.tmp", folder->target);
     Moves moves = {0};
-    plan_moves(context, &moves, folder->target, aside, &folder->dropped, last, NULL);
-    plan_moves(context, &moves, folder->target, aside, &folder->dropped, NULL, last);
-    plan_moves(context, &moves, folder->staging, folder->target, added, NULL, last);
-    plan_moves(context, &moves, folder->staging, folder->target, added, last, NULL);
+    plan_moves(context, &moves, folder->target, aside, &folder->dropped, last, true);
+    plan_moves(context, &moves, folder->target, aside, &folder->dropped, last, false);
+    plan_moves(context, &moves, folder->staging, folder->target, added, last, false);
+    plan_moves(context, &moves, folder->staging, folder->target, added, last, true);
     if (mkdir(aside, S_IRWXU) != 0 && errno != EEXIST)
         throw_unwritable(folder);
     for (int done = 0; done < moves.count; done++) {

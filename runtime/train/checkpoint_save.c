@@ -156,7 +156,7 @@ static const char *state_text(Context *context, const Progress *progress, json_t
 static const char *model_text(Context *context, const Progress *progress, json_t *run) {
     json_t *model = json_pack("{s:O, s:O*, s:I}", "constants", json_object_get(run, "constants"),
                               "compression", json_object_get(json_object_get(run, "settings"), "config"),
-                              "updates", (json_int_t)(progress->inherited + progress->updates));
+                              "updates", (json_int_t)progress->inherited + progress->updates);
     return json_text(context, own_json(context, model), JSON_COMPACT);
 }
 
