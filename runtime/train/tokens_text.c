@@ -15,12 +15,14 @@ static int64_t read_block(Context *context, const StoredTensor *text, int64_t bl
     bytes[length] = 0;
     read_exactly(context, storage->descriptor, text->origin, storage->offset + start,
                  MIN(left, BLOCK_BYTES + 1), bytes);
-    const char *first = memchr(bytes, '\r', (size_t)length);
-    int64_t kept = first ? first - bytes : length;
-    for (int64_t i = kept; i < length; i++)
-        if (bytes[i] != '\r' || bytes[i + 1] != '\n')
-            bytes[kept++] = bytes[i];
-    return kept;
+    char *kept = bytes;
+    for (const char *at = bytes, *end = bytes + length; at < end;) {
+        const char *found = memchr(at, '\r', (size_t)(end - at)), *next = found ? found + 1 : end;
+        size_t run = (size_t)(next - at) - (found && *next == '\n');
+        kept = (char *)memmove(kept, at, run) + run;
+        at = next;
+    }
+    return kept - bytes;
 }
 
 Ids count_returns(Context *context, const StoredTensor *text) {
