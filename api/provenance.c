@@ -74,20 +74,54 @@ static bool is_defined(const Settings *settings, const char *name) {
     return false;
 }
 
+typedef struct {
+    const shardc_model *model;
+    Defines saved; // the model's own, and then the checkpoint's consts that differ
+    bool agrees;
+} Trial;
+
+static Bytes plain_run(Context *context, shardc_model model) {
+    Executable run = *model_compile(model_unsharded(context, &model), (Recipe){0}, TARGET_CPU), *only = &run;
+    run.constants.count = run.sharded_ops.count = 0;
+    VEC_EACH (port, &run.parameters)
+        port->initializer.deviation = 0;
+    return program_encode(context, &(Executables){&only, 1, 1});
+}
+
+static void compare_runs(Context *context, void *argument) {
+    Trial *trial = argument;
+    shardc_model trained = *trial->model;
+    trained.settings.defines = trial->saved;
+    Bytes a = plain_run(context, *trial->model), b = plain_run(context, trained);
+    trial->agrees = a.length == b.length && memcmp(a.data, b.data, a.length) == 0;
+}
+
+// A const such as a rate of dropout matters only to training, so a run compiles alike with either value.
+static bool runs_alike(Trial trial) {
+    Context *work = context_scope(trial.model->context);
+    bool agrees = trial.model->source && context_probe(work, compare_runs, &trial) && trial.agrees;
+    context_destroy(work);
+    return agrees;
+}
+
 // A const such as the number of heads changes the model, but no shape.
 static void require_constants(const shardc_model *model, const Provenance *provenance, const char *origin) {
     Context *context = model->context;
     Constants constants = constants_of(model);
     Text remedy = {.context = context}, insisting = {.context = context};
+    Trial trial = {.model = model};
+    VEC_EACH (define, &model->settings.defines)
+        VEC_PUSH(context, &trial.saved, *define);
     VEC_EACH (constant, &constants) {
         const char *saved = json_string_value(json_object_get(provenance->constants, constant->name));
         if (!saved || strcmp(saved, constant->value) == 0 || strcmp(constant->name, PRETRAINED) == 0 ||
             is_defined(&model->settings, constant->name))
             continue;
+        VEC_PUSH(context, &trial.saved, (Define){constant->name, saved});
         text_printf(&remedy, " -D %s=%.200s", constant->name, saved);
         text_printf(&insisting, " -D %s=%s", constant->name, constant->value);
     }
-    if (remedy.length)
+    if (remedy.length && !runs_alike(trial))
         throw_error(context,
                     "%s was trained with other consts than %s has; %s%s, or give%s if the change is meant",
                     origin, model->path, model->source ? "give" : "compile its source with",

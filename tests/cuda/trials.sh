@@ -40,7 +40,7 @@ trial_tolerance() {
 # trial_result NAME FILE OPTION...: training is judged by what its weights then compute, since Adam moves a weight
 # whose gradient is only rounding in any direction.
 trial_result() {
-    local result=$2 saved=$scratch/$1.saved i row folder weights=()
+    local result=$2 saved=$scratch/$1.saved i row folder weights=() config=()
     read -r -a row < <(trial_row "$1")
     shift 2
     folder=$bundle/cases/${row[0]}
@@ -48,6 +48,7 @@ trial_result() {
     [[ ! -e $folder/weights.safetensors || ${row[*]} == *width=* ]] || weights=(--weights "$folder/weights.safetensors")
     local run=(shardc run "$folder/model.sg" --inputs "$folder/inputs.safetensors" -o "$result" "$@")
     for i in "${!row[@]}"; do [[ ${row[i]} != *.json ]] || row[i]=$folder/${row[i]}; done
+    [ "${row[3]}" != --config ] || config=("${row[@]:3:2}")
     if [ "${row[2]}" = run ]; then
         "${run[@]}" "${weights[@]}" "${row[@]:3}"
     elif [ "${row[2]}" = export ]; then
@@ -55,7 +56,7 @@ trial_result() {
             shardc run "$saved" --inputs "$folder/inputs.safetensors" -o "$result" "$@"
     else
         shardc train "$folder/model.sg" --data "$folder/inputs.safetensors" "${weights[@]}" --batch 4 --steps 4 \
-            --save "$saved" "${row[@]:3}" "$@" && "${run[@]}" --weights "$saved/model.safetensors"
+            --save "$saved" "${row[@]:3}" "$@" && "${run[@]}" --weights "$saved/model.safetensors" "${config[@]}"
     fi
 }
 

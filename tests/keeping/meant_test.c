@@ -98,6 +98,14 @@ TEST(a_checkpoint_runs_with_the_consts_of_its_training) {
     ck_assert_str_eq(logits_of("out"), changed);
 }
 
+TEST(a_const_that_only_training_reads_may_differ) {
+    write_llama();
+    EXPECT(0, "train m -D attention_dropout=0.5 --steps 1 --save out" TRAIN_ON_IDS);
+    ck_assert_str_eq(logits_of("m --weights out"), logits_of("out"));
+    train_and_save(open_small("D=drop=0.5 save=small"), NULL, 1);
+    start(open_small(""), open_tensors("small"));
+}
+
 TEST(text_is_refused_wherever_the_tokenizer_lies) {
     write_llama();
     scratch_file("chat.jsonl", "!!!!!!!!!!!!!!!!!!!!\n");
@@ -134,5 +142,6 @@ void add_tests(TCase *tests) {
     tcase_add_test(tests, a_source_beside_exported_weights_needs_them);
     tcase_add_test(tests, a_pruned_checkpoint_runs_pruned_or_not_at_all);
     tcase_add_test(tests, a_checkpoint_runs_with_the_consts_of_its_training);
+    tcase_add_test(tests, a_const_that_only_training_reads_may_differ);
     tcase_add_test(tests, text_is_refused_wherever_the_tokenizer_lies);
 }
