@@ -1,10 +1,8 @@
 add_library(shardc_api STATIC
   candidates.c comm_bench.c comm_report.c companions.c compare.c doctor.c emit.c error.c export.c export_weights.c
-  folder.c
-  generate_options.c generator.c inspect.c job.c measure.c model.c options.c plan_json.c plan_lines.c plan_report.c
-  plan_text.c planner.c planning.c program.c provenance.c replacing.c session.c
-  smallest_mesh.c tensors.c trainer.c training_options.c
-  training_settings.c verify.c
+  folder.c generate_options.c generator.c inspect.c job.c measure.c model.c options.c plan_json.c plan_lines.c
+  plan_report.c plan_text.c planner.c planning.c program.c provenance.c replacing.c session.c smallest_mesh.c tensors.c
+  trainer.c training_options.c training_settings.c verify.c
   pictures/diagram.c pictures/dot.c pictures/flow.c pictures/fold.c pictures/graphviz.c pictures/memory_chart.c
   pictures/page.c pictures/reasons.c)
 embed_text(shardc_api PAGE_TEMPLATE pictures/page.html)

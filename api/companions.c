@@ -3,15 +3,9 @@
 
 #include "runtime/io/storage.h"
 
-#include <libgen.h>
-
 #define GENERATION_CONFIG "generation_config.json"
 
 enum { MAX_COMPANION_BYTES = 256 << 20 };
-
-static const char *folder_of(Context *context, const char *path) {
-    return dirname(format_string(context, "%s", path));
-}
 
 // A file of weights may lie anywhere, so its folder counts only if that is plainly a model's.
 static const char *weights_home(Context *context, const TensorSet *weights) {
@@ -20,7 +14,7 @@ static const char *weights_home(Context *context, const TensorSet *weights) {
     const StoredTensor *first = tensor_set_count(weights) ? tensor_set_at(weights, 0) : NULL;
     if (!first || first->storage->in_memory)
         return NULL;
-    const char *folder = folder_of(context, first->origin);
+    const char *folder = path_folder(context, first->origin);
     bool is_models = model_part(context, first->origin) == PART_WEIGHTS ||
                      model_part(context, path_in(context, folder, HUB_CONFIG)) == PART_STRUCTURE;
     return is_models ? folder : NULL;
@@ -28,14 +22,14 @@ static const char *weights_home(Context *context, const TensorSet *weights) {
 
 static bool is_folders_source(Context *context, const shardc_model *model) {
     return model->source &&
-           file_is_same(model->path, path_in(context, folder_of(context, model->path), MODEL_SOURCE));
+           file_is_same(model->path, path_in(context, path_folder(context, model->path), MODEL_SOURCE));
 }
 
 Names model_homes(Context *context, const shardc_model *model, const TensorSet *weights,
                   const char *resumed) {
     const char *const folders[] = {resumed ? resumed : weights_home(context, weights),
                                    model->folder                       ? model->folder
-                                   : is_folders_source(context, model) ? folder_of(context, model->path)
+                                   : is_folders_source(context, model) ? path_folder(context, model->path)
                                                                        : NULL};
     Names homes = {0};
     for (int i = 0; i < COUNT_OF(folders); i++)
@@ -45,39 +39,32 @@ Names model_homes(Context *context, const shardc_model *model, const TensorSet *
 }
 
 static Names paths_of(Context *context, const char *folder, ModelPart part) {
-    Names names = model_files(context, folder), paths = {0};
-    VEC_EACH (name, &names)
-        if (model_part(context, path_in(context, folder, *name)) == part)
-            VEC_PUSH(context, &paths, path_in(context, folder, *name));
+    ModelFiles files = model_files(context, folder);
+    Names paths = {0};
+    VEC_EACH (file, &files)
+        if (file->part == part)
+            VEC_PUSH(context, &paths, file->path);
     return paths;
 }
 
 // Those of the first folder that has any, since the files of two tokenizers must not mix.
-static Names first_paths(Context *context, const Names *homes, ModelPart part) {
+static Names tokenizer_paths(Context *context, const Names *homes) {
     Names paths = {0};
     for (int i = 0; i < homes->count && !paths.count; i++)
-        paths = paths_of(context, homes->items[i], part);
+        paths = paths_of(context, homes->items[i], PART_TOKENIZER);
     return paths;
 }
 
 const char *model_tokenizer(Context *context, const shardc_model *model, const TensorSet *weights,
                             const char *resumed) {
-    Names homes = model_homes(context, model, weights, resumed),
-          paths = first_paths(context, &homes, PART_TOKENIZER);
+    Names homes = model_homes(context, model, weights, resumed), paths = tokenizer_paths(context, &homes);
     return paths.count ? paths.items[0] : NULL;
-}
-
-static NamedFile *find_file(const NamedFiles *files, const char *name) {
-    VEC_EACH (file, files)
-        if (strcmp(file->name, name) == 0)
-            return file;
-    return NULL;
 }
 
 // A config.json has the end tokens too, but only goes with a model that it describes.
 static void keep_end_tokens(Context *context, NamedFiles *files, Bytes config) {
     json_t *ends = json_object_get(parse_json_object(context, config, HUB_CONFIG), "eos_token_id");
-    if (!ends || json_is_null(ends) || find_file(files, GENERATION_CONFIG))
+    if (!ends || json_is_null(ends) || named_file(files, GENERATION_CONFIG))
         return;
     const char *text =
         json_text(context, own_json(context, json_pack("{s:O}", "eos_token_id", ends)), JSON_INDENT(2));
@@ -87,7 +74,7 @@ static void keep_end_tokens(Context *context, NamedFiles *files, Bytes config) {
 static void add_files(Context *context, NamedFiles *files, Names paths) {
     VEC_EACH (path, &paths) {
         const char *name = strrchr(*path, '/') + 1;
-        if (!find_file(files, name))
+        if (!named_file(files, name))
             VEC_PUSH(context, files, (NamedFile){name, file_read(context, *path, MAX_COMPANION_BYTES)});
     }
 }
@@ -99,7 +86,7 @@ Destination model_destination(Context *context, const shardc_model *model, const
         .overwrites = settings->overwrites, .source = model->path, .advice = "name another folder"};
     NamedFiles *files = &destination.companions;
     Names homes = model_homes(context, model, weights, resumed);
-    add_files(context, files, first_paths(context, &homes, PART_TOKENIZER));
+    add_files(context, files, tokenizer_paths(context, &homes));
     VEC_EACH (home, &homes)
         add_files(context, files, paths_of(context, *home, PART_EXTRA));
     const char *source = model->hub ? path_in(context, model->folder, MODEL_SOURCE) : model->path;
@@ -123,7 +110,7 @@ Destination model_destination(Context *context, const shardc_model *model, const
 void destination_take_config(Context *context, Destination *destination, const shardc_model *model,
                              bool fits) {
     NamedFiles *files = &destination->companions;
-    NamedFile *config = find_file(files, HUB_CONFIG);
+    NamedFile *config = named_file(files, HUB_CONFIG);
     if (config && fits) {
         config->bytes =
             hub_saved_config(context, model->hub, &model->settings.defines, model->logical->model);
@@ -134,7 +121,7 @@ void destination_take_config(Context *context, Destination *destination, const s
 }
 
 void destination_take_source(Context *context, Destination *destination, Bytes text) {
-    NamedFile *source = find_file(&destination->companions, MODEL_SOURCE);
+    NamedFile *source = named_file(&destination->companions, MODEL_SOURCE);
     if (source)
         source->bytes = text;
     else

@@ -5,7 +5,7 @@
 #include "include/shardc.h"
 #include "runtime/io/tensors.h"
 
-// One for each tensor of the reference, in its order. The executable gave the other set.
+// One for each tensor, in the order of `other`, which the executable gave.
 shardc_comparison *compare_outputs(Context *context, const Executable *executable, const TensorSet *reference,
                                    const TensorSet *other);
 

@@ -73,13 +73,10 @@ SessionOptions model_session_options(shardc_model *model, const shardc_tensors *
 bool model_reads(Context *context, const shardc_model *model, const char *path) {
     if (file_is_same(path, model->path))
         return true;
-    Names names = model->folder ? model_files(context, model->folder) : (Names){0};
-    VEC_EACH (name, &names) {
-        const char *own = path_in(context, model->folder, *name);
-        if (file_is_same(path, own) &&
-            (model_part(context, own) == PART_WEIGHTS || model_part(context, own) == PART_STRUCTURE))
+    ModelFiles files = model->folder ? model_files(context, model->folder) : (ModelFiles){0};
+    VEC_EACH (own, &files)
+        if ((own->part == PART_WEIGHTS || own->part == PART_STRUCTURE) && file_is_same(path, own->path))
             return true;
-    }
     return false;
 }
 

@@ -4,31 +4,14 @@
 
 #include "runtime/train/checkpoint.h"
 
-#include <libgen.h>
-
 #define PRETRAINED "pretrained"
 
-typedef struct {
-    const Constant *items;
-    int count;
-} Constants;
-
-static Constants constants_of(const shardc_model *model) {
-    if (model->source)
-        return (Constants){model->logical->model->constants.items, model->logical->model->constants.count};
-    const Executable *first = model->executables.items[0];
-    return (Constants){first->constants.items, first->constants.count};
-}
-
-static const char *value_of(Constants constants, const char *name) {
-    VEC_EACH (constant, &constants)
-        if (strcmp(constant->name, name) == 0)
-            return constant->value;
-    return NULL;
+static const Constants *constants_of(const shardc_model *model) {
+    return model->source ? &model->logical->model->constants : &model->executables.items[0]->constants;
 }
 
 const char *source_marked_pretrained(Context *context, const Graph *graph, const char *text) {
-    if (value_of((Constants){graph->model->constants.items, graph->model->constants.count}, PRETRAINED))
+    if (constants_find(&graph->model->constants, PRETRAINED))
         return text;
     return format_string(context, "%s%s\n# It does not run without --weights.\nconst " PRETRAINED " = true\n",
                          text, ends_with(text, "\n") ? "" : "\n");
@@ -42,7 +25,7 @@ static bool is_in_family(const char *site) {
 // An export's source and a program of a Hugging Face model show what they are even without the const.
 bool model_is_pretrained(const shardc_model *model) {
     Context *context = model->context;
-    const char *stated = value_of(constants_of(model), PRETRAINED);
+    const char *stated = constants_find(constants_of(model), PRETRAINED);
     if (stated)
         return strcmp(stated, "false") != 0;
     if (!model->source) {
@@ -53,7 +36,7 @@ bool model_is_pretrained(const shardc_model *model) {
     }
     if (!ends_with(path_in(context, ".", model->path), "/" MODEL_SOURCE) || !path_exists(model->path))
         return false;
-    const char *beside = path_in(context, dirname(format_string(context, "%s", model->path)), MODEL_WEIGHTS),
+    const char *beside = path_in(context, path_folder(context, model->path), MODEL_WEIGHTS),
                *saved = settings_value(&model->settings, "save");
     // A source that is trained into its own folder starts from drawn weights each time.
     return path_exists(beside) && !(saved && file_is_same(beside, path_in(context, saved, MODEL_WEIGHTS)));
@@ -63,7 +46,7 @@ void program_mark_pretrained(const shardc_model *model, Executable *executable) 
     const Settings *settings = &model->settings;
     if ((settings->needs_weights ||
          (!settings->draws_weights && (model->folder || model_is_pretrained(model)))) &&
-        !value_of((Constants){executable->constants.items, executable->constants.count}, PRETRAINED))
+        !constants_find(&executable->constants, PRETRAINED))
         VEC_PUSH(model->context, &executable->constants, (Constant){PRETRAINED, "true"});
 }
 
@@ -107,12 +90,11 @@ static bool runs_alike(Trial trial) {
 // A const such as the number of heads changes the model, but no shape.
 static void require_constants(const shardc_model *model, const Provenance *provenance, const char *origin) {
     Context *context = model->context;
-    Constants constants = constants_of(model);
     Text remedy = {.context = context}, insisting = {.context = context};
     Trial trial = {.model = model};
     VEC_EACH (define, &model->settings.defines)
         VEC_PUSH(context, &trial.saved, *define);
-    VEC_EACH (constant, &constants) {
+    VEC_EACH (constant, constants_of(model)) {
         const char *saved = json_string_value(json_object_get(provenance->constants, constant->name));
         if (!saved || strcmp(saved, constant->value) == 0 || strcmp(constant->name, PRETRAINED) == 0 ||
             is_defined(&model->settings, constant->name))
@@ -132,8 +114,7 @@ static void require_constants(const shardc_model *model, const Provenance *prove
 static bool is_own_config(const shardc_model *model, const char *origin) {
     Context *context = model->context;
     return model->source && is_in_family(model->source->path) &&
-           file_is_same(origin, path_in(context, dirname(format_string(context, "%s", model->source->path)),
-                                        MODEL_WEIGHTS));
+           file_is_same(origin, path_in(context, path_folder(context, model->source->path), MODEL_WEIGHTS));
 }
 
 static void take_provenance(const shardc_model *model, SessionOptions *options) {
@@ -156,15 +137,11 @@ static void take_provenance(const shardc_model *model, SessionOptions *options) 
 
 json_t *export_metadata(Context *context, const shardc_model *model, const TensorSet *weights) {
     bool sets_consts = false;
-    Constants constants = constants_of(model);
-    json_t *values = own_json(context, json_object());
-    VEC_EACH (constant, &constants) {
+    VEC_EACH (constant, constants_of(model))
         sets_consts |= is_defined(&model->settings, constant->name);
-        if (json_object_set(values, constant->name, own_json(context, json_string(constant->value))) != 0)
-            throw_error(context, "out of memory");
-    }
     if (!weights || (!sets_consts && !checkpoint_provenance(context, weights).constants))
         return NULL;
+    json_t *values = constants_record(context, constants_of(model));
     const char *text =
         json_text(context, own_json(context, json_pack("{s:O}", "constants", values)), JSON_COMPACT);
     return own_json(context, json_pack("{s:s}", KEY_MODEL, text));

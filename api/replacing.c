@@ -7,7 +7,6 @@
 
 #include <errno.h>
 #include <fnmatch.h>
-#include <libgen.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -59,7 +58,7 @@ static bool is_own(Context *context, const char *path, const char *kind) {
 
 // Such a file would be read in place of the folder's index or shards.
 static bool hides_weights(Context *context, const char *path) {
-    const char *folder = dirname(format_string(context, "%s", path));
+    const char *folder = path_folder(context, path);
     return ends_with(path_in(context, ".", path), "/" MODEL_WEIGHTS) &&
            path_exists(path_in(context, folder, MODEL_WEIGHTS ".index.json"));
 }

@@ -129,10 +129,8 @@ static void keep_dropped_lines(Context *context, void *argument) {
 
 // The later lines of the log may then be those of another checkpoint.
 static bool saves_elsewhere(const Arguments *arguments) {
-    struct stat saved, resumed;
     return arguments->save && arguments->resume && !arguments->resumes_saved &&
-           (stat(arguments->save, &saved) != 0 || stat(arguments->resume, &resumed) != 0 ||
-            saved.st_dev != resumed.st_dev || saved.st_ino != resumed.st_ino);
+           !folder_is_same(arguments->save, arguments->resume);
 }
 
 // A run may have gone past its last checkpoint. Those steps are taken again, so their lines go.

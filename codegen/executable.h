@@ -267,7 +267,7 @@ typedef struct {
     Strategy strategy;
     CompressionSummary compression;
     VEC(Dim) dims;
-    VEC(Constant) constants;
+    Constants constants;
     VEC(Formula) formulas;
     VEC(Condition) conditions;
     VEC(Buffer) buffers;

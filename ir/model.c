@@ -57,3 +57,10 @@ const char *constant_spelling(Context *context, const char *value) {
         return format_string(context, "%.*s", (int)length - 2, value + 1);
     return format_string(context, "%s", value);
 }
+
+const char *constants_find(const Constants *constants, const char *name) {
+    VEC_EACH (constant, constants)
+        if (strcmp(constant->name, name) == 0)
+            return constant->value;
+    return NULL;
+}

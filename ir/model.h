@@ -147,6 +147,11 @@ typedef struct {
     const char *name, *value;
 } Constant;
 
+typedef VEC(Constant) Constants;
+
+// NULL if there is none of that name.
+const char *constants_find(const Constants *constants, const char *name);
+
 // Holds for some dims only, so it is checked when they are known: `size` is whole and not negative,
 // and also not zero if `positive`.
 typedef struct {
@@ -163,7 +168,7 @@ typedef struct {
     int mesh[PLACEMENT_AXES];
     Strategy strategy;
     VEC(Dim) dims;
-    VEC(Constant) constants;
+    Constants constants;
     VEC(Declaration *) inputs, parameters;
     InputRules input_rules;
     VEC(Layer *) layers;

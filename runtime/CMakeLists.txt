@@ -3,8 +3,9 @@ foreach(folder comm compile cuda io)
 endforeach()
 
 add_library(shardc_runtime STATIC
-  destination.c formulas.c guards.c handshake.c host_memory.c input_rules.c inputs.c json_section.c machine_file.c machine_text.c
-  memory_plan.c model_files.c parameter_values.c parameters.c random.c rank.c rank_transfer.c ranking.c run.c session.c
+  destination.c formulas.c guards.c handshake.c host_memory.c input_rules.c inputs.c json_section.c machine_file.c
+  machine_text.c memory_plan.c model_files.c parameter_values.c parameters.c random.c rank.c rank_transfer.c
+  ranking.c run.c session.c
   cpu/collectives.c cpu/cpu_device.c cpu/matmul.c cpu/measure.c cpu/mpi_collectives.c cpu/offer.c cpu/onednn.c
   cpu/pool.c cpu/skinny.c
   export/matrix.c

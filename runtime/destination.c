@@ -35,22 +35,8 @@ void destination_claim(Context *context, const char *folder) {
         throw_error(context, "cannot save in %s: %m", folder);
 }
 
-static const NamedFile *companion_named(const Destination *destination, const char *name) {
-    VEC_EACH (file, &destination->companions)
-        if (strcmp(file->name, name) == 0)
-            return file;
-    return NULL;
-}
-
 static bool is_home(Context *context, const Destination *destination) {
     return file_is_same(path_in(context, destination->folder, MODEL_SOURCE), destination->source);
-}
-
-static bool is_spared(const Destination *destination, const char *path) {
-    VEC_EACH (spared, &destination->spared)
-        if (file_is_same(path, *spared))
-            return true;
-    return false;
 }
 
 // An optimizer's state alone is what a first save leaves if it is killed. Beside another model's source or
@@ -71,7 +57,8 @@ static const char *earlier_weights(Context *context, const Destination *destinat
         if (part == PART_NONE && ends_with(*name, ".safetensors") && candidates++ == 0)
             lone = path;
     }
-    return has_structure && candidates == 1 && !is_home(context, destination) && !is_spared(destination, lone)
+    return has_structure && candidates == 1 && !is_home(context, destination) &&
+                   !file_is_among(lone, &destination->spared)
                ? lone
                : NULL;
 }
@@ -79,13 +66,13 @@ static const char *earlier_weights(Context *context, const Destination *destinat
 static bool is_dropped(Context *context, const Destination *destination, const char *name,
                        const char *weights) {
     const char *path = path_in(context, destination->folder, name);
-    const NamedFile *companion = companion_named(destination, name);
+    const NamedFile *companion = named_file(&destination->companions, name);
     if (companion)
         return !file_holds(context, path, companion->bytes);
     ModelPart part = model_part(context, path);
     // A config.json would be read in place of a new source.
     if (!weights)
-        return part == PART_STRUCTURE && companion_named(destination, MODEL_SOURCE);
+        return part == PART_STRUCTURE && named_file(&destination->companions, MODEL_SOURCE);
     return part == PART_WEIGHTS || strcmp(path, weights) == 0 ||
            (part != PART_NONE && !is_home(context, destination));
 }
@@ -95,12 +82,12 @@ Names destination_earlier(Context *context, const Destination *destination) {
     Names names = folder_list(context, folder), earlier = {0};
     VEC_EACH (name, &names) {
         const char *path = path_in(context, folder, *name);
-        if ((strcmp(*name, MODEL_WEIGHTS) == 0 || companion_named(destination, *name)) &&
+        if ((strcmp(*name, MODEL_WEIGHTS) == 0 || named_file(&destination->companions, *name)) &&
             path_is_folder(path))
             throw_error(context, "cannot save in %s: %s is a folder", folder, path);
         if (!is_dropped(context, destination, *name, weights))
             continue;
-        if (is_spared(destination, path))
+        if (file_is_among(path, &destination->spared))
             throw_usage(context,
                         "saving in %s would overwrite %s, which this command reads; name another folder",
                         folder, path);

@@ -8,8 +8,8 @@ typedef struct {
     const char *folder;
     NamedFiles companions; // written beside the weights; one without bytes is yet to be made
     bool overwrites;
-    const char
-        *source; // of a model that stays in its folder with its tokenizer, if that is this one; or NULL
+    // If the model's own source is this folder's, it stays there with its tokenizer. May be NULL.
+    const char *source;
     const char *advice; // what to do if it holds a model, besides --overwrite
     Names spared;       // paths that are read, and never replaced
 } Destination;

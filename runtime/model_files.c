@@ -3,7 +3,6 @@
 #include "runtime/io/model_folder.h"
 
 #include <fnmatch.h>
-#include <libgen.h>
 #include <sys/stat.h>
 
 enum { MAX_CONFIG_FILE_BYTES = 16 << 20 };
@@ -62,7 +61,7 @@ typedef struct {
 
 static void ask_config(Context *context, void *argument) {
     Inquiry *inquiry = argument;
-    const char *folder = dirname(format_string(context, "%s", inquiry->path));
+    const char *folder = path_folder(context, inquiry->path);
     const char *name = folder_named_weights(context, folder);
     inquiry->is_named = name && file_is_same(inquiry->path, path_in(context, folder, name));
 }
@@ -80,10 +79,14 @@ ModelPart model_part(Context *context, const char *path) {
                : PART_NONE;
 }
 
-Names model_files(Context *context, const char *folder) {
-    Names names = path_is_folder(folder) ? folder_list(context, folder) : (Names){0}, parts = {0};
-    VEC_EACH (name, &names)
-        if (model_part(context, path_in(context, folder, *name)) != PART_NONE)
-            VEC_PUSH(context, &parts, *name);
-    return parts;
+ModelFiles model_files(Context *context, const char *folder) {
+    Names names = path_is_folder(folder) ? folder_list(context, folder) : (Names){0};
+    ModelFiles files = {0};
+    VEC_EACH (name, &names) {
+        const char *path = path_in(context, folder, *name);
+        ModelPart part = model_part(context, path);
+        if (part != PART_NONE)
+            VEC_PUSH(context, &files, (ModelFile){path, part});
+    }
+    return files;
 }

@@ -18,7 +18,15 @@ typedef enum {
 // By its name, or by the name that the config gives the weights. A config.json may well be DeepSpeed's, and
 // is looked into.
 ModelPart model_part(Context *context, const char *path);
-// The names of those in the folder, in order. It need not exist.
-Names model_files(Context *context, const char *folder);
+
+typedef struct {
+    const char *path;
+    ModelPart part;
+} ModelFile;
+
+typedef VEC(ModelFile) ModelFiles;
+
+// Those in the folder, in order. It need not exist.
+ModelFiles model_files(Context *context, const char *folder);
 
 #endif

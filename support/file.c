@@ -1,12 +1,12 @@
 #include "support/file.h"
 
 #include "support/access.h"
+#include "support/folder.h"
 
 #include <errno.h>
 #include <fcntl.h>
 #include <fnmatch.h>
 #include <inttypes.h>
-#include <libgen.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -81,10 +81,20 @@ bool file_holds(Context *context, const char *path, Bytes bytes) {
     return is_equal;
 }
 
-bool file_is_same(const char *path, const char *other) {
+// The mode of what both lead to, or 0 if that is not one thing.
+static mode_t shared_mode(const char *path, const char *other) {
     struct stat a, b;
-    return other && stat(path, &a) == 0 && stat(other, &b) == 0 && S_ISREG(a.st_mode) &&
-           a.st_dev == b.st_dev && a.st_ino == b.st_ino;
+    bool is_same =
+        other && stat(path, &a) == 0 && stat(other, &b) == 0 && a.st_dev == b.st_dev && a.st_ino == b.st_ino;
+    return is_same ? a.st_mode : 0;
+}
+
+bool file_is_same(const char *path, const char *other) {
+    return S_ISREG(shared_mode(path, other));
+}
+
+bool folder_is_same(const char *path, const char *other) {
+    return S_ISDIR(shared_mode(path, other));
 }
 
 static _Noreturn void throw_unwritable(const NewFile *file) {
@@ -122,7 +132,7 @@ static void open_temporary(NewFile *file, mode_t mode) {
         throw_unwritable(file);
     defer(context, free, resolved);
     file->target = resolved ? resolved : file->path;
-    file->folder = dirname(format_string(context, "%s", file->target));
+    file->folder = path_folder(context, file->target);
     while (!create_temporary(file, mode)) {
         close(file->descriptor);
         file->descriptor = -1;

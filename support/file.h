@@ -17,6 +17,7 @@ Bytes file_read_rest(Context *context, int descriptor, const char *path, size_t 
 bool file_holds(Context *context, const char *path, Bytes bytes);
 // Whether both paths lead to one plain file. `other` may be NULL.
 bool file_is_same(const char *path, const char *other);
+bool folder_is_same(const char *path, const char *other);
 // False, with errno, if it cannot.
 bool write_fully(int descriptor, const void *bytes, size_t length);
 

@@ -2,11 +2,23 @@
 
 #include <dirent.h>
 #include <errno.h>
+#include <libgen.h>
 #include <stdlib.h>
 #include <sys/stat.h>
 
+NamedFile *named_file(const NamedFiles *files, const char *name) {
+    VEC_EACH (file, files)
+        if (strcmp(file->name, name) == 0)
+            return file;
+    return NULL;
+}
+
 const char *path_in(Context *context, const char *folder, const char *name) {
     return format_string(context, "%s%s%s", folder, ends_with(folder, "/") ? "" : "/", name);
+}
+
+const char *path_folder(Context *context, const char *path) {
+    return dirname(format_string(context, "%s", path));
 }
 
 bool path_exists(const char *path) {
@@ -17,6 +29,13 @@ bool path_exists(const char *path) {
 bool path_is_folder(const char *path) {
     struct stat status;
     return stat(path, &status) == 0 && S_ISDIR(status.st_mode);
+}
+
+bool file_is_among(const char *path, const Names *paths) {
+    VEC_EACH (other, paths)
+        if (file_is_same(path, *other))
+            return true;
+    return false;
 }
 
 static void close_folder(void *folder) {

@@ -6,7 +6,6 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <ftw.h>
-#include <libgen.h>
 #include <limits.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -106,7 +105,7 @@ static bool holds_working_folder(const NewFolder *folder) {
 static void finish_exchange(Context *context, void *argument) {
     NewFolder *folder = argument;
     folder->links_left = MOST_LINKS;
-    folder_sync(dirname(format_string(context, "%s", folder->target)));
+    folder_sync(path_folder(context, folder->target));
     link_tree(folder, folder->twin, folder->target, &folder->dropped);
 }
 

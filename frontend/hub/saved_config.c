@@ -11,13 +11,6 @@ static bool change(Context *context, json_t *config, const char *key, json_t *va
     return true;
 }
 
-static const char *value_in_force(const Model *built, const char *name) {
-    VEC_EACH (constant, &built->constants)
-        if (strcmp(constant->name, name) == 0)
-            return constant->value;
-    return NULL;
-}
-
 // Only a const that has a plain key to itself can be written back.
 static const char *own_key(const HubModel *model, const char *name) {
     json_t *rules = json_object_get(model->family, "consts"), *rule = json_object_get(rules, name),
@@ -41,7 +34,7 @@ static bool is_dim(const Model *built, const char *name) {
 
 static bool write_define(Context *context, const HubModel *model, json_t *config, const Define *define,
                          const Model *built) {
-    const char *key = own_key(model, define->name), *text = value_in_force(built, define->name);
+    const char *key = own_key(model, define->name), *text = constants_find(&built->constants, define->name);
     errno = 0;
     json_t *value = key && text ? json_loads(text, JSON_DECODE_ANY, NULL) : NULL;
     if (!value && errno != ENOMEM)

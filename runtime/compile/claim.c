@@ -2,11 +2,11 @@
 
 #include "support/clock.h"
 #include "support/file.h"
+#include "support/folder.h"
 #include "support/interrupts.h"
 
 #include <errno.h>
 #include <fcntl.h>
-#include <libgen.h>
 #include <limits.h>
 #include <poll.h>
 #include <pthread.h>
@@ -120,7 +120,7 @@ static Holder watch_holder(const Claim *claim) {
 
 // NFS remembers that a name was missing, until its folder is opened.
 static void refresh_folder(Context *context, const char *path) {
-    int folder = open_descriptor(dirname(format_string(context, "%s", path)), O_RDONLY | O_DIRECTORY);
+    int folder = open_descriptor(path_folder(context, path), O_RDONLY | O_DIRECTORY);
     if (folder >= 0)
         close(folder);
 }

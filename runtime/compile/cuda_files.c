@@ -4,7 +4,6 @@
 #include "support/folder.h"
 
 #include <dlfcn.h>
-#include <libgen.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -134,8 +133,7 @@ static void search_everywhere(Search *search) {
 
 static void load_companions(const Search *search) {
     Context *context = search->context;
-    Names companions = paths_matching(context, dirname(format_string(context, "%s", search->file)),
-                                      search->kind->companions);
+    Names companions = paths_matching(context, path_folder(context, search->file), search->kind->companions);
     VEC_EACH (companion, &companions)
         library_find(*companion, true);
 }

@@ -4,7 +4,6 @@
 
 #include <dlfcn.h>
 #include <glob.h>
-#include <libgen.h>
 #include <link.h>
 #include <stdlib.h>
 #include <sys/stat.h>
@@ -38,10 +37,6 @@ Names paths_matching(Context *context, const char *folder, const char *pattern) 
     return (Names){(const char **)matches->gl_pathv, (int)matches->gl_pathc, (int)matches->gl_pathc};
 }
 
-static const char *parent_of(Context *context, const char *path) {
-    return dirname(format_string(context, "%s", path));
-}
-
 static bool may_search(const char *folder) {
     const mode_t shared = S_ISVTX | S_IWOTH;
     struct stat status;
@@ -72,7 +67,7 @@ static const char *base_of(Context *context, const char *prefix) {
     if (!line || !strstr(settings, "\ninclude-system-site-packages = true"))
         return NULL;
     line += strlen(home);
-    return parent_of(context, strsep(&line, "\n"));
+    return path_folder(context, strsep(&line, "\n"));
 }
 
 static void add_prefix(Context *context, Places *places, const char *prefix) {
@@ -98,20 +93,14 @@ static const char *own_file(Context *context) {
 // As in PREFIX/bin/shardc, PREFIX/lib/libshardc.so and SITE/shardc/libshardc.so. `pip install --target SITE`
 // makes SITE/bin/shardc.
 static void add_own(Context *context, Places *places) {
-    const char *file = own_file(context), *folder = parent_of(context, file),
-               *root = parent_of(context, folder);
+    const char *file = own_file(context), *folder = path_folder(context, file),
+               *root = path_folder(context, folder);
     bool is_command = ends_with(folder, "/bin");
     if (is_command ? paths_matching(context, root, "shardc/libshardc.so").count
                    : ends_with(file, "/shardc/libshardc.so"))
         add_site(context, places, root);
     else if (is_command || ends_with(folder, "/lib") || ends_with(folder, "/lib64"))
         add_prefix(context, places, root);
-}
-
-static bool is_working_directory(const char *folder) {
-    struct stat it, here;
-    return stat(folder, &it) == 0 && stat(".", &here) == 0 && it.st_dev == here.st_dev &&
-           it.st_ino == here.st_ino;
 }
 
 Places environments_in_use(Context *context) {
@@ -121,7 +110,7 @@ Places environments_in_use(Context *context) {
         add_site(context, &places, *site);
     sites = variable_entries(context, "PYTHONPATH");
     VEC_EACH (site, &sites)
-        if (!is_working_directory(*site))
+        if (!folder_is_same(*site, "."))
             add_site(context, &places, *site);
     add_own(context, &places);
     add_prefix(context, &places, secure_getenv("VIRTUAL_ENV"));
@@ -140,6 +129,6 @@ Places other_environments(Context *context) {
     Names commands = variable_entries(context, "PATH");
     VEC_EACH (folder, &commands)
         if (access(path_in(context, *folder, "python3"), X_OK) == 0)
-            add_sites(context, &places, parent_of(context, *folder));
+            add_sites(context, &places, path_folder(context, *folder));
     return places;
 }

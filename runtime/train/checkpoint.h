@@ -89,6 +89,8 @@ typedef struct {
 } Provenance;
 
 Provenance checkpoint_provenance(Context *context, const TensorSet *weights);
+// The consts as saved weights record them.
+json_t *constants_record(Context *context, const Constants *constants);
 // Throws if they were trained with a compression, and that is not this one.
 void provenance_require_compression(Context *context, const Provenance *provenance, uint64_t compression);
 // The updates behind the weights, if they were trained with that compression; else -1.

@@ -58,11 +58,10 @@ static void reserve(Context *context, void *argument) {
 // What the first save gives back.
 static int64_t earlier_bytes(Context *context, const char *folder) {
     int64_t bytes = 0;
-    Names names = model_files(context, folder);
-    VEC_EACH (name, &names) {
+    ModelFiles files = model_files(context, folder);
+    VEC_EACH (file, &files) {
         struct stat status;
-        bytes +=
-            lstat(path_in(context, folder, *name), &status) == 0 && status.st_nlink == 1 ? status.st_size : 0;
+        bytes += lstat(file->path, &status) == 0 && status.st_nlink == 1 ? status.st_size : 0;
     }
     return bytes;
 }

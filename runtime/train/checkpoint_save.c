@@ -249,3 +249,11 @@ void checkpoint_save(Context *context, Session *session, CheckpointFolder *folde
     }
     job_meet(context, session_job(session), "the end of the save");
 }
+
+json_t *constants_record(Context *context, const Constants *constants) {
+    json_t *record = own_json(context, json_object());
+    VEC_EACH (constant, constants)
+        if (json_object_set(record, constant->name, own_json(context, json_string(constant->value))) != 0)
+            throw_error(context, "out of memory");
+    return record;
+}

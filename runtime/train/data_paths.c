@@ -22,13 +22,6 @@ static bool matches(const char *name, const char *const *patterns) {
     return *patterns != NULL;
 }
 
-static bool is_among(const char *path, const Names *paths) {
-    VEC_EACH (other, paths)
-        if (file_is_same(path, *other))
-            return true;
-    return false;
-}
-
 // Megatron's users name a pair of .bin and .idx by what the two names share.
 static const char *file_meant(Context *context, const char *path) {
     int stem = (int)(strlen(path) - (has_extension(path, ".idx") ? strlen(".idx") : 0));
@@ -51,7 +44,7 @@ static void add_folder(Context *context, const char *folder, const Names *held_o
             file_meant(context, path);
         } else if (matches(*name, NEVER_DATA) || (is_binary && matches(*name, RECORDS))) {
             VEC_PUSH(context, &skipped, *name);
-        } else if (is_among(path, held_out)) {
+        } else if (file_is_among(path, held_out)) {
             notify(context, "%s is held out, so it is not trained on", path);
         } else if (path_is_folder(path)) {
             throw_error(

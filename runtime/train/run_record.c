@@ -29,14 +29,6 @@ static json_t *settings_to_repeat(const Trainer *trainer) {
                               "decay-steps", last_step, "data", data));
 }
 
-static json_t *constants_of(Context *context, const Executable *executable) {
-    json_t *constants = own_json(context, json_object());
-    VEC_EACH (constant, &executable->constants)
-        if (json_object_set(constants, constant->name, own_json(context, json_string(constant->value))) != 0)
-            throw_error(context, "out of memory");
-    return constants;
-}
-
 static const char *hash_of(Context *context, const DataFile *file, int64_t pieces) {
     return format_string(context, "%016" PRIx64, data_file_fingerprint(context, file, pieces));
 }
@@ -72,7 +64,7 @@ json_t *trainer_describe_run(const Trainer *trainer) {
     const Dataset *dataset = trainer->training.dataset;
     return own_json(context, json_pack("{s:s, s:O, s:O, s:O, s:O*}", "optimizer",
                                        optimizer_name(trainer->executable->recipe.optimizer), "constants",
-                                       constants_of(context, trainer->executable), "settings",
+                                       constants_record(context, &trainer->executable->constants), "settings",
                                        settings_to_repeat(trainer), "course",
                                        course_record(context, &trainer->settings), "data",
                                        dataset ? files_of(context, dataset) : NULL));

@@ -2,6 +2,7 @@
 #include "tests/keeping/folders.h"
 
 #include "support/folder.h"
+#include "tests/wrap.h"
 
 #include <errno.h>
 #include <signal.h>
@@ -22,12 +23,6 @@ static bool fails(void) {
 }
 
 // NOLINTBEGIN(bugprone-reserved-identifier): the linker chooses these names.
-#define WRAP(Result, name, parameters, arguments)              \
-    Result __real_##name parameters, __wrap_##name parameters; \
-    Result __wrap_##name parameters {                          \
-        return fails() ? -1 : __real_##name arguments;         \
-    }
-
 WRAP(ssize_t, write, (int descriptor, const void *bytes, size_t length), (descriptor, bytes, length))
 WRAP(int, rename, (const char *from, const char *to), (from, to))
 WRAP(int, link, (const char *from, const char *to), (from, to))

@@ -1,10 +1,10 @@
 // The folders of tests/cases: op lists, shapes, and values from PyTorch at every degree.
 #include "tests/models/run.h"
 
+#include "support/folder.h"
 #include "support/json.h"
 
 #include <glob.h>
-#include <libgen.h>
 #include <stdlib.h>
 #include <unistd.h>
 
@@ -12,8 +12,7 @@ static glob_t cases;
 static const int DEGREES[] = {1, 2, 3, 4, 5, 8};
 
 static const char *case_file(int index, const char *name) {
-    return format_string(test_context, "%s/%s",
-                         dirname(format_string(test_context, "%s", cases.gl_pathv[index])), name);
+    return format_string(test_context, "%s/%s", path_folder(test_context, cases.gl_pathv[index]), name);
 }
 
 static json_t *kept(json_t *json) {

@@ -4,6 +4,7 @@
 
 #include "runtime/train/checkpoint.h"
 #include "support/file.h"
+#include "tests/wrap.h"
 
 #include <dirent.h>
 #include <errno.h>
@@ -25,12 +26,6 @@ static bool fails(void) {
 }
 
 // NOLINTBEGIN(bugprone-reserved-identifier): the linker chooses these names.
-#define WRAP(Result, name, parameters, arguments)              \
-    Result __real_##name parameters, __wrap_##name parameters; \
-    Result __wrap_##name parameters {                          \
-        return fails() ? -1 : __real_##name arguments;         \
-    }
-
 WRAP(ssize_t, write, (int descriptor, const void *bytes, size_t length), (descriptor, bytes, length))
 WRAP(int, fsync, (int descriptor), (descriptor))
 WRAP(int, rename, (const char *from, const char *to), (from, to))
