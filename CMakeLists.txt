@@ -48,7 +48,7 @@ include(cmake/Embed.cmake)
 
 # Installing and packaging need only the target `product`.
 set(CMAKE_SKIP_INSTALL_ALL_DEPENDENCY ON)
-foreach(folder support ir frontend passes codegen runtime api cli packaging)
+foreach(folder support ir ops frontend passes program codegen runtime plan report driver api cli packaging)
   add_subdirectory(${folder})
 endforeach()
 

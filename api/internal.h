@@ -2,9 +2,9 @@
 #ifndef SHARDC_API_INTERNAL_H
 #define SHARDC_API_INTERNAL_H
 
-#include "codegen/program_file.h"
 #include "frontend/hub/hub.h"
 #include "include/shardc.h"
+#include "program/file.h"
 #include "runtime/generate/generator.h"
 #include "runtime/train/settings.h"
 

@@ -1,7 +1,7 @@
 #include "codegen/emitter.h"
 
-#include "codegen/column_sums.h"
-#include "codegen/split_columns.h"
+#include "codegen/cuda/column_sums.h"
+#include "codegen/cuda/split_columns.h"
 
 // In elements. A row that needs padding at all is padded to whole cache lines.
 enum { ROW_ALIGNMENT = 8, PADDED_ALIGNMENT = 64 };

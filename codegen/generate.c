@@ -1,14 +1,14 @@
 // Walks each section once.
 #include "codegen/generate.h"
 
+#include "codegen/cuda/merge_launches.h"
+#include "codegen/cuda/print_merged.h"
 #include "codegen/fuse.h"
 #include "codegen/interface.h"
 #include "codegen/lower_ops.h"
 #include "codegen/lower_packed.h"
-#include "codegen/merge_launches.h"
 #include "codegen/overlap.h"
-#include "codegen/print_merged.h"
-#include "codegen/verify_steps.h"
+#include "program/verify.h"
 
 // What the sections share of an input, a parameter or a state.
 typedef struct {

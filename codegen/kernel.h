@@ -5,7 +5,7 @@
 #define SHARDC_CODEGEN_KERNEL_H
 
 #include "codegen/view.h"
-#include "ir/ops.h"
+#include "ops/ops.h"
 
 enum { MAX_NODE_OPERANDS = 4 };
 

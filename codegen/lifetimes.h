@@ -1,7 +1,7 @@
 #ifndef SHARDC_CODEGEN_LIFETIMES_H
 #define SHARDC_CODEGEN_LIFETIMES_H
 
-#include "codegen/executable.h"
+#include "program/executable.h"
 
 // Once the steps from `first_step` on, which are one stage, have been moved or merged.
 void renew_lifetimes(Executable *executable, int first_step);

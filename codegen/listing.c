@@ -1,6 +1,6 @@
 #include "codegen/listing.h"
 
-#include "ir/ops.h"
+#include "ops/ops.h"
 
 // The embedding in which the op looks up an input whose default is positions, or NULL.
 static const Layer *table_of_positions(const Model *model, const Op *op) {

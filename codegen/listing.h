@@ -2,8 +2,8 @@
 #ifndef SHARDC_CODEGEN_LISTING_H
 #define SHARDC_CODEGEN_LISTING_H
 
-#include "codegen/executable.h"
 #include "ir/graph.h"
+#include "program/executable.h"
 
 // Inputs, parameters and constants are left out, but an optional input of positions shows as that op.
 Listing list_graph(const Graph *graph);

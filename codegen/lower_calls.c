@@ -1,6 +1,6 @@
 #include "codegen/lower_calls.h"
 
-#include "codegen/lower_decoding.h"
+#include "codegen/cuda/lower_decoding.h"
 #include "codegen/lower_packed.h"
 
 static View with_adjacent_features(Emitter *emitter, View view) {

@@ -2,7 +2,7 @@
 #ifndef SHARDC_CODEGEN_LOWER_OPS_H
 #define SHARDC_CODEGEN_LOWER_OPS_H
 
-#include "codegen/epilogue.h"
+#include "codegen/cuda/epilogue.h"
 #include "codegen/lower_calls.h"
 
 // Fills a view for each of the op's results.

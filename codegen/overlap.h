@@ -2,7 +2,7 @@
 #ifndef SHARDC_CODEGEN_OVERLAP_H
 #define SHARDC_CODEGEN_OVERLAP_H
 
-#include "codegen/executable.h"
+#include "program/executable.h"
 
 // Reorders the steps from `first_step` on, which are one stage, and says by when each collective must end.
 void overlap_collectives(Context *context, Executable *executable, int first_step);

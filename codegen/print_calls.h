@@ -3,7 +3,7 @@
 #define SHARDC_CODEGEN_PRINT_CALLS_H
 
 #include "codegen/printer.h"
-#include "ir/tiled.h"
+#include "ops/tiled.h"
 
 // q, k, v and all gradients are [batch, positions, heads * size] with adjacent features. The other operands
 // and results are dense, and so are the gradients of q, k and v in C.

@@ -3,8 +3,8 @@
 #ifndef SHARDC_CODEGEN_PRINTER_H
 #define SHARDC_CODEGEN_PRINTER_H
 
-#include "codegen/executable.h"
 #include "codegen/kernel.h"
+#include "program/executable.h"
 
 typedef struct {
     View view;

@@ -4,7 +4,7 @@
 
 #include "frontend/ast.h"
 #include "frontend/frontend.h"
-#include "ir/build.h"
+#include "ops/build.h"
 
 enum {
     MAX_MODULE_DEPTH = 64,

@@ -3,7 +3,7 @@
 #ifndef SHARDC_FRONTEND_SOURCE_PRINTER_H
 #define SHARDC_FRONTEND_SOURCE_PRINTER_H
 
-#include "ir/ops.h"
+#include "ops/ops.h"
 
 typedef struct {
     const char *text; // NULL for a value that is part of a cross-entropy's mean

@@ -1,6 +1,6 @@
 #include "ir/graph.h"
 
-#include "ir/ops.h"
+#include "ops/ops.h"
 
 #include <inttypes.h>
 

@@ -2,7 +2,7 @@
 #ifndef SHARDC_IR_RULE_H
 #define SHARDC_IR_RULE_H
 
-#include "ir/ops.h"
+#include "ops/ops.h"
 
 // Factors up to MAX_AXES - 1 are free for leading axes.
 enum { FACTOR_ROWS = MAX_AXES, FACTOR_FEATURES, FACTOR_CONTRACTED };

@@ -1,6 +1,6 @@
 #include "ir/verify.h"
 
-#include "ir/ops.h"
+#include "ops/ops.h"
 
 // Few enough to stay in the cache.
 enum { OPS_IN_SCRATCH = 64 };

@@ -2,7 +2,7 @@
 #ifndef SHARDC_PASSES_ALGEBRA_H
 #define SHARDC_PASSES_ALGEBRA_H
 
-#include "ir/build.h"
+#include "ops/build.h"
 
 #define ADD(a, b) build_binary(graph, &op_add, a, b)
 #define SUBTRACT(a, b) build_binary(graph, &op_subtract, a, b)

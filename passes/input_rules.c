@@ -2,7 +2,7 @@
 #include "passes/passes.h"
 
 #include "passes/algebra.h"
-#include "passes/trace.h"
+#include "passes/decode/position_flow.h"
 
 static Names outputs_reading(const Graph *graph, const Value *input) {
     Context *scratch = context_child(graph->context);

@@ -2,7 +2,7 @@
 #ifndef SHARDC_PASSES_PASSES_H
 #define SHARDC_PASSES_PASSES_H
 
-#include "ir/ops.h"
+#include "ops/ops.h"
 
 // Tells a logical graph's dropouts apart. It comes before everything else.
 void salt_dropout(Graph *graph);

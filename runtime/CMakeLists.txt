@@ -3,23 +3,16 @@ foreach(folder comm compile cuda io)
 endforeach()
 
 add_library(shardc_runtime STATIC
-  destination.c formulas.c guards.c handshake.c host_memory.c input_rules.c inputs.c json_section.c machine_file.c
-  machine_text.c memory_plan.c model_files.c parameter_values.c parameters.c random.c rank.c rank_transfer.c
-  ranking.c run.c session.c
-  cpu/collectives.c cpu/cpu_device.c cpu/matmul.c cpu/measure.c cpu/mpi_collectives.c cpu/offer.c cpu/onednn.c
-  cpu/pool.c cpu/skinny.c
-  export/matrix.c
-  forecast/forecast.c forecast/memory.c forecast/step_time.c forecast/timeline.c
+  destination.c formulas.c guards.c handshake.c host_memory.c input_rules.c inputs.c memory_plan.c model_files.c
+  parameter_values.c parameters.c random.c rank.c rank_transfer.c ranking.c run.c session.c
+  cpu/collectives.c cpu/cpu_device.c cpu/matmul.c cpu/mpi_collectives.c cpu/offer.c cpu/onednn.c cpu/pool.c
+  cpu/skinny.c
   generate/request.c generate/sampling.c generate/step.c
-  links/bench.c links/fit.c
   trace/chrome.c trace/recorder.c trace/table.c trace/trace.c
-  train/agreement.c train/checkpoint_folder.c train/checkpoint_load.c train/checkpoint_room.c
-  train/checkpoint_save.c train/course.c train/run_record.c train/step.c train/trainer.c
-  train/config.c train/config_compression.c train/config_optimizer.c
-  train/data.c train/data_file.c train/data_paths.c train/schedule.c train/shuffle.c
-  train/tokens.c train/tokens_megatron.c train/tokens_text.c)
-embed_files(shardc_runtime machine_files machines)
-target_link_libraries(shardc_runtime PUBLIC shardc_comm shardc_compile shardc_cuda shardc_executable shardc_io)
+  train/agreement.c train/checkpoint_folder.c train/checkpoint_load.c train/checkpoint_room.c train/checkpoint_save.c
+  train/course.c train/data.c train/data_file.c train/data_paths.c train/run_record.c train/schedule.c train/shuffle.c
+  train/step.c train/tokens.c train/tokens_megatron.c train/tokens_text.c train/trainer.c)
+target_link_libraries(shardc_runtime PUBLIC shardc_comm shardc_compile shardc_cuda shardc_program shardc_io shardc_plan)
 
 # gcc vectorises loops of unknown length only from -O3.
 set_source_files_properties(cpu/collectives.c cpu/skinny.c PROPERTIES COMPILE_OPTIONS "-O3;-ffp-contract=fast")

@@ -2,7 +2,7 @@
 #ifndef SHARDC_RUNTIME_DEVICE_H
 #define SHARDC_RUNTIME_DEVICE_H
 
-#include "codegen/executable.h"
+#include "program/executable.h"
 #include "runtime/comm/job.h"
 #include "runtime/comm/team.h"
 

@@ -2,7 +2,7 @@
 #ifndef SHARDC_RUNTIME_FORMULAS_H
 #define SHARDC_RUNTIME_FORMULAS_H
 
-#include "codegen/executable.h"
+#include "program/executable.h"
 #include "runtime/io/tensors.h"
 
 enum { UNKNOWN_DIM = -1 };

@@ -1,6 +1,6 @@
 #include "runtime/handshake.h"
 
-#include "codegen/program_file.h"
+#include "program/file.h"
 #include "runtime/io/storage.h"
 
 #include <inttypes.h>

@@ -3,7 +3,7 @@
 #ifndef SHARDC_PASSES_COMPRESS_FEATURES_H
 #define SHARDC_PASSES_COMPRESS_FEATURES_H
 
-#include "ir/ops.h"
+#include "ops/ops.h"
 
 enum { NO_FEATURE = -1 };
 

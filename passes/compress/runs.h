@@ -3,7 +3,7 @@
 #ifndef SHARDC_PASSES_COMPRESS_RUNS_H
 #define SHARDC_PASSES_COMPRESS_RUNS_H
 
-#include "passes/decompose.h"
+#include "passes/lower/decompose.h"
 
 typedef struct {
     const Value *placed; // of the old graph

@@ -2,7 +2,7 @@
 #ifndef SHARDC_PASSES_COMPRESS_SHRINK_H
 #define SHARDC_PASSES_COMPRESS_SHRINK_H
 
-#include "ir/ops.h"
+#include "ops/ops.h"
 
 // A weight and its biases are zero where the mask is.
 typedef struct {

@@ -2,8 +2,8 @@
 #ifndef SHARDC_RUNTIME_TRACE_RECORDER_H
 #define SHARDC_RUNTIME_TRACE_RECORDER_H
 
+#include "plan/forecast/forecast.h"
 #include "runtime/device.h"
-#include "runtime/forecast/forecast.h"
 
 typedef struct Recorder Recorder;
 

@@ -3,7 +3,7 @@
 #ifndef SHARDC_RUNTIME_TRAIN_DATA_FILE_H
 #define SHARDC_RUNTIME_TRAIN_DATA_FILE_H
 
-#include "codegen/executable.h"
+#include "program/executable.h"
 #include "runtime/train/tokens.h"
 
 #include <sys/stat.h>

@@ -3,7 +3,7 @@
 #include "runtime/compile/nvrtc.h"
 
 #include "api/internal.h"
-#include "runtime/forecast/forecast.h"
+#include "plan/forecast/forecast.h"
 #include "tests/cuda/steps.h"
 #include "tests/models/run.h"
 

@@ -1,6 +1,6 @@
 // Fits links to times that are made up from known ones.
-#include "runtime/links/fit.h"
-#include "runtime/machine_text.h"
+#include "plan/links/fit.h"
+#include "report/machine_text.h"
 #include "tests/harness.h"
 
 #include <math.h>

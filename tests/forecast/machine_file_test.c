@@ -1,4 +1,4 @@
-#include "runtime/machine_file.h"
+#include "plan/machine_file.h"
 #include "support/file.h"
 #include "tests/harness.h"
 

@@ -1,5 +1,5 @@
 // Times of steps that are made by hand, on a machine with round figures.
-#include "runtime/forecast/forecast.h"
+#include "plan/forecast/forecast.h"
 #include "tests/harness.h"
 
 enum { ONE, THOUSAND, FORMULAS };

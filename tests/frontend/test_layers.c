@@ -1,5 +1,5 @@
 // Layers, modules, inputs, parameters and outputs.
-#include "ir/ops.h"
+#include "ops/ops.h"
 #include "tests/frontend/helpers.h"
 
 static const char *parameters_text(const Graph *graph) {

@@ -1,5 +1,5 @@
 // Constants, sizes, lists, scopes and the built-in functions.
-#include "ir/ops.h"
+#include "ops/ops.h"
 #include "tests/frontend/helpers.h"
 
 static const Example constants[] = {

@@ -17,7 +17,7 @@ static const char *const WRITERS[] = {
     "plan m --machine h100 --json -o %s",
     "plan m --machine h100 --html %s",
     "bench-comm --tp 2 --machine " PROJECT_FOLDER
-    "/runtime/machines/cpu.json --max-bytes 4K --iterations 2 -o %s" ON_CPU,
+    "/plan/machines/cpu.json --max-bytes 4K --iterations 2 -o %s" ON_CPU,
 };
 
 TEST(only_a_result_is_replaced) {

@@ -1,4 +1,4 @@
-#include "codegen/program_file.h"
+#include "program/file.h"
 #include "support/file.h"
 #include "tests/models/run.h"
 

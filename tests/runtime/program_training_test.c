@@ -1,5 +1,5 @@
 // Programs that differentiate, drop out and train.
-#include "codegen/program_file.h"
+#include "program/file.h"
 #include "support/file.h"
 #include "tests/models/run.h"
 

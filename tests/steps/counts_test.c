@@ -4,7 +4,7 @@
 #include "tests/models/run.h"
 
 #include "api/internal.h"
-#include "runtime/forecast/forecast.h"
+#include "plan/forecast/forecast.h"
 
 #include <stdio.h>
 

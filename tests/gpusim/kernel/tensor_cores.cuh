@@ -1,4 +1,4 @@
-// The functions of codegen/kernels/tensor_cores.cu, after the PTX manual's descriptions of cp.async, ldmatrix
+// The functions of codegen/cuda/kernels/tensor_cores.cu, after the PTX manual's descriptions of cp.async, ldmatrix
 // and mma. A module pays only for those that it uses.
 #define SC_SIMULATED
 

@@ -1,0 +1,90 @@
+#include "codegen/cuda/column_sums.h"
+
+#include "codegen/cuda/layout.h"
+#include "codegen/cuda/split_columns.h"
+
+enum { LEAST_ROWS_IN_A_SHARE = 4 };
+
+bool has_column_sums(const Kernel *kernel) {
+    VEC_EACH (store, &kernel->stores)
+        if (store->sums_rows)
+            return true;
+    return false;
+}
+
+static bool is_resident(const Emitter *emitter, const Kernel *kernel) {
+    Printer printer = emit_printer(emitter);
+    bool resident = choose_layout(&printer, kernel).resident;
+    context_destroy(printer.context);
+    return resident;
+}
+
+// False, having done nothing, if the layout does not suit.
+static bool emit_in_shares(Emitter *emitter, const Kernel *kernel) {
+    if (kernel->domain.rank != 2 || kernel->across_rows)
+        return false;
+    Kernel shared = kernel_copy(emitter->context, kernel);
+    shared.shares = size_minimum(size_ceiling(kernel->domain.sizes[0], LEAST_ROWS_IN_A_SHARE),
+                                 size_constant(emitter->sizes, MOST_SHARES));
+    Shape parts = shape_with(kernel->domain, 0, shared.shares);
+    View *accesses = shared.accesses.items;
+    VEC_EACH (store, &kernel->stores)
+        if (store->sums_rows)
+            accesses[store->access] = view_dense(emitter->sizes, NO_BUFFER, DTYPE_F32, parts);
+    if (!is_resident(emitter, &shared))
+        return false;
+    VEC_EACH (store, &kernel->stores)
+        if (store->sums_rows)
+            accesses[store->access] = emit_buffer(emitter, DTYPE_F32, parts);
+    emit_scheduled(emitter, &shared, "reduction");
+    VEC_EACH (store, &kernel->stores) {
+        if (!store->sums_rows)
+            continue;
+        View totals = kernel->accesses.items[store->access];
+        emit_totals(emitter, &op_reduce_sum, accesses[store->access],
+                    view_dense(emitter->sizes, totals.buffer, totals.dtype, shape_without(parts, 0)));
+    }
+    return true;
+}
+
+// Where the node's values are in memory once the kernel has run. It may gain a store for that.
+static View view_of_node(Emitter *emitter, Kernel *kernel, int node) {
+    if (kernel->nodes.items[node].kind == NODE_LOAD)
+        return kernel->accesses.items[kernel->nodes.items[node].access];
+    VEC_EACH (store, &kernel->stores)
+        if (store->node == node)
+            return kernel->accesses.items[store->access];
+    View view = emit_buffer(emitter, DTYPE_F32, kernel->domain);
+    VEC_PUSH(emitter->context, &kernel->stores, (Store){kernel->accesses.count, node, .varies = true});
+    VEC_PUSH(emitter->context, &kernel->accesses, view);
+    return view;
+}
+
+static void emit_apart(Emitter *emitter, const Kernel *kernel) {
+    Kernel rows = kernel_copy(emitter->context, kernel);
+    rows.stores.count = 0;
+    VEC_EACH (store, &kernel->stores) {
+        if (store->sums_rows)
+            rows.accesses.items[store->access].buffer = NO_BUFFER;
+        else
+            VEC_PUSH(emitter->context, &rows.stores, *store);
+    }
+    View *terms = NEW_ARRAY(emitter->context, View, kernel->stores.count);
+    for (int i = 0; i < kernel->stores.count; i++)
+        if (kernel->stores.items[i].sums_rows)
+            terms[i] = view_of_node(emitter, &rows, kernel->stores.items[i].node);
+    emit_scheduled(emitter, &rows, "reduction");
+    for (int i = 0; i < kernel->stores.count; i++) {
+        const Store *store = &kernel->stores.items[i];
+        if (!store->sums_rows)
+            continue;
+        Kernel sum = kernel_reducing(emitter->context, &op_reduce_sum, terms[i],
+                                     kernel->accesses.items[store->access]);
+        emit_kernel(emitter, &sum, (1U << kernel->row_axes) - 1);
+    }
+}
+
+void emit_with_column_sums(Emitter *emitter, const Kernel *kernel) {
+    if (!emit_in_shares(emitter, kernel))
+        emit_apart(emitter, kernel);
+}

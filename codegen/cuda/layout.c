@@ -1,0 +1,203 @@
+#include "codegen/cuda/layout.h"
+
+#include <sys/param.h>
+
+enum {
+    USUAL_THREADS = 256,
+    MOST_THREADS = 512,
+    SHORT_ROW_THREADS = 128,
+    LEAST_SKEWED_PACKS = 32, // in a run, two of which are short
+    MOST_BUNDLED = 4,
+    PACKS_PER_THREAD = 4,
+    LEAST_PACKED_ELEMENTS = 1 << 14, // a smaller kernel would only take longer to compile
+};
+
+static bool varies_along(const Kernel *kernel, int index, int axis) {
+    const Node *node = &kernel->nodes.items[index];
+    bool varies =
+        node->kind <= NODE_OFFSET && !size_is(kernel->accesses.items[node->access].strides[axis], 0);
+    for (int i = 0; i < node->operand_count && !varies; i++)
+        varies = varies_along(kernel, node->operands[i], axis);
+    return varies;
+}
+
+// What a take or a put adds to the offsets of its access: `stride` for each step of node `index`.
+typedef struct {
+    Size stride; // or NULL, for any other access
+    int index;
+} Indexing;
+
+static Indexing indexing_of(const Kernel *kernel, int access) {
+    VEC_EACH (node, &kernel->nodes)
+        if (node->kind == NODE_TAKE && node->access == access)
+            return (Indexing){node->stride, node->operands[0]};
+    VEC_EACH (store, &kernel->stores)
+        if (store->access == access)
+            return (Indexing){store->stride, store->index};
+    return (Indexing){0};
+}
+
+static bool runs_along(const View *view, int axis) {
+    return dtype_is_float(view->dtype) && size_is(view->strides[axis], 1);
+}
+
+static bool is_packable(const Kernel *kernel, int access, int axis) {
+    return runs_along(&kernel->accesses.items[access], axis) && !indexing_of(kernel, access).stride;
+}
+
+static bool is_broadcast(const View *view) {
+    for (int axis = 0; axis < view->shape.rank; axis++)
+        if (size_is(view->strides[axis], 0) && !size_is(view->shape.sizes[axis], 1))
+            return true;
+    return false;
+}
+
+// The access that sets the width: the first of the widest type. What is broadcast stays in the cache, so it
+// does not count. NULL if there is none.
+static const View *leading_access(const Kernel *kernel, int axis) {
+    const View *lead = NULL;
+    for (int i = 0; i < kernel->accesses.count; i++) {
+        const View *view = &kernel->accesses.items[i];
+        if (is_packable(kernel, i, axis) && !is_broadcast(view) &&
+            (!lead || dtype_bytes(view->dtype) > dtype_bytes(lead->dtype)))
+            lead = view;
+    }
+    return lead;
+}
+
+static bool fits_packs(const View *view, const Layout *layout) {
+    if (!layout->skewed)
+        return view_is_aligned(view, layout->axis, layout->width);
+    for (int axis = 0; axis < view->shape.rank; axis++)
+        if (!size_is_multiple(size_subtract(view->strides[axis], layout->skewed->strides[axis]),
+                              layout->width))
+            return false;
+    return size_is_multiple(view->offset, layout->width);
+}
+
+// Single elements beside packs leave gaps between the lanes, which the cache makes up for only in loads.
+static bool stores_fit_packs(const Kernel *kernel, const Layout *layout) {
+    VEC_EACH (store, &kernel->stores)
+        if (is_packable(kernel, store->access, layout->axis) &&
+            !fits_packs(&kernel->accesses.items[store->access], layout))
+            return false;
+    return true;
+}
+
+// False if the kernel is better without packs.
+static bool choose_packs(const Printer *printer, const Kernel *kernel, Layout *layout) {
+    const View *lead = leading_access(kernel, layout->axis);
+    Size elements = shape_elements(printer->table, &kernel->domain),
+         extent = kernel->domain.sizes[layout->axis];
+    if (!lead || !printer_widens(printer) ||
+        (size_is_constant(elements) && size_value(elements) < LEAST_PACKED_ELEMENTS))
+        return false;
+    layout->width = WIDEST_ACCESS_BYTES / dtype_bytes(lead->dtype);
+    if (!view_is_aligned(lead, layout->axis, layout->width)) {
+        if (size_is_constant(extent) && size_value(extent) < (int64_t)LEAST_SKEWED_PACKS * layout->width)
+            return false;
+        layout->skewed = lead;
+    }
+    layout->ragged = layout->skewed || !size_is_multiple(extent, layout->width);
+    // A short pack takes code of its own, which has no partial result for each lane.
+    return fits_packs(lead, layout) && stores_fit_packs(kernel, layout) &&
+           !(layout->ragged && kernel->across_rows && kernel->passes > 0);
+}
+
+static AccessForm choose_form(const Kernel *kernel, int access, const Layout *layout) {
+    const View *view = &kernel->accesses.items[access];
+    if (layout->width == 1 || !runs_along(view, layout->axis) || !fits_packs(view, layout))
+        return ACCESS_SINGLE;
+    Indexing indexing = indexing_of(kernel, access);
+    if (!indexing.stride)
+        return ACCESS_PACK;
+    return size_is_multiple(indexing.stride, layout->width) &&
+                   !varies_along(kernel, indexing.index, layout->axis)
+               ? ACCESS_INDEXED
+               : ACCESS_SINGLE;
+}
+
+// Registers hold the tile of one transposed load. Bundles make its runs as long as a sector or two.
+static void choose_tile(const Kernel *kernel, Layout *layout) {
+    VEC_EACH (node, &kernel->nodes) {
+        for (int axis = 0; node->kind == NODE_LOAD && axis < layout->axis; axis++) {
+            const View *view = &kernel->accesses.items[node->access];
+            Size extent = kernel->domain.sizes[axis];
+            if (!runs_along(view, axis) || is_broadcast(view) ||
+                layout->forms[node->access] != ACCESS_SINGLE || !size_is_multiple(extent, layout->width) ||
+                !view_is_aligned(view, axis, layout->width))
+                continue;
+            layout->forms[node->access] = ACCESS_TILE;
+            layout->cross_axis = axis;
+            while (layout->bundle < MOST_BUNDLED &&
+                   size_is_multiple(extent, 2 * layout->bundle * layout->width))
+                layout->bundle *= 2;
+            layout->packs.sizes[axis] = size_ceiling(extent, (int64_t)layout->bundle * layout->width);
+            return;
+        }
+    }
+}
+
+static bool can_share(Size length, int sharers) {
+    return !size_is_constant(length) || sharers * PACKS_PER_THREAD < size_value(length);
+}
+
+static void share_across_rows(Layout *layout, Size rows, Size length) {
+    int warps = 1;
+    while (warps < MOST_THREADS / WARP && can_share(length, warps) &&
+           (!size_is_constant(rows) || size_value(rows) < BUSY_THREADS / warps))
+        warps *= 2;
+    layout->rows = warps > 1 ? WARP : USUAL_THREADS;
+    layout->sharers = warps;
+}
+
+static void share_along_rows(Layout *layout, Size rows, Size length) {
+    int64_t packs = size_is_constant(length) ? size_value(length) : -1;
+    layout->resident = layout->width > 1 && !layout->ragged && packs > 0 && packs <= MOST_THREADS;
+    int sharers = packs < 0 ? USUAL_THREADS : layout->resident ? (int)roundup(packs, WARP) : WARP;
+    while (packs > 0 && sharers < MOST_THREADS && can_share(length, sharers))
+        sharers *= 2;
+    while (!size_is(rows, 1) && packs > 0 && sharers / 2 >= packs)
+        sharers /= 2;
+    layout->rows = sharers <= WARP && !size_is(rows, 1) ? SHORT_ROW_THREADS / sharers : 1;
+    layout->sharers = sharers;
+}
+
+// With one pass there is nothing to keep in registers. All such kernels have the usual block, so that they
+// can share a launch, as those of the gradient's norm do.
+static void share_for_one_pass(Layout *layout, Size rows, Size length) {
+    bool is_few = size_is_constant(rows) && size_value(rows) < BUSY_THREADS / USUAL_THREADS;
+    bool is_long = !size_is_constant(length) ||
+                   size_value(length) > (is_few ? 1 : USUAL_THREADS / WARP) * PACKS_PER_THREAD * WARP;
+    layout->sharers = is_long ? USUAL_THREADS : WARP;
+    while (!is_long && layout->sharers > 1 && layout->sharers / 2 >= size_value(length))
+        layout->sharers /= 2;
+    layout->rows = USUAL_THREADS / layout->sharers;
+}
+
+Layout choose_layout(const Printer *printer, const Kernel *kernel) {
+    SizeTable *sizes = printer->table;
+    const Layout unpacked = {.axis = (kernel->across_rows ? kernel->row_axes : kernel->domain.rank) - 1,
+                             .width = 1,
+                             .cross_axis = NO_AXIS,
+                             .bundle = 1};
+    Layout layout = unpacked;
+    if (!choose_packs(printer, kernel, &layout))
+        layout = unpacked;
+    layout.forms = NEW_ARRAY(printer->context, AccessForm, kernel->accesses.count);
+    for (int i = 0; i < kernel->accesses.count; i++)
+        layout.forms[i] = choose_form(kernel, i, &layout);
+    Size span = size_add(kernel->domain.sizes[layout.axis],
+                         size_constant(sizes, layout.skewed ? layout.width - 1 : 0));
+    layout.packs = shape_with(kernel->domain, layout.axis, size_ceiling(span, layout.width));
+    if (layout.width > 1 && !layout.ragged && kernel->passes == 0)
+        choose_tile(kernel, &layout);
+    Size rows = shape_product(sizes, &layout.packs, 0, kernel->row_axes);
+    Size length = shape_product(sizes, &layout.packs, kernel->row_axes, layout.packs.rank);
+    if (kernel->across_rows)
+        share_across_rows(&layout, rows, length);
+    else
+        (kernel->passes == 1 && !kernel->shares ? share_for_one_pass : share_along_rows)(&layout, rows,
+                                                                                         length);
+    return layout;
+}

@@ -1,0 +1,91 @@
+#include "codegen/cuda/lower_decoding.h"
+
+#include "codegen/cuda/layout.h"
+
+#include <sys/param.h>
+
+enum { PART_UNIT = 64, MOST_PARTS = WARP }; // as in attention_split.cu
+// A block serves several query heads from one reading of their cache, as far as its registers go.
+enum { MOST_HEADS = 4, MOST_LANE_SUMS = 32 };
+
+static int head_size(const AttentionCall *call, TiledSlot slot) {
+    return (int)size_value(call->attributes->sizes.items[slot == TILED_V]);
+}
+
+// The elements that a thread loads at once.
+static int load_width(const Printer *printer, const AttentionCall *call) {
+    int width = WIDEST_ACCESS_BYTES / dtype_bytes(call->operands[TILED_K].dtype);
+    for (TiledSlot slot = TILED_Q; slot <= TILED_V; slot++)
+        if (head_size(call, slot) % width != 0 || !view_is_aligned(&call->operands[slot], 2, width))
+            return 1;
+    return printer_widens(printer) ? width : 1;
+}
+
+static Printer start_printer(const Emitter *emitter) {
+    Printer printer = emit_printer(emitter);
+    printer.block_threads = ATTENTION_WARPS * WARP;
+    return printer;
+}
+
+static void emit_parts(Emitter *emitter, AttentionCall call, const View *partial, Size parts) {
+    Printer printer = start_printer(emitter);
+    int width = load_width(&printer, &call);
+    int lane_sums = howmany(MAX(head_size(&call, TILED_K), head_size(&call, TILED_V)), width * WARP) * width;
+    int64_t group = call.attributes->integer;
+    int64_t bundles = howmany(group, MIN(MOST_HEADS, MOST_LANE_SUMS / lane_sums));
+    int heads = (int)howmany(group, bundles);
+    const Size *cache = call.operands[TILED_K].shape.sizes;
+    Size caches = size_multiply(cache[0], attention_heads(&call, TILED_K));
+    printer.items = size_scale(size_multiply(caches, parts), bundles);
+    printer.item_cost = size_scale(size_ceiling(cache[1], (int64_t)PART_UNIT * MOST_PARTS),
+                                   (int64_t)PART_UNIT * heads * head_size(&call, TILED_K));
+    memcpy(call.results, partial, 2 * sizeof *partial);
+    const char *arguments = printer_attention_arguments(&printer, &call, 0, 2);
+    printer_line(&printer, "sc_attend_parts<%s, %d, %d>(%s, %s);", printer_attention_form(&printer, &call),
+                 width, heads, arguments, printer_size(&printer, parts));
+    emit_printed(emitter, &printer, "attention_parts");
+}
+
+static void emit_join(Emitter *emitter, const AttentionCall *call, const View *partial, Size parts,
+                      Size runs) {
+    Printer printer = start_printer(emitter);
+    int size = head_size(call, TILED_V), width = WIDEST_ACCESS_BYTES / (int)sizeof(float);
+    Size heads = size_multiply(partial->shape.sizes[0], partial->shape.sizes[1]);
+    printer.items = size_multiply(size_ceiling(heads, ATTENTION_WARPS), runs);
+    printer.item_cost = size_scale(parts, (int64_t)ATTENTION_WARPS * size);
+    printer.operations = 1;
+    printer_declare_attention(&printer, call);
+    Text arguments = {.context = printer.context};
+    for (int i = 0; i < 2; i++)
+        text_printf(&arguments, ", %s", printer_argument(&printer, partial[i], false));
+    for (int i = 0; i < 2; i++)
+        text_printf(&arguments, ", %s", printer_argument(&printer, call->results[i], true));
+    printer_line(&printer, "sc_join_parts<%d, %d>(&call%s, %s);", size,
+                 printer_widens(&printer) && size % width == 0 ? width : 1, text_string(&arguments),
+                 printer_size(&printer, parts));
+    emit_printed(emitter, &printer, "attention_join");
+}
+
+static void emit_whole_caches(Emitter *emitter, const AttentionCall *call, Size runs) {
+    Printer printer = start_printer(emitter);
+    printer_attention_items(&printer, call, TILED_Q, 0);
+    printer.items = size_multiply(printer.items, runs);
+    const char *arguments = printer_attention_arguments(&printer, call, 0, 2);
+    printer_line(&printer, "sc_attend_whole<%s>(%s);", printer_attention_form(&printer, call), arguments);
+    emit_printed(emitter, &printer, "attention_whole");
+}
+
+void emit_decoding(Emitter *emitter, const AttentionCall *call, Size runs) {
+    if (!strategy_tunes(&emitter->executable->strategy, TUNING_SPLIT_KV)) {
+        emit_whole_caches(emitter, call, runs);
+        return;
+    }
+    const Size *cache = call->operands[TILED_K].shape.sizes;
+    Size parts = size_multiply(
+        size_minimum(size_ceiling(cache[1], PART_UNIT), size_constant(emitter->sizes, MOST_PARTS)), runs);
+    Shape sums = {4, {cache[0], attention_heads(call, TILED_Q), parts, call->attributes->sizes.items[1]}};
+    View partial[2] = {emit_buffer(emitter, DTYPE_F32, sums)};
+    partial[1] = emit_buffer(emitter, DTYPE_F32, shape_with(sums, 3, size_constant(emitter->sizes, 2)));
+    emit_parts(emitter, *call, partial, parts);
+    emit_join(emitter, call, partial, parts, runs);
+}

@@ -1,0 +1,82 @@
+// Kernels that are ever launched together are one family, with one entry for all its launches. So each body
+// is compiled into one such entry, however many layers there are.
+#include "codegen/cuda/print_merged.h"
+
+typedef struct {
+    int parent;    // towards the first of its family
+    int arguments; // 0 unless it is a member
+    int entry;     // of the family that it is the first of
+} Relative;
+
+static int first_of_family(const Relative *relatives, int kernel) {
+    while (relatives[kernel].parent != kernel)
+        kernel = relatives[kernel].parent;
+    return kernel;
+}
+
+static Relative *find_families(const Emitter *emitter) {
+    const Executable *executable = emitter->executable;
+    Relative *relatives = NEW_ARRAY(emitter->context, Relative, executable->kernels.count);
+    for (int i = 0; i < executable->kernels.count; i++)
+        relatives[i].parent = i;
+    VEC_EACH (step, &executable->steps) {
+        for (int i = 0; i < step->members.count; i++) {
+            Step member = step_part(step, i);
+            relatives[member.kernel].arguments =
+                member.addresses.count + member.sizes.count - KERNEL_OWN_SIZES;
+            int own = first_of_family(relatives, member.kernel);
+            int leader = first_of_family(relatives, step->kernel);
+            relatives[own > leader ? own : leader].parent = own > leader ? leader : own;
+        }
+    }
+    return relatives;
+}
+
+// Gives the kernel's index.
+static int print_family(Emitter *emitter, const Relative *relatives, int count, int first) {
+    Context *context = emitter->context;
+    Text bodies = {.context = context}, entry = {.context = context};
+    text_add(&entry, "(const ScMergedRow *__restrict__ rows, int count) {\n"
+                     "    const ScMember member = sc_find_member(rows, count);\n"
+                     "    const ScArgument *const a = member.arguments;\n"
+                     "    switch (member.kernel) {\n");
+    for (int i = first; i < count; i++) {
+        if (first_of_family(relatives, i) != first)
+            continue;
+        const char *name = emitter->executable->kernels.items[i].name;
+        text_printf(&bodies, "SC_FUNCTION void %s_body(const ScExtent blockIdx, const ScExtent gridDim, %s\n",
+                    name, emitter->kernel_texts.items[i].definition + strlen("("));
+        text_printf(&entry, "    case %d: return %s_body(member.block, member.blocks", i, name);
+        for (int argument = 0; argument < relatives[i].arguments; argument++)
+            text_printf(&entry, ", a[%d]", argument);
+        text_add(&entry, ");\n");
+    }
+    text_add(&entry, "    }\n}\n");
+    const KernelText *leader = &emitter->kernel_texts.items[first];
+    text_add(&bodies, leader->qualifiers);
+    KernelText text = {format_string(context, "merged_%s", leader->kind), text_string(&bodies),
+                       text_string(&entry), .is_launched = true};
+    return emit_kernel_text(
+        emitter, text,
+        (KernelEntry){.block_threads = emitter->executable->kernels.items[first].block_threads});
+}
+
+void print_merged_kernels(Emitter *emitter) {
+    Executable *executable = emitter->executable;
+    int count = executable->kernels.count;
+    Relative *relatives = find_families(emitter);
+    for (int i = 0; i < count; i++) {
+        if (!relatives[i].arguments)
+            continue;
+        emitter->uses[LIBRARY_MERGED] = true;
+        emitter->kernel_texts.items[i].is_launched = false;
+        if (relatives[i].parent == i)
+            relatives[i].entry = print_family(emitter, relatives, count, i);
+    }
+    VEC_EACH (step, &executable->steps) {
+        if (step->members.count)
+            step->kernel = relatives[first_of_family(relatives, step->kernel)].entry;
+        else if (step->kind == STEP_KERNEL)
+            emitter->kernel_texts.items[step->kernel].is_launched = true;
+    }
+}

@@ -1,0 +1,66 @@
+#include "codegen/cuda/split_columns.h"
+
+#include "codegen/cuda/layout.h"
+
+enum { STRETCH = 128, LEAST_STRETCHES = 8, LEAST_COLUMNS = 64 };
+
+static bool is_worth_splitting(SizeTable *sizes, const Kernel *kernel) {
+    if (!kernel->across_rows || kernel->passes != 1 || kernel->domain.rank != kernel->row_axes + 1 ||
+        kernel->domain.rank == MAX_AXES)
+        return false;
+    VEC_EACH (store, &kernel->stores)
+        if (!store->varies && kernel->nodes.items[store->node].kind != NODE_REDUCE)
+            return false;
+    Size columns = shape_product(sizes, &kernel->domain, 0, kernel->row_axes);
+    Size length = shape_last(&kernel->domain);
+    return (!size_is_constant(length) || size_value(length) >= LEAST_STRETCHES * STRETCH) &&
+           (!size_is_constant(columns) ||
+            (size_value(columns) >= LEAST_COLUMNS && size_value(columns) < BUSY_THREADS));
+}
+
+// The view with a new first axis.
+static View with_stretches(View view, Shape shape, Size stride) {
+    memmove(&view.strides[1], &view.strides[0], (size_t)view.shape.rank * sizeof(Size));
+    view.strides[0] = stride;
+    view.shape = shape;
+    return view;
+}
+
+void emit_totals(Emitter *emitter, const OpType *reduction, View parts, View totals) {
+    totals = with_stretches(totals, parts.shape, size_constant(emitter->sizes, 0));
+    Kernel kernel = kernel_reducing(emitter->context, reduction, parts, totals);
+    kernel_schedule(emitter->sizes, &kernel, 1);
+    emit_scheduled(emitter, &kernel, TOTALS_KERNEL);
+}
+
+bool emit_split_columns(Emitter *emitter, const Kernel *kernel) {
+    if (!is_worth_splitting(emitter->sizes, kernel))
+        return false;
+    int last = kernel->row_axes;
+    Size stretch = size_constant(emitter->sizes, STRETCH);
+    Kernel split = *kernel;
+    split.whole_length = kernel->domain.sizes[last];
+    split.domain = shape_inserting(shape_with(kernel->domain, last, stretch), 0,
+                                   size_ceiling(split.whole_length, STRETCH));
+    split.row_axes++;
+    View *accesses = split.accesses.items = NEW_ARRAY(emitter->context, View, kernel->accesses.count);
+    for (int i = 0; i < kernel->accesses.count; i++) {
+        View whole = kernel->accesses.items[i];
+        accesses[i] = with_stretches(whole, split.domain, size_multiply(whole.strides[last], stretch));
+    }
+    Shape parts = shape_with(split.domain, last + 1, size_constant(emitter->sizes, 1));
+    VEC_EACH (store, &kernel->stores)
+        if (!store->varies)
+            accesses[store->access] =
+                view_broadcast(emit_buffer(emitter, accesses[store->access].dtype, parts), &split.domain);
+    emit_scheduled(emitter, &split, "reduction");
+    VEC_EACH (store, &kernel->stores) {
+        if (store->varies)
+            continue;
+        View own_parts = accesses[store->access];
+        own_parts.shape = parts;
+        emit_totals(emitter, kernel->nodes.items[store->node].type, own_parts,
+                    kernel->accesses.items[store->access]);
+    }
+    return true;
+}

@@ -1,0 +1,144 @@
+// shardc_bench_comm: checks what is asked for, runs the trials, and reports.
+#include "api/internal.h"
+#include "report/comm_report.h"
+
+#include "codegen/kernel_sources.h"
+#include "plan/machine_file.h"
+#include "support/file.h"
+
+#include <inttypes.h>
+#include <sys/param.h>
+
+enum { DEFAULT_LEAST_BYTES = 8, DEFAULT_MOST_BYTES = 64 << 20, DEFAULT_FACTOR = 2 };
+enum { MOST_FACTOR = 1 << 20, MOST_ITERATIONS = 1000000 };
+
+// Times the largest factor, it still fits in 64 bits.
+static const int64_t MOST_BYTES = INT64_C(1) << 40;
+
+typedef struct {
+    Context *owner; // of the text
+    const Settings *settings;
+    shardc_comm_trials asked;
+    const char *format, *path, *text;
+} Request;
+
+static int64_t given_or(Context *context, const char *flag, int64_t given, int64_t least, int64_t most,
+                        int64_t otherwise) {
+    if (given != 0 && (given < least || given > most))
+        throw_usage(context, "%s takes from %" PRId64 " to %" PRId64 ", not %" PRId64, flag, least, most,
+                    given);
+    return given ? given : otherwise;
+}
+
+static unsigned kinds_named(Context *context, const char *list) {
+    char *rest = format_string(context, "%s", list ? list : "all");
+    unsigned kinds = 0;
+    for (const char *name; (name = strsep(&rest, ","));) {
+        unsigned named = 0;
+        for (StepKind kind = 0; kind < STEP_KINDS; kind++)
+            if (timed_kind_name(kind) &&
+                (strcmp(name, timed_kind_name(kind)) == 0 || strcmp(name, "all") == 0))
+                named |= 1U << kind;
+        if (!named)
+            throw_usage(context,
+                        "--collectives takes all, or some of all-reduce,all-gather,reduce-scatter, not '%s'",
+                        list);
+        kinds |= named;
+    }
+    return kinds;
+}
+
+static void settle_mesh(Context *context, const Settings *settings, int *mesh) {
+    for (MeshAxis axis = 0; axis < MESH_AXES; axis++)
+        mesh[axis] = MAX(settings->mesh[axis], 1);
+    if (!settings->mesh[MESH_TP])
+        mesh[MESH_TP] = MAX(job_size(settings->session.job) / mesh[MESH_DP], 1);
+    int64_t ranks = (int64_t)mesh[MESH_TP] * mesh[MESH_DP];
+    if (ranks > MAX_RANKS)
+        throw_usage(context, "--tp and --dp make more than the limit of %d ranks", MAX_RANKS);
+    if (ranks == 1)
+        throw_usage(context, "bench-comm needs two or more ranks; give --tp or --dp, or use a launcher");
+}
+
+// A bound that is given moves the other's default out of its way.
+static CommTrials settle_trials(Context *context, const Settings *settings, shardc_comm_trials asked) {
+    CommTrials trials = {.kinds = kinds_named(context, asked.collectives), .session = settings->session};
+    trials.most_bytes = given_or(context, "--max-bytes", asked.max_bytes, 1, MOST_BYTES,
+                                 MAX(asked.min_bytes, DEFAULT_MOST_BYTES));
+    trials.least_bytes = given_or(context, "--min-bytes", asked.min_bytes, 1, MOST_BYTES,
+                                  MIN(trials.most_bytes, DEFAULT_LEAST_BYTES));
+    if (trials.least_bytes > trials.most_bytes)
+        throw_usage(context, "--min-bytes is more than --max-bytes");
+    trials.factor = (int)given_or(context, "--factor", asked.factor, 2, MOST_FACTOR, DEFAULT_FACTOR);
+    trials.iterations = (int)given_or(context, "--iterations", asked.iterations, 1, MOST_ITERATIONS, 0);
+    settle_mesh(context, settings, trials.mesh);
+    trials.target = settings_target(context, settings);
+    trials.cuda_source = format_string(context, "%s%s", cuda_prelude_source, cuda_collectives_source);
+    return trials;
+}
+
+static const Machine *load_base(Context *context, const Request *request, const CommTrials *trials) {
+    const char *given = request->settings->machine;
+    if (!request->path && given)
+        throw_usage(context, "--machine is the base of the machine file, so it needs -o FILE");
+    if (!request->path)
+        return NULL;
+    if (trials->least_bytes * trials->factor > trials->most_bytes)
+        throw_usage(context, "a machine file takes two or more sizes, from --min-bytes to --max-bytes");
+    if (file_is_same(request->path, given))
+        throw_usage(context, "-o %s would overwrite the file of --machine", request->path);
+    const Machine *base = machine_load(context, given ? given : default_machine(trials->target));
+    if (base->is_gpu != (trials->target == TARGET_CUDA))
+        throw_usage(context, "the machine '%s' is not for --device %s", base->name,
+                    target_name(trials->target));
+    return base;
+}
+
+static void bench_comm(Context *context, void *argument) {
+    Request *request = argument;
+    bool is_json = strcmp(request->format, "json") == 0;
+    if (!is_json && strcmp(request->format, "text") != 0)
+        throw_usage(context, "a report's format is text or json, not '%s'", request->format);
+    CommTrials trials = settle_trials(context, request->settings, request->asked);
+    Job *job = trials.session.job;
+    CommReport report = {.processes = job_size(job), .base = load_base(context, request, &trials)};
+    bool writes = request->path && job_rank(job) == 0;
+    if (writes)
+        require_result_writable(context, request->settings, request->path);
+    CommBench *bench = comm_bench_open(context, trials);
+    comm_bench_run(context, bench);
+    int ranks = trials.mesh[MESH_TP] * trials.mesh[MESH_DP], *nodes = NEW_ARRAY(context, int, ranks);
+    for (int rank = 0; rank < ranks; rank++)
+        nodes[rank] = job_node(job, rank);
+    report.nodes = nodes;
+    report.bench = bench;
+    const char *(*print)(Context *, const CommReport *) = is_json ? comm_report_json : comm_report_text;
+    // The times are worth having even if what follows throws.
+    request->text = format_string(request->owner, "%s", print(context, &report));
+    comm_bench_require_right(context, bench);
+    if (writes) {
+        MachineFit fit = fit_links(context, report.base, bench, nodes);
+        report.fit = &fit;
+        const char *machine = comm_report_machine(context, &report);
+        write_result(context, request->settings, request->path, (Bytes){machine, strlen(machine)});
+        request->text = format_string(request->owner, "%s", print(context, &report));
+    }
+}
+
+static void make_child(Context *context, void *argument) {
+    *(Context **)argument = context_child(context);
+}
+
+shardc_error *shardc_bench_comm(shardc_options *options, const shardc_comm_trials *trials, const char *format,
+                                const char *machine_path, const char **text) {
+    Request request = {options->context, &options->settings, trials ? *trials : (shardc_comm_trials){0},
+                       format,           machine_path,       NULL};
+    // The devices are released even after an error.
+    Context *work = NULL;
+    shardc_error *error = attempt(options->context, make_child, (void *)&work);
+    if (!error)
+        error = attempt_together(options->settings.session.job, work, bench_comm, &request);
+    context_destroy(work);
+    *text = request.text;
+    return error;
+}

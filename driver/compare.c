@@ -1,0 +1,82 @@
+#include "driver/compare.h"
+
+#include <inttypes.h>
+#include <math.h>
+#include <sys/param.h>
+
+// Sharding only reorders sums, which in f32 stays well within this. In 16 bits a reordered sum may round the
+// other way, and the tolerance is ten such roundings.
+static const double RELATIVE_TOLERANCE[] = {
+    [DTYPE_F32] = 3e-5, [DTYPE_BF16] = 10.0 / 256, [DTYPE_F16] = 10.0 / 2048};
+// For results that cancel to nothing. A gradient that does, such as a key bias's, is left with the rounding
+// of larger ones, so it is also allowed this share of the tolerance of the largest.
+static const double TOLERANCE_FLOOR = 2e-6, CANCELLED_SHARE = 0.03;
+
+enum { CHUNK = 4096 };
+
+typedef union {
+    float floats[CHUNK];
+    int64_t integers[CHUNK];
+} Chunk;
+
+static double difference(float a, float b) {
+    if (isfinite(a) && isfinite(b))
+        return fabs((double)a - b);
+    return a == b || (isnan(a) && isnan(b)) ? 0 : INFINITY;
+}
+
+static shardc_comparison compare_tensors(Context *context, const StoredTensor *reference,
+                                         const StoredTensor *other, double relative) {
+    bool floats = tensor_is_float(context, reference);
+    Selection whole = selection_whole(context, &reference->extents);
+    Chunk *a = NEW(context, Chunk), *b = NEW(context, Chunk);
+    int64_t elements = extents_elements(&reference->extents), not_finite = 0;
+    double error = 0, largest = 0;
+    for (int64_t first = 0; first < elements; first += CHUNK) {
+        int64_t count = MIN(CHUNK, elements - first);
+        tensor_read(context, reference, &whole, first, count, floats ? DTYPE_F32 : DTYPE_I64, a);
+        tensor_read(context, other, &whole, first, count, floats ? DTYPE_F32 : DTYPE_I64, b);
+        for (int64_t i = 0; i < count && floats; i++) {
+            error = fmax(error, difference(a->floats[i], b->floats[i]));
+            largest = isfinite(a->floats[i]) ? fmax(largest, fabsf(a->floats[i])) : largest;
+            not_finite += !isfinite(a->floats[i]);
+        }
+        for (int64_t i = 0; i < count && !floats; i++)
+            error = fmax(error, (double)fabsl((long double)a->integers[i] - b->integers[i]));
+    }
+    if (not_finite)
+        notify(context,
+               "%" PRId64 " of the %" PRId64
+               " values of %s are not finite even unsharded, so they show little",
+               not_finite, elements, reference->name);
+    return (shardc_comparison){.error = error,
+                               .tolerance = floats ? relative * largest + TOLERANCE_FLOOR : 0};
+}
+
+static bool is_gradient(const char *name) {
+    return starts_with(name, GRADIENT_PREFIX);
+}
+
+shardc_comparison *compare_outputs(Context *context, const Executable *executable, const TensorSet *reference,
+                                   const TensorSet *other) {
+    int count = tensor_set_count(reference);
+    shardc_comparison *rows = NEW_ARRAY(context, shardc_comparison, count);
+    double widest = 0;
+    DType precision = executable->recipe.precision;
+    // TF32 has the fraction of f16.
+    if (precision == DTYPE_F32 && executable->target == TARGET_CUDA && executable->strategy.tf32)
+        precision = DTYPE_F16;
+    for (int i = 0; i < count; i++) {
+        const char *name = tensor_set_at(other, i)->name;
+        Context *work = context_child(context);
+        rows[i] = compare_tensors(work, tensor_set_find(reference, name), tensor_set_find(other, name),
+                                  RELATIVE_TOLERANCE[precision]);
+        context_destroy(work);
+        rows[i].name = find_port(&executable->outputs, name)->name;
+        widest = is_gradient(name) ? fmax(widest, rows[i].tolerance) : widest;
+    }
+    for (shardc_comparison *row = rows; row < rows + count; row++)
+        if (is_gradient(row->name) && row->tolerance > 0)
+            row->tolerance = fmax(row->tolerance, CANCELLED_SHARE * widest);
+    return rows;
+}

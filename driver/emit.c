@@ -1,0 +1,156 @@
+// What `compile` writes: text for people, or a program.
+#include "report/plan_report.h"
+
+#include "ir/print.h"
+#include "runtime/compile/host_compiler.h"
+#include "runtime/compile/nvrtc.h"
+#include "runtime/cuda/cuda_device.h"
+#include "support/file.h"
+
+typedef struct {
+    shardc_model *model;
+    const char *kind, *path;
+    Bytes bytes;
+} Request;
+
+static bool holds(const shardc_model *model, Purpose purpose) {
+    VEC_EACH (executable, &model->executables)
+        if (recipe_purpose(&(*executable)->recipe) == purpose)
+            return true;
+    return false;
+}
+
+static void add_training(shardc_model *model, Target target, Executables *wanted) {
+    Recipe recipe;
+    if (settings_training_recipe(model->context, &model->settings, &recipe)) {
+        VEC_PUSH(model->context, wanted, model_compile(model, recipe, target));
+    } else if (!model->source && holds(model, PURPOSE_TRAINING)) {
+        VEC_EACH (executable, &model->executables) {
+            recipe.optimizer = (*executable)->recipe.optimizer;
+            if ((*executable)->recipe.trains)
+                VEC_PUSH(model->context, wanted, model_compile(model, recipe, target));
+        }
+    } else {
+        for (recipe.optimizer = 0; recipe.optimizer < OPTIMIZER_COUNT; recipe.optimizer++)
+            VEC_PUSH(model->context, wanted, model_compile(model, recipe, target));
+    }
+}
+
+// Without --for, a source gives a run, and a program all that it holds. The run comes first.
+static Executables wanted_executables(shardc_model *model, Target target) {
+    const Settings *settings = &model->settings;
+    bool runs = settings->for_run, trains = settings->for_training, generates = settings->for_generation;
+    if (!runs && !trains && !generates) {
+        runs = model->source || holds(model, PURPOSE_RUN);
+        trains = !model->source && holds(model, PURPOSE_TRAINING);
+        generates = !model->source && holds(model, PURPOSE_GENERATION);
+    }
+    if (!runs &&
+        (settings->recipe.gradient != GRADIENT_NONE || settings->recipe.drops_out || settings->fetch.count))
+        throw_usage(model->context, "--grad, --training and --fetch apply to a run, and need --for run");
+    if (!trains && settings->training_flags.count)
+        throw_usage(model->context, "--%s needs --for train", settings->training_flags.items[0].name);
+    if (!generates && settings->forbids_cache)
+        throw_usage(model->context, "--no-cache needs --for generate");
+    Executables wanted = {NEW_ARRAY(model->context, Executable *, 1), .capacity = 1};
+    if (runs)
+        VEC_PUSH(model->context, &wanted,
+                 !model->source && holds(model, PURPOSE_RUN)
+                     ? model_executable(model, target)
+                     : model_compile(model, settings->recipe, target));
+    if (trains)
+        add_training(model, target, &wanted);
+    if (generates)
+        VEC_PUSH(model->context, &wanted, model_compile(model, settings_generation_recipe(settings), target));
+    return wanted;
+}
+
+static const char *text_of(shardc_model *model, const char *kind) {
+    Context *context = model->context;
+    if (strcmp(kind, "c") == 0 || strcmp(kind, "cuda") == 0)
+        return wanted_executables(model, kind[1] ? TARGET_CUDA : TARGET_CPU).items[0]->source;
+    if (strcmp(kind, "dot") == 0)
+        return model_dot(model);
+    if (strcmp(kind, "source") == 0 && !model->hub)
+        throw_usage(context, "%s is not a Hugging Face model, so there is nothing to import", model->path);
+    if (strcmp(kind, "source") == 0)
+        return model->settings.draws_weights
+                   ? model->source->text
+                   : source_marked_pretrained(context, model->logical, model->source->text);
+    if (strcmp(kind, "ir") != 0)
+        throw_usage(context, "--emit takes ir, c, cuda or dot, not '%s'", kind);
+    if (!model->sharded)
+        throw_usage(context, "%s is a compiled program, which keeps no IR; give its source", model->path);
+    Text text = {.context = context};
+    graph_print(&text, model->sharded);
+    return text_string(&text);
+}
+
+static void find_architecture(Context *context, void *architecture) {
+    *(const char **)architecture = cuda_architecture(context);
+}
+
+static const char *choose_architecture(const shardc_model *model, const Executable *executable) {
+    const char *architecture = model->settings.architecture;
+    if (architecture || executable->binary.code.length)
+        return architecture ? architecture : executable->binary.architecture;
+    if (executable->target == TARGET_CPU)
+        return host_architecture();
+    if (context_try(model->context, find_architecture, &architecture) != STATUS_OK)
+        throw_usage(model->context, "name the GPU with --arch, such as --arch sm_90, since none is here: %s",
+                    format_string(model->context, "%s", context_reason(model->context)));
+    return architecture;
+}
+
+static void compile_kernels(Context *context, Executable *executable, const char *architecture) {
+    if (executable->binary.code.length && strcmp(executable->binary.architecture, architecture) == 0)
+        return;
+    executable->binary =
+        (Binary){architecture, executable->target == TARGET_CUDA
+                                   ? nvrtc_compile(context, executable->source, architecture, false)
+                                   : host_compile(context, executable->source, architecture)};
+}
+
+static Bytes program_of(shardc_model *model) {
+    Context *context = model->context;
+    Executables executables = wanted_executables(model, model_target(model));
+    const char *architecture = choose_architecture(model, executables.items[0]);
+    VEC_EACH (entry, &executables) {
+        Executable *executable = *entry;
+        compile_kernels(context, executable, architecture);
+        program_mark_pretrained(model, executable);
+        notify(context, "compiled %s%s for %s (%s), --tp %d --dp %d; steps: %d, kernels: %d",
+               executable->recipe.trains      ? "training with "
+               : executable->recipe.generates ? "generation"
+                                              : "a run",
+               executable->recipe.trains ? optimizer_name(executable->recipe.optimizer) : "",
+               target_name(executable->target), architecture, executable->mesh[MESH_TP],
+               executable->mesh[MESH_DP], executable->steps.count, executable->kernels.count);
+    }
+    return program_encode(context, &executables);
+}
+
+static void produce(Context *context, void *argument) {
+    (void)context;
+    Request *request = argument;
+    const char *text = request->kind ? text_of(request->model, request->kind) : NULL;
+    request->bytes = text ? (Bytes){text, strlen(text)} : program_of(request->model);
+}
+
+shardc_error *shardc_model_emit(shardc_model *model, const char *kind, const char **text) {
+    Request request = {model, .kind = kind ? kind : ""};
+    shardc_error *error = attempt(model->context, produce, &request);
+    *text = request.bytes.data;
+    return error;
+}
+
+static void write_out(Context *context, void *argument) {
+    const Request *request = argument;
+    write_result(context, &request->model->settings, request->path, request->bytes);
+}
+
+shardc_error *shardc_model_save(shardc_model *model, const char *kind, const char *path) {
+    Request request = {model, kind, .path = path};
+    shardc_error *error = attempt(model->context, produce, &request);
+    return error ? error : attempt(model->context, write_out, &request);
+}

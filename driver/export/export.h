@@ -1,0 +1,31 @@
+// An export under way: export.c has its course and its files, and export_weights.c its tensors.
+#ifndef SHARDC_DRIVER_EXPORT_EXPORT_H
+#define SHARDC_DRIVER_EXPORT_EXPORT_H
+
+#include "api/internal.h"
+#include "passes/compress/shrink.h"
+#include "runtime/parameters.h"
+
+typedef struct {
+    Context *context;
+    const Settings *settings;
+    Graph *graph;    // its own, which becomes the exported model
+    Map sources;     // by name
+    int64_t updates; // of the schedule of bits; negative for its end
+    Map survivors;   // by name
+    TensorSet *tensors;
+    const char *folder;
+    int spool; // a file with the tensors that have changed, so that memory holds one at a time
+    int64_t spooled_bytes;
+    bool restructures; // the model's source no longer fits
+    shardc_export_sizes sizes;
+} Export;
+
+// All of a parameter.
+float *export_read(Context *context, const Export *export, const Declaration *parameter);
+// The mask of that pruning, with an entry for each element of the weight, each row, or each column.
+const float *export_mask(Context *context, const Export *export, const Layer *layer, Technique technique);
+// Adds every parameter to the tensors, and tells the layers how their weights now lie.
+void export_parameters(Export *export);
+
+#endif

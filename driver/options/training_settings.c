@@ -1,0 +1,188 @@
+// What training does: the flags, applied over a configuration.
+#include "driver/options/options.h"
+
+#include "driver/config/config.h"
+#include "runtime/train/course.h"
+#include "support/number.h"
+
+#include <errno.h>
+#include <inttypes.h>
+#include <sys/param.h>
+#include <unistd.h>
+
+const char *settings_value(const Settings *settings, const char *name) {
+    const char *value = NULL;
+    VEC_EACH (flag, &settings->training_flags)
+        value = strcmp(flag->name, name) == 0 ? flag->value : value;
+    return value;
+}
+
+bool settings_give(const Settings *settings, const char *name) {
+    return settings_value(settings, name) != NULL;
+}
+
+static Config config_of(Context *context, const Settings *settings) {
+    return settings->config_path ? config_parse(context, settings->config_path, settings->config_text)
+                                 : (Config){.training = train_defaults()};
+}
+
+void settings_report_ignored(Context *context, const Settings *settings) {
+    Config config = config_of(context, settings);
+    Text list = {.context = context};
+    VEC_EACH (key, &config.ignored)
+        text_printf(&list, "%s%s", list.length ? ", " : "", *key);
+    if (list.length)
+        notify(context, "%s: ignoring what cannot change the result: %s", config.path, text_string(&list));
+    VEC_EACH (warning, &config.warnings)
+        notify(context, "%s: %s", config.path, *warning);
+}
+
+CompressionConfig settings_compression(Context *context, const Settings *settings) {
+    return config_of(context, settings).compression;
+}
+
+static TrainSettings apply_flags(Context *context, const Settings *settings, TrainSettings training) {
+    VEC_EACH (flag, &settings->training_flags)
+        find_option(TRAINING_OPTIONS, flag->name)
+            ->set(&(Assignment){context, NULL, &training, flag->name, flag->value});
+    training.recomputes |= settings->chosen.recomputes;
+    if (settings->chosen.micro_batches)
+        training.micro_batches = settings->chosen.micro_batches;
+    if (settings->has_seed)
+        training.seed = (int64_t)settings->session.seed;
+    if (settings->has_precision)
+        training.precision = settings->recipe.precision;
+    if (training.precision != DTYPE_F16)
+        training.scaling = (LossScaling){.initial = 1, .least = 1};
+    return training;
+}
+
+static void require_flags(Context *context, const Settings *settings, const TrainSettings *training) {
+    bool decays = training->rate.decay != DECAY_NONE, has_moments = training->optimizer != OPTIMIZER_SGD;
+    if (!training->batch)
+        throw_usage(context, "train needs --batch N");
+    // A caller that brings the batches also decides when to stop.
+    if (!training->steps && (training->data.count || (decays && !training->rate.last_step)))
+        throw_usage(context, "train needs --steps N");
+    const struct {
+        const char *flag;
+        bool has_effect;
+        const char *needed;
+    } dependents[] = {
+        {"decay-steps", decays, "--decay linear or --decay cosine"},
+        {"min-lr", decays, "--decay linear or --decay cosine"},
+        {"betas", has_moments, "--optimizer adamw or --optimizer lamb"},
+        {"eps", has_moments, "--optimizer adamw or --optimizer lamb"},
+        {"shuffle", training->data.count > 0, "--data FILE"},
+        {"token-type", training->data.count + training->held_out.count > 0, "--data FILE"},
+        {"eval-every", training->held_out.count > 0, "--eval-data FILE"},
+        {"eval-batches", training->held_out.count > 0, "--eval-data FILE"},
+        {"save-every", training->save != NULL, "--save DIR"},
+        {"auto-resume", training->save != NULL, "--save DIR"},
+    };
+    for (int i = 0; i < COUNT_OF(dependents); i++)
+        if (settings_give(settings, dependents[i].flag) && !dependents[i].has_effect)
+            throw_usage(context, "--%s needs %s", dependents[i].flag, dependents[i].needed);
+}
+
+// The folder to resume, or NULL. Only one that surely has no checkpoint may start afresh.
+static const char *resumed_folder(Context *context, const TrainSettings *training) {
+    bool has_saved = training->resumes_saved && training->save &&
+                     (access(path_in(context, training->save, MODEL_WEIGHTS), F_OK) == 0 || errno != ENOENT);
+    return has_saved ? training->save : training->resume;
+}
+
+static void end_decay(Context *context, const Settings *settings, const RateSchedule *saved,
+                      TrainSettings *training) {
+    RateSchedule *rate = &training->rate;
+    rate->follows_steps &= rate->last_step == saved->last_step && !settings_give(settings, "decay-steps");
+    if (rate->follows_steps && (saved->decay == DECAY_NONE || settings_give(settings, "decay")))
+        rate->last_step = 0;
+    if (rate->follows_steps && rate->last_step && training->steps > rate->last_step &&
+        rate->final.absolute == 0 && rate->final.relative == 0)
+        throw_usage(context,
+                    "the rate of %s falls to 0 at step %" PRId64 ", so later steps would learn nothing; give "
+                    "--decay-steps %" PRId64 " to move that, or --decay none",
+                    training->resume, rate->last_step, training->steps);
+    rate->follows_steps |= !rate->last_step;
+}
+
+// `fresh` is as the run would be without the checkpoint. One that cannot be read is refused when it is
+// opened.
+static TrainSettings resume_course(Context *context, const Settings *settings, Config *config,
+                                   const TrainSettings *fresh, const char *folder) {
+    Checkpoint checkpoint = checkpoint_glance(context, folder);
+    TrainSettings saved = config->training;
+    course_resume(context, &checkpoint, config->json, &config->training, &saved);
+    TrainSettings training = apply_flags(context, settings, saved);
+    training.resume = folder;
+    end_decay(context, settings, &saved.rate, &training);
+    const char *kept = course_differences(context, &training, fresh);
+    if (kept[0])
+        notify(context, "going on as %s was trained, with %s", folder, kept);
+    if (checkpoint.settings && !checkpoint.course && !settings_give(settings, "lr")) {
+        config_require_rate(context, config);
+        notify(context,
+               "%s does not record its rate and schedule, so they are those of this command: --lr %s", folder,
+               format_number(context, training.rate.peak));
+    }
+    return training;
+}
+
+TrainSettings settings_training(Context *context, const Settings *settings) {
+    Config config = config_of(context, settings);
+    TrainSettings training = apply_flags(context, settings, config.training);
+    const char *resumed = resumed_folder(context, &training);
+    training.rate.follows_steps = !training.rate.last_step;
+    if (resumed)
+        training = resume_course(context, settings, &config, &training, resumed);
+    training.configured = duplicate(context, &config.training, 1, sizeof config.training);
+    config_settle_batch(context, &config, MAX(settings->mesh[MESH_DP], 1), &training);
+    require_flags(context, settings, &training);
+    if (!resumed && !settings_give(settings, "lr"))
+        config_require_rate(context, &config);
+    if (training.micro_batches > training.batch)
+        throw_usage(context, "a batch of %" PRId64 " cannot be cut into %" PRId64 " micro-batches",
+                    training.batch, training.micro_batches);
+    if (training.rate.final.absolute > training.rate.peak &&
+        (settings_give(settings, "min-lr") || (resumed && settings_give(settings, "lr"))))
+        throw_usage(context, "--min-lr %s is above the learning rate, %s",
+                    format_number(context, training.rate.final.absolute),
+                    format_number(context, training.rate.peak));
+    if (!training.rate.last_step)
+        training.rate.last_step = training.steps;
+    return training;
+}
+
+TrainSettings settings_planned_training(Context *context, const Settings *settings) {
+    Config config = config_of(context, settings);
+    TrainSettings training = apply_flags(context, settings, config.training);
+    // Only training itself minds if the batch of a configuration does not suit the mesh.
+    training.batch = training.batch ? training.batch : config.batch;
+    config_settle_batch(context, &config, MAX(settings->mesh[MESH_DP], 1), &training);
+    return training;
+}
+
+bool settings_fix_micro_batches(Context *context, const Settings *settings) {
+    Config config = config_of(context, settings);
+    return config.micro_batch || config.micro_batches || settings_give(settings, "accumulate");
+}
+
+static void settle_batch(Context *context, void *argument) {
+    const Settings *settings = argument;
+    Config config = config_of(context, settings);
+    TrainSettings training = apply_flags(context, settings, config.training);
+    config_settle_batch(context, &config, MAX(settings->mesh[MESH_DP], 1), &training);
+}
+
+bool settings_batch_suits_mesh(Context *context, const Settings *settings) {
+    return context_probe(context, settle_batch, (Settings *)settings);
+}
+
+bool settings_training_recipe(Context *context, const Settings *settings, Recipe *recipe) {
+    Config config = config_of(context, settings);
+    TrainSettings training = apply_flags(context, settings, config.training);
+    *recipe = training_recipe(&training);
+    recipe->accumulates = recipe->evaluates = true;
+    return config.has_optimizer || settings_give(settings, "optimizer");
+}

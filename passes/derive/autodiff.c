@@ -1,0 +1,130 @@
+// Appends the backward pass to a sharded graph: its ops in reverse, each by its rule in gradients.c.
+#include "passes/passes.h"
+
+#include "passes/algebra.h"
+#include "passes/derive/gradients.h"
+
+static Placement transposed(Placement placement) {
+    if (placement.kind == PLACEMENT_FANNED_OUT)
+        return (Placement){.kind = PLACEMENT_PARTIAL_SUM};
+    return placement_is_partial(&placement) ? (Placement){.kind = PLACEMENT_FANNED_OUT} : placement;
+}
+
+// A value that is already the gradient of something placed otherwise gets a view to carry the placement.
+static Value *placed_for(Backward *backward, const Value *forward, Value *gradient) {
+    Graph *graph = backward->graph;
+    bool fits = true;
+    for (MeshAxis axis = 0; axis < PLACEMENT_AXES; axis++) {
+        Placement wanted = transposed(forward->placement[axis]);
+        fits &= placement_equal(&gradient->placement[axis], &wanted, graph->model->mesh[axis]);
+    }
+    if (!fits && map_find(&backward->placed, &gradient->id, sizeof gradient->id))
+        gradient = build_reshape(graph, gradient, gradient->shape);
+    for (MeshAxis axis = 0; axis < PLACEMENT_AXES; axis++)
+        gradient->placement[axis] = transposed(forward->placement[axis]);
+    *map_slot(&backward->placed, &gradient->id, sizeof gradient->id) = gradient;
+    return gradient;
+}
+
+void contribute(Backward *backward, const Value *forward, Value *term) {
+    Graph *graph = backward->graph;
+    Value **sum = &backward->gradients[forward->id];
+    if (backward->active[forward->id])
+        *sum = placed_for(backward, forward, *sum ? ADD(*sum, term) : term);
+}
+
+Value *gradient_of(Backward *backward, const Value *forward) {
+    Graph *graph = backward->graph;
+    Value *sum = backward->gradients[forward->id];
+    return sum ? sum : placed_for(backward, forward, build_broadcast(graph, NUMBER(0), forward->shape));
+}
+
+static bool is_variable(const Op *op, const Recipe *recipe) {
+    return (op->type == &op_parameter || (op->type == &op_input && !recipe->trains)) &&
+           op_result(op)->differentiable;
+}
+
+static void trace_forward(Backward *backward, const Recipe *recipe) {
+    VEC_EACH (entry, &backward->graph->ops) {
+        const Op *op = *entry;
+        bool active = is_variable(op, recipe);
+        VEC_EACH (operand, &op->operands)
+            active |= backward->active[(*operand)->id];
+        VEC_EACH (result, &op->results)
+            backward->active[(*result)->id] = active && (*result)->differentiable;
+        if (op->type == &op_c_allreduce_max)
+            backward->completer[op_operand(op, 0)->id] = op;
+    }
+}
+
+// Of length 1 in all, so that a large output does not drown a loss.
+static Value *random_signs(Backward *backward, const Output *output) {
+    Graph *graph = backward->graph;
+    const Value *forward = output->value;
+    Shape whole = placements_whole_shape(forward->placement, forward->shape);
+    Value *ones = placed_for(backward, forward, build_broadcast(graph, NUMBER(1), forward->shape));
+    Attributes halves = {.number = 0.5, .flag = true, .salt = dropout_salt(output->name, -1)};
+    Value *twos = EMIT(graph, &op_dropout, halves, ones), *signs = SUBTRACT(twos, NUMBER(1));
+    return MULTIPLY(
+        signs, build_unary(graph, &op_rsqrt, build_size(graph, shape_elements(graph->model->sizes, &whole))));
+}
+
+static void seed(Backward *backward, const Output *output, const Recipe *recipe) {
+    Graph *graph = backward->graph;
+    graph_locate(graph, output->site, "");
+    bool named = recipe->gradient == GRADIENT_OF_OUTPUT, floats = dtype_is_float(output->value->dtype);
+    if (named ? strcmp(output->name, recipe->differentiated) != 0 : !floats)
+        return;
+    if (!floats)
+        GRAPH_ERROR(graph, "the output %s holds integers, so it has no gradient", output->name);
+    Value *weight = recipe->gradient == GRADIENT_OF_ALL ? random_signs(backward, output)
+                    : recipe->trains                    ? build_control(graph, 0, CONTROL_LOSS_SCALE)
+                                                        : NUMBER(1);
+    contribute(backward, output->value, build_broadcast(graph, weight, output->value->shape));
+}
+
+static void add_gradient_output(Backward *backward, const Op *stored) {
+    Graph *graph = backward->graph;
+    const Declaration *declaration = stored->attributes.declaration;
+    graph_locate(graph, stored->site, stored->layer);
+    Output output = {format_string(graph->context, GRADIENT_PREFIX "%s", declaration->name),
+                     gradient_of(backward, op_result(stored)), stored->site, NO_AXIS,
+                     .gradient_of = declaration};
+    memcpy(output.placement, op_result(stored)->placement, sizeof output.placement);
+    VEC_PUSH(graph->context, &graph->outputs, output);
+}
+
+Graph *pass_autodiff(Graph *forward, const Recipe *recipe) {
+    if (recipe->gradient == GRADIENT_NONE)
+        return forward;
+    Graph *graph = copy_graph(forward, LEVEL_DERIVED);
+    Context *context = graph->context;
+    int values = graph->value_count, forward_ops = graph->ops.count;
+    Backward backward = {graph,
+                         NEW_ARRAY(context, bool, values),
+                         NEW_ARRAY(context, Value *, values),
+                         NEW_ARRAY(context, const Op *, values),
+                         {.context = context}};
+    trace_forward(&backward, recipe);
+    graph->phase = PHASE_BACKWARD;
+    VEC_EACH (output, &graph->outputs)
+        if (!output->guard)
+            seed(&backward, output, recipe);
+    for (int i = forward_ops - 1; i >= 0; i--) {
+        const Op *op = graph->ops.items[i];
+        bool reached = false;
+        VEC_EACH (result, &op->results)
+            reached |= backward.gradients[(*result)->id] != NULL;
+        graph_locate(graph, op->site, op->layer);
+        graph->origin = op->origin;
+        if (reached && op->type->class != CLASS_STORED)
+            differentiate_op(&backward, op);
+    }
+    // As in PyTorch, training leaves a parameter alone, decay and all, if the loss does not depend on it.
+    for (int i = 0; i < forward_ops; i++) {
+        const Op *op = graph->ops.items[i];
+        if (is_variable(op, recipe) && (!recipe->trains || backward.gradients[op_result(op)->id]))
+            add_gradient_output(&backward, op);
+    }
+    return graph;
+}

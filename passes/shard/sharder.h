@@ -1,0 +1,45 @@
+// Carries splits along one mesh axis through a graph. Each op follows the first split operand that its rule
+// accepts, weights first, and the other operands are converted to fit. With none, it is replicated.
+#ifndef SHARDC_PASSES_SHARD_SHARDER_H
+#define SHARDC_PASSES_SHARD_SHARDER_H
+
+#include "passes/passes.h"
+
+#define REPLICATED ((const Placement){.kind = PLACEMENT_REPLICATED})
+
+// What became of a value of the old graph.
+typedef struct {
+    Values forms; // the first as it was made, then its conversions; none for a parameter not yet placed
+    // A layer's parameter is stored as its style says, and never converted to another split.
+    bool pinned;
+    int pinned_axis;
+    Sizes stated_parts;
+    bool at_rest; // it is split only to save memory, and its users take it whole
+} Fate;
+
+typedef struct {
+    Graph *graph;
+    MeshAxis mesh_axis;
+    int ranks;
+    Fate *fates;
+    const Wishes *wishes;
+    Size batch; // a rank's, when cutting micro-batches
+} Sharder;
+
+const Placement *sharder_placement(const Sharder *sharder, const Value *value);
+bool sharder_has_placed(const Sharder *sharder, const Value *old);
+// Of each operand as it was made; replicated for one not yet placed.
+Placement *sharder_present(const Sharder *sharder, const Op *op);
+bool sharder_try_leader(const Sharder *sharder, const Op *op, const Placement *present, int leader,
+                        Signature *signature);
+// Nothing else splits an axis that tensor parallelism does. A micro-batch takes whole samples of a rank's
+// own.
+bool sharder_can_split(const Sharder *sharder, const Value *old, const Placement *placement);
+
+Value *sharder_add_collective(const Sharder *sharder, const OpType *type, Value *value,
+                              const Placement *split, const Op *beside);
+// Its operands must have been placed.
+void sharder_op(const Sharder *sharder, const Op *op);
+void sharder_output(const Sharder *sharder, Output output, Placement wanted);
+
+#endif

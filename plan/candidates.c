@@ -1,0 +1,247 @@
+#include "plan/candidates.h"
+
+#include "plan/forecast/forecast.h"
+
+#include <sys/param.h>
+
+// What is derived from it goes into `context`. The layers are shared.
+static Graph *graph_in(Context *context, const Graph *original) {
+    Graph *graph = duplicate(context, original, 1, sizeof *graph);
+    graph->model = duplicate(context, original->model, 1, sizeof(Model));
+    graph->context = graph->model->context = context;
+    graph->model->requirements.capacity = graph->model->requirements.count;
+    return graph;
+}
+
+static Graph *planned_graph(Context *context, const shardc_model *model, const Recipe *recipe) {
+    const Graph *logical = graph_in(context, model->logical);
+    Graph *graph = recipe->generates ? select_logits(logical) : copy_graph(logical, LEVEL_LOGICAL);
+    if (recipe->trains) {
+        select_loss(graph);
+    } else if (!recipe->generates) {
+        Names outputs = outputs_behind(logical, recipe, &model->settings.fetch);
+        select_outputs(graph, &outputs);
+    }
+    return pass_inherit_styles(pass_prune(graph));
+}
+
+Planner *planner_create(Context *context, shardc_model *model) {
+    Workload workload = model_workload(model);
+    const Graph *graph = planned_graph(context, model, &workload.recipe);
+    Planner planner = {context,
+                       model,
+                       model->settings,
+                       workload.memory_limit,
+                       outline_create(context, graph, model_has_free_layers(model)),
+                       largest_block_share(graph, workload.dims),
+                       .correction = 1};
+    return duplicate(context, &planner, 1, sizeof planner);
+}
+
+Arrangement arrangement_on(const Planner *planner, int tp, int dp, bool is_free) {
+    return (Arrangement){{tp, dp}, planner->given.strategy, .is_free = is_free};
+}
+
+Workload arrange(const Planner *planner, const Arrangement *arrangement) {
+    Settings *settings = &planner->model->settings;
+    memcpy(settings->mesh, arrangement->mesh, sizeof settings->mesh);
+    settings->strategy = arrangement->strategy;
+    settings->chosen = arrangement->training;
+    settings->devices = arrangement->is_free ? arrangement->mesh[MESH_TP] * arrangement->mesh[MESH_DP] : 0;
+    return model_workload(planner->model);
+}
+
+const char *arrangement_flags(Context *context, const Arrangement *arrangement) {
+    Text text = {.context = context};
+    print_mesh_flags(&text, arrangement->mesh, &arrangement->strategy);
+    if (arrangement->training.recomputes)
+        text_add(&text, " --recompute");
+    if (arrangement->training.micro_batches > 1)
+        text_printf(&text, " --accumulate %d", arrangement->training.micro_batches);
+    return text_string(&text);
+}
+
+int64_t useful_data_ranks(const Workload *workload) {
+    bool may_be_one_text =
+        workload->recipe.generates && workload->batch_dim >= 0 && workload->assumed[workload->batch_dim];
+    return may_be_one_text ? 1 : workload->batching.samples;
+}
+
+static int64_t samples_of_rank(const Workload *workload, const Arrangement *arrangement) {
+    return howmany(workload->batching.samples, arrangement->mesh[MESH_DP]);
+}
+
+// `workload` may be that of any arrangement on the same mesh.
+static Situation situation_of(const Planner *planner, const Workload *workload,
+                              const Arrangement *arrangement) {
+    const TrainingChoices *training = &arrangement->training;
+    Situation situation = {&workload->machine,
+                           {arrangement->mesh[MESH_TP], arrangement->mesh[MESH_DP]},
+                           arrangement->strategy,
+                           workload->recipe,
+                           workload->dims,
+                           1,
+                           training->micro_batches ? training->micro_batches
+                                                   : workload->batching.micro_batches,
+                           planner->block_share,
+                           planner->byte_price * (double)workload->batching.samples};
+    situation.recipe.recomputes |= training->recomputes;
+    int64_t samples = howmany(samples_of_rank(workload, arrangement), situation.micro_batches);
+    if (workload->batch_dim < 0) {
+        situation.batch_share = (double)samples / (double)workload->batching.samples;
+        return situation;
+    }
+    size_t count = (size_t)planner->model->logical->model->dims.count;
+    int64_t *dims = duplicate(planner->context, workload->dims, count, sizeof *dims);
+    dims[workload->batch_dim] = samples;
+    situation.dims = dims;
+    return situation;
+}
+
+static void add_candidate(const Planner *planner, const Workload *workload, Candidate candidate,
+                          const Usage *usage, Candidates *candidates) {
+    Situation situation = situation_of(planner, workload, &candidate.arrangement);
+    Estimate estimate = usage_estimate(&situation, usage);
+    candidate.seconds = estimate.seconds / (double)workload->batching.samples;
+    candidate.bytes = estimate.bytes;
+    VEC_PUSH(planner->context, candidates, candidate);
+}
+
+// The choices outlive the search, which may be large.
+static Plans search_in(Context *scratch, const Planner *planner, const Situation *situation,
+                       SearchDepth depth) {
+    Plans plans = search_plans(scratch, planner->outline, situation, depth);
+    size_t count = (size_t)planner->outline->free_weights.count;
+    VEC_EACH (plan, &plans)
+        plan->weight_axes = duplicate(planner->context, plan->weight_axes, count, sizeof(int));
+    return plans;
+}
+
+void add_searched(Planner *planner, const Arrangement *arrangement, SearchDepth depth,
+                  Candidates *candidates) {
+    Workload workload = arrange(planner, arrangement);
+    Situation situation = situation_of(planner, &workload, arrangement);
+    Context *scratch = context_child(planner->context);
+    Plans plans = search_in(scratch, planner, &situation, depth);
+    VEC_EACH (plan, &plans) {
+        Usage usage = plan_usage(plan, &situation);
+        add_candidate(planner, &workload, (Candidate){*arrangement, .weight_axes = plan->weight_axes}, &usage,
+                      candidates);
+    }
+    context_destroy(scratch);
+}
+
+// Styles depend little on the rest of an arrangement, so one search serves all with the same tensor
+// parallelism.
+static const Plans *rough_plans(Planner *planner, const Workload *workload, const Arrangement *arrangement) {
+    if (planner->rough_degree != arrangement->mesh[MESH_TP]) {
+        planner->rough_degree = arrangement->mesh[MESH_TP];
+        context_renew(planner->context, &planner->rough_context);
+        memset(planner->rough_plans, 0, sizeof planner->rough_plans);
+    }
+    Plans *plans = &planner->rough_plans[arrangement->strategy.sequence_parallel];
+    if (plans->count == 0) {
+        Situation situation = situation_of(planner, workload, arrangement);
+        *plans = search_in(planner->rough_context, planner, &situation, SEARCH_ROUGH);
+    }
+    return plans;
+}
+
+// The variants that share a usage: stages of ZeRO, with and without recomputation. Plainer ones come first,
+// and so win ties.
+static void add_savings(const Planner *planner, const Workload *workload, const Arrangement *variant,
+                        const Plan *plan, Candidates *candidates) {
+    Candidate candidate = {*variant, .weight_axes = plan->weight_axes};
+    Arrangement *arrangement = &candidate.arrangement;
+    Situation situation = situation_of(planner, workload, arrangement);
+    Usage usage = plan_usage(plan, &situation);
+    bool picks_zero = arrangement->is_free && !planner->given.has_zero && arrangement->mesh[MESH_DP] > 1;
+    bool may_recompute = arrangement->is_free && workload->recipe.trains && !workload->recipe.recomputes &&
+                         usage.block_kept_bytes > 0;
+    for (int recomputes = 0; recomputes <= may_recompute; recomputes++) {
+        arrangement->training.recomputes = recomputes;
+        for (int zero = 0; zero <= (picks_zero ? 3 : 0); zero++) {
+            arrangement->strategy.zero = picks_zero ? zero : planner->given.strategy.zero;
+            add_candidate(planner, workload, candidate, &usage, candidates);
+        }
+    }
+}
+
+// The next count after `count` that about halves a micro-batch, or 0.
+static int more_micro_batches(int64_t samples, int count) {
+    int64_t size = howmany(samples, count), half = 1;
+    while (2 * half < size)
+        half *= 2;
+    int64_t more = MIN(howmany(samples, half), MAX_MICRO_BATCHES);
+    return more > count ? (int)more : 0;
+}
+
+void add_variants(Planner *planner, const Arrangement *arrangement, Candidates *candidates) {
+    Workload workload = arrange(planner, arrangement);
+    Arrangement variant = *arrangement;
+    bool trains = variant.is_free && workload.recipe.trains, is_given = variant.strategy.sequence_parallel;
+    bool cuts_batch = trains && !settings_fix_micro_batches(planner->context, &planner->given);
+    for (int scatters = is_given; scatters <= (is_given || (trains && variant.mesh[MESH_TP] > 1));
+         scatters++) {
+        variant.strategy.sequence_parallel = scatters;
+        variant.training.micro_batches = cuts_batch;
+        const Plans *plans = rough_plans(planner, &workload, &variant);
+        do {
+            VEC_EACH (plan, plans)
+                add_savings(planner, &workload, &variant, plan, candidates);
+            if (cuts_batch)
+                variant.training.micro_batches =
+                    more_micro_batches(samples_of_rank(&workload, &variant), variant.training.micro_batches);
+        } while (variant.training.micro_batches);
+    }
+}
+
+Candidate *fastest_within(const Candidates *candidates, double limit) {
+    Candidate *best = NULL;
+    VEC_EACH (each, candidates)
+        if (!each->is_measured && (limit == 0 || each->bytes <= limit) &&
+            (!best || each->seconds < best->seconds))
+            best = each;
+    return best;
+}
+
+Candidate *leanest(const Candidates *candidates) {
+    Candidate *best = NULL;
+    VEC_EACH (each, candidates)
+        if (!each->is_measured && (!best || each->bytes < best->bytes))
+            best = each;
+    return best;
+}
+
+Workload adopt(const Planner *planner, const Candidate *candidate) {
+    outline_apply(planner->outline, candidate->weight_axes);
+    return arrange(planner, &candidate->arrangement);
+}
+
+int64_t peak_bytes(shardc_model *model, const Workload *workload) {
+    const Executable *executable = model_compile(model, workload->recipe, workload->target);
+    Context *scratch = context_child(model->context);
+    int64_t bytes = forecast_peak_bytes(scratch, executable, workload->dims, workload->batching);
+    context_destroy(scratch);
+    return bytes;
+}
+
+int64_t measure(Planner *planner, Candidate *candidate, bool keeps) {
+    shardc_model *model = planner->model;
+    Workload workload = adopt(planner, candidate);
+    // A program that does not fit leaves no memory behind.
+    shardc_model trial = *model;
+    trial.context = context_child(model->context);
+    trial.logical = graph_in(trial.context, model->logical);
+    model_shard(&trial);
+    int64_t bytes = peak_bytes(&trial, &workload);
+    candidate->is_measured = true;
+    planner->correction = (double)MAX(bytes, 1) / MAX(candidate->bytes, 1);
+    if (keeps && bytes <= planner->limit) {
+        trial.context = model->context;
+        *model = trial;
+    } else {
+        context_destroy(trial.context);
+    }
+    return bytes;
+}

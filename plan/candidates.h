@@ -1,0 +1,71 @@
+// The planner's candidates: a mesh, a way to use it, and styles, each with an estimate.
+#ifndef SHARDC_PLAN_CANDIDATES_H
+#define SHARDC_PLAN_CANDIDATES_H
+
+#include "plan/planning.h"
+#include "plan/styles/search.h"
+
+typedef struct {
+    int mesh[MESH_AXES];
+    Strategy strategy;
+    TrainingChoices training;
+    bool is_free; // the planner chooses all that no flag fixes, as under --devices
+} Arrangement;
+
+typedef struct {
+    Arrangement arrangement;
+    const int *weight_axes; // as a plan has them
+    double seconds;         // for a sample
+    double bytes;
+    bool is_measured;
+} Candidate;
+
+typedef VEC(Candidate) Candidates;
+
+typedef struct {
+    Context *context; // ends with the planning
+    shardc_model *model;
+    Settings given; // the model's settings change with the arrangement at hand
+    int64_t limit;  // in bytes; 0 if there is none
+    const Outline *outline;
+    double block_share;
+    double byte_price; // in seconds for a sample; searches add it to the time
+    double correction; // exact bytes over estimated bytes, as last seen
+    // Only those of one tensor-parallel degree are kept, without and with sequence parallelism.
+    Context *rough_context;
+    int rough_degree;
+    Plans rough_plans[2];
+} Planner;
+
+Planner *planner_create(Context *context, shardc_model *model);
+// With the given flags, on that mesh.
+Arrangement arrangement_on(const Planner *planner, int tp, int dp, bool is_free);
+// Puts it into the model's settings.
+Workload arrange(const Planner *planner, const Arrangement *arrangement);
+// Such as "--tp 8 --dp 2 --zero 1".
+const char *arrangement_flags(Context *context, const Arrangement *arrangement);
+// More data-parallel ranks than this would get no sample.
+int64_t useful_data_ranks(const Workload *workload);
+
+// Adds the fastest and the leanest styles, in each variant that the arrangement leaves open.
+void add_variants(Planner *planner, const Arrangement *arrangement, Candidates *candidates);
+// Adds the styles that a search finds for exactly this arrangement.
+void add_searched(Planner *planner, const Arrangement *arrangement, SearchDepth depth,
+                  Candidates *candidates);
+
+// These skip candidates that have been measured, and may give NULL. A limit of 0 is none.
+Candidate *fastest_within(const Candidates *candidates, double limit);
+Candidate *leanest(const Candidates *candidates);
+
+// Gives the model the candidate's settings and styles.
+Workload adopt(const Planner *planner, const Candidate *candidate);
+// Adopts and compiles it, corrects later estimates, and returns the bytes of the fullest rank. If it fits and
+// `keeps`, so does the model keep the program.
+int64_t measure(Planner *planner, Candidate *candidate, bool keeps);
+// Of a compiled model.
+int64_t peak_bytes(shardc_model *model, const Workload *workload);
+
+// For an error: which mesh would do, or that none would.
+const char *smallest_mesh_text(Planner *planner);
+
+#endif

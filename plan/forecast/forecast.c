@@ -1,0 +1,109 @@
+// Sorts the ranks by their sizes, and works out one of each sort.
+#include "plan/forecast/parts.h"
+
+#include "runtime/cpu/pool.h"
+#include "support/map.h"
+
+#include <math.h>
+#include <sys/param.h>
+
+static Share share_of(const Scenario *scenario, int rank) {
+    const Machine *machine = scenario->machine;
+    if (!machine || machine->is_gpu)
+        return (Share){machine, 1, 1, 0};
+    int ranks = executable_ranks(scenario->executable);
+    int threads = MAX(scenario->threads ? scenario->threads : machine->cpu.cores, ranks);
+    return (Share){machine, rank_threads(threads, ranks, rank), threads, 0};
+}
+
+// Leaves out offsets and a kernel's own sizes, among which are places that differ between equal ranks.
+static Ints telling_formulas(Context *context, const Executable *executable) {
+    bool *tells = NEW_ARRAY(context, bool, executable->formulas.count);
+    VEC_EACH (buffer, &executable->buffers)
+        tells[buffer->bytes] |= !buffer->dropped;
+    VEC_EACH (step, &executable->steps) {
+        for (int index = 0; index < step_part_count(step); index++) {
+            Step part = step_part(step, index);
+            for (int i = 0; i < (step->kind == STEP_KERNEL ? KERNEL_OWN_SIZES : part.sizes.count); i++)
+                tells[part.sizes.items[i]] = true;
+        }
+        VEC_EACH (address, &step->addresses)
+            tells[address->bytes] = true;
+    }
+    Ints formulas = {0};
+    for (int i = 0; i < executable->formulas.count; i++)
+        if (tells[i])
+            VEC_PUSH(context, &formulas, i);
+    return formulas;
+}
+
+static void add_values(Context *context, const Evaluation *evaluation, const Ints *formulas, Ids *values) {
+    VEC_EACH (formula, formulas)
+        VEC_PUSH(context, values, formula_size(context, evaluation, *formula));
+}
+
+// Micro-batches have at most two lengths: that of the first and that of the last.
+static Ids signature_of(Context *context, const Scenario *scenario, const Ints *formulas, int rank) {
+    Ids values = {0};
+    Evaluation first =
+        evaluate_batched(context, scenario->executable, scenario->dims, rank, scenario->batching);
+    VEC_PUSH(context, &values, share_of(scenario, rank).threads);
+    add_values(context, &first, formulas, &values);
+    if (scenario->batching.micro_batches > 1) {
+        Evaluation last = evaluate_micro_batch(context, &first, scenario->batching.micro_batches - 1);
+        VEC_PUSH(context, &values, longer_micro_batches(&first));
+        add_values(context, &last, formulas, &values);
+    }
+    return values;
+}
+
+static Forecast sort_ranks(Context *context, const Scenario *scenario) {
+    int ranks = executable_ranks(scenario->executable);
+    Forecast forecast = {.groups = {NEW_ARRAY(context, RankForecast, ranks), 0, ranks}};
+    Context *sorting = context_child(context), *work = NULL;
+    Ints formulas = telling_formulas(sorting, scenario->executable);
+    Map groups = {.context = sorting};
+    for (int rank = 0; rank < ranks; rank++) {
+        Ids values = signature_of(context_renew(sorting, &work), scenario, &formulas, rank);
+        void **group = map_slot(&groups, values.items, (size_t)values.count * sizeof *values.items);
+        if (!*group)
+            *group = &forecast.groups.items[forecast.groups.count++];
+        VEC_PUSH(context, &((RankForecast *)*group)->ranks, rank);
+    }
+    context_destroy(sorting);
+    return forecast;
+}
+
+static void add_times(Context *context, const Scenario *scenario, const Evaluation *evaluation,
+                      RankForecast *group) {
+    Share share = share_of(scenario, evaluation->rank);
+    double held = (double)group->peak_bytes * executable_ranks(scenario->executable);
+    share.cached = fmin((double)scenario->machine->cpu.cache_bytes / fmax(held, 1), 1);
+    forecast_timeline(context, evaluation, share, group);
+}
+
+// Without a machine, it has only the memory.
+Forecast forecast_scenario(Context *context, Scenario scenario) {
+    if (!scenario.executable->recipe.accumulates)
+        scenario.batching.micro_batches = 1;
+    Forecast forecast = sort_ranks(context, &scenario);
+    VEC_EACH (group, &forecast.groups) {
+        int rank = group->ranks.items[0];
+        Evaluation evaluation =
+            evaluate_batched(context, scenario.executable, scenario.dims, rank, scenario.batching);
+        forecast_memory(context, &evaluation, group);
+        if (scenario.machine)
+            add_times(context, &scenario, &evaluation, group);
+        forecast.peak_bytes = MAX(forecast.peak_bytes, group->peak_bytes);
+        forecast.seconds = fmax(forecast.seconds, group->seconds.compute + group->seconds.exposed);
+    }
+    return forecast;
+}
+
+int64_t forecast_peak_bytes(Context *context, const Executable *executable, const int64_t *dims,
+                            Batching batching) {
+    Context *work = context_child(context);
+    int64_t bytes = forecast_scenario(work, (Scenario){executable, dims, .batching = batching}).peak_bytes;
+    context_destroy(work);
+    return bytes;
+}

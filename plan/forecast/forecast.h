@@ -1,0 +1,72 @@
+// What a run or a training step would take on each rank, worked out without a device. Bytes are exact, and
+// times are predictions.
+#ifndef SHARDC_PLAN_FORECAST_FORECAST_H
+#define SHARDC_PLAN_FORECAST_FORECAST_H
+
+#include "plan/machine.h"
+#include "runtime/formulas.h"
+
+typedef struct {
+    const Executable *executable;
+    const int64_t *dims;
+    Batching batching;
+    const Machine *machine;
+    int threads; // on a CPU, of all ranks together; 0 for every core
+} Scenario;
+
+typedef enum {
+    MEMORY_PARAMETERS,
+    MEMORY_OPTIMIZER,
+    MEMORY_GRADIENTS,   // what waits for the update, or what a run gives as gradients
+    MEMORY_ACTIVATIONS, // the rest of the work arena
+    MEMORY_CACHE,
+    MEMORY_KINDS,
+} MemoryKind;
+
+// A step may have two, if micro-batches differ in length.
+typedef struct {
+    const Step *step;
+    int64_t times, bytes; // as collective_bytes counts them, each time
+    double seconds;       // each time
+    const int64_t *sizes; // the step's
+} CollectiveForecast;
+
+typedef struct {
+    double compute, communication;
+    double exposed; // the communication that compute does not hide
+} Times;
+
+// Of ranks whose sizes are equal.
+typedef struct {
+    Ints ranks;
+    int64_t memory[MEMORY_KINDS], peak_bytes; // the kinds add up to the peak
+    VEC(CollectiveForecast) collectives;
+    Times seconds;
+} RankForecast;
+
+typedef struct {
+    VEC(RankForecast) groups; // in the order of their first ranks
+    int64_t peak_bytes;       // these two are the largest of any rank
+    double seconds;
+} Forecast;
+
+typedef struct {
+    double flops; // of products: a matmul's or attention's, and 0 for any other step
+    double bytes; // read and written; for a collective, as collective_bytes counts them
+} StepWork;
+
+// What a step with these sizes does, on any machine.
+StepWork step_work(const Evaluation *evaluation, const Step *step, const int64_t *sizes);
+
+Forecast forecast_scenario(Context *context, Scenario scenario);
+// The first step that writes a parameter or a moment, or the step count.
+int update_start(const Executable *executable);
+// By step, and one more for the end: the bytes of each kind that are in use. Gaps in the arena are not.
+typedef int64_t MemoryInUse[MEMORY_KINDS];
+MemoryInUse *forecast_memory_in_use(Context *context, const Evaluation *evaluation,
+                                    const RankForecast *forecast);
+// The peak alone.
+int64_t forecast_peak_bytes(Context *context, const Executable *executable, const int64_t *dims,
+                            Batching batching);
+
+#endif

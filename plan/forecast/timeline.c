@@ -1,0 +1,84 @@
+// Walks the steps as the executor does, with a clock for the device and one for its communication stream.
+#include "plan/forecast/parts.h"
+
+#include <math.h>
+
+// The ranks are woken to be fed and again to execute, and their caller each time that they are done.
+enum { WAKINGS = 4 };
+
+typedef struct {
+    Context *context;
+    Share share;
+    RankForecast *forecast;
+} Walk;
+
+// An upper bound of what is counted in integers: a matmul's items, or a collective's bytes.
+static double largest_count(const Executable *executable, const Step *step, const int64_t *sizes) {
+    if (step->kind == STEP_MATMUL)
+        return fmax((double)sizes[MATMUL_BATCH], 1) * fmax((double)sizes[MATMUL_M], (double)sizes[MATMUL_N]);
+    double elements = 0;
+    for (int i = 0; step_is_collective(step) && i < step->sizes.count; i++)
+        elements += (double)sizes[i];
+    return elements * (step->kind >= STEP_ALLGATHER ? executable->mesh[step->mesh_axis] : 1) *
+           sizeof(int64_t);
+}
+
+static const int64_t *sizes_of(Context *context, const Evaluation *evaluation, const Step *step) {
+    int64_t *sizes = NEW_ARRAY(context, int64_t, step->sizes.count);
+    for (int i = 0; i < step->sizes.count; i++)
+        sizes[i] = formula_value(context, evaluation, step->sizes.items[i]);
+    if (largest_count(evaluation->executable, step, sizes) > 0x1p62)
+        throw_error(context, "the size of the step at %s does not fit in 64 bits", step->site);
+    return sizes;
+}
+
+// Nothing is under way when a stage ends, so equal rounds take equal time.
+static void walk_stage(Walk *walk, const Evaluation *evaluation, const Stage *stage, int rounds) {
+    const Executable *executable = evaluation->executable;
+    Context *work = context_child(walk->context);
+    double *ready = NEW_ARRAY(work, double, executable->steps.count + 1); // by step: when it may start
+    double now = 0, stream_free = 0, compute = 0, communication = 0;
+    for (int i = stage->first_step; i < stage->end_step; i++) {
+        const Step *step = &executable->steps.items[i];
+        const int64_t *sizes = sizes_of(work, evaluation, step);
+        double seconds = step_seconds(evaluation, walk->share, step, sizes);
+        now = fmax(now, ready[i]);
+        if (!step_is_collective(step)) {
+            now += seconds;
+            compute += seconds;
+            continue;
+        }
+        stream_free = fmax(now, stream_free) + seconds;
+        communication += seconds;
+        ready[step->needed_by && walk->share.machine->is_gpu ? step->needed_by : i + 1] = stream_free;
+        VEC_PUSH(
+            walk->context, &walk->forecast->collectives,
+            (CollectiveForecast){step, rounds, collective_bytes(executable, step, sizes), seconds,
+                                 duplicate(walk->context, sizes, (size_t)step->sizes.count, sizeof *sizes)});
+    }
+    Times *times = &walk->forecast->seconds;
+    times->compute += rounds * compute;
+    times->communication += rounds * communication;
+    times->exposed += rounds * fmin(fmax(now, stream_free) - compute, communication);
+    context_destroy(work);
+}
+
+static bool is_executed(const Executable *executable, const Stage *stage) {
+    return stage->routine == ROUTINE_CHECK ? executable_checks_computed_ids(executable)
+                                           : stage->routine != ROUTINE_EVALUATE;
+}
+
+void forecast_timeline(Context *context, const Evaluation *evaluation, Share share, RankForecast *forecast) {
+    Walk walk = {context, share, .forecast = forecast};
+    int rounds = evaluation->batching.micro_batches, longer = longer_micro_batches(evaluation);
+    Evaluation last = evaluate_micro_batch(context, evaluation, rounds - 1);
+    forecast->seconds.compute = WAKINGS * share.machine->cpu.wake_seconds;
+    VEC_EACH (stage, &evaluation->executable->stages) {
+        if (!is_executed(evaluation->executable, stage))
+            continue;
+        if (!stage->repeated || longer)
+            walk_stage(&walk, evaluation, stage, stage->repeated ? longer : 1);
+        if (stage->repeated)
+            walk_stage(&walk, &last, stage, rounds - longer);
+    }
+}

@@ -1,0 +1,41 @@
+// What planning knows of the hardware, and the cost model that the planner and the predictions share.
+#ifndef SHARDC_PLAN_MACHINE_H
+#define SHARDC_PLAN_MACHINE_H
+
+#include "ir/model.h"
+
+typedef struct {
+    double latency;   // in seconds, of one step of a ring
+    double bandwidth; // in bytes a second, out of one device
+} Link;
+
+// What cores share, or gain when the others idle.
+typedef struct {
+    int cores;
+    double lone_flops, lone_bandwidth;
+    int64_t cache_bytes; // of all
+    double cache_bandwidth;
+    double wake_seconds; // of a thread that had no core
+} Cores;
+
+// Rates are those of one device, as a good kernel reaches them while all devices work.
+typedef struct {
+    const char *name;
+    bool is_gpu;                 // else a device is a core
+    int64_t memory_bytes;        // 0 if none is stated
+    double flops[DTYPE_F16 + 1]; // of a matmul, by precision
+    double attention_efficiency; // its flops as a share of a matmul's
+    double memory_bandwidth;
+    double launch_seconds;
+    int node_devices;
+    Link inside_node, between_nodes;
+    Cores cpu; // zeroed for a GPU
+} Machine;
+
+// The slower of computing and of moving the bytes.
+double machine_op_seconds(const Machine *machine, DType precision, double flops, double bytes);
+// Of a ring over an axis of the mesh. A gather or a reduce-scatter goes round once and an all-reduce twice.
+// `bytes` are those of the whole tensor.
+double machine_ring_seconds(const Machine *machine, const int *mesh, MeshAxis axis, int rounds, double bytes);
+
+#endif

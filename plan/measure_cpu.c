@@ -1,0 +1,246 @@
+// Trials run the runtime's own code. They take turns, since a shared machine's speed drifts, and the median
+// round of each counts.
+#include "plan/measure_cpu.h"
+
+#include "plan/machine_file.h"
+#include "runtime/compile/cache.h"
+#include "runtime/cpu/matmul.h"
+#include "runtime/host_memory.h"
+#include "runtime/session.h"
+#include "support/clock.h"
+#include "support/cores.h"
+#include "support/json.h"
+
+#include <math.h>
+#include <sched.h>
+#include <stdlib.h>
+#include <sys/param.h>
+#include <unistd.h>
+
+enum { MIB = 1 << 20, LEAST_STREAMED = 64 * MIB, MOST_STREAMED = 512 * MIB, CACHED_BYTES = 2 * MIB };
+enum { LARGE_SIDE = 576, MIDDLE_SIDE = 192, SMALL_SIDE = 16 };
+enum { MATMUL_BYTES = 3 * LARGE_SIDE * LARGE_SIDE * (int)sizeof(float) };
+enum { ROUNDS = 15, TIMEOUT_SECONDS = 60 };
+
+// The share of the time that other programs may take of a core, before they spoil the barriers' figures.
+static const double TOLERATED_LOAD = 0.1;
+
+typedef struct {
+    double repeat;          // of the last round
+    double counted, passed; // in all rounds
+} Clocks;
+
+typedef struct {
+    Multiplier **multipliers; // by thread
+    char *memory;             // a stretch for each thread
+    Clocks *clocks;           // by thread
+    Team *team;               // a thread on each core
+    Team *crowd;              // two for each
+} Rig;
+
+typedef struct Trial Trial;
+typedef enum { ONE_THREAD, EVERY_CORE, CROWD } Workers;
+
+struct Trial {
+    const Rig *rig;
+    void (*task)(const Trial *trial, Member *member);
+    int64_t size; // a matmul's side, or the bytes of a thread
+    int repeats;
+    Workers workers;
+};
+
+static void multiply(const Trial *trial, Member *member) {
+    const Rig *rig = trial->rig;
+    int64_t side = trial->size, bytes = side * side * (int64_t)sizeof(float);
+    DevicePointer a = (DevicePointer)(rig->memory + (int64_t)member->index * MATMUL_BYTES);
+    const DevicePointer addresses[] = {a, a + (DevicePointer)bytes, a + 2 * (DevicePointer)bytes};
+    const int64_t sizes[MATMUL_SIZES] = {1, side, side, side, side, side};
+    Step step = {STEP_MATMUL, .site = "the measurement"};
+    cpu_matmul(member->context, rig->multipliers[member->index], &(Command){&step, addresses, sizes, NULL});
+}
+
+// Reads one half and updates the other, as an elementwise kernel does.
+static void stream(const Trial *trial, Member *member) {
+    typedef float Lanes __attribute__((vector_size(16), may_alias));
+    int64_t count = trial->size / 2 / (int64_t)sizeof(Lanes);
+    Lanes *sums = (Lanes *)trial->rig->memory + member->index * 2 * count;
+    for (int64_t i = 0; i < count; i++)
+        sums[i] += sums[count + i];
+}
+
+static void meet(const Trial *trial, Member *member) {
+    (void)trial;
+    team_barrier(member, "the measurement");
+}
+
+// As around a collective. With no work between barriers, sleeping threads would all stay on one core.
+static void work_and_meet(const Trial *trial, Member *member) {
+    multiply(trial, member);
+    meet(trial, member);
+    meet(trial, member);
+}
+
+// A round is too short for the scheduler to move two threads apart.
+static void take_own_core(Member *member, void *unused) {
+    (void)unused;
+    cpu_set_t allowed, own;
+    CPU_ZERO(&own);
+    if (sched_getaffinity(0, sizeof allowed, &allowed) != 0)
+        return;
+    for (int core = 0, passed = 0; core < CPU_SETSIZE; core++)
+        if (CPU_ISSET(core, &allowed) && passed++ == member->index)
+            CPU_SET(core, &own);
+    sched_setaffinity(0, sizeof own, &own);
+}
+
+// The thread's own clock stands still while another program has its core, but also while it waits.
+static void run_round(Member *member, void *argument) {
+    const Trial *trial = argument;
+    Clocks *clocks = &trial->rig->clocks[member->index];
+    team_barrier(member, "the start of a measurement");
+    double start = monotonic_seconds(), own_start = thread_seconds();
+    for (int i = 0; i < trial->repeats && (trial->workers != ONE_THREAD || member->index == 0); i++)
+        trial->task(trial, member);
+    double passed = monotonic_seconds() - start;
+    bool waits = trial->task == meet || trial->task == work_and_meet;
+    double counted = waits ? passed : thread_seconds() - own_start;
+    *clocks = (Clocks){counted / trial->repeats, clocks->counted + counted, clocks->passed + passed};
+}
+
+// Ranks wait for the slowest.
+static double time_round(Trial trial, int cores) {
+    team_run(trial.workers == CROWD ? trial.rig->crowd : trial.rig->team, run_round, &trial);
+    double slowest = 1e-9;
+    for (int i = 0; i < cores; i++)
+        slowest = fmax(slowest, trial.rig->clocks[i].repeat);
+    return slowest;
+}
+
+static int compare_seconds(const void *a, const void *b) {
+    return (*(const double *)a > *(const double *)b) - (*(const double *)a < *(const double *)b);
+}
+
+static const double *median_seconds(Context *context, const Trial *trials, int count, int cores) {
+    double(*rounds)[ROUNDS] = allocate(context, (size_t)count, sizeof *rounds);
+    for (int round = 0; round < ROUNDS; round++)
+        for (int i = 0; i < count; i++)
+            rounds[i][round] = time_round(trials[i], cores);
+    double *medians = NEW_ARRAY(context, double, count);
+    for (int i = 0; i < count; i++) {
+        qsort(rounds[i], ROUNDS, sizeof(double), compare_seconds);
+        medians[i] = rounds[i][ROUNDS / 2];
+    }
+    return medians;
+}
+
+static Rig make_rig(Context *context, int cores, int64_t streamed) {
+    int64_t bytes = MAX(streamed, (int64_t)2 * cores * MATMUL_BYTES);
+    host_require_room(context, bytes);
+    Rig rig = {NEW_ARRAY(context, Multiplier *, 2 * cores), host_allocate(context, bytes),
+               .clocks = NEW_ARRAY(context, Clocks, 2 * cores)};
+    const OneDnn *library = matmul_library(context, true);
+    for (int i = 0; i < 2 * cores; i++)
+        rig.multipliers[i] = multiplier_create(context, library, pool_create(context, 1, false), NULL);
+    memset(rig.memory, 0, (size_t)bytes);
+    rig.team = team_create(context, cores, TIMEOUT_SECONDS);
+    rig.crowd = team_create(context, 2 * cores, TIMEOUT_SECONDS);
+    team_run(rig.team, take_own_core, NULL);
+    return rig;
+}
+
+static void note_load(Context *context, const Rig *rig, int cores) {
+    bool is_busy = false;
+    for (const Clocks *clocks = rig->clocks; clocks < rig->clocks + cores; clocks++)
+        is_busy |= clocks->counted < (1 - TOLERATED_LOAD) * clocks->passed;
+    if (is_busy)
+        notify(context,
+               "other programs were running while this CPU was measured; 'shardc measure' on a quiet "
+               "machine gives better predictions");
+}
+
+// Predictions add the time of packing, so it is taken out here.
+static double flops_of(double seconds, double bandwidth) {
+    return 2 * pow(LARGE_SIDE, 3) / fmax(seconds - MATMUL_BYTES / bandwidth, seconds / 2);
+}
+
+static Machine run_trials(Context *context) {
+    int cores = MIN(available_cores(), MAX_LOCAL_RANKS);
+    int64_t streamed = MIN(MAX(4 * host_cache_bytes(), LEAST_STREAMED), MOST_STREAMED);
+    Rig rig = make_rig(context, cores, streamed);
+    enum { FLOPS, LONE_FLOPS, LAUNCH, MEMORY, LONE_MEMORY, CACHE, BARRIER, WORK, CROWDED_WORK, TRIALS };
+    const Trial trials[TRIALS] = {
+        [FLOPS] = {&rig, multiply, LARGE_SIDE, 3, EVERY_CORE},
+        [LONE_FLOPS] = {&rig, multiply, LARGE_SIDE, 3, ONE_THREAD},
+        [LAUNCH] = {&rig, multiply, SMALL_SIDE, 100, ONE_THREAD},
+        [MEMORY] = {&rig, stream, streamed / cores, 1, EVERY_CORE},
+        [LONE_MEMORY] = {&rig, stream, streamed, 1, ONE_THREAD},
+        [CACHE] = {&rig, stream, CACHED_BYTES, 20, ONE_THREAD},
+        [BARRIER] = {&rig, meet, 0, 100, EVERY_CORE},
+        [WORK] = {&rig, multiply, MIDDLE_SIDE, 10, EVERY_CORE},
+        [CROWDED_WORK] = {&rig, work_and_meet, MIDDLE_SIDE, 30, CROWD},
+    };
+    const double *seconds = median_seconds(context, trials, TRIALS, cores);
+    note_load(context, &rig, cores);
+    double bandwidth = (double)streamed / cores / seconds[MEMORY];
+    double lone_bandwidth = (double)streamed / seconds[LONE_MEMORY];
+    // In a crowd each core has two threads, and each of those passes two barriers.
+    double wake_seconds = fmax(seconds[CROWDED_WORK] - 2 * seconds[WORK], 0) / 4;
+    return (Machine){
+        .flops[DTYPE_F32] = flops_of(seconds[FLOPS], bandwidth),
+        .memory_bandwidth = bandwidth,
+        .launch_seconds = seconds[LAUNCH],
+        .inside_node.latency = seconds[BARRIER],
+        .cpu = {cores, flops_of(seconds[LONE_FLOPS], lone_bandwidth), lone_bandwidth, host_cache_bytes(),
+                CACHED_BYTES / seconds[CACHE], wake_seconds},
+    };
+}
+
+static Bytes measure(Context *context, void *unused) {
+    (void)unused;
+    Context *work = context_child(context);
+    Machine machine = run_trials(work);
+    const Cores *cpu = &machine.cpu;
+    json_t *file = own_json(
+        work,
+        json_pack("{s:i, s:s, s:s, s:f, s:{s:f}, s:{s:f}, s:{s:f, s:f}, s:{s:i, s:f, s:f, s:I, s:f, s:f}}",
+                  "version", MACHINE_VERSION, "name", "this CPU, as measured", "device", "cpu",
+                  "launch_seconds", machine.launch_seconds, "flops", "f32", machine.flops[DTYPE_F32],
+                  "memory", "bandwidth", machine.memory_bandwidth, "inside_node", "latency",
+                  machine.inside_node.latency, "bandwidth", machine.memory_bandwidth / 2, "cores", "count",
+                  cpu->cores, "lone_flops", cpu->lone_flops, "lone_bandwidth", cpu->lone_bandwidth,
+                  "cache_bytes", (json_int_t)cpu->cache_bytes, "cache_bandwidth", cpu->cache_bandwidth,
+                  "wake_seconds", cpu->wake_seconds));
+    const char *dumped = json_text(work, file, JSON_INDENT(2) | JSON_REAL_PRECISION(3));
+    const char *text = format_string(context, "%s\n", dumped);
+    context_destroy(work);
+    return (Bytes){text, strlen(text)};
+}
+
+// A home folder may be shared between machines.
+static const char *cpu_identity(Context *context) {
+    char host[256] = "";
+    gethostname(host, sizeof host - 1);
+    return format_string(context, "%s, %d cores, %ld bytes of cache", host, available_cores(),
+                         (long)host_cache_bytes());
+}
+
+#define CACHE_RECIPE "machine file, shardc " SHARDC_VERSION
+
+const char *measure_cpu(Context *context) {
+    Bytes text = measure(context, NULL);
+    cache_put(context, CACHE_RECIPE, cpu_identity(context), text);
+    return text.data;
+}
+
+static void find_measured(Context *context, void *machine) {
+    Bytes text = cache_get(context, CACHE_RECIPE, cpu_identity(context), measure, NULL);
+    *(const Machine **)machine = machine_parse(context, "the measurement", text);
+}
+
+const Machine *measured_cpu(Context *context, const Machine *otherwise) {
+    const Machine *machine = otherwise;
+    if (context_try(context, find_measured, (void *)&machine) != STATUS_OK)
+        notify(context, "times are for the built-in machine '%s', since this CPU cannot be measured: %s",
+               otherwise->name, context_reason(context));
+    return machine;
+}

@@ -1,0 +1,264 @@
+#include "plan/planning.h"
+
+#include "ops/ops.h"
+#include "plan/machine_file.h"
+#include "support/names.h"
+
+#include <math.h>
+#include <sys/param.h>
+
+enum { TYPICAL_BATCH = 8, MOST_TRIED_DIM = 4096 };
+
+// An input's axes, each as the dim that it is or -1.
+typedef struct {
+    int rank;
+    int dims[MAX_AXES];
+} Axes;
+
+// What a source and a compiled program both say of their dims.
+typedef struct {
+    const Dim *dims;
+    int dim_count;
+    VEC(Axes) inputs;
+    int64_t fixed_batch; // 0 unless the first axis of the inputs is a constant
+    VEC(Requirement) requirements;
+    const Executable *program; // or NULL
+} Interface;
+
+static void require_once(Interface *interface, Map *known, Requirement requirement) {
+    const void *key[] = {requirement.size, requirement.positive ? known : NULL};
+    void **slot = map_slot(known, key, sizeof key);
+    if (!*slot)
+        VEC_PUSH(known->context, &interface->requirements, requirement);
+    *slot = interface;
+}
+
+static void add_requirements(Interface *interface, const Graph *graph) {
+    Map known = {.context = graph->context};
+    VEC_EACH (requirement, &graph->model->requirements)
+        require_once(interface, &known, *requirement);
+    // A table of positions limits the length, though only a run would find that out.
+    VEC_EACH (entry, &graph->ops) {
+        const Op *op = *entry;
+        if (op->type == &op_embedding && op_operand(op, 0)->producer->type == &op_positions)
+            require_once(
+                interface, &known,
+                (Requirement){.size = size_subtract(op->attributes.size, shape_last(op_shape(op, 0)))});
+    }
+}
+
+static Interface interface_of_source(const Graph *graph) {
+    Interface interface = {graph->model->dims.items, .dim_count = graph->model->dims.count};
+    VEC_EACH (input, &graph->model->inputs) {
+        const Shape *shape = &(*input)->shape;
+        if (shape->rank == 0)
+            continue;
+        Axes axes = {.rank = shape->rank};
+        for (int axis = 0; axis < shape->rank; axis++)
+            axes.dims[axis] = size_as_dim(shape->sizes[axis]);
+        if (interface.inputs.count == 0 && size_is_constant(shape->sizes[0]))
+            interface.fixed_batch = size_value(shape->sizes[0]);
+        VEC_PUSH(graph->context, &interface.inputs, axes);
+    }
+    add_requirements(&interface, graph);
+    return interface;
+}
+
+static Interface interface_of_program(Context *context, const Executable *program) {
+    Interface interface = {program->dims.items, program->dims.count, .program = program};
+    VEC_EACH (port, &program->inputs) {
+        if (port->rank == 0)
+            continue;
+        Axes axes = {.rank = port->rank};
+        for (int axis = port->rank - 1; axis >= 0; axis--) {
+            const Formula *size = &program->formulas.items[port->sizes[axis]];
+            axes.dims[axis] = size->kind == FORMULA_DIM ? (int)size->number : -1;
+            if (interface.inputs.count == 0)
+                interface.fixed_batch = size->kind == FORMULA_CONSTANT ? size->number : 0;
+        }
+        VEC_PUSH(context, &interface.inputs, axes);
+    }
+    return interface;
+}
+
+typedef struct {
+    const Interface *interface;
+    const int64_t *dims;
+} Trial;
+
+static void evaluate(Context *context, void *argument) {
+    const Trial *trial = argument;
+    evaluate_formulas(context, trial->interface->program, trial->dims, 0);
+}
+
+// A program tells only whether any is broken.
+static int count_broken(Context *context, const Interface *interface, const int64_t *dims) {
+    int broken = 0;
+    VEC_EACH (requirement, &interface->requirements) {
+        double value = size_estimate(requirement->size, dims);
+        broken += value < requirement->positive || value != floor(value);
+    }
+    if (interface->program) {
+        Context *scratch = context_child(context);
+        broken += !context_probe(scratch, evaluate, &(Trial){interface, dims});
+        context_destroy(scratch);
+    }
+    return broken;
+}
+
+// Tries smaller values first, and then larger ones.
+static void mend_dim(Context *context, const Interface *interface, int64_t *dims, int dim) {
+    int64_t typical = dims[dim], best = typical;
+    int fewest = count_broken(context, interface, dims);
+    for (int64_t step = 1; fewest > 0 && step < MOST_TRIED_DIM; step++) {
+        dims[dim] = step < typical ? typical - step : step + 1;
+        int broken = count_broken(context, interface, dims);
+        best = broken < fewest ? dims[dim] : best;
+        fewest = MIN(fewest, broken);
+    }
+    dims[dim] = best;
+}
+
+// The more unknown axes a sample has, the shorter each is.
+static int64_t typical_length(const Interface *interface, const Workload *workload) {
+    static const int64_t lengths[] = {1024, 1024, 128, 32, 8};
+    int most = 0;
+    VEC_EACH (input, &interface->inputs) {
+        int unknown = 0;
+        for (const int *dim = input->dims; dim < input->dims + input->rank; dim++)
+            unknown += *dim >= 0 && *dim != workload->batch_dim && workload->assumed[*dim];
+        most = MAX(most, unknown);
+    }
+    return lengths[MIN(most, COUNT_OF(lengths) - 1)];
+}
+
+static void settle_dims(Context *context, const Interface *interface, int64_t batch, int ranks,
+                        Workload *workload) {
+    int64_t *dims = workload->dims = NEW_ARRAY(context, int64_t, interface->dim_count + 1);
+    workload->assumed = NEW_ARRAY(context, bool, interface->dim_count + 1);
+    workload->batch_dim = interface->inputs.count ? interface->inputs.items[0].dims[0] : -1;
+    for (int dim = 0; dim < interface->dim_count; dim++) {
+        dims[dim] = dim == workload->batch_dim && batch ? batch : interface->dims[dim].preset;
+        workload->assumed[dim] = dims[dim] < 0;
+    }
+    int64_t length = typical_length(interface, workload);
+    for (int dim = 0; dim < interface->dim_count; dim++)
+        if (workload->assumed[dim])
+            dims[dim] = dim == workload->batch_dim ? MAX(TYPICAL_BATCH, ranks) : length;
+    for (int dim = interface->dim_count - 1; dim >= 0; dim--)
+        if (workload->assumed[dim])
+            mend_dim(context, interface, dims, dim);
+}
+
+// A cache holds as many positions as the first input has.
+static void settle_cache(const Interface *interface, Workload *workload) {
+    int capacity = interface->dim_count;
+    if (capacity > 0 && strcmp(interface->dims[capacity - 1].name, DIM_CAPACITY) == 0)
+        capacity--;
+    const Axes *ids = interface->inputs.items;
+    int length = ids ? ids->dims[ids->rank - 1] : -1;
+    workload->dims[capacity] = length >= 0 ? workload->dims[length] : typical_length(interface, workload);
+}
+
+static bool depends_on_parameter(const Graph *graph, const Value *value) {
+    Context *scratch = context_child(graph->context);
+    bool *depends = NEW_ARRAY(scratch, bool, graph->value_count);
+    VEC_EACH (op, &graph->ops) {
+        bool any = (*op)->type == &op_parameter;
+        VEC_EACH (operand, &(*op)->operands)
+            any |= depends[(*operand)->id];
+        VEC_EACH (result, &(*op)->results)
+            depends[(*result)->id] = any && (*result)->differentiable;
+    }
+    bool does = depends[value->id];
+    context_destroy(scratch);
+    return does;
+}
+
+static bool fetches_loss(const Graph *graph, const Names *fetched) {
+    VEC_EACH (output, &graph->outputs)
+        if (strcmp(output->name, OUTPUT_LOSS) == 0)
+            return (fetched->count == 0 || names_contain(fetched, OUTPUT_LOSS)) &&
+                   depends_on_parameter(graph, output->value) &&
+                   size_is(shape_elements(graph->model->sizes, &output->value->shape), 1);
+    return false;
+}
+
+static Purpose planned_purpose(const shardc_model *model) {
+    const Settings *settings = &model->settings;
+    if (settings->for_training || settings->for_run || settings->for_generation)
+        return settings->for_training ? PURPOSE_TRAINING
+               : settings->for_run    ? PURPOSE_RUN
+                                      : PURPOSE_GENERATION;
+    if (settings->generation.most_new_ids >= 0)
+        return PURPOSE_GENERATION;
+    if (settings->recipe.gradient != GRADIENT_NONE || settings->recipe.drops_out)
+        return PURPOSE_RUN;
+    if (model->source)
+        return fetches_loss(model->logical, settings->training_flags.count ? &(Names){0} : &settings->fetch)
+                   ? PURPOSE_TRAINING
+                   : PURPOSE_RUN;
+    VEC_EACH (executable, &model->executables)
+        if ((*executable)->recipe.trains)
+            return PURPOSE_TRAINING;
+    return recipe_purpose(&model->executables.items[0]->recipe);
+}
+
+// The first for that purpose, unless flags ask for another.
+static const Executable *planned_program(const shardc_model *model, const Recipe *recipe) {
+    bool is_particular = recipe->trains ? settings_give(&model->settings, "optimizer") || recipe->recomputes
+                                        : recipe->gradient != GRADIENT_NONE || recipe->drops_out;
+    VEC_EACH (executable, &model->executables)
+        if (!is_particular && recipe_purpose(&(*executable)->recipe) == recipe_purpose(recipe))
+            return *executable;
+    return program_find(model, recipe);
+}
+
+static void settle_machine(shardc_model *model, Workload *workload) {
+    const Settings *settings = &model->settings;
+    const char *name = settings->machine ? settings->machine : default_machine(model_target(model));
+    workload->machine = *machine_load(model->context, name);
+    workload->memory_limit = settings->memory_limit ? settings->memory_limit : workload->machine.memory_bytes;
+    workload->target = settings->target != TARGET_AUTO ? (Target)settings->target
+                       : !workload->machine.is_gpu     ? TARGET_CPU
+                                                       : TARGET_CUDA;
+}
+
+Workload model_workload_for(shardc_model *model, Purpose purpose) {
+    Context *context = model->context;
+    const Settings *settings = &model->settings;
+    TrainSettings training = {.micro_batches = 1};
+    Workload workload = {.recipe = settings->recipe};
+    if (purpose == PURPOSE_TRAINING) {
+        training = settings_planned_training(context, settings);
+        workload.recipe = training_recipe(&training);
+    } else if (purpose == PURPOSE_GENERATION) {
+        workload.recipe = settings_generation_recipe(settings);
+    }
+    settle_machine(model, &workload);
+    Interface interface = model->source
+                              ? interface_of_source(model->logical)
+                              : interface_of_program(context, planned_program(model, &workload.recipe));
+    if (interface.program)
+        workload.recipe = interface.program->recipe;
+    // Each rank that may take samples gets one.
+    int ranks = MAX(settings->devices, settings->mesh[MESH_DP]);
+    settle_dims(context, &interface, training.batch, ranks, &workload);
+    settle_cache(&interface, &workload);
+    int64_t samples =
+        MAX(workload.batch_dim >= 0 ? workload.dims[workload.batch_dim] : interface.fixed_batch, 1);
+    workload.batching = (Batching){samples, (int)MIN(training.micro_batches, samples)};
+    return workload;
+}
+
+Workload model_workload(shardc_model *model) {
+    return model_workload_for(model, planned_purpose(model));
+}
+
+void print_mesh_flags(Text *text, const int *mesh, const Strategy *strategy) {
+    text_printf(text, "--tp %d --dp %d", mesh[MESH_TP], mesh[MESH_DP]);
+    if (strategy->zero)
+        text_printf(text, " --zero %d", strategy->zero);
+    if (strategy->sequence_parallel)
+        text_add(text, " --sequence-parallel");
+}

@@ -1,0 +1,232 @@
+#include "plan/styles/cost.h"
+
+#include "passes/passes.h"
+
+#include <math.h>
+
+// One kernel's, or one share of a fused kernel's.
+typedef struct {
+    double flops, bytes;
+} Work;
+
+bool is_weight(const Value *value) {
+    const Op *op = value->producer;
+    while (op->type->class == CLASS_VIEW || op->type->class == CLASS_COLLECTIVE)
+        op = op_operand(op, 0)->producer;
+    return op->type == &op_parameter;
+}
+
+static double length_of(const Situation *situation, const Value *value, int axis) {
+    return size_estimate(value->shape.sizes[axis < 0 ? value->shape.rank + axis : axis], situation->dims);
+}
+
+static double elements_of(const Situation *situation, const Value *value) {
+    double elements = situation->batch_share == 1 || is_weight(value) ? 1 : situation->batch_share;
+    for (int axis = 0; axis < value->shape.rank; axis++)
+        elements *= length_of(situation, value, axis);
+    return elements;
+}
+
+double value_bytes(const Situation *situation, const Value *value, bool narrow) {
+    bool is_stored_narrow = narrow && situation->machine->is_gpu && dtype_is_float(value->dtype);
+    return elements_of(situation, value) *
+           dtype_bytes(is_stored_narrow ? situation->recipe.precision : value->dtype);
+}
+
+static bool is_product(const Op *op) {
+    return op->type == &op_matmul || op->type == &op_attention;
+}
+
+// Products take and give 16 bits. A norm reads a sum of those, which is not rounded.
+bool keeps_narrow(const Situation *situation, const Op *op) {
+    return situation->machine->is_gpu && situation->recipe.precision != DTYPE_F32 &&
+           op->type != &op_layer_norm && op->type != &op_rms_norm;
+}
+
+static bool is_embedding(const Op *op) {
+    return op->type == &op_embedding || op->type == &op_c_embedding;
+}
+
+static bool is_function(const Op *op) {
+    return op->type->class == CLASS_ELEMENTWISE && op->type->gradient;
+}
+
+static bool is_linear(const Op *op) {
+    return op->type == &op_add || op->type == &op_subtract || op->type == &op_negate ||
+           op->type == &op_broadcast || op->type == &op_dropout || op->type == &op_rope ||
+           op->type == &op_concat || op->type == &op_reduce_sum;
+}
+
+static bool gradient_reads(const Op *op, int slot) {
+    if (op->type == &op_attention)
+        return true;
+    if (op->type == &op_softmax)
+        return slot == SLOT_RESULT;
+    if (slot == SLOT_RESULT || op->type->class == CLASS_VIEW || is_linear(op))
+        return false;
+    bool is_bilinear = op->type == &op_matmul || op->type == &op_multiply || op->type == &op_divide;
+    return !is_bilinear || op_operand(op, 1 - slot)->differentiable;
+}
+
+static bool is_gathered_again(const Situation *situation, const Op *op) {
+    return op->type == &op_c_allgather && situation->strategy.sequence_parallel;
+}
+
+const Value *kept_for(const Situation *situation, const Op *op, int slot) {
+    bool is_cached = situation->recipe.generates && !situation->recipe.recomputes &&
+                     op->type == &op_attention && (slot == ATTENTION_K || slot == ATTENTION_V);
+    if (!is_cached &&
+        !(situation_differentiates(situation) && op_result(op)->differentiable && gradient_reads(op, slot)))
+        return NULL;
+    const Value *value = slot == SLOT_RESULT ? op_result(op) : op_operand(op, slot);
+    if (value->producer->type == &op_c_identity ||
+        (!is_cached && is_gathered_again(situation, value->producer)))
+        value = op_operand(value->producer, 0);
+    return is_weight(value) ? NULL : value;
+}
+
+double largest_block_share(const Graph *graph, const int64_t *dims) {
+    Situation situation = {.dims = dims, .batch_share = 1};
+    const Site *block = NULL;
+    double current = 0, largest = 0, total = 0;
+    VEC_EACH (op, &graph->ops) {
+        const Site *call = (*op)->type->class == CLASS_STORED ? NULL : block_call(*op);
+        if (!call)
+            continue;
+        double elements = elements_of(&situation, op_result(*op));
+        current = (call == block ? current : 0) + elements;
+        largest = fmax(largest, current);
+        total += elements;
+        block = call;
+    }
+    return total > 0 ? largest / total : 1;
+}
+
+// Of a collective of that type on the tensors of `op`, which may be its transpose.
+static double collective_seconds(const Situation *situation, const Op *op, const OpType *type) {
+    if (type->from == PLACEMENT_REPLICATED)
+        return 0;
+    // What is gathered for a product is rounded first.
+    bool narrow = op->type == &op_c_allgather && type == op->type;
+    double whole = fmax(value_bytes(situation, op_operand(op, 0), narrow),
+                        value_bytes(situation, op_result(op), narrow));
+    bool has_pieces = type->from == PLACEMENT_SPLIT || type->to == PLACEMENT_SPLIT;
+    double seconds =
+        machine_ring_seconds(situation->machine, situation->mesh, MESH_TP, has_pieces ? 1 : 2, whole);
+    // Pieces of a later axis are interleaved, and take a copy to sort.
+    bool is_sorted = has_pieces && op->attributes.split->axis > 0;
+    return seconds + (is_sorted ? machine_op_seconds(situation->machine, DTYPE_F32, 0, 2 * whole) : 0);
+}
+
+static Usage collective_usage(const Situation *situation, const Op *op) {
+    Usage usage = {.forward_seconds = collective_seconds(situation, op, op->type)};
+    if (situation_differentiates(situation) && op_result(op)->differentiable)
+        usage.backward_seconds = collective_seconds(situation, op, op->type->gradient) +
+                                 (is_gathered_again(situation, op) ? usage.forward_seconds : 0);
+    usage.link_seconds = usage.forward_seconds + usage.backward_seconds;
+    usage.hideable_seconds = op->type->to == PLACEMENT_FANNED_OUT ? usage.backward_seconds : 0;
+    return usage;
+}
+
+static double operand_bytes(const Situation *situation, const Op *op, bool with_weights) {
+    double bytes = 0;
+    VEC_EACH (operand, &op->operands)
+        if (with_weights || !is_weight(*operand))
+            bytes += value_bytes(situation, *operand, with_weights && is_product(op));
+    return bytes;
+}
+
+// As many of a matmul's as take the same time.
+static double product_flops(const Situation *situation, const Op *op) {
+    double results = elements_of(situation, op_result(op));
+    if (op->type == &op_matmul)
+        return 2 * results * length_of(situation, op_operand(op, 0), -1);
+    double pairs = (elements_of(situation, op_operand(op, ATTENTION_Q)) + results) *
+                   length_of(situation, op_operand(op, ATTENTION_K), -2);
+    return (op->attributes.flag ? pairs : 2 * pairs) / situation->machine->attention_efficiency;
+}
+
+// Cheap ops join a neighbour's kernel, which reads and writes a value of their size anyway.
+static bool is_fused(const Op *op) {
+    return (op->type->class == CLASS_ELEMENTWISE && !is_function(op)) || op->type == &op_dropout;
+}
+
+static Work forward_work(const Situation *situation, const Op *op) {
+    double read = operand_bytes(situation, op, true), written = value_bytes(situation, op_result(op), false);
+    if (is_fused(op))
+        return (Work){0, fmax(read - written, 0)};
+    return (Work){is_product(op) ? product_flops(situation, op) : 0,
+                  (is_embedding(op) ? written : read) + written};
+}
+
+// In units of the forward op.
+static double backward_effort(const Op *op) {
+    if (op->type == &op_matmul)
+        return op_operand(op, 0)->differentiable + op_operand(op, 1)->differentiable;
+    if (op->type == &op_attention)
+        return 2.5;
+    return !is_fused(op) ? 1.5 : is_linear(op) ? 0 : 2;
+}
+
+static Usage kernel_usage(const Situation *situation, const Op *op) {
+    const Machine *machine = situation->machine;
+    Work work = forward_work(situation, op);
+    Usage usage = {.forward_seconds = is_fused(op) ? work.bytes / machine->memory_bandwidth
+                                                   : machine_op_seconds(machine, situation->recipe.precision,
+                                                                        work.flops, work.bytes)};
+    if (situation_differentiates(situation) && op_result(op)->differentiable) {
+        usage.backward_seconds = backward_effort(op) * usage.forward_seconds;
+        // The gradient of a table starts as zeros.
+        if (is_embedding(op))
+            usage.backward_seconds +=
+                value_bytes(situation, op_operand(op, 1), false) / machine->memory_bandwidth;
+    }
+    // It exchanges a maximum, and then two sums.
+    if (op->type == &op_c_cross_entropy)
+        for (int numbers = 1; numbers <= 2; numbers++)
+            usage.link_seconds += machine_ring_seconds(
+                machine, situation->mesh, MESH_TP, 2, numbers * value_bytes(situation, op_result(op), false));
+    usage.forward_seconds += usage.link_seconds;
+    return usage;
+}
+
+static Usage stored_usage(const Situation *situation, const Op *op) {
+    if (op->type == &op_input)
+        return (Usage){.input_bytes = value_bytes(situation, op_result(op), false)};
+    bool is_matrix = op_result(op)->shape.rank >= 2;
+    double bytes = value_bytes(situation, op_result(op), is_matrix && situation->recipe.generates);
+    const Packing *packing = op->attributes.declaration->packing;
+    bytes = packing ? elements_of(situation, op_result(op)) * packing->bits / 8 : bytes;
+    return (Usage){.matrices = is_matrix, .parameter_bytes = bytes, .largest_parameter_bytes = bytes};
+}
+
+Usage op_usage(const Situation *situation, const Op *op, bool in_block) {
+    OpClass class = op->type->class;
+    if (class == CLASS_STORED)
+        return stored_usage(situation, op);
+    if (class == CLASS_GENERATED || class == CLASS_VIEW)
+        return (Usage){0};
+    Usage usage = class == CLASS_COLLECTIVE ? collective_usage(situation, op) : kernel_usage(situation, op);
+    usage.block_seconds = in_block ? usage.forward_seconds : 0;
+    // The op's tensors, or their gradients.
+    if (!is_fused(op) && op->type != &op_c_identity && !is_weight(op_result(op)))
+        usage.transient_bytes =
+            operand_bytes(situation, op, false) + value_bytes(situation, op_result(op), false);
+    return usage;
+}
+
+void usage_add(Usage *total, const Usage *usage, double times) {
+    total->forward_seconds += times * usage->forward_seconds;
+    total->backward_seconds += times * usage->backward_seconds;
+    total->block_seconds += times * usage->block_seconds;
+    total->link_seconds += times * usage->link_seconds;
+    total->hideable_seconds += times * usage->hideable_seconds;
+    total->matrices += times * usage->matrices;
+    total->parameter_bytes += times * usage->parameter_bytes;
+    total->input_bytes += times * usage->input_bytes;
+    total->kept_bytes += times * usage->kept_bytes;
+    total->block_kept_bytes += times * usage->block_kept_bytes;
+    total->boundary_bytes += times * usage->boundary_bytes;
+    total->largest_parameter_bytes = fmax(total->largest_parameter_bytes, usage->largest_parameter_bytes);
+    total->transient_bytes = fmax(total->transient_bytes, usage->transient_bytes);
+}

@@ -1,0 +1,172 @@
+#include "plan/styles/moves.h"
+
+enum { HELD_FORMS = 32 };
+
+// A move in the making.
+typedef struct {
+    Mover *mover;
+    Move *move;
+    uint64_t *held; // by the pattern's value
+} Attempt;
+
+Mover *mover_create(Context *context, const Outline *outline, const Situation *situation) {
+    Model *model = duplicate(context, outline->graph->model, 1, sizeof *model);
+    model->context = context;
+    model->mesh[MESH_TP] = situation->mesh[MESH_TP];
+    model->strategy = situation->strategy;
+    Mover *mover = NEW(context, Mover);
+    *mover =
+        (Mover){context, situation,
+                .sharder = {graph_create(model, LEVEL_SHARDED), MESH_TP, model->mesh[MESH_TP],
+                            NEW_ARRAY(context, Fate, outline->graph->value_count), .wishes = outline->wishes},
+                .fate_ids.context = context};
+    VEC_PUSH(context, &mover->fates, (KnownFate){0});
+    return mover;
+}
+
+static void add_to_key(Mover *mover, int64_t first, int64_t second) {
+    VEC_PUSH(mover->context, &mover->key, first);
+    VEC_PUSH(mover->context, &mover->key, second);
+}
+
+static void describe_form(Mover *mover, const Value *form, bool is_conversion) {
+    const Placement *placement = &form->placement[MESH_TP];
+    add_to_key(mover, is_conversion ? (intptr_t)form->producer->type : is_weight(form), form->dtype);
+    add_to_key(mover, form->differentiable, form->shape.rank);
+    add_to_key(mover, placement->kind, placement->kind == PLACEMENT_SPLIT ? placement->cut.count : 0);
+    for (int axis = 0; axis < form->shape.rank; axis++)
+        add_to_key(mover, (intptr_t)form->shape.sizes[axis],
+                   placement->kind == PLACEMENT_SPLIT && placement->axis == axis);
+    if (placement->kind == PLACEMENT_SPLIT)
+        VEC_EACH (part, &placement->cut)
+            add_to_key(mover, (intptr_t)part->units, (intptr_t)part->unit);
+}
+
+static FateId identify(Mover *mover, KnownFate known) {
+    const Fate *fate = &known.fate;
+    mover->key.count = 0;
+    add_to_key(mover, fate->pinned, fate->pinned_axis);
+    add_to_key(mover, (int64_t)known.held, fate->stated_parts.count);
+    VEC_EACH (part, &fate->stated_parts)
+        VEC_PUSH(mover->context, &mover->key, (intptr_t)*part);
+    VEC_EACH (form, &fate->forms)
+        describe_form(mover, *form, form > fate->forms.items);
+    void **id = map_slot(&mover->fate_ids, mover->key.items, (size_t)mover->key.count * sizeof(int64_t));
+    if (!*id) {
+        *id = (void *)(intptr_t)mover->fates.count;
+        // So that a conversion copies the list.
+        known.fate.forms.capacity = known.fate.forms.count;
+        VEC_PUSH(mover->context, &mover->fates, known);
+    }
+    return (FateId)(intptr_t)*id;
+}
+
+static Fate *fate_of(const Mover *mover, const Value *old) {
+    return old ? &mover->sharder.fates[old->id] : NULL;
+}
+
+static void pin_weight(const Mover *mover, const Weight *weight, int axis) {
+    for (int i = 0; i < weight->layers.count; i++) {
+        Layer layer = *weight->layers.items[i];
+        if (weight->axes)
+            layer.style.kind = style_splitting(&layer, axis);
+        shard_pin(&layer, fate_of(mover, weight->value), fate_of(mover, weight->biases.items[i]));
+    }
+}
+
+static void bring_in(const Mover *mover, const Value *old) {
+    if (old->producer->type->class != CLASS_STORED)
+        return;
+    shard_stored(&mover->sharder, old->producer);
+    // Training finds no gradient for an input.
+    if (old->producer->type == &op_input && mover->situation->recipe.trains)
+        fate_of(mover, old)->forms.items[0]->differentiable = false;
+}
+
+// Any further form of a value is held anew by each op.
+static void hold_once(const Attempt *attempt, const Value *old, const Value *form, bool narrow) {
+    const Pattern *pattern = attempt->move->pattern;
+    const Values *forms = &fate_of(attempt->mover, old)->forms;
+    int value = 0, index = 0;
+    while (pattern->values[value] != old)
+        value++;
+    while (index < forms->count && forms->items[index] != form)
+        index++;
+    uint64_t bit = index < HELD_FORMS ? UINT64_C(1) << (2 * index + narrow) : 0;
+    if (!(attempt->held[value] & bit))
+        VEC_PUSH(attempt->mover->context, &attempt->move->holds,
+                 (Hold){form, narrow ? HOLD_KEPT_NARROW : HOLD_KEPT});
+    attempt->held[value] |= bit;
+}
+
+static void hold_for_op(const Attempt *attempt, const Op *local) {
+    const Situation *situation = attempt->mover->situation;
+    const Op *old = attempt->move->pattern->op;
+    bool narrow = keeps_narrow(situation, local);
+    for (int slot = SLOT_RESULT; slot < local->operands.count; slot++) {
+        const Value *kept = kept_for(situation, local, slot);
+        if (kept)
+            hold_once(attempt, slot == SLOT_RESULT ? op_result(old) : op_operand(old, slot), kept, narrow);
+    }
+}
+
+static void run_sharder(const Attempt *attempt) {
+    const Mover *mover = attempt->mover;
+    const Pattern *pattern = attempt->move->pattern;
+    Graph *graph = mover->sharder.graph;
+    graph->ops.count = graph->outputs.count = 0;
+    if (pattern->weight)
+        pin_weight(mover, pattern->weight, attempt->move->weight_axis);
+    for (int i = pattern->reads; i < pattern->count; i++)
+        bring_in(mover, pattern->values[i]);
+    if (pattern->op) {
+        shard_op(&mover->sharder, pattern->op);
+    } else {
+        shard_output(&mover->sharder, pattern->output);
+        // Generation computes the logits of one position only.
+        if (!mover->situation->recipe.generates)
+            hold_once(attempt, pattern->output->value, graph->outputs.items[0].value, false);
+    }
+    VEC_EACH (op, &graph->ops) {
+        VEC_PUSH(mover->context, &attempt->move->ops, *op);
+        if ((*op)->type->class != CLASS_STORED && (*op)->type->class != CLASS_COLLECTIVE)
+            hold_for_op(attempt, *op);
+    }
+}
+
+const Move *mover_try(Mover *mover, const Pattern *pattern, int weight_axis, const FateId *before,
+                      FateId *after) {
+    Context *context = mover->context;
+    Move *move = NEW(context, Move);
+    *move = (Move){mover->move_count++, pattern, .weight_axis = weight_axis};
+    Attempt attempt = {mover, move, NEW_ARRAY(context, uint64_t, pattern->count)};
+    for (int i = 0; i < pattern->count; i++) {
+        const KnownFate *known = &mover->fates.items[i < pattern->reads ? before[i] : NO_FATE];
+        *fate_of(mover, pattern->values[i]) = known->fate;
+        attempt.held[i] = known->held;
+    }
+    run_sharder(&attempt);
+    for (int i = 0; i < pattern->count; i++) {
+        const Fate *fate = fate_of(mover, pattern->values[i]);
+        if (pattern->on_boundary[i])
+            VEC_PUSH(context, &move->holds, (Hold){fate->forms.items[0], HOLD_BOUNDARY});
+        after[i] = pattern->survives[i] ? identify(mover, (KnownFate){*fate, attempt.held[i]}) : NO_FATE;
+    }
+    return move;
+}
+
+Usage move_usage(const Move *move, const Situation *situation) {
+    bool in_block = move->pattern->in_block;
+    Usage total = {0};
+    VEC_EACH (op, &move->ops) {
+        Usage usage = op_usage(situation, *op, in_block);
+        usage_add(&total, &usage, 1);
+    }
+    VEC_EACH (hold, &move->holds) {
+        double *bytes = hold->kind == HOLD_BOUNDARY ? &total.boundary_bytes
+                        : in_block                  ? &total.block_kept_bytes
+                                                    : &total.kept_bytes;
+        *bytes += value_bytes(situation, hold->value, hold->kind == HOLD_KEPT_NARROW);
+    }
+    return total;
+}

@@ -1,0 +1,52 @@
+// A move is what the sharder does with one op or output. It is found by running the sharder on it.
+#ifndef SHARDC_PLAN_STYLES_MOVES_H
+#define SHARDC_PLAN_STYLES_MOVES_H
+
+#include "passes/shard/shard.h"
+#include "plan/styles/cost.h"
+#include "plan/styles/outline.h"
+
+// Stands for all fates that lead to the same moves.
+typedef int FateId;
+
+enum { NO_FATE = 0 };
+
+typedef enum { HOLD_KEPT, HOLD_KEPT_NARROW, HOLD_BOUNDARY } HoldKind;
+
+typedef struct {
+    const Value *value;
+    HoldKind kind;
+} Hold;
+
+typedef struct {
+    int id; // from 0
+    const Pattern *pattern;
+    int weight_axis; // what was chosen for the pattern's weight, if that is free
+    VEC(const Op *) ops;
+    VEC(Hold) holds; // values that no earlier move holds
+} Move;
+
+typedef struct {
+    Fate fate;
+    uint64_t held; // a bit for each form and width
+} KnownFate;
+
+typedef struct {
+    Context *context;
+    const Situation *situation;
+    Sharder sharder;
+    Map fate_ids;
+    VEC(KnownFate) fates;
+    Ids key;
+    int move_count;
+} Mover;
+
+Mover *mover_create(Context *context, const Outline *outline, const Situation *situation);
+// `before` has the fates of what the pattern reads, and `after` gets those of all that it touches.
+const Move *mover_try(Mover *mover, const Pattern *pattern, int weight_axis, const FateId *before,
+                      FateId *after);
+// The situation may differ from the mover's in all but the tensor-parallel degree, sequence parallelism and
+// the purpose.
+Usage move_usage(const Move *move, const Situation *situation);
+
+#endif

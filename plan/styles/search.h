@@ -1,0 +1,31 @@
+// Chooses the styles of the free layers, by dynamic programming over an outline.
+#ifndef SHARDC_PLAN_STYLES_SEARCH_H
+#define SHARDC_PLAN_STYLES_SEARCH_H
+
+#include "plan/styles/front.h"
+
+typedef struct {
+    const Move *move;
+    int times;
+} Tally;
+
+typedef struct {
+    Cost cost;
+    int *weight_axes; // by free weight of the outline
+    VEC(Tally) tallies;
+} Plan;
+
+typedef VEC(Plan) Plans;
+
+typedef enum {
+    SEARCH_ROUGH,    // as the next, in less time on a large graph
+    SEARCH_EXTREMES, // the fastest plan and the leanest
+    SEARCH_FRONT,    // those between them too
+} SearchDepth;
+
+// The fastest first. The result is exact unless the graph has too many states or ways to keep them all.
+Plans search_plans(Context *context, const Outline *outline, const Situation *situation, SearchDepth depth);
+// In any situation that move_usage allows.
+Usage plan_usage(const Plan *plan, const Situation *situation);
+
+#endif

@@ -1,0 +1,154 @@
+// --fetch for a program that is already compiled: drops the steps that no wanted output needs.
+#include "program/file.h"
+
+#include "support/names.h"
+
+static bool touches(const Step *step, const bool *buffers, bool written) {
+    VEC_EACH (address, &step->addresses)
+        if (address->written == written && buffers[address->buffer])
+            return true;
+    return false;
+}
+
+static void mark(const Step *step, bool *buffers, bool written) {
+    VEC_EACH (address, &step->addresses)
+        buffers[address->buffer] |= address->written == written;
+}
+
+// Where a part reads, or writes, a marked buffer, marks those that it writes, or reads.
+static void spread(const Step *step, bool *buffers, bool from_written) {
+    for (int i = 0; i < step_part_count(step); i++) {
+        Step part = step_part(step, i);
+        if (touches(&part, buffers, from_written))
+            mark(&part, buffers, !from_written);
+    }
+}
+
+static void mark_sources(const Executable *executable, bool *needed) {
+    for (int i = executable->steps.count - 1; i >= 0; i--)
+        spread(&executable->steps.items[i], needed, true);
+}
+
+// Ids are still checked, unless they come from an input or parameter that is no longer needed.
+static void keep_guards(Context *context, Executable *executable, bool *needed) {
+    bool *absent = NEW_ARRAY(context, bool, executable->buffers.count);
+    for (int i = 0; i < executable->buffers.count; i++)
+        absent[i] = executable->buffers.items[i].first_step < 0 && !needed[i];
+    VEC_EACH (step, &executable->steps)
+        spread(step, absent, false);
+    int kept = 0;
+    VEC_EACH (guard, &executable->guards) {
+        if (!absent[guard->computed.buffer]) {
+            needed[guard->computed.buffer] = true;
+            executable->guards.items[kept++] = *guard;
+        }
+    }
+    executable->guards.count = kept;
+}
+
+static void drop_parts(Context *context, Step *step, const bool *needed) {
+    Step kept = {step->kind, .layer = NULL};
+    for (int i = 0; i < step_part_count(step); i++) {
+        Step part = step_part(step, i);
+        if (touches(&part, needed, true))
+            step_add_part(context, &kept, &part);
+    }
+    step->addresses = kept.addresses;
+    step->sizes = kept.sizes;
+    step->members = kept.members;
+}
+
+static void drop_steps(Context *context, Executable *executable, bool *needed) {
+    int count = executable->steps.count, kept = 0;
+    int *renumbered = NEW_ARRAY(context, int, count + 1);
+    bool *also_written = NEW_ARRAY(context, bool, executable->buffers.count);
+    for (int i = 0; i < count; i++) {
+        renumbered[i] = kept;
+        if (step_part_count(&executable->steps.items[i]) > 1)
+            drop_parts(context, &executable->steps.items[i], needed);
+        if (touches(&executable->steps.items[i], needed, true)) {
+            mark(&executable->steps.items[i], also_written, true);
+            executable->steps.items[kept++] = executable->steps.items[i];
+        }
+    }
+    renumbered[count] = executable->steps.count = kept;
+    VEC_EACH (step, &executable->steps)
+        step->needed_by = renumbered[step->needed_by];
+    VEC_EACH (stage, &executable->stages)
+        *stage = (Stage){stage->routine, stage->repeated, renumbered[stage->first_step],
+                         renumbered[stage->end_step]};
+    for (int i = 0; i < executable->buffers.count; i++) {
+        Buffer *buffer = &executable->buffers.items[i];
+        buffer->dropped = !needed[i] && !also_written[i];
+        buffer->first_step = buffer->first_step < 0 ? -1 : renumbered[buffer->first_step];
+        buffer->last_step = buffer->last_step < 0 ? -1 : renumbered[buffer->last_step];
+    }
+}
+
+static void forget_if_dropped(const Executable *executable, int *buffer) {
+    if (*buffer != NO_BUFFER && executable->buffers.items[*buffer].dropped)
+        *buffer = NO_BUFFER;
+}
+
+// The input or parameter that this output is the gradient of, or NULL.
+static const Port *differentiated_by(const Executable *executable, const char *output) {
+    size_t length = strlen(GRADIENT_PREFIX);
+    if (executable->recipe.gradient == GRADIENT_NONE || !starts_with(output, GRADIENT_PREFIX))
+        return NULL;
+    const Port *input = find_port(&executable->inputs, output + length);
+    return input ? input : find_port(&executable->parameters, output + length);
+}
+
+// As for a source: unless some gradients are named, all come along, but for those of inputs that are not
+// read.
+static Names with_gradients(Context *context, const Executable *executable, const Names *fetched) {
+    Names wanted = {0};
+    VEC_EACH (name, fetched) {
+        if (differentiated_by(executable, *name))
+            return *fetched;
+        VEC_PUSH(context, &wanted, *name);
+    }
+    if (executable->recipe.gradient == GRADIENT_NONE)
+        return wanted;
+    const char *loss = executable->recipe.differentiated;
+    bool *read = NEW_ARRAY(context, bool, executable->buffers.count);
+    VEC_EACH (output, &executable->outputs)
+        read[output->buffer] |= names_contain(fetched, output->name) || strcmp(output->name, loss) == 0;
+    mark_sources(executable, read);
+    VEC_EACH (output, &executable->outputs) {
+        const Port *port = differentiated_by(executable, output->name);
+        bool is_unread = port && port == find_port(&executable->inputs, port->name) &&
+                         find_port(&executable->outputs, loss) &&
+                         (port->buffer == NO_BUFFER || !read[port->buffer]);
+        if (port && !is_unread)
+            VEC_PUSH(context, &wanted, output->name);
+    }
+    return wanted;
+}
+
+void program_select_outputs(Context *context, Executable *executable, const Names *fetched) {
+    Names present = {0};
+    VEC_EACH (output, &executable->outputs)
+        VEC_PUSH(context, &present, output->name);
+    names_require(context, "output", fetched, &present);
+    Names wanted = with_gradients(context, executable, fetched);
+    bool *needed = NEW_ARRAY(context, bool, executable->buffers.count);
+    int kept = 0;
+    VEC_EACH (output, &executable->outputs) {
+        if (names_contain(&wanted, output->name)) {
+            needed[output->buffer] = true;
+            executable->outputs.items[kept++] = *output;
+        }
+    }
+    executable->outputs.count = kept;
+    mark_sources(executable, needed);
+    keep_guards(context, executable, needed);
+    mark_sources(executable, needed);
+    drop_steps(context, executable, needed);
+    VEC_EACH (input, &executable->inputs)
+        forget_if_dropped(executable, &input->buffer);
+    VEC_EACH (parameter, &executable->parameters)
+        forget_if_dropped(executable, &parameter->buffer);
+    forget_if_dropped(executable, &executable->controls);
+    forget_if_dropped(executable, &executable->random);
+}

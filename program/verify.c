@@ -1,0 +1,63 @@
+// All ranks run one list of steps, equally often, so their collectives come in the same order. They match if
+// no size of one can differ within its group.
+#include "program/verify.h"
+
+#include <sys/param.h>
+
+typedef struct {
+    const Executable *executable;
+    unsigned *varies;                // by formula: a bit for each axis of the mesh along which it can differ
+    int *read_until, *written_until; // by buffer: the step that collectives so far are done with it by
+} Checker;
+
+static unsigned *find_variation(Context *context, const Executable *executable) {
+    unsigned *varies = NEW_ARRAY(context, unsigned, executable->formulas.count);
+    for (int i = 0; i < executable->formulas.count; i++) {
+        const Formula *formula = &executable->formulas.items[i];
+        if (formula->kind == FORMULA_INDEX && formula->number != INDEX_MICRO_BATCH)
+            varies[i] = 1U << (formula->number == MESH_TP ? MESH_TP : MESH_DP);
+        else if (formula->kind >= FORMULA_ADD)
+            varies[i] =
+                varies[formula->left] | (formula->kind == FORMULA_QUOTIENT ? 0 : varies[formula->right]);
+    }
+    return varies;
+}
+
+static const char *broken_rule(const Checker *checker, const Stage *stage, int index) {
+    const Step *step = &checker->executable->steps.items[index];
+    if (step->needed_by && (step->needed_by <= index || step->needed_by > stage->end_step))
+        return "a collective ends within its stage";
+    VEC_EACH (size, &step->sizes)
+        if (step_is_collective(step) && checker->varies[*size] >> step->mesh_axis & 1)
+            return "the ranks of a group agree on the size of a collective";
+    VEC_EACH (address, &step->addresses) {
+        const Buffer *buffer = &checker->executable->buffers.items[address->buffer];
+        if (buffer->first_step > index || buffer->last_step < MAX(index, step->needed_by - 1))
+            return "a buffer lasts as long as it is in use";
+        if (checker->written_until[address->buffer] > index ||
+            (address->written && checker->read_until[address->buffer] > index))
+            return "a step waits for the collectives that use its buffers";
+    }
+    return NULL;
+}
+
+const char *find_faulty_step(Context *context, const Executable *executable) {
+    Checker checker = {executable, find_variation(context, executable),
+                       NEW_ARRAY(context, int, executable->buffers.count),
+                       NEW_ARRAY(context, int, executable->buffers.count)};
+    VEC_EACH (stage, &executable->stages) {
+        for (int i = stage->first_step; i < stage->end_step; i++) {
+            const Step *step = &executable->steps.items[i];
+            const char *rule = broken_rule(&checker, stage, i);
+            if (rule)
+                return format_string(context, "the %s at %s breaks the rule that %s",
+                                     step_type(executable, step), step->site, rule);
+            VEC_EACH (address, &step->addresses) {
+                int *until =
+                    &(address->written ? checker.written_until : checker.read_until)[address->buffer];
+                *until = MAX(*until, step->needed_by);
+            }
+        }
+    }
+    return NULL;
+}

@@ -1,0 +1,149 @@
+#include "report/comm_report.h"
+
+#include "report/machine_text.h"
+#include "support/json.h"
+
+#include <inttypes.h>
+
+static const char *const LINK_KEYS[LINK_KINDS] = {"inside_node", "between_nodes"};
+
+// A figure of the machine file that was measured.
+typedef struct {
+    const char *key, *unit;
+    double value, unit_value;
+} Figure;
+
+typedef VEC(Figure) Figures;
+
+static Figures measured_figures(Context *context, const MachineFit *fit) {
+    Figures figures = {0};
+    for (LinkKind kind = 0; kind < LINK_KINDS; kind++) {
+        Link link = kind == LINK_INSIDE_NODE ? fit->machine.inside_node : fit->machine.between_nodes;
+        Figure latency = {format_string(context, "%s.latency", LINK_KEYS[kind]), " us", link.latency, 1e-6};
+        Figure bandwidth = {format_string(context, "%s.bandwidth", LINK_KEYS[kind]), " GB/s", link.bandwidth,
+                            1e9};
+        if (fit->links[kind].has_latency)
+            VEC_PUSH(context, &figures, latency);
+        if (fit->links[kind].has_bandwidth)
+            VEC_PUSH(context, &figures, bandwidth);
+    }
+    if (fit->has_node_devices)
+        VEC_PUSH(context, &figures, ((Figure){"node_devices", "", fit->machine.node_devices, 1}));
+    return figures;
+}
+
+static int count_nodes(const CommReport *report) {
+    const int *mesh = report->bench->trials.mesh;
+    int nodes = 0;
+    for (int rank = 0; rank < mesh[MESH_TP] * mesh[MESH_DP]; rank++)
+        nodes += report->nodes[rank] == rank;
+    return nodes;
+}
+
+static void print_setup(Text *text, const char *comment, const CommReport *report) {
+    const CommTrials *trials = &report->bench->trials;
+    int nodes = count_nodes(report);
+    text_printf(text, "%s shardc bench-comm --device %s --tp %d --dp %d, with %s on %d node%s\n", comment,
+                target_name(trials->target), trials->mesh[MESH_TP], trials->mesh[MESH_DP],
+                report->processes > 1 ? "processes" : "threads", nodes, nodes == 1 ? "" : "s");
+}
+
+static void print_fit(Text *text, const char *comment, const CommReport *report) {
+    text_printf(text, "%s Measured:\n", comment);
+    Figures figures = measured_figures(text->context, report->fit);
+    VEC_EACH (figure, &figures)
+        text_printf(text, "%s   %-24s %g%s\n", comment, figure->key, figure->value / figure->unit_value,
+                    figure->unit);
+    for (LinkKind kind = 0; kind < LINK_KINDS; kind++) {
+        const LinkFit *link = &report->fit->links[kind];
+        if (link->misfit == 0)
+            continue;
+        text_printf(text, "%s With %s, the planner's formula is within a factor of %.2f of every time.\n",
+                    comment, LINK_KEYS[kind], link->misfit);
+        if (!link->has_latency)
+            text_printf(text, "%s Its latency takes smaller sizes to measure.\n", comment);
+        if (!link->has_bandwidth)
+            text_printf(text, "%s Its bandwidth takes larger sizes to measure.\n", comment);
+    }
+    text_printf(text, "%s All other figures are those of the machine '%s'.\n", comment, report->base->name);
+}
+
+static void print_heading(Text *text, const CommTiming *timing) {
+    static const char format[] = "# %12s %12s %5s %11s %9s %9s %7s\n";
+    text_printf(text, "#\n# %s on %s, in groups of %d\n", timed_kind_name(timing->kind),
+                mesh_axis_name(timing->axis), timing->ranks);
+    text_printf(text, format, "size", "count", "type", "time", "algbw", "busbw", "#wrong");
+    text_printf(text, "# %12s %12s %17s %9s %9s\n", "(B)", "(elements)", "(us)", "(GB/s)", "(GB/s)");
+}
+
+const char *comm_report_text(Context *context, const CommReport *report) {
+    Text text = {.context = context};
+    print_setup(&text, "#", report);
+    const CommTiming *previous = NULL;
+    VEC_EACH (timing, &report->bench->timings) {
+        if (!previous || previous->kind != timing->kind || previous->axis != timing->axis)
+            print_heading(&text, timing);
+        text_printf(&text, "  %12" PRId64 " %12" PRId64 " %5s %11.2f %9.2f %9.2f %7" PRId64 "\n",
+                    timing->bytes, timing->count, dtype_name(DTYPE_F32), timing->seconds * 1e6,
+                    algorithm_bandwidth(timing) / 1e9, bus_bandwidth(timing) / 1e9, timing->wrong);
+        previous = timing;
+    }
+    if (report->fit) {
+        text_add(&text, "#\n");
+        print_fit(&text, "#", report);
+    }
+    return text_string(&text);
+}
+
+const char *comm_report_machine(Context *context, const CommReport *report) {
+    static const char suffix[] = " with measured links";
+    enum { LONGEST_EXTENDED_NAME = 100 };
+    Machine machine = report->fit->machine;
+    if (!ends_with(machine.name, suffix) && strlen(machine.name) <= LONGEST_EXTENDED_NAME)
+        machine.name = format_string(context, "%s%s", machine.name, suffix);
+    Text text = {.context = context};
+    print_setup(&text, "//", report);
+    print_fit(&text, "//", report);
+    text_add(&text, machine_text(context, &machine));
+    return text_string(&text);
+}
+
+static void require_added(Context *context, int status) {
+    if (status != 0)
+        throw_error(context, "out of memory");
+}
+
+static json_t *timing_json(const CommTiming *timing) {
+    return json_pack("{s:s, s:s, s:i, s:I, s:I, s:s, s:i, s:f, s:f, s:f, s:I}", "collective",
+                     timed_kind_name(timing->kind), "mesh_axis", mesh_axis_name(timing->axis), "ranks",
+                     timing->ranks, "bytes", (json_int_t)timing->bytes, "count", (json_int_t)timing->count,
+                     "type", dtype_name(DTYPE_F32), "iterations", timing->iterations, "seconds",
+                     timing->seconds, "algbw", algorithm_bandwidth(timing), "busbw", bus_bandwidth(timing),
+                     "wrong", (json_int_t)timing->wrong);
+}
+
+static json_t *fit_json(Context *context, const CommReport *report) {
+    json_t *measured = own_json(context, json_object()), *misfits = own_json(context, json_object());
+    Figures figures = measured_figures(context, report->fit);
+    VEC_EACH (figure, &figures)
+        require_added(context, json_object_set_new(measured, figure->key, json_real(figure->value)));
+    for (LinkKind kind = 0; kind < LINK_KINDS; kind++)
+        if (report->fit->links[kind].misfit > 0)
+            require_added(context, json_object_set_new(misfits, LINK_KEYS[kind],
+                                                       json_real(report->fit->links[kind].misfit)));
+    return own_json(context, json_pack("{s:s, s:O, s:O}", "base", report->base->name, "measured", measured,
+                                       "misfit", misfits));
+}
+
+const char *comm_report_json(Context *context, const CommReport *report) {
+    const CommTrials *trials = &report->bench->trials;
+    json_t *rows = own_json(context, json_array());
+    VEC_EACH (timing, &report->bench->timings)
+        require_added(context, json_array_append_new(rows, timing_json(timing)));
+    json_t *all = own_json(context, json_pack("{s:s, s:i, s:i, s:i, s:i, s:O, s:O?}", "device",
+                                              target_name(trials->target), "tp", trials->mesh[MESH_TP], "dp",
+                                              trials->mesh[MESH_DP], "processes", report->processes, "nodes",
+                                              count_nodes(report), "rows", rows, "machine",
+                                              report->fit ? fit_json(context, report) : NULL));
+    return format_string(context, "%s\n", json_text(context, all, JSON_REAL_PRECISION(6)));
+}

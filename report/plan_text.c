@@ -1,0 +1,146 @@
+// A plan for people, which --plan also reads: all but the shard lines is comments.
+#include "report/plan_report.h"
+
+#include <inttypes.h>
+
+enum { MOST_LISTED_STRETCHES = 6 };
+
+const char *short_seconds(Context *context, double seconds) {
+    const char *unit = seconds >= 1 ? "s" : seconds >= 1e-3 ? "ms" : "us";
+    double scaled = seconds * (seconds >= 1 ? 1 : seconds >= 1e-3 ? 1e3 : 1e6);
+    return format_string(context, "%.*f %s", scaled >= 99.95 ? 0 : scaled >= 9.995 ? 1 : 2, scaled, unit);
+}
+
+static const char *plural(int64_t count) {
+    return count == 1 ? "" : "s";
+}
+
+const char *plan_work_name(const Recipe *recipe) {
+    return recipe->trains ? "a training step" : recipe->generates ? "the first token of a prompt" : "a run";
+}
+
+const char *plan_dims_text(Context *context, const PlanReport *report) {
+    const Executable *executable = report->executable;
+    Text text = {.context = context};
+    bool assumes = false;
+    for (int i = 0; i < executable->dims.count; i++) {
+        assumes |= report->workload.assumed[i];
+        text_printf(&text, "%s%s = %" PRId64 "%s", i ? ", " : "", executable->dims.items[i].name,
+                    report->workload.dims[i], report->workload.assumed[i] ? " (assumed)" : "");
+    }
+    text_add(&text, assumes ? "; -D NAME=N sets one" : "");
+    return text_string(&text);
+}
+
+static void print_heading(Text *text, const PlanReport *report) {
+    Context *context = text->context;
+    const Workload *workload = &report->workload;
+    int ranks = executable_ranks(report->executable);
+    text_printf(text, "# A plan for %s on %d rank%s. --plan reads this file.\n# flags:   %s\n",
+                plan_work_name(&report->executable->recipe), ranks, plural(ranks), report->flags);
+    if (report->executable->dims.count)
+        text_printf(text, "# dims:    %s\n", plan_dims_text(context, report));
+    text_printf(text, "# machine: %s", workload->machine.name);
+    if (report->threads)
+        text_printf(text, "; %d thread%s on %d core%s", report->threads, plural(report->threads),
+                    workload->machine.cpu.cores, plural(workload->machine.cpu.cores));
+    text_printf(text, "\n# memory:  at most %s on a rank",
+                format_bytes(context, report->forecast.peak_bytes));
+    int64_t excess = report->forecast.peak_bytes - workload->memory_limit;
+    if (workload->memory_limit)
+        text_printf(text, excess > 0 ? ", which DOES NOT FIT in %s" : ", of %s",
+                    short_bytes(context, workload->memory_limit));
+    text_printf(text, "\n# time:    %s, predicted and not measured\n\n",
+                short_seconds(context, report->forecast.seconds));
+}
+
+// Evenly spaced ranks from `first` on: how many there are.
+static int stretch_length(const Ints *ranks, int first) {
+    const int *rank = ranks->items + first;
+    int length = 1;
+    while (first + length < ranks->count && rank[length] - rank[length - 1] == rank[1] - rank[0])
+        length++;
+    return length > 2 || (length == 2 && rank[1] == rank[0] + 1) ? length : 1;
+}
+
+const char *plan_ranks_text(Context *context, const Ints *ranks) {
+    Text *text = &(Text){.context = context};
+    for (int first = 0, listed = 0; first < ranks->count; first += stretch_length(ranks, first)) {
+        if (listed++ == MOST_LISTED_STRETCHES) {
+            text_printf(text, ", and %d more", ranks->count - first);
+            break;
+        }
+        const int *rank = ranks->items + first;
+        int length = stretch_length(ranks, first);
+        text_printf(text, "%s%d", first ? ", " : "", rank[0]);
+        if (length > 1)
+            text_printf(text, " to %d", rank[length - 1]);
+        if (length > 1 && rank[1] - rank[0] > 1)
+            text_printf(text, " in steps of %d", rank[1] - rank[0]);
+    }
+    return text_string(text);
+}
+
+static void print_memory(Text *text, const RankForecast *group) {
+    text_printf(text, "#   memory %-13s%11s\n", "", short_bytes(text->context, group->peak_bytes));
+    for (MemoryKind kind = 0; kind < MEMORY_KINDS; kind++)
+        if (group->memory[kind])
+            text_printf(text, "#     %-18s%11s\n", memory_kind_name(kind),
+                        short_bytes(text->context, group->memory[kind]));
+}
+
+static void print_times(Text *text, const Times *seconds) {
+    Context *context = text->context;
+    text_printf(text, "#   %-20s%11s\n#     %-18s%11s\n", "predicted time",
+                short_seconds(context, seconds->compute + seconds->exposed), "compute",
+                short_seconds(context, seconds->compute));
+    if (seconds->communication > 0)
+        text_printf(text, "#     %-18s%11s not hidden, of %s\n", "communication",
+                    short_seconds(context, seconds->exposed), short_seconds(context, seconds->communication));
+}
+
+static bool same_collectives(const Collectives *a, const Collectives *b) {
+    bool same = a->rows.count == b->rows.count;
+    for (int i = 0; same && i < a->rows.count; i++) {
+        const FoldedCollective *left = &a->rows.items[i], *right = &b->rows.items[i];
+        same = left->bytes == right->bytes && left->times == right->times && left->type == right->type &&
+               left->mesh_axis == right->mesh_axis && strcmp(left->layer, right->layer) == 0;
+    }
+    return same;
+}
+
+static void print_collectives(Text *text, const PlanReport *report, int group) {
+    const Collectives *collectives = &report->collectives[group];
+    Context *context = text->context;
+    if (collectives->times == 0)
+        return;
+    text_printf(text, "#   %-20s%11s in %" PRId64, "collectives", short_bytes(context, collectives->bytes),
+                collectives->times);
+    for (int earlier = 0; earlier < group; earlier++) {
+        if (same_collectives(&report->collectives[earlier], collectives)) {
+            text_printf(text, ", as on rank %d\n", report->forecast.groups.items[earlier].ranks.items[0]);
+            return;
+        }
+    }
+    text_printf(text, "\n#     %-18s%11s  %5s  %4s  %9s  layer\n", "type", "each", "times", "axis",
+                "predicted");
+    VEC_EACH (row, &collectives->rows)
+        text_printf(text, "#     %-18s%11s  %5" PRId64 "  %4s  %9s%s%s\n", row->type,
+                    short_bytes(context, row->bytes), row->times, row->mesh_axis,
+                    short_seconds(context, row->seconds), row->layer[0] ? "  " : "", row->layer);
+}
+
+const char *plan_text(Context *context, const PlanReport *report) {
+    Text text = {.context = context};
+    print_heading(&text, report);
+    print_shard_lines(&text, report->executable);
+    for (int i = 0; i < report->forecast.groups.count; i++) {
+        const RankForecast *group = &report->forecast.groups.items[i];
+        text_printf(&text, group->ranks.count > 1 ? "\n# ranks %s, each\n" : "\n# rank %s\n",
+                    plan_ranks_text(context, &group->ranks));
+        print_memory(&text, group);
+        print_times(&text, &group->seconds);
+        print_collectives(&text, report, i);
+    }
+    return text_string(&text);
+}
