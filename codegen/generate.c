@@ -154,8 +154,8 @@ static void add_unfused(Generator *generator, const Op *op) {
         operands[i] = fuser_view(fuser, op_operand(op, i));
     if (op->type->class != CLASS_VIEW && !generator->waiting.count)
         fuser_release_memory(fuser);
-    Freedom freedom = {fuser_is_private(fuser, op_operand(op, 0)), result_type(fuser, op)};
-    lower_op(generator->emitter, generator->model, op, freedom, operands, results);
+    LowerOptions options = {fuser_is_private(fuser, op_operand(op, 0)), result_type(fuser, op)};
+    lower_op(generator->emitter, generator->model, op, options, operands, results);
     for (int i = 0; i < op->results.count; i++)
         fuser_define(fuser, op->results.items[i], results[i]);
     context_destroy(context);
@@ -275,8 +275,8 @@ static void add_section(Generator *generator, const Section *section) {
     if (section->repeated)
         keep_totals(generator);
     if (section->routine != ROUTINE_CHECK || section->repeated || executable_checks_computed_ids(executable))
-        VEC_PUSH(emitter->context, &executable->stages,
-                 (Stage){section->routine, section->repeated, generator->start, executable->steps.count});
+        VEC_PUSH(emitter->context, &executable->segments,
+                 (Segment){section->routine, section->repeated, generator->start, executable->steps.count});
 }
 
 Executable *generate_executable(const Sections *sections, Recipe recipe, Target target) {

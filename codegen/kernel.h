@@ -53,7 +53,7 @@ typedef struct {
     VEC(Store) stores;
     // If set, the first axis numbers stretches of the last, which end at this length. Only for CUDA.
     Size whole_length;
-    // If set, the rows are dealt out to this many shares, and a store that sums rows has a row for each.
+    // If set, the rows are distributed to this many shares, and a store that sums rows has a row for each.
     Size shares;
 } Kernel;
 

@@ -3,7 +3,7 @@
 #include <limits.h>
 #include <sys/param.h>
 
-// A buffer that is there when the stage starts may hold something from before.
+// A buffer that is there when the segment starts may hold something from before.
 void renew_lifetimes(Executable *executable, int first_step) {
     int end = executable->steps.count;
     VEC_EACH (buffer, &executable->buffers) {

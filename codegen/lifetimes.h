@@ -3,7 +3,7 @@
 
 #include "program/executable.h"
 
-// Once the steps from `first_step` on, which are one stage, have been moved or merged.
+// Once the steps from `first_step` on, which are one segment, have been moved or merged.
 void renew_lifetimes(Executable *executable, int first_step);
 
 #endif

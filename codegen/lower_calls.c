@@ -108,19 +108,19 @@ static void emit_scatter_add(Emitter *emitter, View table, View ids, View rows) 
     emit_printed(emitter, &printer, "scatter_add");
 }
 
-bool lower_call(Emitter *emitter, const Op *op, Freedom freedom, const View *operands, View *results) {
+bool lower_call(Emitter *emitter, const Op *op, LowerOptions options, const View *operands, View *results) {
     if (op->type == &op_tiled_attention) {
-        lower_attention(emitter, op, freedom.result_type, operands, results);
+        lower_attention(emitter, op, options.result_type, operands, results);
     } else if (op->type == &op_tiled_attention_grad) {
-        lower_attention_grad(emitter, op, freedom.result_type, operands, results);
+        lower_attention_grad(emitter, op, options.result_type, operands, results);
     } else if (op->type == &op_scatter_add) {
         results[0] =
-            freedom.overwrites ? emit_plain(emitter, operands[0]) : emit_computed_copy(emitter, operands[0]);
+            options.overwrites ? emit_plain(emitter, operands[0]) : emit_computed_copy(emitter, operands[0]);
         emit_scatter_add(emitter, results[0], operands[1], operands[2]);
     } else if (op->type == &op_packed_rows) {
         results[0] = lower_packed_rows(emitter, op, operands);
     } else if (op->type == &op_packed_matmul) {
-        results[0] = lower_packed_matmul(emitter, op, freedom.result_type, operands);
+        results[0] = lower_packed_matmul(emitter, op, options.result_type, operands);
     } else {
         return false;
     }

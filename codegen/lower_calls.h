@@ -9,9 +9,9 @@ typedef struct {
     bool overwrites;   // nothing else reads its first operand
     DType result_type; // 16 bits if the first result, or each of attention's gradients, is only ever rounded
                        // to them
-} Freedom;
+} LowerOptions;
 
 // False, having done nothing, if the op is not one of them.
-bool lower_call(Emitter *emitter, const Op *op, Freedom freedom, const View *operands, View *results);
+bool lower_call(Emitter *emitter, const Op *op, LowerOptions options, const View *operands, View *results);
 
 #endif

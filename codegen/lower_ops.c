@@ -140,7 +140,7 @@ static View lower_concat(Emitter *emitter, const Op *op, const View *operands) {
     return joined;
 }
 
-static View lower_single(Emitter *emitter, const Op *op, Freedom freedom, const View *operands) {
+static View lower_single(Emitter *emitter, const Op *op, LowerOptions options, const View *operands) {
     const Attributes *attributes = &op->attributes;
     const OpType *type = op->type;
     Shape shape = op_result(op)->shape;
@@ -159,20 +159,20 @@ static View lower_single(Emitter *emitter, const Op *op, Freedom freedom, const 
         return operands[0];
     }
     if (type == &op_matmul)
-        return lower_matmul_with(emitter, op, &(Epilogue){.result_type = freedom.result_type}, operands);
+        return lower_matmul_with(emitter, op, &(Epilogue){.result_type = options.result_type}, operands);
     throw_at(emitter->context, op->site, "a fault in shardc: no code is generated for %s", type->name);
 }
 
-void lower_op(Emitter *emitter, const Model *model, const Op *op, Freedom freedom, const View *operands,
+void lower_op(Emitter *emitter, const Model *model, const Op *op, LowerOptions options, const View *operands,
               View *results) {
-    if (lower_call(emitter, op, freedom, operands, results))
+    if (lower_call(emitter, op, options, operands, results))
         return;
     if (op_communicates(op)) {
         lower_collective(emitter, model, op, operands, results);
         return;
     }
     if (op->type != &op_split) {
-        results[0] = lower_single(emitter, op, freedom, operands);
+        results[0] = lower_single(emitter, op, options, operands);
         return;
     }
     Size start = size_constant(emitter->sizes, 0);

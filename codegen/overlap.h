@@ -4,7 +4,7 @@
 
 #include "program/executable.h"
 
-// Reorders the steps from `first_step` on, which are one stage, and says by when each collective must end.
+// Reorders the steps from `first_step` on, which are one segment, and says by when each collective must end.
 void overlap_collectives(Context *context, Executable *executable, int first_step);
 
 #endif

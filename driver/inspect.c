@@ -32,7 +32,7 @@ static Listing list_gradients(shardc_model *model) {
             if (strcmp(output->name, OUTPUT_LOSS) == 0)
                 recipe = (Recipe){.gradient = GRADIENT_OF_OUTPUT, .differentiated = OUTPUT_LOSS};
     }
-    return list_graph(pipeline_derive(model->logical, &recipe, &model->settings.fetch));
+    return list_graph(derived_graph(model->logical, &recipe, &model->settings.fetch));
 }
 
 static Listing list_stage(shardc_model *model, const char *stage) {

@@ -44,7 +44,7 @@ void model_shard(shardc_model *model) {
         graph->model->mesh[axis] = MAX(settings->mesh[axis], 1);
     graph->model->strategy = settings->strategy;
     Names outputs = outputs_behind(graph, &settings->recipe, &settings->fetch);
-    model->sharded = pipeline_shard(graph, &outputs);
+    model->sharded = sharded_graph(graph, &outputs);
 }
 
 static bool scatters(const Graph *graph) {
@@ -215,12 +215,12 @@ bool same_recipe(const Recipe *a, const Recipe *b) {
 
 Sections model_sections(shardc_model *model, Recipe *recipe) {
     if (recipe->trains)
-        return pipeline_train(model->logical, *recipe);
+        return training_sections(model->logical, *recipe);
     if (recipe->generates)
-        return pipeline_generate(model->logical, recipe);
+        return generation_sections(model->logical, recipe);
     if (recipe->gradient == GRADIENT_NONE)
-        return pipeline_run(model->sharded, recipe);
-    return pipeline_run(pipeline_derive(model->logical, recipe, &model->settings.fetch), recipe);
+        return run_sections(model->sharded, recipe);
+    return run_sections(derived_graph(model->logical, recipe, &model->settings.fetch), recipe);
 }
 
 Executable *model_compile(shardc_model *model, Recipe recipe, Target target) {

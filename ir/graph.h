@@ -101,7 +101,7 @@ typedef struct {
     Context *storage; // of the ops and the values, which no other graph points into
 } Graph;
 
-// A stage of a routine. Sections share what is stored: inputs, parameters and states.
+// A part of a routine. Sections share what is stored: inputs, parameters and states.
 typedef struct {
     Routine routine;
     bool repeated; // for each micro-batch

@@ -10,7 +10,7 @@ typedef enum { PHASE_FORWARD, PHASE_RECOMPUTED, PHASE_BACKWARD } Phase;
 enum { NO_ORIGIN = 0 };
 
 typedef struct {
-    int op; // its place, from 1, in the graph of pipeline_forward; or NO_ORIGIN
+    int op; // its place, from 1, in the graph of forward_graph; or NO_ORIGIN
     Phase phase;
     bool equalizes; // it is the gather that makes replicas of that op's sum equal
 } Origin;

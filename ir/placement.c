@@ -61,7 +61,7 @@ Size cut_length(const Cut *cut) {
 }
 
 // How many of a part's units come before a rank's, and how many it holds. A micro-batch's are samples.
-static void deal(const Model *model, MeshAxis mesh_axis, Part part, Size *before, Size *held) {
+static void distribute(const Model *model, MeshAxis mesh_axis, Part part, Size *before, Size *held) {
     if (mesh_axis == MESH_MICRO) {
         *before = size_index(model->sizes, INDEX_FIRST_SAMPLE, "first_sample");
         *held = size_index(model->sizes, INDEX_SAMPLES, "samples");
@@ -83,7 +83,7 @@ Piece *cut_pieces(const Model *model, MeshAxis mesh_axis, const Cut *cut) {
     for (int i = 0; i < cut->count; i++) {
         Part part = cut->items[i];
         Size before = NULL, held = NULL;
-        deal(model, mesh_axis, part, &before, &held);
+        distribute(model, mesh_axis, part, &before, &held);
         pieces[i] = (Piece){
             .start = size_add(part_start, size_multiply(before, part.unit)),
             .local_start = local_start,
@@ -99,7 +99,7 @@ Size cut_local_length(const Model *model, MeshAxis mesh_axis, const Cut *cut) {
     Size length = size_constant(model->sizes, 0);
     VEC_EACH (part, cut) {
         Size before = NULL, held = NULL;
-        deal(model, mesh_axis, *part, &before, &held);
+        distribute(model, mesh_axis, *part, &before, &held);
         length = size_add(length, size_multiply(held, part->unit));
     }
     return length;

@@ -12,7 +12,7 @@ typedef enum {
     PLACEMENT_FANNED_OUT, // equal on every rank, but its gradient is a partial sum
 } PlacementKind;
 
-// A stretch of an axis that is dealt to the ranks in whole units, such as heads.
+// A stretch of an axis that is distributed to the ranks in whole units, such as heads.
 typedef struct {
     Size units, unit;
     // If set, each rank in turn takes this many units while they last. Pieces then lie as equal blocks would.

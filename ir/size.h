@@ -68,7 +68,8 @@ Size size_quotient(Size size, int64_t divisor);
 Size size_ceiling(Size size, int64_t divisor);
 
 Size size_minimum(Size a, Size b);
-// Of `units` dealt in order to `ranks` ranks: how many the one at `index` gets, and how many go before them.
+// Of `units` distributed in order to `ranks` ranks: how many the one at `index` gets, and how many go before
+// them.
 Size size_share(Size units, Size index, int ranks);
 Size size_share_start(Size units, Size index, int ranks);
 

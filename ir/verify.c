@@ -7,7 +7,7 @@ enum { OPS_IN_SCRATCH = 64 };
 
 typedef struct {
     const Graph *graph;
-    const char *stage;
+    const char *pass;
     Graph scratch; // takes the ops that are inferred again
     const Value **defined;
 } Verifier;
@@ -15,7 +15,7 @@ typedef struct {
 static void require(const Verifier *verifier, const Op *op, bool holds, const char *rule) {
     if (!holds)
         throw_at(verifier->graph->context, op->site,
-                 "a fault in shardc: after %s, %s breaks the rule that %s", verifier->stage, op->type->name,
+                 "a fault in shardc: after %s, %s breaks the rule that %s", verifier->pass, op->type->name,
                  rule);
 }
 
@@ -165,11 +165,11 @@ static void verify_output(const Verifier *verifier, const Output *output) {
     }
 }
 
-void graph_verify(const Graph *graph, const char *stage) {
+void graph_verify(const Graph *graph, const char *pass) {
     Context *context = context_child(graph->context), *scratch = NULL;
     Verifier verifier = {
         .graph = graph,
-        .stage = stage,
+        .pass = pass,
         .defined = NEW_ARRAY(context, const Value *, graph->value_count),
     };
     VEC_EACH (op, &graph->ops) {

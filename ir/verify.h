@@ -3,7 +3,7 @@
 
 #include "ir/graph.h"
 
-// Throws, naming `stage`, if the graph breaks a rule of its level.
-void graph_verify(const Graph *graph, const char *stage);
+// Throws, naming `pass`, if the graph breaks a rule of its level.
+void graph_verify(const Graph *graph, const char *pass);
 
 #endif

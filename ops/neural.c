@@ -130,13 +130,13 @@ static Size head_size(const Op *op, int slot) {
     return op->attributes.sizes.items[slot == ATTENTION_V];
 }
 
-static void wish_whole_heads(const Op *op, Wishes *wishes) {
+static void hint_whole_heads(const Op *op, CutHints *hints) {
     for (int slot = 0; slot < op->operands.count && slot < ATTENTION_MASK; slot++) {
         const Value *operand = op_operand(op, slot);
         Size size = head_size(op, slot);
-        wishes[operand->id].axes[operand->shape.rank - 1] =
+        hints[operand->id].axes[operand->shape.rank - 1] =
             cut_single(size->table->context, size_divide(shape_last(&operand->shape), size), size);
-        wishes[operand->id].for_heads[operand->shape.rank - 1] = true;
+        hints[operand->id].for_heads[operand->shape.rank - 1] = true;
     }
 }
 
@@ -168,7 +168,7 @@ const OpType op_rope = {"rope",
                         describe_rope,
                         .factor = heads_factor,
                         .refine = refine_rope,
-                        .wish = wish_whole_heads};
+                        .hint = hint_whole_heads};
 
 // (q, k, v, mask if any); sizes: the head size of keys and of values; integer: query heads for each
 // KV head; size: the number of q's first head, counted so that k's first is 0; flag: causal; number: dropout;
@@ -234,5 +234,5 @@ const OpType op_attention = {"attention",
                              describe_attention,
                              .factor = heads_factor,
                              .refine = refine_attention,
-                             .wish = wish_whole_heads,
+                             .hint = hint_whole_heads,
                              .localize = localize_attention};

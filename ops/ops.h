@@ -65,7 +65,7 @@ typedef struct {
 typedef struct {
     Cut axes[MAX_AXES];
     bool for_heads[MAX_AXES]; // the cut keeps heads whole, and does not merely name parts
-} Wishes;
+} CutHints;
 
 struct OpType {
     const char *name;
@@ -85,8 +85,8 @@ struct OpType {
     int (*factor)(const Op *op, int slot, int axis);
     // The rest is optional. Corrects a signature where cuts change on the way through; false refuses it.
     bool (*refine)(const Op *op, Signature *signature);
-    // Adds its own wishes for the operands, which are indexed by value id.
-    void (*wish)(const Op *op, Wishes *wishes);
+    // Adds its own hints for the operands, which are indexed by value id.
+    void (*hint)(const Op *op, CutHints *hints);
     // Adds the op for one rank's pieces, where that is not simply the same op.
     Op *(*localize)(Graph *graph, const Op *op, const Signature *signature, Value *const *operands);
 };

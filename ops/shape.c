@@ -84,14 +84,14 @@ static bool refine_reshape(const Op *op, Signature *signature) {
                          signature_ranks(signature), &signature->results[0]);
 }
 
-// Heads come through whole. Of any other wish only the parts do, and only if they need no repeating.
-static void wish_through_reshape(const Op *op, int axis, const Wishes *after, Wishes *before) {
+// Heads come through whole. Of any other hint only the parts do, and only if they need no repeating.
+static void hint_through_reshape(const Op *op, int axis, const CutHints *after, CutHints *before) {
     // So many ranks divide no count of units, which leaves the cuts that hold at every degree.
     const int any_ranks = INT_MAX;
-    Placement wished = placement_split(axis, after->axes[axis]), split;
+    Placement hinted = placement_split(axis, after->axes[axis]), split;
     bool for_heads = after->for_heads[axis];
-    if (!reshape_split(&wished, op_shape(op, SLOT_RESULT), op_shape(op, 0), any_ranks, &split) ||
-        (!for_heads && (split.cut.count > wished.cut.count || before->for_heads[split.axis])))
+    if (!reshape_split(&hinted, op_shape(op, SLOT_RESULT), op_shape(op, 0), any_ranks, &split) ||
+        (!for_heads && (split.cut.count > hinted.cut.count || before->for_heads[split.axis])))
         return;
     if (!for_heads)
         VEC_EACH (part, &split.cut)
@@ -100,11 +100,11 @@ static void wish_through_reshape(const Op *op, int axis, const Wishes *after, Wi
     before->for_heads[split.axis] = for_heads;
 }
 
-static void reshape_wish(const Op *op, Wishes *wishes) {
-    const Wishes *after = &wishes[op_result(op)->id];
+static void reshape_hint(const Op *op, CutHints *hints) {
+    const CutHints *after = &hints[op_result(op)->id];
     for (int axis = 0; axis < op_result(op)->shape.rank; axis++)
         if (after->axes[axis].count && reshape_factor(op, SLOT_RESULT, axis) == FACTOR_NONE)
-            wish_through_reshape(op, axis, after, &wishes[op_operand(op, 0)->id]);
+            hint_through_reshape(op, axis, after, &hints[op_operand(op, 0)->id]);
 }
 
 const OpType op_reshape = {"reshape2",
@@ -112,7 +112,7 @@ const OpType op_reshape = {"reshape2",
                            infer_reshape,
                            .factor = reshape_factor,
                            .refine = refine_reshape,
-                           .wish = reshape_wish,
+                           .hint = reshape_hint,
                            .localize = localize_shape};
 
 // Appends an axis of size 1.
@@ -179,20 +179,20 @@ static bool refine_split(const Op *op, Signature *signature) {
     return next == split->cut.count;
 }
 
-static void split_wish(const Op *op, Wishes *wishes) {
+static void split_hint(const Op *op, CutHints *hints) {
     int axis = op->attributes.axis;
     Cut parts = {0};
     bool for_heads = false;
     VEC_EACH (result, &op->results) {
         Size size = (*result)->shape.sizes[axis];
-        Cut wished = wishes[(*result)->id].axes[axis];
-        Cut cut = wished.count ? wished : cut_by_elements(size);
+        Cut hinted = hints[(*result)->id].axes[axis];
+        Cut cut = hinted.count ? hinted : cut_by_elements(size);
         if (!append_parts(size->table->context, &parts, &cut))
             return;
-        for_heads |= wishes[(*result)->id].for_heads[axis];
+        for_heads |= hints[(*result)->id].for_heads[axis];
     }
-    wishes[op_operand(op, 0)->id].axes[axis] = parts;
-    wishes[op_operand(op, 0)->id].for_heads[axis] = for_heads;
+    hints[op_operand(op, 0)->id].axes[axis] = parts;
+    hints[op_operand(op, 0)->id].for_heads[axis] = for_heads;
 }
 
 static Op *localize_split(Graph *graph, const Op *op, const Signature *signature, Value *const *operands) {
@@ -209,7 +209,7 @@ const OpType op_split = {"split",
                          describe_axis,
                          .factor = factor_by_axis,
                          .refine = refine_split,
-                         .wish = split_wish,
+                         .hint = split_hint,
                          .localize = localize_split};
 
 // axis

@@ -32,21 +32,21 @@ static const Declaration *input_behind(const Value *value) {
     return op->type == &op_input ? op->attributes.declaration : NULL;
 }
 
-static bool attends_causally(const Graph *graph, const Trace *trace) {
-    for (int i = 0; i < graph->ops.count && graph->ops.items[i] != trace->mixer; i++)
-        if (graph->ops.items[i]->type == &op_attention && trace_counts_positions(trace, graph->ops.items[i]))
+static bool attends_causally(const Graph *graph, const AxisFlow *flow) {
+    for (int i = 0; i < graph->ops.count && graph->ops.items[i] != flow->mixer; i++)
+        if (graph->ops.items[i]->type == &op_attention && flow_counts_positions(flow, graph->ops.items[i]))
             return true;
     return false;
 }
 
 // A loss is on the next ids if each position of its logits is still in its place. A model that shifts its ids
 // or its targets itself is not of that kind.
-static void find_next_ids(const Graph *graph, const Value *ids, const Trace *trace) {
+static void find_next_ids(const Graph *graph, const Value *ids, const AxisFlow *flow) {
     VEC_EACH (entry, &graph->ops) {
         const Op *op = *entry;
         const Declaration *targets = op->type == &op_cross_entropy ? input_behind(op_operand(op, 1)) : NULL;
         if (targets && targets != input_behind(ids) && shape_equal(&targets->shape, &ids->shape) &&
-            trace->tracks[op_operand(op, 0)->id].axis != NO_AXIS) {
+            flow->tracks[op_operand(op, 0)->id].axis != NO_AXIS) {
             VEC_PUSH(graph->context, &graph->model->input_rules,
                      (InputRule){RULE_NEXT_IDS, targets->name, INPUT_IDS, .number = op->attributes.integer});
             return;
@@ -69,10 +69,10 @@ void complete_input_rules(const Graph *graph) {
     const Value *ids = find_input(graph, INPUT_IDS);
     if (!ids || dtype_is_float(ids->dtype) || ids->shape.rank == 0)
         return;
-    Trace trace = trace_axis(graph, ids, last_axis(ids), true);
-    if (!attends_causally(graph, &trace))
+    AxisFlow flow = follow_axis(graph, ids, last_axis(ids), true);
+    if (!attends_causally(graph, &flow))
         return;
-    find_next_ids(graph, ids, &trace);
+    find_next_ids(graph, ids, &flow);
     if (takes_only_ids(graph))
         VEC_PUSH(graph->context, &graph->model->input_rules, UNPADDED_RULE);
 }

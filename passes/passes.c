@@ -19,7 +19,7 @@ static const Pass SHARDING[] = {
 static const Pass SPREADING[] = {
     {"calibrating", .run_for = pass_calibrate},
     {"rewriting collectives", .run_for = pass_rewrite_collectives},
-    {"dealing the batch", .run_for = pass_shard_data},
+    {"distributing the batch", .run_for = pass_shard_data},
 };
 
 static const Pass DERIVING[] = {
@@ -32,8 +32,10 @@ static const Pass DERIVING[] = {
 };
 
 static const Pass LOWERING[] = {
-    {"decomposing", .run_for = pass_decompose},        {"rounding products", .run_for = pass_round_products},
-    {"merging equal ops", .run = pass_merge_equal},    {"pruning", .run = pass_prune},
+    {"decomposing", .run_for = pass_decompose},
+    {"rounding products", .run_for = pass_round_products},
+    {"merging equal ops", .run = pass_common_subexpressions},
+    {"pruning", .run = pass_prune},
     {"equalizing replicas", .run_for = pass_equalize},
 };
 
@@ -54,7 +56,7 @@ static Graph *run_passes(Graph *graph, const Recipe *recipe, const Pass *passes,
 
 #define RUN_PASSES(graph, recipe, passes) run_passes(graph, recipe, passes, COUNT_OF(passes))
 
-Graph *pipeline_shard(const Graph *logical, const Names *outputs) {
+Graph *sharded_graph(const Graph *logical, const Names *outputs) {
     Graph *graph = copy_graph(logical, LEVEL_LOGICAL);
     select_outputs(graph, outputs);
     return RUN_PASSES(graph, NULL, SHARDING);
@@ -84,16 +86,16 @@ static Graph *derive(Graph *sharded, const Recipe *recipe) {
 
 static Graph *shard_for_run(const Graph *logical, const Recipe *recipe, const Names *fetched) {
     Names needed = outputs_behind(logical, recipe, fetched);
-    return pass_guard_ids(pipeline_shard(logical, &needed));
+    return pass_guard_ids(sharded_graph(logical, &needed));
 }
 
-Graph *pipeline_derive(const Graph *logical, const Recipe *recipe, const Names *fetched) {
+Graph *derived_graph(const Graph *logical, const Recipe *recipe, const Names *fetched) {
     Graph *graph = derive(shard_for_run(logical, recipe, fetched), recipe);
     select_with_gradients(graph, fetched);
     return pass_prune(graph);
 }
 
-Sections pipeline_run(Graph *graph, const Recipe *recipe) {
+Sections run_sections(Graph *graph, const Recipe *recipe) {
     Sections sections = {0};
     add_routine(&sections, graph->level == LEVEL_SHARDED ? derive(pass_guard_ids(graph), recipe) : graph,
                 recipe, ROUTINE_RUN);
@@ -121,7 +123,7 @@ static Recipe recipe_of_step(Recipe recipe) {
     return recipe;
 }
 
-Sections pipeline_train(const Graph *logical, Recipe recipe) {
+Sections training_sections(const Graph *logical, Recipe recipe) {
     require_unpacked(logical->model);
     Sections sections = {0};
     Graph *sharded = shard_for_loss(logical), *checked = pass_guard_ids(sharded);
@@ -145,17 +147,17 @@ static Graph *shard_for_text(Graph *logits) {
     return pass_limit_positions(pass_guard_ids(RUN_PASSES(logits, NULL, SHARDING)));
 }
 
-Sections pipeline_generate(const Graph *logical, Recipe *recipe) {
+Sections generation_sections(const Graph *logical, Recipe *recipe) {
     Graph *graph = select_logits(logical);
     recipe->decoding = is_causal(graph) ? DECODING_CAUSAL : DECODING_MIXED;
     graph = pass_cache(spread(shard_for_text(graph), recipe), recipe);
     graph_verify(graph, "adding the cache");
     graph = pass_pick_position(graph);
     graph_verify(graph, "picking the position");
-    return pipeline_run(graph, recipe);
+    return run_sections(graph, recipe);
 }
 
-Graph *pipeline_forward(const Graph *logical, Recipe recipe, const Names *fetched) {
+Graph *forward_graph(const Graph *logical, Recipe recipe, const Names *fetched) {
     if (recipe.generates)
         return spread(shard_for_text(select_logits(logical)), &recipe);
     if (!recipe.trains)

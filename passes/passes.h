@@ -1,4 +1,4 @@
-// The passes. pipeline.c lists them in order.
+// The passes. passes.c lists them in order.
 #ifndef SHARDC_PASSES_PASSES_H
 #define SHARDC_PASSES_PASSES_H
 
@@ -15,17 +15,17 @@ void choose_compression(Model *model, const CompressionConfig *config);
 
 // These need a logical graph whose model has its mesh, and leave it alone. An empty list stands for all
 // outputs. The forward graph after tensor-parallel sharding.
-Graph *pipeline_shard(const Graph *logical, const Names *outputs);
+Graph *sharded_graph(const Graph *logical, const Names *outputs);
 // The forward graph on the whole mesh, from which the recipe's program is derived. Origins count its ops.
-Graph *pipeline_forward(const Graph *logical, Recipe recipe, const Names *fetched);
+Graph *forward_graph(const Graph *logical, Recipe recipe, const Names *fetched);
 // That graph with the gradients of a run. `fetched` may name some of those; otherwise all are added.
-Graph *pipeline_derive(const Graph *logical, const Recipe *recipe, const Names *fetched);
+Graph *derived_graph(const Graph *logical, const Recipe *recipe, const Names *fetched);
 // The primitives that code generation takes, for the routines of training.
-Sections pipeline_train(const Graph *logical, Recipe recipe);
+Sections training_sections(const Graph *logical, Recipe recipe);
 // Likewise for a run, from a sharded or a derived graph.
-Sections pipeline_run(Graph *graph, const Recipe *recipe);
+Sections run_sections(Graph *graph, const Recipe *recipe);
 // Likewise for the step of generation, from a logical graph. Sets the recipe's decoding.
-Sections pipeline_generate(const Graph *logical, Recipe *recipe);
+Sections generation_sections(const Graph *logical, Recipe *recipe);
 
 // Removes ops that no output needs. Inputs and parameters stay, since they are the model's interface.
 Graph *pass_prune(Graph *graph);
@@ -65,7 +65,7 @@ Graph *pass_pick_position(Graph *graph);
 Graph *pass_decompose(Graph *graph, const Recipe *recipe);
 Graph *pass_round_products(Graph *graph, const Recipe *recipe);
 // Computes equal ops once.
-Graph *pass_merge_equal(Graph *graph);
+Graph *pass_common_subexpressions(Graph *graph);
 // Makes a sum that several groups of ranks compute alike the same in every bit, if the recipe asks for that.
 Graph *pass_equalize(Graph *graph, const Recipe *recipe);
 
@@ -100,7 +100,7 @@ StyleKind style_splitting(const Layer *layer, int weight_axis);
 // The outermost call of an element of a layer array around the op, else the outermost call, else NULL.
 const Site *block_call(const Op *op);
 // By value id: the cuts that would let a value's users keep it split.
-Wishes *gather_wishes(const Graph *graph);
+CutHints *gather_cut_hints(const Graph *graph);
 
 // Rebuilds a graph op by op. `rewrite` gets an op and its operands in the new graph, and returns its results
 // there.

@@ -72,10 +72,10 @@ static int64_t samples_of_rank(const Workload *workload, const Arrangement *arra
 }
 
 // `workload` may be that of any arrangement on the same mesh.
-static Situation situation_of(const Planner *planner, const Workload *workload,
+static CostContext costing_of(const Planner *planner, const Workload *workload,
                               const Arrangement *arrangement) {
     const TrainingChoices *training = &arrangement->training;
-    Situation situation = {&workload->machine,
+    CostContext costing = {&workload->machine,
                            {arrangement->mesh[MESH_TP], arrangement->mesh[MESH_DP]},
                            arrangement->strategy,
                            workload->recipe,
@@ -85,32 +85,32 @@ static Situation situation_of(const Planner *planner, const Workload *workload,
                                                    : workload->batching.micro_batches,
                            planner->block_share,
                            planner->byte_price * (double)workload->batching.samples};
-    situation.recipe.recomputes |= training->recomputes;
-    int64_t samples = howmany(samples_of_rank(workload, arrangement), situation.micro_batches);
+    costing.recipe.recomputes |= training->recomputes;
+    int64_t samples = howmany(samples_of_rank(workload, arrangement), costing.micro_batches);
     if (workload->batch_dim < 0) {
-        situation.batch_share = (double)samples / (double)workload->batching.samples;
-        return situation;
+        costing.batch_share = (double)samples / (double)workload->batching.samples;
+        return costing;
     }
     size_t count = (size_t)planner->model->logical->model->dims.count;
     int64_t *dims = duplicate(planner->context, workload->dims, count, sizeof *dims);
     dims[workload->batch_dim] = samples;
-    situation.dims = dims;
-    return situation;
+    costing.dims = dims;
+    return costing;
 }
 
 static void add_candidate(const Planner *planner, const Workload *workload, Candidate candidate,
                           const Usage *usage, Candidates *candidates) {
-    Situation situation = situation_of(planner, workload, &candidate.arrangement);
-    Estimate estimate = usage_estimate(&situation, usage);
+    CostContext costing = costing_of(planner, workload, &candidate.arrangement);
+    Estimate estimate = usage_estimate(&costing, usage);
     candidate.seconds = estimate.seconds / (double)workload->batching.samples;
     candidate.bytes = estimate.bytes;
     VEC_PUSH(planner->context, candidates, candidate);
 }
 
 // The choices outlive the search, which may be large.
-static Plans search_in(Context *scratch, const Planner *planner, const Situation *situation,
+static Plans search_in(Context *scratch, const Planner *planner, const CostContext *costing,
                        SearchDepth depth) {
-    Plans plans = search_plans(scratch, planner->outline, situation, depth);
+    Plans plans = search_plans(scratch, planner->outline, costing, depth);
     size_t count = (size_t)planner->outline->free_weights.count;
     VEC_EACH (plan, &plans)
         plan->weight_axes = duplicate(planner->context, plan->weight_axes, count, sizeof(int));
@@ -120,11 +120,11 @@ static Plans search_in(Context *scratch, const Planner *planner, const Situation
 void add_searched(Planner *planner, const Arrangement *arrangement, SearchDepth depth,
                   Candidates *candidates) {
     Workload workload = arrange(planner, arrangement);
-    Situation situation = situation_of(planner, &workload, arrangement);
+    CostContext costing = costing_of(planner, &workload, arrangement);
     Context *scratch = context_child(planner->context);
-    Plans plans = search_in(scratch, planner, &situation, depth);
+    Plans plans = search_in(scratch, planner, &costing, depth);
     VEC_EACH (plan, &plans) {
-        Usage usage = plan_usage(plan, &situation);
+        Usage usage = plan_usage(plan, &costing);
         add_candidate(planner, &workload, (Candidate){*arrangement, .weight_axes = plan->weight_axes}, &usage,
                       candidates);
     }
@@ -141,8 +141,8 @@ static const Plans *rough_plans(Planner *planner, const Workload *workload, cons
     }
     Plans *plans = &planner->rough_plans[arrangement->strategy.sequence_parallel];
     if (plans->count == 0) {
-        Situation situation = situation_of(planner, workload, arrangement);
-        *plans = search_in(planner->rough_context, planner, &situation, SEARCH_ROUGH);
+        CostContext costing = costing_of(planner, workload, arrangement);
+        *plans = search_in(planner->rough_context, planner, &costing, SEARCH_ROUGH);
     }
     return plans;
 }
@@ -153,8 +153,8 @@ static void add_savings(const Planner *planner, const Workload *workload, const 
                         const Plan *plan, Candidates *candidates) {
     Candidate candidate = {*variant, .weight_axes = plan->weight_axes};
     Arrangement *arrangement = &candidate.arrangement;
-    Situation situation = situation_of(planner, workload, arrangement);
-    Usage usage = plan_usage(plan, &situation);
+    CostContext costing = costing_of(planner, workload, arrangement);
+    Usage usage = plan_usage(plan, &costing);
     bool picks_zero = arrangement->is_free && !planner->given.has_zero && arrangement->mesh[MESH_DP] > 1;
     bool may_recompute = arrangement->is_free && workload->recipe.trains && !workload->recipe.recomputes &&
                          usage.block_kept_bytes > 0;

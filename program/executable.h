@@ -78,8 +78,8 @@ typedef enum {
     STEP_KINDS,
 } StepKind;
 
-// Items are independent: the CPU deals them to threads, and CUDA gives each a block. An item's cost is about
-// the elements that it covers.
+// Items are independent: the CPU distributes them to threads, and CUDA gives each a block. An item's cost is
+// about the elements that it covers.
 enum { KERNEL_ITEMS, KERNEL_ITEM_COST, KERNEL_OWN_SIZES };
 
 // C[batch][m, n] = A[batch][m, k] B[batch][k, n], row-major, in elements. A transposed operand is stored
@@ -123,7 +123,7 @@ typedef struct {
     bool transpose_a, transpose_b;
     MeshAxis mesh_axis;
     // If not 0, this collective runs beside the steps that follow, and must end before the step of this index
-    // starts. That is at most the end of its stage.
+    // starts. That is at most the end of its segment.
     int needed_by;
     VEC(Address) addresses;
     VEC(FormulaId) sizes;
@@ -183,14 +183,14 @@ static inline void step_add_part(Context *context, Step *step, const Step *part)
                  (StepMember){part->kernel, step->addresses.count, step->sizes.count});
 }
 
-// A routine runs its stages in order. A repeated stage runs once for each micro-batch, in order, with
+// A routine runs its segments in order. A repeated segment runs once for each micro-batch, in order, with
 // formulas worked out for that one. A micro-batch is a stretch of the rank's samples, which are all on the
 // device.
 typedef struct {
     Routine routine;
     bool repeated;
     int first_step, end_step;
-} Stage;
+} Segment;
 
 // On the CPU: void name(void *const *addresses, const int64_t *own_sizes, int64_t first_item, int64_t
 // end_item). On CUDA it takes each address and then each own size as an argument, and loops over the items
@@ -272,7 +272,7 @@ typedef struct {
     VEC(Condition) conditions;
     VEC(Buffer) buffers;
     VEC(Step) steps;
-    VEC(Stage) stages;
+    VEC(Segment) segments;
     VEC(KernelEntry) kernels;
     Ports inputs, parameters, outputs;
     Ports moments;        // the optimizer's, such as NAME.exp_avg; they start at 0

@@ -233,13 +233,13 @@ static void code_routines(Coder *coder, Executable *executable) {
     code_recipe(coder, &executable->recipe);
     bool trains = executable->recipe.trains;
     int end = 0;
-    CODE_EACH (stage, &executable->stages) {
-        CODE(stage->routine, trains ? ROUTINE_CHECK : ROUTINE_RUN, trains ? ROUTINE_STEP : ROUTINE_RUN);
-        CODE(stage->repeated, 0, executable->recipe.accumulates);
-        CODE(stage->first_step, end, executable->steps.count);
-        end = CODE(stage->end_step, stage->first_step, executable->steps.count);
+    CODE_EACH (segment, &executable->segments) {
+        CODE(segment->routine, trains ? ROUTINE_CHECK : ROUTINE_RUN, trains ? ROUTINE_STEP : ROUTINE_RUN);
+        CODE(segment->repeated, 0, executable->recipe.accumulates);
+        CODE(segment->first_step, end, executable->steps.count);
+        end = CODE(segment->end_step, segment->first_step, executable->steps.count);
     }
-    coder_require(coder, executable->stages.count > 0);
+    coder_require(coder, executable->segments.count > 0);
     code_ports(coder, &executable->moments, false);
     CODE(executable->controls, NO_BUFFER, executable->buffers.count - 1);
     CODE(executable->random, NO_BUFFER, executable->buffers.count - 1);
@@ -275,7 +275,7 @@ void code_executable(Coder *coder, Executable *executable) {
         code_routines(coder, executable);
     } else {
         executable->controls = executable->random = NO_BUFFER;
-        VEC_PUSH(coder->context, &executable->stages, (Stage){.end_step = executable->steps.count});
+        VEC_PUSH(coder->context, &executable->segments, (Segment){.end_step = executable->steps.count});
     }
     coder_require(coder, coder->output || !find_faulty_step(coder->context, executable));
     code_ports(coder, &executable->inputs, true);

@@ -74,9 +74,9 @@ static void drop_steps(Context *context, Executable *executable, bool *needed) {
     renumbered[count] = executable->steps.count = kept;
     VEC_EACH (step, &executable->steps)
         step->needed_by = renumbered[step->needed_by];
-    VEC_EACH (stage, &executable->stages)
-        *stage = (Stage){stage->routine, stage->repeated, renumbered[stage->first_step],
-                         renumbered[stage->end_step]};
+    VEC_EACH (segment, &executable->segments)
+        *segment = (Segment){segment->routine, segment->repeated, renumbered[segment->first_step],
+                             renumbered[segment->end_step]};
     for (int i = 0; i < executable->buffers.count; i++) {
         Buffer *buffer = &executable->buffers.items[i];
         buffer->dropped = !needed[i] && !also_written[i];

@@ -23,10 +23,10 @@ static unsigned *find_variation(Context *context, const Executable *executable) 
     return varies;
 }
 
-static const char *broken_rule(const Checker *checker, const Stage *stage, int index) {
+static const char *broken_rule(const Checker *checker, const Segment *segment, int index) {
     const Step *step = &checker->executable->steps.items[index];
-    if (step->needed_by && (step->needed_by <= index || step->needed_by > stage->end_step))
-        return "a collective ends within its stage";
+    if (step->needed_by && (step->needed_by <= index || step->needed_by > segment->end_step))
+        return "a collective ends within its segment";
     VEC_EACH (size, &step->sizes)
         if (step_is_collective(step) && checker->varies[*size] >> step->mesh_axis & 1)
             return "the ranks of a group agree on the size of a collective";
@@ -45,10 +45,10 @@ const char *find_faulty_step(Context *context, const Executable *executable) {
     Checker checker = {executable, find_variation(context, executable),
                        NEW_ARRAY(context, int, executable->buffers.count),
                        NEW_ARRAY(context, int, executable->buffers.count)};
-    VEC_EACH (stage, &executable->stages) {
-        for (int i = stage->first_step; i < stage->end_step; i++) {
+    VEC_EACH (segment, &executable->segments) {
+        for (int i = segment->first_step; i < segment->end_step; i++) {
             const Step *step = &executable->steps.items[i];
-            const char *rule = broken_rule(&checker, stage, i);
+            const char *rule = broken_rule(&checker, segment, i);
             if (rule)
                 return format_string(context, "the %s at %s breaks the rule that %s",
                                      step_type(executable, step), step->site, rule);

@@ -55,14 +55,15 @@ static void check_conditions(Context *context, const Evaluation *evaluation) {
     }
 }
 
-static Range deal(int64_t units, int takers, int index) {
+static Range distribute(int64_t units, int takers, int index) {
     int64_t least = units / takers, longer = units % takers;
     return (Range){index * least + MIN(index, longer), least + (index < longer)};
 }
 
 static int64_t own_samples(const Evaluation *evaluation) {
     const int *mesh = evaluation->executable->mesh;
-    return deal(evaluation->batching.samples, mesh[MESH_DP], mesh_index(mesh, MESH_DP, evaluation->rank))
+    return distribute(evaluation->batching.samples, mesh[MESH_DP],
+                      mesh_index(mesh, MESH_DP, evaluation->rank))
         .length;
 }
 
@@ -74,7 +75,7 @@ Evaluation evaluate_micro_batch(Context *context, const Evaluation *first, int i
     const Executable *executable = first->executable;
     const int64_t *dims = first->dims;
     int count = executable->formulas.count;
-    Range samples = deal(own_samples(first), first->batching.micro_batches, index);
+    Range samples = distribute(own_samples(first), first->batching.micro_batches, index);
     const int64_t indices[INDEX_KINDS] = {
         [MESH_TP] = mesh_index(executable->mesh, MESH_TP, first->rank),
         [MESH_DP] = mesh_index(executable->mesh, MESH_DP, first->rank),

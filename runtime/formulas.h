@@ -7,14 +7,14 @@
 
 enum { UNKNOWN_DIM = -1 };
 
-// A batch is dealt to the data-parallel ranks, and each one's samples into micro-batches: both in near-equal
-// stretches with the longer ones first.
+// A batch is distributed to the data-parallel ranks, and each one's samples into micro-batches: both in
+// near-equal stretches with the longer ones first.
 typedef struct {
     int64_t samples;
     int micro_batches; // from 1 to `samples`
 } Batching;
 
-// For a program that has no repeated stage, or for sizes that no micro-batch affects.
+// For a program that has no repeated segment, or for sizes that no micro-batch affects.
 #define UNBATCHED ((Batching){1, 1})
 
 typedef struct {

@@ -93,8 +93,8 @@ bool computed_ids_are_fixed(const Executable *executable) {
     VEC_EACH (guard, &executable->guards)
         if (guard->input < 0 && comes_from_outside(executable, guard->computed.buffer))
             return false;
-    VEC_EACH (stage, &executable->stages)
-        for (int i = stage->first_step; i < stage->end_step && stage->routine == ROUTINE_CHECK; i++)
+    VEC_EACH (segment, &executable->segments)
+        for (int i = segment->first_step; i < segment->end_step && segment->routine == ROUTINE_CHECK; i++)
             VEC_EACH (address, &executable->steps.items[i].addresses)
                 if (comes_from_outside(executable, address->buffer))
                     return false;

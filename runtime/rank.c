@@ -106,8 +106,8 @@ static void prepare_micro_batch(Rank *rank, int index) {
     Context *owner = rank->owners[ARENA_WORK], *work = context_child(owner);
     Evaluation evaluation = evaluate_micro_batch(work, &rank->evaluation, index);
     rank->commands[index] = NEW_ARRAY(owner, const Command *, executable->steps.count);
-    VEC_EACH (stage, &executable->stages)
-        for (int i = stage->first_step; i < stage->end_step && (index == 0 || stage->repeated); i++)
+    VEC_EACH (segment, &executable->segments)
+        for (int i = segment->first_step; i < segment->end_step && (index == 0 || segment->repeated); i++)
             rank->commands[index][i] = prepare_or_share(
                 rank, &evaluation, work_out(work, rank, &evaluation, &executable->steps.items[i]),
                 index ? rank->commands[index - 1][i] : NULL);
@@ -167,17 +167,17 @@ static void execute_command(Rank *rank, const Command *command) {
     count_traffic(rank, command);
 }
 
-static void execute_stage(Rank *rank, const Stage *stage, const Command *const *commands) {
-    for (int i = stage->first_step; i <= stage->end_step; i++) {
-        if (i > stage->first_step && rank->awaited[i] >= 0)
+static void execute_segment(Rank *rank, const Segment *segment, const Command *const *commands) {
+    for (int i = segment->first_step; i <= segment->end_step; i++) {
+        if (i > segment->first_step && rank->awaited[i] >= 0)
             rank->kind->join(rank->device, commands[rank->awaited[i]]);
-        if (i < stage->end_step)
+        if (i < segment->end_step)
             execute_command(rank, commands[i]);
     }
 }
 
-static int rounds_of(const Rank *rank, const Stage *stage, Routine routine) {
-    return stage->routine != routine ? 0 : stage->repeated ? rank->evaluation.batching.micro_batches : 1;
+static int rounds_of(const Rank *rank, const Segment *segment, Routine routine) {
+    return segment->routine != routine ? 0 : segment->repeated ? rank->evaluation.batching.micro_batches : 1;
 }
 
 typedef struct {
@@ -185,20 +185,20 @@ typedef struct {
     Routine routine;
 } Execution;
 
-static void execute_stages(Context *context, void *argument) {
+static void execute_segments(Context *context, void *argument) {
     (void)context;
     const Execution *execution = argument;
     Rank *rank = execution->rank;
-    VEC_EACH (stage, &rank->executable->stages)
-        for (int round = 0; round < rounds_of(rank, stage, execution->routine); round++)
-            execute_stage(rank, stage, rank->commands[round]);
+    VEC_EACH (segment, &rank->executable->segments)
+        for (int round = 0; round < rounds_of(rank, segment, execution->routine); round++)
+            execute_segment(rank, segment, rank->commands[round]);
 }
 
 // The ranks of a job must decide alike.
 static bool may_record(const Rank *rank, Routine routine) {
     int64_t commands = 0;
-    VEC_EACH (stage, &rank->executable->stages)
-        commands += (int64_t)rounds_of(rank, stage, routine) * (stage->end_step - stage->first_step);
+    VEC_EACH (segment, &rank->executable->segments)
+        commands += (int64_t)rounds_of(rank, segment, routine) * (segment->end_step - segment->first_step);
     return rank->kind->record && !rank->recorder && commands <= MOST_RECORDED_COMMANDS &&
            strategy_tunes(&rank->executable->strategy, TUNING_GRAPH);
 }
@@ -206,7 +206,7 @@ static bool may_record(const Rank *rank, Routine routine) {
 static void record(Rank *rank, Routine routine) {
     Repetition *repetition = &rank->repetitions[routine];
     Traffic before = rank->traffic;
-    repetition->recording = rank->kind->record(rank->device, rank->owners[ARENA_WORK], execute_stages,
+    repetition->recording = rank->kind->record(rank->device, rank->owners[ARENA_WORK], execute_segments,
                                                &(Execution){rank, routine});
     repetition->traffic =
         (Traffic){rank->traffic.collectives - before.collectives, rank->traffic.bytes - before.bytes};
@@ -224,7 +224,7 @@ void rank_start(Rank *rank, Routine routine) {
     if (repetition->executions++ == 1 && may_record(rank, routine))
         record(rank, routine);
     if (!repetition->recording) {
-        execute_stages(rank->context, &(Execution){rank, routine});
+        execute_segments(rank->context, &(Execution){rank, routine});
         return;
     }
     rank->kind->replay(rank->device, repetition->recording);

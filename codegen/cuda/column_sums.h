@@ -1,5 +1,5 @@
 // A CUDA kernel that reduces rows can sum columns on the way, if a thread keeps to the same few columns. The
-// rows are dealt out to shares. A thread sums a share in its registers, and another kernel adds up the
+// rows are distributed to shares. A thread sums a share in its registers, and another kernel adds up the
 // shares.
 #ifndef SHARDC_CODEGEN_CUDA_COLUMN_SUMS_H
 #define SHARDC_CODEGEN_CUDA_COLUMN_SUMS_H

@@ -4,7 +4,7 @@
 #include "codegen/emitter.h"
 
 // Makes one step of generated kernels that do not depend on each other, among the steps from `first_step` on,
-// which are one stage. Only for CUDA, and print_merged_kernels must follow the last stage.
+// which are one segment. Only for CUDA, and print_merged_kernels must follow the last segment.
 void merge_launches(Emitter *emitter, int first_step);
 
 #endif

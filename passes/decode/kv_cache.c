@@ -8,7 +8,7 @@
 #include "passes/decode/position_flow.h"
 
 typedef struct {
-    const Trace *positions, *samples; // no samples if there is one text
+    const AxisFlow *positions, *samples; // no samples if there is one text
     DType precision;
     Size capacity;
     const Declaration *starts;
@@ -76,7 +76,7 @@ static Value *cached_attention(Graph *graph, const Cacher *cacher, const Op *op,
 
 static Values rewrite(Graph *graph, const Op *op, Value *const *operands, void *state) {
     const Cacher *cacher = state;
-    if (!trace_counts_positions(cacher->positions, op))
+    if (!flow_counts_positions(cacher->positions, op))
         return graph_copy(graph, op, operands)->results;
     Value *starts = starts_beside(graph, cacher, op_operand(op, 0)), *result = NULL;
     if (op->type == &op_positions)
@@ -90,20 +90,20 @@ static Values rewrite(Graph *graph, const Op *op, Value *const *operands, void *
 }
 
 // The op that keeps each text from being extended on its own, or NULL.
-static const Op *find_obstacle(const Graph *graph, const Trace *positions, const Trace *samples) {
+static const Op *find_obstacle(const Graph *graph, const AxisFlow *positions, const AxisFlow *samples) {
     if (positions->mixer || positions->binder)
         return positions->mixer ? positions->mixer : positions->binder;
     if (samples && (samples->mixer || samples->binder))
         return samples->mixer ? samples->mixer : samples->binder;
     VEC_EACH (op, &graph->ops) {
-        const Value *first = trace_counts_positions(positions, *op) ? op_operand(*op, 0) : NULL;
-        if (first && samples && !trace_fills(samples, first, samples->tracks[first->id].axis))
+        const Value *first = flow_counts_positions(positions, *op) ? op_operand(*op, 0) : NULL;
+        if (first && samples && !flow_fills(samples, first, samples->tracks[first->id].axis))
             return *op;
     }
     return NULL;
 }
 
-static bool may_cache(const Graph *graph, const Trace *positions, const Trace *samples) {
+static bool may_cache(const Graph *graph, const AxisFlow *positions, const AxisFlow *samples) {
     Context *context = graph->context;
     const Op *obstacle = find_obstacle(graph, positions, samples);
     if (obstacle)
@@ -115,13 +115,13 @@ static bool may_cache(const Graph *graph, const Trace *positions, const Trace *s
     return !obstacle && !size_is_constant(positions->length);
 }
 
-static Trace trace_positions(const Graph *graph) {
+static AxisFlow trace_positions(const Graph *graph) {
     const Value *ids = find_input(graph, INPUT_IDS), *logits = graph->outputs.items[0].value;
-    Trace trace = trace_axis(graph, ids, last_axis(ids), true);
+    AxisFlow flow = follow_axis(graph, ids, last_axis(ids), true);
     // Equal sizes do not show that the axes of the logits are those of the ids.
-    if (!trace.mixer && !trace_fills(&trace, logits, last_axis(ids)))
-        trace.mixer = logits->producer;
-    return trace;
+    if (!flow.mixer && !flow_fills(&flow, logits, last_axis(ids)))
+        flow.mixer = logits->producer;
+    return flow;
 }
 
 bool is_causal(const Graph *graph) {
@@ -131,8 +131,8 @@ bool is_causal(const Graph *graph) {
 Graph *pass_cache(Graph *graph, Recipe *recipe) {
     const Value *ids = find_input(graph, INPUT_IDS);
     int axis = last_axis(ids);
-    Trace positions = trace_positions(graph), by_sample = trace_axis(graph, ids, 0, false);
-    const Trace *samples = axis == 0 || size_is(by_sample.length, 1) ? NULL : &by_sample;
+    AxisFlow positions = trace_positions(graph), by_sample = follow_axis(graph, ids, 0, false);
+    const AxisFlow *samples = axis == 0 || size_is(by_sample.length, 1) ? NULL : &by_sample;
     if (recipe->recomputes || !may_cache(graph, &positions, samples))
         return graph;
 

@@ -4,12 +4,12 @@
 
 static const Track NO_TRACK = {.axis = NO_AXIS};
 
-static bool carries(const Trace *trace, const Value *value) {
-    return trace->tracks[value->id].axis != NO_AXIS;
+static bool carries(const AxisFlow *flow, const Value *value) {
+    return flow->tracks[value->id].axis != NO_AXIS;
 }
 
-bool trace_fills(const Trace *trace, const Value *value, int axis) {
-    return axis >= 0 && trace->tracks[value->id].axis == axis && value->shape.sizes[axis] == trace->length;
+bool flow_fills(const AxisFlow *flow, const Value *value, int axis) {
+    return axis >= 0 && flow->tracks[value->id].axis == axis && value->shape.sizes[axis] == flow->length;
 }
 
 static int positions_axis(const Op *op, int slot) {
@@ -21,18 +21,18 @@ static bool works_on_heads(const Op *op) {
     return op->type == &op_rope || op->type == &op_attention;
 }
 
-bool trace_counts_positions(const Trace *trace, const Op *op) {
+bool flow_counts_positions(const AxisFlow *flow, const Op *op) {
     return (op->type == &op_positions || op->type == &op_rope ||
             (op->type == &op_attention && op->attributes.flag)) &&
-           trace_fills(trace, op_operand(op, 0), positions_axis(op, 0));
+           flow_fills(flow, op_operand(op, 0), positions_axis(op, 0));
 }
 
-static void note_binder(Trace *trace, const Op *op) {
-    trace->binder = trace->binder ? trace->binder : op;
+static void note_binder(AxisFlow *flow, const Op *op) {
+    flow->binder = flow->binder ? flow->binder : op;
 }
 
-static bool depends_on_length(const Trace *trace, const Value *value) {
-    int dim = trace->dim;
+static bool depends_on_length(const AxisFlow *flow, const Value *value) {
+    int dim = flow->dim;
     bool depends = value->producer->type == &op_size && size_mentions(value->producer->attributes.size, dim);
     for (int axis = 0; axis < value->shape.rank; axis++)
         depends |= size_mentions(value->shape.sizes[axis], dim);
@@ -41,109 +41,109 @@ static bool depends_on_length(const Trace *trace, const Value *value) {
 
 // The `follow` functions give the results their tracks. They are false if the op mixes.
 
-static bool follow_positions(Trace *trace, const Op *op) {
+static bool follow_positions(AxisFlow *flow, const Op *op) {
     for (int slot = 1; slot < op->operands.count; slot++) {
-        if (!carries(trace, op_operand(op, slot)))
-            note_binder(trace, op);
-        else if (!trace_fills(trace, op_operand(op, slot), positions_axis(op, slot)))
+        if (!carries(flow, op_operand(op, slot)))
+            note_binder(flow, op);
+        else if (!flow_fills(flow, op_operand(op, slot), positions_axis(op, slot)))
             return false;
     }
-    trace->tracks[op_result(op)->id] = trace->tracks[op_operand(op, 0)->id];
+    flow->tracks[op_result(op)->id] = flow->tracks[op_operand(op, 0)->id];
     return true;
 }
 
-static bool follow_reshape(Trace *trace, const Op *op) {
+static bool follow_reshape(AxisFlow *flow, const Op *op) {
     const Shape *from = op_shape(op, 0), *to = op_shape(op, SLOT_RESULT);
-    Track track = trace->tracks[op_operand(op, 0)->id];
-    SizeTable *sizes = trace->length->table;
+    Track track = flow->tracks[op_operand(op, 0)->id];
+    SizeTable *sizes = flow->length->table;
     Size stride = size_multiply(track.inner, shape_product(sizes, from, track.axis + 1, from->rank));
     for (int axis = 0; axis < to->rank; axis++) {
         Size inner = size_divide_evenly(stride, shape_product(sizes, to, axis + 1, to->rank));
-        if (inner && size_divide_evenly(to->sizes[axis], size_multiply(inner, trace->length))) {
-            trace->tracks[op_result(op)->id] = (Track){axis, inner};
+        if (inner && size_divide_evenly(to->sizes[axis], size_multiply(inner, flow->length))) {
+            flow->tracks[op_result(op)->id] = (Track){axis, inner};
             return true;
         }
     }
     return false;
 }
 
-static bool follow_factor(Trace *trace, const Op *op, int leader) {
+static bool follow_factor(AxisFlow *flow, const Op *op, int leader) {
     const Value *led = op_operand(op, leader);
-    Track track = trace->tracks[led->id];
+    Track track = flow->tracks[led->id];
     int factor = op->type->factor ? op->type->factor(op, leader, track.axis) : FACTOR_NONE;
     if (factor == FACTOR_NONE || (works_on_heads(op) && track.axis == last_axis(led)))
         return false;
     for (int slot = 0; slot < op->operands.count; slot++) {
-        Track own = trace->tracks[op_operand(op, slot)->id];
+        Track own = flow->tracks[op_operand(op, slot)->id];
         int axis = op_axis_of_factor(op, slot, factor);
         if (own.axis != NO_AXIS && (own.axis != axis || own.inner != track.inner))
             return false;
         if (own.axis != axis)
-            note_binder(trace, op);
+            note_binder(flow, op);
     }
     int axis = op_axis_of_factor(op, SLOT_RESULT, factor);
     VEC_EACH (result, &op->results) {
         if (axis == NO_AXIS || (*result)->shape.sizes[axis] != led->shape.sizes[track.axis])
             return false;
-        trace->tracks[(*result)->id] = (Track){axis, track.inner};
+        flow->tracks[(*result)->id] = (Track){axis, track.inner};
     }
     return true;
 }
 
 // Queries that look at keys from elsewhere, such as learned ones, do not meet.
-static bool has_only_queries(const Trace *trace, const Op *op) {
+static bool has_only_queries(const AxisFlow *flow, const Op *op) {
     bool only = op->type == &op_attention && !op->attributes.flag &&
-                trace->tracks[op_operand(op, ATTENTION_Q)->id].axis == positions_axis(op, ATTENTION_Q);
+                flow->tracks[op_operand(op, ATTENTION_Q)->id].axis == positions_axis(op, ATTENTION_Q);
     for (int slot = ATTENTION_K; only && slot < op->operands.count; slot++)
-        only = !carries(trace, op_operand(op, slot));
+        only = !carries(flow, op_operand(op, slot));
     return only;
 }
 
-// A value that is only repeated along the traced axis, as keys from elsewhere are, is as good as one that
+// A value that is only repeated along the followed axis, as keys from elsewhere are, is as good as one that
 // follows it.
-static void follow_repetition(Trace *trace, const Op *op) {
+static void follow_repetition(AxisFlow *flow, const Op *op) {
     const Value *result = op_result(op);
-    int dim = trace->dim, mentions = 0, found = NO_AXIS;
+    int dim = flow->dim, mentions = 0, found = NO_AXIS;
     for (int axis = 0; axis < result->shape.rank; axis++) {
         mentions += size_mentions(result->shape.sizes[axis], dim);
-        found = dim >= 0 && result->shape.sizes[axis] == trace->length ? axis : found;
+        found = dim >= 0 && result->shape.sizes[axis] == flow->length ? axis : found;
     }
     if (mentions == 1 && found != NO_AXIS)
-        trace->tracks[result->id] = (Track){found, size_constant(trace->length->table, 1)};
+        flow->tracks[result->id] = (Track){found, size_constant(flow->length->table, 1)};
 }
 
-static bool follow(Trace *trace, const Op *op, bool is_positions) {
+static bool follow(AxisFlow *flow, const Op *op, bool is_positions) {
     int leader = -1;
     for (int slot = op->operands.count - 1; slot >= 0; slot--) {
-        if (carries(trace, op_operand(op, slot)))
+        if (carries(flow, op_operand(op, slot)))
             leader = slot;
-        else if (depends_on_length(trace, op_operand(op, slot)))
-            note_binder(trace, op);
+        else if (depends_on_length(flow, op_operand(op, slot)))
+            note_binder(flow, op);
     }
     if (leader < 0 && op->type == &op_broadcast)
-        follow_repetition(trace, op);
+        follow_repetition(flow, op);
     if (leader < 0)
         return true;
-    if (is_positions && trace_counts_positions(trace, op))
-        return follow_positions(trace, op);
-    if (has_only_queries(trace, op)) {
-        trace->tracks[op_result(op)->id] = trace->tracks[op_operand(op, ATTENTION_Q)->id];
+    if (is_positions && flow_counts_positions(flow, op))
+        return follow_positions(flow, op);
+    if (has_only_queries(flow, op)) {
+        flow->tracks[op_result(op)->id] = flow->tracks[op_operand(op, ATTENTION_Q)->id];
         return true;
     }
-    return op->type == &op_reshape ? follow_reshape(trace, op) : follow_factor(trace, op, leader);
+    return op->type == &op_reshape ? follow_reshape(flow, op) : follow_factor(flow, op, leader);
 }
 
-Trace trace_axis(const Graph *graph, const Value *input, int axis, bool is_positions) {
-    Trace trace = {input->shape.sizes[axis],
-                   size_as_dim(input->producer->attributes.declaration->shape.sizes[axis]),
-                   .tracks = NEW_ARRAY(graph->context, Track, graph->value_count)};
+AxisFlow follow_axis(const Graph *graph, const Value *input, int axis, bool is_positions) {
+    AxisFlow flow = {input->shape.sizes[axis],
+                     size_as_dim(input->producer->attributes.declaration->shape.sizes[axis]),
+                     .tracks = NEW_ARRAY(graph->context, Track, graph->value_count)};
     for (int i = 0; i < graph->value_count; i++)
-        trace.tracks[i] = NO_TRACK;
-    trace.tracks[input->id] = (Track){axis, graph_size(graph, 1)};
+        flow.tracks[i] = NO_TRACK;
+    flow.tracks[input->id] = (Track){axis, graph_size(graph, 1)};
     if (input->placement[MESH_TP].kind == PLACEMENT_SPLIT)
-        trace.mixer = input->producer;
-    for (int i = 0; i < graph->ops.count && !trace.mixer; i++)
-        if (!follow(&trace, graph->ops.items[i], is_positions))
-            trace.mixer = graph->ops.items[i];
-    return trace;
+        flow.mixer = input->producer;
+    for (int i = 0; i < graph->ops.count && !flow.mixer; i++)
+        if (!follow(&flow, graph->ops.items[i], is_positions))
+            flow.mixer = graph->ops.items[i];
+    return flow;
 }

@@ -45,7 +45,7 @@ static Values merge(Graph *graph, const Op *op, Value *const *operands, void *st
     return ((const Op *)*equal)->results;
 }
 
-Graph *pass_merge_equal(Graph *graph) {
+Graph *pass_common_subexpressions(Graph *graph) {
     Context *context = context_child(graph->context);
     Graph *merged =
         rewrite_graph(graph, graph->level, merge, &(Merger){{.context = context}, {.context = context}});

@@ -1,7 +1,7 @@
 // Looks ahead: a split that follows a layer gives its parts, and attention its heads.
 #include "passes/passes.h"
 
-static void pass_back(const Op *op, const Value *result, int result_axis, Wishes *wishes) {
+static void pass_back(const Op *op, const Value *result, int result_axis, CutHints *hints) {
     int factor = op->type->factor(op, SLOT_RESULT, result_axis);
     for (int slot = 0; factor != FACTOR_NONE && slot < op->operands.count; slot++) {
         const Value *operand = op_operand(op, slot);
@@ -9,22 +9,22 @@ static void pass_back(const Op *op, const Value *result, int result_axis, Wishes
             if (operand->shape.sizes[axis] != result->shape.sizes[result_axis] ||
                 op->type->factor(op, slot, axis) != factor)
                 continue;
-            wishes[operand->id].axes[axis] = wishes[result->id].axes[result_axis];
-            wishes[operand->id].for_heads[axis] = wishes[result->id].for_heads[result_axis];
+            hints[operand->id].axes[axis] = hints[result->id].axes[result_axis];
+            hints[operand->id].for_heads[axis] = hints[result->id].for_heads[result_axis];
         }
     }
 }
 
-Wishes *gather_wishes(const Graph *graph) {
-    Wishes *wishes = NEW_ARRAY(graph->context, Wishes, graph->value_count);
+CutHints *gather_cut_hints(const Graph *graph) {
+    CutHints *hints = NEW_ARRAY(graph->context, CutHints, graph->value_count);
     for (int i = graph->ops.count - 1; i >= 0; i--) {
         const Op *op = graph->ops.items[i];
         VEC_EACH (result, &op->results)
             for (int axis = 0; op->type->factor && axis < (*result)->shape.rank; axis++)
-                if (wishes[(*result)->id].axes[axis].count)
-                    pass_back(op, *result, axis, wishes);
-        if (op->type->wish)
-            op->type->wish(op, wishes);
+                if (hints[(*result)->id].axes[axis].count)
+                    pass_back(op, *result, axis, hints);
+        if (op->type->hint)
+            op->type->hint(op, hints);
     }
-    return wishes;
+    return hints;
 }

@@ -3,17 +3,17 @@
 
 #include "ops/build.h"
 
-// Stated parts, each in the units that the users wish for where those fit.
-static Cut cut_with_parts(Context *context, const Sizes *parts, const Cut *wish) {
+// Stated parts, each in the units that the users would like, where those fit.
+static Cut cut_with_parts(Context *context, const Sizes *parts, const Cut *hint) {
     Cut cut = {0};
     int next = 0;
     VEC_EACH (length, parts) {
         Cut run = {0};
-        while (next < wish->count && (run.count == 0 || cut_length(&run) != *length))
-            VEC_PUSH(context, &run, wish->items[next++]);
+        while (next < hint->count && (run.count == 0 || cut_length(&run) != *length))
+            VEC_PUSH(context, &run, hint->items[next++]);
         if (run.count == 0 || cut_length(&run) != *length) {
-            Size units = wish->count == 1 ? size_divide_evenly(*length, wish->items[0].unit) : NULL;
-            run = units ? cut_single(context, units, wish->items[0].unit) : cut_by_elements(*length);
+            Size units = hint->count == 1 ? size_divide_evenly(*length, hint->items[0].unit) : NULL;
+            run = units ? cut_single(context, units, hint->items[0].unit) : cut_by_elements(*length);
         }
         VEC_EACH (part, &run)
             VEC_PUSH(context, &cut, *part);
@@ -21,43 +21,43 @@ static Cut cut_with_parts(Context *context, const Sizes *parts, const Cut *wish)
     return cut;
 }
 
-static Placement wished_split(const Sharder *sharder, const Value *old, int axis) {
-    const Cut *wish = &sharder->wishes[old->id].axes[axis];
-    const Sizes *parts = &sharder->fates[old->id].stated_parts;
+static Placement hinted_split(const Sharder *sharder, const Value *old, int axis) {
+    const Cut *hint = &sharder->hints[old->id].axes[axis];
+    const Sizes *parts = &sharder->forms[old->id].stated_parts;
     if (parts->count)
-        return placement_split(axis, cut_with_parts(sharder->graph->context, parts, wish));
-    return placement_split(axis, wish->count ? *wish : cut_by_elements(old->shape.sizes[axis]));
+        return placement_split(axis, cut_with_parts(sharder->graph->context, parts, hint));
+    return placement_split(axis, hint->count ? *hint : cut_by_elements(old->shape.sizes[axis]));
 }
 
 static void place_stored(const Sharder *sharder, const Value *old, Placement placement) {
-    VEC_PUSH(sharder->graph->context, &sharder->fates[old->id].forms,
+    VEC_PUSH(sharder->graph->context, &sharder->forms[old->id].values,
              build_placed(sharder->graph, old, sharder->mesh_axis, placement));
 }
 
 // A row layer's weight and a column layer's bias take the cut of what they first meet.
 static void place_parameter(const Sharder *sharder, const Op *op, int slot) {
     const Value *old = op_operand(op, slot);
-    const Fate *fate = &sharder->fates[old->id];
+    const ValueForms *forms = &sharder->forms[old->id];
     const Placement *present = sharder_present(sharder, op);
     Signature signature;
-    for (int leader = 0; leader < op->operands.count && fate->stated_parts.count == 0; leader++) {
+    for (int leader = 0; leader < op->operands.count && forms->stated_parts.count == 0; leader++) {
         if (sharder_try_leader(sharder, op, present, leader, &signature) &&
             signature.operands[slot].kind == PLACEMENT_SPLIT &&
-            signature.operands[slot].axis == fate->pinned_axis) {
+            signature.operands[slot].axis == forms->pinned_axis) {
             place_stored(sharder, old, signature.operands[slot]);
             return;
         }
     }
-    place_stored(sharder, old, wished_split(sharder, old, fate->pinned_axis));
+    place_stored(sharder, old, hinted_split(sharder, old, forms->pinned_axis));
 }
 
 void shard_stored(const Sharder *sharder, const Op *op) {
     const Value *old = op_result(op);
-    const Fate *fate = &sharder->fates[old->id];
+    const ValueForms *forms = &sharder->forms[old->id];
     int axis = op->attributes.declaration->split_axis;
     if (op->type == &op_input && axis != NO_AXIS)
-        place_stored(sharder, old, wished_split(sharder, old, axis));
-    else if (!fate->pinned || fate->pinned_axis == NO_AXIS)
+        place_stored(sharder, old, hinted_split(sharder, old, axis));
+    else if (!forms->pinned || forms->pinned_axis == NO_AXIS)
         place_stored(sharder, old, REPLICATED);
 }
 
@@ -71,34 +71,34 @@ void shard_op(const Sharder *sharder, const Op *op) {
 static Placement output_placement(const Sharder *sharder, const Output *output) {
     if (output->split_axis == NO_AXIS)
         return REPLICATED;
-    const Placement *made = sharder_placement(sharder, sharder->fates[output->value->id].forms.items[0]);
+    const Placement *made = sharder_placement(sharder, sharder->forms[output->value->id].values.items[0]);
     if (made->kind == PLACEMENT_SPLIT && made->axis == output->split_axis)
         return *made;
-    return wished_split(sharder, output->value, output->split_axis);
+    return hinted_split(sharder, output->value, output->split_axis);
 }
 
 void shard_output(const Sharder *sharder, const Output *output) {
     sharder_output(sharder, *output, output_placement(sharder, output));
 }
 
-void shard_pin(const Layer *layer, Fate *weight, Fate *bias) {
+void shard_pin(const Layer *layer, ValueForms *weight, ValueForms *bias) {
     if (weight)
-        *weight = (Fate){
+        *weight = (ValueForms){
             .pinned = true, .pinned_axis = style_weight_axis(layer), .stated_parts = layer->style.parts};
     if (bias)
-        *bias = (Fate){.pinned = true, .pinned_axis = layer->style.kind == STYLE_COLUMN ? 0 : NO_AXIS};
+        *bias = (ValueForms){.pinned = true, .pinned_axis = layer->style.kind == STYLE_COLUMN ? 0 : NO_AXIS};
 }
 
 static void pin_layers(const Sharder *sharder, const Graph *old) {
-    Map fates = {.context = old->context};
+    Map forms = {.context = old->context};
     VEC_EACH (op, &old->ops)
         if ((*op)->type == &op_parameter)
-            *map_slot(&fates, &(*op)->attributes.declaration, sizeof(Declaration *)) =
-                &sharder->fates[op_result(*op)->id];
+            *map_slot(&forms, &(*op)->attributes.declaration, sizeof(Declaration *)) =
+                &sharder->forms[op_result(*op)->id];
     VEC_EACH (entry, &old->model->layers) {
         const Layer *layer = *entry;
-        shard_pin(layer, map_find(&fates, &layer->weight, sizeof layer->weight),
-                  map_find(&fates, &layer->bias, sizeof layer->bias));
+        shard_pin(layer, map_find(&forms, &layer->weight, sizeof layer->weight),
+                  map_find(&forms, &layer->bias, sizeof layer->bias));
     }
 }
 
@@ -111,8 +111,8 @@ Graph *pass_shard(Graph *old) {
         .graph = graph_create(old->model, LEVEL_SHARDED),
         .mesh_axis = MESH_TP,
         .ranks = old->model->mesh[MESH_TP],
-        .fates = NEW_ARRAY(old->context, Fate, old->value_count),
-        .wishes = gather_wishes(old),
+        .forms = NEW_ARRAY(old->context, ValueForms, old->value_count),
+        .hints = gather_cut_hints(old),
     };
     pin_layers(&sharder, old);
     VEC_EACH (op, &old->ops) {
@@ -125,7 +125,7 @@ Graph *pass_shard(Graph *old) {
         const Value *result = op_result(*op);
         if (!sharder_has_placed(&sharder, result))
             place_stored(&sharder, result,
-                         wished_split(&sharder, result, sharder.fates[result->id].pinned_axis));
+                         hinted_split(&sharder, result, sharder.forms[result->id].pinned_axis));
     }
     VEC_EACH (output, &old->outputs)
         shard_output(&sharder, output);

@@ -4,8 +4,8 @@
 
 #include "passes/shard/sharder.h"
 
-// Comes first. Either fate may be NULL.
-void shard_pin(const Layer *layer, Fate *weight, Fate *bias);
+// Comes first. Either of the forms may be NULL.
+void shard_pin(const Layer *layer, ValueForms *weight, ValueForms *bias);
 // Places an input or a parameter, unless its cut depends on its first use.
 void shard_stored(const Sharder *sharder, const Op *op);
 void shard_op(const Sharder *sharder, const Op *op);

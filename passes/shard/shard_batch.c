@@ -13,14 +13,14 @@ static Size batch_of(const Graph *graph) {
 // All of a rank's samples are on the device, so a micro-batch is a view of them.
 static void cut_stored(const Sharder *sharder, const Op *op) {
     Graph *graph = sharder->graph;
-    Values *forms = &sharder->fates[op_result(op)->id].forms;
+    Values *made = &sharder->forms[op_result(op)->id].values;
     Value *whole = op_result(graph_copy(graph, op, NULL));
     if (op->type == &op_input && whole->shape.rank > 0) {
         Placement split = placement_split(0, cut_by_elements(whole->shape.sizes[0]));
         if (sharder_can_split(sharder, whole, &split))
-            VEC_PUSH(graph->context, forms, sharder_add_collective(sharder, &op_c_split, whole, &split, op));
+            VEC_PUSH(graph->context, made, sharder_add_collective(sharder, &op_c_split, whole, &split, op));
     }
-    VEC_PUSH(graph->context, forms, whole);
+    VEC_PUSH(graph->context, made, whole);
 }
 
 static void report_whole_batches(const Graph *graph) {
@@ -44,7 +44,7 @@ Graph *pass_shard_batch(Graph *old, const Recipe *recipe) {
     if (!batch || size_is(batch, 1))
         return old;
     Sharder sharder = {graph_create(old->model, LEVEL_SHARDED), MESH_MICRO, old->model->mesh[MESH_MICRO],
-                       NEW_ARRAY(old->context, Fate, old->value_count), .batch = batch};
+                       NEW_ARRAY(old->context, ValueForms, old->value_count), .batch = batch};
     VEC_EACH (op, &old->ops)
         ((*op)->type->class == CLASS_STORED ? cut_stored : sharder_op)(&sharder, *op);
     VEC_EACH (output, &old->outputs)

@@ -21,7 +21,7 @@ static Placement input_placement(const Sharder *sharder, const Value *input) {
     return sharder_can_split(sharder, input, &split) ? split : REPLICATED;
 }
 
-// The first axis gathers without a copy, so another is taken only if it deals more evenly by this much.
+// The first axis gathers without a copy, so another is taken only if it distributes more evenly by this much.
 static const double EVENER = 1.05;
 
 static Placement parameter_placement(const Sharder *sharder, const Value *parameter) {
@@ -46,36 +46,36 @@ static void place_stored(const Sharder *sharder, const Value *old, DataSplits sp
     bool rests = splits.parameters && !old->producer->attributes.declaration->frozen;
     Placement placement = is_input ? (splits.inputs ? input_placement(sharder, old) : REPLICATED)
                                    : (rests ? parameter_placement(sharder, old) : REPLICATED);
-    Fate *fate = &sharder->fates[old->id];
-    fate->at_rest = !is_input && placement.kind == PLACEMENT_SPLIT;
-    VEC_PUSH(sharder->graph->context, &fate->forms, build_placed(sharder->graph, old, MESH_DP, placement));
+    ValueForms *forms = &sharder->forms[old->id];
+    forms->at_rest = !is_input && placement.kind == PLACEMENT_SPLIT;
+    VEC_PUSH(sharder->graph->context, &forms->values, build_placed(sharder->graph, old, MESH_DP, placement));
 }
 
 // Fanning a parameter out before it is gathered leaves only a piece of its gradient to be summed.
 static bool keep_at_rest(const Sharder *sharder, const Op *op) {
-    const Fate *source = op->type == &op_c_identity ? &sharder->fates[op_operand(op, 0)->id] : NULL;
+    const ValueForms *source = op->type == &op_c_identity ? &sharder->forms[op_operand(op, 0)->id] : NULL;
     if (!source || !source->at_rest)
         return false;
-    Fate *fate = &sharder->fates[op_result(op)->id];
-    fate->at_rest = true;
+    ValueForms *forms = &sharder->forms[op_result(op)->id];
+    forms->at_rest = true;
     graph_locate_beside(sharder->graph, op);
-    VEC_PUSH(sharder->graph->context, &fate->forms,
-             EMIT(sharder->graph, op->type, op->attributes, source->forms.items[0]));
+    VEC_PUSH(sharder->graph->context, &forms->values,
+             EMIT(sharder->graph, op->type, op->attributes, source->values.items[0]));
     return true;
 }
 
 // The host puts the pieces of an output together, which spares a gather. A loss is whole on every rank.
 static Placement output_placement(const Sharder *sharder, const Value *old) {
-    const Fate *fate = &sharder->fates[old->id];
+    const ValueForms *forms = &sharder->forms[old->id];
     bool is_single = size_is(shape_elements(sharder->graph->model->sizes, &old->shape), 1);
-    return fate->at_rest || is_single ? REPLICATED : *sharder_placement(sharder, fate->forms.items[0]);
+    return forms->at_rest || is_single ? REPLICATED : *sharder_placement(sharder, forms->values.items[0]);
 }
 
 static Graph *shard_data(Graph *old, DataSplits splits) {
     if (old->model->mesh[MESH_DP] == 1)
         return old;
     Sharder sharder = {graph_create(old->model, LEVEL_SHARDED), MESH_DP, old->model->mesh[MESH_DP],
-                       .fates = NEW_ARRAY(old->context, Fate, old->value_count)};
+                       .forms = NEW_ARRAY(old->context, ValueForms, old->value_count)};
     VEC_EACH (op, &old->ops) {
         if ((*op)->type->class == CLASS_STORED)
             place_stored(&sharder, op_result(*op), splits);
@@ -103,7 +103,7 @@ static const Op *find_mixer(const Graph *graph) {
     return NULL;
 }
 
-// Texts are dealt out only if each rank can extend its own alone.
+// Texts are distributed only if each rank can extend its own alone.
 static Graph *shard_texts(Graph *old, DataSplits splits) {
     Graph *graph = shard_data(old, splits);
     const Op *mixer = find_mixer(graph);

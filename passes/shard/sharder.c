@@ -4,8 +4,8 @@ const Placement *sharder_placement(const Sharder *sharder, const Value *value) {
     return &value->placement[sharder->mesh_axis];
 }
 
-static Value *find_form(const Sharder *sharder, const Fate *fate, const Placement *wanted) {
-    VEC_EACH (form, &fate->forms)
+static Value *find_form(const Sharder *sharder, const ValueForms *forms, const Placement *wanted) {
+    VEC_EACH (form, &forms->values)
         if (placement_equal(sharder_placement(sharder, *form), wanted, sharder->ranks))
             return *form;
     return NULL;
@@ -18,39 +18,39 @@ Value *sharder_add_collective(const Sharder *sharder, const OpType *type, Value 
     return EMIT(graph, type, ATTRIBUTES(.mesh_axis = sharder->mesh_axis, .split = split), value);
 }
 
-static Value *convert(const Sharder *sharder, Fate *fate, const Placement *wanted, const Op *user) {
-    Value *made = fate->forms.items[0];
+static Value *convert(const Sharder *sharder, ValueForms *forms, const Placement *wanted, const Op *user) {
+    Value *made = forms->values.items[0];
     const Op *maker = made->producer;
-    Value *form = find_form(sharder, fate, wanted);
+    Value *form = find_form(sharder, forms, wanted);
     if (form)
         return form;
     if (wanted->kind == PLACEMENT_REPLICATED) {
         form = sharder_add_collective(sharder, &op_c_concat, made, sharder_placement(sharder, made),
-                                      fate->at_rest ? user : maker);
+                                      forms->at_rest ? user : maker);
     } else if (wanted->kind == PLACEMENT_SPLIT) {
-        form = sharder_add_collective(sharder, &op_c_split, convert(sharder, fate, &REPLICATED, user), wanted,
-                                      user);
+        form = sharder_add_collective(sharder, &op_c_split, convert(sharder, forms, &REPLICATED, user),
+                                      wanted, user);
     } else {
-        Value *whole = find_form(sharder, fate, &REPLICATED);
+        Value *whole = find_form(sharder, forms, &REPLICATED);
         if (whole && !whole->differentiable)
             return whole;
         form = whole ? sharder_add_collective(sharder, &op_c_identity, whole, NULL, user)
                      : sharder_add_collective(sharder, &op_c_allgather, made,
                                               sharder_placement(sharder, made), user);
     }
-    VEC_PUSH(sharder->graph->context, &fate->forms, form);
+    VEC_PUSH(sharder->graph->context, &forms->values, form);
     return form;
 }
 
 bool sharder_has_placed(const Sharder *sharder, const Value *old) {
-    return sharder->fates[old->id].forms.count > 0;
+    return sharder->forms[old->id].values.count > 0;
 }
 
 Placement *sharder_present(const Sharder *sharder, const Op *op) {
     Placement *present = NEW_ARRAY(sharder->graph->context, Placement, op->operands.count);
     for (int i = 0; i < op->operands.count; i++)
-        if (sharder_has_placed(sharder, op_operand(op, i)) && !sharder->fates[op_operand(op, i)->id].at_rest)
-            present[i] = *sharder_placement(sharder, sharder->fates[op_operand(op, i)->id].forms.items[0]);
+        if (sharder_has_placed(sharder, op_operand(op, i)) && !sharder->forms[op_operand(op, i)->id].at_rest)
+            present[i] = *sharder_placement(sharder, sharder->forms[op_operand(op, i)->id].values.items[0]);
     return present;
 }
 
@@ -62,7 +62,7 @@ bool sharder_try_leader(const Sharder *sharder, const Op *op, const Placement *p
 
 static bool respects_pins(const Sharder *sharder, const Op *op, const Signature *signature) {
     for (int i = 0; i < op->operands.count; i++)
-        if (sharder->fates[op_operand(op, i)->id].pinned && signature->operands[i].kind == PLACEMENT_SPLIT &&
+        if (sharder->forms[op_operand(op, i)->id].pinned && signature->operands[i].kind == PLACEMENT_SPLIT &&
             !placement_equal(&signature->operands[i], &signature->present[i], sharder->ranks))
             return false;
     return true;
@@ -97,7 +97,7 @@ static bool choose_signature(const Sharder *sharder, const Op *op, Signature *si
     const Placement *present = sharder_present(sharder, op);
     for (int pinned = 1; pinned >= 0; pinned--)
         for (int leader = 0; leader < op->operands.count; leader++)
-            if (sharder->fates[op_operand(op, leader)->id].pinned == pinned &&
+            if (sharder->forms[op_operand(op, leader)->id].pinned == pinned &&
                 sharder_try_leader(sharder, op, present, leader, signature) &&
                 is_allowed(sharder, op, signature))
                 return true;
@@ -135,7 +135,7 @@ void sharder_op(const Sharder *sharder, const Op *op) {
     bool split = choose_signature(sharder, op, &signature);
     Value **operands = NEW_ARRAY(graph->context, Value *, op->operands.count);
     for (int i = 0; i < op->operands.count; i++)
-        operands[i] = convert(sharder, &sharder->fates[op_operand(op, i)->id],
+        operands[i] = convert(sharder, &sharder->forms[op_operand(op, i)->id],
                               split ? &signature.operands[i] : &REPLICATED, op);
     graph_locate_beside(graph, op);
     const Op *local = split && op->type->localize ? op->type->localize(graph, op, &signature, operands)
@@ -144,13 +144,13 @@ void sharder_op(const Sharder *sharder, const Op *op) {
         Placement *placement = memcpy(local->results.items[i]->placement, op->results.items[i]->placement,
                                       sizeof(Placement[PLACEMENT_AXES]));
         placement[sharder->mesh_axis] = split ? signature.results[i] : REPLICATED;
-        VEC_PUSH(graph->context, &sharder->fates[op->results.items[i]->id].forms,
+        VEC_PUSH(graph->context, &sharder->forms[op->results.items[i]->id].values,
                  completed(sharder, op, local->results.items[i]));
     }
 }
 
 void sharder_output(const Sharder *sharder, Output output, Placement wanted) {
-    output.value = convert(sharder, &sharder->fates[output.value->id], &wanted, output.value->producer);
+    output.value = convert(sharder, &sharder->forms[output.value->id], &wanted, output.value->producer);
     output.placement[sharder->mesh_axis] = wanted;
     VEC_PUSH(sharder->graph->context, &sharder->graph->outputs, output);
 }

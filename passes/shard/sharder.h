@@ -9,20 +9,20 @@
 
 // What became of a value of the old graph.
 typedef struct {
-    Values forms; // the first as it was made, then its conversions; none for a parameter not yet placed
+    Values values; // the first as it was made, then its conversions; none for a parameter not yet placed
     // A layer's parameter is stored as its style says, and never converted to another split.
     bool pinned;
     int pinned_axis;
     Sizes stated_parts;
     bool at_rest; // it is split only to save memory, and its users take it whole
-} Fate;
+} ValueForms;
 
 typedef struct {
     Graph *graph;
     MeshAxis mesh_axis;
     int ranks;
-    Fate *fates;
-    const Wishes *wishes;
+    ValueForms *forms;
+    const CutHints *hints;
     Size batch; // a rank's, when cutting micro-batches
 } Sharder;
 

@@ -34,9 +34,9 @@ static int64_t held_bytes(const MemoryPlan *plan, int buffer) {
     return roundup(plan->bytes[buffer], BUFFER_ALIGNMENT);
 }
 
-// Under ZeRO's stage 1 these are larger than what they are scattered into.
+// Under ZeRO's segment 1 these are larger than what they are scattered into.
 static bool is_running_total(const Executable *executable, const Buffer *buffer) {
-    const Stage *last = &executable->stages.items[executable->stages.count - 1];
+    const Segment *last = &executable->segments.items[executable->segments.count - 1];
     return executable->recipe.accumulates && buffer->first_step >= 0 &&
            buffer->first_step < last->first_step && buffer->last_step >= last->first_step;
 }

@@ -11,7 +11,7 @@ typedef struct {
     double flops; // of a matmul, or as many as take the time of the step's arithmetic
     double bytes;
     double updated_bytes; // those of them that are both read and written
-    Items items;          // as the CPU deals them to threads
+    Items items;          // as the CPU distributes them to threads
     bool is_packed;       // by the CPU, which is no faster from the cache
 } Work;
 

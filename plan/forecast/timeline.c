@@ -32,13 +32,13 @@ static const int64_t *sizes_of(Context *context, const Evaluation *evaluation, c
     return sizes;
 }
 
-// Nothing is under way when a stage ends, so equal rounds take equal time.
-static void walk_stage(Walk *walk, const Evaluation *evaluation, const Stage *stage, int rounds) {
+// Nothing is under way when a segment ends, so equal rounds take equal time.
+static void walk_segment(Walk *walk, const Evaluation *evaluation, const Segment *segment, int rounds) {
     const Executable *executable = evaluation->executable;
     Context *work = context_child(walk->context);
     double *ready = NEW_ARRAY(work, double, executable->steps.count + 1); // by step: when it may start
     double now = 0, stream_free = 0, compute = 0, communication = 0;
-    for (int i = stage->first_step; i < stage->end_step; i++) {
+    for (int i = segment->first_step; i < segment->end_step; i++) {
         const Step *step = &executable->steps.items[i];
         const int64_t *sizes = sizes_of(work, evaluation, step);
         double seconds = step_seconds(evaluation, walk->share, step, sizes);
@@ -63,9 +63,9 @@ static void walk_stage(Walk *walk, const Evaluation *evaluation, const Stage *st
     context_destroy(work);
 }
 
-static bool is_executed(const Executable *executable, const Stage *stage) {
-    return stage->routine == ROUTINE_CHECK ? executable_checks_computed_ids(executable)
-                                           : stage->routine != ROUTINE_EVALUATE;
+static bool is_executed(const Executable *executable, const Segment *segment) {
+    return segment->routine == ROUTINE_CHECK ? executable_checks_computed_ids(executable)
+                                             : segment->routine != ROUTINE_EVALUATE;
 }
 
 void forecast_timeline(Context *context, const Evaluation *evaluation, Share share, RankForecast *forecast) {
@@ -73,12 +73,12 @@ void forecast_timeline(Context *context, const Evaluation *evaluation, Share sha
     int rounds = evaluation->batching.micro_batches, longer = longer_micro_batches(evaluation);
     Evaluation last = evaluate_micro_batch(context, evaluation, rounds - 1);
     forecast->seconds.compute = WAKINGS * share.machine->cpu.wake_seconds;
-    VEC_EACH (stage, &evaluation->executable->stages) {
-        if (!is_executed(evaluation->executable, stage))
+    VEC_EACH (segment, &evaluation->executable->segments) {
+        if (!is_executed(evaluation->executable, segment))
             continue;
-        if (!stage->repeated || longer)
-            walk_stage(&walk, evaluation, stage, stage->repeated ? longer : 1);
-        if (stage->repeated)
-            walk_stage(&walk, &last, stage, rounds - longer);
+        if (!segment->repeated || longer)
+            walk_segment(&walk, evaluation, segment, segment->repeated ? longer : 1);
+        if (segment->repeated)
+            walk_segment(&walk, &last, segment, rounds - longer);
     }
 }

@@ -75,7 +75,7 @@ static const Executable *make_executable(Context *context, const CommBench *benc
     Buffer buffer = {add_constant(context, made, largest), .first_step = -1, .last_step = made->steps.count};
     for (int i = 0; i < BUFFERS; i++)
         VEC_PUSH(context, &made->buffers, buffer);
-    VEC_PUSH(context, &made->stages, ((Stage){ROUTINE_RUN, .end_step = made->steps.count}));
+    VEC_PUSH(context, &made->segments, ((Segment){ROUTINE_RUN, .end_step = made->steps.count}));
     return made;
 }
 

@@ -16,21 +16,21 @@ bool is_weight(const Value *value) {
     return op->type == &op_parameter;
 }
 
-static double length_of(const Situation *situation, const Value *value, int axis) {
-    return size_estimate(value->shape.sizes[axis < 0 ? value->shape.rank + axis : axis], situation->dims);
+static double length_of(const CostContext *costing, const Value *value, int axis) {
+    return size_estimate(value->shape.sizes[axis < 0 ? value->shape.rank + axis : axis], costing->dims);
 }
 
-static double elements_of(const Situation *situation, const Value *value) {
-    double elements = situation->batch_share == 1 || is_weight(value) ? 1 : situation->batch_share;
+static double elements_of(const CostContext *costing, const Value *value) {
+    double elements = costing->batch_share == 1 || is_weight(value) ? 1 : costing->batch_share;
     for (int axis = 0; axis < value->shape.rank; axis++)
-        elements *= length_of(situation, value, axis);
+        elements *= length_of(costing, value, axis);
     return elements;
 }
 
-double value_bytes(const Situation *situation, const Value *value, bool narrow) {
-    bool is_stored_narrow = narrow && situation->machine->is_gpu && dtype_is_float(value->dtype);
-    return elements_of(situation, value) *
-           dtype_bytes(is_stored_narrow ? situation->recipe.precision : value->dtype);
+double value_bytes(const CostContext *costing, const Value *value, bool narrow) {
+    bool is_stored_narrow = narrow && costing->machine->is_gpu && dtype_is_float(value->dtype);
+    return elements_of(costing, value) *
+           dtype_bytes(is_stored_narrow ? costing->recipe.precision : value->dtype);
 }
 
 static bool is_product(const Op *op) {
@@ -38,9 +38,9 @@ static bool is_product(const Op *op) {
 }
 
 // Products take and give 16 bits. A norm reads a sum of those, which is not rounded.
-bool keeps_narrow(const Situation *situation, const Op *op) {
-    return situation->machine->is_gpu && situation->recipe.precision != DTYPE_F32 &&
-           op->type != &op_layer_norm && op->type != &op_rms_norm;
+bool keeps_narrow(const CostContext *costing, const Op *op) {
+    return costing->machine->is_gpu && costing->recipe.precision != DTYPE_F32 && op->type != &op_layer_norm &&
+           op->type != &op_rms_norm;
 }
 
 static bool is_embedding(const Op *op) {
@@ -68,32 +68,32 @@ static bool gradient_reads(const Op *op, int slot) {
     return !is_bilinear || op_operand(op, 1 - slot)->differentiable;
 }
 
-static bool is_gathered_again(const Situation *situation, const Op *op) {
-    return op->type == &op_c_allgather && situation->strategy.sequence_parallel;
+static bool is_gathered_again(const CostContext *costing, const Op *op) {
+    return op->type == &op_c_allgather && costing->strategy.sequence_parallel;
 }
 
-const Value *kept_for(const Situation *situation, const Op *op, int slot) {
-    bool is_cached = situation->recipe.generates && !situation->recipe.recomputes &&
-                     op->type == &op_attention && (slot == ATTENTION_K || slot == ATTENTION_V);
+const Value *kept_for(const CostContext *costing, const Op *op, int slot) {
+    bool is_cached = costing->recipe.generates && !costing->recipe.recomputes && op->type == &op_attention &&
+                     (slot == ATTENTION_K || slot == ATTENTION_V);
     if (!is_cached &&
-        !(situation_differentiates(situation) && op_result(op)->differentiable && gradient_reads(op, slot)))
+        !(costing_differentiates(costing) && op_result(op)->differentiable && gradient_reads(op, slot)))
         return NULL;
     const Value *value = slot == SLOT_RESULT ? op_result(op) : op_operand(op, slot);
     if (value->producer->type == &op_c_identity ||
-        (!is_cached && is_gathered_again(situation, value->producer)))
+        (!is_cached && is_gathered_again(costing, value->producer)))
         value = op_operand(value->producer, 0);
     return is_weight(value) ? NULL : value;
 }
 
 double largest_block_share(const Graph *graph, const int64_t *dims) {
-    Situation situation = {.dims = dims, .batch_share = 1};
+    CostContext costing = {.dims = dims, .batch_share = 1};
     const Site *block = NULL;
     double current = 0, largest = 0, total = 0;
     VEC_EACH (op, &graph->ops) {
         const Site *call = (*op)->type->class == CLASS_STORED ? NULL : block_call(*op);
         if (!call)
             continue;
-        double elements = elements_of(&situation, op_result(*op));
+        double elements = elements_of(&costing, op_result(*op));
         current = (call == block ? current : 0) + elements;
         largest = fmax(largest, current);
         total += elements;
@@ -103,47 +103,47 @@ double largest_block_share(const Graph *graph, const int64_t *dims) {
 }
 
 // Of a collective of that type on the tensors of `op`, which may be its transpose.
-static double collective_seconds(const Situation *situation, const Op *op, const OpType *type) {
+static double collective_seconds(const CostContext *costing, const Op *op, const OpType *type) {
     if (type->from == PLACEMENT_REPLICATED)
         return 0;
     // What is gathered for a product is rounded first.
     bool narrow = op->type == &op_c_allgather && type == op->type;
-    double whole = fmax(value_bytes(situation, op_operand(op, 0), narrow),
-                        value_bytes(situation, op_result(op), narrow));
+    double whole =
+        fmax(value_bytes(costing, op_operand(op, 0), narrow), value_bytes(costing, op_result(op), narrow));
     bool has_pieces = type->from == PLACEMENT_SPLIT || type->to == PLACEMENT_SPLIT;
     double seconds =
-        machine_ring_seconds(situation->machine, situation->mesh, MESH_TP, has_pieces ? 1 : 2, whole);
+        machine_ring_seconds(costing->machine, costing->mesh, MESH_TP, has_pieces ? 1 : 2, whole);
     // Pieces of a later axis are interleaved, and take a copy to sort.
     bool is_sorted = has_pieces && op->attributes.split->axis > 0;
-    return seconds + (is_sorted ? machine_op_seconds(situation->machine, DTYPE_F32, 0, 2 * whole) : 0);
+    return seconds + (is_sorted ? machine_op_seconds(costing->machine, DTYPE_F32, 0, 2 * whole) : 0);
 }
 
-static Usage collective_usage(const Situation *situation, const Op *op) {
-    Usage usage = {.forward_seconds = collective_seconds(situation, op, op->type)};
-    if (situation_differentiates(situation) && op_result(op)->differentiable)
-        usage.backward_seconds = collective_seconds(situation, op, op->type->gradient) +
-                                 (is_gathered_again(situation, op) ? usage.forward_seconds : 0);
+static Usage collective_usage(const CostContext *costing, const Op *op) {
+    Usage usage = {.forward_seconds = collective_seconds(costing, op, op->type)};
+    if (costing_differentiates(costing) && op_result(op)->differentiable)
+        usage.backward_seconds = collective_seconds(costing, op, op->type->gradient) +
+                                 (is_gathered_again(costing, op) ? usage.forward_seconds : 0);
     usage.link_seconds = usage.forward_seconds + usage.backward_seconds;
     usage.hideable_seconds = op->type->to == PLACEMENT_FANNED_OUT ? usage.backward_seconds : 0;
     return usage;
 }
 
-static double operand_bytes(const Situation *situation, const Op *op, bool with_weights) {
+static double operand_bytes(const CostContext *costing, const Op *op, bool with_weights) {
     double bytes = 0;
     VEC_EACH (operand, &op->operands)
         if (with_weights || !is_weight(*operand))
-            bytes += value_bytes(situation, *operand, with_weights && is_product(op));
+            bytes += value_bytes(costing, *operand, with_weights && is_product(op));
     return bytes;
 }
 
 // As many of a matmul's as take the same time.
-static double product_flops(const Situation *situation, const Op *op) {
-    double results = elements_of(situation, op_result(op));
+static double product_flops(const CostContext *costing, const Op *op) {
+    double results = elements_of(costing, op_result(op));
     if (op->type == &op_matmul)
-        return 2 * results * length_of(situation, op_operand(op, 0), -1);
-    double pairs = (elements_of(situation, op_operand(op, ATTENTION_Q)) + results) *
-                   length_of(situation, op_operand(op, ATTENTION_K), -2);
-    return (op->attributes.flag ? pairs : 2 * pairs) / situation->machine->attention_efficiency;
+        return 2 * results * length_of(costing, op_operand(op, 0), -1);
+    double pairs = (elements_of(costing, op_operand(op, ATTENTION_Q)) + results) *
+                   length_of(costing, op_operand(op, ATTENTION_K), -2);
+    return (op->attributes.flag ? pairs : 2 * pairs) / costing->machine->attention_efficiency;
 }
 
 // Cheap ops join a neighbour's kernel, which reads and writes a value of their size anyway.
@@ -151,11 +151,11 @@ static bool is_fused(const Op *op) {
     return (op->type->class == CLASS_ELEMENTWISE && !is_function(op)) || op->type == &op_dropout;
 }
 
-static Work forward_work(const Situation *situation, const Op *op) {
-    double read = operand_bytes(situation, op, true), written = value_bytes(situation, op_result(op), false);
+static Work forward_work(const CostContext *costing, const Op *op) {
+    double read = operand_bytes(costing, op, true), written = value_bytes(costing, op_result(op), false);
     if (is_fused(op))
         return (Work){0, fmax(read - written, 0)};
-    return (Work){is_product(op) ? product_flops(situation, op) : 0,
+    return (Work){is_product(op) ? product_flops(costing, op) : 0,
                   (is_embedding(op) ? written : read) + written};
 }
 
@@ -168,50 +168,50 @@ static double backward_effort(const Op *op) {
     return !is_fused(op) ? 1.5 : is_linear(op) ? 0 : 2;
 }
 
-static Usage kernel_usage(const Situation *situation, const Op *op) {
-    const Machine *machine = situation->machine;
-    Work work = forward_work(situation, op);
+static Usage kernel_usage(const CostContext *costing, const Op *op) {
+    const Machine *machine = costing->machine;
+    Work work = forward_work(costing, op);
     Usage usage = {.forward_seconds = is_fused(op) ? work.bytes / machine->memory_bandwidth
-                                                   : machine_op_seconds(machine, situation->recipe.precision,
+                                                   : machine_op_seconds(machine, costing->recipe.precision,
                                                                         work.flops, work.bytes)};
-    if (situation_differentiates(situation) && op_result(op)->differentiable) {
+    if (costing_differentiates(costing) && op_result(op)->differentiable) {
         usage.backward_seconds = backward_effort(op) * usage.forward_seconds;
         // The gradient of a table starts as zeros.
         if (is_embedding(op))
             usage.backward_seconds +=
-                value_bytes(situation, op_operand(op, 1), false) / machine->memory_bandwidth;
+                value_bytes(costing, op_operand(op, 1), false) / machine->memory_bandwidth;
     }
     // It exchanges a maximum, and then two sums.
     if (op->type == &op_c_cross_entropy)
         for (int numbers = 1; numbers <= 2; numbers++)
-            usage.link_seconds += machine_ring_seconds(
-                machine, situation->mesh, MESH_TP, 2, numbers * value_bytes(situation, op_result(op), false));
+            usage.link_seconds += machine_ring_seconds(machine, costing->mesh, MESH_TP, 2,
+                                                       numbers * value_bytes(costing, op_result(op), false));
     usage.forward_seconds += usage.link_seconds;
     return usage;
 }
 
-static Usage stored_usage(const Situation *situation, const Op *op) {
+static Usage stored_usage(const CostContext *costing, const Op *op) {
     if (op->type == &op_input)
-        return (Usage){.input_bytes = value_bytes(situation, op_result(op), false)};
+        return (Usage){.input_bytes = value_bytes(costing, op_result(op), false)};
     bool is_matrix = op_result(op)->shape.rank >= 2;
-    double bytes = value_bytes(situation, op_result(op), is_matrix && situation->recipe.generates);
+    double bytes = value_bytes(costing, op_result(op), is_matrix && costing->recipe.generates);
     const Packing *packing = op->attributes.declaration->packing;
-    bytes = packing ? elements_of(situation, op_result(op)) * packing->bits / 8 : bytes;
+    bytes = packing ? elements_of(costing, op_result(op)) * packing->bits / 8 : bytes;
     return (Usage){.matrices = is_matrix, .parameter_bytes = bytes, .largest_parameter_bytes = bytes};
 }
 
-Usage op_usage(const Situation *situation, const Op *op, bool in_block) {
+Usage op_usage(const CostContext *costing, const Op *op, bool in_block) {
     OpClass class = op->type->class;
     if (class == CLASS_STORED)
-        return stored_usage(situation, op);
+        return stored_usage(costing, op);
     if (class == CLASS_GENERATED || class == CLASS_VIEW)
         return (Usage){0};
-    Usage usage = class == CLASS_COLLECTIVE ? collective_usage(situation, op) : kernel_usage(situation, op);
+    Usage usage = class == CLASS_COLLECTIVE ? collective_usage(costing, op) : kernel_usage(costing, op);
     usage.block_seconds = in_block ? usage.forward_seconds : 0;
     // The op's tensors, or their gradients.
     if (!is_fused(op) && op->type != &op_c_identity && !is_weight(op_result(op)))
         usage.transient_bytes =
-            operand_bytes(situation, op, false) + value_bytes(situation, op_result(op), false);
+            operand_bytes(costing, op, false) + value_bytes(costing, op_result(op), false);
     return usage;
 }
 

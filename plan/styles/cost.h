@@ -17,7 +17,7 @@ typedef struct {
     int micro_batches;
     double block_share; // of what all blocks keep for the backward pass, the part that the largest keeps
     double byte_price;  // in seconds, which a cost includes and an estimate does not
-} Situation;
+} CostContext;
 
 // Of one micro-batch. The largest and the transient bytes are maxima over ops, and the rest are sums.
 typedef struct {
@@ -42,27 +42,27 @@ typedef struct {
     double seconds, bytes;
 } Estimate;
 
-static inline bool situation_differentiates(const Situation *situation) {
-    return situation->recipe.trains || situation->recipe.gradient != GRADIENT_NONE;
+static inline bool costing_differentiates(const CostContext *costing) {
+    return costing->recipe.trains || costing->recipe.gradient != GRADIENT_NONE;
 }
 
 // Whether it is a parameter, perhaps converted or viewed.
 bool is_weight(const Value *value);
 // `narrow`: as an operand of a product.
-double value_bytes(const Situation *situation, const Value *value, bool narrow);
+double value_bytes(const CostContext *costing, const Value *value, bool narrow);
 // Whether what the op keeps is stored in 16 bits.
-bool keeps_narrow(const Situation *situation, const Op *op);
+bool keeps_narrow(const CostContext *costing, const Op *op);
 // What must outlast the forward pass because of an operand of the op, or its result. NULL if nothing.
-const Value *kept_for(const Situation *situation, const Op *op, int slot);
+const Value *kept_for(const CostContext *costing, const Op *op, int slot);
 
-// Of a logical graph: the situation's `block_share`.
+// Of a logical graph: the costing's `block_share`.
 double largest_block_share(const Graph *graph, const int64_t *dims);
 // All but what is kept, which several ops may share.
-Usage op_usage(const Situation *situation, const Op *op, bool in_block);
+Usage op_usage(const CostContext *costing, const Op *op, bool in_block);
 void usage_add(Usage *total, const Usage *usage, double times);
 
-Cost usage_cost(const Situation *situation, const Usage *usage);
+Cost usage_cost(const CostContext *costing, const Usage *usage);
 // Of a whole step or run.
-Estimate usage_estimate(const Situation *situation, const Usage *usage);
+Estimate usage_estimate(const CostContext *costing, const Usage *usage);
 
 #endif

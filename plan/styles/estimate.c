@@ -18,88 +18,88 @@ typedef struct {
     double publications; // of updated weights
 } Rounds;
 
-static double share_from_stage(const Situation *situation, int stage) {
-    bool applies = situation->recipe.trains || situation->strategy.zero == 3;
-    return applies && situation->strategy.zero >= stage ? 1.0 / situation->mesh[MESH_DP] : 1;
+static double share_from_stage(const CostContext *costing, int stage) {
+    bool applies = costing->recipe.trains || costing->strategy.zero == 3;
+    return applies && costing->strategy.zero >= stage ? 1.0 / costing->mesh[MESH_DP] : 1;
 }
 
-static bool accumulates(const Situation *situation) {
-    return situation->micro_batches > 1;
+static bool accumulates(const CostContext *costing) {
+    return costing->micro_batches > 1;
 }
 
-static bool recomputes(const Situation *situation) {
-    return situation->recipe.trains && situation->recipe.recomputes;
+static bool recomputes(const CostContext *costing) {
+    return costing->recipe.trains && costing->recipe.recomputes;
 }
 
-static Copies copies_of(const Situation *situation) {
-    bool has_moments = situation->recipe.trains && situation->recipe.optimizer != OPTIMIZER_SGD;
+static Copies copies_of(const CostContext *costing) {
+    bool has_moments = costing->recipe.trains && costing->recipe.optimizer != OPTIMIZER_SGD;
     return (Copies){
-        share_from_stage(situation, 3),
-        has_moments ? 2 * share_from_stage(situation, 1) : 0,
-        situation_differentiates(situation) ? share_from_stage(situation, accumulates(situation) ? 2 : 1) : 0,
+        share_from_stage(costing, 3),
+        has_moments ? 2 * share_from_stage(costing, 1) : 0,
+        costing_differentiates(costing) ? share_from_stage(costing, accumulates(costing) ? 2 : 1) : 0,
     };
 }
 
-static Rounds rounds_of(const Situation *situation) {
-    int zero = situation->strategy.zero, passes = situation_differentiates(situation) ? 2 : 1;
-    if (situation->mesh[MESH_DP] == 1)
+static Rounds rounds_of(const CostContext *costing) {
+    int zero = costing->strategy.zero, passes = costing_differentiates(costing) ? 2 : 1;
+    if (costing->mesh[MESH_DP] == 1)
         return (Rounds){0};
-    bool is_scattered = share_from_stage(situation, 1) < 1;
+    bool is_scattered = share_from_stage(costing, 1) < 1;
     return (Rounds){
-        zero == 3 ? passes * situation->micro_batches : 0,
+        zero == 3 ? passes * costing->micro_batches : 0,
         passes == 1     ? 0
         : !is_scattered ? 2
         : zero == 1     ? 1
-                        : situation->micro_batches,
+                        : costing->micro_batches,
         is_scattered && zero < 3,
     };
 }
 
-static double round_seconds(const Situation *situation, double bytes) {
-    return machine_ring_seconds(situation->machine, situation->mesh, MESH_DP, 1, bytes);
+static double round_seconds(const CostContext *costing, double bytes) {
+    return machine_ring_seconds(costing->machine, costing->mesh, MESH_DP, 1, bytes);
 }
 
-static double pass_seconds(const Situation *situation, const Usage *usage) {
+static double pass_seconds(const CostContext *costing, const Usage *usage) {
     return usage->forward_seconds + usage->backward_seconds +
-           (recomputes(situation) ? usage->block_seconds : 0);
+           (recomputes(costing) ? usage->block_seconds : 0);
 }
 
 // The passes of all micro-batches, the running totals and the update.
-static double local_seconds(const Situation *situation, const Usage *usage) {
-    Copies copies = copies_of(situation);
+static double local_seconds(const CostContext *costing, const Usage *usage) {
+    Copies copies = copies_of(costing);
     // The gradient is read for its norm and again for the update; a weight and a moment are read and written.
-    double traffic = situation->recipe.trains ? 4 * share_from_stage(situation, 1) + 2 * copies.moments : 0;
-    if (accumulates(situation))
-        traffic += 3 * situation->micro_batches * copies.gradients;
-    return situation->micro_batches * pass_seconds(situation, usage) +
-           traffic * usage->parameter_bytes / situation->machine->memory_bandwidth;
+    double traffic = costing->recipe.trains ? 4 * share_from_stage(costing, 1) + 2 * copies.moments : 0;
+    if (accumulates(costing))
+        traffic += 3 * costing->micro_batches * copies.gradients;
+    return costing->micro_batches * pass_seconds(costing, usage) +
+           traffic * usage->parameter_bytes / costing->machine->memory_bandwidth;
 }
 
-static double activation_bytes(const Situation *situation, const Usage *usage) {
-    return usage->kept_bytes + (recomputes(situation)
-                                    ? usage->boundary_bytes + situation->block_share * usage->block_kept_bytes
+static double activation_bytes(const CostContext *costing, const Usage *usage) {
+    return usage->kept_bytes + (recomputes(costing)
+                                    ? usage->boundary_bytes + costing->block_share * usage->block_kept_bytes
                                     : usage->block_kept_bytes);
 }
 
-Cost usage_cost(const Situation *situation, const Usage *usage) {
-    Copies copies = copies_of(situation);
-    Rounds rounds = rounds_of(situation);
-    double round = round_seconds(situation, usage->parameter_bytes) - round_seconds(situation, 0);
+Cost usage_cost(const CostContext *costing, const Usage *usage) {
+    Copies copies = copies_of(costing);
+    Rounds rounds = rounds_of(costing);
+    double round = round_seconds(costing, usage->parameter_bytes) - round_seconds(costing, 0);
     double seconds =
-        local_seconds(situation, usage) + (rounds.gathers + rounds.reductions + rounds.publications) * round;
+        local_seconds(costing, usage) + (rounds.gathers + rounds.reductions + rounds.publications) * round;
     double bytes = (copies.weights + copies.moments + copies.gradients) * usage->parameter_bytes +
-                   situation->micro_batches * usage->input_bytes + activation_bytes(situation, usage);
-    return (Cost){seconds + situation->byte_price * bytes, bytes, usage->transient_bytes};
+                   costing->micro_batches * usage->input_bytes + activation_bytes(costing, usage);
+    return (Cost){seconds + costing->byte_price * bytes, bytes, usage->transient_bytes};
 }
 
-static bool overlaps(const Situation *situation) {
-    return situation->machine->is_gpu && !(situation->strategy.disabled_rewrites >> REWRITE_OVERLAP & 1);
+static bool overlaps(const CostContext *costing) {
+    return costing->machine->is_gpu && !(costing->strategy.disabled_rewrites >> REWRITE_OVERLAP & 1);
 }
 
 // Of one round, in a message for each matrix.
-static double messages_seconds(const Situation *situation, const Usage *usage, double width) {
+static double messages_seconds(const CostContext *costing, const Usage *usage, double width) {
     double messages = fmax(usage->matrices, 1);
-    return messages * round_seconds(situation, width * usage->parameter_bytes / messages);
+    return messages * round_seconds(costing, width * usage->parameter_bytes / messages);
 }
 
 static double left_exposed(double seconds, double cover) {
@@ -107,50 +107,49 @@ static double left_exposed(double seconds, double cover) {
 }
 
 // What data parallelism adds to a step. One stream carries all collectives, so only computing hides any.
-static double exposed_seconds(const Situation *situation, const Usage *usage) {
-    Rounds rounds = rounds_of(situation);
-    double round = messages_seconds(situation, usage, 1), passes = pass_seconds(situation, usage);
-    double width = situation->machine->is_gpu ? dtype_bytes(situation->recipe.precision) / 4.0 : 1;
-    double gathers = rounds.gathers * messages_seconds(situation, usage, width);
-    if (!overlaps(situation) || passes == 0)
+static double exposed_seconds(const CostContext *costing, const Usage *usage) {
+    Rounds rounds = rounds_of(costing);
+    double round = messages_seconds(costing, usage, 1), passes = pass_seconds(costing, usage);
+    double width = costing->machine->is_gpu ? dtype_bytes(costing->recipe.precision) / 4.0 : 1;
+    double gathers = rounds.gathers * messages_seconds(costing, usage, width);
+    if (!overlaps(costing) || passes == 0)
         return gathers + (rounds.reductions + rounds.publications) * round;
-    double computing = situation->micro_batches * (passes - usage->link_seconds);
+    double computing = costing->micro_batches * (passes - usage->link_seconds);
     double forward = computing * usage->forward_seconds / passes;
-    double early = situation_differentiates(situation) ? gathers / 2 : gathers;
+    double early = costing_differentiates(costing) ? gathers / 2 : gathers;
     // A total over micro-batches is complete only after the last.
-    bool waits = accumulates(situation) && situation->strategy.zero < 2;
+    bool waits = accumulates(costing) && costing->strategy.zero < 2;
     return left_exposed(early, forward) +
            left_exposed(gathers - early + rounds.reductions * round, waits ? 0 : computing - forward) +
            rounds.publications * round;
 }
 
 // The gradients of the weights are about half of the backward pass.
-static double hidden_seconds(const Situation *situation, const Usage *usage) {
-    double cover = overlaps(situation) ? (usage->backward_seconds - usage->hideable_seconds) / 2 : 0;
-    return situation->micro_batches *
-           (usage->hideable_seconds - left_exposed(usage->hideable_seconds, cover));
+static double hidden_seconds(const CostContext *costing, const Usage *usage) {
+    double cover = overlaps(costing) ? (usage->backward_seconds - usage->hideable_seconds) / 2 : 0;
+    return costing->micro_batches * (usage->hideable_seconds - left_exposed(usage->hideable_seconds, cover));
 }
 
 // Copies of one weight that are alive for a moment: gathered or rounded, and its gradient before any sum.
-static double loose_weights(const Situation *situation) {
-    double gathered = share_from_stage(situation, 3) < 1 ? 1 : 0;
-    double rounded = situation->recipe.precision != DTYPE_F32 && !situation->recipe.generates ? 0.5 : 0;
-    return situation_differentiates(situation) ? 2 : gathered + rounded;
+static double loose_weights(const CostContext *costing) {
+    double gathered = share_from_stage(costing, 3) < 1 ? 1 : 0;
+    double rounded = costing->recipe.precision != DTYPE_F32 && !costing->recipe.generates ? 0.5 : 0;
+    return costing_differentiates(costing) ? 2 : gathered + rounded;
 }
 
 // Gradients come as activations go, unless they are totals over micro-batches.
-static double peak_bytes(const Situation *situation, const Usage *usage) {
-    Copies copies = copies_of(situation);
+static double peak_bytes(const CostContext *costing, const Usage *usage) {
+    Copies copies = copies_of(costing);
     double gradients = copies.gradients * usage->parameter_bytes,
-           activations = activation_bytes(situation, usage);
+           activations = activation_bytes(costing, usage);
     return (copies.weights + copies.moments) * usage->parameter_bytes +
-           situation->micro_batches * usage->input_bytes +
-           (accumulates(situation) ? gradients + activations : fmax(gradients, activations)) +
-           usage->transient_bytes + loose_weights(situation) * usage->largest_parameter_bytes;
+           costing->micro_batches * usage->input_bytes +
+           (accumulates(costing) ? gradients + activations : fmax(gradients, activations)) +
+           usage->transient_bytes + loose_weights(costing) * usage->largest_parameter_bytes;
 }
 
-Estimate usage_estimate(const Situation *situation, const Usage *usage) {
-    return (Estimate){local_seconds(situation, usage) + exposed_seconds(situation, usage) -
-                          hidden_seconds(situation, usage),
-                      peak_bytes(situation, usage)};
+Estimate usage_estimate(const CostContext *costing, const Usage *usage) {
+    return (Estimate){local_seconds(costing, usage) + exposed_seconds(costing, usage) -
+                          hidden_seconds(costing, usage),
+                      peak_bytes(costing, usage)};
 }

@@ -9,18 +9,18 @@ typedef struct {
     uint64_t *held; // by the pattern's value
 } Attempt;
 
-Mover *mover_create(Context *context, const Outline *outline, const Situation *situation) {
+Mover *mover_create(Context *context, const Outline *outline, const CostContext *costing) {
     Model *model = duplicate(context, outline->graph->model, 1, sizeof *model);
     model->context = context;
-    model->mesh[MESH_TP] = situation->mesh[MESH_TP];
-    model->strategy = situation->strategy;
+    model->mesh[MESH_TP] = costing->mesh[MESH_TP];
+    model->strategy = costing->strategy;
     Mover *mover = NEW(context, Mover);
-    *mover =
-        (Mover){context, situation,
-                .sharder = {graph_create(model, LEVEL_SHARDED), MESH_TP, model->mesh[MESH_TP],
-                            NEW_ARRAY(context, Fate, outline->graph->value_count), .wishes = outline->wishes},
-                .fate_ids.context = context};
-    VEC_PUSH(context, &mover->fates, (KnownFate){0});
+    *mover = (Mover){context, costing,
+                     .sharder = {graph_create(model, LEVEL_SHARDED), MESH_TP, model->mesh[MESH_TP],
+                                 NEW_ARRAY(context, ValueForms, outline->graph->value_count),
+                                 .hints = outline->hints},
+                     .forms_ids.context = context};
+    VEC_PUSH(context, &mover->forms, (KnownForms){0});
     return mover;
 }
 
@@ -42,27 +42,27 @@ static void describe_form(Mover *mover, const Value *form, bool is_conversion) {
             add_to_key(mover, (intptr_t)part->units, (intptr_t)part->unit);
 }
 
-static FateId identify(Mover *mover, KnownFate known) {
-    const Fate *fate = &known.fate;
+static FormsId identify(Mover *mover, KnownForms known) {
+    const ValueForms *forms = &known.forms;
     mover->key.count = 0;
-    add_to_key(mover, fate->pinned, fate->pinned_axis);
-    add_to_key(mover, (int64_t)known.held, fate->stated_parts.count);
-    VEC_EACH (part, &fate->stated_parts)
+    add_to_key(mover, forms->pinned, forms->pinned_axis);
+    add_to_key(mover, (int64_t)known.held, forms->stated_parts.count);
+    VEC_EACH (part, &forms->stated_parts)
         VEC_PUSH(mover->context, &mover->key, (intptr_t)*part);
-    VEC_EACH (form, &fate->forms)
-        describe_form(mover, *form, form > fate->forms.items);
-    void **id = map_slot(&mover->fate_ids, mover->key.items, (size_t)mover->key.count * sizeof(int64_t));
+    VEC_EACH (form, &forms->values)
+        describe_form(mover, *form, form > forms->values.items);
+    void **id = map_slot(&mover->forms_ids, mover->key.items, (size_t)mover->key.count * sizeof(int64_t));
     if (!*id) {
-        *id = (void *)(intptr_t)mover->fates.count;
+        *id = (void *)(intptr_t)mover->forms.count;
         // So that a conversion copies the list.
-        known.fate.forms.capacity = known.fate.forms.count;
-        VEC_PUSH(mover->context, &mover->fates, known);
+        known.forms.values.capacity = known.forms.values.count;
+        VEC_PUSH(mover->context, &mover->forms, known);
     }
-    return (FateId)(intptr_t)*id;
+    return (FormsId)(intptr_t)*id;
 }
 
-static Fate *fate_of(const Mover *mover, const Value *old) {
-    return old ? &mover->sharder.fates[old->id] : NULL;
+static ValueForms *forms_of(const Mover *mover, const Value *old) {
+    return old ? &mover->sharder.forms[old->id] : NULL;
 }
 
 static void pin_weight(const Mover *mover, const Weight *weight, int axis) {
@@ -70,7 +70,7 @@ static void pin_weight(const Mover *mover, const Weight *weight, int axis) {
         Layer layer = *weight->layers.items[i];
         if (weight->axes)
             layer.style.kind = style_splitting(&layer, axis);
-        shard_pin(&layer, fate_of(mover, weight->value), fate_of(mover, weight->biases.items[i]));
+        shard_pin(&layer, forms_of(mover, weight->value), forms_of(mover, weight->biases.items[i]));
     }
 }
 
@@ -79,18 +79,18 @@ static void bring_in(const Mover *mover, const Value *old) {
         return;
     shard_stored(&mover->sharder, old->producer);
     // Training finds no gradient for an input.
-    if (old->producer->type == &op_input && mover->situation->recipe.trains)
-        fate_of(mover, old)->forms.items[0]->differentiable = false;
+    if (old->producer->type == &op_input && mover->costing->recipe.trains)
+        forms_of(mover, old)->forms.items[0]->differentiable = false;
 }
 
 // Any further form of a value is held anew by each op.
 static void hold_once(const Attempt *attempt, const Value *old, const Value *form, bool narrow) {
     const Pattern *pattern = attempt->move->pattern;
-    const Values *forms = &fate_of(attempt->mover, old)->forms;
+    const Values *made = &forms_of(attempt->mover, old)->values;
     int value = 0, index = 0;
     while (pattern->values[value] != old)
         value++;
-    while (index < forms->count && forms->items[index] != form)
+    while (index < made->count && made->items[index] != form)
         index++;
     uint64_t bit = index < HELD_FORMS ? UINT64_C(1) << (2 * index + narrow) : 0;
     if (!(attempt->held[value] & bit))
@@ -100,11 +100,11 @@ static void hold_once(const Attempt *attempt, const Value *old, const Value *for
 }
 
 static void hold_for_op(const Attempt *attempt, const Op *local) {
-    const Situation *situation = attempt->mover->situation;
+    const CostContext *costing = attempt->mover->costing;
     const Op *old = attempt->move->pattern->op;
-    bool narrow = keeps_narrow(situation, local);
+    bool narrow = keeps_narrow(costing, local);
     for (int slot = SLOT_RESULT; slot < local->operands.count; slot++) {
-        const Value *kept = kept_for(situation, local, slot);
+        const Value *kept = kept_for(costing, local, slot);
         if (kept)
             hold_once(attempt, slot == SLOT_RESULT ? op_result(old) : op_operand(old, slot), kept, narrow);
     }
@@ -124,7 +124,7 @@ static void run_sharder(const Attempt *attempt) {
     } else {
         shard_output(&mover->sharder, pattern->output);
         // Generation computes the logits of one position only.
-        if (!mover->situation->recipe.generates)
+        if (!mover->costing->recipe.generates)
             hold_once(attempt, pattern->output->value, graph->outputs.items[0].value, false);
     }
     VEC_EACH (op, &graph->ops) {
@@ -134,39 +134,39 @@ static void run_sharder(const Attempt *attempt) {
     }
 }
 
-const Move *mover_try(Mover *mover, const Pattern *pattern, int weight_axis, const FateId *before,
-                      FateId *after) {
+const Move *mover_try(Mover *mover, const Pattern *pattern, int weight_axis, const FormsId *before,
+                      FormsId *after) {
     Context *context = mover->context;
     Move *move = NEW(context, Move);
     *move = (Move){mover->move_count++, pattern, .weight_axis = weight_axis};
     Attempt attempt = {mover, move, NEW_ARRAY(context, uint64_t, pattern->count)};
     for (int i = 0; i < pattern->count; i++) {
-        const KnownFate *known = &mover->fates.items[i < pattern->reads ? before[i] : NO_FATE];
-        *fate_of(mover, pattern->values[i]) = known->fate;
+        const KnownForms *known = &mover->forms.items[i < pattern->reads ? before[i] : NO_FORMS];
+        *forms_of(mover, pattern->values[i]) = known->forms;
         attempt.held[i] = known->held;
     }
     run_sharder(&attempt);
     for (int i = 0; i < pattern->count; i++) {
-        const Fate *fate = fate_of(mover, pattern->values[i]);
+        const ValueForms *forms = forms_of(mover, pattern->values[i]);
         if (pattern->on_boundary[i])
-            VEC_PUSH(context, &move->holds, (Hold){fate->forms.items[0], HOLD_BOUNDARY});
-        after[i] = pattern->survives[i] ? identify(mover, (KnownFate){*fate, attempt.held[i]}) : NO_FATE;
+            VEC_PUSH(context, &move->holds, (Hold){forms->values.items[0], HOLD_BOUNDARY});
+        after[i] = pattern->survives[i] ? identify(mover, (KnownForms){*forms, attempt.held[i]}) : NO_FORMS;
     }
     return move;
 }
 
-Usage move_usage(const Move *move, const Situation *situation) {
+Usage move_usage(const Move *move, const CostContext *costing) {
     bool in_block = move->pattern->in_block;
     Usage total = {0};
     VEC_EACH (op, &move->ops) {
-        Usage usage = op_usage(situation, *op, in_block);
+        Usage usage = op_usage(costing, *op, in_block);
         usage_add(&total, &usage, 1);
     }
     VEC_EACH (hold, &move->holds) {
         double *bytes = hold->kind == HOLD_BOUNDARY ? &total.boundary_bytes
                         : in_block                  ? &total.block_kept_bytes
                                                     : &total.kept_bytes;
-        *bytes += value_bytes(situation, hold->value, hold->kind == HOLD_KEPT_NARROW);
+        *bytes += value_bytes(costing, hold->value, hold->kind == HOLD_KEPT_NARROW);
     }
     return total;
 }

@@ -6,10 +6,10 @@
 #include "plan/styles/cost.h"
 #include "plan/styles/outline.h"
 
-// Stands for all fates that lead to the same moves.
-typedef int FateId;
+// Stands for all forms that lead to the same moves.
+typedef int FormsId;
 
-enum { NO_FATE = 0 };
+enum { NO_FORMS = 0 };
 
 typedef enum { HOLD_KEPT, HOLD_KEPT_NARROW, HOLD_BOUNDARY } HoldKind;
 
@@ -27,26 +27,26 @@ typedef struct {
 } Move;
 
 typedef struct {
-    Fate fate;
+    ValueForms forms;
     uint64_t held; // a bit for each form and width
-} KnownFate;
+} KnownForms;
 
 typedef struct {
     Context *context;
-    const Situation *situation;
+    const CostContext *costing;
     Sharder sharder;
-    Map fate_ids;
-    VEC(KnownFate) fates;
+    Map forms_ids;
+    VEC(KnownForms) forms;
     Ids key;
     int move_count;
 } Mover;
 
-Mover *mover_create(Context *context, const Outline *outline, const Situation *situation);
-// `before` has the fates of what the pattern reads, and `after` gets those of all that it touches.
-const Move *mover_try(Mover *mover, const Pattern *pattern, int weight_axis, const FateId *before,
-                      FateId *after);
-// The situation may differ from the mover's in all but the tensor-parallel degree, sequence parallelism and
+Mover *mover_create(Context *context, const Outline *outline, const CostContext *costing);
+// `before` has the forms of what the pattern reads, and `after` gets those of all that it touches.
+const Move *mover_try(Mover *mover, const Pattern *pattern, int weight_axis, const FormsId *before,
+                      FormsId *after);
+// The costing may differ from the mover's in all but the tensor-parallel degree, sequence parallelism and
 // the purpose.
-Usage move_usage(const Move *move, const Situation *situation);
+Usage move_usage(const Move *move, const CostContext *costing);
 
 #endif

@@ -108,7 +108,7 @@ const Outline *outline_create(Context *context, const Graph *graph, bool frees_l
     Outline *outline = NEW(context, Outline);
     Graph own = *graph;
     own.context = context;
-    *outline = (Outline){context, graph, gather_wishes(&own), NEW_ARRAY(context, int, graph->value_count),
+    *outline = (Outline){context, graph, gather_cut_hints(&own), NEW_ARRAY(context, int, graph->value_count),
                          .patterns.context = context};
     Joiner joiner = {outline, NEW_ARRAY(context, int, graph->value_count),
                      .sequence_of = NEW_ARRAY(context, int, graph->value_count)};

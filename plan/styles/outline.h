@@ -55,7 +55,7 @@ typedef VEC(Task) Tasks;
 typedef struct {
     Context *context;
     const Graph *graph;
-    const Wishes *wishes;
+    const CutHints *hints;
     int *last_use;                    // by value id: the place of the last op or output that touches it
     VEC(const Weight *) free_weights; // in the order of their first uses
     Map patterns;

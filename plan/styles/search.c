@@ -1,4 +1,4 @@
-// A state is the fates of the live values. Each member of a sequence takes every state to its successors, and
+// A state is the forms of the live values. Each member of a sequence takes every state to its successors, and
 // equal successors merge their fronts.
 #include "plan/styles/search.h"
 
@@ -12,14 +12,14 @@ enum { MOST_STATES = 1024, MOST_WAYS = 256 };
 enum { SLOTS_PER_TRANSITION = 512 };
 
 typedef struct {
-    FateId *fates; // of a state by slot, and of an outcome by the pattern's value
+    FormsId *forms; // of a state by slot, and of an outcome by the pattern's value
     uint64_t hash;
     Front front;
 } State;
 
 typedef VEC(State) States;
 
-// A state that is known by its hash, and gets its own fates only if it stays in the beam.
+// A state that is known by its hash, and gets its own forms only if it stays in the beam.
 typedef struct {
     State state;
     int parent;
@@ -32,7 +32,7 @@ typedef struct {
     const Outline *outline;
     Mover *mover;
     SearchDepth depth;
-    Map outcomes; // by the pattern's id and the fates that it reads
+    Map outcomes; // by the pattern's id and the forms that it reads
     Ints key;
     int64_t transitions_left;
 } Search;
@@ -46,35 +46,35 @@ typedef struct {
     VEC(Successor) successors;
     VEC(const States *) outcomes; // by state
     Ints table, children;         // an index of the successors by hash; by state, how many stay
-    VEC(FateId *) spare_fates;
+    VEC(FormsId *) spare_forms;
     VEC(Front) spare_fronts;
 } Sweep;
 
-static States solve_sequence(Search *search, const Pattern *pattern, const FateId *entry);
+static States solve_sequence(Search *search, const Pattern *pattern, const FormsId *entry);
 
-static States solve_op(Search *search, const Pattern *pattern, const FateId *entry) {
+static States solve_op(Search *search, const Pattern *pattern, const FormsId *entry) {
     Context *context = search->context;
-    const Situation *situation = search->mover->situation;
-    int axes = pattern->weight && situation->mesh[MESH_TP] > 1 ? pattern->weight->axes : 0;
+    const CostContext *costing = search->mover->costing;
+    int axes = pattern->weight && costing->mesh[MESH_TP] > 1 ? pattern->weight->axes : 0;
     States outcomes = {NEW_ARRAY(context, State, axes + 1), .capacity = axes + 1};
     for (int axis = NO_AXIS; axis < axes; axis++) {
-        FateId *fates = NEW_ARRAY(context, FateId, pattern->count);
-        const Move *move = mover_try(search->mover, pattern, axis, entry, fates);
-        Usage usage = move_usage(move, situation);
-        Way way = {usage_cost(situation, &usage), {.move = move}};
+        FormsId *forms = NEW_ARRAY(context, FormsId, pattern->count);
+        const Move *move = mover_try(search->mover, pattern, axis, entry, forms);
+        Usage usage = move_usage(move, costing);
+        Way way = {usage_cost(costing, &usage), {.move = move}};
         VEC_PUSH(context, &outcomes,
-                 (State){fates, .front = {duplicate(context, &way, 1, sizeof way), 1, 1}});
+                 (State){forms, .front = {duplicate(context, &way, 1, sizeof way), 1, 1}});
     }
     return outcomes;
 }
 
-static const States *outcomes_of(Search *search, const SequenceMember *member, const FateId *fates) {
+static const States *outcomes_of(Search *search, const SequenceMember *member, const FormsId *forms) {
     Context *context = search->context;
     const Pattern *pattern = member->pattern;
     search->key.count = 0;
     VEC_PUSH(context, &search->key, pattern->id);
     for (int i = 0; i < pattern->reads; i++)
-        VEC_PUSH(context, &search->key, fates[member->slots[i]]);
+        VEC_PUSH(context, &search->key, forms[member->slots[i]]);
     size_t bytes = (size_t)search->key.count * sizeof(int);
     const States *known = map_find(&search->outcomes, search->key.items, bytes);
     if (known)
@@ -86,8 +86,8 @@ static const States *outcomes_of(Search *search, const SequenceMember *member, c
 
 // A state's hash is the sum of these, so that a member changes it without reading the other slots. Two states
 // that collided would merge, which could only give a slower plan.
-static uint64_t hash_of(int slot, FateId fate) {
-    uint64_t bits = fate == NO_FATE ? 0 : (uint64_t)slot << 32 | (uint64_t)fate;
+static uint64_t hash_of(int slot, FormsId forms) {
+    uint64_t bits = forms == NO_FORMS ? 0 : (uint64_t)slot << 32 | (uint64_t)forms;
     bits = (bits ^ bits >> 30) * UINT64_C(0xbf58476d1ce4e5b9);
     bits = (bits ^ bits >> 27) * UINT64_C(0x94d049bb133111eb);
     return bits ^ bits >> 31;
@@ -104,7 +104,7 @@ static Successor *find_successor(Sweep *sweep, const SequenceMember *member, int
     uint64_t hash = state->hash;
     for (int i = 0; i < member->pattern->count; i++) {
         int slot = member->slots[i];
-        hash += hash_of(slot, outcome->fates[i]) - hash_of(slot, state->fates[slot]);
+        hash += hash_of(slot, outcome->forms[i]) - hash_of(slot, state->forms[slot]);
     }
     int *entry = &sweep->table.items[hash % (uint64_t)sweep->table.count];
     while (*entry && sweep->successors.items[*entry - 1].state.hash != hash)
@@ -126,7 +126,7 @@ static int prepare(Sweep *sweep, const SequenceMember *member) {
     int64_t transitions = 0, ways = 0;
     sweep->outcomes.count = sweep->successors.count = 0;
     VEC_EACH (state, &sweep->states) {
-        const States *outcomes = outcomes_of(search, member, state->fates);
+        const States *outcomes = outcomes_of(search, member, state->forms);
         VEC_PUSH(sweep->scratch, &sweep->outcomes, outcomes);
         transitions += outcomes->count;
         VEC_EACH (outcome, outcomes)
@@ -191,15 +191,15 @@ static void prune(Sweep *sweep) {
                  sweep->successors.items[--sweep->successors.count].state.front);
 }
 
-// A state's last successor takes its fates over, so a member that does not branch copies nothing.
-static FateId *inherited_fates(Sweep *sweep, int parent) {
-    FateId *fates = sweep->states.items[parent].fates;
+// A state's last successor takes its forms over, so a member that does not branch copies nothing.
+static FormsId *inherited_forms(Sweep *sweep, int parent) {
+    FormsId *forms = sweep->states.items[parent].forms;
     if (--sweep->children.items[parent] == 0)
-        return fates;
+        return forms;
     size_t count = (size_t)sweep->pattern->slot_count;
-    return sweep->spare_fates.count
-               ? memcpy(sweep->spare_fates.items[--sweep->spare_fates.count], fates, count * sizeof *fates)
-               : duplicate(sweep->scratch, fates, count, sizeof *fates);
+    return sweep->spare_forms.count
+               ? memcpy(sweep->spare_forms.items[--sweep->spare_forms.count], forms, count * sizeof *forms)
+               : duplicate(sweep->scratch, forms, count, sizeof *forms);
 }
 
 static void advance(Sweep *sweep, const SequenceMember *member) {
@@ -209,13 +209,13 @@ static void advance(Sweep *sweep, const SequenceMember *member) {
     for (int i = 0; i < sweep->states.count; i++) {
         VEC_PUSH(sweep->scratch, &sweep->spare_fronts, sweep->states.items[i].front);
         if (sweep->children.items[i] == 0)
-            VEC_PUSH(sweep->scratch, &sweep->spare_fates, sweep->states.items[i].fates);
+            VEC_PUSH(sweep->scratch, &sweep->spare_forms, sweep->states.items[i].forms);
     }
     sweep->next.count = 0;
     VEC_EACH (successor, &sweep->successors) {
-        successor->state.fates = inherited_fates(sweep, successor->parent);
+        successor->state.forms = inherited_forms(sweep, successor->parent);
         for (int i = 0; i < member->pattern->count; i++)
-            successor->state.fates[member->slots[i]] = successor->outcome->fates[i];
+            successor->state.forms[member->slots[i]] = successor->outcome->forms[i];
         VEC_PUSH(sweep->scratch, &sweep->next, successor->state);
     }
     States old = sweep->states;
@@ -226,20 +226,20 @@ static void advance(Sweep *sweep, const SequenceMember *member) {
 static State outcome_at_exit(const Sweep *sweep, State state) {
     Context *context = sweep->search->context;
     const Pattern *pattern = sweep->pattern;
-    FateId *fates = NEW_ARRAY(context, FateId, pattern->count);
+    FormsId *forms = NEW_ARRAY(context, FormsId, pattern->count);
     for (int i = 0; i < pattern->count; i++)
-        fates[i] = pattern->exits[i] == NO_SLOT ? NO_FATE : state.fates[pattern->exits[i]];
+        forms[i] = pattern->exits[i] == NO_SLOT ? NO_FORMS : state.forms[pattern->exits[i]];
     front_thin(&state.front, sweep->search->depth == SEARCH_FRONT ? MOST_WAYS : 2);
     int ways = state.front.count;
-    return (State){fates,
+    return (State){forms,
                    .front = {duplicate(context, state.front.items, (size_t)ways, sizeof(Way)), ways, ways}};
 }
 
-static States solve_sequence(Search *search, const Pattern *pattern, const FateId *entry) {
+static States solve_sequence(Search *search, const Pattern *pattern, const FormsId *entry) {
     Sweep sweep = {search, context_child(search->context), .pattern = pattern};
-    State start = {.fates = NEW_ARRAY(sweep.scratch, FateId, pattern->slot_count)};
+    State start = {.forms = NEW_ARRAY(sweep.scratch, FormsId, pattern->slot_count)};
     for (int slot = 0; slot < pattern->reads; slot++) {
-        start.fates[slot] = entry[slot];
+        start.forms[slot] = entry[slot];
         start.hash += hash_of(slot, entry[slot]);
     }
     VEC_PUSH(sweep.scratch, &start.front, (Way){0});
@@ -280,15 +280,15 @@ static void read_trail(Reader *reader, const Trail *trail) {
     plan->tallies.items[reader->tally_of[move->id] - 1].times++;
 }
 
-Plans search_plans(Context *context, const Outline *outline, const Situation *situation, SearchDepth depth) {
+Plans search_plans(Context *context, const Outline *outline, const CostContext *costing, SearchDepth depth) {
     Search search = {context,
                      outline,
-                     mover_create(context, outline, situation),
+                     mover_create(context, outline, costing),
                      depth,
                      {.context = context},
                      .transitions_left = depth == SEARCH_ROUGH ? ROUGH_TRANSITIONS : TRANSITIONS};
     // No value outlives the whole, so it ends in one state.
-    const FateId *no_reads = NEW(context, FateId);
+    const FormsId *no_reads = NEW(context, FormsId);
     const Front *front = &solve_sequence(&search, outline->whole, no_reads).items[0].front;
     int choices = outline->free_weights.count, *tally_of = NEW_ARRAY(context, int, search.mover->move_count);
     Plans plans = {0};
@@ -302,10 +302,10 @@ Plans search_plans(Context *context, const Outline *outline, const Situation *si
     return plans;
 }
 
-Usage plan_usage(const Plan *plan, const Situation *situation) {
+Usage plan_usage(const Plan *plan, const CostContext *costing) {
     Usage total = {0};
     VEC_EACH (tally, &plan->tallies) {
-        Usage usage = move_usage(tally->move, situation);
+        Usage usage = move_usage(tally->move, costing);
         usage_add(&total, &usage, tally->times);
     }
     return total;

@@ -24,8 +24,8 @@ typedef enum {
 } SearchDepth;
 
 // The fastest first. The result is exact unless the graph has too many states or ways to keep them all.
-Plans search_plans(Context *context, const Outline *outline, const Situation *situation, SearchDepth depth);
-// In any situation that move_usage allows.
-Usage plan_usage(const Plan *plan, const Situation *situation);
+Plans search_plans(Context *context, const Outline *outline, const CostContext *costing, SearchDepth depth);
+// In any costing that move_usage allows.
+Usage plan_usage(const Plan *plan, const CostContext *costing);
 
 #endif

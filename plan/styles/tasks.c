@@ -137,9 +137,9 @@ static void describe_value(Lister *lister, const Value *value, int place) {
                is_new && lister->on_boundary[value->id], is_new && is_stored ? (intptr_t)producer->type : 0,
                is_new && is_stored ? producer->attributes.declaration->split_axis : NO_AXIS);
     for (int axis = 0; axis < value->shape.rank; axis++) {
-        const Cut *wish = &lister->outline->wishes[value->id].axes[axis];
-        ADD_TO_KEY((intptr_t)value->shape.sizes[axis], wish->count);
-        VEC_EACH (part, wish)
+        const Cut *hint = &lister->outline->hints[value->id].axes[axis];
+        ADD_TO_KEY((intptr_t)value->shape.sizes[axis], hint->count);
+        VEC_EACH (part, hint)
             ADD_TO_KEY((intptr_t)part->units, (intptr_t)part->unit);
     }
 }

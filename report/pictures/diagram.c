@@ -11,7 +11,7 @@ typedef struct {
     bool *is_shown; // by origin: the transfers of a weight
 } Builder;
 
-// ZeRO's stages 1 and 2 derive the step from pieces, but store whole weights.
+// ZeRO's segments 1 and 2 derive the step from pieces, but store whole weights.
 static const Value *as_stored(const Flow *flow, const Value *parameter) {
     if (flow->graph->model->strategy.zero == 3)
         return parameter;

@@ -37,9 +37,9 @@ static int64_t stacked_bytes(const int64_t *bytes, int layers) {
 // The first step of each pass, and the end. Checking ids is left out.
 static void find_passes(const Executable *executable, int *starts) {
     int end = executable->steps.count, update = update_start(executable), first = end;
-    VEC_EACH (stage, &executable->stages)
-        if (stage->routine == ROUTINE_RUN || stage->routine == ROUTINE_STEP)
-            first = MIN(first, stage->first_step);
+    VEC_EACH (segment, &executable->segments)
+        if (segment->routine == ROUTINE_RUN || segment->routine == ROUTINE_STEP)
+            first = MIN(first, segment->first_step);
     int backward = first;
     while (backward < update && executable->steps.items[backward].phase == PHASE_FORWARD)
         backward++;

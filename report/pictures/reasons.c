@@ -10,7 +10,7 @@ typedef struct {
     const Transfer *transfer;
     const char *block;
     Context *context;
-} Teller;
+} ReasonWriter;
 
 // Ops by their names, each name once.
 typedef struct {
@@ -19,36 +19,36 @@ typedef struct {
     bool has_more;
 } Company;
 
-static const char *path_text(const Teller *teller, const char *path) {
-    return teller->block ? path_within(path, teller->block) : path_pattern(teller->context, path);
+static const char *path_text(const ReasonWriter *writer, const char *path) {
+    return writer->block ? path_within(path, writer->block) : path_pattern(writer->context, path);
 }
 
-static bool is_in_layer(const Teller *teller, const Op *op) {
-    return map_get(&teller->flow->layers, op->layer) != NULL;
+static bool is_in_layer(const ReasonWriter *writer, const Op *op) {
+    return map_get(&writer->flow->layers, op->layer) != NULL;
 }
 
-static const char *op_text(const Teller *teller, const Op *op) {
+static const char *op_text(const ReasonWriter *writer, const Op *op) {
     if (op->type->class == CLASS_STORED)
-        return path_text(teller, op->attributes.declaration->name);
-    if (is_in_layer(teller, op) && op->type != &op_quantize && op->type != &op_mask)
-        return path_text(teller, op->layer);
-    if (!op->layer[0] || (teller->block && strcmp(op->layer, teller->block) == 0))
-        return format_string(teller->context, "the %s", op->type->name);
-    return format_string(teller->context, "the %s in %s", op->type->name, path_text(teller, op->layer));
+        return path_text(writer, op->attributes.declaration->name);
+    if (is_in_layer(writer, op) && op->type != &op_quantize && op->type != &op_mask)
+        return path_text(writer, op->layer);
+    if (!op->layer[0] || (writer->block && strcmp(op->layer, writer->block) == 0))
+        return format_string(writer->context, "the %s", op->type->name);
+    return format_string(writer->context, "the %s in %s", op->type->name, path_text(writer, op->layer));
 }
 
-static void admit(const Teller *teller, Company *company, const Op *op, const char *name) {
+static void admit(const ReasonWriter *writer, Company *company, const Op *op, const char *name) {
     company->first = company->first ? company->first : op;
     if (names_contain(&company->names, name))
         return;
     if (company->names.count == MOST_NAMED)
         company->has_more = true;
     else
-        VEC_PUSH(teller->context, &company->names, name);
+        VEC_PUSH(writer->context, &company->names, name);
 }
 
-static const char *company_text(const Teller *teller, const Company *company) {
-    Text text = {.context = teller->context};
+static const char *company_text(const ReasonWriter *writer, const Company *company) {
+    Text text = {.context = writer->context};
     int count = company->names.count + company->has_more;
     for (int i = 0; i < count; i++)
         text_printf(&text, "%s%s",
@@ -59,20 +59,21 @@ static const char *company_text(const Teller *teller, const Company *company) {
     return count ? text_string(&text) : "the check of ids";
 }
 
-static bool passes_on(const Teller *teller, const Op *op) {
-    return op->type->class == CLASS_COLLECTIVE || flow_is_idle(teller->flow, op);
+static bool passes_on(const ReasonWriter *writer, const Op *op) {
+    return op->type->class == CLASS_COLLECTIVE || flow_is_idle(writer->flow, op);
 }
 
 // It looks past the rest of the layer `own`, such as a row layer's bias.
-static void find_users(const Teller *teller, const Value *value, const char *own, int reach, Company *users) {
-    const char *output = teller->flow->outputs[value->id];
+static void find_users(const ReasonWriter *writer, const Value *value, const char *own, int reach,
+                       Company *users) {
+    const char *output = writer->flow->outputs[value->id];
     if (output)
-        admit(teller, users, NULL, format_string(teller->context, "the output %s", output));
-    VEC_EACH (user, &teller->flow->users[value->id]) {
-        if (reach > 0 && (passes_on(teller, *user) || (own && strcmp((*user)->layer, own) == 0)))
-            find_users(teller, op_result(*user), own, reach - 1, users);
+        admit(writer, users, NULL, format_string(writer->context, "the output %s", output));
+    VEC_EACH (user, &writer->flow->users[value->id]) {
+        if (reach > 0 && (passes_on(writer, *user) || (own && strcmp((*user)->layer, own) == 0)))
+            find_users(writer, op_result(*user), own, reach - 1, users);
         else
-            admit(teller, users, *user, op_text(teller, *user));
+            admit(writer, users, *user, op_text(writer, *user));
     }
 }
 
@@ -81,86 +82,87 @@ static bool is_partial_on(const Value *value, MeshAxis axis) {
 }
 
 // A partial sum may be the sum of several layers'.
-static void find_makers(const Teller *teller, const Value *value, int reach, Company *makers) {
+static void find_makers(const ReasonWriter *writer, const Value *value, int reach, Company *makers) {
     const Op *op = value->producer;
-    MeshAxis axis = teller->transfer->mesh_axis;
-    while (passes_on(teller, op))
+    MeshAxis axis = writer->transfer->mesh_axis;
+    while (passes_on(writer, op))
         op = op_operand(op, 0)->producer;
     if (reach == 0 || !is_partial_on(value, axis) || op->operands.count == 0 ||
         !is_partial_on(op_operand(op, 0), axis)) {
-        admit(teller, makers, op, op_text(teller, op));
+        admit(writer, makers, op, op_text(writer, op));
         return;
     }
-    find_makers(teller, op_operand(op, 0), reach - 1, makers);
+    find_makers(writer, op_operand(op, 0), reach - 1, makers);
     if (op->operands.count > 1)
-        find_makers(teller, op_operand(op, 1), reach - 1, makers);
+        find_makers(writer, op_operand(op, 1), reach - 1, makers);
 }
 
 // What the ranks divide among them, in a value that is split.
-static const char *share_text(const Teller *teller, const Value *value) {
-    const Model *model = teller->flow->graph->model;
-    int axis = value->placement[teller->transfer->mesh_axis].axis, rank = value->shape.rank;
+static const char *share_text(const ReasonWriter *writer, const Value *value) {
+    const Model *model = writer->flow->graph->model;
+    int axis = value->placement[writer->transfer->mesh_axis].axis, rank = value->shape.rank;
     if (weight_behind(value))
         return axis == 0 ? "rows" : "columns";
-    if (teller->transfer->mesh_axis == MESH_DP)
+    if (writer->transfer->mesh_axis == MESH_DP)
         return "samples";
     if (axis == rank - 1)
         return "features";
     if (model->strategy.sequence_parallel && rank >= 3 && axis <= 1)
         return "tokens";
-    return format_string(teller->context, "slices of axis %d", axis);
+    return format_string(writer->context, "slices of axis %d", axis);
 }
 
 // The same of the first operand that is split.
-static const char *share_in(const Teller *teller, const Op *op) {
-    if (op && op->type == &op_c_embedding && op->attributes.mesh_axis == teller->transfer->mesh_axis)
+static const char *share_in(const ReasonWriter *writer, const Op *op) {
+    if (op && op->type == &op_c_embedding && op->attributes.mesh_axis == writer->transfer->mesh_axis)
         return "rows";
     for (int i = 0; op && i < op->operands.count; i++)
-        if (op_operand(op, i)->placement[teller->transfer->mesh_axis].kind == PLACEMENT_SPLIT)
-            return share_text(teller, op_operand(op, i));
+        if (op_operand(op, i)->placement[writer->transfer->mesh_axis].kind == PLACEMENT_SPLIT)
+            return share_text(writer, op_operand(op, i));
     return "pieces";
 }
 
-#define SAY(...) format_string(teller->context, __VA_ARGS__)
+#define SAY(...) format_string(writer->context, __VA_ARGS__)
 
-static const char *forward_reason(const Teller *teller, const Op *op, const Company *makers,
+static const char *forward_reason(const ReasonWriter *writer, const Op *op, const Company *makers,
                                   const char *users) {
-    const char *made = company_text(teller, makers);
+    const char *made = company_text(writer, makers);
     if (op->type->from == PLACEMENT_SPLIT)
         return SAY("The %s from %s are split, and must be whole for %s.",
-                   share_text(teller, op_operand(op, 0)), made, users);
-    const char *share = share_in(teller, makers->first);
-    bool is_row_layer = makers->first->type == &op_matmul && is_in_layer(teller, makers->first);
+                   share_text(writer, op_operand(op, 0)), made, users);
+    const char *share = share_in(writer, makers->first);
+    bool is_row_layer = makers->first->type == &op_matmul && is_in_layer(writer, makers->first);
     const char *cause =
         SAY("The %s%s of %s are split, so each rank has a partial %s.", is_row_layer ? "input " : "", share,
             made, op->type->from == PLACEMENT_PARTIAL_MAX ? "maximum" : "sum");
     if (op->type->to == PLACEMENT_SPLIT)
-        return SAY("%s It gets the total of its own %s, for %s.", cause, share_text(teller, op_result(op)),
+        return SAY("%s It gets the total of its own %s, for %s.", cause, share_text(writer, op_result(op)),
                    users);
     return SAY("%s The total goes to %s.", cause, users);
 }
 
-static const char *backward_reason(const Teller *teller, const Op *op, const char *made, const char *users) {
+static const char *backward_reason(const ReasonWriter *writer, const Op *op, const char *made,
+                                   const char *users) {
     if (op->type->to == PLACEMENT_SPLIT)
         return SAY("Each rank has the gradient of its own %s, from %s. It must be whole for %s.",
-                   share_text(teller, op_result(op)), users, made);
-    if (teller->transfer->kind == STEP_ALLGATHER)
+                   share_text(writer, op_result(op)), users, made);
+    if (writer->transfer->kind == STEP_ALLGATHER)
         return SAY("Only a piece from %s was kept, so it is gathered again for the gradients of %s.", made,
                    users);
     const char *cause =
         SAY("The work of %s is split, so each rank has a part of the gradient for %s.", users, made);
     return op->type->from == PLACEMENT_SPLIT
-               ? SAY("%s It gets the total of its own %s.", cause, share_text(teller, op_operand(op, 0)))
+               ? SAY("%s It gets the total of its own %s.", cause, share_text(writer, op_operand(op, 0)))
                : cause;
 }
 
 // NULL where a weight is like any other value.
-static const char *weight_reason(const Teller *teller, const Op *op, const char *weight,
+static const char *weight_reason(const ReasonWriter *writer, const Op *op, const char *weight,
                                  const Company *users) {
-    const Transfer *transfer = teller->transfer;
+    const Transfer *transfer = writer->transfer;
     if (op->type == &op_c_identity)
         return SAY("%s meets only a rank's own %s, so each has a part of its gradient.", weight,
-                   share_in(teller, users->first));
+                   share_in(writer, users->first));
     if (op->type->from != PLACEMENT_SPLIT || transfer->mesh_axis != MESH_DP)
         return NULL;
     if (transfer->kind == STEP_REDUCESCATTER)
@@ -171,28 +173,28 @@ static const char *weight_reason(const Teller *teller, const Op *op, const char 
     return SAY(transfer->part == PART_BACKWARD
                    ? "ZeRO does not keep %s whole, so it is gathered again for the backward pass of %s."
                    : "ZeRO stores %s in pieces, and it must be whole for %s.",
-               weight, is_own ? "its layer" : company_text(teller, users));
+               weight, is_own ? "its layer" : company_text(writer, users));
 }
 
-static const char *conversion_reason(const Teller *teller, const Op *op) {
+static const char *conversion_reason(const ReasonWriter *writer, const Op *op) {
     Company makers = {0}, users = {0};
-    find_makers(teller, op_operand(op, 0), LONGEST_CHAIN, &makers);
+    find_makers(writer, op_operand(op, 0), LONGEST_CHAIN, &makers);
     const Op *weight = weight_behind(op_result(op));
     bool ends_layer = !weight && is_partial_on(op_operand(op, 0), op->attributes.mesh_axis) &&
-                      is_in_layer(teller, makers.first);
-    find_users(teller, op_result(op), ends_layer ? makers.first->layer : NULL, LONGEST_CHAIN, &users);
-    const char *reason = weight ? weight_reason(teller, op, op_text(teller, weight), &users) : NULL;
+                      is_in_layer(writer, makers.first);
+    find_users(writer, op_result(op), ends_layer ? makers.first->layer : NULL, LONGEST_CHAIN, &users);
+    const char *reason = weight ? weight_reason(writer, op, op_text(writer, weight), &users) : NULL;
     if (reason)
         return reason;
-    return teller->transfer->part == PART_BACKWARD
-               ? backward_reason(teller, op, company_text(teller, &makers), company_text(teller, &users))
-               : forward_reason(teller, op, &makers, company_text(teller, &users));
+    return writer->transfer->part == PART_BACKWARD
+               ? backward_reason(writer, op, company_text(writer, &makers), company_text(writer, &users))
+               : forward_reason(writer, op, &makers, company_text(writer, &users));
 }
 
 // Of a collective that is no op of the forward graph, and arises within one.
-static const char *inner_reason(const Teller *teller, const Op *op) {
-    StepKind kind = teller->transfer->kind;
-    const char *name = op_text(teller, op);
+static const char *inner_reason(const ReasonWriter *writer, const Op *op) {
+    StepKind kind = writer->transfer->kind;
+    const char *name = op_text(writer, op);
     if (op->type == &op_parameter)
         return SAY(kind == STEP_ALLGATHER
                        ? "Under ZeRO each rank has updated its own piece of %s, and all store it whole."
@@ -206,11 +208,11 @@ static const char *inner_reason(const Teller *teller, const Op *op) {
     if (op->type == &op_reduce_max)
         return SAY("Equal maxima share the gradient of %s, so they are counted on all ranks.", name);
     return SAY("The %s%s%s takes account of a whole tensor, whose %s are split.", op->type->name,
-               op->layer[0] ? " of " : "", path_text(teller, op->layer), share_in(teller, op));
+               op->layer[0] ? " of " : "", path_text(writer, op->layer), share_in(writer, op));
 }
 
 const char *transfer_reason(const Flow *flow, const Transfer *transfer, const char *block) {
-    const Teller *teller = &(Teller){flow, transfer, block, flow->context};
+    const ReasonWriter *writer = &(ReasonWriter){flow, transfer, block, flow->context};
     const Op *op = transfer->origin;
     if (transfer->equalizes)
         return "Several groups make the same sum, each in its own order. They share out one result, so that "
@@ -221,6 +223,6 @@ const char *transfer_reason(const Flow *flow, const Transfer *transfer, const ch
                    : "Ids that the model computes are checked before the step, so this is computed for them "
                      "too.";
     const char *reason =
-        op->type->class == CLASS_COLLECTIVE ? conversion_reason(teller, op) : inner_reason(teller, op);
+        op->type->class == CLASS_COLLECTIVE ? conversion_reason(writer, op) : inner_reason(writer, op);
     return transfer->part == PART_RECOMPUTED ? SAY("Again, for --recompute: %s", reason) : reason;
 }

@@ -71,7 +71,7 @@ static void gather_blocks(void *argument, int64_t first, int64_t end) {
 
 static void run_transfer(Pool *pool, Exchange exchange) {
     if (exchange.step->kind == STEP_ALLGATHER) {
-        pool_deal(pool, exchange.ranks, (double)exchange.bytes / sizeof(float), gather_blocks, &exchange);
+        pool_run(pool, exchange.ranks, (double)exchange.bytes / sizeof(float), gather_blocks, &exchange);
         return;
     }
     int64_t chunks = howmany(exchange.bytes, CHUNK_BYTES), end = chunks;
@@ -79,8 +79,8 @@ static void run_transfer(Pool *pool, Exchange exchange) {
         exchange.first_chunk = chunks * exchange.self / exchange.ranks;
         end = chunks * (exchange.self + 1) / exchange.ranks;
     }
-    pool_deal(pool, end - exchange.first_chunk, (double)CHUNK_BYTES / sizeof(float) * exchange.ranks,
-              reduce_chunks, &exchange);
+    pool_run(pool, end - exchange.first_chunk, (double)CHUNK_BYTES / sizeof(float) * exchange.ranks,
+             reduce_chunks, &exchange);
 }
 
 // All ranks run the same steps, so all groups meet at once.

@@ -27,7 +27,7 @@ typedef struct {
     Member *member;
     Pool *pool;
     Multiplier *multiplier;
-    Courier *courier; // in a job
+    MpiExchange *exchange; // in a job
 } CpuRank;
 
 static void unload(void *module) {
@@ -104,10 +104,11 @@ static DeviceRank *open_rank(Device *device, Member *member) {
     CpuRank *rank = NEW(member->context, CpuRank);
     Job *job = cpu->setup.job;
     Pool *pool = pool_create(member->context, own, threads * job_core_sharers(job) <= available_cores());
-    *rank = (CpuRank){cpu, member, pool,
-                      multiplier_create(member->context, cpu->onednn, pool,
-                                        cpu->offers ? &cpu->offers[member->index] : NULL),
-                      job ? courier_create(member->context, job, cpu->setup.executable->mesh, pool) : NULL};
+    *rank =
+        (CpuRank){cpu, member, pool,
+                  multiplier_create(member->context, cpu->onednn, pool,
+                                    cpu->offers ? &cpu->offers[member->index] : NULL),
+                  job ? mpi_exchange_create(member->context, job, cpu->setup.executable->mesh, pool) : NULL};
     return (DeviceRank *)rank;
 }
 
@@ -129,8 +130,9 @@ static void require_room(DeviceRank *device_rank, const int64_t *bytes_by_rank) 
 }
 
 static DevicePointer allocate_buffer(DeviceRank *rank, Context *owner, int64_t bytes) {
-    Courier *courier = ((CpuRank *)rank)->courier;
-    return (DevicePointer)(courier ? courier_allocate(courier, owner, bytes) : host_allocate(owner, bytes));
+    MpiExchange *exchange = ((CpuRank *)rank)->exchange;
+    return (DevicePointer)(exchange ? mpi_exchange_allocate(exchange, owner, bytes)
+                                    : host_allocate(owner, bytes));
 }
 
 static void upload(DeviceRank *rank, DevicePointer destination, const void *source, int64_t bytes) {
@@ -172,12 +174,12 @@ static void execute(DeviceRank *device_rank, const Command *command) {
     CpuRank *rank = (CpuRank *)device_rank;
     job_note_progress(rank->cpu->setup.job);
     if (command->step->kind == STEP_KERNEL)
-        pool_deal(rank->pool, command->sizes[KERNEL_ITEMS], (double)command->sizes[KERNEL_ITEM_COST],
-                  run_items, (void *)command);
+        pool_run(rank->pool, command->sizes[KERNEL_ITEMS], (double)command->sizes[KERNEL_ITEM_COST],
+                 run_items, (void *)command);
     else if (command->step->kind == STEP_MATMUL)
         cpu_matmul(rank->member->context, rank->multiplier, command);
-    else if (rank->courier)
-        courier_run(rank->courier, command, command->prepared);
+    else if (rank->exchange)
+        mpi_exchange_run(rank->exchange, command, command->prepared);
     else
         meet_others(rank, command);
 }

@@ -121,7 +121,7 @@ void cpu_matmul(Context *context, Multiplier *multiplier, const Command *command
     multiplier->strips = items.count / batch;
     atomic_init(&multiplier->stretches_taken, 0);
     atomic_init(&multiplier->status, 0);
-    pool_deal(multiplier->pool, items.count, items.cost, multiply_strips, multiplier);
+    pool_run(multiplier->pool, items.count, items.cost, multiply_strips, multiplier);
     if (multiplier->status != 0)
         throw_error(context, "oneDNN's sgemm failed with status %d for the matmul at %s", multiplier->status,
                     command->step->site);

@@ -20,7 +20,7 @@ const OneDnn *matmul_library(Context *context, bool wants_own);
 Multiplier *multiplier_create(Context *context, const OneDnn *library, Pool *pool, Offer *offer);
 // Arrives at a collective, and takes such parts meanwhile.
 void multiplier_help(Multiplier *multiplier, Offer *other);
-// What a matmul of these sizes gives the pool to deal.
+// What a matmul of these sizes gives the pool to distribute.
 Items matmul_items(const int64_t *sizes);
 void cpu_matmul(Context *context, Multiplier *multiplier, const Command *command);
 

@@ -15,13 +15,13 @@ enum { PIECES_IN_ROUND = 64, CHUNK_BYTES = 4096, KNOWN_ANSWER_COUNT = 4099 };
 enum { ONE_HOP_BYTES = 32 << 10 };
 
 typedef struct {
-    Courier *courier;
+    MpiExchange *exchange;
     char *result;
     const char *own, *received; // the latter by rank, `pitch` apart
     int64_t bytes, pitch;
 } Reduction;
 
-struct Courier {
+struct MpiExchange {
     Context *context;
     Job *job;
     const Mpi *mpi;
@@ -40,132 +40,135 @@ struct Courier {
     Reduction reductions[PIECES_IN_ROUND];
 };
 
-// How one transfer is dealt to the ranks.
+// How one transfer is distributed to the ranks.
 typedef struct {
     char *source, *destination;
     int64_t whole, block, stride; // in bytes; with a stride of 0, each rank's block is the whole
 } Blocks;
 
 typedef struct {
-    const Courier *courier;
+    const MpiExchange *exchange;
     void *memory;
 } Loan;
 
 static void end_loan(void *resource) {
     const Loan *loan = resource;
-    if (loan->courier->request_count == 0)
+    if (loan->exchange->request_count == 0)
         free(loan->memory);
 }
 
-void *courier_allocate(const Courier *courier, Context *owner, int64_t bytes) {
+void *mpi_exchange_allocate(const MpiExchange *exchange, Context *owner, int64_t bytes) {
     Loan *loan = NEW(owner, Loan);
-    *loan = (Loan){courier, host_allocate_unowned(owner, bytes)};
+    *loan = (Loan){exchange, host_allocate_unowned(owner, bytes)};
     defer(owner, end_loan, loan);
     return loan->memory;
 }
 
-static Blocks blocks_of(const Courier *courier, int transfer) {
-    const Command *command = courier->command;
+static Blocks blocks_of(const MpiExchange *exchange, int transfer) {
+    const Command *command = exchange->command;
     int64_t bytes = command->sizes[transfer] * dtype_bytes(command->step->dtype);
     Blocks blocks = {(char *)command->addresses[2 * transfer + SOURCE],
                      (char *)command->addresses[2 * transfer + DESTINATION], bytes, bytes, 0};
     if (command->step->kind >= STEP_ALLGATHER) {
-        blocks.whole = bytes * courier->ranks;
+        blocks.whole = bytes * exchange->ranks;
         blocks.stride = bytes;
-    } else if (courier->ranks > 2 && bytes * courier->ranks > ONE_HOP_BYTES) {
-        blocks.block = blocks.stride = roundup(howmany(bytes, courier->ranks), LINE_BYTES);
+    } else if (exchange->ranks > 2 && bytes * exchange->ranks > ONE_HOP_BYTES) {
+        blocks.block = blocks.stride = roundup(howmany(bytes, exchange->ranks), LINE_BYTES);
     }
     return blocks;
 }
 
 // Of the piece of a rank's block that starts at `offset`. The last blocks may be short, or empty.
-static int piece_length(const Courier *courier, const Blocks *blocks, int index, int64_t offset) {
+static int piece_length(const MpiExchange *exchange, const Blocks *blocks, int index, int64_t offset) {
     int64_t left = MIN(blocks->block, blocks->whole - index * blocks->stride) - offset;
-    return (int)MAX(MIN(left, courier->piece_bytes), 0);
+    return (int)MAX(MIN(left, exchange->piece_bytes), 0);
 }
 
-static int peer_at(const Courier *courier, int index) {
-    return mesh_peer(courier->mesh, courier->command->step->mesh_axis, job_rank(courier->job), index);
+static int peer_at(const MpiExchange *exchange, int index) {
+    return mesh_peer(exchange->mesh, exchange->command->step->mesh_axis, job_rank(exchange->job), index);
 }
 
-static void send_to(Courier *courier, int index, const char *start, int64_t offset, int length) {
+static void send_to(MpiExchange *exchange, int index, const char *start, int64_t offset, int length) {
     if (length > 0)
-        courier->requests[courier->request_count++] = mpi_send(
-            courier->context, courier->mpi, CHANNEL_TENSORS, peer_at(courier, index), start + offset, length);
+        exchange->requests[exchange->request_count++] =
+            mpi_send(exchange->context, exchange->mpi, CHANNEL_TENSORS, peer_at(exchange, index),
+                     start + offset, length);
 }
 
-static void receive_from(Courier *courier, int index, char *start, int64_t offset, int length) {
+static void receive_from(MpiExchange *exchange, int index, char *start, int64_t offset, int length) {
     if (length > 0)
-        courier->requests[courier->request_count++] = mpi_receive(
-            courier->context, courier->mpi, CHANNEL_TENSORS, peer_at(courier, index), start + offset, length);
+        exchange->requests[exchange->request_count++] =
+            mpi_receive(exchange->context, exchange->mpi, CHANNEL_TENSORS, peer_at(exchange, index),
+                        start + offset, length);
 }
 
-static void await_requests(Courier *courier) {
-    job_set_waiting(courier->job, true);
-    for (int i = 0; i < courier->request_count; i++) {
+static void await_requests(MpiExchange *exchange) {
+    job_set_waiting(exchange->job, true);
+    for (int i = 0; i < exchange->request_count; i++) {
         double start = monotonic_seconds();
-        job_require_alive(courier->context, courier->job);
-        while (!mpi_is_done(courier->context, courier->mpi, &courier->requests[i])) {
+        job_require_alive(exchange->context, exchange->job);
+        while (!mpi_is_done(exchange->context, exchange->mpi, &exchange->requests[i])) {
             pause_polling(monotonic_seconds() - start);
-            job_require_alive(courier->context, courier->job);
+            job_require_alive(exchange->context, exchange->job);
         }
-        job_note_progress(courier->job);
+        job_note_progress(exchange->job);
     }
-    job_set_waiting(courier->job, false);
+    job_set_waiting(exchange->job, false);
 }
 
 static const char *term(const Reduction *reduction, int index) {
-    return index == reduction->courier->self ? reduction->own
-                                             : reduction->received + index * reduction->pitch;
+    return index == reduction->exchange->self ? reduction->own
+                                              : reduction->received + index * reduction->pitch;
 }
 
 static void reduce_chunks(void *argument, int64_t first, int64_t end) {
     const Reduction *reduction = argument;
-    const Courier *courier = reduction->courier;
+    const MpiExchange *exchange = reduction->exchange;
     for (int64_t start = first * CHUNK_BYTES; start < end * CHUNK_BYTES; start += CHUNK_BYTES) {
         size_t bytes = (size_t)MIN(CHUNK_BYTES, reduction->bytes - start);
         char *result = reduction->result + start;
-        if (courier->ranks == 1)
+        if (exchange->ranks == 1)
             memcpy(result, reduction->own + start, bytes);
-        for (int i = 1; i < courier->ranks; i++)
-            cpu_combine(courier->command->step, result, i == 1 ? term(reduction, 0) + start : result,
+        for (int i = 1; i < exchange->ranks; i++)
+            cpu_combine(exchange->command->step, result, i == 1 ? term(reduction, 0) + start : result,
                         term(reduction, i) + start, bytes);
     }
 }
 
-static void end_round(Courier *courier) {
-    await_requests(courier);
-    for (Reduction *each = courier->reductions; each < courier->reductions + courier->reduction_count; each++)
-        pool_deal(courier->pool, howmany(each->bytes, CHUNK_BYTES),
-                  (double)CHUNK_BYTES / sizeof(float) * courier->ranks, reduce_chunks, each);
-    courier->request_count = courier->pieces = courier->reduction_count = 0;
-    courier->used = 0;
+static void end_round(MpiExchange *exchange) {
+    await_requests(exchange);
+    for (Reduction *each = exchange->reductions; each < exchange->reductions + exchange->reduction_count;
+         each++)
+        pool_run(exchange->pool, howmany(each->bytes, CHUNK_BYTES),
+                 (double)CHUNK_BYTES / sizeof(float) * exchange->ranks, reduce_chunks, each);
+    exchange->request_count = exchange->pieces = exchange->reduction_count = 0;
+    exchange->used = 0;
 }
 
-static void make_room(Courier *courier, int64_t scratch_bytes) {
-    if (courier->pieces == PIECES_IN_ROUND || courier->used + scratch_bytes > courier->piece_bytes)
-        end_round(courier);
-    courier->pieces++;
+static void make_room(MpiExchange *exchange, int64_t scratch_bytes) {
+    if (exchange->pieces == PIECES_IN_ROUND || exchange->used + scratch_bytes > exchange->piece_bytes)
+        end_round(exchange);
+    exchange->pieces++;
 }
 
-static void reduce_piece(Courier *courier, const Blocks *blocks, int64_t offset) {
-    int64_t pitch = roundup(piece_length(courier, blocks, 0, offset), LINE_BYTES);
-    make_room(courier, pitch);
-    char *received = courier->scratch + courier->used * courier->ranks;
-    courier->used += pitch;
-    int own_length = piece_length(courier, blocks, courier->self, offset);
+static void reduce_piece(MpiExchange *exchange, const Blocks *blocks, int64_t offset) {
+    int64_t pitch = roundup(piece_length(exchange, blocks, 0, offset), LINE_BYTES);
+    make_room(exchange, pitch);
+    char *received = exchange->scratch + exchange->used * exchange->ranks;
+    exchange->used += pitch;
+    int own_length = piece_length(exchange, blocks, exchange->self, offset);
     // Each starts with its neighbour, so that not all send to one rank at once.
-    for (int i = 1; i < courier->ranks; i++) {
-        int index = (courier->self + i) % courier->ranks;
-        receive_from(courier, index, received, index * pitch, own_length);
-        send_to(courier, index, blocks->source, index * blocks->stride + offset,
-                piece_length(courier, blocks, index, offset));
+    for (int i = 1; i < exchange->ranks; i++) {
+        int index = (exchange->self + i) % exchange->ranks;
+        receive_from(exchange, index, received, index * pitch, own_length);
+        send_to(exchange, index, blocks->source, index * blocks->stride + offset,
+                piece_length(exchange, blocks, index, offset));
     }
-    int64_t own = courier->self * blocks->stride + offset;
-    bool scatters = courier->command->step->kind == STEP_REDUCESCATTER;
+    int64_t own = exchange->self * blocks->stride + offset;
+    bool scatters = exchange->command->step->kind == STEP_REDUCESCATTER;
     if (own_length > 0)
-        courier->reductions[courier->reduction_count++] =
-            (Reduction){courier,
+        exchange->reductions[exchange->reduction_count++] =
+            (Reduction){exchange,
                         blocks->destination + (scatters ? offset : own),
                         blocks->source + own,
                         received,
@@ -173,41 +176,41 @@ static void reduce_piece(Courier *courier, const Blocks *blocks, int64_t offset)
                         pitch};
 }
 
-static void gather_piece(Courier *courier, const Blocks *blocks, int64_t offset) {
-    make_room(courier, 0);
-    int own_length = piece_length(courier, blocks, courier->self, offset);
-    int64_t own = courier->self * blocks->stride + offset;
-    if (courier->command->step->kind == STEP_ALLGATHER)
+static void gather_piece(MpiExchange *exchange, const Blocks *blocks, int64_t offset) {
+    make_room(exchange, 0);
+    int own_length = piece_length(exchange, blocks, exchange->self, offset);
+    int64_t own = exchange->self * blocks->stride + offset;
+    if (exchange->command->step->kind == STEP_ALLGATHER)
         memcpy(blocks->destination + own, blocks->source + offset, (size_t)own_length);
-    for (int i = 1; i < courier->ranks; i++) {
-        int index = (courier->self + i) % courier->ranks;
-        receive_from(courier, index, blocks->destination, index * blocks->stride + offset,
-                     piece_length(courier, blocks, index, offset));
-        send_to(courier, index, blocks->destination, own, own_length);
+    for (int i = 1; i < exchange->ranks; i++) {
+        int index = (exchange->self + i) % exchange->ranks;
+        receive_from(exchange, index, blocks->destination, index * blocks->stride + offset,
+                     piece_length(exchange, blocks, index, offset));
+        send_to(exchange, index, blocks->destination, own, own_length);
     }
 }
 
-static void run_half(Courier *courier, bool gathers) {
-    for (int transfer = 0; transfer < courier->command->step->sizes.count; transfer++) {
-        Blocks blocks = blocks_of(courier, transfer);
+static void run_half(MpiExchange *exchange, bool gathers) {
+    for (int transfer = 0; transfer < exchange->command->step->sizes.count; transfer++) {
+        Blocks blocks = blocks_of(exchange, transfer);
         for (int64_t offset = 0; offset < blocks.block && (blocks.stride || !gathers);
-             offset += courier->piece_bytes)
-            (gathers ? gather_piece : reduce_piece)(courier, &blocks, offset);
+             offset += exchange->piece_bytes)
+            (gathers ? gather_piece : reduce_piece)(exchange, &blocks, offset);
     }
-    end_round(courier);
+    end_round(exchange);
 }
 
-void courier_run(Courier *courier, const Command *command, const char *purpose) {
+void mpi_exchange_run(MpiExchange *exchange, const Command *command, const char *purpose) {
     const Step *step = command->step;
-    job_reach(courier->job, purpose);
-    job_require_alive(courier->context, courier->job);
-    courier->command = command;
-    courier->ranks = courier->mesh[step->mesh_axis];
-    courier->self = mesh_index(courier->mesh, step->mesh_axis, job_rank(courier->job));
+    job_reach(exchange->job, purpose);
+    job_require_alive(exchange->context, exchange->job);
+    exchange->command = command;
+    exchange->ranks = exchange->mesh[step->mesh_axis];
+    exchange->self = mesh_index(exchange->mesh, step->mesh_axis, job_rank(exchange->job));
     if (step->kind != STEP_ALLGATHER)
-        run_half(courier, false);
+        run_half(exchange, false);
     if (step->kind != STEP_REDUCESCATTER)
-        run_half(courier, true);
+        run_half(exchange, true);
 }
 
 // Whole numbers that f32 holds exactly, also summed over the largest group.
@@ -215,23 +218,23 @@ static int known_term(int rank, int element) {
     return (rank + 1) * (element + 1) % 1009;
 }
 
-static void check_known_answer(Courier *courier, MeshAxis axis) {
-    Context *trial = context_child(courier->context);
-    int rank = job_rank(courier->job);
-    float *terms = courier_allocate(courier, trial, 2 * sizeof(float[KNOWN_ANSWER_COUNT])),
+static void check_known_answer(MpiExchange *exchange, MeshAxis axis) {
+    Context *trial = context_child(exchange->context);
+    int rank = job_rank(exchange->job);
+    float *terms = mpi_exchange_allocate(exchange, trial, 2 * sizeof(float[KNOWN_ANSWER_COUNT])),
           *sums = terms + KNOWN_ANSWER_COUNT;
     for (int i = 0; i < KNOWN_ANSWER_COUNT; i++)
         terms[i] = (float)known_term(rank, i);
     Step step = {STEP_ALLREDUCE_SUM, .dtype = DTYPE_F32, .mesh_axis = axis, .sizes.count = 1};
     const char *purpose = format_string(trial, "a trial all-reduce on %s", mesh_axis_name(axis));
-    courier_run(courier,
-                &(Command){&step, (DevicePointer[]){(DevicePointer)terms, (DevicePointer)sums},
-                           &(int64_t){KNOWN_ANSWER_COUNT}, NULL},
-                purpose);
+    mpi_exchange_run(exchange,
+                     &(Command){&step, (DevicePointer[]){(DevicePointer)terms, (DevicePointer)sums},
+                                &(int64_t){KNOWN_ANSWER_COUNT}, NULL},
+                     purpose);
     for (int i = 0; i < KNOWN_ANSWER_COUNT; i++) {
         int expected = 0;
-        for (int index = 0; index < courier->mesh[axis]; index++)
-            expected += known_term(mesh_peer(courier->mesh, axis, rank, index), i);
+        for (int index = 0; index < exchange->mesh[axis]; index++)
+            expected += known_term(mesh_peer(exchange->mesh, axis, rank, index), i);
         if (sums[i] != (float)expected)
             throw_error(trial, "%s gave rank %d %g for %d; MPI or the network may be faulty", purpose, rank,
                         sums[i], expected);
@@ -239,15 +242,15 @@ static void check_known_answer(Courier *courier, MeshAxis axis) {
     context_destroy(trial);
 }
 
-Courier *courier_create(Context *context, Job *job, const int *mesh, Pool *pool) {
+MpiExchange *mpi_exchange_create(Context *context, Job *job, const int *mesh, Pool *pool) {
     int64_t ranks = MAX(mesh[MESH_TP], mesh[MESH_DP]);
-    Courier *courier = NEW(context, Courier);
-    *courier = (Courier){context, job, job_mpi(context, job), mesh, .pool = pool};
-    courier->piece_bytes = MIN(roundup(USUAL_SCRATCH / ranks, SHORTEST_PIECE), LONGEST_PIECE);
-    courier->scratch = courier_allocate(courier, context, ranks * courier->piece_bytes);
-    courier->requests = NEW_ARRAY(context, MpiRequest, 2 * ranks * PIECES_IN_ROUND);
+    MpiExchange *exchange = NEW(context, MpiExchange);
+    *exchange = (MpiExchange){context, job, job_mpi(context, job), mesh, .pool = pool};
+    exchange->piece_bytes = MIN(roundup(USUAL_SCRATCH / ranks, SHORTEST_PIECE), LONGEST_PIECE);
+    exchange->scratch = mpi_exchange_allocate(exchange, context, ranks * exchange->piece_bytes);
+    exchange->requests = NEW_ARRAY(context, MpiRequest, 2 * ranks * PIECES_IN_ROUND);
     for (MeshAxis axis = 0; axis < MESH_AXES; axis++)
         if (mesh[axis] > 1)
-            check_known_answer(courier, axis);
-    return courier;
+            check_known_answer(exchange, axis);
+    return exchange;
 }

@@ -6,14 +6,14 @@
 #include "runtime/cpu/pool.h"
 #include "runtime/device.h"
 
-typedef struct Courier Courier;
+typedef struct MpiExchange MpiExchange;
 
 // Tries an all-reduce on each axis of the mesh.
-Courier *courier_create(Context *context, Job *job, const int *mesh, Pool *pool);
+MpiExchange *mpi_exchange_create(Context *context, Job *job, const int *mesh, Pool *pool);
 // As host_allocate, for the buffers of collectives. If the job fails in one, they are never freed: MPI cannot
 // take back what is under way, and the program's own calls to MPI may carry it on.
-void *courier_allocate(const Courier *courier, Context *owner, int64_t bytes);
+void *mpi_exchange_allocate(const MpiExchange *exchange, Context *owner, int64_t bytes);
 // `purpose` names the collective if the job fails.
-void courier_run(Courier *courier, const Command *command, const char *purpose);
+void mpi_exchange_run(MpiExchange *exchange, const Command *command, const char *purpose);
 
 #endif

@@ -83,7 +83,7 @@ int pool_sharing(int threads, int64_t count, double cost) {
     return (int)fmax(fmin(fmin(threads, (double)count), (double)count * cost / WORTH_A_THREAD), 1);
 }
 
-void pool_deal(Pool *pool, int64_t count, double cost, PoolTask *task, void *argument) {
+void pool_run(Pool *pool, int64_t count, double cost, PoolTask *task, void *argument) {
     if (count <= 0)
         return;
     int sharing = pool_sharing(pool->threads, count, cost);

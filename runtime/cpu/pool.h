@@ -16,7 +16,8 @@ Pool *pool_create(Context *context, int threads, bool spin);
 int pool_threads(const Pool *pool);
 // How many of `threads` that work is worth.
 int pool_sharing(int threads, int64_t count, double cost);
-// Deals items 0 to count - 1 to as many threads as their work, `cost` each, is worth. Tasks do not throw.
-void pool_deal(Pool *pool, int64_t count, double cost, PoolTask *task, void *argument);
+// Distributes items 0 to count - 1 to as many threads as their work, `cost` each, is worth. Tasks do not
+// throw.
+void pool_run(Pool *pool, int64_t count, double cost, PoolTask *task, void *argument);
 
 #endif

@@ -141,7 +141,7 @@ static void lower(Emitter *emitter, const Op *op, const View *slots, DType dtype
     for (TiledSlot slot = 0; slot < TILED_SLOTS; slot++)
         if (tiled_operand(op, slot) >= 0)
             operands[tiled_operand(op, slot)] = slots[slot];
-    lower_call(emitter, op, (Freedom){.result_type = dtype}, operands, results);
+    lower_call(emitter, op, (LowerOptions){.result_type = dtype}, operands, results);
 }
 
 static void emit_form(Emitter *emitter, const Size *dims, const Variant *variant, Form *form) {

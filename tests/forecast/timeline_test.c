@@ -31,7 +31,7 @@ static Executable *make_executable(const char *steps) {
             step.needed_by = *++at - '0';
         VEC_PUSH(test_context, &executable->steps, step);
     }
-    VEC_PUSH(test_context, &executable->stages, (Stage){ROUTINE_STEP, true, 0, executable->steps.count});
+    VEC_PUSH(test_context, &executable->segments, (Segment){ROUTINE_STEP, true, 0, executable->steps.count});
     return executable;
 }
 

@@ -13,7 +13,7 @@ static Graph *sharded(const char *text) {
     const Source *source = source_create(test_context, "test.sg", (Bytes){text, strlen(text)});
     Graph *graph = frontend_elaborate(test_context, source, NULL, &(Defines){0});
     graph->model->mesh[MESH_TP] = 2;
-    return pipeline_shard(graph, &(Names){0});
+    return sharded_graph(graph, &(Names){0});
 }
 
 static Op *first_of(const Graph *graph, const OpType *type) {

@@ -38,15 +38,15 @@ static Job *join(Context *owner) {
 }
 
 // It tries an all-reduce.
-static Courier *open_courier(Context *owner, Job *job) {
+static MpiExchange *open_exchange(Context *owner, Job *job) {
     static const int mesh[MESH_AXES] = {[MESH_TP] = 2, [MESH_DP] = 1};
-    return courier_create(owner, job, mesh, pool_create(owner, 1, false));
+    return mpi_exchange_create(owner, job, mesh, pool_create(owner, 1, false));
 }
 
 static void run_job(Context *context) {
     Context *owner = context_child(context);
     Job *job = join(owner);
-    open_courier(owner, job);
+    open_exchange(owner, job);
     job_leave(context, job);
     context_destroy(owner);
 }
@@ -77,7 +77,7 @@ static void *fail_when_waiting(void *argument) {
 }
 
 typedef struct {
-    Courier *courier;
+    MpiExchange *exchange;
     char *source, *destination;
 } Gathering;
 
@@ -86,8 +86,8 @@ static void gather(Context *context, void *argument) {
     const Gathering *gathering = argument;
     Step step = {STEP_ALLGATHER, .dtype = DTYPE_F32, .sizes.count = 1};
     DevicePointer addresses[] = {(DevicePointer)gathering->source, (DevicePointer)gathering->destination};
-    courier_run(gathering->courier,
-                &(Command){&step, addresses, &(int64_t){BLOCK_BYTES / sizeof(float)}, NULL}, "a gather");
+    mpi_exchange_run(gathering->exchange,
+                     &(Command){&step, addresses, &(int64_t){BLOCK_BYTES / sizeof(float)}, NULL}, "a gather");
 }
 
 // Rank 0 gives up in a collective and frees all. Then rank 1 comes late, while rank 0 is in a call of its
@@ -95,9 +95,9 @@ static void gather(Context *context, void *argument) {
 static void outlive_a_failed_job(Context *context) {
     Context *owner = context_child(context);
     Job *job = join(owner);
-    Courier *courier = open_courier(owner, job);
-    Gathering gathering = {courier, courier_allocate(courier, owner, BLOCK_BYTES),
-                           courier_allocate(courier, owner, 2 * BLOCK_BYTES)};
+    MpiExchange *exchange = open_exchange(owner, job);
+    Gathering gathering = {exchange, mpi_exchange_allocate(exchange, owner, BLOCK_BYTES),
+                           mpi_exchange_allocate(exchange, owner, 2 * BLOCK_BYTES)};
     memset(gathering.source, job_rank(job) + 1, BLOCK_BYTES);
     bool is_late = job_rank(job) == 1;
     if (!is_late) {

@@ -57,7 +57,7 @@ TEST(a_loss_may_couple_samples) {
     assert_tensors(open_tensors("cut"), open_tensors("whole"), "two steps");
 }
 
-// Each half of the joined axis is dealt to the ranks, and again to their micro-batches.
+// Each half of the joined axis is distributed to the ranks, and again to their micro-batches.
 TEST(a_mask_follows_samples_through_both_splits) {
     const char *source = "dim n\ninput x: f32[n, 2]\nparam w: f32[2] = ones()\n"
                          "loss = sum(dropout(concat([x * w, x * x], axis = 0), 0.5))\noutput loss";
@@ -105,10 +105,10 @@ static int64_t bytes_of(const Evaluation *evaluation, int buffer) {
     return formula_value(test_context, evaluation, evaluation->executable->buffers.items[buffer].bytes);
 }
 
-// A running total is what a later stage reads of an earlier one.
+// A running total is what a later segment reads of an earlier one.
 static int64_t carried_bytes(const Evaluation *evaluation) {
     const Executable *program = evaluation->executable;
-    int last = program->stages.items[program->stages.count - 1].first_step;
+    int last = program->segments.items[program->segments.count - 1].first_step;
     int64_t bytes = 0;
     for (int i = 0; i < program->buffers.count; i++) {
         const Buffer *buffer = &program->buffers.items[i];

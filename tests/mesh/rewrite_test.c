@@ -24,7 +24,7 @@ static const char *outline(const Graph *graph, bool all) {
 
 static const char *typed_ir(const char *source, const char *options) {
     shardc_model *model = open_text(source, options);
-    return outline(pipeline_derive(model->logical, &model->settings.recipe, &(Names){0}), true);
+    return outline(derived_graph(model->logical, &model->settings.recipe, &(Names){0}), true);
 }
 
 static const Graph *primitives(const char *source, const char *options) {

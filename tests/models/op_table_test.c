@@ -35,9 +35,9 @@ static void mark_compressed(bool *seen) {
                                      "");
     for (int i = 0; i < 2; i++) {
         Recipe recipe = {.drops_out = true, .gradient = GRADIENT_OF_EACH};
-        Graph *derived = pipeline_derive((i ? packed : compressed)->logical, &recipe, &(Names){0});
+        Graph *derived = derived_graph((i ? packed : compressed)->logical, &recipe, &(Names){0});
         mark_seen(derived, seen);
-        mark_seen(pipeline_run(derived, &recipe).items[0].graph, seen);
+        mark_seen(run_sections(derived, &recipe).items[0].graph, seen);
     }
 }
 
@@ -46,7 +46,7 @@ TEST(the_tour_visits_every_row) {
     for (int axis = 0; axis < 3; axis++) {
         shardc_model *model = open_tour(axis, "");
         Recipe recipe = {(DType)axis, .drops_out = true, .gradient = GRADIENT_OF_EACH};
-        mark_seen(pipeline_derive(model->logical, &recipe, &(Names){0}), seen);
+        mark_seen(derived_graph(model->logical, &recipe, &(Names){0}), seen);
         for (int trains = 0; trains < 2; trains++) {
             recipe.trains = trains;
             Sections sections = model_sections(model, &recipe);

@@ -20,7 +20,7 @@ typedef VEC(Layer *) Sharers;
 typedef struct {
     const char *text;
     Graph *graph;
-    Situation situation;
+    CostContext costing;
     VEC(Sharers) free;
 } Problem;
 
@@ -69,16 +69,16 @@ static Problem draw_problem(const char *text, unsigned *state) {
     Graph *graph = frontend_elaborate(test_context, source, NULL, &(Defines){0});
     int64_t *dims = NEW_ARRAY(test_context, int64_t, 1);
     dims[0] = 1 + below(state, 8);
-    Situation situation = {draw_machine(state), .dims = dims, .batch_share = 1, .block_share = 1};
-    graph->model->mesh[MESH_TP] = situation.mesh[MESH_TP] = 2 + below(state, 4);
-    situation.mesh[MESH_DP] = 1 + below(state, 2);
-    situation.micro_batches = 1 + below(state, 2);
-    situation.strategy.sequence_parallel = graph->model->strategy.sequence_parallel = below(state, 3) == 0;
-    situation.recipe.precision = below(state, 2) ? DTYPE_F32 : DTYPE_BF16;
-    situation.recipe.trains = below(state, 3) > 0;
-    if (situation.recipe.trains)
+    CostContext costing = {draw_machine(state), .dims = dims, .batch_share = 1, .block_share = 1};
+    graph->model->mesh[MESH_TP] = costing.mesh[MESH_TP] = 2 + below(state, 4);
+    costing.mesh[MESH_DP] = 1 + below(state, 2);
+    costing.micro_batches = 1 + below(state, 2);
+    costing.strategy.sequence_parallel = graph->model->strategy.sequence_parallel = below(state, 3) == 0;
+    costing.recipe.precision = below(state, 2) ? DTYPE_F32 : DTYPE_BF16;
+    costing.recipe.trains = below(state, 3) > 0;
+    if (costing.recipe.trains)
         select_loss(graph);
-    return (Problem){text, pass_prune(graph), .situation = situation};
+    return (Problem){text, pass_prune(graph), .costing = costing};
 }
 
 static bool is_read(const Graph *graph, const Declaration *parameter) {
@@ -126,31 +126,31 @@ static void mark_variables(const Graph *graph) {
     }
 }
 
-static void keep(const Situation *situation, bool (*is_kept)[2], const Value *value, bool narrow,
+static void keep(const CostContext *costing, bool (*is_kept)[2], const Value *value, bool narrow,
                  Usage *total) {
     if (value && !is_kept[value->id][narrow]) {
         is_kept[value->id][narrow] = true;
-        total->kept_bytes += value_bytes(situation, value, narrow);
+        total->kept_bytes += value_bytes(costing, value, narrow);
     }
 }
 
 static Cost cost_of_graph(const Problem *problem, const Graph *sharded) {
-    const Situation *situation = &problem->situation;
+    const CostContext *costing = &problem->costing;
     bool(*is_kept)[2] = allocate(sharded->context, (size_t)sharded->value_count, sizeof *is_kept);
     Usage total = {0};
     VEC_EACH (entry, &sharded->ops) {
         const Op *op = *entry;
         OpClass class = op->type->class;
-        Usage usage = op_usage(situation, op, false);
+        Usage usage = op_usage(costing, op, false);
         usage_add(&total, &usage, 1);
-        bool narrow = keeps_narrow(situation, op);
+        bool narrow = keeps_narrow(costing, op);
         for (int slot = SLOT_RESULT;
              class != CLASS_STORED && class != CLASS_COLLECTIVE && slot < op->operands.count; slot++)
-            keep(situation, is_kept, kept_for(situation, op, slot), narrow, &total);
+            keep(costing, is_kept, kept_for(costing, op, slot), narrow, &total);
     }
     VEC_EACH (output, &sharded->outputs)
-        keep(situation, is_kept, output->value, false, &total);
-    return usage_cost(situation, &total);
+        keep(costing, is_kept, output->value, false, &total);
+    return usage_cost(costing, &total);
 }
 
 // What nothing reads gets no buffer.
@@ -174,7 +174,7 @@ static Cost cost_of_styles(const Problem *problem) {
     graph.model = &model;
     graph.context = model.context = context_child(test_context);
     Graph *sharded = pass_shard(&graph);
-    if (problem->situation.recipe.trains)
+    if (problem->costing.recipe.trains)
         mark_variables(sharded);
     drop_unread(sharded);
     Cost cost = cost_of_graph(problem, sharded);
@@ -212,21 +212,21 @@ static void check_search(const Problem *problem, const Outline *outline) {
     ck_assert_int_eq(outline->free_weights.count, problem->free.count);
     Costs all = {0}, found = {0};
     try_all(problem, 0, &all);
-    Plans plans = search_plans(test_context, outline, &problem->situation, SEARCH_FRONT);
+    Plans plans = search_plans(test_context, outline, &problem->costing, SEARCH_FRONT);
     VEC_EACH (plan, &plans) {
         outline_apply(outline, plan->weight_axes);
         Cost cost = cost_of_styles(problem);
-        Usage usage = plan_usage(plan, &problem->situation);
+        Usage usage = plan_usage(plan, &problem->costing);
         assert_near(problem, "the time of a plan", plan->cost.seconds, cost.seconds);
         assert_near(problem, "the memory of a plan", cost_peak(plan->cost), cost_peak(cost));
-        assert_near(problem, "the time of its tallies", usage_cost(&problem->situation, &usage).seconds,
+        assert_near(problem, "the time of its tallies", usage_cost(&problem->costing, &usage).seconds,
                     cost.seconds);
         VEC_PUSH(test_context, &found, cost);
     }
     VEC_EACH (cost, &all)
         assert_near(problem, "the best time in a limit", fastest(&found, cost_peak(*cost)),
                     fastest(&all, cost_peak(*cost)));
-    Plans extremes = search_plans(test_context, outline, &problem->situation, SEARCH_EXTREMES);
+    Plans extremes = search_plans(test_context, outline, &problem->costing, SEARCH_EXTREMES);
     assert_near(problem, "the best time", extremes.items[0].cost.seconds, fastest(&all, INFINITY));
 }
 

@@ -19,13 +19,13 @@ static void visit(void *argument, int64_t first, int64_t end) {
         tally->visits[item]++;
 }
 
-TEST(each_item_is_dealt_once) {
+TEST(each_item_runs_once) {
     int threads = 1 + _i / 2 * 2;
     Pool *pool = pool_create(test_context, threads, _i % 2);
     for (int round = 0; round < 200; round++) {
         int count = round * 7 % (MOST_ITEMS + 1), wrong = 0;
         Tally tally = {0};
-        pool_deal(pool, count, COSTLY, visit, &tally);
+        pool_run(pool, count, COSTLY, visit, &tally);
         for (int item = 0; item <= MOST_ITEMS; item++)
             wrong += tally.visits[item] != (item < count);
         ck_assert_int_eq(wrong, 0);
@@ -35,11 +35,11 @@ TEST(each_item_is_dealt_once) {
 
 TEST(cheap_work_is_not_shared) {
     Tally tally = {0};
-    pool_deal(pool_create(test_context, 4, false), MOST_ITEMS, 1, visit, &tally);
+    pool_run(pool_create(test_context, 4, false), MOST_ITEMS, 1, visit, &tally);
     ck_assert_int_eq(tally.shares, 1);
 }
 
 void add_tests(TCase *tests) {
-    tcase_add_loop_test(tests, each_item_is_dealt_once, 0, 6);
+    tcase_add_loop_test(tests, each_item_runs_once, 0, 6);
     tcase_add_test(tests, cheap_work_is_not_shared);
 }

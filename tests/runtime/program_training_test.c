@@ -193,7 +193,7 @@ static void encode_and_decode(Context *context, void *program) {
 TEST(impossible_fields_are_refused) {
     Executables program = executables_in(VERSION_2);
     Executable *step = program.items[1];
-    int *const fields[] = {&step->stages.items[0].end_step,
+    int *const fields[] = {&step->segments.items[0].end_step,
                            &step->controls,
                            &step->random,
                            &step->moments.items[0].buffer,
@@ -202,7 +202,7 @@ TEST(impossible_fields_are_refused) {
                            &step->steps.items[0].needed_by,
                            &step->moments.items[0].splits[MESH_DP].axis,
                            (int *)&step->recipe.optimizer,
-                           (int *)&step->stages.items[0].routine,
+                           (int *)&step->segments.items[0].routine,
                            (int *)&step->steps.items[0].result_dtype};
     for (int i = 0; i < COUNT_OF(fields); i++) {
         *fields[i] += 9999;

@@ -65,8 +65,8 @@ static void add(Counts *counts, Kind kind, double launches, double bytes) {
 static Counts count(const Executable *executable, const int64_t *dims) {
     Evaluation evaluation = evaluate_batched(test_context, executable, dims, 0, (Batching){dims[0], 1});
     Counts counts = {0};
-    VEC_EACH (stage, &executable->stages) {
-        for (int i = stage->first_step; i < stage->end_step; i++) {
+    VEC_EACH (segment, &executable->segments) {
+        for (int i = segment->first_step; i < segment->end_step; i++) {
             const Step *step = &executable->steps.items[i];
             Ids sizes = {0};
             VEC_EACH (size, &step->sizes)

@@ -27,7 +27,7 @@ TEST(every_step_is_well_typed) {
                          .optimizer = (Optimizer)(seed / 3 % OPTIMIZER_COUNT), .accumulates = true,
                          .evaluates = true};
         const Executable *executable = model_compile(model, recipe, (Target)(seed % TARGET_COUNT));
-        ck_assert_int_eq(executable->stages.items[executable->stages.count - 1].routine, ROUTINE_STEP);
+        ck_assert_int_eq(executable->segments.items[executable->segments.count - 1].routine, ROUTINE_STEP);
     }
 }
 
