@@ -41,7 +41,7 @@ typedef struct {
 } TrainingChoices;
 
 typedef struct {
-    int mesh[MESH_AXES]; // 0 where none is given
+    Mesh mesh; // 0 where none is given
     Strategy strategy;
     bool has_zero_flag, has_zero; // from --zero; from that or the configuration
     bool plans_all;               // --auto

@@ -192,10 +192,6 @@ static void add_guard(Generator *generator, const Output *output) {
     VEC_PUSH(emitter->context, &emitter->executable->guards, guard);
 }
 
-static bool has_peers(const Model *model) {
-    return model->mesh[MESH_TP] > 1 || model->mesh[MESH_DP] > 1;
-}
-
 // The next round of a loop needs the totals that this one has used.
 static void keep_totals(const Generator *generator) {
     Executable *executable = generator->emitter->executable;
@@ -269,7 +265,7 @@ static void add_section(Generator *generator, const Section *section) {
     if (executable->target == TARGET_CUDA && strategy_tunes(&executable->strategy, TUNING_MULTI_TENSOR))
         merge_launches(emitter, generator->start);
     // A CPU's collectives are work for the same cores.
-    if (executable->target == TARGET_CUDA && has_peers(generator->model) &&
+    if (executable->target == TARGET_CUDA && mesh_ranks(generator->model->mesh) > 1 &&
         model_rewrites(generator->model, REWRITE_OVERLAP))
         overlap_collectives(emitter->context, executable, generator->start);
     if (section->repeated)
@@ -292,7 +288,7 @@ Executable *generate_executable(const Sections *sections, Recipe recipe, Target 
     VEC_EACH (buffer, &generator.lasting)
         executable->buffers.items[*buffer].last_step = executable->steps.count;
     print_merged_kernels(&emitter);
-    emitter.uses[LIBRARY_COLLECTIVES] = has_peers(model);
+    emitter.uses[LIBRARY_COLLECTIVES] = mesh_ranks(model->mesh) > 1;
     const char *fault = find_faulty_step(context, executable);
     if (fault)
         throw_error(context, "a fault in shardc: %s", fault);

@@ -45,7 +45,7 @@ static const char *stated_style(Context *context, const Layer *layer) {
 void describe_model(Emitter *emitter, const Model *model) {
     Context *context = emitter->context;
     Executable *executable = emitter->executable;
-    memcpy(executable->mesh, model->mesh, sizeof executable->mesh);
+    executable->mesh = model->mesh;
     executable->strategy = model->strategy;
     executable->compression = model->compression;
     executable->input_rules = model->input_rules;

@@ -23,11 +23,11 @@ static Layout layout_of(Emitter *emitter, const Model *model, const Op *op, int 
     Shape whole = shape_with(*op_shape(op, index), split->axis, cut_length(&split->cut));
     Size length = size_constant(emitter->sizes, 0);
     VEC_EACH (part, &split->cut)
-        length = size_add(length, longest_piece(*part, model->mesh[mesh_axis]));
+        length = size_add(length, longest_piece(*part, mesh_degree(model->mesh, mesh_axis)));
     return (Layout){emitter,
                     split,
                     cut_pieces(model, mesh_axis, &split->cut),
-                    model->mesh[mesh_axis],
+                    mesh_degree(model->mesh, mesh_axis),
                     dtype,
                     placement_local_shape(model, mesh_axis, split, whole),
                     shape_with(whole, split->axis, length),

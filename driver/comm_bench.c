@@ -48,16 +48,16 @@ static unsigned kinds_named(Context *context, const char *list) {
     return kinds;
 }
 
-static void settle_mesh(Context *context, const Settings *settings, int *mesh) {
-    for (MeshAxis axis = 0; axis < MESH_AXES; axis++)
-        mesh[axis] = MAX(settings->mesh[axis], 1);
-    if (!settings->mesh[MESH_TP])
-        mesh[MESH_TP] = MAX(job_size(settings->session.job) / mesh[MESH_DP], 1);
-    int64_t ranks = (int64_t)mesh[MESH_TP] * mesh[MESH_DP];
+static Mesh settle_mesh(Context *context, const Settings *settings) {
+    Mesh mesh = mesh_completed(settings->mesh);
+    if (!settings->mesh.tp)
+        mesh.tp = MAX(job_size(settings->session.job) / mesh_ranks(mesh), 1);
+    int ranks = mesh_ranks(mesh);
     if (ranks > MAX_RANKS)
         throw_usage(context, "--tp and --dp make more than the limit of %d ranks", MAX_RANKS);
     if (ranks == 1)
         throw_usage(context, "bench-comm needs two or more ranks; give --tp or --dp, or use a launcher");
+    return mesh;
 }
 
 // A bound that is given moves the other's default out of its way.
@@ -71,7 +71,7 @@ static CommTrials settle_trials(Context *context, const Settings *settings, shar
         throw_usage(context, "--min-bytes is more than --max-bytes");
     trials.factor = (int)given_or(context, "--factor", asked.factor, 2, MOST_FACTOR, DEFAULT_FACTOR);
     trials.iterations = (int)given_or(context, "--iterations", asked.iterations, 1, MOST_ITERATIONS, 0);
-    settle_mesh(context, settings, trials.mesh);
+    trials.mesh = settle_mesh(context, settings);
     trials.target = settings_target(context, settings);
     trials.cuda_source = format_string(context, "%s%s", cuda_prelude_source, cuda_collectives_source);
     return trials;
@@ -107,7 +107,7 @@ static void bench_comm(Context *context, void *argument) {
         require_result_writable(context, request->settings, request->path);
     CommBench *bench = comm_bench_open(context, trials);
     comm_bench_run(context, bench);
-    int ranks = trials.mesh[MESH_TP] * trials.mesh[MESH_DP], *nodes = NEW_ARRAY(context, int, ranks);
+    int ranks = mesh_ranks(trials.mesh), *nodes = NEW_ARRAY(context, int, ranks);
     for (int rank = 0; rank < ranks; rank++)
         nodes[rank] = job_node(job, rank);
     report.nodes = nodes;

@@ -119,13 +119,13 @@ static Bytes program_of(shardc_model *model) {
         Executable *executable = *entry;
         compile_kernels(context, executable, architecture);
         program_mark_pretrained(model, executable);
-        notify(context, "compiled %s%s for %s (%s), --tp %d --dp %d; steps: %d, kernels: %d",
+        notify(context, "compiled %s%s for %s (%s), %s; steps: %d, kernels: %d",
                executable->recipe.trains      ? "training with "
                : executable->recipe.generates ? "generation"
                                               : "a run",
                executable->recipe.trains ? optimizer_name(executable->recipe.optimizer) : "",
-               target_name(executable->target), architecture, executable->mesh[MESH_TP],
-               executable->mesh[MESH_DP], executable->steps.count, executable->kernels.count);
+               target_name(executable->target), architecture, mesh_flags(context, executable->mesh),
+               executable->steps.count, executable->kernels.count);
     }
     return program_encode(context, &executables);
 }

@@ -68,16 +68,18 @@ static void require_json(Context *context, bool succeeded) {
 }
 
 // The ranks that differ from this one only in their index on a mesh axis.
-static json_t *group_of(Context *context, const int *mesh, MeshAxis axis, int rank) {
+static json_t *group_of(Context *context, Mesh mesh, MeshAxis axis, int rank) {
     json_t *group = own_json(context, json_array());
-    for (int i = 0; i < mesh[axis]; i++)
+    for (int i = 0; i < mesh_degree(mesh, axis); i++)
         require_json(context,
                      json_array_append_new(group, json_integer(mesh_peer(mesh, axis, rank, i))) == 0);
     return group;
 }
 
-static json_t *ops_json(Context *context, const Listing *listing, const int *mesh, int rank) {
-    json_t *groups[] = {group_of(context, mesh, MESH_TP, rank), group_of(context, mesh, MESH_DP, rank)};
+static json_t *ops_json(Context *context, const Listing *listing, Mesh mesh, int rank) {
+    json_t *groups[MESH_AXES];
+    for (MeshAxis axis = 0; axis < MESH_AXES; axis++)
+        groups[axis] = group_of(context, mesh, axis, rank);
     json_t *ops = own_json(context, json_array());
     VEC_EACH (op, listing) {
         bool local = op->mesh_axis == NO_AXIS;

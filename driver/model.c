@@ -22,16 +22,15 @@ typedef struct {
 } Opening;
 
 static void require_few_ranks(const shardc_model *model) {
-    const int *mesh = model->settings.mesh;
-    if ((int64_t)mesh[MESH_TP] * mesh[MESH_DP] > MAX_RANKS)
-        throw_usage(model->context, "--tp %d with --dp %d is more than the limit of %d ranks", mesh[MESH_TP],
-                    mesh[MESH_DP], MAX_RANKS);
+    Mesh mesh = model->settings.mesh;
+    if (mesh_ranks(mesh) > MAX_RANKS)
+        throw_usage(model->context, "%s is more than the limit of %d ranks",
+                    mesh_text(model->context, mesh, "--", " ", " with "), MAX_RANKS);
 }
 
 static void require_rank(const shardc_model *model) {
     const Settings *settings = &model->settings;
-    int ranks = settings->devices ? settings->devices
-                                  : MAX(settings->mesh[MESH_TP], 1) * MAX(settings->mesh[MESH_DP], 1);
+    int ranks = settings->devices ? settings->devices : mesh_ranks(settings->mesh);
     if (settings->rank >= ranks)
         throw_usage(model->context, "there is no rank %d: the mesh has ranks 0 to %d", settings->rank,
                     ranks - 1);
@@ -40,8 +39,7 @@ static void require_rank(const shardc_model *model) {
 void model_shard(shardc_model *model) {
     const Settings *settings = &model->settings;
     Graph *graph = model->logical;
-    for (MeshAxis axis = 0; axis < MESH_AXES; axis++)
-        graph->model->mesh[axis] = MAX(settings->mesh[axis], 1);
+    graph->model->mesh = mesh_completed(settings->mesh);
     graph->model->strategy = settings->strategy;
     Names outputs = outputs_behind(graph, &settings->recipe, &settings->fetch);
     model->sharded = sharded_graph(graph, &outputs);
@@ -62,7 +60,7 @@ static void report_idle_options(const shardc_model *model) {
         notify(model->context,
                "--sequence-parallel has no effect: it needs --tp above 1, and a row layer or a split "
                "embedding that gives [batch, tokens, features]");
-    if (settings->has_zero_flag && settings->strategy.zero && settings->mesh[MESH_DP] <= 1)
+    if (settings->has_zero_flag && settings->strategy.zero && settings->mesh.dp <= 1)
         notify(model->context, "--zero has no effect without --dp above 1");
 }
 
@@ -153,7 +151,7 @@ shardc_model *model_unsharded(Context *owner, shardc_model *model) {
         throw_usage(model->context, "%s is a compiled program, which has only its own mesh; give its source",
                     model->path);
     Settings settings = model->settings;
-    settings.mesh[MESH_TP] = settings.mesh[MESH_DP] = 1;
+    settings.mesh = mesh_completed((Mesh){.tp = 1});
     settings.rank = settings.devices = 0;
     settings.machine = NULL;
     settings.memory_limit = 0;

@@ -31,16 +31,16 @@ static void require_agreement(const shardc_model *model, const Executable *progr
     Context *context = model->context;
     const Settings *settings = &model->settings;
     for (MeshAxis axis = 0; axis < MESH_AXES; axis++)
-        if (settings->mesh[axis] && settings->mesh[axis] != program->mesh[axis])
+        if (settings->mesh.degrees[axis] && settings->mesh.degrees[axis] != mesh_degree(program->mesh, axis))
             throw_usage(context, "%s was compiled for --%s %d, not %d", model->path, mesh_axis_name(axis),
-                        program->mesh[axis], settings->mesh[axis]);
+                        mesh_degree(program->mesh, axis), settings->mesh.degrees[axis]);
     if (settings->target != TARGET_AUTO)
         program_require_target(model, (Target)settings->target);
     if (settings->has_precision && settings->recipe.precision != program->recipe.precision)
         throw_usage(context, "%s was compiled for --dtype %s, not %s%s%s", model->path,
                     dtype_name(program->recipe.precision), dtype_name(settings->recipe.precision),
                     settings->has_dtype ? "" : " as in ", settings->has_dtype ? "" : settings->config_path);
-    if (settings->has_zero && settings->strategy.zero != program->strategy.zero && program->mesh[MESH_DP] > 1)
+    if (settings->has_zero && settings->strategy.zero != program->strategy.zero && program->mesh.dp > 1)
         throw_usage(context, "%s was compiled for --zero %d, not %d", model->path, program->strategy.zero,
                     settings->strategy.zero);
     uint64_t compression = settings_compression(context, settings).fingerprint;
@@ -76,7 +76,7 @@ void program_load(shardc_model *model, Bytes bytes) {
     model->executables = program_decode(model->context, model->path, bytes);
     const Executable *first = model->executables.items[0];
     require_agreement(model, first);
-    memcpy(settings->mesh, first->mesh, sizeof settings->mesh);
+    settings->mesh = first->mesh;
     VEC_EACH (executable, &model->executables) {
         (*executable)->strategy.disabled_tunings |= settings->strategy.disabled_tunings;
         (*executable)->strategy.tf32 |= settings->strategy.tf32;

@@ -53,7 +53,7 @@ static void verify(Context *context, void *argument) {
         work, .set = (TensorSet *)model_session_options(model, verification->weights).weights};
     verification->weights = weights.set ? &weights : NULL;
 
-    if (executable_ranks(executable) == 1)
+    if (mesh_ranks(executable->mesh) == 1)
         notify(context, "on one rank both runs are unsharded; --tp and --dp set the mesh to verify");
     if (!verification->inputs) {
         shardc_tensors *drawn = NEW(work, shardc_tensors);

@@ -5,22 +5,16 @@
 #include "support/text.h"
 
 #include <inttypes.h>
-#include <limits.h>
 
 Model *model_create(Context *context) {
     Model *model = NEW(context, Model);
-    // So many micro-batches divide no count evenly, so what holds for them holds for any number.
-    *model = (Model){.context = context, .sizes = size_table_create(context), .mesh = {1, 1, INT_MAX}};
+    *model = (Model){
+        .context = context, .sizes = size_table_create(context), .mesh = mesh_completed((Mesh){.tp = 1})};
     model->controls =
         (Declaration){"controls", .shape = {1, {size_constant(model->sizes, CLOCKS * CONTROL_COUNT)}}};
     model->random = (Declaration){"random", .declared = DTYPE_I64,
                                   .shape = {1, {size_constant(model->sizes, RANDOM_COUNT)}}};
     return model;
-}
-
-const char *mesh_axis_name(MeshAxis axis) {
-    static const char *const names[] = {"tp", "dp", "micro"};
-    return names[axis];
 }
 
 Size model_batch(const Model *model) {

@@ -3,18 +3,12 @@
 #define SHARDC_IR_MODEL_H
 
 #include "ir/input_rule.h"
+#include "ir/mesh.h"
 #include "ir/recipe.h"
 #include "ir/shape.h"
 #include "support/vector.h"
 
 typedef VEC(Size) Sizes;
-
-// Micro-batches are placed like ranks, on an axis of their own, though they run one after another.
-typedef enum { MESH_TP, MESH_DP, MESH_AXES, MESH_MICRO = MESH_AXES, PLACEMENT_AXES } MeshAxis;
-// Sizes refer to these as to a rank's index: how many samples precede the micro-batch, and how many it has.
-// A rank counts its own samples, and may have none; so the micro-batch also has a number.
-enum { INDEX_FIRST_SAMPLE = MESH_AXES, INDEX_SAMPLES, INDEX_MICRO_BATCH, INDEX_KINDS };
-enum { NO_AXIS = -1, MAX_RANKS = 1 << 16 };
 
 // What the compiler does to collectives. None changes more than the rounding.
 typedef enum {
@@ -165,7 +159,7 @@ typedef struct {
 typedef struct {
     Context *context;
     SizeTable *sizes;
-    int mesh[PLACEMENT_AXES];
+    Mesh mesh;
     Strategy strategy;
     VEC(Dim) dims;
     Constants constants;
@@ -179,23 +173,12 @@ typedef struct {
 } Model;
 
 Model *model_create(Context *context);
-const char *mesh_axis_name(MeshAxis axis);
 // The first axis of the first input that has one, or NULL.
 Size model_batch(const Model *model);
 extern const char *const REWRITE_NAMES[REWRITE_KINDS], *const TUNING_NAMES[TUNINGS];
 
 static inline bool model_rewrites(const Model *model, RewriteKind kind) {
     return !(model->strategy.disabled_rewrites >> kind & 1);
-}
-
-// Paddle's groups: neighbouring ranks differ in their tensor-parallel index.
-static inline int mesh_index(const int *mesh, MeshAxis axis, int rank) {
-    return axis == MESH_TP ? rank % mesh[MESH_TP] : rank / mesh[MESH_TP];
-}
-
-// The rank that differs from `rank` only in having that index on the axis.
-static inline int mesh_peer(const int *mesh, MeshAxis axis, int rank, int index) {
-    return rank + (index - mesh_index(mesh, axis, rank)) * (axis == MESH_TP ? 1 : mesh[MESH_TP]);
 }
 
 // The error for a length that breaks a requirement with a limit.

@@ -73,8 +73,8 @@ static void distribute(const Model *model, MeshAxis mesh_axis, Part part, Size *
         *held = size_minimum(part.block, size_subtract(part.units, *before));
         return;
     }
-    *before = size_share_start(part.units, index, model->mesh[mesh_axis]);
-    *held = size_share(part.units, index, model->mesh[mesh_axis]);
+    *before = size_share_start(part.units, index, mesh_degree(model->mesh, mesh_axis));
+    *held = size_share(part.units, index, mesh_degree(model->mesh, mesh_axis));
 }
 
 Piece *cut_pieces(const Model *model, MeshAxis mesh_axis, const Cut *cut) {

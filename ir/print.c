@@ -28,7 +28,7 @@ static void print_op(Text *text, const Op *op) {
 }
 
 void graph_print(Text *text, const Graph *graph) {
-    text_printf(text, "mesh tp=%d dp=%d\n", graph->model->mesh[MESH_TP], graph->model->mesh[MESH_DP]);
+    text_printf(text, "mesh %s\n", mesh_text(text->context, graph->model->mesh, "", "=", " "));
     VEC_EACH (op, &graph->ops)
         print_op(text, *op);
     VEC_EACH (output, &graph->outputs) {

@@ -24,7 +24,7 @@ static inline const Placement *signature_split(const Signature *signature) {
 }
 
 static inline int signature_ranks(const Signature *signature) {
-    return signature->model->mesh[signature->mesh_axis];
+    return mesh_degree(signature->model->mesh, signature->mesh_axis);
 }
 
 // For the attributes of an op, which outlive the caller's copy.

@@ -49,14 +49,16 @@ static void verify_collective(const Verifier *verifier, const Op *op, MeshAxis a
     const Placement *from = &op_operand(op, 0)->placement[axis];
     if (axis != op->attributes.mesh_axis) {
         require(verifier, op,
-                placement_equal(from, &op_result(op)->placement[axis], verifier->graph->model->mesh[axis]),
+                placement_equal(from, &op_result(op)->placement[axis],
+                                mesh_degree(verifier->graph->model->mesh, axis)),
                 "a collective leaves the other axes of the mesh alone");
         return;
     }
     require(verifier, op, from->kind == op->type->from && op_result(op)->placement[axis].kind == op->type->to,
             "a collective converts its own placements");
     if (from->kind == PLACEMENT_SPLIT)
-        require(verifier, op, placement_equal(from, op->attributes.split, verifier->graph->model->mesh[axis]),
+        require(verifier, op,
+                placement_equal(from, op->attributes.split, mesh_degree(verifier->graph->model->mesh, axis)),
                 "a gather joins the cut that its operand has");
 }
 
@@ -104,14 +106,15 @@ static void verify_split(const Verifier *verifier, const Op *op, MeshAxis axis, 
             require(verifier, op, !operand->differentiable,
                     "a replicated float is fanned out before it meets a split");
         else
-            require(verifier, op, placement_equal(&operand->placement[axis], wanted, model->mesh[axis]),
+            require(verifier, op,
+                    placement_equal(&operand->placement[axis], wanted, mesh_degree(model->mesh, axis)),
                     "operands are split alike");
     }
     for (int i = 0; i < op->results.count; i++)
-        require(
-            verifier, op,
-            placement_equal(&op->results.items[i]->placement[axis], &signature.results[i], model->mesh[axis]),
-            "results are placed as the op's rule says");
+        require(verifier, op,
+                placement_equal(&op->results.items[i]->placement[axis], &signature.results[i],
+                                mesh_degree(model->mesh, axis)),
+                "results are placed as the op's rule says");
 }
 
 static void verify_placements(const Verifier *verifier, const Op *op, MeshAxis axis) {
@@ -160,7 +163,8 @@ static void verify_output(const Verifier *verifier, const Output *output) {
         const Placement *placement = &output->value->placement[axis];
         require(verifier, op,
                 !placement_is_partial(placement) &&
-                    placement_equal(placement, &output->placement[axis], verifier->graph->model->mesh[axis]),
+                    placement_equal(placement, &output->placement[axis],
+                                    mesh_degree(verifier->graph->model->mesh, axis)),
                 "an output is complete, and placed as it says");
     }
 }

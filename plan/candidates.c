@@ -39,15 +39,15 @@ Planner *planner_create(Context *context, shardc_model *model) {
 }
 
 Arrangement arrangement_on(const Planner *planner, int tp, int dp, bool is_free) {
-    return (Arrangement){{tp, dp}, planner->given.strategy, .is_free = is_free};
+    return (Arrangement){{.tp = tp, .dp = dp}, planner->given.strategy, .is_free = is_free};
 }
 
 Workload arrange(const Planner *planner, const Arrangement *arrangement) {
     Settings *settings = &planner->model->settings;
-    memcpy(settings->mesh, arrangement->mesh, sizeof settings->mesh);
+    settings->mesh = arrangement->mesh;
     settings->strategy = arrangement->strategy;
     settings->chosen = arrangement->training;
-    settings->devices = arrangement->is_free ? arrangement->mesh[MESH_TP] * arrangement->mesh[MESH_DP] : 0;
+    settings->devices = arrangement->is_free ? mesh_ranks(arrangement->mesh) : 0;
     return model_workload(planner->model);
 }
 
@@ -68,7 +68,7 @@ int64_t useful_data_ranks(const Workload *workload) {
 }
 
 static int64_t samples_of_rank(const Workload *workload, const Arrangement *arrangement) {
-    return howmany(workload->batching.samples, arrangement->mesh[MESH_DP]);
+    return howmany(workload->batching.samples, arrangement->mesh.dp);
 }
 
 // `workload` may be that of any arrangement on the same mesh.
@@ -76,7 +76,7 @@ static CostContext costing_of(const Planner *planner, const Workload *workload,
                               const Arrangement *arrangement) {
     const TrainingChoices *training = &arrangement->training;
     CostContext costing = {&workload->machine,
-                           {arrangement->mesh[MESH_TP], arrangement->mesh[MESH_DP]},
+                           arrangement->mesh,
                            arrangement->strategy,
                            workload->recipe,
                            workload->dims,
@@ -134,8 +134,8 @@ void add_searched(Planner *planner, const Arrangement *arrangement, SearchDepth 
 // Styles depend little on the rest of an arrangement, so one search serves all with the same tensor
 // parallelism.
 static const Plans *rough_plans(Planner *planner, const Workload *workload, const Arrangement *arrangement) {
-    if (planner->rough_degree != arrangement->mesh[MESH_TP]) {
-        planner->rough_degree = arrangement->mesh[MESH_TP];
+    if (planner->rough_degree != arrangement->mesh.tp) {
+        planner->rough_degree = arrangement->mesh.tp;
         context_renew(planner->context, &planner->rough_context);
         memset(planner->rough_plans, 0, sizeof planner->rough_plans);
     }
@@ -155,7 +155,7 @@ static void add_savings(const Planner *planner, const Workload *workload, const 
     Arrangement *arrangement = &candidate.arrangement;
     CostContext costing = costing_of(planner, workload, arrangement);
     Usage usage = plan_usage(plan, &costing);
-    bool picks_zero = arrangement->is_free && !planner->given.has_zero && arrangement->mesh[MESH_DP] > 1;
+    bool picks_zero = arrangement->is_free && !planner->given.has_zero && arrangement->mesh.dp > 1;
     bool may_recompute = arrangement->is_free && workload->recipe.trains && !workload->recipe.recomputes &&
                          usage.block_kept_bytes > 0;
     for (int recomputes = 0; recomputes <= may_recompute; recomputes++) {
@@ -181,8 +181,7 @@ void add_variants(Planner *planner, const Arrangement *arrangement, Candidates *
     Arrangement variant = *arrangement;
     bool trains = variant.is_free && workload.recipe.trains, is_given = variant.strategy.sequence_parallel;
     bool cuts_batch = trains && !settings_fix_micro_batches(planner->context, &planner->given);
-    for (int scatters = is_given; scatters <= (is_given || (trains && variant.mesh[MESH_TP] > 1));
-         scatters++) {
+    for (int scatters = is_given; scatters <= (is_given || (trains && variant.mesh.tp > 1)); scatters++) {
         variant.strategy.sequence_parallel = scatters;
         variant.training.micro_batches = cuts_batch;
         const Plans *plans = rough_plans(planner, &workload, &variant);

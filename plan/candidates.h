@@ -6,7 +6,7 @@
 #include "plan/styles/search.h"
 
 typedef struct {
-    int mesh[MESH_AXES];
+    Mesh mesh;
     Strategy strategy;
     TrainingChoices training;
     bool is_free; // the planner chooses all that no flag fixes, as under --devices

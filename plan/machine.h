@@ -23,7 +23,7 @@ typedef struct {
     const char *name;
     bool is_gpu;                 // else a device is a core
     int64_t memory_bytes;        // 0 if none is stated
-    double flops[DTYPE_F16 + 1]; // of a matmul, by precision
+    double flops[DTYPE_COUNT];   // of a matmul, by precision
     double attention_efficiency; // its flops as a share of a matmul's
     double memory_bandwidth;
     double launch_seconds;
@@ -36,6 +36,6 @@ typedef struct {
 double machine_op_seconds(const Machine *machine, DType precision, double flops, double bytes);
 // Of a ring over an axis of the mesh. A gather or a reduce-scatter goes round once and an all-reduce twice.
 // `bytes` are those of the whole tensor.
-double machine_ring_seconds(const Machine *machine, const int *mesh, MeshAxis axis, int rounds, double bytes);
+double machine_ring_seconds(const Machine *machine, Mesh mesh, MeshAxis axis, int rounds, double bytes);
 
 #endif

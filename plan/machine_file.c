@@ -38,8 +38,9 @@ static double read_efficiency(Section *section) {
 
 static void read_flops(Section section, Machine *machine) {
     double efficiency = read_efficiency(&section), f32 = read_rate(&section, dtype_name(DTYPE_F32), 0);
-    for (DType dtype = 0; dtype < COUNT_OF(machine->flops); dtype++)
-        machine->flops[dtype] = efficiency * read_rate(&section, dtype_name(dtype), f32);
+    for (DType dtype = 0; dtype < DTYPE_COUNT; dtype++)
+        if (DTYPE_INFO[dtype].is_precision)
+            machine->flops[dtype] = efficiency * read_rate(&section, dtype_name(dtype), f32);
     machine->attention_efficiency = ATTENTION_EFFICIENCY;
     section_number(&section, "attention_efficiency", LEAST_EFFICIENCY, 1, &machine->attention_efficiency);
     finish_requiring(&section, "f32");

@@ -22,19 +22,19 @@ static bool states_limit(const Settings *settings) {
 }
 
 static void require_divisible(Context *context, const Settings *settings) {
-    int tp = settings->mesh[MESH_TP], dp = settings->mesh[MESH_DP];
+    int tp = settings->mesh.tp, dp = settings->mesh.dp;
     if (tp && dp && (int64_t)tp * dp != settings->devices)
         throw_usage(context, "--tp %d with --dp %d takes %" PRId64 " devices, not the %d of --devices", tp,
                     dp, (int64_t)tp * dp, settings->devices);
     for (MeshAxis axis = 0; axis < MESH_AXES; axis++)
-        if (settings->mesh[axis] && settings->devices % settings->mesh[axis])
+        if (settings->mesh.degrees[axis] && settings->devices % settings->mesh.degrees[axis])
             throw_usage(context, "--%s %d does not divide --devices %d", mesh_axis_name(axis),
-                        settings->mesh[axis], settings->devices);
+                        settings->mesh.degrees[axis], settings->devices);
 }
 
 static bool suits_batch(const Planner *planner, const Arrangement *arrangement) {
     Workload workload = arrange(planner, arrangement);
-    return arrangement->mesh[MESH_DP] <= useful_data_ranks(&workload) &&
+    return arrangement->mesh.dp <= useful_data_ranks(&workload) &&
            (!workload.recipe.trains ||
             settings_batch_suits_mesh(planner->context, &planner->model->settings));
 }
@@ -47,8 +47,8 @@ static Candidates list_meshes(Planner *planner) {
         for (int tp = 1; tp <= given->devices; tp++) {
             int dp = given->devices / tp;
             Arrangement arrangement = arrangement_on(planner, tp, dp, true);
-            if (tp * dp == given->devices && (!given->mesh[MESH_TP] || tp == given->mesh[MESH_TP]) &&
-                (!given->mesh[MESH_DP] || dp == given->mesh[MESH_DP]) &&
+            if (tp * dp == given->devices && (!given->mesh.tp || tp == given->mesh.tp) &&
+                (!given->mesh.dp || dp == given->mesh.dp) &&
                 (!is_picky || suits_batch(planner, &arrangement)))
                 add_variants(planner, &arrangement, &candidates);
         }
@@ -69,8 +69,9 @@ static bool may_need_compromise(const Planner *planner, const Candidates *extrem
 
 // The most promising arrangement gets a search of its own.
 static void list_candidates(Planner *planner, Candidates *candidates) {
-    const int *mesh = planner->given.mesh;
-    Arrangement arrangement = arrangement_on(planner, MAX(mesh[MESH_TP], 1), MAX(mesh[MESH_DP], 1), false);
+    Mesh mesh = planner->given.mesh;
+    Arrangement arrangement =
+        arrangement_on(planner, mesh_degree(mesh, MESH_TP), mesh_degree(mesh, MESH_DP), false);
     if (planner->given.devices) {
         *candidates = list_meshes(planner);
         const Candidate *best = fastest_fitting(planner, candidates);
@@ -171,7 +172,7 @@ static const Candidate *choose_estimated(Planner *planner, const Candidates *can
 
 static void report_choice(const Planner *planner, const Arrangement *arrangement) {
     Context *context = planner->context;
-    bool chose_styles = arrangement->mesh[MESH_TP] > 1 && planner->outline->free_weights.count > 0;
+    bool chose_styles = arrangement->mesh.tp > 1 && planner->outline->free_weights.count > 0;
     if (!chose_styles && !arrangement->is_free)
         return;
     Workload workload = model_workload(planner->model);
@@ -189,7 +190,7 @@ void model_plan(shardc_model *model) {
     bool is_strict = states_limit(settings);
     if (settings->devices)
         require_divisible(model->context, settings);
-    if (!is_strict && (settings->mesh[MESH_TP] <= 1 || !model_has_free_layers(model)))
+    if (!is_strict && (settings->mesh.tp <= 1 || !model_has_free_layers(model)))
         return;
     Planner *planner = planner_create(context_child(model->context), model);
     if (is_strict || planner->outline->free_weights.count > 0) {

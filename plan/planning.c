@@ -242,7 +242,7 @@ Workload model_workload_for(shardc_model *model, Purpose purpose) {
     if (interface.program)
         workload.recipe = interface.program->recipe;
     // Each rank that may take samples gets one.
-    int ranks = MAX(settings->devices, settings->mesh[MESH_DP]);
+    int ranks = MAX(settings->devices, settings->mesh.dp);
     settle_dims(context, &interface, training.batch, ranks, &workload);
     settle_cache(&interface, &workload);
     int64_t samples =
@@ -255,8 +255,8 @@ Workload model_workload(shardc_model *model) {
     return model_workload_for(model, planned_purpose(model));
 }
 
-void print_mesh_flags(Text *text, const int *mesh, const Strategy *strategy) {
-    text_printf(text, "--tp %d --dp %d", mesh[MESH_TP], mesh[MESH_DP]);
+void print_mesh_flags(Text *text, Mesh mesh, const Strategy *strategy) {
+    text_printf(text, "%s", mesh_flags(text->context, mesh));
     if (strategy->zero)
         text_printf(text, " --zero %d", strategy->zero);
     if (strategy->sequence_parallel)

@@ -22,6 +22,6 @@ Workload model_workload(shardc_model *model);
 Workload model_workload_for(shardc_model *model, Purpose purpose);
 
 // Such as "--tp 2 --dp 4 --zero 1". It leaves out the rewrites.
-void print_mesh_flags(Text *text, const int *mesh, const Strategy *strategy);
+void print_mesh_flags(Text *text, Mesh mesh, const Strategy *strategy);
 
 #endif

@@ -10,12 +10,12 @@ enum { FINE_DEGREES = 32, MANY_MEMBERS = 5000 };
 typedef struct {
     Planner *planner;
     bool is_free;
-    int mesh[MESH_AXES]; // what must stay; 0 where it may change
-    Candidates failed;   // by measurement
+    Mesh mesh;         // what must stay; 0 where it may change
+    Candidates failed; // by measurement
 } Quest;
 
 static int devices_of(const Candidate *candidate) {
-    return candidate->arrangement.mesh[MESH_TP] * candidate->arrangement.mesh[MESH_DP];
+    return mesh_ranks(candidate->arrangement.mesh);
 }
 
 // Whether the leanest candidate on the mesh is likely to fit.
@@ -27,7 +27,7 @@ static bool fits(const Quest *quest, int tp, int dp, Candidate *found) {
     const Candidate *best = leanest(&candidates);
     bool is_likely = best->bytes * planner->correction <= (double)planner->limit;
     VEC_EACH (failed, &quest->failed)
-        is_likely &= best->bytes < failed->bytes || tp != failed->arrangement.mesh[MESH_TP];
+        is_likely &= best->bytes < failed->bytes || tp != failed->arrangement.mesh.tp;
     if (is_likely)
         *found = *best;
     return is_likely;
@@ -37,7 +37,7 @@ static bool fits(const Quest *quest, int tp, int dp, Candidate *found) {
 static bool fits_with_degree(const Quest *quest, int tp, int devices, Candidate *found) {
     Arrangement widest = arrangement_on(quest->planner, tp, devices / tp, quest->is_free);
     Workload workload = arrange(quest->planner, &widest);
-    int fixed = quest->mesh[MESH_DP];
+    int fixed = quest->mesh.dp;
     int low = MAX(fixed, 1), high = fixed ? fixed : (int)MIN(devices / tp, useful_data_ranks(&workload));
     if (high > devices / tp || !fits(quest, tp, high, found))
         return false;
@@ -57,12 +57,12 @@ static int next_degree(const Quest *quest, int tp) {
     int step = 1;
     while (step * FINE_DEGREES / 2 < tp)
         step *= 2;
-    return quest->mesh[MESH_TP] ? MAX_RANKS + 1 : is_coarse ? 2 * tp : tp + (tp < FINE_DEGREES ? 1 : step);
+    return quest->mesh.tp ? MAX_RANKS + 1 : is_coarse ? 2 * tp : tp + (tp < FINE_DEGREES ? 1 : step);
 }
 
 static bool find_smallest(const Quest *quest, Candidate *found) {
     int most = MAX_RANKS;
-    for (int tp = MAX(quest->mesh[MESH_TP], 1); tp <= most; tp = next_degree(quest, tp))
+    for (int tp = MAX(quest->mesh.tp, 1); tp <= most; tp = next_degree(quest, tp))
         if (fits_with_degree(quest, tp, most, found))
             most = devices_of(found) - 1;
     return most < MAX_RANKS;
@@ -92,10 +92,10 @@ const char *smallest_mesh_text(Planner *planner) {
     Context *context = planner->context;
     const Settings *given = &planner->given;
     Quest quest = {planner, .is_free = given->devices > 0};
-    if (quest.is_free && !(given->mesh[MESH_TP] && given->mesh[MESH_DP]))
-        memcpy(quest.mesh, given->mesh, sizeof quest.mesh);
+    if (quest.is_free && !(given->mesh.tp && given->mesh.dp))
+        quest.mesh = given->mesh;
     Candidate found;
-    bool is_restricted = !quest.is_free || quest.mesh[MESH_TP] || quest.mesh[MESH_DP];
+    bool is_restricted = !quest.is_free || quest.mesh.tp || quest.mesh.dp;
     if (!confirm_smallest(quest, &found) &&
         !(is_restricted && confirm_smallest((Quest){planner, .is_free = true}, &found)))
         return format_string(context, "no mesh of up to %d devices would do", MAX_RANKS);

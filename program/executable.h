@@ -263,7 +263,7 @@ typedef struct {
 typedef struct {
     Target target;
     Recipe recipe;
-    int mesh[MESH_AXES];
+    Mesh mesh;
     Strategy strategy;
     CompressionSummary compression;
     VEC(Dim) dims;
@@ -305,7 +305,8 @@ static inline DType executable_kept_type(const Executable *executable, DType dec
 
 // Of the whole tensors of a collective with these sizes: what a gather gives, or what the others take.
 static inline int64_t collective_bytes(const Executable *executable, const Step *step, const int64_t *sizes) {
-    int64_t elements = 0, blocks = step->kind >= STEP_ALLGATHER ? executable->mesh[step->mesh_axis] : 1;
+    int64_t elements = 0,
+            blocks = step->kind >= STEP_ALLGATHER ? mesh_degree(executable->mesh, step->mesh_axis) : 1;
     for (int i = 0; i < step->sizes.count; i++)
         elements += sizes[i];
     return elements * blocks * dtype_bytes(step->dtype);

@@ -167,8 +167,8 @@ static void code_input_rules(Coder *coder, InputRules *rules) {
 
 static void code_sizes(Coder *coder, Executable *executable) {
     for (int axis = 0; axis < MESH_AXES; axis++)
-        CODE(executable->mesh[axis], 1, MAX_RANKS);
-    coder_require(coder, (int64_t)executable->mesh[MESH_TP] * executable->mesh[MESH_DP] <= MAX_RANKS);
+        CODE(executable->mesh.degrees[axis], 1, MAX_RANKS);
+    coder_require(coder, mesh_ranks(executable->mesh) <= MAX_RANKS);
     if (coder->version >= 4) {
         CODE(executable->strategy.sequence_parallel, 0, 1);
         CODE(executable->strategy.zero, 0, 3);

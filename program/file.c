@@ -111,7 +111,7 @@ Bytes program_encode(Context *context, const Executables *executables) {
 
 static bool are_of_one_model(const Executable *a, const Executable *b) {
     return a->target == b->target && a->recipe.precision == b->recipe.precision &&
-           memcmp(a->mesh, b->mesh, sizeof a->mesh) == 0;
+           mesh_equal(a->mesh, b->mesh);
 }
 
 Executables program_decode(Context *context, const char *path, Bytes bytes) {

@@ -14,8 +14,8 @@ static unsigned *find_variation(Context *context, const Executable *executable) 
     unsigned *varies = NEW_ARRAY(context, unsigned, executable->formulas.count);
     for (int i = 0; i < executable->formulas.count; i++) {
         const Formula *formula = &executable->formulas.items[i];
-        if (formula->kind == FORMULA_INDEX && formula->number != INDEX_MICRO_BATCH)
-            varies[i] = 1U << (formula->number == MESH_TP ? MESH_TP : MESH_DP);
+        if (formula->kind == FORMULA_INDEX)
+            varies[i] = index_variation((int)formula->number);
         else if (formula->kind >= FORMULA_ADD)
             varies[i] =
                 varies[formula->left] | (formula->kind == FORMULA_QUOTIENT ? 0 : varies[formula->right]);

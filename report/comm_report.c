@@ -33,9 +33,9 @@ static Figures measured_figures(Context *context, const MachineFit *fit) {
 }
 
 static int count_nodes(const CommReport *report) {
-    const int *mesh = report->bench->trials.mesh;
+    Mesh mesh = report->bench->trials.mesh;
     int nodes = 0;
-    for (int rank = 0; rank < mesh[MESH_TP] * mesh[MESH_DP]; rank++)
+    for (int rank = 0; rank < mesh_ranks(mesh); rank++)
         nodes += report->nodes[rank] == rank;
     return nodes;
 }
@@ -43,8 +43,8 @@ static int count_nodes(const CommReport *report) {
 static void print_setup(Text *text, const char *comment, const CommReport *report) {
     const CommTrials *trials = &report->bench->trials;
     int nodes = count_nodes(report);
-    text_printf(text, "%s shardc bench-comm --device %s --tp %d --dp %d, with %s on %d node%s\n", comment,
-                target_name(trials->target), trials->mesh[MESH_TP], trials->mesh[MESH_DP],
+    text_printf(text, "%s shardc bench-comm --device %s %s, with %s on %d node%s\n", comment,
+                target_name(trials->target), mesh_flags(text->context, trials->mesh),
                 report->processes > 1 ? "processes" : "threads", nodes, nodes == 1 ? "" : "s");
 }
 
@@ -140,10 +140,10 @@ const char *comm_report_json(Context *context, const CommReport *report) {
     json_t *rows = own_json(context, json_array());
     VEC_EACH (timing, &report->bench->timings)
         require_added(context, json_array_append_new(rows, timing_json(timing)));
-    json_t *all = own_json(context, json_pack("{s:s, s:i, s:i, s:i, s:i, s:O, s:O?}", "device",
-                                              target_name(trials->target), "tp", trials->mesh[MESH_TP], "dp",
-                                              trials->mesh[MESH_DP], "processes", report->processes, "nodes",
-                                              count_nodes(report), "rows", rows, "machine",
-                                              report->fit ? fit_json(context, report) : NULL));
+    json_t *all =
+        own_json(context, json_pack("{s:s, s:i, s:i, s:i, s:i, s:O, s:O?}", "device",
+                                    target_name(trials->target), "tp", trials->mesh.tp, "dp", trials->mesh.dp,
+                                    "processes", report->processes, "nodes", count_nodes(report), "rows",
+                                    rows, "machine", report->fit ? fit_json(context, report) : NULL));
     return format_string(context, "%s\n", json_text(context, all, JSON_REAL_PRECISION(6)));
 }

@@ -105,7 +105,7 @@ static PlanReport make_report(Context *context, shardc_model *model, Workload pl
         *machine = *measured_cpu(context, machine);
     if (!machine->is_gpu)
         report.threads = MAX(settings->session.threads ? settings->session.threads : machine->cpu.cores,
-                             executable_ranks(executable));
+                             mesh_ranks(executable->mesh));
     report.forecast = forecast_scenario(
         context, (Scenario){executable, workload->dims, workload->batching, machine, report.threads});
     Collectives *collectives = NEW_ARRAY(context, Collectives, report.forecast.groups.count);

@@ -35,7 +35,7 @@ const char *plan_dims_text(Context *context, const PlanReport *report) {
 static void print_heading(Text *text, const PlanReport *report) {
     Context *context = text->context;
     const Workload *workload = &report->workload;
-    int ranks = executable_ranks(report->executable);
+    int ranks = mesh_ranks(report->executable->mesh);
     text_printf(text, "# A plan for %s on %d rank%s. --plan reads this file.\n# flags:   %s\n",
                 plan_work_name(&report->executable->recipe), ranks, plural(ranks), report->flags);
     if (report->executable->dims.count)

@@ -3,10 +3,6 @@
 #include <inttypes.h>
 #include <sys/param.h>
 
-int executable_ranks(const Executable *executable) {
-    return executable->mesh[MESH_TP] * executable->mesh[MESH_DP];
-}
-
 const char *dims_text(Context *context, const Executable *executable, const int64_t *dims) {
     Text text = {.context = context};
     for (int i = 0; i < executable->dims.count; i++)
@@ -61,9 +57,8 @@ static Range distribute(int64_t units, int takers, int index) {
 }
 
 static int64_t own_samples(const Evaluation *evaluation) {
-    const int *mesh = evaluation->executable->mesh;
-    return distribute(evaluation->batching.samples, mesh[MESH_DP],
-                      mesh_index(mesh, MESH_DP, evaluation->rank))
+    Mesh mesh = evaluation->executable->mesh;
+    return distribute(evaluation->batching.samples, mesh.dp, mesh_index(mesh, MESH_DP, evaluation->rank))
         .length;
 }
 
@@ -76,13 +71,13 @@ Evaluation evaluate_micro_batch(Context *context, const Evaluation *first, int i
     const int64_t *dims = first->dims;
     int count = executable->formulas.count;
     Range samples = distribute(own_samples(first), first->batching.micro_batches, index);
-    const int64_t indices[INDEX_KINDS] = {
-        [MESH_TP] = mesh_index(executable->mesh, MESH_TP, first->rank),
-        [MESH_DP] = mesh_index(executable->mesh, MESH_DP, first->rank),
+    int64_t indices[INDEX_KINDS] = {
         [INDEX_FIRST_SAMPLE] = samples.start,
         [INDEX_SAMPLES] = samples.length,
         [INDEX_MICRO_BATCH] = index,
     };
+    for (MeshAxis axis = 0; axis < MESH_AXES; axis++)
+        indices[axis] = mesh_index(executable->mesh, axis, first->rank);
     int64_t *values = NEW_ARRAY(context, int64_t, count);
     int *missing = NEW_ARRAY(context, int, count);
     for (int i = 0; i < count; i++) {

@@ -45,6 +45,5 @@ bool port_is_known(const Evaluation *evaluation, const Port *port);
 Extents port_extents(Context *context, const Evaluation *evaluation, const Port *port);
 // The rank's piece.
 Selection port_selection(Context *context, const Evaluation *evaluation, const Port *port);
-int executable_ranks(const Executable *executable);
 
 #endif

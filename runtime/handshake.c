@@ -38,8 +38,9 @@ static void add_program_facts(Text *facts, const Executable *executable) {
     Context *context = facts->context;
     const Recipe *recipe = &executable->recipe;
     add_fact(facts, "the command", "%s", recipe->trains ? "train" : recipe->generates ? "generate" : "run");
-    add_fact(facts, "--tp", "%d", executable->mesh[MESH_TP]);
-    add_fact(facts, "--dp", "%d", executable->mesh[MESH_DP]);
+    for (MeshAxis axis = 0; axis < MESH_AXES; axis++)
+        add_fact(facts, format_string(facts->context, "--%s", mesh_axis_name(axis)), "%d",
+                 mesh_degree(executable->mesh, axis));
     add_fact(facts, "--device", "%s", target_name(executable->target));
     add_fact(facts, "--dtype", "%s", dtype_name(recipe->precision));
     add_fact(facts, "--zero", "%d", executable->strategy.zero);
@@ -63,14 +64,14 @@ static void add_program_facts(Text *facts, const Executable *executable) {
 }
 
 static void require_rank_each(Context *context, const Executable *executable, const Job *job) {
-    int ranks = executable_ranks(executable), size = job_size(job), tp = executable->mesh[MESH_TP];
+    int ranks = mesh_ranks(executable->mesh), size = job_size(job), replica = ranks / executable->mesh.dp;
     if (ranks != size)
-        throw_usage(
-            context,
-            "%s has started %d processes, but the mesh has %d rank%s (--tp %d, --dp %d), and each needs "
-            "one; %s--launcher none runs each process alone",
-            job_placing(job)->launcher, size, ranks, ranks == 1 ? "" : "s", tp, executable->mesh[MESH_DP],
-            size % tp ? "" : format_string(context, "--dp %d would fit, and ", size / tp));
+        throw_usage(context,
+                    "%s has started %d processes, but the mesh has %d rank%s (%s), and each needs "
+                    "one; %s--launcher none runs each process alone",
+                    job_placing(job)->launcher, size, ranks, ranks == 1 ? "" : "s",
+                    mesh_text(context, executable->mesh, "--", " ", ", "),
+                    size % replica ? "" : format_string(context, "--dp %d would fit, and ", size / replica));
 }
 
 void agree_on_program(Context *context, const Executable *executable, const SessionOptions *options) {

@@ -135,7 +135,10 @@ int first_holder(const Executable *executable, const Port *port, int rank) {
 }
 
 static bool is_split(const Port *port) {
-    return port->splits[MESH_TP].axis != NO_AXIS || port->splits[MESH_DP].axis != NO_AXIS;
+    for (MeshAxis axis = 0; axis < MESH_AXES; axis++)
+        if (port->splits[axis].axis != NO_AXIS)
+            return true;
+    return false;
 }
 
 // The ranks whose pieces pass through this one.

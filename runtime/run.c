@@ -98,7 +98,7 @@ void *add_result(Context *context, TensorSet *set, const char *name, DType dtype
 static void add_pieces(Context *context, const Runner *runner, TensorSet *set, void **pieces) {
     const Executable *executable = runner->executable;
     const Evaluation *own = session_evaluation(runner->session);
-    int ranks = executable_ranks(executable);
+    int ranks = mesh_ranks(executable->mesh);
     for (int rank = 0; rank < ranks; rank++) {
         Context *work = context_child(context);
         Evaluation evaluation = evaluate_batched(work, executable, own->dims, rank, own->batching);
@@ -130,7 +130,7 @@ Results *run_results(Context *context, const Runner *runner, TensorSet *set) {
                 add_result(context, set, port->name, port->declared, port_extents(context, own, port));
     }
     if (runner->options.per_rank)
-        results->pieces = NEW_ARRAY(context, void *, executable_ranks(executable) * outputs->count);
+        results->pieces = NEW_ARRAY(context, void *, mesh_ranks(executable->mesh) * outputs->count);
     if (results->pieces && gets_outputs)
         add_pieces(context, runner, set, results->pieces);
     results->ids = computed_ids_allocate(context, own);
@@ -165,7 +165,7 @@ static void execute_rank(Rank *rank, Member *member, void *argument) {
         (rank->executable->recipe.generates ? rank_fetch_for_all
                                             : rank_fetch_into_whole)(rank, port, results->outputs[i]);
         if (results->pieces)
-            rank_fetch_pieces(rank, port, &results->pieces[i * executable_ranks(rank->executable)]);
+            rank_fetch_pieces(rank, port, &results->pieces[i * mesh_ranks(rank->executable->mesh)]);
     }
     computed_ids_fetch(rank, results->ids);
 }

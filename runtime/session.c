@@ -50,7 +50,7 @@ static int own_threads(const SessionOptions *options) {
 
 Session *session_create(Context *context, const Executable *executable, SessionOptions options) {
     agree_on_program(context, executable, &options);
-    int ranks = options.job ? 1 : executable_ranks(executable);
+    int ranks = options.job ? 1 : mesh_ranks(executable->mesh);
     if (ranks > MAX_LOCAL_RANKS)
         throw_error(context, "%d ranks are more than the limit of %d in one process", ranks, MAX_LOCAL_RANKS);
     if (!options.batching.micro_batches)

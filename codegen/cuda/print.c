@@ -110,7 +110,7 @@ static void print_qualifiers(Text *text, const Printer *printer) {
 }
 
 static const char *storage_type(DType dtype) {
-    return dtype == DTYPE_BF16 ? "sc_bf16" : dtype == DTYPE_F16 ? "sc_f16" : element_type(dtype);
+    return DTYPE_INFO[dtype].cuda_type;
 }
 
 static void print_parameters(Text *text, const Printer *printer) {

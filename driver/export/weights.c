@@ -67,8 +67,9 @@ static void add_floats(Context *work, Export *export, const Declaration *paramet
     const StoredTensor *tensor = source_of(export, parameter)->tensor;
     int64_t elements = extents_elements(&extents);
     DType dtype = DTYPE_F32;
-    for (DType narrow = DTYPE_BF16; tensor && narrow <= DTYPE_F16; narrow++) {
-        if (tensor->storage->type != element_of_dtype(narrow))
+    for (DType narrow = 0; tensor && narrow < DTYPE_COUNT; narrow++) {
+        if (!dtype_is_float(narrow) || narrow == DTYPE_F32 ||
+            tensor->storage->type != element_of_dtype(narrow))
             continue;
         float *rounded = duplicate(work, values, (size_t)elements, sizeof *values);
         round_to_declared(rounded, elements, narrow);

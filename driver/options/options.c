@@ -30,11 +30,11 @@ int64_t integer_in(const Assignment *assignment, int64_t least, int64_t most) {
 }
 
 static void set_tp(const Assignment *assignment) {
-    assignment->settings->mesh[MESH_TP] = (int)integer_in(assignment, 1, MAX_RANKS);
+    assignment->settings->mesh.tp = (int)integer_in(assignment, 1, MAX_RANKS);
 }
 
 static void set_dp(const Assignment *assignment) {
-    assignment->settings->mesh[MESH_DP] = (int)integer_in(assignment, 1, MAX_RANKS);
+    assignment->settings->mesh.dp = (int)integer_in(assignment, 1, MAX_RANKS);
 }
 
 static void set_rank(const Assignment *assignment) {
@@ -142,8 +142,8 @@ static void set_trace(const Assignment *assignment) {
 }
 
 static void set_dtype(const Assignment *assignment) {
-    for (DType dtype = 0; dtype_is_float(dtype); dtype++) {
-        if (strcmp(assignment->value, dtype_name(dtype)) == 0) {
+    for (DType dtype = 0; dtype < DTYPE_COUNT; dtype++) {
+        if (DTYPE_INFO[dtype].is_precision && strcmp(assignment->value, dtype_name(dtype)) == 0) {
             assignment->settings->recipe.precision = dtype;
             assignment->settings->has_dtype = assignment->settings->has_precision = true;
             return;

@@ -137,7 +137,7 @@ TrainSettings settings_training(Context *context, const Settings *settings) {
     if (resumed)
         training = resume_course(context, settings, &config, &training, resumed);
     training.configured = duplicate(context, &config.training, 1, sizeof config.training);
-    config_settle_batch(context, &config, MAX(settings->mesh[MESH_DP], 1), &training);
+    config_settle_batch(context, &config, mesh_degree(settings->mesh, MESH_DP), &training);
     require_flags(context, settings, &training);
     if (!resumed && !settings_give(settings, "lr"))
         config_require_rate(context, &config);
@@ -159,7 +159,7 @@ TrainSettings settings_planned_training(Context *context, const Settings *settin
     TrainSettings training = apply_flags(context, settings, config.training);
     // Only training itself minds if the batch of a configuration does not suit the mesh.
     training.batch = training.batch ? training.batch : config.batch;
-    config_settle_batch(context, &config, MAX(settings->mesh[MESH_DP], 1), &training);
+    config_settle_batch(context, &config, mesh_degree(settings->mesh, MESH_DP), &training);
     return training;
 }
 
@@ -172,7 +172,7 @@ static void settle_batch(Context *context, void *argument) {
     const Settings *settings = argument;
     Config config = config_of(context, settings);
     TrainSettings training = apply_flags(context, settings, config.training);
-    config_settle_batch(context, &config, MAX(settings->mesh[MESH_DP], 1), &training);
+    config_settle_batch(context, &config, mesh_degree(settings->mesh, MESH_DP), &training);
 }
 
 bool settings_batch_suits_mesh(Context *context, const Settings *settings) {

@@ -16,7 +16,7 @@ static Value *placed_for(Backward *backward, const Value *forward, Value *gradie
     bool fits = true;
     for (MeshAxis axis = 0; axis < PLACEMENT_AXES; axis++) {
         Placement wanted = transposed(forward->placement[axis]);
-        fits &= placement_equal(&gradient->placement[axis], &wanted, graph->model->mesh[axis]);
+        fits &= placement_equal(&gradient->placement[axis], &wanted, mesh_degree(graph->model->mesh, axis));
     }
     if (!fits && map_find(&backward->placed, &gradient->id, sizeof gradient->id))
         gradient = build_reshape(graph, gradient, gradient->shape);

@@ -55,7 +55,7 @@ static Values rewrite(Graph *graph, const Op *op, Value *const *operands, void *
 
 Graph *pass_zero(Graph *old, const Recipe *recipe) {
     Zero zero = {.stage = old->model->strategy.zero};
-    if (!recipe->trains || zero.stage == 0 || old->model->mesh[MESH_DP] == 1)
+    if (!recipe->trains || zero.stage == 0 || old->model->mesh.dp == 1)
         return old;
     zero.wholes = NEW_ARRAY(old->context, Value *, old->value_count);
     Graph *graph = rewrite_graph(old, old->level, rewrite, &zero);

@@ -107,7 +107,7 @@ static Value *attention_streams(Graph *graph, const Op *op) {
         if (placements[axis].kind != PLACEMENT_SPLIT || placements[axis].axis != features)
             continue;
         Part heads = placements[axis].cut.items[0];
-        part_divide(&heads, head, graph->model->mesh[axis]);
+        part_divide(&heads, head, mesh_degree(graph->model->mesh, axis));
         placements[axis] = placement_split(features - 1, cut_single(graph->context, heads.units, heads.unit));
     }
     Shape shape = shape_with(q->shape, features, size_divide(shape_last(&q->shape), head));

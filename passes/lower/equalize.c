@@ -1,11 +1,10 @@
 // NCCL gives a sum the same bits only within one communicator. Where several groups of ranks sum the same
 // terms, as for the gradient of a weight that tp replicates, each rank therefore keeps only a piece of its
-// group's result, and gathers the others along the other axis. Every element then comes from one sum.
+// group's result, and gathers the others along the other axes. Every element then comes from one sum.
 //
 // Primitives have no placements, so it follows from the ops themselves where values can differ.
 #include "passes/passes.h"
 
-#include "ir/replicas.h"
 #include "passes/algebra.h"
 
 typedef struct {
@@ -15,9 +14,10 @@ typedef struct {
 } Fact;
 
 static unsigned size_variation(Size size) {
-    bool by_dp = size_mentions_index(size, MESH_DP) || size_mentions_index(size, INDEX_FIRST_SAMPLE) ||
-                 size_mentions_index(size, INDEX_SAMPLES);
-    return (unsigned)size_mentions_index(size, MESH_TP) << MESH_TP | (unsigned)by_dp << MESH_DP;
+    unsigned varies = 0;
+    for (int index = 0; index < INDEX_KINDS; index++)
+        varies |= size_mentions_index(size, index) ? index_variation(index) : 0;
+    return varies;
 }
 
 static unsigned split_axes(const Placement *placements) {
@@ -50,15 +50,16 @@ static bool is_total(const Op *op) {
     return op->type == &op_c_allreduce_sum && op->attributes.mesh_axis == MESH_MICRO;
 }
 
+// The axes of the mesh along which the groups of a sum add the same terms, and may get different bits.
+static unsigned unequal_axes(const Model *model, const Op *sum, unsigned varies) {
+    return mesh_unequal_sums(model->mesh, sum->attributes.mesh_axis) & ~varies;
+}
+
 static const Op *unequal_sum(const Model *model, const Fact *facts, const Op *op, unsigned varies) {
     if (is_total(op))
         return facts[op_operand(op, 0)->id].sum;
-    MeshAxis axis = op->attributes.mesh_axis;
     bool sums = op_communicates(op) && op->type->from == PLACEMENT_PARTIAL_SUM;
-    return sums && dtype_is_float(op_result(op)->dtype) && mesh_sums_may_differ(model->mesh, axis) &&
-                   !(varies >> other_mesh_axis(axis) & 1)
-               ? op
-               : NULL;
+    return sums && dtype_is_float(op_result(op)->dtype) && unequal_axes(model, op, varies) ? op : NULL;
 }
 
 static void require_replicated(const Graph *graph, const Fact *facts, const Value *value,
@@ -84,22 +85,28 @@ static Fact *find_facts(const Graph *graph) {
     return facts;
 }
 
+static Value *gather_own_pieces(Graph *graph, MeshAxis axis, Value *x) {
+    Size elements = shape_elements(graph->model->sizes, &x->shape);
+    Placement *split = NEW(graph->context, Placement);
+    *split = placement_split(0, cut_in_blocks(elements, mesh_degree(graph->model->mesh, axis)));
+    Piece own = *cut_pieces(graph->model, axis, &split->cut);
+    Value *piece = narrowed(graph, reshaped(graph, x, (Shape){1, {elements}}), 0, own.start, own.length);
+    Value *whole =
+        EMIT(graph, &op_c_concat, ATTRIBUTES(.mesh_axis = axis, .split = split, .flag = true), piece);
+    return reshaped(graph, whole, x->shape);
+}
+
 // `x` is the value of that fact in the new graph.
 static Value *equalized(Graph *graph, Fact *fact, Value *x) {
     if (!fact->sum)
         return x;
     if (fact->equal)
         return fact->equal;
-    MeshAxis axis = other_mesh_axis(fact->sum->attributes.mesh_axis);
-    Size elements = shape_elements(graph->model->sizes, &x->shape);
-    Placement *split = NEW(graph->context, Placement);
-    *split = placement_split(0, cut_in_blocks(elements, graph->model->mesh[axis]));
-    Piece own = *cut_pieces(graph->model, axis, &split->cut);
     graph_locate_beside(graph, fact->sum);
-    Value *piece = narrowed(graph, reshaped(graph, x, (Shape){1, {elements}}), 0, own.start, own.length);
-    Value *whole =
-        EMIT(graph, &op_c_concat, ATTRIBUTES(.mesh_axis = axis, .split = split, .flag = true), piece);
-    return fact->equal = reshaped(graph, whole, x->shape);
+    for (MeshAxis axis = 0; axis < MESH_AXES; axis++)
+        if (unequal_axes(graph->model, fact->sum, fact->varies) >> axis & 1)
+            x = gather_own_pieces(graph, axis, x);
+    return fact->equal = x;
 }
 
 // The gather waits for the first use. So a bucket still runs beside the backward pass, and gathers can merge.

@@ -34,7 +34,7 @@ static bool is_private_result(const Rewriter *rewriter, const Value *value, cons
 }
 
 static bool placed_alike(const Rewriter *rewriter, const Placement *a, const Placement *b) {
-    return placement_equal(a, b, rewriter->graph->model->mesh[MESH_TP]);
+    return placement_equal(a, b, rewriter->graph->model->mesh.tp);
 }
 
 // cancel: a gather that is split again, and a reduce-scatter that is only gathered.
@@ -228,7 +228,7 @@ static Values rewrite(Graph *graph, const Op *op, Value *const *operands, void *
 }
 
 Graph *pass_rewrite_collectives(Graph *graph, const Recipe *recipe) {
-    if (graph->model->mesh[MESH_TP] == 1)
+    if (graph->model->mesh.tp == 1)
         return graph;
     Rewriter rewriter = {.drops_out = recipe->drops_out, .uses = graph_count_uses(graph)};
     return pass_prune(rewrite_graph(graph, graph->level, rewrite, &rewriter));

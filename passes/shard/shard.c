@@ -103,14 +103,14 @@ static void pin_layers(const Sharder *sharder, const Graph *old) {
 }
 
 Graph *pass_shard(Graph *old) {
-    if (old->model->mesh[MESH_TP] == 1) {
+    if (old->model->mesh.tp == 1) {
         old->level = LEVEL_SHARDED;
         return old;
     }
     Sharder sharder = {
         .graph = graph_create(old->model, LEVEL_SHARDED),
         .mesh_axis = MESH_TP,
-        .ranks = old->model->mesh[MESH_TP],
+        .ranks = old->model->mesh.tp,
         .forms = NEW_ARRAY(old->context, ValueForms, old->value_count),
         .hints = gather_cut_hints(old),
     };

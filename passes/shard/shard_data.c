@@ -72,9 +72,9 @@ static Placement output_placement(const Sharder *sharder, const Value *old) {
 }
 
 static Graph *shard_data(Graph *old, DataSplits splits) {
-    if (old->model->mesh[MESH_DP] == 1)
+    if (old->model->mesh.dp == 1)
         return old;
-    Sharder sharder = {graph_create(old->model, LEVEL_SHARDED), MESH_DP, old->model->mesh[MESH_DP],
+    Sharder sharder = {graph_create(old->model, LEVEL_SHARDED), MESH_DP, old->model->mesh.dp,
                        .forms = NEW_ARRAY(old->context, ValueForms, old->value_count)};
     VEC_EACH (op, &old->ops) {
         if ((*op)->type->class == CLASS_STORED)

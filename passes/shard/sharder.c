@@ -80,8 +80,8 @@ bool sharder_can_split(const Sharder *sharder, const Value *old, const Placement
         return suits;
     VEC_EACH (part, &placement->cut)
         suits &= part->units == sharder->batch;
-    return suits && (sharder->graph->model->mesh[MESH_DP] == 1 ||
-                     splits_axis(&old->placement[MESH_DP], placement->axis));
+    return suits &&
+           (sharder->graph->model->mesh.dp == 1 || splits_axis(&old->placement[MESH_DP], placement->axis));
 }
 
 static bool is_allowed(const Sharder *sharder, const Op *op, const Signature *signature) {

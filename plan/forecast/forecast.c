@@ -11,7 +11,7 @@ static Share share_of(const Scenario *scenario, int rank) {
     const Machine *machine = scenario->machine;
     if (!machine || machine->is_gpu)
         return (Share){machine, 1, 1, 0};
-    int ranks = executable_ranks(scenario->executable);
+    int ranks = mesh_ranks(scenario->executable->mesh);
     int threads = MAX(scenario->threads ? scenario->threads : machine->cpu.cores, ranks);
     return (Share){machine, rank_threads(threads, ranks, rank), threads, 0};
 }
@@ -58,7 +58,7 @@ static Ids signature_of(Context *context, const Scenario *scenario, const Ints *
 }
 
 static Forecast sort_ranks(Context *context, const Scenario *scenario) {
-    int ranks = executable_ranks(scenario->executable);
+    int ranks = mesh_ranks(scenario->executable->mesh);
     Forecast forecast = {.groups = {NEW_ARRAY(context, RankForecast, ranks), 0, ranks}};
     Context *sorting = context_child(context), *work = NULL;
     Ints formulas = telling_formulas(sorting, scenario->executable);
@@ -77,7 +77,7 @@ static Forecast sort_ranks(Context *context, const Scenario *scenario) {
 static void add_times(Context *context, const Scenario *scenario, const Evaluation *evaluation,
                       RankForecast *group) {
     Share share = share_of(scenario, evaluation->rank);
-    double held = (double)group->peak_bytes * executable_ranks(scenario->executable);
+    double held = (double)group->peak_bytes * mesh_ranks(scenario->executable->mesh);
     share.cached = fmin((double)scenario->machine->cpu.cache_bytes / fmax(held, 1), 1);
     forecast_timeline(context, evaluation, share, group);
 }

@@ -78,7 +78,7 @@ StepWork step_work(const Evaluation *evaluation, const Step *step, const int64_t
 // Every rank reads the whole tensor, in pieces from all, and writes its result.
 static Work shared_memory_work(const Executable *executable, const Step *step, const int64_t *sizes) {
     int64_t bytes = collective_bytes(executable, step, sizes);
-    int ranks = executable->mesh[step->mesh_axis];
+    int ranks = mesh_degree(executable->mesh, step->mesh_axis);
     double written = (double)bytes / (step->kind == STEP_REDUCESCATTER ? ranks : 1);
     int64_t elements = bytes / dtype_bytes(step->dtype);
     return (Work){.bytes = (double)bytes + written, .items = {elements, 1}};
@@ -103,7 +103,7 @@ static double cpu_seconds(const Executable *executable, Share share, const Step 
     if (work.items.count == 0)
         return 0;
     int threads = pool_sharing(share.threads, work.items.count, work.items.cost);
-    double busy = fmax((double)threads / share.threads * share.all_threads, executable_ranks(executable));
+    double busy = fmax((double)threads / share.threads * share.all_threads, mesh_ranks(executable->mesh));
     double part = ceil((double)work.items.count / threads) / (double)work.items.count;
     double computing = work.flops / core_rate(cpu, cpu->lone_flops, machine->flops[DTYPE_F32], busy);
     double cached = work.is_packed ? 0 : share.cached;

@@ -19,7 +19,7 @@ static double largest_count(const Executable *executable, const Step *step, cons
     double elements = 0;
     for (int i = 0; step_is_collective(step) && i < step->sizes.count; i++)
         elements += (double)sizes[i];
-    return elements * (step->kind >= STEP_ALLGATHER ? executable->mesh[step->mesh_axis] : 1) *
+    return elements * (step->kind >= STEP_ALLGATHER ? mesh_degree(executable->mesh, step->mesh_axis) : 1) *
            sizeof(int64_t);
 }
 

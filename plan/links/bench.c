@@ -32,7 +32,7 @@ const char *timed_kind_name(StepKind kind) {
 // A size is rounded up to a whole element for each block, so the smallest ones may coincide.
 static void list_sizes(Context *context, CommBench *bench, MeshAxis axis, StepKind kind) {
     const CommTrials *trials = &bench->trials;
-    int ranks = trials->mesh[axis];
+    int ranks = mesh_degree(trials->mesh, axis);
     int64_t unit = (int64_t)sizeof(float) * (kind == STEP_ALLREDUCE_SUM ? 1 : ranks), listed = 0;
     for (int64_t asked = trials->least_bytes; asked <= trials->most_bytes; asked *= trials->factor) {
         int64_t bytes = roundup(asked, unit);
@@ -54,7 +54,7 @@ static const Executable *make_executable(Context *context, const CommBench *benc
     Executable *made = NEW(context, Executable);
     *made = (Executable){bench->trials.target, .recipe.equalizes = true, .controls = NO_BUFFER,
                          .random = NO_BUFFER, .source = ""};
-    memcpy(made->mesh, bench->trials.mesh, sizeof made->mesh);
+    made->mesh = bench->trials.mesh;
     if (made->target == TARGET_CUDA)
         made->source = bench->trials.cuda_source;
     FormulaId zero = add_constant(context, made, 0);
@@ -84,7 +84,7 @@ CommBench *comm_bench_open(Context *context, CommTrials trials) {
     bench->trials = trials;
     for (MeshAxis axis = 0; axis < MESH_AXES; axis++)
         for (StepKind kind = 0; kind < STEP_KINDS; kind++)
-            if (trials.mesh[axis] > 1 && trials.kinds >> kind & 1)
+            if (mesh_degree(trials.mesh, axis) > 1 && trials.kinds >> kind & 1)
                 list_sizes(context, bench, axis, kind);
     Text facts = {.context = context};
     add_fact(&facts, "the command", "bench-comm");
@@ -144,7 +144,7 @@ static int64_t count_wrong_in_block(Rank *rank, const CommTiming *timing, int bl
 }
 
 static int64_t count_wrong(Rank *rank, const CommTiming *timing) {
-    const int *mesh = rank->executable->mesh;
+    Mesh mesh = rank->executable->mesh;
     int self = rank->evaluation.rank;
     int64_t wrong = 0;
     Sum all = {.ranks = timing->ranks};
@@ -187,7 +187,7 @@ static void time_iterations(Rank *rank, Member *member, void *argument) {
 
 static void run_trial(Context *context, const CommBench *bench, int step) {
     CommTiming *timing = &bench->timings.items[step];
-    int ranks = bench->trials.mesh[MESH_TP] * bench->trials.mesh[MESH_DP];
+    int ranks = mesh_ranks(bench->trials.mesh);
     Trial trial = {timing, step, NEW_ARRAY(context, Outcome, ranks)};
     session_on_ranks(bench->session, check_once, &trial);
     session_on_ranks(bench->session, time_iterations, &trial);

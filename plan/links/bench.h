@@ -6,7 +6,7 @@
 
 typedef struct {
     Target target;
-    int mesh[MESH_AXES];
+    Mesh mesh;
     unsigned kinds; // a bit for each StepKind
     int64_t least_bytes, most_bytes;
     int factor;     // from one size to the next

@@ -18,7 +18,7 @@ typedef struct {
 typedef VEC(Equation) Equations;
 
 // From the planner's own function, on machines with one figure each.
-static Equation equation_of(const Machine *base, const int *mesh, const CommTiming *timing) {
+static Equation equation_of(const Machine *base, Mesh mesh, const CommTiming *timing) {
     const Link units[FIGURES] = {[LATENCY] = {1, INFINITY}, [BYTE_SECONDS] = {0, 1}};
     Equation equation = {.launch = base->launch_seconds / timing->seconds};
     for (int i = 0; i < FIGURES; i++) {
@@ -88,8 +88,8 @@ static LinkFit fit_link(const Equations *equations, Link *link) {
     return fit;
 }
 
-static LinkKind link_of(const int *mesh, MeshAxis axis, const int *nodes) {
-    for (int rank = 0; rank < mesh[MESH_TP] * mesh[MESH_DP]; rank++)
+static LinkKind link_of(Mesh mesh, MeshAxis axis, const int *nodes) {
+    for (int rank = 0; rank < mesh_ranks(mesh); rank++)
         if (nodes[rank] != nodes[mesh_peer(mesh, axis, rank, 0)])
             return LINK_BETWEEN_NODES;
     return LINK_INSIDE_NODE;
@@ -105,7 +105,7 @@ static int most_on_a_node(Context *context, int ranks, const int *nodes) {
 }
 
 MachineFit fit_links(Context *context, const Machine *base, const CommBench *bench, const int *nodes) {
-    const int *mesh = bench->trials.mesh;
+    Mesh mesh = bench->trials.mesh;
     Equations equations[LINK_KINDS] = {0};
     VEC_EACH (timing, &bench->timings) {
         Equations *of_link = &equations[link_of(mesh, timing->axis, nodes)];
@@ -117,7 +117,7 @@ MachineFit fit_links(Context *context, const Machine *base, const CommBench *ben
         if (equations[kind].count)
             fit.links[kind] = fit_link(&equations[kind], links[kind]);
     // Ranks on a single node show only that it holds at least so many.
-    int ranks = mesh[MESH_TP] * mesh[MESH_DP], most = most_on_a_node(context, ranks, nodes);
+    int ranks = mesh_ranks(mesh), most = most_on_a_node(context, ranks, nodes);
     fit.has_node_devices = most < ranks || most > base->node_devices;
     if (fit.has_node_devices)
         fit.machine.node_devices = most;

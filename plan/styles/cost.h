@@ -9,7 +9,7 @@
 // All that a cost depends on, besides the styles.
 typedef struct {
     const Machine *machine;
-    int mesh[MESH_AXES];
+    Mesh mesh;
     Strategy strategy;
     Recipe recipe;
     const int64_t *dims; // of one micro-batch of one rank

@@ -20,7 +20,7 @@ typedef struct {
 
 static double share_from_stage(const CostContext *costing, int stage) {
     bool applies = costing->recipe.trains || costing->strategy.zero == 3;
-    return applies && costing->strategy.zero >= stage ? 1.0 / costing->mesh[MESH_DP] : 1;
+    return applies && costing->strategy.zero >= stage ? 1.0 / costing->mesh.dp : 1;
 }
 
 static bool accumulates(const CostContext *costing) {
@@ -42,7 +42,7 @@ static Copies copies_of(const CostContext *costing) {
 
 static Rounds rounds_of(const CostContext *costing) {
     int zero = costing->strategy.zero, passes = costing_differentiates(costing) ? 2 : 1;
-    if (costing->mesh[MESH_DP] == 1)
+    if (costing->mesh.dp == 1)
         return (Rounds){0};
     bool is_scattered = share_from_stage(costing, 1) < 1;
     return (Rounds){

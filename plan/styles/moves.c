@@ -12,11 +12,11 @@ typedef struct {
 Mover *mover_create(Context *context, const Outline *outline, const CostContext *costing) {
     Model *model = duplicate(context, outline->graph->model, 1, sizeof *model);
     model->context = context;
-    model->mesh[MESH_TP] = costing->mesh[MESH_TP];
+    model->mesh.tp = costing->mesh.tp;
     model->strategy = costing->strategy;
     Mover *mover = NEW(context, Mover);
     *mover = (Mover){context, costing,
-                     .sharder = {graph_create(model, LEVEL_SHARDED), MESH_TP, model->mesh[MESH_TP],
+                     .sharder = {graph_create(model, LEVEL_SHARDED), MESH_TP, model->mesh.tp,
                                  NEW_ARRAY(context, ValueForms, outline->graph->value_count),
                                  .hints = outline->hints},
                      .forms_ids.context = context};
@@ -80,7 +80,7 @@ static void bring_in(const Mover *mover, const Value *old) {
     shard_stored(&mover->sharder, old->producer);
     // Training finds no gradient for an input.
     if (old->producer->type == &op_input && mover->costing->recipe.trains)
-        forms_of(mover, old)->forms.items[0]->differentiable = false;
+        forms_of(mover, old)->values.items[0]->differentiable = false;
 }
 
 // Any further form of a value is held anew by each op.

@@ -55,7 +55,7 @@ static States solve_sequence(Search *search, const Pattern *pattern, const Forms
 static States solve_op(Search *search, const Pattern *pattern, const FormsId *entry) {
     Context *context = search->context;
     const CostContext *costing = search->mover->costing;
-    int axes = pattern->weight && costing->mesh[MESH_TP] > 1 ? pattern->weight->axes : 0;
+    int axes = pattern->weight && costing->mesh.tp > 1 ? pattern->weight->axes : 0;
     States outcomes = {NEW_ARRAY(context, State, axes + 1), .capacity = axes + 1};
     for (int axis = NO_AXIS; axis < axes; axis++) {
         FormsId *forms = NEW_ARRAY(context, FormsId, pattern->count);

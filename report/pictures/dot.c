@@ -256,7 +256,7 @@ static void print_legend(Writer *writer, const char *caption) {
 const char *diagram_dot(const Diagram *diagram, const char *caption) {
     const Flow *flow = diagram->flow;
     Writer *writer = &(Writer){
-        {.context = flow->context}, diagram, flow, flow->graph->model->mesh[MESH_TP] > 1 ? MESH_TP : MESH_DP};
+        {.context = flow->context}, diagram, flow, flow->graph->model->mesh.tp > 1 ? MESH_TP : MESH_DP};
     PRINT("strict digraph shardc {\n"
           "  graph [fontname=\"" FONT "\" ranksep=0.2 nodesep=0.25 pad=0.1 tooltip=\" \"]\n"
           "  node [fontname=\"" FONT

@@ -9,7 +9,7 @@ enum { CHUNK_BYTES = 4096 };
 typedef struct {
     const Step *step;
     const Command *const *all; // by rank
-    const int *mesh;
+    Mesh mesh;
     int rank, ranks, self; // the last two within the group
     int transfer;
     int64_t bytes, first_chunk;
@@ -84,15 +84,14 @@ static void run_transfer(Pool *pool, Exchange exchange) {
 }
 
 // All ranks run the same steps, so all groups meet at once.
-void cpu_collective(Member *member, Pool *pool, const int *mesh, const Command *command,
-                    const char *purpose) {
+void cpu_collective(Member *member, Pool *pool, Mesh mesh, const Command *command, const char *purpose) {
     const Step *step = command->step;
     Exchange exchange = {
         .step = step,
         .all = (const Command *const *)team_exchange(member, (void *)command, purpose),
         .mesh = mesh,
         .rank = member->index,
-        .ranks = mesh[step->mesh_axis],
+        .ranks = mesh_degree(mesh, step->mesh_axis),
         .self = mesh_index(mesh, step->mesh_axis, member->index),
     };
     for (; exchange.transfer < step->sizes.count; exchange.transfer++) {

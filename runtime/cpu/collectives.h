@@ -8,6 +8,6 @@
 // The sum or the maximum that the step asks for. The result may be either operand.
 void cpu_combine(const Step *step, void *result, const void *left, const void *right, size_t bytes);
 // `purpose` names the collective if a rank keeps the others waiting.
-void cpu_collective(Member *member, Pool *pool, const int *mesh, const Command *command, const char *purpose);
+void cpu_collective(Member *member, Pool *pool, Mesh mesh, const Command *command, const char *purpose);
 
 #endif

@@ -25,7 +25,7 @@ struct MpiExchange {
     Context *context;
     Job *job;
     const Mpi *mpi;
-    const int *mesh;
+    Mesh mesh;
     Pool *pool;
     int64_t piece_bytes; // the most in one message
     char *scratch;       // such a piece for each rank of a group
@@ -205,7 +205,7 @@ void mpi_exchange_run(MpiExchange *exchange, const Command *command, const char 
     job_reach(exchange->job, purpose);
     job_require_alive(exchange->context, exchange->job);
     exchange->command = command;
-    exchange->ranks = exchange->mesh[step->mesh_axis];
+    exchange->ranks = mesh_degree(exchange->mesh, step->mesh_axis);
     exchange->self = mesh_index(exchange->mesh, step->mesh_axis, job_rank(exchange->job));
     if (step->kind != STEP_ALLGATHER)
         run_half(exchange, false);
@@ -233,7 +233,7 @@ static void check_known_answer(MpiExchange *exchange, MeshAxis axis) {
                      purpose);
     for (int i = 0; i < KNOWN_ANSWER_COUNT; i++) {
         int expected = 0;
-        for (int index = 0; index < exchange->mesh[axis]; index++)
+        for (int index = 0; index < mesh_degree(exchange->mesh, axis); index++)
             expected += known_term(mesh_peer(exchange->mesh, axis, rank, index), i);
         if (sums[i] != (float)expected)
             throw_error(trial, "%s gave rank %d %g for %d; MPI or the network may be faulty", purpose, rank,
@@ -242,15 +242,17 @@ static void check_known_answer(MpiExchange *exchange, MeshAxis axis) {
     context_destroy(trial);
 }
 
-MpiExchange *mpi_exchange_create(Context *context, Job *job, const int *mesh, Pool *pool) {
-    int64_t ranks = MAX(mesh[MESH_TP], mesh[MESH_DP]);
+MpiExchange *mpi_exchange_create(Context *context, Job *job, Mesh mesh, Pool *pool) {
+    int64_t ranks = 1;
+    for (MeshAxis axis = 0; axis < MESH_AXES; axis++)
+        ranks = MAX(ranks, mesh_degree(mesh, axis));
     MpiExchange *exchange = NEW(context, MpiExchange);
     *exchange = (MpiExchange){context, job, job_mpi(context, job), mesh, .pool = pool};
     exchange->piece_bytes = MIN(roundup(USUAL_SCRATCH / ranks, SHORTEST_PIECE), LONGEST_PIECE);
     exchange->scratch = mpi_exchange_allocate(exchange, context, ranks * exchange->piece_bytes);
     exchange->requests = NEW_ARRAY(context, MpiRequest, 2 * ranks * PIECES_IN_ROUND);
     for (MeshAxis axis = 0; axis < MESH_AXES; axis++)
-        if (mesh[axis] > 1)
+        if (mesh_degree(mesh, axis) > 1)
             check_known_answer(exchange, axis);
     return exchange;
 }

@@ -9,7 +9,7 @@
 typedef struct MpiExchange MpiExchange;
 
 // Tries an all-reduce on each axis of the mesh.
-MpiExchange *mpi_exchange_create(Context *context, Job *job, const int *mesh, Pool *pool);
+MpiExchange *mpi_exchange_create(Context *context, Job *job, Mesh mesh, Pool *pool);
 // As host_allocate, for the buffers of collectives. If the job fails in one, they are never freed: MPI cannot
 // take back what is under way, and the program's own calls to MPI may carry it on.
 void *mpi_exchange_allocate(const MpiExchange *exchange, Context *owner, int64_t bytes);

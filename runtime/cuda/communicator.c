@@ -184,7 +184,10 @@ void communicator_enqueue(CudaRank *rank, const Collective *collective) {
 }
 
 bool communicators_are_open(const CudaRank *rank) {
-    return rank->communicators[MESH_TP] || rank->communicators[MESH_DP];
+    for (MeshAxis axis = 0; axis < MESH_AXES; axis++)
+        if (rank->communicators[axis])
+            return true;
+    return false;
 }
 
 void communicators_wait(CudaRank *rank) {

@@ -2,8 +2,6 @@
 // does not give. So each rank gathers the terms, a piece at a time, and adds them itself in rank order.
 #include "runtime/cuda/state.h"
 
-#include "ir/replicas.h"
-
 #include <sys/param.h>
 
 enum { STAGING_BYTES = 4 << 20 };
@@ -21,7 +19,7 @@ void rank_order_open(CudaRank *rank) {
 bool rank_order_takes(const CudaRank *rank, const Collective *collective) {
     bool sums = collective->kind == STEP_ALLREDUCE_SUM || collective->kind == STEP_REDUCESCATTER;
     return sums && collective->dtype == DTYPE_F32 && rank_order_is_needed(rank->device) &&
-           mesh_sums_may_differ(rank->device->executable->mesh, collective->axis);
+           mesh_unequal_sums(rank->device->executable->mesh, collective->axis);
 }
 
 static void gather_terms(CudaRank *rank, MeshAxis axis, DevicePointer source, int64_t count) {

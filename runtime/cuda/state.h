@@ -150,7 +150,7 @@ struct CudaRank {
 
 // The ranks that differ only on an axis are a group, and the first of them is its leader.
 static inline int group_size(const CudaRank *rank, MeshAxis axis) {
-    return rank->device->executable->mesh[axis];
+    return mesh_degree(rank->device->executable->mesh, axis);
 }
 
 static inline int group_rank(const CudaRank *rank, MeshAxis axis, int index) {

@@ -169,7 +169,7 @@ static double exact_value(ElementType type, const char *element) {
 
 static int64_t floats_to_integers(ElementType type, const char *source, int64_t count, DType declared,
                                   int64_t *destination) {
-    double limit = declared == DTYPE_I32 ? 0x1p31 : 0x1p63;
+    double limit = (double)DTYPE_INFO[declared].highest + 1;
     for (int64_t i = 0; i < count; i++) {
         double value = exact_value(type, source + i * element_facts[type].bytes);
         if (!(value >= -limit && value < limit) || value != (double)(int64_t)value)
@@ -180,7 +180,7 @@ static int64_t floats_to_integers(ElementType type, const char *source, int64_t 
 }
 
 static int64_t count_in_range(ElementType type, const int64_t *values, int64_t count, DType declared) {
-    int64_t highest = declared == DTYPE_I32 ? INT32_MAX : INT64_MAX;
+    int64_t highest = DTYPE_INFO[declared].highest;
     int64_t lowest = type == ELEMENT_U64 ? 0 : -highest - 1, fitting = 0;
     while (fitting < count && values[fitting] >= lowest && values[fitting] <= highest)
         fitting++;

@@ -27,7 +27,7 @@ Trace *trace_create(Context *context, const Executable *executable, Job *job, co
     double origin = monotonic_seconds();
     if (job_rank(job) == 0)
         file_require_writable(context, path);
-    int ranks = executable_ranks(executable), local_ranks = job ? 1 : ranks;
+    int ranks = mesh_ranks(executable->mesh), local_ranks = job ? 1 : ranks;
     Trace *trace = NEW(context, Trace);
     *trace = (Trace){context,
                      NULL,
@@ -50,7 +50,7 @@ Recorder *trace_recorder(const Trace *trace, int index) {
 }
 
 void trace_set_cache_use(Trace *trace, double share) {
-    for (int i = 0; trace && i < (trace->job ? 1 : executable_ranks(trace->executable)); i++)
+    for (int i = 0; trace && i < (trace->job ? 1 : mesh_ranks(trace->executable->mesh)); i++)
         trace->recorders[i].cache_use = share;
 }
 
@@ -74,8 +74,8 @@ static const Summary *summarize_all(const Trace *trace) {
     Summary own = summarize(trace->recorders);
     if (trace->job)
         return job_share(trace->saving, trace->job, &own, sizeof own, COLLECTION);
-    Summary *summaries = NEW_ARRAY(trace->saving, Summary, executable_ranks(trace->executable));
-    for (int rank = 0; rank < executable_ranks(trace->executable); rank++)
+    Summary *summaries = NEW_ARRAY(trace->saving, Summary, mesh_ranks(trace->executable->mesh));
+    for (int rank = 0; rank < mesh_ranks(trace->executable->mesh); rank++)
         summaries[rank] = summarize(&trace->recorders[rank]);
     return summaries;
 }
@@ -96,7 +96,7 @@ static void write_file(Context *context, const Trace *trace) {
                  COLLECTION);
         return;
     }
-    int ranks = executable_ranks(trace->executable);
+    int ranks = mesh_ranks(trace->executable->mesh);
     double origin = INFINITY;
     for (int rank = 0; rank < ranks; rank++)
         origin = fmin(origin, summaries[rank].first_start);

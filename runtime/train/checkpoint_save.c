@@ -51,7 +51,7 @@ static Survey sum_up(const Executable *executable, const PieceSurvey *pieces) {
     Survey survey = {0, NO_PORT, NO_PORT, 0, 0};
     int count = count_ports(executable);
     for (int i = 0; i < count; i++) {
-        for (int rank = 0; rank < executable_ranks(executable); rank++) {
+        for (int rank = 0; rank < mesh_ranks(executable->mesh); rank++) {
             int holder = first_holder(executable, port_at(executable, i), rank);
             if (pieces[rank * count + i].hash != pieces[holder * count + i].hash)
                 return (Survey){.differing = i, holder, rank};
@@ -70,7 +70,7 @@ static Survey survey_all(Context *context, Session *session) {
     bool judges = job_rank(job) == 0;
     int count = count_ports(executable);
     PieceSurvey *pieces =
-        NEW_ARRAY(context, PieceSurvey, (judges ? executable_ranks(executable) : 1) * count);
+        NEW_ARRAY(context, PieceSurvey, (judges ? mesh_ranks(executable->mesh) : 1) * count);
     session_on_ranks(session, survey_rank, pieces);
     int64_t bytes = count * (int64_t)sizeof *pieces;
     if (!judges)

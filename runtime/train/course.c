@@ -119,8 +119,9 @@ void course_resume(Context *context, const Checkpoint *checkpoint, const json_t 
     const char *shuffle = json_string_value(json_object_get(checkpoint->settings, "shuffle")),
                *seed = json_string_value(json_object_get(checkpoint->settings, "seed"));
     const char *precision = json_string_value(json_object_get(checkpoint->settings, "dtype"));
-    for (DType dtype = 0; precision && dtype_is_float(dtype); dtype++)
-        settings->precision = strcmp(precision, dtype_name(dtype)) == 0 ? dtype : settings->precision;
+    for (DType dtype = 0; precision && dtype < DTYPE_COUNT; dtype++)
+        if (DTYPE_INFO[dtype].is_precision && strcmp(precision, dtype_name(dtype)) == 0)
+            settings->precision = dtype;
     settings->shuffles = shuffle && strcmp(shuffle, "on") == 0;
     if (seed && !parse_integer(seed, &settings->seed))
         throw_error(context, "the checkpoint to resume is damaged: its state has no valid seed");

@@ -130,7 +130,7 @@ static Batch load_batch(Trainer *trainer, Context *context, Samples *samples, in
         position,
         occasion,
         feed,
-        .scalars = allocate(context, (size_t)executable_ranks(trainer->executable), sizeof *batch.scalars)};
+        .scalars = allocate(context, (size_t)mesh_ranks(trainer->executable->mesh), sizeof *batch.scalars)};
     agree_on_inputs(context, session_job(trainer->session), trainer->executable, feed.inputs, samples->dims,
                     occasion);
     report_batch(trainer, &batch, trainer->current.findings);
@@ -205,7 +205,7 @@ static const float *execute(Trainer *trainer, Batch *batch, Routine routine, boo
     Job *job = session_job(trainer->session);
     if (job)
         agree_on_scalars(job, batch);
-    for (int rank = 1; !job && rank < executable_ranks(trainer->executable); rank++)
+    for (int rank = 1; !job && rank < mesh_ranks(trainer->executable->mesh); rank++)
         for (int i = 0; i < SCALARS; i++)
             if (batch->scalars[rank][i] != first[i] &&
                 (isfinite(batch->scalars[rank][i]) || isfinite(first[i])))

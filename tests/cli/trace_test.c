@@ -164,7 +164,7 @@ static void count_finish(DeviceRank *rank) {
 // Executions of these lengths, up to a 0.
 static Trace *trace_of(int64_t most_events, const int *lengths) {
     static Step step = {.kind = STEP_ALLGATHER, .layer = "", .site = "m.sg:1:1"};
-    static const Executable executable = {.mesh = {1, 1}, .steps = {&step, 1, 1}};
+    static const Executable executable = {.mesh = {.tp = 1, .dp = 1}, .steps = {&step, 1, 1}};
     static const DeviceKind kind = {.execute = execute_nothing, .finish = count_finish};
     Trace *trace = trace_create(test_context, &executable, NULL, scratch_path("t.json"));
     Recorder *recorder = trace_recorder(trace, 0);

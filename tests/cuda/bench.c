@@ -7,7 +7,7 @@ Emitter *bench_start(Context *context, Target target) {
     Executable *executable = NEW(context, Executable);
     executable->target = target;
     for (int axis = 0; axis < MESH_AXES; axis++)
-        executable->mesh[axis] = 1;
+        executable->mesh.degrees[axis] = 1;
     Emitter *emitter = NEW(context, Emitter);
     *emitter = emitter_create(context, size_table_create(context), executable);
     emitter->op = &no_op;

@@ -133,7 +133,7 @@ static void check_results(Group group, const char *result) {
 
 static void check_exchange(RigRank *rank, Exchange exchange) {
     Member *member = rank->member;
-    Group group = {rank, &exchange, .ranks = rank->mesh[exchange.axis],
+    Group group = {rank, &exchange, .ranks = mesh_degree(rank->mesh, exchange.axis),
                    .self = mesh_index(rank->mesh, exchange.axis, member->index)};
     int64_t block_bytes = 0;
     for (int i = 0; i < exchange.transfers; i++)

@@ -67,9 +67,9 @@ static void run_round(RigRank *rank, const Round *round, Overlap overlap) {
     kind->execute(rank->device, round->sum_all);
 }
 
-static int64_t group_sum(const int *mesh, MeshAxis axis, int rank, const int64_t *by_rank) {
+static int64_t group_sum(Mesh mesh, MeshAxis axis, int rank, const int64_t *by_rank) {
     int64_t sum = 0;
-    for (int i = 0; i < mesh[axis]; i++)
+    for (int i = 0; i < mesh_degree(mesh, axis); i++)
         sum += by_rank[mesh_peer(mesh, axis, rank, i)];
     return sum;
 }

@@ -35,7 +35,7 @@ static Executable hand_written(Context *context, const RigSetup *setup, int rank
     int dp = setup->dp ? setup->dp : 1;
     Executable made = {.target = TARGET_CUDA,
                        .recipe = {.equalizes = !setup->in_rank_order},
-                       .mesh = {[MESH_TP] = ranks / dp, [MESH_DP] = dp},
+                       .mesh = {.tp = ranks / dp, .dp = dp},
                        .strategy = {.tf32 = setup->tf32},
                        .source = rig_module(context, setup->source),
                        .binary = setup->binary};

@@ -26,7 +26,7 @@ typedef struct {
     const DeviceKind *kind;
     DeviceRank *device;
     Member *member;
-    const int *mesh;
+    Mesh mesh;
     Context *context;
     uint64_t seed;
 } RigRank;

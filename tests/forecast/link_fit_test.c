@@ -14,9 +14,9 @@ static const Machine *base(void) {
 }
 
 static CommBench made_up(int tp, int dp, const Link *by_axis, int64_t least, int64_t most) {
-    CommBench bench = {.trials.mesh = {tp, dp}};
+    CommBench bench = {.trials.mesh = {.tp = tp, .dp = dp}};
     for (MeshAxis axis = 0; axis < MESH_AXES; axis++) {
-        int ranks = bench.trials.mesh[axis];
+        int ranks = mesh_degree(bench.trials.mesh, axis);
         for (int64_t bytes = least; bytes <= most && ranks > 1; bytes *= 4) {
             double round =
                 (ranks - 1) * (by_axis[axis].latency + (double)bytes / ranks / by_axis[axis].bandwidth);

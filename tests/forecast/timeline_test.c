@@ -21,7 +21,7 @@ static Executable *make_executable(const char *steps) {
     static Formula formulas[FORMULAS] = {{FORMULA_CONSTANT, .number = 1}, {FORMULA_CONSTANT, .number = 1000}};
     static FormulaId product[MATMUL_SIZES] = {ONE, THOUSAND, THOUSAND, THOUSAND}, block[] = {THOUSAND};
     Executable *executable = NEW(test_context, Executable);
-    *executable = (Executable){TARGET_CUDA, .recipe.accumulates = true, .mesh = {2, 1},
+    *executable = (Executable){TARGET_CUDA, .recipe.accumulates = true, .mesh = {.tp = 2, .dp = 1},
                                .formulas = {formulas, FORMULAS, FORMULAS}};
     for (const char *at = steps; *at; at++) {
         Step step = {*at == 'g' ? STEP_ALLGATHER : STEP_ALLREDUCE_SUM, .sizes = {block, 1, 1}};

@@ -89,8 +89,8 @@ void fuzz_inspect_model(Context *context, shardc_model *model) {
         rethrow(context, shardc_model_json(model, "shard", &text));
         rethrow(context, shardc_model_emit(model, settings->target == TARGET_CUDA ? "cuda" : "c", &text));
     }
-    const int *mesh = settings->mesh;
-    if (mesh[MESH_TP] > FUZZ_MOST_RANKS || mesh[MESH_DP] > FUZZ_MOST_RANKS)
+    Mesh mesh = settings->mesh;
+    if (mesh.tp > FUZZ_MOST_RANKS || mesh.dp > FUZZ_MOST_RANKS)
         return;
     rethrow(context, shardc_model_plan(model, "text", NULL, &text));
     rethrow(context, shardc_model_plan(model, "json", NULL, &text));

@@ -12,7 +12,7 @@
 static Graph *sharded(const char *text) {
     const Source *source = source_create(test_context, "test.sg", (Bytes){text, strlen(text)});
     Graph *graph = frontend_elaborate(test_context, source, NULL, &(Defines){0});
-    graph->model->mesh[MESH_TP] = 2;
+    graph->model->mesh.tp = 2;
     return sharded_graph(graph, &(Names){0});
 }
 

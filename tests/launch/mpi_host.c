@@ -39,7 +39,7 @@ static Job *join(Context *owner) {
 
 // It tries an all-reduce.
 static MpiExchange *open_exchange(Context *owner, Job *job) {
-    static const int mesh[MESH_AXES] = {[MESH_TP] = 2, [MESH_DP] = 1};
+    static const Mesh mesh = {.tp = 2, .dp = 1};
     return mpi_exchange_create(owner, job, mesh, pool_create(owner, 1, false));
 }
 

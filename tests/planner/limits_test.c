@@ -175,9 +175,9 @@ static const char *const ESTIMATED[] = {
 TEST(estimates_are_near_the_forecast) {
     shardc_model *model = open_text(unpinned("examples/llama.sg"),
                                     TEXT("device=cuda D=layers=4 D=seq=2048 batch=16 %s", ESTIMATED[_i]));
-    const int *mesh = model->sharded->model->mesh;
+    Mesh mesh = model->sharded->model->mesh;
     Planner *planner = planner_create(test_context, model);
-    Arrangement arrangement = arrangement_on(planner, mesh[MESH_TP], mesh[MESH_DP], false);
+    Arrangement arrangement = arrangement_on(planner, mesh.tp, mesh.dp, false);
     Candidates candidates = {0};
     add_searched(planner, &arrangement, SEARCH_EXTREMES, &candidates);
     json_t *report = report_of(model);

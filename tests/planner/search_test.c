@@ -70,8 +70,8 @@ static Problem draw_problem(const char *text, unsigned *state) {
     int64_t *dims = NEW_ARRAY(test_context, int64_t, 1);
     dims[0] = 1 + below(state, 8);
     CostContext costing = {draw_machine(state), .dims = dims, .batch_share = 1, .block_share = 1};
-    graph->model->mesh[MESH_TP] = costing.mesh[MESH_TP] = 2 + below(state, 4);
-    costing.mesh[MESH_DP] = 1 + below(state, 2);
+    graph->model->mesh.tp = costing.mesh.tp = 2 + below(state, 4);
+    costing.mesh.dp = 1 + below(state, 2);
     costing.micro_batches = 1 + below(state, 2);
     costing.strategy.sequence_parallel = graph->model->strategy.sequence_parallel = below(state, 3) == 0;
     costing.recipe.precision = below(state, 2) ? DTYPE_F32 : DTYPE_BF16;

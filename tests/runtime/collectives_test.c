@@ -10,7 +10,7 @@ static const int64_t COUNTS[] = {0, 1, 1025, 100003};
 
 typedef struct {
     Step step;
-    int mesh[MESH_AXES];
+    Mesh mesh;
     int64_t counts[TRANSFERS];
     DevicePointer addresses[RANKS][TRANSFERS][2];
     Command commands[RANKS];
@@ -43,9 +43,9 @@ static float expected(const Step *step, int rank, int64_t count, int64_t index) 
 static void check_kind(StepKind kind, int trial) {
     MeshAxis axis = (MeshAxis)(trial % MESH_AXES);
     Collective collective = {{.kind = kind, .dtype = DTYPE_F32, .mesh_axis = axis, .sizes.count = TRANSFERS},
-                             {2, 2},
+                             {.tp = 2, .dp = 2},
                              .counts = {COUNTS[trial / MESH_AXES], 7}};
-    collective.mesh[axis] = GROUP;
+    collective.mesh.degrees[axis] = GROUP;
     int sent = kind == STEP_REDUCESCATTER ? GROUP : 1, received = kind == STEP_ALLGATHER ? GROUP : 1;
     for (int slot = 0; slot < RANKS * TRANSFERS; slot++) {
         int64_t count = collective.counts[slot % TRANSFERS];

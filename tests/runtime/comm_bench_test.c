@@ -7,7 +7,7 @@ static const StepKind KINDS[] = {STEP_ALLREDUCE_SUM, STEP_ALLGATHER, STEP_REDUCE
 // The second size takes more than one staging buffer.
 static CommBench *open_bench(StepKind kind) {
     return comm_bench_open(test_context, (CommTrials){TARGET_CPU,
-                                                      {2, 2},
+                                                      {.tp = 2, .dp = 2},
                                                       1U << kind,
                                                       40,
                                                       4 << 20,

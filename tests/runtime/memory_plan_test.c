@@ -15,7 +15,7 @@ static void add_buffer(Executable *executable, int64_t bytes, int first, int las
 }
 
 static MemoryPlan plan_of(Executable *executable, bool reuse) {
-    executable->mesh[MESH_TP] = executable->mesh[MESH_DP] = 1;
+    executable->mesh.tp = executable->mesh.dp = 1;
     Evaluation evaluation = evaluate_formulas(test_context, executable, NULL, 0);
     return plan_memory(test_context, &evaluation, reuse);
 }

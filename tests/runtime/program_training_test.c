@@ -197,7 +197,7 @@ TEST(impossible_fields_are_refused) {
                            &step->controls,
                            &step->random,
                            &step->moments.items[0].buffer,
-                           &step->mesh[MESH_TP],
+                           &step->mesh.tp,
                            &step->strategy.zero,
                            &step->steps.items[0].needed_by,
                            &step->moments.items[0].splits[MESH_DP].axis,
