@@ -128,9 +128,9 @@ static int find_or_add_kernel(Emitter *emitter, const Printer *printer, const ch
                           format_string(emitter->context, "%s", text.bytes + before_name),
                           .can_merge = printer->kernel && strstr(text.bytes, "blockIdx.x"),
                           .is_launched = true};
-        int index = emit_kernel_text(
-            emitter, own,
-            (KernelEntry){NULL, printer->block_threads, printer->operations, printer->product_flops});
+        int index = emit_kernel_text(emitter, own,
+                                     (KernelEntry){NULL, printer->block_threads, printer->operations,
+                                                   .product_flops = printer->product_flops});
         *known = duplicate(emitter->context, &index, 1, sizeof index);
     }
     return *(const int *)*known;
@@ -147,7 +147,7 @@ void emit_printed(Emitter *emitter, const Printer *printer, const char *kind) {
         VEC_PUSH(printer->context, &sizes, *size);
     int kernel = find_or_add_kernel(emitter, printer, kind);
     Step *step = emit_step(emitter, STEP_KERNEL, printer->arguments.count, views, sizes.count, sizes.items);
-    step->kernel = kernel;
+    step->kernel.entry = kernel;
     for (int i = 0; i < printer->arguments.count; i++)
         step->addresses.items[i].written = printer->arguments.items[i].written;
     context_destroy(printer->context);

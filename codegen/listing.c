@@ -43,9 +43,9 @@ Listing list_steps(Context *context, const Executable *executable) {
     Listing listing = {0};
     VEC_EACH (step, &executable->steps) {
         bool local = !step_is_collective(step);
-        VEC_PUSH(
-            context, &listing,
-            (ListedOp){step_type(executable, step), step->layer, local ? NO_AXIS : (int)step->mesh_axis});
+        VEC_PUSH(context, &listing,
+                 (ListedOp){step_type(executable, step), step->layer,
+                            local ? NO_AXIS : (int)step->collective.axis});
     }
     return listing;
 }

@@ -175,11 +175,11 @@ void lower_collective(Emitter *emitter, const Model *model, const Op *op, const 
         pairs[i][1] = gathers ? emit_blocks(&layouts[i]) : emit_buffer(emitter, dtype, layouts[i].block);
     Step *step = emit_step(emitter, kind, 2 * count, (const View *)pairs, count, elements);
     step->dtype = step->result_dtype = dtype;
-    step->mesh_axis = op->attributes.mesh_axis;
-    step->origins = op->members
-                        ? op->members
-                        : duplicate(emitter->context, &(Origin){op->origin, op->phase, op->attributes.flag},
-                                    1, sizeof(Origin));
+    step->collective.axis = op->attributes.mesh_axis;
+    step->collective.origins =
+        op->members ? op->members
+                    : duplicate(emitter->context, &(Origin){op->origin, op->phase, op->attributes.flag}, 1,
+                                sizeof(Origin));
     for (int i = 0; i < step->addresses.count; i++)
         step->addresses.items[i].written = i % 2;
     for (int i = 0; i < count; i++)

@@ -100,9 +100,9 @@ View lower_matmul_with(Emitter *emitter, const Op *op, const Epilogue *epilogue,
     };
     Step *step = emit_step(emitter, STEP_MATMUL, 3, (View[]){left.view, right.view, product},
                            MATMUL_SIZES + (epilogue->total != NULL), sizes);
-    step->transpose_a = left.transposed;
-    step->transpose_b = right.transposed;
-    step->activation = epilogue->activation;
+    step->matmul.transpose_a = left.transposed;
+    step->matmul.transpose_b = right.transposed;
+    step->matmul.activation = epilogue->activation;
     if (epilogue->bias)
         emit_address(emitter, &operands[2], false);
     emitter->uses[LIBRARY_EPILOGUE] |= epilogue->bias || epilogue->activation;

@@ -86,8 +86,8 @@ View lower_packed_matmul(Emitter *emitter, const Op *op, DType dtype, const View
         View weight =
             emit_rows(emitter, op, operands, emit_counting(emitter, size_multiply(rows, many)), x.dtype);
         Size sizes[MATMUL_SIZES] = {one, size_multiply(vectors, many), rows, width, width, width, zero, zero};
-        emit_step(emitter, STEP_MATMUL, 3, (View[]){x, weight, product}, MATMUL_SIZES, sizes)->transpose_b =
-            true;
+        emit_step(emitter, STEP_MATMUL, 3, (View[]){x, weight, product}, MATMUL_SIZES, sizes)
+            ->matmul.transpose_b = true;
     }
     return product;
 }

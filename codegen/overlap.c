@@ -89,7 +89,7 @@ static void set_deadlines(const Scheduler *scheduler) {
     for (int i = end - 1; i >= scheduler->first; i--) {
         Step *step = &scheduler->steps[i];
         if (step_is_collective(step)) {
-            int *alike = later[step->mesh_axis][step->kind];
+            int *alike = later[step->collective.axis][step->kind];
             deadline = alike[MOST_IN_FLIGHT - 1] ? MIN(deadline, alike[MOST_IN_FLIGHT - 1]) : deadline;
             memmove(alike + 1, alike, (MOST_IN_FLIGHT - 1) * sizeof *alike);
             alike[0] = i;

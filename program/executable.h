@@ -4,8 +4,8 @@
 #define SHARDC_PROGRAM_EXECUTABLE_H
 
 #include "ir/model.h"
-#include "ir/origin.h"
 #include "ir/recipe.h"
+#include "program/step.h"
 #include "support/text.h"
 
 typedef enum { TARGET_CPU, TARGET_CUDA, TARGET_COUNT } Target;
@@ -13,9 +13,6 @@ typedef enum { TARGET_CPU, TARGET_CUDA, TARGET_COUNT } Target;
 static inline const char *target_name(Target target) {
     return target == TARGET_CUDA ? "cuda" : "cpu";
 }
-
-// An index into the formulas. A formula refers only to earlier ones.
-typedef int FormulaId;
 
 typedef enum {
     FORMULA_CONSTANT, // `number`
@@ -33,6 +30,24 @@ typedef struct {
     int64_t number;
     FormulaId left, right;
 } Formula;
+
+// How many of `left` and `right`, in that order, a formula of this kind reads.
+static inline int formula_operands(FormulaKind kind) {
+    switch (kind) {
+    case FORMULA_ADD:
+    case FORMULA_MULTIPLY:
+    case FORMULA_MINIMUM:
+        return 2;
+    case FORMULA_QUOTIENT:
+        return 1;
+    case FORMULA_CONSTANT:
+    case FORMULA_DIM:
+    case FORMULA_INDEX:
+    case FORMULA_KINDS:
+        break;
+    }
+    return 0;
+}
 
 // `numerator` must be a multiple of `denominator`, and at least `least`.
 typedef struct {
@@ -59,130 +74,6 @@ typedef struct {
     int first_step, last_step; // -1 is before the run, and the step count is after it
 } Buffer;
 
-typedef struct {
-    int buffer;
-    FormulaId offset; // in bytes
-    bool written;
-    FormulaId bytes; // that the step reaches through it, for predictions
-} Address;
-
-// A collective has one or more transfers, which travel together. Each has two addresses, its source and its
-// destination, and one size: the elements of a block, equal on all ranks of the group.
-typedef enum {
-    STEP_KERNEL,        // sizes: KERNEL_ITEMS, KERNEL_ITEM_COST, then the kernel's own
-    STEP_MATMUL,        // addresses: A, B, C; sizes: MATMUL_*
-    STEP_ALLREDUCE_SUM, // one block
-    STEP_ALLREDUCE_MAX, // likewise; a NaN wins
-    STEP_ALLGATHER,     // the destination has a block for each rank
-    STEP_REDUCESCATTER, // the source has; it sums floats
-    STEP_KINDS,
-} StepKind;
-
-// Items are independent: the CPU distributes them to threads, and CUDA gives each a block. An item's cost is
-// about the elements that it covers.
-enum { KERNEL_ITEMS, KERNEL_ITEM_COST, KERNEL_OWN_SIZES };
-
-// C[batch][m, n] = A[batch][m, k] B[batch][k, n], row-major, in elements. A transposed operand is stored
-// as [k, m] or [n, k]. C is dense. A batch stride may be 0.
-enum {
-    MATMUL_BATCH,
-    MATMUL_M,
-    MATMUL_N,
-    MATMUL_K,
-    MATMUL_A_LEADING,
-    MATMUL_B_LEADING,
-    MATMUL_A_STRIDE,
-    MATMUL_B_STRIDE,
-    MATMUL_SIZES,
-};
-
-// On CUDA a matmul may have an epilogue: C = activation(A B + bias), or else C += A B. The bias is one row of
-// C's type, at a further address. One that accumulates has a further size, and replaces C where that is 0.
-enum { MATMUL_BIAS_ADDRESS = 3, MATMUL_KEEPS_TOTAL = MATMUL_SIZES };
-
-typedef enum { ACTIVATION_NONE, ACTIVATION_GELU, ACTIVATIONS } Activation; // GELU by tanh
-
-// A kernel step may have members: kernels that do not depend on each other, and share its launch. Its
-// addresses and sizes are then theirs, one member after another.
-typedef struct {
-    int kernel;
-    int end_address, end_size;
-} StepMember;
-
-// Its own kernel takes a table in device memory, and the count of members as an int. The table has a row for
-// each member, one more that holds the count of blocks, and then each member's arguments, of 64 bits each.
-typedef struct {
-    int64_t first_block, kernel;
-    int64_t first_argument; // in words from the start of the table
-} MergedRow;
-
-typedef struct {
-    StepKind kind;
-    int kernel;
-    DType dtype, result_dtype; // of the first address and of the result; in 16 bits only on CUDA
-    bool transpose_a, transpose_b;
-    MeshAxis mesh_axis;
-    // If not 0, this collective runs beside the steps that follow, and must end before the step of this index
-    // starts. That is at most the end of its segment.
-    int needed_by;
-    VEC(Address) addresses;
-    VEC(FormulaId) sizes;
-    const char *layer, *site;
-    VEC(StepMember) members;
-    Activation activation;
-    // For pictures. A program file keeps neither.
-    Phase phase;
-    const Origin *origins; // of a collective, by transfer
-} Step;
-
-static inline bool matmul_has_bias(const Step *step) {
-    return step->addresses.count > MATMUL_BIAS_ADDRESS;
-}
-
-// With these sizes.
-static inline bool matmul_keeps_total(const Step *step, const int64_t *sizes) {
-    return step->sizes.count > MATMUL_KEEPS_TOTAL && sizes[MATMUL_KEEPS_TOTAL] != 0;
-}
-
-static inline bool step_is_collective(const Step *step) {
-    return step->kind >= STEP_ALLREDUCE_SUM;
-}
-
-// The parts of a step have nothing to do with each other: its members, its transfers, or else the step alone.
-static inline int step_part_count(const Step *step) {
-    return step->members.count ? step->members.count : step_is_collective(step) ? step->sizes.count : 1;
-}
-
-// Its lists point into the step's.
-static inline Step step_part(const Step *step, int index) {
-    if (!step->members.count && !step_is_collective(step))
-        return *step;
-    StepMember before = {0, 2 * index, index}, own = {step->kernel, 2 * index + 2, index + 1};
-    if (step->members.count) {
-        before = index ? step->members.items[index - 1] : (StepMember){0};
-        own = step->members.items[index];
-    }
-    Step part = *step;
-    part.kernel = own.kernel;
-    part.members.count = 0;
-    part.addresses.items += before.end_address;
-    part.addresses.count = own.end_address - before.end_address;
-    part.sizes.items += before.end_size;
-    part.sizes.count = own.end_size - before.end_size;
-    return part;
-}
-
-// Appends a member, or a transfer to a collective.
-static inline void step_add_part(Context *context, Step *step, const Step *part) {
-    VEC_EACH (address, &part->addresses)
-        VEC_PUSH(context, &step->addresses, *address);
-    VEC_EACH (size, &part->sizes)
-        VEC_PUSH(context, &step->sizes, *size);
-    if (step->kind == STEP_KERNEL)
-        VEC_PUSH(context, &step->members,
-                 (StepMember){part->kernel, step->addresses.count, step->sizes.count});
-}
-
 // A routine runs its segments in order. A repeated segment runs once for each micro-batch, in order, with
 // formulas worked out for that one. A micro-batch is a stretch of the rank's samples, which are all on the
 // device.
@@ -200,6 +91,10 @@ typedef struct {
     int block_threads; // CUDA
     // For predictions: the vector operations for an element, and attention's flops for a unit of item cost.
     int operations, product_flops;
+    // On CUDA, where 0 asks for nothing special.
+    int shared_bytes;    // of dynamic shared memory, for each block
+    int cluster_blocks;  // the grid is rounded up to whole clusters of so many blocks
+    bool is_cooperative; // the grid is cut down to the blocks that run at once, so that they can all meet
 } KernelEntry;
 
 typedef struct {
@@ -285,10 +180,13 @@ typedef struct {
     Binary binary;
 } Executable;
 
-// The name of its kernel, or of the op that it stands for.
-const char *step_type(const Executable *executable, const Step *step);
+// The name of the step's kernel, or else of its kind.
+static inline const char *step_type(const Executable *executable, const Step *step) {
+    return step->kind == STEP_KERNEL ? executable->kernels.items[step->kernel.entry].name
+                                     : STEP_INFO[step->kind].name;
+}
 
-// Or NULL.
+// The port of that name, or NULL.
 static inline const Port *find_port(const Ports *ports, const char *name) {
     VEC_EACH (port, ports)
         if (strcmp(port->name, name) == 0)
@@ -306,7 +204,7 @@ static inline DType executable_kept_type(const Executable *executable, DType dec
 // Of the whole tensors of a collective with these sizes: what a gather gives, or what the others take.
 static inline int64_t collective_bytes(const Executable *executable, const Step *step, const int64_t *sizes) {
     int64_t elements = 0,
-            blocks = step->kind >= STEP_ALLGATHER ? mesh_degree(executable->mesh, step->mesh_axis) : 1;
+            blocks = whole_blocks(step->kind, mesh_degree(executable->mesh, step->collective.axis));
     for (int i = 0; i < step->sizes.count; i++)
         elements += sizes[i];
     return elements * blocks * dtype_bytes(step->dtype);

@@ -19,27 +19,27 @@ static void code_formula(Coder *coder, Formula *formula) {
         CODE(formula->left, 0, earlier - 1);
     if (formula->kind == FORMULA_QUOTIENT)
         CODE(formula->number, 1, INT64_MAX);
-    else if (formula->kind >= FORMULA_ADD)
+    else if (formula_operands(formula->kind) == 2)
         CODE(formula->right, 0, earlier - 1);
 }
 
 static void code_members(Coder *coder, Step *step) {
     StepMember before = {0};
-    CODE_EACH (member, &step->members) {
+    CODE_EACH (member, &step->kernel.members) {
         CODE_INDEX(member->kernel, kernels);
         CODE(member->end_address, before.end_address, step->addresses.count);
         CODE(member->end_size, before.end_size + KERNEL_OWN_SIZES, step->sizes.count);
         before = *member;
     }
-    coder_require(coder, !step->members.count || (coder->executable->target == TARGET_CUDA &&
-                                                  before.end_address == step->addresses.count &&
-                                                  before.end_size == step->sizes.count));
+    coder_require(coder, !step_member_count(step) || (coder->executable->target == TARGET_CUDA &&
+                                                      before.end_address == step->addresses.count &&
+                                                      before.end_size == step->sizes.count));
 }
 
 static void code_matmul(Coder *coder, Step *step) {
     bool may_have_epilogue = coder->version >= 6 && coder->executable->target == TARGET_CUDA;
     if (may_have_epilogue)
-        CODE(step->activation, 0, ACTIVATIONS - 1);
+        CODE(step->matmul.activation, 0, ACTIVATIONS - 1);
     int more_addresses = step->addresses.count - MATMUL_BIAS_ADDRESS,
         more_sizes = step->sizes.count - MATMUL_SIZES;
     coder_require(coder,
@@ -49,15 +49,18 @@ static void code_matmul(Coder *coder, Step *step) {
 static void code_step(Coder *coder, Step *step) {
     CODE(step->kind, 0, STEP_KINDS - 1);
     if (step->kind == STEP_KERNEL)
-        CODE_INDEX(step->kernel, kernels);
+        CODE_INDEX(step->kernel.entry, kernels);
     CODE(step->dtype, 0, DTYPE_COUNT - 1);
     if (coder->version >= 2)
         CODE(step->result_dtype, 0, DTYPE_COUNT - 1);
     else
         step->result_dtype = step->dtype;
-    CODE(step->transpose_a, 0, 1);
-    CODE(step->transpose_b, 0, 1);
-    CODE(step->mesh_axis, 0, MESH_AXES - 1);
+    Step unused = {0}; // the file has the fields of all kinds for every step
+    Step *matmul = step->kind == STEP_MATMUL ? step : &unused,
+         *collective = step_is_collective(step) ? step : &unused;
+    CODE(matmul->matmul.transpose_a, 0, 1);
+    CODE(matmul->matmul.transpose_b, 0, 1);
+    CODE(collective->collective.axis, 0, MESH_AXES - 1);
     if (coder->version >= 4)
         CODE(step->needed_by, 0, step_is_collective(step) ? INT_MAX : 0);
     CODE_EACH (address, &step->addresses) {

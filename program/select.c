@@ -55,7 +55,8 @@ static void drop_parts(Context *context, Step *step, const bool *needed) {
     }
     step->addresses = kept.addresses;
     step->sizes = kept.sizes;
-    step->members = kept.members;
+    if (step->kind == STEP_KERNEL)
+        step->kernel.members = kept.kernel.members;
 }
 
 static void drop_steps(Context *context, Executable *executable, bool *needed) {

@@ -16,9 +16,8 @@ static unsigned *find_variation(Context *context, const Executable *executable) 
         const Formula *formula = &executable->formulas.items[i];
         if (formula->kind == FORMULA_INDEX)
             varies[i] = index_variation((int)formula->number);
-        else if (formula->kind >= FORMULA_ADD)
-            varies[i] =
-                varies[formula->left] | (formula->kind == FORMULA_QUOTIENT ? 0 : varies[formula->right]);
+        for (int operand = 0; operand < formula_operands(formula->kind); operand++)
+            varies[i] |= varies[operand ? formula->right : formula->left];
     }
     return varies;
 }
@@ -28,7 +27,7 @@ static const char *broken_rule(const Checker *checker, const Segment *segment, i
     if (step->needed_by && (step->needed_by <= index || step->needed_by > segment->end_step))
         return "a collective ends within its segment";
     VEC_EACH (size, &step->sizes)
-        if (step_is_collective(step) && checker->varies[*size] >> step->mesh_axis & 1)
+        if (step_is_collective(step) && checker->varies[*size] >> step->collective.axis & 1)
             return "the ranks of a group agree on the size of a collective";
     VEC_EACH (address, &step->addresses) {
         const Buffer *buffer = &checker->executable->buffers.items[address->buffer];

@@ -30,7 +30,8 @@ static Collectives fold_collectives(Context *context, const Executable *executab
     Collectives folded = {.rows = {NEW_ARRAY(context, FoldedCollective, most), 0, most}};
     Map rows = {.context = context};
     VEC_EACH (each, &group->collectives) {
-        FoldedCollective row = {step_type(executable, each->step), mesh_axis_name(each->step->mesh_axis),
+        FoldedCollective row = {step_type(executable, each->step),
+                                mesh_axis_name(each->step->collective.axis),
                                 path_pattern(context, each->step->layer), .bytes = each->bytes};
         const char *key =
             format_string(context, "%s %s %" PRId64 " %s", row.type, row.mesh_axis, row.bytes, row.layer);

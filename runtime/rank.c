@@ -77,8 +77,8 @@ static Command work_out(Context *context, const Rank *rank, const Evaluation *ev
     for (int i = 0; i < step->sizes.count; i++)
         sizes[i] = formula_value(context, evaluation, step->sizes.items[i]);
     if (step->kind == STEP_MATMUL) {
-        settle_leading(&sizes[MATMUL_A_LEADING], sizes[MATMUL_M], sizes[MATMUL_K], step->transpose_a);
-        settle_leading(&sizes[MATMUL_B_LEADING], sizes[MATMUL_K], sizes[MATMUL_N], step->transpose_b);
+        settle_leading(&sizes[MATMUL_A_LEADING], sizes[MATMUL_M], sizes[MATMUL_K], step->matmul.transpose_a);
+        settle_leading(&sizes[MATMUL_B_LEADING], sizes[MATMUL_K], sizes[MATMUL_N], step->matmul.transpose_b);
     }
     return (Command){step, addresses, sizes, NULL};
 }

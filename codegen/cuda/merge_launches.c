@@ -37,7 +37,7 @@ static void estimate_formulas(Merger *merger) {
     double *values = merger->values = NEW_ARRAY(merger->context, double, executable->formulas.count);
     for (int i = 0; i < executable->formulas.count; i++) {
         Formula formula = executable->formulas.items[i];
-        if (formula.kind < FORMULA_ADD) {
+        if (formula_operands(formula.kind) == 0) {
             varies[i] =
                 formula.kind == FORMULA_DIM || (formula.kind == FORMULA_INDEX && formula.number >= MESH_AXES);
             values[i] = formula.kind == FORMULA_CONSTANT ? (double)formula.number : 0;
@@ -58,7 +58,7 @@ static void estimate_formulas(Merger *merger) {
 }
 
 static const KernelText *text_of(const Merger *merger, const Step *step) {
-    return &merger->emitter->kernel_texts.items[step->kernel];
+    return &merger->emitter->kernel_texts.items[step->kernel.entry];
 }
 
 static bool can_merge(const Merger *merger, const Step *step) {
@@ -169,15 +169,15 @@ static bool suits(const Merger *merger, const Step *step, double bytes, int inde
         return false;
     const KernelEntry *kernels = merger->executable->kernels.items;
     bool is_near = index >= merger->first_near;
-    if (kernels[step->kernel].block_threads != kernels[leader->kernel].block_threads)
+    if (kernels[step->kernel.entry].block_threads != kernels[leader->kernel.entry].block_threads)
         return false;
     if (grows_with_inputs(merger, step) || grows_with_inputs(merger, leader))
         return merger->executable->recipe.generates
                    ? is_near
-                   : step->kernel == leader->kernel && index == merger->launches.count - 1;
+                   : step->kernel.entry == leader->kernel.entry && index == merger->launches.count - 1;
     if (is_near)
         return launch->new_bytes + bytes <= merger->parameter_bytes / NEAR_SHARE || bytes <= SMALL_BYTES;
-    return kernels[step->kernel].operations == kernels[leader->kernel].operations &&
+    return kernels[step->kernel.entry].operations == kernels[leader->kernel.entry].operations &&
            step->addresses.count == leader->addresses.count &&
            strcmp(text_of(merger, step)->kind, text_of(merger, leader)->kind) == 0 &&
            launch->new_bytes + bytes <= MIN(merger->parameter_bytes / FAR_SHARE, MOST_FAR_BYTES);
@@ -216,7 +216,8 @@ static Step step_of(Context *context, const Launch *launch) {
     const Step *leader = &launch->members.items[0];
     if (launch->members.count == 1)
         return *leader;
-    Step step = {STEP_KERNEL, leader->kernel, .layer = leader->layer, .site = leader->site};
+    Step step = {STEP_KERNEL, .kernel.entry = leader->kernel.entry, .layer = leader->layer,
+                 .site = leader->site};
     VEC_EACH (member, &launch->members) {
         step_add_part(context, &step, member);
         if (strcmp(member->layer, step.layer) != 0)

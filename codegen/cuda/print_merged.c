@@ -20,12 +20,12 @@ static Relative *find_families(const Emitter *emitter) {
     for (int i = 0; i < executable->kernels.count; i++)
         relatives[i].parent = i;
     VEC_EACH (step, &executable->steps) {
-        for (int i = 0; i < step->members.count; i++) {
+        for (int i = 0; i < step_member_count(step); i++) {
             Step member = step_part(step, i);
-            relatives[member.kernel].arguments =
+            relatives[member.kernel.entry].arguments =
                 member.addresses.count + member.sizes.count - KERNEL_OWN_SIZES;
-            int own = first_of_family(relatives, member.kernel);
-            int leader = first_of_family(relatives, step->kernel);
+            int own = first_of_family(relatives, member.kernel.entry);
+            int leader = first_of_family(relatives, step->kernel.entry);
             relatives[own > leader ? own : leader].parent = own > leader ? leader : own;
         }
     }
@@ -74,9 +74,9 @@ void print_merged_kernels(Emitter *emitter) {
             relatives[i].entry = print_family(emitter, relatives, count, i);
     }
     VEC_EACH (step, &executable->steps) {
-        if (step->members.count)
-            step->kernel = relatives[first_of_family(relatives, step->kernel)].entry;
+        if (step_member_count(step))
+            step->kernel.entry = relatives[first_of_family(relatives, step->kernel.entry)].entry;
         else if (step->kind == STEP_KERNEL)
-            emitter->kernel_texts.items[step->kernel].is_launched = true;
+            emitter->kernel_texts.items[step->kernel.entry].is_launched = true;
     }
 }

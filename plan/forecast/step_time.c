@@ -23,14 +23,14 @@ static Work matmul_work(const Step *step, const int64_t *sizes) {
     double results = batch * m * n * (1 + matmul_keeps_total(step, sizes)) + (matmul_has_bias(step) ? n : 0);
     double bytes = operands * dtype_bytes(step->dtype) + results * dtype_bytes(step->result_dtype);
     return (Work){2 * batch * m * n * k, batch * m * n > 0 ? bytes : 0, 0, matmul_items(sizes),
-                  m > MOST_SKINNY_ROWS || step->transpose_a};
+                  m > MOST_SKINNY_ROWS || step->matmul.transpose_a};
 }
 
 // A vector operation takes the place of a multiply-add, which is two flops.
 static Work kernel_work(const Evaluation *evaluation, const Machine *machine, const Step *step, int index,
                         const int64_t *sizes) {
     const Executable *executable = evaluation->executable;
-    const KernelEntry *kernel = &executable->kernels.items[step->kernel];
+    const KernelEntry *kernel = &executable->kernels.items[step->kernel.entry];
     Work work = {.items = {sizes[KERNEL_ITEMS], (double)sizes[KERNEL_ITEM_COST]}};
     double cost = (double)work.items.count * work.items.cost, largest = 0;
     VEC_EACH (address, &step->addresses) {
@@ -71,14 +71,14 @@ StepWork step_work(const Evaluation *evaluation, const Step *step, const int64_t
     }
     Work work = launch_work(evaluation, &(Machine){.attention_efficiency = 1}, step, sizes);
     double cost = (double)work.items.count * work.items.cost;
-    return (StepWork){executable->kernels.items[step->kernel].product_flops * cost,
+    return (StepWork){executable->kernels.items[step->kernel.entry].product_flops * cost,
                       work.bytes + work.updated_bytes};
 }
 
 // Every rank reads the whole tensor, in pieces from all, and writes its result.
 static Work shared_memory_work(const Executable *executable, const Step *step, const int64_t *sizes) {
     int64_t bytes = collective_bytes(executable, step, sizes);
-    int ranks = mesh_degree(executable->mesh, step->mesh_axis);
+    int ranks = mesh_degree(executable->mesh, step->collective.axis);
     double written = (double)bytes / (step->kind == STEP_REDUCESCATTER ? ranks : 1);
     int64_t elements = bytes / dtype_bytes(step->dtype);
     return (Work){.bytes = (double)bytes + written, .items = {elements, 1}};
@@ -119,8 +119,8 @@ static double collective_seconds(const Executable *executable, Share share, cons
     if (!share.machine->is_gpu)
         return 2 * meeting_seconds(share) +
                cpu_seconds(executable, share, step, shared_memory_work(executable, step, sizes));
-    return machine_ring_seconds(share.machine, executable->mesh, step->mesh_axis, ring_rounds(step->kind),
-                                (double)collective_bytes(executable, step, sizes));
+    return machine_ring_seconds(share.machine, executable->mesh, step->collective.axis,
+                                ring_rounds(step->kind), (double)collective_bytes(executable, step, sizes));
 }
 
 double step_seconds(const Evaluation *evaluation, Share share, const Step *step, const int64_t *sizes) {
@@ -131,12 +131,12 @@ double step_seconds(const Evaluation *evaluation, Share share, const Step *step,
     Work work = is_matmul ? matmul_work(step, sizes) : launch_work(evaluation, share.machine, step, sizes);
     if (!share.machine->is_gpu)
         return cpu_seconds(executable, share, step, work);
-    if (!is_matmul && !step->members.count && work.items.count == 0)
+    if (!is_matmul && !step_member_count(step) && work.items.count == 0)
         return 0;
     // Tensor cores multiply TF32 at half their rate in 16 bits.
     if (is_matmul && step->dtype == DTYPE_F32 && executable->strategy.tf32)
         return machine_op_seconds(share.machine, DTYPE_F16, 2 * work.flops, work.bytes);
-    bool multiplies = is_matmul || executable->kernels.items[step->kernel].product_flops;
+    bool multiplies = is_matmul || executable->kernels.items[step->kernel.entry].product_flops;
     return machine_op_seconds(share.machine,
                               multiplies && dtype_is_float(step->dtype) ? step->dtype : DTYPE_F32, work.flops,
                               work.bytes + work.updated_bytes);

@@ -16,11 +16,13 @@ typedef struct {
 static double largest_count(const Executable *executable, const Step *step, const int64_t *sizes) {
     if (step->kind == STEP_MATMUL)
         return fmax((double)sizes[MATMUL_BATCH], 1) * fmax((double)sizes[MATMUL_M], (double)sizes[MATMUL_N]);
+    if (!step_is_collective(step))
+        return 0;
+    int ranks = mesh_degree(executable->mesh, step->collective.axis);
     double elements = 0;
-    for (int i = 0; step_is_collective(step) && i < step->sizes.count; i++)
+    for (int i = 0; i < step->sizes.count; i++)
         elements += (double)sizes[i];
-    return elements * (step->kind >= STEP_ALLGATHER ? mesh_degree(executable->mesh, step->mesh_axis) : 1) *
-           sizeof(int64_t);
+    return elements * whole_blocks(step->kind, ranks) * sizeof(int64_t);
 }
 
 static const int64_t *sizes_of(Context *context, const Evaluation *evaluation, const Step *step) {

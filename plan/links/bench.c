@@ -63,7 +63,7 @@ static const Executable *make_executable(Context *context, const CommBench *benc
         Step step = {timing->kind,
                      .dtype = DTYPE_F32,
                      .result_dtype = DTYPE_F32,
-                     .mesh_axis = timing->axis,
+                     .collective.axis = timing->axis,
                      .layer = "",
                      .site = format_string(context, "%" PRId64 " bytes", timing->bytes)};
         for (int buffer = 0; buffer < BUFFERS; buffer++)

@@ -55,12 +55,12 @@ static void add_transfer(Context *context, Transfers *transfers, Transfer transf
 static void add_transfers(const Flow *flow, const CollectiveForecast *collective) {
     const Step *step = collective->step;
     for (int i = 0; i < step_part_count(step); i++) {
-        Origin origin = step->origins[i];
+        Origin origin = step->collective.origins[i];
         const Op *op = origin.op == NO_ORIGIN ? NULL : flow->graph->ops.items[origin.op - 1];
         Step part = step_part(step, i);
         int64_t bytes = collective_bytes(flow->report->executable, &part, collective->sizes + i);
         add_transfer(flow->context, &flow->caused[origin.op],
-                     (Transfer){op, part_of(op, origin.phase), step->kind, step->mesh_axis, bytes,
+                     (Transfer){op, part_of(op, origin.phase), step->kind, step->collective.axis, bytes,
                                 collective->times, origin.equalizes});
     }
 }

@@ -34,7 +34,7 @@ void cpu_combine(const Step *step, void *result, const void *left, const void *r
 }
 
 static char *buffer_of(const Exchange *exchange, int index, int which) {
-    int rank = mesh_peer(exchange->mesh, exchange->step->mesh_axis, exchange->rank, index);
+    int rank = mesh_peer(exchange->mesh, exchange->step->collective.axis, exchange->rank, index);
     return (char *)exchange->all[rank]->addresses[2 * exchange->transfer + which];
 }
 
@@ -91,8 +91,8 @@ void cpu_collective(Member *member, Pool *pool, Mesh mesh, const Command *comman
         .all = (const Command *const *)team_exchange(member, (void *)command, purpose),
         .mesh = mesh,
         .rank = member->index,
-        .ranks = mesh_degree(mesh, step->mesh_axis),
-        .self = mesh_index(mesh, step->mesh_axis, member->index),
+        .ranks = mesh_degree(mesh, step->collective.axis),
+        .self = mesh_index(mesh, step->collective.axis, member->index),
     };
     for (; exchange.transfer < step->sizes.count; exchange.transfer++) {
         exchange.bytes = command->sizes[exchange.transfer] * dtype_bytes(step->dtype);

@@ -149,7 +149,7 @@ static void prepare(DeviceRank *device_rank, Context *owner, Command *command) {
     const Cpu *cpu = ((CpuRank *)device_rank)->cpu;
     const Step *step = command->step;
     if (step->kind == STEP_KERNEL)
-        command->prepared = &cpu->kernels[step->kernel];
+        command->prepared = &cpu->kernels[step->kernel.entry];
     else if (step->kind != STEP_MATMUL)
         command->prepared =
             format_string(owner, "the %s at %s", step_type(cpu->setup.executable, step), step->site);

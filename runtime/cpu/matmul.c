@@ -66,8 +66,8 @@ static Product part_of(const Multiplier *multiplier, int64_t matrix, int64_t sta
         .a_leading = sizes[MATMUL_A_LEADING],
         .b_leading = sizes[MATMUL_B_LEADING],
         .c_leading = n,
-        .transpose_a = command->step->transpose_a,
-        .transpose_b = command->step->transpose_b,
+        .transpose_a = command->step->matmul.transpose_a,
+        .transpose_b = command->step->matmul.transpose_b,
     };
     if (multiplier->by_rows) {
         part.a += start * (part.transpose_a ? 1 : part.a_leading);

@@ -85,7 +85,8 @@ static int piece_length(const MpiExchange *exchange, const Blocks *blocks, int i
 }
 
 static int peer_at(const MpiExchange *exchange, int index) {
-    return mesh_peer(exchange->mesh, exchange->command->step->mesh_axis, job_rank(exchange->job), index);
+    return mesh_peer(exchange->mesh, exchange->command->step->collective.axis, job_rank(exchange->job),
+                     index);
 }
 
 static void send_to(MpiExchange *exchange, int index, const char *start, int64_t offset, int length) {
@@ -205,8 +206,8 @@ void mpi_exchange_run(MpiExchange *exchange, const Command *command, const char 
     job_reach(exchange->job, purpose);
     job_require_alive(exchange->context, exchange->job);
     exchange->command = command;
-    exchange->ranks = mesh_degree(exchange->mesh, step->mesh_axis);
-    exchange->self = mesh_index(exchange->mesh, step->mesh_axis, job_rank(exchange->job));
+    exchange->ranks = mesh_degree(exchange->mesh, step->collective.axis);
+    exchange->self = mesh_index(exchange->mesh, step->collective.axis, job_rank(exchange->job));
     if (step->kind != STEP_ALLGATHER)
         run_half(exchange, false);
     if (step->kind != STEP_REDUCESCATTER)
@@ -225,7 +226,7 @@ static void check_known_answer(MpiExchange *exchange, MeshAxis axis) {
           *sums = terms + KNOWN_ANSWER_COUNT;
     for (int i = 0; i < KNOWN_ANSWER_COUNT; i++)
         terms[i] = (float)known_term(rank, i);
-    Step step = {STEP_ALLREDUCE_SUM, .dtype = DTYPE_F32, .mesh_axis = axis, .sizes.count = 1};
+    Step step = {STEP_ALLREDUCE_SUM, .dtype = DTYPE_F32, .collective.axis = axis, .sizes.count = 1};
     const char *purpose = format_string(trial, "a trial all-reduce on %s", mesh_axis_name(axis));
     mpi_exchange_run(exchange,
                      &(Command){&step, (DevicePointer[]){(DevicePointer)terms, (DevicePointer)sums},

@@ -37,7 +37,7 @@ void collective_prepare(CudaRank *rank, Context *owner, Command *command) {
     if (step->kind != STEP_ALLGATHER && step->dtype != DTYPE_F32 && step->dtype != DTYPE_I64)
         rank_fail(rank, purpose_of(step->kind), "it takes only f32 and i64");
     Collective *collective = NEW(owner, Collective);
-    *collective = (Collective){step->kind, step->dtype, .axis = step->mesh_axis};
+    *collective = (Collective){step->kind, step->dtype, .axis = step->collective.axis};
     collective->in_rank_order = rank_order_takes(rank, collective);
     if (rank->device->job)
         collective->name =

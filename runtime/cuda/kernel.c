@@ -20,7 +20,7 @@ static const int64_t *member_sizes(const Command *command, const Step *member) {
 
 static int64_t items_per_block(const Command *command) {
     int64_t items = 0;
-    for (int i = 0; i < command->step->members.count; i++) {
+    for (int i = 0; i < step_member_count(command->step); i++) {
         Step member = step_part(command->step, i);
         items += member_sizes(command, &member)[KERNEL_ITEMS];
     }
@@ -30,7 +30,7 @@ static int64_t items_per_block(const Command *command) {
 // Uploads the table, and sets the kernel's two arguments. Gives the count of blocks.
 static int64_t prepare_members(CudaRank *rank, Context *owner, const Command *command, void **arguments) {
     const Step *step = command->step;
-    int count = step->members.count, row_words = sizeof(MergedRow) / sizeof(int64_t);
+    int count = step_member_count(step), row_words = sizeof(MergedRow) / sizeof(int64_t);
     int words = (count + 1) * row_words;
     Context *work = context_child(owner);
     int64_t *table = NEW_ARRAY(work, int64_t, words + step->addresses.count + step->sizes.count);
@@ -39,7 +39,7 @@ static int64_t prepare_members(CudaRank *rank, Context *owner, const Command *co
     for (int i = 0; i < count; i++) {
         Step member = step_part(step, i);
         const int64_t *sizes = member_sizes(command, &member);
-        rows[i] = (MergedRow){blocks, member.kernel, words};
+        rows[i] = (MergedRow){blocks, member.kernel.entry, words};
         blocks += MIN(howmany(sizes[KERNEL_ITEMS], share), INT32_MAX / count);
         VEC_EACH (address, &member.addresses)
             table[words++] = (int64_t)command->addresses[address - step->addresses.items];
@@ -59,13 +59,13 @@ static int64_t prepare_members(CudaRank *rank, Context *owner, const Command *co
 // The arguments point into the command, and the driver copies them at each launch.
 void kernel_prepare(CudaRank *rank, Context *owner, Command *command) {
     const Step *step = command->step;
-    const KernelEntry *entry = &rank->device->executable->kernels.items[step->kernel];
+    const KernelEntry *entry = &rank->device->executable->kernels.items[step->kernel.entry];
     PreparedKernel *prepared = NEW(owner, PreparedKernel);
     prepared->kernel = rank_find_kernel(rank, entry->name);
     prepared->threads = entry->block_threads;
     prepared->arguments = NEW_ARRAY(owner, void *, step->addresses.count + step->sizes.count);
     command->prepared = prepared;
-    if (step->members.count) {
+    if (step_member_count(step)) {
         prepared->blocks = prepare_members(rank, owner, command, prepared->arguments);
         return;
     }

@@ -198,7 +198,7 @@ static cublasLtEpilogue_t epilogue_of(const Step *step) {
         [ACTIVATION_NONE] = {CUBLASLT_EPILOGUE_DEFAULT, CUBLASLT_EPILOGUE_BIAS},
         [ACTIVATION_GELU] = {CUBLASLT_EPILOGUE_GELU, CUBLASLT_EPILOGUE_GELU_BIAS},
     };
-    return epilogues[step->activation][matmul_has_bias(step)];
+    return epilogues[step->matmul.activation][matmul_has_bias(step)];
 }
 
 // Without its epilogue.
@@ -210,9 +210,9 @@ static Problem problem_of(const Command *command) {
     return (Problem){
         .epilogue = CUBLASLT_EPILOGUE_DEFAULT,
         .matrices = {
-            [FIRST] = describe_matrix(command->addresses[1], step->dtype, k, n, step->transpose_b,
+            [FIRST] = describe_matrix(command->addresses[1], step->dtype, k, n, step->matmul.transpose_b,
                                       sizes[MATMUL_B_LEADING], batched ? sizes[MATMUL_B_STRIDE] : 0),
-            [SECOND] = describe_matrix(command->addresses[0], step->dtype, m, k, step->transpose_a,
+            [SECOND] = describe_matrix(command->addresses[0], step->dtype, m, k, step->matmul.transpose_a,
                                        sizes[MATMUL_A_LEADING], batched ? sizes[MATMUL_A_STRIDE] : 0),
             [RESULT] = describe_matrix(command->addresses[2], step->result_dtype, m, n, false, n,
                                        batched ? m * n : 0),
@@ -272,7 +272,7 @@ static void launch_epilogue(CudaRank *rank, CUfunction kernel, const Command *co
     DevicePointer product = command->addresses[2];
     DevicePointer bias = matmul_has_bias(command->step) ? command->addresses[MATMUL_BIAS_ADDRESS] : 0;
     int64_t count = result_count(command->sizes), width = command->sizes[MATMUL_N];
-    int activation = (int)command->step->activation;
+    int activation = (int)command->step->matmul.activation;
     rank_launch(rank, rank->stream, kernel, howmany(count, EPILOGUE_THREADS), EPILOGUE_THREADS,
                 (void *[]){&product, &bias, &count, &width, &activation});
 }

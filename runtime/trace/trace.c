@@ -62,7 +62,7 @@ void trace_add_shape(Text *text, const Step *step, const ProductShape *shape) {
     if (sizes[MATMUL_BATCH] > 1)
         text_printf(text, "%" PRId64 "*", sizes[MATMUL_BATCH]);
     text_printf(text, "%" PRId64 "x%" PRId64 "x%" PRId64 " %c%c", sizes[MATMUL_M], sizes[MATMUL_N],
-                sizes[MATMUL_K], step->transpose_a ? 'T' : 'N', step->transpose_b ? 'T' : 'N');
+                sizes[MATMUL_K], step->matmul.transpose_a ? 'T' : 'N', step->matmul.transpose_b ? 'T' : 'N');
 }
 
 static Summary summarize(const Recorder *recorder) {

@@ -94,7 +94,7 @@ static void check_element(const Group *group, int64_t i, const void *got) {
                     group->transfer, exchange->kind, mesh_axis_name(exchange->axis));
 }
 
-static int source_blocks(const Group *group) {
+static int blocks_sent(const Group *group) {
     return group->exchange->kind == STEP_REDUCESCATTER ? group->ranks : 1;
 }
 
@@ -105,19 +105,19 @@ static int result_blocks(const Group *group) {
 // The transfers lie end to end, in one buffer of sources and one of results. Returns the latter.
 static DevicePointer run_exchange(RigRank *rank, Group group, int64_t block_bytes) {
     const Exchange *exchange = group.exchange;
-    int64_t size = dtype_bytes(exchange->dtype), source_bytes = block_bytes * source_blocks(&group);
+    int64_t size = dtype_bytes(exchange->dtype), source_bytes = block_bytes * blocks_sent(&group);
     char *values = allocate(rank->context, (size_t)source_bytes, 1), *value = values;
     for (group.transfer = 0; group.transfer < exchange->transfers; group.transfer++)
-        for (int64_t i = 0; i < exchange->counts[group.transfer] * source_blocks(&group); i++, value += size)
+        for (int64_t i = 0; i < exchange->counts[group.transfer] * blocks_sent(&group); i++, value += size)
             write_element(exchange->dtype, sender_of(&group, group.self), i, value);
     DevicePointer sources = rig_put(rank, values, source_bytes, size),
                   results = rig_blank(rank, block_bytes * result_blocks(&group), size),
                   *addresses = NEW_ARRAY(rank->context, DevicePointer, 2 * exchange->transfers);
     for (int64_t i = 0, offset = 0; i < exchange->transfers; offset += exchange->counts[i++] * size) {
-        addresses[2 * i] = sources + offset * source_blocks(&group);
+        addresses[2 * i] = sources + offset * blocks_sent(&group);
         addresses[2 * i + 1] = results + offset * result_blocks(&group);
     }
-    Step step = {.kind = exchange->kind, .dtype = exchange->dtype, .mesh_axis = exchange->axis};
+    Step step = {.kind = exchange->kind, .dtype = exchange->dtype, .collective.axis = exchange->axis};
     rig_step(rank, step, addresses, 2 * exchange->transfers, exchange->counts, exchange->transfers);
     return results;
 }

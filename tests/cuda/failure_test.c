@@ -113,7 +113,7 @@ static void fill_and_exchange(RigRank *rank, const void *unused) {
     DevicePointer addresses[] = {start, start + 16 * MIB};
     for (MeshAxis axis = 0; axis < MESH_AXES; axis++)
         for (StepKind kind = STEP_ALLREDUCE_SUM; kind < STEP_KINDS; kind++)
-            rig_step(rank, (Step){.kind = kind, .mesh_axis = axis}, addresses, 2, &count, 1);
+            rig_step(rank, (Step){.kind = kind, .collective.axis = axis}, addresses, 2, &count, 1);
     rank->kind->finish(rank->device);
     size_t left = 0;
     DRIVER_CALL(context, driver, cuMemGetInfo, &left, &total_bytes);
@@ -237,7 +237,7 @@ static void abandon_overlapped_sums(RigRank *rank, const void *culprit) {
     for (MeshAxis axis = 0; axis < MESH_AXES; axis++) {
         if (axis == MESH_DP && rank->member->index == *(const int *)culprit)
             throw_error(rank->context, "rank %d gives up", rank->member->index);
-        Step step = {.kind = STEP_ALLREDUCE_SUM, .mesh_axis = axis, .needed_by = 1};
+        Step step = {.kind = STEP_ALLREDUCE_SUM, .collective.axis = axis, .needed_by = 1};
         RIG_STEP(rank, step, addresses, sizes);
     }
     require_close(rank->context, "the sum", 0, *(float *)rig_fetch(rank, addresses[1], 4), MESH.dp, 0);
@@ -271,7 +271,7 @@ static void stop_beside_a_sum(RigRank *rank, const void *unused) {
     rank->kind->upload(rank->device, buffer, (int64_t[]){1, 0}, 16);
     DevicePointer addresses[] = {buffer, buffer + 8};
     int64_t sizes[] = {1};
-    Step step = {.kind = STEP_ALLREDUCE_SUM, .dtype = DTYPE_I64, .mesh_axis = MESH_DP, .needed_by = 1};
+    Step step = {.kind = STEP_ALLREDUCE_SUM, .dtype = DTYPE_I64, .collective.axis = MESH_DP, .needed_by = 1};
     RIG_STEP(rank, step, addresses, sizes);
     if (rank->member->index == 0)
         throw_error(rank->context, "rank 0 gives up");
@@ -304,7 +304,7 @@ static void scatter_from_nowhere(RigRank *rank, const void *unused) {
     DevicePointer addresses[] = {source, rig_blank(rank, 4, 0), rank->member->index == 4 ? 0 : source,
                                  rig_blank(rank, 4, 0)};
     int64_t sizes[] = {1, 1};
-    Step step = {.kind = STEP_REDUCESCATTER, .mesh_axis = MESH_DP, .needed_by = 1, .layer = "head"};
+    Step step = {.kind = STEP_REDUCESCATTER, .collective.axis = MESH_DP, .needed_by = 1, .layer = "head"};
     RIG_STEP(rank, step, addresses, sizes);
 }
 

@@ -84,11 +84,11 @@ static void run_matmul(RigRank *rank, const void *argument) {
     Step step = {.kind = STEP_MATMUL,
                  .dtype = matmul->dtype,
                  .result_dtype = matmul->result_dtype,
-                 .transpose_a = matmul->form & TRANSPOSE_A,
-                 .transpose_b = matmul->form & TRANSPOSE_B,
-                 .activation = matmul->activation};
-    Operand a = make_operand(rank, matmul, m, k, step.transpose_a, matmul->one_a);
-    Operand b = make_operand(rank, matmul, k, n, step.transpose_b, matmul->one_b);
+                 .matmul.transpose_a = matmul->form & TRANSPOSE_A,
+                 .matmul.transpose_b = matmul->form & TRANSPOSE_B,
+                 .matmul.activation = matmul->activation};
+    Operand a = make_operand(rank, matmul, m, k, step.matmul.transpose_a, matmul->one_a);
+    Operand b = make_operand(rank, matmul, k, n, step.matmul.transpose_b, matmul->one_b);
     int64_t size = dtype_bytes(step.result_dtype);
     DevicePointer addresses[MATMUL_BIAS_ADDRESS + 1] = {
         a.address, b.address, rig_blank(rank, size * (count + 1), size * matmul->padding)};

@@ -22,7 +22,8 @@ static const Command *prepare_add(RigRank *rank, DevicePointer out, DevicePointe
 
 static const Command *prepare_sum(RigRank *rank, MeshAxis axis, bool overlapped, DevicePointer out,
                                   DevicePointer in, int64_t count) {
-    Step step = {.kind = STEP_ALLREDUCE_SUM, .dtype = DTYPE_I64, .mesh_axis = axis, .needed_by = overlapped};
+    Step step = {
+        .kind = STEP_ALLREDUCE_SUM, .dtype = DTYPE_I64, .collective.axis = axis, .needed_by = overlapped};
     return rig_prepare(rank, step, (DevicePointer[]){in, out}, 2, &count, 1);
 }
 

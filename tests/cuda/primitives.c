@@ -90,7 +90,7 @@ static void run_reductions(RigRank *rank, const void *argument) {
     DevicePointer addresses[] = {rig_put(rank, floats, 4 * count, 0), rig_put(rank, integers, 8 * count, 0),
                                  rig_blank(rank, 8 * count, 0), rig_blank(rank, 16 * count, 0)};
     int64_t sizes[] = {BLOCKS, 1, ROWS};
-    Step step = {.kind = STEP_KERNEL, .kernel = (int)(kernel - KERNELS)};
+    Step step = {.kind = STEP_KERNEL, .kernel.entry = (int)(kernel - KERNELS)};
     RIG_STEP(rank, step, addresses, sizes);
     const float *float_out = rig_fetch(rank, addresses[2], 8 * count);
     const int64_t *integer_out = rig_fetch(rank, addresses[3], 16 * count);

@@ -98,10 +98,10 @@ static void examine_accesses(Findings *findings, const Evaluation *evaluation, c
     int needed = 0;
     for (int i = 0; i < step_part_count(step); i++) {
         Step part = step_part(step, i);
-        if (counted[part.kernel] ||
+        if (counted[part.kernel.entry] ||
             !(moves_many_bytes(evaluation, &part, false) || moves_many_bytes(evaluation, &part, true)))
             continue;
-        counted[part.kernel] = true;
+        counted[part.kernel.entry] = true;
         needed++;
     }
     findings->bound += needed > 0;
@@ -118,7 +118,7 @@ static Findings examine(const Executable *executable, const char *architecture) 
     VEC_EACH (step, &executable->steps) {
         if (step->kind != STEP_KERNEL)
             continue;
-        const char *name = executable->kernels.items[step->kernel].name,
+        const char *name = executable->kernels.items[step->kernel.entry].name,
                    *code = entry_of(ptx, format_string(test_context, "%s(", name));
         int faults = findings.narrow + findings.plain;
         if (starts_with(name, "attention") && !starts_with(name, "attention_parts") &&

@@ -94,7 +94,8 @@ TEST(the_verifier_finds_a_source_that_is_given_up_early) {
 TEST(the_verifier_finds_ranks_that_disagree) {
     Executable *program = compiled(open_text(MLP, "tp=2 dp=3 grad=y"));
     VEC_EACH (step, &program->steps)
-        step->mesh_axis = MESH_DP;
+        if (step_is_collective(step))
+            step->collective.axis = MESH_DP;
     assert_fault(program, "the ranks of a group agree on the size of a collective");
 }
 

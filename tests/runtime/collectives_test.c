@@ -30,7 +30,7 @@ static float given(int rank, int64_t index) {
 }
 
 static float expected(const Step *step, int rank, int64_t count, int64_t index) {
-    bool along_tp = step->mesh_axis == MESH_TP;
+    bool along_tp = step->collective.axis == MESH_TP;
     int first = along_tp ? rank / GROUP * GROUP : rank % 2, apart = along_tp ? 1 : 2;
     if (step->kind == STEP_ALLGATHER)
         return given(first + apart * (int)(index / count), index % count);
@@ -42,9 +42,10 @@ static float expected(const Step *step, int rank, int64_t count, int64_t index) 
 
 static void check_kind(StepKind kind, int trial) {
     MeshAxis axis = (MeshAxis)(trial % MESH_AXES);
-    Collective collective = {{.kind = kind, .dtype = DTYPE_F32, .mesh_axis = axis, .sizes.count = TRANSFERS},
-                             {.tp = 2, .dp = 2},
-                             .counts = {COUNTS[trial / MESH_AXES], 7}};
+    Collective collective = {
+        {.kind = kind, .dtype = DTYPE_F32, .collective.axis = axis, .sizes.count = TRANSFERS},
+        {.tp = 2, .dp = 2},
+        .counts = {COUNTS[trial / MESH_AXES], 7}};
     collective.mesh.degrees[axis] = GROUP;
     int sent = kind == STEP_REDUCESCATTER ? GROUP : 1, received = kind == STEP_ALLGATHER ? GROUP : 1;
     for (int slot = 0; slot < RANKS * TRANSFERS; slot++) {

@@ -24,12 +24,12 @@ static void execute_and_spoil_the_end(DeviceRank *rank, const Command *command) 
 
 static void execute_on_tp(DeviceRank *rank, const Command *command) {
     Step step = *command->step;
-    step.mesh_axis = MESH_TP;
+    step.collective.axis = MESH_TP;
     CPU_DEVICE.execute(rank, &(Command){&step, command->addresses, command->sizes, command->prepared});
 }
 
 static void execute_only_on_tp(DeviceRank *rank, const Command *command) {
-    if (command->step->mesh_axis == MESH_TP)
+    if (command->step->collective.axis == MESH_TP)
         CPU_DEVICE.execute(rank, command);
 }
 

@@ -97,7 +97,7 @@ TEST(a_program_of_version_6_trains) {
     ck_assert_uint_eq(executable->strategy.disabled_tunings, 1U << TUNING_SPLIT_KV);
     bool has_merged = false, has_epilogue = false;
     VEC_EACH (step, &executable->steps) {
-        has_merged |= step->members.count > 0;
+        has_merged |= step_member_count(step) > 0;
         has_epilogue |= step->kind == STEP_MATMUL && matmul_has_bias(step);
     }
     ck_assert(has_merged == on_cuda() && has_epilogue == on_cuda());

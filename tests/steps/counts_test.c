@@ -51,8 +51,8 @@ static Kind kind_of(const Evaluation *evaluation, const Step *step) {
         return KIND_LOSS;
     if (reads(evaluation, step, 4LL * VOCAB * WIDTH))
         return KIND_NORM;
-    return starts_with(executable->kernels.items[step->kernel].name, "attention") ? KIND_ATTENTION
-                                                                                  : KIND_OTHER;
+    return starts_with(executable->kernels.items[step->kernel.entry].name, "attention") ? KIND_ATTENTION
+                                                                                        : KIND_OTHER;
 }
 
 static void add(Counts *counts, Kind kind, double launches, double bytes) {
@@ -71,7 +71,7 @@ static Counts count(const Executable *executable, const int64_t *dims) {
             Ids sizes = {0};
             VEC_EACH (size, &step->sizes)
                 VEC_PUSH(test_context, &sizes, formula_value(test_context, &evaluation, *size));
-            bool is_idle = step->kind == STEP_KERNEL && !step->members.count &&
+            bool is_idle = step->kind == STEP_KERNEL && !step_member_count(step) &&
                            !formula_value(test_context, &evaluation, step->sizes.items[KERNEL_ITEMS]);
             add(&counts, kind_of(&evaluation, step), !is_idle,
                 step_work(&evaluation, step, sizes.items).bytes);
@@ -186,7 +186,7 @@ TEST(the_switches_give_plain_steps) {
                                            (Recipe){.trains = true, .accumulates = true});
     ck_assert_ptr_nonnull(plain->steps.items);
     VEC_EACH (step, &plain->steps) {
-        ck_assert_int_eq(step->members.count, 0);
+        ck_assert_int_eq(step_member_count(step), 0);
         ck_assert(step->kind != STEP_MATMUL || (!matmul_has_bias(step) && step->sizes.count == MATMUL_SIZES));
     }
     ck_assert_double_eq(count(plain, (int64_t[]){1, 8}).launches[KIND_UPDATE], plain->parameters.count);

@@ -26,7 +26,7 @@ static bool has_step(const shardc_model *model, bool (*is_wanted)(const Step *))
 }
 
 static bool is_merged(const Step *step) {
-    return step->members.count > 1;
+    return step_member_count(step) > 1;
 }
 
 static bool accumulates(const Step *step) {
@@ -34,7 +34,7 @@ static bool accumulates(const Step *step) {
 }
 
 static bool activates_a_sum(const Step *step) {
-    return step->kind == STEP_MATMUL && matmul_has_bias(step) && step->activation;
+    return step->kind == STEP_MATMUL && matmul_has_bias(step) && step->matmul.activation;
 }
 
 // The stand-in adds a bias or a total just as a kernel does.

@@ -1,0 +1,36 @@
+#include "program/step.h"
+
+int step_part_count(const Step *step) {
+    return step_is_collective(step)  ? step->sizes.count
+           : step_member_count(step) ? step_member_count(step)
+                                     : 1;
+}
+
+Step step_part(const Step *step, int index) {
+    Step part = *step;
+    StepMember before = {0}, own = {0, step->addresses.count, step->sizes.count};
+    if (step_is_collective(step)) {
+        before = (StepMember){0, TRANSFER_ADDRESSES * index, index};
+        own = (StepMember){0, TRANSFER_ADDRESSES * (index + 1), index + 1};
+    } else if (step_member_count(step)) {
+        before = index ? step->kernel.members.items[index - 1] : before;
+        own = step->kernel.members.items[index];
+        part.kernel.entry = own.kernel;
+        part.kernel.members.count = 0;
+    }
+    part.addresses.items += before.end_address;
+    part.addresses.count = own.end_address - before.end_address;
+    part.sizes.items += before.end_size;
+    part.sizes.count = own.end_size - before.end_size;
+    return part;
+}
+
+void step_add_part(Context *context, Step *step, const Step *part) {
+    VEC_EACH (address, &part->addresses)
+        VEC_PUSH(context, &step->addresses, *address);
+    VEC_EACH (size, &part->sizes)
+        VEC_PUSH(context, &step->sizes, *size);
+    if (step->kind == STEP_KERNEL)
+        VEC_PUSH(context, &step->kernel.members,
+                 (StepMember){part->kernel.entry, step->addresses.count, step->sizes.count});
+}

@@ -1,0 +1,114 @@
+// One step of a program: a kernel, a matmul or a collective, with its addresses and sizes.
+#ifndef SHARDC_PROGRAM_STEP_H
+#define SHARDC_PROGRAM_STEP_H
+
+#include "ir/dtype.h"
+#include "ir/mesh.h"
+#include "ir/origin.h"
+#include "program/step_kind.h"
+#include "support/vector.h"
+
+// An index into the formulas. A formula refers only to earlier ones.
+typedef int FormulaId;
+
+typedef struct {
+    int buffer;
+    FormulaId offset; // in bytes
+    bool written;
+    FormulaId bytes; // that the step reaches through it, for predictions
+} Address;
+
+// A kernel step's sizes are these, and then the kernel's own. Items are independent: the CPU distributes them
+// to threads, and CUDA gives each a block. An item's cost is about the elements that it covers.
+enum { KERNEL_ITEMS, KERNEL_ITEM_COST, KERNEL_OWN_SIZES };
+
+// A matmul's addresses are A, B and C. C[batch][m, n] = A[batch][m, k] B[batch][k, n], row-major, in
+// elements. A transposed operand is stored as [k, m] or [n, k]. C is dense. A batch stride may be 0.
+enum {
+    MATMUL_BATCH,
+    MATMUL_M,
+    MATMUL_N,
+    MATMUL_K,
+    MATMUL_A_LEADING,
+    MATMUL_B_LEADING,
+    MATMUL_A_STRIDE,
+    MATMUL_B_STRIDE,
+    MATMUL_SIZES,
+};
+
+// On CUDA a matmul may have an epilogue: C = activation(A B + bias), or else C += A B. The bias is one row of
+// C's type, at a further address. One that accumulates has a further size, and replaces C where that is 0.
+enum { MATMUL_BIAS_ADDRESS = 3, MATMUL_KEEPS_TOTAL = MATMUL_SIZES };
+
+typedef enum { ACTIVATION_NONE, ACTIVATION_GELU, ACTIVATIONS } Activation; // GELU by tanh
+
+// A kernel step may have members: kernels that do not depend on each other, and share its launch. Its
+// addresses and sizes are then theirs, one member after another.
+typedef struct {
+    int kernel;
+    int end_address, end_size;
+} StepMember;
+
+// The kernel of a step with members takes a table in device memory, and the count of members as an int. The
+// table has a row for each member, one more that holds the count of blocks, and then each member's arguments,
+// of 64 bits each.
+typedef struct {
+    int64_t first_block, kernel;
+    int64_t first_argument; // in words from the start of the table
+} MergedRow;
+
+// A collective has one or more transfers, which travel together. Each has these two addresses, and one size:
+// the elements of a block, equal on all ranks of the group.
+enum { TRANSFER_SOURCE, TRANSFER_DESTINATION, TRANSFER_ADDRESSES };
+
+typedef struct {
+    StepKind kind;
+    DType dtype, result_dtype; // of the first address and of the result; in 16 bits only on CUDA
+    VEC(Address) addresses;
+    VEC(FormulaId) sizes;
+    // If not 0, the step runs beside those that follow, and must end before the step of this index starts.
+    // That is at most the end of its segment. Only collectives do so.
+    int needed_by;
+    const char *layer, *site;
+    Phase phase; // for pictures; a program file does not keep it
+    union {
+        struct {
+            int entry; // an index into the program's kernels
+            VEC(StepMember) members;
+        } kernel;
+        struct {
+            bool transpose_a, transpose_b;
+            Activation activation;
+        } matmul;
+        struct {
+            MeshAxis axis;
+            const Origin *origins; // by transfer, for pictures; a program file does not keep them
+        } collective;
+    };
+} Step;
+
+static inline bool step_is_collective(const Step *step) {
+    return STEP_INFO[step->kind].is_collective;
+}
+
+static inline int step_member_count(const Step *step) {
+    return step->kind == STEP_KERNEL ? step->kernel.members.count : 0;
+}
+
+static inline bool matmul_has_bias(const Step *step) {
+    return step->addresses.count > MATMUL_BIAS_ADDRESS;
+}
+
+// Whether it adds to C, given the values of its sizes.
+static inline bool matmul_keeps_total(const Step *step, const int64_t *sizes) {
+    return step->sizes.count > MATMUL_KEEPS_TOTAL && sizes[MATMUL_KEEPS_TOTAL] != 0;
+}
+
+// The parts of a step have nothing to do with each other: its members, its transfers, or else the step alone.
+int step_part_count(const Step *step);
+// A part as a step of its own, whose lists point into those of `step`.
+Step step_part(const Step *step, int index);
+// Appends a member to a kernel step, or a transfer to a collective.
+void step_add_part(Context *context, Step *step, const Step *part);
+
+#endif

@@ -1,0 +1,61 @@
+// The kinds of step, and what is known of each. A collective also needs an op whose placements its row
+// matches, and an entry in the table of each transport.
+#ifndef SHARDC_PROGRAM_STEP_KIND_H
+#define SHARDC_PROGRAM_STEP_KIND_H
+
+#include <stdbool.h>
+#include <stddef.h>
+
+typedef enum {
+    STEP_KERNEL,
+    STEP_MATMUL,
+    STEP_ALLREDUCE_SUM,
+    STEP_ALLREDUCE_MAX,
+    STEP_ALLGATHER,
+    STEP_REDUCESCATTER,
+    STEP_KINDS,
+} StepKind;
+
+// In a maximum of floats, a NaN wins.
+typedef enum { REDUCE_NONE, REDUCE_SUM, REDUCE_MAX } ReduceOp;
+
+typedef struct {
+    const char *name; // in program files, op lists and traces, so it never changes
+    bool is_collective;
+    // The other columns are for collectives.
+    const char *label; // in pictures, and in bench-comm and its --collectives
+    const char *noun;  // with its article, in messages
+    ReduceOp reduce;
+    // Whether that side of a transfer has a block for each rank of the group, or else one block.
+    bool source_per_rank, destination_per_rank;
+    int ring_rounds;     // how often a ring passes the whole tensor on
+    bool is_benchmarked; // bench-comm times it, and CUDA tries it at several sizes before a run
+} StepInfo;
+
+static const StepInfo STEP_INFO[STEP_KINDS] = {
+    [STEP_KERNEL] = {"kernel", .is_collective = false},
+    [STEP_MATMUL] = {"matmul", .is_collective = false},
+    [STEP_ALLREDUCE_SUM] = {"c_allreduce_sum", true, "all-reduce", "an all-reduce", REDUCE_SUM,
+                            .ring_rounds = 2, .is_benchmarked = true},
+    [STEP_ALLREDUCE_MAX] = {"c_allreduce_max", true, "all-reduce (max)", "an all-reduce", REDUCE_MAX,
+                            .ring_rounds = 2},
+    [STEP_ALLGATHER] = {"c_allgather", true, "all-gather", "an all-gather", REDUCE_NONE,
+                        .destination_per_rank = true, .ring_rounds = 1, .is_benchmarked = true},
+    [STEP_REDUCESCATTER] = {"c_reducescatter", true, "reduce-scatter", "a reduce-scatter", REDUCE_SUM,
+                            .source_per_rank = true, .ring_rounds = 1, .is_benchmarked = true},
+};
+
+// How many blocks the source, the destination, and the larger of them have in a group of so many ranks.
+static inline int source_blocks(StepKind kind, int ranks) {
+    return STEP_INFO[kind].source_per_rank ? ranks : 1;
+}
+
+static inline int destination_blocks(StepKind kind, int ranks) {
+    return STEP_INFO[kind].destination_per_rank ? ranks : 1;
+}
+
+static inline int whole_blocks(StepKind kind, int ranks) {
+    return STEP_INFO[kind].source_per_rank ? ranks : destination_blocks(kind, ranks);
+}
+
+#endif
