@@ -75,10 +75,8 @@ static void compile_source(shardc_model *model, const Source *source, const Sour
         model->plan =
             source_create(context, settings->plan, file_read(context, settings->plan, MAX_SOURCE_BYTES));
     model->logical = frontend_elaborate(context, model->source, model->plan, &settings->defines);
-    salt_dropout(model->logical);
-    complete_input_rules(model->logical);
     CompressionConfig compression = settings_compression(context, settings);
-    choose_compression(model->logical->model, &compression);
+    prepare_graph(model->logical, &compression);
     model_plan(model);
     if (!model->sharded)
         model_shard(model);

@@ -17,6 +17,13 @@ Model *model_create(Context *context) {
     return model;
 }
 
+Model *model_copy(const Model *model) {
+    Model *copy = duplicate(model->context, model, 1, sizeof *model);
+    copy->dims.capacity = copy->dims.count;
+    copy->requirements.capacity = copy->requirements.count;
+    return copy;
+}
+
 Size model_batch(const Model *model) {
     VEC_EACH (input, &model->inputs)
         if ((*input)->shape.rank > 0)

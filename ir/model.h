@@ -156,6 +156,8 @@ typedef struct {
     int64_t most;
 } Requirement;
 
+typedef struct PassWatch PassWatch;
+
 typedef struct {
     Context *context;
     SizeTable *sizes;
@@ -170,9 +172,13 @@ typedef struct {
     bool has_shard_lines;
     CompressionSummary compression;
     Declaration controls, random; // as ir/recipe.h lists them
+    Decoding decoding;            // as the passes of generation find it
+    PassWatch *watch;             // NULL unless a pass is to print its graph
 } Model;
 
 Model *model_create(Context *context);
+// It may gain dims and requirements that the original does not see. Its declarations and layers are shared.
+Model *model_copy(const Model *model);
 // The first axis of the first input that has one, or NULL.
 Size model_batch(const Model *model);
 extern const char *const REWRITE_NAMES[REWRITE_KINDS], *const TUNING_NAMES[TUNINGS];

@@ -1,52 +1,80 @@
+// Every pass in its order, and which groups of them a run, a training step and generation go through.
 #include "passes/passes.h"
 
+#include "ir/print.h"
 #include "ir/verify.h"
 
-// A pass has one of the two functions.
+typedef enum {
+    GROUP_FRONT_END,
+    GROUP_SHARD,
+    GROUP_GUARD,
+    GROUP_LIMIT,
+    GROUP_SPREAD,
+    GROUP_DECODE,
+    GROUP_DERIVE,
+    GROUP_LOWER,
+    GROUP_SECTION,
+} PassGroup;
+
+// A pass has one of the two functions. With nothing to do, it returns the graph that it was given.
 typedef struct {
-    const char *name;
+    PassGroup group;
+    const char *name; // for --after, and for the verifier's errors
     Graph *(*run)(Graph *graph);
     Graph *(*run_for)(Graph *graph, const Recipe *recipe);
 } Pass;
 
-static const Pass SHARDING[] = {
-    {"pruning", .run = pass_prune},
-    {"inheriting styles", .run = pass_inherit_styles},
-    {"sharding", .run = pass_shard},
-    {"compressing", .run = pass_compress},
+static const Pass PASSES[] = {
+    {GROUP_FRONT_END, "elaborate", .run = NULL}, // not run from here, but its graph can be printed
+    {GROUP_SHARD, "prune", .run = pass_prune},
+    {GROUP_SHARD, "inherit-styles", .run = pass_inherit_styles},
+    {GROUP_SHARD, "shard", .run = pass_shard},
+    {GROUP_SHARD, "compress", .run = pass_compress},
+    {GROUP_GUARD, "guard-ids", .run = pass_guard_ids},
+    {GROUP_LIMIT, "limit-positions", .run = pass_limit_positions},
+    {GROUP_SPREAD, "calibrate", .run_for = pass_calibrate},
+    {GROUP_SPREAD, "rewrite-collectives", .run_for = pass_rewrite_collectives},
+    {GROUP_SPREAD, "shard-data", .run_for = pass_shard_data},
+    {GROUP_DECODE, "kv-cache", .run_for = pass_cache},
+    {GROUP_DECODE, "pick-position", .run = pass_pick_position},
+    {GROUP_DERIVE, "shard-batch", .run_for = pass_shard_batch},
+    {GROUP_DERIVE, "autodiff", .run_for = pass_autodiff},
+    {GROUP_DERIVE, "recompute", .run_for = pass_recompute},
+    {GROUP_DERIVE, "optimizer", .run_for = pass_optimizer},
+    {GROUP_DERIVE, "zero", .run_for = pass_zero},
+    {GROUP_DERIVE, "regather", .run_for = pass_regather},
+    {GROUP_LOWER, "decompose", .run_for = pass_decompose},
+    {GROUP_LOWER, "round-products", .run_for = pass_round_products},
+    {GROUP_LOWER, "cse", .run = pass_common_subexpressions},
+    {GROUP_LOWER, "prune-primitives", .run = pass_prune},
+    {GROUP_LOWER, "equalize", .run_for = pass_equalize},
+    {GROUP_SECTION, "merge-collectives", .run = pass_merge_collectives},
 };
 
-static const Pass SPREADING[] = {
-    {"calibrating", .run_for = pass_calibrate},
-    {"rewriting collectives", .run_for = pass_rewrite_collectives},
-    {"distributing the batch", .run_for = pass_shard_data},
+struct PassWatch {
+    const Pass *pass;
+    Text text;
 };
 
-static const Pass DERIVING[] = {
-    {"cutting the batch", .run_for = pass_shard_batch},
-    {"differentiating", .run_for = pass_autodiff},
-    {"recomputing", .run_for = pass_recompute},
-    {"adding the update", .run_for = pass_optimizer},
-    {"applying ZeRO", .run_for = pass_zero},
-    {"gathering again", .run_for = pass_regather},
-};
-
-static const Pass LOWERING[] = {
-    {"decomposing", .run_for = pass_decompose},
-    {"rounding products", .run_for = pass_round_products},
-    {"merging equal ops", .run = pass_common_subexpressions},
-    {"pruning", .run = pass_prune},
-    {"equalizing replicas", .run_for = pass_equalize},
-};
+// A pass may run for several routines, of which the last is the main one.
+static void start_watching(const Graph *graph, PassGroup group) {
+    PassWatch *watch = graph->model->watch;
+    if (watch && watch->pass->group == group)
+        watch->text = (Text){.context = graph->context};
+}
 
 // The caller keeps its graph, and those between the passes are released.
-static Graph *run_passes(Graph *graph, const Recipe *recipe, const Pass *passes, int count) {
+static Graph *continue_group(Graph *graph, const Recipe *recipe, PassGroup group) {
     const Context *given = graph->storage;
-    for (const Pass *pass = passes; pass < passes + count; pass++) {
-        int ops = graph->ops.count;
-        Graph *next = pass->run ? pass->run(graph) : pass->run_for(graph, recipe);
-        if (pass->run || next != graph || next->ops.count != ops)
+    PassWatch *watch = graph->model->watch;
+    for (const Pass *pass = PASSES; pass < PASSES + COUNT_OF(PASSES); pass++) {
+        if (pass->group != group)
+            continue;
+        Graph before = *graph, *next = pass->run ? pass->run(graph) : pass->run_for(graph, recipe);
+        if (next != graph || next->ops.count != before.ops.count || next->level != before.level)
             graph_verify(next, pass->name);
+        if (watch && watch->pass == pass)
+            graph_print(&watch->text, next);
         if (graph->storage != given && graph->storage != next->storage)
             graph_release(graph);
         graph = next;
@@ -54,39 +82,48 @@ static Graph *run_passes(Graph *graph, const Recipe *recipe, const Pass *passes,
     return graph;
 }
 
-#define RUN_PASSES(graph, recipe, passes) run_passes(graph, recipe, passes, COUNT_OF(passes))
+static Graph *run_group(Graph *graph, const Recipe *recipe, PassGroup group) {
+    start_watching(graph, group);
+    return continue_group(graph, recipe, group);
+}
+
+void prepare_graph(Graph *logical, const CompressionConfig *compression) {
+    salt_dropout(logical);
+    complete_input_rules(logical);
+    choose_compression(logical->model, compression);
+}
 
 Graph *sharded_graph(const Graph *logical, const Names *outputs) {
     Graph *graph = copy_graph(logical, LEVEL_LOGICAL);
     select_outputs(graph, outputs);
-    return RUN_PASSES(graph, NULL, SHARDING);
+    return run_group(graph, NULL, GROUP_SHARD);
 }
 
 static void add_routine(Sections *sections, Graph *derived, const Recipe *recipe, Routine routine) {
     int first = sections->count;
-    add_sections(sections, RUN_PASSES(derived, recipe, LOWERING), routine);
+    start_watching(derived, GROUP_SECTION);
+    add_sections(sections, run_group(derived, recipe, GROUP_LOWER), routine);
     for (int i = first; i < sections->count; i++) {
-        Graph *section = sections->items[i].graph;
-        int ops = section->ops.count;
-        if (pass_merge_collectives(section)->ops.count != ops || sections->count > first + 1)
-            graph_verify(section, "cutting into sections and merging collectives");
+        if (sections->count > first + 1)
+            graph_verify(sections->items[i].graph, "cutting into sections");
+        continue_group(sections->items[i].graph, recipe, GROUP_SECTION);
     }
 }
 
 static Graph *spread(Graph *sharded, const Recipe *recipe) {
-    Graph *graph = RUN_PASSES(sharded, recipe, SPREADING);
+    Graph *graph = run_group(sharded, recipe, GROUP_SPREAD);
     for (int i = 0; i < graph->ops.count; i++)
         graph->ops.items[i]->origin = i + 1;
     return graph;
 }
 
 static Graph *derive(Graph *sharded, const Recipe *recipe) {
-    return RUN_PASSES(spread(sharded, recipe), recipe, DERIVING);
+    return run_group(spread(sharded, recipe), recipe, GROUP_DERIVE);
 }
 
 static Graph *shard_for_run(const Graph *logical, const Recipe *recipe, const Names *fetched) {
     Names needed = outputs_behind(logical, recipe, fetched);
-    return pass_guard_ids(sharded_graph(logical, &needed));
+    return run_group(sharded_graph(logical, &needed), NULL, GROUP_GUARD);
 }
 
 Graph *derived_graph(const Graph *logical, const Recipe *recipe, const Names *fetched) {
@@ -97,15 +134,16 @@ Graph *derived_graph(const Graph *logical, const Recipe *recipe, const Names *fe
 
 Sections run_sections(Graph *graph, const Recipe *recipe) {
     Sections sections = {0};
-    add_routine(&sections, graph->level == LEVEL_SHARDED ? derive(pass_guard_ids(graph), recipe) : graph,
-                recipe, ROUTINE_RUN);
+    if (graph->level == LEVEL_SHARDED)
+        graph = derive(run_group(graph, NULL, GROUP_GUARD), recipe);
+    add_routine(&sections, graph, recipe, ROUTINE_RUN);
     return sections;
 }
 
 static Graph *shard_for_loss(const Graph *logical) {
     Graph *graph = copy_graph(logical, LEVEL_LOGICAL);
     select_loss(graph);
-    return RUN_PASSES(graph, NULL, SHARDING);
+    return run_group(graph, NULL, GROUP_SHARD);
 }
 
 static void require_unpacked(const Model *model) {
@@ -126,12 +164,12 @@ static Recipe recipe_of_step(Recipe recipe) {
 Sections training_sections(const Graph *logical, Recipe recipe) {
     require_unpacked(logical->model);
     Sections sections = {0};
-    Graph *sharded = shard_for_loss(logical), *checked = pass_guard_ids(sharded);
+    Graph *sharded = shard_for_loss(logical), *checked = run_group(sharded, NULL, GROUP_GUARD);
     Recipe forward = {recipe.precision, .equalizes = recipe.equalizes, .accumulates = recipe.accumulates};
 
     checked->outputs.items++; // past the loss
     checked->outputs.capacity = --checked->outputs.count;
-    add_routine(&sections, RUN_PASSES(checked, &forward, SPREADING), &forward, ROUTINE_CHECK);
+    add_routine(&sections, run_group(checked, &forward, GROUP_SPREAD), &forward, ROUTINE_CHECK);
 
     if (recipe.evaluates) {
         add_routine(&sections, derive(sharded, &forward), &forward, ROUTINE_EVALUATE);
@@ -143,25 +181,53 @@ Sections training_sections(const Graph *logical, Recipe recipe) {
     return sections;
 }
 
-static Graph *shard_for_text(Graph *logits) {
-    return pass_limit_positions(pass_guard_ids(RUN_PASSES(logits, NULL, SHARDING)));
+static Graph *shard_for_generation(Graph *logits) {
+    Graph *guarded = run_group(run_group(logits, NULL, GROUP_SHARD), NULL, GROUP_GUARD);
+    return run_group(guarded, NULL, GROUP_LIMIT);
 }
 
 Sections generation_sections(const Graph *logical, Recipe *recipe) {
     Graph *graph = select_logits(logical);
-    recipe->decoding = is_causal(graph) ? DECODING_CAUSAL : DECODING_MIXED;
-    graph = pass_cache(spread(shard_for_text(graph), recipe), recipe);
-    graph_verify(graph, "adding the cache");
-    graph = pass_pick_position(graph);
-    graph_verify(graph, "picking the position");
+    graph->model->decoding = is_causal(graph) ? DECODING_CAUSAL : DECODING_MIXED;
+    graph = run_group(spread(shard_for_generation(graph), recipe), recipe, GROUP_DECODE);
+    recipe->decoding = graph->model->decoding;
     return run_sections(graph, recipe);
 }
 
 Graph *forward_graph(const Graph *logical, Recipe recipe, const Names *fetched) {
     if (recipe.generates)
-        return spread(shard_for_text(select_logits(logical)), &recipe);
+        return spread(shard_for_generation(select_logits(logical)), &recipe);
     if (!recipe.trains)
         return spread(shard_for_run(logical, &recipe, fetched), &recipe);
     recipe = recipe_of_step(recipe);
     return spread(shard_for_loss(logical), &recipe);
+}
+
+static const Pass *find_pass(Context *context, const char *name) {
+    Text names = {.context = context};
+    for (const Pass *pass = PASSES; pass < PASSES + COUNT_OF(PASSES); pass++) {
+        if (strcmp(pass->name, name) == 0)
+            return pass;
+        text_printf(&names, "%s%s", names.length ? ", " : "", pass->name);
+    }
+    throw_usage(context, "there is no pass '%s'; --after takes %s", name, text_string(&names));
+}
+
+const char *text_after_pass(const Graph *logical, Recipe recipe, const Names *fetched, const char *name) {
+    PassWatch watch = {find_pass(logical->context, name), {.context = logical->context}};
+    Graph own = *logical;
+    own.model = model_copy(logical->model);
+    own.model->watch = &watch;
+    if (watch.pass->group == GROUP_FRONT_END)
+        graph_print(&watch.text, logical);
+    else if (recipe.trains)
+        training_sections(&own, recipe);
+    else if (recipe.generates)
+        generation_sections(&own, &recipe);
+    else
+        run_sections(derived_graph(&own, &recipe, fetched), &recipe);
+    if (!watch.text.length)
+        throw_usage(logical->context, "the pass %s runs only for generation, so it needs --for generate",
+                    name);
+    return text_string(&watch.text);
 }

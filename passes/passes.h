@@ -4,28 +4,34 @@
 
 #include "ops/ops.h"
 
-// Tells a logical graph's dropouts apart. It comes before everything else.
-void salt_dropout(Graph *graph);
+// Completes a graph from the front end, before anything else reads it.
+void prepare_graph(Graph *logical, const CompressionConfig *compression);
 
-// Adds to the rules of a logical graph's inputs the outputs that need each, and the checks of a causal model.
-void complete_input_rules(const Graph *graph);
+// These need a logical graph whose model has its mesh, and leave it alone. An empty list of names stands for
+// all outputs.
 
-// Finds the layers that a configuration names, and gives them their quantisers, masks and teachers.
-void choose_compression(Model *model, const CompressionConfig *config);
-
-// These need a logical graph whose model has its mesh, and leave it alone. An empty list stands for all
-// outputs. The forward graph after tensor-parallel sharding.
+// The forward graph after tensor-parallel sharding.
 Graph *sharded_graph(const Graph *logical, const Names *outputs);
 // The forward graph on the whole mesh, from which the recipe's program is derived. Origins count its ops.
 Graph *forward_graph(const Graph *logical, Recipe recipe, const Names *fetched);
-// That graph with the gradients of a run. `fetched` may name some of those; otherwise all are added.
+// The forward graph with the gradients of a run. `fetched` may name some of those; otherwise all are added.
 Graph *derived_graph(const Graph *logical, const Recipe *recipe, const Names *fetched);
-// The primitives that code generation takes, for the routines of training.
+// The primitives of the routines of training.
 Sections training_sections(const Graph *logical, Recipe recipe);
-// Likewise for a run, from a sharded or a derived graph.
-Sections run_sections(Graph *graph, const Recipe *recipe);
-// Likewise for the step of generation, from a logical graph. Sets the recipe's decoding.
+// The primitives of the step of generation. Sets the recipe's decoding.
 Sections generation_sections(const Graph *logical, Recipe *recipe);
+// The IR after the pass of that name, on the way to the recipe's program. Throws if there is no such pass.
+const char *text_after_pass(const Graph *logical, Recipe recipe, const Names *fetched, const char *name);
+
+// The primitives of a run, from a sharded or a derived graph.
+Sections run_sections(Graph *graph, const Recipe *recipe);
+
+// Gives each dropout of a logical graph a salt of its own.
+void salt_dropout(Graph *graph);
+// Adds to the rules of a logical graph's inputs the outputs that need each, and the checks of a causal model.
+void complete_input_rules(const Graph *graph);
+// Finds the layers that a configuration names, and gives them their quantisers, masks and teachers.
+void choose_compression(Model *model, const CompressionConfig *config);
 
 // Removes ops that no output needs. Inputs and parameters stay, since they are the model's interface.
 Graph *pass_prune(Graph *graph);
@@ -39,37 +45,40 @@ Graph *pass_compress(Graph *graph);
 Graph *pass_calibrate(Graph *graph, const Recipe *recipe);
 // Adds the ids that embeddings and losses read as outputs to be checked.
 Graph *pass_guard_ids(Graph *graph);
+// Cancels, moves and joins tensor-parallel collectives.
 Graph *pass_rewrite_collectives(Graph *graph, const Recipe *recipe);
-// Applies the same rules along the data-parallel axis.
+// Applies the sharding rules along the data-parallel axis.
 Graph *pass_shard_data(Graph *graph, const Recipe *recipe);
-// The next six do nothing unless the recipe or the strategy asks for them.
-// Applies the same rules along the axis of micro-batches.
+// Applies the sharding rules along the axis of micro-batches.
 Graph *pass_shard_batch(Graph *graph, const Recipe *recipe);
 // Adds the backward pass, and the gradients as outputs.
 Graph *pass_autodiff(Graph *graph, const Recipe *recipe);
+// Computes each block again for its backward pass, if the recipe asks for that.
 Graph *pass_recompute(Graph *graph, const Recipe *recipe);
 // Needs the loss as the first output. Leaves that and the gradient's norm.
 Graph *pass_optimizer(Graph *graph, const Recipe *recipe);
+// Turns ZeRO's stage 3, which the step was derived for, into stage 1 or 2.
 Graph *pass_zero(Graph *graph, const Recipe *recipe);
+// Gathers weights and tokens again for the backward pass, instead of keeping them.
 Graph *pass_regather(Graph *graph, const Recipe *recipe);
-// These four are for generation. The first replaces optional inputs by their defaults, and drops the rules
-// from the graph's model.
+// For generation: replaces optional inputs by their defaults, and drops the rules from the graph's model.
 Graph *pass_assume_defaults(const Graph *graph);
 // Turns guards of positions into limits, which are checked sooner.
 Graph *pass_limit_positions(Graph *graph);
-// Adds the cache if it can, and then says so in the recipe.
-Graph *pass_cache(Graph *graph, Recipe *recipe);
-// Leaves the logits of one position of each text.
+// Adds the cache if it can, and then says so in the model's `decoding`.
+Graph *pass_cache(Graph *graph, const Recipe *recipe);
+// Leaves the logits of one position of each sequence.
 Graph *pass_pick_position(Graph *graph);
 // Replaces composite ops by primitives.
 Graph *pass_decompose(Graph *graph, const Recipe *recipe);
+// Rounds the operands and results of matmuls and attention to a 16-bit precision.
 Graph *pass_round_products(Graph *graph, const Recipe *recipe);
 // Computes equal ops once.
 Graph *pass_common_subexpressions(Graph *graph);
 // Makes a sum that several groups of ranks compute alike the same in every bit, if the recipe asks for that.
 Graph *pass_equalize(Graph *graph, const Recipe *recipe);
 
-// Changes a section in place.
+// Lets collectives of one kind travel together. It changes a section in place.
 Graph *pass_merge_collectives(Graph *graph);
 // Appends a graph of primitives, cut where it waits for all micro-batches. It takes the graph over.
 void add_sections(Sections *sections, Graph *graph, Routine routine);
@@ -85,7 +94,7 @@ bool is_causal(const Graph *graph);
 // The model's own outputs that a run needs; none stands for all.
 Names outputs_behind(const Graph *logical, const Recipe *recipe, const Names *fetched);
 
-// Or NULL.
+// NULL if the graph has no such input.
 Value *find_input(const Graph *graph, const char *name);
 // An input that generation adds: an integer for each text of the batch.
 const Declaration *declare_for_each_text(const Graph *graph, const char *name);

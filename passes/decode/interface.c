@@ -65,9 +65,7 @@ static void require_no_other_input(const Graph *graph, const Declaration *ids) {
 Graph *select_logits(const Graph *logical) {
     // The model gains a dim and limits, which its other graphs should not see.
     Graph own = *logical;
-    own.model = duplicate(own.context, logical->model, 1, sizeof(Model));
-    own.model->dims.capacity = own.model->dims.count;
-    own.model->requirements.capacity = own.model->requirements.count;
+    own.model = model_copy(logical->model);
     if (own.model->strategy.sequence_parallel)
         notify(own.context, "--sequence-parallel has no effect on generation, which takes a token at a time");
     own.model->strategy.sequence_parallel = false;

@@ -128,7 +128,7 @@ bool is_causal(const Graph *graph) {
     return !trace_positions(graph).mixer;
 }
 
-Graph *pass_cache(Graph *graph, Recipe *recipe) {
+Graph *pass_cache(Graph *graph, const Recipe *recipe) {
     const Value *ids = find_input(graph, INPUT_IDS);
     int axis = last_axis(ids);
     AxisFlow positions = trace_positions(graph), by_sample = follow_axis(graph, ids, 0, false);
@@ -136,8 +136,8 @@ Graph *pass_cache(Graph *graph, Recipe *recipe) {
     if (recipe->recomputes || !may_cache(graph, &positions, samples))
         return graph;
 
-    recipe->decoding = DECODING_CACHED;
     Model *model = graph->model;
+    model->decoding = DECODING_CACHED;
     Cacher cacher = {&positions, samples, recipe->precision,
                      size_dim(model->sizes, model->dims.count, DIM_CAPACITY),
                      declare_for_each_text(graph, INPUT_STARTS)};
