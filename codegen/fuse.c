@@ -21,12 +21,8 @@ static bool is_on_gpu(const Fuser *fuser) {
     return fuser->emitter->executable->target == TARGET_CUDA;
 }
 
-// Only CUDA keeps 16-bit floats in memory.
-static DType stored_type(const Fuser *fuser, const Value *value) {
-    const OpType *type = value->producer->type;
-    if (!is_on_gpu(fuser))
-        return value->dtype;
-    return type == &op_round_bf16 ? DTYPE_BF16 : type == &op_round_f16 ? DTYPE_F16 : value->dtype;
+static bool narrows(const Op *op) {
+    return op->type->class == CLASS_ELEMENTWISE && op_result(op)->stored != op_result(op)->dtype;
 }
 
 static void find_what_feeds_backward(Fuser *fuser) {
@@ -44,19 +40,14 @@ Fuser fuser_create(Emitter *emitter, const Graph *graph) {
     Fuser fuser = {emitter, graph, .values = NEW_ARRAY(emitter->context, ValueState, graph->value_count)};
     find_what_feeds_backward(&fuser);
     const int *uses = graph_count_uses(graph);
+    assign_stored_types(graph, uses, emitter->executable);
     for (int i = 0; i < graph->value_count; i++)
         fuser.values[i].uses_left = fuser.values[i].uses = uses[i];
     VEC_EACH (op, &graph->ops) {
         VEC_EACH (operand, &(*op)->operands)
             state_of(&fuser, *operand)->user = *op;
-        DType stored = stored_type(&fuser, op_result(*op));
-        if (stored == op_result(*op)->dtype)
-            continue;
-        ValueState *source = state_of(&fuser, op_operand(*op, 0));
-        if (source->uses == 1)
-            source->narrowed_to = stored;
-        if (op_operand(*op, 0)->producer->type->class != CLASS_STORED)
-            source->rounding = *op;
+        if (narrows(*op) && op_operand(*op, 0)->producer->type->class != CLASS_STORED)
+            state_of(&fuser, op_operand(*op, 0))->rounding = *op;
     }
     return fuser;
 }
@@ -143,8 +134,8 @@ static void add_op(KernelBuilder *builder, const Op *op) {
 }
 
 static View new_buffer(const Fuser *fuser, const Value *value) {
-    DType stored = stored_type(fuser, value);
-    return (stored == value->dtype ? emit_buffer : emit_padded_buffer)(fuser->emitter, stored, value->shape);
+    return (value->stored == value->dtype ? emit_buffer : emit_padded_buffer)(fuser->emitter, value->stored,
+                                                                              value->shape);
 }
 
 static void add_store(KernelBuilder *builder, const Value *value) {
@@ -319,8 +310,7 @@ static Group *choose_host(Fuser *fuser, const Op *op) {
 // A matmul or attention may have done the rounding.
 static bool is_already_done(const Fuser *fuser, const Op *op) {
     const ValueState *source = state_of(fuser, op_operand(op, 0));
-    DType stored = stored_type(fuser, op_result(op));
-    return stored != op_result(op)->dtype && source->in_memory && source->view.dtype == stored;
+    return narrows(op) && source->in_memory && source->view.dtype == op_result(op)->stored;
 }
 
 // Rounds the value in a group that has it anyway, which spares a kernel, and often the value's own buffer.

@@ -14,7 +14,6 @@ typedef struct {
     Group *group;
     int uses, uses_left; // by ops and outputs; by those not yet lowered
     const Op *user;      // the last, or NULL
-    DType narrowed_to;   // how it may be stored, if its only user rounds it; else f32
     const Op *rounding;  // a user that stores it in 16 bits, until that is lowered
     bool is_early;       // lowered before its turn, as such a user's result may be
     bool is_waiting;     // its turn has passed, and it is not lowered yet
@@ -29,6 +28,9 @@ typedef struct {
     int kernels_built;
     VEC(Group *) groups; // all that are open, and some that no longer are
 } Fuser;
+
+// Sets `stored` in each value. `uses` is by value id.
+void assign_stored_types(const Graph *graph, const int *uses, const Executable *executable);
 
 Fuser fuser_create(Emitter *emitter, const Graph *graph);
 bool is_fusible(const Op *op);

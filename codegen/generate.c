@@ -46,6 +46,7 @@ static Stored *find_stored(Generator *generator, const Op *op) {
     if (stored->ports) {
         Port port = describe_port(emitter, generator->model, declaration->name, declaration->declared,
                                   op_result(op)->shape, op_result(op)->placement);
+        port.stored = op_result(op)->stored;
         port.initializer = declaration->initializer;
         port.aliases = declaration->aliases;
         port.optional = declaration->optional;
@@ -67,12 +68,9 @@ static Arena arena_for(const Op *op) {
 static void give_buffer(Generator *generator, const Op *op, Stored *stored) {
     Executable *executable = generator->emitter->executable;
     Arena arena = arena_for(op);
-    DType dtype = arena == ARENA_WORK
-                      ? op_result(op)->dtype
-                      : executable_kept_type(executable, op->attributes.declaration->declared);
     const Packing *packing = op->attributes.declaration->packing;
     stored->view = packing ? emit_packed_buffer(generator->emitter, op_result(op)->shape, packing->bits)
-                           : emit_buffer(generator->emitter, dtype, op_result(op)->shape);
+                           : emit_buffer(generator->emitter, op_result(op)->stored, op_result(op)->shape);
     stored->has_buffer = true;
     int index = stored->view.buffer;
     Buffer *buffer = &executable->buffers.items[index];
@@ -135,14 +133,6 @@ static bool add_matmul_with_epilogue(Generator *generator, const Op *op) {
     return true;
 }
 
-static DType result_type(const Fuser *fuser, const Op *op) {
-    DType dtype = fuser->values[op_result(op)->id].narrowed_to;
-    VEC_EACH (result, &op->results)
-        if (op->type == &op_tiled_attention_grad && fuser->values[(*result)->id].narrowed_to != dtype)
-            return DTYPE_F32;
-    return dtype;
-}
-
 static void add_unfused(Generator *generator, const Op *op) {
     if (op->type == &op_matmul && add_matmul_with_epilogue(generator, op))
         return;
@@ -154,7 +144,7 @@ static void add_unfused(Generator *generator, const Op *op) {
         operands[i] = fuser_view(fuser, op_operand(op, i));
     if (op->type->class != CLASS_VIEW && !generator->waiting.count)
         fuser_release_memory(fuser);
-    LowerOptions options = {fuser_is_private(fuser, op_operand(op, 0)), result_type(fuser, op)};
+    LowerOptions options = {fuser_is_private(fuser, op_operand(op, 0)), op_result(op)->stored};
     lower_op(generator->emitter, generator->model, op, options, operands, results);
     for (int i = 0; i < op->results.count; i++)
         fuser_define(fuser, op->results.items[i], results[i]);
@@ -170,6 +160,7 @@ static Port output_port(Generator *generator, const Output *output) {
         view = emit_computed_copy(emitter, view);
     Port port =
         describe_port(emitter, generator->model, output->name, value->dtype, value->shape, output->placement);
+    port.stored = view.dtype;
     port.buffer = view.buffer;
     if (!output->guard || value->producer->type != &op_input)
         VEC_PUSH(emitter->context, &generator->lasting, view.buffer);

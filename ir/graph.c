@@ -95,6 +95,7 @@ void graph_add_result(Graph *graph, Op *op, DType dtype, Shape shape) {
     *value = (Value){
         .id = graph->value_count++,
         .dtype = dtype,
+        .stored = dtype,
         .shape = shape,
         .differentiable = differentiable && dtype_is_float(dtype),
         .producer = op,

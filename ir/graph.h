@@ -15,7 +15,8 @@ typedef struct OpType OpType;
 typedef struct {
     int id;
     DType dtype;
-    Shape shape; // of what one rank holds
+    DType stored; // in memory, unless it only moves another value's elements; see codegen/storage.c
+    Shape shape;  // of what one rank holds
     Placement placement[PLACEMENT_AXES];
     bool differentiable; // a float that depends on a parameter or an input
     Op *producer;

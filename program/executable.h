@@ -14,6 +14,11 @@ static inline const char *target_name(Target target) {
     return target == TARGET_CUDA ? "cuda" : "cpu";
 }
 
+// How the target stores floats that are rounded to that precision.
+static inline DType target_rounded_type(Target target, DType precision) {
+    return target == TARGET_CUDA ? precision : DTYPE_F32;
+}
+
 typedef enum {
     FORMULA_CONSTANT, // `number`
     FORMULA_DIM,      // dim `number`
@@ -110,7 +115,8 @@ typedef struct {
 typedef struct {
     const char *name;
     DType declared;
-    int buffer; // NO_BUFFER if no wanted output needs it
+    DType stored; // of the piece on the device, unless it is packed
+    int buffer;   // NO_BUFFER if no wanted output needs it
     int rank;
     FormulaId sizes[MAX_AXES];
     const char *shape; // as the source has it
@@ -192,13 +198,6 @@ static inline const Port *find_port(const Ports *ports, const char *name) {
         if (strcmp(port->name, name) == 0)
             return port;
     return NULL;
-}
-
-// How a parameter or a cache lies in memory. Only generation on CUDA keeps them in 16 bits.
-static inline DType executable_kept_type(const Executable *executable, DType declared) {
-    const Recipe *recipe = &executable->recipe;
-    bool narrow = executable->target == TARGET_CUDA && recipe->generates && declared == recipe->precision;
-    return narrow ? declared : dtype_computed(declared);
 }
 
 // Of the whole tensors of a collective with these sizes: what a gather gives, or what the others take.

@@ -116,6 +116,8 @@ static void code_compression(Coder *coder, CompressionSummary *compression) {
 static void code_port(Coder *coder, Port *port, bool may_be_unused) {
     code_name(coder, &port->name);
     CODE(port->declared, 0, DTYPE_COUNT - 1);
+    if (!coder->output)
+        port->stored = dtype_computed(port->declared);
     CODE(port->buffer, may_be_unused ? NO_BUFFER : 0, coder->executable->buffers.count - 1);
     CODE(port->rank, 0, MAX_AXES);
     for (int axis = 0; axis < port->rank; axis++)
@@ -283,6 +285,10 @@ void code_executable(Coder *coder, Executable *executable) {
     coder_require(coder, coder->output || !find_faulty_step(coder->context, executable));
     code_ports(coder, &executable->inputs, true);
     code_ports(coder, &executable->parameters, true);
+    VEC_EACH (port, &executable->parameters)
+        if (!coder->output && executable->target == TARGET_CUDA && executable->recipe.generates &&
+            port->declared == executable->recipe.precision)
+            port->stored = port->declared;
     code_ports(coder, &executable->outputs, false);
     coder_require(coder, !executable->recipe.generates || can_generate(executable));
     CODE_EACH (guard, &executable->guards) {

@@ -15,8 +15,7 @@ typedef struct {
     Context *context;
     Extents whole;
     Selection selection;
-    int64_t elements, element_bytes; // on the host
-    DType kept;                      // on the device; what is kept in 16 bits is never fetched
+    int64_t elements, element_bytes; // on the host; what is stored in 16 bits is never fetched
     int64_t first, count;            // the chunk in the staging buffer
 
     char *destination;
@@ -43,9 +42,6 @@ static Transfer start_transfer_of(Rank *rank, const Port *port, int holder) {
     Extents piece = selection_extents(&transfer.selection);
     transfer.elements = extents_elements(&piece);
     transfer.element_bytes = dtype_bytes(dtype_computed(port->declared));
-    bool is_parameter = rank->executable->buffers.items[port->buffer].arena == ARENA_PARAMETERS;
-    transfer.kept = is_parameter ? executable_kept_type(rank->executable, port->declared)
-                                 : dtype_computed(port->declared);
     return transfer;
 }
 
@@ -62,7 +58,7 @@ static bool next_chunk(Transfer *transfer) {
 
 static DevicePointer chunk_on_device(const Transfer *transfer) {
     return transfer->rank->pointers[transfer->port->buffer] +
-           (DevicePointer)(transfer->first * dtype_bytes(transfer->kept));
+           (DevicePointer)(transfer->first * dtype_bytes(transfer->port->stored));
 }
 
 static void upload_chunk(const Transfer *transfer) {
@@ -75,9 +71,9 @@ static void upload_chunk(const Transfer *transfer) {
                            pack_codes(rank->staging, transfer->count, bits));
         return;
     }
-    pack_rounded(rank->staging, transfer->count, transfer->kept);
+    pack_rounded(rank->staging, transfer->count, transfer->port->stored);
     rank->kind->upload(rank->device, chunk_on_device(transfer), rank->staging,
-                       transfer->count * dtype_bytes(transfer->kept));
+                       transfer->count * dtype_bytes(transfer->port->stored));
 }
 
 static void *staged(const Transfer *transfer, Run run) {

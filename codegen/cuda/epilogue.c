@@ -54,13 +54,6 @@ static bool is_bias(const Value *value, const Value *product, DType precision) {
     return op->type == rounding_op(precision) && op_operand(op, 0)->producer->type == &op_parameter;
 }
 
-static DType kept_type(const Fuser *fuser, const Value *bias) {
-    const Executable *executable = fuser->emitter->executable;
-    const Op *op = bias->producer;
-    return op->type == &op_parameter ? executable_kept_type(executable, op->attributes.declaration->declared)
-                                     : executable->recipe.precision;
-}
-
 // cuBLASLt does not state its GELU's precision, so in f32 that stays in a kernel, where a sum that nothing
 // else reads costs nothing. So does every ReLU: the library's is max(x, 0), which may hide a NaN.
 static Epilogue find_bias_and_activation(const Fuser *fuser, const Value *product) {
@@ -69,7 +62,7 @@ static Epilogue find_bias_and_activation(const Fuser *fuser, const Value *produc
     const Value *result = product;
     const Op *sum = only_user(fuser, product, &op_add);
     if (sum && op_operand(sum, 0) == product && is_bias(op_operand(sum, 1), product, precision) &&
-        kept_type(fuser, op_operand(sum, 1)) == precision) {
+        op_operand(sum, 1)->stored == precision) {
         epilogue.bias = op_operand(sum, 1);
         result = absorb(&epilogue, sum);
     }

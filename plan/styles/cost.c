@@ -1,6 +1,7 @@
 #include "plan/styles/cost.h"
 
 #include "passes/passes.h"
+#include "program/executable.h"
 
 #include <math.h>
 
@@ -27,10 +28,14 @@ static double elements_of(const CostContext *costing, const Value *value) {
     return elements;
 }
 
+DType rounded_type(const CostContext *costing) {
+    return target_rounded_type(costing->machine->is_gpu ? TARGET_CUDA : TARGET_CPU,
+                               costing->recipe.precision);
+}
+
 double value_bytes(const CostContext *costing, const Value *value, bool narrow) {
-    bool is_stored_narrow = narrow && costing->machine->is_gpu && dtype_is_float(value->dtype);
     return elements_of(costing, value) *
-           dtype_bytes(is_stored_narrow ? costing->recipe.precision : value->dtype);
+           dtype_bytes(narrow && dtype_is_float(value->dtype) ? rounded_type(costing) : value->stored);
 }
 
 static bool is_product(const Op *op) {
@@ -39,8 +44,7 @@ static bool is_product(const Op *op) {
 
 // Products take and give 16 bits. A norm reads a sum of those, which is not rounded.
 bool keeps_narrow(const CostContext *costing, const Op *op) {
-    return costing->machine->is_gpu && costing->recipe.precision != DTYPE_F32 && op->type != &op_layer_norm &&
-           op->type != &op_rms_norm;
+    return rounded_type(costing) != DTYPE_F32 && op->type != &op_layer_norm && op->type != &op_rms_norm;
 }
 
 static bool is_embedding(const Op *op) {

@@ -110,7 +110,7 @@ static double left_exposed(double seconds, double cover) {
 static double exposed_seconds(const CostContext *costing, const Usage *usage) {
     Rounds rounds = rounds_of(costing);
     double round = messages_seconds(costing, usage, 1), passes = pass_seconds(costing, usage);
-    double width = costing->machine->is_gpu ? dtype_bytes(costing->recipe.precision) / 4.0 : 1;
+    double width = dtype_bytes(rounded_type(costing)) / 4.0;
     double gathers = rounds.gathers * messages_seconds(costing, usage, width);
     if (!overlaps(costing) || passes == 0)
         return gathers + (rounds.reductions + rounds.publications) * round;
