@@ -1,6 +1,7 @@
-#include "api/internal.h"
+#include "api/call.h"
 
 #include <stdlib.h>
+#include <string.h>
 
 struct shardc_error {
     int status;
@@ -9,75 +10,52 @@ struct shardc_error {
 
 static const shardc_error OUT_OF_MEMORY = {SHARDC_FAILED, "error: out of memory"};
 
-const char *shardc_version(void) {
-    return SHARDC_VERSION;
-}
-
-shardc_error *attempt(Context *context, void (*body)(Context *, void *), void *argument) {
-    Status status = context_try(context, body, argument);
-    if (status == STATUS_OK)
-        return NULL;
-    size_t bytes = strlen(context_message(context)) + 1;
+static shardc_error *error_create(Status status, const char *message) {
+    size_t bytes = strlen(message) + 1;
     shardc_error *error = malloc(sizeof *error + bytes);
     if (!error)
         return (shardc_error *)&OUT_OF_MEMORY;
     *error = (shardc_error){status == STATUS_USAGE ? SHARDC_BAD_USAGE : SHARDC_FAILED,
-                            memcpy(error + 1, context_message(context), bytes)};
+                            memcpy(error + 1, message, bytes)};
     return error;
 }
 
-shardc_error *attempt_new(NoticeHandler *handler, void *user, void (*body)(Context *, void *),
-                          void *argument) {
-    Context *context = context_create(handler, user);
-    shardc_error *error = context ? attempt(context, body, argument) : (shardc_error *)&OUT_OF_MEMORY;
-    if (error)
-        context_destroy(context);
-    return error;
+static void release_contexts(Call *call) {
+    context_destroy(call->scratch);
+    if (call->afterwards == DESTROY_CONTEXT || (call->afterwards == KEEP_UNLESS_FAILED && call->error))
+        context_destroy(call->context);
+    call->context = call->scratch = NULL;
 }
 
-typedef struct {
-    Job *job;
-    void (*body)(Context *, void *);
-    void *argument;
-} Teamwork;
+void call_enter(Call *call, Context *context) {
+    call->context = context;
+    call->has_thrown = false;
+    if (!context && !call->error)
+        call->error = (shardc_error *)&OUT_OF_MEMORY;
+    if (call->error)
+        release_contexts(call);
+    else
+        trap_install(context, &call->trap);
+}
 
-static void work_together(Context *context, void *argument) {
-    const Teamwork *work = argument;
-    Status status = context_try(context, work->body, work->argument);
-    if (status == STATUS_OK)
-        return;
+// Throws the last error again, or the job's verdict on it if the other processes have not had it too.
+static void share_error(Context *context, void *job) {
     const char *message = context_message(context);
-    throw_message(context, status,
-                  job_share_error(work->job, message) ? message : job_explain(context, work->job, message));
+    throw_message(context, STATUS_FAILED,
+                  job_share_error(job, message) ? message : job_explain(context, job, message));
 }
 
-shardc_error *attempt_together(Job *job, Context *context, void (*body)(Context *, void *), void *argument) {
-    return attempt(context, work_together, &(Teamwork){job, body, argument});
+void call_leave(Call *call) {
+    Status status = trap_remove(call->context, &call->trap, call->has_thrown);
+    if (status != STATUS_OK) {
+        context_try(call->context, share_error, call->job);
+        call->error = error_create(status, context_message(call->context));
+    }
+    release_contexts(call);
 }
 
-shardc_error *attempt_new_together(const shardc_model *model, void (*body)(Context *, void *),
-                                   void *argument) {
-    const Settings *settings = &model->settings;
-    return attempt_new(settings->on_notice, settings->user, work_together,
-                       &(Teamwork){settings->session.job, body, argument});
-}
-
-shardc_error *attempt_briefly(void (*body)(Context *, void *), void *argument) {
-    Context *context = context_create(NULL, NULL);
-    shardc_error *error = context ? attempt(context, body, argument) : (shardc_error *)&OUT_OF_MEMORY;
-    context_destroy(context);
-    return error;
-}
-
-static void release_error(void *error) {
-    shardc_error_free(error);
-}
-
-void rethrow(Context *context, shardc_error *error) {
-    if (!error)
-        return;
-    defer(context, release_error, error);
-    throw_message(context, error->status == SHARDC_BAD_USAGE ? STATUS_USAGE : STATUS_FAILED, error->message);
+Context *call_scratch(Call *call) {
+    return call->scratch = context_child(call->context);
 }
 
 int shardc_error_status(const shardc_error *error) {

@@ -1,7 +1,7 @@
 #include "api/internal.h"
 
-#include "runtime/io/safetensors.h"
-#include "support/file.h"
+#include "driver/replacing.h"
+#include "runtime/io/storage.h"
 
 #include <inttypes.h>
 
@@ -10,69 +10,71 @@ static const ElementType ELEMENT_TYPES[] = {
     [SHARDC_I32] = ELEMENT_I32, [SHARDC_I64] = ELEMENT_I64,   [SHARDC_F64] = ELEMENT_F64,
 };
 
+shardc_error *shardc_tensors_create(shardc_tensors **tensors) {
+    Call call = {0};
+    *tensors = NULL;
+    ATTEMPT_NEW (&call, NULL, NULL) {
+        shardc_tensors created = {call.context, .set = tensor_set_create(call.context)};
+        *tensors = duplicate(call.context, &created, 1, sizeof created);
+    }
+    return call.error;
+}
+
+// The arguments of a call that adds tensors.
 typedef struct {
     TensorSet *set;
     const char *name, *path;
     shardc_dtype dtype;
     int rank;
     const int64_t *sizes;
-    int64_t elements;
-    void *data;
-    void (*add)(Context *, void *);
-} Call;
+    const void *data;
+} Addition;
 
-static void create(Context *context, void *tensors) {
-    shardc_tensors created = {context, .set = tensor_set_create(context)};
-    *(shardc_tensors **)tensors = duplicate(context, &created, 1, sizeof created);
-}
-
-shardc_error *shardc_tensors_create(shardc_tensors **tensors) {
-    *tensors = NULL;
-    return attempt_new(NULL, NULL, create, tensors);
-}
-
-static void add_whole(Context *context, void *argument) {
-    (void)context;
-    Call *call = argument;
-    tensor_set_add_whole(call->set, call->add, call);
+// A call that fails adds nothing.
+static shardc_error *add_whole(shardc_tensors *tensors, void (*add)(Context *, void *), Addition *addition) {
+    Call call = {0};
+    addition->set = tensors->set;
+    ATTEMPT (&call, tensors->context)
+        tensor_set_add_whole(tensors->set, add, addition);
+    return call.error;
 }
 
 static void add_safetensors(Context *context, void *argument) {
     (void)context;
-    const Call *call = argument;
-    tensor_set_add_safetensors(call->set, call->path);
+    const Addition *addition = argument;
+    tensor_set_add_safetensors(addition->set, addition->path);
 }
 
 shardc_error *shardc_tensors_add_safetensors(shardc_tensors *tensors, const char *path) {
-    return attempt(tensors->context, add_whole, &(Call){tensors->set, .path = path, .add = add_safetensors});
+    return add_whole(tensors, add_safetensors, &(Addition){.path = path});
 }
 
 static void add_npy(Context *context, void *argument) {
     (void)context;
-    const Call *call = argument;
-    tensor_set_add_npy(call->set, call->name, call->path);
+    const Addition *addition = argument;
+    tensor_set_add_npy(addition->set, addition->name, addition->path);
 }
 
 shardc_error *shardc_tensors_add_npy(shardc_tensors *tensors, const char *name, const char *path) {
-    return attempt(tensors->context, add_whole, &(Call){tensors->set, name, .path = path, .add = add_npy});
+    return add_whole(tensors, add_npy, &(Addition){.name = name, .path = path});
 }
 
 static void add_memory(Context *context, void *argument) {
-    const Call *call = argument;
-    if ((unsigned)call->dtype >= COUNT_OF(ELEMENT_TYPES) || call->rank < 0 || call->rank > MAX_SOURCE_AXES)
-        throw_usage(context, "the tensor %s needs a shardc_dtype and from 0 to %d axes", call->name,
+    const Addition *tensor = argument;
+    if ((unsigned)tensor->dtype >= COUNT_OF(ELEMENT_TYPES) || tensor->rank < 0 ||
+        tensor->rank > MAX_SOURCE_AXES)
+        throw_usage(context, "the tensor %s needs a shardc_dtype and from 0 to %d axes", tensor->name,
                     MAX_SOURCE_AXES);
-    Extents extents = {.rank = call->rank};
-    for (int axis = 0; axis < call->rank; axis++)
-        extents.sizes[axis] = call->sizes[axis];
-    tensor_set_add_elements(call->set, call->name, ELEMENT_TYPES[call->dtype], &extents, call->data);
+    Extents extents = {.rank = tensor->rank};
+    for (int axis = 0; axis < tensor->rank; axis++)
+        extents.sizes[axis] = tensor->sizes[axis];
+    tensor_set_add_elements(tensor->set, tensor->name, ELEMENT_TYPES[tensor->dtype], &extents, tensor->data);
 }
 
 shardc_error *shardc_tensors_add_memory(shardc_tensors *tensors, const char *name, shardc_dtype dtype,
                                         int rank, const int64_t *sizes, const void *data) {
-    Call call = {tensors->set,     name, .dtype = dtype, .rank = rank, .sizes = sizes, .data = (void *)data,
-                 .add = add_memory};
-    return attempt(tensors->context, add_whole, &call);
+    return add_whole(tensors, add_memory,
+                     &(Addition){.name = name, .dtype = dtype, .rank = rank, .sizes = sizes, .data = data});
 }
 
 int shardc_tensors_count(const shardc_tensors *tensors) {
@@ -96,55 +98,32 @@ const char *shardc_tensors_origin(const shardc_tensors *tensors, int index) {
     return tensor_set_at(tensors->set, index)->origin;
 }
 
-static void read_tensor(Context *context, void *argument) {
-    const Call *call = argument;
-    const StoredTensor *tensor = tensor_set_find(call->set, call->name);
-    if (!tensor)
-        throw_error(context, "there is no tensor %s", call->name);
-    if (call->dtype != SHARDC_F32 && call->dtype != SHARDC_I64)
-        throw_usage(context, "a tensor is read as SHARDC_F32 or SHARDC_I64");
-    if (call->elements != extents_elements(&tensor->extents))
-        throw_usage(context, "%s is %s, which is not %" PRId64 " elements", call->name,
-                    extents_text(context, &tensor->extents), call->elements);
-    Context *work = context_child(context);
-    Selection whole = selection_whole(work, &tensor->extents);
-    tensor_read(work, tensor, &whole, 0, call->elements, call->dtype == SHARDC_F32 ? DTYPE_F32 : DTYPE_I64,
-                call->data);
-    context_destroy(work);
-}
-
 shardc_error *shardc_tensors_read(shardc_tensors *tensors, const char *name, shardc_dtype dtype,
                                   int64_t elements, void *destination) {
-    Call call = {tensors->set, name, .dtype = dtype, .elements = elements, .data = destination};
-    return attempt(tensors->context, read_tensor, &call);
-}
-
-typedef struct {
-    const shardc_tensors *tensors;
-    const char *path;
-} Saving;
-
-static void save(Context *context, void *argument) {
-    const Saving *saving = argument;
-    const shardc_tensors *tensors = saving->tensors;
-    const char *kind = tensors->are_outputs ? SAVED_OUTPUTS : SAVED_TENSORS;
-    Context *work = context_scope(context);
-    require_replaceable(work, tensors->overwrites, saving->path, (Bytes){0}, kind);
-    tensor_set_save_like(work, tensors->set, own_json(work, json_pack("{s:s}", KEY_SAVED, kind)),
-                         saving->path, saving->path);
-    context_destroy(work);
+    Call call = {0};
+    ATTEMPT (&call, tensors->context) {
+        Context *work = call_scratch(&call);
+        const StoredTensor *tensor = tensor_set_find(tensors->set, name);
+        if (!tensor)
+            throw_error(work, "there is no tensor %s", name);
+        if (dtype != SHARDC_F32 && dtype != SHARDC_I64)
+            throw_usage(work, "a tensor is read as SHARDC_F32 or SHARDC_I64");
+        if (elements != extents_elements(&tensor->extents))
+            throw_usage(work, "%s is %s, which is not %" PRId64 " elements", name,
+                        extents_text(work, &tensor->extents), elements);
+        Selection whole = selection_whole(work, &tensor->extents);
+        tensor_read(work, tensor, &whole, 0, elements, dtype == SHARDC_F32 ? DTYPE_F32 : DTYPE_I64,
+                    destination);
+    }
+    return call.error;
 }
 
 shardc_error *shardc_tensors_save(shardc_tensors *tensors, const char *path) {
-    return attempt(tensors->context, save, &(Saving){tensors, path});
-}
-
-static void require_writable(Context *context, void *path) {
-    file_require_writable(context, path);
-}
-
-shardc_error *shardc_check_writable(const char *path) {
-    return attempt_briefly(require_writable, (void *)path);
+    Call call = {0};
+    ATTEMPT (&call, tensors->context)
+        write_result_tensors(call_scratch(&call), tensors->overwrites, path, tensors->set,
+                             tensors->are_outputs);
+    return call.error;
 }
 
 void shardc_tensors_free(shardc_tensors *tensors) {

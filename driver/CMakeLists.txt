@@ -1,7 +1,7 @@
 add_library(shardc_driver STATIC
-  comm_bench.c companions.c compare.c doctor.c emit.c folder.c inspect.c measure.c model.c program.c provenance.c
-  replacing.c verify.c
+  companions.c doctor.c emit.c folder.c inspect.c measure.c model.c program.c provenance.c
+  replacing.c sessions.c verify.c
   config/compression.c config/config.c config/optimizer.c
   export/export.c export/matrix.c export/weights.c
   options/generation.c options/options.c options/training.c options/training_settings.c)
-target_link_libraries(shardc_driver PUBLIC shardc_codegen shardc_frontend shardc_report shardc_api)
+target_link_libraries(shardc_driver PUBLIC shardc_codegen shardc_frontend shardc_report)

@@ -1,5 +1,5 @@
 // The files that go along with a model's weights when they are trained or exported.
-#include "api/internal.h"
+#include "driver/folder.h"
 
 #include "runtime/io/storage.h"
 
@@ -20,13 +20,12 @@ static const char *weights_home(Context *context, const TensorSet *weights) {
     return is_models ? folder : NULL;
 }
 
-static bool is_folders_source(Context *context, const shardc_model *model) {
+static bool is_folders_source(Context *context, const LoadedModel *model) {
     return model->source &&
            file_is_same(model->path, path_in(context, path_folder(context, model->path), MODEL_SOURCE));
 }
 
-Names model_homes(Context *context, const shardc_model *model, const TensorSet *weights,
-                  const char *resumed) {
+Names model_homes(Context *context, const LoadedModel *model, const TensorSet *weights, const char *resumed) {
     const char *const folders[] = {resumed ? resumed : weights_home(context, weights),
                                    model->folder                       ? model->folder
                                    : is_folders_source(context, model) ? path_folder(context, model->path)
@@ -55,9 +54,8 @@ static Names tokenizer_paths(Context *context, const Names *homes) {
     return paths;
 }
 
-const char *model_tokenizer(Context *context, const shardc_model *model, const TensorSet *weights,
-                            const char *resumed) {
-    Names homes = model_homes(context, model, weights, resumed), paths = tokenizer_paths(context, &homes);
+const char *find_tokenizer(Context *context, const Names *homes) {
+    Names paths = tokenizer_paths(context, homes);
     return paths.count ? paths.items[0] : NULL;
 }
 
@@ -79,15 +77,13 @@ static void add_files(Context *context, NamedFiles *files, Names paths) {
     }
 }
 
-Destination model_destination(Context *context, const shardc_model *model, const TensorSet *weights,
-                              const char *resumed) {
+Destination model_destination(Context *context, const LoadedModel *model, const Names *homes) {
     const Settings *settings = &model->settings;
     Destination destination = {
         .overwrites = settings->overwrites, .source = model->path, .advice = "name another folder"};
     NamedFiles *files = &destination.companions;
-    Names homes = model_homes(context, model, weights, resumed);
-    add_files(context, files, tokenizer_paths(context, &homes));
-    VEC_EACH (home, &homes)
+    add_files(context, files, tokenizer_paths(context, homes));
+    VEC_EACH (home, homes)
         add_files(context, files, paths_of(context, *home, PART_EXTRA));
     const char *source = model->hub ? path_in(context, model->folder, MODEL_SOURCE) : model->path;
     if (model->hub ? path_exists(source)
@@ -95,8 +91,8 @@ Destination model_destination(Context *context, const shardc_model *model, const
         VEC_PUSH(context, files, (NamedFile){MODEL_SOURCE, file_read(context, source, MAX_SOURCE_BYTES)});
     if (model->hub)
         VEC_PUSH(context, files, (NamedFile){HUB_CONFIG, {0}});
-    for (int i = 0; i < homes.count && !model->hub; i++) {
-        const char *config = path_in(context, homes.items[i], HUB_CONFIG);
+    for (int i = 0; i < homes->count && !model->hub; i++) {
+        const char *config = path_in(context, homes->items[i], HUB_CONFIG);
         if (model_part(context, config) == PART_STRUCTURE)
             keep_end_tokens(context, files, file_read(context, config, MAX_COMPANION_BYTES));
     }
@@ -107,7 +103,7 @@ Destination model_destination(Context *context, const shardc_model *model, const
     return destination;
 }
 
-void destination_take_config(Context *context, Destination *destination, const shardc_model *model,
+void destination_take_config(Context *context, Destination *destination, const LoadedModel *model,
                              bool fits) {
     NamedFiles *files = &destination->companions;
     NamedFile *config = named_file(files, HUB_CONFIG);

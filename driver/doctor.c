@@ -1,4 +1,4 @@
-#include "api/internal.h"
+#include "driver/commands.h"
 
 #include "report/pictures/graphviz.h"
 #include "runtime/compile/cache.h"
@@ -14,11 +14,6 @@ typedef struct {
     const char *detail;
 } Probe;
 
-typedef struct {
-    shardc_finding_handler *handler;
-    void *user;
-} Listener;
-
 static const char *describe_cpu(Context *context) {
     return format_string(context, "%d cores, %s", available_cores(), host_architecture());
 }
@@ -28,8 +23,7 @@ static void run_probe(Context *context, void *argument) {
     probe->detail = probe->describe(context);
 }
 
-static void examine(Context *context, void *argument) {
-    const Listener *listener = argument;
+void examine_system(Context *work, FindingHandler *handler, void *user) {
     Probe probes[] = {
         {"CPU", describe_cpu, NULL},           {"C compiler", host_compiler, NULL},
         {"oneDNN", onednn_describe, NULL},     {"GPUs", cuda_describe_gpus, NULL},
@@ -38,12 +32,7 @@ static void examine(Context *context, void *argument) {
         {"Graphviz", graphviz_describe, NULL}, {"kernel cache", cache_describe, NULL},
     };
     for (Probe *probe = probes; probe < probes + COUNT_OF(probes); probe++) {
-        bool found = context_try(context, run_probe, probe) == STATUS_OK;
-        listener->handler(listener->user, probe->subject, found,
-                          found ? probe->detail : context_reason(context));
+        bool found = context_try(work, run_probe, probe) == STATUS_OK;
+        handler(user, probe->subject, found, found ? probe->detail : context_reason(work));
     }
-}
-
-shardc_error *shardc_doctor(shardc_finding_handler *handler, void *user) {
-    return attempt_briefly(examine, &(Listener){handler, user});
 }

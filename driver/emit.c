@@ -1,26 +1,23 @@
 // What `compile` writes: text for people, or a program.
-#include "report/plan_report.h"
+#include "driver/commands.h"
 
+#include "driver/folder.h"
+#include "driver/replacing.h"
 #include "ir/print.h"
+#include "report/plan_report.h"
 #include "runtime/compile/host_compiler.h"
 #include "runtime/compile/nvrtc.h"
 #include "runtime/cuda/cuda_device.h"
 #include "support/file.h"
 
-typedef struct {
-    shardc_model *model;
-    const char *kind, *path;
-    Bytes bytes;
-} Request;
-
-static bool holds(const shardc_model *model, Purpose purpose) {
+static bool holds(const LoadedModel *model, Purpose purpose) {
     VEC_EACH (executable, &model->executables)
         if (recipe_purpose(&(*executable)->recipe) == purpose)
             return true;
     return false;
 }
 
-static void add_training(shardc_model *model, Target target, Executables *wanted) {
+static void add_training(LoadedModel *model, Target target, Executables *wanted) {
     Recipe recipe;
     if (settings_training_recipe(model->context, &model->settings, &recipe)) {
         VEC_PUSH(model->context, wanted, model_compile(model, recipe, target));
@@ -37,7 +34,7 @@ static void add_training(shardc_model *model, Target target, Executables *wanted
 }
 
 // Without --for, a source gives a run, and a program all that it holds. The run comes first.
-static Executables wanted_executables(shardc_model *model, Target target) {
+static Executables wanted_executables(LoadedModel *model, Target target) {
     const Settings *settings = &model->settings;
     bool runs = settings->for_run, trains = settings->for_training, generates = settings->for_generation;
     if (!runs && !trains && !generates) {
@@ -65,7 +62,7 @@ static Executables wanted_executables(shardc_model *model, Target target) {
     return wanted;
 }
 
-static const char *text_of(shardc_model *model, const char *kind) {
+const char *model_emit(LoadedModel *model, const char *kind) {
     Context *context = model->context;
     if (strcmp(kind, "c") == 0 || strcmp(kind, "cuda") == 0)
         return wanted_executables(model, kind[1] ? TARGET_CUDA : TARGET_CPU).items[0]->source;
@@ -79,8 +76,7 @@ static const char *text_of(shardc_model *model, const char *kind) {
                    : source_marked_pretrained(context, model->logical, model->source->text);
     if (strcmp(kind, "ir") != 0)
         throw_usage(context, "--emit takes ir, c, cuda or dot, not '%s'", kind);
-    if (!model->sharded)
-        throw_usage(context, "%s is a compiled program, which keeps no IR; give its source", model->path);
+    model_require_source(model, "keeps no IR");
     Text text = {.context = context};
     graph_print(&text, model->sharded);
     return text_string(&text);
@@ -90,7 +86,7 @@ static void find_architecture(Context *context, void *architecture) {
     *(const char **)architecture = cuda_architecture(context);
 }
 
-static const char *choose_architecture(const shardc_model *model, const Executable *executable) {
+static const char *choose_architecture(const LoadedModel *model, const Executable *executable) {
     const char *architecture = model->settings.architecture;
     if (architecture || executable->binary.code.length)
         return architecture ? architecture : executable->binary.architecture;
@@ -111,7 +107,7 @@ static void compile_kernels(Context *context, Executable *executable, const char
                                    : host_compile(context, executable->source, architecture)};
 }
 
-static Bytes program_of(shardc_model *model) {
+static Bytes program_of(LoadedModel *model) {
     Context *context = model->context;
     Executables executables = wanted_executables(model, model_target(model));
     const char *architecture = choose_architecture(model, executables.items[0]);
@@ -130,27 +126,8 @@ static Bytes program_of(shardc_model *model) {
     return program_encode(context, &executables);
 }
 
-static void produce(Context *context, void *argument) {
-    (void)context;
-    Request *request = argument;
-    const char *text = request->kind ? text_of(request->model, request->kind) : NULL;
-    request->bytes = text ? (Bytes){text, strlen(text)} : program_of(request->model);
-}
-
-shardc_error *shardc_model_emit(shardc_model *model, const char *kind, const char **text) {
-    Request request = {model, .kind = kind ? kind : ""};
-    shardc_error *error = attempt(model->context, produce, &request);
-    *text = request.bytes.data;
-    return error;
-}
-
-static void write_out(Context *context, void *argument) {
-    const Request *request = argument;
-    write_result(context, &request->model->settings, request->path, request->bytes);
-}
-
-shardc_error *shardc_model_save(shardc_model *model, const char *kind, const char *path) {
-    Request request = {model, kind, .path = path};
-    shardc_error *error = attempt(model->context, produce, &request);
-    return error ? error : attempt(model->context, write_out, &request);
+void model_save(LoadedModel *model, const char *kind, const char *path) {
+    const char *text = kind ? model_emit(model, kind) : NULL;
+    write_result(model->context, model->settings.overwrites, path,
+                 text ? (Bytes){text, strlen(text)} : program_of(model));
 }

@@ -1,22 +1,22 @@
 // The files that a Hugging Face model or an export brings along.
-#include "api/internal.h"
+#include "driver/folder.h"
 
 #include "runtime/io/weights.h"
 
 typedef struct {
     const HubModel *hub;
     bool differs;
-} Comparison;
+} TieCheck;
 
 static void compare_ties(Context *context, void *argument) {
-    Comparison *comparison = argument;
+    TieCheck *check = argument;
     Context *scratch = context_scope(context);
     TensorSet *set = tensor_set_create(scratch);
-    tensor_set_add_safetensors(set, comparison->hub->folder);
+    tensor_set_add_safetensors(set, check->hub->folder);
     const char *name = NULL;
     json_t *other = NULL;
-    json_object_foreach(hub_ties(comparison->hub), name, other) {
-        comparison->differs |= weights_differ(scratch, set, name, json_string_value(other));
+    json_object_foreach(hub_ties(check->hub), name, other) {
+        check->differs |= weights_differ(scratch, set, name, json_string_value(other));
     }
     context_destroy(scratch);
 }
@@ -24,15 +24,15 @@ static void compare_ties(Context *context, void *argument) {
 // Merged and fine-tuned models often keep a tied config beside a head of their own, which transformers then
 // uses. Weights that cannot be opened are reported when they are needed.
 static void keep_own_head(Context *context, HubModel *hub) {
-    Comparison comparison = {hub, false};
-    if (!hub_ties(hub) || !context_probe(context, compare_ties, &comparison) || !comparison.differs)
+    TieCheck check = {hub, false};
+    if (!hub_ties(hub) || !context_probe(context, compare_ties, &check) || !check.differs)
         return;
     notify(context, "%s ties the head to the embedding, but their weights differ, so they are not tied",
            hub->config_path);
     hub_untie(context, hub);
 }
 
-void model_find_folder(shardc_model *model) {
+void model_find_folder(LoadedModel *model) {
     Context *context = model->context;
     const char *source = path_in(context, model->path, MODEL_SOURCE);
     if (path_is_folder(model->path) && path_exists(source) &&
@@ -49,7 +49,7 @@ void model_find_folder(shardc_model *model) {
 }
 
 static void open_own_weights(Context *context, void *argument) {
-    shardc_model *model = argument;
+    LoadedModel *model = argument;
     TensorSet *set = tensor_set_create(context);
     tensor_set_add_safetensors(set, model->folder);
     if (model->hub)
@@ -57,7 +57,7 @@ static void open_own_weights(Context *context, void *argument) {
     model->own_weights = set;
 }
 
-SessionOptions model_session_options(shardc_model *model, const shardc_tensors *weights) {
+SessionOptions model_session_options(LoadedModel *model, const TensorSet *weights) {
     Context *context = model->context;
     const char *download = model->hub ? model->hub->download : NULL;
     if (!weights && !model->settings.draws_weights && model->folder && !model->own_weights &&
@@ -65,12 +65,12 @@ SessionOptions model_session_options(shardc_model *model, const shardc_tensors *
         throw_error(context, "%s%s%s", format_string(context, "%s", context_reason(context)),
                     download ? "; to download what is missing, run: " : "", download ? download : "");
     SessionOptions options = model->settings.session;
-    options.weights = weights ? weights->set : model->own_weights;
+    options.weights = weights ? weights : model->own_weights;
     model_check_weights(model, &options);
     return options;
 }
 
-bool model_reads(Context *context, const shardc_model *model, const char *path) {
+bool model_reads(Context *context, const LoadedModel *model, const char *path) {
     if (file_is_same(path, model->path))
         return true;
     ModelFiles files = model->folder ? model_files(context, model->folder) : (ModelFiles){0};
@@ -78,22 +78,4 @@ bool model_reads(Context *context, const shardc_model *model, const char *path) 
         if ((own->part == PART_WEIGHTS || own->part == PART_STRUCTURE) && file_is_same(path, own->path))
             return true;
     return false;
-}
-
-typedef struct {
-    const shardc_model *model;
-    const char *path;
-    bool is_read;
-} Inquiry;
-
-static void inquire(Context *context, void *argument) {
-    Inquiry *inquiry = argument;
-    inquiry->is_read = model_reads(context, inquiry->model, inquiry->path);
-}
-
-// Callers ask before they overwrite a file, so an error counts as yes if there is one.
-int shardc_model_reads(const shardc_model *model, const char *path) {
-    Inquiry inquiry = {model, path, path_exists(path)};
-    shardc_error_free(attempt_briefly(inquire, &inquiry));
-    return inquiry.is_read;
 }

@@ -1,5 +1,5 @@
 // A model's op lists.
-#include "api/internal.h"
+#include "driver/commands.h"
 
 #include "codegen/listing.h"
 #include "passes/passes.h"
@@ -7,24 +7,14 @@
 #include "runtime/inputs.h"
 #include "support/json.h"
 
-typedef struct {
-    shardc_model *model;
-    const char *stage;
-    shardc_op *ops;
-    int count;
-    const char *json;
-} Request;
-
 // Lists are the same for both devices, so this does not go looking for a GPU.
-static const Executable *any_executable(shardc_model *model) {
+static const Executable *any_executable(LoadedModel *model) {
     return model_executable(model, model->settings.target == TARGET_CUDA ? TARGET_CUDA : TARGET_CPU);
 }
 
 // The gradient of what --grad names, else of the loss, else of every output.
-static Listing list_gradients(shardc_model *model) {
-    if (!model->source)
-        throw_usage(model->context, "%s is a compiled program, which keeps no --stage grad; give its source",
-                    model->path);
+static Listing list_gradients(LoadedModel *model) {
+    model_require_source(model, "keeps no --stage grad");
     Recipe recipe = model->settings.recipe;
     if (recipe.gradient == GRADIENT_NONE) {
         recipe.gradient = GRADIENT_OF_EACH;
@@ -35,7 +25,7 @@ static Listing list_gradients(shardc_model *model) {
     return list_graph(derived_graph(model->logical, &recipe, &model->settings.fetch));
 }
 
-static Listing list_stage(shardc_model *model, const char *stage) {
+Listing model_list_ops(LoadedModel *model, const char *stage) {
     if (strcmp(stage, "shard") == 0)
         return model->sharded ? list_graph(model->sharded) : any_executable(model)->sharded_ops;
     if (strcmp(stage, "final") == 0)
@@ -43,23 +33,6 @@ static Listing list_stage(shardc_model *model, const char *stage) {
     if (strcmp(stage, "grad") == 0)
         return list_gradients(model);
     throw_usage(model->context, "--stage takes shard, grad or final, not '%s'", stage);
-}
-
-static void list_ops(Context *context, void *argument) {
-    Request *request = argument;
-    Listing listing = list_stage(request->model, request->stage);
-    request->ops = NEW_ARRAY(context, shardc_op, listing.count);
-    VEC_EACH (op, &listing)
-        request->ops[request->count++] = (shardc_op){
-            op->type, op->layer, op->mesh_axis == NO_AXIS ? NULL : mesh_axis_name((MeshAxis)op->mesh_axis)};
-}
-
-shardc_error *shardc_model_ops(shardc_model *model, const char *stage, const shardc_op **ops, int *count) {
-    Request request = {model, .stage = stage};
-    shardc_error *error = attempt(model->context, list_ops, &request);
-    *ops = request.ops;
-    *count = request.count;
-    return error;
 }
 
 static void require_json(Context *context, bool succeeded) {
@@ -130,24 +103,18 @@ static json_t *layers_json(Context *context, const Executable *executable, int64
     return layers;
 }
 
-static void describe(Context *context, void *argument) {
-    Request *request = argument;
-    Listing listing = list_stage(request->model, request->stage);
-    const Executable *executable = any_executable(request->model);
-    model_report_schedule(request->model, executable, request->model->settings.session.step);
-    int rank = request->model->settings.rank;
-    Context *work = context_child(context);
+const char *model_ops_json(LoadedModel *model, const char *stage) {
+    Listing listing = model_list_ops(model, stage);
+    const Executable *executable = any_executable(model);
+    int64_t step = model->settings.session.step;
+    model_report_schedule(model, executable, step);
+    int rank = model->settings.rank;
+    Context *work = context_child(model->context);
     json_t *whole =
         own_json(work, json_pack("{s:O, s:O, s:O}", "ops", ops_json(work, &listing, executable->mesh, rank),
                                  "params", parameters_json(work, executable, rank), "layers",
-                                 layers_json(work, executable, request->model->settings.session.step)));
-    request->json = json_text(context, whole, 0);
+                                 layers_json(work, executable, step)));
+    const char *json = json_text(model->context, whole, 0);
     context_destroy(work);
-}
-
-shardc_error *shardc_model_json(shardc_model *model, const char *stage, const char **json) {
-    Request request = {model, .stage = stage};
-    shardc_error *error = attempt(model->context, describe, &request);
-    *json = request.json;
-    return error;
+    return json;
 }

@@ -1,28 +1,132 @@
-// Measures this CPU for a machine file.
-#include "api/internal.h"
+// The commands that measure hardware, for machine files: `measure` and `bench-comm`.
+#include "driver/commands.h"
 
+#include "codegen/kernel_sources.h"
+#include "driver/replacing.h"
+#include "plan/machine_file.h"
 #include "plan/measure_cpu.h"
+#include "report/comm_report.h"
+#include "support/file.h"
 
-typedef struct {
-    const Settings *settings;
-    const char *path, *text;
-} Request;
+#include <inttypes.h>
+#include <sys/param.h>
 
-static void measure(Context *context, void *argument) {
-    Request *request = argument;
-    Context *work = context_child(context);
-    if (request->path)
-        require_result_writable(work, request->settings, request->path);
+enum { DEFAULT_LEAST_BYTES = 8, DEFAULT_MOST_BYTES = 64 << 20, DEFAULT_FACTOR = 2 };
+enum { MOST_FACTOR = 1 << 20, MOST_ITERATIONS = 1000000 };
+
+// Times the largest factor, it still fits in 64 bits.
+static const int64_t MOST_BYTES = INT64_C(1) << 40;
+
+const char *measure_machine(Context *work, const Settings *settings, const char *path) {
+    if (path)
+        require_result_writable(work, settings->overwrites, path);
     const char *text = measure_cpu(work);
-    if (request->path)
-        write_result(work, request->settings, request->path, (Bytes){text, strlen(text)});
-    request->text = format_string(context, "%s", text);
-    context_destroy(work);
+    if (path)
+        write_result(work, settings->overwrites, path, (Bytes){text, strlen(text)});
+    return text;
 }
 
-shardc_error *shardc_measure(shardc_options *options, const char *path, const char **text) {
-    Request request = {&options->settings, .path = path};
-    shardc_error *error = attempt(options->context, measure, &request);
-    *text = request.text;
-    return error;
+static int64_t given_or(Context *context, const char *flag, int64_t given, int64_t least, int64_t most,
+                        int64_t otherwise) {
+    if (given != 0 && (given < least || given > most))
+        throw_usage(context, "%s takes from %" PRId64 " to %" PRId64 ", not %" PRId64, flag, least, most,
+                    given);
+    return given ? given : otherwise;
+}
+
+static unsigned kinds_named(Context *context, const char *list) {
+    char *rest = format_string(context, "%s", list ? list : "all");
+    unsigned kinds = 0;
+    for (const char *name; (name = strsep(&rest, ","));) {
+        unsigned named = 0;
+        for (StepKind kind = 0; kind < STEP_KINDS; kind++)
+            if (timed_kind_name(kind) &&
+                (strcmp(name, timed_kind_name(kind)) == 0 || strcmp(name, "all") == 0))
+                named |= 1U << kind;
+        if (!named)
+            throw_usage(context,
+                        "--collectives takes all, or some of all-reduce,all-gather,reduce-scatter, not '%s'",
+                        list);
+        kinds |= named;
+    }
+    return kinds;
+}
+
+static Mesh settle_mesh(Context *context, const Settings *settings) {
+    Mesh mesh = mesh_completed(settings->mesh);
+    if (!settings->mesh.tp)
+        mesh.tp = MAX(job_size(settings->session.job) / mesh_ranks(mesh), 1);
+    int ranks = mesh_ranks(mesh);
+    if (ranks > MAX_RANKS)
+        throw_usage(context, "--tp and --dp make more than the limit of %d ranks", MAX_RANKS);
+    if (ranks == 1)
+        throw_usage(context, "bench-comm needs two or more ranks; give --tp or --dp, or use a launcher");
+    return mesh;
+}
+
+// A bound that is given moves the other's default out of its way.
+static CommTrials settle_trials(Context *context, const Settings *settings, const CommRequest *asked) {
+    CommTrials trials = {.kinds = kinds_named(context, asked->collectives), .session = settings->session};
+    trials.most_bytes = given_or(context, "--max-bytes", asked->max_bytes, 1, MOST_BYTES,
+                                 MAX(asked->min_bytes, DEFAULT_MOST_BYTES));
+    trials.least_bytes = given_or(context, "--min-bytes", asked->min_bytes, 1, MOST_BYTES,
+                                  MIN(trials.most_bytes, DEFAULT_LEAST_BYTES));
+    if (trials.least_bytes > trials.most_bytes)
+        throw_usage(context, "--min-bytes is more than --max-bytes");
+    trials.factor = (int)given_or(context, "--factor", asked->factor, 2, MOST_FACTOR, DEFAULT_FACTOR);
+    trials.iterations = (int)given_or(context, "--iterations", asked->iterations, 1, MOST_ITERATIONS, 0);
+    trials.mesh = settle_mesh(context, settings);
+    trials.target = settings_target(context, settings);
+    trials.cuda_source = format_string(context, "%s%s", cuda_prelude_source, cuda_collectives_source);
+    return trials;
+}
+
+static const Machine *load_base(Context *context, const char *given, const char *path,
+                                const CommTrials *trials) {
+    if (!path && given)
+        throw_usage(context, "--machine is the base of the machine file, so it needs -o FILE");
+    if (!path)
+        return NULL;
+    if (trials->least_bytes * trials->factor > trials->most_bytes)
+        throw_usage(context, "a machine file takes two or more sizes, from --min-bytes to --max-bytes");
+    if (file_is_same(path, given))
+        throw_usage(context, "-o %s would overwrite the file of --machine", path);
+    const Machine *base = machine_load(context, given ? given : default_machine(trials->target));
+    if (base->is_gpu != (trials->target == TARGET_CUDA))
+        throw_usage(context, "the machine '%s' is not for --device %s", base->name,
+                    target_name(trials->target));
+    return base;
+}
+
+void measure_collectives(Context *work, const Settings *settings, const CommRequest *request, Context *owner,
+                         const char **text) {
+    const char *path = request->machine_path;
+    bool is_json = strcmp(request->format, "json") == 0;
+    if (!is_json && strcmp(request->format, "text") != 0)
+        throw_usage(work, "a report's format is text or json, not '%s'", request->format);
+    CommTrials trials = settle_trials(work, settings, request);
+    Job *job = trials.session.job;
+    CommReport report = {.processes = job_size(job),
+                         .base = load_base(work, settings->machine, path, &trials)};
+    bool writes = path && job_rank(job) == 0;
+    if (writes)
+        require_result_writable(work, settings->overwrites, path);
+    CommBench *bench = comm_bench_open(work, trials);
+    comm_bench_run(work, bench);
+    int ranks = mesh_ranks(trials.mesh), *nodes = NEW_ARRAY(work, int, ranks);
+    for (int rank = 0; rank < ranks; rank++)
+        nodes[rank] = job_node(job, rank);
+    report.nodes = nodes;
+    report.bench = bench;
+    const char *(*print)(Context *, const CommReport *) = is_json ? comm_report_json : comm_report_text;
+    // The times are worth having even if what follows throws.
+    *text = format_string(owner, "%s", print(work, &report));
+    comm_bench_require_right(work, bench);
+    if (writes) {
+        MachineFit fit = fit_links(work, report.base, bench, nodes);
+        report.fit = &fit;
+        const char *machine = comm_report_machine(work, &report);
+        write_result(work, settings->overwrites, path, (Bytes){machine, strlen(machine)});
+        *text = format_string(owner, "%s", print(work, &report));
+    }
 }

@@ -1,9 +1,11 @@
-// Opens a model, and takes it through the compiler as far as each request needs.
-#include "api/internal.h"
+#include "driver/model.h"
 
 #include "codegen/generate.h"
 #include "codegen/listing.h"
+#include "driver/folder.h"
+#include "driver/replacing.h"
 #include "passes/passes.h"
+#include "plan/planning.h"
 #include "runtime/cuda/cuda_device.h"
 #include "support/file.h"
 
@@ -13,22 +15,14 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-typedef struct {
-    const char *path;
-    Bytes text; // if it is not to be read from the path
-    const Source *plan;
-    const Settings *settings;
-    shardc_model *model;
-} Opening;
-
-static void require_few_ranks(const shardc_model *model) {
+static void require_few_ranks(const LoadedModel *model) {
     Mesh mesh = model->settings.mesh;
     if (mesh_ranks(mesh) > MAX_RANKS)
         throw_usage(model->context, "%s is more than the limit of %d ranks",
                     mesh_text(model->context, mesh, "--", " ", " with "), MAX_RANKS);
 }
 
-static void require_rank(const shardc_model *model) {
+static void require_rank(const LoadedModel *model) {
     const Settings *settings = &model->settings;
     int ranks = settings->devices ? settings->devices : mesh_ranks(settings->mesh);
     if (settings->rank >= ranks)
@@ -36,7 +30,7 @@ static void require_rank(const shardc_model *model) {
                     ranks - 1);
 }
 
-void model_shard(shardc_model *model) {
+void model_shard(LoadedModel *model) {
     const Settings *settings = &model->settings;
     Graph *graph = model->logical;
     graph->model->mesh = mesh_completed(settings->mesh);
@@ -52,7 +46,7 @@ static bool scatters(const Graph *graph) {
     return false;
 }
 
-static void report_idle_options(const shardc_model *model) {
+static void report_idle_options(const LoadedModel *model) {
     const Settings *settings = &model->settings;
     if (settings->devices)
         return;
@@ -64,7 +58,7 @@ static void report_idle_options(const shardc_model *model) {
         notify(model->context, "--zero has no effect without --dp above 1");
 }
 
-static void compile_source(shardc_model *model, const Source *source, const Source *plan) {
+static void compile_source(LoadedModel *model, const Source *source, const Source *plan) {
     Context *context = model->context;
     const Settings *settings = &model->settings;
     require_few_ranks(model);
@@ -102,18 +96,19 @@ static Bytes read_model(Context *context, const char *path) {
                                                                        : MAX_SOURCE_BYTES);
 }
 
-static void open_model(Context *context, void *argument) {
-    Opening *opening = argument;
-    shardc_model *model = NEW(context, shardc_model);
-    *model = (shardc_model){context, settings_copy(context, opening->settings),
-                            .path = format_string(context, "%s", opening->path)};
+// `plan` is NULL unless the file of --plan has been read already.
+static LoadedModel *open_with_plan(Context *context, const char *path, Bytes text, const Source *plan,
+                                   const Settings *settings) {
+    LoadedModel *model = NEW(context, LoadedModel);
+    *model =
+        (LoadedModel){context, settings_copy(context, settings), .path = format_string(context, "%s", path)};
     settings_report_ignored(context, &model->settings);
     const SessionOptions *session = &model->settings.session;
     if (session->trace && job_rank(session->job) == 0)
-        require_replaceable(context, model->settings.overwrites, session->trace, (Bytes){0}, NULL);
-    if (!opening->text.data)
+        require_replaceable(context, model->settings.overwrites, session->trace);
+    if (!text.data)
         model_find_folder(model);
-    Bytes bytes = model->hub || opening->text.data ? opening->text : read_model(context, model->path);
+    Bytes bytes = model->hub || text.data ? text : read_model(context, model->path);
     if (program_is_compiled(bytes)) {
         program_load(model, bytes);
         require_rank(model);
@@ -121,51 +116,32 @@ static void open_model(Context *context, void *argument) {
     } else {
         compile_source(
             model, model->hub ? hub_source(context, model->hub) : source_create(context, model->path, bytes),
-            opening->plan);
+            plan);
     }
-    opening->model = model;
+    return model;
 }
 
-static shardc_error *open_with(Opening opening, shardc_model **model) {
-    const Settings *settings = opening.settings;
-    shardc_error *error = attempt_new(settings ? settings->on_notice : NULL, settings ? settings->user : NULL,
-                                      open_model, &opening);
-    *model = opening.model;
-    return error;
+LoadedModel *model_open(Context *context, const char *path, Bytes text, const Settings *settings) {
+    return open_with_plan(context, path, text, NULL, settings);
 }
 
-shardc_error *shardc_model_open(const char *path, const shardc_options *options, shardc_model **model) {
-    return open_with((Opening){path, .settings = options ? &options->settings : NULL}, model);
-}
-
-shardc_error *shardc_model_from_text(const char *name, const char *text, const shardc_options *options,
-                                     shardc_model **model) {
-    return open_with((Opening){name, {text, strlen(text)}, .settings = options ? &options->settings : NULL},
-                     model);
-}
-
-shardc_model *model_unsharded(Context *owner, shardc_model *model) {
+void model_require_source(const LoadedModel *model, const char *lack) {
     if (!model->source)
-        throw_usage(model->context, "%s is a compiled program, which has only its own mesh; give its source",
-                    model->path);
+        throw_usage(model->context, "%s is a compiled program, which %s; give its source", model->path, lack);
+}
+
+LoadedModel *model_unsharded(Context *owner, const LoadedModel *model) {
+    model_require_source(model, "has only its own mesh");
     Settings settings = model->settings;
-    settings.mesh = mesh_completed((Mesh){.tp = 1});
+    settings.mesh = mesh_completed((Mesh){0});
     settings.rank = settings.devices = 0;
     settings.machine = NULL;
     settings.memory_limit = 0;
     settings.session.per_rank = false;
     settings.session.job = NULL;
     settings.session.trace = NULL;
-    settings.on_notice = NULL;
-    Opening opening = {
-        model->source->path, {model->source->text, model->source->length}, model->plan, &settings, NULL};
-    open_model(context_quiet_child(owner), &opening);
-    return opening.model;
-}
-
-void shardc_model_free(shardc_model *model) {
-    if (model)
-        context_destroy(model->context);
+    return open_with_plan(context_quiet_child(owner), model->source->path,
+                          (Bytes){model->source->text, model->source->length}, model->plan, &settings);
 }
 
 static void find_gpu(Context *context, void *unused) {
@@ -181,7 +157,7 @@ Target settings_target(Context *context, const Settings *settings) {
     return cuda ? TARGET_CUDA : TARGET_CPU;
 }
 
-static void report_idle_tf32(const shardc_model *model) {
+static void report_idle_tf32(const LoadedModel *model) {
     const Settings *settings = &model->settings;
     if (settings->strategy.tf32 && settings->target == TARGET_CPU)
         notify(model->context, "--tf32 has no effect on the CPU");
@@ -189,7 +165,7 @@ static void report_idle_tf32(const shardc_model *model) {
         notify(model->context, "--tf32 has no effect in %s", dtype_name(settings->recipe.precision));
 }
 
-Target model_target(shardc_model *model) {
+Target model_target(LoadedModel *model) {
     model->settings.target = (int)settings_target(model->context, &model->settings);
     if (!model->has_target)
         report_idle_tf32(model);
@@ -209,7 +185,7 @@ bool same_recipe(const Recipe *a, const Recipe *b) {
            (a->gradient != GRADIENT_OF_OUTPUT || strcmp(a->differentiated, b->differentiated) == 0);
 }
 
-Sections model_sections(shardc_model *model, Recipe *recipe) {
+Sections model_sections(LoadedModel *model, Recipe *recipe) {
     if (recipe->trains)
         return training_sections(model->logical, *recipe);
     if (recipe->generates)
@@ -219,7 +195,7 @@ Sections model_sections(shardc_model *model, Recipe *recipe) {
     return run_sections(derived_graph(model->logical, recipe, &model->settings.fetch), recipe);
 }
 
-Executable *model_compile(shardc_model *model, Recipe recipe, Target target) {
+Executable *model_compile(LoadedModel *model, Recipe recipe, Target target) {
     if (!model->source) {
         program_require_target(model, target);
         return program_find(model, &recipe);
@@ -238,18 +214,14 @@ Executable *model_compile(shardc_model *model, Recipe recipe, Target target) {
     return executable;
 }
 
-Executable *model_executable(shardc_model *model, Target target) {
+Executable *model_executable(LoadedModel *model, Target target) {
     Recipe recipe = model->settings.recipe;
     if (!model->source && recipe.gradient == GRADIENT_NONE && !recipe.drops_out)
         recipe = model->executables.items[0]->recipe;
     return model_compile(model, recipe, target);
 }
 
-Executable *model_runnable(shardc_model *model) {
-    return model_compile(model, model->settings.recipe, model_target(model));
-}
-
-void model_report_schedule(const shardc_model *model, const Executable *executable, int64_t step) {
+void model_report_schedule(const LoadedModel *model, const Executable *executable, int64_t step) {
     unsigned techniques = 0;
     VEC_EACH (layer, &executable->layers)
         techniques |= layer->techniques;

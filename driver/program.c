@@ -1,9 +1,9 @@
 // A model that is a compiled program: checks the options against it, and finds what it holds.
-#include "api/internal.h"
+#include "driver/model.h"
 
 #include "support/number.h"
 
-static void apply_define(const shardc_model *model, Executable *program, const Define *define) {
+static void apply_define(const LoadedModel *model, Executable *program, const Define *define) {
     Context *context = model->context;
     Suggestion suggestion = {.wanted = define->name};
     VEC_EACH (dim, &program->dims) {
@@ -27,7 +27,7 @@ static void apply_define(const shardc_model *model, Executable *program, const D
                 suggestion_text(context, &suggestion));
 }
 
-static void require_agreement(const shardc_model *model, const Executable *program) {
+static void require_agreement(const LoadedModel *model, const Executable *program) {
     Context *context = model->context;
     const Settings *settings = &model->settings;
     for (MeshAxis axis = 0; axis < MESH_AXES; axis++)
@@ -64,14 +64,14 @@ static void require_agreement(const shardc_model *model, const Executable *progr
                                           : "--devices");
 }
 
-void program_require_target(const shardc_model *model, Target target) {
+void program_require_target(const LoadedModel *model, Target target) {
     Target compiled = model->executables.items[0]->target;
     if (compiled != target)
         throw_usage(model->context, "%s was compiled for the %s device, not for %s", model->path,
                     target_name(compiled), target_name(target));
 }
 
-void program_load(shardc_model *model, Bytes bytes) {
+void program_load(LoadedModel *model, Bytes bytes) {
     Settings *settings = &model->settings;
     model->executables = program_decode(model->context, model->path, bytes);
     const Executable *first = model->executables.items[0];
@@ -116,7 +116,7 @@ static bool serves(const Recipe *held, const Recipe *wanted) {
            held->evaluates >= wanted->evaluates && held->recomputes >= wanted->recomputes;
 }
 
-Executable *program_find(const shardc_model *model, const Recipe *recipe) {
+Executable *program_find(const LoadedModel *model, const Recipe *recipe) {
     Text held = {.context = model->context};
     VEC_EACH (executable, &model->executables) {
         if (serves(&(*executable)->recipe, recipe))

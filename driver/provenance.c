@@ -1,12 +1,12 @@
 // Sees to it that the weights are those that the model was meant to have, and that it is the model that they
 // were trained as.
-#include "api/internal.h"
+#include "driver/folder.h"
 
 #include "runtime/train/checkpoint.h"
 
 #define PRETRAINED "pretrained"
 
-static const Constants *constants_of(const shardc_model *model) {
+static const Constants *constants_of(const LoadedModel *model) {
     return model->source ? &model->logical->model->constants : &model->executables.items[0]->constants;
 }
 
@@ -23,7 +23,7 @@ static bool is_in_family(const char *site) {
 }
 
 // An export's source and a program of a Hugging Face model show what they are even without the const.
-bool model_is_pretrained(const shardc_model *model) {
+bool model_is_pretrained(const LoadedModel *model) {
     Context *context = model->context;
     const char *stated = constants_find(constants_of(model), PRETRAINED);
     if (stated)
@@ -42,7 +42,7 @@ bool model_is_pretrained(const shardc_model *model) {
     return path_exists(beside) && !(saved && file_is_same(beside, path_in(context, saved, MODEL_WEIGHTS)));
 }
 
-void program_mark_pretrained(const shardc_model *model, Executable *executable) {
+void program_mark_pretrained(const LoadedModel *model, Executable *executable) {
     const Settings *settings = &model->settings;
     if ((settings->needs_weights ||
          (!settings->draws_weights && (model->folder || model_is_pretrained(model)))) &&
@@ -58,13 +58,13 @@ static bool is_defined(const Settings *settings, const char *name) {
 }
 
 typedef struct {
-    const shardc_model *model;
+    const LoadedModel *model;
     Defines saved; // the model's own, and then the checkpoint's consts that differ
     bool agrees;
-} Trial;
+} ConstCheck;
 
-static Bytes plain_run(Context *context, shardc_model model) {
-    Executable run = *model_compile(model_unsharded(context, &model), (Recipe){0}, TARGET_CPU), *only = &run;
+static Bytes plain_run(Context *context, const LoadedModel *model) {
+    Executable run = *model_compile(model_unsharded(context, model), (Recipe){0}, TARGET_CPU), *only = &run;
     run.constants.count = run.sharded_ops.count = 0;
     VEC_EACH (port, &run.parameters)
         port->initializer.deviation = 0;
@@ -72,38 +72,38 @@ static Bytes plain_run(Context *context, shardc_model model) {
 }
 
 static void compare_runs(Context *context, void *argument) {
-    Trial *trial = argument;
-    shardc_model trained = *trial->model;
-    trained.settings.defines = trial->saved;
-    Bytes a = plain_run(context, *trial->model), b = plain_run(context, trained);
-    trial->agrees = a.length == b.length && memcmp(a.data, b.data, a.length) == 0;
+    ConstCheck *check = argument;
+    LoadedModel trained = *check->model;
+    trained.settings.defines = check->saved;
+    Bytes a = plain_run(context, check->model), b = plain_run(context, &trained);
+    check->agrees = a.length == b.length && memcmp(a.data, b.data, a.length) == 0;
 }
 
 // A const such as a rate of dropout matters only to training, so a run compiles alike with either value.
-static bool runs_alike(Trial trial) {
-    Context *work = context_scope(trial.model->context);
-    bool agrees = trial.model->source && context_probe(work, compare_runs, &trial) && trial.agrees;
+static bool runs_alike(ConstCheck check) {
+    Context *work = context_scope(check.model->context);
+    bool agrees = check.model->source && context_probe(work, compare_runs, &check) && check.agrees;
     context_destroy(work);
     return agrees;
 }
 
 // A const such as the number of heads changes the model, but no shape.
-static void require_constants(const shardc_model *model, const Provenance *provenance, const char *origin) {
+static void require_constants(const LoadedModel *model, const Provenance *provenance, const char *origin) {
     Context *context = model->context;
     Text remedy = {.context = context}, insisting = {.context = context};
-    Trial trial = {.model = model};
+    ConstCheck check = {.model = model};
     VEC_EACH (define, &model->settings.defines)
-        VEC_PUSH(context, &trial.saved, *define);
+        VEC_PUSH(context, &check.saved, *define);
     VEC_EACH (constant, constants_of(model)) {
         const char *saved = json_string_value(json_object_get(provenance->constants, constant->name));
         if (!saved || strcmp(saved, constant->value) == 0 || strcmp(constant->name, PRETRAINED) == 0 ||
             is_defined(&model->settings, constant->name))
             continue;
-        VEC_PUSH(context, &trial.saved, (Define){constant->name, saved});
+        VEC_PUSH(context, &check.saved, (Define){constant->name, saved});
         text_printf(&remedy, " -D %s=%.200s", constant->name, saved);
         text_printf(&insisting, " -D %s=%s", constant->name, constant->value);
     }
-    if (remedy.length && !runs_alike(trial))
+    if (remedy.length && !runs_alike(check))
         throw_error(context,
                     "%s was trained with other consts than %s has; %s%s, or give%s if the change is meant",
                     origin, model->path, model->source ? "give" : "compile its source with",
@@ -111,13 +111,13 @@ static void require_constants(const shardc_model *model, const Provenance *prove
 }
 
 // Its config.json says what the model is, as it does for transformers.
-static bool is_own_config(const shardc_model *model, const char *origin) {
+static bool is_own_config(const LoadedModel *model, const char *origin) {
     Context *context = model->context;
     return model->source && is_in_family(model->source->path) &&
            file_is_same(origin, path_in(context, path_folder(context, model->source->path), MODEL_WEIGHTS));
 }
 
-static void take_provenance(const shardc_model *model, SessionOptions *options) {
+static void take_provenance(const LoadedModel *model, SessionOptions *options) {
     Provenance provenance = checkpoint_provenance(model->context, options->weights);
     if (!provenance.constants)
         return;
@@ -135,7 +135,7 @@ static void take_provenance(const shardc_model *model, SessionOptions *options) 
         options->step = provenance.updates;
 }
 
-json_t *export_metadata(Context *context, const shardc_model *model, const TensorSet *weights) {
+json_t *export_metadata(Context *context, const LoadedModel *model, const TensorSet *weights) {
     bool sets_consts = false;
     VEC_EACH (constant, constants_of(model))
         sets_consts |= is_defined(&model->settings, constant->name);
@@ -147,7 +147,7 @@ json_t *export_metadata(Context *context, const shardc_model *model, const Tenso
     return own_json(context, json_pack("{s:s}", KEY_MODEL, text));
 }
 
-void model_check_weights(const shardc_model *model, SessionOptions *options) {
+void model_check_weights(const LoadedModel *model, SessionOptions *options) {
     bool draws = model->settings.draws_weights;
     if (options->weights && draws)
         throw_usage(model->context, "--random-weights cannot go with --weights");

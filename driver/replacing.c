@@ -1,7 +1,6 @@
-// The rule for a file that shardc is about to write: without --overwrite, it replaces only what shardc can
-// make again.
-#include "api/internal.h"
+#include "driver/replacing.h"
 
+#include "program/file.h"
 #include "runtime/io/safetensors.h"
 #include "runtime/model_files.h"
 
@@ -9,6 +8,11 @@
 #include <fnmatch.h>
 #include <sys/stat.h>
 #include <unistd.h>
+
+// Metadata of safetensors files: whether they hold a run's outputs, or tensors that a program has saved.
+#define KEY_SAVED "shardc.saved"
+#define SAVED_OUTPUTS "outputs"
+#define SAVED_TENSORS "tensors"
 
 enum { START_BYTES = 8192 };
 
@@ -28,21 +32,20 @@ static const char *const OWN_TEXTS[] = {
 
 typedef struct {
     const char *path, *kind;
-} Inquiry;
+} TensorFile;
 
 static void read_kind(Context *context, void *argument) {
-    Inquiry *inquiry = argument;
-    inquiry->kind =
-        json_string_value(json_object_get(safetensors_metadata(context, inquiry->path), KEY_SAVED));
+    TensorFile *file = argument;
+    file->kind = json_string_value(json_object_get(safetensors_metadata(context, file->path), KEY_SAVED));
 }
 
 // A file that has only the name of safetensors holds no tensors to lose.
 static bool is_own_tensors(Context *context, const char *path, const char *start, const char *kind) {
     if (memcmp(start + 4, "\0\0\0\0", 4) != 0 || (start[8] != '{' && start[8] != ' '))
         return ends_with(path, ".safetensors");
-    Inquiry inquiry = {path, NULL};
-    return context_probe(context, read_kind, &inquiry) && inquiry.kind &&
-           (strcmp(inquiry.kind, SAVED_OUTPUTS) == 0 || (kind && strcmp(inquiry.kind, kind) == 0));
+    TensorFile file = {path, NULL};
+    return context_probe(context, read_kind, &file) && file.kind &&
+           (strcmp(file.kind, SAVED_OUTPUTS) == 0 || (kind && strcmp(file.kind, kind) == 0));
 }
 
 static bool is_own(Context *context, const char *path, const char *kind) {
@@ -63,7 +66,10 @@ static bool hides_weights(Context *context, const char *path) {
            path_exists(path_in(context, folder, MODEL_WEIGHTS ".index.json"));
 }
 
-void require_replaceable(Context *context, bool overwrites, const char *path, Bytes text, const char *kind) {
+// `text` is what will be written, or zeroed. Tensors may replace those of their own `kind`, which is NULL for
+// anything else.
+static void require_no_loss(Context *context, bool overwrites, const char *path, Bytes text,
+                            const char *kind) {
     if (overwrites || file_is_same(path, "/dev/stdout") || file_is_same(path, "/dev/stderr"))
         return;
     Context *looking = context_scope(context);
@@ -78,26 +84,23 @@ void require_replaceable(Context *context, bool overwrites, const char *path, By
     context_destroy(looking);
 }
 
-void write_result(Context *context, const Settings *settings, const char *path, Bytes bytes) {
-    require_replaceable(context, settings->overwrites, path, bytes, NULL);
+void require_replaceable(Context *context, bool overwrites, const char *path) {
+    require_no_loss(context, overwrites, path, (Bytes){0}, NULL);
+}
+
+void require_result_writable(Context *context, bool overwrites, const char *path) {
+    file_require_writable(context, path);
+    require_replaceable(context, overwrites, path);
+}
+
+void write_result(Context *context, bool overwrites, const char *path, Bytes bytes) {
+    require_no_loss(context, overwrites, path, bytes, NULL);
     file_write(context, path, bytes);
 }
 
-void require_result_writable(Context *context, const Settings *settings, const char *path) {
-    file_require_writable(context, path);
-    require_replaceable(context, settings->overwrites, path, (Bytes){0}, NULL);
-}
-
-typedef struct {
-    const shardc_options *options;
-    const char *path;
-} Check;
-
-static void check(Context *context, void *argument) {
-    const Check *call = argument;
-    require_result_writable(context, call->options ? &call->options->settings : &(Settings){0}, call->path);
-}
-
-shardc_error *shardc_check_replaceable(const shardc_options *options, const char *path) {
-    return attempt_briefly(check, &(Check){options, path});
+void write_result_tensors(Context *context, bool overwrites, const char *path, const TensorSet *set,
+                          bool are_outputs) {
+    const char *kind = are_outputs ? SAVED_OUTPUTS : SAVED_TENSORS;
+    require_no_loss(context, overwrites, path, (Bytes){0}, kind);
+    tensor_set_save_like(context, set, own_json(context, json_pack("{s:s}", KEY_SAVED, kind)), path, path);
 }

@@ -1,38 +1,121 @@
-#include "api/internal.h"
-#include "driver/compare.h"
+// Runs a model sharded and unsharded, and compares the results.
+#include "driver/commands.h"
 
+#include "driver/folder.h"
+#include "driver/sessions.h"
 #include "ops/ops.h"
 #include "runtime/inputs.h"
+#include "runtime/run.h"
 
-typedef struct {
-    shardc_model *model;
-    const shardc_tensors *weights, *inputs;
-    Context *work;
-    shardc_comparison *comparisons;
-    int count;
-} Verification;
+#include <inttypes.h>
+#include <math.h>
+#include <sys/param.h>
 
-static void release_tensors(void *tensors) {
-    shardc_tensors_free(tensors);
+// Sharding only reorders sums, which in f32 stays well within this. In 16 bits a reordered sum may round the
+// other way, and the tolerance is ten such roundings.
+static const double RELATIVE_TOLERANCE[] = {
+    [DTYPE_F32] = 3e-5, [DTYPE_BF16] = 10.0 / 256, [DTYPE_F16] = 10.0 / 2048};
+// For results that cancel to nothing. A gradient that does, such as a key bias's, is left with the rounding
+// of larger ones, so it is also allowed this share of the tolerance of the largest.
+static const double TOLERANCE_FLOOR = 2e-6, CANCELLED_SHARE = 0.03;
+
+enum { CHUNK = 4096 };
+
+typedef union {
+    float floats[CHUNK];
+    int64_t integers[CHUNK];
+} Chunk;
+
+static double difference(float a, float b) {
+    if (isfinite(a) && isfinite(b))
+        return fabs((double)a - b);
+    return a == b || (isnan(a) && isnan(b)) ? 0 : INFINITY;
+}
+
+static Comparison compare_tensors(Context *context, const StoredTensor *reference, const StoredTensor *other,
+                                  double relative) {
+    bool floats = tensor_is_float(context, reference);
+    Selection whole = selection_whole(context, &reference->extents);
+    Chunk *a = NEW(context, Chunk), *b = NEW(context, Chunk);
+    int64_t elements = extents_elements(&reference->extents), not_finite = 0;
+    double error = 0, largest = 0;
+    for (int64_t first = 0; first < elements; first += CHUNK) {
+        int64_t count = MIN(CHUNK, elements - first);
+        tensor_read(context, reference, &whole, first, count, floats ? DTYPE_F32 : DTYPE_I64, a);
+        tensor_read(context, other, &whole, first, count, floats ? DTYPE_F32 : DTYPE_I64, b);
+        for (int64_t i = 0; i < count && floats; i++) {
+            error = fmax(error, difference(a->floats[i], b->floats[i]));
+            largest = isfinite(a->floats[i]) ? fmax(largest, fabsf(a->floats[i])) : largest;
+            not_finite += !isfinite(a->floats[i]);
+        }
+        for (int64_t i = 0; i < count && !floats; i++)
+            error = fmax(error, (double)fabsl((long double)a->integers[i] - b->integers[i]));
+    }
+    if (not_finite)
+        notify(context,
+               "%" PRId64 " of the %" PRId64
+               " values of %s are not finite even unsharded, so they show little",
+               not_finite, elements, reference->name);
+    return (Comparison){.error = error, .tolerance = floats ? relative * largest + TOLERANCE_FLOOR : 0};
+}
+
+static bool is_gradient(const char *name) {
+    return starts_with(name, GRADIENT_PREFIX);
+}
+
+// One for each tensor, in the order of `other`, which the executable gave.
+static Comparisons compare_outputs(Context *context, const Executable *executable, const TensorSet *reference,
+                                   const TensorSet *other) {
+    int count = tensor_set_count(reference);
+    Comparison *rows = NEW_ARRAY(context, Comparison, count);
+    double widest = 0;
+    DType precision = executable->recipe.precision;
+    // TF32 has the fraction of f16.
+    if (precision == DTYPE_F32 && executable->target == TARGET_CUDA && executable->strategy.tf32)
+        precision = DTYPE_F16;
+    for (int i = 0; i < count; i++) {
+        const char *name = tensor_set_at(other, i)->name;
+        Context *work = context_child(context);
+        rows[i] = compare_tensors(work, tensor_set_find(reference, name), tensor_set_find(other, name),
+                                  RELATIVE_TOLERANCE[precision]);
+        context_destroy(work);
+        rows[i].name = find_port(&executable->outputs, name)->name;
+        widest = is_gradient(name) ? fmax(widest, rows[i].tolerance) : widest;
+    }
+    for (Comparison *row = rows; row < rows + count; row++)
+        if (is_gradient(row->name) && row->tolerance > 0)
+            row->tolerance = fmax(row->tolerance, CANCELLED_SHARE * widest);
+    return (Comparisons){rows, count, count};
 }
 
 // The session ends here, so that the two runs do not hold their memory at once.
-static const TensorSet *run_once(const Verification *verification, shardc_model *model) {
-    shardc_session *session = NULL;
-    shardc_tensors *outputs = NULL;
-    rethrow(verification->work, shardc_session_create(model, verification->weights, &session));
-    shardc_error *error = shardc_session_run(session, verification->inputs, &outputs);
-    shardc_session_free(session);
-    rethrow(verification->work, error);
-    defer(verification->work, release_tensors, outputs);
-    return outputs->set;
+static const TensorSet *run_once(Context *owner, LoadedModel *model, Recipe recipe, const TensorSet *weights,
+                                 const TensorSet *inputs) {
+    SessionSetup setup = prepare_run(model, recipe, weights);
+    TensorSet *outputs = tensor_set_create(owner);
+    Context *session = context_child(owner);
+    Runner *runner = runner_create(session, setup.executable, setup.options);
+    run_bind(runner, inputs);
+    run_execute(runner, run_results(owner, runner, outputs));
+    context_destroy(session);
+    return outputs;
+}
+
+static const TensorSet *random_inputs(Context *context, const Executable *executable,
+                                      const SessionOptions *options) {
+    TensorSet *inputs = tensor_set_create(context);
+    const int64_t *dims = sample_dims(context, executable);
+    if (!options->job)
+        require_room_to_run(context, executable, dims);
+    add_random_inputs(context, executable, dims, options->seed, inputs);
+    return inputs;
 }
 
 static void explain_differences(Context *context, const Executable *executable,
-                                const Verification *verification) {
+                                const Comparisons *comparisons) {
     bool differs = false, quantizes = false;
-    for (int i = 0; i < verification->count; i++)
-        differs |= !(verification->comparisons[i].error <= verification->comparisons[i].tolerance);
+    VEC_EACH (row, comparisons)
+        differs |= !(row->error <= row->tolerance);
     VEC_EACH (op, &executable->sharded_ops)
         quantizes |= strcmp(op->type, op_quantize.name) == 0;
     if (differs && quantizes)
@@ -41,50 +124,24 @@ static void explain_differences(Context *context, const Executable *executable,
                "levels, which can exceed the tolerance; verify the model without it too");
 }
 
-static void verify(Context *context, void *argument) {
-    Verification *verification = argument;
-    shardc_model *model = verification->model;
-    Context *work = verification->work = context_child(context);
-    const Job *job = model->settings.session.job;
-    shardc_model *unsharded = model_unsharded(work, model);
-    const Executable *executable = model_runnable(model);
-    // The unsharded model knows only the source, and not the folder.
-    shardc_tensors weights = {
-        work, .set = (TensorSet *)model_session_options(model, verification->weights).weights};
-    verification->weights = weights.set ? &weights : NULL;
-
+Comparisons model_verify(Context *work, LoadedModel *model, const TensorSet *weights,
+                         const TensorSet *inputs) {
+    Recipe recipe = model->settings.recipe;
+    if (recipe.gradient == GRADIENT_NONE)
+        recipe.gradient = GRADIENT_OF_ALL;
+    // The unsharded model knows only the source, and not the folder with its weights.
+    LoadedModel *unsharded = model_unsharded(work, model);
+    const Executable *executable = model_compile(model, recipe, model_target(model));
+    SessionOptions options = model_session_options(model, weights);
     if (mesh_ranks(executable->mesh) == 1)
-        notify(context, "on one rank both runs are unsharded; --tp and --dp set the mesh to verify");
-    if (!verification->inputs) {
-        shardc_tensors *drawn = NEW(work, shardc_tensors);
-        *drawn = (shardc_tensors){work, .set = tensor_set_create(work)};
-        const int64_t *dims = sample_dims(work, executable);
-        if (!job)
-            require_room_to_run(work, executable, dims);
-        add_random_inputs(work, executable, dims, model->settings.session.seed, drawn->set);
-        verification->inputs = drawn;
-    }
-    const TensorSet *sharded = run_once(verification, model);
-    if (job_rank(job) != 0)
-        return;
-    const TensorSet *reference = run_once(verification, unsharded);
-    verification->comparisons = compare_outputs(context, executable, reference, sharded);
-    verification->count = tensor_set_count(reference);
-    explain_differences(context, executable, verification);
-}
-
-shardc_error *shardc_model_verify(shardc_model *model, const shardc_tensors *weights,
-                                  const shardc_tensors *inputs, const shardc_comparison **comparisons,
-                                  int *count) {
-    Verification verification = {model, weights, .inputs = inputs};
-    Recipe *recipe = &model->settings.recipe, usual = *recipe;
-    if (recipe->gradient == GRADIENT_NONE)
-        recipe->gradient = GRADIENT_OF_ALL;
-    shardc_error *error =
-        attempt_together(model->settings.session.job, model->context, verify, &verification);
-    *recipe = usual;
-    context_destroy(verification.work);
-    *comparisons = verification.comparisons;
-    *count = verification.count;
-    return error;
+        notify(work, "on one rank both runs are unsharded; --tp and --dp set the mesh to verify");
+    if (!inputs)
+        inputs = random_inputs(work, executable, &options);
+    const TensorSet *sharded = run_once(work, model, recipe, options.weights, inputs);
+    if (job_rank(options.job) != 0)
+        return (Comparisons){0};
+    const TensorSet *reference = run_once(unsharded->context, unsharded, recipe, options.weights, inputs);
+    Comparisons comparisons = compare_outputs(work, executable, reference, sharded);
+    explain_differences(work, executable, &comparisons);
+    return comparisons;
 }

@@ -13,7 +13,7 @@ static Graph *graph_in(Context *context, const Graph *original) {
     return graph;
 }
 
-static Graph *planned_graph(Context *context, const shardc_model *model, const Recipe *recipe) {
+static Graph *planned_graph(Context *context, const LoadedModel *model, const Recipe *recipe) {
     const Graph *logical = graph_in(context, model->logical);
     Graph *graph = recipe->generates ? select_logits(logical) : copy_graph(logical, LEVEL_LOGICAL);
     if (recipe->trains) {
@@ -25,7 +25,7 @@ static Graph *planned_graph(Context *context, const shardc_model *model, const R
     return pass_inherit_styles(pass_prune(graph));
 }
 
-Planner *planner_create(Context *context, shardc_model *model) {
+Planner *planner_create(Context *context, LoadedModel *model) {
     Workload workload = model_workload(model);
     const Graph *graph = planned_graph(context, model, &workload.recipe);
     Planner planner = {context,
@@ -217,7 +217,7 @@ Workload adopt(const Planner *planner, const Candidate *candidate) {
     return arrange(planner, &candidate->arrangement);
 }
 
-int64_t peak_bytes(shardc_model *model, const Workload *workload) {
+int64_t peak_bytes(LoadedModel *model, const Workload *workload) {
     const Executable *executable = model_compile(model, workload->recipe, workload->target);
     Context *scratch = context_child(model->context);
     int64_t bytes = forecast_peak_bytes(scratch, executable, workload->dims, workload->batching);
@@ -226,10 +226,10 @@ int64_t peak_bytes(shardc_model *model, const Workload *workload) {
 }
 
 int64_t measure(Planner *planner, Candidate *candidate, bool keeps) {
-    shardc_model *model = planner->model;
+    LoadedModel *model = planner->model;
     Workload workload = adopt(planner, candidate);
     // A program that does not fit leaves no memory behind.
-    shardc_model trial = *model;
+    LoadedModel trial = *model;
     trial.context = context_child(model->context);
     trial.logical = graph_in(trial.context, model->logical);
     model_shard(&trial);

@@ -24,7 +24,7 @@ typedef VEC(Candidate) Candidates;
 
 typedef struct {
     Context *context; // ends with the planning
-    shardc_model *model;
+    LoadedModel *model;
     Settings given; // the model's settings change with the arrangement at hand
     int64_t limit;  // in bytes; 0 if there is none
     const Outline *outline;
@@ -37,7 +37,7 @@ typedef struct {
     Plans rough_plans[2];
 } Planner;
 
-Planner *planner_create(Context *context, shardc_model *model);
+Planner *planner_create(Context *context, LoadedModel *model);
 // With the given flags, on that mesh.
 Arrangement arrangement_on(const Planner *planner, int tp, int dp, bool is_free);
 // Puts it into the model's settings.
@@ -63,7 +63,7 @@ Workload adopt(const Planner *planner, const Candidate *candidate);
 // `keeps`, so does the model keep the program.
 int64_t measure(Planner *planner, Candidate *candidate, bool keeps);
 // Of a compiled model.
-int64_t peak_bytes(shardc_model *model, const Workload *workload);
+int64_t peak_bytes(LoadedModel *model, const Workload *workload);
 
 // For an error: which mesh would do, or that none would.
 const char *smallest_mesh_text(Planner *planner);

@@ -13,7 +13,7 @@ static const double WIDE_MARGIN = 2;
 // Plans within this factor of the leanest count as about as lean.
 static const double NEARLY = 1.25;
 
-bool model_has_free_layers(const shardc_model *model) {
+bool model_has_free_layers(const LoadedModel *model) {
     return model->settings.plans_all || !model->logical->model->has_shard_lines;
 }
 
@@ -86,7 +86,7 @@ static void list_candidates(Planner *planner, Candidates *candidates) {
 }
 
 // Such as "training on h100 with batch = 8 (assumed), seq = 128".
-static const char *workload_text(const shardc_model *model, const Workload *workload) {
+static const char *workload_text(const LoadedModel *model, const Workload *workload) {
     static const char *const purposes[PURPOSES] = {"a run", "training", "generation"};
     Text text = {.context = model->context};
     text_printf(&text, "%s on %s", purposes[recipe_purpose(&workload->recipe)], workload->machine.name);
@@ -97,7 +97,7 @@ static const char *workload_text(const shardc_model *model, const Workload *work
     return text_string(&text);
 }
 
-static const char *shortage_text(const shardc_model *model, const Workload *workload, const char *flags,
+static const char *shortage_text(const LoadedModel *model, const Workload *workload, const char *flags,
                                  int64_t bytes) {
     Context *context = model->context;
     return format_string(
@@ -185,7 +185,7 @@ static void report_choice(const Planner *planner, const Arrangement *arrangement
            workload_text(planner->model, &workload));
 }
 
-void model_plan(shardc_model *model) {
+void model_plan(LoadedModel *model) {
     const Settings *settings = &model->settings;
     bool is_strict = states_limit(settings);
     if (settings->devices)
@@ -204,7 +204,7 @@ void model_plan(shardc_model *model) {
     context_destroy(planner->context);
 }
 
-void program_require_room(shardc_model *model) {
+void program_require_room(LoadedModel *model) {
     if (!states_limit(&model->settings))
         return;
     Workload workload = model_workload(model);

@@ -184,7 +184,7 @@ static bool fetches_loss(const Graph *graph, const Names *fetched) {
     return false;
 }
 
-static Purpose planned_purpose(const shardc_model *model) {
+static Purpose planned_purpose(const LoadedModel *model) {
     const Settings *settings = &model->settings;
     if (settings->for_training || settings->for_run || settings->for_generation)
         return settings->for_training ? PURPOSE_TRAINING
@@ -205,7 +205,7 @@ static Purpose planned_purpose(const shardc_model *model) {
 }
 
 // The first for that purpose, unless flags ask for another.
-static const Executable *planned_program(const shardc_model *model, const Recipe *recipe) {
+static const Executable *planned_program(const LoadedModel *model, const Recipe *recipe) {
     bool is_particular = recipe->trains ? settings_give(&model->settings, "optimizer") || recipe->recomputes
                                         : recipe->gradient != GRADIENT_NONE || recipe->drops_out;
     VEC_EACH (executable, &model->executables)
@@ -214,7 +214,7 @@ static const Executable *planned_program(const shardc_model *model, const Recipe
     return program_find(model, recipe);
 }
 
-static void settle_machine(shardc_model *model, Workload *workload) {
+static void settle_machine(LoadedModel *model, Workload *workload) {
     const Settings *settings = &model->settings;
     const char *name = settings->machine ? settings->machine : default_machine(model_target(model));
     workload->machine = *machine_load(model->context, name);
@@ -224,7 +224,7 @@ static void settle_machine(shardc_model *model, Workload *workload) {
                                                        : TARGET_CUDA;
 }
 
-Workload model_workload_for(shardc_model *model, Purpose purpose) {
+Workload model_workload_for(LoadedModel *model, Purpose purpose) {
     Context *context = model->context;
     const Settings *settings = &model->settings;
     TrainSettings training = {.micro_batches = 1};
@@ -251,7 +251,7 @@ Workload model_workload_for(shardc_model *model, Purpose purpose) {
     return workload;
 }
 
-Workload model_workload(shardc_model *model) {
+Workload model_workload(LoadedModel *model) {
     return model_workload_for(model, planned_purpose(model));
 }
 

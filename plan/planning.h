@@ -2,7 +2,7 @@
 #ifndef SHARDC_PLAN_PLANNING_H
 #define SHARDC_PLAN_PLANNING_H
 
-#include "api/internal.h"
+#include "driver/model.h"
 #include "plan/machine.h"
 
 typedef struct {
@@ -18,8 +18,12 @@ typedef struct {
 } Workload;
 
 // Of a source or of a compiled program. What the planner has chosen counts as given.
-Workload model_workload(shardc_model *model);
-Workload model_workload_for(shardc_model *model, Purpose purpose);
+Workload model_workload(LoadedModel *model);
+Workload model_workload_for(LoadedModel *model, Purpose purpose);
+
+bool model_has_free_layers(const LoadedModel *model);
+void model_plan(LoadedModel *model);
+void program_require_room(LoadedModel *model);
 
 // Such as "--tp 2 --dp 4 --zero 1". It leaves out the rewrites.
 void print_mesh_flags(Text *text, Mesh mesh, const Strategy *strategy);

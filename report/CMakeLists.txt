@@ -4,4 +4,4 @@ add_library(shardc_report STATIC
   pictures/page.c pictures/reasons.c)
 embed_text(shardc_report PAGE_TEMPLATE pictures/page.html)
 embed_text(shardc_report PAGE_STYLE pictures/page.css)
-target_link_libraries(shardc_report PUBLIC shardc_plan)
+target_link_libraries(shardc_report PUBLIC shardc_plan shardc_driver)

@@ -1,17 +1,14 @@
 // Compiles a model for what it is planned for, and forecasts that program.
 #include "report/plan_report.h"
 
+#include "driver/commands.h"
+#include "driver/replacing.h"
 #include "plan/measure_cpu.h"
 #include "report/pictures/pictures.h"
 #include "support/file.h"
 
 #include <inttypes.h>
 #include <sys/param.h>
-
-typedef struct {
-    shardc_model *model;
-    const char *format, *path, *text;
-} Request;
 
 const char *memory_kind_name(MemoryKind kind) {
     static const char *const names[MEMORY_KINDS] = {"parameters", "optimizer", "gradients", "activations",
@@ -94,7 +91,7 @@ static void require_heeded_flags(Context *context, const Settings *settings, con
 }
 
 // The planner's choices rest on the built-in file, so that they repeat. Only the times rest on this CPU.
-static PlanReport make_report(Context *context, shardc_model *model, Workload planned, bool shows_times) {
+static PlanReport make_report(Context *context, LoadedModel *model, Workload planned, bool shows_times) {
     const Settings *settings = &model->settings;
     PlanReport report = {.workload = planned};
     Workload *workload = &report.workload;
@@ -117,13 +114,13 @@ static PlanReport make_report(Context *context, shardc_model *model, Workload pl
     return report;
 }
 
-static void require_graph(const shardc_model *model) {
+static void require_graph(const LoadedModel *model) {
     if (!model->source)
         throw_usage(model->context, "%s is a compiled program, which keeps no graph to draw; give its source",
                     model->path);
 }
 
-const char *model_dot(shardc_model *model) {
+const char *model_dot(LoadedModel *model) {
     const Settings *settings = &model->settings;
     require_graph(model);
     Purpose purpose = settings->for_training     ? PURPOSE_TRAINING
@@ -136,28 +133,17 @@ const char *model_dot(shardc_model *model) {
     return text;
 }
 
-static void plan(Context *context, void *argument) {
-    Request *request = argument;
-    bool as_json = strcmp(request->format, "json") == 0, as_page = strcmp(request->format, "html") == 0;
-    if (!as_json && !as_page && strcmp(request->format, "text") != 0)
-        throw_usage(context, "a plan's format is text, json or html, not '%s'", request->format);
+const char *model_report_plan(Context *work, LoadedModel *model, const char *format, const char *path) {
+    bool as_json = strcmp(format, "json") == 0, as_page = strcmp(format, "html") == 0;
+    if (!as_json && !as_page && strcmp(format, "text") != 0)
+        throw_usage(work, "a plan's format is text, json or html, not '%s'", format);
     if (as_page)
-        require_graph(request->model);
-    Context *work = context_child(context);
-    PlanReport report = make_report(work, request->model, model_workload(request->model), true);
-    const char *text = as_page   ? picture_page(work, request->model, &report)
+        require_graph(model);
+    PlanReport report = make_report(work, model, model_workload(model), true);
+    const char *text = as_page   ? picture_page(work, model, &report)
                        : as_json ? plan_json(work, &report)
                                  : plan_text(work, &report);
-    if (request->path)
-        write_result(work, &request->model->settings, request->path, (Bytes){text, strlen(text)});
-    request->text = format_string(context, "%s", text);
-    context_destroy(work);
-}
-
-shardc_error *shardc_model_plan(shardc_model *model, const char *format, const char *path,
-                                const char **text) {
-    Request request = {model, format, path, NULL};
-    shardc_error *error = attempt(model->context, plan, &request);
-    *text = request.text;
-    return error;
+    if (path)
+        write_result(work, model->settings.overwrites, path, (Bytes){text, strlen(text)});
+    return text;
 }

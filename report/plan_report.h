@@ -43,6 +43,6 @@ void print_shard_lines(Text *text, const Executable *executable);
 const char *plan_text(Context *context, const PlanReport *report);
 const char *plan_json(Context *context, const PlanReport *report);
 // The sharded graph of a run, or of what the option "for" names. It lasts as long as the model.
-const char *model_dot(shardc_model *model);
+const char *model_dot(LoadedModel *model);
 
 #endif

@@ -1,10 +1,9 @@
 #include "support/context.h"
 
 #include "support/text.h"
+#include "support/trap.h"
 
 #include <errno.h>
-#include <locale.h>
-#include <setjmp.h>
 #include <stdalign.h>
 #include <stdarg.h>
 #include <stdio.h>
@@ -135,20 +134,26 @@ void context_destroy(Context *context) {
     free(context);
 }
 
-Status context_try(Context *context, void (*body)(Context *, void *), void *argument) {
-    Errors *errors = context->errors;
+void trap_install(Context *context, Trap *trap) {
     // The C library has this locale built in, and allocates nothing for it.
-    locale_t hosts = uselocale(newlocale(LC_ALL_MASK, "C", NULL));
-    jmp_buf *outer = errors->trap;
-    jmp_buf trap;
-    errors->trap = &trap;
-    if (setjmp(trap) == 0) {
-        body(context, argument);
-        errors->status = STATUS_OK;
-    }
-    errors->trap = outer;
-    uselocale(hosts);
-    return errors->status;
+    trap->host_locale = uselocale(newlocale(LC_ALL_MASK, "C", NULL));
+    trap->outer = context->errors->trap;
+    context->errors->trap = &trap->jump;
+}
+
+Status trap_remove(Context *context, const Trap *trap, bool has_thrown) {
+    context->errors->trap = trap->outer;
+    uselocale(trap->host_locale);
+    return has_thrown ? context->errors->status : STATUS_OK;
+}
+
+Status context_try(Context *context, void (*body)(Context *, void *), void *argument) {
+    Trap trap;
+    trap_install(context, &trap);
+    if (setjmp(trap.jump) != 0)
+        return trap_remove(context, &trap, true);
+    body(context, argument);
+    return trap_remove(context, &trap, false);
 }
 
 bool context_probe(Context *context, void (*body)(Context *, void *), void *argument) {

@@ -1,6 +1,7 @@
 // Writes a model with its compression made permanent: its weights, and a source that fits them.
 #include "driver/export/export.h"
 
+#include "driver/folder.h"
 #include "passes/passes.h"
 #include "runtime/inputs.h"
 #include "runtime/io/safetensors.h"
@@ -9,16 +10,8 @@
 
 #include <math.h>
 
-typedef struct {
-    shardc_model *model;
-    const shardc_tensors *weights;
-    const char *folder;
-    Context *work;
-    shardc_export_sizes sizes;
-} Request;
-
 // Also the parameters that no output needs, if the weights have them.
-static void find_sources(Export *export, shardc_model *model, const TensorSet *weights) {
+static void find_sources(Export *export, LoadedModel *model, const TensorSet *weights) {
     Context *context = export->context;
     Executable executable = *model_compile(model, (Recipe){0}, TARGET_CPU);
     int count = executable.parameters.count;
@@ -77,50 +70,50 @@ typedef struct {
     const char *text;
     const Defines *dims;
     const Graph *graph;
-} Trial;
+} Elaboration;
 
 static void elaborate_text(Context *context, void *argument) {
-    Trial *trial = argument;
-    trial->graph = frontend_elaborate(
-        context, source_create(context, MODEL_SOURCE, (Bytes){trial->text, strlen(trial->text)}), NULL,
-        trial->dims);
+    Elaboration *candidate = argument;
+    candidate->graph = frontend_elaborate(
+        context, source_create(context, MODEL_SOURCE, (Bytes){candidate->text, strlen(candidate->text)}),
+        NULL, candidate->dims);
 }
 
 // The user's own text, with `linear` for `conv1d` if that is asked; zeroed if that does not do.
-static Trial edited_source(const Export *export, const Source *source) {
+static Elaboration edited_source(const Export *export, const Source *source) {
     const Settings *settings = export->settings;
     const Model *model = export->graph->model;
     int dims = 0;
     VEC_EACH (dim, &model->dims)
         dims += dim->preset >= 0;
     if (export->restructures || settings->plan || settings->fetch.count || settings->defines.count > dims)
-        return (Trial){0};
+        return (Elaboration){0};
     char *text = format_string(export->context, "%.*s", (int)source->length, source->text);
     VEC_EACH (layer, &model->layers)
         if (settings->converts_conv1d && starts_with(text + (*layer)->type_offset, "conv1d") &&
             strchr("( \t", text[(*layer)->type_offset + strlen("conv1d")]))
             mempcpy(text + (*layer)->type_offset, "linear", strlen("linear"));
-    Trial trial = {text, .dims = &settings->defines};
-    if (!context_probe(export->context, elaborate_text, &trial) ||
-        trial.graph->model->layers.count != model->layers.count)
-        return (Trial){0};
+    Elaboration candidate = {text, .dims = &settings->defines};
+    if (!context_probe(export->context, elaborate_text, &candidate) ||
+        candidate.graph->model->layers.count != model->layers.count)
+        return (Elaboration){0};
     for (int i = 0; i < model->layers.count; i++)
-        if (trial.graph->model->layers.items[i]->output_axis != model->layers.items[i]->output_axis)
-            return (Trial){0};
-    return trial;
+        if (candidate.graph->model->layers.items[i]->output_axis != model->layers.items[i]->output_axis)
+            return (Elaboration){0};
+    return candidate;
 }
 
-static Trial printed_source(const Export *export) {
+static Elaboration printed_source(const Export *export) {
     Context *context = export->context;
-    Trial trial = {.text = print_source(context, export->graph)};
-    if (context_try(context, elaborate_text, &trial) != STATUS_OK)
+    Elaboration candidate = {.text = print_source(context, export->graph)};
+    if (context_try(context, elaborate_text, &candidate) != STATUS_OK)
         throw_error(context, "the model cannot be written without its modules and loops: %s",
                     format_string(context, "%s", context_reason(context)));
-    return trial;
+    return candidate;
 }
 
 // transformers can load the folder only if the layers are still those of its config.
-static bool fits_config(const Export *export, const shardc_model *model) {
+static bool fits_config(const Export *export, const LoadedModel *model) {
     bool fits = !export->restructures;
     for (int i = 0; i < export->graph->model->layers.count; i++)
         fits &= export->graph->model->layers.items[i]->output_axis ==
@@ -141,37 +134,33 @@ static void write_files(const Export *export, const Destination *destination, js
     new_folder_commit(replacement, &earlier, MODEL_WEIGHTS);
 }
 
-static void export_model(Context *context, void *argument) {
-    Request *request = argument;
-    shardc_model *model = request->model;
-    if (!model->source)
-        throw_usage(context, "%s is a compiled program, which keeps no source to export; give its source",
-                    model->path);
-    Context *work = request->work = context_child(context);
-    const TensorSet *weights = model_session_options(model, request->weights).weights;
-    Destination destination = model_destination(work, model, weights, NULL);
-    destination.folder = request->folder;
+ExportSizes model_export(Context *work, LoadedModel *model, const TensorSet *given, const char *folder) {
+    model_require_source(model, "keeps no source to export");
+    const TensorSet *weights = model_session_options(model, given).weights;
+    Names homes = model_homes(work, model, weights, NULL);
+    Destination destination = model_destination(work, model, &homes);
+    destination.folder = folder;
     destination_take_source(work, &destination, (Bytes){0});
-    destination_claim(work, request->folder);
+    destination_claim(work, folder);
     destination_earlier(work, &destination);
-    NewFolder *replacement = new_folder_open(work, request->folder);
+    NewFolder *replacement = new_folder_open(work, folder);
     if (!weights && !model->settings.draws_weights)
         notify(work, "without --weights, the weights are drawn from --seed");
-    shardc_model *own = model_unsharded(work, model);
+    LoadedModel *own = model_unsharded(work, model);
     Export export = {work,
                      &model->settings,
                      own->logical,
                      .sources.context = work,
-                     .folder = request->folder,
+                     .folder = folder,
                      .tensors = tensor_set_create(work),
-                     .spool = file_open_scratch(work, request->folder)};
+                     .spool = file_open_scratch(work, folder)};
     find_sources(&export, own, weights);
     export.updates = updates_so_far(&export, weights);
     select_outputs(export.graph, &model->settings.fetch);
     pass_prune(export.graph);
     remove_pruned(&export);
     export_parameters(&export);
-    Trial source = edited_source(&export, model->source);
+    Elaboration source = edited_source(&export, model->source);
     source = source.text ? source : printed_source(&export);
     const char *text = weights ? source_marked_pretrained(work, source.graph, source.text) : source.text;
     destination_take_source(work, &destination, (Bytes){text, strlen(text)});
@@ -179,15 +168,5 @@ static void export_model(Context *context, void *argument) {
     write_files(&export, &destination, export_metadata(work, model, weights), replacement);
     for (int i = 0; i < tensor_set_count(export.tensors); i++)
         export.sizes.bytes_after += tensor_set_at(export.tensors, i)->storage->bytes;
-    request->sizes = export.sizes;
-}
-
-shardc_error *shardc_model_export(shardc_model *model, const shardc_tensors *weights, const char *folder,
-                                  shardc_export_sizes *sizes) {
-    Request request = {model, weights, .folder = folder};
-    shardc_error *error = attempt(model->context, export_model, &request);
-    context_destroy(request.work);
-    if (sizes)
-        *sizes = request.sizes;
-    return error;
+    return export.sizes;
 }

@@ -1,8 +1,8 @@
-// An export under way: export.c has its course and its files, and export_weights.c its tensors.
+// An export under way: export.c has its course and its files, and weights.c its tensors.
 #ifndef SHARDC_DRIVER_EXPORT_EXPORT_H
 #define SHARDC_DRIVER_EXPORT_EXPORT_H
 
-#include "api/internal.h"
+#include "driver/commands.h"
 #include "passes/compress/shrink.h"
 #include "runtime/parameters.h"
 
@@ -18,7 +18,7 @@ typedef struct {
     int spool; // a file with the tensors that have changed, so that memory holds one at a time
     int64_t spooled_bytes;
     bool restructures; // the model's source no longer fits
-    shardc_export_sizes sizes;
+    ExportSizes sizes;
 } Export;
 
 // All of a parameter.

@@ -338,33 +338,8 @@ static void assign(Context *context, void *argument) {
                  (Define){option->name, copy_text(context, assignment->value)});
 }
 
-shardc_error *shardc_options_set(shardc_options *options, const char *name, const char *value) {
-    return attempt(options->context, assign,
-                   &(Assignment){options->context, &options->settings, &(TrainSettings){0}, name, value});
-}
-
-static void create(Context *context, void *options) {
-    *(shardc_options **)options =
-        duplicate(context, &(shardc_options){context, DEFAULTS}, 1, sizeof(shardc_options));
-}
-
-shardc_error *shardc_options_create(shardc_options **options) {
-    *options = NULL;
-    return attempt_new(NULL, NULL, create, options);
-}
-
-void shardc_options_on_notice(shardc_options *options, shardc_notice_handler *handler, void *user) {
-    options->settings.on_notice = handler;
-    options->settings.user = user;
-}
-
-void shardc_options_on_stuck(shardc_options *options, shardc_notice_handler *handler, void *user) {
-    options->settings.session.watchdog = (Watchdog){handler, user};
-}
-
-void shardc_options_free(shardc_options *options) {
-    if (options)
-        context_destroy(options->context);
+void settings_set(Context *context, Settings *settings, const char *name, const char *value) {
+    assign(context, &(Assignment){context, settings, &(TrainSettings){0}, name, value});
 }
 
 static Defines copy_defines(Context *context, const Defines *original) {

@@ -2,7 +2,7 @@
 #ifndef SHARDC_DRIVER_OPTIONS_OPTIONS_H
 #define SHARDC_DRIVER_OPTIONS_OPTIONS_H
 
-#include "api/internal.h"
+#include "driver/options/settings.h"
 
 typedef struct {
     Context *context;

@@ -49,6 +49,8 @@ typedef struct {
 
 // A deep copy; the defaults if `original` is NULL.
 Settings settings_copy(Context *context, const Settings *original);
+// Sets one option, named and written as on the command line. A switch has the value NULL.
+void settings_set(Context *context, Settings *settings, const char *name, const char *value);
 // Names the keys of the configuration that have no effect.
 void settings_report_ignored(Context *context, const Settings *settings);
 CompressionConfig settings_compression(Context *context, const Settings *settings);

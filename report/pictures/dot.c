@@ -270,7 +270,7 @@ const char *diagram_dot(const Diagram *diagram, const char *caption) {
     return text_string(&writer->text);
 }
 
-const char *picture_dot(Context *context, const shardc_model *model, const PlanReport *report) {
+const char *picture_dot(Context *context, const LoadedModel *model, const PlanReport *report) {
     Flow flow = flow_create(context, model, report);
     Diagram diagram = diagram_create(&flow);
     const char *dims = plan_dims_text(context, report);

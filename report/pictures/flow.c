@@ -65,7 +65,7 @@ static void add_transfers(const Flow *flow, const CollectiveForecast *collective
     }
 }
 
-Flow flow_create(Context *context, const shardc_model *model, const PlanReport *report) {
+Flow flow_create(Context *context, const LoadedModel *model, const PlanReport *report) {
     const Graph *graph = forward_graph(model->logical, report->executable->recipe, &model->settings.fetch);
     Flow flow = {context,
                  report,

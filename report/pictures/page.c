@@ -127,7 +127,7 @@ static const char *room_markup(Context *context, const PlanReport *report) {
                          short_bytes(context, limit));
 }
 
-static const char *graph_markup(const Flow *flow, const shardc_model *model) {
+static const char *graph_markup(const Flow *flow, const LoadedModel *model) {
     Diagram diagram = diagram_create(flow);
     int drawn = 0;
     for (int i = 0; i < diagram.boxes.count; i++)
@@ -141,7 +141,7 @@ static const char *graph_markup(const Flow *flow, const shardc_model *model) {
     return graphviz_layout(flow->context, diagram_dot(&diagram, NULL), model->settings.session.timeout);
 }
 
-const char *picture_page(Context *context, const shardc_model *model, const PlanReport *report) {
+const char *picture_page(Context *context, const LoadedModel *model, const PlanReport *report) {
     const Executable *executable = report->executable;
     const RankForecast *fullest = report->forecast.groups.items;
     while (fullest->peak_bytes != report->forecast.peak_bytes)

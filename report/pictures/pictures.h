@@ -5,8 +5,8 @@
 #include "report/plan_report.h"
 
 // The sharded graph, with a caption and a legend.
-const char *picture_dot(Context *context, const shardc_model *model, const PlanReport *report);
+const char *picture_dot(Context *context, const LoadedModel *model, const PlanReport *report);
 // One HTML file that needs no other. It runs Graphviz.
-const char *picture_page(Context *context, const shardc_model *model, const PlanReport *report);
+const char *picture_page(Context *context, const LoadedModel *model, const PlanReport *report);
 
 #endif

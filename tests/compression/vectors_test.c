@@ -319,8 +319,9 @@ static void bit_schedule(Vector vector) {
                                       integer_at(params, "start_bits"), integer_at(params, "target_bits"),
                                       integer_at(params, "quantization_period")),
                                  "['a']");
-    const Quantizer *quantizer =
-        open_text(PASSING, config_option(keys))->logical->model->layers.items[0]->compression->quantizer;
+    const Quantizer *quantizer = open_text(PASSING, config_option(keys))
+                                     ->loaded->logical->model->layers.items[0]
+                                     ->compression->quantizer;
     ck_assert_ptr_null(quantizer_phase(quantizer, OFFSET));
     int64_t bits = integer_at(params, "start_bits");
     for (size_t call = 1, next = 0; call < 10000; call++) {

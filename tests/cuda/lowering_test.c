@@ -70,7 +70,7 @@ TEST(gpt2_copies_nothing_and_multiplies_aligned_rows) {
     const char *source = NULL;
     must(shardc_model_emit(model, "cuda", &source));
     ck_assert_ptr_null(strstr(source, " copy_"));
-    const Executable *executable = model_executable(model, TARGET_CUDA);
+    const Executable *executable = model_executable(model->loaded, TARGET_CUDA);
     Evaluation evaluation =
         evaluate_formulas(test_context, executable, preset_dims(test_context, executable), 0);
     static const int strides[] = {MATMUL_A_LEADING, MATMUL_B_LEADING, MATMUL_M, MATMUL_N, MATMUL_K};

@@ -39,7 +39,7 @@ static const Program PROGRAMS[] = {
 
 static const Executable *generate(int index, const char *options) {
     const char *all = format_string(test_context, "D=layers=1 %s %s", PROGRAMS[index].options, options);
-    return model_compile(open_path(PROGRAMS[index].path, all), PROGRAMS[index].recipe, TARGET_CUDA);
+    return model_compile(open_path(PROGRAMS[index].path, all)->loaded, PROGRAMS[index].recipe, TARGET_CUDA);
 }
 
 static int count_of(const char *text, const char *part) {
@@ -169,7 +169,7 @@ TEST(packed_weights_and_odd_rows_of_f32_are_wide) {
         "layer table = embedding(99, 768, bits = 4)\nlayer a = linear(768, 8, bits = 4, bias = false)\n"
         "y = a(table(ids))\nloss = cross_entropy(logits, targets)\noutput y, loss";
     const Executable *executable =
-        model_compile(open_text(text, _i ? "no-tuning=wide-access" : ""), (Recipe){0}, TARGET_CUDA);
+        model_compile(open_text(text, _i ? "no-tuning=wide-access" : "")->loaded, (Recipe){0}, TARGET_CUDA);
     const char *ptx = nvrtc_ptx(test_context, executable->source, "sm_90");
     ck_assert_int_eq(count_wide(entry_of(ptx, "packed_rows"), "st.global") > 0, !_i);
     // A scale and a zero are all that it loads singly.

@@ -29,6 +29,9 @@ const char *fuzz_run(FuzzTarget *target, Bytes bytes);
 // Aborts unless it holds.
 void fuzz_require(bool holds, const char *rule);
 
+// Throws an error of the public API, and frees it. Accepts NULL.
+void rethrow(Context *context, shardc_error *error);
+
 // Gives the path. The file is removed with the context.
 const char *fuzz_write(Context *context, const FuzzInput *input, const char *name, Bytes bytes);
 // Writes the files that the body lists, and gives their paths.

@@ -18,6 +18,18 @@ static bool is_harmless(const char *name) {
     return false;
 }
 
+static void release_error(void *error) {
+    shardc_error_free(error);
+}
+
+void rethrow(Context *context, shardc_error *error) {
+    if (!error)
+        return;
+    defer(context, release_error, error);
+    throw_message(context, shardc_error_status(error) == SHARDC_BAD_USAGE ? STATUS_USAGE : STATUS_FAILED,
+                  shardc_error_message(error));
+}
+
 static void release_options(void *options) {
     shardc_options_free(options);
 }
@@ -67,25 +79,25 @@ const Executable *fuzz_training_step(const char *name) {
     static shardc_model *model;
     if (!model)
         fuzz_require(!shardc_model_from_text(name, fuzz_model_text(name), NULL, &model) &&
-                         !attempt(model->context, compile_step, model),
+                         context_try(model->loaded->context, compile_step, model->loaded) == STATUS_OK,
                      "the target's own model compiles");
-    fuzz_require(strcmp(model->path, name) == 0, "a process has one target");
-    return model->executables.items[0];
+    fuzz_require(strcmp(model->loaded->path, name) == 0, "a process has one target");
+    return model->loaded->executables.items[0];
 }
 
 void fuzz_inspect_model(Context *context, shardc_model *model) {
-    const Settings *settings = &model->settings;
+    const Settings *settings = &model->loaded->settings;
     const char *text = NULL;
-    if (model->source && model->logical->ops.count > FUZZ_MOST_OPS)
+    if (model->loaded->source && model->loaded->logical->ops.count > FUZZ_MOST_OPS)
         return;
-    if (model->source) {
+    if (model->loaded->source) {
         rethrow(context, shardc_model_emit(model, "ir", &text));
         rethrow(context, shardc_model_emit(model, "dot", &text));
     }
     // The plan of a source compiles its step, and prints the kernels for the device.
-    if (!model->source || !(settings->for_training || settings->for_generation))
+    if (!model->loaded->source || !(settings->for_training || settings->for_generation))
         rethrow(context, shardc_model_json(model, "final", &text));
-    if (!model->source) {
+    if (!model->loaded->source) {
         rethrow(context, shardc_model_json(model, "shard", &text));
         rethrow(context, shardc_model_emit(model, settings->target == TARGET_CUDA ? "cuda" : "c", &text));
     }

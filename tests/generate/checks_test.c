@@ -15,7 +15,7 @@ static const char *source_with(const char *shape, const char *body) {
 }
 
 static const Executable *step_of(shardc_model *model) {
-    return model_compile(model, settings_generation_recipe(&model->settings), TARGET_CPU);
+    return model_compile(model->loaded, settings_generation_recipe(&model->loaded->settings), TARGET_CPU);
 }
 
 static const struct {

@@ -3,6 +3,7 @@
 #include "tests/hub/folders.h"
 
 #include "api/internal.h"
+#include "driver/folder.h"
 #include "runtime/io/weights.h"
 
 #include <math.h>
@@ -193,7 +194,7 @@ TEST(broken_downloads_are_named) {
 TEST(a_folder_may_have_been_saved_twice) {
     copy_folder("mistral", "model", "{}");
     shardc_model *model = open_path(copy_folder("llama", "model", "{}"), "");
-    ck_assert_str_eq(tensor_set_origin(model_session_options(model, NULL).weights),
+    ck_assert_str_eq(tensor_set_origin(model_session_options(model->loaded, NULL).weights),
                      scratch_path("model/model.safetensors"));
 }
 
@@ -261,7 +262,8 @@ TEST(codes_are_not_weights) {
 
 TEST(fewer_layers_are_saved_with_fewer_types) {
     shardc_model *model = open_path(hub_file("qwen2", "model"), "D=layers=1");
-    Bytes text = hub_saved_config(test_context, model->hub, &model->settings.defines, model->logical->model);
+    Bytes text = hub_saved_config(test_context, model->loaded->hub, &model->loaded->settings.defines,
+                                  model->loaded->logical->model);
     json_t *config = parse_json_object(test_context, text, "the config");
     ck_assert_int_eq(json_integer_value(json_object_get(config, "num_hidden_layers")), 1);
     ck_assert_uint_eq(json_array_size(json_object_get(config, "layer_types")), 1);

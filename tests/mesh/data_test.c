@@ -123,13 +123,14 @@ TEST(each_stage_splits_one_more_kind) {
         "input x: f32[8, 16]\nlayer fc = linear(16, 8, bias = false)\nloss = sum(exp(fc(x)))\noutput loss";
     const char *config = scratch_file("ds.json", TEXT("{\"zero_optimization\": {\"stage\": %d}}", _i));
     shardc_model *model = open_text(source, TEXT("dp=4 config=%s", config));
-    const Executable *step = model_compile(model, (Recipe){.trains = true, .accumulates = true}, TARGET_CPU);
+    const Executable *step =
+        model_compile(model->loaded, (Recipe){.trains = true, .accumulates = true}, TARGET_CPU);
     Evaluation evaluation = evaluate_batched(test_context, step, NULL, 3, (Batching){8, 2});
     int64_t whole = sizeof(float[16][8]), loss = sizeof(float);
     ck_assert_int_eq(bytes_of(&evaluation, step->moments.items[0].buffer), _i >= 1 ? whole / 4 : whole);
     ck_assert_int_eq(carried_bytes(&evaluation) - loss, _i >= 2 ? whole / 4 : whole);
     ck_assert_int_eq(bytes_of(&evaluation, step->parameters.items[0].buffer), _i >= 3 ? whole / 4 : whole);
-    ck_assert_int_eq(open_text(source, TEXT("zero=1 config=%s", config))->settings.strategy.zero, 1);
+    ck_assert_int_eq(open_text(source, TEXT("zero=1 config=%s", config))->loaded->settings.strategy.zero, 1);
 }
 
 static const char BLOCK[] = "dim batch, seq\n"

@@ -14,7 +14,7 @@ static const char MLP[] = "const width = 256\n"
                           "shard \"up\": column\nshard \"down\": row\n";
 
 static Executable *compiled(shardc_model *model) {
-    return model_executable(model, TARGET_CUDA);
+    return model_executable(model->loaded, TARGET_CUDA);
 }
 
 // Matmuls and collectives. One that overlaps is followed by the number of matmuls that it runs beside.

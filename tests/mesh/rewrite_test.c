@@ -24,12 +24,12 @@ static const char *outline(const Graph *graph, bool all) {
 
 static const char *typed_ir(const char *source, const char *options) {
     shardc_model *model = open_text(source, options);
-    return outline(derived_graph(model->logical, &model->settings.recipe, &(Names){0}), true);
+    return outline(derived_graph(model->loaded->logical, &model->loaded->settings.recipe, &(Names){0}), true);
 }
 
 static const Graph *primitives(const char *source, const char *options) {
     shardc_model *model = open_text(source, options);
-    return model_sections(model, &model->settings.recipe).items[0].graph;
+    return model_sections(model->loaded, &model->loaded->settings.recipe).items[0].graph;
 }
 
 #define X "input x: f32[2, 4, 6]\n"
@@ -118,7 +118,7 @@ TEST(a_value_is_rounded_before_it_is_gathered) {
                      "c_concat[2, 4, 3] round_bf16 round_bf16 matmul round_bf16");
     ck_assert_str_eq(outline(primitives(source, "tp=2 dtype=bf16"), true),
                      "round_bf16 c_concat[2, 4, 3] round_bf16 matmul round_bf16");
-    const Executable *program = model_executable(open_text(source, "tp=2 dtype=bf16"), TARGET_CUDA);
+    const Executable *program = model_executable(open_text(source, "tp=2 dtype=bf16")->loaded, TARGET_CUDA);
     ck_assert(program->steps.items[1].kind == STEP_ALLGATHER && program->steps.items[1].dtype == DTYPE_BF16);
     assert_contains(
         outline(primitives(SPLIT_X BARE("a", "replicate") "y = a(x) + softmax(x)" Y, "tp=2 dtype=bf16"),

@@ -35,7 +35,7 @@ static void mark_compressed(bool *seen) {
                                      "");
     for (int i = 0; i < 2; i++) {
         Recipe recipe = {.drops_out = true, .gradient = GRADIENT_OF_EACH};
-        Graph *derived = derived_graph((i ? packed : compressed)->logical, &recipe, &(Names){0});
+        Graph *derived = derived_graph((i ? packed : compressed)->loaded->logical, &recipe, &(Names){0});
         mark_seen(derived, seen);
         mark_seen(run_sections(derived, &recipe).items[0].graph, seen);
     }
@@ -46,17 +46,17 @@ TEST(the_tour_visits_every_row) {
     for (int axis = 0; axis < 3; axis++) {
         shardc_model *model = open_tour(axis, "");
         Recipe recipe = {(DType)axis, .drops_out = true, .gradient = GRADIENT_OF_EACH};
-        mark_seen(derived_graph(model->logical, &recipe, &(Names){0}), seen);
+        mark_seen(derived_graph(model->loaded->logical, &recipe, &(Names){0}), seen);
         for (int trains = 0; trains < 2; trains++) {
             recipe.trains = trains;
-            Sections sections = model_sections(model, &recipe);
+            Sections sections = model_sections(model->loaded, &recipe);
             VEC_EACH (section, &sections)
                 mark_seen(section->graph, seen);
         }
     }
     // Only generation writes a cache, and tests/generate compares that with plain runs.
     shardc_model *decoder = open_path(PROJECT_FOLDER "/tests/cases/gpt2/model.sg", "");
-    mark_seen(model_sections(decoder, &(Recipe){.generates = true}).items[0].graph, seen);
+    mark_seen(model_sections(decoder->loaded, &(Recipe){.generates = true}).items[0].graph, seen);
     mark_compressed(seen);
     for (int i = 0; i < COUNT_OF(TABLE); i++)
         ck_assert_msg(seen[i], "add %s to tests/cases/tour", TABLE[i]->name);

@@ -16,7 +16,7 @@ static const Executable *generated(const char *path, const char *options, Target
     shardc_model *model = open_path(path, options);
     const char *source = NULL;
     must(shardc_model_emit(model, target == TARGET_CUDA ? "cuda" : "c", &source));
-    return model_executable(model, target);
+    return model_executable(model->loaded, target);
 }
 
 static MemoryPlan plan_of(const char *options, int rank) {

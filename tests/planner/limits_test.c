@@ -1,4 +1,5 @@
 // Limits on memory, and what --devices chooses.
+#include "api/internal.h"
 #include "plan/candidates.h"
 #include "tests/planner/planned.h"
 #include "tests/training/trainers.h"
@@ -145,8 +146,8 @@ TEST(training_follows_the_choice_and_compiles_once) {
     ck_assert_double_gt(number_at(report, "accumulate"), 1);
     ck_assert_int_le(peak_of(report), 60000);
     const shardc_step_result *planned = take_steps(start(model, NULL), 3);
-    ck_assert_int_eq(model->executables.count, 1);
-    ck_assert_int_eq(settings_training(test_context, &model->settings).micro_batches,
+    ck_assert_int_eq(model->loaded->executables.count, 1);
+    ck_assert_int_eq(settings_training(test_context, &model->loaded->settings).micro_batches,
                      (int64_t)number_at(report, "accumulate"));
     const shardc_step_result *plain = take_steps(start(open_with_data(STACK, data, options), NULL), 3);
     assert_close(planned[2].loss, plain[2].loss, 1e-4);
@@ -175,8 +176,8 @@ static const char *const ESTIMATED[] = {
 TEST(estimates_are_near_the_forecast) {
     shardc_model *model = open_text(unpinned("examples/llama.sg"),
                                     TEXT("device=cuda D=layers=4 D=seq=2048 batch=16 %s", ESTIMATED[_i]));
-    Mesh mesh = model->sharded->model->mesh;
-    Planner *planner = planner_create(test_context, model);
+    Mesh mesh = model->loaded->sharded->model->mesh;
+    Planner *planner = planner_create(test_context, model->loaded);
     Arrangement arrangement = arrangement_on(planner, mesh.tp, mesh.dp, false);
     Candidates candidates = {0};
     add_searched(planner, &arrangement, SEARCH_EXTREMES, &candidates);

@@ -15,7 +15,7 @@ const char *unpinned(const char *path) {
 
 const char *styles_of(shardc_model *model) {
     Text text = {.context = test_context};
-    VEC_EACH (layer, &model->sharded->model->layers)
+    VEC_EACH (layer, &model->loaded->sharded->model->layers)
         if ((*layer)->kind != LAYER_NORM)
             text_printf(&text, "%s%s", text.length ? " " : "", style_name((*layer)->style.kind));
     return text_string(&text);

@@ -133,7 +133,7 @@ TEST(keys_without_effect_are_named) {
 
 TEST(the_configuration_sets_the_precision_of_a_run) {
     const char *option = config_option("{'bf16': {'enabled': true}, 'wandb': {}}");
-    const Settings *settings = &open_text("input x: f32[2]\noutput x", option)->settings;
+    const Settings *settings = &open_text("input x: f32[2]\noutput x", option)->loaded->settings;
     ck_assert(settings->has_precision && settings->recipe.precision == DTYPE_BF16);
     assert_contains(notices(), "wandb");
     settings = &make_options(format_string(test_context, "%s dtype=f32", option))->settings;

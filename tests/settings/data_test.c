@@ -30,7 +30,8 @@ static Dataset *open_data(Opening source) {
     Names paths = {0};
     for (char *list = format_string(test_context, "%s", source.path), *path; (path = strsep(&list, ","));)
         VEC_PUSH(test_context, &paths, path);
-    DataReading reading = {model_runnable(open_text(source.model, source.options)), source.batch, source.type,
+    LoadedModel *model = open_text(source.model, source.options)->loaded;
+    DataReading reading = {model_executable(model, model_target(model)), source.batch, source.type,
                            .tokenizer = source.tokenizer};
     return dataset_open(test_context, &paths, &reading, source.shuffles, 7);
 }

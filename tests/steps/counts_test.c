@@ -27,7 +27,7 @@ typedef struct {
 
 static const Executable *compile_gpt2(const char *options, Recipe recipe) {
     recipe.precision = DTYPE_BF16;
-    return model_compile(open_path(PROJECT_FOLDER "/examples/gpt2.sg", options), recipe, TARGET_CUDA);
+    return model_compile(open_path(PROJECT_FOLDER "/examples/gpt2.sg", options)->loaded, recipe, TARGET_CUDA);
 }
 
 // Whether the step reads a tensor of this size that is no parameter.

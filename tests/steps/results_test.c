@@ -18,7 +18,7 @@
     "= 1 2"
 
 static bool has_step(const shardc_model *model, bool (*is_wanted)(const Step *)) {
-    VEC_EACH (executable, &model->executables)
+    VEC_EACH (executable, &model->loaded->executables)
         VEC_EACH (step, &(*executable)->steps)
             if (is_wanted(step))
                 return true;
@@ -79,7 +79,7 @@ TEST(an_activation_in_the_matmul_matches_the_cpu) {
 
 static int count_in_source(shardc_model *model, const char *text) {
     int count = 0;
-    for (const char *at = model_executable(model, TARGET_CUDA)->source; (at = strstr(at, text)); at++)
+    for (const char *at = model_executable(model->loaded, TARGET_CUDA)->source; (at = strstr(at, text)); at++)
         count++;
     return count;
 }
@@ -123,7 +123,7 @@ TEST(tf32_rounds_only_on_request) {
     ck_assert_double_le(difference(run_text(text, "device=cuda", WEIGHTS, DATA), exact, "y"), 1e-6);
     double error = difference(run_text(text, "device=cuda tf32", WEIGHTS, DATA), exact, "y");
     ck_assert_msg(error > 2e-5 && error < 4.0 / 2048, "TF32 is off by %g", error);
-    model_target(open_text(text, "device=cuda tf32 dtype=bf16"));
+    model_target(open_text(text, "device=cuda tf32 dtype=bf16")->loaded);
     assert_contains(notices(), "--tf32 has no effect in bf16");
 }
 

@@ -138,9 +138,11 @@ TEST(version_1_stays_readable) {
 }
 
 static Trainer *start_inside(shardc_model *model) {
-    TrainSettings settings = settings_training(test_context, &model->settings);
-    const Executable *executable = model_compile(model, (Recipe){.trains = true}, model_target(model));
-    return trainer_create(context_child(test_context), executable, &settings, model->settings.session);
+    TrainSettings settings = settings_training(test_context, &model->loaded->settings);
+    const Executable *executable =
+        model_compile(model->loaded, (Recipe){.trains = true}, model_target(model->loaded));
+    return trainer_create(context_child(test_context), executable, &settings,
+                          model->loaded->settings.session);
 }
 
 static void disturb_bias(Rank *rank, Member *member, void *unused) {
@@ -183,7 +185,7 @@ TEST(a_position_past_4_gib_is_resumed) {
     ck_assert(pwrite(descriptor, "*+", 2, far) == 2 && close(descriptor) == 0);
     ck_assert_int_eq(chdir(scratch_path(".")), 0);
     shardc_model *model = open_text(text, "data=long.txt batch=1 steps=2000 save=out");
-    model->settings.session.weights = make_tensors("table.weight: f32[256, 1] = count")->set;
+    model->loaded->settings.session.weights = make_tensors("table.weight: f32[256, 1] = count")->set;
     Trainer *trainer = start_inside(model);
     trainer->progress.steps = 1000;
     trainer->progress.samples = far;

@@ -26,7 +26,7 @@ TEST(every_step_is_well_typed) {
         Recipe recipe = {(DType)(seed % 3), .trains = true,
                          .optimizer = (Optimizer)(seed / 3 % OPTIMIZER_COUNT), .accumulates = true,
                          .evaluates = true};
-        const Executable *executable = model_compile(model, recipe, (Target)(seed % TARGET_COUNT));
+        const Executable *executable = model_compile(model->loaded, recipe, (Target)(seed % TARGET_COUNT));
         ck_assert_int_eq(executable->segments.items[executable->segments.count - 1].routine, ROUTINE_STEP);
     }
 }

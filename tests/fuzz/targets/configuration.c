@@ -17,9 +17,10 @@ void fuzz_configuration(Context *context, const FuzzInput *input) {
     const char *source = fuzz_model_text("configuration.sg");
     fuzz_write(context, input, MODEL_SOURCE, (Bytes){source, strlen(source)});
     shardc_model *model = fuzz_open_model(context, input->folder, options);
-    if (model->hub)
-        hub_saved_config(context, model->hub, &model->settings.defines, model->logical->model);
+    if (model->loaded->hub)
+        hub_saved_config(context, model->loaded->hub, &model->loaded->settings.defines,
+                         model->loaded->logical->model);
     // The language's target compiles many models, and here the readers should get the time.
-    if (!model->hub || model->settings.for_run)
+    if (!model->loaded->hub || model->loaded->settings.for_run)
         fuzz_inspect_model(context, model);
 }

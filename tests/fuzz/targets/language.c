@@ -4,7 +4,7 @@
 // As `export` writes it. A loop's ops become lines, so only a small model is sure to stay within the limits.
 static void read_printed(Context *context, void *argument) {
     const shardc_model *model = argument;
-    const char *text = print_source(context, model->logical);
+    const char *text = print_source(context, model->loaded->logical);
     frontend_elaborate(context, source_create(context, "printed", (Bytes){text, strlen(text)}), NULL, NULL);
 }
 
@@ -12,7 +12,7 @@ void fuzz_language(Context *context, const FuzzInput *input) {
     const shardc_options *options = fuzz_options(context, input->options);
     const char *path = fuzz_write(context, input, "model.sg", input->body);
     shardc_model *model = fuzz_open_model(context, path, options);
-    if (model->source && model->logical->ops.count <= FUZZ_MOST_OPS &&
+    if (model->loaded->source && model->loaded->logical->ops.count <= FUZZ_MOST_OPS &&
         context_try(context, read_printed, model) != STATUS_OK)
         fuzz_require(false,
                      format_string(context, "a printed model can be read: %s", context_message(context)));

@@ -21,7 +21,7 @@ void fuzz_program(Context *context, const FuzzInput *input) {
     shardc_options *options = fuzz_options(context, input->options);
     options->settings.target = TARGET_AUTO; // the program's own
     shardc_model *model = fuzz_open_model(context, path, options);
-    Bytes copy = program_encode(context, &model->executables);
+    Bytes copy = program_encode(context, &model->loaded->executables);
     fuzz_require(context_try(context, decode, &copy) == STATUS_OK,
                  "a program that is saved again can be read");
     fuzz_inspect_model(context, model);

@@ -1,0 +1,119 @@
+#include "driver/sessions.h"
+
+#include "driver/folder.h"
+#include "runtime/io/model_folder.h"
+#include "support/names.h"
+
+#include <inttypes.h>
+
+SessionSetup prepare_run(LoadedModel *model, Recipe recipe, const TensorSet *weights) {
+    SessionSetup setup = {.executable = model_compile(model, recipe, model_target(model))};
+    setup.options = model_session_options(model, weights);
+    model_report_schedule(model, setup.executable, setup.options.step);
+    setup.options.needs_all_outputs = !recipe.generates && model->settings.fetch.count > 0;
+    return setup;
+}
+
+SessionSetup prepare_training(LoadedModel *model, const TensorSet *weights) {
+    SessionSetup setup = {.options = model->settings.session,
+                          .training = settings_training(model->context, &model->settings)};
+    setup.executable = model_compile(model, training_recipe(&setup.training), model_target(model));
+    // A checkpoint brings its own weights.
+    setup.options.weights = setup.training.resume ? weights : model_session_options(model, weights).weights;
+    setup.options.seed = (uint64_t)setup.training.seed;
+    return setup;
+}
+
+SessionSetup prepare_generation(LoadedModel *model, const TensorSet *weights) {
+    const Names *fetched = &model->settings.fetch;
+    if (fetched->count && !names_contain(fetched, OUTPUT_LOGITS))
+        throw_usage(model->context,
+                    "generation needs the output '" OUTPUT_LOGITS "', which --fetch leaves out");
+    SessionSetup setup = prepare_run(model, settings_generation_recipe(&model->settings), weights);
+    if (!setup.options.weights && setup.executable->parameters.count)
+        notify(model->context,
+               "without --weights, the weights are drawn from --seed, so the text means nothing");
+    return setup;
+}
+
+Trainer *start_training(Context *context, const LoadedModel *model, SessionSetup *setup) {
+    TrainSettings *settings = &setup->training;
+    Names homes = model_homes(context, model, setup->options.weights, settings->resume);
+    if (settings->save) {
+        settings->destination = model_destination(context, model, &homes);
+        destination_take_config(context, &settings->destination, model, true);
+    }
+    settings->tokenizer = find_tokenizer(context, &homes);
+    return trainer_create(context, setup->executable, settings, setup->options);
+}
+
+static bool is_due(const Trainer *trainer, int64_t period) {
+    int64_t step = trainer->progress.steps;
+    return step == trainer->settings.steps || (period && step % period == 0);
+}
+
+bool is_evaluation_due(const Trainer *trainer) {
+    return trainer->settings.held_out.count && is_due(trainer, trainer->settings.evaluate_every);
+}
+
+bool is_save_due(const Trainer *trainer) {
+    return trainer->settings.save && is_due(trainer, trainer->settings.save_every);
+}
+
+// A trainer that reads its own data would meet the same batch again, so its run is over.
+bool needs_rescue(const Trainer *trainer) {
+    return trainer->settings.save && trainer->training.dataset &&
+           trainer->progress.steps > trainer->kept_steps && !trainer->updating &&
+           !job_has_failed(session_job(trainer->session));
+}
+
+typedef struct {
+    Trainer *trainer;
+    const char *folder;
+} Rescue;
+
+static void save_finished_steps(Context *context, void *argument) {
+    (void)context;
+    Rescue *rescue = argument;
+    rescue->folder = trainer_rescue(rescue->trainer);
+}
+
+void rescue_and_throw(Trainer *trainer, const char *cause) {
+    Rescue rescue = {trainer, NULL};
+    bool is_saved = context_try(trainer->context, save_finished_steps, &rescue) == STATUS_OK;
+    throw_message(trainer->context, STATUS_FAILED,
+                  format_string(trainer->call, "%s\nnote: step %" PRId64 " %s%s", cause,
+                                trainer->progress.steps, is_saved ? "is saved in " : "could not be saved: ",
+                                is_saved ? rescue.folder : context_reason(trainer->context)));
+}
+
+typedef struct {
+    const LoadedModel *model;
+    const TensorSet *weights;
+    Ids found;
+} EndTokenSearch;
+
+// A sequence ends as the weights were trained to end it, so their folder comes before the model's.
+static void search_homes(Context *context, void *argument) {
+    EndTokenSearch *search = argument;
+    Names homes = model_homes(context, search->model, search->weights, NULL);
+    for (int i = 0; i < homes.count && search->found.count == 0; i++)
+        search->found = folder_end_tokens(context, homes.items[i]);
+}
+
+EndTokens find_end_tokens(Context *context, const LoadedModel *model, const TensorSet *weights) {
+    EndTokenSearch search = {model, .weights = weights};
+    bool is_known = context_probe(context, search_homes, &search);
+    return (EndTokens){search.found, is_known ? NULL : format_string(context, "%s", context_reason(context))};
+}
+
+GenerateSettings generation_settings(Context *context, const Settings *settings,
+                                     const EndTokens *end_tokens) {
+    GenerateSettings generation = settings_generation(context, settings);
+    if (generation.has_own_stops)
+        return generation;
+    if (end_tokens->error)
+        throw_error(context, "%s; correct it, or give --eos", end_tokens->error);
+    generation.stops = end_tokens->ids;
+    return generation;
+}
