@@ -1,7 +1,7 @@
 #include "codegen/lower_collectives.h"
 
-// One value of a gather or a reduce-scatter. Ranks exchange equal blocks, in which each piece has the room of
-// the longest.
+// One value of a collective that gathers or scatters it. Ranks exchange equal blocks, in which each piece has
+// the room of the longest.
 typedef struct {
     Emitter *emitter;
     const Placement *split;
@@ -135,18 +135,27 @@ static View scattered_piece(const Layout *layout, View block) {
     return own;
 }
 
-static StepKind kind_of(const Op *op) {
-    if (op->type->from == PLACEMENT_SPLIT)
-        return STEP_ALLGATHER;
-    if (op->type->to == PLACEMENT_SPLIT)
-        return STEP_REDUCESCATTER;
-    return op->type == &op_c_allreduce_sum ? STEP_ALLREDUCE_SUM : STEP_ALLREDUCE_MAX;
+// The collective whose row fits the op's placements. None goes from split to split, since a Layout has one.
+static StepKind kind_of(Context *context, const Op *op) {
+    PlacementKind from = op->type->from, to = op->type->to;
+    bool is_partial = to == PLACEMENT_PARTIAL_SUM || to == PLACEMENT_PARTIAL_MAX;
+    for (StepKind kind = 0; kind < STEP_KINDS && from != to && !is_partial; kind++) {
+        const StepInfo *info = &STEP_INFO[kind];
+        if (info->class == STEP_CLASS_COLLECTIVE &&
+            (info->reduce == REDUCE_SUM) == (from == PLACEMENT_PARTIAL_SUM) &&
+            (info->reduce == REDUCE_MAX) == (from == PLACEMENT_PARTIAL_MAX) &&
+            info->destination_per_rank == (from == PLACEMENT_SPLIT) &&
+            info->source_per_rank == (to == PLACEMENT_SPLIT))
+            return kind;
+    }
+    throw_error(context, "no kind of step does the work of %s", op->type->name);
 }
 
-// Sums are in 32 bits. A gather moves each value as it is stored, and counts in the narrowest of those types.
-static DType counted_type(const Op *op, const View *operands) {
+// Reductions are in f32 or i64. Other collectives move each value as it is stored, and count in the narrowest
+// of those types.
+static DType counted_type(const Op *op, const View *operands, bool reduces) {
     DType dtype = dtype_computed(operands[0].dtype);
-    for (int i = 0; kind_of(op) == STEP_ALLGATHER && i < op->operands.count; i++)
+    for (int i = 0; !reduces && i < op->operands.count; i++)
         dtype = dtype_bytes(operands[i].dtype) < dtype_bytes(dtype) ? operands[i].dtype : dtype;
     return dtype;
 }
@@ -154,17 +163,18 @@ static DType counted_type(const Op *op, const View *operands) {
 void lower_collective(Emitter *emitter, const Model *model, const Op *op, const View *operands,
                       View *results) {
     Context *work = context_child(emitter->context);
-    StepKind kind = kind_of(op);
-    DType dtype = counted_type(op, operands);
+    StepKind kind = kind_of(work, op);
+    bool gathers = STEP_INFO[kind].destination_per_rank, scatters = STEP_INFO[kind].source_per_rank;
+    bool reduces = STEP_INFO[kind].reduce != REDUCE_NONE;
+    DType dtype = counted_type(op, operands, reduces);
     int count = op->operands.count;
-    bool gathers = kind == STEP_ALLGATHER, scatters = kind == STEP_REDUCESCATTER;
     Layout *layouts = NEW_ARRAY(work, Layout, count);
     View(*pairs)[2] = allocate(work, (size_t)count, sizeof *pairs);
     Size *elements = NEW_ARRAY(work, Size, count);
     for (int i = 0; i < count; i++) {
-        DType own = gathers ? operands[i].dtype : dtype;
+        DType own = reduces ? dtype : operands[i].dtype;
         layouts[i] = gathers || scatters ? layout_of(emitter, model, op, i, own)
-                                         : (Layout){.block = operands[i].shape};
+                                         : (Layout){.dtype = own, .block = operands[i].shape};
         pairs[i][0] = gathers    ? block_to_gather(&layouts[i], operands[i])
                       : scatters ? blocks_to_scatter(&layouts[i], operands[i])
                                  : emit_plain(emitter, operands[i]);
@@ -172,7 +182,8 @@ void lower_collective(Emitter *emitter, const Model *model, const Op *op, const 
                                  dtype_bytes(own) / dtype_bytes(dtype));
     }
     for (int i = 0; i < count; i++)
-        pairs[i][1] = gathers ? emit_blocks(&layouts[i]) : emit_buffer(emitter, dtype, layouts[i].block);
+        pairs[i][1] =
+            gathers ? emit_blocks(&layouts[i]) : emit_buffer(emitter, layouts[i].dtype, layouts[i].block);
     Step *step = emit_step(emitter, kind, 2 * count, (const View *)pairs, count, elements);
     step->dtype = step->result_dtype = dtype;
     step->collective.axis = op->attributes.mesh_axis;

@@ -103,7 +103,7 @@ static void compile_kernels(Context *context, Executable *executable, const char
         return;
     executable->binary =
         (Binary){architecture, executable->target == TARGET_CUDA
-                                   ? nvrtc_compile(context, executable->source, architecture, false)
+                                   ? nvrtc_compile(context, executable->source, architecture)
                                    : host_compile(context, executable->source, architecture)};
 }
 

@@ -36,16 +36,19 @@ static int64_t given_or(Context *context, const char *flag, int64_t given, int64
 
 static unsigned kinds_named(Context *context, const char *list) {
     char *rest = format_string(context, "%s", list ? list : "all");
+    Text known = {.context = context};
+    for (StepKind kind = 0; kind < STEP_KINDS; kind++)
+        if (STEP_INFO[kind].is_benchmarked)
+            text_printf(&known, "%s%s", known.length ? "," : "", STEP_INFO[kind].label);
     unsigned kinds = 0;
     for (const char *name; (name = strsep(&rest, ","));) {
         unsigned named = 0;
         for (StepKind kind = 0; kind < STEP_KINDS; kind++)
-            if (timed_kind_name(kind) &&
-                (strcmp(name, timed_kind_name(kind)) == 0 || strcmp(name, "all") == 0))
+            if (STEP_INFO[kind].is_benchmarked &&
+                (strcmp(name, STEP_INFO[kind].label) == 0 || strcmp(name, "all") == 0))
                 named |= 1U << kind;
         if (!named)
-            throw_usage(context,
-                        "--collectives takes all, or some of all-reduce,all-gather,reduce-scatter, not '%s'",
+            throw_usage(context, "--collectives takes all, or some of %s, not '%s'", text_string(&known),
                         list);
         kinds |= named;
     }

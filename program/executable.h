@@ -102,6 +102,10 @@ typedef struct {
     bool is_cooperative; // the grid is cut down to the blocks that run at once, so that they can all meet
 } KernelEntry;
 
+static inline bool kernel_has_special_launch(const KernelEntry *kernel) {
+    return kernel->shared_bytes || kernel->cluster_blocks || kernel->is_cooperative;
+}
+
 typedef struct {
     FormulaId start, length;
 } PortRange;

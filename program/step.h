@@ -87,8 +87,12 @@ typedef struct {
     };
 } Step;
 
+static inline StepClass step_class(const Step *step) {
+    return STEP_INFO[step->kind].class;
+}
+
 static inline bool step_is_collective(const Step *step) {
-    return STEP_INFO[step->kind].is_collective;
+    return step_class(step) == STEP_CLASS_COLLECTIVE;
 }
 
 static inline int step_member_count(const Step *step) {

@@ -4,7 +4,6 @@
 #define SHARDC_PROGRAM_STEP_KIND_H
 
 #include <stdbool.h>
-#include <stddef.h>
 
 typedef enum {
     STEP_KERNEL,
@@ -16,12 +15,15 @@ typedef enum {
     STEP_KINDS,
 } StepKind;
 
+// Which member of a Step's union a kind uses.
+typedef enum { STEP_CLASS_KERNEL, STEP_CLASS_MATMUL, STEP_CLASS_COLLECTIVE } StepClass;
+
 // In a maximum of floats, a NaN wins.
 typedef enum { REDUCE_NONE, REDUCE_SUM, REDUCE_MAX } ReduceOp;
 
 typedef struct {
     const char *name; // in program files, op lists and traces, so it never changes
-    bool is_collective;
+    StepClass class;
     // The other columns are for collectives.
     const char *label; // in pictures, and in bench-comm and its --collectives
     const char *noun;  // with its article, in messages
@@ -33,16 +35,16 @@ typedef struct {
 } StepInfo;
 
 static const StepInfo STEP_INFO[STEP_KINDS] = {
-    [STEP_KERNEL] = {"kernel", .is_collective = false},
-    [STEP_MATMUL] = {"matmul", .is_collective = false},
-    [STEP_ALLREDUCE_SUM] = {"c_allreduce_sum", true, "all-reduce", "an all-reduce", REDUCE_SUM,
-                            .ring_rounds = 2, .is_benchmarked = true},
-    [STEP_ALLREDUCE_MAX] = {"c_allreduce_max", true, "all-reduce (max)", "an all-reduce", REDUCE_MAX,
-                            .ring_rounds = 2},
-    [STEP_ALLGATHER] = {"c_allgather", true, "all-gather", "an all-gather", REDUCE_NONE,
+    [STEP_KERNEL] = {"kernel", .class = STEP_CLASS_KERNEL},
+    [STEP_MATMUL] = {"matmul", .class = STEP_CLASS_MATMUL},
+    [STEP_ALLREDUCE_SUM] = {"c_allreduce_sum", STEP_CLASS_COLLECTIVE, "all-reduce", "an all-reduce",
+                            REDUCE_SUM, .ring_rounds = 2, .is_benchmarked = true},
+    [STEP_ALLREDUCE_MAX] = {"c_allreduce_max", STEP_CLASS_COLLECTIVE, "all-reduce (max)", "an all-reduce",
+                            REDUCE_MAX, .ring_rounds = 2},
+    [STEP_ALLGATHER] = {"c_allgather", STEP_CLASS_COLLECTIVE, "all-gather", "an all-gather", REDUCE_NONE,
                         .destination_per_rank = true, .ring_rounds = 1, .is_benchmarked = true},
-    [STEP_REDUCESCATTER] = {"c_reducescatter", true, "reduce-scatter", "a reduce-scatter", REDUCE_SUM,
-                            .source_per_rank = true, .ring_rounds = 1, .is_benchmarked = true},
+    [STEP_REDUCESCATTER] = {"c_reducescatter", STEP_CLASS_COLLECTIVE, "reduce-scatter", "a reduce-scatter",
+                            REDUCE_SUM, .source_per_rank = true, .ring_rounds = 1, .is_benchmarked = true},
 };
 
 // How many blocks the source, the destination, and the larger of them have in a group of so many ranks.
@@ -56,6 +58,18 @@ static inline int destination_blocks(StepKind kind, int ranks) {
 
 static inline int whole_blocks(StepKind kind, int ranks) {
     return STEP_INFO[kind].source_per_rank ? ranks : destination_blocks(kind, ranks);
+}
+
+// A block of a destination is made of block `block` of the sources of these ranks of the group.
+typedef struct {
+    int first_rank, end_rank, block;
+} BlockTerms;
+
+// Of that block of the destination of the rank with index `self`.
+static inline BlockTerms block_terms(StepKind kind, int ranks, int self, int block) {
+    bool reduces = STEP_INFO[kind].reduce != REDUCE_NONE;
+    return (BlockTerms){reduces ? 0 : block, reduces ? ranks : block + 1,
+                        STEP_INFO[kind].source_per_rank ? self : 0};
 }
 
 #endif

@@ -24,11 +24,18 @@ static unsigned *find_variation(Context *context, const Executable *executable) 
 
 static const char *broken_rule(const Checker *checker, const Segment *segment, int index) {
     const Step *step = &checker->executable->steps.items[index];
+    const KernelEntry *kernels = checker->executable->kernels.items;
     if (step->needed_by && (step->needed_by <= index || step->needed_by > segment->end_step))
         return "a collective ends within its segment";
     VEC_EACH (size, &step->sizes)
         if (step_is_collective(step) && checker->varies[*size] >> step->collective.axis & 1)
             return "the ranks of a group agree on the size of a collective";
+    if (STEP_INFO[step->kind].reduce != REDUCE_NONE && step->dtype != DTYPE_F32 && step->dtype != DTYPE_I64)
+        return "a collective reduces only f32 and i64";
+    for (int i = 0; i < step_member_count(step); i++)
+        if (kernel_has_special_launch(&kernels[step->kernel.entry]) ||
+            kernel_has_special_launch(&kernels[step->kernel.members.items[i].kernel]))
+            return "kernels share only a plain launch";
     VEC_EACH (address, &step->addresses) {
         const Buffer *buffer = &checker->executable->buffers.items[address->buffer];
         if (buffer->first_step > index || buffer->last_step < MAX(index, step->needed_by - 1))

@@ -70,7 +70,7 @@ static void print_fit(Text *text, const char *comment, const CommReport *report)
 
 static void print_heading(Text *text, const CommTiming *timing) {
     static const char format[] = "# %12s %12s %5s %11s %9s %9s %7s\n";
-    text_printf(text, "#\n# %s on %s, in groups of %d\n", timed_kind_name(timing->kind),
+    text_printf(text, "#\n# %s on %s, in groups of %d\n", STEP_INFO[timing->kind].label,
                 mesh_axis_name(timing->axis), timing->ranks);
     text_printf(text, format, "size", "count", "type", "time", "algbw", "busbw", "#wrong");
     text_printf(text, "# %12s %12s %17s %9s %9s\n", "(B)", "(elements)", "(us)", "(GB/s)", "(GB/s)");
@@ -115,7 +115,7 @@ static void require_added(Context *context, int status) {
 
 static json_t *timing_json(const CommTiming *timing) {
     return json_pack("{s:s, s:s, s:i, s:I, s:I, s:s, s:i, s:f, s:f, s:f, s:I}", "collective",
-                     timed_kind_name(timing->kind), "mesh_axis", mesh_axis_name(timing->axis), "ranks",
+                     STEP_INFO[timing->kind].label, "mesh_axis", mesh_axis_name(timing->axis), "ranks",
                      timing->ranks, "bytes", (json_int_t)timing->bytes, "count", (json_int_t)timing->count,
                      "type", dtype_name(DTYPE_F32), "iterations", timing->iterations, "seconds",
                      timing->seconds, "algbw", algorithm_bandwidth(timing), "busbw", bus_bandwidth(timing),

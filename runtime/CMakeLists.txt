@@ -4,7 +4,7 @@ endforeach()
 
 add_library(shardc_runtime STATIC
   destination.c formulas.c guards.c handshake.c host_memory.c input_rules.c inputs.c memory_plan.c model_files.c
-  parameter_values.c parameters.c random.c rank.c rank_transfer.c ranking.c run.c session.c
+  parameter_values.c parameters.c random.c rank.c rank_transfer.c ranking.c run.c session.c work.c
   cpu/collectives.c cpu/cpu_device.c cpu/matmul.c cpu/mpi_collectives.c cpu/offer.c cpu/onednn.c cpu/pool.c
   cpu/skinny.c
   generate/request.c generate/sampling.c generate/step.c
@@ -12,7 +12,7 @@ add_library(shardc_runtime STATIC
   train/agreement.c train/checkpoint_folder.c train/checkpoint_load.c train/checkpoint_room.c train/checkpoint_save.c
   train/course.c train/data.c train/data_file.c train/data_paths.c train/run_record.c train/schedule.c train/shuffle.c
   train/step.c train/tokens.c train/tokens_megatron.c train/tokens_text.c train/trainer.c)
-target_link_libraries(shardc_runtime PUBLIC shardc_comm shardc_compile shardc_cuda shardc_program shardc_io shardc_plan)
+target_link_libraries(shardc_runtime PUBLIC shardc_comm shardc_compile shardc_cuda shardc_program shardc_io)
 
 # gcc vectorises loops of unknown length only from -O3.
 set_source_files_properties(cpu/collectives.c cpu/skinny.c PROPERTIES COMPILE_OPTIONS "-O3;-ffp-contract=fast")

@@ -18,6 +18,11 @@ typedef struct {
     void *prepared; // the device's own
 } Command;
 
+// `side` is TRANSFER_SOURCE or TRANSFER_DESTINATION.
+static inline DevicePointer transfer_address(const Command *collective, int transfer, int side) {
+    return collective->addresses[TRANSFER_ADDRESSES * transfer + side];
+}
+
 typedef struct {
     const Executable *executable;
     int ranks;   // of this process
@@ -97,5 +102,12 @@ typedef struct {
     // Moves that to its buffers. False if nothing is held.
     bool (*apply_uploads)(DeviceRank *rank);
 } DeviceKind;
+
+// For a transport of collectives whose table may have no entry for the kind.
+static inline void require_collective(Context *context, bool has_entry, StepKind kind,
+                                      const char *transport) {
+    if (!has_entry)
+        throw_error(context, "there is no %s %s", STEP_INFO[kind].name, transport);
+}
 
 #endif

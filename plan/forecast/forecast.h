@@ -50,14 +50,6 @@ typedef struct {
     double seconds;
 } Forecast;
 
-typedef struct {
-    double flops; // of products: a matmul's or attention's, and 0 for any other step
-    double bytes; // read and written; for a collective, as collective_bytes counts them
-} StepWork;
-
-// What a step with these sizes does, on any machine.
-StepWork step_work(const Evaluation *evaluation, const Step *step, const int64_t *sizes);
-
 Forecast forecast_scenario(Context *context, Scenario scenario);
 // The first step that writes a parameter or a moment, or the step count.
 int update_start(const Executable *executable);

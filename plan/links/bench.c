@@ -14,26 +14,19 @@ enum { STAGED_ELEMENTS = STAGING_BYTES / sizeof(float) };
 typedef struct {
     double seconds;
     int64_t wrong;
-} Outcome;
+} RankOutcome;
 
 typedef struct {
     const CommTiming *timing;
     int step;
-    Outcome *outcomes; // by rank
-} Trial;
-
-const char *timed_kind_name(StepKind kind) {
-    static const char *const names[STEP_KINDS] = {[STEP_ALLREDUCE_SUM] = "all-reduce",
-                                                  [STEP_ALLGATHER] = "all-gather",
-                                                  [STEP_REDUCESCATTER] = "reduce-scatter"};
-    return names[kind];
-}
+    RankOutcome *outcomes; // by rank
+} SizeTrial;
 
 // A size is rounded up to a whole element for each block, so the smallest ones may coincide.
 static void list_sizes(Context *context, CommBench *bench, MeshAxis axis, StepKind kind) {
     const CommTrials *trials = &bench->trials;
     int ranks = mesh_degree(trials->mesh, axis);
-    int64_t unit = (int64_t)sizeof(float) * (kind == STEP_ALLREDUCE_SUM ? 1 : ranks), listed = 0;
+    int64_t unit = (int64_t)sizeof(float) * whole_blocks(kind, ranks), listed = 0;
     for (int64_t asked = trials->least_bytes; asked <= trials->most_bytes; asked *= trials->factor) {
         int64_t bytes = roundup(asked, unit);
         int iterations = (int)MIN(MAX(TIMED_BYTES / bytes, FEWEST_ITERATIONS), MOST_ITERATIONS);
@@ -126,9 +119,9 @@ static void fill_buffers(Rank *rank, const CommTiming *timing) {
 typedef struct {
     int ranks, rank_terms;
     int64_t first_place;
-} Sum;
+} ExpectedSum;
 
-static int64_t count_wrong_in_block(Rank *rank, const CommTiming *timing, int block, Sum sum) {
+static int64_t count_wrong_in_block(Rank *rank, const CommTiming *timing, int block, ExpectedSum sum) {
     const float *staged = rank->staging;
     int64_t wrong = 0;
     for (int64_t first = 0; first < timing->count; first += STAGED_ELEMENTS) {
@@ -144,19 +137,16 @@ static int64_t count_wrong_in_block(Rank *rank, const CommTiming *timing, int bl
 }
 
 static int64_t count_wrong(Rank *rank, const CommTiming *timing) {
-    Mesh mesh = rank->executable->mesh;
-    int self = rank->evaluation.rank;
+    MeshGroup group = mesh_group(rank->executable->mesh, timing->axis, rank->evaluation.rank);
     int64_t wrong = 0;
-    Sum all = {.ranks = timing->ranks};
-    for (int i = 0; i < timing->ranks; i++) {
-        int term = rank_term(mesh_peer(mesh, timing->axis, self, i));
-        all.rank_terms += term;
-        if (timing->kind == STEP_ALLGATHER)
-            wrong += count_wrong_in_block(rank, timing, i, (Sum){1, term, 0});
+    for (int block = 0; block < destination_blocks(timing->kind, group.size); block++) {
+        BlockTerms terms = block_terms(timing->kind, group.size, group.index, block);
+        ExpectedSum sum = {terms.end_rank - terms.first_rank, 0, terms.block * timing->count};
+        for (int i = terms.first_rank; i < terms.end_rank; i++)
+            sum.rank_terms += rank_term(group.first + i * group.stride);
+        wrong += count_wrong_in_block(rank, timing, block, sum);
     }
-    if (timing->kind == STEP_REDUCESCATTER)
-        all.first_place = mesh_index(mesh, timing->axis, self) * timing->count;
-    return timing->kind == STEP_ALLGATHER ? wrong : count_wrong_in_block(rank, timing, 0, all);
+    return wrong;
 }
 
 // As in a model's step, the host waits only after the last.
@@ -168,7 +158,7 @@ static void execute_repeatedly(Rank *rank, int step, int times) {
 
 static void check_once(Rank *rank, Member *member, void *argument) {
     (void)member;
-    const Trial *trial = argument;
+    const SizeTrial *trial = argument;
     fill_buffers(rank, trial->timing);
     execute_repeatedly(rank, trial->step, 1);
     trial->outcomes[rank->evaluation.rank].wrong = count_wrong(rank, trial->timing);
@@ -177,7 +167,7 @@ static void check_once(Rank *rank, Member *member, void *argument) {
 // Warming up also makes a group start together, more closely than a meeting of the job would.
 static void time_iterations(Rank *rank, Member *member, void *argument) {
     (void)member;
-    const Trial *trial = argument;
+    const SizeTrial *trial = argument;
     int iterations = trial->timing->iterations;
     execute_repeatedly(rank, trial->step, MIN(iterations, WARM_UPS));
     double start = monotonic_seconds();
@@ -188,13 +178,13 @@ static void time_iterations(Rank *rank, Member *member, void *argument) {
 static void run_trial(Context *context, const CommBench *bench, int step) {
     CommTiming *timing = &bench->timings.items[step];
     int ranks = mesh_ranks(bench->trials.mesh);
-    Trial trial = {timing, step, NEW_ARRAY(context, Outcome, ranks)};
+    SizeTrial trial = {timing, step, NEW_ARRAY(context, RankOutcome, ranks)};
     session_on_ranks(bench->session, check_once, &trial);
     session_on_ranks(bench->session, time_iterations, &trial);
     Job *job = session_job(bench->session);
     if (job)
         trial.outcomes =
-            job_share(context, job, &trial.outcomes[job_rank(job)], sizeof(Outcome), "the end of a size");
+            job_share(context, job, &trial.outcomes[job_rank(job)], sizeof(RankOutcome), "the end of a size");
     for (int i = 0; i < ranks; i++) {
         timing->seconds += trial.outcomes[i].seconds / ranks;
         timing->wrong += trial.outcomes[i].wrong;
@@ -215,6 +205,6 @@ void comm_bench_require_right(Context *context, const CommBench *bench) {
     VEC_EACH (timing, &bench->timings)
         if (timing->wrong)
             throw_error(context, "the %s of %" PRId64 " bytes on %s gave %" PRId64 " wrong value%s",
-                        timed_kind_name(timing->kind), timing->bytes, mesh_axis_name(timing->axis),
+                        STEP_INFO[timing->kind].label, timing->bytes, mesh_axis_name(timing->axis),
                         timing->wrong, timing->wrong == 1 ? "" : "s");
 }

@@ -39,20 +39,14 @@ CommBench *comm_bench_open(Context *context, CommTrials trials);
 void comm_bench_run(Context *context, CommBench *bench);
 void comm_bench_require_right(Context *context, const CommBench *bench);
 
-// Such as "all-reduce", or NULL for a kind of step that is not timed.
-const char *timed_kind_name(StepKind kind);
-
-static inline int ring_rounds(StepKind kind) {
-    return kind < STEP_ALLGATHER ? 2 : 1;
-}
-
 // In bytes a second, as nccl-tests defines them: of the tensor, and of what each rank of a ring would send.
 static inline double algorithm_bandwidth(const CommTiming *timing) {
     return (double)timing->bytes / timing->seconds;
 }
 
 static inline double bus_bandwidth(const CommTiming *timing) {
-    return algorithm_bandwidth(timing) * ring_rounds(timing->kind) * (timing->ranks - 1) / timing->ranks;
+    return algorithm_bandwidth(timing) * STEP_INFO[timing->kind].ring_rounds * (timing->ranks - 1) /
+           timing->ranks;
 }
 
 #endif

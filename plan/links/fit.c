@@ -23,9 +23,10 @@ static Equation equation_of(const Machine *base, Mesh mesh, const CommTiming *ti
     Equation equation = {.launch = base->launch_seconds / timing->seconds};
     for (int i = 0; i < FIGURES; i++) {
         Machine unit = {.inside_node = units[i], .between_nodes = units[i]};
-        equation.factors[i] = machine_ring_seconds(&unit, mesh, timing->axis, ring_rounds(timing->kind),
-                                                   (double)timing->bytes) /
-                              timing->seconds;
+        equation.factors[i] =
+            machine_ring_seconds(&unit, mesh, timing->axis, STEP_INFO[timing->kind].ring_rounds,
+                                 (double)timing->bytes) /
+            timing->seconds;
     }
     return equation;
 }

@@ -91,7 +91,7 @@ static const char *wrapped(Writer *writer, const char *sentences) {
 }
 
 static const char *transfer_text(Writer *writer, const Transfer *transfer) {
-    return FORMAT("%s: %s on %s, %s%s", step_part_name(transfer->part), transfer_name(transfer),
+    return FORMAT("%s: %s on %s, %s%s", step_part_name(transfer->part), STEP_INFO[transfer->kind].label,
                   mesh_axis_name(transfer->mesh_axis),
                   transfer->times > 1 ? FORMAT("%" PRId64 " &#215; ", transfer->times) : "",
                   short_bytes(writer->text.context, transfer->bytes));

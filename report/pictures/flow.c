@@ -18,16 +18,6 @@ const char *step_part_name(StepPart part) {
     return (const char *const[STEP_PARTS]){"forward", "recomputed", "backward", "update"}[part];
 }
 
-const char *transfer_name(const Transfer *transfer) {
-    static const char *const names[STEP_KINDS] = {
-        [STEP_ALLREDUCE_SUM] = "all-reduce",
-        [STEP_ALLREDUCE_MAX] = "all-reduce (max)",
-        [STEP_ALLGATHER] = "all-gather",
-        [STEP_REDUCESCATTER] = "reduce-scatter",
-    };
-    return names[transfer->kind];
-}
-
 const char *path_within(const char *path, const char *block) {
     size_t length = strlen(block);
     return length && strncmp(path, block, length) == 0 && path[length] == '.' ? path + length + 1 : path;

@@ -37,8 +37,6 @@ const Op *weight_behind(const Value *value);
 bool flow_is_idle(const Flow *flow, const Op *op);
 
 const char *step_part_name(StepPart part);
-// Such as "all-reduce".
-const char *transfer_name(const Transfer *transfer);
 // `path` without the block that it lies in, such as "h.0", which may be "".
 const char *path_within(const char *path, const char *block);
 

@@ -62,7 +62,7 @@ static void print_traffic(Text *text, const Flow *flow, StepPart part) {
                     "<tr><td class=\"kind\">%s on %s</td><td class=\"number\">%s</td><td class=\"number "
                     "times\">%" PRId64
                     "</td><td class=\"number total\">%s</td><td class=\"why\">%s</td></tr>\n",
-                    transfer_name(transfer), mesh_axis_name(transfer->mesh_axis),
+                    STEP_INFO[transfer->kind].label, mesh_axis_name(transfer->mesh_axis),
                     bytes_markup(context, transfer->bytes), transfer->times,
                     bytes_markup(context, transfer->times * transfer->bytes),
                     markup_escaped(context, (*row)->reason));

@@ -165,7 +165,7 @@ static const char *weight_reason(const ReasonWriter *writer, const Op *op, const
                    share_in(writer, users->first));
     if (op->type->from != PLACEMENT_SPLIT || transfer->mesh_axis != MESH_DP)
         return NULL;
-    if (transfer->kind == STEP_REDUCESCATTER)
+    if (STEP_INFO[transfer->kind].reduce == REDUCE_SUM)
         return SAY("The gradient of %s is summed over all samples, and ZeRO leaves each rank the piece that "
                    "it updates.",
                    weight);

@@ -16,8 +16,6 @@
     X(nvrtcGetCUBINSize)         \
     X(nvrtcGetErrorString)       \
     X(nvrtcGetNumSupportedArchs) \
-    X(nvrtcGetPTX)               \
-    X(nvrtcGetPTXSize)           \
     X(nvrtcGetProgramLog)        \
     X(nvrtcGetProgramLogSize)    \
     X(nvrtcGetSupportedArchs)    \
@@ -33,14 +31,12 @@ typedef struct {
 typedef struct {
     Majors majors;
     const Nvrtc *nvrtc; // NULL if there is none
-} Attempt;
+} NvrtcSearch;
 
 typedef struct {
     const Nvrtc *nvrtc;
     const char *source, *architecture;
-    const char *options[5];
-    int option_count;
-    bool gives_ptx;
+    Names options;
     nvrtcProgram program;
 } Compilation;
 
@@ -72,12 +68,12 @@ const char *nvrtc_describe(Context *context) {
 }
 
 static void attempt_load(Context *context, void *argument) {
-    Attempt *attempt = argument;
+    NvrtcSearch *attempt = argument;
     attempt->nvrtc = load_nvrtc(context, attempt->majors);
 }
 
 static const Nvrtc *nvrtc_knowing(Context *context, Majors majors, const char *architecture) {
-    Attempt attempt = {majors, NULL};
+    NvrtcSearch attempt = {majors, NULL};
     long number = strtol(architecture + strcspn(architecture, "0123456789"), NULL, 10);
     if (context_probe(context, attempt_load, &attempt))
         for (int i = 0; i < attempt.nvrtc->architecture_count; i++)
@@ -118,7 +114,7 @@ static Bytes compile(Context *context, void *argument) {
     NVRTC_CALL(context, nvrtc, nvrtcCreateProgram, &job->program, job->source, "kernels.cu", 0, NULL, NULL);
     // NVRTC installs its own for a while, and puts the program's back without their flags.
     SignalHandlers handlers = signal_handlers_save();
-    nvrtcResult result = nvrtc->nvrtcCompileProgram(job->program, job->option_count, job->options);
+    nvrtcResult result = nvrtc->nvrtcCompileProgram(job->program, job->options.count, job->options.items);
     signal_handlers_restore(&handlers);
     if (result == NVRTC_ERROR_INVALID_OPTION)
         refuse_architecture(context, nvrtc, job->architecture);
@@ -130,11 +126,9 @@ static Bytes compile(Context *context, void *argument) {
         throw_error(context, "NVRTC could not compile the kernels for %s (%s):\n%s", job->architecture,
                     nvrtc->nvrtcGetErrorString(result), log);
     }
-    check(context, nvrtc, "asking for the code's size",
-          (job->gives_ptx ? nvrtc->nvrtcGetPTXSize : nvrtc->nvrtcGetCUBINSize)(job->program, &length));
+    NVRTC_CALL(context, nvrtc, nvrtcGetCUBINSize, job->program, &length);
     char *code = allocate(context, length, 1);
-    check(context, nvrtc, "asking for the code",
-          (job->gives_ptx ? nvrtc->nvrtcGetPTX : nvrtc->nvrtcGetCUBIN)(job->program, code));
+    NVRTC_CALL(context, nvrtc, nvrtcGetCUBIN, job->program, code);
     context_destroy(scratch);
     return (Bytes){code, length};
 }
@@ -144,50 +138,34 @@ static bool names_real_architecture(const char *name) {
     return strncmp(name, "sm_", 3) == 0 && !name[3 + strspn(name + 3, "0123456789af")];
 }
 
-static Compilation plan_compilation(Context *context, const Nvrtc *nvrtc, const char *source,
-                                    const char *architecture, bool forbid_spills) {
-    Compilation job = {
-        .nvrtc = nvrtc,
-        .source = source,
-        .architecture = architecture,
-        .options = {format_string(context, "--gpu-architecture=%s", architecture), "--std=c++17"},
-        .option_count = 2,
-    };
+Names nvrtc_options(Context *context, int version, const char *architecture) {
+    Names options = {0};
+    VEC_PUSH(context, &options, format_string(context, "--gpu-architecture=%s", architecture));
+    VEC_PUSH(context, &options, "--std=c++17");
     // Left alone, ptxas spills a few registers to fit one more block on a multiprocessor. Before 12.3, it
     // lacks this option.
-    if (nvrtc->version >= 1203)
-        job.options[job.option_count++] = "--ptxas-options=--minnctapersm=1";
-    if (forbid_spills) {
-        job.options[job.option_count++] = "--ptxas-options=--warn-on-spills";
-        job.options[job.option_count++] = "--ptxas-options=--warning-as-error";
-    }
-    return job;
+    if (version >= 1203)
+        VEC_PUSH(context, &options, "--ptxas-options=--minnctapersm=1");
+    return options;
 }
 
-const char *nvrtc_ptx(Context *context, const char *source, const char *architecture) {
-    const Nvrtc *nvrtc = choose_nvrtc(context, architecture, false);
-    Compilation job = plan_compilation(context, nvrtc, source, architecture, true);
-    job.gives_ptx = true;
-    return compile(context, &job).data;
-}
-
-static Bytes compile_cubin(Context *context, const Nvrtc *nvrtc, const char *source, const char *architecture,
-                           bool forbid_spills) {
+static Bytes compile_cubin(Context *context, const char *source, const char *architecture, bool runs_here) {
+    const Nvrtc *nvrtc = choose_nvrtc(context, architecture, runs_here);
     if (!names_real_architecture(architecture))
         refuse_architecture(context, nvrtc, architecture);
-    Compilation job = plan_compilation(context, nvrtc, source, architecture, forbid_spills);
+    Compilation job = {nvrtc, source, architecture,
+                       .options = nvrtc_options(context, nvrtc->version, architecture)};
     Text recipe = {.context = context};
     text_add(&recipe, nvrtc->description);
-    for (int i = 0; i < job.option_count; i++)
-        text_printf(&recipe, " %s", job.options[i]);
+    VEC_EACH (option, &job.options)
+        text_printf(&recipe, " %s", *option);
     return cache_get(context, text_string(&recipe), source, compile, &job);
 }
 
-Bytes nvrtc_compile(Context *context, const char *source, const char *architecture, bool forbid_spills) {
-    return compile_cubin(context, choose_nvrtc(context, architecture, false), source, architecture,
-                         forbid_spills);
+Bytes nvrtc_compile(Context *context, const char *source, const char *architecture) {
+    return compile_cubin(context, source, architecture, false);
 }
 
 Bytes nvrtc_compile_for_driver(Context *context, const char *source, const char *architecture) {
-    return compile_cubin(context, choose_nvrtc(context, architecture, true), source, architecture, false);
+    return compile_cubin(context, source, architecture, true);
 }

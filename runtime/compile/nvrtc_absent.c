@@ -7,7 +7,7 @@ const char *nvrtc_describe(Context *context) {
                          "and build again with -DSHARDC_CUDA=ON");
 }
 
-Bytes nvrtc_compile(Context *context, const char *source, const char *architecture, bool forbid_spills) {
-    (void)source, (void)architecture, (void)forbid_spills;
+Bytes nvrtc_compile(Context *context, const char *source, const char *architecture) {
+    (void)source, (void)architecture;
     return (Bytes){nvrtc_describe(context), 0};
 }

@@ -150,9 +150,8 @@ static void prepare(DeviceRank *device_rank, Context *owner, Command *command) {
     const Step *step = command->step;
     if (step->kind == STEP_KERNEL)
         command->prepared = &cpu->kernels[step->kernel.entry];
-    else if (step->kind != STEP_MATMUL)
-        command->prepared =
-            format_string(owner, "the %s at %s", step_type(cpu->setup.executable, step), step->site);
+    else if (step_is_collective(step))
+        command->prepared = format_string(owner, "the %s at %s", STEP_INFO[step->kind].name, step->site);
 }
 
 static void run_items(void *argument, int64_t first, int64_t end) {
@@ -173,15 +172,20 @@ static void meet_others(CpuRank *rank, const Command *command) {
 static void execute(DeviceRank *device_rank, const Command *command) {
     CpuRank *rank = (CpuRank *)device_rank;
     job_note_progress(rank->cpu->setup.job);
-    if (command->step->kind == STEP_KERNEL)
+    switch (step_class(command->step)) {
+    case STEP_CLASS_KERNEL:
         pool_run(rank->pool, command->sizes[KERNEL_ITEMS], (double)command->sizes[KERNEL_ITEM_COST],
                  run_items, (void *)command);
-    else if (command->step->kind == STEP_MATMUL)
+        break;
+    case STEP_CLASS_MATMUL:
         cpu_matmul(rank->member->context, rank->multiplier, command);
-    else if (rank->exchange)
-        mpi_exchange_run(rank->exchange, command, command->prepared);
-    else
-        meet_others(rank, command);
+        break;
+    case STEP_CLASS_COLLECTIVE:
+        if (rank->exchange)
+            mpi_exchange_run(rank->exchange, command, command->prepared);
+        else
+            meet_others(rank, command);
+    }
 }
 
 // Commands have run by the time `execute` returns.

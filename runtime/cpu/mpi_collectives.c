@@ -8,7 +8,6 @@
 #include <stdlib.h>
 #include <sys/param.h>
 
-enum { SOURCE, DESTINATION };
 enum { LONGEST_PIECE = 1 << 20, SHORTEST_PIECE = 16 << 10, USUAL_SCRATCH = 16 << 20, LINE_BYTES = 64 };
 enum { PIECES_IN_ROUND = 64, CHUNK_BYTES = 4096, KNOWN_ANSWER_COUNT = 4099 };
 // Up to here it is quicker for every rank to reduce everything than to wait for a second half.
@@ -19,7 +18,7 @@ typedef struct {
     char *result;
     const char *own, *received; // the latter by rank, `pitch` apart
     int64_t bytes, pitch;
-} Reduction;
+} PieceReduction;
 
 struct MpiExchange {
     Context *context;
@@ -32,12 +31,12 @@ struct MpiExchange {
     MpiRequest *requests;
 
     const Command *command;
-    int ranks, self; // of its group
+    MeshGroup group;
 
     // The round.
     int request_count, pieces, reduction_count;
     int64_t used; // of each rank's part of the scratch
-    Reduction reductions[PIECES_IN_ROUND];
+    PieceReduction reductions[PIECES_IN_ROUND];
 };
 
 // How one transfer is distributed to the ranks.
@@ -49,31 +48,32 @@ typedef struct {
 typedef struct {
     const MpiExchange *exchange;
     void *memory;
-} Loan;
+} ExchangeBuffer;
 
-static void end_loan(void *resource) {
-    const Loan *loan = resource;
-    if (loan->exchange->request_count == 0)
-        free(loan->memory);
+static void free_if_idle(void *resource) {
+    const ExchangeBuffer *buffer = resource;
+    if (buffer->exchange->request_count == 0)
+        free(buffer->memory);
 }
 
 void *mpi_exchange_allocate(const MpiExchange *exchange, Context *owner, int64_t bytes) {
-    Loan *loan = NEW(owner, Loan);
-    *loan = (Loan){exchange, host_allocate_unowned(owner, bytes)};
-    defer(owner, end_loan, loan);
-    return loan->memory;
+    ExchangeBuffer *buffer = NEW(owner, ExchangeBuffer);
+    *buffer = (ExchangeBuffer){exchange, host_allocate_unowned(owner, bytes)};
+    defer(owner, free_if_idle, buffer);
+    return buffer->memory;
 }
 
 static Blocks blocks_of(const MpiExchange *exchange, int transfer) {
     const Command *command = exchange->command;
+    const StepInfo *info = &STEP_INFO[command->step->kind];
     int64_t bytes = command->sizes[transfer] * dtype_bytes(command->step->dtype);
-    Blocks blocks = {(char *)command->addresses[2 * transfer + SOURCE],
-                     (char *)command->addresses[2 * transfer + DESTINATION], bytes, bytes, 0};
-    if (command->step->kind >= STEP_ALLGATHER) {
-        blocks.whole = bytes * exchange->ranks;
+    Blocks blocks = {(char *)transfer_address(command, transfer, TRANSFER_SOURCE),
+                     (char *)transfer_address(command, transfer, TRANSFER_DESTINATION), bytes, bytes, 0};
+    if (info->source_per_rank || info->destination_per_rank) {
+        blocks.whole = bytes * exchange->group.size;
         blocks.stride = bytes;
-    } else if (exchange->ranks > 2 && bytes * exchange->ranks > ONE_HOP_BYTES) {
-        blocks.block = blocks.stride = roundup(howmany(bytes, exchange->ranks), LINE_BYTES);
+    } else if (exchange->group.size > 2 && bytes * exchange->group.size > ONE_HOP_BYTES) {
+        blocks.block = blocks.stride = roundup(howmany(bytes, exchange->group.size), LINE_BYTES);
     }
     return blocks;
 }
@@ -85,8 +85,7 @@ static int piece_length(const MpiExchange *exchange, const Blocks *blocks, int i
 }
 
 static int peer_at(const MpiExchange *exchange, int index) {
-    return mesh_peer(exchange->mesh, exchange->command->step->collective.axis, job_rank(exchange->job),
-                     index);
+    return exchange->group.first + index * exchange->group.stride;
 }
 
 static void send_to(MpiExchange *exchange, int index, const char *start, int64_t offset, int length) {
@@ -117,20 +116,20 @@ static void await_requests(MpiExchange *exchange) {
     job_set_waiting(exchange->job, false);
 }
 
-static const char *term(const Reduction *reduction, int index) {
-    return index == reduction->exchange->self ? reduction->own
-                                              : reduction->received + index * reduction->pitch;
+static const char *term(const PieceReduction *reduction, int index) {
+    return index == reduction->exchange->group.index ? reduction->own
+                                                     : reduction->received + index * reduction->pitch;
 }
 
 static void reduce_chunks(void *argument, int64_t first, int64_t end) {
-    const Reduction *reduction = argument;
+    const PieceReduction *reduction = argument;
     const MpiExchange *exchange = reduction->exchange;
     for (int64_t start = first * CHUNK_BYTES; start < end * CHUNK_BYTES; start += CHUNK_BYTES) {
         size_t bytes = (size_t)MIN(CHUNK_BYTES, reduction->bytes - start);
         char *result = reduction->result + start;
-        if (exchange->ranks == 1)
+        if (exchange->group.size == 1)
             memcpy(result, reduction->own + start, bytes);
-        for (int i = 1; i < exchange->ranks; i++)
+        for (int i = 1; i < exchange->group.size; i++)
             cpu_combine(exchange->command->step, result, i == 1 ? term(reduction, 0) + start : result,
                         term(reduction, i) + start, bytes);
     }
@@ -138,10 +137,10 @@ static void reduce_chunks(void *argument, int64_t first, int64_t end) {
 
 static void end_round(MpiExchange *exchange) {
     await_requests(exchange);
-    for (Reduction *each = exchange->reductions; each < exchange->reductions + exchange->reduction_count;
+    for (PieceReduction *each = exchange->reductions; each < exchange->reductions + exchange->reduction_count;
          each++)
         pool_run(exchange->pool, howmany(each->bytes, CHUNK_BYTES),
-                 (double)CHUNK_BYTES / sizeof(float) * exchange->ranks, reduce_chunks, each);
+                 (double)CHUNK_BYTES / sizeof(float) * exchange->group.size, reduce_chunks, each);
     exchange->request_count = exchange->pieces = exchange->reduction_count = 0;
     exchange->used = 0;
 }
@@ -155,36 +154,36 @@ static void make_room(MpiExchange *exchange, int64_t scratch_bytes) {
 static void reduce_piece(MpiExchange *exchange, const Blocks *blocks, int64_t offset) {
     int64_t pitch = roundup(piece_length(exchange, blocks, 0, offset), LINE_BYTES);
     make_room(exchange, pitch);
-    char *received = exchange->scratch + exchange->used * exchange->ranks;
+    char *received = exchange->scratch + exchange->used * exchange->group.size;
     exchange->used += pitch;
-    int own_length = piece_length(exchange, blocks, exchange->self, offset);
+    int own_length = piece_length(exchange, blocks, exchange->group.index, offset);
     // Each starts with its neighbour, so that not all send to one rank at once.
-    for (int i = 1; i < exchange->ranks; i++) {
-        int index = (exchange->self + i) % exchange->ranks;
+    for (int i = 1; i < exchange->group.size; i++) {
+        int index = (exchange->group.index + i) % exchange->group.size;
         receive_from(exchange, index, received, index * pitch, own_length);
         send_to(exchange, index, blocks->source, index * blocks->stride + offset,
                 piece_length(exchange, blocks, index, offset));
     }
-    int64_t own = exchange->self * blocks->stride + offset;
-    bool scatters = exchange->command->step->kind == STEP_REDUCESCATTER;
+    int64_t own = exchange->group.index * blocks->stride + offset;
+    bool scatters = STEP_INFO[exchange->command->step->kind].source_per_rank;
     if (own_length > 0)
         exchange->reductions[exchange->reduction_count++] =
-            (Reduction){exchange,
-                        blocks->destination + (scatters ? offset : own),
-                        blocks->source + own,
-                        received,
-                        own_length,
-                        pitch};
+            (PieceReduction){exchange,
+                             blocks->destination + (scatters ? offset : own),
+                             blocks->source + own,
+                             received,
+                             own_length,
+                             pitch};
 }
 
 static void gather_piece(MpiExchange *exchange, const Blocks *blocks, int64_t offset) {
     make_room(exchange, 0);
-    int own_length = piece_length(exchange, blocks, exchange->self, offset);
-    int64_t own = exchange->self * blocks->stride + offset;
-    if (exchange->command->step->kind == STEP_ALLGATHER)
+    int own_length = piece_length(exchange, blocks, exchange->group.index, offset);
+    int64_t own = exchange->group.index * blocks->stride + offset;
+    if (STEP_INFO[exchange->command->step->kind].destination_per_rank)
         memcpy(blocks->destination + own, blocks->source + offset, (size_t)own_length);
-    for (int i = 1; i < exchange->ranks; i++) {
-        int index = (exchange->self + i) % exchange->ranks;
+    for (int i = 1; i < exchange->group.size; i++) {
+        int index = (exchange->group.index + i) % exchange->group.size;
         receive_from(exchange, index, blocks->destination, index * blocks->stride + offset,
                      piece_length(exchange, blocks, index, offset));
         send_to(exchange, index, blocks->destination, own, own_length);
@@ -201,16 +200,26 @@ static void run_half(MpiExchange *exchange, bool gathers) {
     end_round(exchange);
 }
 
+static const struct {
+    bool reduces, gathers;
+} HALVES[STEP_KINDS] = {
+    [STEP_ALLREDUCE_SUM] = {true, true},
+    [STEP_ALLREDUCE_MAX] = {true, true},
+    [STEP_ALLGATHER] = {false, true},
+    [STEP_REDUCESCATTER] = {true, false},
+};
+
 void mpi_exchange_run(MpiExchange *exchange, const Command *command, const char *purpose) {
     const Step *step = command->step;
+    require_collective(exchange->context, HALVES[step->kind].reduces || HALVES[step->kind].gathers,
+                       step->kind, "through MPI");
     job_reach(exchange->job, purpose);
     job_require_alive(exchange->context, exchange->job);
     exchange->command = command;
-    exchange->ranks = mesh_degree(exchange->mesh, step->collective.axis);
-    exchange->self = mesh_index(exchange->mesh, step->collective.axis, job_rank(exchange->job));
-    if (step->kind != STEP_ALLGATHER)
+    exchange->group = mesh_group(exchange->mesh, step->collective.axis, job_rank(exchange->job));
+    if (HALVES[step->kind].reduces)
         run_half(exchange, false);
-    if (step->kind != STEP_REDUCESCATTER)
+    if (HALVES[step->kind].gathers)
         run_half(exchange, true);
 }
 
@@ -234,8 +243,8 @@ static void check_known_answer(MpiExchange *exchange, MeshAxis axis) {
                      purpose);
     for (int i = 0; i < KNOWN_ANSWER_COUNT; i++) {
         int expected = 0;
-        for (int index = 0; index < mesh_degree(exchange->mesh, axis); index++)
-            expected += known_term(mesh_peer(exchange->mesh, axis, rank, index), i);
+        for (int index = 0; index < exchange->group.size; index++)
+            expected += known_term(peer_at(exchange, index), i);
         if (sums[i] != (float)expected)
             throw_error(trial, "%s gave rank %d %g for %d; MPI or the network may be faulty", purpose, rank,
                         sums[i], expected);

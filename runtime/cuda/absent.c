@@ -15,10 +15,6 @@ const DeviceKind *cuda_device(Context *context) {
     refuse(context);
 }
 
-const DeviceKind *cuda_device_with_nccl(Context *context) {
-    refuse(context);
-}
-
 const char *cuda_architecture(Context *context) {
     refuse(context);
 }

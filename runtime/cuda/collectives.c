@@ -20,33 +20,26 @@ void collective_launch(CudaRank *rank, CUfunction kernel, int64_t count, void **
                 BLOCK_THREADS, arguments);
 }
 
-// A lone rank has NCCL only if a test forces it, to try the calls.
+// A group of one needs no NCCL. But a lone rank that has it uses it, so that one GPU can try the calls.
 static bool uses_nccl(const CudaRank *rank, MeshAxis axis) {
     return rank->device->nccl &&
            (group_size(rank, axis) > 1 || (rank->device->rank_count == 1 && !rank->device->job));
 }
 
-static const char *purpose_of(StepKind kind) {
-    return kind == STEP_ALLGATHER       ? "an all-gather"
-           : kind == STEP_REDUCESCATTER ? "a reduce-scatter"
-                                        : "an all-reduce";
-}
-
 void collective_prepare(CudaRank *rank, Context *owner, Command *command) {
     const Step *step = command->step;
-    if (step->kind != STEP_ALLGATHER && step->dtype != DTYPE_F32 && step->dtype != DTYPE_I64)
-        rank_fail(rank, purpose_of(step->kind), "it takes only f32 and i64");
+    if (STEP_INFO[step->kind].reduce != REDUCE_NONE && step->dtype != DTYPE_F32 && step->dtype != DTYPE_I64)
+        rank_fail(rank, STEP_INFO[step->kind].noun, "it takes only f32 and i64");
     Collective *collective = NEW(owner, Collective);
     *collective = (Collective){step->kind, step->dtype, .axis = step->collective.axis};
     collective->in_rank_order = rank_order_takes(rank, collective);
     if (rank->device->job)
-        collective->name =
-            format_string(owner, "the %s at %s", step_type(rank->device->executable, step), step->site);
+        collective->name = format_string(owner, "the %s at %s", STEP_INFO[step->kind].name, step->site);
     for (int i = 0; i < step->sizes.count; i++)
         if (command->sizes[i] > 0)
-            VEC_PUSH(
-                owner, &collective->transfers,
-                ((Transfer){command->addresses[2 * i], command->addresses[2 * i + 1], command->sizes[i]}));
+            VEC_PUSH(owner, &collective->transfers,
+                     ((Transfer){transfer_address(command, i, TRANSFER_SOURCE),
+                                 transfer_address(command, i, TRANSFER_DESTINATION), command->sizes[i]}));
     if (step->needed_by)
         collective->end = rank_create_event(rank, owner);
     command->prepared = collective;
@@ -70,7 +63,7 @@ void collective_queue(CudaRank *rank, const Collective *collective) {
     bool through_nccl = collective->transfers.count > 0 && uses_nccl(rank, collective->axis);
     if (through_nccl)
         communicator_encode(rank, collective);
-    begin_together(rank, purpose_of(collective->kind));
+    begin_together(rank, STEP_INFO[collective->kind].noun);
     if (through_nccl)
         communicator_enqueue(rank, collective);
     else if (collective->transfers.count > 0 && leads_group(rank, collective->axis))
@@ -99,8 +92,9 @@ static CUresult hand_over(const CudaRank *rank, CUstream from, CUstream to) {
 // record.
 void collective_execute(CudaRank *rank, const Collective *collective) {
     MeshAxis axis = collective->axis;
+    (uses_nccl(rank, axis) ? communicator_require : leader_require)(rank, collective->kind);
     if (collective_was_cut_short(rank->device) || (uses_nccl(rank, axis) && !rank->communicators[axis]))
-        rank_fail(rank, purpose_of(collective->kind), OUT_OF_STEP);
+        rank_fail(rank, STEP_INFO[collective->kind].noun, OUT_OF_STEP);
     bool follows = collective->transfers.count > 0 && !uses_nccl(rank, axis) && !leads_group(rank, axis);
     rank->collective = collective;
     rank_check(rank, "forking a collective", hand_over(rank, rank->stream, rank->collective_stream));

@@ -125,9 +125,9 @@ void communicator_open(CudaRank *rank, MeshAxis axis) {
                                                   index, &config));
 }
 
-// NCCL's maximum of floats drops a NaN, so they travel as integers in the same order.
+// NCCL's maximum of floats drops a NaN, so they travel as integers in the same order, in the destination.
 static bool is_float_maximum(const Collective *collective) {
-    return collective->kind == STEP_ALLREDUCE_MAX && collective->dtype == DTYPE_F32;
+    return STEP_INFO[collective->kind].reduce == REDUCE_MAX && collective->dtype == DTYPE_F32;
 }
 
 static void order_floats(CudaRank *rank, const Collective *collective, int64_t encode) {
@@ -148,39 +148,83 @@ void communicator_decode(CudaRank *rank, const Collective *collective) {
         order_floats(rank, collective, false);
 }
 
-static ncclResult_t add_transfer(const CudaRank *rank, const Collective *collective,
-                                 const Transfer *transfer) {
-    const Nccl *nccl = rank->device->nccl;
-    ncclComm_t communicator = rank->communicators[collective->axis];
-    CUstream stream = rank->collective_stream;
-    void *source = as_pointer(transfer->source), *destination = as_pointer(transfer->destination);
-    size_t count = (size_t)transfer->count;
-    ncclDataType_t type = collective->dtype == DTYPE_F32 ? ncclFloat32 : ncclInt64;
-    if (collective->kind == STEP_ALLGATHER)
-        return nccl->ncclAllGather(source, destination, count * (size_t)dtype_bytes(collective->dtype),
-                                   ncclInt8, communicator, stream);
-    if (collective->kind == STEP_REDUCESCATTER)
-        return nccl->ncclReduceScatter(source, destination, count, type, ncclSum, communicator, stream);
-    if (is_float_maximum(collective))
-        return nccl->ncclAllReduce(destination, destination, count, ncclInt32, ncclMax, communicator, stream);
-    return nccl->ncclAllReduce(source, destination, count, type,
-                               collective->kind == STEP_ALLREDUCE_MAX ? ncclMax : ncclSum, communicator,
-                               stream);
+// The arguments of a call for one transfer.
+typedef struct {
+    void *source, *destination;
+    size_t count;
+    ncclDataType_t type;
+    ncclRedOp_t op;
+    ncclComm_t communicator;
+    CUstream stream;
+} NcclCall;
+
+static ncclResult_t all_reduce(const Nccl *nccl, NcclCall call) {
+    return nccl->ncclAllReduce(call.source, call.destination, call.count, call.type, call.op,
+                               call.communicator, call.stream);
+}
+
+static ncclResult_t all_gather(const Nccl *nccl, NcclCall call) {
+    return nccl->ncclAllGather(call.source, call.destination, call.count, call.type, call.communicator,
+                               call.stream);
+}
+
+static ncclResult_t reduce_scatter(const Nccl *nccl, NcclCall call) {
+    return nccl->ncclReduceScatter(call.source, call.destination, call.count, call.type, call.op,
+                                   call.communicator, call.stream);
+}
+
+static const struct {
+    const char *name;
+    ncclResult_t (*queue)(const Nccl *nccl, NcclCall call);
+} CALLS[STEP_KINDS] = {
+    [STEP_ALLREDUCE_SUM] = {"ncclAllReduce", all_reduce},
+    [STEP_ALLREDUCE_MAX] = {"ncclAllReduce", all_reduce},
+    [STEP_ALLGATHER] = {"ncclAllGather", all_gather},
+    [STEP_REDUCESCATTER] = {"ncclReduceScatter", reduce_scatter},
+};
+
+void communicator_require(CudaRank *rank, StepKind kind) {
+    require_collective(rank->context, CALLS[kind].queue, kind, "through NCCL");
+}
+
+// What is not reduced travels as bytes.
+static NcclCall call_for(const CudaRank *rank, const Collective *collective, const Transfer *transfer) {
+    NcclCall call = {as_pointer(transfer->source),
+                     as_pointer(transfer->destination),
+                     (size_t)transfer->count,
+                     collective->dtype == DTYPE_F32 ? ncclFloat32 : ncclInt64,
+                     ncclSum,
+                     rank->communicators[collective->axis],
+                     rank->collective_stream};
+    switch (STEP_INFO[collective->kind].reduce) {
+    case REDUCE_NONE:
+        call.count *= (size_t)dtype_bytes(collective->dtype);
+        call.type = ncclInt8;
+        break;
+    case REDUCE_MAX:
+        call.op = ncclMax;
+        if (is_float_maximum(collective)) {
+            call.source = call.destination;
+            call.type = ncclInt32;
+        }
+        break;
+    case REDUCE_SUM:
+        break;
+    }
+    return call;
 }
 
 // Nothing throws inside the group, which would stay open on this thread and swallow every later call.
 void communicator_enqueue(CudaRank *rank, const Collective *collective) {
     const Nccl *nccl = rank->device->nccl;
-    const char *call = collective->kind == STEP_ALLGATHER       ? "ncclAllGather"
-                       : collective->kind == STEP_REDUCESCATTER ? "ncclReduceScatter"
-                                                                : "ncclAllReduce";
     ncclResult_t result = nccl->ncclGroupStart();
     if (result != ncclSuccess)
         fail(rank, "ncclGroupStart", result);
     for (int i = 0; i < collective->transfers.count && is_accepted(result); i++)
-        result = add_transfer(rank, collective, &collective->transfers.items[i]);
+        result =
+            CALLS[collective->kind].queue(nccl, call_for(rank, collective, &collective->transfers.items[i]));
     ncclResult_t ended = nccl->ncclGroupEnd();
-    complete(rank, call, is_accepted(result) ? ended : result);
+    complete(rank, CALLS[collective->kind].name, is_accepted(result) ? ended : result);
 }
 
 bool communicators_are_open(const CudaRank *rank) {

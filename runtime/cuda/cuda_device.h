@@ -6,8 +6,6 @@
 
 // Throws, with the cause and the remedy, unless there is a driver with a GPU.
 const DeviceKind *cuda_device(Context *context);
-// For tests: uses NCCL even for one rank, or for ranks that share a GPU. The module needs collectives.cu.
-const DeviceKind *cuda_device_with_nccl(Context *context);
 // Of the first GPU, such as "sm_90".
 const char *cuda_architecture(Context *context);
 

@@ -5,7 +5,7 @@
 
 #include <sys/param.h>
 
-static Device *open_with(Context *context, const DeviceSetup *setup, bool force_nccl) {
+static Device *open_device(Context *context, const DeviceSetup *setup) {
     CudaDevice *device = NEW(context, CudaDevice);
     const Driver *driver = driver_load(context);
     device->driver = driver;
@@ -18,7 +18,7 @@ static Device *open_with(Context *context, const DeviceSetup *setup, bool force_
     if (executable_has_matmul(setup->executable))
         device->cublas = cublas_load(context);
     int first_gpu = setup->job ? process_choose_gpu(context, driver, setup->job) : 0;
-    if (force_nccl || setup->job || (setup->ranks > 1 && setup->ranks == device->gpu_count))
+    if (setup->job || (setup->ranks > 1 && setup->ranks == device->gpu_count))
         device->nccl = nccl_load(context);
     if (rank_order_is_needed(device))
         notify(context,
@@ -26,14 +26,6 @@ static Device *open_with(Context *context, const DeviceSetup *setup, bool force_
                "equal; compile it again from its source");
     gpus_open(context, device, first_gpu);
     return (Device *)device;
-}
-
-static Device *open_device(Context *context, const DeviceSetup *setup) {
-    return open_with(context, setup, false);
-}
-
-static Device *open_device_with_nccl(Context *context, const DeviceSetup *setup) {
-    return open_with(context, setup, true);
 }
 
 static Gate gate(Device *device) {
@@ -127,20 +119,21 @@ static Timing timing(DeviceRank *rank, int ordinal) {
 
 static void prepare(DeviceRank *opaque, Context *owner, Command *command) {
     CudaRank *rank = enter(opaque, command->step);
-    if (command->step->kind == STEP_KERNEL)
+    switch (step_class(command->step)) {
+    case STEP_CLASS_KERNEL:
         kernel_prepare(rank, owner, command);
-    else if (command->step->kind == STEP_MATMUL)
+        break;
+    case STEP_CLASS_MATMUL:
         matmul_prepare(rank, owner, command);
-    else
+        break;
+    case STEP_CLASS_COLLECTIVE:
         collective_prepare(rank, owner, command);
+    }
 }
 
-static void compute(CudaRank *rank, const Command *command) {
+static void compute(CudaRank *rank, const Command *command, void (*queue)(CudaRank *, const Command *)) {
     profile_start_lap(rank, rank->stream);
-    if (command->step->kind == STEP_KERNEL)
-        kernel_execute(rank, command);
-    else
-        matmul_execute(rank, command);
+    queue(rank, command);
     profile_end_lap(rank, rank->stream);
 }
 
@@ -149,10 +142,16 @@ static void execute(DeviceRank *opaque, const Command *command) {
     CudaRank *rank = enter(opaque, step);
     transit_note_commands(rank);
     profile_enter(rank, step);
-    if (step_is_collective(step))
+    switch (step_class(step)) {
+    case STEP_CLASS_KERNEL:
+        compute(rank, command, kernel_execute);
+        break;
+    case STEP_CLASS_MATMUL:
+        compute(rank, command, matmul_execute);
+        break;
+    case STEP_CLASS_COLLECTIVE:
         collective_execute(rank, command->prepared);
-    else
-        compute(rank, command);
+    }
     profile_leave(rank);
 }
 
@@ -184,23 +183,27 @@ static bool apply_uploads(DeviceRank *rank) {
     return transit_apply_uploads(enter(rank, NULL));
 }
 
-#define CUDA_KIND(opener)                                                                                  \
-    {                                                                                                      \
-        .open = (opener), .gate = gate, .describe = describe, .open_rank = open_rank,                      \
-        .require_room = require_room, .allocate = allocate_buffer, .upload = upload, .download = download, \
-        .prepare = prepare, .execute = execute, .join = join, .finish = finish, .begin = begin,            \
-        .timing = timing, .record = record, .replay = replay, .reserve_transit = reserve_transit,          \
-        .expect_download = expect_download, .hold_uploads = hold_uploads, .apply_uploads = apply_uploads,  \
-    }
-
 const DeviceKind *cuda_device(Context *context) {
-    static const DeviceKind kind = CUDA_KIND(open_device);
-    driver_load(context);
-    return &kind;
-}
-
-const DeviceKind *cuda_device_with_nccl(Context *context) {
-    static const DeviceKind kind = CUDA_KIND(open_device_with_nccl);
+    static const DeviceKind kind = {.open = open_device,
+                                    .gate = gate,
+                                    .describe = describe,
+                                    .open_rank = open_rank,
+                                    .require_room = require_room,
+                                    .allocate = allocate_buffer,
+                                    .upload = upload,
+                                    .download = download,
+                                    .prepare = prepare,
+                                    .execute = execute,
+                                    .join = join,
+                                    .finish = finish,
+                                    .begin = begin,
+                                    .timing = timing,
+                                    .record = record,
+                                    .replay = replay,
+                                    .reserve_transit = reserve_transit,
+                                    .expect_download = expect_download,
+                                    .hold_uploads = hold_uploads,
+                                    .apply_uploads = apply_uploads};
     driver_load(context);
     return &kind;
 }

@@ -12,6 +12,7 @@ typedef struct {
     int64_t blocks;
     int threads;
     void **arguments;
+    CUlaunchConfig *config; // NULL for a plain launch
 } PreparedKernel;
 
 static const int64_t *member_sizes(const Command *command, const Step *member) {
@@ -56,6 +57,46 @@ static int64_t prepare_members(CudaRank *rank, Context *owner, const Command *co
     return blocks;
 }
 
+// The most blocks of the kernel that the GPU runs at once.
+static int64_t resident_blocks(CudaRank *rank, CUfunction kernel, const KernelEntry *entry) {
+    int each = 0, multiprocessors = 0;
+    CUDA_CALL(rank, cuOccupancyMaxActiveBlocksPerMultiprocessor, &each, kernel, entry->block_threads,
+              (size_t)entry->shared_bytes);
+    CUDA_CALL(rank, cuDeviceGetAttribute, &multiprocessors, CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT,
+              rank->gpu->facts.device);
+    return (int64_t)each * multiprocessors;
+}
+
+// Clusters may not reach every multiprocessor. The driver then refuses a cooperative launch that fills the
+// GPU.
+static CUlaunchConfig *configure_launch(CudaRank *rank, Context *owner, const PreparedKernel *prepared,
+                                        const KernelEntry *entry) {
+    // Without this, a block gets at most 48 KiB.
+    if (entry->shared_bytes)
+        CUDA_CALL(rank, cuFuncSetAttribute, prepared->kernel, CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES,
+                  entry->shared_bytes);
+    int64_t cluster = MAX(entry->cluster_blocks, 1);
+    int64_t most = entry->is_cooperative ? resident_blocks(rank, prepared->kernel, entry) : INT32_MAX;
+    int64_t blocks = MIN(howmany(prepared->blocks, cluster), most / cluster) * cluster;
+    CUlaunchConfig *config = NEW(owner, CUlaunchConfig);
+    *config = (CUlaunchConfig){(unsigned)blocks,
+                               1,
+                               1,
+                               (unsigned)entry->block_threads,
+                               1,
+                               1,
+                               (unsigned)entry->shared_bytes,
+                               rank->stream,
+                               .attrs = NEW_ARRAY(owner, CUlaunchAttribute, 2)};
+    if (entry->cluster_blocks)
+        config->attrs[config->numAttrs++] = (CUlaunchAttribute){
+            CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION, .value.clusterDim = {(unsigned)cluster, 1, 1}};
+    if (entry->is_cooperative)
+        config->attrs[config->numAttrs++] =
+            (CUlaunchAttribute){CU_LAUNCH_ATTRIBUTE_COOPERATIVE, .value.cooperative = 1};
+    return config;
+}
+
 // The arguments point into the command, and the driver copies them at each launch.
 void kernel_prepare(CudaRank *rank, Context *owner, Command *command) {
     const Step *step = command->step;
@@ -70,6 +111,8 @@ void kernel_prepare(CudaRank *rank, Context *owner, Command *command) {
         return;
     }
     prepared->blocks = command->sizes[KERNEL_ITEMS];
+    if (kernel_has_special_launch(entry) && prepared->blocks > 0)
+        prepared->config = configure_launch(rank, owner, prepared, entry);
     void **argument = prepared->arguments;
     for (int i = 0; i < step->addresses.count; i++)
         *argument++ = (void *)&command->addresses[i];
@@ -79,6 +122,9 @@ void kernel_prepare(CudaRank *rank, Context *owner, Command *command) {
 
 void kernel_execute(CudaRank *rank, const Command *command) {
     const PreparedKernel *prepared = command->prepared;
-    rank_launch(rank, rank->stream, prepared->kernel, prepared->blocks, prepared->threads,
-                prepared->arguments);
+    if (prepared->config)
+        CUDA_CALL(rank, cuLaunchKernelEx, prepared->config, prepared->kernel, prepared->arguments, NULL);
+    else
+        rank_launch(rank, rank->stream, prepared->kernel, prepared->blocks, prepared->threads,
+                    prepared->arguments);
 }

@@ -11,28 +11,28 @@ enum { STAGING_BYTES = 4 << 20 };
 typedef struct {
     const Gpu *gpu;
     DevicePointer address;
-} Place;
+} GpuAddress;
 
 // One transfer of the leader's current collective.
 typedef struct {
     CudaRank *leader;
     int transfer, ranks;
     int64_t block_bytes;
-} Exchange;
+} LeaderExchange;
 
-static Place source_of(const Exchange *exchange, int index, int block) {
+static GpuAddress source_of(const LeaderExchange *exchange, int index, int block) {
     const CudaRank *member = group_peer(exchange->leader, exchange->leader->collective->axis, index);
     DevicePointer source = member->collective->transfers.items[exchange->transfer].source;
-    return (Place){member->gpu, source + block * exchange->block_bytes};
+    return (GpuAddress){member->gpu, source + block * exchange->block_bytes};
 }
 
-static Place destination_of(const Exchange *exchange, int index, int block) {
+static GpuAddress destination_of(const LeaderExchange *exchange, int index, int block) {
     const CudaRank *member = group_peer(exchange->leader, exchange->leader->collective->axis, index);
     DevicePointer destination = member->collective->transfers.items[exchange->transfer].destination;
-    return (Place){member->gpu, destination + block * exchange->block_bytes};
+    return (GpuAddress){member->gpu, destination + block * exchange->block_bytes};
 }
 
-static void copy(CudaRank *leader, Place to, Place from, int64_t bytes) {
+static void copy(CudaRank *leader, GpuAddress to, GpuAddress from, int64_t bytes) {
     if (to.gpu == from.gpu)
         CUDA_CALL(leader, cuMemcpyDtoDAsync, to.address, from.address, (size_t)bytes,
                   leader->collective_stream);
@@ -42,16 +42,17 @@ static void copy(CudaRank *leader, Place to, Place from, int64_t bytes) {
 }
 
 // result = so_far + term. Another GPU's memory comes through the staging buffer.
-static void combine(CudaRank *leader, DevicePointer result, DevicePointer so_far, Place term, int64_t bytes) {
+static void combine(CudaRank *leader, DevicePointer result, DevicePointer so_far, GpuAddress term,
+                    int64_t bytes) {
     const Collective *collective = leader->collective;
     bool staged = term.gpu != leader->gpu;
-    int64_t piece = staged ? STAGING_BYTES : bytes, max = collective->kind == STEP_ALLREDUCE_MAX;
+    int64_t piece = staged ? STAGING_BYTES : bytes, max = STEP_INFO[collective->kind].reduce == REDUCE_MAX;
     CUfunction kernel = collective->dtype == DTYPE_F32 ? leader->combine_f32 : leader->combine_i64;
     for (int64_t start = 0; start < bytes; start += piece) {
         int64_t length = MIN(piece, bytes - start), count = length / dtype_bytes(collective->dtype);
         DevicePointer out = result + start, a = so_far + start, b = term.address + start;
         if (staged) {
-            copy(leader, (Place){leader->gpu, leader->staging}, (Place){term.gpu, b}, length);
+            copy(leader, (GpuAddress){leader->gpu, leader->staging}, (GpuAddress){term.gpu, b}, length);
             b = leader->staging;
         }
         collective_launch(leader, kernel, count, (void *[]){&out, &a, &b, &count, &max});
@@ -59,19 +60,19 @@ static void combine(CudaRank *leader, DevicePointer result, DevicePointer so_far
 }
 
 // Into the leader's destination.
-static void reduce_block(const Exchange *exchange, int block) {
+static void reduce_block(const LeaderExchange *exchange, int block) {
     DevicePointer result = destination_of(exchange, 0, 0).address;
     for (int i = 1; i < exchange->ranks; i++)
         combine(exchange->leader, result, i == 1 ? source_of(exchange, 0, block).address : result,
                 source_of(exchange, i, block), exchange->block_bytes);
 }
 
-static void send_result(const Exchange *exchange, int index, int blocks) {
+static void send_result(const LeaderExchange *exchange, int index, int blocks) {
     copy(exchange->leader, destination_of(exchange, index, 0), destination_of(exchange, 0, 0),
          blocks * exchange->block_bytes);
 }
 
-static void gather(const Exchange *exchange) {
+static void gather(const LeaderExchange *exchange) {
     for (int i = 0; i < exchange->ranks; i++)
         copy(exchange->leader, destination_of(exchange, 0, i), source_of(exchange, i, 0),
              exchange->block_bytes);
@@ -79,14 +80,14 @@ static void gather(const Exchange *exchange) {
         send_result(exchange, i, exchange->ranks);
 }
 
-static void reduce(const Exchange *exchange) {
+static void reduce(const LeaderExchange *exchange) {
     reduce_block(exchange, 0);
     for (int i = 1; i < exchange->ranks; i++)
         send_result(exchange, i, 1);
 }
 
 // The others' blocks pass through the leader's destination, so its own comes last.
-static void scatter(const Exchange *exchange) {
+static void scatter(const LeaderExchange *exchange) {
     for (int i = 1; i < exchange->ranks; i++) {
         reduce_block(exchange, i);
         send_result(exchange, i, 1);
@@ -94,21 +95,27 @@ static void scatter(const Exchange *exchange) {
     reduce_block(exchange, 0);
 }
 
+static void (*const TRANSFERS[STEP_KINDS])(const LeaderExchange *exchange) = {
+    [STEP_ALLREDUCE_SUM] = reduce,
+    [STEP_ALLREDUCE_MAX] = reduce,
+    [STEP_ALLGATHER] = gather,
+    [STEP_REDUCESCATTER] = scatter,
+};
+
+void leader_require(CudaRank *rank, StepKind kind) {
+    require_collective(rank->context, TRANSFERS[kind], kind, "through device memory");
+}
+
 void leader_serve(CudaRank *leader) {
     const Collective *collective = leader->collective;
-    Exchange exchange = {leader, .ranks = group_size(leader, collective->axis)};
+    LeaderExchange exchange = {leader, .ranks = group_size(leader, collective->axis)};
     for (int i = 1; i < exchange.ranks; i++)
         CUDA_CALL(leader, cuStreamWaitEvent, leader->collective_stream,
                   group_peer(leader, collective->axis, i)->arrived, 0);
     for (; exchange.transfer < collective->transfers.count; exchange.transfer++) {
         exchange.block_bytes =
             collective->transfers.items[exchange.transfer].count * dtype_bytes(collective->dtype);
-        if (collective->kind == STEP_ALLGATHER || exchange.ranks == 1)
-            gather(&exchange);
-        else if (collective->kind == STEP_REDUCESCATTER)
-            scatter(&exchange);
-        else
-            reduce(&exchange);
+        (exchange.ranks == 1 ? gather : TRANSFERS[collective->kind])(&exchange);
     }
     CUDA_CALL(leader, cuEventRecord, leader->served, leader->collective_stream);
 }

@@ -17,8 +17,8 @@ void rank_order_open(CudaRank *rank) {
 }
 
 bool rank_order_takes(const CudaRank *rank, const Collective *collective) {
-    bool sums = collective->kind == STEP_ALLREDUCE_SUM || collective->kind == STEP_REDUCESCATTER;
-    return sums && collective->dtype == DTYPE_F32 && rank_order_is_needed(rank->device) &&
+    return STEP_INFO[collective->kind].reduce == REDUCE_SUM && collective->dtype == DTYPE_F32 &&
+           rank_order_is_needed(rank->device) &&
            mesh_unequal_sums(rank->device->executable->mesh, collective->axis);
 }
 
@@ -46,7 +46,7 @@ static intptr_t most_in_process(CudaRank *rank, intptr_t pieces) {
 }
 
 void rank_order_queue(CudaRank *rank, const Collective *sum) {
-    int ranks = group_size(rank, sum->axis), blocks = sum->kind == STEP_REDUCESCATTER ? ranks : 1;
+    int ranks = group_size(rank, sum->axis), blocks = source_blocks(sum->kind, ranks);
     int own_block = mesh_index(rank->device->executable->mesh, sum->axis, rank->index) % blocks;
     int64_t piece = STAGING_BYTES / (int64_t)sizeof(float) / ranks, pieces = 0;
     VEC_EACH (transfer, &sum->transfers)

@@ -292,6 +292,8 @@ void collective_launch(CudaRank *rank, CUfunction kernel, int64_t count, void **
 // leader.c: collectives through device memory.
 
 void leader_open(CudaRank *rank);
+// Throws unless this transport has the kind.
+void leader_require(CudaRank *rank, StepKind kind);
 // Queues the current collective for its whole group, between the `arrived` events and its `served`.
 void leader_serve(CudaRank *leader);
 
@@ -310,6 +312,8 @@ void trials_run(CudaRank *rank, MeshAxis axis);
 
 // communicator.c: NCCL.
 
+// Throws unless this transport has the kind.
+void communicator_require(CudaRank *rank, StepKind kind);
 void communicator_create_id(CudaRank *rank, MeshAxis axis);
 void communicator_open(CudaRank *rank, MeshAxis axis);
 // Before and after the ranks meet to queue the collective.

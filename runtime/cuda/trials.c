@@ -15,7 +15,7 @@ enum { MEMORY_SHARE = 2048, SIZE_FACTOR = 64 };
 typedef struct {
     CudaRank *rank;
     MeshAxis axis;
-    int ranks, self;
+    MeshGroup group;
     DevicePointer source, destination;
     float *host;
 } Trials;
@@ -26,24 +26,20 @@ static float term(const Trials *trials, int index, int block, int place) {
 }
 
 static float answer(const Trials *trials, StepKind kind, int block, int place) {
-    if (kind == STEP_ALLGATHER)
-        return term(trials, block, 0, place);
+    BlockTerms terms = block_terms(kind, trials->group.size, trials->group.index, block);
     float sum = 0;
-    for (int index = 0; index < trials->ranks; index++)
-        sum += term(trials, index, kind == STEP_REDUCESCATTER ? trials->self : 0, place);
+    for (int index = terms.first_rank; index < terms.end_rank; index++)
+        sum += term(trials, index, terms.block, place);
     return sum;
 }
 
 // What it returns outlasts a failure, since a job and a group's leader may still read it.
 static const Collective *execute(const Trials *trials, StepKind kind, DType dtype, int64_t count) {
     Context *context = trials->rank->context;
-    const char *noun = kind == STEP_ALLGATHER       ? "all-gather"
-                       : kind == STEP_REDUCESCATTER ? "reduce-scatter"
-                                                    : "all-reduce";
     Collective *collective = NEW(context, Collective);
-    *collective =
-        (Collective){kind, dtype, trials->axis,
-                     .name = format_string(context, "a trial %s on %s", noun, mesh_axis_name(trials->axis))};
+    *collective = (Collective){kind, dtype, trials->axis,
+                               .name = format_string(context, "a trial %s on %s", STEP_INFO[kind].label,
+                                                     mesh_axis_name(trials->axis))};
     VEC_PUSH(context, &collective->transfers, ((Transfer){trials->source, trials->destination, count}));
     collective_execute(trials->rank, collective);
     return collective;
@@ -69,14 +65,14 @@ static void require_answer(const Trials *trials, const Collective *collective, i
 
 // The whole tensor has that many periods for each rank.
 static void try_kind(const Trials *trials, StepKind kind, int64_t periods) {
-    int sent = kind == STEP_REDUCESCATTER ? trials->ranks : 1,
-        received = kind == STEP_ALLGATHER ? trials->ranks : 1;
-    int64_t count = periods * PERIOD * (kind == STEP_ALLREDUCE_SUM ? trials->ranks : 1),
+    int ranks = trials->group.size, sent = source_blocks(kind, ranks),
+        received = destination_blocks(kind, ranks);
+    int64_t count = periods * PERIOD * ranks / whole_blocks(kind, ranks),
             bytes = count * (int64_t)sizeof(float);
     for (int block = 0; block < sent; block++) {
         float *values = trials->host + block * count;
         for (int place = 0; place < PERIOD; place++)
-            values[place] = term(trials, trials->self, block, place);
+            values[place] = term(trials, trials->group.index, block, place);
         for (int64_t done = PERIOD; done < count; done *= 2)
             memcpy(values + done, values, (size_t)MIN(done, count - done) * sizeof(float));
     }
@@ -88,16 +84,10 @@ static void try_kind(const Trials *trials, StepKind kind, int64_t periods) {
 }
 
 static Trials open_trials(CudaRank *rank, Context *owner, MeshAxis axis, int64_t periods) {
-    int ranks = group_size(rank, axis);
-    int64_t bytes = roundup(periods * ranks * PERIOD_BYTES, BUFFER_ALIGNMENT);
+    int64_t bytes = roundup(periods * group_size(rank, axis) * PERIOD_BYTES, BUFFER_ALIGNMENT);
     DevicePointer source = memory_allocate(rank, owner, 2 * bytes);
-    return (Trials){rank,
-                    axis,
-                    ranks,
-                    mesh_index(rank->device->executable->mesh, axis, rank->index),
-                    source,
-                    source + bytes,
-                    allocate(owner, (size_t)bytes, 1)};
+    return (Trials){rank,   axis,           mesh_group(rank->device->executable->mesh, axis, rank->index),
+                    source, source + bytes, allocate(owner, (size_t)bytes, 1)};
 }
 
 // The GPUs of a group may differ.
@@ -115,13 +105,12 @@ void trials_run(CudaRank *rank, MeshAxis axis) {
     try_kind(&trials, STEP_ALLREDUCE_SUM, 1);
     if (rank->device->nccl) {
         int64_t most =
-            howmany(largest_gpu_bytes(&trials) / MEMORY_SHARE, (int64_t)trials.ranks * PERIOD_BYTES);
+            howmany(largest_gpu_bytes(&trials) / MEMORY_SHARE, (int64_t)trials.group.size * PERIOD_BYTES);
         trials = open_trials(rank, work, axis, most);
-        for (int divisor = SIZE_FACTOR * SIZE_FACTOR; divisor > 0; divisor /= SIZE_FACTOR) {
-            try_kind(&trials, STEP_ALLREDUCE_SUM, howmany(most, divisor));
-            try_kind(&trials, STEP_REDUCESCATTER, howmany(most, divisor));
-            try_kind(&trials, STEP_ALLGATHER, howmany(most, divisor));
-        }
+        for (int divisor = SIZE_FACTOR * SIZE_FACTOR; divisor > 0; divisor /= SIZE_FACTOR)
+            for (StepKind kind = 0; kind < STEP_KINDS; kind++)
+                if (STEP_INFO[kind].is_benchmarked)
+                    try_kind(&trials, kind, howmany(most, divisor));
     }
     context_destroy(work);
 }

@@ -86,10 +86,8 @@ static void add_event(ChromeFile *file, int rank, const TraceEvent *event) {
     text_printf(&file->pending,
                 "\", \"cat\": \"%s\", \"args\": {\"site\": %s, \"layer\": %s, \"bytes\": %.0f, "
                 "\"flops\": %.0f, \"run\": %" PRId64 ", \"routine\": \"%s\"}}",
-                step_is_collective(step)    ? "collective"
-                : step->kind == STEP_MATMUL ? "matmul"
-                                            : "kernel",
-                labels->site, labels->layer, event->work.bytes, event->work.flops, event->run,
+                step_is_collective(step) ? "collective" : STEP_INFO[step->kind].name, labels->site,
+                labels->layer, event->work.bytes, event->work.flops, event->run,
                 routine_title(event->routine));
 }
 

@@ -1,10 +1,12 @@
 #include "runtime/trace/state.h"
+#include "runtime/work.h"
 
 // How much attention reads of the cache depends on the texts, so the sizes give only the most.
 CommandWork command_work(const Evaluation *evaluation, const Command *command) {
     const Executable *executable = evaluation->executable;
     const Step *step = command->step;
-    CommandWork plain = {.fixed = step_work(evaluation, step, command->sizes)}, cached = {0};
+    StepWork work = step_work(evaluation, step, command->sizes);
+    CommandWork plain = {.fixed = {work.product_flops, work.bytes + work.updated_bytes}}, cached = {0};
     if (step->kind != STEP_KERNEL || plain.fixed.flops == 0)
         return plain;
     VEC_EACH (address, &step->addresses) {

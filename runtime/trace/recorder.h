@@ -2,13 +2,18 @@
 #ifndef SHARDC_RUNTIME_TRACE_RECORDER_H
 #define SHARDC_RUNTIME_TRACE_RECORDER_H
 
-#include "plan/forecast/forecast.h"
 #include "runtime/device.h"
+#include "runtime/formulas.h"
 
 typedef struct Recorder Recorder;
 
 typedef struct {
-    StepWork fixed;
+    double flops; // of products
+    double bytes; // what is both read and written counts twice
+} TracedWork;
+
+typedef struct {
+    TracedWork fixed;
     double cache_bytes; // what attention would read of a full cache
 } CommandWork;
 

@@ -18,14 +18,14 @@ typedef struct {
     Routine routine;
     int64_t run;
     Timing timing; // since the trace began
-    StepWork work;
+    TracedWork work;
     ProductShape shape;
 } TraceEvent;
 
 typedef struct {
     int64_t calls;
     double seconds;
-    StepWork work;
+    TracedWork work;
     ProductShape shape;
 } StepTotal;
 

@@ -1,6 +1,6 @@
 add_library(cuda_test_steps STATIC
   attention.c bench.c collectives.c compare.c layouts.c loss.c matmul.c moves.c numbers.c ordering.c plain_attention.c
-  primitives.c rig.c routes.c scatter_add.c ../gpusim/libraries/floats.c)
+  primitives.c rig.c routes.c scatter_add.c strict_nvrtc.c ../gpusim/libraries/floats.c)
 target_link_libraries(cuda_test_steps PUBLIC shardc_codegen shardc_runtime PRIVATE shardc_cuda_headers)
 embed_text(cuda_test_steps primitives_source primitives.cu)
 

@@ -79,9 +79,9 @@ static int64_t reduced_integer(const Group *group, int64_t i) {
 static void check_element(const Group *group, int64_t i, const void *got) {
     const Exchange *exchange = group->exchange;
     int64_t count = exchange->counts[group->transfer], expected = 0;
-    int64_t in_source = exchange->kind == STEP_REDUCESCATTER ? group->self * count + i : i;
-    if (exchange->kind == STEP_ALLGATHER) {
-        write_element(exchange->dtype, sender_of(group, (int)(i / count)), i % count, &expected);
+    int64_t in_source = i % count + (STEP_INFO[exchange->kind].source_per_rank ? group->self * count : 0);
+    if (STEP_INFO[exchange->kind].reduce == REDUCE_NONE) {
+        write_element(exchange->dtype, sender_of(group, (int)(i / count)), in_source, &expected);
     } else if (exchange->dtype == DTYPE_I64) {
         expected = reduced_integer(group, in_source);
     } else {
@@ -95,11 +95,11 @@ static void check_element(const Group *group, int64_t i, const void *got) {
 }
 
 static int blocks_sent(const Group *group) {
-    return group->exchange->kind == STEP_REDUCESCATTER ? group->ranks : 1;
+    return source_blocks(group->exchange->kind, group->ranks);
 }
 
 static int result_blocks(const Group *group) {
-    return group->exchange->kind == STEP_ALLGATHER ? group->ranks : 1;
+    return destination_blocks(group->exchange->kind, group->ranks);
 }
 
 // The transfers lie end to end, in one buffer of sources and one of results. Returns the latter.
@@ -141,7 +141,7 @@ static void check_exchange(RigRank *rank, Exchange exchange) {
     int64_t bytes = block_bytes * result_blocks(&group);
     char *got = rig_fetch(rank, run_exchange(rank, group, block_bytes), bytes);
     // Where a group has one result, its last rank checks the values, and the others must have its bits.
-    int judge = exchange.kind == STEP_REDUCESCATTER
+    int judge = STEP_INFO[exchange.kind].source_per_rank
                     ? member->index
                     : mesh_peer(rank->mesh, exchange.axis, member->index, group.ranks - 1);
     if (member->index == judge)
@@ -153,8 +153,8 @@ static void check_exchange(RigRank *rank, Exchange exchange) {
 
 void check_single_transfers(RigRank *rank, const void *in_rank_order) {
     static const int64_t counts[] = {0, 1, 4099}, past_staging_buffer = 550000;
-    for (StepKind kind = STEP_ALLREDUCE_SUM; kind <= STEP_ALLGATHER; kind++) {
-        for (int i = 0; i < COUNT_OF(counts); i++) {
+    for (StepKind kind = 0; kind < STEP_KINDS; kind++) {
+        for (int i = 0; i < COUNT_OF(counts) && STEP_INFO[kind].class == STEP_CLASS_COLLECTIVE; i++) {
             check_exchange(rank, (Exchange){kind, DTYPE_F32, MESH_TP, &counts[i], 1, in_rank_order});
             check_exchange(rank, (Exchange){kind, DTYPE_I64, MESH_TP, &counts[i], 1, in_rank_order});
         }

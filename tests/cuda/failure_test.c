@@ -345,8 +345,7 @@ TEST(a_matmul_past_32_bits_is_refused_by_name) {
 }
 
 static Binary binary_for(const char *architecture) {
-    return (Binary){architecture,
-                    nvrtc_compile(test_context, rig_module(test_context, NULL), architecture, false)};
+    return (Binary){architecture, nvrtc_compile(test_context, rig_module(test_context, NULL), architecture)};
 }
 
 TEST(a_binary_that_fits_is_not_compiled_again) {

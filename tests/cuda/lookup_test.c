@@ -218,7 +218,7 @@ TEST(an_nvrtc_that_is_too_new_for_the_driver_compiles_only_programs) {
     file_write(test_context, place_for(wheel_file("site", 12, 0)), (Bytes){"damaged", 7});
     set_path("SHARDC_SITE_PACKAGES", "site");
     assert_contains(thrown_by(compile_for_driver, NULL), "pip install 'nvidia-cuda-nvrtc-cu12'");
-    ck_assert_uint_gt(nvrtc_compile(test_context, "", "sm_90", false).length, 0);
+    ck_assert_uint_gt(nvrtc_compile(test_context, "", "sm_90").length, 0);
 }
 
 void add_tests(TCase *tests) {

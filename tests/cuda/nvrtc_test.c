@@ -2,6 +2,7 @@
 #include "runtime/compile/nvrtc.h"
 
 #include "tests/cuda/steps.h"
+#include "tests/cuda/strict_nvrtc.h"
 #include "tests/models/run.h"
 
 #include <signal.h>
@@ -14,7 +15,12 @@ typedef struct {
 
 static void compile_without_spills(Context *context, void *argument) {
     const Request *request = argument;
-    Bytes cubin = nvrtc_compile(context, request->source, request->architecture, true);
+    assert_contains(ptx_without_spills(context, request->source, request->architecture), ".entry");
+}
+
+static void compile(Context *context, void *argument) {
+    const Request *request = argument;
+    Bytes cubin = nvrtc_compile(context, request->source, request->architecture);
     ck_assert_uint_gt(cubin.length, 4);
     ck_assert_mem_eq(cubin.data, "\177ELF", 4);
 }
@@ -57,7 +63,7 @@ TEST(attention_compiles_without_tensor_cores) {
     compile_without_spills(test_context, &(Request){source, "sm_75"});
 }
 
-TEST(a_spill_is_an_error_only_on_request) {
+TEST(a_spill_is_an_error_only_in_these_tests) {
     // A block of 1024 threads has 64 registers for each, and the barrier keeps 128 values alive.
     const char *source = "extern \"C\" __global__ void __launch_bounds__(1024) crowded(volatile float *x) {\n"
                          "    float kept[128];\n"
@@ -65,22 +71,21 @@ TEST(a_spill_is_an_error_only_on_request) {
                          "    __syncthreads();\n"
                          "    for (int i = 0; i < 128; i++) x[i] = kept[127 - i];\n"
                          "}\n";
-    ck_assert_uint_gt(nvrtc_compile(test_context, source, "sm_90", false).length, 0);
+    compile(test_context, &(Request){source, "sm_90"});
     assert_contains(thrown_by(compile_without_spills, &(Request){source, "sm_90"}), "spill");
 }
 
 TEST(an_unknown_architecture_is_named_with_the_known_ones) {
     static const char *const names[] = {"sm_20", "compute_90", "", "sm_90 -G", "hopper"};
     for (int i = 0; i < COUNT_OF(names); i++) {
-        const char *message = thrown_by(compile_without_spills, &(Request){"", names[i]});
+        const char *message = thrown_by(compile, &(Request){"", names[i]});
         assert_contains(message, format_string(test_context, "architecture '%s'", names[i]));
         assert_contains(message, "sm_80, ");
     }
 }
 
 TEST(a_compile_error_shows_the_log) {
-    assert_contains(thrown_by(compile_without_spills, &(Request){"no_such_type x;", "sm_90"}),
-                    "no_such_type");
+    assert_contains(thrown_by(compile, &(Request){"no_such_type x;", "sm_90"}), "no_such_type");
 }
 
 static void ignore_signal(int number, siginfo_t *details, void *state) {
@@ -92,7 +97,8 @@ TEST(signal_handlers_keep_their_flags) {
     struct sigaction action = {.sa_sigaction = ignore_signal, .sa_flags = SA_SIGINFO | SA_ONSTACK};
     for (int i = 0; i < COUNT_OF(numbers); i++)
         sigaction(numbers[i], &action, NULL);
-    assert_contains(nvrtc_ptx(test_context, "", "compute_90"), ".target sm_90");
+    const char *never_cached = format_string(test_context, "// %.9f", monotonic_seconds());
+    compile(test_context, &(Request){never_cached, "sm_90"});
     for (int i = 0; i < COUNT_OF(numbers); i++) {
         sigaction(numbers[i], NULL, &action);
         ck_assert(action.sa_sigaction == ignore_signal);
@@ -105,7 +111,7 @@ void add_tests(TCase *tests) {
     tcase_add_loop_test(tests, compression_does_not_spill, 0, COUNT_OF(ARCHITECTURES));
     tcase_add_test(tests, attention_over_a_cache_does_not_spill);
     tcase_add_test(tests, attention_compiles_without_tensor_cores);
-    tcase_add_test(tests, a_spill_is_an_error_only_on_request);
+    tcase_add_test(tests, a_spill_is_an_error_only_in_these_tests);
     tcase_add_test(tests, an_unknown_architecture_is_named_with_the_known_ones);
     tcase_add_test(tests, a_compile_error_shows_the_log);
     tcase_add_test(tests, signal_handlers_keep_their_flags);

@@ -1,5 +1,8 @@
-// The prelude's functions and block reductions, against libm in double precision.
+// The prelude's functions and block reductions, against libm in double precision; and the ways to launch a
+// kernel.
 #include "tests/cuda/steps.h"
+
+#include "runtime/cuda/libraries.h"
 
 #include <float.h>
 #include <math.h>
@@ -104,5 +107,44 @@ const char *check_reductions(Context *context, int variant) {
     Rig *rig = open_primitives(context);
     for (int i = 1; i < COUNT_OF(KERNELS); i++)
         rig_run(rig, run_reductions, &KERNELS[i]);
+    return NULL;
+}
+
+// More than a block gets unasked, and more blocks than any GPU runs at once.
+enum { MUCH_SHARED_BYTES = 50 << 10, MANY_ITEMS = 10001 };
+
+static const KernelEntry LAUNCHES[] = {
+    {"grid_size", 32, .shared_bytes = MUCH_SHARED_BYTES},
+    {"grid_size", 32, .is_cooperative = true},
+    {"grid_size", 32, .shared_bytes = MUCH_SHARED_BYTES, .cluster_blocks = 4},
+};
+
+static void run_launch(RigRank *rank, const void *argument) {
+    const KernelEntry *kernel = argument;
+    int64_t items = kernel->is_cooperative ? MANY_ITEMS : 5;
+    DevicePointer addresses[] = {rig_blank(rank, 8 * items, 0)};
+    int64_t nothing[] = {0, 1, 0, -1}, sizes[] = {items, 1, items, kernel->shared_bytes / 8 - 1};
+    Step step = {.kind = STEP_KERNEL, .kernel.entry = (int)(kernel - LAUNCHES)};
+    RIG_STEP(rank, step, addresses, nothing);
+    RIG_STEP(rank, step, addresses, sizes);
+    const int64_t *got = rig_fetch(rank, addresses[0], 8 * items);
+    if (kernel->is_cooperative && (got[0] < 1 || got[0] >= items))
+        throw_error(rank->context, "a cooperative launch had %lld blocks", (long long)got[0]);
+    int64_t blocks = kernel->is_cooperative ? got[0] : kernel->cluster_blocks ? 8 : items;
+    for (int64_t i = 0; i < items; i++)
+        require_close(rank->context, "the size of a grid", i, (double)got[i], (double)blocks, 0);
+}
+
+const char *check_launches(Context *context, int variant) {
+    (void)variant;
+    int major = driver_gpu_facts(context, driver_load(context), 0).major;
+    if (major < 7)
+        return "the GPU has no more than 48 KiB of shared memory for a block";
+    Rig *rig = rig_open(
+        context,
+        (RigSetup){.source = primitives_source, .kernels = LAUNCHES, .kernel_count = COUNT_OF(LAUNCHES)});
+    for (int i = 0; i < COUNT_OF(LAUNCHES); i++)
+        if (major >= 9 || !LAUNCHES[i].cluster_blocks)
+            rig_run(rig, run_launch, &LAUNCHES[i]);
     return NULL;
 }

@@ -36,3 +36,17 @@ extern "C" __global__ void __launch_bounds__(96) reduce_96(const float *a, const
 extern "C" __global__ void __launch_bounds__(1024) reduce_1024(const float *a, const i64 *b, float *c, i64 *d, i64 rows) {
     reduce_rows<1024>(a, b, c, d, rows);
 }
+
+#ifndef DYNAMIC_SHARED_ARRAY
+#define DYNAMIC_SHARED_ARRAY(type, name) extern __shared__ type name[]
+#endif
+
+// Each item gives the size of the grid, by way of element `last` of the dynamic shared memory if that is not -1.
+extern "C" __global__ void __launch_bounds__(32) grid_size(i64 *out, i64 items, i64 last) {
+    DYNAMIC_SHARED_ARRAY(i64, room);
+    if (last >= 0 && threadIdx.x == 1)
+        room[last] = gridDim.x;
+    __syncthreads();
+    for (i64 i = blockIdx.x; i < items && threadIdx.x == 0; i += gridDim.x)
+        out[i] = last >= 0 ? room[last] : gridDim.x;
+}

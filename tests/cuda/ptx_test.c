@@ -1,6 +1,6 @@
 // What the real NVRTC makes of a step and a decoded token at their real widths: no spills, 16-byte accesses
 // wherever many bytes move, and tensor cores in attention.
-#include "runtime/compile/nvrtc.h"
+#include "tests/cuda/strict_nvrtc.h"
 
 #include "api/internal.h"
 #include "plan/forecast/forecast.h"
@@ -111,7 +111,7 @@ static void examine_accesses(Findings *findings, const Evaluation *evaluation, c
 }
 
 static Findings examine(const Executable *executable, const char *architecture) {
-    const char *ptx = nvrtc_ptx(test_context, executable->source, architecture);
+    const char *ptx = ptx_without_spills(test_context, executable->source, architecture);
     const int64_t dims[] = {TEXTS, executable->recipe.generates ? 1 : CONTEXT, CONTEXT};
     Evaluation evaluation = evaluate_batched(test_context, executable, dims, 0, (Batching){TEXTS, 1});
     Findings findings = {.culprits.context = test_context};
@@ -153,7 +153,7 @@ TEST(the_switches_take_both_away) {
 TEST(transposes_and_indexed_rows_are_wide) {
     for (int plain = 0; plain < 2; plain++) {
         const char *source = moves_source(test_context, plain ? 1U << TUNING_WIDE_ACCESS : 0);
-        const char *ptx = nvrtc_ptx(test_context, source, "sm_90");
+        const char *ptx = ptx_without_spills(test_context, source, "sm_90");
         static const char *const names[] = {"copy_0(", "elementwise_1(", "put_2("};
         for (int i = 0; i < COUNT_OF(names); i++) {
             const char *code = entry_of(ptx, names[i]);
@@ -170,7 +170,7 @@ TEST(packed_weights_and_odd_rows_of_f32_are_wide) {
         "y = a(table(ids))\nloss = cross_entropy(logits, targets)\noutput y, loss";
     const Executable *executable =
         model_compile(open_text(text, _i ? "no-tuning=wide-access" : "")->loaded, (Recipe){0}, TARGET_CUDA);
-    const char *ptx = nvrtc_ptx(test_context, executable->source, "sm_90");
+    const char *ptx = ptx_without_spills(test_context, executable->source, "sm_90");
     ck_assert_int_eq(count_wide(entry_of(ptx, "packed_rows"), "st.global") > 0, !_i);
     // A scale and a zero are all that it loads singly.
     const char *product = entry_of(ptx, "packed_matmul");

@@ -2,6 +2,7 @@
 
 #include "codegen/kernel_sources.h"
 #include "runtime/cpu/cpu_device.h"
+#include "runtime/cuda/state.h"
 
 #include <math.h>
 
@@ -54,11 +55,12 @@ Rig *rig_open(Context *context, RigSetup setup) {
     Rig *rig = NEW(context, Rig);
     rig->executable = setup.executable ? *setup.executable : hand_written(context, &setup, ranks);
     bool on_cpu = rig->executable.target == TARGET_CPU;
-    rig->kind = on_cpu             ? &CPU_DEVICE
-                : setup.force_nccl ? cuda_device_with_nccl(context)
-                                   : cuda_device(context);
+    rig->kind = on_cpu ? &CPU_DEVICE : cuda_device(context);
     rig->device =
         rig->kind->open(context, &(DeviceSetup){&rig->executable, ranks, on_cpu ? CPU_THREADS : ranks, NULL});
+    // The ranks are not yet open, so they take it for the device's own choice.
+    if (setup.force_nccl)
+        ((CudaDevice *)rig->device)->nccl = nccl_load(context);
     rig->ranks = NEW_ARRAY(context, RigRank, ranks);
     rig->team = team_create(context, ranks, setup.timeout > 0 ? setup.timeout : 60);
     if (rig->kind->gate)

@@ -17,6 +17,7 @@ static const struct {
 } STEPS[] = {
     {"primitives-functions", check_functions, 0},
     {"primitives-reductions", check_reductions, 0},
+    {"primitives-launches", check_launches, 0},
     {"matmul-nn", check_matmul_form, 0},
     {"matmul-nt", check_matmul_form, TRANSPOSE_B},
     {"matmul-tn", check_matmul_form, TRANSPOSE_A},

@@ -7,7 +7,7 @@
 // Returns NULL, or why it was skipped. `variant` comes from the table of steps.
 typedef const char *SelfTestStep(Context *context, int variant);
 
-SelfTestStep check_functions, check_reductions;
+SelfTestStep check_functions, check_reductions, check_launches;
 
 // The variant is a Target.
 SelfTestStep check_numbers, check_attention, check_cached_attention, check_scatter_add, check_layouts,

@@ -8,6 +8,7 @@ endforeach()
 quick_kernels(property faults dropout sharding)
 if(SHARDC_WITH_CUDA)
   real_nvrtc(scale)
+  target_link_libraries(test_scale PRIVATE cuda_test_steps)
   target_compile_definitions(test_scale PRIVATE SHARDC_WITH_CUDA)
 endif()
 

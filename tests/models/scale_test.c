@@ -3,9 +3,9 @@
 
 #include "api/internal.h"
 #include "runtime/compile/cache.h"
-#include "runtime/compile/nvrtc.h"
 #include "runtime/inputs.h"
 #include "runtime/memory_plan.h"
+#include "tests/cuda/strict_nvrtc.h"
 
 #include <glob.h>
 #include <stdlib.h>
@@ -92,8 +92,7 @@ TEST(real_nvrtc_compiles_every_kernel_without_spills) {
          "tp=8 D=width=4096 D=heads=32 D=kv_heads=8 D=hidden=14336 D=vocab=128256"},
     };
     const char *source = generated(models[_i / 2][0], models[_i / 2][1], TARGET_CUDA)->source;
-    Bytes cubin = nvrtc_compile(test_context, source, _i % 2 ? "sm_90" : "sm_80", true);
-    ck_assert_mem_eq(cubin.data, "\177ELF", 4);
+    assert_contains(ptx_without_spills(test_context, source, _i % 2 ? "sm_90" : "sm_80"), ".entry");
 }
 #endif
 

@@ -32,12 +32,13 @@ static float given(int rank, int64_t index) {
 static float expected(const Step *step, int rank, int64_t count, int64_t index) {
     bool along_tp = step->collective.axis == MESH_TP;
     int first = along_tp ? rank / GROUP * GROUP : rank % 2, apart = along_tp ? 1 : 2;
-    if (step->kind == STEP_ALLGATHER)
-        return given(first + apart * (int)(index / count), index % count);
-    if (step->kind == STEP_REDUCESCATTER)
-        index += (rank - first) / apart * count;
+    const StepInfo *info = &STEP_INFO[step->kind];
+    int sender = (int)(index / count);
+    index = index % count + (info->source_per_rank ? (rank - first) / apart * count : 0);
+    if (info->reduce == REDUCE_NONE)
+        return given(first + apart * sender, index);
     float a = given(first, index), b = given(first + apart, index), c = given(first + 2 * apart, index);
-    return step->kind != STEP_ALLREDUCE_MAX || isnan(a + b) ? a + b + c : fmaxf(a, fmaxf(b, c));
+    return info->reduce == REDUCE_SUM || isnan(a + b) ? a + b + c : fmaxf(a, fmaxf(b, c));
 }
 
 static void check_kind(StepKind kind, int trial) {
@@ -47,7 +48,7 @@ static void check_kind(StepKind kind, int trial) {
         {.tp = 2, .dp = 2},
         .counts = {COUNTS[trial / MESH_AXES], 7}};
     collective.mesh.degrees[axis] = GROUP;
-    int sent = kind == STEP_REDUCESCATTER ? GROUP : 1, received = kind == STEP_ALLGATHER ? GROUP : 1;
+    int sent = source_blocks(kind, GROUP), received = destination_blocks(kind, GROUP);
     for (int slot = 0; slot < RANKS * TRANSFERS; slot++) {
         int64_t count = collective.counts[slot % TRANSFERS];
         float *source = NEW_ARRAY(test_context, float, sent *count);
@@ -70,26 +71,23 @@ static void check_kind(StepKind kind, int trial) {
     }
 }
 
-TEST(sums_are_in_rank_order) {
-    check_kind(STEP_ALLREDUCE_SUM, _i);
+// Sums are in rank order, and a NaN wins a maximum.
+TEST(every_collective_gives_what_its_row_says) {
+    for (StepKind kind = 0; kind < STEP_KINDS; kind++)
+        if (STEP_INFO[kind].class == STEP_CLASS_COLLECTIVE)
+            check_kind(kind, _i);
 }
 
-TEST(a_nan_wins_a_maximum) {
-    check_kind(STEP_ALLREDUCE_MAX, _i);
+static void run_on_team(Context *context, void *collective) {
+    team_run(team_create(context, RANKS, 100), take_part, collective);
 }
 
-TEST(blocks_are_gathered_by_rank) {
-    check_kind(STEP_ALLGATHER, _i);
-}
-
-TEST(each_rank_gets_the_sum_of_its_block) {
-    check_kind(STEP_REDUCESCATTER, _i);
+TEST(a_kind_that_the_table_lacks_is_refused_by_name) {
+    Collective collective = {{.kind = STEP_MATMUL}, .mesh = {.tp = RANKS}};
+    assert_contains(thrown_by(run_on_team, &collective), "there is no matmul between threads");
 }
 
 void add_tests(TCase *tests) {
-    int trials = COUNT_OF(COUNTS) * MESH_AXES;
-    tcase_add_loop_test(tests, sums_are_in_rank_order, 0, trials);
-    tcase_add_loop_test(tests, a_nan_wins_a_maximum, 0, trials);
-    tcase_add_loop_test(tests, blocks_are_gathered_by_rank, 0, trials);
-    tcase_add_loop_test(tests, each_rank_gets_the_sum_of_its_block, 0, trials);
+    tcase_add_loop_test(tests, every_collective_gives_what_its_row_says, 0, COUNT_OF(COUNTS) * MESH_AXES);
+    tcase_add_test(tests, a_kind_that_the_table_lacks_is_refused_by_name);
 }

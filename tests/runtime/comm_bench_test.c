@@ -58,7 +58,7 @@ TEST(each_wrong_element_is_counted_and_fails_the_run) {
         ck_assert_int_eq(timing->wrong, 4);
     assert_contains(thrown_by(require_right, bench),
                     format_string(test_context, "the %s of 40 bytes on tp gave 4 wrong values",
-                                  timed_kind_name(KINDS[_i])));
+                                  STEP_INFO[KINDS[_i]].label));
 }
 
 TEST(a_collective_in_the_wrong_group_is_caught) {

@@ -5,6 +5,7 @@
 
 #include "api/internal.h"
 #include "plan/forecast/forecast.h"
+#include "runtime/work.h"
 
 #include <stdio.h>
 
@@ -73,8 +74,8 @@ static Counts count(const Executable *executable, const int64_t *dims) {
                 VEC_PUSH(test_context, &sizes, formula_value(test_context, &evaluation, *size));
             bool is_idle = step->kind == STEP_KERNEL && !step_member_count(step) &&
                            !formula_value(test_context, &evaluation, step->sizes.items[KERNEL_ITEMS]);
-            add(&counts, kind_of(&evaluation, step), !is_idle,
-                step_work(&evaluation, step, sizes.items).bytes);
+            StepWork work = step_work(&evaluation, step, sizes.items);
+            add(&counts, kind_of(&evaluation, step), !is_idle, work.bytes + work.updated_bytes);
         }
     }
     return counts;

@@ -4,7 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum { MAX_SHARED_ARRAYS = 128, SHARED_SLOT_BYTES = 2 * MAX_STATIC_SHARED_BYTES + PAGE_BYTES };
+enum { MAX_SHARED_ARRAYS = 128, SHARED_SLOT_BYTES = 256 * 1024 + MAX_STATIC_SHARED_BYTES };
 
 typedef struct {
     const void *site;
@@ -37,15 +37,20 @@ void sim_begin_block(void) {
     block_number++;
 }
 
-void *gpusim_shared_array(const void *site, const char *name, unsigned long bytes, unsigned long alignment) {
+static void *shared_array(const void *site, const char *name, size_t bytes, size_t alignment,
+                          bool is_static) {
     int slot = 0;
     while (slot < shared_count && shared_arrays[slot].site != site)
         slot++;
     if (slot == shared_count) {
-        shared_bytes += bytes;
+        shared_bytes += is_static ? bytes : 0;
         if (shared_bytes > MAX_STATIC_SHARED_BYTES || slot == MAX_SHARED_ARRAYS)
             gpusim_fault(CUDA_ERROR_LAUNCH_FAILED, "shared array '%s' exceeds %d bytes or %d arrays in all",
                          name, MAX_STATIC_SHARED_BYTES, MAX_SHARED_ARRAYS);
+        if (shared_bytes + running->dynamic_shared_bytes > running->most_shared_bytes)
+            gpusim_fault(CUDA_ERROR_LAUNCH_FAILED,
+                         "with '%s', static and dynamic shared memory exceed %u bytes", name,
+                         running->most_shared_bytes);
         char *memory = shared_slots[slot] + MAX_STATIC_SHARED_BYTES / 2 + alignment;
         shared_arrays[shared_count++] = (SharedArray){site, name, memory, bytes, 0};
     }
@@ -54,6 +59,14 @@ void *gpusim_shared_array(const void *site, const char *name, unsigned long byte
         memset(array->memory, POISON, bytes);
     array->block = block_number;
     return array->memory;
+}
+
+void *gpusim_shared_array(const void *site, const char *name, unsigned long bytes, unsigned long alignment) {
+    return shared_array(site, name, bytes, alignment, true);
+}
+
+void *gpusim_dynamic_shared(const char *name) {
+    return shared_array(running, name, running->dynamic_shared_bytes, 16, false);
 }
 
 static Span check_shared(uintptr_t address, size_t bytes) {

@@ -1,5 +1,5 @@
 // The driver's start, and what it tells of devices.
-#include "tests/gpusim/driver/sim.h"
+#include "tests/gpusim/driver/launch.h"
 
 #include <stdio.h>
 #include <stdlib.h>
@@ -65,6 +65,10 @@ CUresult cuDeviceTotalMem(size_t *bytes, CUdevice device) {
 
 CUresult cuDeviceGetAttribute(int *value, CUdevice_attribute attribute, CUdevice device) {
     DEVICE_CALL(device);
+    if (attribute == CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT) {
+        *value = MULTIPROCESSORS;
+        return CUDA_SUCCESS;
+    }
     bool major = attribute == CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR;
     REQUIRE(major || attribute == CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR, CUDA_ERROR_NOT_SUPPORTED,
             "attribute %d is not modelled", attribute);

@@ -25,6 +25,8 @@ static const struct {
     ERROR(CONTEXT_IS_DESTROYED, "the context was destroyed"),
     ERROR(MISALIGNED_ADDRESS, "misaligned address"),
     ERROR(LAUNCH_FAILED, "the launch failed"),
+    ERROR(COOPERATIVE_LAUNCH_TOO_LARGE, "too many blocks in a cooperative launch"),
+    ERROR(INVALID_CLUSTER_SIZE, "invalid cluster size"),
     ERROR(NOT_SUPPORTED, "not supported"),
     ERROR(STREAM_CAPTURE_UNSUPPORTED, "not allowed during a capture"),
     ERROR(STREAM_CAPTURE_INVALIDATED, "an earlier error spoiled the capture"),

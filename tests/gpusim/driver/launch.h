@@ -5,7 +5,9 @@
 #include "tests/gpusim/kernel/abi.h"
 #include "tests/gpusim/kernel/guard.h"
 
-enum { MAX_BLOCK_THREADS = 1024, MAX_STATIC_SHARED_BYTES = 48 << 10 };
+enum { MAX_BLOCK_THREADS = 1024, MAX_STATIC_SHARED_BYTES = 48 << 10, MOST_SHARED_BYTES = 227 << 10 };
+// A small GPU, of which cooperative launches soon reach the limit.
+enum { MULTIPROCESSORS = 3 };
 
 typedef struct {
     const char *name;
@@ -14,6 +16,7 @@ typedef struct {
     CUcontext context;
     GpusimIndex grid, block;
     void *const *arguments;
+    unsigned dynamic_shared_bytes, most_shared_bytes; // the latter with the static arrays
 } Launch;
 
 // access.c

@@ -8,9 +8,15 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
+#include <sys/param.h>
 #include <unistd.h>
 
-enum { MAX_PARAMETER_BYTES = 32764, ARGUMENT_ALIGNMENT = 16 };
+enum {
+    MAX_PARAMETER_BYTES = 32764,
+    ARGUMENT_ALIGNMENT = 16,
+    PORTABLE_CLUSTER_BLOCKS = 8,
+    MOST_RESIDENT_BLOCKS = 16
+};
 
 struct CUmod_st {
     Handle handle;
@@ -23,6 +29,7 @@ struct CUfunc_st {
     CUmodule module;
     const GpusimEntry *entry;
     Span image;
+    int asked_shared_bytes; // by cuFuncSetAttribute, or 0
     char name[];
 };
 
@@ -31,6 +38,7 @@ typedef struct {
     CUfunction function;
     GpusimIndex grid, block;
     int argument_count;
+    unsigned shared_bytes;
     _Alignas(ARGUMENT_ALIGNMENT) char arguments[];
 } LaunchWork;
 
@@ -95,6 +103,40 @@ CUresult cuModuleGetFunction(CUfunction *result, CUmodule module, const char *na
     return CUDA_SUCCESS;
 }
 
+// The least that GPUs of the generation allow a block.
+static unsigned most_shared_bytes(void) {
+    long architecture = sim_settings.architecture;
+    return architecture / 10 == 9 ? MOST_SHARED_BYTES
+           : architecture >= 80   ? 99 << 10
+           : architecture >= 70   ? 64 << 10
+                                  : MAX_STATIC_SHARED_BYTES;
+}
+
+CUresult cuFuncSetAttribute(CUfunction function, CUfunction_attribute attribute, int value) {
+    CONTEXT_CALL;
+    TRY(sim_check_own_handle(function, "function"));
+    REQUIRE(attribute == CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES, CUDA_ERROR_NOT_SUPPORTED,
+            "attribute %d is not modelled", attribute);
+    REQUIRE((unsigned)value <= most_shared_bytes(), CUDA_ERROR_INVALID_VALUE,
+            "kernel %s: a block has at most %u bytes of shared memory", function->name, most_shared_bytes());
+    function->asked_shared_bytes = value;
+    return CUDA_SUCCESS;
+}
+
+// Registers and static shared memory are not counted.
+static int resident_blocks(int threads, size_t shared_bytes) {
+    return MIN(MIN(MOST_RESIDENT_BLOCKS, MAX_BLOCK_THREADS / MAX(threads, 1)),
+               (int)(most_shared_bytes() / MAX(shared_bytes, 1)));
+}
+
+CUresult cuOccupancyMaxActiveBlocksPerMultiprocessor(int *blocks, CUfunction function, int threads,
+                                                     size_t shared_bytes) {
+    CONTEXT_CALL;
+    TRY(sim_check_own_handle(function, "function"));
+    *blocks = resident_blocks(threads, shared_bytes);
+    return CUDA_SUCCESS;
+}
+
 static size_t argument_room(size_t bytes) {
     return (bytes + ARGUMENT_ALIGNMENT - 1) / ARGUMENT_ALIGNMENT * ARGUMENT_ALIGNMENT;
 }
@@ -109,8 +151,10 @@ static CUresult run_launch(Work *work) {
         arguments[i] = next;
         next += argument_room(function->entry->parameter_bytes[i]);
     }
-    CUresult status = sim_run_launch(&(Launch){function->name, function->entry, function->image,
-                                               work->context, queued->grid, queued->block, arguments});
+    CUresult status = sim_run_launch(
+        &(Launch){function->name, function->entry, function->image, work->context, queued->grid,
+                  queued->block, arguments, queued->shared_bytes,
+                  function->asked_shared_bytes ? most_shared_bytes() : MAX_STATIC_SHARED_BYTES});
     free(arguments);
     return status;
 }
@@ -138,8 +182,10 @@ static CUresult check_sizes(CUfunction function, GpusimIndex grid, GpusimIndex b
     REQUIRE(threads <= function->entry->max_threads, CUDA_ERROR_INVALID_VALUE,
             "kernel %s: %.0f threads exceed its launch bounds of %d", function->name, threads,
             function->entry->max_threads);
-    REQUIRE(!shared_bytes, CUDA_ERROR_NOT_SUPPORTED, "kernel %s: dynamic shared memory is not modelled",
-            function->name);
+    unsigned allowed = function->asked_shared_bytes ? function->asked_shared_bytes : MAX_STATIC_SHARED_BYTES;
+    REQUIRE(shared_bytes <= allowed, CUDA_ERROR_INVALID_VALUE,
+            "kernel %s: its dynamic shared memory exceeds %u bytes; see cuFuncSetAttribute", function->name,
+            allowed);
     return CUDA_SUCCESS;
 }
 
@@ -154,7 +200,8 @@ CUresult cuLaunchKernel(CUfunction function, unsigned grid_x, unsigned grid_y, u
                          function,
                          {grid_x, grid_y, grid_z},
                          {block_x, block_y, block_z},
-                         0};
+                         0,
+                         shared_bytes};
     TRY(check_sizes(function, header.grid, header.block, shared_bytes));
     const unsigned *sizes = function->entry->parameter_bytes;
     size_t total = 0;
@@ -175,4 +222,36 @@ CUresult cuLaunchKernel(CUfunction function, unsigned grid_x, unsigned grid_y, u
     CUresult status = sim_enqueue(stream, &launch->work);
     free(launch);
     return status;
+}
+
+static CUresult check_attributes(const CUlaunchConfig *config) {
+    CONTEXT_CALL;
+    for (const CUlaunchAttribute *each = config->attrs; each < config->attrs + config->numAttrs; each++) {
+        if (each->id == CU_LAUNCH_ATTRIBUTE_COOPERATIVE) {
+            int threads = (int)(config->blockDimX * config->blockDimY * config->blockDimZ),
+                most = MULTIPROCESSORS * resident_blocks(threads, config->sharedMemBytes);
+            REQUIRE(!each->value.cooperative ||
+                        (double)config->gridDimX * config->gridDimY * config->gridDimZ <= most,
+                    CUDA_ERROR_COOPERATIVE_LAUNCH_TOO_LARGE, "only %d blocks run at once", most);
+            continue;
+        }
+        REQUIRE(each->id == CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION && each->value.clusterDim.y == 1 &&
+                    each->value.clusterDim.z == 1,
+                CUDA_ERROR_NOT_SUPPORTED, "only cooperative launches, and clusters along x, are modelled");
+        unsigned blocks = each->value.clusterDim.x;
+        REQUIRE(sim_settings.architecture >= 90, CUDA_ERROR_NOT_SUPPORTED, "clusters need sm_90");
+        REQUIRE(blocks && blocks <= PORTABLE_CLUSTER_BLOCKS && config->gridDimX % blocks == 0,
+                CUDA_ERROR_INVALID_CLUSTER_SIZE, "a grid of %u cannot have clusters of %u", config->gridDimX,
+                blocks);
+    }
+    return CUDA_SUCCESS;
+}
+
+// Blocks run one after another all the same. A kernel whose blocks meet does not compile, since the shim has
+// no atomics and nothing of clusters.
+CUresult cuLaunchKernelEx(const CUlaunchConfig *config, CUfunction function, void **arguments, void **extra) {
+    TRY(check_attributes(config));
+    return cuLaunchKernel(function, config->gridDimX, config->gridDimY, config->gridDimZ, config->blockDimX,
+                          config->blockDimY, config->blockDimZ, config->sharedMemBytes, config->hStream,
+                          arguments, extra);
 }

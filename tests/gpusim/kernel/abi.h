@@ -26,6 +26,8 @@ typedef struct {
 
 // The block's copy of the array that is declared at `site`, with that alignment and no more.
 void *gpusim_shared_array(const void *site, const char *name, unsigned long bytes, unsigned long alignment);
+// The block's copy of the dynamic shared memory that the launch asked for.
+void *gpusim_dynamic_shared(const char *name);
 void gpusim_block_barrier(int line);
 // Waits for the lanes of the mask, and returns what each lane of the warp offered (poison outside the mask).
 // The array is valid until the thread's next barrier or exchange.

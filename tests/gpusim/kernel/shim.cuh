@@ -23,6 +23,8 @@ constexpr int warpSize = 32;
     type(&name)[count] =                    \
         *(type(*)[count])gpusim_shared_array(&gpusim_site_##name, #name, sizeof(type[count]), alignof(type))
 
+#define DYNAMIC_SHARED_ARRAY(type, name) type *const name = (type *)gpusim_dynamic_shared(#name)
+
 #define GPUSIM_VECTORS(name, T)                         \
     struct alignas(2 * sizeof(T)) name##2 {             \
         T x, y;                                         \

@@ -104,6 +104,7 @@ static const struct {
     {"shifts_too_far", CUDA_ERROR_LAUNCH_FAILED, "a shift is out of range"},
     {"shared_index", CUDA_ERROR_ILLEGAL_ADDRESS, "outside"},
     {"shared_pointer", CUDA_ERROR_ILLEGAL_ADDRESS, "outside shared array 'row'"},
+    {"dynamic_shared", CUDA_ERROR_ILLEGAL_ADDRESS, "outside shared array 'room' of 0"},
     {"too_much_shared", CUDA_ERROR_LAUNCH_FAILED, "'second' exceeds 49152 bytes"},
     {"local_pointer", CUDA_ERROR_ILLEGAL_ADDRESS, "outside a local array"},
 };
@@ -148,8 +149,17 @@ TEST(illegal_launch_sizes_are_refused) {
     CUfunction function = kernel("sum_block");
     REFUSED(cuLaunchKernel(function, 1, 65536, 1, 32, 1, 1, 0, stream, NULL, NULL), CUDA_ERROR_INVALID_VALUE,
             "the grid (1,65536,1)");
-    REFUSED(cuLaunchKernel(function, 1, 1, 1, 32, 1, 1, 4, stream, NULL, NULL), CUDA_ERROR_NOT_SUPPORTED,
-            "dynamic shared memory");
+    REFUSED(cuLaunchKernel(function, 1, 1, 1, 32, 1, 1, 49153, stream, NULL, NULL), CUDA_ERROR_INVALID_VALUE,
+            "dynamic shared memory exceeds 49152");
+    REFUSED(cuFuncSetAttribute(function, CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES, 1 << 20),
+            CUDA_ERROR_INVALID_VALUE, "a block has at most");
+    CUlaunchAttribute attribute = {CU_LAUNCH_ATTRIBUTE_COOPERATIVE, .value.cooperative = 1};
+    CUlaunchConfig config = {999, 1, 1, 32, 1, 1, 0, stream, &attribute, 1};
+    REFUSED(cuLaunchKernelEx(&config, function, NULL, NULL), CUDA_ERROR_COOPERATIVE_LAUNCH_TOO_LARGE,
+            "blocks run at once");
+    attribute = (CUlaunchAttribute){CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION, .value.clusterDim = {2, 1, 1}};
+    REFUSED(cuLaunchKernelEx(&config, function, NULL, NULL), CUDA_ERROR_INVALID_CLUSTER_SIZE,
+            "clusters of 2");
     REFUSED(cuLaunchKernel(function, 1, 1, 1, 32, 1, 1, 0, stream, NULL, NULL), CUDA_ERROR_INVALID_VALUE,
             "argument 0 is missing");
 }

@@ -149,6 +149,11 @@ extern "C" __global__ void misaligned_shared(PARAMETERS) {
     *(float4 *)row = *(const float4 *)in;
 }
 
+extern "C" __global__ void dynamic_shared(PARAMETERS) {
+    DYNAMIC_SHARED_ARRAY(volatile float, room);
+    room[0] = 1;
+}
+
 extern "C" __global__ void too_much_shared(PARAMETERS) {
     SHARED_ARRAY(float, first, 8192);
     SHARED_ARRAY(float, second, 4097);

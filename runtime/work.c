@@ -1,0 +1,50 @@
+#include "runtime/work.h"
+
+#include <math.h>
+
+static StepWork matmul_work(const Step *step, const int64_t *sizes) {
+    double batch = (double)sizes[MATMUL_BATCH], m = (double)sizes[MATMUL_M], n = (double)sizes[MATMUL_N];
+    double k = (double)sizes[MATMUL_K];
+    double operands =
+        (sizes[MATMUL_A_STRIDE] ? batch : 1) * m * k + (sizes[MATMUL_B_STRIDE] ? batch : 1) * k * n;
+    double results = batch * m * n * (1 + matmul_keeps_total(step, sizes)) + (matmul_has_bias(step) ? n : 0);
+    double bytes = operands * dtype_bytes(step->dtype) + results * dtype_bytes(step->result_dtype);
+    return (StepWork){2 * batch * m * n * k, .bytes = batch * m * n > 0 ? bytes : 0};
+}
+
+// `part` belongs to the step of that index.
+static void add_kernel_work(StepWork *work, const Evaluation *evaluation, const Step *part, int index,
+                            const int64_t *sizes) {
+    const Executable *executable = evaluation->executable;
+    const KernelEntry *kernel = &executable->kernels.items[part->kernel.entry];
+    double cost = (double)sizes[KERNEL_ITEMS] * (double)sizes[KERNEL_ITEM_COST], largest = 0;
+    VEC_EACH (address, &part->addresses) {
+        // Scattering reaches only some rows of its table.
+        double bytes = fmin((double)evaluation->values[address->bytes], cost * sizeof(int64_t));
+        // Attention's kernels only share a buffer.
+        bool is_old = executable->buffers.items[address->buffer].first_step < index && !kernel->product_flops;
+        work->bytes += bytes;
+        work->updated_bytes += address->written && is_old ? bytes : 0;
+        largest = fmax(largest, bytes);
+    }
+    work->vector_flops += 2.0 * kernel->operations * fmin(cost, largest / sizeof(float));
+    work->product_flops += kernel->product_flops * cost;
+}
+
+StepWork step_work(const Evaluation *evaluation, const Step *step, const int64_t *sizes) {
+    StepWork work = {0};
+    switch (step_class(step)) {
+    case STEP_CLASS_KERNEL:
+        for (int i = 0; i < step_part_count(step); i++) {
+            Step part = step_part(step, i);
+            add_kernel_work(&work, evaluation, &part, (int)(step - evaluation->executable->steps.items),
+                            sizes + (part.sizes.items - step->sizes.items));
+        }
+        break;
+    case STEP_CLASS_MATMUL:
+        return matmul_work(step, sizes);
+    case STEP_CLASS_COLLECTIVE:
+        work.bytes = (double)collective_bytes(evaluation->executable, step, sizes);
+    }
+    return work;
+}

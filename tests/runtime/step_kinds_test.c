@@ -1,0 +1,59 @@
+#include "program/verify.h"
+#include "tests/harness.h"
+
+TEST(every_row_is_complete) {
+    const StepInfo *info = &STEP_INFO[_i];
+    ck_assert_ptr_nonnull(info->name);
+    for (int other = 0; other < _i; other++) {
+        ck_assert_str_ne(info->name, STEP_INFO[other].name);
+        // Only collectives share a member of the union, and lowering tells them apart by these columns.
+        ck_assert(info->class != STEP_INFO[other].class || info->reduce != STEP_INFO[other].reduce ||
+                  info->source_per_rank != STEP_INFO[other].source_per_rank ||
+                  info->destination_per_rank != STEP_INFO[other].destination_per_rank);
+    }
+    if (info->class != STEP_CLASS_COLLECTIVE) {
+        ck_assert(!info->label && !info->noun && !info->reduce && !info->source_per_rank &&
+                  !info->destination_per_rank && !info->ring_rounds && !info->is_benchmarked);
+        return;
+    }
+    ck_assert(info->label && info->noun);
+    ck_assert(starts_with(info->noun, "a ") || starts_with(info->noun, "an "));
+    ck_assert_int_gt(info->ring_rounds, 0);
+    // The known answers are sums, and a reduction has one result for each rank.
+    ck_assert(!info->is_benchmarked || info->reduce == REDUCE_NONE || info->reduce == REDUCE_SUM);
+    ck_assert(info->reduce == REDUCE_NONE || !info->destination_per_rank);
+}
+
+static const char *fault_of(Step step, KernelEntry kernel) {
+    Executable executable = {.mesh = {.tp = 2}};
+    step.site = "m.sg:1:1";
+    kernel.name = "k";
+    VEC_PUSH(test_context, &executable.kernels, kernel);
+    VEC_PUSH(test_context, &executable.steps, step);
+    VEC_PUSH(test_context, &executable.segments, ((Segment){.end_step = 1}));
+    return find_faulty_step(test_context, &executable);
+}
+
+TEST(only_f32_and_i64_are_reduced) {
+    for (DType dtype = 0; dtype < DTYPE_COUNT; dtype++) {
+        const char *fault = fault_of((Step){(StepKind)_i, .dtype = dtype}, (KernelEntry){0});
+        if (STEP_INFO[_i].reduce == REDUCE_NONE || dtype == DTYPE_F32 || dtype == DTYPE_I64)
+            ck_assert_ptr_null(fault);
+        else
+            assert_contains(fault, "only f32 and i64");
+    }
+}
+
+TEST(members_share_only_a_plain_launch) {
+    Step merged = {STEP_KERNEL, .kernel.members = {&(StepMember){0}, 1, 1}};
+    ck_assert_ptr_null(fault_of(merged, (KernelEntry){0}));
+    const KernelEntry special[] = {{.shared_bytes = 8}, {.cluster_blocks = 2}, {.is_cooperative = true}};
+    for (int i = 0; i < COUNT_OF(special); i++)
+        assert_contains(fault_of(merged, special[i]), "only a plain launch");
+}
+
+void add_tests(TCase *tests) {
+    tcase_add_loop_test(tests, every_row_is_complete, 0, STEP_KINDS);
+    tcase_add_loop_test(tests, only_f32_and_i64_are_reduced, 0, STEP_KINDS);
+    tcase_add_test(tests, members_share_only_a_plain_launch);
+}
