@@ -62,7 +62,15 @@ typedef struct {
     int64_t most;            // if not 0, it is a limit on positions, as in a Requirement, and `size` says why
 } Condition;
 
-enum { NO_BUFFER = -1 };
+// One of several sequences of steps that do the same op, among which only the dims can choose. The
+// alternatives of a choice are neighbours, and its last has no condition. The first whose condition is not 0
+// runs.
+typedef struct {
+    const char *name;
+    FormulaId condition; // or NO_CONDITION
+} Alternative;
+
+enum { NO_CONDITION = -1, NO_BUFFER = -1 };
 
 // Buffers are planned and allocated apart by how long they keep their contents.
 typedef enum {
@@ -77,6 +85,7 @@ typedef struct {
     Arena arena;
     bool dropped;              // by program_select_outputs
     int first_step, last_step; // -1 is before the run, and the step count is after it
+    int alternative;           // as in a Step; the buffer takes memory only if that one runs
 } Buffer;
 
 // A routine runs its segments in order. A repeated segment runs once for each micro-batch, in order, with
@@ -175,6 +184,7 @@ typedef struct {
     Constants constants;
     VEC(Formula) formulas;
     VEC(Condition) conditions;
+    VEC(Alternative) alternatives;
     VEC(Buffer) buffers;
     VEC(Step) steps;
     VEC(Segment) segments;
@@ -189,6 +199,13 @@ typedef struct {
     const char *source; // of all kernels
     Binary binary;
 } Executable;
+
+// The number of the first alternative of the same choice.
+static inline int first_alternative(const Executable *executable, int alternative) {
+    while (alternative > 1 && executable->alternatives.items[alternative - 2].condition != NO_CONDITION)
+        alternative--;
+    return alternative;
+}
 
 // The name of the step's kernel, or else of its kind.
 static inline const char *step_type(const Executable *executable, const Step *step) {

@@ -8,14 +8,15 @@ int step_part_count(const Step *step) {
 
 Step step_part(const Step *step, int index) {
     Step part = *step;
-    StepMember before = {0}, own = {0, step->addresses.count, step->sizes.count};
+    StepMember before = {0}, own = {.end_address = step->addresses.count, .end_size = step->sizes.count};
     if (step_is_collective(step)) {
-        before = (StepMember){0, TRANSFER_ADDRESSES * index, index};
-        own = (StepMember){0, TRANSFER_ADDRESSES * (index + 1), index + 1};
+        before = (StepMember){.end_address = TRANSFER_ADDRESSES * index, .end_size = index};
+        own = (StepMember){.end_address = TRANSFER_ADDRESSES * (index + 1), .end_size = index + 1};
     } else if (step_member_count(step)) {
         before = index ? step->kernel.members.items[index - 1] : before;
         own = step->kernel.members.items[index];
         part.kernel.entry = own.kernel;
+        part.alternative = own.alternative;
         part.kernel.members.count = 0;
     }
     part.addresses.items += before.end_address;
@@ -31,6 +32,7 @@ void step_add_part(Context *context, Step *step, const Step *part) {
     VEC_EACH (size, &part->sizes)
         VEC_PUSH(context, &step->sizes, *size);
     if (step->kind == STEP_KERNEL)
-        VEC_PUSH(context, &step->kernel.members,
-                 (StepMember){part->kernel.entry, step->addresses.count, step->sizes.count});
+        VEC_PUSH(
+            context, &step->kernel.members,
+            (StepMember){part->kernel.entry, step->addresses.count, step->sizes.count, part->alternative});
 }

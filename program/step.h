@@ -47,6 +47,7 @@ typedef enum { ACTIVATION_NONE, ACTIVATION_GELU, ACTIVATIONS } Activation; // GE
 typedef struct {
     int kernel;
     int end_address, end_size;
+    int alternative; // as in a Step
 } StepMember;
 
 // The kernel of a step with members takes a table in device memory, and the count of members as an int. The
@@ -69,6 +70,7 @@ typedef struct {
     // If not 0, the step runs beside those that follow, and must end before the step of this index starts.
     // That is at most the end of its segment. Only collectives do so.
     int needed_by;
+    int alternative; // the number, from 1, of the one that it belongs to; 0 if it always runs
     const char *layer, *site;
     Phase phase; // for pictures; a program file does not keep it
     union {

@@ -22,6 +22,32 @@ static unsigned *find_variation(Context *context, const Executable *executable) 
     return varies;
 }
 
+// A job counts the collectives of all its ranks alike, so not even other groups may choose otherwise.
+static bool is_chosen_alike(const Checker *checker, int alternative) {
+    const Executable *executable = checker->executable;
+    for (int i = first_alternative(executable, alternative); i <= alternative; i++) {
+        FormulaId condition = executable->alternatives.items[i - 1].condition;
+        if (condition != NO_CONDITION && checker->varies[condition])
+            return false;
+    }
+    return true;
+}
+
+static const char *broken_rule_of_alternatives(const Checker *checker, const Step *step) {
+    if (step->alternative && step_is_collective(step) &&
+        (step->needed_by || !is_chosen_alike(checker, step->alternative)))
+        return "all ranks choose a collective alike, and wait for it at once";
+    for (int i = 0; i < step_part_count(step); i++) {
+        Step part = step_part(step, i);
+        VEC_EACH (address, &part.addresses) {
+            int owner = checker->executable->buffers.items[address->buffer].alternative;
+            if (owner && owner != part.alternative)
+                return "only an alternative's own steps use its buffers";
+        }
+    }
+    return NULL;
+}
+
 static const char *broken_rule(const Checker *checker, const Segment *segment, int index) {
     const Step *step = &checker->executable->steps.items[index];
     const KernelEntry *kernels = checker->executable->kernels.items;
@@ -44,10 +70,14 @@ static const char *broken_rule(const Checker *checker, const Segment *segment, i
             (address->written && checker->read_until[address->buffer] > index))
             return "a step waits for the collectives that use its buffers";
     }
-    return NULL;
+    return checker->executable->alternatives.count ? broken_rule_of_alternatives(checker, step) : NULL;
 }
 
 const char *find_faulty_step(Context *context, const Executable *executable) {
+    int count = executable->alternatives.count;
+    if (count && executable->alternatives.items[count - 1].condition != NO_CONDITION)
+        return format_string(context, "no alternative follows %s",
+                             executable->alternatives.items[count - 1].name);
     Checker checker = {executable, find_variation(context, executable),
                        NEW_ARRAY(context, int, executable->buffers.count),
                        NEW_ARRAY(context, int, executable->buffers.count)};

@@ -128,6 +128,30 @@ static void require_possible(Context *context, bool holds) {
         throw_error(context, "the compiled program is damaged: it has an impossible size; compile it again");
 }
 
+bool alternative_runs(Context *context, const Evaluation *evaluation, int alternative) {
+    const Executable *executable = evaluation->executable;
+    for (int i = first_alternative(executable, alternative); alternative && i <= alternative; i++) {
+        FormulaId condition = executable->alternatives.items[i - 1].condition;
+        if (condition == NO_CONDITION || formula_value(context, evaluation, condition) != 0)
+            return i == alternative;
+    }
+    return !alternative;
+}
+
+int64_t *step_sizes(Context *context, const Evaluation *evaluation, const Step *step) {
+    int64_t *sizes = NEW_ARRAY(context, int64_t, step->sizes.count);
+    bool runs = false;
+    for (int index = 0, first = 0; index < step_part_count(step); index++) {
+        Step part = step_part(step, index);
+        bool part_runs = alternative_runs(context, evaluation, part.alternative);
+        for (int i = 0; i < part.sizes.count && part_runs; i++)
+            sizes[first + i] = formula_value(context, evaluation, part.sizes.items[i]);
+        first += part.sizes.count;
+        runs |= part_runs;
+    }
+    return runs ? sizes : NULL;
+}
+
 int64_t formula_size(Context *context, const Evaluation *evaluation, FormulaId formula) {
     int64_t size = formula_value(context, evaluation, formula);
     require_possible(context, size >= 0);

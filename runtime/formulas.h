@@ -38,6 +38,10 @@ int longer_micro_batches(const Evaluation *evaluation);
 int64_t formula_value(Context *context, const Evaluation *evaluation, FormulaId formula);
 // The same for a length or a count, which only a damaged program makes negative.
 int64_t formula_size(Context *context, const Evaluation *evaluation, FormulaId formula);
+// Takes the number that a step or a buffer has, so it is true for 0.
+bool alternative_runs(Context *context, const Evaluation *evaluation, int alternative);
+// The values of a step's sizes, or NULL if it does not run. A member that does not run has no items.
+int64_t *step_sizes(Context *context, const Evaluation *evaluation, const Step *step);
 // Such as "batch = 4, seq = 128".
 const char *dims_text(Context *context, const Executable *executable, const int64_t *dims);
 

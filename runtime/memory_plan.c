@@ -79,7 +79,8 @@ static void give_back(Packer *packer, Range range) {
 static void raise_to_fit(Context *context, const Evaluation *evaluation, int64_t *bytes) {
     for (int i = 0; i < evaluation->executable->buffers.count; i++) {
         const Buffer *buffer = &evaluation->executable->buffers.items[i];
-        int64_t needed = buffer->dropped ? 0 : formula_value(context, evaluation, buffer->bytes);
+        bool is_used = !buffer->dropped && alternative_runs(context, evaluation, buffer->alternative);
+        int64_t needed = is_used ? formula_value(context, evaluation, buffer->bytes) : 0;
         bytes[i] = MAX(bytes[i], needed);
     }
 }

@@ -68,15 +68,14 @@ static void settle_leading(int64_t *leading, int64_t rows, int64_t columns, bool
         *leading = length;
 }
 
+// It has no sizes if the step does not run.
 static Command work_out(Context *context, const Rank *rank, const Evaluation *evaluation, const Step *step) {
     DevicePointer *addresses = NEW_ARRAY(context, DevicePointer, step->addresses.count);
-    int64_t *sizes = NEW_ARRAY(context, int64_t, step->sizes.count);
+    int64_t *sizes = step_sizes(context, evaluation, step);
     for (int i = 0; i < step->addresses.count; i++)
         addresses[i] = rank->pointers[step->addresses.items[i].buffer] +
                        (DevicePointer)formula_value(context, evaluation, step->addresses.items[i].offset);
-    for (int i = 0; i < step->sizes.count; i++)
-        sizes[i] = formula_value(context, evaluation, step->sizes.items[i]);
-    if (step->kind == STEP_MATMUL) {
+    if (sizes && step->kind == STEP_MATMUL) {
         settle_leading(&sizes[MATMUL_A_LEADING], sizes[MATMUL_M], sizes[MATMUL_K], step->matmul.transpose_a);
         settle_leading(&sizes[MATMUL_B_LEADING], sizes[MATMUL_K], sizes[MATMUL_N], step->matmul.transpose_b);
     }
@@ -86,6 +85,8 @@ static Command work_out(Context *context, const Rank *rank, const Evaluation *ev
 // Most commands are the same for all micro-batches of one length, and those follow one another.
 static const Command *prepare_or_share(Rank *rank, const Evaluation *evaluation, Command wanted,
                                        const Command *previous) {
+    if (!wanted.sizes)
+        return NULL;
     Context *owner = rank->owners[ARENA_WORK];
     size_t addresses = (size_t)wanted.step->addresses.count, sizes = (size_t)wanted.step->sizes.count;
     if (previous && memcmp(previous->addresses, wanted.addresses, addresses * sizeof(DevicePointer)) == 0 &&
@@ -171,7 +172,7 @@ static void execute_segment(Rank *rank, const Segment *segment, const Command *c
     for (int i = segment->first_step; i <= segment->end_step; i++) {
         if (i > segment->first_step && rank->awaited[i] >= 0)
             rank->kind->join(rank->device, commands[rank->awaited[i]]);
-        if (i < segment->end_step)
+        if (i < segment->end_step && commands[i])
             execute_command(rank, commands[i]);
     }
 }

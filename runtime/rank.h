@@ -33,7 +33,7 @@ typedef struct {
     MemoryPlan plan;
     Context *owners[ARENAS];
     DevicePointer *pointers;   // by buffer
-    const Command ***commands; // by micro-batch, then by step
+    const Command ***commands; // by micro-batch, then by step; NULL for one that does not run
     const int *awaited;        // by step: the collective to join before it, or -1
     Repetition repetitions[ROUTINES];
     int64_t allocated[ARENAS]; // the bytes that the device has been asked for

@@ -21,6 +21,9 @@ static Ints telling_formulas(Context *context, const Executable *executable) {
     bool *tells = NEW_ARRAY(context, bool, executable->formulas.count);
     VEC_EACH (buffer, &executable->buffers)
         tells[buffer->bytes] |= !buffer->dropped;
+    VEC_EACH (alternative, &executable->alternatives)
+        if (alternative->condition != NO_CONDITION)
+            tells[alternative->condition] = true;
     VEC_EACH (step, &executable->steps) {
         for (int index = 0; index < step_part_count(step); index++) {
             Step part = step_part(step, index);

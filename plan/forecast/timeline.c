@@ -25,15 +25,6 @@ static double largest_count(const Executable *executable, const Step *step, cons
     return elements * whole_blocks(step->kind, ranks) * sizeof(int64_t);
 }
 
-static const int64_t *sizes_of(Context *context, const Evaluation *evaluation, const Step *step) {
-    int64_t *sizes = NEW_ARRAY(context, int64_t, step->sizes.count);
-    for (int i = 0; i < step->sizes.count; i++)
-        sizes[i] = formula_value(context, evaluation, step->sizes.items[i]);
-    if (largest_count(evaluation->executable, step, sizes) > 0x1p62)
-        throw_error(context, "the size of the step at %s does not fit in 64 bits", step->site);
-    return sizes;
-}
-
 // Nothing is under way when a segment ends, so equal rounds take equal time.
 static void walk_segment(Walk *walk, const Evaluation *evaluation, const Segment *segment, int rounds) {
     const Executable *executable = evaluation->executable;
@@ -42,9 +33,13 @@ static void walk_segment(Walk *walk, const Evaluation *evaluation, const Segment
     double now = 0, stream_free = 0, compute = 0, communication = 0;
     for (int i = segment->first_step; i < segment->end_step; i++) {
         const Step *step = &executable->steps.items[i];
-        const int64_t *sizes = sizes_of(work, evaluation, step);
-        double seconds = step_seconds(evaluation, walk->share, step, sizes);
+        const int64_t *sizes = step_sizes(work, evaluation, step);
         now = fmax(now, ready[i]);
+        if (!sizes)
+            continue;
+        if (largest_count(executable, step, sizes) > 0x1p62)
+            throw_error(work, "the size of the step at %s does not fit in 64 bits", step->site);
+        double seconds = step_seconds(evaluation, walk->share, step, sizes);
         if (!step_is_collective(step)) {
             now += seconds;
             compute += seconds;

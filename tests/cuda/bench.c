@@ -117,12 +117,12 @@ void launch_steps(Launch *launch, int first, int end) {
     Context *context = launch->rank->context;
     for (const Step *step = executable->steps.items + first; step < executable->steps.items + end; step++) {
         DevicePointer *addresses = NEW_ARRAY(context, DevicePointer, step->addresses.count);
-        int64_t *sizes = NEW_ARRAY(context, int64_t, step->sizes.count);
+        int64_t *sizes = step_sizes(context, &launch->evaluation, step);
+        if (!sizes)
+            continue;
         for (int i = 0; i < step->addresses.count; i++)
             addresses[i] = buffer_address(launch, step->addresses.items[i].buffer) +
                            value_of(launch, step->addresses.items[i].offset);
-        for (int i = 0; i < step->sizes.count; i++)
-            sizes[i] = value_of(launch, step->sizes.items[i]);
         if (executable->target == TARGET_CUDA && launch->most_blocks)
             sizes[KERNEL_ITEMS] = MIN(sizes[KERNEL_ITEMS], launch->most_blocks);
         rig_step(launch->rank, *step, addresses, step->addresses.count, sizes, step->sizes.count);

@@ -69,12 +69,11 @@ static Counts count(const Executable *executable, const int64_t *dims) {
     VEC_EACH (segment, &executable->segments) {
         for (int i = segment->first_step; i < segment->end_step; i++) {
             const Step *step = &executable->steps.items[i];
-            Ids sizes = {0};
-            VEC_EACH (size, &step->sizes)
-                VEC_PUSH(test_context, &sizes, formula_value(test_context, &evaluation, *size));
-            bool is_idle = step->kind == STEP_KERNEL && !step_member_count(step) &&
-                           !formula_value(test_context, &evaluation, step->sizes.items[KERNEL_ITEMS]);
-            StepWork work = step_work(&evaluation, step, sizes.items);
+            const int64_t *sizes = step_sizes(test_context, &evaluation, step);
+            if (!sizes)
+                continue;
+            bool is_idle = step->kind == STEP_KERNEL && !step_member_count(step) && !sizes[KERNEL_ITEMS];
+            StepWork work = step_work(&evaluation, step, sizes);
             add(&counts, kind_of(&evaluation, step), !is_idle, work.bytes + work.updated_bytes);
         }
     }
