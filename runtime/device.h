@@ -47,7 +47,7 @@ typedef struct {
     bool holds_inputs; // those of the next routine
 } TransitNeeds;
 
-// Each kind of device casts these to its own types.
+// The CUDA device completes these types, and the CPU casts them to its own.
 typedef struct Device Device;
 typedef struct DeviceRank DeviceRank;
 typedef struct Recording Recording;

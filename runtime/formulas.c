@@ -22,10 +22,16 @@ static bool combine(const Formula *formula, const int64_t *values, int64_t *resu
     case FORMULA_MINIMUM:
         *result = MIN(left, values[formula->right]);
         return true;
-    default:
+    case FORMULA_QUOTIENT:
         *result = left / formula->number - (left % formula->number < 0);
         return true;
+    case FORMULA_CONSTANT:
+    case FORMULA_DIM:
+    case FORMULA_INDEX:
+    case FORMULA_KINDS:
+        break;
     }
+    return false;
 }
 
 static void check_conditions(Context *context, const Evaluation *evaluation) {
@@ -57,9 +63,8 @@ static Range distribute(int64_t units, int takers, int index) {
 }
 
 static int64_t own_samples(const Evaluation *evaluation) {
-    Mesh mesh = evaluation->executable->mesh;
-    return distribute(evaluation->batching.samples, mesh.dp, mesh_index(mesh, MESH_DP, evaluation->rank))
-        .length;
+    MeshGroup replicas = mesh_group(evaluation->executable->mesh, MESH_DP, evaluation->rank);
+    return distribute(evaluation->batching.samples, replicas.size, replicas.index).length;
 }
 
 int longer_micro_batches(const Evaluation *evaluation) {
@@ -92,7 +97,7 @@ Evaluation evaluate_micro_batch(Context *context, const Evaluation *first, int i
             missing[i] = values[i] < 0 ? (int)formula->number : UNKNOWN_DIM;
         } else {
             missing[i] = MAX(missing[formula->left],
-                             missing[formula->kind == FORMULA_QUOTIENT ? formula->left : formula->right]);
+                             missing[formula_operands(formula->kind) == 1 ? formula->left : formula->right]);
             if (missing[i] == UNKNOWN_DIM && !combine(formula, values, &values[i]))
                 throw_error(context, "with %s, a tensor's size does not fit in 64 bits",
                             dims_text(context, executable, dims));

@@ -5,15 +5,6 @@
 
 #include <inttypes.h>
 
-Extents extents_position(Extents extents, int64_t index) {
-    for (int axis = extents.rank - 1; axis >= 0; axis--) {
-        int64_t size = extents.sizes[axis];
-        extents.sizes[axis] = index % size;
-        index /= size;
-    }
-    return extents;
-}
-
 static bool starts_with_batch(const Executable *executable, const Port *ids) {
     VEC_EACH (input, &executable->inputs)
         if (input->buffer != NO_BUFFER && input->rank > 0 && ids->rank > 0 &&
@@ -53,10 +44,7 @@ IdFindings check_input_ids(Context *context, const Evaluation *evaluation, const
             continue;
         Context *work = context_child(context);
         const StoredTensor *tensor = find_given(executable, &executable->inputs.items[guard->input], inputs);
-        Selection whole = selection_whole(work, &tensor->extents);
-        int64_t count = extents_elements(&tensor->extents), *ids = NEW_ARRAY(work, int64_t, count);
-        tensor_read(work, tensor, &whole, 0, count, DTYPE_I64, ids);
-        inspect(context, evaluation, guard, tensor->name, ids, &findings);
+        inspect(context, evaluation, guard, tensor->name, tensor_read_whole(work, tensor, DTYPE_I64), &findings);
         context_destroy(work);
     }
     return findings;

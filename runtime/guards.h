@@ -11,9 +11,6 @@ typedef struct {
     const char *notice; // that every target is ignored
 } IdFindings;
 
-// The index on each axis of an element.
-Extents extents_position(Extents extents, int64_t index);
-
 // Of completed inputs.
 IdFindings check_input_ids(Context *context, const Evaluation *evaluation, const TensorSet *inputs);
 

@@ -71,17 +71,9 @@ static int64_t row_length(const Extents *extents) {
     return extents->rank ? extents->sizes[extents->rank - 1] : 1;
 }
 
-static void *read_values(Context *context, const StoredTensor *tensor, DType declared) {
-    Selection whole = selection_whole(context, &tensor->extents);
-    int64_t count = extents_elements(&tensor->extents);
-    void *values = allocate(context, (size_t)count, (size_t)dtype_bytes(dtype_computed(declared)));
-    tensor_read(context, tensor, &whole, 0, count, declared, values);
-    return values;
-}
-
 static void add_shifted(Context *context, TensorSet *inputs, const InputRule *rule, const Port *port,
                         const StoredTensor *source) {
-    int64_t *values = read_values(context, source, port->declared);
+    int64_t *values = tensor_read_whole(context, source, port->declared);
     int64_t length = row_length(&source->extents), count = extents_elements(&source->extents);
     for (int64_t *row = values; row < values + count; row += length) {
         memmove(row, row + 1, (size_t)(length - 1) * sizeof *row);
@@ -130,7 +122,7 @@ const TensorSet *complete_inputs(Context *context, const Evaluation *evaluation,
 static const void *read_alike(Context *context, const TensorSet *inputs, const char *name,
                               const Extents *extents, DType declared) {
     const StoredTensor *tensor = name ? tensor_set_find(inputs, name) : NULL;
-    return tensor && extents_equal(&tensor->extents, extents) ? read_values(context, tensor, declared) : NULL;
+    return tensor && extents_equal(&tensor->extents, extents) ? tensor_read_whole(context, tensor, declared) : NULL;
 }
 
 static const InputRule *rule_of_kind(const Executable *executable, InputRuleKind kind) {
@@ -152,7 +144,7 @@ static IdFindings find_restart(Context *context, const Executable *executable, c
     bool has_targets = judged ? judged->buffer != NO_BUFFER && find_given(executable, judged, given)
                               : executable->recipe.trains;
     bool frees_padding = !has_targets || (port && port->buffer != NO_BUFFER);
-    const int64_t *positions = read_values(context, tensor, DTYPE_I64);
+    const int64_t *positions = tensor_read_whole(context, tensor, DTYPE_I64);
     const int64_t *targets = read_alike(context, inputs, loss ? loss->name : NULL, extents, DTYPE_I64);
     const float *mask = read_alike(context, inputs, rule->other, extents, DTYPE_F32);
     int64_t length = row_length(extents), count = extents_elements(extents);

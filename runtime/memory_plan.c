@@ -100,7 +100,7 @@ static int64_t *largest_sizes(Context *context, const Evaluation *first) {
 MemoryPlan plan_memory(Context *context, const Evaluation *evaluation, bool reuse) {
     const Executable *executable = evaluation->executable;
     int count = executable->buffers.count, event_count = 0;
-    MemoryPlan plan = {NEW_ARRAY(context, int64_t, count), largest_sizes(context, evaluation), {0}};
+    MemoryPlan plan = {NEW_ARRAY(context, int64_t, count), .bytes = largest_sizes(context, evaluation)};
     Context *work = context_child(context);
     Event *events = NEW_ARRAY(work, Event, 2 * count);
     for (int i = 0; i < count; i++) {
@@ -111,9 +111,10 @@ MemoryPlan plan_memory(Context *context, const Evaluation *evaluation, bool reus
             events[event_count++] = (Event){buffer->last_step, i, true};
     }
     qsort(events, (size_t)event_count, sizeof *events, compare_events);
-    Packer packers[ARENAS] = {{.context = work}, {.context = work}, {.context = work}};
+    Packer packers[ARENAS] = {0};
     for (const Event *event = events; event < events + event_count; event++) {
         Packer *packer = &packers[executable->buffers.items[event->buffer].arena];
+        packer->context = work;
         int64_t bytes = plan.bytes[event->buffer];
         bytes = bytes > MAX_ARENA_BYTES ? bytes : roundup(bytes, BUFFER_ALIGNMENT);
         if (event->ends)
@@ -122,7 +123,7 @@ MemoryPlan plan_memory(Context *context, const Evaluation *evaluation, bool reus
             plan.offsets[event->buffer] = take(packer, bytes);
     }
     for (Arena arena = 0; arena < ARENAS; arena++)
-        plan.arena_bytes[arena] = packers[arena].top;
+        plan.total_bytes += plan.arena_bytes[arena] = packers[arena].top;
     context_destroy(work);
     return plan;
 }

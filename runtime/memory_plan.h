@@ -6,7 +6,7 @@
 
 typedef struct {
     int64_t *offsets, *bytes; // by buffer
-    int64_t arena_bytes[ARENAS];
+    int64_t arena_bytes[ARENAS], total_bytes;
 } MemoryPlan;
 
 // Buffers whose lifetimes do not meet share memory, if `reuse`. Each has room for any micro-batch.

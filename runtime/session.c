@@ -26,7 +26,7 @@ struct Session {
     Context *binding; // of the dims below
     const int64_t *dims;
     bool opened, bound, announced;
-    bool loaded, has_cache;
+    bool kept[ARENAS]; // those whose contents the next bind leaves as they are
     int64_t *loaded_sizes; // MAX_AXES for each parameter
 
     // For the task that the ranks are running.
@@ -95,11 +95,11 @@ static void note_parameter_shapes(Session *session) {
         Extents extents = port_extents(session->call, &session->ranks[0].evaluation, port);
         int64_t *loaded_sizes = &session->loaded_sizes[i * MAX_AXES];
         bool unchanged = memcmp(loaded_sizes, extents.sizes, sizeof extents.sizes) == 0;
-        if (session->loaded && !unchanged && session->executable->recipe.trains)
+        if (session->kept[ARENA_PARAMETERS] && !unchanged && session->executable->recipe.trains)
             throw_error(session->call,
                         "with %s, the parameter %s would have another shape than it is trained in",
                         dims_text(session->call, session->executable, session->dims), port->name);
-        session->loaded &= unchanged;
+        session->kept[ARENA_PARAMETERS] &= unchanged;
         memcpy(loaded_sizes, extents.sizes, sizeof extents.sizes);
     }
 }
@@ -107,7 +107,7 @@ static void note_parameter_shapes(Session *session) {
 static void match_weights(Session *session) {
     const SessionOptions *options = &session->options;
     note_parameter_shapes(session);
-    if (session->loaded)
+    if (session->kept[ARENA_PARAMETERS])
         return;
     session->sources = find_parameter_sources(session->call, &session->ranks[0].evaluation, options->weights,
                                               options->moments != NULL, options->seed);
@@ -147,26 +147,19 @@ static void meet_all(const Rank *rank, Member *member, const char *purpose) {
 static void bind_rank(Member *member, void *argument) {
     const Session *session = argument;
     Rank *rank = &session->ranks[member->index];
-    rank_release(rank, ARENA_WORK);
-    if (!session->loaded)
-        rank_release(rank, ARENA_PARAMETERS);
-    if (!session->has_cache)
-        rank_release(rank, ARENA_CACHE);
+    for (Arena arena = 0; arena < ARENAS; arena++)
+        if (!session->kept[arena])
+            rank_release(rank, arena);
     // Every rank must see the room that is left after all have released, and before any allocates.
     meet_all(rank, member, "the release of memory");
     rank->kind->require_room(rank->device, session->room);
     meet_all(rank, member, "the check of memory");
-    if (!session->loaded)
+    if (!session->kept[ARENA_PARAMETERS])
         load_parameters(session, rank);
-    if (!session->has_cache && session->executable->recipe.generates)
+    if (!session->kept[ARENA_CACHE] && session->executable->recipe.generates)
         rank_allocate(rank, ARENA_CACHE, session->options.isolate_buffers);
     rank_allocate(rank, ARENA_WORK, session->options.isolate_buffers);
     rank_prepare_commands(rank);
-}
-
-static int64_t planned_bytes(const Rank *rank) {
-    const int64_t *bytes = rank->plan.arena_bytes;
-    return bytes[ARENA_WORK] + bytes[ARENA_PARAMETERS] + bytes[ARENA_CACHE];
 }
 
 static int64_t port_bytes(Context *context, const Evaluation *evaluation, const Port *port) {
@@ -180,9 +173,8 @@ static void count_room(Session *session) {
     int64_t host_bytes = 0;
     for (int i = 0; i < session->rank_count; i++) {
         const Rank *rank = &session->ranks[i];
-        const int64_t *bytes = rank->plan.arena_bytes;
-        session->room[i] = bytes[ARENA_WORK] + (session->loaded ? 0 : bytes[ARENA_PARAMETERS]) +
-                           (session->has_cache ? 0 : bytes[ARENA_CACHE]);
+        for (Arena arena = 0; arena < ARENAS; arena++)
+            session->room[i] += session->kept[arena] ? 0 : rank->plan.arena_bytes[arena];
         VEC_EACH (port, &session->executable->outputs)
             host_bytes += (rank->evaluation.rank == 0 ? port_bytes(context, &rank->evaluation, port) : 0) +
                           (session->options.per_rank ? rank->plan.bytes[port->buffer] : 0);
@@ -200,7 +192,7 @@ static void count_room(Session *session) {
 static void announce(Session *session) {
     int64_t most = 0;
     for (int i = 0; i < session->rank_count; i++)
-        most = MAX(most, planned_bytes(&session->ranks[i]));
+        most = MAX(most, session->ranks[i].plan.total_bytes);
     notify(session->call, "%s; a rank holds at most %s",
            session->kind->describe(session->call, session->device), format_bytes(session->call, most));
     session->announced = true;
@@ -233,11 +225,11 @@ static void rebind(Session *session, const int64_t *dims) {
     plan(session, dims);
     if (!session->opened)
         open_devices(session);
-    if (!session->loaded)
+    if (!session->kept[ARENA_PARAMETERS])
         derive_masks(session->call, session->sources, session->executable->parameters.count,
                      session->options.job);
     team_run(session->team, bind_rank, session);
-    session->bound = session->loaded = session->has_cache = true;
+    session->bound = session->kept[ARENA_PARAMETERS] = session->kept[ARENA_CACHE] = true;
     if (!session->announced)
         announce(session);
 }
@@ -250,7 +242,7 @@ void session_bind(Session *session, const int64_t *dims) {
 }
 
 void session_forget_cache(Session *session) {
-    session->bound = session->has_cache = false;
+    session->bound = session->kept[ARENA_CACHE] = false;
 }
 
 const Rank *session_rank(const Session *session, int index) {

@@ -34,7 +34,7 @@ static int64_t held_bytes(const MemoryPlan *plan, int buffer) {
     return roundup(plan->bytes[buffer], BUFFER_ALIGNMENT);
 }
 
-// Under ZeRO's segment 1 these are larger than what they are scattered into.
+// Under ZeRO's stage 1 these are larger than what they are scattered into.
 static bool is_running_total(const Executable *executable, const Buffer *buffer) {
     const Segment *last = &executable->segments.items[executable->segments.count - 1];
     return executable->recipe.accumulates && buffer->first_step >= 0 &&
@@ -65,8 +65,7 @@ void forecast_memory(Context *context, const Evaluation *evaluation, RankForecas
     memory[MEMORY_PARAMETERS] = plan.arena_bytes[ARENA_PARAMETERS] - memory[MEMORY_OPTIMIZER];
     memory[MEMORY_ACTIVATIONS] = plan.arena_bytes[ARENA_WORK] - memory[MEMORY_GRADIENTS];
     memory[MEMORY_CACHE] = plan.arena_bytes[ARENA_CACHE];
-    for (Arena arena = 0; arena < ARENAS; arena++)
-        forecast->peak_bytes += plan.arena_bytes[arena];
+    forecast->peak_bytes = plan.total_bytes;
     context_destroy(work);
 }
 

@@ -92,7 +92,6 @@ static CUresult hand_over(const CudaRank *rank, CUstream from, CUstream to) {
 // record.
 void collective_execute(CudaRank *rank, const Collective *collective) {
     MeshAxis axis = collective->axis;
-    (uses_nccl(rank, axis) ? communicator_require : leader_require)(rank, collective->kind);
     if (collective_was_cut_short(rank->device) || (uses_nccl(rank, axis) && !rank->communicators[axis]))
         rank_fail(rank, STEP_INFO[collective->kind].noun, OUT_OF_STEP);
     bool follows = collective->transfers.count > 0 && !uses_nccl(rank, axis) && !leads_group(rank, axis);
@@ -120,10 +119,6 @@ void collective_execute(CudaRank *rank, const Collective *collective) {
         CUDA_CALL(rank, cuEventRecord, collective->end, rank->collective_stream);
     else
         rank_check(rank, "joining a collective", hand_over(rank, rank->collective_stream, rank->stream));
-}
-
-void collective_join(CudaRank *rank, const Collective *collective) {
-    CUDA_CALL(rank, cuStreamWaitEvent, rank->stream, collective->end, 0);
 }
 
 static void connect_group(CudaRank *rank, MeshAxis axis) {

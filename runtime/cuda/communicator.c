@@ -183,10 +183,6 @@ static const struct {
     [STEP_REDUCESCATTER] = {"ncclReduceScatter", reduce_scatter},
 };
 
-void communicator_require(CudaRank *rank, StepKind kind) {
-    require_collective(rank->context, CALLS[kind].queue, kind, "through NCCL");
-}
-
 // What is not reduced travels as bytes.
 static NcclCall call_for(const CudaRank *rank, const Collective *collective, const Transfer *transfer) {
     NcclCall call = {as_pointer(transfer->source),
@@ -217,6 +213,7 @@ static NcclCall call_for(const CudaRank *rank, const Collective *collective, con
 // Nothing throws inside the group, which would stay open on this thread and swallow every later call.
 void communicator_enqueue(CudaRank *rank, const Collective *collective) {
     const Nccl *nccl = rank->device->nccl;
+    require_collective(rank->context, CALLS[collective->kind].queue, collective->kind, "through NCCL");
     ncclResult_t result = nccl->ncclGroupStart();
     if (result != ncclSuccess)
         fail(rank, "ncclGroupStart", result);

@@ -5,7 +5,7 @@
 
 #include <sys/param.h>
 
-static Device *open_device(Context *context, const DeviceSetup *setup) {
+static CudaDevice *open_device(Context *context, const DeviceSetup *setup) {
     CudaDevice *device = NEW(context, CudaDevice);
     const Driver *driver = driver_load(context);
     device->driver = driver;
@@ -25,15 +25,10 @@ static Device *open_device(Context *context, const DeviceSetup *setup) {
                "an older shardc compiled this program, so its sums take a slow way that keeps replicas "
                "equal; compile it again from its source");
     gpus_open(context, device, first_gpu);
-    return (Device *)device;
+    return device;
 }
 
-static Gate gate(Device *device) {
-    return turns_gate((CudaDevice *)device);
-}
-
-static const char *describe(Context *context, const Device *opaque) {
-    const CudaDevice *device = (const CudaDevice *)opaque;
+static const char *describe(Context *context, const CudaDevice *device) {
     if (device->job)
         return format_string(context, "cuda: %s, each on a GPU (%s), through NCCL",
                              job_describe(context, device->job), device->gpus[0].facts.name);
@@ -56,8 +51,7 @@ static void close_rank(void *resource) {
     device->driver->cuCtxSetCurrent(NULL);
 }
 
-static DeviceRank *open_rank(Device *opaque, Member *member) {
-    CudaDevice *device = (CudaDevice *)opaque;
+static CudaRank *open_rank(CudaDevice *device, Member *member) {
     CudaRank *rank = &device->ranks[member->index];
     *rank = (CudaRank){
         .device = device,
@@ -78,47 +72,16 @@ static DeviceRank *open_rank(Device *opaque, Member *member) {
     if (device->cublas)
         matmul_open(rank);
     collectives_open(rank);
-    return (DeviceRank *)rank;
-}
-
-// Every entry point says which step, if any, its errors belong to.
-static CudaRank *enter(DeviceRank *opaque, const Step *step) {
-    CudaRank *rank = (CudaRank *)opaque;
-    rank->step = step;
     return rank;
 }
 
-static void require_room(DeviceRank *rank, const int64_t *bytes_by_rank) {
-    memory_require_room(enter(rank, NULL), bytes_by_rank);
+static void finish(CudaRank *rank) {
+    rank_wait(rank);
+    profile_end(rank);
 }
 
-static DevicePointer allocate_buffer(DeviceRank *rank, Context *owner, int64_t bytes) {
-    return memory_allocate(enter(rank, NULL), owner, bytes);
-}
-
-static void upload(DeviceRank *rank, DevicePointer destination, const void *source, int64_t bytes) {
-    memory_upload(enter(rank, NULL), destination, source, bytes);
-}
-
-static void download(DeviceRank *rank, void *destination, DevicePointer source, int64_t bytes) {
-    memory_download(enter(rank, NULL), destination, source, bytes);
-}
-
-static void finish(DeviceRank *rank) {
-    rank_wait(enter(rank, NULL));
-    profile_end((CudaRank *)rank);
-}
-
-static void begin(DeviceRank *rank, Routine routine, bool timed) {
-    profile_begin(enter(rank, NULL), routine, timed);
-}
-
-static Timing timing(DeviceRank *rank, int ordinal) {
-    return profile_timing(enter(rank, NULL), ordinal);
-}
-
-static void prepare(DeviceRank *opaque, Context *owner, Command *command) {
-    CudaRank *rank = enter(opaque, command->step);
+static void prepare(CudaRank *rank, Context *owner, Command *command) {
+    rank->step = command->step;
     switch (step_class(command->step)) {
     case STEP_CLASS_KERNEL:
         kernel_prepare(rank, owner, command);
@@ -129,6 +92,7 @@ static void prepare(DeviceRank *opaque, Context *owner, Command *command) {
     case STEP_CLASS_COLLECTIVE:
         collective_prepare(rank, owner, command);
     }
+    rank->step = NULL;
 }
 
 static void compute(CudaRank *rank, const Command *command, void (*queue)(CudaRank *, const Command *)) {
@@ -137,9 +101,8 @@ static void compute(CudaRank *rank, const Command *command, void (*queue)(CudaRa
     profile_end_lap(rank, rank->stream);
 }
 
-static void execute(DeviceRank *opaque, const Command *command) {
-    const Step *step = command->step;
-    CudaRank *rank = enter(opaque, step);
+static void execute(CudaRank *rank, const Command *command) {
+    const Step *step = rank->step = command->step;
     transit_note_commands(rank);
     profile_enter(rank, step);
     switch (step_class(step)) {
@@ -153,57 +116,23 @@ static void execute(DeviceRank *opaque, const Command *command) {
         collective_execute(rank, command->prepared);
     }
     profile_leave(rank);
+    rank->step = NULL;
 }
 
-static void join(DeviceRank *rank, const Command *collective) {
-    collective_join(enter(rank, collective->step), collective->prepared);
-}
-
-static Recording *record(DeviceRank *rank, Context *owner, void (*queue)(Context *, void *), void *argument) {
-    return replay_record(enter(rank, NULL), owner, queue, argument);
-}
-
-static void replay(DeviceRank *rank, const Recording *recording) {
-    replay_launch(enter(rank, NULL), recording);
-}
-
-static void reserve_transit(DeviceRank *rank, TransitNeeds needs) {
-    transit_reserve(enter(rank, NULL), needs);
-}
-
-static void expect_download(DeviceRank *rank, DevicePointer source, int64_t bytes) {
-    transit_expect(enter(rank, NULL), source, bytes);
-}
-
-static void hold_uploads(DeviceRank *rank, void (*body)(Context *, void *), void *argument) {
-    transit_hold_uploads(enter(rank, NULL), body, argument);
-}
-
-static bool apply_uploads(DeviceRank *rank) {
-    return transit_apply_uploads(enter(rank, NULL));
+static void join(CudaRank *rank, const Command *command) {
+    const Collective *collective = command->prepared;
+    rank->step = command->step;
+    CUDA_CALL(rank, cuStreamWaitEvent, rank->stream, collective->end, 0);
+    rank->step = NULL;
 }
 
 const DeviceKind *cuda_device(Context *context) {
-    static const DeviceKind kind = {.open = open_device,
-                                    .gate = gate,
-                                    .describe = describe,
-                                    .open_rank = open_rank,
-                                    .require_room = require_room,
-                                    .allocate = allocate_buffer,
-                                    .upload = upload,
-                                    .download = download,
-                                    .prepare = prepare,
-                                    .execute = execute,
-                                    .join = join,
-                                    .finish = finish,
-                                    .begin = begin,
-                                    .timing = timing,
-                                    .record = record,
-                                    .replay = replay,
-                                    .reserve_transit = reserve_transit,
-                                    .expect_download = expect_download,
-                                    .hold_uploads = hold_uploads,
-                                    .apply_uploads = apply_uploads};
+    static const DeviceKind kind = {
+        .open = open_device, .gate = turns_gate, .describe = describe, .open_rank = open_rank,
+        .require_room = memory_require_room, .allocate = memory_allocate, .upload = memory_upload, .download = memory_download,
+        .prepare = prepare, .execute = execute, .join = join, .finish = finish, .begin = profile_begin,
+        .timing = profile_timing, .record = replay_record, .replay = replay_launch, .reserve_transit = transit_reserve,
+        .expect_download = transit_expect, .hold_uploads = transit_hold_uploads, .apply_uploads = transit_apply_uploads};
     driver_load(context);
     return &kind;
 }

@@ -70,11 +70,15 @@ static void destroy_plan(void *resource) {
         plan->cublas->cublasLtMatmulDescDestroy(plan->operation);
 }
 
+static cudaDataType cublas_type(CudaRank *rank, DType dtype) {
+    if (dtype != DTYPE_F32 && dtype != DTYPE_BF16 && dtype != DTYPE_F16)
+        rank_fail(rank, "a matmul", format_string(rank->context, "it does not take %s", dtype_name(dtype)));
+    return dtype == DTYPE_F32 ? CUDA_R_32F : dtype == DTYPE_BF16 ? CUDA_R_16BF : CUDA_R_16F;
+}
+
 static void describe_problem(CudaRank *rank, Plan *plan) {
     static const cublasLtMatmulDescAttributes_t transposes[] = {CUBLASLT_MATMUL_DESC_TRANSA,
                                                                 CUBLASLT_MATMUL_DESC_TRANSB};
-    static const cudaDataType types[] = {
-        [DTYPE_F32] = CUDA_R_32F, [DTYPE_BF16] = CUDA_R_16BF, [DTYPE_F16] = CUDA_R_16F};
     const Problem *problem = &plan->problem;
     bool in_tf32 = rank->device->executable->strategy.tf32 && problem->matrices[FIRST].dtype == DTYPE_F32;
     CUBLAS_CALL(rank, cublasLtMatmulDescCreate, &plan->operation,
@@ -86,7 +90,7 @@ static void describe_problem(CudaRank *rank, Plan *plan) {
         if (i != RESULT)
             SET_ATTRIBUTE(rank, cublasLtMatmulDescSetAttribute, plan->operation, transposes[i], int32_t,
                           matrix->transposed ? CUBLAS_OP_T : CUBLAS_OP_N);
-        CUBLAS_CALL(rank, cublasLtMatrixLayoutCreate, &plan->layouts[i], types[matrix->dtype],
+        CUBLAS_CALL(rank, cublasLtMatrixLayoutCreate, &plan->layouts[i], cublas_type(rank, (DType)matrix->dtype),
                     (uint64_t)matrix->rows, (uint64_t)matrix->columns, matrix->leading);
         SET_ATTRIBUTE(rank, cublasLtMatrixLayoutSetAttribute, plan->layouts[i],
                       CUBLASLT_MATRIX_LAYOUT_BATCH_COUNT, int32_t, problem->batch);

@@ -1,32 +1,32 @@
 // Records a routine as a CUDA graph, so that running it again takes one launch.
 #include "runtime/cuda/state.h"
 
-struct Replay {
+struct Recording {
     CudaRank *rank;
-    Replay *older;
+    Recording *older;
     CUgraphExec instance; // NULL once NCCL is aborted
     GraphMilestones milestones;
 };
 
-static void destroy_instance(Replay *replay) {
+static void destroy_instance(Recording *replay) {
     if (replay->instance)
         replay->rank->device->driver->cuGraphExecDestroy(replay->instance);
     replay->instance = NULL;
 }
 
 void replays_destroy(CudaRank *rank) {
-    for (Replay *replay = rank->replays; replay; replay = replay->older)
+    for (Recording *replay = rank->replays; replay; replay = replay->older)
         destroy_instance(replay);
 }
 
 static void release_replay(void *resource) {
-    Replay *replay = resource;
+    Recording *replay = resource;
     CudaRank *rank = replay->rank;
     rank_settle(rank);
     destroy_instance(replay);
     if (rank->milestones.replayed == &replay->milestones)
         rank->milestones.replayed = NULL;
-    Replay **link = &rank->replays;
+    Recording **link = &rank->replays;
     while (*link != replay)
         link = &(*link)->older;
     *link = replay->older;
@@ -38,8 +38,8 @@ Recording *replay_record(CudaRank *rank, Context *owner, void (*queue)(Context *
     if (rank->device->rank_count > 1)
         return NULL;
     const Driver *driver = rank->device->driver;
-    Replay *replay = NEW(owner, Replay);
-    *replay = (Replay){rank, rank->replays, .milestones.owner = context_child(owner)};
+    Recording *replay = NEW(owner, Recording);
+    *replay = (Recording){rank, rank->replays, .milestones.owner = context_child(owner)};
     rank->replays = replay;
     defer(owner, release_replay, replay);
 
@@ -48,6 +48,7 @@ Recording *replay_record(CudaRank *rank, Context *owner, void (*queue)(Context *
     rank->milestones.captured = &replay->milestones;
     Status status = context_try(owner, queue, argument);
     rank->milestones.captured = NULL;
+    rank->step = NULL;
     // Even a failed capture must be ended, or the streams stay unusable.
     CUgraph graph = NULL;
     CUgraphExec instance = NULL;
@@ -66,18 +67,16 @@ Recording *replay_record(CudaRank *rank, Context *owner, void (*queue)(Context *
     }
     if (status != STATUS_OK)
         throw_message(owner, status, context_message(owner));
-    rank->step = NULL;
     rank_check(rank, "cuStreamEndCapture", ended);
     // In a job, all ranks launch a graph or none does.
     if (built == CUDA_ERROR_OUT_OF_MEMORY && !rank->device->job)
         return NULL;
     rank_check(rank, "cuGraphInstantiate, which --no-tuning graph avoids,", built);
     replay->instance = instance;
-    return (Recording *)replay;
+    return replay;
 }
 
-void replay_launch(CudaRank *rank, const Recording *recording) {
-    const Replay *replay = (const Replay *)recording;
+void replay_launch(CudaRank *rank, const Recording *replay) {
     if (!replay->instance || collective_was_cut_short(rank->device))
         rank_fail(rank, "a graph", OUT_OF_STEP);
     milestones_await_graph(rank);

@@ -8,9 +8,10 @@
 
 #include <stdatomic.h>
 
-typedef struct CudaRank CudaRank;
+// Completing these types lets most functions below stand in the DeviceKind as they are.
+typedef struct Device CudaDevice;
+typedef struct DeviceRank CudaRank;
 typedef struct Allocation Allocation;
-typedef struct Replay Replay;
 
 #define OUT_OF_STEP "an earlier failure has left the ranks out of step; load the model again"
 
@@ -97,7 +98,7 @@ typedef struct {
     CUmodule module;
 } Gpu;
 
-typedef struct {
+struct Device {
     const Executable *executable;
     const Driver *driver;
     const Cublas *cublas; // NULL if there is no matmul
@@ -112,9 +113,9 @@ typedef struct {
     atomic_bool faulted;
     // Each rank adds one as it starts to queue a collective, and one when it has done so.
     atomic_llong collective_marks;
-} CudaDevice;
+};
 
-struct CudaRank {
+struct DeviceRank {
     CudaDevice *device;
     const Gpu *gpu;
     Context *context;
@@ -124,11 +125,11 @@ struct CudaRank {
     CUstream stream;
     CUstream collective_stream; // the same, unless some collective runs beside other commands
     CUevent handover;           // between the two
-    const Step *step;           // being prepared or executed, for errors
+    const Step *step;           // being prepared or executed, for errors; else NULL
     bool left_commands;         // the task has queued some, and not waited for them
     Profile profile;
     Transit transit;
-    Replay *replays; // the newest
+    Recording *replays; // the newest
 
     cublasLtHandle_t cublas;
     DevicePointer workspace;
@@ -283,7 +284,6 @@ void collective_prepare(CudaRank *rank, Context *owner, Command *command);
 void collective_execute(CudaRank *rank, const Collective *collective);
 // Meets the other ranks, and puts it on the collective stream.
 void collective_queue(CudaRank *rank, const Collective *collective);
-void collective_join(CudaRank *rank, const Collective *collective);
 // Whether a failure has left a collective queued by some ranks alone. Ask between collectives.
 bool collective_was_cut_short(const CudaDevice *device);
 // Launches a kernel of collectives.cu.
@@ -292,8 +292,6 @@ void collective_launch(CudaRank *rank, CUfunction kernel, int64_t count, void **
 // leader.c: collectives through device memory.
 
 void leader_open(CudaRank *rank);
-// Throws unless this transport has the kind.
-void leader_require(CudaRank *rank, StepKind kind);
 // Queues the current collective for its whole group, between the `arrived` events and its `served`.
 void leader_serve(CudaRank *leader);
 
@@ -312,8 +310,6 @@ void trials_run(CudaRank *rank, MeshAxis axis);
 
 // communicator.c: NCCL.
 
-// Throws unless this transport has the kind.
-void communicator_require(CudaRank *rank, StepKind kind);
 void communicator_create_id(CudaRank *rank, MeshAxis axis);
 void communicator_open(CudaRank *rank, MeshAxis axis);
 // Before and after the ranks meet to queue the collective.

@@ -42,6 +42,9 @@ static void enter(void *user, bool ends_team) {
     CudaDevice *device = user;
     turn_take(device, device->nccl || ends_team ? TURN_ALONE : TURN_SHARED);
     device->ranks[0].left_commands = false;
+    // A task that threw has left its step behind.
+    for (int i = 0; i < device->rank_count; i++)
+        device->ranks[i].step = NULL;
 }
 
 // One task starts a training step and another waits for it. Its collectives run in between.

@@ -142,7 +142,7 @@ static void to_floats(ElementType type, const char *source, int64_t count, float
         CONVERSION(ELEMENT_BF16, uint16_t, float_of_bits((uint32_t)value << 16))
         CONVERSION(ELEMENT_F32, float, value)
         CONVERSION(ELEMENT_F64, double, value)
-    default:
+    case ELEMENT_OTHER:
         break;
     }
 }

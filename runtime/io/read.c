@@ -255,6 +255,14 @@ void tensor_read(Context *context, const StoredTensor *tensor, const Selection *
     read_and_finish(&reader, selection, first, count, destination);
 }
 
+void *tensor_read_whole(Context *context, const StoredTensor *tensor, DType declared) {
+    Selection whole = selection_whole(context, &tensor->extents);
+    int64_t count = extents_elements(&tensor->extents);
+    void *values = allocate(context, (size_t)count, (size_t)dtype_bytes(dtype_computed(declared)));
+    tensor_read(context, tensor, &whole, 0, count, declared, values);
+    return values;
+}
+
 void tensor_read_stored(Context *context, const StoredTensor *tensor, int64_t first, int64_t count,
                         void *destination) {
     Reader reader = start_reader(context, tensor);

@@ -68,10 +68,6 @@ static void write_data(Context *context, NewFile *file, const StoredTensor *tens
     }
 }
 
-void tensor_set_save(Context *context, const TensorSet *set, const char *path) {
-    tensor_set_save_like(context, set, NULL, path, path);
-}
-
 void tensor_set_save_like(Context *context, const TensorSet *set, json_t *metadata, const char *path,
                           const char *model) {
     Context *saving = context_scope(context);

@@ -16,6 +16,15 @@ bool extents_equal(const Extents *a, const Extents *b) {
     return a->rank == b->rank && memcmp(a->sizes, b->sizes, (size_t)a->rank * sizeof *a->sizes) == 0;
 }
 
+Extents extents_position(Extents extents, int64_t index) {
+    for (int axis = extents.rank - 1; axis >= 0; axis--) {
+        int64_t size = extents.sizes[axis];
+        extents.sizes[axis] = index % size;
+        index /= size;
+    }
+    return extents;
+}
+
 const char *numbers_text(Context *context, const int64_t *numbers, int count) {
     Text text = {.context = context};
     for (int i = 0; i < count; i++)

@@ -12,6 +12,8 @@ typedef struct {
 
 int64_t extents_elements(const Extents *extents);
 bool extents_equal(const Extents *a, const Extents *b);
+// The index on each axis of an element.
+Extents extents_position(Extents extents, int64_t index);
 // Such as "[4, 128]".
 const char *extents_text(Context *context, const Extents *extents);
 
@@ -90,12 +92,11 @@ bool tensor_is_float(Context *context, const StoredTensor *tensor);
 // may read one tensor at once, each with its own context.
 void tensor_read(Context *context, const StoredTensor *tensor, const Selection *selection, int64_t first,
                  int64_t count, DType declared, void *destination);
+// As tensor_read of all elements, into memory of the context.
+void *tensor_read_whole(Context *context, const StoredTensor *tensor, DType declared);
 // Rounds f32 values to what `declared` can hold.
 void round_to_declared(float *values, int64_t count, DType declared);
 // Packs such values into 16 bits each, in place, if that is the size of `declared`.
 void pack_rounded(void *values, int64_t count, DType declared);
-
-// Writes every tensor of the set, in its own type, as one safetensors file that appears whole or not at all.
-void tensor_set_save(Context *context, const TensorSet *set, const char *path);
 
 #endif

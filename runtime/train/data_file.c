@@ -237,7 +237,8 @@ DataFile data_file_of_batch(Context *context, const TensorSet *tensors, const Da
     return file;
 }
 
-int data_file_descriptor(Context *context, const DataFile *file) {
+// It lasts at least as long as the context.
+static int data_file_descriptor(Context *context, const DataFile *file) {
     if (file->descriptor >= 0)
         return file->descriptor;
     int descriptor = file_open(context, file->absolute);

@@ -43,8 +43,6 @@ Names data_paths(Context *context, const Names *given, const Names *held_out);
 // A stream that is too short has no samples. The file stays open as long as the context only if `stays_open`.
 DataFile data_file_open(Context *context, const char *path, const DataReading *reading, bool stays_open);
 DataFile data_file_of_batch(Context *context, const TensorSet *tensors, const DataReading *reading);
-// A descriptor that lasts at least as long as the context.
-int data_file_descriptor(Context *context, const DataFile *file);
 // Those samples of the feed, one after another. A feed without axes has one value for all.
 void data_file_read(Context *context, const DataFile *file, const Feed *feed, const int64_t *samples,
                     int count, void *values);

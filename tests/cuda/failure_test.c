@@ -329,6 +329,24 @@ TEST(a_sum_in_16_bits_is_refused) {
     assert_contains(error_of(rig_open(test_context, (RigSetup){0}), sum_16_bits, NULL), "only f32 and i64");
 }
 
+static void multiply_integers(RigRank *rank, const void *unused) {
+    (void)unused;
+    DevicePointer addresses[] = {rig_blank(rank, 8, 0), rig_blank(rank, 8, 0), rig_blank(rank, 8, 0)};
+    int64_t sizes[MATMUL_SIZES] = {1, 1, 1, 1, 1, 1};
+    RIG_STEP(rank, ((Step){STEP_MATMUL, .dtype = DTYPE_I64, .layer = "up"}), addresses, sizes);
+}
+
+static void allocate_too_much(RigRank *rank, const void *unused) {
+    (void)unused;
+    rank->kind->allocate(rank->device, rank->context, INT64_C(1) << 50);
+}
+
+TEST(a_type_that_cublas_lacks_is_refused_and_its_step_is_forgotten) {
+    Rig *rig = rig_open(test_context, (RigSetup){.matmuls = true});
+    assert_contains(error_of(rig, multiply_integers, NULL), "in layer 'up': it does not take i64");
+    assert_contains(error_of(rig, allocate_too_much, NULL), "on rank 0 (GPU 0): ");
+}
+
 static void prepare_huge_matmul(RigRank *rank, const void *unused) {
     (void)unused;
     DevicePointer addresses[] = {BUFFER_ALIGNMENT, BUFFER_ALIGNMENT, BUFFER_ALIGNMENT};
@@ -406,6 +424,7 @@ void add_tests(TCase *tests) {
                         COUNT_OF(MESH_GPU_COUNTS));
     tcase_add_loop_test(tests, a_bucket_that_fails_in_one_group_ends_cleanly, 0, COUNT_OF(MESH_GPU_COUNTS));
     tcase_add_test(tests, a_sum_in_16_bits_is_refused);
+    tcase_add_test(tests, a_type_that_cublas_lacks_is_refused_and_its_step_is_forgotten);
     tcase_add_test(tests, a_matmul_past_32_bits_is_refused_by_name);
     tcase_add_test(tests, a_binary_that_fits_is_not_compiled_again);
     tcase_add_test(tests, a_binary_for_another_gpu_is_compiled_again_once);

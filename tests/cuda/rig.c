@@ -60,7 +60,7 @@ Rig *rig_open(Context *context, RigSetup setup) {
         rig->kind->open(context, &(DeviceSetup){&rig->executable, ranks, on_cpu ? CPU_THREADS : ranks, NULL});
     // The ranks are not yet open, so they take it for the device's own choice.
     if (setup.force_nccl)
-        ((CudaDevice *)rig->device)->nccl = nccl_load(context);
+        rig->device->nccl = nccl_load(context);
     rig->ranks = NEW_ARRAY(context, RigRank, ranks);
     rig->team = team_create(context, ranks, setup.timeout > 0 ? setup.timeout : 60);
     if (rig->kind->gate)

@@ -1,3 +1,4 @@
+#include "runtime/io/safetensors.h"
 #include "tests/io/files.h"
 
 #define HEADER(descr, order, shape) \
@@ -22,7 +23,7 @@ static const struct {
 TEST(an_array_loads_and_saves) {
     TensorSet *set = tensor_set_create(test_context);
     tensor_set_add_npy(set, "t", write_npy("a.npy", arrays[_i].version, arrays[_i].header, arrays[_i].data));
-    tensor_set_save(test_context, set, scratch_path("saved"));
+    tensor_set_save_like(test_context, set, NULL, scratch_path("saved"), "");
     const TensorSet *sets[] = {set, open_safetensors(scratch_path("saved"))};
     for (int i = 0; i < COUNT_OF(sets); i++) {
         const StoredTensor *tensor = tensor_set_find(sets[i], "t");

@@ -1,3 +1,4 @@
+#include "runtime/io/safetensors.h"
 #include "support/file.h"
 #include "tests/io/files.h"
 
@@ -152,7 +153,7 @@ TEST(saving_gives_an_aligned_file_without_gaps) {
     tensor_set_add_memory(set, "none", DTYPE_F32, &(Extents){1, {0}}, NULL);
     tensor_set_add_memory(set, "id", DTYPE_I64, &(Extents){0}, &(int64_t){5});
     ck_assert_str_eq(tensor_set_origin(set), "memory");
-    tensor_set_save(test_context, set, scratch_path("saved"));
+    tensor_set_save_like(test_context, set, NULL, scratch_path("saved"), "");
     const char *header = "{'__metadata__':{'format':'pt'}," ENTRY("id", "I64", "[]", 0, 8) "," //
         ENTRY("none", "F32", "[0]", 8, 8) "," ENTRY("hé\\\"", "BF16", "[1]", 8, 10) "}";
     header = format_string(test_context, "%-*s", (int)(strlen(header) + 7) / 8 * 8, header);
@@ -165,7 +166,7 @@ TEST(saving_gives_an_aligned_file_without_gaps) {
 
 TEST(a_file_can_be_saved_over_itself) {
     const char *path = write_mixed();
-    tensor_set_save(test_context, open_safetensors(path), path);
+    tensor_set_save_like(test_context, open_safetensors(path), NULL, path, "");
     assert_mixed(open_safetensors(path));
     Bytes saved = file_read(test_context, path, 999);
     ck_assert_ptr_nonnull(memmem(saved.data, saved.length, "cdef\1\0\1ab", 9));
@@ -175,7 +176,7 @@ static void save_named(Context *context, void *name) {
     TensorSet *set = tensor_set_create(context);
     tensor_set_add_memory(set, "x", DTYPE_F32, &(Extents){0}, &(float){1});
     tensor_set_add_memory(set, name, DTYPE_F32, &(Extents){0}, &(float){1});
-    tensor_set_save(context, set, scratch_path("saved"));
+    tensor_set_save_like(context, set, NULL, scratch_path("saved"), "");
 }
 
 TEST(a_bad_name_leaves_no_file) {

@@ -1,4 +1,5 @@
 // Random slices of tensors whose values are their row-major indexes, against a naive loop.
+#include "runtime/io/safetensors.h"
 #include "tests/io/files.h"
 
 #include <inttypes.h>
@@ -83,7 +84,7 @@ static TensorSet *store_every_way(const Extents *whole) {
     const char *npy = write_fortran_big_endian(whole);
     TensorSet *set = tensor_set_create(test_context);
     tensor_set_add_npy(set, "saved", npy);
-    tensor_set_save(test_context, set, scratch_path("saved"));
+    tensor_set_save_like(test_context, set, NULL, scratch_path("saved"), "");
     set = open_safetensors(scratch_path("saved"));
     tensor_set_add_npy(set, "fortran", npy);
     tensor_set_add_memory(set, "memory", DTYPE_F32, whole, indexes);

@@ -1,3 +1,4 @@
+#include "runtime/io/safetensors.h"
 #include "runtime/io/weights.h"
 #include "tests/io/files.h"
 
@@ -142,7 +143,7 @@ TEST(a_hundred_thousand_tensors_are_matched) {
     text_add(&model, "norm.w");
     text_add(&file, "model.norm.w");
     Matching matching = describe(text_string(&model), text_string(&file));
-    tensor_set_save(test_context, matching.set, scratch_path("many"));
+    tensor_set_save_like(test_context, matching.set, NULL, scratch_path("many"), "");
     matching.set = open_safetensors(scratch_path("many"));
     match(test_context, &matching);
     ck_assert_str_eq(matching.matches[COUNT - 1]->name, "model.h.99999.norm.w");

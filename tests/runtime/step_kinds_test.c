@@ -25,7 +25,7 @@ TEST(every_row_is_complete) {
 }
 
 static const char *fault_of(Step step, KernelEntry kernel) {
-    Executable executable = {.mesh = {.tp = 2}};
+    Executable executable = {TARGET_CPU, .mesh = {.tp = 2}};
     step.site = "m.sg:1:1";
     kernel.name = "k";
     VEC_PUSH(test_context, &executable.kernels, kernel);
@@ -34,10 +34,12 @@ static const char *fault_of(Step step, KernelEntry kernel) {
     return find_faulty_step(test_context, &executable);
 }
 
-TEST(only_f32_and_i64_are_reduced) {
+TEST(a_type_that_a_step_cannot_take_is_refused) {
     for (DType dtype = 0; dtype < DTYPE_COUNT; dtype++) {
         const char *fault = fault_of((Step){(StepKind)_i, .dtype = dtype}, (KernelEntry){0});
-        if (STEP_INFO[_i].reduce == REDUCE_NONE || dtype == DTYPE_F32 || dtype == DTYPE_I64)
+        if (_i == STEP_MATMUL && dtype != DTYPE_F32)
+            assert_contains(fault, "multiplies only f32");
+        else if (STEP_INFO[_i].reduce == REDUCE_NONE || dtype == DTYPE_F32 || dtype == DTYPE_I64)
             ck_assert_ptr_null(fault);
         else
             assert_contains(fault, "only f32 and i64");
@@ -54,6 +56,6 @@ TEST(members_share_only_a_plain_launch) {
 
 void add_tests(TCase *tests) {
     tcase_add_loop_test(tests, every_row_is_complete, 0, STEP_KINDS);
-    tcase_add_loop_test(tests, only_f32_and_i64_are_reduced, 0, STEP_KINDS);
+    tcase_add_loop_test(tests, a_type_that_a_step_cannot_take_is_refused, 0, STEP_KINDS);
     tcase_add_test(tests, members_share_only_a_plain_launch);
 }

@@ -1,4 +1,5 @@
 // A NumPy array.
+#include "runtime/io/safetensors.h"
 #include "tests/fuzz/fuzz.h"
 
 #include "runtime/io/tensor_file.h"
@@ -19,5 +20,5 @@ void fuzz_npy(Context *context, const FuzzInput *input) {
     TensorSet *set = tensor_set_create(context);
     tensor_set_add_npy(set, "x", fuzz_write(context, input, "x.npy", framed(context, input->body)));
     fuzz_read_tensors(context, set);
-    tensor_set_save(context, set, fuzz_write(context, input, "x.safetensors", (Bytes){"", 0}));
+    tensor_set_save_like(context, set, NULL, fuzz_write(context, input, "x.safetensors", (Bytes){"", 0}), "");
 }

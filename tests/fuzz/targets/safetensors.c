@@ -1,4 +1,5 @@
 // A folder of weights: a file, or an index and its shards.
+#include "runtime/io/safetensors.h"
 #include "tests/fuzz/fuzz.h"
 
 #include "runtime/io/storage.h"
@@ -40,7 +41,7 @@ void fuzz_safetensors(Context *context, const FuzzInput *input) {
     tensor_set_add_safetensors(set, input->folder);
     fuzz_read_tensors(context, set);
     Copy copy = {fuzz_write(context, input, "COPY", (Bytes){"", 0}), set};
-    tensor_set_save(context, set, copy.path);
+    tensor_set_save_like(context, set, NULL, copy.path, "");
     fuzz_require(context_try(context, read_back, &copy) == STATUS_OK, "a saved file can be read");
     match_weights(context, set);
 }
