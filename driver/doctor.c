@@ -4,7 +4,7 @@
 #include "runtime/compile/cache.h"
 #include "runtime/compile/host_compiler.h"
 #include "runtime/compile/nvrtc.h"
-#include "runtime/cpu/onednn.h"
+#include "runtime/cpu/product.h"
 #include "runtime/cuda/cuda_device.h"
 #include "support/cores.h"
 

@@ -58,7 +58,8 @@ static const char *broken_rule(const Checker *checker, const Segment *segment, i
             return "the ranks of a group agree on the size of a collective";
     if (STEP_INFO[step->kind].reduce != REDUCE_NONE && step->dtype != DTYPE_F32 && step->dtype != DTYPE_I64)
         return "a collective reduces only f32 and i64";
-    if (step->kind == STEP_MATMUL && checker->executable->target == TARGET_CPU && (step->dtype != DTYPE_F32 || step->result_dtype != DTYPE_F32))
+    if (step->kind == STEP_MATMUL && checker->executable->target == TARGET_CPU &&
+        (step->dtype != DTYPE_F32 || step->result_dtype != DTYPE_F32))
         return "the CPU multiplies only f32";
     for (int i = 0; i < step_member_count(step); i++)
         if (kernel_has_special_launch(&kernels[step->kernel.entry]) ||

@@ -10,7 +10,7 @@ add_library(shardc_runtime STATIC
   generate/request.c generate/sampling.c generate/step.c
   trace/chrome.c trace/recorder.c trace/table.c trace/trace.c
   train/agreement.c train/checkpoint_folder.c train/checkpoint_load.c train/checkpoint_room.c train/checkpoint_save.c
-  train/course.c train/data.c train/data_file.c train/data_paths.c train/run_record.c train/schedule.c train/shuffle.c
+  train/course.c train/data.c train/data_file.c train/data_paths.c train/run_record.c train/schedule.c
   train/step.c train/tokens.c train/tokens_megatron.c train/tokens_text.c train/trainer.c)
 target_link_libraries(shardc_runtime PUBLIC shardc_comm shardc_compile shardc_cuda shardc_program shardc_io)
 

@@ -110,4 +110,6 @@ static inline void require_collective(Context *context, bool has_entry, StepKind
         throw_error(context, "there is no %s %s", STEP_INFO[kind].name, transport);
 }
 
+extern const DeviceKind CPU_DEVICE;
+
 #endif

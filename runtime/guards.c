@@ -44,7 +44,8 @@ IdFindings check_input_ids(Context *context, const Evaluation *evaluation, const
             continue;
         Context *work = context_child(context);
         const StoredTensor *tensor = find_given(executable, &executable->inputs.items[guard->input], inputs);
-        inspect(context, evaluation, guard, tensor->name, tensor_read_whole(work, tensor, DTYPE_I64), &findings);
+        inspect(context, evaluation, guard, tensor->name, tensor_read_whole(work, tensor, DTYPE_I64),
+                &findings);
         context_destroy(work);
     }
     return findings;

@@ -122,7 +122,8 @@ const TensorSet *complete_inputs(Context *context, const Evaluation *evaluation,
 static const void *read_alike(Context *context, const TensorSet *inputs, const char *name,
                               const Extents *extents, DType declared) {
     const StoredTensor *tensor = name ? tensor_set_find(inputs, name) : NULL;
-    return tensor && extents_equal(&tensor->extents, extents) ? tensor_read_whole(context, tensor, declared) : NULL;
+    return tensor && extents_equal(&tensor->extents, extents) ? tensor_read_whole(context, tensor, declared)
+                                                              : NULL;
 }
 
 static const InputRule *rule_of_kind(const Executable *executable, InputRuleKind kind) {

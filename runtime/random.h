@@ -10,9 +10,12 @@ void philox(uint64_t key, uint32_t words[4]);
 uint64_t random_key(uint64_t seed, const char *name);
 
 void random_normal(uint64_t key, int64_t first, int64_t count, double deviation, float *values);
-// Strictly between 0 and 1.
+// A number strictly between 0 and 1.
 double random_fraction(uint64_t key, int64_t index);
-// From 0 to limit - 1.
+// Integers from 0 to limit - 1.
 void random_integers(uint64_t key, int64_t count, int64_t limit, int64_t *values);
+
+// Permutes 0 to count - 1 without a table, differently for each seed and epoch.
+int64_t shuffled_index(uint64_t seed, int64_t epoch, int64_t index, int64_t count);
 
 #endif

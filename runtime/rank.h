@@ -5,7 +5,7 @@
 #include "runtime/device.h"
 #include "runtime/memory_plan.h"
 #include "runtime/parameters.h"
-#include "runtime/trace/recorder.h"
+#include "runtime/trace/trace.h"
 
 enum { STAGING_BYTES = 1 << 20 };
 

@@ -1,8 +1,8 @@
 #include "runtime/session.h"
 
-#include "runtime/cpu/cpu_device.h"
 #include "runtime/cpu/pool.h"
 #include "runtime/cuda/cuda_device.h"
+#include "runtime/device.h"
 #include "runtime/handshake.h"
 #include "runtime/host_memory.h"
 #include "support/cores.h"
@@ -26,7 +26,7 @@ struct Session {
     Context *binding; // of the dims below
     const int64_t *dims;
     bool opened, bound, announced;
-    bool kept[ARENAS]; // those whose contents the next bind leaves as they are
+    bool kept[ARENAS];     // those whose contents the next bind leaves as they are
     int64_t *loaded_sizes; // MAX_AXES for each parameter
 
     // For the task that the ranks are running.

@@ -2,7 +2,7 @@
 #include "plan/forecast/parts.h"
 
 #include "runtime/cpu/matmul.h"
-#include "runtime/cpu/skinny.h"
+#include "runtime/cpu/product.h"
 #include "runtime/work.h"
 
 #include <math.h>

@@ -9,7 +9,7 @@
 #define SHARDC_RUNTIME_COMM_JOB_H
 
 #include "runtime/comm/mpi.h"
-#include "runtime/comm/watchdog.h"
+#include "runtime/comm/signal.h"
 #include "support/text.h"
 
 typedef struct Job Job;

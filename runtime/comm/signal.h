@@ -4,6 +4,7 @@
 
 #include "support/clock.h"
 
+#include <math.h>
 #include <stdatomic.h>
 #include <stdbool.h>
 
@@ -18,5 +19,16 @@ bool signal_wait(Signal *signal, unsigned seen, bool spin, double timeout);
 
 // Between two looks at something that another process or a GPU will change.
 void pause_polling(double waited);
+
+// The last resort against a hang, for when a failure cannot be returned.
+typedef struct {
+    void (*bark)(void *user, const char *message); // it should end the process; NULL waits for ever
+    void *user;
+} Watchdog;
+
+// The time to unwind after a failure.
+static inline double grace_seconds(double timeout) {
+    return fmin(timeout / 8, 5);
+}
 
 #endif

@@ -3,7 +3,6 @@
 #define SHARDC_RUNTIME_COMM_TEAM_H
 
 #include "runtime/comm/signal.h"
-#include "runtime/comm/watchdog.h"
 #include "support/context.h"
 
 typedef struct Team Team;

@@ -1,7 +1,6 @@
 #include "runtime/compile/host_compiler.h"
 
 #include "runtime/compile/cache.h"
-#include "runtime/compile/host_build.h"
 #include "support/cores.h"
 #include "support/vector.h"
 

@@ -2,6 +2,7 @@
 #ifndef SHARDC_RUNTIME_COMPILE_HOST_COMPILER_H
 #define SHARDC_RUNTIME_COMPILE_HOST_COMPILER_H
 
+#include "support/names.h"
 #include "support/text.h"
 
 // The best that this CPU runs, such as "x86-64-v3".
@@ -11,5 +12,11 @@ bool host_can_run(const char *architecture);
 Bytes host_compile(Context *context, const char *source, const char *architecture);
 // The compiler's path. Throws, with the way to get one, if there is none.
 const char *host_compiler(Context *context);
+
+#define COMPILER_ADVICE "install one (apt install gcc), name it in CC, or run a program from `shardc compile`"
+
+// Runs the compiler, without the cache. A large module is compiled in parts, one on each core. `compiler` is
+// a program's path and its flags.
+Bytes host_build(Context *context, Names compiler, const char *source, int cores);
 
 #endif

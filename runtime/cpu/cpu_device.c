@@ -1,9 +1,8 @@
-#include "runtime/cpu/cpu_device.h"
+#include "runtime/device.h"
 
 #include "runtime/compile/host_compiler.h"
 #include "runtime/cpu/collectives.h"
 #include "runtime/cpu/matmul.h"
-#include "runtime/cpu/mpi_collectives.h"
 #include "runtime/host_memory.h"
 #include "support/cores.h"
 #include "support/file.h"

@@ -1,7 +1,6 @@
 #include "runtime/cpu/matmul.h"
 
-#include "runtime/cpu/skinny.h"
-#include "runtime/cpu/tiled.h"
+#include "runtime/cpu/product.h"
 #include "runtime/host_memory.h"
 
 #include <stdatomic.h>

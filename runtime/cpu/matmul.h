@@ -3,8 +3,8 @@
 #define SHARDC_RUNTIME_CPU_MATMUL_H
 
 #include "runtime/cpu/offer.h"
-#include "runtime/cpu/onednn.h"
 #include "runtime/cpu/pool.h"
+#include "runtime/cpu/product.h"
 #include "runtime/device.h"
 
 typedef struct Multiplier Multiplier;

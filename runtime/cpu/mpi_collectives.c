@@ -1,6 +1,5 @@
 // A collective has up to two halves: each rank reduces one block, and then sends it to the others. Messages
 // go in rounds, which end at the same places on all ranks.
-#include "runtime/cpu/mpi_collectives.h"
 
 #include "runtime/cpu/collectives.h"
 #include "runtime/host_memory.h"

@@ -1,4 +1,4 @@
-#include "runtime/cpu/onednn.h"
+#include "runtime/cpu/product.h"
 
 #include "support/library.h"
 #include "support/text.h"

@@ -1,6 +1,6 @@
 // One core reads memory faster from many distant places at once than from one, since each gets its own
 // prefetching. So B is cut into bands of rows, and each turn takes a row from every band.
-#include "runtime/cpu/skinny.h"
+#include "runtime/cpu/product.h"
 
 #include "runtime/cpu/eight.h"
 

@@ -3,8 +3,8 @@
 //
 // A tile of C is in registers. Its rows of A are read where they lie and stay in the first-level cache, while
 // the strips of a panel of B pass by from the second. Meanwhile the next panel is fetched from memory.
-#include "runtime/cpu/tiled.h"
-#include "runtime/cpu/transpose.h"
+#include "runtime/cpu/eight.h"
+#include "runtime/cpu/product.h"
 
 #include <string.h>
 #include <sys/param.h>

@@ -127,12 +127,26 @@ static void join(CudaRank *rank, const Command *command) {
 }
 
 const DeviceKind *cuda_device(Context *context) {
-    static const DeviceKind kind = {
-        .open = open_device, .gate = turns_gate, .describe = describe, .open_rank = open_rank,
-        .require_room = memory_require_room, .allocate = memory_allocate, .upload = memory_upload, .download = memory_download,
-        .prepare = prepare, .execute = execute, .join = join, .finish = finish, .begin = profile_begin,
-        .timing = profile_timing, .record = replay_record, .replay = replay_launch, .reserve_transit = transit_reserve,
-        .expect_download = transit_expect, .hold_uploads = transit_hold_uploads, .apply_uploads = transit_apply_uploads};
+    static const DeviceKind kind = {.open = open_device,
+                                    .gate = turns_gate,
+                                    .describe = describe,
+                                    .open_rank = open_rank,
+                                    .require_room = memory_require_room,
+                                    .allocate = memory_allocate,
+                                    .upload = memory_upload,
+                                    .download = memory_download,
+                                    .prepare = prepare,
+                                    .execute = execute,
+                                    .join = join,
+                                    .finish = finish,
+                                    .begin = profile_begin,
+                                    .timing = profile_timing,
+                                    .record = replay_record,
+                                    .replay = replay_launch,
+                                    .reserve_transit = transit_reserve,
+                                    .expect_download = transit_expect,
+                                    .hold_uploads = transit_hold_uploads,
+                                    .apply_uploads = transit_apply_uploads};
     driver_load(context);
     return &kind;
 }

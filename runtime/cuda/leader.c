@@ -104,7 +104,8 @@ static void (*const TRANSFERS[STEP_KINDS])(const LeaderExchange *exchange) = {
 
 void leader_serve(CudaRank *leader) {
     const Collective *collective = leader->collective;
-    require_collective(leader->context, TRANSFERS[collective->kind], collective->kind, "through device memory");
+    require_collective(leader->context, TRANSFERS[collective->kind], collective->kind,
+                       "through device memory");
     LeaderExchange exchange = {leader, .ranks = group_size(leader, collective->axis)};
     for (int i = 1; i < exchange.ranks; i++)
         CUDA_CALL(leader, cuStreamWaitEvent, leader->collective_stream,

@@ -90,8 +90,9 @@ static void describe_problem(CudaRank *rank, Plan *plan) {
         if (i != RESULT)
             SET_ATTRIBUTE(rank, cublasLtMatmulDescSetAttribute, plan->operation, transposes[i], int32_t,
                           matrix->transposed ? CUBLAS_OP_T : CUBLAS_OP_N);
-        CUBLAS_CALL(rank, cublasLtMatrixLayoutCreate, &plan->layouts[i], cublas_type(rank, (DType)matrix->dtype),
-                    (uint64_t)matrix->rows, (uint64_t)matrix->columns, matrix->leading);
+        CUBLAS_CALL(rank, cublasLtMatrixLayoutCreate, &plan->layouts[i],
+                    cublas_type(rank, (DType)matrix->dtype), (uint64_t)matrix->rows,
+                    (uint64_t)matrix->columns, matrix->leading);
         SET_ATTRIBUTE(rank, cublasLtMatrixLayoutSetAttribute, plan->layouts[i],
                       CUBLASLT_MATRIX_LAYOUT_BATCH_COUNT, int32_t, problem->batch);
         SET_ATTRIBUTE(rank, cublasLtMatrixLayoutSetAttribute, plan->layouts[i],

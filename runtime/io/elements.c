@@ -1,4 +1,4 @@
-#include "runtime/io/elements.h"
+#include "runtime/io/storage.h"
 
 #include "support/text.h"
 

@@ -23,7 +23,8 @@ SafetensorsEntries safetensors_list(Context *owner, Context *scratch, const char
 const json_t *safetensors_metadata(Context *context, const char *path);
 // The bytes before the data, with format=pt beside `metadata`, which may be NULL. `path` is for errors.
 Bytes safetensors_header(Context *context, const char *path, SafetensorsEntries entries, json_t *metadata);
-// Writes every tensor of the set in its own type, and `metadata` unless that is NULL. The file appears whole or not at all, and is as private as the file `model`.
+// Writes every tensor of the set in its own type, and `metadata` unless that is NULL. The file appears whole
+// or not at all, and is as private as the file `model`.
 void tensor_set_save_like(Context *context, const TensorSet *set, json_t *metadata, const char *path,
                           const char *model);
 

@@ -2,7 +2,30 @@
 #ifndef SHARDC_RUNTIME_TRACE_TRACE_H
 #define SHARDC_RUNTIME_TRACE_TRACE_H
 
-#include "runtime/trace/recorder.h"
+#include "runtime/device.h"
+#include "runtime/formulas.h"
+
+// A recorder times the commands of one rank, on that rank's thread.
+typedef struct Recorder Recorder;
+
+typedef struct {
+    double flops; // of products
+    double bytes; // what is both read and written counts twice
+} TracedWork;
+
+typedef struct {
+    TracedWork fixed;
+    double cache_bytes; // what attention would read of a full cache
+} CommandWork;
+
+CommandWork command_work(const Evaluation *evaluation, const Command *command);
+
+// `context` is the rank's.
+void recorder_attach(Recorder *recorder, Context *context, const DeviceKind *kind, DeviceRank *device);
+void recorder_begin(Recorder *recorder, Routine routine);
+void recorder_execute(Recorder *recorder, const Command *command, CommandWork work);
+// Once the device has finished. A routine that fails before this leaves no event.
+void recorder_end(Recorder *recorder);
 
 // Of all ranks together. Later executions count only in the table.
 enum { MOST_TRACE_EVENTS = 1 << 20 };

@@ -2,7 +2,7 @@
 
 #include "runtime/host_memory.h"
 #include "runtime/io/storage.h"
-#include "runtime/train/shuffle.h"
+#include "runtime/random.h"
 
 #include <inttypes.h>
 #include <xxhash.h>

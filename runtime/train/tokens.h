@@ -2,7 +2,7 @@
 #ifndef SHARDC_RUNTIME_TRAIN_TOKENS_H
 #define SHARDC_RUNTIME_TRAIN_TOKENS_H
 
-#include "runtime/io/elements.h"
+#include "runtime/io/storage.h"
 #include "runtime/io/tensor_file.h"
 
 #define TOKEN_TYPE_NAMES "u8, u16, u32, i32 or i64"

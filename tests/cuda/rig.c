@@ -1,8 +1,8 @@
 #include "tests/cuda/rig.h"
 
 #include "codegen/kernel_sources.h"
-#include "runtime/cpu/cpu_device.h"
 #include "runtime/cuda/state.h"
+#include "runtime/device.h"
 
 #include <math.h>
 

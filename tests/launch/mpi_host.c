@@ -1,7 +1,7 @@
 // A program that is linked with MPI and embeds a job, as two processes under mpirun.
 //   mpi_host shardc-starts | program-starts | job-fails
 #include "runtime/comm/job_state.h"
-#include "runtime/cpu/mpi_collectives.h"
+#include "runtime/cpu/collectives.h"
 
 #include <mpi.h>
 #include <signal.h>

@@ -1,5 +1,5 @@
 #include "plan/links/bench.h"
-#include "runtime/cpu/cpu_device.h"
+#include "runtime/device.h"
 #include "tests/harness.h"
 
 static const StepKind KINDS[] = {STEP_ALLREDUCE_SUM, STEP_ALLGATHER, STEP_REDUCESCATTER};

@@ -1,4 +1,3 @@
-#include "runtime/compile/host_build.h"
 #include "runtime/compile/host_compiler.h"
 #include "support/file.h"
 #include "support/vector.h"

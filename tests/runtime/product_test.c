@@ -1,7 +1,5 @@
 // The CPU's matmul kernels. Small whole numbers make every sum exact, in any order.
-#include "runtime/cpu/onednn.h"
-#include "runtime/cpu/skinny.h"
-#include "runtime/cpu/tiled.h"
+#include "runtime/cpu/product.h"
 #include "runtime/host_memory.h"
 #include "tests/harness.h"
 

@@ -1,6 +1,6 @@
 #include "api/internal.h"
+#include "runtime/random.h"
 #include "runtime/train/data.h"
-#include "runtime/train/shuffle.h"
 #include "tests/io/files.h"
 #include "tests/models/run.h"
 
