@@ -1,3 +1,3 @@
 add_library(shardc_program STATIC
-  fields.c file.c old_input_rules.c select.c step.c verify.c)
-target_link_libraries(shardc_program PUBLIC shardc_ops)
+  check.c fields.c file.c read.c read_v6.c select.c step.c v6_input_rules.c verify.c write.c)
+target_link_libraries(shardc_program PUBLIC shardc_ir)

@@ -1,321 +1,286 @@
-// Every field of an executable, in the order of the file.
-#include "program/coder.h"
+// Every field of format 7. To store a further member, add its row.
+//
+// A file holds only the fields that differ from their defaults, and a reader refuses one that it does not
+// know. So a new field's default must mean what programs without it have always meant. Names and defaults
+// never change, and a row never goes; the order of rows and of enums is free. Where check.c comes to allow
+// more, add a field that says so, or an earlier release will call such a program damaged.
+#include "program/format.h"
 
-#include "program/verify.h"
+// NOLINTBEGIN(bugprone-macro-parentheses): types and members cannot be parenthesised.
+#define MEMBER(Type, member) ((Type *)0)->member
+// An enum has no form here, so that none is stored as a number.
+#define FORM_OF(value) \
+    _Generic(value, bool: FORM_NUMBER, int: FORM_NUMBER, int64_t: FORM_NUMBER, uint64_t: FORM_NUMBER, double: FORM_NUMBER, const char *: FORM_TEXT, Bytes: FORM_BYTES)
+#define AT(Type, member, item) .offset = offsetof(Type, member), .size = sizeof MEMBER(Type, item)
+#define VALUE(Type, member) AT(Type, member, member), FORM_OF(MEMBER(Type, member))
+#define LIST(Type, member) \
+    AT(Type, member, member.items[0]), FORM_OF(MEMBER(Type, member.items[0])), .is_list = true
+#define ARRAY(Type, member, indices) \
+    AT(Type, member, member[0]), FORM_OF(MEMBER(Type, member[0])), .names = &indices
+#define CHOICE(Type, member, values, usual) \
+    AT(Type, member, member), FORM_CHOICE, .names = &values, .absent = usual
+#define FLAGS(Type, member, bits) AT(Type, member, member), FORM_FLAGS, .names = &bits
+#define RECORD(Type, member, table) AT(Type, member, member), FORM_RECORD, table
+#define RECORDS(Type, member, table) AT(Type, member, member.items[0]), FORM_RECORD, table, .is_list = true
+#define UNSTORED(Type, member) AT(Type, member, member), .is_unstored = true
+#define ADVISORY .is_advisory = true
+#define LOCAL ADVISORY, .is_local = true
 
-#include <limits.h>
+// `spelling` is an expression of `value`.
+#define NAMES(names, count, spelling)             \
+    static const char *spell_##names(int value) { \
+        return spelling;                          \
+    }                                             \
+    static const EnumNames names = {spell_##names, count}
+// For an enum whose values have no names elsewhere. `count` may be left empty.
+#define OWN_NAMES(names, count, ...)                              \
+    static const char *const names##_LIST[count] = {__VA_ARGS__}; \
+    NAMES(names, COUNT_OF(names##_LIST), names##_LIST[value])
+// NOLINTEND(bugprone-macro-parentheses)
 
-static void code_formula(Coder *coder, Formula *formula) {
-    const Executable *executable = coder->executable;
-    int64_t earlier = formula - executable->formulas.items;
-    CODE(formula->kind, 0, FORMULA_KINDS - 1);
-    if (formula->kind == FORMULA_CONSTANT)
-        CODE_ANY(formula->number);
-    else if (formula->kind == FORMULA_DIM)
-        CODE_INDEX(formula->number, dims);
-    else if (formula->kind == FORMULA_INDEX)
-        CODE(formula->number, 0, INDEX_KINDS - 1);
-    else
-        CODE(formula->left, 0, earlier - 1);
-    if (formula->kind == FORMULA_QUOTIENT)
-        CODE(formula->number, 1, INT64_MAX);
-    else if (formula_operands(formula->kind) == 2)
-        CODE(formula->right, 0, earlier - 1);
+NAMES(TARGETS, TARGET_COUNT, target_name(value));
+NAMES(DTYPES, DTYPE_COUNT, dtype_name(value));
+NAMES(AXES, MESH_AXES, mesh_axis_name(value));
+NAMES(STEPS, STEP_KINDS, STEP_INFO[value].name);
+NAMES(OPTIMIZERS, OPTIMIZER_COUNT, optimizer_name(value));
+NAMES(ROUTINE_TITLES, ROUTINES, routine_title(value));
+NAMES(REWRITES, REWRITE_KINDS, REWRITE_NAMES[value]);
+NAMES(TUNING_BITS, TUNINGS, TUNING_NAMES[value]);
+OWN_NAMES(TENSOR_AXES, MAX_AXES, "0", "1", "2", "3", "4", "5", "6", "7", "8", "9");
+OWN_NAMES(SAMPLE_INDICES, INDEX_KINDS, [INDEX_FIRST_SAMPLE] = "first_sample", [INDEX_SAMPLES] = "samples",
+          [INDEX_MICRO_BATCH] = "micro_batch");
+NAMES(INDICES, INDEX_KINDS, (value < MESH_AXES ? AXES : SAMPLE_INDICES).name(value));
+OWN_NAMES(FORMULAS, FORMULA_KINDS, [FORMULA_CONSTANT] = "constant", [FORMULA_DIM] = "dim",
+          [FORMULA_INDEX] = "index", [FORMULA_ADD] = "add", [FORMULA_MULTIPLY] = "multiply",
+          [FORMULA_MINIMUM] = "minimum", [FORMULA_QUOTIENT] = "quotient");
+OWN_NAMES(ARENA_KINDS,
+          ARENAS, [ARENA_WORK] = "work", [ARENA_PARAMETERS] = "parameters", [ARENA_CACHE] = "cache");
+OWN_NAMES(ACTIVATION_KINDS, ACTIVATIONS, [ACTIVATION_NONE] = "none", [ACTIVATION_GELU] = "gelu");
+OWN_NAMES(
+    INITIALIZERS,
+    , [INIT_NORMAL] = "normal", [INIT_ZEROS] = "zeros", [INIT_ONES] = "ones", [INIT_UNIFORM] = "uniform",
+    [INIT_LARGEST_ELEMENTS] = "largest_elements", [INIT_LARGEST_BLOCKS] = "largest_blocks");
+OWN_NAMES(RULES, RULE_KINDS, [RULE_ZEROS] = "zeros", [RULE_ONES] = "ones", [RULE_POSITIONS] = "positions",
+          [RULE_CONSECUTIVE] = "consecutive", [RULE_OPTIONAL] = "optional", [RULE_RENAMED] = "renamed",
+          [RULE_SHIFTED] = "shifted", [RULE_REFUSED] = "refused", [RULE_NEXT_IDS] = "next_ids",
+          [RULE_UNPADDED] = "unpadded");
+OWN_NAMES(GRADIENTS, , [GRADIENT_NONE] = "none", [GRADIENT_OF_OUTPUT] = "output", [GRADIENT_OF_ALL] = "all",
+          [GRADIENT_OF_EACH] = "each");
+OWN_NAMES(DECODINGS,
+          , [DECODING_CACHED] = "cached", [DECODING_CAUSAL] = "causal", [DECODING_MIXED] = "mixed");
+OWN_NAMES(TECHNIQUE_KINDS,
+          TECHNIQUES, [TECHNIQUE_WEIGHTS] = "weights", [TECHNIQUE_ACTIVATIONS] = "activations",
+          [TECHNIQUE_SPARSE] = "sparse", [TECHNIQUE_ROWS] = "rows", [TECHNIQUE_HEADS] = "heads");
+
+static bool is_index(const void *formula) {
+    return ((const Formula *)formula)->kind == FORMULA_INDEX;
 }
 
-static void code_members(Coder *coder, Step *step) {
-    StepMember before = {0};
-    CODE_EACH (member, &step->kernel.members) {
-        CODE_INDEX(member->kernel, kernels);
-        CODE(member->end_address, before.end_address, step->addresses.count);
-        CODE(member->end_size, before.end_size + KERNEL_OWN_SIZES, step->sizes.count);
-        before = *member;
-    }
-    coder_require(coder, !step_member_count(step) || (coder->executable->target == TARGET_CUDA &&
-                                                      before.end_address == step->addresses.count &&
-                                                      before.end_size == step->sizes.count));
+static bool is_not_index(const void *formula) {
+    return !is_index(formula);
 }
 
-static void code_matmul(Coder *coder, Step *step) {
-    bool may_have_epilogue = coder->version >= 6 && coder->executable->target == TARGET_CUDA;
-    if (may_have_epilogue)
-        CODE(step->matmul.activation, 0, ACTIVATIONS - 1);
-    int more_addresses = step->addresses.count - MATMUL_BIAS_ADDRESS,
-        more_sizes = step->sizes.count - MATMUL_SIZES;
-    coder_require(coder,
-                  more_addresses >= 0 && more_sizes >= 0 && more_addresses + more_sizes <= may_have_epilogue);
+static const Field FORMULA[] = {{"kind", CHOICE(Formula, kind, FORMULAS, FORMULA_CONSTANT)},
+                                {"number", VALUE(Formula, number), .applies = is_not_index},
+                                {"index", CHOICE(Formula, number, INDICES, MESH_TP), .applies = is_index},
+                                {"left", VALUE(Formula, left)},
+                                {"right", VALUE(Formula, right)},
+                                {0}};
+
+// A dim's value from -D belongs to one run.
+static const Field DIM[] = {
+    {"name", VALUE(Dim, name)}, {"preset", VALUE(Dim, preset), .absent = -1, .is_unstored = true}, {0}};
+
+static const Field CONSTANT[] = {{"name", VALUE(Constant, name)}, {"value", VALUE(Constant, value)}, {0}};
+
+static const Field CONDITION[] = {{"numerator", VALUE(Condition, numerator)},
+                                  {"denominator", VALUE(Condition, denominator), .absent = 1},
+                                  {"least", VALUE(Condition, least)},
+                                  {"most", VALUE(Condition, most)},
+                                  {"size", VALUE(Condition, size), ADVISORY},
+                                  {"site", VALUE(Condition, site), LOCAL},
+                                  {0}};
+
+static const Field ALTERNATIVE[] = {{"name", VALUE(Alternative, name), ADVISORY},
+                                    {"condition", VALUE(Alternative, condition), .absent = NO_CONDITION},
+                                    {0}};
+
+static const Field BUFFER[] = {{"bytes", VALUE(Buffer, bytes)},
+                               {"arena", CHOICE(Buffer, arena, ARENA_KINDS, ARENA_WORK)},
+                               {"dropped", VALUE(Buffer, dropped)},
+                               {"first_step", VALUE(Buffer, first_step)},
+                               {"last_step", VALUE(Buffer, last_step)},
+                               {"alternative", VALUE(Buffer, alternative)},
+                               {0}};
+
+static const Field KERNEL[] = {{"name", VALUE(KernelEntry, name)},
+                               {"block_threads", VALUE(KernelEntry, block_threads)},
+                               {"shared_bytes", VALUE(KernelEntry, shared_bytes)},
+                               {"cluster_blocks", VALUE(KernelEntry, cluster_blocks)},
+                               {"cooperative", VALUE(KernelEntry, is_cooperative)},
+                               {"operations", VALUE(KernelEntry, operations), ADVISORY},
+                               {"product_flops", VALUE(KernelEntry, product_flops), ADVISORY},
+                               {0}};
+
+static const Field ADDRESS[] = {{"buffer", VALUE(Address, buffer)},
+                                {"offset", VALUE(Address, offset)},
+                                {"written", VALUE(Address, written)},
+                                {"bytes", VALUE(Address, bytes), ADVISORY},
+                                {0}};
+
+static const Field STEP_MEMBER[] = {{"kernel", VALUE(StepMember, kernel)},
+                                    {"end_address", VALUE(StepMember, end_address)},
+                                    {"end_size", VALUE(StepMember, end_size)},
+                                    {"alternative", VALUE(StepMember, alternative)},
+                                    {0}};
+
+typedef __typeof__(MEMBER(Step, kernel)) KernelStep;
+typedef __typeof__(MEMBER(Step, matmul)) MatmulStep;
+typedef __typeof__(MEMBER(Step, collective)) CollectiveStep;
+
+static const Field KERNEL_STEP[] = {
+    {"entry", VALUE(KernelStep, entry)}, {"members", RECORDS(KernelStep, members, STEP_MEMBER)}, {0}};
+
+static const Field MATMUL_STEP[] = {
+    {"transpose_a", VALUE(MatmulStep, transpose_a)},
+    {"transpose_b", VALUE(MatmulStep, transpose_b)},
+    {"activation", CHOICE(MatmulStep, activation, ACTIVATION_KINDS, ACTIVATION_NONE)},
+    {0}};
+
+static const Field COLLECTIVE_STEP[] = {{"axis", CHOICE(CollectiveStep, axis, AXES, MESH_TP)},
+                                        {"origins", UNSTORED(CollectiveStep, origins)},
+                                        {0}};
+
+static bool is_kernel(const void *step) {
+    return step_class(step) == STEP_CLASS_KERNEL;
 }
 
-static void code_step(Coder *coder, Step *step) {
-    CODE(step->kind, 0, STEP_KINDS - 1);
-    if (step->kind == STEP_KERNEL)
-        CODE_INDEX(step->kernel.entry, kernels);
-    CODE(step->dtype, 0, DTYPE_COUNT - 1);
-    if (coder->version >= 2)
-        CODE(step->result_dtype, 0, DTYPE_COUNT - 1);
-    else
-        step->result_dtype = step->dtype;
-    Step unused = {0}; // the file has the fields of all kinds for every step
-    Step *matmul = step->kind == STEP_MATMUL ? step : &unused,
-         *collective = step_is_collective(step) ? step : &unused;
-    CODE(matmul->matmul.transpose_a, 0, 1);
-    CODE(matmul->matmul.transpose_b, 0, 1);
-    CODE(collective->collective.axis, 0, MESH_AXES - 1);
-    if (coder->version >= 4)
-        CODE(step->needed_by, 0, step_is_collective(step) ? INT_MAX : 0);
-    CODE_EACH (address, &step->addresses) {
-        CODE_INDEX(address->buffer, buffers);
-        CODE_FORMULA(address->offset);
-        CODE(address->written, 0, 1);
-        if (coder->version >= 4)
-            CODE_FORMULA(address->bytes);
-        else
-            address->bytes = coder->executable->buffers.items[address->buffer].bytes;
-    }
-    CODE_EACH (size, &step->sizes) {
-        CODE_FORMULA(*size);
-    }
-    code_name(coder, &step->layer);
-    code_text(coder, &step->site);
-    if (coder->version >= 6 && step->kind == STEP_KERNEL)
-        code_members(coder, step);
-    if (step->kind == STEP_KERNEL)
-        coder_require(coder, step->sizes.count >= KERNEL_OWN_SIZES);
-    else if (step->kind == STEP_MATMUL)
-        code_matmul(coder, step);
-    else
-        coder_require(coder, step->addresses.count == 2 * step->sizes.count && step->sizes.count > 0);
+static bool is_matmul(const void *step) {
+    return step_class(step) == STEP_CLASS_MATMUL;
 }
 
-static void code_text_or_null(Coder *coder, const char **text) {
-    if (code_integer(coder, *text != NULL, 0, 1))
-        code_text(coder, text);
+static bool is_collective(const void *step) {
+    return step_is_collective(step);
 }
 
-// What version 5 added to a port.
-static void code_origin(Coder *coder, Port *port) {
-    Initializer *initializer = &port->initializer;
-    if (initializer->kind >= INIT_LARGEST_ELEMENTS) {
-        code_text(coder, &initializer->source);
-        CODE(initializer->keep, 0, MAX_ELEMENTS);
-        CODE(initializer->axis, 0, 1);
-    }
-    CODE(port->optional, 0, 1);
-    code_text_or_null(coder, &port->teacher);
-    CODE(port->bits, 0, 8);
-    coder_require(coder, port->bits % 4 == 0);
-}
+static const Field STEP[] = {
+    {"kind", CHOICE(Step, kind, STEPS, STEP_KERNEL)},
+    {"kernel", RECORD(Step, kernel, KERNEL_STEP), .applies = is_kernel},
+    {"matmul", RECORD(Step, matmul, MATMUL_STEP), .applies = is_matmul},
+    {"collective", RECORD(Step, collective, COLLECTIVE_STEP), .applies = is_collective},
+    {"dtype", CHOICE(Step, dtype, DTYPES, DTYPE_F32)},
+    {"result_dtype", CHOICE(Step, result_dtype, DTYPES, DTYPE_F32)},
+    {"addresses", RECORDS(Step, addresses, ADDRESS)},
+    {"sizes", LIST(Step, sizes)},
+    {"needed_by", VALUE(Step, needed_by)},
+    {"alternative", VALUE(Step, alternative)},
+    {"layer", VALUE(Step, layer), ADVISORY},
+    {"site", VALUE(Step, site), LOCAL},
+    {"phase", UNSTORED(Step, phase)},
+    {0}};
 
-static void code_compression(Coder *coder, CompressionSummary *compression) {
-    CODE_ANY(compression->fingerprint);
-    for (Technique technique = 0; technique < TECHNIQUES; technique++)
-        CODE(compression->starts[technique], 0, INT64_MAX);
-    code_text_or_null(coder, &compression->teacher_mark);
-}
+static const Field SEGMENT[] = {{"routine", CHOICE(Segment, routine, ROUTINE_TITLES, ROUTINE_RUN)},
+                                {"repeated", VALUE(Segment, repeated)},
+                                {"first_step", VALUE(Segment, first_step)},
+                                {"end_step", VALUE(Segment, end_step)},
+                                {0}};
 
-static void code_port(Coder *coder, Port *port, bool may_be_unused) {
-    code_name(coder, &port->name);
-    CODE(port->declared, 0, DTYPE_COUNT - 1);
-    if (!coder->output)
-        port->stored = dtype_computed(port->declared);
-    CODE(port->buffer, may_be_unused ? NO_BUFFER : 0, coder->executable->buffers.count - 1);
-    CODE(port->rank, 0, MAX_AXES);
-    for (int axis = 0; axis < port->rank; axis++)
-        CODE_FORMULA(port->sizes[axis]);
-    code_text(coder, &port->shape);
-    if (coder->version < 4)
-        port->splits[MESH_DP].axis = NO_AXIS;
-    for (int axis = 0; axis < (coder->version < 4 ? 1 : MESH_AXES); axis++) {
-        CODE(port->splits[axis].axis, NO_AXIS, port->rank - 1);
-        CODE_EACH (range, &port->splits[axis].ranges) {
-            CODE_FORMULA(range->start);
-            CODE_FORMULA(range->length);
-        }
-    }
-    CODE(port->initializer.kind, 0, coder->version >= 5 ? INIT_LARGEST_BLOCKS : INIT_ONES);
-    code_number(coder, &port->initializer.deviation);
-    CODE_EACH (alias, &port->aliases) {
-        code_name(coder, alias);
-    }
-    if (coder->version >= 5)
-        code_origin(coder, port);
-}
+static const Field RANGE[] = {{"start", VALUE(PortRange, start)}, {"length", VALUE(PortRange, length)}, {0}};
 
-static void code_ports(Coder *coder, Ports *ports, bool may_be_unused) {
-    CODE_EACH (port, ports) {
-        code_port(coder, port, may_be_unused);
-    }
-}
+static const Field SPLIT[] = {
+    {"axis", VALUE(PortSplit, axis), .absent = NO_AXIS}, {"ranges", RECORDS(PortSplit, ranges, RANGE)}, {0}};
 
-static void code_guard(Coder *coder, Guard *guard) {
-    CODE(guard->input, -1, coder->executable->inputs.count - 1);
-    code_port(coder, &guard->computed, false);
-    CODE_FORMULA(guard->count);
-    CODE(guard->has_ignored, 0, 1);
-    CODE_ANY(guard->ignored);
-    code_text(coder, &guard->user);
-    code_text(coder, &guard->site);
-}
+static const Field PORT[] = {{"name", VALUE(Port, name)},
+                             {"declared", CHOICE(Port, declared, DTYPES, DTYPE_F32)},
+                             {"stored", CHOICE(Port, stored, DTYPES, DTYPE_F32)},
+                             {"bits", VALUE(Port, bits)},
+                             {"buffer", VALUE(Port, buffer), .absent = NO_BUFFER},
+                             {"rank", VALUE(Port, rank)},
+                             {"sizes", ARRAY(Port, sizes, TENSOR_AXES)},
+                             {"shape", VALUE(Port, shape)},
+                             {"splits", AT(Port, splits, splits[0]), FORM_RECORD, SPLIT, &AXES},
+                             {"initializer", CHOICE(Port, initializer.kind, INITIALIZERS, INIT_NORMAL)},
+                             {"deviation", VALUE(Port, initializer.deviation)},
+                             {"mask_source", VALUE(Port, initializer.source), .is_nullable = true},
+                             {"mask_keep", VALUE(Port, initializer.keep)},
+                             {"mask_axis", VALUE(Port, initializer.axis)},
+                             {"aliases", LIST(Port, aliases)},
+                             {"optional", VALUE(Port, optional)},
+                             {"teacher", VALUE(Port, teacher), .is_nullable = true},
+                             {0}};
 
-static void code_input_rules(Coder *coder, InputRules *rules) {
-    CODE_EACH (rule, rules) {
-        CODE(rule->kind, 0, RULE_KINDS - 1);
-        code_name(coder, &rule->name);
-        code_text_or_null(coder, &rule->other);
-        CODE_ANY(rule->number);
-        CODE_EACH (output, &rule->outputs) {
-            code_name(coder, output);
-        }
-        coder_require(coder, rule->other || rule_gives_values(rule) || rule->kind == RULE_OPTIONAL);
-    }
-}
+static const Field GUARD[] = {{"input", VALUE(Guard, input), .absent = -1},
+                              {"computed", RECORD(Guard, computed, PORT)},
+                              {"count", VALUE(Guard, count)},
+                              {"has_ignored", VALUE(Guard, has_ignored)},
+                              {"ignored", VALUE(Guard, ignored)},
+                              {"user", VALUE(Guard, user), ADVISORY},
+                              {"site", VALUE(Guard, site), LOCAL},
+                              {0}};
 
-static void code_sizes(Coder *coder, Executable *executable) {
-    for (int axis = 0; axis < MESH_AXES; axis++)
-        CODE(executable->mesh.degrees[axis], 1, MAX_RANKS);
-    coder_require(coder, mesh_ranks(executable->mesh) <= MAX_RANKS);
-    if (coder->version >= 4) {
-        CODE(executable->strategy.sequence_parallel, 0, 1);
-        CODE(executable->strategy.zero, 0, 3);
-        CODE(executable->strategy.disabled_rewrites, 0, (1 << REWRITE_KINDS) - 1);
-    }
-    if (coder->version >= 6) {
-        CODE(executable->strategy.disabled_tunings, 0, (1 << TUNINGS) - 1);
-        CODE(executable->strategy.tf32, 0, 1);
-    }
-    // A dim's value from -D belongs to one run, and is not stored.
-    CODE_EACH (dim, &executable->dims) {
-        code_name(coder, &dim->name);
-        if (!coder->output)
-            dim->preset = -1;
-    }
-    CODE_EACH (constant, &executable->constants) {
-        code_name(coder, &constant->name);
-        code_text(coder, &constant->value);
-    }
-    CODE_EACH (formula, &executable->formulas) {
-        code_formula(coder, formula);
-    }
-    CODE_EACH (condition, &executable->conditions) {
-        CODE_FORMULA(condition->numerator);
-        CODE(condition->denominator, 1, INT64_MAX);
-        CODE(condition->least, 0, 1);
-        code_text(coder, &condition->size);
-        code_text(coder, &condition->site);
-        if (coder->version >= 3)
-            CODE(condition->most, 0, INT64_MAX);
-    }
-}
+static const Field INPUT_RULE[] = {{"kind", CHOICE(InputRule, kind, RULES, RULE_ZEROS)},
+                                   {"name", VALUE(InputRule, name)},
+                                   {"other", VALUE(InputRule, other), .is_nullable = true},
+                                   {"number", VALUE(InputRule, number)},
+                                   {"outputs", LIST(InputRule, outputs)},
+                                   {0}};
 
-static void code_recipe(Coder *coder, Recipe *recipe) {
-    CODE(recipe->precision, 0, DTYPE_F16);
-    CODE(recipe->trains, 0, 1);
-    CODE(recipe->drops_out, 0, 1);
-    CODE(recipe->gradient, 0, GRADIENT_OF_OUTPUT);
-    if (recipe->gradient == GRADIENT_OF_OUTPUT)
-        code_name(coder, &recipe->differentiated);
-    CODE(recipe->optimizer, 0, OPTIMIZER_COUNT - 1);
-    CODE(recipe->accumulates, 0, 1);
-    CODE(recipe->recomputes, 0, 1);
-    CODE(recipe->evaluates, 0, 1);
-    if (coder->version >= 3) {
-        CODE(recipe->generates, 0, !recipe->trains);
-        CODE(recipe->decoding, 0, DECODING_MIXED);
-    }
-    if (coder->version >= 7)
-        CODE(recipe->equalizes, 0, 1);
-}
+static const Field LISTED_OP[] = {{"type", VALUE(ListedOp, type)},
+                                  {"layer", VALUE(ListedOp, layer)},
+                                  {"axis", CHOICE(ListedOp, mesh_axis, AXES, NO_AXIS)},
+                                  {0}};
 
-static bool can_generate(const Executable *executable) {
-    const Port *ids = find_port(&executable->inputs, INPUT_IDS);
-    return ids && (ids->rank == 1 || ids->rank == 2) && executable->outputs.count == 1 &&
-           executable->outputs.items[0].rank == ids->rank + 1 &&
-           (executable->recipe.decoding != DECODING_CACHED || executable->dims.count > 0);
-}
+static const Field LISTED_LAYER[] = {{"path", VALUE(ListedLayer, path)},
+                                     {"style", VALUE(ListedLayer, style)},
+                                     {"stated", VALUE(ListedLayer, stated)},
+                                     {"techniques", FLAGS(ListedLayer, techniques, TECHNIQUE_KINDS)},
+                                     {0}};
 
-// What version 2 added.
-static void code_routines(Coder *coder, Executable *executable) {
-    code_recipe(coder, &executable->recipe);
-    bool trains = executable->recipe.trains;
-    int end = 0;
-    CODE_EACH (segment, &executable->segments) {
-        CODE(segment->routine, trains ? ROUTINE_CHECK : ROUTINE_RUN, trains ? ROUTINE_STEP : ROUTINE_RUN);
-        CODE(segment->repeated, 0, executable->recipe.accumulates);
-        CODE(segment->first_step, end, executable->steps.count);
-        end = CODE(segment->end_step, segment->first_step, executable->steps.count);
-    }
-    coder_require(coder, executable->segments.count > 0);
-    code_ports(coder, &executable->moments, false);
-    CODE(executable->controls, NO_BUFFER, executable->buffers.count - 1);
-    CODE(executable->random, NO_BUFFER, executable->buffers.count - 1);
-}
+static const Field EXECUTABLE[] = {
+    {"device", CHOICE(Executable, target, TARGETS, TARGET_CPU)},
+    {"mesh", ARRAY(Executable, mesh.degrees, AXES), .absent = 1},
+    {"precision", CHOICE(Executable, recipe.precision, DTYPES, DTYPE_F32)},
+    {"trains", VALUE(Executable, recipe.trains)},
+    {"generates", VALUE(Executable, recipe.generates)},
+    {"equalizes", VALUE(Executable, recipe.equalizes)},
+    {"drops_out", VALUE(Executable, recipe.drops_out)},
+    {"gradient", CHOICE(Executable, recipe.gradient, GRADIENTS, GRADIENT_NONE)},
+    {"differentiated", VALUE(Executable, recipe.differentiated), .is_nullable = true},
+    {"optimizer", CHOICE(Executable, recipe.optimizer, OPTIMIZERS, OPTIMIZER_ADAMW)},
+    {"accumulates", VALUE(Executable, recipe.accumulates)},
+    {"recomputes", VALUE(Executable, recipe.recomputes)},
+    {"evaluates", VALUE(Executable, recipe.evaluates)},
+    {"decoding", CHOICE(Executable, recipe.decoding, DECODINGS, DECODING_CACHED)},
+    {"sequence_parallel", VALUE(Executable, strategy.sequence_parallel)},
+    {"zero", VALUE(Executable, strategy.zero)},
+    {"tf32", VALUE(Executable, strategy.tf32)},
+    {"no_rewrite", FLAGS(Executable, strategy.disabled_rewrites, REWRITES), ADVISORY},
+    {"no_tuning", FLAGS(Executable, strategy.disabled_tunings, TUNING_BITS), ADVISORY},
+    {"compression", VALUE(Executable, compression.fingerprint)},
+    {"compression_start", ARRAY(Executable, compression.starts, TECHNIQUE_KINDS)},
+    {"teacher_mark", VALUE(Executable, compression.teacher_mark), .is_nullable = true},
+    {"dims", RECORDS(Executable, dims, DIM)},
+    {"constants", RECORDS(Executable, constants, CONSTANT)},
+    {"formulas", RECORDS(Executable, formulas, FORMULA)},
+    {"conditions", RECORDS(Executable, conditions, CONDITION)},
+    {"alternatives", RECORDS(Executable, alternatives, ALTERNATIVE)},
+    {"buffers", RECORDS(Executable, buffers, BUFFER)},
+    {"kernels", RECORDS(Executable, kernels, KERNEL)},
+    {"steps", RECORDS(Executable, steps, STEP)},
+    {"segments", RECORDS(Executable, segments, SEGMENT)},
+    {"inputs", RECORDS(Executable, inputs, PORT)},
+    {"parameters", RECORDS(Executable, parameters, PORT)},
+    {"outputs", RECORDS(Executable, outputs, PORT)},
+    {"moments", RECORDS(Executable, moments, PORT)},
+    {"controls", VALUE(Executable, controls), .absent = NO_BUFFER},
+    {"random", VALUE(Executable, random), .absent = NO_BUFFER},
+    {"input_rules", RECORDS(Executable, input_rules, INPUT_RULE)},
+    {"guards", RECORDS(Executable, guards, GUARD)},
+    {"ops", RECORDS(Executable, sharded_ops, LISTED_OP), ADVISORY},
+    {"layers", RECORDS(Executable, layers, LISTED_LAYER), ADVISORY},
+    {"kernel_source", VALUE(Executable, source)},
+    {"architecture", VALUE(Executable, binary.architecture), .is_local = true},
+    {"binary", VALUE(Executable, binary.code), .is_local = true},
+    {0}};
 
-void code_executable(Coder *coder, Executable *executable) {
-    coder->executable = executable;
-    CODE(executable->target, 0, TARGET_COUNT - 1);
-    code_sizes(coder, executable);
-    CODE_EACH (buffer, &executable->buffers) {
-        CODE_FORMULA(buffer->bytes);
-        CODE(buffer->arena, 0, ARENAS - 1);
-        CODE(buffer->dropped, 0, 1);
-        CODE(buffer->first_step, -1, INT_MAX);
-        CODE(buffer->last_step, buffer->first_step, INT_MAX);
-    }
-    CODE_EACH (kernel, &executable->kernels) {
-        code_name(coder, &kernel->name);
-        CODE(kernel->block_threads, 0, 1024);
-        if (coder->version >= 4) {
-            CODE(kernel->operations, 0, INT_MAX);
-            CODE(kernel->product_flops, 0, INT_MAX);
-        }
-    }
-    CODE_EACH (step, &executable->steps) {
-        code_step(coder, step);
-    }
-    VEC_EACH (buffer, &executable->buffers)
-        coder_require(coder, buffer->last_step <= executable->steps.count);
-    VEC_EACH (step, &executable->steps)
-        coder_require(coder, step->needed_by <= executable->steps.count);
-    if (coder->version >= 2) {
-        code_routines(coder, executable);
-    } else {
-        executable->controls = executable->random = NO_BUFFER;
-        VEC_PUSH(coder->context, &executable->segments, (Segment){.end_step = executable->steps.count});
-    }
-    coder_require(coder, coder->output || !find_faulty_step(coder->context, executable));
-    code_ports(coder, &executable->inputs, true);
-    code_ports(coder, &executable->parameters, true);
-    VEC_EACH (port, &executable->parameters)
-        if (!coder->output && executable->target == TARGET_CUDA && executable->recipe.generates &&
-            port->declared == executable->recipe.precision)
-            port->stored = port->declared;
-    code_ports(coder, &executable->outputs, false);
-    coder_require(coder, !executable->recipe.generates || can_generate(executable));
-    CODE_EACH (guard, &executable->guards) {
-        code_guard(coder, guard);
-    }
-    CODE_EACH (op, &executable->sharded_ops) {
-        code_name(coder, &op->type);
-        code_name(coder, &op->layer);
-        CODE(op->mesh_axis, NO_AXIS, MESH_AXES - 1);
-    }
-    CODE_EACH (layer, &executable->layers) {
-        code_name(coder, &layer->path);
-        code_name(coder, &layer->style);
-        if (coder->version >= 4)
-            code_name(coder, &layer->stated);
-        else
-            layer->stated = layer->style;
-        if (coder->version >= 5)
-            CODE(layer->techniques, 0, (1 << TECHNIQUES) - 1);
-    }
-    if (coder->version >= 5)
-        code_compression(coder, &executable->compression);
-    if (coder->version >= 7)
-        code_input_rules(coder, &executable->input_rules);
-    else
-        infer_input_rules(coder->context, executable);
-    code_shared_text(coder, &executable->source);
-    code_text(coder, &executable->binary.architecture);
-    code_shared_bytes(coder, &executable->binary.code);
-}
+const Field PROGRAM_FIELDS[] = {{"executables", RECORDS(ProgramRecord, executables, EXECUTABLE)}, {0}};

@@ -10,7 +10,9 @@ typedef VEC(Executable *) Executables;
 
 bool program_is_compiled(Bytes start);
 Bytes program_encode(Context *context, const Executables *executables);
-// Throws, naming `path`, if the bytes are damaged or of a later version. They must outlive the result.
+// Of all that does not depend on where it was compiled, as its paths and its binary do.
+uint64_t program_hash(Context *context, const Executable *executable);
+// Throws, naming `path`, if the bytes are damaged or need a later shardc. They must outlive the result.
 Executables program_decode(Context *context, const char *path, Bytes bytes);
 
 // Keeps only the named outputs of a run, and what they need.

@@ -11,23 +11,6 @@
 enum { HASHED_BYTES = 1 << 30, SAMPLE_BYTES = 64 << 10 };
 
 #define HASH_FORMAT "the hash %016" PRIx64
-#define WITHOUT_SITES(context, vector)                                                                       \
-    do {                                                                                                     \
-        (vector).items = duplicate(context, (vector).items, (size_t)(vector).count, sizeof *(vector).items); \
-        for (int i = 0; i < (vector).count; i++)                                                             \
-            (vector).items[i].site = "";                                                                     \
-    } while (0)
-
-// Machines may keep the model at different paths, and have different compilers.
-static uint64_t program_hash(Context *context, const Executable *executable) {
-    Executable copy = *executable, *list = &copy;
-    WITHOUT_SITES(context, copy.steps);
-    WITHOUT_SITES(context, copy.conditions);
-    WITHOUT_SITES(context, copy.guards);
-    copy.binary = (Binary){"", {"", 0}};
-    Bytes bytes = program_encode(context, &(Executables){&list, 1, 1});
-    return XXH3_64bits(bytes.data, bytes.length);
-}
 
 static const char *on_or_off(bool value) {
     return value ? "on" : "off";

@@ -163,19 +163,13 @@ TEST(a_teacher_may_be_as_deep_as_its_student) {
     assert_same_bits(swapped, open_tensors("saved"));
 }
 
-#define FIXTURE PROJECT_FOLDER "/tests/fixtures/program-v5"
+#define FIXTURES PROJECT_FOLDER "/tests/fixtures/programs/"
 
-// It is compiled from program-v5.sg with program-v5.json, at --tp 2.
-TEST(a_program_of_version_5_keeps_its_compression) {
-    shardc_tensors *weights =
-                       make_tensors("a.weight: f32[2, 4] = 0.25 -1 3 -8 2 -4 0.5 5; a.bias: f32[2] = 1 2"),
-                   *x = make_tensors("x: f32[1, 4] = 1 10 100 1000");
-    assert_tensors(run_model(open_path(FIXTURE ".shardc", ""), weights, x),
-                   make_tensors("y: f32[1, 2] = -7709 4964"), "step 0");
-    assert_tensors(run_model(open_path(FIXTURE ".shardc", "step=3 config=" FIXTURE ".json"), weights, x),
-                   make_tensors("y: f32[1, 2] = -7699 4962"), "step 3");
+TEST(a_stored_program_knows_its_compression) {
+    const char *program = FIXTURES "v6/compression-cpu.shardc";
+    open_path(program, "config=" FIXTURES "compression.json");
     shardc_model *model = NULL;
-    assert_contains(message_of(shardc_model_open(FIXTURE ".shardc", make_options(scheduled()), &model)),
+    assert_contains(message_of(shardc_model_open(program, make_options(scheduled()), &model)),
                     "was compiled for another compression_training");
 }
 
@@ -199,6 +193,6 @@ void add_tests(TCase *tests) {
     tcase_add_test(tests, an_export_takes_the_bits_that_training_has_reached);
     tcase_add_test(tests, a_student_starts_from_its_teachers_layers);
     tcase_add_test(tests, a_teacher_may_be_as_deep_as_its_student);
-    tcase_add_test(tests, a_program_of_version_5_keeps_its_compression);
+    tcase_add_test(tests, a_stored_program_knows_its_compression);
     tcase_add_test(tests, a_new_program_is_the_same_as_its_source);
 }

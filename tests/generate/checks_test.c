@@ -4,8 +4,7 @@
 #include "api/internal.h"
 #include "runtime/memory_plan.h"
 
-#define VERSION_3 PROJECT_FOLDER "/tests/fixtures/program-v3.shardc"
-#define SOURCE_3 PROJECT_FOLDER "/tests/fixtures/program-v3.sg"
+#define COUNTING PROJECT_FOLDER "/tests/program/models/counting.sg"
 
 static const char *source_with(const char *shape, const char *body) {
     return format_string(test_context,
@@ -140,18 +139,14 @@ static void assert_counts_on(const char *path) {
 }
 
 TEST(a_program_generates) {
-    must(shardc_model_save(open_path(SOURCE_3, "tp=2 for=generate"), NULL, scratch_path("program")));
+    must(shardc_model_save(open_path(COUNTING, "tp=2 for=generate"), NULL, scratch_path("program")));
     assert_counts_on(scratch_path("program"));
     shardc_tensors *outputs = NULL;
     assert_contains(message_of(try_run(open_path(scratch_path("program"), ""), NULL, NULL, &outputs)),
                     "holds only '--for generate'");
     assert_contains(
-        generate_error(open_path(PROJECT_FOLDER "/tests/fixtures/program-v2.shardc", ""), "", "1"),
+        generate_error(open_path(PROJECT_FOLDER "/tests/fixtures/program-v6.shardc", ""), "", "1"),
         "compile its source with --for generate");
-}
-
-TEST(version_3_still_generates) {
-    assert_counts_on(VERSION_3);
 }
 
 void add_tests(TCase *tests) {
@@ -162,7 +157,4 @@ void add_tests(TCase *tests) {
     tcase_add_test(tests, a_model_needs_the_two_names);
     tcase_add_loop_test(tests, a_fixed_length_is_padded, 0, 2);
     tcase_add_test(tests, a_program_generates);
-#ifdef __x86_64__
-    tcase_add_test(tests, version_3_still_generates);
-#endif
 }

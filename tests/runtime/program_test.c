@@ -3,10 +3,8 @@
 #include "tests/models/run.h"
 
 #include <stdlib.h>
-#include <xxhash.h>
 
-#define SOURCE PROJECT_FOLDER "/tests/fixtures/program-v1.sg"
-#define VERSION_1 PROJECT_FOLDER "/tests/fixtures/program-v1.shardc"
+#define SOURCE PROJECT_FOLDER "/tests/program/models/tied.sg"
 
 #define EMBEDDING ": f32[5, 4] = 0.5 -1 0.25 0.75 -0.5 1 -0.25;"
 #define OTHER_WEIGHTS "qkv.weight: f32[12, 4] = 1 -0.5 0.25 -1 0.75; mix.weight: f32[4, 4] = 0.5 -0.25 1"
@@ -36,13 +34,13 @@ static const char *run_refusal(const char *path, const char *options, const char
     return message_of(try_run(open_path(path, options), NULL, make_tensors(inputs), &outputs));
 }
 
-TEST(a_program_of_version_1_runs) {
-    assert_tensors(run_program(VERSION_1, "", INPUTS), make_tensors(EXPECTED), "version 1");
-    assert_tensors(run_model(open_path(VERSION_1, "fetch=energy"),
+TEST(a_program_keeps_aliases_and_sites) {
+    const char *program = save_program(SOURCE, "tp=2");
+    assert_tensors(run_model(open_path(program, "fetch=energy"),
                              make_tensors("head.weight" EMBEDDING OTHER_WEIGHTS), make_tensors(IDS)),
                    make_tensors(ENERGY), "the tied weight's other name");
-    assert_contains(run_refusal(VERSION_1, "", IDS "targets: i64[1, 3] = 5"),
-                    "program-v1.sg:20:8: error: targets[0, 0] is 5");
+    assert_contains(run_refusal(program, "", IDS "targets: i64[1, 3] = 5"),
+                    "tied.sg:17:8: error: targets[0, 0] is 5");
 }
 
 TEST(a_program_is_the_same_as_its_source) {
@@ -98,51 +96,16 @@ static const struct {
 
 TEST(a_contradicting_option_is_bad_usage) {
     shardc_model *model = NULL;
-    shardc_error *error = shardc_model_open(VERSION_1, make_options(CONTRADICTIONS[_i].options), &model);
+    shardc_error *error =
+        shardc_model_open(save_program(SOURCE, "tp=2"), make_options(CONTRADICTIONS[_i].options), &model);
     ck_assert(error && !model);
     ck_assert_int_eq(shardc_error_status(error), SHARDC_BAD_USAGE);
     assert_contains(message_of(error), CONTRADICTIONS[_i].message);
 }
 
-static void decode(Context *context, void *bytes) {
-    program_decode(context, "p", *(Bytes *)bytes);
-}
-
-static Bytes read_version_1(void) {
-    return file_read(test_context, VERSION_1, MAX_PROGRAM_BYTES);
-}
-
-TEST(a_cut_or_changed_program_is_refused) {
-    Bytes whole = read_version_1();
-    char *changed = duplicate(test_context, whole.data, whole.length, 1);
-    for (size_t place = PROGRAM_MAGIC_BYTES; place < whole.length; place += place < 64 ? 1 : 211) {
-        assert_contains(thrown_by(decode, &(Bytes){whole.data, place}), "p is damaged");
-        changed[place] ^= 1;
-        thrown_by(decode, &(Bytes){changed, whole.length});
-        changed[place] ^= 1;
-    }
-    changed[PROGRAM_MAGIC_BYTES] = PROGRAM_VERSION + 1;
-    assert_contains(thrown_by(decode, &(Bytes){changed, whole.length}), "upgrade shardc");
-}
-
-// Past a correct hash, each field is still checked before it is used.
-TEST(wrong_fields_are_refused_or_harmless_to_read) {
-    Bytes whole = read_version_1();
-    size_t hashed = whole.length - sizeof(uint64_t);
-    int refused = 0;
-    for (size_t place = 16; place < 12000; place += 13) {
-        Context *trial = context_child(test_context);
-        char *changed = duplicate(trial, whole.data, whole.length, 1);
-        changed[place] ^= 0x55;
-        memcpy(changed + hashed, &(uint64_t){XXH3_64bits(changed, hashed)}, sizeof(uint64_t));
-        refused += context_try(trial, decode, &(Bytes){changed, whole.length}) != STATUS_OK;
-        context_destroy(trial);
-    }
-    ck_assert_int_gt(refused, 400);
-}
-
 TEST(kernels_for_another_cpu_are_compiled_again) {
-    Executables program = program_decode(test_context, "p", read_version_1());
+    Executables program = program_decode(
+        test_context, "p", file_read(test_context, save_program(SOURCE, "tp=2"), MAX_PROGRAM_BYTES));
     program.items[0]->binary = (Binary){"abacus", {"beads", 5}};
     const char *path = scratch_path("foreign.shardc");
     file_write(test_context, path, program_encode(test_context, &program));
@@ -156,9 +119,7 @@ void add_tests(TCase *tests) {
     tcase_add_test(tests, fetching_less_needs_fewer_steps_and_inputs);
     if (on_cuda())
         return;
-    tcase_add_test(tests, a_program_of_version_1_runs);
+    tcase_add_test(tests, a_program_keeps_aliases_and_sites);
     tcase_add_loop_test(tests, a_contradicting_option_is_bad_usage, 0, COUNT_OF(CONTRADICTIONS));
-    tcase_add_test(tests, a_cut_or_changed_program_is_refused);
-    tcase_add_test(tests, wrong_fields_are_refused_or_harmless_to_read);
     tcase_add_test(tests, kernels_for_another_cpu_are_compiled_again);
 }

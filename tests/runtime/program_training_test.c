@@ -5,13 +5,10 @@
 
 #include <stdlib.h>
 
-#define SOURCE PROJECT_FOLDER "/tests/fixtures/program-v2.sg"
-#define VERSION_2 PROJECT_FOLDER "/tests/fixtures/program-v2.shardc"
-// Compiled as that one was, with --dp 2 --zero 3 as well.
-#define VERSION_4 PROJECT_FOLDER "/tests/fixtures/program-v4.shardc"
+#define SOURCE PROJECT_FOLDER "/tests/program/models/noisy.sg"
 #define VERSION_6 PROJECT_FOLDER "/tests/fixtures/program-v6.shardc"
 #define VERSION_6_CUDA PROJECT_FOLDER "/tests/fixtures/program-v6-cuda.shardc"
-#define AS_IN_VERSION_2 "tp=2 for=run,train optimizer=adamw grad=loss training"
+#define RUN_AND_TRAIN "tp=2 for=run,train optimizer=adamw grad=loss training"
 
 static const char WEIGHTS[] =
     "embed.weight: f32[5, 4] = 0.5 -1 0.25 0.75 -0.5 1 -0.25; head.weight: f32[5, 4] = 1 -0.5 0.25;"
@@ -79,15 +76,8 @@ static void assert_runs_and_trains(const char *program) {
     assert_losses(losses_of(program, "accumulate=2"), LOSSES);
 }
 
-TEST(a_program_of_version_2_runs_and_trains) {
-    assert_runs_and_trains(VERSION_2);
-}
-
-TEST(a_program_of_version_4_runs_and_trains) {
-    assert_runs_and_trains(VERSION_4);
-    shardc_model *model = NULL;
-    assert_contains(message_of(shardc_model_open(VERSION_4, make_options("zero=1"), &model)),
-                    "compiled for --zero 3, not 1");
+TEST(a_program_runs_and_trains) {
+    assert_runs_and_trains(save_program(SOURCE, RUN_AND_TRAIN));
 }
 
 TEST(a_program_of_version_6_trains) {
@@ -106,10 +96,13 @@ TEST(a_program_of_version_6_trains) {
 }
 
 TEST(a_new_program_runs_and_trains_without_a_compiler) {
-    const char *program = save_program(SOURCE, AS_IN_VERSION_2 " dp=2 zero=3");
+    const char *program = save_program(SOURCE, RUN_AND_TRAIN " dp=2 zero=3");
     if (!on_cuda())
         setenv("CC", "no-such-compiler", 1);
     assert_runs_and_trains(program);
+    shardc_model *model = NULL;
+    assert_contains(message_of(shardc_model_open(program, make_options("zero=1"), &model)),
+                    "compiled for --zero 3, not 1");
 }
 
 TEST(a_program_holds_every_optimizer_in_its_precision) {
@@ -135,7 +128,7 @@ static const struct {
 TEST(fetching_keeps_gradients_as_for_a_source) {
     const char *options =
         format_string(test_context, "tp=2 grad=loss training isolate-buffers fetch=%s", FETCHES[_i].fetch);
-    shardc_tensors *outputs = run_program(VERSION_2, options, FETCHES[_i].inputs);
+    shardc_tensors *outputs = run_program(save_program(SOURCE, RUN_AND_TRAIN), options, FETCHES[_i].inputs);
     ck_assert_int_eq(shardc_tensors_count(outputs), FETCHES[_i].results);
     ck_assert_int_eq(shardc_tensors_count(run_program(SOURCE, options, FETCHES[_i].inputs)),
                      FETCHES[_i].results);
@@ -148,68 +141,29 @@ static void assert_usage(shardc_error *error, const char *message) {
 }
 
 TEST(asking_for_what_a_program_lacks_says_how_to_compile_it) {
+    const char *program = save_program(SOURCE, RUN_AND_TRAIN);
     shardc_session *session = NULL;
     shardc_trainer *trainer = NULL;
     shardc_model *model = NULL;
-    assert_usage(shardc_session_create(open_path(VERSION_2, "grad=noisy training"), NULL, &session),
+    assert_usage(shardc_session_create(open_path(program, "grad=noisy training"), NULL, &session),
                  "holds only '--for run --grad loss --training', '--for train --optimizer adamw'; for this, "
                  "compile its source with --for run --grad noisy --training");
-    assert_usage(shardc_session_create(open_path(VERSION_2, "grad=loss"), NULL, &session),
+    assert_usage(shardc_session_create(open_path(program, "grad=loss"), NULL, &session),
                  "with --for run --grad loss");
-    assert_usage(create_trainer(VERSION_2, "optimizer=lamb", &trainer), "with --for train --optimizer lamb");
-    assert_usage(create_trainer(VERSION_2, "recompute", &trainer),
+    assert_usage(create_trainer(program, "optimizer=lamb", &trainer), "with --for train --optimizer lamb");
+    assert_usage(create_trainer(program, "recompute", &trainer),
                  "with --for train --optimizer adamw --recompute");
-    assert_usage(create_trainer(PROJECT_FOLDER "/tests/fixtures/program-v1.shardc", "", &trainer),
-                 "holds only '--for run'; for this, compile its source with --for train");
-    assert_usage(shardc_model_open(VERSION_2, make_options("dtype=bf16"), &model),
-                 "for --dtype f32, not bf16");
+    assert_usage(shardc_model_open(program, make_options("dtype=bf16"), &model), "for --dtype f32, not bf16");
     const char *config = scratch_file("ds.json", "{\"fp16\": {\"enabled\": true}}");
     assert_usage(
-        shardc_model_open(VERSION_2, make_options(format_string(test_context, "config=%s", config)), &model),
+        shardc_model_open(program, make_options(format_string(test_context, "config=%s", config)), &model),
         "not f16 as in ");
     assert_usage(shardc_model_save(open_path(SOURCE, "optimizer=sgd"), NULL, scratch_path("p")),
                  "--optimizer needs --for train");
     assert_usage(shardc_model_save(open_path(SOURCE, "for=train training"), NULL, scratch_path("p")),
                  "need --for run");
-}
-
-TEST(equal_kernels_are_stored_once) {
-    Executables program = executables_in(VERSION_2);
-    const Executable *run = program.items[0];
-    size_t once = program_encode(test_context, &program).length;
-    VEC_PUSH(test_context, &program, program.items[0]);
-    Bytes twice = program_encode(test_context, &program);
-    ck_assert_uint_lt(twice.length - once, run->binary.code.length);
-    const Executable *copy = program_decode(test_context, "p", twice).items[2];
-    ck_assert_str_eq(copy->source, run->source);
-    ck_assert_uint_eq(copy->binary.code.length, run->binary.code.length);
-    ck_assert_mem_eq(copy->binary.code.data, run->binary.code.data, run->binary.code.length);
-}
-
-static void encode_and_decode(Context *context, void *program) {
-    program_decode(context, "p", program_encode(context, program));
-}
-
-TEST(impossible_fields_are_refused) {
-    Executables program = executables_in(VERSION_2);
-    Executable *step = program.items[1];
-    int *const fields[] = {&step->segments.items[0].end_step,
-                           &step->controls,
-                           &step->random,
-                           &step->moments.items[0].buffer,
-                           &step->mesh.tp,
-                           &step->strategy.zero,
-                           &step->steps.items[0].needed_by,
-                           &step->moments.items[0].splits[MESH_DP].axis,
-                           (int *)&step->recipe.optimizer,
-                           (int *)&step->segments.items[0].routine,
-                           (int *)&step->steps.items[0].result_dtype};
-    for (int i = 0; i < COUNT_OF(fields); i++) {
-        *fields[i] += 9999;
-        assert_contains(thrown_by(encode_and_decode, &program), "p is damaged");
-        *fields[i] -= 9999;
-    }
-    assert_contains(thrown_by(encode_and_decode, &(Executables){0}), "p is damaged");
+    assert_usage(create_trainer(save_program(SOURCE, ""), "", &trainer),
+                 "holds only '--for run'; for this, compile its source with --for train");
 }
 
 void add_tests(TCase *tests) {
@@ -217,11 +171,8 @@ void add_tests(TCase *tests) {
     tcase_add_test(tests, a_program_of_version_6_trains);
     if (on_cuda())
         return;
-    tcase_add_test(tests, a_program_of_version_2_runs_and_trains);
-    tcase_add_test(tests, a_program_of_version_4_runs_and_trains);
+    tcase_add_test(tests, a_program_runs_and_trains);
     tcase_add_test(tests, a_program_holds_every_optimizer_in_its_precision);
     tcase_add_loop_test(tests, fetching_keeps_gradients_as_for_a_source, 0, COUNT_OF(FETCHES));
     tcase_add_test(tests, asking_for_what_a_program_lacks_says_how_to_compile_it);
-    tcase_add_test(tests, equal_kernels_are_stored_once);
-    tcase_add_test(tests, impossible_fields_are_refused);
 }

@@ -1,8 +1,6 @@
-// Programs before version 7 store no rules of their inputs, and no graph to derive them from. A causal
+// Programs of format 6 store no rules of their inputs, and no graph to derive them from. A causal
 // model's two checks are added where the kernels, ops and guards leave no doubt that it is one.
-#include "program/coder.h"
-
-#include "ops/ops.h"
+#include "program/format.h"
 
 // Attention's forward kernel has two products of two flops a term, and a causal mask spares half.
 enum { CAUSAL_FLOPS = 2 };
@@ -21,10 +19,11 @@ static bool attends_causally(const Executable *executable) {
 
 // With one of these ops, a model may shift its ids itself.
 static bool may_move_positions(const Executable *executable) {
-    static const OpType *const movers[] = {&op_concat, &op_narrow, &op_flip, &op_transpose};
+    static const char *const movers[] = {"concat", "narrow", "flip",
+                                         "transpose2"}; // as release 0.1 lists them
     VEC_EACH (op, &executable->sharded_ops)
         for (int i = 0; i < COUNT_OF(movers); i++)
-            if (strcmp(op->type, movers[i]->name) == 0)
+            if (strcmp(op->type, movers[i]) == 0)
                 return true;
     return false;
 }
