@@ -27,7 +27,7 @@ typedef struct {
     const Executable *executable;
     int ranks;   // of this process
     int threads; // for those together
-    Job *job;    // or NULL; in a job, the one rank here has the process's rank in the mesh
+    Job *job;    // NULL if all ranks are here; in a job, the one rank here has the process's rank in the mesh
 } DeviceSetup;
 
 enum { STREAM_COMPUTE, STREAM_COLLECTIVES, STREAMS };
@@ -68,7 +68,7 @@ typedef struct {
     void (*require_room)(DeviceRank *rank, const int64_t *bytes_by_rank);
     // Aligned to BUFFER_ALIGNMENT, and not cleared. `bytes` may be 0.
     DevicePointer (*allocate)(DeviceRank *rank, Context *owner, int64_t bytes);
-    // Both come after the commands so far, and are done with the host's memory when they return.
+    // Copies come after the commands so far, and are done with the host's memory when they return.
     void (*upload)(DeviceRank *rank, DevicePointer destination, const void *source, int64_t bytes);
     void (*download)(DeviceRank *rank, void *destination, DevicePointer source, int64_t bytes);
     // Called once for each command, so that executing allocates nothing.
@@ -92,7 +92,7 @@ typedef struct {
 
     // Optional, all four or none. They spare transfers their waits, and change no result.
 
-    // Whenever buffers have moved.
+    // Called whenever buffers have moved.
     void (*reserve_transit)(DeviceRank *rank, TransitNeeds needs);
     // After a routine's commands: this memory will be downloaded.
     void (*expect_download)(DeviceRank *rank, DevicePointer source, int64_t bytes);

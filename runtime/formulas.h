@@ -28,7 +28,7 @@ typedef struct {
 
 // A dim without a value is negative. Throws if a size overflows or breaks a condition.
 Evaluation evaluate_formulas(Context *context, const Executable *executable, const int64_t *dims, int rank);
-// The same for the first micro-batch, which is as long as any.
+// As evaluate_formulas, for the first micro-batch, which is as long as any.
 Evaluation evaluate_batched(Context *context, const Executable *executable, const int64_t *dims, int rank,
                             Batching batching);
 Evaluation evaluate_micro_batch(Context *context, const Evaluation *first, int index);
@@ -36,7 +36,7 @@ Evaluation evaluate_micro_batch(Context *context, const Evaluation *first, int i
 int longer_micro_batches(const Evaluation *evaluation);
 // Throws if it needs a dim without a value.
 int64_t formula_value(Context *context, const Evaluation *evaluation, FormulaId formula);
-// The same for a length or a count, which only a damaged program makes negative.
+// As formula_value, for a length or a count, which only a damaged program makes negative.
 int64_t formula_size(Context *context, const Evaluation *evaluation, FormulaId formula);
 // Takes the number that a step or a buffer has, so it is true for 0.
 bool alternative_runs(Context *context, const Evaluation *evaluation, int alternative);
@@ -47,7 +47,7 @@ const char *dims_text(Context *context, const Executable *executable, const int6
 
 bool port_is_known(const Evaluation *evaluation, const Port *port);
 Extents port_extents(Context *context, const Evaluation *evaluation, const Port *port);
-// The rank's piece.
+// The piece of the tensor that the evaluation's rank holds.
 Selection port_selection(Context *context, const Evaluation *evaluation, const Port *port);
 
 #endif

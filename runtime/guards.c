@@ -91,7 +91,7 @@ bool computed_ids_are_fixed(const Executable *executable) {
 }
 
 // Whether the processes of a job can tell from their pieces that the whole has nothing to report.
-static bool is_blameless(Rank *rank, const Guard *guard, int64_t *room) {
+static bool has_nothing_to_report(Rank *rank, const Guard *guard, int64_t *room) {
     enum { HAS_BAD = 1, HAS_GOOD = 2 };
     Context *work = context_child(rank->context);
     Selection selection = port_selection(work, &rank->evaluation, &guard->computed);
@@ -110,7 +110,7 @@ static bool is_blameless(Rank *rank, const Guard *guard, int64_t *room) {
 void computed_ids_fetch(Rank *rank, int64_t **ids) {
     for (int i = 0; ids && i < rank->executable->guards.count; i++) {
         const Guard *guard = &rank->executable->guards.items[i];
-        if (ids[i] && rank->job && is_blameless(rank, guard, ids[i]))
+        if (ids[i] && rank->job && has_nothing_to_report(rank, guard, ids[i]))
             ids[i] = NULL;
         if (ids[i])
             rank_fetch_for_all(rank, &guard->computed, ids[i]);

@@ -6,13 +6,13 @@
 // Throws, with the bytes needed and available, unless the machine, the container and the process's
 // limits all leave room for this much more.
 void host_require_room(Context *context, int64_t bytes);
-// The same where other processes are about to allocate too: `all` is with theirs.
+// As host_require_room, where other processes are about to allocate too: `all` is with theirs.
 void host_require_shared_room(Context *context, int64_t own, int64_t all);
-// Of the largest cache that the first core has, or 0 if the system does not say.
+// The size of the largest cache that the first core has, or 0 if the system does not say.
 int64_t host_cache_bytes(void);
 // Aligned for any vector, on huge pages where it is large, and not cleared.
 void *host_allocate(Context *owner, int64_t bytes);
-// The same, for the caller to free.
+// As host_allocate, but the caller frees it.
 void *host_allocate_unowned(Context *context, int64_t bytes);
 
 #endif

@@ -13,27 +13,27 @@
 typedef struct {
     int step, buffer;
     bool ends; // after the step, as a buffer starts before it
-} Event;
+} BufferEvent;
 
 typedef struct {
     Context *context;
     VEC(Range) gaps; // in order
     int64_t top;
-} Packer;
+} ArenaPacker;
 
 static int compare_events(const void *left, const void *right) {
-    const Event *a = left, *b = right;
+    const BufferEvent *a = left, *b = right;
     if (a->step != b->step)
         return a->step - b->step;
     return a->ends != b->ends ? a->ends - b->ends : a->buffer - b->buffer;
 }
 
-static void remove_gap(Packer *packer, Range *gap) {
+static void remove_gap(ArenaPacker *packer, Range *gap) {
     packer->gaps.count--;
     memmove(gap, gap + 1, (size_t)(packer->gaps.items + packer->gaps.count - gap) * sizeof *gap);
 }
 
-static int64_t grow(Packer *packer, int64_t start, int64_t bytes) {
+static int64_t grow(ArenaPacker *packer, int64_t start, int64_t bytes) {
     if (bytes > MAX_ARENA_BYTES - start)
         throw_error(packer->context, "the model does not fit in memory: a rank needs at least %s",
                     format_bytes(packer->context, MAX(bytes, MAX_ARENA_BYTES)));
@@ -41,7 +41,7 @@ static int64_t grow(Packer *packer, int64_t start, int64_t bytes) {
     return start;
 }
 
-static int64_t take(Packer *packer, int64_t bytes) {
+static int64_t take(ArenaPacker *packer, int64_t bytes) {
     Range *best = NULL, *last = NULL;
     VEC_EACH (gap, &packer->gaps) {
         if (gap->length >= bytes && (!best || gap->length < best->length))
@@ -60,7 +60,7 @@ static int64_t take(Packer *packer, int64_t bytes) {
     return grow(packer, open_ended ? last->start : packer->top, bytes);
 }
 
-static void give_back(Packer *packer, Range range) {
+static void give_back(ArenaPacker *packer, Range range) {
     VEC_PUSH(packer->context, &packer->gaps, range);
     Range *first = packer->gaps.items, *gap = first + packer->gaps.count - 1;
     for (; gap > first && gap[-1].start > range.start; gap--)
@@ -102,18 +102,18 @@ MemoryPlan plan_memory(Context *context, const Evaluation *evaluation, bool reus
     int count = executable->buffers.count, event_count = 0;
     MemoryPlan plan = {NEW_ARRAY(context, int64_t, count), .bytes = largest_sizes(context, evaluation)};
     Context *work = context_child(context);
-    Event *events = NEW_ARRAY(work, Event, 2 * count);
+    BufferEvent *events = NEW_ARRAY(work, BufferEvent, 2 * count);
     for (int i = 0; i < count; i++) {
         const Buffer *buffer = &executable->buffers.items[i];
         if (plan.bytes[i] > 0)
-            events[event_count++] = (Event){buffer->first_step, i, false};
+            events[event_count++] = (BufferEvent){buffer->first_step, i, false};
         if (plan.bytes[i] > 0 && reuse && buffer->arena == ARENA_WORK)
-            events[event_count++] = (Event){buffer->last_step, i, true};
+            events[event_count++] = (BufferEvent){buffer->last_step, i, true};
     }
     qsort(events, (size_t)event_count, sizeof *events, compare_events);
-    Packer packers[ARENAS] = {0};
-    for (const Event *event = events; event < events + event_count; event++) {
-        Packer *packer = &packers[executable->buffers.items[event->buffer].arena];
+    ArenaPacker packers[ARENAS] = {0};
+    for (const BufferEvent *event = events; event < events + event_count; event++) {
+        ArenaPacker *packer = &packers[executable->buffers.items[event->buffer].arena];
         packer->context = work;
         int64_t bytes = plan.bytes[event->buffer];
         bytes = bytes > MAX_ARENA_BYTES ? bytes : roundup(bytes, BUFFER_ALIGNMENT);

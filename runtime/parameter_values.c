@@ -32,10 +32,10 @@ typedef struct {
     const ParameterSource *source;
     int64_t first;
     float *values;
-} Reading;
+} ParameterRead;
 
 static void initialize_run(void *user, Run run) {
-    const Reading *reading = user;
+    const ParameterRead *reading = user;
     const ParameterSource *source = reading->source;
     const Initializer *initializer = &source->port->initializer;
     float *values = reading->values + (run.slice_start - reading->first);
@@ -56,7 +56,7 @@ static void initialize_run(void *user, Run run) {
 }
 
 static void read_nibbles(void *user, Run run) {
-    const Reading *reading = user;
+    const ParameterRead *reading = user;
     const StoredTensor *tensor = reading->source->tensor;
     int64_t width = reading->source->extents.sizes[1], row_bytes = tensor->extents.sizes[1];
     int64_t last = run.whole_start + run.length - 1;
@@ -83,5 +83,5 @@ void parameter_read(Context *context, const ParameterSource *source, const Selec
     if (!source->tensor && source->port->initializer.kind == INIT_LARGEST_ELEMENTS)
         parameter_read(context, source->ranked, selection, first, count, values);
     selection_visit(selection, &source->extents, first, count, source->tensor ? read_nibbles : initialize_run,
-                    &(Reading){context, source, first, values});
+                    &(ParameterRead){context, source, first, values});
 }

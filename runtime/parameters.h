@@ -8,7 +8,7 @@
 typedef struct ParameterSource {
     const Port *port;
     Extents extents;
-    const StoredTensor *tensor; // or NULL, for the port's initializer
+    const StoredTensor *tensor; // NULL if the port's initializer gives the values
     uint64_t key;               // to draw by
     // A mask of the largest elements: the weight, and the least key that it keeps. Of blocks: the mask
     // itself.

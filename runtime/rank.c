@@ -184,14 +184,14 @@ static int rounds_of(const Rank *rank, const Segment *segment, Routine routine) 
 typedef struct {
     Rank *rank;
     Routine routine;
-} Execution;
+} RoutineCall;
 
 static void execute_segments(Context *context, void *argument) {
     (void)context;
-    const Execution *execution = argument;
-    Rank *rank = execution->rank;
+    const RoutineCall *call = argument;
+    Rank *rank = call->rank;
     VEC_EACH (segment, &rank->executable->segments)
-        for (int round = 0; round < rounds_of(rank, segment, execution->routine); round++)
+        for (int round = 0; round < rounds_of(rank, segment, call->routine); round++)
             execute_segment(rank, segment, rank->commands[round]);
 }
 
@@ -208,7 +208,7 @@ static void record(Rank *rank, Routine routine) {
     Repetition *repetition = &rank->repetitions[routine];
     Traffic before = rank->traffic;
     repetition->recording = rank->kind->record(rank->device, rank->owners[ARENA_WORK], execute_segments,
-                                               &(Execution){rank, routine});
+                                               &(RoutineCall){rank, routine});
     repetition->traffic =
         (Traffic){rank->traffic.collectives - before.collectives, rank->traffic.bytes - before.bytes};
     rank->traffic = before;
@@ -225,7 +225,7 @@ void rank_start(Rank *rank, Routine routine) {
     if (repetition->executions++ == 1 && may_record(rank, routine))
         record(rank, routine);
     if (!repetition->recording) {
-        execute_segments(rank->context, &(Execution){rank, routine});
+        execute_segments(rank->context, &(RoutineCall){rank, routine});
         return;
     }
     rank->kind->replay(rank->device, repetition->recording);
@@ -242,17 +242,17 @@ void rank_expect(Rank *rank, const Port *port) {
 typedef struct {
     Rank *rank;
     const TensorSet *inputs;
-} Sending;
+} InputUpload;
 
 static void send_inputs(Context *context, void *argument) {
     (void)context;
-    const Sending *sending = argument;
-    rank_load_inputs(sending->rank, sending->inputs);
+    const InputUpload *upload = argument;
+    rank_load_inputs(upload->rank, upload->inputs);
 }
 
 void rank_send_ahead(Rank *rank, const TensorSet *inputs) {
     if (rank_prefetches(rank))
-        rank->kind->hold_uploads(rank->device, send_inputs, &(Sending){rank, inputs});
+        rank->kind->hold_uploads(rank->device, send_inputs, &(InputUpload){rank, inputs});
 }
 
 void rank_finish(Rank *rank) {

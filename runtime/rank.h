@@ -16,7 +16,7 @@ typedef struct {
 // A routine's commands, since they were prepared.
 typedef struct {
     int64_t executions;
-    const Recording *recording; // or NULL
+    const Recording *recording; // NULL unless the device has recorded them
     Traffic traffic;            // of the recording
 } Repetition;
 
@@ -24,7 +24,7 @@ typedef struct {
     const Executable *executable;
     const DeviceKind *kind;
     DeviceRank *device;
-    Job *job; // or NULL
+    Job *job; // NULL if all ranks are in this process
     Context *context;
     void *staging;
     Context *transferring; // lasts until the next transfer, so that failed ones do not pile up
@@ -52,14 +52,14 @@ typedef struct {
 // Keeps the evaluation, the plan and the recorder.
 void rank_open(Rank *rank, Member *member, const DeviceSetup *setup, const DeviceKind *kind, Device *device);
 void rank_release(Rank *rank, Arena arena);
-// As the plan says, or each buffer apart.
+// Allocates the arena as the memory plan says, or if `isolated` each buffer apart.
 void rank_allocate(Rank *rank, Arena arena, bool isolated);
 void rank_prepare_commands(Rank *rank);
-// A routine may still run between these two.
+// The routine may run on until rank_finish.
 void rank_start(Rank *rank, Routine routine);
 void rank_finish(Rank *rank);
 
-// Whether the next two have any effect. Both come between a start and its finish.
+// Whether rank_expect and rank_send_ahead, which come between a start and its finish, have any effect.
 bool rank_prefetches(const Rank *rank);
 // The port will be fetched, so its piece can come with the wait for the routine.
 void rank_expect(Rank *rank, const Port *port);
@@ -85,7 +85,7 @@ int first_holder(const Executable *executable, const Port *port, int rank);
 
 // Each piece goes to its place in the whole tensor.
 void rank_fetch_into_whole(Rank *rank, const Port *port, void *whole);
-// Likewise for a stretch of the whole tensor, of at most STAGING_BYTES.
+// As rank_fetch_into_whole, for a stretch of the whole tensor, of at most STAGING_BYTES.
 void rank_fetch_into_window(Rank *rank, const Port *port, Range window, void *destination);
 // `pieces` is by rank.
 void rank_fetch_pieces(Rank *rank, const Port *port, void *const *pieces);

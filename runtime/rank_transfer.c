@@ -20,7 +20,7 @@ typedef struct {
 
     char *destination;
     int64_t destination_start; // in the whole tensor
-} Transfer;
+} PieceTransfer;
 
 static const Evaluation *evaluation_of(Rank *rank, int holder) {
     const Evaluation *own = &rank->evaluation;
@@ -34,8 +34,8 @@ static const Evaluation *evaluation_of(Rank *rank, int holder) {
     return &rank->others[holder];
 }
 
-static Transfer start_transfer_of(Rank *rank, const Port *port, int holder) {
-    Transfer transfer = {
+static PieceTransfer start_transfer_of(Rank *rank, const Port *port, int holder) {
+    PieceTransfer transfer = {
         .rank = rank, .port = port, .context = context_renew(rank->context, &rank->transferring)};
     transfer.whole = port_extents(transfer.context, &rank->evaluation, port);
     transfer.selection = port_selection(transfer.context, evaluation_of(rank, holder), port);
@@ -45,23 +45,23 @@ static Transfer start_transfer_of(Rank *rank, const Port *port, int holder) {
     return transfer;
 }
 
-static Transfer start_transfer(Rank *rank, const Port *port) {
+static PieceTransfer start_transfer(Rank *rank, const Port *port) {
     return start_transfer_of(rank, port, rank->evaluation.rank);
 }
 
-static bool next_chunk(Transfer *transfer) {
+static bool next_chunk(PieceTransfer *transfer) {
     job_note_progress(transfer->rank->job);
     transfer->first += transfer->count;
     transfer->count = MIN(transfer->elements - transfer->first, STAGING_BYTES / transfer->element_bytes);
     return transfer->count > 0;
 }
 
-static DevicePointer chunk_on_device(const Transfer *transfer) {
+static DevicePointer chunk_on_device(const PieceTransfer *transfer) {
     return transfer->rank->pointers[transfer->port->buffer] +
            (DevicePointer)(transfer->first * dtype_bytes(transfer->port->stored));
 }
 
-static void upload_chunk(const Transfer *transfer) {
+static void upload_chunk(const PieceTransfer *transfer) {
     Rank *rank = transfer->rank;
     int bits = transfer->port->bits;
     if (bits) {
@@ -76,14 +76,14 @@ static void upload_chunk(const Transfer *transfer) {
                        transfer->count * dtype_bytes(transfer->port->stored));
 }
 
-static void *staged(const Transfer *transfer, Run run) {
+static void *staged(const PieceTransfer *transfer, Run run) {
     return (char *)transfer->rank->staging + (run.slice_start - transfer->first) * transfer->element_bytes;
 }
 
 // The CPU keeps what is not packed just as it is read, so that needs no staging.
 void rank_load(Rank *rank, const ParameterSource *source) {
     bool is_direct = rank->executable->target == TARGET_CPU && !source->port->bits;
-    for (Transfer transfer = start_transfer(rank, source->port); next_chunk(&transfer);) {
+    for (PieceTransfer transfer = start_transfer(rank, source->port); next_chunk(&transfer);) {
         parameter_read(transfer.context, source, &transfer.selection, transfer.first, transfer.count,
                        is_direct ? (void *)chunk_on_device(&transfer) : rank->staging);
         if (!is_direct)
@@ -92,17 +92,17 @@ void rank_load(Rank *rank, const ParameterSource *source) {
 }
 
 static void scatter_run(void *user, Run run) {
-    const Transfer *transfer = user;
+    const PieceTransfer *transfer = user;
     memcpy(transfer->destination + (run.whole_start - transfer->destination_start) * transfer->element_bytes,
            staged(transfer, run), (size_t)(run.length * transfer->element_bytes));
 }
 
-static void scatter_chunk(Transfer *transfer) {
+static void scatter_chunk(PieceTransfer *transfer) {
     selection_visit(&transfer->selection, &transfer->whole, transfer->first, transfer->count, scatter_run,
                     transfer);
 }
 
-static void download_chunk(const Transfer *transfer) {
+static void download_chunk(const PieceTransfer *transfer) {
     Rank *rank = transfer->rank;
     if (transfer->count > 0)
         rank->kind->download(rank->device, rank->staging, chunk_on_device(transfer),
@@ -112,7 +112,7 @@ static void download_chunk(const Transfer *transfer) {
 PieceSurvey rank_survey(Rank *rank, const Port *port) {
     PieceSurvey survey = {0};
     const float *values = rank->staging;
-    for (Transfer transfer = start_transfer(rank, port); next_chunk(&transfer);) {
+    for (PieceTransfer transfer = start_transfer(rank, port); next_chunk(&transfer);) {
         download_chunk(&transfer);
         survey.hash =
             XXH3_64bits_withSeed(values, (size_t)(transfer.count * transfer.element_bytes), survey.hash);
@@ -144,7 +144,7 @@ static Range holders_served(const Rank *rank) {
 }
 
 // Brings the holder's chunk into the staging buffer. False if it has gone on to rank 0 instead.
-static bool collect_chunk(const Transfer *transfer, int holder) {
+static bool collect_chunk(const PieceTransfer *transfer, int holder) {
     Rank *rank = transfer->rank;
     int64_t bytes = transfer->count * transfer->element_bytes;
     const char *purpose = format_string(transfer->context, "the collection of %.200s", transfer->port->name);
@@ -166,7 +166,7 @@ void rank_fetch_into_whole(Rank *rank, const Port *port, void *whole) {
          holder++) {
         if (first_holder(rank->executable, port, holder) != holder)
             continue;
-        Transfer transfer = start_transfer_of(rank, port, holder);
+        PieceTransfer transfer = start_transfer_of(rank, port, holder);
         transfer.destination = whole;
         while (next_chunk(&transfer))
             if (collect_chunk(&transfer, holder))
@@ -180,7 +180,7 @@ void rank_fetch_into_window(Rank *rank, const Port *port, Range window, void *de
     for (int holder = (int)holders.start; holder < holders.start + holders.length; holder++) {
         if (first_holder(rank->executable, port, holder) != holder)
             continue;
-        Transfer transfer = start_transfer_of(rank, port, holder);
+        PieceTransfer transfer = start_transfer_of(rank, port, holder);
         transfer.destination = destination;
         transfer.destination_start = window.start;
         transfer.first = selection_count_before(&transfer.selection, &transfer.whole, window.start);
@@ -195,7 +195,7 @@ void rank_fetch_into_window(Rank *rank, const Port *port, Range window, void *de
 void rank_fetch_pieces(Rank *rank, const Port *port, void *const *pieces) {
     Range holders = holders_served(rank);
     for (int holder = (int)holders.start; holder < holders.start + holders.length; holder++)
-        for (Transfer transfer = start_transfer_of(rank, port, holder); next_chunk(&transfer);)
+        for (PieceTransfer transfer = start_transfer_of(rank, port, holder); next_chunk(&transfer);)
             if (collect_chunk(&transfer, holder))
                 memcpy((char *)pieces[holder] + transfer.first * transfer.element_bytes, rank->staging,
                        (size_t)(transfer.count * transfer.element_bytes));
@@ -209,20 +209,20 @@ void rank_fetch_for_all(Rank *rank, const Port *port, void *whole) {
     rank_fetch_into_whole(rank, port, whole);
     if (!rank->job)
         return;
-    Transfer transfer = start_transfer(rank, port);
+    PieceTransfer transfer = start_transfer(rank, port);
     job_broadcast(transfer.context, rank->job, whole,
                   extents_elements(&transfer.whole) * transfer.element_bytes,
                   format_string(transfer.context, "the sharing of %.200s", port->name));
 }
 
 void rank_fetch_piece(Rank *rank, const Port *port, void *piece) {
-    Transfer transfer = start_transfer(rank, port);
+    PieceTransfer transfer = start_transfer(rank, port);
     if (transfer.elements > 0)
         rank->kind->download(rank->device, piece, chunk_on_device(&transfer),
                              transfer.elements * transfer.element_bytes);
 }
 
-// Programs of earlier versions have room only for the start.
+// A program's buffer may have room only for the start of the values.
 static void fill(Rank *rank, int buffer, const void *source, int64_t bytes) {
     if (buffer != NO_BUFFER)
         rank->kind->upload(rank->device, rank->pointers[buffer], source,

@@ -11,8 +11,8 @@ struct Runner {
     const Executable *executable;
     SessionOptions options;
     Session *session;
-    Context *call;           // lasts until the next one, so that failed calls do not pile up
-    Context *sizing;         // owns the next
+    Context *call;           // lasts until the next call, so that failed calls do not pile up
+    Context *sizing;         // owns `sizes`
     Evaluation sizes;        // for the dims of the last call; zeroed if they did not fit
     const TensorSet *inputs; // of the last call, completed
     const bool *left_out;    // of the last run_bind, by output
@@ -29,7 +29,7 @@ struct Results {
 typedef struct {
     RankFeed feed;
     const Results *results;
-} Execution;
+} RunTask;
 
 Runner *runner_create(Context *context, const Executable *executable, SessionOptions options) {
     Runner runner = {context, executable, options, .session = session_create(context, executable, options)};
@@ -144,10 +144,10 @@ Results *run_results_at(Context *context, const Runner *runner, void **outputs) 
 }
 
 static void execute_rank(Rank *rank, Member *member, void *argument) {
-    const Execution *execution = argument;
-    const Results *results = execution->results;
+    const RunTask *task = argument;
+    const Results *results = task->results;
     const Ports *outputs = &rank->executable->outputs;
-    rank_feed(rank, &execution->feed);
+    rank_feed(rank, &task->feed);
     // A bad input on one rank must not leave the others inside a collective.
     team_barrier(member, "the start of the run");
     rank_start(rank, ROUTINE_RUN);
@@ -174,7 +174,7 @@ void run_execute(Runner *runner, const Results *results) {
     RankFeed feed = {runner->inputs, .random = {[RANDOM_SEED] = (int64_t)runner->options.seed,
                                                 [RANDOM_STEP] = runner->options.step,
                                                 [RANDOM_UPDATES] = runner->options.step}};
-    session_on_ranks(runner->session, execute_rank, &(Execution){feed, results});
+    session_on_ranks(runner->session, execute_rank, &(RunTask){feed, results});
     report_ids(runner->call,
                check_computed_ids(runner->call, session_evaluation(runner->session), results->ids));
 }

@@ -16,14 +16,14 @@ Session *runner_session(const Runner *runner);
 
 // Checks the inputs, and only then binds the session.
 void run_bind(Runner *runner, const TensorSet *inputs);
-// The same for inputs that are known to fit these dims.
+// As run_bind, for inputs that are known to fit these dims.
 void run_bind_dims(Runner *runner, const TensorSet *inputs, const int64_t *dims);
 // Adds the tensors that a run will fill to `set`: in a job, only on rank 0. Outputs that need an optional
 // input that is absent are left out.
 Results *run_results(Context *context, const Runner *runner, TensorSet *set);
 // For generation: every process gets the outputs, in memory of the caller's.
 Results *run_results_at(Context *context, const Runner *runner, void **outputs);
-// With the inputs that were bound last.
+// Runs the program on the inputs that were bound last.
 void run_execute(Runner *runner, const Results *results);
 // Adds a tensor to the set, and gives its memory, which is not cleared.
 void *add_result(Context *context, TensorSet *set, const char *name, DType dtype, Extents extents);

@@ -15,15 +15,15 @@ struct Session {
     SessionOptions options;
     const DeviceKind *kind;
     DeviceSetup setup;
-    Context *devices; // owns the two below
+    Context *devices; // owns `device` and `team`
     Device *device;
     Team *team;
     int first_rank, rank_count; // in this process
     Rank *ranks;
     Trace *trace;
 
-    Context *call;    // lasts until the next one, so that failed calls do not pile up
-    Context *binding; // of the dims below
+    Context *call;    // lasts until the next call, so that failed calls do not pile up
+    Context *binding; // owns `dims`, and what follows from them
     const int64_t *dims;
     bool opened, bound, announced;
     bool kept[ARENAS];     // those whose contents the next bind leaves as they are
@@ -198,7 +198,7 @@ static void announce(Session *session) {
     session->announced = true;
 }
 
-static void plan(Session *session, const int64_t *dims) {
+static void plan_all_memory(Session *session, const int64_t *dims) {
     const Executable *executable = session->executable;
     session->bound = false;
     Context *binding = context_renew(session->context, &session->binding);
@@ -217,12 +217,12 @@ void require_room_to_run(Context *context, const Executable *executable, const i
     Context *trial = context_child(context);
     Session *session = session_create(trial, executable, (SessionOptions){0});
     session->call = trial;
-    plan(session, dims);
+    plan_all_memory(session, dims);
     context_destroy(trial);
 }
 
 static void rebind(Session *session, const int64_t *dims) {
-    plan(session, dims);
+    plan_all_memory(session, dims);
     if (!session->opened)
         open_devices(session);
     if (!session->kept[ARENA_PARAMETERS])

@@ -7,35 +7,35 @@
 #include <math.h>
 #include <sys/param.h>
 
-static Share share_of(const Scenario *scenario, int rank) {
+static MachineShare share_of(const Scenario *scenario, int rank) {
     const Machine *machine = scenario->machine;
     if (!machine || machine->is_gpu)
-        return (Share){machine, 1, 1, 0};
+        return (MachineShare){machine, 1, 1, 0};
     int ranks = mesh_ranks(scenario->executable->mesh);
     int threads = MAX(scenario->threads ? scenario->threads : machine->cpu.cores, ranks);
-    return (Share){machine, rank_threads(threads, ranks, rank), threads, 0};
+    return (MachineShare){machine, rank_threads(threads, ranks, rank), threads, 0};
 }
 
 // Leaves out offsets and a kernel's own sizes, among which are places that differ between equal ranks.
-static Ints telling_formulas(Context *context, const Executable *executable) {
-    bool *tells = NEW_ARRAY(context, bool, executable->formulas.count);
+static Ints distinguishing_formulas(Context *context, const Executable *executable) {
+    bool *matters = NEW_ARRAY(context, bool, executable->formulas.count);
     VEC_EACH (buffer, &executable->buffers)
-        tells[buffer->bytes] |= !buffer->dropped;
+        matters[buffer->bytes] |= !buffer->dropped;
     VEC_EACH (alternative, &executable->alternatives)
         if (alternative->condition != NO_CONDITION)
-            tells[alternative->condition] = true;
+            matters[alternative->condition] = true;
     VEC_EACH (step, &executable->steps) {
         for (int index = 0; index < step_part_count(step); index++) {
             Step part = step_part(step, index);
             for (int i = 0; i < (step->kind == STEP_KERNEL ? KERNEL_OWN_SIZES : part.sizes.count); i++)
-                tells[part.sizes.items[i]] = true;
+                matters[part.sizes.items[i]] = true;
         }
         VEC_EACH (address, &step->addresses)
-            tells[address->bytes] = true;
+            matters[address->bytes] = true;
     }
     Ints formulas = {0};
     for (int i = 0; i < executable->formulas.count; i++)
-        if (tells[i])
+        if (matters[i])
             VEC_PUSH(context, &formulas, i);
     return formulas;
 }
@@ -64,7 +64,7 @@ static Forecast sort_ranks(Context *context, const Scenario *scenario) {
     int ranks = mesh_ranks(scenario->executable->mesh);
     Forecast forecast = {.groups = {NEW_ARRAY(context, RankForecast, ranks), 0, ranks}};
     Context *sorting = context_child(context), *work = NULL;
-    Ints formulas = telling_formulas(sorting, scenario->executable);
+    Ints formulas = distinguishing_formulas(sorting, scenario->executable);
     Map groups = {.context = sorting};
     for (int rank = 0; rank < ranks; rank++) {
         Ids values = signature_of(context_renew(sorting, &work), scenario, &formulas, rank);
@@ -79,7 +79,7 @@ static Forecast sort_ranks(Context *context, const Scenario *scenario) {
 
 static void add_times(Context *context, const Scenario *scenario, const Evaluation *evaluation,
                       RankForecast *group) {
-    Share share = share_of(scenario, evaluation->rank);
+    MachineShare share = share_of(scenario, evaluation->rank);
     double held = (double)group->peak_bytes * mesh_ranks(scenario->executable->mesh);
     share.cached = fmin((double)scenario->machine->cpu.cache_bytes / fmax(held, 1), 1);
     forecast_timeline(context, evaluation, share, group);

@@ -36,7 +36,7 @@ typedef struct {
     double exposed; // the communication that compute does not hide
 } Times;
 
-// Of ranks whose sizes are equal.
+// The forecast for ranks whose sizes are equal.
 typedef struct {
     Ints ranks;
     int64_t memory[MEMORY_KINDS], peak_bytes; // the kinds add up to the peak
@@ -46,8 +46,8 @@ typedef struct {
 
 typedef struct {
     VEC(RankForecast) groups; // in the order of their first ranks
-    int64_t peak_bytes;       // these two are the largest of any rank
-    double seconds;
+    int64_t peak_bytes;       // the largest of any rank
+    double seconds;           // the longest of any rank
 } Forecast;
 
 Forecast forecast_scenario(Context *context, Scenario scenario);
@@ -57,7 +57,7 @@ int update_start(const Executable *executable);
 typedef int64_t MemoryInUse[MEMORY_KINDS];
 MemoryInUse *forecast_memory_in_use(Context *context, const Evaluation *evaluation,
                                     const RankForecast *forecast);
-// The peak alone.
+// The largest peak of any rank, without the rest of a forecast.
 int64_t forecast_peak_bytes(Context *context, const Executable *executable, const int64_t *dims,
                             Batching batching);
 

@@ -10,12 +10,13 @@ typedef struct {
     int threads;     // its own; 1 on a GPU
     int all_threads; // of the ranks that share the cores with it
     double cached;   // the part of their memory that the cache holds
-} Share;
+} MachineShare;
 
 void forecast_memory(Context *context, const Evaluation *evaluation, RankForecast *forecast);
-// The collectives and the times.
-void forecast_timeline(Context *context, const Evaluation *evaluation, Share share, RankForecast *forecast);
-// Of a step that has the device, or the communication stream, to itself.
-double step_seconds(const Evaluation *evaluation, Share share, const Step *step, const int64_t *sizes);
+// Fills in the collectives and the times.
+void forecast_timeline(Context *context, const Evaluation *evaluation, MachineShare share,
+                       RankForecast *forecast);
+// The time of a step that has the device, or the communication stream, to itself.
+double step_seconds(const Evaluation *evaluation, MachineShare share, const Step *step, const int64_t *sizes);
 
 #endif

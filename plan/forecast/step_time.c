@@ -29,14 +29,14 @@ static double core_rate(const Cores *cpu, double lone, double among_all, double 
 }
 
 // Threads spin while each has a core, and otherwise sleep.
-static double meeting_seconds(Share share) {
+static double meeting_seconds(MachineShare share) {
     const Cores *cpu = &share.machine->cpu;
     return share.all_threads > cpu->cores ? cpu->wake_seconds * share.all_threads / cpu->cores
                                           : share.machine->inside_node.latency;
 }
 
 // A matmul packs its operands before it multiplies, and a kernel computes while memory is on its way.
-static double cpu_seconds(const Executable *executable, Share share, const Step *step, CpuWork work) {
+static double cpu_seconds(const Executable *executable, MachineShare share, const Step *step, CpuWork work) {
     const Machine *machine = share.machine;
     const Cores *cpu = &machine->cpu;
     if (work.items.count == 0)
@@ -53,7 +53,7 @@ static double cpu_seconds(const Executable *executable, Share share, const Step 
            machine->launch_seconds + (threads > 1 ? meeting_seconds(share) : 0);
 }
 
-static double collective_seconds(const Executable *executable, Share share, const Step *step,
+static double collective_seconds(const Executable *executable, MachineShare share, const Step *step,
                                  const int64_t *sizes) {
     if (!share.machine->is_gpu)
         return 2 * meeting_seconds(share) +
@@ -63,7 +63,7 @@ static double collective_seconds(const Executable *executable, Share share, cons
                                 (double)collective_bytes(executable, step, sizes));
 }
 
-static double matmul_seconds(const Executable *executable, Share share, const Step *step,
+static double matmul_seconds(const Executable *executable, MachineShare share, const Step *step,
                              const int64_t *sizes, StepWork work) {
     if (!share.machine->is_gpu)
         return cpu_seconds(executable, share, step,
@@ -75,7 +75,7 @@ static double matmul_seconds(const Executable *executable, Share share, const St
     return machine_op_seconds(share.machine, step->dtype, work.product_flops, work.bytes);
 }
 
-static double kernel_seconds(const Executable *executable, Share share, const Step *step,
+static double kernel_seconds(const Executable *executable, MachineShare share, const Step *step,
                              const int64_t *sizes, StepWork work) {
     double flops = work.vector_flops + work.product_flops / share.machine->attention_efficiency;
     Items items = {sizes[KERNEL_ITEMS], (double)sizes[KERNEL_ITEM_COST]};
@@ -89,7 +89,8 @@ static double kernel_seconds(const Executable *executable, Share share, const St
                               work.bytes + work.updated_bytes);
 }
 
-double step_seconds(const Evaluation *evaluation, Share share, const Step *step, const int64_t *sizes) {
+double step_seconds(const Evaluation *evaluation, MachineShare share, const Step *step,
+                    const int64_t *sizes) {
     switch (step_class(step)) {
     case STEP_CLASS_KERNEL:
         return kernel_seconds(evaluation->executable, share, step, sizes, step_work(evaluation, step, sizes));

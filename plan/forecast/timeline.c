@@ -8,9 +8,9 @@ enum { WAKINGS = 4 };
 
 typedef struct {
     Context *context;
-    Share share;
+    MachineShare share;
     RankForecast *forecast;
-} Walk;
+} Timeline;
 
 // An upper bound of what is counted in integers: a matmul's items, or a collective's bytes.
 static double largest_count(const Executable *executable, const Step *step, const int64_t *sizes) {
@@ -26,9 +26,10 @@ static double largest_count(const Executable *executable, const Step *step, cons
 }
 
 // Nothing is under way when a segment ends, so equal rounds take equal time.
-static void walk_segment(Walk *walk, const Evaluation *evaluation, const Segment *segment, int rounds) {
+static void walk_segment(Timeline *timeline, const Evaluation *evaluation, const Segment *segment,
+                         int rounds) {
     const Executable *executable = evaluation->executable;
-    Context *work = context_child(walk->context);
+    Context *work = context_child(timeline->context);
     double *ready = NEW_ARRAY(work, double, executable->steps.count + 1); // by step: when it may start
     double now = 0, stream_free = 0, compute = 0, communication = 0;
     for (int i = segment->first_step; i < segment->end_step; i++) {
@@ -39,7 +40,7 @@ static void walk_segment(Walk *walk, const Evaluation *evaluation, const Segment
             continue;
         if (largest_count(executable, step, sizes) > 0x1p62)
             throw_error(work, "the size of the step at %s does not fit in 64 bits", step->site);
-        double seconds = step_seconds(evaluation, walk->share, step, sizes);
+        double seconds = step_seconds(evaluation, timeline->share, step, sizes);
         if (!step_is_collective(step)) {
             now += seconds;
             compute += seconds;
@@ -47,13 +48,13 @@ static void walk_segment(Walk *walk, const Evaluation *evaluation, const Segment
         }
         stream_free = fmax(now, stream_free) + seconds;
         communication += seconds;
-        ready[step->needed_by && walk->share.machine->is_gpu ? step->needed_by : i + 1] = stream_free;
-        VEC_PUSH(
-            walk->context, &walk->forecast->collectives,
-            (CollectiveForecast){step, rounds, collective_bytes(executable, step, sizes), seconds,
-                                 duplicate(walk->context, sizes, (size_t)step->sizes.count, sizeof *sizes)});
+        ready[step->needed_by && timeline->share.machine->is_gpu ? step->needed_by : i + 1] = stream_free;
+        VEC_PUSH(timeline->context, &timeline->forecast->collectives,
+                 (CollectiveForecast){
+                     step, rounds, collective_bytes(executable, step, sizes), seconds,
+                     duplicate(timeline->context, sizes, (size_t)step->sizes.count, sizeof *sizes)});
     }
-    Times *times = &walk->forecast->seconds;
+    Times *times = &timeline->forecast->seconds;
     times->compute += rounds * compute;
     times->communication += rounds * communication;
     times->exposed += rounds * fmin(fmax(now, stream_free) - compute, communication);
@@ -65,8 +66,9 @@ static bool is_executed(const Executable *executable, const Segment *segment) {
                                              : segment->routine != ROUTINE_EVALUATE;
 }
 
-void forecast_timeline(Context *context, const Evaluation *evaluation, Share share, RankForecast *forecast) {
-    Walk walk = {context, share, .forecast = forecast};
+void forecast_timeline(Context *context, const Evaluation *evaluation, MachineShare share,
+                       RankForecast *forecast) {
+    Timeline timeline = {context, share, .forecast = forecast};
     int rounds = evaluation->batching.micro_batches, longer = longer_micro_batches(evaluation);
     Evaluation last = evaluate_micro_batch(context, evaluation, rounds - 1);
     forecast->seconds.compute = WAKINGS * share.machine->cpu.wake_seconds;
@@ -74,8 +76,8 @@ void forecast_timeline(Context *context, const Evaluation *evaluation, Share sha
         if (!is_executed(evaluation->executable, segment))
             continue;
         if (!segment->repeated || longer)
-            walk_segment(&walk, evaluation, segment, segment->repeated ? longer : 1);
+            walk_segment(&timeline, evaluation, segment, segment->repeated ? longer : 1);
         if (segment->repeated)
-            walk_segment(&walk, &last, segment, rounds - longer);
+            walk_segment(&timeline, &last, segment, rounds - longer);
     }
 }

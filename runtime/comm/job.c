@@ -12,13 +12,13 @@ static const double LONGEST_BEAT = 0.2, BEATS_IN_TIMEOUT = 25, TICKS_IN_BEAT = 4
 static void release_messages(void *resource) {
     Job *job = resource;
     for (int rank = 0; rank < job->placing.size; rank++) {
-        queue_clear(&job->peers[rank].turns);
+        queue_clear(&job->peers[rank].parts);
         free(job->peers[rank].error);
     }
 }
 
-static Whereabouts own_whereabouts(void) {
-    Whereabouts own = {0};
+static RankLocation own_location(void) {
+    RankLocation own = {0};
     gethostname(own.host, sizeof own.host - 1);
     cpu_set_t cores;
     if (sched_getaffinity(0, sizeof cores, &cores) == 0)
@@ -33,7 +33,7 @@ static bool share_machine(const Job *job, int rank, int other) {
 static void open_link(Job *job) {
     Context *context = job->context;
     const Placing *placing = &job->placing;
-    if (placing->hub.host) {
+    if (placing->root.host) {
         job->link = tcp_link_open(context, placing, job->patience);
     } else {
         roll_call_answer(context, placing);
@@ -42,14 +42,14 @@ static void open_link(Job *job) {
         job->link = mpi_link_open(context, job->mpi);
     }
     EACH_PEER (rank, job) {
-        job->peers[rank].has_arrived = !is_hub(job) || job->mpi;
+        job->peers[rank].has_arrived = !is_root(job) || job->mpi;
         job->peers[rank].heard_at = job->clock;
     }
 }
 
-static void introduce(Context *context, Job *job) {
-    Whereabouts own = own_whereabouts();
-    job->whereabouts = job_share(context, job, &own, sizeof own, "the start of the job");
+static void share_locations(Context *context, Job *job) {
+    RankLocation own = own_location();
+    job->locations = job_share(context, job, &own, sizeof own, "the start of the job");
     int earlier_neighbours = 0;
     for (int rank = 0; rank < job->placing.rank; rank++)
         earlier_neighbours += share_machine(job, rank, job->placing.rank);
@@ -75,19 +75,19 @@ Job *job_join(Context *context, const Placing *placing, double timeout, Watchdog
         .context = context,
         .peers = NEW_ARRAY(context, Peer, placing->size),
         .erred_at = INFINITY,
-        .words_lock = PTHREAD_MUTEX_INITIALIZER,
+        .status_lock = PTHREAD_MUTEX_INITIALIZER,
         .meeting = "the start of the job",
     };
     defer(context, release_messages, job);
     job_start_timekeeper(job);
     open_link(job);
-    introduce(context, job);
-    job_start_keeper(job);
+    share_locations(context, job);
+    job_start_poller(job);
     return job;
 }
 
 // Each side reads up to the other's last message, so that none is lost or left in MPI.
-static void part(Context *context, void *argument) {
+static void take_leave(Context *context, void *argument) {
     Job *job = argument;
     int staying = 0;
     EACH_PEER (rank, job) {
@@ -114,10 +114,10 @@ static void part(Context *context, void *argument) {
 void job_leave(Context *context, Job *job) {
     if (!job)
         return;
-    job_stop_thread(&job->keeper);
+    job_stop_thread(&job->poller);
     job_meet(context, job, "the end of the job");
     job->has_left = true;
-    job_act(job, part, job);
+    job_run_locked(job, take_leave, job);
 }
 
 static void load_mpi(Context *context, void *argument) {
@@ -134,9 +134,9 @@ const Mpi *job_mpi(Context *context, Job *job) {
                     job->placing.launcher);
     // An error here is the caller's, which all ranks may share.
     mpi_load(context);
-    job_act(job, load_mpi, job);
+    job_run_locked(job, load_mpi, job);
     job_meet(context, job, "the start of MPI");
-    // Not under the lock, since the start blocks, and the keeper must go on meanwhile.
+    // Not under the lock, since the start blocks, and the poller must go on meanwhile.
     job->waiting = true;
     mpi_start(context, job->mpi, &job->placing);
     job->waiting = false;
@@ -156,7 +156,7 @@ const Placing *job_placing(const Job *job) {
 }
 
 const char *job_host(const Job *job, int rank) {
-    return job->whereabouts[rank].host;
+    return job->locations[rank].host;
 }
 
 int job_node(const Job *job, int rank) {
@@ -176,7 +176,7 @@ int job_core_sharers(const Job *job) {
     int count = 0;
     for (int rank = 0; rank < job->placing.size; rank++)
         count += job_is_neighbour(job, rank) &&
-                 job->whereabouts[rank].cores == job->whereabouts[job->placing.rank].cores;
+                 job->locations[rank].cores == job->locations[job->placing.rank].cores;
     return count;
 }
 

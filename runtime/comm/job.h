@@ -29,7 +29,7 @@ int job_node(const Job *job, int rank);
 bool job_is_neighbour(const Job *job, int rank);
 // The ranks on this machine that may run on the same cores as this one.
 int job_core_sharers(const Job *job);
-// These need a job. The placing always has a local rank.
+// These four need a job. A job's placing always has a local rank.
 const Placing *job_placing(const Job *job);
 const char *job_host(const Job *job, int rank);
 // Such as "4 processes under mpirun, on 2 machines".
@@ -44,7 +44,7 @@ void job_meet(Context *context, Job *job, const char *purpose);
 unsigned job_any(Context *context, Job *job, unsigned flags, const char *purpose);
 // Every rank's record, by rank. Together they take at most JOB_CHUNK_BYTES.
 void *job_share(Context *context, Job *job, const void *mine, size_t bytes, const char *purpose);
-// From rank 0.
+// Gives every rank the data of rank 0.
 void job_broadcast(Context *context, Job *job, void *data, int64_t bytes, const char *purpose);
 
 // `name` completes "the ranks differ in", such as "--seed".

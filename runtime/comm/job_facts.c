@@ -26,14 +26,14 @@ static const char *next_word(Context *context, Bytes *facts) {
 
 // A rank of the majority if there is one, so that the odd one gets the blame; else rank 0.
 static int find_usual(const Bytes *parts, int count) {
-    int candidate = HUB, lead = 0, votes = 0;
+    int candidate = ROOT, lead = 0, votes = 0;
     for (int rank = 0; rank < count; rank++) {
         candidate = lead ? candidate : rank;
         lead += are_equal(parts[rank], parts[candidate]) ? 1 : -1;
     }
     for (int rank = 0; rank < count; rank++)
         votes += are_equal(parts[rank], parts[candidate]);
-    return 2 * votes > count ? candidate : HUB;
+    return 2 * votes > count ? candidate : ROOT;
 }
 
 static const char *first_difference(Context *context, Bytes odd, Bytes usual, int usual_rank) {
@@ -50,7 +50,7 @@ static const char *first_difference(Context *context, Bytes odd, Bytes usual, in
 }
 
 Bytes compare_facts(Context *context, const Job *job, const Bytes *parts) {
-    int usual = find_usual(parts, job->placing.size), odd = HUB, others = -1;
+    int usual = find_usual(parts, job->placing.size), odd = ROOT, others = -1;
     for (int rank = job->placing.size - 1; rank >= 0; rank--) {
         if (!are_equal(parts[rank], parts[usual])) {
             odd = rank;

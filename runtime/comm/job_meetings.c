@@ -1,4 +1,4 @@
-// In a meeting each rank sends the hub its part, and gets one answer.
+// In a meeting each rank sends the root its part, and gets one answer.
 #include "runtime/comm/job_state.h"
 
 #include <stdlib.h>
@@ -11,7 +11,7 @@ struct Meeting {
     Job *job;
     const char *purpose;
     Bytes mine;
-    // On the hub: makes the answer from the parts, by rank. NULL answers with the hub's own.
+    // On the root: makes the answer from the parts, by rank. NULL answers with the root's own.
     Bytes (*conclude)(Context *context, const Job *job, const Bytes *parts);
     int sender; // of a transfer
     Context *held;
@@ -19,57 +19,57 @@ struct Meeting {
     bool is_over;
 };
 
-static bool has_turn(const Job *job, int rank) {
-    return job->peers[rank].turns.first != NULL;
+static bool has_part(const Job *job, int rank) {
+    return job->peers[rank].parts.first != NULL;
 }
 
 // False if the job has failed.
-static bool hear(Meeting *meeting, int rank, Bytes *part) {
+static bool receive_part(Meeting *meeting, int rank, Bytes *part) {
     Job *job = meeting->job;
-    if (!job_wait(job, has_turn, rank))
+    if (!job_wait(job, has_part, rank))
         return false;
-    Message *message = queue_take(&job->peers[rank].turns, NULL);
+    Message *message = queue_take(&job->peers[rank].parts, NULL);
     defer(meeting->held, free, message);
     Bytes body = message_body(message);
     const char *purpose = body.data;
     *part = (Bytes){purpose + strlen(purpose) + 1, body.length - strlen(purpose) - 1};
     if (strcmp(purpose, meeting->purpose) == 0)
         return true;
-    job_condemn(job, "error: %s is at %.500s while rank %d is at %.500s; all ranks need the same command",
-                rank_text(meeting->held, job, rank), purpose, job->placing.rank, meeting->purpose);
+    job_abort(job, "error: %s is at %.500s while rank %d is at %.500s; all ranks need the same command",
+              rank_text(meeting->held, job, rank), purpose, job->placing.rank, meeting->purpose);
     return false;
 }
 
-static void say(const Meeting *meeting, int rank, Bytes part) {
+static void send_part(const Meeting *meeting, int rank, Bytes part) {
     if (!meeting->job->failed)
-        job_post(meeting->job, rank, KIND_TURN, meeting->purpose, part);
+        job_post(meeting->job, rank, MESSAGE_PART, meeting->purpose, part);
 }
 
-static void attend(Meeting *meeting) {
-    say(meeting, HUB, meeting->mine);
-    meeting->is_over = hear(meeting, HUB, &meeting->answer);
+static void meet_as_peer(Meeting *meeting) {
+    send_part(meeting, ROOT, meeting->mine);
+    meeting->is_over = receive_part(meeting, ROOT, &meeting->answer);
 }
 
-static void preside(Meeting *meeting) {
+static void meet_as_root(Meeting *meeting) {
     const Job *job = meeting->job;
     Bytes *parts = NEW_ARRAY(meeting->held, Bytes, job->placing.size);
-    parts[HUB] = meeting->mine;
+    parts[ROOT] = meeting->mine;
     EACH_PEER (rank, job)
-        if (!hear(meeting, rank, &parts[rank]))
+        if (!receive_part(meeting, rank, &parts[rank]))
             return;
     meeting->answer = meeting->conclude ? meeting->conclude(meeting->held, job, parts) : meeting->mine;
     meeting->is_over = !job->failed;
     EACH_PEER (rank, job)
-        say(meeting, rank, meeting->answer);
+        send_part(meeting, rank, meeting->answer);
 }
 
-// The hub asks for each chunk, so that it never holds more than one.
+// The root asks for each chunk, so that it never holds more than one.
 static void transfer(Meeting *meeting) {
-    if (is_hub(meeting->job)) {
-        say(meeting, meeting->sender, (Bytes){0});
-        meeting->is_over = hear(meeting, meeting->sender, &meeting->answer);
-    } else if (hear(meeting, HUB, &meeting->answer)) {
-        say(meeting, HUB, meeting->mine);
+    if (is_root(meeting->job)) {
+        send_part(meeting, meeting->sender, (Bytes){0});
+        meeting->is_over = receive_part(meeting, meeting->sender, &meeting->answer);
+    } else if (receive_part(meeting, ROOT, &meeting->answer)) {
+        send_part(meeting, ROOT, meeting->mine);
         meeting->is_over = true;
     }
 }
@@ -77,9 +77,9 @@ static void transfer(Meeting *meeting) {
 typedef struct {
     Meeting *meeting;
     Bytes room; // for the answer, which must fill it; or NULL, to get a copy from malloc
-} Call;
+} MeetingCall;
 
-static void keep_answer(Call *call) {
+static void keep_answer(MeetingCall *call) {
     Meeting *meeting = call->meeting;
     if (!call->room.data)
         call->room = (Bytes){calloc(meeting->answer.length + 1, 1), meeting->answer.length};
@@ -92,11 +92,11 @@ static void keep_answer(Call *call) {
         memmove((void *)call->room.data, meeting->answer.data, call->room.length);
 }
 
-static void hold(Context *context, void *argument) {
-    Call *call = argument;
+static void run_meeting(Context *context, void *argument) {
+    MeetingCall *call = argument;
     Meeting *meeting = call->meeting;
     meeting->held = context_child(context);
-    (meeting->sender ? transfer : is_hub(meeting->job) ? preside : attend)(meeting);
+    (meeting->sender ? transfer : is_root(meeting->job) ? meet_as_root : meet_as_peer)(meeting);
     if (meeting->is_over)
         keep_answer(call);
     context_destroy(meeting->held);
@@ -108,9 +108,9 @@ static Bytes meet(Context *context, Meeting meeting, Bytes room) {
     job->position += !meeting.sender;
     job_note_meeting(job, meeting.purpose);
     job_require_alive(context, job);
-    Call call = {&meeting, room};
+    MeetingCall call = {&meeting, room};
     job->waiting = true;
-    job_act(job, hold, &call);
+    job_run_locked(job, run_meeting, &call);
     job->waiting = false;
     if (!room.data)
         defer(context, free, (void *)call.room.data);
@@ -166,7 +166,7 @@ static Bytes chunk_at(const void *data, int64_t bytes, int64_t start) {
 void job_broadcast(Context *context, Job *job, void *data, int64_t bytes, const char *purpose) {
     for (int64_t start = 0; job && start < bytes; start += JOB_CHUNK_BYTES) {
         Bytes chunk = chunk_at(data, bytes, start);
-        meet(context, (Meeting){job, purpose, .mine = is_hub(job) ? chunk : NO_ANSWER}, chunk);
+        meet(context, (Meeting){job, purpose, .mine = is_root(job) ? chunk : NO_ANSWER}, chunk);
     }
 }
 
@@ -196,33 +196,33 @@ void job_agree(Context *context, Job *job, const Text *facts, const char *purpos
 typedef struct {
     Job *job;
     const char *message;
-} Confession;
+} SharedError;
 
-static bool is_pardoned(const Job *job, int unused) {
+static bool is_resumed(const Job *job, int unused) {
     (void)unused;
-    return !job->awaits_pardon;
+    return !job->awaits_resume;
 }
 
-static void confess(Context *context, void *argument) {
+static void report_error(Context *context, void *argument) {
     (void)context;
-    const Confession *confession = argument;
-    Job *job = confession->job;
-    job->awaits_pardon = true;
+    const SharedError *error = argument;
+    Job *job = error->job;
+    job->awaits_resume = true;
     if (job->failed)
         return;
-    if (is_hub(job)) {
-        job->peers[HUB].error = job_message(job, HUB, KIND_ERROR, confession->message, (Bytes){0});
+    if (is_root(job)) {
+        job->peers[ROOT].error = job_message(job, ROOT, MESSAGE_ERROR, error->message, (Bytes){0});
         job->erred_at = fmin(job->erred_at, job->clock);
     } else {
-        job_post(job, HUB, KIND_ERROR, confession->message, (Bytes){0});
+        job_post(job, ROOT, MESSAGE_ERROR, error->message, (Bytes){0});
     }
-    job_wait(job, is_pardoned, HUB);
+    job_wait(job, is_resumed, ROOT);
 }
 
 bool job_share_error(Job *job, const char *message) {
     if (!job)
         return true;
     job->waiting = false;
-    job_act(job, confess, &(Confession){job, message});
-    return !job->awaits_pardon;
+    job_run_locked(job, report_error, &(SharedError){job, message});
+    return !job->awaits_resume;
 }

@@ -4,12 +4,12 @@
 #include <stdlib.h>
 #include <string.h>
 
-Header own_header(const Job *job, MessageKind kind) {
-    return (Header){kind, job->waiting, job->position, job->activity};
+MessageHeader own_header(const Job *job, MessageKind kind) {
+    return (MessageHeader){kind, job->waiting, job->position, job->activity};
 }
 
 Message *job_message(Job *job, int peer, MessageKind kind, const char *text, Bytes data) {
-    Header header = own_header(job, kind);
+    MessageHeader header = own_header(job, kind);
     Message *message = message_create(job->context, peer, sizeof header + strlen(text) + 1 + data.length);
     char *end = stpcpy(mempcpy(message->bytes, &header, sizeof header), text) + 1;
     if (data.length)
@@ -22,7 +22,7 @@ void job_post(Job *job, int peer, MessageKind kind, const char *text, Bytes data
 }
 
 static bool is_well_formed(const Message *message) {
-    return message->length > sizeof(Header) &&
+    return message->length > sizeof(MessageHeader) &&
            memchr(message_body(message).data, '\0', message_body(message).length);
 }
 
@@ -32,7 +32,7 @@ static void take_in(Job *job, Message *message) {
     if (!is_well_formed(message)) {
         free(message);
         peer->has_left = true;
-        job_condemn(job, "error: %s has died, or lost its connection", rank_text(job->context, job, rank));
+        job_abort(job, "error: %s has died, or lost its connection", rank_text(job->context, job, rank));
         return;
     }
     uint64_t activity = peer->last.activity;
@@ -41,41 +41,41 @@ static void take_in(Job *job, Message *message) {
     peer->has_arrived = true;
     if (peer->last.activity != activity)
         job->moved_at = job->clock;
-    if (peer->last.kind == KIND_TURN) {
-        queue_push(&peer->turns, message);
+    if (peer->last.kind == MESSAGE_PART) {
+        queue_push(&peer->parts, message);
         return;
     }
-    if (peer->last.kind == KIND_ERROR && !peer->error) {
+    if (peer->last.kind == MESSAGE_ERROR && !peer->error) {
         peer->error = message;
         job->erred_at = fmin(job->erred_at, job->clock);
         return;
     }
-    if (peer->last.kind == KIND_VERDICT)
+    if (peer->last.kind == MESSAGE_FAILURE)
         job_fail(job, message_body(message).data);
-    if (peer->last.kind == KIND_PARDON)
-        job->awaits_pardon = false;
+    if (peer->last.kind == MESSAGE_RESUME)
+        job->awaits_resume = false;
     free(message);
 }
 
 static void send_heartbeats(Job *job) {
     job->beat_at = job->clock;
     EACH_PEER (rank, job)
-        job_post(job, rank, KIND_HEARTBEAT, "", (Bytes){0});
+        job_post(job, rank, MESSAGE_HEARTBEAT, "", (Bytes){0});
 }
 
-void job_tend(Job *job) {
-    // Read first, so that no rank is judged silent by a time later than its messages were looked for.
+void job_poll(Job *job) {
+    // Read first, so that no rank is found silent by a time later than its messages were looked for.
     double now = job->clock;
-    job->tended_at = now;
+    job->polled_at = now;
     for (Message *message; !job->failed && (message = job->link->receive(job->link));)
         take_in(job, message);
     if (!job->failed && now - job->beat_at >= job->beat)
         send_heartbeats(job);
-    if (!job->failed && is_hub(job) && isfinite(job->erred_at))
-        job_judge_errors(job);
-    if (!job->failed && now > job->judged_at) {
-        job->judged_at = now;
-        job_judge(job);
+    if (!job->failed && is_root(job) && isfinite(job->erred_at))
+        job_check_errors(job);
+    if (!job->failed && now > job->checked_at) {
+        job->checked_at = now;
+        job_check_peers(job);
     }
 }
 
@@ -83,7 +83,7 @@ void job_tend(Job *job) {
 bool job_wait(Job *job, bool (*is_over)(const Job *job, int rank), int rank) {
     double start = monotonic_seconds();
     while (!is_over(job, rank)) {
-        job_tend(job);
+        job_poll(job);
         if (job->failed || is_over(job, rank))
             break;
         job->link->pause(job->link, monotonic_seconds() - start, job->tick);
@@ -91,7 +91,7 @@ bool job_wait(Job *job, bool (*is_over)(const Job *job, int rank), int rank) {
     return is_over(job, rank);
 }
 
-void job_act(Job *job, void (*body)(Context *, void *), void *argument) {
+void job_run_locked(Job *job, void (*body)(Context *, void *), void *argument) {
     pthread_mutex_lock(&job->lock);
     if (context_try(job->context, body, argument) != STATUS_OK)
         job_fail(job, context_message(job->context));

@@ -1,8 +1,8 @@
 // What the files of a job share.
 //
-// Ranks talk only to the hub, which decides when the job has failed; they judge only the hub itself. The
-// thread that waits in a meeting tends the link, and between meetings a keeper thread does. A third thread
-// keeps time, and calls the watchdog if those two are stuck. It never touches the link.
+// Ranks talk only to rank 0, the root, which decides when the job has failed; they watch only the root
+// itself. The thread that waits in a meeting polls the link, and between meetings a poller thread does. A
+// third thread keeps time, and calls the watchdog if those two are stuck. It never touches the link.
 #ifndef SHARDC_RUNTIME_COMM_JOB_STATE_H
 #define SHARDC_RUNTIME_COMM_JOB_STATE_H
 
@@ -12,39 +12,39 @@
 
 #include <pthread.h>
 
-// A verdict stays below the size that MPI sends without waiting for the receiver.
-enum { HOST_BYTES = 72, PLACE_BYTES = 512, VERDICT_BYTES = 3072 };
+// A failure's text stays below the size that MPI sends without waiting for the receiver.
+enum { HOST_BYTES = 72, PURPOSE_BYTES = 512, FAILURE_BYTES = 3072 };
 
 // Where there is other cause to suspect a rank, this many missing heartbeats are enough.
 enum { FEW_BEATS = 3 };
 
 typedef enum {
-    KIND_HEARTBEAT,
-    KIND_TURN,    // a rank's part in a meeting, or the hub's answer
-    KIND_ERROR,   // to the hub
-    KIND_PARDON,  // from the hub: all have had that error
-    KIND_VERDICT, // from the hub: the job has failed
+    MESSAGE_HEARTBEAT,
+    MESSAGE_PART,    // a rank's part in a meeting, or the root's answer
+    MESSAGE_ERROR,   // to the root
+    MESSAGE_RESUME,  // from the root: all have had that error
+    MESSAGE_FAILURE, // from the root: the job has failed
 } MessageKind;
 
-// It starts every message.
+// The start of every message.
 typedef struct {
     uint32_t kind, waiting;
     uint64_t position; // meetings and collectives reached, which ranks count alike
     uint64_t activity; // changes while the rank gets on
-} Header;
+} MessageHeader;
 
 typedef struct {
-    Header last;
+    MessageHeader last;
     double heard_at;
     bool has_arrived, has_left;
-    MessageQueue turns;
+    MessageQueue parts;
     Message *error;
 } Peer;
 
 typedef struct {
     char host[HOST_BYTES];
     uint64_t cores; // a hash of those it may run on
-} Whereabouts;
+} RankLocation;
 
 typedef struct {
     pthread_t thread;
@@ -54,32 +54,33 @@ typedef struct {
 
 struct Job {
     Placing placing;
-    const Whereabouts *whereabouts; // by rank; NULL until all have arrived
+    const RankLocation *locations; // by rank; NULL until all have arrived
     double timeout, patience, beat, tick;
     Watchdog watchdog;
-    JobThread keeper, timekeeper;
+    JobThread poller, timekeeper;
     Mpi *mpi;
 
-    pthread_mutex_t lock; // of this paragraph
+    pthread_mutex_t lock; // guards the fields up to the empty line
     Context *context;
     Link *link;
-    Peer *peers; // by rank; the hub has itself among them
-    double judged_at, beat_at, moved_at, erred_at;
-    bool awaits_pardon, has_noted_absence;
+    Peer *peers; // by rank; the root has itself among them
+    double checked_at, beat_at, moved_at, erred_at;
+    bool awaits_resume, has_noted_absence;
 
     _Atomic double clock; // it stands still while the process is suspended
-    _Atomic double tended_at, hurried_until;
+    _Atomic double polled_at, hurried_until;
     atomic_uint_fast64_t position, activity;
     atomic_bool waiting, failed, has_left;
 
-    pthread_mutex_t words_lock; // of this paragraph
-    char meeting[PLACE_BYTES];  // the last, or "" if a collective has followed it
-    char collective[PLACE_BYTES], verdict[VERDICT_BYTES];
-    double failed_at, thawed_at, frozen_seconds; // the last two of this process's last suspension
+    pthread_mutex_t status_lock; // guards the remaining fields
+    char meeting[PURPOSE_BYTES]; // the last, or "" if a collective has followed it
+    char collective[PURPOSE_BYTES], failure[FAILURE_BYTES];
+    double failed_at;
+    double resumed_at, frozen_seconds; // of this process's last suspension
 };
 
-static inline bool is_hub(const Job *job) {
-    return job->placing.rank == HUB;
+static inline bool is_root(const Job *job) {
+    return job->placing.rank == ROOT;
 }
 
 static inline bool is_hurried(const Job *job) {
@@ -88,38 +89,38 @@ static inline bool is_hurried(const Job *job) {
 
 // The ranks that this one talks to.
 #define EACH_PEER(rank, job) \
-    for (int(rank) = is_hub(job); (rank) < (is_hub(job) ? (job)->placing.size : 1); (rank)++)
+    for (int(rank) = is_root(job); (rank) < (is_root(job) ? (job)->placing.size : 1); (rank)++)
 
 static inline Bytes message_body(const Message *message) {
-    return (Bytes){message->bytes + sizeof(Header), message->length - sizeof(Header)};
+    return (Bytes){message->bytes + sizeof(MessageHeader), message->length - sizeof(MessageHeader)};
 }
 
 // job_messages.c. The caller holds the lock, and errors go to the job's context.
 
-Header own_header(const Job *job, MessageKind kind);
+MessageHeader own_header(const Job *job, MessageKind kind);
 // The body is `text` with its terminator, then `data`.
 Message *job_message(Job *job, int peer, MessageKind kind, const char *text, Bytes data);
 void job_post(Job *job, int peer, MessageKind kind, const char *text, Bytes data);
-// Takes in messages, sends heartbeats, and judges. A failed job is left alone.
-void job_tend(Job *job);
-// Tends until `is_over`, and gives false if the job fails first.
+// Takes in messages, sends heartbeats, and checks the peers. A failed job is left alone.
+void job_poll(Job *job);
+// Polls until `is_over`, and gives false if the job fails first.
 bool job_wait(Job *job, bool (*is_over)(const Job *job, int rank), int rank);
 // Takes the lock and runs `body`. What it throws fails the job.
-void job_act(Job *job, void (*body)(Context *, void *), void *argument);
+void job_run_locked(Job *job, void (*body)(Context *, void *), void *argument);
 
-// job_verdicts.c
+// job_failures.c
 
 // Such as "rank 2 (node7)".
 const char *rank_text(Context *context, const Job *job, int rank);
 // Fails the job on this rank, unless it has failed already. It needs no lock.
-void job_fail(Job *job, const char *verdict);
-// With the lock. The hub tells all ranks.
-void job_condemn(Job *job, const char *format, ...) PRINTF_LIKE(2);
+void job_fail(Job *job, const char *failure);
+// Fails the job, and on the root tells all ranks. The caller holds the lock.
+void job_abort(Job *job, const char *format, ...) PRINTF_LIKE(2);
 // With the lock: looks for silent and stalled ranks, and for errors.
-void job_judge(Job *job);
-void job_judge_errors(Job *job);
+void job_check_peers(Job *job);
+void job_check_errors(Job *job);
 void job_note_meeting(Job *job, const char *purpose);
-// The verdict, and where this rank was.
+// Why the job has failed, and where this rank was.
 const char *job_failure_text(Context *context, Job *job);
 
 // job_facts.c
@@ -129,9 +130,9 @@ Bytes compare_facts(Context *context, const Job *job, const Bytes *parts);
 
 // job_threads.c
 
-// Each ends with the job's context.
+// Each thread ends with the job's context.
 void job_start_timekeeper(Job *job);
-void job_start_keeper(Job *job);
+void job_start_poller(Job *job);
 void job_stop_thread(void *thread);
 
 // roll_call.c. MPI's start waits for all ranks and names none, so they leave a mark in the launcher's folder.

@@ -8,22 +8,22 @@ static bool ticks(const Job *job, JobThread *thread) {
     return !signal_wait(&thread->stop, 0, false, job->tick);
 }
 
-static void tend(Context *context, void *job) {
+static void poll_once(Context *context, void *job) {
     (void)context;
-    job_tend(job);
+    job_poll(job);
 }
 
-static void *keep(void *argument) {
+static void *poll_periodically(void *argument) {
     Job *job = argument;
-    while (ticks(job, &job->keeper))
-        job_act(job, tend, job);
+    while (ticks(job, &job->poller))
+        job_run_locked(job, poll_once, job);
     return NULL;
 }
 
 static void fail_as_stuck(Context *context, void *argument) {
     Job *job = argument;
     const Placing *placing = &job->placing;
-    bool starts_mpi = !placing->hub.host && job->position == 0;
+    bool starts_mpi = !placing->root.host && job->position == 0;
     job_fail(job,
              starts_mpi
                  ? format_string(context,
@@ -31,7 +31,7 @@ static void fail_as_stuck(Context *context, void *argument) {
                                  roll_call_absentee(context, placing), job->clock)
                  : format_string(context,
                                  "error: a call to MPI or the network has not returned for %.3g seconds%s",
-                                 job->clock - job->tended_at,
+                                 job->clock - job->polled_at,
                                  is_hurried(job) ? ", as after a death, which the launcher reports" : ""));
 }
 
@@ -42,28 +42,28 @@ static void bark(Context *context, void *argument) {
 
 static bool is_out_of_grace(Job *job) {
     double grace = is_hurried(job) ? job->beat : grace_seconds(job->timeout);
-    pthread_mutex_lock(&job->words_lock);
+    pthread_mutex_lock(&job->status_lock);
     bool is_out = job->failed && !job->has_left && job->clock - job->failed_at > grace;
-    pthread_mutex_unlock(&job->words_lock);
+    pthread_mutex_unlock(&job->status_lock);
     return is_out;
 }
 
 static bool is_stuck(const Job *job) {
-    bool may_block = !job->placing.hub.host && !job->has_left;
-    return job->clock - job->tended_at > (may_block && is_hurried(job)
+    bool may_block = !job->placing.root.host && !job->has_left;
+    return job->clock - job->polled_at > (may_block && is_hurried(job)
                                               ? FEW_BEATS * job->beat
                                               : job->patience + grace_seconds(job->timeout));
 }
 
 static void advance_clock(Job *job, double seconds) {
     double longest = grace_seconds(job->timeout);
-    pthread_mutex_lock(&job->words_lock);
+    pthread_mutex_lock(&job->status_lock);
     job->clock = job->clock + fmin(seconds, longest);
     if (seconds > longest) {
-        job->thawed_at = job->clock;
+        job->resumed_at = job->clock;
         job->frozen_seconds = seconds;
     }
-    pthread_mutex_unlock(&job->words_lock);
+    pthread_mutex_unlock(&job->status_lock);
 }
 
 static void *keep_time(void *argument) {
@@ -107,6 +107,6 @@ void job_start_timekeeper(Job *job) {
     start_thread(job, &job->timekeeper, keep_time);
 }
 
-void job_start_keeper(Job *job) {
-    start_thread(job, &job->keeper, keep);
+void job_start_poller(Job *job) {
+    start_thread(job, &job->poller, poll_periodically);
 }

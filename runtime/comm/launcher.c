@@ -66,7 +66,7 @@ static void read_torchrun(Context *context, Placing *placing) {
     placing->local_rank = index_in(context, "LOCAL_RANK");
     int port = number_in(context, "MASTER_PORT", 0, LAST_PORT);
     bool agent_listens = strcasecmp(variable_or_empty("TORCHELASTIC_USE_AGENT_STORE"), "true") == 0;
-    placing->hub = (Endpoint){variable("MASTER_ADDR"), agent_listens || !port ? NOT_GIVEN : port};
+    placing->root = (Endpoint){variable("MASTER_ADDR"), agent_listens || !port ? NOT_GIVEN : port};
     // The count of restarts is left out, since the agents of two nodes may disagree on it.
     placing->identity = format_string(context, "%d %s", port, variable_or_empty("TORCHELASTIC_RUN_ID"));
 }
@@ -74,7 +74,7 @@ static void read_torchrun(Context *context, Placing *placing) {
 static void read_paddle(Context *context, Placing *placing) {
     const char *endpoints = variable("PADDLE_TRAINER_ENDPOINTS");
     const char *first = format_string(context, "%.*s", (int)strcspn(endpoints, ","), endpoints);
-    if (!parse_endpoint(context, first, &placing->hub))
+    if (!parse_endpoint(context, first, &placing->root))
         throw_error(context,
                     "the launcher's variable PADDLE_TRAINER_ENDPOINTS starts with '%.100s', not HOST:PORT",
                     first);
@@ -126,7 +126,7 @@ static void read_srun(Context *context, Placing *placing) {
     placing->rank = index_in(context, "SLURM_PROCID");
     placing->size = size_in(context, either("SLURM_STEP_NUM_TASKS", "SLURM_NTASKS"));
     placing->local_rank = index_in(context, "SLURM_LOCALID");
-    placing->hub.host = first_slurm_host(context, variable("SLURM_STEP_NODELIST"));
+    placing->root.host = first_slurm_host(context, variable("SLURM_STEP_NODELIST"));
     placing->identity = format_string(context, "%s.%s", variable_or_empty("SLURM_JOB_ID"),
                                       variable_or_empty("SLURM_STEP_ID"));
 }
@@ -197,7 +197,7 @@ static void require_sense(Context *context, const Placing *placing) {
     if (placing->rank >= placing->size)
         throw_error(context, "%s's variables make this rank %d of only %d processes", placing->launcher,
                     placing->rank, placing->size);
-    if (placing->size > 1 && !placing->hub.host && !placing->has_mpi)
+    if (placing->size > 1 && !placing->root.host && !placing->has_mpi)
         throw_error(
             context,
             "%s's variables make this rank %d of %d, but give no address of rank 0; %s--address HOST:PORT "
@@ -206,9 +206,9 @@ static void require_sense(Context *context, const Placing *placing) {
             strcmp(placing->launcher, "torchrun") == 0 ? "MASTER_ADDR or " : "");
 }
 
-Placing launcher_read(Context *context, const char *launcher, Endpoint hub) {
+Placing launcher_read(Context *context, const char *launcher, Endpoint root) {
     Placing placing = {"no launcher",           .size = 1,        .local_rank = NOT_GIVEN,
-                       .local_size = NOT_GIVEN, .gpu = NOT_GIVEN, .hub.port = NOT_GIVEN,
+                       .local_size = NOT_GIVEN, .gpu = NOT_GIVEN, .root.port = NOT_GIVEN,
                        .identity = ""};
     const Launcher *found = find_launcher(context, launcher);
     if (!found)
@@ -216,10 +216,10 @@ Placing launcher_read(Context *context, const char *launcher, Endpoint hub) {
     placing.launcher = found->name;
     found->read(context, &placing);
     placing.has_mpi = is_mpi_process(&placing);
-    if (hub.host)
-        placing.hub = hub;
+    if (root.host)
+        placing.root = root;
     placing.identity = format_string(context, "%s %d %d %s", found->name, placing.size,
-                                     hub.host ? hub.port : 0, placing.identity);
+                                     root.host ? root.port : 0, placing.identity);
     require_sense(context, &placing);
     return placing;
 }

@@ -15,7 +15,7 @@ typedef struct {
     const char *launcher; // such as "torchrun"
     int rank, size;
     int local_rank, local_size, gpu; // each may be NOT_GIVEN
-    Endpoint hub;                    // where rank 0 listens; without a host, the ranks meet through MPI
+    Endpoint root;                   // where rank 0 listens; without a host, the ranks meet through MPI
     bool has_mpi;
     const char *identity;    // equal for the ranks of a job, and as far as can be told different for others
     const char *node_folder; // that the launcher removes when the job ends, or NULL
@@ -25,8 +25,8 @@ typedef struct {
 bool launcher_is_known(const char *name);
 // False unless the text is HOST, HOST:PORT or [HOST]:PORT.
 bool parse_endpoint(Context *context, const char *text, Endpoint *endpoint);
-// `launcher` may be NULL for "auto". `hub`, if it has a host, replaces the launcher's address. Without a
+// `launcher` may be NULL for "auto". `root`, if it has a host, replaces the launcher's address. Without a
 // launcher, the size is 1.
-Placing launcher_read(Context *context, const char *launcher, Endpoint hub);
+Placing launcher_read(Context *context, const char *launcher, Endpoint root);
 
 #endif

@@ -1,4 +1,4 @@
-// Carries a job's messages between rank 0, its hub, and each other rank. Once a link is open, no call waits
+// Carries a job's messages between rank 0, its root, and each other rank. Once a link is open, no call waits
 // for a peer.
 #ifndef SHARDC_RUNTIME_COMM_LINK_H
 #define SHARDC_RUNTIME_COMM_LINK_H
@@ -6,7 +6,7 @@
 #include "runtime/comm/launcher.h"
 #include "runtime/comm/mpi.h"
 
-enum { HUB = 0, MAX_MESSAGE_BYTES = 2 << 20 };
+enum { ROOT = 0, MAX_MESSAGE_BYTES = 2 << 20 };
 // The seconds after which a rank says whom it is waiting for.
 enum { ABSENCE_NOTED_AFTER = 15 };
 
@@ -14,9 +14,9 @@ enum { ABSENCE_NOTED_AFTER = 15 };
 typedef struct Message {
     struct Message *next;
     int peer;
-    size_t moved; // the link's own, like the next
-    MpiRequest request;
-    uint64_t length; // TCP sends from here on
+    size_t moved;       // by a TCP link so far
+    MpiRequest request; // of an MPI link
+    uint64_t length;    // TCP sends from here on
     char bytes[];
 } Message;
 
@@ -42,7 +42,7 @@ typedef struct Link {
     const char *absence_hint; // why a rank may never arrive, or ""
 } Link;
 
-// The hub listens and returns. Another rank waits up to `patience` seconds for the hub to take it.
+// The root listens and returns. Another rank waits up to `patience` seconds for the root to take it.
 Link *tcp_link_open(Context *context, const Placing *placing, double patience);
 Link *mpi_link_open(Context *context, const Mpi *mpi);
 

@@ -29,20 +29,20 @@ typedef struct {
     double start, deadline;
     Ints ports;
     VEC(SocketAddress) addresses;
-    const char *obstacle; // what a rank has met that was not its hub, or NULL
+    const char *obstacle; // what a rank has met that was not its root, or NULL
     bool has_noted_delay;
-} Search;
+} RootSearch;
 
 Greeting greeting_of(const Placing *placing, int64_t rank) {
     return (Greeting){
         "shardc/1", XXH3_64bits_withSeed(placing->identity, strlen(placing->identity), (uint64_t)rank), rank};
 }
 
-static void pause_search(Search *search) {
+static void pause_search(RootSearch *search) {
     double now = monotonic_seconds();
     if (!search->has_noted_delay && now - search->start > ABSENCE_NOTED_AFTER) {
         notify(search->context, "rank %d is still looking for %s'%.200s'", search->placing->rank,
-               search->addresses.count ? "rank 0 at " : "the address of ", search->placing->hub.host);
+               search->addresses.count ? "rank 0 at " : "the address of ", search->placing->root.host);
         search->has_noted_delay = true;
     }
     sleep_seconds(
@@ -54,8 +54,8 @@ static void free_addresses(void *addresses) {
 }
 
 // A cluster's name server may learn of a host only after its job has started.
-static void resolve(Search *search) {
-    const char *host = search->placing->hub.host;
+static void resolve(RootSearch *search) {
+    const char *host = search->placing->root.host;
     struct addrinfo *found = NULL;
     for (int failure;
          (failure = getaddrinfo(host, NULL, &(struct addrinfo){.ai_socktype = SOCK_STREAM}, &found));) {
@@ -72,11 +72,11 @@ static void resolve(Search *search) {
     }
 }
 
-static Search start_search(Context *context, const Placing *placing, double patience) {
-    Search search = {context, placing, .start = monotonic_seconds()};
+static RootSearch start_search(Context *context, const Placing *placing, double patience) {
+    RootSearch search = {context, placing, .start = monotonic_seconds()};
     search.deadline = search.start + patience;
-    if (placing->hub.port != NOT_GIVEN)
-        VEC_PUSH(context, &search.ports, placing->hub.port);
+    if (placing->root.port != NOT_GIVEN)
+        VEC_PUSH(context, &search.ports, placing->root.port);
     for (int i = 1; i <= DERIVED_PORTS; i++)
         VEC_PUSH(context, &search.ports,
                  FIRST_DERIVED_PORT + (int)(greeting_of(placing, -i).proof % DERIVED_RANGE));
@@ -84,9 +84,9 @@ static Search start_search(Context *context, const Placing *placing, double pati
     return search;
 }
 
-static const char *search_text(const Search *search) {
+static const char *search_text(const RootSearch *search) {
     Text text = {.context = search->context};
-    text_printf(&text, "%.200s, port", search->placing->hub.host);
+    text_printf(&text, "%.200s, port", search->placing->root.host);
     for (int i = 0; i < search->ports.count; i++)
         text_printf(&text, "%s%d",
                     i == 0                        ? " "
@@ -131,7 +131,7 @@ static bool is_loopback(const SocketAddress *address) {
 
 // A name may stand for a loopback address too, which other nodes cannot reach.
 int rendezvous_listen(Context *context, const Placing *placing, double patience, const char **hint) {
-    Search search = start_search(context, placing, patience);
+    RootSearch search = start_search(context, placing, patience);
     for (int loopback = 0; loopback <= 1; loopback++) {
         VEC_EACH (address, &search.addresses) {
             for (int i = 0; i < search.ports.count && is_loopback(address) == loopback; i++) {
@@ -139,7 +139,7 @@ int rendezvous_listen(Context *context, const Placing *placing, double patience,
                 if (listener < 0)
                     continue;
                 *hint = format_string(
-                    context, " at %.200s, port %d%s", placing->hub.host, search.ports.items[i],
+                    context, " at %.200s, port %d%s", placing->root.host, search.ports.items[i],
                     loopback ? ", which only this machine can reach (--address gives another)" : "");
                 return listener;
             }
@@ -162,9 +162,9 @@ static bool read_by(int descriptor, void *bytes, size_t length, double deadline)
     return true;
 }
 
-static int try_connecting(Search *search, SocketAddress address, int port) {
+static int try_connecting(RootSearch *search, SocketAddress address, int port) {
     const Placing *placing = search->placing;
-    // What listens there may never greet, and a busy hub may be slow to.
+    // What listens there may never greet, and a busy root may be slow to.
     double now = monotonic_seconds(), limit = now + FIRST_GREETING_SECONDS + (now - search->start) / 4;
     Greeting heard, expected = greeting_of(placing, 0), own = greeting_of(placing, placing->rank);
     int descriptor = open_socket(&address);
@@ -185,7 +185,7 @@ static int try_connecting(Search *search, SocketAddress address, int port) {
 }
 
 int rendezvous_connect(Context *context, const Placing *placing, double patience) {
-    Search search = start_search(context, placing, patience);
+    RootSearch search = start_search(context, placing, patience);
     for (; monotonic_seconds() < search.deadline; pause_search(&search)) {
         VEC_EACH (port, &search.ports) {
             VEC_EACH (address, &search.addresses) {

@@ -1,8 +1,8 @@
-// How ranks find their hub over TCP, and know it from another job's.
+// How ranks find their root over TCP, and know it from another job's.
 //
-// The launcher may hold the port that it names, or name none, so the hub takes the first free one of a few
-// that all ranks derive from the job's identity. The hub greets first, so that no other service is ever sent
-// a byte. A rank answers with its own greeting, and one more byte from the hub admits it.
+// The launcher may hold the port that it names, or name none, so the root takes the first free one of a few
+// that all ranks derive from the job's identity. The root greets first, so that no other service is ever sent
+// a byte. A rank answers with its own greeting, and one more byte from the root admits it.
 #ifndef SHARDC_RUNTIME_COMM_RENDEZVOUS_H
 #define SHARDC_RUNTIME_COMM_RENDEZVOUS_H
 

@@ -1,4 +1,4 @@
-// A link of TCP connections. The hub listens only until every rank has one.
+// A link of TCP connections. The root listens only until every rank has one.
 #include "runtime/comm/link.h"
 #include "runtime/comm/rendezvous.h"
 
@@ -130,7 +130,7 @@ static void greet_caller(Tcp *tcp) {
     tcp->next_caller = (tcp->next_caller + 1) % tcp->caller_count;
     hang_up(tcp, caller);
     adopt(tcp, caller, descriptor);
-    Greeting greeting = greeting_of(tcp->placing, HUB);
+    Greeting greeting = greeting_of(tcp->placing, ROOT);
     if (send(descriptor, &greeting, sizeof greeting, MSG_NOSIGNAL) != sizeof greeting)
         hang_up(tcp, caller);
 }
@@ -140,7 +140,7 @@ static void hear_caller(Tcp *tcp, Connection *caller) {
         return;
     int64_t rank = caller->greeting.rank;
     Greeting expected = greeting_of(tcp->placing, rank);
-    if (rank <= HUB || rank >= tcp->placing->size || tcp->was_admitted[rank] ||
+    if (rank <= ROOT || rank >= tcp->placing->size || tcp->was_admitted[rank] ||
         memcmp(&caller->greeting, &expected, sizeof expected) != 0 ||
         send(caller->descriptor, "", 1, MSG_NOSIGNAL) != 1) {
         hang_up(tcp, caller);
@@ -170,7 +170,7 @@ static Message *hear_peer(Tcp *tcp, int rank) {
 static Message *receive_message(Link *link) {
     Tcp *tcp = (Tcp *)link;
     struct epoll_event event;
-    // Bounded, so that no stream of callers keeps the hub from its other duties.
+    // Bounded, so that no stream of callers keeps the root from its other duties.
     for (int turn = 0; turn < tcp->caller_count && epoll_wait(tcp->events, &event, 1, 0) == 1; turn++) {
         Connection *connection = event.data.ptr;
         Message *message = NULL;
@@ -209,9 +209,9 @@ Link *tcp_link_open(Context *context, const Placing *placing, double patience) {
     if (tcp->events < 0)
         throw_error(context, "cannot watch the connections between ranks: %m");
     defer(context, close_link, tcp);
-    if (placing->rank == HUB)
+    if (placing->rank == ROOT)
         adopt(tcp, &tcp->listener, rendezvous_listen(context, placing, patience, &tcp->link.absence_hint));
     else
-        adopt(tcp, &tcp->peers[HUB], rendezvous_connect(context, placing, patience));
+        adopt(tcp, &tcp->peers[ROOT], rendezvous_connect(context, placing, patience));
     return &tcp->link;
 }

@@ -12,21 +12,21 @@ enum { NOBODY = -1 };
 
 typedef struct {
     Member member;
-    pthread_t thread;
+    pthread_t handle;
     Status status;
     bool abandoned;
     atomic_uint barriers; // reached in this task
     unsigned exchanges;
-} Seat;
+} RankThread;
 
 struct Team {
     Context *context;
     int count, started;
     double timeout;
     bool spin;
-    Seat *seats;
+    RankThread *threads;
     void **exchanged[2];
-    pthread_mutex_t lock; // for notices and blame
+    pthread_mutex_t lock; // for notices and the failure
     Watchdog watchdog;
     Gate gate;
     char failure[MESSAGE_BYTES]; // the culprit's
@@ -37,8 +37,8 @@ struct Team {
     atomic_int working, arrived, culprit;
 };
 
-static Seat *seat_of(const Member *member) {
-    return &member->team->seats[member->index];
+static RankThread *thread_of(const Member *member) {
+    return &member->team->threads[member->index];
 }
 
 static void run_task(Context *context, void *argument) {
@@ -47,31 +47,31 @@ static void run_task(Context *context, void *argument) {
     member->team->task(member, member->team->argument);
 }
 
-static void blame(Team *team, const Seat *seat) {
+static void record_failure(Team *team, const RankThread *thread) {
     pthread_mutex_lock(&team->lock);
     if (!team_has_failed(team)) {
-        snprintf(team->failure, sizeof team->failure, "%s", context_message(seat->member.context));
-        team->culprit = seat->member.index;
+        snprintf(team->failure, sizeof team->failure, "%s", context_message(thread->member.context));
+        team->culprit = thread->member.index;
     }
     pthread_mutex_unlock(&team->lock);
 }
 
 static void *serve(void *argument) {
-    Seat *seat = argument;
-    Team *team = seat->member.team;
+    RankThread *thread = argument;
+    Team *team = thread->member.team;
     for (unsigned round = 0;; round++) {
         signal_wait(&team->start, round, team->spin, INFINITY);
         if (!team->task)
             break;
-        seat->status = context_try(seat->member.context, run_task, &seat->member);
-        if (seat->status != STATUS_OK && !seat->abandoned) {
-            blame(team, seat);
+        thread->status = context_try(thread->member.context, run_task, &thread->member);
+        if (thread->status != STATUS_OK && !thread->abandoned) {
+            record_failure(team, thread);
             signal_raise(&team->release);
         }
         if (atomic_fetch_sub(&team->working, 1) == 1)
             signal_raise(&team->finish);
     }
-    context_destroy(seat->member.context);
+    context_destroy(thread->member.context);
     if (atomic_fetch_sub(&team->working, 1) == 1)
         signal_raise(&team->finish);
     return NULL;
@@ -95,7 +95,7 @@ static void leave_gate(const Team *team, bool goes_on) {
         team->gate.leave(team->gate.user, goes_on);
 }
 
-static void disband(void *resource) {
+static void stop_threads(void *resource) {
     Team *team = resource;
     enter_gate(team, true);
     unsigned finished = team->finish.count;
@@ -106,9 +106,9 @@ static void disband(void *resource) {
         await_ranks(team, finished);
     for (int i = 0; i < team->count; i++) {
         if (i < team->started)
-            pthread_join(team->seats[i].thread, NULL);
+            pthread_join(team->threads[i].handle, NULL);
         else
-            context_destroy(team->seats[i].member.context);
+            context_destroy(team->threads[i].member.context);
     }
     leave_gate(team, false);
 }
@@ -127,18 +127,18 @@ Team *team_create(Context *context, int count, double timeout) {
         .count = count,
         .timeout = timeout,
         .spin = count <= available_cores(),
-        .seats = NEW_ARRAY(context, Seat, count),
+        .threads = NEW_ARRAY(context, RankThread, count),
         .exchanged = {NEW_ARRAY(context, void *, count), NEW_ARRAY(context, void *, count)},
         .lock = PTHREAD_MUTEX_INITIALIZER,
         .culprit = NOBODY,
     };
-    defer(context, disband, team);
+    defer(context, stop_threads, team);
     for (; team->started < count; team->started++) {
-        Seat *seat = &team->seats[team->started];
-        seat->member = (Member){team, context_create(forward_notice, team), team->started, count};
-        if (!seat->member.context)
+        RankThread *thread = &team->threads[team->started];
+        thread->member = (Member){team, context_create(forward_notice, team), team->started, count};
+        if (!thread->member.context)
             throw_error(context, "out of memory");
-        int failure = pthread_create(&seat->thread, NULL, serve, seat);
+        int failure = pthread_create(&thread->handle, NULL, serve, thread);
         if (failure)
             throw_error(context, "cannot start the thread of rank %d: %s", team->started, strerror(failure));
     }
@@ -160,8 +160,8 @@ void team_run(Team *team, void (*task)(Member *member, void *argument), void *ar
     team->arrived = 0;
     team->culprit = NOBODY;
     for (int i = 0; i < team->count; i++) {
-        team->seats[i].abandoned = false;
-        team->seats[i].barriers = team->seats[i].exchanges = 0;
+        team->threads[i].abandoned = false;
+        team->threads[i].barriers = team->threads[i].exchanges = 0;
     }
     unsigned finished = team->finish.count;
     enter_gate(team, false);
@@ -169,7 +169,7 @@ void team_run(Team *team, void (*task)(Member *member, void *argument), void *ar
     await_ranks(team, finished);
     leave_gate(team, !team_has_failed(team));
     if (team_has_failed(team))
-        throw_message(team->context, team->seats[team->culprit].status, team->failure);
+        throw_message(team->context, team->threads[team->culprit].status, team->failure);
 }
 
 bool team_has_failed(const Team *team) {
@@ -177,7 +177,7 @@ bool team_has_failed(const Team *team) {
 }
 
 void team_abandon(Member *member) {
-    seat_of(member)->abandoned = team_has_failed(member->team);
+    thread_of(member)->abandoned = team_has_failed(member->team);
     throw_error(member->context, "rank %d stopped because another rank failed", member->index);
 }
 
@@ -189,7 +189,7 @@ static _Noreturn void throw_silent_rank(Member *member, const char *purpose) {
     const Team *team = member->team;
     int silent = 0;
     for (int i = 0; i < team->count; i++)
-        if (team->seats[i].barriers < team->seats[silent].barriers)
+        if (team->threads[i].barriers < team->threads[silent].barriers)
             silent = i;
     throw_error(member->context, "rank %d did not reach %s within %s seconds; --timeout sets this limit",
                 silent, purpose, format_number(member->context, team->timeout));
@@ -201,7 +201,7 @@ void team_barrier(Member *member, const char *purpose) {
     unsigned released = atomic_load(&team->release.count);
     if (team_has_failed(team))
         team_abandon(member);
-    seat_of(member)->barriers++;
+    thread_of(member)->barriers++;
     if (atomic_fetch_add(&team->arrived, 1) == team->count - 1) {
         atomic_store(&team->arrived, 0);
         signal_raise(&team->release);
@@ -213,7 +213,7 @@ void team_barrier(Member *member, const char *purpose) {
 }
 
 void *const *team_exchange(Member *member, void *mine, const char *purpose) {
-    void **pointers = member->team->exchanged[seat_of(member)->exchanges++ % 2];
+    void **pointers = member->team->exchanged[thread_of(member)->exchanges++ % 2];
     pointers[member->index] = mine;
     team_barrier(member, purpose);
     return pointers;

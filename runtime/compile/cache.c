@@ -21,13 +21,13 @@ typedef struct {
     const char *folder, *path;
     uint64_t seed;
     Bytes binary;
-} Entry;
+} CacheEntry;
 
 typedef struct {
     const char *path;
     struct timespec used;
     int64_t bytes;
-} Stored;
+} CacheFile;
 
 // The XDG specification ignores a relative path, which would run code from whatever folder the user is in.
 static const char *cache_folder(Context *context) {
@@ -81,12 +81,12 @@ static Bytes use_own_file(Context *context, const char *path) {
     return stored;
 }
 
-static uint64_t hash_of(const Entry *entry, Bytes binary) {
+static uint64_t hash_of(const CacheEntry *entry, Bytes binary) {
     return XXH3_64bits_withSeed(binary.data, binary.length, entry->seed);
 }
 
 static void read_entry(Context *context, void *argument) {
-    Entry *entry = argument;
+    CacheEntry *entry = argument;
     prepare_folder(context, entry->folder);
     Bytes stored = use_own_file(context, entry->path);
     if (stored.length <= sizeof(uint64_t))
@@ -98,7 +98,7 @@ static void read_entry(Context *context, void *argument) {
 }
 
 static int compare_newest_first(const void *a, const void *b) {
-    struct timespec first = ((const Stored *)a)->used, second = ((const Stored *)b)->used;
+    struct timespec first = ((const CacheFile *)a)->used, second = ((const CacheFile *)b)->used;
     if (first.tv_sec != second.tv_sec)
         return first.tv_sec < second.tv_sec ? 1 : -1;
     return (first.tv_nsec < second.tv_nsec) - (first.tv_nsec > second.tv_nsec);
@@ -108,16 +108,16 @@ static int compare_newest_first(const void *a, const void *b) {
 static void evict(Context *context, const char *folder, int64_t room) {
     folder_remove_abandoned(context, folder);
     Names names = folder_list(context, folder);
-    Stored *stored = NEW_ARRAY(context, Stored, names.count);
+    CacheFile *stored = NEW_ARRAY(context, CacheFile, names.count);
     size_t count = 0;
     VEC_EACH (name, &names) {
         const char *path = path_in(context, folder, *name);
         struct stat status;
-        // Or the claim on one, which a killed process may have left.
+        // A claim on an entry counts too, since a killed process may have left it.
         bool is_entry = strspn(*name, "0123456789abcdef") == NAME_DIGITS &&
                         (!(*name)[NAME_DIGITS] || starts_with(*name + NAME_DIGITS, CLAIM_SUFFIX));
         if (is_entry && lstat(path, &status) == 0)
-            stored[count++] = (Stored){path, status.st_mtim, status.st_size};
+            stored[count++] = (CacheFile){path, status.st_mtim, status.st_size};
     }
     qsort(stored, count, sizeof *stored, compare_newest_first);
     for (size_t i = 0; i < count; i++) {
@@ -128,7 +128,7 @@ static void evict(Context *context, const char *folder, int64_t room) {
 }
 
 static void write_entry(Context *context, void *argument) {
-    const Entry *entry = argument;
+    const CacheEntry *entry = argument;
     prepare_folder(context, entry->folder);
     uint64_t hash = hash_of(entry, entry->binary);
     int64_t room = CACHE_BYTES - (int64_t)(entry->binary.length + sizeof hash);
@@ -143,9 +143,9 @@ static void write_entry(Context *context, void *argument) {
     new_file_commit(file);
 }
 
-static Entry find_entry(Context *context, const char *recipe, const char *source) {
+static CacheEntry find_entry(Context *context, const char *recipe, const char *source) {
     XXH128_hash_t key = XXH3_128bits_withSeed(source, strlen(source), XXH3_64bits(recipe, strlen(recipe)));
-    Entry entry = {.folder = cache_folder(context), .seed = key.low64};
+    CacheEntry entry = {.folder = cache_folder(context), .seed = key.low64};
     if (entry.folder)
         entry.path =
             format_string(context, "%s/%016" PRIx64 "%016" PRIx64, entry.folder, key.high64, key.low64);
@@ -154,7 +154,7 @@ static Entry find_entry(Context *context, const char *recipe, const char *source
 
 void cache_put(Context *context, const char *recipe, const char *source, Bytes binary) {
     Context *writing = context_child(context);
-    Entry entry = find_entry(writing, recipe, source);
+    CacheEntry entry = find_entry(writing, recipe, source);
     entry.binary = binary;
     if (entry.folder && context_try(writing, write_entry, &entry) != STATUS_OK)
         notify(context, "kernels are not cached: %s", context_reason(context));
@@ -163,7 +163,7 @@ void cache_put(Context *context, const char *recipe, const char *source, Bytes b
 
 Bytes cache_get(Context *context, const char *recipe, const char *source, Bytes (*compile)(Context *, void *),
                 void *argument) {
-    Entry entry = find_entry(context, recipe, source);
+    CacheEntry entry = find_entry(context, recipe, source);
     Context *claiming = context_scope(context);
     if (entry.folder && context_try(context, read_entry, &entry) == STATUS_OK && !entry.binary.data) {
         claim_or_wait(claiming, entry.path, PATIENCE);

@@ -7,7 +7,7 @@
 // Past this, the entries that have gone unused for longest are removed.
 enum { CACHE_BYTES = 256 << 20 };
 
-// The folder. Throws, with the reason, if entries cannot be kept there.
+// Gives the cache's folder. Throws, with the reason, if entries cannot be kept there.
 const char *cache_describe(Context *context);
 
 // The binary for a source, from the cache or else from `compile`. `recipe` is everything else that the

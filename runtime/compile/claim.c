@@ -31,13 +31,13 @@ typedef struct {
     int descriptor, stop; // -1 unless it is held
     pthread_t toucher;
     bool is_touched;
-} Claim;
+} FileClaim;
 
 typedef struct {
     char text[PATH_MAX];
 } ClaimPath;
 
-static ClaimPath path_of(const Claim *claim, int number) {
+static ClaimPath path_of(const FileClaim *claim, int number) {
     ClaimPath path;
     snprintf(path.text, sizeof path.text, "%s" CLAIM_SUFFIX "%d", claim->path, number);
     return path;
@@ -50,7 +50,7 @@ static bool a_child_is_stopped(void) {
 }
 
 static void *keep_touching(void *argument) {
-    const Claim *claim = argument;
+    const FileClaim *claim = argument;
     int milliseconds = (int)(claim->patience.silent * 1000 / BEATS_IN_SILENCE);
     while (TEMP_FAILURE_RETRY(poll(&(struct pollfd){claim->stop, POLLIN, 0}, 1, milliseconds)) == 0)
         if (!a_child_is_stopped())
@@ -59,7 +59,7 @@ static void *keep_touching(void *argument) {
 }
 
 static void let_go(void *resource) {
-    Claim *claim = resource;
+    FileClaim *claim = resource;
     if (claim->descriptor < 0)
         return;
     if (claim->is_touched) {
@@ -75,7 +75,7 @@ static void let_go(void *resource) {
 
 // Where there are locks, one shows a death on this host at once. The host's name in the file says that it is
 // locked.
-static void hold(Claim *claim) {
+static void hold(FileClaim *claim) {
     if (flock(claim->descriptor, LOCK_EX | LOCK_NB) == 0)
         write_fully(claim->descriptor, claim->host, sizeof claim->host);
     claim->stop = eventfd(0, EFD_CLOEXEC);
@@ -84,10 +84,10 @@ static void hold(Claim *claim) {
     pthread_sigmask(SIG_SETMASK, &usual, NULL);
 }
 
-typedef enum { HOLDER_THERE, HOLDER_LOST, HOLDER_GONE } Holder;
+typedef enum { HOLDER_THERE, HOLDER_LOST, HOLDER_GONE } HolderState;
 
 // It opens the file each time, since only that makes NFS ask the server.
-static Holder look_at_holder(const Claim *claim, struct timespec *touched) {
+static HolderState look_at_holder(const FileClaim *claim, struct timespec *touched) {
     int descriptor = open_descriptor(path_of(claim, claim->number).text, O_RDONLY | O_NOFOLLOW | O_NONBLOCK);
     if (descriptor < 0)
         return errno == ENOENT || errno == ESTALE ? HOLDER_GONE : HOLDER_LOST;
@@ -103,11 +103,11 @@ static Holder look_at_holder(const Claim *claim, struct timespec *touched) {
     return has_died || access(path_of(claim, claim->number + 1).text, F_OK) == 0 ? HOLDER_LOST : HOLDER_THERE;
 }
 
-static Holder watch_holder(const Claim *claim) {
+static HolderState watch_holder(const FileClaim *claim) {
     double start = monotonic_seconds(), heard_at = start;
     for (struct timespec last = {0}, touched;; last = touched) {
         double now = monotonic_seconds();
-        Holder holder = look_at_holder(claim, &touched);
+        HolderState holder = look_at_holder(claim, &touched);
         if (holder != HOLDER_THERE)
             return holder;
         if (touched.tv_sec != last.tv_sec || touched.tv_nsec != last.tv_nsec)
@@ -126,8 +126,8 @@ static void refresh_folder(Context *context, const char *path) {
 }
 
 void claim_or_wait(Context *context, const char *path, Patience patience) {
-    Claim *claim = NEW(context, Claim);
-    *claim = (Claim){.path = path, .patience = patience, .descriptor = -1, .stop = -1};
+    FileClaim *claim = NEW(context, FileClaim);
+    *claim = (FileClaim){.path = path, .patience = patience, .descriptor = -1, .stop = -1};
     gethostname(claim->host, sizeof claim->host - 1);
     defer(context, let_go, claim);
     for (; claim->number < MOST_CLAIMS; claim->number++) {

@@ -14,17 +14,17 @@ enum { MAJOR_COUNT = NEWEST_CUDA - OLDEST_CUDA + 1, RECORD_BYTES = 1 << 24 };
 typedef struct {
     const char *file, *wheel;
     const char *folder; // the wheel's, under nvidia/
-} Edition;
+} LibraryRelease;
 
 typedef struct {
     const char *title, *otherwise;
-    Edition editions[MAJOR_COUNT]; // from the oldest
-    const char *companions;        // which it opens by name alone, and so may not find beside itself
-} Kind;
+    LibraryRelease releases[MAJOR_COUNT]; // from the oldest
+    const char *companions;               // which it opens by name alone, and so may not find beside itself
+} LibraryFacts;
 
 #define TOOLKIT "install the CUDA toolkit and add its lib64 folder to LD_LIBRARY_PATH"
 
-static const Kind KINDS[] = {
+static const LibraryFacts LIBRARIES[] = {
     [CUDA_NVRTC] = {"NVRTC",
                     TOOLKIT,
                     {{"libnvrtc.so.12", "nvidia-cuda-nvrtc-cu12", "cuda_nvrtc"},
@@ -45,38 +45,38 @@ static const Kind KINDS[] = {
 
 typedef struct {
     Context *context;
-    const Kind *kind;
+    const LibraryFacts *facts;
     Majors majors;
     const char *file; // the first that was found
-} Search;
+} LibrarySearch;
 
 #define EACH_MAJOR(major, search)                                                                     \
     for (int(major) = (search)->majors.newest; (major) >= (search)->majors.oldest && !(search)->file; \
          (major)--)
 
-static const Edition *edition(const Search *search, int major) {
-    return &search->kind->editions[major - OLDEST_CUDA];
+static const LibraryRelease *release(const LibrarySearch *search, int major) {
+    return &search->facts->releases[major - OLDEST_CUDA];
 }
 
 static bool has_file(Context *context, const char *folder, const char *name) {
     return access(path_in(context, folder, name), R_OK) == 0;
 }
 
-static void try_file(Search *search, const char *folder, int major) {
-    if (has_file(search->context, folder, edition(search, major)->file))
-        search->file = path_in(search->context, folder, edition(search, major)->file);
+static void try_file(LibrarySearch *search, const char *folder, int major) {
+    if (has_file(search->context, folder, release(search, major)->file))
+        search->file = path_in(search->context, folder, release(search, major)->file);
 }
 
-static void search_folder(Search *search, const char *folder) {
+static void search_folder(LibrarySearch *search, const char *folder) {
     EACH_MAJOR (major, search)
         try_file(search, folder, major);
 }
 
 // Whether pip's record of that major version's wheel lists the file at its present size.
-static bool is_recorded(const Search *search, const char *site, int major) {
+static bool is_recorded(const LibrarySearch *search, const char *site, int major) {
     Context *context = search->context;
     Names records = paths_matching(context, site, format_string(context, NCCL_RECORD "/RECORD", major));
-    const char *file = format_string(context, "nvidia/nccl/lib/%s", edition(search, major)->file);
+    const char *file = format_string(context, "nvidia/nccl/lib/%s", release(search, major)->file);
     struct stat status;
     if (records.count == 0 || stat(path_in(context, site, file), &status) != 0)
         return false;
@@ -86,15 +86,15 @@ static bool is_recorded(const Search *search, const char *site, int major) {
 
 // NCCL for a later CUDA loads too, and fails only when it starts. Its wheels overwrite each other's file, so
 // only pip's records tell which one that is.
-static bool is_too_new(const Search *search, const char *site) {
+static bool is_too_new(const LibrarySearch *search, const char *site) {
     int newest = search->majors.newest;
-    return search->kind == &KINDS[CUDA_NCCL] &&
+    return search->facts == &LIBRARIES[CUDA_NCCL] &&
            paths_matching(search->context, site, format_string(search->context, NCCL_RECORD, newest + 1))
                .count &&
            !is_recorded(search, site, newest);
 }
 
-static void search_places(Search *search, Places places) {
+static void search_places(LibrarySearch *search, SearchFolders places) {
     VEC_EACH (place, &places) {
         if (!place->has_packages)
             search_folder(search, place->path);
@@ -102,20 +102,20 @@ static void search_places(Search *search, Places places) {
             EACH_MAJOR (major, search)
                 try_file(search,
                          format_string(search->context, "%s/nvidia/%s/lib", place->path,
-                                       edition(search, major)->folder),
+                                       release(search, major)->folder),
                          major);
     }
 }
 
-static void ask_linker(Search *search, bool may_load) {
+static void ask_linker(LibrarySearch *search, bool may_load) {
     EACH_MAJOR (major, search)
-        search->file = library_find(edition(search, major)->file, may_load);
+        search->file = library_find(release(search, major)->file, may_load);
 }
 
 // A copy that the program has loaded comes early, since a second NCCL would call into the first. Only a
 // folder that brings a driver of its own, as a simulator's does, comes before it. Wheels come before the
 // system's copies, which PyTorch would otherwise get in place of its own if it were imported later.
-static void search_everywhere(Search *search) {
+static void search_everywhere(LibrarySearch *search) {
     Context *context = search->context;
     Names path = variable_entries(context, "LD_LIBRARY_PATH");
     VEC_EACH (folder, &path)
@@ -131,26 +131,27 @@ static void search_everywhere(Search *search) {
         search_places(search, other_environments(context));
 }
 
-static void load_companions(const Search *search) {
+static void load_companions(const LibrarySearch *search) {
     Context *context = search->context;
-    Names companions = paths_matching(context, path_folder(context, search->file), search->kind->companions);
+    Names companions = paths_matching(context, path_folder(context, search->file), search->facts->companions);
     VEC_EACH (companion, &companions)
         library_find(*companion, true);
 }
 
 const char *cuda_library_load(Context *context, CudaLibrary library, Majors majors,
                               const LibrarySymbol *symbols, int symbol_count, void *table) {
-    Search search = {context, &KINDS[library], majors, NULL};
+    LibrarySearch search = {context, &LIBRARIES[library], majors, NULL};
     search_everywhere(&search);
-    if (search.file && search.kind->companions)
+    if (search.file && search.facts->companions)
         load_companions(&search);
-    const Edition *newest = edition(&search, majors.newest);
+    const LibraryRelease *newest = release(&search, majors.newest);
     const char *advice =
         format_string(context, "%s%srun `pip install '%s'`, or %s", majors.reason ? majors.reason : "",
-                      majors.reason ? ", so " : "", newest->wheel, search.kind->otherwise);
+                      majors.reason ? ", so " : "", newest->wheel, search.facts->otherwise);
     // Without a file, the linker gives the reason.
     const char *files[] = {search.file ? search.file : newest->file, NULL};
-    return library_load(context, &(Library){search.kind->title, advice, files, symbols, symbol_count}, table);
+    return library_load(context, &(Library){search.facts->title, advice, files, symbols, symbol_count},
+                        table);
 }
 
 Majors cuda_driver_majors(Context *context) {

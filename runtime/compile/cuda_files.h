@@ -21,7 +21,7 @@ typedef struct {
 
 // Those that the driver runs, or any if there is none. This does not start it.
 Majors cuda_driver_majors(Context *context);
-// As library_load.
+// Fills the table as library_load does, and gives the path of the file.
 const char *cuda_library_load(Context *context, CudaLibrary library, Majors majors,
                               const LibrarySymbol *symbols, int symbol_count, void *table);
 

@@ -43,12 +43,12 @@ static bool may_search(const char *folder) {
     return folder && folder[0] == '/' && stat(folder, &status) == 0 && (status.st_mode & shared) != shared;
 }
 
-static void add_site(Context *context, Places *places, const char *site) {
+static void add_site(Context *context, SearchFolders *places, const char *site) {
     if (may_search(site))
-        VEC_PUSH(context, places, (Place){site, true});
+        VEC_PUSH(context, places, (SearchFolder){site, true});
 }
 
-static void add_sites(Context *context, Places *places, const char *prefix) {
+static void add_sites(Context *context, SearchFolders *places, const char *prefix) {
     if (!may_search(prefix))
         return;
     Names sites = paths_matching(context, prefix, "{lib,lib64,local/lib}/python3*/{site,dist}-packages");
@@ -70,13 +70,13 @@ static const char *base_of(Context *context, const char *prefix) {
     return path_folder(context, strsep(&line, "\n"));
 }
 
-static void add_prefix(Context *context, Places *places, const char *prefix) {
+static void add_prefix(Context *context, SearchFolders *places, const char *prefix) {
     if (!may_search(prefix))
         return;
     add_sites(context, places, prefix);
     add_sites(context, places, base_of(context, prefix));
-    VEC_PUSH(context, places, (Place){path_in(context, prefix, "lib64"), false});
-    VEC_PUSH(context, places, (Place){path_in(context, prefix, "lib"), false});
+    VEC_PUSH(context, places, (SearchFolder){path_in(context, prefix, "lib64"), false});
+    VEC_PUSH(context, places, (SearchFolder){path_in(context, prefix, "lib"), false});
 }
 
 // The program or the library that holds this code.
@@ -92,7 +92,7 @@ static const char *own_file(Context *context) {
 
 // As in PREFIX/bin/shardc, PREFIX/lib/libshardc.so and SITE/shardc/libshardc.so. `pip install --target SITE`
 // makes SITE/bin/shardc.
-static void add_own(Context *context, Places *places) {
+static void add_own(Context *context, SearchFolders *places) {
     const char *file = own_file(context), *folder = path_folder(context, file),
                *root = path_folder(context, folder);
     bool is_command = ends_with(folder, "/bin");
@@ -103,8 +103,8 @@ static void add_own(Context *context, Places *places) {
         add_prefix(context, places, root);
 }
 
-Places environments_in_use(Context *context) {
-    Places places = {0};
+SearchFolders environments_in_use(Context *context) {
+    SearchFolders places = {0};
     Names sites = variable_entries(context, "SHARDC_SITE_PACKAGES");
     VEC_EACH (site, &sites)
         add_site(context, &places, *site);
@@ -118,8 +118,8 @@ Places environments_in_use(Context *context) {
     return places;
 }
 
-Places other_environments(Context *context) {
-    Places places = {0};
+SearchFolders other_environments(Context *context) {
+    SearchFolders places = {0};
     static const char *const toolkits[] = {"CUDA_HOME", "CUDA_PATH", "NCCL_HOME"};
     for (int i = 0; i < COUNT_OF(toolkits); i++)
         add_prefix(context, &places, secure_getenv(toolkits[i]));

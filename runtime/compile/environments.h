@@ -10,14 +10,14 @@
 typedef struct {
     const char *path;
     bool has_packages; // Python's, as site-packages has; otherwise it has libraries
-} Place;
+} SearchFolder;
 
-typedef VEC(Place) Places;
+typedef VEC(SearchFolder) SearchFolders;
 
 // Python's path, the environment that shardc is installed in, and the active ones.
-Places environments_in_use(Context *context);
+SearchFolders environments_in_use(Context *context);
 // The toolkit, and where pip installs without an active environment.
-Places other_environments(Context *context);
+SearchFolders other_environments(Context *context);
 
 // The entries of a variable such as PATH, but for the empty ones.
 Names variable_entries(Context *context, const char *variable);

@@ -21,12 +21,12 @@ static const char KERNEL_START[] = "\nvoid ";
 typedef struct {
     Text source;
     size_t weight;
-} Part;
+} SourcePart;
 
 typedef struct {
     const char *program, *log;
     pid_t child; // 0 once it has ended
-} Process;
+} CompilerProcess;
 
 static const char *kernel_after(const char *place) {
     const char *next = place[0] ? strstr(place + 1, KERNEL_START) : NULL;
@@ -40,19 +40,19 @@ static size_t weight_of(const char *kernel) {
 }
 
 // Each kernel goes to the lightest part so far. Gives their count.
-static int split(Context *context, const char *source, int most, Part *parts) {
+static int split(Context *context, const char *source, int most, SourcePart *parts) {
     const char *first = kernel_after(source);
     size_t weight = 0;
     for (const char *kernel = first; kernel[0]; kernel = kernel_after(kernel))
         weight += weight_of(kernel);
     int count = (int)MAX(MIN(weight / WORTH_A_PART, (size_t)most), 1);
     for (int i = 0; i < count; i++) {
-        parts[i] = (Part){{.context = context}, 0};
+        parts[i] = (SourcePart){{.context = context}, 0};
         text_append(&parts[i].source, source, (size_t)(first - source));
     }
     for (const char *kernel = first; kernel[0]; kernel = kernel_after(kernel)) {
-        Part *lightest = parts;
-        for (Part *part = parts; part < parts + count; part++)
+        SourcePart *lightest = parts;
+        for (SourcePart *part = parts; part < parts + count; part++)
             lightest = part->weight < lightest->weight ? part : lightest;
         text_append(&lightest->source, kernel, (size_t)(kernel_after(kernel) - kernel));
         lightest->weight += weight_of(kernel);
@@ -73,20 +73,21 @@ static char *temporary_path(Context *context, const char *folder, const char *na
 
 // After a failure, the others must end before their folder is removed.
 static void reap(void *resource) {
-    const Process *process = resource;
+    const CompilerProcess *process = resource;
     if (process->child)
         TEMP_FAILURE_RETRY(waitpid(process->child, NULL, 0));
 }
 
-static Process *start(Context *context, Names compiler, const char *const *arguments, const char *log) {
+static CompilerProcess *start(Context *context, Names compiler, const char *const *arguments,
+                              const char *log) {
     Names command = {0};
     VEC_EACH (word, &compiler)
         VEC_PUSH(context, &command, *word);
     do
         VEC_PUSH(context, &command, *arguments);
     while (*arguments++);
-    Process *process = NEW(context, Process);
-    *process = (Process){command.items[0], log, 0};
+    CompilerProcess *process = NEW(context, CompilerProcess);
+    *process = (CompilerProcess){command.items[0], log, 0};
     defer(context, reap, process);
     posix_spawn_file_actions_t actions;
     posix_spawn_file_actions_init(&actions);
@@ -102,7 +103,7 @@ static Process *start(Context *context, Names compiler, const char *const *argum
     return process;
 }
 
-static void finish(Context *context, Process *process) {
+static void finish(Context *context, CompilerProcess *process) {
     int status = 0;
     if (TEMP_FAILURE_RETRY(waitpid(process->child, &status, 0)) < 0 && errno != ECHILD)
         throw_error(context, "cannot wait for %s: %m", process->program);
@@ -123,11 +124,11 @@ static const char *make_folder(Context *context) {
 
 Bytes host_build(Context *context, Names compiler, const char *source, int cores) {
     Context *work = context_scope(context);
-    Part parts[MOST_PARTS];
+    SourcePart parts[MOST_PARTS];
     int count = split(work, source, MIN(cores, MOST_PARTS), parts);
     const char *folder = make_folder(work), *output = temporary_path(work, folder, "kernels.so");
     const char *linked[MOST_PARTS + 6] = {"-shared", "-s", "-o", output}, **objects = linked + 4;
-    Process *processes[MOST_PARTS];
+    CompilerProcess *processes[MOST_PARTS];
     for (int i = 0; i < count; i++) {
         const char *input = temporary_path(work, folder, format_string(work, "kernels%d.c", i));
         objects[i] = temporary_path(work, folder, format_string(work, "kernels%d.o", i));

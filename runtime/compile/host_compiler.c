@@ -102,16 +102,16 @@ const char *host_compiler(Context *context) {
 typedef struct {
     Names command;
     const char *source;
-} Compilation;
+} HostCompilation;
 
 static Bytes compile(Context *context, void *argument) {
-    const Compilation *compilation = argument;
+    const HostCompilation *compilation = argument;
     return host_build(context, compilation->command, compilation->source, available_cores());
 }
 
 Bytes host_compile(Context *context, const char *source, const char *architecture) {
     require_architecture(context, architecture);
-    Compilation compilation = {compiler_command(context), source};
+    HostCompilation compilation = {compiler_command(context), source};
     const Architecture *chosen = &ARCHITECTURES[level_of(architecture)];
     for (int i = 0; i < COUNT_OF(FLAGS); i++)
         VEC_PUSH(context, &compilation.command, FLAGS[i]);

@@ -38,7 +38,7 @@ typedef struct {
     const char *source, *architecture;
     Names options;
     nvrtcProgram program;
-} Compilation;
+} NvrtcCompilation;
 
 #define NVRTC_SYMBOL(function) LIBRARY_SYMBOL(Nvrtc, function)
 #define NVRTC_CALL(context, nvrtc, function, ...) \
@@ -101,14 +101,14 @@ static _Noreturn void refuse_architecture(Context *context, const Nvrtc *nvrtc, 
 }
 
 static void destroy_program(void *resource) {
-    Compilation *compilation = resource;
+    NvrtcCompilation *compilation = resource;
     if (compilation->program)
         compilation->nvrtc->nvrtcDestroyProgram(&compilation->program);
 }
 
 static Bytes compile(Context *context, void *argument) {
     Context *scratch = context_child(context);
-    Compilation *job = duplicate(scratch, argument, 1, sizeof *job);
+    NvrtcCompilation *job = duplicate(scratch, argument, 1, sizeof *job);
     const Nvrtc *nvrtc = job->nvrtc;
     defer(scratch, destroy_program, job);
     NVRTC_CALL(context, nvrtc, nvrtcCreateProgram, &job->program, job->source, "kernels.cu", 0, NULL, NULL);
@@ -153,8 +153,8 @@ static Bytes compile_cubin(Context *context, const char *source, const char *arc
     const Nvrtc *nvrtc = choose_nvrtc(context, architecture, runs_here);
     if (!names_real_architecture(architecture))
         refuse_architecture(context, nvrtc, architecture);
-    Compilation job = {nvrtc, source, architecture,
-                       .options = nvrtc_options(context, nvrtc->version, architecture)};
+    NvrtcCompilation job = {nvrtc, source, architecture,
+                            .options = nvrtc_options(context, nvrtc->version, architecture)};
     Text recipe = {.context = context};
     text_add(&recipe, nvrtc->description);
     VEC_EACH (option, &job.options)

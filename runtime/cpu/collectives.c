@@ -20,7 +20,7 @@ typedef struct {
     }
 
 void cpu_combine(const Step *step, void *result, const void *left, const void *right, size_t bytes) {
-    bool is_float = step->dtype == DTYPE_F32; // or else i64, as the verifier demands
+    bool is_float = step->dtype == DTYPE_F32; // the verifier allows only f32 and i64
     switch (STEP_INFO[step->kind].reduce) {
     case REDUCE_SUM:
         if (is_float)

@@ -15,7 +15,8 @@ enum { ONE_HOP_BYTES = 32 << 10 };
 typedef struct {
     MpiExchange *exchange;
     char *result;
-    const char *own, *received; // the latter by rank, `pitch` apart
+    const char *own;
+    const char *received; // by rank, `pitch` apart
     int64_t bytes, pitch;
 } PieceReduction;
 
@@ -42,7 +43,7 @@ struct MpiExchange {
 typedef struct {
     char *source, *destination;
     int64_t whole, block, stride; // in bytes; with a stride of 0, each rank's block is the whole
-} Blocks;
+} TransferBlocks;
 
 typedef struct {
     const MpiExchange *exchange;
@@ -62,12 +63,13 @@ void *mpi_exchange_allocate(const MpiExchange *exchange, Context *owner, int64_t
     return buffer->memory;
 }
 
-static Blocks blocks_of(const MpiExchange *exchange, int transfer) {
+static TransferBlocks blocks_of(const MpiExchange *exchange, int transfer) {
     const Command *command = exchange->command;
     const StepInfo *info = &STEP_INFO[command->step->kind];
     int64_t bytes = command->sizes[transfer] * dtype_bytes(command->step->dtype);
-    Blocks blocks = {(char *)transfer_address(command, transfer, TRANSFER_SOURCE),
-                     (char *)transfer_address(command, transfer, TRANSFER_DESTINATION), bytes, bytes, 0};
+    TransferBlocks blocks = {(char *)transfer_address(command, transfer, TRANSFER_SOURCE),
+                             (char *)transfer_address(command, transfer, TRANSFER_DESTINATION), bytes, bytes,
+                             0};
     if (info->source_per_rank || info->destination_per_rank) {
         blocks.whole = bytes * exchange->group.size;
         blocks.stride = bytes;
@@ -78,7 +80,8 @@ static Blocks blocks_of(const MpiExchange *exchange, int transfer) {
 }
 
 // Of the piece of a rank's block that starts at `offset`. The last blocks may be short, or empty.
-static int piece_length(const MpiExchange *exchange, const Blocks *blocks, int index, int64_t offset) {
+static int piece_length(const MpiExchange *exchange, const TransferBlocks *blocks, int index,
+                        int64_t offset) {
     int64_t left = MIN(blocks->block, blocks->whole - index * blocks->stride) - offset;
     return (int)MAX(MIN(left, exchange->piece_bytes), 0);
 }
@@ -150,7 +153,7 @@ static void make_room(MpiExchange *exchange, int64_t scratch_bytes) {
     exchange->pieces++;
 }
 
-static void reduce_piece(MpiExchange *exchange, const Blocks *blocks, int64_t offset) {
+static void reduce_piece(MpiExchange *exchange, const TransferBlocks *blocks, int64_t offset) {
     int64_t pitch = roundup(piece_length(exchange, blocks, 0, offset), LINE_BYTES);
     make_room(exchange, pitch);
     char *received = exchange->scratch + exchange->used * exchange->group.size;
@@ -175,7 +178,7 @@ static void reduce_piece(MpiExchange *exchange, const Blocks *blocks, int64_t of
                              pitch};
 }
 
-static void gather_piece(MpiExchange *exchange, const Blocks *blocks, int64_t offset) {
+static void gather_piece(MpiExchange *exchange, const TransferBlocks *blocks, int64_t offset) {
     make_room(exchange, 0);
     int own_length = piece_length(exchange, blocks, exchange->group.index, offset);
     int64_t own = exchange->group.index * blocks->stride + offset;
@@ -191,7 +194,7 @@ static void gather_piece(MpiExchange *exchange, const Blocks *blocks, int64_t of
 
 static void run_half(MpiExchange *exchange, bool gathers) {
     for (int transfer = 0; transfer < exchange->command->step->sizes.count; transfer++) {
-        Blocks blocks = blocks_of(exchange, transfer);
+        TransferBlocks blocks = blocks_of(exchange, transfer);
         for (int64_t offset = 0; offset < blocks.block && (blocks.stride || !gathers);
              offset += exchange->piece_bytes)
             (gathers ? gather_piece : reduce_piece)(exchange, &blocks, offset);

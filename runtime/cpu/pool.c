@@ -15,12 +15,12 @@ typedef struct {
     int index;
     pthread_t thread;
     char apart[64]; // keeps each helper's signal on its own cache line
-} Helper;
+} PoolThread;
 
 struct Pool {
     int threads, started;
     bool spin;
-    Helper *helpers; // from 1
+    PoolThread *helpers; // from 1
 
     PoolTask *task; // NULL ends the helpers
     void *argument;
@@ -37,7 +37,7 @@ static void run_share(const Pool *pool, int index) {
 }
 
 static void *help(void *argument) {
-    Helper *helper = argument;
+    PoolThread *helper = argument;
     Pool *pool = helper->pool;
     for (unsigned round = 0;; round++) {
         signal_wait(&helper->start, round, pool->spin, INFINITY);
@@ -49,7 +49,7 @@ static void *help(void *argument) {
     }
 }
 
-static void dismiss(void *resource) {
+static void stop_helpers(void *resource) {
     Pool *pool = resource;
     pool->task = NULL;
     for (int i = 1; i < pool->started; i++) {
@@ -61,10 +61,10 @@ static void dismiss(void *resource) {
 Pool *pool_create(Context *context, int threads, bool spin) {
     Pool *pool = NEW(context, Pool);
     *pool = (Pool){
-        .threads = threads, .started = 1, .spin = spin, .helpers = NEW_ARRAY(context, Helper, threads)};
-    defer(context, dismiss, pool);
+        .threads = threads, .started = 1, .spin = spin, .helpers = NEW_ARRAY(context, PoolThread, threads)};
+    defer(context, stop_helpers, pool);
     for (; pool->started < threads; pool->started++) {
-        Helper *helper = &pool->helpers[pool->started];
+        PoolThread *helper = &pool->helpers[pool->started];
         helper->pool = pool;
         helper->index = pool->started;
         int failure = pthread_create(&helper->thread, NULL, help, helper);

@@ -32,7 +32,7 @@ typedef struct {
     const float *start;
     int64_t rows, columns, leading;
     bool transposed;
-} Part;
+} Submatrix;
 
 // Walks the cache lines of a part. The lengths are in bytes.
 typedef struct {
@@ -48,14 +48,15 @@ typedef struct {
     Lookahead ahead;
 } Tile;
 
-static Part part_of(Part whole, int64_t row, int64_t column, int64_t most_rows, int64_t most_columns) {
-    return (Part){whole.start +
-                      (whole.transposed ? column * whole.leading + row : row * whole.leading + column),
-                  MIN(most_rows, whole.rows - row), MIN(most_columns, whole.columns - column), whole.leading,
-                  whole.transposed};
+static Submatrix part_of(Submatrix whole, int64_t row, int64_t column, int64_t most_rows,
+                         int64_t most_columns) {
+    return (Submatrix){whole.start +
+                           (whole.transposed ? column * whole.leading + row : row * whole.leading + column),
+                       MIN(most_rows, whole.rows - row), MIN(most_columns, whole.columns - column),
+                       whole.leading, whole.transposed};
 }
 
-static Lookahead look_at(Part part) {
+static Lookahead look_at(Submatrix part) {
     uintptr_t start = (uintptr_t)part.start;
     int64_t length = ((part.transposed ? part.rows : part.columns) + LINE - 1) * (int64_t)sizeof(float);
     return (Lookahead){start, start + (uintptr_t)length, part.transposed ? part.columns : part.rows,
@@ -146,7 +147,7 @@ static void multiply_strip(Tile *tile, int rows, int64_t columns) {
 }
 
 // Each strip's rows follow one another. The last strip is filled with zeros.
-static void pack_panel(float *panel, Part b) {
+static void pack_panel(float *panel, Submatrix b) {
     const int64_t whole = b.columns / STRIP * STRIP;
     if (whole < b.columns)
         memset(panel + whole * b.rows, 0, (size_t)b.rows * STRIP * sizeof(float));
@@ -167,14 +168,14 @@ static void pack_panel(float *panel, Part b) {
 
 // A block of A, by the rows of B from `first`.
 typedef struct {
-    Part a, b;
+    Submatrix a, b;
     int64_t first;
     float *c;
     int64_t c_leading;
-} Block;
+} PackedBlock;
 
 // After the last panel comes the first of the following rows.
-static Part panel_of(const Block *block, int64_t index) {
+static Submatrix panel_of(const PackedBlock *block, int64_t index) {
     const int64_t depth = block->a.columns;
     return index * PANEL < block->b.columns
                ? part_of(block->b, block->first, index * PANEL, depth, PANEL)
@@ -182,8 +183,8 @@ static Part panel_of(const Block *block, int64_t index) {
 }
 
 static void multiply_panel(const void *argument, int index, float *packed) {
-    const Block *block = argument;
-    const Part a = block->a, panel = panel_of(block, index);
+    const PackedBlock *block = argument;
+    const Submatrix a = block->a, panel = panel_of(block, index);
     pack_panel(packed, panel);
     Tile tile = {.a_leading = a.leading,
                  .c_leading = block->c_leading,
@@ -207,21 +208,22 @@ static int64_t even_part(int64_t whole, int64_t most, int64_t unit) {
 }
 
 void TILED_MULTIPLY(const Product *product, float *scratch, Offer *offer) {
-    const Part a = {product->a, product->m, product->k, product->a_leading, product->transpose_a};
-    const Part b = {product->b, product->k, product->n, product->b_leading, product->transpose_b};
+    const Submatrix a = {product->a, product->m, product->k, product->a_leading, product->transpose_a};
+    const Submatrix b = {product->b, product->k, product->n, product->b_leading, product->transpose_b};
     const int64_t block_rows = even_part(a.rows, BLOCK_ROWS, TILE_ROWS),
                   depth = even_part(b.rows, BLOCK_DEPTH, LINE);
     float *turned = scratch + (int64_t)BLOCK_DEPTH * PANEL;
     for (int64_t row = 0; row < a.rows; row += block_rows) {
         for (int64_t first = 0; first < b.rows; first += depth) {
-            Part block = part_of(a, row, first, block_rows, depth);
+            Submatrix block = part_of(a, row, first, block_rows, depth);
             if (block.transposed) {
                 transpose_into(turned, BLOCK_LEADING, block.start, block.leading, block.columns, block.rows);
-                block = (Part){turned, block.rows, block.columns, BLOCK_LEADING, false};
+                block = (Submatrix){turned, block.rows, block.columns, BLOCK_LEADING, false};
             }
-            offer_run(offer, (int)howmany(b.columns, PANEL), multiply_panel,
-                      &(Block){block, b, first, product->c + row * product->c_leading, product->c_leading},
-                      scratch);
+            offer_run(
+                offer, (int)howmany(b.columns, PANEL), multiply_panel,
+                &(PackedBlock){block, b, first, product->c + row * product->c_leading, product->c_leading},
+                scratch);
         }
     }
 }

@@ -37,9 +37,10 @@ void collective_prepare(CudaRank *rank, Context *owner, Command *command) {
         collective->name = format_string(owner, "the %s at %s", STEP_INFO[step->kind].name, step->site);
     for (int i = 0; i < step->sizes.count; i++)
         if (command->sizes[i] > 0)
-            VEC_PUSH(owner, &collective->transfers,
-                     ((Transfer){transfer_address(command, i, TRANSFER_SOURCE),
-                                 transfer_address(command, i, TRANSFER_DESTINATION), command->sizes[i]}));
+            VEC_PUSH(
+                owner, &collective->transfers,
+                ((DeviceTransfer){transfer_address(command, i, TRANSFER_SOURCE),
+                                  transfer_address(command, i, TRANSFER_DESTINATION), command->sizes[i]}));
     if (step->needed_by)
         collective->end = rank_create_event(rank, owner);
     command->prepared = collective;
@@ -99,7 +100,7 @@ void collective_execute(CudaRank *rank, const Collective *collective) {
     rank_check(rank, "forking a collective", hand_over(rank, rank->stream, rank->collective_stream));
     if (rank->device->job)
         milestone_add(rank, collective->name);
-    profile_start_lap(rank, rank->collective_stream);
+    profile_start_timer(rank, rank->collective_stream);
     if (follows)
         CUDA_CALL(rank, cuEventRecord, rank->arrived, rank->collective_stream);
 
@@ -113,7 +114,7 @@ void collective_execute(CudaRank *rank, const Collective *collective) {
         throw_message(rank->context, status, context_message(rank->context));
     }
 
-    profile_end_lap(rank, rank->collective_stream);
+    profile_stop_timer(rank, rank->collective_stream);
     // Even an empty collective has an end, since joining it stands for joining those before it.
     if (collective->end)
         CUDA_CALL(rank, cuEventRecord, collective->end, rank->collective_stream);

@@ -4,14 +4,14 @@
 // Only releases abort them. An abort may wait for the other GPUs, so all ranks must be on their way out.
 #include "runtime/cuda/state.h"
 
-typedef enum { UNTIL_CALL_ENDS, UNTIL_MILESTONE, UNTIL_STREAMS_IDLE } Goal;
+typedef enum { UNTIL_CALL_ENDS, UNTIL_MILESTONE, UNTIL_STREAMS_IDLE } WaitGoal;
 typedef enum { WAIT_DONE, WAIT_NCCL_FAILED, WAIT_STREAM_FAILED, WAIT_PEER_FAILED, WAIT_TIMED_OUT } WaitEnd;
 
 typedef struct {
     WaitEnd end;
     ncclResult_t nccl;
     CUresult stream;
-} Wait;
+} WaitOutcome;
 
 // The first that is not ncclSuccess.
 static ncclResult_t communicators_state(const CudaRank *rank) {
@@ -27,7 +27,7 @@ static ncclResult_t communicators_state(const CudaRank *rank) {
 }
 
 // Milestones come after the streams, so that none is left when those are idle.
-static CUresult goal_state(CudaRank *rank, Goal goal) {
+static CUresult goal_state(CudaRank *rank, WaitGoal goal) {
     if (goal == UNTIL_CALL_ENDS)
         return CUDA_SUCCESS;
     CUresult streams = goal == UNTIL_STREAMS_IDLE
@@ -42,21 +42,22 @@ static CUresult goal_state(CudaRank *rank, Goal goal) {
 
 // With no team, it outlasts another rank's error, unless that one stopped a stream or the job. With one, a
 // job keeps the time, since it can tell which rank is late.
-static Wait poll_until(CudaRank *rank, Goal goal, const Team *team) {
+static WaitOutcome poll_until(CudaRank *rank, WaitGoal goal, const Team *team) {
     const CudaDevice *device = rank->device;
     double start = monotonic_seconds();
     for (;;) {
         ncclResult_t state = communicators_state(rank);
         if (state != ncclSuccess && state != ncclInProgress)
-            return (Wait){.end = WAIT_NCCL_FAILED, .nccl = state};
+            return (WaitOutcome){.end = WAIT_NCCL_FAILED, .nccl = state};
         CUresult stream = state == ncclSuccess ? goal_state(rank, goal) : CUDA_ERROR_NOT_READY;
         if (stream != CUDA_ERROR_NOT_READY)
-            return (Wait){.end = stream == CUDA_SUCCESS ? WAIT_DONE : WAIT_STREAM_FAILED, .stream = stream};
+            return (WaitOutcome){.end = stream == CUDA_SUCCESS ? WAIT_DONE : WAIT_STREAM_FAILED,
+                                 .stream = stream};
         if (job_has_failed(device->job) || (team ? team_has_failed(team) : device->faulted))
-            return (Wait){.end = WAIT_PEER_FAILED};
+            return (WaitOutcome){.end = WAIT_PEER_FAILED};
         double waited = monotonic_seconds() - start;
         if (waited > rank->timeout && !(team && device->job))
-            return (Wait){.end = WAIT_TIMED_OUT};
+            return (WaitOutcome){.end = WAIT_TIMED_OUT};
         pause_polling(waited);
     }
 }
@@ -70,10 +71,10 @@ static _Noreturn void fail(CudaRank *rank, const char *call, ncclResult_t result
                             detail));
 }
 
-static void wait_or_throw(CudaRank *rank, Goal goal, const char *call) {
+static void wait_or_throw(CudaRank *rank, WaitGoal goal, const char *call) {
     Job *job = rank->device->job;
     job_set_waiting(job, true);
-    Wait wait = poll_until(rank, goal, rank->member->team);
+    WaitOutcome wait = poll_until(rank, goal, rank->member->team);
     job_set_waiting(job, false);
     if (job_has_failed(job))
         milestones_report(rank);
@@ -184,7 +185,7 @@ static const struct {
 };
 
 // What is not reduced travels as bytes.
-static NcclCall call_for(const CudaRank *rank, const Collective *collective, const Transfer *transfer) {
+static NcclCall call_for(const CudaRank *rank, const Collective *collective, const DeviceTransfer *transfer) {
     NcclCall call = {as_pointer(transfer->source),
                      as_pointer(transfer->destination),
                      (size_t)transfer->count,

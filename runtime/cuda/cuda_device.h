@@ -6,7 +6,7 @@
 
 // Throws, with the cause and the remedy, unless there is a driver with a GPU.
 const DeviceKind *cuda_device(Context *context);
-// Of the first GPU, such as "sm_90".
+// The first GPU's architecture, such as "sm_90".
 const char *cuda_architecture(Context *context);
 
 // For `doctor`: each gives a line, or throws with the way to get what is missing.

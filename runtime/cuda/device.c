@@ -96,9 +96,9 @@ static void prepare(CudaRank *rank, Context *owner, Command *command) {
 }
 
 static void compute(CudaRank *rank, const Command *command, void (*queue)(CudaRank *, const Command *)) {
-    profile_start_lap(rank, rank->stream);
+    profile_start_timer(rank, rank->stream);
     queue(rank, command);
-    profile_end_lap(rank, rank->stream);
+    profile_stop_timer(rank, rank->stream);
 }
 
 static void execute(CudaRank *rank, const Command *command) {

@@ -15,28 +15,28 @@ enum { LEAST_BIAS_ALIGNMENT = 16 };
 // Column-major, as stored. In elements, but for the alignment.
 typedef struct {
     int64_t rows, columns, leading, stride, alignment, transposed, dtype;
-} Matrix;
+} MatrixLayout;
 
-// The key of a plan, so it has no padding.
+// The key of a setup, so it has no padding.
 typedef struct {
-    Matrix matrices[OPERANDS];
+    MatrixLayout matrices[OPERANDS];
     int64_t batch, epilogue, bias_alignment;
-} Problem;
+} MatmulProblem;
 
 typedef struct {
     const Cublas *cublas;
-    Problem problem;
+    MatmulProblem problem;
     cublasLtMatmulDesc_t operation;
     cublasLtMatrixLayout_t layouts[OPERANDS];
     cublasLtMatmulPreference_t preference;
     cublasLtMatmulAlgo_t algorithm;
     bool has_algorithm; // false only with an epilogue
-} Plan;
+} MatmulSetup;
 
-// Plans for batches of LARGEST_BATCH, and for what is left.
+// Setups for batches of LARGEST_BATCH, and for what is left.
 typedef struct {
-    const Plan *full, *rest;
-    CUfunction epilogue; // NULL unless the step has one that the plans lack
+    const MatmulSetup *full, *rest;
+    CUfunction epilogue; // NULL unless the step has one that the setups lack
 } PreparedMatmul;
 
 #define CUBLAS_CALL(rank, function, ...) check(rank, #function, (rank)->device->cublas->function(__VA_ARGS__))
@@ -56,18 +56,18 @@ void matmul_open(CudaRank *rank) {
     // The sizes that the cuBLAS manual recommends.
     rank->workspace_bytes = rank->gpu->facts.major >= 9 ? 32 << 20 : 4 << 20;
     rank->workspace = memory_allocate(rank, rank->context, (int64_t)rank->workspace_bytes);
-    rank->matmul_plans = (Map){.context = rank->context};
+    rank->matmul_setups = (Map){.context = rank->context};
 }
 
-static void destroy_plan(void *resource) {
-    const Plan *plan = resource;
-    if (plan->preference)
-        plan->cublas->cublasLtMatmulPreferenceDestroy(plan->preference);
+static void destroy_setup(void *resource) {
+    const MatmulSetup *setup = resource;
+    if (setup->preference)
+        setup->cublas->cublasLtMatmulPreferenceDestroy(setup->preference);
     for (int i = 0; i < OPERANDS; i++)
-        if (plan->layouts[i])
-            plan->cublas->cublasLtMatrixLayoutDestroy(plan->layouts[i]);
-    if (plan->operation)
-        plan->cublas->cublasLtMatmulDescDestroy(plan->operation);
+        if (setup->layouts[i])
+            setup->cublas->cublasLtMatrixLayoutDestroy(setup->layouts[i]);
+    if (setup->operation)
+        setup->cublas->cublasLtMatmulDescDestroy(setup->operation);
 }
 
 static cudaDataType cublas_type(CudaRank *rank, DType dtype) {
@@ -76,92 +76,94 @@ static cudaDataType cublas_type(CudaRank *rank, DType dtype) {
     return dtype == DTYPE_F32 ? CUDA_R_32F : dtype == DTYPE_BF16 ? CUDA_R_16BF : CUDA_R_16F;
 }
 
-static void describe_problem(CudaRank *rank, Plan *plan) {
+static void describe_problem(CudaRank *rank, MatmulSetup *setup) {
     static const cublasLtMatmulDescAttributes_t transposes[] = {CUBLASLT_MATMUL_DESC_TRANSA,
                                                                 CUBLASLT_MATMUL_DESC_TRANSB};
-    const Problem *problem = &plan->problem;
+    const MatmulProblem *problem = &setup->problem;
     bool in_tf32 = rank->device->executable->strategy.tf32 && problem->matrices[FIRST].dtype == DTYPE_F32;
-    CUBLAS_CALL(rank, cublasLtMatmulDescCreate, &plan->operation,
+    CUBLAS_CALL(rank, cublasLtMatmulDescCreate, &setup->operation,
                 in_tf32 ? CUBLAS_COMPUTE_32F_FAST_TF32 : CUBLAS_COMPUTE_32F, CUDA_R_32F);
-    SET_ATTRIBUTE(rank, cublasLtMatmulDescSetAttribute, plan->operation, CUBLASLT_MATMUL_DESC_EPILOGUE,
+    SET_ATTRIBUTE(rank, cublasLtMatmulDescSetAttribute, setup->operation, CUBLASLT_MATMUL_DESC_EPILOGUE,
                   uint32_t, problem->epilogue);
     for (int i = 0; i < OPERANDS; i++) {
-        const Matrix *matrix = &problem->matrices[i];
+        const MatrixLayout *matrix = &problem->matrices[i];
         if (i != RESULT)
-            SET_ATTRIBUTE(rank, cublasLtMatmulDescSetAttribute, plan->operation, transposes[i], int32_t,
+            SET_ATTRIBUTE(rank, cublasLtMatmulDescSetAttribute, setup->operation, transposes[i], int32_t,
                           matrix->transposed ? CUBLAS_OP_T : CUBLAS_OP_N);
-        CUBLAS_CALL(rank, cublasLtMatrixLayoutCreate, &plan->layouts[i],
+        CUBLAS_CALL(rank, cublasLtMatrixLayoutCreate, &setup->layouts[i],
                     cublas_type(rank, (DType)matrix->dtype), (uint64_t)matrix->rows,
                     (uint64_t)matrix->columns, matrix->leading);
-        SET_ATTRIBUTE(rank, cublasLtMatrixLayoutSetAttribute, plan->layouts[i],
+        SET_ATTRIBUTE(rank, cublasLtMatrixLayoutSetAttribute, setup->layouts[i],
                       CUBLASLT_MATRIX_LAYOUT_BATCH_COUNT, int32_t, problem->batch);
-        SET_ATTRIBUTE(rank, cublasLtMatrixLayoutSetAttribute, plan->layouts[i],
+        SET_ATTRIBUTE(rank, cublasLtMatrixLayoutSetAttribute, setup->layouts[i],
                       CUBLASLT_MATRIX_LAYOUT_STRIDED_BATCH_OFFSET, int64_t, matrix->stride);
     }
 }
 
-// Steps with equal problems share a plan. A call, also a captured one, takes the bias that is set at the
+// Steps with equal problems share a setup. A call, also a captured one, takes the bias that is set at the
 // time.
-static void set_bias(CudaRank *rank, const Plan *plan, const Command *command) {
-    if (plan->problem.epilogue & CUBLASLT_EPILOGUE_BIAS)
-        SET_ATTRIBUTE(rank, cublasLtMatmulDescSetAttribute, plan->operation,
+static void set_bias(CudaRank *rank, const MatmulSetup *setup, const Command *command) {
+    if (setup->problem.epilogue & CUBLASLT_EPILOGUE_BIAS)
+        SET_ATTRIBUTE(rank, cublasLtMatmulDescSetAttribute, setup->operation,
                       CUBLASLT_MATMUL_DESC_BIAS_POINTER, DevicePointer,
                       command->addresses[MATMUL_BIAS_ADDRESS]);
 }
 
 // The heuristic's first choice, never a timed one, so that a rerun repeats every bit.
-static void choose_algorithm(CudaRank *rank, Plan *plan) {
+static void choose_algorithm(CudaRank *rank, MatmulSetup *setup) {
     static const cublasLtMatmulPreferenceAttributes_t alignments[] = {
         CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_A_BYTES, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_B_BYTES,
         CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_C_BYTES, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_D_BYTES};
-    CUBLAS_CALL(rank, cublasLtMatmulPreferenceCreate, &plan->preference);
-    SET_ATTRIBUTE(rank, cublasLtMatmulPreferenceSetAttribute, plan->preference,
+    CUBLAS_CALL(rank, cublasLtMatmulPreferenceCreate, &setup->preference);
+    SET_ATTRIBUTE(rank, cublasLtMatmulPreferenceSetAttribute, setup->preference,
                   CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES, uint64_t, rank->workspace_bytes);
     // The other ways to split a sum keep its parts in the result's type.
-    if (plan->problem.matrices[RESULT].dtype != DTYPE_F32)
-        SET_ATTRIBUTE(rank, cublasLtMatmulPreferenceSetAttribute, plan->preference,
+    if (setup->problem.matrices[RESULT].dtype != DTYPE_F32)
+        SET_ATTRIBUTE(rank, cublasLtMatmulPreferenceSetAttribute, setup->preference,
                       CUBLASLT_MATMUL_PREF_REDUCTION_SCHEME_MASK, uint32_t,
                       CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE);
     for (int i = 0; i < COUNT_OF(alignments); i++)
-        SET_ATTRIBUTE(rank, cublasLtMatmulPreferenceSetAttribute, plan->preference, alignments[i], uint32_t,
-                      plan->problem.matrices[MIN(i, RESULT)].alignment);
+        SET_ATTRIBUTE(rank, cublasLtMatmulPreferenceSetAttribute, setup->preference, alignments[i], uint32_t,
+                      setup->problem.matrices[MIN(i, RESULT)].alignment);
     cublasLtMatmulHeuristicResult_t choice = {0};
     int found = 0;
     cublasStatus_t status = rank->device->cublas->cublasLtMatmulAlgoGetHeuristic(
-        rank->cublas, plan->operation, plan->layouts[FIRST], plan->layouts[SECOND], plan->layouts[RESULT],
-        plan->layouts[RESULT], plan->preference, 1, &choice, &found);
+        rank->cublas, setup->operation, setup->layouts[FIRST], setup->layouts[SECOND], setup->layouts[RESULT],
+        setup->layouts[RESULT], setup->preference, 1, &choice, &found);
     if (status == CUBLAS_STATUS_SUCCESS)
         status = found ? choice.state : CUBLAS_STATUS_NOT_SUPPORTED;
     bool is_refused = status == CUBLAS_STATUS_NOT_SUPPORTED || status == CUBLAS_STATUS_INVALID_VALUE;
-    if (is_refused && plan->problem.epilogue != CUBLASLT_EPILOGUE_DEFAULT)
+    if (is_refused && setup->problem.epilogue != CUBLASLT_EPILOGUE_DEFAULT)
         return;
     check(rank, "cublasLtMatmulAlgoGetHeuristic", status);
-    plan->has_algorithm = true;
-    plan->algorithm = choice.algo;
+    setup->has_algorithm = true;
+    setup->algorithm = choice.algo;
 }
 
-static const Plan *find_plan(CudaRank *rank, const Command *command, Problem problem, int64_t batch) {
+static const MatmulSetup *find_setup(CudaRank *rank, const Command *command, MatmulProblem problem,
+                                     int64_t batch) {
     problem.batch = batch;
-    Plan *plan = map_find(&rank->matmul_plans, &problem, sizeof problem);
-    if (plan)
-        return plan;
-    plan = NEW(rank->context, Plan);
-    *plan = (Plan){.cublas = rank->device->cublas, .problem = problem};
-    defer(rank->context, destroy_plan, plan);
-    describe_problem(rank, plan);
-    set_bias(rank, plan, command);
-    choose_algorithm(rank, plan);
-    *map_slot(&rank->matmul_plans, &problem, sizeof problem) = plan;
-    return plan;
+    MatmulSetup *setup = map_find(&rank->matmul_setups, &problem, sizeof problem);
+    if (setup)
+        return setup;
+    setup = NEW(rank->context, MatmulSetup);
+    *setup = (MatmulSetup){.cublas = rank->device->cublas, .problem = problem};
+    defer(rank->context, destroy_setup, setup);
+    describe_problem(rank, setup);
+    set_bias(rank, setup, command);
+    choose_algorithm(rank, setup);
+    *map_slot(&rank->matmul_setups, &problem, sizeof problem) = setup;
+    return setup;
 }
 
 // False if one has no algorithm.
-static bool find_plans(CudaRank *rank, const Command *command, Problem problem, PreparedMatmul *prepared) {
+static bool find_setups(CudaRank *rank, const Command *command, MatmulProblem problem,
+                        PreparedMatmul *prepared) {
     int64_t batch = command->sizes[MATMUL_BATCH];
     if (batch >= LARGEST_BATCH)
-        prepared->full = find_plan(rank, command, problem, LARGEST_BATCH);
+        prepared->full = find_setup(rank, command, problem, LARGEST_BATCH);
     if (batch % LARGEST_BATCH)
-        prepared->rest = find_plan(rank, command, problem, batch % LARGEST_BATCH);
+        prepared->rest = find_setup(rank, command, problem, batch % LARGEST_BATCH);
     return (!prepared->full || prepared->full->has_algorithm) &&
            (!prepared->rest || prepared->rest->has_algorithm);
 }
@@ -172,9 +174,9 @@ static int64_t alignment_of(uint64_t offsets) {
 }
 
 // A row-major operand of `height` by `width`, before any transposition.
-static Matrix describe_matrix(DevicePointer address, DType dtype, int64_t height, int64_t width,
-                              bool transposed, int64_t leading, int64_t stride) {
-    Matrix matrix = {
+static MatrixLayout describe_matrix(DevicePointer address, DType dtype, int64_t height, int64_t width,
+                                    bool transposed, int64_t leading, int64_t stride) {
+    MatrixLayout matrix = {
         transposed ? height : width, transposed ? width : height, leading, stride, 0, transposed, dtype};
     // A lone column's leading dimension means nothing, but cuBLASLt checks it.
     if (matrix.columns == 1)
@@ -207,12 +209,12 @@ static cublasLtEpilogue_t epilogue_of(const Step *step) {
 }
 
 // Without its epilogue.
-static Problem problem_of(const Command *command) {
+static MatmulProblem problem_of(const Command *command) {
     const int64_t *sizes = command->sizes;
     int64_t batch = sizes[MATMUL_BATCH], m = sizes[MATMUL_M], n = sizes[MATMUL_N], k = sizes[MATMUL_K];
     const Step *step = command->step;
     bool batched = batch > 1;
-    return (Problem){
+    return (MatmulProblem){
         .epilogue = CUBLASLT_EPILOGUE_DEFAULT,
         .matrices = {
             [FIRST] = describe_matrix(command->addresses[1], step->dtype, k, n, step->matmul.transpose_b,
@@ -224,15 +226,15 @@ static Problem problem_of(const Command *command) {
         }};
 }
 
-static bool plan_with_epilogue(CudaRank *rank, const Command *command, PreparedMatmul *prepared) {
-    Problem problem = problem_of(command);
+static bool set_up_with_epilogue(CudaRank *rank, const Command *command, PreparedMatmul *prepared) {
+    MatmulProblem problem = problem_of(command);
     problem.epilogue = epilogue_of(command->step);
     if (matmul_has_bias(command->step)) {
         problem.bias_alignment = alignment_of(command->addresses[MATMUL_BIAS_ADDRESS]);
         if (problem.bias_alignment < LEAST_BIAS_ALIGNMENT)
             return false;
     }
-    return find_plans(rank, command, problem, prepared);
+    return find_setups(rank, command, problem, prepared);
 }
 
 static int64_t result_count(const int64_t *sizes) {
@@ -246,31 +248,31 @@ void matmul_prepare(CudaRank *rank, Context *owner, Command *command) {
     PreparedMatmul *prepared = command->prepared = NEW(owner, PreparedMatmul);
     if (sizes[MATMUL_K] > 0) {
         require_int_sizes(rank, sizes);
-        if (plan_with_epilogue(rank, command, prepared))
+        if (set_up_with_epilogue(rank, command, prepared))
             return;
-        find_plans(rank, command, problem_of(command), prepared);
+        find_setups(rank, command, problem_of(command), prepared);
     }
     if (epilogue_of(command->step) != CUBLASLT_EPILOGUE_DEFAULT)
         prepared->epilogue = rank_find_kernel(
             rank, format_string(owner, "sc_epilogue_%s", dtype_name(command->step->result_dtype)));
 }
 
-static void multiply(CudaRank *rank, const Plan *plan, const Command *command, int64_t first_matrix) {
+static void multiply(CudaRank *rank, const MatmulSetup *setup, const Command *command, int64_t first_matrix) {
     const float alpha = 1, beta = matmul_keeps_total(command->step, command->sizes);
     const DevicePointer *addresses = command->addresses;
     const DevicePointer starts[OPERANDS] = {
         [FIRST] = addresses[1], [SECOND] = addresses[0], [RESULT] = addresses[2]};
     void *at[OPERANDS];
     for (int i = 0; i < OPERANDS; i++) {
-        const Matrix *matrix = &plan->problem.matrices[i];
+        const MatrixLayout *matrix = &setup->problem.matrices[i];
         at[i] = as_pointer(starts[i] +
                            (uint64_t)(first_matrix * matrix->stride) * dtype_bytes((DType)matrix->dtype));
     }
-    set_bias(rank, plan, command);
-    CUBLAS_CALL(rank, cublasLtMatmul, rank->cublas, plan->operation, &alpha, at[FIRST], plan->layouts[FIRST],
-                at[SECOND], plan->layouts[SECOND], &beta, at[RESULT], plan->layouts[RESULT], at[RESULT],
-                plan->layouts[RESULT], &plan->algorithm, as_pointer(rank->workspace), rank->workspace_bytes,
-                rank->stream);
+    set_bias(rank, setup, command);
+    CUBLAS_CALL(rank, cublasLtMatmul, rank->cublas, setup->operation, &alpha, at[FIRST],
+                setup->layouts[FIRST], at[SECOND], setup->layouts[SECOND], &beta, at[RESULT],
+                setup->layouts[RESULT], at[RESULT], setup->layouts[RESULT], &setup->algorithm,
+                as_pointer(rank->workspace), rank->workspace_bytes, rank->stream);
 }
 
 static void launch_epilogue(CudaRank *rank, CUfunction kernel, const Command *command) {

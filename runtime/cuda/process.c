@@ -8,15 +8,15 @@ typedef struct {
     CUuuid uuid;
     uint64_t host_id; // a hash of NCCL_HOSTID
     int ordinal, visible;
-} Choice;
+} GpuChoice;
 
 // NCCL takes processes with different host ids for different machines, which lets one GPU test a job.
-static bool collide(const Choice *a, const Choice *b) {
+static bool collide(const GpuChoice *a, const GpuChoice *b) {
     return memcmp(&a->uuid, &b->uuid, sizeof a->uuid) == 0 && a->host_id == b->host_id;
 }
 
 // NCCL would refuse them too, but only with "invalid usage".
-static void require_distinct(Context *context, const Job *job, const Choice *choices) {
+static void require_distinct(Context *context, const Job *job, const GpuChoice *choices) {
     for (int rank = 1; rank < job_size(job); rank++)
         for (int other = 0; other < rank; other++)
             if (collide(&choices[rank], &choices[other]))
@@ -31,9 +31,9 @@ static void require_distinct(Context *context, const Job *job, const Choice *cho
 int process_choose_gpu(Context *context, const Driver *driver, Job *job) {
     const Placing *placing = job_placing(job);
     const char *host_id = getenv("NCCL_HOSTID");
-    Choice own = {.host_id = host_id ? XXH3_64bits(host_id, strlen(host_id)) : 0,
-                  .ordinal = placing->gpu,
-                  .visible = driver->gpu_count};
+    GpuChoice own = {.host_id = host_id ? XXH3_64bits(host_id, strlen(host_id)) : 0,
+                     .ordinal = placing->gpu,
+                     .visible = driver->gpu_count};
     // A launcher that binds GPUs shows each process only its own.
     if (own.ordinal == NOT_GIVEN || own.visible == 1)
         own.ordinal = placing->local_rank % own.visible;

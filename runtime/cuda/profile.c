@@ -46,7 +46,7 @@ void profile_begin(CudaRank *rank, Routine routine, bool timed) {
         profile->origin = rank_create_timed_event(rank, rank->context);
     CUDA_CALL(rank, cuEventRecord, profile->origin, rank->stream);
     profile->is_timed = true;
-    profile->used_laps = 0;
+    profile->used_timers = 0;
 }
 
 void profile_enter(CudaRank *rank, const Step *step) {
@@ -65,23 +65,23 @@ void profile_leave(CudaRank *rank) {
         pop_range(&rank->profile);
 }
 
-void profile_start_lap(CudaRank *rank, CUstream stream) {
+void profile_start_timer(CudaRank *rank, CUstream stream) {
     Profile *profile = &rank->profile;
     if (!profile->is_timed)
         return;
-    if (profile->used_laps == profile->laps.count)
-        VEC_PUSH(rank->context, &profile->laps,
-                 (Lap){rank_create_timed_event(rank, rank->context),
-                       .end = rank_create_timed_event(rank, rank->context)});
-    Lap *lap = &profile->laps.items[profile->used_laps];
-    lap->stream = stream == rank->stream ? STREAM_COMPUTE : STREAM_COLLECTIVES;
-    CUDA_CALL(rank, cuEventRecord, lap->start, stream);
+    if (profile->used_timers == profile->timers.count)
+        VEC_PUSH(rank->context, &profile->timers,
+                 (CommandTimer){rank_create_timed_event(rank, rank->context),
+                                .end = rank_create_timed_event(rank, rank->context)});
+    CommandTimer *timer = &profile->timers.items[profile->used_timers];
+    timer->stream = stream == rank->stream ? STREAM_COMPUTE : STREAM_COLLECTIVES;
+    CUDA_CALL(rank, cuEventRecord, timer->start, stream);
 }
 
-void profile_end_lap(CudaRank *rank, CUstream stream) {
+void profile_stop_timer(CudaRank *rank, CUstream stream) {
     Profile *profile = &rank->profile;
     if (profile->is_timed)
-        CUDA_CALL(rank, cuEventRecord, profile->laps.items[profile->used_laps++].end, stream);
+        CUDA_CALL(rank, cuEventRecord, profile->timers.items[profile->used_timers++].end, stream);
 }
 
 static double seconds_until(CudaRank *rank, CUevent event) {
@@ -91,6 +91,6 @@ static double seconds_until(CudaRank *rank, CUevent event) {
 }
 
 Timing profile_timing(CudaRank *rank, int ordinal) {
-    const Lap *lap = &rank->profile.laps.items[ordinal];
-    return (Timing){seconds_until(rank, lap->start), seconds_until(rank, lap->end), lap->stream};
+    const CommandTimer *timer = &rank->profile.timers.items[ordinal];
+    return (Timing){seconds_until(rank, timer->start), seconds_until(rank, timer->end), timer->stream};
 }

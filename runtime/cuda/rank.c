@@ -33,15 +33,15 @@ CUfunction rank_find_kernel(CudaRank *rank, const char *name) {
 typedef struct {
     const Driver *driver;
     CUevent handle;
-} Event;
+} OwnedEvent;
 
 static void release_event(void *resource) {
-    const Event *event = resource;
+    const OwnedEvent *event = resource;
     event->driver->cuEventDestroy(event->handle);
 }
 
 static CUevent create_event(CudaRank *rank, Context *owner, unsigned flags) {
-    Event *event = NEW(owner, Event);
+    OwnedEvent *event = NEW(owner, OwnedEvent);
     event->driver = rank->device->driver;
     CUDA_CALL(rank, cuEventCreate, &event->handle, flags);
     defer(owner, release_event, event);

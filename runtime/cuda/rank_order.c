@@ -23,7 +23,7 @@ bool rank_order_takes(const CudaRank *rank, const Collective *collective) {
 }
 
 static void gather_terms(CudaRank *rank, MeshAxis axis, DevicePointer source, int64_t count) {
-    Transfer transfer = {source, rank->staging, count};
+    DeviceTransfer transfer = {source, rank->staging, count};
     collective_queue(rank,
                      &(Collective){STEP_ALLGATHER, DTYPE_F32, axis, .transfers = {&transfer, count > 0, 1}});
 }

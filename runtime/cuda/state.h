@@ -18,16 +18,16 @@ typedef struct Allocation Allocation;
 typedef struct {
     DevicePointer source, destination;
     int64_t count; // of a block
-} Transfer;
+} DeviceTransfer;
 
 typedef struct {
     StepKind kind;
     DType dtype;
     MeshAxis axis;
-    VEC(Transfer) transfers; // none is empty
-    const char *name;        // such as "the c_allgather at model.sg:3:5"
-    CUevent end;             // NULL unless it runs beside later commands
-    bool in_rank_order;      // see rank_order.c
+    VEC(DeviceTransfer) transfers; // none is empty
+    const char *name;              // such as "the c_allgather at model.sg:3:5"
+    CUevent end;                   // NULL unless it runs beside later commands
+    bool in_rank_order;            // see rank_order.c
 } Collective;
 
 enum { MILESTONES = 32 };
@@ -56,13 +56,13 @@ typedef struct {
 typedef struct {
     DevicePointer address;
     int64_t offset, bytes;
-} Parcel;
+} PinnedCopy;
 
 typedef struct {
     Context *owner;
     char *memory;
     int64_t capacity, used;
-    VEC(Parcel) parcels;
+    VEC(PinnedCopy) copies;
 } PinnedArea;
 
 typedef struct {
@@ -80,15 +80,15 @@ typedef struct {
 typedef struct {
     CUevent start, end;
     int stream;
-} Lap;
+} CommandTimer;
 
 typedef struct {
     bool annotates; // a profiler takes NVTX ranges
     int open_ranges;
     bool is_timed; // the routine in progress
     CUevent origin;
-    VEC(Lap) laps; // they serve one routine after another
-    int used_laps;
+    VEC(CommandTimer) timers; // they serve one routine after another
+    int used_timers;
 } Profile;
 
 typedef struct {
@@ -105,7 +105,7 @@ struct Device {
     const Nccl *nccl;     // NULL if collectives go through device memory
     Gpu *gpus;            // those in use
     int gpu_count;
-    Job *job;        // or NULL
+    Job *job;        // NULL if all ranks are in this process
     CudaRank *ranks; // of this process
     int rank_count;
     bool has_turn;
@@ -123,18 +123,18 @@ struct DeviceRank {
     int index; // in the mesh
     double timeout;
     CUstream stream;
-    CUstream collective_stream; // the same, unless some collective runs beside other commands
-    CUevent handover;           // between the two
+    CUstream collective_stream; // equal to `stream`, unless some collective runs beside other commands
+    CUevent handover;           // orders one stream after the other
     const Step *step;           // being prepared or executed, for errors; else NULL
     bool left_commands;         // the task has queued some, and not waited for them
     Profile profile;
     Transit transit;
-    Recording *replays; // the newest
+    Recording *replays; // a list, from the newest
 
     cublasLtHandle_t cublas;
     DevicePointer workspace;
     size_t workspace_bytes;
-    Map matmul_plans;
+    Map matmul_setups;
 
     const Collective *collective; // being queued; the group's leader reads it
     Allocation *orphans;          // released after a collective was cut short; freed with the device
@@ -158,7 +158,7 @@ static inline int group_rank(const CudaRank *rank, MeshAxis axis, int index) {
     return mesh_peer(rank->device->executable->mesh, axis, rank->index, index);
 }
 
-// It must be in this process.
+// The rank with that index in the group, which must be in this process.
 static inline const CudaRank *group_peer(const CudaRank *rank, MeshAxis axis, int index) {
     return rank + (group_rank(rank, axis, index) - rank->index);
 }
@@ -196,7 +196,7 @@ void rank_launch(CudaRank *rank, CUstream stream, CUfunction kernel, int64_t blo
                  void **arguments);
 // Queries or synchronizes both streams, and gives the first result that is not success.
 CUresult rank_ask_streams(const CudaRank *rank, CUresult (*ask)(CUstream));
-// For both streams.
+// Waits for both streams.
 void rank_wait(CudaRank *rank);
 // Like rank_wait for a release: it never throws, and it aborts NCCL work that cannot end.
 void rank_settle(CudaRank *rank);
@@ -218,7 +218,7 @@ void milestones_open(CudaRank *rank);
 static inline bool milestones_are_full(const CudaRank *rank) {
     return rank->milestones.queued - rank->milestones.reached == MILESTONES;
 }
-// Before a collective, on its stream.
+// Records an event before a collective, on its stream.
 void milestone_add(CudaRank *rank, const char *name);
 void milestones_await_graph(CudaRank *rank);
 // Tells the job of those that the GPU has passed.
@@ -233,15 +233,15 @@ void profile_end(CudaRank *rank);
 void profile_enter(CudaRank *rank, const Step *step);
 void profile_leave(CudaRank *rank);
 // Around what the step puts on its stream.
-void profile_start_lap(CudaRank *rank, CUstream stream);
-void profile_end_lap(CudaRank *rank, CUstream stream);
+void profile_start_timer(CudaRank *rank, CUstream stream);
+void profile_stop_timer(CudaRank *rank, CUstream stream);
 Timing profile_timing(CudaRank *rank, int ordinal);
 
 // replay.c
 
 Recording *replay_record(CudaRank *rank, Context *owner, void (*queue)(Context *, void *), void *argument);
 void replay_launch(CudaRank *rank, const Recording *recording);
-// The driver lets a graph that is running end.
+// Destroys all graphs. The driver lets one that is running end.
 void replays_destroy(CudaRank *rank);
 
 // transit.c
@@ -300,7 +300,7 @@ void leader_serve(CudaRank *leader);
 bool rank_order_is_needed(const CudaDevice *device);
 void rank_order_open(CudaRank *rank);
 bool rank_order_takes(const CudaRank *rank, const Collective *collective);
-// In place of collective_queue.
+// Takes the place of collective_queue for a sum that rank_order_takes.
 void rank_order_queue(CudaRank *rank, const Collective *sum);
 
 // trials.c

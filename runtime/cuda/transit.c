@@ -12,16 +12,16 @@ enum { LEAST_BYTES = 16 << 10, SPARE_SHARE = 128 };
 typedef struct {
     CudaRank *rank;
     void *memory;
-} Pinned;
+} PinnedAllocation;
 
 static void release_pinned(void *resource) {
-    const Pinned *pinned = resource;
+    const PinnedAllocation *pinned = resource;
     rank_settle(pinned->rank);
     pinned->rank->device->driver->cuMemFreeHost(pinned->memory);
 }
 
-// Sizes that creep up, as a text's do, need few allocations.
-static int64_t generous(int64_t bytes) {
+// Sizes that creep up, as a sequence's do, need few allocations.
+static int64_t rounded_capacity(int64_t bytes) {
     int64_t capacity = LEAST_BYTES;
     while (capacity < bytes)
         capacity *= 2;
@@ -30,8 +30,8 @@ static int64_t generous(int64_t bytes) {
 
 // Where the system will pin no more, the area stays empty, and transfers take the plain way.
 static bool pin(CudaRank *rank, PinnedArea *area, int64_t bytes) {
-    *area = (PinnedArea){.owner = area->owner, .parcels = {area->parcels.items, 0, area->parcels.capacity}};
-    Pinned *pinned = NEW(context_renew(rank->context, &area->owner), Pinned);
+    *area = (PinnedArea){.owner = area->owner, .copies = {area->copies.items, 0, area->copies.capacity}};
+    PinnedAllocation *pinned = NEW(context_renew(rank->context, &area->owner), PinnedAllocation);
     pinned->rank = rank;
     CUresult result = rank->device->driver->cuMemHostAlloc(&pinned->memory, (size_t)bytes, 0);
     if (result == CUDA_ERROR_OUT_OF_MEMORY)
@@ -44,7 +44,7 @@ static bool pin(CudaRank *rank, PinnedArea *area, int64_t bytes) {
 }
 
 static void empty(PinnedArea *area) {
-    area->used = area->parcels.count = 0;
+    area->used = area->copies.count = 0;
 }
 
 static void close_copy_stream(void *resource) {
@@ -74,9 +74,9 @@ void transit_reserve(CudaRank *rank, TransitNeeds needs) {
     empty(&transit->held);
     empty(&transit->results);
     if (MIN(needs.inputs, MOST_TRANSIT_BYTES) > transit->inputs.capacity)
-        pin(rank, &transit->inputs, generous(MIN(needs.inputs, MOST_TRANSIT_BYTES)));
+        pin(rank, &transit->inputs, rounded_capacity(MIN(needs.inputs, MOST_TRANSIT_BYTES)));
     if (needs.results > transit->results.capacity)
-        pin(rank, &transit->results, generous(needs.results));
+        pin(rank, &transit->results, rounded_capacity(needs.results));
     int64_t most_spare = MIN((int64_t)rank->gpu->facts.bytes / SPARE_SHARE, MOST_TRANSIT_BYTES) /
                          howmany(device->rank_count, device->gpu_count);
     if (!needs.holds_inputs || needs.inputs > most_spare)
@@ -114,14 +114,14 @@ static void hold(CudaRank *rank, DevicePointer destination, const void *source, 
     int64_t offset = take_room(held, bytes);
     memcpy(held->memory + offset, source, (size_t)bytes);
     // A large input comes in chunks.
-    VEC_EACH (parcel, &held->parcels) {
-        if (parcel->offset + parcel->bytes == offset &&
-            parcel->address + (DevicePointer)parcel->bytes == destination) {
-            parcel->bytes += bytes;
+    VEC_EACH (copy, &held->copies) {
+        if (copy->offset + copy->bytes == offset &&
+            copy->address + (DevicePointer)copy->bytes == destination) {
+            copy->bytes += bytes;
             return;
         }
     }
-    VEC_PUSH(rank->context, &held->parcels, (Parcel){destination, offset, bytes});
+    VEC_PUSH(rank->context, &held->copies, (PinnedCopy){destination, offset, bytes});
 }
 
 bool transit_upload(CudaRank *rank, DevicePointer destination, const void *source, int64_t bytes) {
@@ -171,14 +171,14 @@ void transit_hold_uploads(CudaRank *rank, void (*upload)(Context *, void *), voi
 
 bool transit_apply_uploads(CudaRank *rank) {
     Transit *transit = &rank->transit;
-    if (transit->held.parcels.count == 0)
+    if (transit->held.copies.count == 0)
         return false;
     if (transit->follows_commands)
         rank_wait(rank);
     empty(&transit->results);
-    VEC_EACH (parcel, &transit->held.parcels)
-        CUDA_CALL(rank, cuMemcpyDtoDAsync, parcel->address, transit->spare + (DevicePointer)parcel->offset,
-                  (size_t)parcel->bytes, rank->stream);
+    VEC_EACH (copy, &transit->held.copies)
+        CUDA_CALL(rank, cuMemcpyDtoDAsync, copy->address, transit->spare + (DevicePointer)copy->offset,
+                  (size_t)copy->bytes, rank->stream);
     CUDA_CALL(rank, cuEventRecord, transit->spare_emptied, rank->stream);
     empty(&transit->held);
     return true;
@@ -191,17 +191,17 @@ void transit_expect(CudaRank *rank, DevicePointer source, int64_t bytes) {
     int64_t offset = take_room(results, bytes);
     CUDA_CALL(rank, cuMemcpyDtoHAsync, results->memory + offset, source, (size_t)bytes, rank->stream);
     rank->transit.awaits_results = true;
-    VEC_PUSH(rank->context, &results->parcels, (Parcel){source, offset, bytes});
+    VEC_PUSH(rank->context, &results->copies, (PinnedCopy){source, offset, bytes});
 }
 
 bool transit_download(CudaRank *rank, void *destination, DevicePointer source, int64_t bytes) {
     const PinnedArea *results = &rank->transit.results;
-    VEC_EACH (parcel, &results->parcels) {
-        if (source < parcel->address || (int64_t)(source - parcel->address) + bytes > parcel->bytes)
+    VEC_EACH (copy, &results->copies) {
+        if (source < copy->address || (int64_t)(source - copy->address) + bytes > copy->bytes)
             continue;
         if (rank->transit.awaits_results)
             rank_wait(rank);
-        memcpy(destination, results->memory + parcel->offset + (source - parcel->address), (size_t)bytes);
+        memcpy(destination, results->memory + copy->offset + (source - copy->address), (size_t)bytes);
         return true;
     }
     return false;

@@ -40,7 +40,7 @@ static const Collective *execute(const Trials *trials, StepKind kind, DType dtyp
     *collective = (Collective){kind, dtype, trials->axis,
                                .name = format_string(context, "a trial %s on %s", STEP_INFO[kind].label,
                                                      mesh_axis_name(trials->axis))};
-    VEC_PUSH(context, &collective->transfers, ((Transfer){trials->source, trials->destination, count}));
+    VEC_PUSH(context, &collective->transfers, ((DeviceTransfer){trials->source, trials->destination, count}));
     collective_execute(trials->rank, collective);
     return collective;
 }

@@ -12,9 +12,9 @@ enum { BLOCK_IDS = 64, LANES = 8 };
 typedef struct {
     float logit;
     int64_t id;
-} Place;
+} RankedId;
 
-static const Place LAST_PLACE = {-INFINITY, 0};
+static const RankedId LAST_RANKED = {-INFINITY, 0};
 
 typedef struct {
     const float *logits;
@@ -76,17 +76,17 @@ static const float *find_peaks(Context *context, const float *logits, int64_t co
     return peaks;
 }
 
-static bool precedes(Place a, Place b) {
+static bool precedes(RankedId a, RankedId b) {
     return a.logit > b.logit || (a.logit == b.logit && a.id < b.id);
 }
 
 static int likeliest_first(const void *left, const void *right) {
-    const Place *a = left, *b = right;
+    const RankedId *a = left, *b = right;
     return precedes(*b, *a) - precedes(*a, *b);
 }
 
-static Place place_of(const Draw *draw, int64_t id) {
-    return (Place){draw->logits[id], id};
+static RankedId ranked_id(const Draw *draw, int64_t id) {
+    return (RankedId){draw->logits[id], id};
 }
 
 // Relative to the likeliest id's.
@@ -100,31 +100,31 @@ static int64_t block_end(const Draw *draw, int64_t block) {
 
 // The place that just the `top_k` likeliest ids precede. Sorting a few at a time raises the bar, and most
 // blocks then fail it at once.
-static Place top_k_end(Context *context, const Draw *draw, int64_t top_k) {
+static RankedId top_k_end(Context *context, const Draw *draw, int64_t top_k) {
     if (top_k == 0 || top_k >= draw->count)
-        return LAST_PLACE;
-    Place *best = NEW_ARRAY(context, Place, 2 * top_k + BLOCK_IDS), end = LAST_PLACE;
+        return LAST_RANKED;
+    RankedId *best = NEW_ARRAY(context, RankedId, 2 * top_k + BLOCK_IDS), end = LAST_RANKED;
     int64_t kept = 0, blocks = howmany(draw->count, BLOCK_IDS);
     for (int64_t block = 0; block < blocks; block++) {
         for (int64_t id = block * BLOCK_IDS; draw->peaks[block] > end.logit && id < block_end(draw, block);
              id++)
             if (draw->logits[id] > end.logit)
-                best[kept++] = place_of(draw, id);
+                best[kept++] = ranked_id(draw, id);
         if (kept >= (block + 1 < blocks ? 2 * top_k : top_k)) {
             qsort(best, (size_t)kept, sizeof *best, likeliest_first);
             kept = top_k;
-            end = (Place){best[top_k - 1].logit, best[top_k - 1].id + 1};
+            end = (RankedId){best[top_k - 1].logit, best[top_k - 1].id + 1};
         }
     }
     return end;
 }
 
-static double weight_before(const Draw *draw, Place end) {
+static double weight_before(const Draw *draw, RankedId end) {
     double sum = 0;
     for (int64_t block = 0; block < howmany(draw->count, BLOCK_IDS); block++)
         for (int64_t id = block * BLOCK_IDS; draw->peaks[block] >= end.logit && id < block_end(draw, block);
              id++)
-            if (precedes(place_of(draw, id), end))
+            if (precedes(ranked_id(draw, id), end))
                 sum += weight_of(draw, draw->logits[id]);
     return sum;
 }
@@ -144,13 +144,13 @@ static bool may_win(double least, double weight, const Arrival *soonest) {
 
 // The least of a block's exponential numbers is drawn first, which rules most blocks out. It belongs to any
 // of the ids, and the others exceed it by exponential numbers again. Negative indices are the blocks'.
-static void race_block(const Draw *draw, int64_t block, Place end, Arrival *soonest) {
+static void race_block(const Draw *draw, int64_t block, RankedId end, Arrival *soonest) {
     double least = exponential(draw, -1 - 2 * block) / BLOCK_IDS;
     if (!may_win(least, weight_of(draw, draw->peaks[block]), soonest))
         return;
     int64_t luckiest = block * BLOCK_IDS + (int64_t)(random_fraction(draw->key, -2 - 2 * block) * BLOCK_IDS);
     for (int64_t id = block * BLOCK_IDS; id < block_end(draw, block); id++) {
-        double weight = precedes(place_of(draw, id), end) ? weight_of(draw, draw->logits[id]) : 0;
+        double weight = precedes(ranked_id(draw, id), end) ? weight_of(draw, draw->logits[id]) : 0;
         if (!may_win(least, weight, soonest))
             continue;
         double time = (least + (id == luckiest ? 0 : exponential(draw, id))) / weight;
@@ -162,7 +162,7 @@ static void race_block(const Draw *draw, int64_t block, Place end, Arrival *soon
 // Each id before `end` waits an exponential time at the rate of its weight, and the first to arrive wins.
 // Unlike a walk along the cumulative weights, this lets rounding matter only where the first two nearly tie,
 // so the choice is the same on every mesh.
-static int64_t race(const Draw *draw, Place end) {
+static int64_t race(const Draw *draw, RankedId end) {
     Arrival soonest = {NO_ID, INFINITY};
     int64_t blocks = howmany(draw->count, BLOCK_IDS);
     for (int64_t i = 0; i < blocks; i++) {
@@ -175,11 +175,11 @@ static int64_t race(const Draw *draw, Place end) {
 
 // The nucleus is the fewest of the likeliest ids whose share reaches top_p. Finding its end would take a
 // sort. But a winner outside it rules out all that are less likely too, so few races are needed.
-static int64_t race_in_nucleus(const Draw *draw, Place end, double top_p) {
+static int64_t race_in_nucleus(const Draw *draw, RankedId end, double top_p) {
     double enough = top_p * weight_before(draw, end);
     int64_t winner = race(draw, end);
-    while (winner != draw->likeliest && weight_before(draw, place_of(draw, winner)) >= enough)
-        winner = race(draw, place_of(draw, winner));
+    while (winner != draw->likeliest && weight_before(draw, ranked_id(draw, winner)) >= enough)
+        winner = race(draw, ranked_id(draw, winner));
     return winner;
 }
 
@@ -190,7 +190,7 @@ int64_t sample_id(Context *context, const Sampling *sampling, const float *logit
         return likeliest;
     Context *work = context_child(context);
     Draw draw = {logits, count, likeliest, find_peaks(work, logits, count), sampling->temperature, key};
-    Place end = top_k_end(work, &draw, sampling->top_k);
+    RankedId end = top_k_end(work, &draw, sampling->top_k);
     int64_t id = sampling->top_p < 1 ? race_in_nucleus(&draw, end, sampling->top_p) : race(&draw, end);
     context_destroy(work);
     return id;

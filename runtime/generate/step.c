@@ -1,4 +1,4 @@
-// Runs the step on the texts, and chooses their next ids.
+// Runs the step on the sequences, and chooses their next ids.
 #include "runtime/generate/state.h"
 
 #include "runtime/host_memory.h"
@@ -19,7 +19,7 @@ typedef struct {
     Sequence *sequence;
     int64_t start;
     int64_t padding; // the id for positions past its end
-} Row;
+} InputRow;
 
 static int64_t *add_input(const Generator *generator, TensorSet *inputs, const char *name, Extents extents) {
     int64_t *values = NEW_ARRAY(generator->call, int64_t, extents_elements(&extents));
@@ -29,7 +29,7 @@ static int64_t *add_input(const Generator *generator, TensorSet *inputs, const c
 
 // The rows past `count` repeat the last. No position that matters sees them or the padding, whose entries in
 // the cache are written over before one could.
-static const TensorSet *gather_inputs(const Generator *generator, const Row *rows, int count,
+static const TensorSet *gather_inputs(const Generator *generator, const InputRow *rows, int count,
                                       int64_t length) {
     TensorSet *inputs = tensor_set_create(generator->call);
     Extents each = {1, {generator->rows}};
@@ -39,12 +39,12 @@ static const TensorSet *gather_inputs(const Generator *generator, const Row *row
     int64_t *starts = add_input(generator, inputs, INPUT_STARTS, each);
     int64_t *chosen = add_input(generator, inputs, INPUT_CHOSEN, each);
     for (int64_t i = 0; i < generator->rows; i++) {
-        Row row = rows[MIN(i, count - 1)];
-        const Ids *text = &row.sequence->ids;
+        InputRow row = rows[MIN(i, count - 1)];
+        const Ids *known = &row.sequence->ids;
         starts[i] = row.start;
-        chosen[i] = text->count - 1 - row.start;
+        chosen[i] = known->count - 1 - row.start;
         for (int64_t position = 0; position < length; position++)
-            *ids++ = row.start + position < text->count ? text->items[row.start + position] : row.padding;
+            *ids++ = row.start + position < known->count ? known->items[row.start + position] : row.padding;
     }
     return inputs;
 }
@@ -66,7 +66,7 @@ static void reserve_step_logits(Generator *generator) {
 }
 
 // The last dim is the cache's length.
-static double cache_use(const Generator *generator, const Row *rows, int count, int64_t length) {
+static double cache_use(const Generator *generator, const InputRow *rows, int count, int64_t length) {
     double positions = 0;
     for (int64_t i = 0; i < generator->rows; i++)
         positions += (double)(rows[MIN(i, count - 1)].start + length);
@@ -74,7 +74,7 @@ static double cache_use(const Generator *generator, const Row *rows, int count, 
 }
 
 // Runs `length` positions of each row, and keeps the logits of the sequences that end among them.
-static void run_rows(Generator *generator, const Row *rows, int count, int64_t length) {
+static void run_rows(Generator *generator, const InputRow *rows, int count, int64_t length) {
     Context *call = context_renew(generator->context, &generator->call);
     const TensorSet *inputs = gather_inputs(generator, rows, count, length);
     generator_set_size(generator, generator->input->rank - 1, length);
@@ -88,7 +88,7 @@ static void run_rows(Generator *generator, const Row *rows, int count, int64_t l
     // A decoding step is the only run before the ids are chosen, so its logits need no copy.
     bool decodes = is_cached(generator) && generator->steps > 0;
     const float *logits = generator->step_logits;
-    for (const Row *row = rows; row < rows + count; row++, logits += generator->vocabulary) {
+    for (const InputRow *row = rows; row < rows + count; row++, logits += generator->vocabulary) {
         int64_t last = row->sequence->ids.count - 1 - row->start;
         if (last < 0 || last >= length || row->sequence->ended)
             continue;
@@ -100,12 +100,12 @@ static void run_rows(Generator *generator, const Row *rows, int count, int64_t l
 
 static void extend_from_cache(Generator *generator) {
     Context *work = context_child(generator->request);
-    Row *rows = NEW_ARRAY(work, Row, generator->count);
+    InputRow *rows = NEW_ARRAY(work, InputRow, generator->count);
     int64_t positions = generator->steps == 0 ? generator->longest_prompt : 1;
     for (int64_t done = 0; done < positions; done += PREFILL_POSITIONS) {
         for (int i = 0; i < generator->count; i++) {
             Sequence *sequence = &generator->sequences[i];
-            rows[i] = (Row){sequence, generator->steps == 0 ? done : sequence->ids.count - 1, 0};
+            rows[i] = (InputRow){sequence, generator->steps == 0 ? done : sequence->ids.count - 1, 0};
         }
         run_rows(generator, rows, generator->count, MIN(positions - done, PREFILL_POSITIONS));
     }
@@ -116,7 +116,8 @@ static void extend_from_cache(Generator *generator) {
 static void require_harmless_padding(Generator *generator, Sequence *sequence) {
     Context *work = context_child(generator->request);
     const float *first = duplicate(work, sequence->logits, (size_t)generator->vocabulary, sizeof(float));
-    run_rows(generator, &(Row){sequence, 0, MIN(1, generator->vocabulary - 1)}, 1, generator->fixed_length);
+    run_rows(generator, &(InputRow){sequence, 0, MIN(1, generator->vocabulary - 1)}, 1,
+             generator->fixed_length);
     float largest = 0, moved = 0;
     for (int64_t id = 0; id < generator->vocabulary; id++) {
         largest = isfinite(first[id]) ? fmaxf(largest, fabsf(first[id])) : largest;
@@ -136,7 +137,7 @@ static void recompute_each(Generator *generator) {
     for (Sequence *each = generator->sequences; each < generator->sequences + generator->count; each++) {
         if (each->ended)
             continue;
-        run_rows(generator, &(Row){each, 0, 0}, 1, MAX(generator->fixed_length, each->ids.count));
+        run_rows(generator, &(InputRow){each, 0, 0}, 1, MAX(generator->fixed_length, each->ids.count));
         if (each->ids.count < generator->fixed_length &&
             generator->executable->recipe.decoding == DECODING_MIXED)
             require_harmless_padding(generator, each);
@@ -186,8 +187,8 @@ int generator_step(Generator *generator, int64_t *ids) {
     return extended;
 }
 
-const float *generator_logits(const Generator *generator, int text, int64_t *count) {
+const float *generator_logits(const Generator *generator, int index, int64_t *count) {
     *count = generator->vocabulary;
-    return generator->steps > 0 && text >= 0 && text < generator->count ? generator->sequences[text].logits
-                                                                        : NULL;
+    return generator->steps > 0 && index >= 0 && index < generator->count ? generator->sequences[index].logits
+                                                                          : NULL;
 }

@@ -11,10 +11,10 @@
 bool leaves_folder(Context *context, const char *name);
 // The file that the config names as the weights, or NULL.
 const char *folder_named_weights(Context *context, const char *folder);
-// transformers would apply it to the weights.
+// Throws if the folder has an adapter, which transformers would apply to the weights.
 void folder_refuse_adapter(Context *context, const char *folder);
-// Those of generation_config.json, or of config.json if there is no such file. They need not be in the
-// vocabulary.
+// The end tokens of generation_config.json, or of config.json if there is no such file. They need not be in
+// the vocabulary.
 Ids folder_end_tokens(Context *context, const char *folder);
 
 #endif

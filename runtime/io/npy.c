@@ -14,14 +14,14 @@ typedef struct {
     Context *context;
     const char *path;
     const char *at;
-} Parser;
+} NpyParser;
 
-static _Noreturn void throw_expected(const Parser *parser, const char *expected) {
+static _Noreturn void throw_expected(const NpyParser *parser, const char *expected) {
     throw_error(parser->context, "%s has a damaged .npy header: expected %s at \"%.*s\"", parser->path,
                 expected, (int)strnlen(parser->at, 20), parser->at);
 }
 
-static bool take(Parser *parser, const char *token) {
+static bool take(NpyParser *parser, const char *token) {
     parser->at += strspn(parser->at, " \t\r\n");
     bool found = strncmp(parser->at, token, strlen(token)) == 0;
     if (found)
@@ -29,20 +29,20 @@ static bool take(Parser *parser, const char *token) {
     return found;
 }
 
-static void expect(Parser *parser, const char *token) {
+static void expect(NpyParser *parser, const char *token) {
     if (!take(parser, token))
         throw_expected(parser, token);
 }
 
 // After an item of a dict or tuple, which may end with a comma.
-static bool list_ends(Parser *parser, const char *closer) {
+static bool list_ends(NpyParser *parser, const char *closer) {
     if (take(parser, ","))
         return take(parser, closer);
     expect(parser, closer);
     return true;
 }
 
-static const char *parse_string(Parser *parser) {
+static const char *parse_string(NpyParser *parser) {
     const char *end = take(parser, "'") || take(parser, "\"") ? strchr(parser->at, parser->at[-1]) : NULL;
     if (!end)
         throw_expected(parser, "a quoted text");
@@ -51,7 +51,7 @@ static const char *parse_string(Parser *parser) {
     return text;
 }
 
-static void parse_type(Parser *parser, Storage *storage) {
+static void parse_type(NpyParser *parser, Storage *storage) {
     if (take(parser, "[") || take(parser, "("))
         throw_error(parser->context, "%s holds a structured array; save each field as its own array",
                     parser->path);
@@ -70,7 +70,7 @@ static void parse_type(Parser *parser, Storage *storage) {
             parser->path, descr);
 }
 
-static void parse_shape(Parser *parser, Storage *storage) {
+static void parse_shape(NpyParser *parser, Storage *storage) {
     int64_t *sizes = NEW_ARRAY(parser->context, int64_t, MAX_AXES);
     storage->sizes = sizes;
     expect(parser, "(");
@@ -87,7 +87,7 @@ static void parse_shape(Parser *parser, Storage *storage) {
     }
 }
 
-static void parse_order(Parser *parser, Storage *storage) {
+static void parse_order(NpyParser *parser, Storage *storage) {
     storage->column_major = take(parser, "True");
     if (!storage->column_major && !take(parser, "False"))
         throw_expected(parser, "True or False");
@@ -95,10 +95,10 @@ static void parse_order(Parser *parser, Storage *storage) {
 
 static const struct {
     const char *key;
-    void (*parse)(Parser *, Storage *);
+    void (*parse)(NpyParser *, Storage *);
 } fields[] = {{"descr", parse_type}, {"fortran_order", parse_order}, {"shape", parse_shape}};
 
-static Storage parse_header(Parser *parser) {
+static Storage parse_header(NpyParser *parser) {
     Storage storage = {0};
     bool seen[COUNT_OF(fields)] = {false};
     expect(parser, "{");
@@ -151,7 +151,7 @@ void tensor_set_add_npy(TensorSet *set, const char *name, const char *path) {
     Context *context = tensor_set_context(set);
     TensorFile file = tensor_file_open(context, path);
     int64_t data_start = 0;
-    Storage storage = parse_header(&(Parser){context, path, read_header(context, &file, &data_start)});
+    Storage storage = parse_header(&(NpyParser){context, path, read_header(context, &file, &data_start)});
     storage.descriptor = file.descriptor;
     storage.offset = data_start;
     storage.bytes = storage_bytes(storage.type, storage.sizes, storage.rank);

@@ -10,7 +10,7 @@ typedef struct {
     bool file_has_it;
     int found;  // wanted tensors
     int gained; // of those, the ones that exact names do not find
-} Candidate;
+} PrefixCandidate;
 
 typedef struct {
     Naming naming;
@@ -19,8 +19,8 @@ typedef struct {
     int exact_count;
     Map by_prefix[2]; // by file_has_it
     Map tied_votes;
-    VEC(Candidate *) candidates;
-} Election;
+    VEC(PrefixCandidate *) candidates;
+} PrefixSearch;
 
 // torch.compile, activation checkpointing and FSDP put these into the names of whatever module they wrap.
 const char *unwrapped_name(Context *context, const char *name) {
@@ -87,54 +87,54 @@ static const char *next_tail(const char *name, const char *rest) {
     return dot && dot - name < LONGEST_PREFIX ? dot + 1 : NULL;
 }
 
-static void vote(Election *election, const WantedTensor *voter, const char *name, const char *tail,
+static void vote(PrefixSearch *search, const WantedTensor *match, const char *name, const char *tail,
                  bool file_has_it) {
-    Context *context = election->naming.context;
-    void **slot = map_slot(&election->by_prefix[file_has_it], name, (size_t)(tail - name));
+    Context *context = search->naming.context;
+    void **slot = map_slot(&search->by_prefix[file_has_it], name, (size_t)(tail - name));
     if (!*slot) {
-        Candidate fresh = {format_string(context, "%.*s", (int)(tail - name), name), file_has_it, 0, 0};
+        PrefixCandidate fresh = {format_string(context, "%.*s", (int)(tail - name), name), file_has_it, 0, 0};
         *slot = duplicate(context, &fresh, 1, sizeof fresh);
-        VEC_PUSH(context, &election->candidates, *slot);
+        VEC_PUSH(context, &search->candidates, *slot);
     }
-    Candidate *candidate = *slot;
-    if (voter->aliases.count > 0) {
-        const void *ballot[] = {candidate, voter};
-        void **cast = map_slot(&election->tied_votes, ballot, sizeof ballot);
-        if (*cast)
+    PrefixCandidate *candidate = *slot;
+    if (match->aliases.count > 0) {
+        const void *pair[] = {candidate, match};
+        void **counted = map_slot(&search->tied_votes, pair, sizeof pair);
+        if (*counted)
             return;
-        *cast = candidate;
+        *counted = candidate;
     }
     candidate->found++;
-    candidate->gained += !election->found_exactly[voter - election->wanted];
+    candidate->gained += !search->found_exactly[match - search->wanted];
 }
 
-static void collect_votes(Election *election, int count) {
-    const Naming *naming = &election->naming;
+static void collect_votes(PrefixSearch *search, int count) {
+    const Naming *naming = &search->naming;
     for (int i = 0; i < tensor_set_count(naming->set); i++) {
         const StoredTensor *tensor = tensor_set_at(naming->set, i);
         const char *name = unwrapped_name(naming->context, tensor->name);
         if (find_spare(naming, name) != tensor)
             continue;
         for (const char *tail = name; (tail = next_tail(name, tail));) {
-            const WantedTensor *voter = map_get(&naming->wanted_by_name, tail);
-            if (voter)
-                vote(election, voter, name, tail, true);
+            const WantedTensor *match = map_get(&naming->wanted_by_name, tail);
+            if (match)
+                vote(search, match, name, tail, true);
         }
     }
-    for (const WantedTensor *voter = election->wanted; voter < election->wanted + count; voter++) {
-        for (int i = 0; i <= voter->aliases.count; i++) {
-            const char *name = wanted_name(voter, i);
+    for (const WantedTensor *match = search->wanted; match < search->wanted + count; match++) {
+        for (int i = 0; i <= match->aliases.count; i++) {
+            const char *name = wanted_name(match, i);
             for (const char *tail = name; (tail = next_tail(name, tail));)
                 if (find_spare(naming, tail))
-                    vote(election, voter, name, tail, false);
+                    vote(search, match, name, tail, false);
         }
     }
 }
 
 // A common prefix covers at least half of what is found. Otherwise a missing "norm.weight" would be
 // taken from a spare "layers.9.norm.weight".
-static bool is_common(const Election *election, const Candidate *candidate) {
-    return candidate->gained > 0 && 2 * candidate->found >= election->exact_count + candidate->gained;
+static bool is_common(const PrefixSearch *search, const PrefixCandidate *candidate) {
+    return candidate->gained > 0 && 2 * candidate->found >= search->exact_count + candidate->gained;
 }
 
 // Wrapping a model renames whole modules, so "fc.weight" and "old.fc.bias" do not make one layer.
@@ -154,52 +154,52 @@ static bool divides_a_module(const Naming *naming, const WantedTensor *wanted, i
     return false;
 }
 
-static const char *candidate_text(Context *context, const Candidate *candidate) {
+static const char *candidate_text(Context *context, const PrefixCandidate *candidate) {
     return format_string(context, "%s the prefix '%s'", candidate->file_has_it ? "with" : "without",
                          candidate->prefix);
 }
 
-static void count_exact_names(Election *election, int count) {
-    Naming *naming = &election->naming;
+static void count_exact_names(PrefixSearch *search, int count) {
+    Naming *naming = &search->naming;
     for (int i = 0; i < count; i++) {
-        const WantedTensor *wanted = &election->wanted[i];
+        const WantedTensor *wanted = &search->wanted[i];
         for (int j = 0; j <= wanted->aliases.count; j++) {
             map_put(&naming->wanted_by_name, wanted_name(wanted, j), (void *)wanted);
-            election->found_exactly[i] |= naming_stored(naming, wanted_name(wanted, j)) != NULL;
+            search->found_exactly[i] |= naming_stored(naming, wanted_name(wanted, j)) != NULL;
         }
-        election->exact_count += election->found_exactly[i];
-        naming->exact_suffices &= election->found_exactly[i] || !wanted->needed || wanted->optional;
+        search->exact_count += search->found_exactly[i];
+        naming->exact_suffices &= search->found_exactly[i] || !wanted->needed || wanted->optional;
     }
 }
 
 Naming naming_choose(Context *context, const TensorSet *set, const WantedTensor *wanted, int count) {
     Map empty = {.context = context};
-    Election election = {.naming = {context, set, empty, empty, .exact_suffices = true},
-                         .wanted = wanted,
-                         .found_exactly = NEW_ARRAY(context, bool, count),
-                         .by_prefix = {empty, empty},
-                         .tied_votes = empty};
-    unwrap_names(&election.naming);
-    count_exact_names(&election, count);
-    if (election.exact_count < count)
-        collect_votes(&election, count);
-    const Candidate *best = NULL, *rival = NULL;
-    VEC_EACH (candidate, &election.candidates) {
-        if (!is_common(&election, *candidate) || (best && (*candidate)->gained < best->gained))
+    PrefixSearch search = {.naming = {context, set, empty, empty, .exact_suffices = true},
+                           .wanted = wanted,
+                           .found_exactly = NEW_ARRAY(context, bool, count),
+                           .by_prefix = {empty, empty},
+                           .tied_votes = empty};
+    unwrap_names(&search.naming);
+    count_exact_names(&search, count);
+    if (search.exact_count < count)
+        collect_votes(&search, count);
+    const PrefixCandidate *best = NULL, *rival = NULL;
+    VEC_EACH (candidate, &search.candidates) {
+        if (!is_common(&search, *candidate) || (best && (*candidate)->gained < best->gained))
             continue;
         rival = best && (*candidate)->gained == best->gained ? best : NULL;
         best = *candidate;
     }
-    if (rival && !election.naming.exact_suffices)
+    if (rival && !search.naming.exact_suffices)
         throw_error(
             context,
             "the model's names fit %s equally well %s and %s; keep only one set of weights in the file, or "
             "use its full names in the model",
             tensor_set_origin(set), candidate_text(context, rival), candidate_text(context, best));
     if (!best || rival)
-        return election.naming;
-    Naming prefixed = election.naming;
+        return search.naming;
+    Naming prefixed = search.naming;
     prefixed.prefix = best->prefix;
     prefixed.file_has_it = best->file_has_it;
-    return divides_a_module(&prefixed, wanted, count) ? election.naming : prefixed;
+    return divides_a_module(&prefixed, wanted, count) ? search.naming : prefixed;
 }

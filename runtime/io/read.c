@@ -25,7 +25,7 @@ typedef struct {
     int64_t first; // the element of the slice that `destination` starts at
     Run batch[BATCH_RUNS];
     int batched;
-} Reader;
+} SliceReader;
 
 bool tensor_is_float(Context *context, const StoredTensor *tensor) {
     const Storage *storage = tensor->storage;
@@ -41,7 +41,7 @@ bool tensor_is_float(Context *context, const StoredTensor *tensor) {
     return element_facts[storage->type].is_float;
 }
 
-static _Noreturn void throw_unfit(const Reader *reader, int64_t index, const char *element) {
+static _Noreturn void throw_unfit(const SliceReader *reader, int64_t index, const char *element) {
     int64_t position[MAX_AXES] = {0};
     int rank = reader->layout.rank;
     for (int axis = rank - 1; axis >= 0; axis--) {
@@ -54,11 +54,11 @@ static _Noreturn void throw_unfit(const Reader *reader, int64_t index, const cha
                 element_refusal(context, reader->storage->type, element, reader->declared));
 }
 
-static char *destination_of(const Reader *reader, Run run) {
+static char *destination_of(const SliceReader *reader, Run run) {
     return reader->destination + (run.slice_start - reader->first) * reader->result_bytes;
 }
 
-static void deliver(const Reader *reader, Run run, const char *source) {
+static void deliver(const SliceReader *reader, Run run, const char *source) {
     char *destination = destination_of(reader, run);
     if (reader->as_stored) {
         if (source != destination)
@@ -71,7 +71,7 @@ static void deliver(const Reader *reader, Run run, const char *source) {
         throw_unfit(reader, run.whole_start + fitting, source + fitting * reader->stored_bytes);
 }
 
-static void fetch(const Reader *reader, int64_t start, int64_t count, char *elements) {
+static void fetch(const SliceReader *reader, int64_t start, int64_t count, char *elements) {
     const Storage *storage = reader->storage;
     read_exactly(reader->scratch, storage->descriptor, reader->tensor->origin,
                  storage->offset + start * reader->stored_bytes, count * reader->stored_bytes, elements);
@@ -79,7 +79,7 @@ static void fetch(const Reader *reader, int64_t start, int64_t count, char *elem
         elements_swap_bytes(storage->type, elements, count);
 }
 
-static const char *fetch_buffered(Reader *reader, int64_t start, int64_t count) {
+static const char *fetch_buffered(SliceReader *reader, int64_t start, int64_t count) {
     // It is zeroed, which at its full length would cost a small batch more than the reading does.
     if (count * reader->stored_bytes > reader->buffer_bytes) {
         reader->buffer_bytes = MIN(2 * count * reader->stored_bytes, BUFFER_BYTES);
@@ -89,7 +89,7 @@ static const char *fetch_buffered(Reader *reader, int64_t start, int64_t count) 
     return reader->buffer;
 }
 
-static void read_run(Reader *reader, Run run) {
+static void read_run(SliceReader *reader, Run run) {
     if (reader->as_stored || reader->storage->type == element_of_dtype(dtype_computed(reader->declared))) {
         fetch(reader, run.whole_start, run.length, destination_of(reader, run));
         deliver(reader, run, destination_of(reader, run));
@@ -106,7 +106,7 @@ static int64_t run_end(Run run) {
     return run.whole_start + run.length;
 }
 
-static void read_batch(Reader *reader) {
+static void read_batch(SliceReader *reader) {
     const Run *runs = reader->batch;
     int count = reader->batched;
     reader->batched = 0;
@@ -120,7 +120,7 @@ static void read_batch(Reader *reader) {
         deliver(reader, runs[i], span + (runs[i].whole_start - start) * reader->stored_bytes);
 }
 
-static bool joins_batch(const Reader *reader, Run run) {
+static bool joins_batch(const SliceReader *reader, Run run) {
     Run last = reader->batch[reader->batched - 1];
     int64_t gap = run.whole_start - run_end(last), span = run_end(run) - reader->batch[0].whole_start;
     return reader->batched < BATCH_RUNS && gap >= 0 && span * reader->stored_bytes <= BUFFER_BYTES &&
@@ -128,7 +128,7 @@ static bool joins_batch(const Reader *reader, Run run) {
 }
 
 static void take_run(void *user, Run run) {
-    Reader *reader = user;
+    SliceReader *reader = user;
     if (reader->storage->in_memory) {
         deliver(reader, run, reader->storage->memory + run.whole_start * reader->stored_bytes);
         return;
@@ -138,8 +138,8 @@ static void take_run(void *user, Run run) {
     reader->batch[reader->batched++] = run;
 }
 
-static void read_in_stored_order(Reader *reader, const Selection *selection, int64_t first, int64_t count,
-                                 char *destination) {
+static void read_in_stored_order(SliceReader *reader, const Selection *selection, int64_t first,
+                                 int64_t count, char *destination) {
     reader->destination = destination;
     reader->first = first;
     selection_visit(selection, &reader->layout, first, count, take_run, reader);
@@ -160,7 +160,7 @@ static void narrow_axis(Context *context, Selection *selection, int axis, int64_
 }
 
 // Reads all of a selection in the file's order, a buffer at a time, and puts each element in its place.
-static void read_transposed(Reader *reader, const Selection *box, char *buffer, char *destination) {
+static void read_transposed(SliceReader *reader, const Selection *box, char *buffer, char *destination) {
     Extents extents = selection_extents(box);
     Selection reversed = {.rank = box->rank};
     int64_t strides[MAX_AXES] = {0}, position[MAX_AXES] = {0}, total = 1;
@@ -187,7 +187,7 @@ static void read_transposed(Reader *reader, const Selection *box, char *buffer, 
 }
 
 // A stretch of a row-major slice is a few boxes: the rest of a row, whole rows, the start of a row.
-static void read_column_major(Reader *reader, const Selection *selection, int64_t first, int64_t count,
+static void read_column_major(SliceReader *reader, const Selection *selection, int64_t first, int64_t count,
                               char *destination) {
     Extents slice = selection_extents(selection);
     char *buffer = allocate(reader->scratch, BUFFER_BYTES, 1);
@@ -206,20 +206,20 @@ static void read_column_major(Reader *reader, const Selection *selection, int64_
     }
 }
 
-static Reader start_reader(Context *context, const StoredTensor *tensor) {
+static SliceReader start_reader(Context *context, const StoredTensor *tensor) {
     const Storage *storage = tensor->storage;
-    Reader reader = {.scratch = context_child(context),
-                     .tensor = tensor,
-                     .storage = storage,
-                     .stored_bytes = element_facts[storage->type].bytes,
-                     .layout = tensor->extents};
+    SliceReader reader = {.scratch = context_child(context),
+                          .tensor = tensor,
+                          .storage = storage,
+                          .stored_bytes = element_facts[storage->type].bytes,
+                          .layout = tensor->extents};
     if (storage->column_major)
         for (int axis = 0; axis < storage->rank; axis++)
             reader.layout.sizes[axis] = storage->sizes[storage->rank - 1 - axis];
     return reader;
 }
 
-static void read_and_finish(Reader *reader, const Selection *selection, int64_t first, int64_t count,
+static void read_and_finish(SliceReader *reader, const Selection *selection, int64_t first, int64_t count,
                             void *destination) {
     if (reader->storage->column_major)
         read_column_major(reader, selection, first, count, destination);
@@ -249,7 +249,7 @@ void tensor_read(Context *context, const StoredTensor *tensor, const Selection *
     if (!lies_within(selection, &tensor->extents, first, count))
         throw_error(context, "the slice to read lies outside tensor '%s' in %s, whose shape is %s",
                     tensor->name, tensor->origin, extents_text(context, &tensor->extents));
-    Reader reader = start_reader(context, tensor);
+    SliceReader reader = start_reader(context, tensor);
     reader.declared = declared;
     reader.result_bytes = dtype_bytes(dtype_computed(declared));
     read_and_finish(&reader, selection, first, count, destination);
@@ -265,7 +265,7 @@ void *tensor_read_whole(Context *context, const StoredTensor *tensor, DType decl
 
 void tensor_read_stored(Context *context, const StoredTensor *tensor, int64_t first, int64_t count,
                         void *destination) {
-    Reader reader = start_reader(context, tensor);
+    SliceReader reader = start_reader(context, tensor);
     reader.as_stored = true;
     reader.result_bytes = reader.stored_bytes;
     Selection whole = selection_whole(reader.scratch, &tensor->extents);

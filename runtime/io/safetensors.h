@@ -19,7 +19,7 @@ typedef VEC(SafetensorsEntry) SafetensorsEntries;
 // The checked entries in the order of their data. They live in `scratch`; the file stays open with `owner`.
 SafetensorsEntries safetensors_list(Context *owner, Context *scratch, const char *path);
 
-// NULL if the file has none.
+// The file's metadata, or NULL if it has none.
 const json_t *safetensors_metadata(Context *context, const char *path);
 // The bytes before the data, with format=pt beside `metadata`, which may be NULL. `path` is for errors.
 Bytes safetensors_header(Context *context, const char *path, SafetensorsEntries entries, json_t *metadata);

@@ -94,9 +94,9 @@ typedef struct {
     Run pending; // held back, since the next run may continue it
     void (*visit)(void *user, Run run);
     void *user;
-} Walk;
+} SliceWalk;
 
-static void add_run(Walk *walk, Run run) {
+static void add_run(SliceWalk *walk, Run run) {
     if (walk->pending.length > 0 && walk->pending.whole_start + walk->pending.length == run.whole_start) {
         walk->pending.length += run.length;
         return;
@@ -106,7 +106,7 @@ static void add_run(Walk *walk, Run run) {
     walk->pending = run;
 }
 
-static void walk_axis(Walk *walk, int axis, int64_t whole_start, int64_t slice_start) {
+static void walk_axis(SliceWalk *walk, int axis, int64_t whole_start, int64_t slice_start) {
     int64_t whole_stride = walk->whole_strides[axis], slice_stride = walk->slice_strides[axis];
     for (int i = 0; i < walk->selection->axes[axis].count && slice_start < walk->end; i++) {
         Range range = walk->selection->axes[axis].ranges[i];
@@ -128,8 +128,8 @@ void selection_visit(const Selection *selection, const Extents *whole, int64_t f
                      void (*visit)(void *user, Run run), void *user) {
     if (count <= 0)
         return;
-    Walk walk = {selection,      .last_cut_axis = -1, .first = first, .end = first + count,
-                 .visit = visit, .user = user};
+    SliceWalk walk = {selection,      .last_cut_axis = -1, .first = first, .end = first + count,
+                      .visit = visit, .user = user};
     Extents slice = selection_extents(selection);
     int64_t whole_stride = 1, slice_stride = 1;
     for (int axis = selection->rank - 1; axis >= 0; axis--) {

@@ -72,7 +72,7 @@ void tensor_set_add_memory(TensorSet *set, const char *name, DType dtype, const 
 // For a checkpoint whose kind is known: a prefix to its names, and extra tensors that match these patterns of
 // fnmatch, are not worth a notice. The patterns are borrowed.
 void tensor_set_expect(TensorSet *set, Names extras);
-// NULL unless that was called.
+// The patterns from tensor_set_expect, or NULL.
 const Names *tensor_set_expected_extras(const TensorSet *set);
 
 int tensor_set_count(const TensorSet *set);

@@ -25,7 +25,7 @@ typedef struct {
     const char *path;
     VEC(Shard *) shards;
     Map by_file, by_tensor; // of the shards
-} Index;
+} ShardIndex;
 
 // A tensor that an index places in another shard is left to that shard.
 static void add_entries(TensorSet *set, const Shard *shard, const Map *places) {
@@ -65,7 +65,7 @@ static const char *shard_path(Context *context, const char *index_path, const ch
     return path;
 }
 
-static Shard *open_shard(Index *index, const char *file) {
+static Shard *open_shard(ShardIndex *index, const char *file) {
     Context *scratch = index->scratch;
     Shard *shard = NEW(scratch, Shard);
     shard->path = shard_path(scratch, index->path, file);
@@ -79,7 +79,7 @@ static Shard *open_shard(Index *index, const char *file) {
 }
 
 // Only names that a shard holds are kept, so a damaged index takes no more memory than its text.
-static void place_tensors(Index *index, JsonMembers weight_map) {
+static void place_tensors(ShardIndex *index, JsonMembers weight_map) {
     Context *scratch = index->scratch;
     while (json_next_member(&weight_map)) {
         const char *name = weight_map.key,
@@ -98,7 +98,7 @@ static void place_tensors(Index *index, JsonMembers weight_map) {
 }
 
 static void add_index(TensorSet *set, Context *scratch, const char *path) {
-    Index index = {set, scratch, path, .by_file.context = scratch, .by_tensor.context = scratch};
+    ShardIndex index = {set, scratch, path, .by_file.context = scratch, .by_tensor.context = scratch};
     bool has_map = false;
     for (JsonMembers top = json_members(scratch, read_index(scratch, path), path); json_next_member(&top);) {
         bool is_map = strcmp(top.key, "weight_map") == 0 && json_member_is_object(&top);

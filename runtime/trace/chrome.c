@@ -12,7 +12,7 @@ enum { FLUSHED_BYTES = 1 << 16 };
 // What the events of a step have in common, as JSON.
 typedef struct {
     const char *type, *site, *layer;
-} Labels;
+} StepLabels;
 
 struct ChromeFile {
     Context *context;
@@ -21,7 +21,7 @@ struct ChromeFile {
     double origin;
     Text pending;
     const char *separator;
-    Labels *labels; // by step
+    StepLabels *labels; // by step
 };
 
 ChromeFile *chrome_open(Context *context, const char *path, const Executable *executable, double origin) {
@@ -32,7 +32,7 @@ ChromeFile *chrome_open(Context *context, const char *path, const Executable *ex
                          origin,
                          {.context = context},
                          "",
-                         NEW_ARRAY(context, Labels, executable->steps.count)};
+                         NEW_ARRAY(context, StepLabels, executable->steps.count)};
     text_add(&file->pending, "{\"traceEvents\": [");
     return file;
 }
@@ -41,10 +41,10 @@ static const char *quoted(Context *context, const char *text) {
     return json_text(context, json_lenient_string(context, text), JSON_ENCODE_ANY);
 }
 
-static const Labels *labels_of(const ChromeFile *file, const TraceEvent *event) {
+static const StepLabels *labels_of(const ChromeFile *file, const TraceEvent *event) {
     Context *context = file->context;
     const Step *step = &file->executable->steps.items[event->step];
-    Labels *labels = &file->labels[event->step];
+    StepLabels *labels = &file->labels[event->step];
     if (!labels->site) {
         labels->type = quoted(context, step_type(file->executable, step));
         labels->site = quoted(context, step->site);
@@ -76,7 +76,7 @@ static long long nanoseconds_at(const ChromeFile *file, double seconds) {
 
 static void add_event(ChromeFile *file, int rank, const TraceEvent *event) {
     const Step *step = &file->executable->steps.items[event->step];
-    const Labels *labels = labels_of(file, event);
+    const StepLabels *labels = labels_of(file, event);
     long long start = nanoseconds_at(file, event->timing.start);
     start_event(file, 'X', rank, event->timing.stream);
     add_microseconds(file, "ts", start);

@@ -14,9 +14,9 @@ static const double LEAST_INTENSITY = 4;
 typedef struct {
     const char *name, *site;
     StepTotal total;
-} Row;
+} TableRow;
 
-typedef VEC(Row) Rows;
+typedef VEC(TableRow) TableRows;
 
 static void add_total(StepTotal *sum, const StepTotal *term) {
     sum->calls += term->calls;
@@ -26,7 +26,7 @@ static void add_total(StepTotal *sum, const StepTotal *term) {
 }
 
 static int slowest_first(const void *left, const void *right) {
-    const Row *a = left, *b = right;
+    const TableRow *a = left, *b = right;
     if (a->total.seconds != b->total.seconds)
         return a->total.seconds > b->total.seconds ? -1 : 1;
     int by_name = strcmp(a->name, b->name);
@@ -43,8 +43,9 @@ static const char *printable(Context *context, const char *text) {
 }
 
 // The layers of a loop share their rows.
-static Rows gather_rows(Context *context, const Executable *executable, const StepTotal *totals) {
-    Rows rows = {NEW_ARRAY(context, Row, executable->steps.count + 1), 0, executable->steps.count + 1};
+static TableRows gather_rows(Context *context, const Executable *executable, const StepTotal *totals) {
+    TableRows rows = {NEW_ARRAY(context, TableRow, executable->steps.count + 1), 0,
+                      executable->steps.count + 1};
     Map known = {.context = context};
     for (int i = 0; i < executable->steps.count; i++) {
         if (totals[i].calls == 0)
@@ -54,15 +55,15 @@ static Rows gather_rows(Context *context, const Executable *executable, const St
         text_add(&name, step_type(executable, step));
         trace_add_shape(&name, step, &totals[i].shape);
         const char *key = format_string(context, "%s\n%s", text_string(&name), step->site);
-        Row *row = map_get(&known, key);
+        TableRow *row = map_get(&known, key);
         if (!row) {
             row = &rows.items[rows.count++];
-            *row = (Row){printable(context, text_string(&name)), .site = printable(context, step->site)};
+            *row = (TableRow){printable(context, text_string(&name)), .site = printable(context, step->site)};
             map_put(&known, key, row);
         }
         add_total(&row->total, &totals[i]);
     }
-    qsort(rows.items, (size_t)rows.count, sizeof(Row), slowest_first);
+    qsort(rows.items, (size_t)rows.count, sizeof(TableRow), slowest_first);
     return rows;
 }
 
@@ -72,7 +73,7 @@ static void print_rate(Text *text, const StepTotal *total) {
     text_printf(text, " %9.*f %-7s", rate < 1 ? 3 : 1, rate, computes ? "GFLOP/s" : "GB/s");
 }
 
-static void print_row(Text *text, const Row *row, int name_width, double all_seconds, bool has_rate) {
+static void print_row(Text *text, const TableRow *row, int name_width, double all_seconds, bool has_rate) {
     const StepTotal *total = &row->total;
     text_printf(text, "%-*s %8" PRId64 " %10.3f %5.1f%%", name_width, row->name, total->calls,
                 total->seconds * 1e3, all_seconds > 0 ? 100 * total->seconds / all_seconds : 0);
@@ -86,10 +87,10 @@ static void print_row(Text *text, const Row *row, int name_width, double all_sec
 const char *trace_table(Context *context, const Recorder *recorder) {
     Warmth warmth = recorder->counted_runs[WARM] ? WARM : COLD;
     int64_t runs = recorder->counted_runs[warmth];
-    Rows rows = gather_rows(context, recorder->executable, recorder->totals[warmth]);
+    TableRows rows = gather_rows(context, recorder->executable, recorder->totals[warmth]);
     int shown = MIN(rows.count, SHOWN_ROWS);
-    Row all = {"all", .site = ""},
-        rest = {format_string(context, "%d others", rows.count - shown), .site = ""};
+    TableRow all = {"all", .site = ""},
+             rest = {format_string(context, "%d others", rows.count - shown), .site = ""};
     int width = (int)strlen(rest.name);
     for (int i = 0; i < rows.count; i++) {
         add_total(&all.total, &rows.items[i].total);

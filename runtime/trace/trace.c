@@ -10,7 +10,7 @@
 
 struct Trace {
     Context *context;
-    Context *saving; // lasts until the next
+    Context *saving; // lasts until the next save
     const Executable *executable;
     Job *job;
     const char *path;
@@ -21,7 +21,7 @@ struct Trace {
 typedef struct {
     int64_t event_count;
     double first_start;
-} Summary;
+} RankSummary;
 
 Trace *trace_create(Context *context, const Executable *executable, Job *job, const char *path) {
     double origin = monotonic_seconds();
@@ -65,16 +65,16 @@ void trace_add_shape(Text *text, const Step *step, const ProductShape *shape) {
                 sizes[MATMUL_K], step->matmul.transpose_a ? 'T' : 'N', step->matmul.transpose_b ? 'T' : 'N');
 }
 
-static Summary summarize(const Recorder *recorder) {
-    return (Summary){recorder->event_count,
-                     recorder->event_count ? recorder->events[0].timing.start : INFINITY};
+static RankSummary summarize(const Recorder *recorder) {
+    return (RankSummary){recorder->event_count,
+                         recorder->event_count ? recorder->events[0].timing.start : INFINITY};
 }
 
-static const Summary *summarize_all(const Trace *trace) {
-    Summary own = summarize(trace->recorders);
+static const RankSummary *summarize_all(const Trace *trace) {
+    RankSummary own = summarize(trace->recorders);
     if (trace->job)
         return job_share(trace->saving, trace->job, &own, sizeof own, COLLECTION);
-    Summary *summaries = NEW_ARRAY(trace->saving, Summary, mesh_ranks(trace->executable->mesh));
+    RankSummary *summaries = NEW_ARRAY(trace->saving, RankSummary, mesh_ranks(trace->executable->mesh));
     for (int rank = 0; rank < mesh_ranks(trace->executable->mesh); rank++)
         summaries[rank] = summarize(&trace->recorders[rank]);
     return summaries;
@@ -89,7 +89,7 @@ static const TraceEvent *events_of(Context *context, const Trace *trace, int ran
 }
 
 static void write_file(Context *context, const Trace *trace) {
-    const Summary *summaries = summarize_all(trace);
+    const RankSummary *summaries = summarize_all(trace);
     const Recorder *own = trace->recorders;
     if (job_rank(trace->job) != 0) {
         job_send(context, trace->job, own->events, own->event_count * (int64_t)sizeof *own->events,

@@ -34,7 +34,7 @@ int64_t count_non_finite(Context *context, Session *session);
 
 // A folder that a trainer saves in. Only rank 0 touches it.
 typedef struct {
-    Context *context, *lock;       // the second is a child of the first
+    Context *context, *lock;       // `lock` is a child of `context`
     Destination destination;       // with an absolute path, since the program may change its working folder
     const char *name;              // as the user gave it
     ino_t own_folder, own_weights; // as they were at the start or the last save; 0 for no weights
@@ -48,7 +48,7 @@ CheckpointFolder *checkpoint_folder_open(Context *context, const Destination *de
 // Before a save. A folder that has been moved or removed is made again. If another model has come to lie
 // there, it stays, and the run goes on in a folder within.
 void checkpoint_folder_confirm(Context *context, CheckpointFolder *folder, int64_t steps);
-// After a save.
+// After a save: notes the folder and the weights as this run's own.
 void checkpoint_folder_remember(CheckpointFolder *folder);
 // Saves go to that folder within this one from now on.
 void checkpoint_folder_enter(CheckpointFolder *folder, const char *name);
@@ -95,7 +95,7 @@ json_t *constants_record(Context *context, const Constants *constants);
 void provenance_require_compression(Context *context, const Provenance *provenance, uint64_t compression);
 // The updates behind the weights, if they were trained with that compression; else -1.
 int64_t checkpoint_updates(Context *context, const TensorSet *weights, uint64_t compression);
-// How a checkpoint's settings name it.
+// How a checkpoint's settings name a compression.
 const char *compression_setting(Context *context, uint64_t compression);
 // Throws, naming the first difference, if it is of another model or optimizer.
 void checkpoint_require_fit(Context *context, const Checkpoint *checkpoint, const Evaluation *evaluation);

@@ -198,33 +198,33 @@ typedef struct {
     const char *weights;
     Checkpoint checkpoint;
     Provenance provenance;
-} Glance;
+} MetadataRead;
 
 // This reads no tensor, and so checks no hash.
-static void glance_at(Context *context, void *argument) {
-    Glance *glance = argument;
-    const char *name = read_metadata(context, glance->weights, KEY_STATE_FILE),
-               *slash = strrchr(glance->weights, '/');
+static void read_state(Context *context, void *argument) {
+    MetadataRead *metadata = argument;
+    const char *name = read_metadata(context, metadata->weights, KEY_STATE_FILE),
+               *slash = strrchr(metadata->weights, '/');
     if (!is_state_file_name(name))
         return;
-    const char *path = format_string(context, "%.*s%s", slash ? (int)(slash + 1 - glance->weights) : 0,
-                                     glance->weights, name);
-    parse_state(context, read_metadata(context, path, KEY_STATE), path, &glance->checkpoint);
+    const char *path = format_string(context, "%.*s%s", slash ? (int)(slash + 1 - metadata->weights) : 0,
+                                     metadata->weights, name);
+    parse_state(context, read_metadata(context, path, KEY_STATE), path, &metadata->checkpoint);
 }
 
-static void glance_at_model(Context *context, void *argument) {
-    Glance *glance = argument;
-    const char *text = metadata_text(safetensors_metadata(context, glance->weights), KEY_MODEL);
+static void read_provenance(Context *context, void *argument) {
+    MetadataRead *metadata = argument;
+    const char *text = metadata_text(safetensors_metadata(context, metadata->weights), KEY_MODEL);
     const json_t *model =
-        text ? parse_json_object(context, (Bytes){text, strlen(text)}, glance->weights) : NULL;
-    glance->provenance = (Provenance){
+        text ? parse_json_object(context, (Bytes){text, strlen(text)}, metadata->weights) : NULL;
+    metadata->provenance = (Provenance){
         json_object_get(model, "constants"), metadata_text(model, "compression"),
         MIN(MAX(json_integer_value(json_object_get(model, "updates")), 0), MAX_STEPS), .is_in_weights = true};
 }
 
 static Checkpoint state_beside(Context *context, const char *path) {
-    Glance glance = {.weights = path};
-    return context_probe(context, glance_at, &glance) ? glance.checkpoint : (Checkpoint){0};
+    MetadataRead metadata = {.weights = path};
+    return context_probe(context, read_state, &metadata) ? metadata.checkpoint : (Checkpoint){0};
 }
 
 Checkpoint checkpoint_glance(Context *context, const char *folder) {
@@ -233,13 +233,13 @@ Checkpoint checkpoint_glance(Context *context, const char *folder) {
 
 // The weights repeat it, since users delete or leave behind the large file of the state.
 static Provenance provenance_at(Context *context, const char *path) {
-    Glance glance = {.weights = path};
-    if (!context_probe(context, glance_at_model, &glance) || !glance.provenance.constants) {
+    MetadataRead metadata = {.weights = path};
+    if (!context_probe(context, read_provenance, &metadata) || !metadata.provenance.constants) {
         Checkpoint checkpoint = state_beside(context, path);
-        glance.provenance = provenance_of(&checkpoint);
+        metadata.provenance = provenance_of(&checkpoint);
     }
-    glance.provenance.origin = path;
-    return glance.provenance;
+    metadata.provenance.origin = path;
+    return metadata.provenance;
 }
 
 Provenance checkpoint_provenance(Context *context, const TensorSet *weights) {

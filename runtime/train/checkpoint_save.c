@@ -17,7 +17,7 @@ typedef struct {
     int64_t non_finite;
     int first_non_finite;
     int differing, holder, replica; // a port, and two ranks that should agree on it
-} Survey;
+} WeightsSurvey;
 
 typedef struct {
     Context *context;
@@ -27,7 +27,7 @@ typedef struct {
     void *values; // of the window
     const Port *port;
     Range window;
-} Stream;
+} CheckpointWriter;
 
 // The parameters, then the moments.
 static int count_ports(const Executable *executable) {
@@ -47,14 +47,14 @@ static void survey_rank(Rank *rank, Member *member, void *pieces) {
 }
 
 // `pieces` is by rank, then by port.
-static Survey sum_up(const Executable *executable, const PieceSurvey *pieces) {
-    Survey survey = {0, NO_PORT, NO_PORT, 0, 0};
+static WeightsSurvey sum_up(const Executable *executable, const PieceSurvey *pieces) {
+    WeightsSurvey survey = {0, NO_PORT, NO_PORT, 0, 0};
     int count = count_ports(executable);
     for (int i = 0; i < count; i++) {
         for (int rank = 0; rank < mesh_ranks(executable->mesh); rank++) {
             int holder = first_holder(executable, port_at(executable, i), rank);
             if (pieces[rank * count + i].hash != pieces[holder * count + i].hash)
-                return (Survey){.differing = i, holder, rank};
+                return (WeightsSurvey){.differing = i, holder, rank};
             survey.non_finite += holder == rank ? pieces[rank * count + i].non_finite : 0;
         }
         if (survey.non_finite && survey.first_non_finite == NO_PORT)
@@ -63,7 +63,7 @@ static Survey sum_up(const Executable *executable, const PieceSurvey *pieces) {
     return survey;
 }
 
-static Survey survey_all(Context *context, Session *session) {
+static WeightsSurvey survey_all(Context *context, Session *session) {
     const char *purpose = "the check of the weights";
     const Executable *executable = session_evaluation(session)->executable;
     Job *job = session_job(session);
@@ -77,7 +77,7 @@ static Survey survey_all(Context *context, Session *session) {
         job_send(context, job, pieces, bytes, purpose);
     for (int rank = 1; judges && rank < job_size(job); rank++)
         job_receive(context, job, rank, &pieces[rank * count], bytes, purpose);
-    Survey survey = judges ? sum_up(executable, pieces) : (Survey){0};
+    WeightsSurvey survey = judges ? sum_up(executable, pieces) : (WeightsSurvey){0};
     job_broadcast(context, job, &survey, sizeof survey, purpose);
     if (survey.differing != NO_PORT)
         throw_error(context,
@@ -93,35 +93,36 @@ int64_t count_non_finite(Context *context, Session *session) {
 
 static void fetch_window(Rank *rank, Member *member, void *argument) {
     (void)member;
-    const Stream *stream = argument;
-    rank_fetch_into_window(rank, stream->port, stream->window, stream->values);
+    const CheckpointWriter *writer = argument;
+    rank_fetch_into_window(rank, writer->port, writer->window, writer->values);
 }
 
 // `file` is NULL on a rank that only sends.
-static void stream_ports(Stream *stream, const Ports *ports, NewFile *file) {
+static void stream_ports(CheckpointWriter *writer, const Ports *ports, NewFile *file) {
     VEC_EACH (port, ports) {
-        NamedHash *hash = named_hash_start(stream->context, port->name);
-        Extents extents = port_extents(stream->context, stream->evaluation, port);
+        NamedHash *hash = named_hash_start(writer->context, port->name);
+        Extents extents = port_extents(writer->context, writer->evaluation, port);
         int64_t elements = extents_elements(&extents),
                 element_bytes = dtype_bytes(dtype_computed(port->declared));
-        stream->port = port;
-        for (int64_t start = 0; start < elements; start += stream->window.length) {
-            stream->window = (Range){start, MIN(elements - start, STAGING_BYTES / element_bytes)};
-            session_on_ranks(stream->session, fetch_window, stream);
+        writer->port = port;
+        for (int64_t start = 0; start < elements; start += writer->window.length) {
+            writer->window = (Range){start, MIN(elements - start, STAGING_BYTES / element_bytes)};
+            session_on_ranks(writer->session, fetch_window, writer);
             if (!file)
                 continue;
-            named_hash_add(hash, stream->values, stream->window.length * element_bytes);
-            new_file_write(file, stream->values, (size_t)(stream->window.length * element_bytes));
+            named_hash_add(hash, writer->values, writer->window.length * element_bytes);
+            new_file_write(file, writer->values, (size_t)(writer->window.length * element_bytes));
         }
-        stream->hash += named_hash_value(hash);
+        writer->hash += named_hash_value(hash);
     }
 }
 
-static void write_header(const Stream *stream, const Ports *ports, NewFile *file, json_t *metadata) {
-    Context *context = stream->context;
+static void write_header(const CheckpointWriter *writer, const Ports *ports, NewFile *file,
+                         json_t *metadata) {
+    Context *context = writer->context;
     SafetensorsEntries entries = {0};
     VEC_EACH (port, ports) {
-        Extents extents = port_extents(context, stream->evaluation, port);
+        Extents extents = port_extents(context, writer->evaluation, port);
         ElementType type = element_of_dtype(dtype_computed(port->declared));
         Storage storage = {type, element_facts[type].name, extents.rank,
                            duplicate(context, extents.sizes, MAX_AXES, sizeof(int64_t)),
@@ -176,27 +177,27 @@ static const char *model_for_state(Context *context, const char *folder, const c
 
 // All files are written before any is renamed, so that a full disk leaves nothing behind. Gives the state's
 // name.
-static const char *write_files(Stream *stream, const Destination *destination, const char *folder,
+static const char *write_files(CheckpointWriter *writer, const Destination *destination, const char *folder,
                                const Progress *progress, json_t *run) {
-    Context *context = stream->context;
-    const Executable *executable = stream->evaluation->executable;
+    Context *context = writer->context;
+    const Executable *executable = writer->evaluation->executable;
     const char *state = state_text(context, progress, run), *model = model_text(context, progress, run),
                *earlier = destination_model_for(context, destination, MODEL_WEIGHTS);
     // The hash is known only at the end, but the name's length does not depend on it.
     const char *name = state_file_name(context, progress->steps, 0);
     NewFile *state_file = new_file_open_like(context, path_in(context, folder, name),
                                              model_for_state(context, destination->folder, earlier));
-    write_header(stream, &executable->moments, state_file, metadata_with(context, KEY_STATE, state, NULL));
-    stream_ports(stream, &executable->moments, state_file);
+    write_header(writer, &executable->moments, state_file, metadata_with(context, KEY_STATE, state, NULL));
+    stream_ports(writer, &executable->moments, state_file);
     NewFile *weights = new_file_open_like(context, path_in(context, folder, MODEL_WEIGHTS), earlier);
-    write_header(stream, &executable->parameters, weights,
+    write_header(writer, &executable->parameters, weights,
                  metadata_with(context, KEY_STATE_FILE, name, model));
-    stream_ports(stream, &executable->parameters, weights);
+    stream_ports(writer, &executable->parameters, weights);
 
-    name = state_file_name(context, progress->steps, stream->hash + state_hash(context, state));
+    name = state_file_name(context, progress->steps, writer->hash + state_hash(context, state));
     new_file_rename(state_file, path_in(context, folder, name));
     new_file_rewind(weights);
-    write_header(stream, &executable->parameters, weights,
+    write_header(writer, &executable->parameters, weights,
                  metadata_with(context, KEY_STATE_FILE, name, model));
     NewFiles companions = destination_stage(context, destination, folder);
     new_file_sync(state_file);
@@ -208,22 +209,23 @@ static const char *write_files(Stream *stream, const Destination *destination, c
     return name;
 }
 
-static void save_in(Stream *stream, CheckpointFolder *folder, const Progress *progress, json_t *run) {
-    Context *context = stream->context;
+static void save_in(CheckpointWriter *writer, CheckpointFolder *folder, const Progress *progress,
+                    json_t *run) {
+    Context *context = writer->context;
     const Destination *destination = &folder->destination;
     context_destroy(folder->room);
     folder->room = folder->spare;
     folder->spare = NULL;
     checkpoint_folder_confirm(context, folder, progress->steps);
     if (folder->earlier.count == 0) {
-        const char *state = write_files(stream, destination, destination->folder, progress, run);
+        const char *state = write_files(writer, destination, destination->folder, progress, run);
         checkpoint_folder_remember(folder);
         checkpoint_folder_tidy(context, destination->folder, state);
         return;
     }
     Context *replacing = context_scope(context);
     NewFolder *replacement = new_folder_open(replacing, destination->folder);
-    write_files(stream, destination, new_folder_staging(replacement), progress, run);
+    write_files(writer, destination, new_folder_staging(replacement), progress, run);
     new_folder_commit(replacement, &folder->earlier, MODEL_WEIGHTS);
     folder->earlier.count = 0;
     checkpoint_folder_remember(folder);
@@ -233,19 +235,19 @@ static void save_in(Stream *stream, CheckpointFolder *folder, const Progress *pr
 
 void checkpoint_save(Context *context, Session *session, CheckpointFolder *folder, const Progress *progress,
                      json_t *run, int64_t non_finite_at_start) {
-    Stream stream = {context, session, session_evaluation(session),
-                     .values = allocate(context, STAGING_BYTES, 1)};
-    const Executable *executable = stream.evaluation->executable;
-    Survey survey = survey_all(context, session);
+    CheckpointWriter writer = {context, session, session_evaluation(session),
+                               .values = allocate(context, STAGING_BYTES, 1)};
+    const Executable *executable = writer.evaluation->executable;
+    WeightsSurvey survey = survey_all(context, session);
     if (survey.non_finite > non_finite_at_start)
         throw_error(context,
                     "%s is not finite after step %" PRId64 ", so nothing is saved; a lower --lr may help",
                     port_at(executable, survey.first_non_finite)->name, progress->steps);
-    if (stream.evaluation->rank == 0) {
-        save_in(&stream, folder, progress, run);
+    if (writer.evaluation->rank == 0) {
+        save_in(&writer, folder, progress, run);
     } else {
-        stream_ports(&stream, &executable->moments, NULL);
-        stream_ports(&stream, &executable->parameters, NULL);
+        stream_ports(&writer, &executable->moments, NULL);
+        stream_ports(&writer, &executable->parameters, NULL);
     }
     job_meet(context, session_job(session), "the end of the save");
 }

@@ -21,7 +21,7 @@ struct Dataset {
 typedef struct {
     const DataFile *file;
     int64_t sample;
-} Place;
+} SampleLocation;
 
 static const char *kind_of(const DataFile *file) {
     return !file->stream.unit ? "samples" : file->stream.is_text ? "text" : "token ids";
@@ -42,7 +42,7 @@ static const char *fed_names(Context *context, const DataFile *file) {
     return text_string(&names);
 }
 
-// A batch may hold samples of both.
+// A batch may hold samples of both files.
 static void require_alike(Context *context, const DataFile *first, const DataFile *file) {
     if (strcmp(kind_of(first), kind_of(file)) != 0)
         throw_error(context, "%s holds %s, but %s holds %s; give files of one kind", file->path,
@@ -136,7 +136,7 @@ const char *dataset_describe(Context *context, const Dataset *dataset) {
                          first->stride);
 }
 
-static Place place_of(const Dataset *dataset, int64_t position) {
+static SampleLocation location_of(const Dataset *dataset, int64_t position) {
     int64_t epoch = position / dataset->samples, sample = position % dataset->samples;
     if (dataset->shuffles)
         sample = shuffled_index(dataset->seed, epoch, sample, dataset->samples);
@@ -146,7 +146,7 @@ static Place place_of(const Dataset *dataset, int64_t position) {
         int middle = (low + high) / 2;
         *(dataset->starts.items[middle] <= sample ? &low : &high) = middle;
     }
-    return (Place){&dataset->files.items[low], sample - dataset->starts.items[low]};
+    return (SampleLocation){&dataset->files.items[low], sample - dataset->starts.items[low]};
 }
 
 static void *read_feed(Context *context, const Dataset *dataset, int index, const DataFile *const *files,
@@ -170,9 +170,9 @@ const TensorSet *dataset_read(Context *context, const Dataset *dataset, int64_t 
     const DataFile **files = NEW_ARRAY(context, const DataFile *, dataset->batch);
     int64_t *samples = NEW_ARRAY(context, int64_t, dataset->batch);
     for (int64_t i = 0; i < dataset->batch; i++) {
-        Place place = place_of(dataset, position + i);
-        files[i] = place.file;
-        samples[i] = place.sample;
+        SampleLocation location = location_of(dataset, position + i);
+        files[i] = location.file;
+        samples[i] = location.sample;
     }
     TensorSet *batch = tensor_set_create(context);
     for (int i = 0; i < files[0]->feeds.count; i++) {
@@ -187,7 +187,7 @@ uint64_t dataset_stamp(const Dataset *dataset, int64_t position) {
     uint64_t stamp = 0;
     const DataFile *last = NULL;
     for (int64_t i = 0; i < (dataset->files.count > 1 ? dataset->batch : 1); i++) {
-        const DataFile *file = place_of(dataset, position + i).file;
+        const DataFile *file = location_of(dataset, position + i).file;
         if (file == last || !file->absolute)
             continue;
         struct stat status = {0};
@@ -201,9 +201,9 @@ uint64_t dataset_stamp(const Dataset *dataset, int64_t position) {
 }
 
 const char *dataset_locate(Context *context, const Dataset *dataset, int64_t position) {
-    Place place = place_of(dataset, position);
-    const DataFile *file = place.file;
-    int64_t row = place.sample * file->stride;
+    SampleLocation location = location_of(dataset, position);
+    const DataFile *file = location.file;
+    int64_t row = location.sample * file->stride;
     if (!file->stream.unit)
         return format_string(context, "row %" PRId64 " of %s", row, file->path);
     return format_string(context, "tokens %" PRId64 " to %" PRId64 " of %s", row, row + file->stride,

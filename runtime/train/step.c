@@ -20,7 +20,7 @@ typedef struct {
     RankFeed feed;
     bool is_fed;
     int64_t **computed_ids;
-    const TensorSet *next_inputs; // or NULL
+    const TensorSet *next_inputs; // NULL unless they are sent ahead
     Routine routine;
     const Port *ports[SCALARS]; // NULL for one that the routine does not give
     float (*scalars)[SCALARS];  // by rank in this process
@@ -53,7 +53,7 @@ static void report_batch(Trainer *trainer, const Batch *batch, IdFindings findin
 
 static void read_batch(Context *context, void *argument) {
     Trainer *trainer = argument;
-    Reading *reading = &trainer->ahead;
+    HostBatch *reading = &trainer->ahead;
     reading->stamp = dataset_stamp(reading->samples->dataset, reading->position);
     const Evaluation *evaluation = session_evaluation(trainer->session);
     const TensorSet *given = dataset_read(context, reading->samples->dataset, reading->position);
@@ -65,7 +65,7 @@ static void read_batch(Context *context, void *argument) {
 }
 
 static Context *start_reading(Trainer *trainer, const Samples *samples, int64_t position) {
-    trainer->ahead = (Reading){trainer->ahead.context, samples, .position = position};
+    trainer->ahead = (HostBatch){trainer->ahead.context, samples, .position = position};
     return context_renew(trainer->context, &trainer->ahead.context);
 }
 
@@ -77,16 +77,16 @@ static const TensorSet *read_ahead(Trainer *trainer, const Samples *samples, int
 
 // Makes that batch the current one, and gives whether it had been read ahead. If that failed, or the file has
 // changed since, it is read again, so that the outcome is that of reading it only now.
-static bool take_reading(Trainer *trainer, const Samples *samples, int64_t position) {
-    const Reading *ahead = &trainer->ahead;
+static bool take_host_batch(Trainer *trainer, const Samples *samples, int64_t position) {
+    const HostBatch *ahead = &trainer->ahead;
     context_destroy(trainer->current.context);
-    trainer->current = (Reading){0};
+    trainer->current = (HostBatch){0};
     bool is_ready = ahead->inputs && ahead->samples == samples && ahead->position == position &&
                     ahead->stamp == dataset_stamp(samples->dataset, position);
     if (!is_ready)
         read_batch(start_reading(trainer, samples, position), trainer);
     trainer->current = trainer->ahead;
-    trainer->ahead = (Reading){0};
+    trainer->ahead = (HostBatch){0};
     return is_ready;
 }
 
@@ -113,7 +113,7 @@ static void check_on_devices(Trainer *trainer, Batch *batch, Samples *samples) {
 static Batch load_batch(Trainer *trainer, Context *context, Samples *samples, int64_t position,
                         const char *occasion) {
     trainer_bind(trainer, samples->dims);
-    bool was_read_ahead = take_reading(trainer, samples, position);
+    bool was_read_ahead = take_host_batch(trainer, samples, position);
     RankFeed feed = {trainer->current.inputs, was_read_ahead,
                      .random = {[RANDOM_SEED] = (int64_t)trainer->seed,
                                 [RANDOM_STEP] = trainer->progress.steps,

@@ -22,7 +22,7 @@ typedef struct __attribute__((packed)) {
     uint64_t version;
     uint8_t code;
     uint64_t sequences;
-} Header;
+} MegatronHeader;
 
 static void require_length(Context *context, const TensorFile *index, uint64_t sequences,
                            const TensorFile *file, ElementType type) {
@@ -54,7 +54,7 @@ ElementType megatron_token_type(Context *context, const TensorFile *file) {
     if (!path_exists(path))
         return ELEMENT_OTHER;
     TensorFile index = tensor_file_open(context, path);
-    Header header;
+    MegatronHeader header;
     memcpy(&header, index.start, sizeof header);
     if (memcmp(header.magic, MAGIC, sizeof MAGIC) != 0 || header.version != 1) {
         tensor_file_refuse_lookalike(context, &index, "an index of tokens");

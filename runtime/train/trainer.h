@@ -22,20 +22,20 @@ typedef struct {
     uint64_t stamp;          // of the file, before it was read
     const TensorSet *inputs; // NULL if that failed
     IdFindings findings;
-} Reading;
+} HostBatch;
 
 typedef struct {
     Context *context;
-    Context *call; // lasts until the next one
+    Context *call; // lasts until the next call
     const Executable *executable;
     TrainSettings settings;
     uint64_t seed;
     Session *session;
     Context *loading;           // NULL once the devices hold the weights
-    Checkpoint checkpoint;      // lives in that, and is zeroed unless it resumes
+    Checkpoint checkpoint;      // lives in `loading`, and is zeroed unless it resumes
     Samples training, held_out; // each is zeroed without its file
     int64_t held_out_batches;
-    Reading current, ahead; // the second was read while the devices ran the first
+    HostBatch current, ahead; // `ahead` was read while the devices ran `current`
     Progress progress;
     CheckpointFolder *folder; // NULL unless this process writes checkpoints
     json_t *run; // what a checkpoint records besides the progress; NULL unless this is rank 0 and needs it
@@ -67,13 +67,13 @@ const char *trainer_rescue(Trainer *trainer);
 // Fills the tensors that trainer_add_weights has added.
 void trainer_fetch_weights(Trainer *trainer, void **wholes);
 
-// Each of the five above starts so. Throws if the weights are lost.
+// Gives the context for one call to the trainer. Throws if the weights are lost.
 Context *trainer_start_call(Trainer *trainer);
 // Adds a whole tensor for each parameter, in a job only on rank 0, and gives their memory.
 void **trainer_add_weights(Context *context, const Trainer *trainer, TensorSet *set);
 // Plans the memory for these dims. The first time, it also compiles and loads.
 void trainer_bind(Trainer *trainer, const int64_t *dims);
-// Of the settings, the model and the data.
+// A checkpoint's record of the settings, the model and the data.
 json_t *trainer_describe_run(const Trainer *trainer);
 // Tells the user where the run is not as the one that saved the checkpoint.
 void trainer_report_changes(const Trainer *trainer, const Checkpoint *checkpoint);

@@ -51,16 +51,16 @@ static Placing read_case(Context *context, const Case *given) {
         const char *name = strsep(&value, "=");
         setenv(name, value, true);
     }
-    Endpoint hub = {0};
-    ck_assert(!given->address || parse_endpoint(context, given->address, &hub));
-    return launcher_read(context, given->launcher, hub);
+    Endpoint root = {0};
+    ck_assert(!given->address || parse_endpoint(context, given->address, &root));
+    return launcher_read(context, given->launcher, root);
 }
 
 TEST(a_process_finds_its_place) {
     Placing placing = read_case(test_context, &GOOD[_i]);
     ck_assert_str_eq(format_string(test_context, "%s %d/%d local %d at %s:%d%s", placing.launcher,
                                    placing.rank, placing.size, placing.local_rank,
-                                   placing.hub.host ? placing.hub.host : "-", placing.hub.port,
+                                   placing.root.host ? placing.root.host : "-", placing.root.port,
                                    placing.has_mpi ? " with MPI" : ""),
                      GOOD[_i].expected);
 }

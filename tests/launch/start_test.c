@@ -126,13 +126,13 @@ TEST(rank_0_listens_at_one_address_until_the_start) {
     write_model();
     Crew *crew = start_without_last_rank(TRAIN ENDLESS "--tp 3");
     ck_assert_str_eq(listeners(crew->port), TEXT("%08X", htonl(INADDR_LOOPBACK)));
-    struct sockaddr_in hub = {AF_INET, htons((uint16_t)crew->port),
-                              .sin_addr.s_addr = htonl(INADDR_LOOPBACK)};
+    struct sockaddr_in root = {AF_INET, htons((uint16_t)crew->port),
+                               .sin_addr.s_addr = htonl(INADDR_LOOPBACK)};
     static const char *const strangers[] = {"", "GET", "GET / HTTP/1.1\r\nHost: localhost\r\n\r\n"};
     for (int i = 0; i < COUNT_OF(strangers); i++) {
         int caller = socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0);
         defer_close(test_context, caller);
-        ck_assert(connect(caller, (struct sockaddr *)&hub, sizeof hub) == 0 &&
+        ck_assert(connect(caller, (struct sockaddr *)&root, sizeof root) == 0 &&
                   write_fully(caller, strangers[i], strlen(strangers[i])));
     }
     crew_start_rank(crew, 2);

@@ -5,32 +5,32 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum { NOBODY = -1, NAMED_ABSENTEES = 8, ERROR_ROOM = VERDICT_BYTES - 2 * HOST_BYTES };
+enum { NOBODY = -1, NAMED_ABSENTEES = 8, ERROR_ROOM = FAILURE_BYTES - 2 * HOST_BYTES };
 // mpirun kills a process a second after asking it to end.
 static const double HURRY_SECONDS = 2;
 
 const char *rank_text(Context *context, const Job *job, int rank) {
-    return job->whereabouts ? format_string(context, "rank %d (%s)", rank, job_host(job, rank))
-                            : format_string(context, "rank %d", rank);
+    return job->locations ? format_string(context, "rank %d (%s)", rank, job_host(job, rank))
+                          : format_string(context, "rank %d", rank);
 }
 
-static void set_place(Job *job, char *place, const char *text) {
-    pthread_mutex_lock(&job->words_lock);
+static void set_reached(Job *job, char *place, const char *text) {
+    pthread_mutex_lock(&job->status_lock);
     job->meeting[0] = '\0';
-    *(char *)mempcpy(place, text, strnlen(text, PLACE_BYTES - 1)) = '\0';
-    pthread_mutex_unlock(&job->words_lock);
+    *(char *)mempcpy(place, text, strnlen(text, PURPOSE_BYTES - 1)) = '\0';
+    pthread_mutex_unlock(&job->status_lock);
     job->activity++;
 }
 
 void job_note_meeting(Job *job, const char *purpose) {
-    set_place(job, job->meeting, purpose);
+    set_reached(job, job->meeting, purpose);
 }
 
 void job_reach(Job *job, const char *collective) {
     if (!job)
         return;
     job->position++;
-    set_place(job, job->collective, collective);
+    set_reached(job, job->collective, collective);
 }
 
 void job_set_waiting(Job *job, bool waiting) {
@@ -53,12 +53,12 @@ bool job_has_failed(const Job *job) {
 }
 
 const char *job_failure_text(Context *context, Job *job) {
-    char text[VERDICT_BYTES + 3 * PLACE_BYTES];
-    pthread_mutex_lock(&job->words_lock);
-    snprintf(text, sizeof text, "%s\nnote: rank %d had reached %s%s%s", job->verdict, job->placing.rank,
+    char text[FAILURE_BYTES + 3 * PURPOSE_BYTES];
+    pthread_mutex_lock(&job->status_lock);
+    snprintf(text, sizeof text, "%s\nnote: rank %d had reached %s%s%s", job->failure, job->placing.rank,
              job->meeting, job->meeting[0] && job->collective[0] ? ", after " : "", job->collective);
-    double frozen_seconds = job->failed_at - job->thawed_at < job->timeout ? job->frozen_seconds : 0;
-    pthread_mutex_unlock(&job->words_lock);
+    double frozen_seconds = job->failed_at - job->resumed_at < job->timeout ? job->frozen_seconds : 0;
+    pthread_mutex_unlock(&job->status_lock);
     return frozen_seconds > job->patience
                ? format_string(
                      context,
@@ -68,11 +68,11 @@ const char *job_failure_text(Context *context, Job *job) {
 }
 
 const char *job_explain(Context *context, Job *job, const char *message) {
-    if (starts_with(message, job->verdict))
+    if (starts_with(message, job->failure))
         return message;
-    const char *failure = job_failure_text(context, job);
-    bool is_cause = strncmp(job->verdict, message, strnlen(message, ERROR_ROOM)) == 0;
-    return is_cause ? failure : format_string(context, "%s\n%s", failure, message);
+    const char *explained = job_failure_text(context, job);
+    bool is_cause = strncmp(job->failure, message, strnlen(message, ERROR_ROOM)) == 0;
+    return is_cause ? explained : format_string(context, "%s\n%s", explained, message);
 }
 
 void job_require_alive(Context *context, Job *job) {
@@ -80,28 +80,28 @@ void job_require_alive(Context *context, Job *job) {
         throw_message(context, STATUS_FAILED, job_failure_text(context, job));
 }
 
-void job_fail(Job *job, const char *verdict) {
-    pthread_mutex_lock(&job->words_lock);
+void job_fail(Job *job, const char *failure) {
+    pthread_mutex_lock(&job->status_lock);
     if (!job->failed) {
-        snprintf(job->verdict, sizeof job->verdict, "%s", verdict);
+        snprintf(job->failure, sizeof job->failure, "%s", failure);
         job->failed_at = job->clock;
         job->failed = true;
     }
-    pthread_mutex_unlock(&job->words_lock);
+    pthread_mutex_unlock(&job->status_lock);
 }
 
 typedef struct {
     Job *job;
-    const char *verdict;
-} Proclamation;
+    const char *failure;
+} FailureNotice;
 
-static void proclaim(Context *context, void *argument) {
+static void announce_failure(Context *context, void *argument) {
     (void)context;
-    const Proclamation *call = argument;
+    const FailureNotice *call = argument;
     Job *job = call->job;
     EACH_PEER (rank, job)
         if (!job->peers[rank].has_left)
-            job_post(job, rank, KIND_VERDICT, call->verdict, (Bytes){0});
+            job_post(job, rank, MESSAGE_FAILURE, call->failure, (Bytes){0});
     // Not for long, since what is queued for a frozen rank never leaves.
     double start = monotonic_seconds();
     while (job->link->unsent && monotonic_seconds() - start < job->tick)
@@ -109,15 +109,15 @@ static void proclaim(Context *context, void *argument) {
 }
 
 // The flag comes last: ranks that see it release buffers, which MPI must then no longer touch.
-void job_condemn(Job *job, const char *format, ...) {
-    char verdict[VERDICT_BYTES];
+void job_abort(Job *job, const char *format, ...) {
+    char failure[FAILURE_BYTES];
     va_list arguments;
     va_start(arguments, format);
-    vsnprintf(verdict, sizeof verdict, format, arguments);
+    vsnprintf(failure, sizeof failure, format, arguments);
     va_end(arguments);
-    if (is_hub(job))
-        context_try(job->context, proclaim, &(Proclamation){job, verdict});
-    job_fail(job, verdict);
+    if (is_root(job))
+        context_try(job->context, announce_failure, &(FailureNotice){job, failure});
+    job_fail(job, failure);
 }
 
 // Such as "ranks 2, 5"; NULL if all have arrived.
@@ -132,46 +132,46 @@ static const char *absentees(Job *job) {
     return count ? text_string(&list) : NULL;
 }
 
-static void judge_arrivals(Job *job) {
-    bool is_late = job->judged_at > job->patience;
-    if (!is_late && (job->has_noted_absence || job->judged_at < ABSENCE_NOTED_AFTER))
+static void check_arrivals(Job *job) {
+    bool is_late = job->checked_at > job->patience;
+    if (!is_late && (job->has_noted_absence || job->checked_at < ABSENCE_NOTED_AFTER))
         return;
     const char *absent = absentees(job);
     if (absent && is_late)
-        job_condemn(job,
-                    "error: %s never arrived: rank 0 of %d under %s waited %.3g seconds%s; --timeout allows "
-                    "more, and --launcher none runs alone",
-                    absent, job->placing.size, job->placing.launcher, job->patience, job->link->absence_hint);
+        job_abort(job,
+                  "error: %s never arrived: rank 0 of %d under %s waited %.3g seconds%s; --timeout allows "
+                  "more, and --launcher none runs alone",
+                  absent, job->placing.size, job->placing.launcher, job->patience, job->link->absence_hint);
     else if (absent)
         notify(job->context, "still waiting for %s, of the %d that %s starts", absent, job->placing.size,
                job->placing.launcher);
     job->has_noted_absence = true;
 }
 
-static void judge_silence(Job *job, double limit) {
+static void check_silence(Job *job, double limit) {
     int quietest = NOBODY;
     EACH_PEER (rank, job)
         if (job->peers[rank].has_arrived &&
             (quietest == NOBODY || job->peers[rank].heard_at < job->peers[quietest].heard_at))
             quietest = rank;
-    double silence = quietest == NOBODY ? 0 : job->judged_at - job->peers[quietest].heard_at;
+    double silence = quietest == NOBODY ? 0 : job->checked_at - job->peers[quietest].heard_at;
     // A death can block Open MPI's TCP transport in the survivors, which then fall silent too.
     if (silence > limit)
-        job_condemn(job, "error: %s has been silent for %.3g seconds: it is dead, frozen or cut off%s",
-                    rank_text(job->context, job, quietest), silence,
-                    is_hurried(job) && !job->link->sees_deaths
-                        ? ", or blocked by a death that the launcher reports"
-                        : "");
+        job_abort(job, "error: %s has been silent for %.3g seconds: it is dead, frozen or cut off%s",
+                  rank_text(job->context, job, quietest), silence,
+                  is_hurried(job) && !job->link->sees_deaths
+                      ? ", or blocked by a death that the launcher reports"
+                      : "");
 }
 
-static bool is_behind(const Header *header, const Header *other) {
+static bool is_behind(const MessageHeader *header, const MessageHeader *other) {
     return header->position != other->position ? header->position < other->position
                                                : header->waiting < other->waiting;
 }
 
-static void judge_standstill(Job *job) {
+static void check_standstill(Job *job) {
     Peer *peers = job->peers;
-    int last = HUB, first = HUB;
+    int last = ROOT, first = ROOT;
     bool any_waits = false;
     for (int rank = 0; rank < job->placing.size; rank++) {
         any_waits |= peers[rank].last.waiting;
@@ -179,49 +179,49 @@ static void judge_standstill(Job *job) {
         first = is_behind(&peers[first].last, &peers[rank].last) ? rank : first;
     }
     if (!any_waits || isfinite(job->erred_at))
-        job->moved_at = job->judged_at;
-    if (job->judged_at - job->moved_at <= job->patience)
+        job->moved_at = job->checked_at;
+    if (job->checked_at - job->moved_at <= job->patience)
         return;
-    judge_silence(job, FEW_BEATS * job->beat);
+    check_silence(job, FEW_BEATS * job->beat);
     if (!job->failed && last == first)
-        job_condemn(job,
-                    "error: all ranks have waited at one point for %.3g seconds, so a GPU or the network may "
-                    "be at fault; --timeout allows more",
-                    job->patience);
+        job_abort(job,
+                  "error: all ranks have waited at one point for %.3g seconds, so a GPU or the network may "
+                  "be at fault; --timeout allows more",
+                  job->patience);
     else if (!job->failed)
-        job_condemn(job, "error: %s has kept the others waiting for %.3g seconds; --timeout allows more",
-                    rank_text(job->context, job, last), job->patience);
+        job_abort(job, "error: %s has kept the others waiting for %.3g seconds; --timeout allows more",
+                  rank_text(job->context, job, last), job->patience);
 }
 
-void job_judge(Job *job) {
-    judge_silence(job, is_hurried(job) && !job->link->sees_deaths ? FEW_BEATS * job->beat : job->patience);
-    if (!is_hub(job) || job->failed)
+void job_check_peers(Job *job) {
+    check_silence(job, is_hurried(job) && !job->link->sees_deaths ? FEW_BEATS * job->beat : job->patience);
+    if (!is_root(job) || job->failed)
         return;
-    Header own = own_header(job, KIND_HEARTBEAT);
-    if (own.activity != job->peers[HUB].last.activity)
-        job->moved_at = job->judged_at;
-    job->peers[HUB].last = own;
-    if (job->whereabouts)
-        judge_standstill(job);
+    MessageHeader own = own_header(job, MESSAGE_HEARTBEAT);
+    if (own.activity != job->peers[ROOT].last.activity)
+        job->moved_at = job->checked_at;
+    job->peers[ROOT].last = own;
+    if (job->locations)
+        check_standstill(job);
     else
-        judge_arrivals(job);
+        check_arrivals(job);
 }
 
-static void pardon(Job *job) {
+static void resume_all(Job *job) {
     for (int rank = 0; rank < job->placing.size; rank++) {
         free(job->peers[rank].error);
         job->peers[rank].error = NULL;
     }
     job->erred_at = INFINITY;
-    job->awaits_pardon = false;
+    job->awaits_resume = false;
     EACH_PEER (rank, job)
-        job_post(job, rank, KIND_PARDON, "", (Bytes){0});
+        job_post(job, rank, MESSAGE_RESUME, "", (Bytes){0});
 }
 
 // The others may be about to have the same error, until one has gone past the place of it.
-void job_judge_errors(Job *job) {
+void job_check_errors(Job *job) {
     Peer *peers = job->peers;
-    peers[HUB].last.position = job->position;
+    peers[ROOT].last.position = job->position;
     int culprit = NOBODY;
     for (int rank = 0; rank < job->placing.size; rank++)
         if (peers[rank].error &&
@@ -237,10 +237,10 @@ void job_judge_errors(Job *job) {
     // The library of a rank whose peer has died may be the first to notice.
     bool is_overdue = job->clock - job->erred_at > grace_seconds(job->timeout);
     if (is_overdue)
-        judge_silence(job, FEW_BEATS * job->beat);
+        check_silence(job, FEW_BEATS * job->beat);
     if (all_alike && !is_passed)
-        pardon(job);
+        resume_all(job);
     else if (!job->failed && (all_erred || is_passed || is_overdue))
-        job_condemn(job, "%.*s\nnote: that error is from %s", ERROR_ROOM, error,
-                    rank_text(job->context, job, culprit));
+        job_abort(job, "%.*s\nnote: that error is from %s", ERROR_ROOM, error,
+                  rank_text(job->context, job, culprit));
 }
