@@ -11,6 +11,8 @@ const char *model_ops_json(LoadedModel *model, const char *stage);
 const char *model_emit(LoadedModel *model, const char *kind);
 // Writes that text or, if `kind` is NULL, a compiled program.
 void model_save(LoadedModel *model, const char *kind, const char *path);
+// The sharded graph of a run, or of what --for names, in Graphviz's language.
+const char *model_dot(LoadedModel *model);
 // The plan is also written to `path`, unless that is NULL.
 const char *model_report_plan(Context *work, LoadedModel *model, const char *format, const char *path);
 

@@ -4,7 +4,6 @@
 #include "driver/folder.h"
 #include "driver/replacing.h"
 #include "ir/print.h"
-#include "report/plan_report.h"
 #include "runtime/compile/host_compiler.h"
 #include "runtime/compile/nvrtc.h"
 #include "runtime/cuda/cuda_device.h"

@@ -1,11 +1,16 @@
-// A model's op lists.
+// What is reported of a model: its op lists, its plan and its picture.
 #include "driver/commands.h"
 
 #include "codegen/listing.h"
+#include "driver/planning.h"
+#include "driver/replacing.h"
 #include "passes/passes.h"
-#include "runtime/formulas.h"
-#include "runtime/inputs.h"
-#include "support/json.h"
+#include "plan/measure_cpu.h"
+#include "report/ops_json.h"
+#include "report/plan_report.h"
+
+#include <inttypes.h>
+#include <sys/param.h>
 
 // Lists are the same for both devices, so this does not go looking for a GPU.
 static const Executable *any_executable(LoadedModel *model) {
@@ -35,86 +40,74 @@ Listing model_list_ops(LoadedModel *model, const char *stage) {
     throw_usage(model->context, "--stage takes shard, grad or final, not '%s'", stage);
 }
 
-static void require_json(Context *context, bool succeeded) {
-    if (!succeeded)
-        throw_error(context, "out of memory");
-}
-
-// The ranks that differ from this one only in their index on a mesh axis.
-static json_t *group_of(Context *context, Mesh mesh, MeshAxis axis, int rank) {
-    json_t *group = own_json(context, json_array());
-    for (int i = 0; i < mesh_degree(mesh, axis); i++)
-        require_json(context,
-                     json_array_append_new(group, json_integer(mesh_peer(mesh, axis, rank, i))) == 0);
-    return group;
-}
-
-static json_t *ops_json(Context *context, const Listing *listing, Mesh mesh, int rank) {
-    json_t *groups[MESH_AXES];
-    for (MeshAxis axis = 0; axis < MESH_AXES; axis++)
-        groups[axis] = group_of(context, mesh, axis, rank);
-    json_t *ops = own_json(context, json_array());
-    VEC_EACH (op, listing) {
-        bool local = op->mesh_axis == NO_AXIS;
-        json_t *entry =
-            json_pack("{s:s, s:s?, s:s?, s:O?}", "type", op->type, "layer", op->layer[0] ? op->layer : NULL,
-                      "mesh_axis", local ? NULL : mesh_axis_name((MeshAxis)op->mesh_axis), "group",
-                      local ? NULL : groups[op->mesh_axis]);
-        require_json(context, json_array_append_new(ops, entry) == 0);
-    }
-    return ops;
-}
-
-// A shape that depends on a dim without a value is null.
-static json_t *parameters_json(Context *context, const Executable *executable, int rank) {
-    Evaluation evaluation = evaluate_formulas(context, executable, preset_dims(context, executable), rank);
-    json_t *parameters = own_json(context, json_object());
-    VEC_EACH (port, &executable->parameters) {
-        json_t *shape = NULL;
-        if (port_is_known(&evaluation, port)) {
-            Selection piece = port_selection(context, &evaluation, port);
-            Extents extents = selection_extents(&piece);
-            shape = own_json(context, json_array());
-            for (int axis = 0; axis < extents.rank; axis++)
-                require_json(context, json_array_append_new(shape, json_integer(extents.sizes[axis])) == 0);
-        }
-        require_json(context,
-                     json_object_set_new(parameters, port->name, json_pack("{s:O?}", "shape", shape)) == 0);
-    }
-    return parameters;
-}
-
-static json_t *techniques_json(Context *context, const Executable *executable, const ListedLayer *layer,
-                               int64_t step) {
-    json_t *names = own_json(context, json_array());
-    for (Technique technique = 0; technique < TECHNIQUES; technique++)
-        if (layer->techniques >> technique & 1 && step >= executable->compression.starts[technique])
-            require_json(context, json_array_append_new(names, json_string(technique_name(technique))) == 0);
-    return names;
-}
-
-static json_t *layers_json(Context *context, const Executable *executable, int64_t step) {
-    json_t *layers = own_json(context, json_object());
-    VEC_EACH (layer, &executable->layers) {
-        json_t *entry = json_pack("{s:s, s:O}", "style", layer->style, "compression",
-                                  techniques_json(context, executable, layer, step));
-        require_json(context, json_object_set_new(layers, layer->path, entry) == 0);
-    }
-    return layers;
-}
-
 const char *model_ops_json(LoadedModel *model, const char *stage) {
     Listing listing = model_list_ops(model, stage);
     const Executable *executable = any_executable(model);
     int64_t step = model->settings.session.step;
     model_report_schedule(model, executable, step);
-    int rank = model->settings.rank;
+    return ops_json(model->context, executable, &listing, model->settings.rank, step);
+}
+
+// A report must not look as if it had taken a flag into account that it has not.
+static void require_heeded_flags(Context *context, const Settings *settings, const Workload *workload) {
+    if (settings->for_run + settings->for_training + settings->for_generation > 1)
+        throw_usage(context, "a plan is for one of run, train and generate");
+    if (!workload->recipe.trains && settings->training_flags.count)
+        throw_usage(context, "--%s is for training, but this plan is for %s; -D sets a dim",
+                    settings->training_flags.items[0].name,
+                    workload->recipe.generates ? "generation" : "a run");
+    int64_t micro_batches =
+        workload->recipe.trains ? settings_planned_training(context, settings).micro_batches : 1;
+    if (micro_batches > workload->batching.samples)
+        throw_usage(context, "a batch of %" PRId64 " cannot be cut into %" PRId64 " micro-batches",
+                    workload->batching.samples, micro_batches);
+}
+
+// The planner's choices rest on the built-in file, so that they repeat. Only the times rest on this CPU.
+static PlanReport make_report(Context *work, LoadedModel *model, Purpose purpose, bool shows_times) {
+    const Settings *settings = &model->settings;
+    Workload workload = model_workload(model, purpose);
+    require_heeded_flags(work, settings, &workload);
+    const Executable *executable = model_compile(model, workload.recipe, workload.target);
+    Machine *machine = &workload.machine;
+    if (shows_times && !settings->machine && !machine->is_gpu)
+        *machine = *measured_cpu(work, machine);
+    int threads = settings->session.threads ? settings->session.threads : machine->cpu.cores;
+    return plan_report_create(work, executable, &workload,
+                              machine->is_gpu ? 0 : MAX(threads, mesh_ranks(executable->mesh)));
+}
+
+static const Graph *drawn_graph(const LoadedModel *model, const PlanReport *report) {
+    return forward_graph(model->logical, report->executable->recipe, &model->settings.fetch);
+}
+
+const char *model_dot(LoadedModel *model) {
+    const Settings *settings = &model->settings;
+    model_require_source(model, "keeps no graph to draw");
+    Purpose purpose = settings->for_training     ? PURPOSE_TRAINING
+                      : settings->for_generation ? PURPOSE_GENERATION
+                                                 : PURPOSE_RUN;
     Context *work = context_child(model->context);
-    json_t *whole =
-        own_json(work, json_pack("{s:O, s:O, s:O}", "ops", ops_json(work, &listing, executable->mesh, rank),
-                                 "params", parameters_json(work, executable, rank), "layers",
-                                 layers_json(work, executable, step)));
-    const char *json = json_text(model->context, whole, 0);
+    PlanReport report = make_report(work, model, purpose, false);
+    const char *text =
+        format_string(model->context, "%s", picture_dot(work, &report, drawn_graph(model, &report)));
     context_destroy(work);
-    return json;
+    return text;
+}
+
+const char *model_report_plan(Context *work, LoadedModel *model, const char *format, const char *path) {
+    const Settings *settings = &model->settings;
+    bool as_json = strcmp(format, "json") == 0, as_page = strcmp(format, "html") == 0;
+    if (!as_json && !as_page && strcmp(format, "text") != 0)
+        throw_usage(work, "a plan's format is text, json or html, not '%s'", format);
+    if (as_page)
+        model_require_source(model, "keeps no graph to draw");
+    PlanReport report = make_report(work, model, planned_purpose(model), true);
+    const char *text = as_page   ? picture_page(work, &report, drawn_graph(model, &report), model->path,
+                                                settings->session.timeout)
+                       : as_json ? plan_json(work, &report)
+                                 : plan_text(work, &report);
+    if (path)
+        write_result(work, settings->overwrites, path, (Bytes){text, strlen(text)});
+    return text;
 }

@@ -3,9 +3,9 @@
 #include "codegen/generate.h"
 #include "codegen/listing.h"
 #include "driver/folder.h"
+#include "driver/planning.h"
 #include "driver/replacing.h"
 #include "passes/passes.h"
-#include "plan/planning.h"
 #include "runtime/cuda/cuda_device.h"
 #include "support/file.h"
 

@@ -1,7 +1,7 @@
 add_library(shardc_plan STATIC
-  candidates.c machine.c machine_file.c measure_cpu.c planner.c planning.c smallest_mesh.c
+  candidates.c machine.c machine_file.c measure_cpu.c planner.c smallest_mesh.c workload.c
   forecast/forecast.c forecast/memory.c forecast/step_time.c forecast/timeline.c
   links/bench.c links/fit.c
   styles/cost.c styles/estimate.c styles/front.c styles/moves.c styles/outline.c styles/search.c styles/tasks.c)
 embed_files(shardc_plan machine_files machines)
-target_link_libraries(shardc_plan PUBLIC shardc_passes shardc_runtime shardc_driver)
+target_link_libraries(shardc_plan PUBLIC shardc_passes shardc_runtime)

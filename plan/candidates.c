@@ -1,7 +1,5 @@
 #include "plan/candidates.h"
 
-#include "plan/forecast/forecast.h"
-
 #include <sys/param.h>
 
 // What is derived from it goes into `context`. The layers are shared.
@@ -13,51 +11,62 @@ static Graph *graph_in(Context *context, const Graph *original) {
     return graph;
 }
 
-static Graph *planned_graph(Context *context, const LoadedModel *model, const Recipe *recipe) {
-    const Graph *logical = graph_in(context, model->logical);
+static Graph *planned_graph(Context *context, const PlanningProblem *problem) {
+    const Recipe *recipe = &problem->workload.recipe;
+    const Graph *logical = graph_in(context, problem->logical);
     Graph *graph = recipe->generates ? select_logits(logical) : copy_graph(logical, LEVEL_LOGICAL);
     if (recipe->trains) {
         select_loss(graph);
     } else if (!recipe->generates) {
-        Names outputs = outputs_behind(logical, recipe, &model->settings.fetch);
+        Names outputs = outputs_behind(logical, recipe, problem->fetched);
         select_outputs(graph, &outputs);
     }
     return pass_inherit_styles(pass_prune(graph));
 }
 
-Planner *planner_create(Context *context, LoadedModel *model) {
-    Workload workload = model_workload(model);
-    const Graph *graph = planned_graph(context, model, &workload.recipe);
+Planner *planner_create(Context *context, const PlanningProblem *problem) {
+    const Graph *graph = planned_graph(context, problem);
     Planner planner = {context,
-                       model,
-                       model->settings,
-                       workload.memory_limit,
-                       outline_create(context, graph, model_has_free_layers(model)),
-                       largest_block_share(graph, workload.dims),
+                       problem,
+                       problem->workload.memory_limit,
+                       outline_create(context, graph, problem->frees_layers),
+                       largest_block_share(graph, problem->workload.dims),
                        .correction = 1};
     return duplicate(context, &planner, 1, sizeof planner);
 }
 
-Arrangement arrangement_on(const Planner *planner, int tp, int dp, bool is_free) {
-    return (Arrangement){{.tp = tp, .dp = dp}, planner->given.strategy, .is_free = is_free};
+Arrangement arrangement_on(const Planner *planner, Mesh mesh, bool is_free) {
+    return (Arrangement){mesh_completed(mesh), planner->problem->strategy, .is_free = is_free};
 }
 
-Workload arrange(const Planner *planner, const Arrangement *arrangement) {
-    Settings *settings = &planner->model->settings;
-    settings->mesh = arrangement->mesh;
-    settings->strategy = arrangement->strategy;
-    settings->chosen = arrangement->training;
-    settings->devices = arrangement->is_free ? mesh_ranks(arrangement->mesh) : 0;
-    return model_workload(planner->model);
+Workload workload_in(const Planner *planner, const Arrangement *arrangement) {
+    const PlanningProblem *problem = planner->problem;
+    Workload workload = problem->workload;
+    TrainSettings training = {.micro_batches = 1};
+    if (workload.recipe.trains) {
+        training = problem->training(planner->context, problem->owner, arrangement);
+        workload.recipe = training_recipe(&training);
+    }
+    int ranks = arrangement->is_free ? mesh_ranks(arrangement->mesh) : arrangement->mesh.dp;
+    workload_settle(planner->context, &workload, training.batch, training.micro_batches, ranks);
+    return workload;
+}
+
+void print_mesh_flags(Text *text, Mesh mesh, const Strategy *strategy) {
+    text_add(text, mesh_flags(text->context, mesh));
+    if (strategy->zero)
+        text_printf(text, " --zero %d", strategy->zero);
+    if (strategy->sequence_parallel)
+        text_add(text, " --sequence-parallel");
 }
 
 const char *arrangement_flags(Context *context, const Arrangement *arrangement) {
     Text text = {.context = context};
     print_mesh_flags(&text, arrangement->mesh, &arrangement->strategy);
-    if (arrangement->training.recomputes)
+    if (arrangement->recomputes)
         text_add(&text, " --recompute");
-    if (arrangement->training.micro_batches > 1)
-        text_printf(&text, " --accumulate %d", arrangement->training.micro_batches);
+    if (arrangement->micro_batches > 1)
+        text_printf(&text, " --accumulate %d", arrangement->micro_batches);
     return text_string(&text);
 }
 
@@ -74,24 +83,23 @@ static int64_t samples_of_rank(const Workload *workload, const Arrangement *arra
 // `workload` may be that of any arrangement on the same mesh.
 static CostContext costing_of(const Planner *planner, const Workload *workload,
                               const Arrangement *arrangement) {
-    const TrainingChoices *training = &arrangement->training;
     CostContext costing = {&workload->machine,
                            arrangement->mesh,
                            arrangement->strategy,
                            workload->recipe,
                            workload->dims,
                            1,
-                           training->micro_batches ? training->micro_batches
-                                                   : workload->batching.micro_batches,
+                           arrangement->micro_batches ? arrangement->micro_batches
+                                                      : workload->batching.micro_batches,
                            planner->block_share,
                            planner->byte_price * (double)workload->batching.samples};
-    costing.recipe.recomputes |= training->recomputes;
+    costing.recipe.recomputes |= arrangement->recomputes;
     int64_t samples = howmany(samples_of_rank(workload, arrangement), costing.micro_batches);
     if (workload->batch_dim < 0) {
         costing.batch_share = (double)samples / (double)workload->batching.samples;
         return costing;
     }
-    size_t count = (size_t)planner->model->logical->model->dims.count;
+    size_t count = (size_t)planner->problem->logical->model->dims.count;
     int64_t *dims = duplicate(planner->context, workload->dims, count, sizeof *dims);
     dims[workload->batch_dim] = samples;
     costing.dims = dims;
@@ -119,7 +127,7 @@ static Plans search_in(Context *scratch, const Planner *planner, const CostConte
 
 void add_searched(Planner *planner, const Arrangement *arrangement, SearchDepth depth,
                   Candidates *candidates) {
-    Workload workload = arrange(planner, arrangement);
+    Workload workload = workload_in(planner, arrangement);
     CostContext costing = costing_of(planner, &workload, arrangement);
     Context *scratch = context_child(planner->context);
     Plans plans = search_in(scratch, planner, &costing, depth);
@@ -155,13 +163,13 @@ static void add_savings(const Planner *planner, const Workload *workload, const 
     Arrangement *arrangement = &candidate.arrangement;
     CostContext costing = costing_of(planner, workload, arrangement);
     Usage usage = plan_usage(plan, &costing);
-    bool picks_zero = arrangement->is_free && !planner->given.has_zero && arrangement->mesh.dp > 1;
+    bool picks_zero = arrangement->is_free && !planner->problem->fixes_zero && arrangement->mesh.dp > 1;
     bool may_recompute = arrangement->is_free && workload->recipe.trains && !workload->recipe.recomputes &&
                          usage.block_kept_bytes > 0;
     for (int recomputes = 0; recomputes <= may_recompute; recomputes++) {
-        arrangement->training.recomputes = recomputes;
+        arrangement->recomputes = recomputes;
         for (int zero = 0; zero <= (picks_zero ? 3 : 0); zero++) {
-            arrangement->strategy.zero = picks_zero ? zero : planner->given.strategy.zero;
+            arrangement->strategy.zero = picks_zero ? zero : planner->problem->strategy.zero;
             add_candidate(planner, workload, candidate, &usage, candidates);
         }
     }
@@ -177,21 +185,21 @@ static int more_micro_batches(int64_t samples, int count) {
 }
 
 void add_variants(Planner *planner, const Arrangement *arrangement, Candidates *candidates) {
-    Workload workload = arrange(planner, arrangement);
+    Workload workload = workload_in(planner, arrangement);
     Arrangement variant = *arrangement;
     bool trains = variant.is_free && workload.recipe.trains, is_given = variant.strategy.sequence_parallel;
-    bool cuts_batch = trains && !settings_fix_micro_batches(planner->context, &planner->given);
+    bool cuts_batch = trains && !planner->problem->fixes_micro_batches;
     for (int scatters = is_given; scatters <= (is_given || (trains && variant.mesh.tp > 1)); scatters++) {
         variant.strategy.sequence_parallel = scatters;
-        variant.training.micro_batches = cuts_batch;
+        variant.micro_batches = cuts_batch;
         const Plans *plans = rough_plans(planner, &workload, &variant);
         do {
             VEC_EACH (plan, plans)
                 add_savings(planner, &workload, &variant, plan, candidates);
             if (cuts_batch)
-                variant.training.micro_batches =
-                    more_micro_batches(samples_of_rank(&workload, &variant), variant.training.micro_batches);
-        } while (variant.training.micro_batches);
+                variant.micro_batches =
+                    more_micro_batches(samples_of_rank(&workload, &variant), variant.micro_batches);
+        } while (variant.micro_batches);
     }
 }
 
@@ -212,35 +220,20 @@ Candidate *leanest(const Candidates *candidates) {
     return best;
 }
 
-Workload adopt(const Planner *planner, const Candidate *candidate) {
+int64_t candidate_measure(Planner *planner, Candidate *candidate, CompiledCandidate *kept) {
+    const PlanningProblem *problem = planner->problem;
     outline_apply(planner->outline, candidate->weight_axes);
-    return arrange(planner, &candidate->arrangement);
-}
-
-int64_t peak_bytes(LoadedModel *model, const Workload *workload) {
-    const Executable *executable = model_compile(model, workload->recipe, workload->target);
-    Context *scratch = context_child(model->context);
-    int64_t bytes = forecast_peak_bytes(scratch, executable, workload->dims, workload->batching);
-    context_destroy(scratch);
-    return bytes;
-}
-
-int64_t measure(Planner *planner, Candidate *candidate, bool keeps) {
-    LoadedModel *model = planner->model;
-    Workload workload = adopt(planner, candidate);
+    Workload workload = workload_in(planner, &candidate->arrangement);
     // A program that does not fit leaves no memory behind.
-    LoadedModel trial = *model;
-    trial.context = context_child(model->context);
-    trial.logical = graph_in(trial.context, model->logical);
-    model_shard(&trial);
-    int64_t bytes = peak_bytes(&trial, &workload);
+    Context *context = context_child(problem->logical->context);
+    CompiledCandidate compiled = problem->compile(problem->owner, graph_in(context, problem->logical),
+                                                  &candidate->arrangement, &workload);
+    int64_t bytes = workload_peak_bytes(context, &workload, compiled.executable);
     candidate->is_measured = true;
     planner->correction = (double)MAX(bytes, 1) / MAX(candidate->bytes, 1);
-    if (keeps && bytes <= planner->limit) {
-        trial.context = model->context;
-        *model = trial;
-    } else {
-        context_destroy(trial.context);
-    }
+    if (kept && bytes <= planner->limit)
+        *kept = compiled;
+    else
+        context_destroy(context);
     return bytes;
 }

@@ -1,16 +1,9 @@
-// The planner's candidates: a mesh, a way to use it, and styles, each with an estimate.
+// The planner's candidates: an arrangement and styles, each with an estimate.
 #ifndef SHARDC_PLAN_CANDIDATES_H
 #define SHARDC_PLAN_CANDIDATES_H
 
-#include "plan/planning.h"
+#include "plan/planner.h"
 #include "plan/styles/search.h"
-
-typedef struct {
-    Mesh mesh;
-    Strategy strategy;
-    TrainingChoices training;
-    bool is_free; // the planner chooses all that no flag fixes, as under --devices
-} Arrangement;
 
 typedef struct {
     Arrangement arrangement;
@@ -24,9 +17,8 @@ typedef VEC(Candidate) Candidates;
 
 typedef struct {
     Context *context; // ends with the planning
-    LoadedModel *model;
-    Settings given; // the model's settings change with the arrangement at hand
-    int64_t limit;  // in bytes; 0 if there is none
+    const PlanningProblem *problem;
+    int64_t limit; // in bytes; 0 if there is none
     const Outline *outline;
     double block_share;
     double byte_price; // in seconds for a sample; searches add it to the time
@@ -37,11 +29,11 @@ typedef struct {
     Plans rough_plans[2];
 } Planner;
 
-Planner *planner_create(Context *context, LoadedModel *model);
+Planner *planner_create(Context *context, const PlanningProblem *problem);
 // With the given flags, on that mesh.
-Arrangement arrangement_on(const Planner *planner, int tp, int dp, bool is_free);
-// Puts it into the model's settings.
-Workload arrange(const Planner *planner, const Arrangement *arrangement);
+Arrangement arrangement_on(const Planner *planner, Mesh mesh, bool is_free);
+// The problem's workload, with the batch and the recipe that it has in the arrangement.
+Workload workload_in(const Planner *planner, const Arrangement *arrangement);
 // Such as "--tp 8 --dp 2 --zero 1".
 const char *arrangement_flags(Context *context, const Arrangement *arrangement);
 // More data-parallel ranks than this would get no sample.
@@ -57,13 +49,9 @@ void add_searched(Planner *planner, const Arrangement *arrangement, SearchDepth 
 Candidate *fastest_within(const Candidates *candidates, double limit);
 Candidate *leanest(const Candidates *candidates);
 
-// Gives the model the candidate's settings and styles.
-Workload adopt(const Planner *planner, const Candidate *candidate);
-// Adopts and compiles it, corrects later estimates, and returns the bytes of the fullest rank. If it fits and
-// `keeps`, so does the model keep the program.
-int64_t measure(Planner *planner, Candidate *candidate, bool keeps);
-// Of a compiled model.
-int64_t peak_bytes(LoadedModel *model, const Workload *workload);
+// Compiles it with its styles, corrects later estimates, and returns the bytes of the fullest rank. If it
+// fits, the program goes to `kept`, unless that is NULL.
+int64_t candidate_measure(Planner *planner, Candidate *candidate, CompiledCandidate *kept);
 
 // For an error: which mesh would do, or that none would.
 const char *smallest_mesh_text(Planner *planner);

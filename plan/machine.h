@@ -1,4 +1,5 @@
-// What planning knows of the hardware, and the cost model that the planner and the predictions share.
+// What planning knows of the hardware. The search for styles and the forecast each count flops and bytes in
+// their own way, and share only the two formulas below, which turn those into seconds.
 #ifndef SHARDC_PLAN_MACHINE_H
 #define SHARDC_PLAN_MACHINE_H
 

@@ -3,7 +3,7 @@
 #define SHARDC_REPORT_PLAN_REPORT_H
 
 #include "plan/forecast/forecast.h"
-#include "plan/planning.h"
+#include "plan/workload.h"
 
 // Collectives that differ only in their indices in layer arrays.
 typedef struct {
@@ -26,6 +26,9 @@ typedef struct {
     const char *flags;              // that give this program again, beside the shard lines
 } PlanReport;
 
+PlanReport plan_report_create(Context *context, const Executable *executable, const Workload *workload,
+                              int threads);
+
 const char *memory_kind_name(MemoryKind kind);
 const char *purpose_name(Purpose purpose);
 // "h.7.mlp" gives "h.*.mlp".
@@ -42,7 +45,12 @@ const char *plan_ranks_text(Context *context, const Ints *ranks);
 void print_shard_lines(Text *text, const Executable *executable);
 const char *plan_text(Context *context, const PlanReport *report);
 const char *plan_json(Context *context, const PlanReport *report);
-// The sharded graph of a run, or of what the option "for" names. It lasts as long as the model.
-const char *model_dot(LoadedModel *model);
+
+// These draw `forward`, the forward graph from which the report's executable was derived.
+// In Graphviz's language, with a caption and a legend.
+const char *picture_dot(Context *context, const PlanReport *report, const Graph *forward);
+// One HTML file that needs no other, of the model at `path`. Graphviz gets `seconds` for the layout.
+const char *picture_page(Context *context, const PlanReport *report, const Graph *forward, const char *path,
+                         double seconds);
 
 #endif

@@ -1,7 +1,6 @@
 // Writes a diagram in Graphviz's language. Each box is a table, with its placements in a second column.
 #include "report/pictures/diagram.h"
 
-#include "report/pictures/pictures.h"
 #include "support/markup.h"
 
 #include <inttypes.h>
@@ -270,8 +269,8 @@ const char *diagram_dot(const Diagram *diagram, const char *caption) {
     return text_string(&writer->text);
 }
 
-const char *picture_dot(Context *context, const LoadedModel *model, const PlanReport *report) {
-    Flow flow = flow_create(context, model, report);
+const char *picture_dot(Context *context, const PlanReport *report, const Graph *forward) {
+    Flow flow = flow_create(context, report, forward);
     Diagram diagram = diagram_create(&flow);
     const char *dims = plan_dims_text(context, report);
     return diagram_dot(&diagram, format_string(context, "Shapes and bytes on rank 0, with %s%s%s",

@@ -1,7 +1,5 @@
 #include "report/pictures/flow.h"
 
-#include "passes/passes.h"
-
 const Op *weight_behind(const Value *value) {
     const Op *op = value->producer;
     while (op->type->class == CLASS_COLLECTIVE)
@@ -55,8 +53,7 @@ static void add_transfers(const Flow *flow, const CollectiveForecast *collective
     }
 }
 
-Flow flow_create(Context *context, const LoadedModel *model, const PlanReport *report) {
-    const Graph *graph = forward_graph(model->logical, report->executable->recipe, &model->settings.fetch);
+Flow flow_create(Context *context, const PlanReport *report, const Graph *graph) {
     Flow flow = {context,
                  report,
                  graph,

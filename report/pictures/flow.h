@@ -30,7 +30,7 @@ typedef struct {
     Map layers;           // by path: the built-in ones
 } Flow;
 
-Flow flow_create(Context *context, const LoadedModel *model, const PlanReport *report);
+Flow flow_create(Context *context, const PlanReport *report, const Graph *graph);
 // The parameter that a value is, but for collectives; or NULL.
 const Op *weight_behind(const Value *value);
 // A dropout that is off.

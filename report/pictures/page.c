@@ -1,6 +1,4 @@
 // Fills page.html.
-#include "report/pictures/pictures.h"
-
 #include "report/pictures/diagram.h"
 #include "report/pictures/graphviz.h"
 #include "report/pictures/memory_chart.h"
@@ -127,7 +125,7 @@ static const char *room_markup(Context *context, const PlanReport *report) {
                          short_bytes(context, limit));
 }
 
-static const char *graph_markup(const Flow *flow, const LoadedModel *model) {
+static const char *graph_markup(const Flow *flow, const char *path, double seconds) {
     Diagram diagram = diagram_create(flow);
     int drawn = 0;
     for (int i = 0; i < diagram.boxes.count; i++)
@@ -137,22 +135,23 @@ static const char *graph_markup(const Flow *flow, const LoadedModel *model) {
             flow->context,
             "the graph of %s has %d boxes once its repeats are folded, which is more than a page's limit of "
             "%d; compile --emit dot has no limit",
-            model->path, drawn, MOST_DRAWN_BOXES);
-    return graphviz_layout(flow->context, diagram_dot(&diagram, NULL), model->settings.session.timeout);
+            path, drawn, MOST_DRAWN_BOXES);
+    return graphviz_layout(flow->context, diagram_dot(&diagram, NULL), seconds);
 }
 
-const char *picture_page(Context *context, const LoadedModel *model, const PlanReport *report) {
+const char *picture_page(Context *context, const PlanReport *report, const Graph *forward, const char *path,
+                         double seconds) {
     const Executable *executable = report->executable;
     const RankForecast *fullest = report->forecast.groups.items;
     while (fullest->peak_bytes != report->forecast.peak_bytes)
         fullest++;
-    Flow flow = flow_create(context, model, report);
-    const char *graph = graph_markup(&flow, model), *dims = plan_dims_text(context, report);
+    Flow flow = flow_create(context, report, forward);
+    const char *graph = graph_markup(&flow, path, seconds), *dims = plan_dims_text(context, report);
     Text lines = {.context = context};
     print_shard_lines(&lines, executable);
     const MarkupField fields[] = {
         {"style", PAGE_STYLE},
-        {"model", markup_escaped(context, model->path)},
+        {"model", markup_escaped(context, path)},
         {"work", plan_work_name(&executable->recipe)},
         {"flags", markup_escaped(context, report->flags)},
         {"dims", markup_escaped(context, dims)},

@@ -1,5 +1,6 @@
 // Limits on memory, and what --devices chooses.
 #include "api/internal.h"
+#include "driver/planning.h"
 #include "plan/candidates.h"
 #include "tests/planner/planned.h"
 #include "tests/training/trainers.h"
@@ -177,8 +178,9 @@ TEST(estimates_are_near_the_forecast) {
     shardc_model *model = open_text(unpinned("examples/llama.sg"),
                                     TEXT("device=cuda D=layers=4 D=seq=2048 batch=16 %s", ESTIMATED[_i]));
     Mesh mesh = model->loaded->sharded->model->mesh;
-    Planner *planner = planner_create(test_context, model->loaded);
-    Arrangement arrangement = arrangement_on(planner, mesh.tp, mesh.dp, false);
+    PlanningProblem problem = planning_problem(model->loaded);
+    Planner *planner = planner_create(test_context, &problem);
+    Arrangement arrangement = arrangement_on(planner, mesh, false);
     Candidates candidates = {0};
     add_searched(planner, &arrangement, SEARCH_EXTREMES, &candidates);
     json_t *report = report_of(model);

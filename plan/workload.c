@@ -1,9 +1,9 @@
-#include "plan/planning.h"
+#include "plan/workload.h"
 
 #include "ops/ops.h"
-#include "plan/machine_file.h"
-#include "support/names.h"
+#include "plan/forecast/forecast.h"
 
+#include <inttypes.h>
 #include <math.h>
 #include <sys/param.h>
 
@@ -15,15 +15,14 @@ typedef struct {
     int dims[MAX_AXES];
 } Axes;
 
-// What a source and a compiled program both say of their dims.
-typedef struct {
+struct Interface {
     const Dim *dims;
     int dim_count;
     VEC(Axes) inputs;
     int64_t fixed_batch; // 0 unless the first axis of the inputs is a constant
     VEC(Requirement) requirements;
-    const Executable *program; // or NULL
-} Interface;
+    const Executable *program; // NULL for a source
+};
 
 static void require_once(Interface *interface, Map *known, Requirement requirement) {
     const void *key[] = {requirement.size, requirement.positive ? known : NULL};
@@ -47,7 +46,7 @@ static void add_requirements(Interface *interface, const Graph *graph) {
     }
 }
 
-static Interface interface_of_source(const Graph *graph) {
+const Interface *interface_of_source(const Graph *graph) {
     Interface interface = {graph->model->dims.items, .dim_count = graph->model->dims.count};
     VEC_EACH (input, &graph->model->inputs) {
         const Shape *shape = &(*input)->shape;
@@ -61,10 +60,10 @@ static Interface interface_of_source(const Graph *graph) {
         VEC_PUSH(graph->context, &interface.inputs, axes);
     }
     add_requirements(&interface, graph);
-    return interface;
+    return duplicate(graph->context, &interface, 1, sizeof interface);
 }
 
-static Interface interface_of_program(Context *context, const Executable *program) {
+const Interface *interface_of_program(Context *context, const Executable *program) {
     Interface interface = {program->dims.items, program->dims.count, .program = program};
     VEC_EACH (port, &program->inputs) {
         if (port->rank == 0)
@@ -78,17 +77,17 @@ static Interface interface_of_program(Context *context, const Executable *progra
         }
         VEC_PUSH(context, &interface.inputs, axes);
     }
-    return interface;
+    return duplicate(context, &interface, 1, sizeof interface);
 }
 
 typedef struct {
-    const Interface *interface;
+    const Executable *program;
     const int64_t *dims;
-} Trial;
+} DimCheck;
 
 static void evaluate(Context *context, void *argument) {
-    const Trial *trial = argument;
-    evaluate_formulas(context, trial->interface->program, trial->dims, 0);
+    const DimCheck *check = argument;
+    evaluate_formulas(context, check->program, check->dims, 0);
 }
 
 // A program tells only whether any is broken.
@@ -100,7 +99,7 @@ static int count_broken(Context *context, const Interface *interface, const int6
     }
     if (interface->program) {
         Context *scratch = context_child(context);
-        broken += !context_probe(scratch, evaluate, &(Trial){interface, dims});
+        broken += !context_probe(scratch, evaluate, &(DimCheck){interface->program, dims});
         context_destroy(scratch);
     }
     return broken;
@@ -160,6 +159,42 @@ static void settle_cache(const Interface *interface, Workload *workload) {
     workload->dims[capacity] = length >= 0 ? workload->dims[length] : typical_length(interface, workload);
 }
 
+void workload_settle(Context *context, Workload *workload, int64_t batch, int64_t micro_batches, int ranks) {
+    const Interface *interface = workload->interface;
+    settle_dims(context, interface, batch, ranks, workload);
+    settle_cache(interface, workload);
+    int64_t samples =
+        MAX(workload->batch_dim >= 0 ? workload->dims[workload->batch_dim] : interface->fixed_batch, 1);
+    workload->batching = (Batching){samples, (int)MIN(micro_batches, samples)};
+}
+
+int64_t workload_peak_bytes(Context *context, const Workload *workload, const Executable *executable) {
+    Context *scratch = context_child(context);
+    int64_t bytes = forecast_peak_bytes(scratch, executable, workload->dims, workload->batching);
+    context_destroy(scratch);
+    return bytes;
+}
+
+const char *workload_text(Context *context, const Workload *workload) {
+    static const char *const purposes[PURPOSES] = {
+        [PURPOSE_RUN] = "a run", [PURPOSE_TRAINING] = "training", [PURPOSE_GENERATION] = "generation"};
+    const Interface *interface = workload->interface;
+    Text text = {.context = context};
+    text_printf(&text, "%s on %s", purposes[recipe_purpose(&workload->recipe)], workload->machine.name);
+    for (int dim = 0; !interface->program && dim < interface->dim_count; dim++)
+        text_printf(&text, "%s %s = %" PRId64 "%s", dim ? "," : " with", interface->dims[dim].name,
+                    workload->dims[dim], workload->assumed[dim] ? " (assumed)" : "");
+    return text_string(&text);
+}
+
+const char *workload_shortage_text(Context *context, const Workload *workload, const char *path,
+                                   const char *subject, int64_t bytes) {
+    return format_string(
+        context, "%s does not fit: for %s, %s needs %s of a device that has %s, so %s are missing", path,
+        workload_text(context, workload), subject, format_bytes(context, bytes),
+        format_bytes(context, workload->memory_limit), format_bytes(context, bytes - workload->memory_limit));
+}
+
 static bool depends_on_parameter(const Graph *graph, const Value *value) {
     Context *scratch = context_child(graph->context);
     bool *depends = NEW_ARRAY(scratch, bool, graph->value_count);
@@ -175,90 +210,10 @@ static bool depends_on_parameter(const Graph *graph, const Value *value) {
     return does;
 }
 
-static bool fetches_loss(const Graph *graph, const Names *fetched) {
+bool has_trainable_loss(const Graph *graph) {
     VEC_EACH (output, &graph->outputs)
         if (strcmp(output->name, OUTPUT_LOSS) == 0)
-            return (fetched->count == 0 || names_contain(fetched, OUTPUT_LOSS)) &&
-                   depends_on_parameter(graph, output->value) &&
+            return depends_on_parameter(graph, output->value) &&
                    size_is(shape_elements(graph->model->sizes, &output->value->shape), 1);
     return false;
-}
-
-static Purpose planned_purpose(const LoadedModel *model) {
-    const Settings *settings = &model->settings;
-    if (settings->for_training || settings->for_run || settings->for_generation)
-        return settings->for_training ? PURPOSE_TRAINING
-               : settings->for_run    ? PURPOSE_RUN
-                                      : PURPOSE_GENERATION;
-    if (settings->generation.most_new_ids >= 0)
-        return PURPOSE_GENERATION;
-    if (settings->recipe.gradient != GRADIENT_NONE || settings->recipe.drops_out)
-        return PURPOSE_RUN;
-    if (model->source)
-        return fetches_loss(model->logical, settings->training_flags.count ? &(Names){0} : &settings->fetch)
-                   ? PURPOSE_TRAINING
-                   : PURPOSE_RUN;
-    VEC_EACH (executable, &model->executables)
-        if ((*executable)->recipe.trains)
-            return PURPOSE_TRAINING;
-    return recipe_purpose(&model->executables.items[0]->recipe);
-}
-
-// The first for that purpose, unless flags ask for another.
-static const Executable *planned_program(const LoadedModel *model, const Recipe *recipe) {
-    bool is_particular = recipe->trains ? settings_give(&model->settings, "optimizer") || recipe->recomputes
-                                        : recipe->gradient != GRADIENT_NONE || recipe->drops_out;
-    VEC_EACH (executable, &model->executables)
-        if (!is_particular && recipe_purpose(&(*executable)->recipe) == recipe_purpose(recipe))
-            return *executable;
-    return program_find(model, recipe);
-}
-
-static void settle_machine(LoadedModel *model, Workload *workload) {
-    const Settings *settings = &model->settings;
-    const char *name = settings->machine ? settings->machine : default_machine(model_target(model));
-    workload->machine = *machine_load(model->context, name);
-    workload->memory_limit = settings->memory_limit ? settings->memory_limit : workload->machine.memory_bytes;
-    workload->target = settings->target != TARGET_AUTO ? (Target)settings->target
-                       : !workload->machine.is_gpu     ? TARGET_CPU
-                                                       : TARGET_CUDA;
-}
-
-Workload model_workload_for(LoadedModel *model, Purpose purpose) {
-    Context *context = model->context;
-    const Settings *settings = &model->settings;
-    TrainSettings training = {.micro_batches = 1};
-    Workload workload = {.recipe = settings->recipe};
-    if (purpose == PURPOSE_TRAINING) {
-        training = settings_planned_training(context, settings);
-        workload.recipe = training_recipe(&training);
-    } else if (purpose == PURPOSE_GENERATION) {
-        workload.recipe = settings_generation_recipe(settings);
-    }
-    settle_machine(model, &workload);
-    Interface interface = model->source
-                              ? interface_of_source(model->logical)
-                              : interface_of_program(context, planned_program(model, &workload.recipe));
-    if (interface.program)
-        workload.recipe = interface.program->recipe;
-    // Each rank that may take samples gets one.
-    int ranks = MAX(settings->devices, settings->mesh.dp);
-    settle_dims(context, &interface, training.batch, ranks, &workload);
-    settle_cache(&interface, &workload);
-    int64_t samples =
-        MAX(workload.batch_dim >= 0 ? workload.dims[workload.batch_dim] : interface.fixed_batch, 1);
-    workload.batching = (Batching){samples, (int)MIN(training.micro_batches, samples)};
-    return workload;
-}
-
-Workload model_workload(LoadedModel *model) {
-    return model_workload_for(model, planned_purpose(model));
-}
-
-void print_mesh_flags(Text *text, Mesh mesh, const Strategy *strategy) {
-    text_printf(text, "%s", mesh_flags(text->context, mesh));
-    if (strategy->zero)
-        text_printf(text, " --zero %d", strategy->zero);
-    if (strategy->sequence_parallel)
-        text_add(text, " --sequence-parallel");
 }
