@@ -20,16 +20,9 @@ static const char *weights_home(Context *context, const TensorSet *weights) {
     return is_models ? folder : NULL;
 }
 
-static bool is_folders_source(Context *context, const LoadedModel *model) {
-    return model->source &&
-           file_is_same(model->path, path_in(context, path_folder(context, model->path), MODEL_SOURCE));
-}
-
 Names model_homes(Context *context, const LoadedModel *model, const TensorSet *weights, const char *resumed) {
     const char *const folders[] = {resumed ? resumed : weights_home(context, weights),
-                                   model->folder                       ? model->folder
-                                   : is_folders_source(context, model) ? path_folder(context, model->path)
-                                                                       : NULL};
+                                   model->folder ? model->folder : model_source_folder(context, model)};
     Names homes = {0};
     for (int i = 0; i < COUNT_OF(folders); i++)
         if (folders[i])
@@ -87,7 +80,7 @@ Destination model_destination(Context *context, const LoadedModel *model, const 
         add_files(context, files, paths_of(context, *home, PART_EXTRA));
     const char *source = model->hub ? path_in(context, model->folder, MODEL_SOURCE) : model->path;
     if (model->hub ? path_exists(source)
-                   : model->folder || (is_folders_source(context, model) && model_is_pretrained(model)))
+                   : model->folder || (model_source_folder(context, model) && model_is_pretrained(model)))
         VEC_PUSH(context, files, (NamedFile){MODEL_SOURCE, file_read(context, source, MAX_SOURCE_BYTES)});
     if (model->hub)
         VEC_PUSH(context, files, (NamedFile){HUB_CONFIG, {0}});

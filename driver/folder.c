@@ -1,35 +1,43 @@
-// The files that a Hugging Face model or an export brings along.
 #include "driver/folder.h"
 
 #include "runtime/io/weights.h"
 
+static void open_own_weights(Context *context, void *argument) {
+    LoadedModel *model = argument;
+    TensorSet *set = tensor_set_create(context);
+    tensor_set_add_safetensors(set, model->folder);
+    if (model->hub)
+        tensor_set_expect(set, hub_unused_tensors(context, model->hub));
+    model->own_weights = set;
+}
+
 typedef struct {
-    const HubModel *hub;
+    LoadedModel *model;
     bool differs;
 } TieCheck;
 
 static void compare_ties(Context *context, void *argument) {
     TieCheck *check = argument;
+    open_own_weights(context, check->model);
     Context *scratch = context_scope(context);
-    TensorSet *set = tensor_set_create(scratch);
-    tensor_set_add_safetensors(set, check->hub->folder);
     const char *name = NULL;
     json_t *other = NULL;
-    json_object_foreach(hub_ties(check->hub), name, other) {
-        check->differs |= weights_differ(scratch, set, name, json_string_value(other));
+    json_object_foreach(hub_ties(check->model->hub), name, other) {
+        check->differs |= weights_differ(scratch, check->model->own_weights, name, json_string_value(other));
     }
     context_destroy(scratch);
 }
 
 // Merged and fine-tuned models often keep a tied config beside a head of their own, which transformers then
-// uses. Weights that cannot be opened are reported when they are needed.
-static void keep_own_head(Context *context, HubModel *hub) {
-    TieCheck check = {hub, false};
-    if (!hub_ties(hub) || !context_probe(context, compare_ties, &check) || !check.differs)
-        return;
-    notify(context, "%s ties the head to the embedding, but their weights differ, so they are not tied",
-           hub->config_path);
-    hub_untie(context, hub);
+// uses. The weights stay open for a session. If they cannot be read, that is reported when they are needed.
+static bool has_own_head(LoadedModel *model) {
+    TieCheck check = {model, false};
+    Context *files = context_child(model->context);
+    if (context_probe(files, compare_ties, &check))
+        return check.differs;
+    model->own_weights = NULL;
+    context_destroy(files);
+    return false;
 }
 
 void model_find_folder(LoadedModel *model) {
@@ -42,30 +50,30 @@ void model_find_folder(LoadedModel *model) {
         return;
     }
     HubModel *hub = hub_open(context, model->path);
-    if (hub)
-        keep_own_head(context, hub);
     model->hub = hub;
-    model->folder = model->hub ? model->hub->folder : NULL;
+    model->folder = hub ? hub->folder : NULL;
+    if (hub && hub_ties(hub) && has_own_head(model)) {
+        notify(context, "%s ties the head to the embedding, but their weights differ, so they are not tied",
+               hub->config_path);
+        hub_untie(context, hub);
+    }
 }
 
-static void open_own_weights(Context *context, void *argument) {
-    LoadedModel *model = argument;
-    TensorSet *set = tensor_set_create(context);
-    tensor_set_add_safetensors(set, model->folder);
-    if (model->hub)
-        tensor_set_expect(set, hub_unused_tensors(context, model->hub));
-    model->own_weights = set;
+const char *model_source_folder(Context *context, const LoadedModel *model) {
+    const char *folder = path_folder(context, model->path);
+    return model->source && file_is_same(model->path, path_in(context, folder, MODEL_SOURCE)) ? folder : NULL;
 }
 
 SessionOptions model_session_options(LoadedModel *model, const TensorSet *weights) {
     Context *context = model->context;
     const char *download = model->hub ? model->hub->download : NULL;
-    if (!weights && !model->settings.draws_weights && model->folder && !model->own_weights &&
+    bool takes_own = !weights && !model->settings.draws_weights;
+    if (takes_own && model->folder && !model->own_weights &&
         context_try(context, open_own_weights, model) != STATUS_OK)
         throw_error(context, "%s%s%s", format_string(context, "%s", context_reason(context)),
                     download ? "; to download what is missing, run: " : "", download ? download : "");
     SessionOptions options = model->settings.session;
-    options.weights = weights ? weights : model->own_weights;
+    options.weights = takes_own ? model->own_weights : weights;
     model_check_weights(model, &options);
     return options;
 }

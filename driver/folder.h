@@ -7,6 +7,8 @@
 
 // For a path that is a Hugging Face model, or the folder of an export, whose source then becomes the path.
 void model_find_folder(LoadedModel *model);
+// The folder whose model.sg is the model's source, or NULL.
+const char *model_source_folder(Context *context, const LoadedModel *model);
 // With the given weights, or else those of the model's folder.
 SessionOptions model_session_options(LoadedModel *model, const TensorSet *weights);
 // Whether `path` is the model's file, or the config or the weights in its folder.

@@ -34,9 +34,10 @@ bool model_is_pretrained(const LoadedModel *model) {
                 return true;
         return false;
     }
-    if (!ends_with(path_in(context, ".", model->path), "/" MODEL_SOURCE) || !path_exists(model->path))
+    const char *folder = model_source_folder(context, model);
+    if (!folder || strcmp(basename(model->path), MODEL_SOURCE) != 0)
         return false;
-    const char *beside = path_in(context, path_folder(context, model->path), MODEL_WEIGHTS),
+    const char *beside = path_in(context, folder, MODEL_WEIGHTS),
                *saved = settings_value(&model->settings, "save");
     // A source that is trained into its own folder starts from drawn weights each time.
     return path_exists(beside) && !(saved && file_is_same(beside, path_in(context, saved, MODEL_WEIGHTS)));

@@ -1,7 +1,6 @@
 // Runs a model sharded and unsharded, and compares the results.
 #include "driver/commands.h"
 
-#include "driver/folder.h"
 #include "driver/sessions.h"
 #include "ops/ops.h"
 #include "runtime/inputs.h"
@@ -89,12 +88,10 @@ static Comparisons compare_outputs(Context *context, const Executable *executabl
 }
 
 // The session ends here, so that the two runs do not hold their memory at once.
-static const TensorSet *run_once(Context *owner, LoadedModel *model, Recipe recipe, const TensorSet *weights,
-                                 const TensorSet *inputs) {
-    SessionSetup setup = prepare_run(model, recipe, weights);
+static const TensorSet *run_once(Context *owner, const SessionSetup *setup, const TensorSet *inputs) {
     TensorSet *outputs = tensor_set_create(owner);
     Context *session = context_child(owner);
-    Runner *runner = runner_create(session, setup.executable, setup.options);
+    Runner *runner = runner_create(session, setup->executable, setup->options);
     run_bind(runner, inputs);
     run_execute(runner, run_results(owner, runner, outputs));
     context_destroy(session);
@@ -129,19 +126,20 @@ Comparisons model_verify(Context *work, LoadedModel *model, const TensorSet *wei
     Recipe recipe = model->settings.recipe;
     if (recipe.gradient == GRADIENT_NONE)
         recipe.gradient = GRADIENT_OF_ALL;
-    // The unsharded model knows only the source, and not the folder with its weights.
     LoadedModel *unsharded = model_unsharded(work, model);
-    const Executable *executable = model_compile(model, recipe, model_target(model));
-    SessionOptions options = model_session_options(model, weights);
+    SessionSetup setup = prepare_run(model, recipe, weights);
+    const Executable *executable = setup.executable;
     if (mesh_ranks(executable->mesh) == 1)
         notify(work, "on one rank both runs are unsharded; --tp and --dp set the mesh to verify");
     if (!inputs)
-        inputs = random_inputs(work, executable, &options);
-    const TensorSet *sharded = run_once(work, model, recipe, options.weights, inputs);
-    if (job_rank(options.job) != 0)
+        inputs = random_inputs(work, executable, &setup.options);
+    const TensorSet *sharded = run_once(work, &setup, inputs);
+    if (job_rank(setup.options.job) != 0)
         return (Comparisons){0};
-    const TensorSet *reference = run_once(unsharded->context, unsharded, recipe, options.weights, inputs);
-    Comparisons comparisons = compare_outputs(work, executable, reference, sharded);
+    // The unsharded model knows only the source, and not the folder with its weights.
+    SessionSetup plain = prepare_run(unsharded, recipe, setup.options.weights);
+    Comparisons comparisons =
+        compare_outputs(work, executable, run_once(unsharded->context, &plain, inputs), sharded);
     explain_differences(work, executable, &comparisons);
     return comparisons;
 }

@@ -1,11 +1,10 @@
 #include "runtime/model_files.h"
 
 #include "runtime/io/model_folder.h"
+#include "support/json.h"
 
 #include <fnmatch.h>
 #include <sys/stat.h>
-
-enum { MAX_CONFIG_FILE_BYTES = 16 << 20 };
 
 static const struct {
     const char *pattern;
@@ -48,9 +47,9 @@ static const struct {
 
 static bool describes_model(Context *context, const char *path) {
     struct stat status;
-    if (stat(path, &status) != 0 || !S_ISREG(status.st_mode) || status.st_size > MAX_CONFIG_FILE_BYTES)
+    if (stat(path, &status) != 0 || !S_ISREG(status.st_mode) || status.st_size > MAX_JSON_FILE_BYTES)
         return false;
-    const char *text = file_read(context, path, MAX_CONFIG_FILE_BYTES).data;
+    const char *text = file_read(context, path, MAX_JSON_FILE_BYTES).data;
     return strstr(text, "\"model_type\"") || strstr(text, "\"architectures\"");
 }
 

@@ -7,7 +7,7 @@
 #include <string.h>
 
 // Jansson takes up to some 120 bytes for each bracket, comma and colon.
-enum { MAX_MARKS = 1 << 18, MAX_JSON_FILE_BYTES = 16 << 20 };
+enum { MAX_MARKS = 1 << 18 };
 
 static void release_json(void *value) {
     json_decref(value);

@@ -6,6 +6,8 @@
 
 #include <jansson.h>
 
+enum { MAX_JSON_FILE_BYTES = 16 << 20 };
+
 // Hands a new value to the context. NULL, as Jansson gives when memory is exhausted, is an error.
 json_t *own_json(Context *context, json_t *value);
 // For a text that need not be UTF-8, such as a path. If it is not, it gets '?' for each byte beyond ASCII.

@@ -272,19 +272,6 @@ static void survey_layers(Exporter *exporter) {
                                 "bits, with a scale for each output feature");
 }
 
-static void transpose_in_graph(const Exporter *exporter) {
-    const Graph *graph = exporter->export->graph;
-    VEC_EACH (layer, &graph->model->layers)
-        if (map_get(&exporter->transposed, (*layer)->weight->name))
-            (*layer)->output_axis = 0;
-    VEC_EACH (op, &graph->ops) {
-        Shape *shape = &op_result(*op)->shape;
-        if ((*op)->type == &op_parameter &&
-            map_get(&exporter->transposed, (*op)->attributes.declaration->name))
-            *shape = (Shape){2, {shape->sizes[1], shape->sizes[0]}};
-    }
-}
-
 void export_parameters(Export *export) {
     Exporter exporter = {export, .layers.context = export->context, .transposed.context = export->context};
     survey_layers(&exporter);
@@ -300,15 +287,20 @@ void export_parameters(Export *export) {
             export_parameter(&exporter, packing->zeros);
         }
         const Extents *extents = &source_of(export, parameter)->extents;
+        Shape *shape = &op_result(*entry)->shape;
         int64_t elements = 1;
         for (int axis = 0; axis < extents->rank; axis++) {
-            Size size = op_result(*entry)->shape.sizes[axis];
+            Size size = shape->sizes[axis];
             elements *= size_is_constant(size) ? size_value(size) : extents->sizes[axis];
         }
         export->sizes.parameters_before += extents_elements(extents);
         export->sizes.parameters_after += elements;
+        if (map_get(&exporter.transposed, parameter->name))
+            *shape = (Shape){2, {shape->sizes[1], shape->sizes[0]}};
     }
-    transpose_in_graph(&exporter);
+    VEC_EACH (layer, &export->graph->model->layers)
+        if (map_get(&exporter.transposed, (*layer)->weight->name))
+            (*layer)->output_axis = 0;
     if (exporter.unfinished.count)
         notify(export->context,
                "after %" PRId64 " updates, the quantisation of %s has not reached its target_bits; %s",
