@@ -64,7 +64,7 @@ static Executables wanted_executables(LoadedModel *model, Target target) {
 const char *model_emit(LoadedModel *model, const char *kind) {
     Context *context = model->context;
     if (strcmp(kind, "c") == 0 || strcmp(kind, "cuda") == 0)
-        return wanted_executables(model, kind[1] ? TARGET_CUDA : TARGET_CPU).items[0]->source;
+        return wanted_executables(model, strcmp(kind, "c") == 0 ? TARGET_CPU : TARGET_CUDA).items[0]->source;
     if (strcmp(kind, "dot") == 0)
         return model_dot(model);
     if (strcmp(kind, "source") == 0 && !model->hub)

@@ -32,20 +32,20 @@ static const char *const OWN_TEXTS[] = {
 
 typedef struct {
     const char *path, *kind;
-} TensorFile;
+} KindQuery;
 
 static void read_kind(Context *context, void *argument) {
-    TensorFile *file = argument;
-    file->kind = json_string_value(json_object_get(safetensors_metadata(context, file->path), KEY_SAVED));
+    KindQuery *query = argument;
+    query->kind = json_string_value(json_object_get(safetensors_metadata(context, query->path), KEY_SAVED));
 }
 
 // A file that has only the name of safetensors holds no tensors to lose.
 static bool is_own_tensors(Context *context, const char *path, const char *start, const char *kind) {
     if (memcmp(start + 4, "\0\0\0\0", 4) != 0 || (start[8] != '{' && start[8] != ' '))
         return ends_with(path, ".safetensors");
-    TensorFile file = {path, NULL};
-    return context_probe(context, read_kind, &file) && file.kind &&
-           (strcmp(file.kind, SAVED_OUTPUTS) == 0 || (kind && strcmp(file.kind, kind) == 0));
+    KindQuery query = {path, NULL};
+    return context_probe(context, read_kind, &query) && query.kind &&
+           (strcmp(query.kind, SAVED_OUTPUTS) == 0 || (kind && strcmp(query.kind, kind) == 0));
 }
 
 static bool is_own(Context *context, const char *path, const char *kind) {

@@ -1,7 +1,7 @@
 #include "report/comm_report.h"
 
+#include "report/json.h"
 #include "report/machine_text.h"
-#include "support/json.h"
 
 #include <inttypes.h>
 
@@ -108,11 +108,6 @@ const char *comm_report_machine(Context *context, const CommReport *report) {
     return text_string(&text);
 }
 
-static void require_added(Context *context, int status) {
-    if (status != 0)
-        throw_error(context, "out of memory");
-}
-
 static json_t *timing_json(const CommTiming *timing) {
     return json_pack("{s:s, s:s, s:i, s:I, s:I, s:s, s:i, s:f, s:f, s:f, s:I}", "collective",
                      STEP_INFO[timing->kind].label, "mesh_axis", mesh_axis_name(timing->axis), "ranks",
@@ -122,28 +117,29 @@ static json_t *timing_json(const CommTiming *timing) {
                      "wrong", (json_int_t)timing->wrong);
 }
 
-static json_t *fit_json(Context *context, const CommReport *report) {
-    json_t *measured = own_json(context, json_object()), *misfits = own_json(context, json_object());
+static void add_fit(Context *context, json_t *machine, const CommReport *report) {
+    add_member(context, machine, "base", json_string(report->base->name));
+    json_t *measured = add_member(context, machine, "measured", json_object());
     Figures figures = measured_figures(context, report->fit);
     VEC_EACH (figure, &figures)
-        require_added(context, json_object_set_new(measured, figure->key, json_real(figure->value)));
+        add_member(context, measured, figure->key, json_real(figure->value));
+    json_t *misfits = add_member(context, machine, "misfit", json_object());
     for (LinkKind kind = 0; kind < LINK_KINDS; kind++)
         if (report->fit->links[kind].misfit > 0)
-            require_added(context, json_object_set_new(misfits, LINK_KEYS[kind],
-                                                       json_real(report->fit->links[kind].misfit)));
-    return own_json(context, json_pack("{s:s, s:O, s:O}", "base", report->base->name, "measured", measured,
-                                       "misfit", misfits));
+            add_member(context, misfits, LINK_KEYS[kind], json_real(report->fit->links[kind].misfit));
 }
 
 const char *comm_report_json(Context *context, const CommReport *report) {
     const CommTrials *trials = &report->bench->trials;
-    json_t *rows = own_json(context, json_array());
+    json_t *all = own_json(context, json_pack("{s:s}", "device", target_name(trials->target)));
+    add_mesh(context, all, trials->mesh);
+    add_member(context, all, "processes", json_integer(report->processes));
+    add_member(context, all, "nodes", json_integer(count_nodes(report)));
+    json_t *rows = add_member(context, all, "rows", json_array());
     VEC_EACH (timing, &report->bench->timings)
-        require_added(context, json_array_append_new(rows, timing_json(timing)));
-    json_t *all =
-        own_json(context, json_pack("{s:s, s:i, s:i, s:i, s:i, s:O, s:O?}", "device",
-                                    target_name(trials->target), "tp", trials->mesh.tp, "dp", trials->mesh.dp,
-                                    "processes", report->processes, "nodes", count_nodes(report), "rows",
-                                    rows, "machine", report->fit ? fit_json(context, report) : NULL));
+        add_item(context, rows, timing_json(timing));
+    json_t *machine = add_member(context, all, "machine", report->fit ? json_object() : json_null());
+    if (report->fit)
+        add_fit(context, machine, report);
     return format_string(context, "%s\n", json_text(context, all, JSON_REAL_PRECISION(6)));
 }

@@ -9,7 +9,7 @@ typedef struct {
     int processes;
     const int *nodes;      // by rank: the lowest rank on its node
     const Machine *base;   // NULL unless a machine file is wanted
-    const MachineFit *fit; // likewise, and NULL if values were wrong
+    const MachineFit *fit; // NULL until the links are fitted for that file
 } CommReport;
 
 const char *comm_report_text(Context *context, const CommReport *report);

@@ -78,12 +78,12 @@ static void quantize_to_signs(QuantizedRun *run, int bits) {
     }
 }
 
-static void give_up_codes(Matrix *matrix, const char *reason) {
+static void give_up_codes(HostMatrix *matrix, const char *reason) {
     matrix->unpackable = matrix->codes ? reason : matrix->unpackable;
     matrix->codes = NULL;
 }
 
-static void start_codes(Context *context, Matrix *matrix, int bits, int64_t runs) {
+static void start_codes(Context *context, HostMatrix *matrix, int bits, int64_t runs) {
     matrix->bits = bits;
     matrix->runs = runs;
     matrix->codes = NEW_ARRAY(context, float, matrix->rows * matrix->columns);
@@ -91,7 +91,7 @@ static void start_codes(Context *context, Matrix *matrix, int bits, int64_t runs
     matrix->zeros = NEW_ARRAY(context, float, runs);
 }
 
-void matrix_encode_rows(Context *context, Matrix *matrix) {
+void matrix_encode_rows(Context *context, HostMatrix *matrix) {
     start_codes(context, matrix, 8, matrix->rows);
     for (int64_t row = 0; row < matrix->rows; row++) {
         const float *values = matrix->values + row * matrix->columns;
@@ -104,7 +104,7 @@ void matrix_encode_rows(Context *context, Matrix *matrix) {
     }
 }
 
-void matrix_quantize(Context *context, Matrix *matrix, const Quantizer *quantizer, Precision precision) {
+void matrix_quantize(Context *context, HostMatrix *matrix, const Quantizer *quantizer, Precision precision) {
     int64_t elements = matrix->rows * matrix->columns, length = elements / quantizer->groups;
     int64_t repeats = matrix->rows % quantizer->groups == 0 ? matrix->rows / quantizer->groups : 1;
     const float *unquantized =
@@ -130,7 +130,7 @@ void matrix_quantize(Context *context, Matrix *matrix, const Quantizer *quantize
 }
 
 // A run that has nothing left needs no code for 0.
-static void zero_codes(Matrix *matrix, int64_t run) {
+static void zero_codes(HostMatrix *matrix, int64_t run) {
     int64_t length = matrix->rows * matrix->columns / matrix->runs, left = 0;
     const float *values = matrix->values + run * length;
     float *codes = matrix->codes + run * length, half = ldexpf(1, matrix->bits - 1);
@@ -145,7 +145,7 @@ static void zero_codes(Matrix *matrix, int64_t run) {
         give_up_codes(matrix, "it is pruned, and 0 is not among its levels");
 }
 
-void matrix_mask(Matrix *matrix, const float *mask, int64_t row_step, int64_t column_step) {
+void matrix_mask(HostMatrix *matrix, const float *mask, int64_t row_step, int64_t column_step) {
     for (int64_t row = 0; row < matrix->rows; row++) {
         for (int64_t column = 0; column < matrix->columns; column++) {
             float factor = mask[row * row_step + column * column_step];
@@ -158,7 +158,7 @@ void matrix_mask(Matrix *matrix, const float *mask, int64_t row_step, int64_t co
         zero_codes(matrix, run);
 }
 
-void matrix_keep(Matrix *matrix, const bool *rows, const bool *columns) {
+void matrix_keep(HostMatrix *matrix, const bool *rows, const bool *columns) {
     if ((rows || columns) && matrix->runs != matrix->rows)
         give_up_codes(matrix, "it shrinks, and its quantize_groups are not whole rows");
     if (columns) {

@@ -1,4 +1,8 @@
 // A whole weight on the host, with its output features first, while its compression is made permanent.
+//
+// The formulas are those of passes/compress/decompose_quantize.c. An export does not run those kernels: it
+// needs no C compiler, and --packed needs the codes and the scales, which the kernels never give.
+// tests/compression/vectors_test.c holds both to the same values.
 #ifndef SHARDC_DRIVER_EXPORT_MATRIX_H
 #define SHARDC_DRIVER_EXPORT_MATRIX_H
 
@@ -13,7 +17,7 @@ typedef struct {
     int64_t runs; // each row, if the quantiser's runs are whole rows
     float *scales, *zeros;
     const char *unpackable; // why the codes were given up, or NULL
-} Matrix;
+} HostMatrix;
 
 // The phase that an export takes, and the share of the unquantised weight then.
 typedef struct {
@@ -22,13 +26,13 @@ typedef struct {
 } Precision;
 
 // As the compiled quantiser does, but always to the nearest level.
-void matrix_quantize(Context *context, Matrix *matrix, const Quantizer *quantizer, Precision precision);
+void matrix_quantize(Context *context, HostMatrix *matrix, const Quantizer *quantizer, Precision precision);
 // Gives it 8-bit codes whose levels span each row's values, and 0. The values stay.
-void matrix_encode_rows(Context *context, Matrix *matrix);
+void matrix_encode_rows(Context *context, HostMatrix *matrix);
 // Multiplies each value by the mask's entry at its row and column times the steps.
-void matrix_mask(Matrix *matrix, const float *mask, int64_t row_step, int64_t column_step);
+void matrix_mask(HostMatrix *matrix, const float *mask, int64_t row_step, int64_t column_step);
 // Either list may be NULL, for all.
-void matrix_keep(Matrix *matrix, const bool *rows, const bool *columns);
+void matrix_keep(HostMatrix *matrix, const bool *rows, const bool *columns);
 
 // Removes indices of one axis from dense values, in place, and gives how many remain on it. `outer` and
 // `inner` count the elements of the axes before and after it.

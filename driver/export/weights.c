@@ -88,7 +88,7 @@ static void add_codes(Export *export, const char *name, int bits, Extents extent
     add_stored(export, name, bits == 8 ? ELEMENT_I8 : ELEMENT_U8, packed_extents(extents, bits), codes);
 }
 
-static void add_packed(Export *export, Declaration *weight, const Matrix *matrix) {
+static void add_packed(Export *export, Declaration *weight, const HostMatrix *matrix) {
     Context *context = export->context;
     Extents runs = {1, {matrix->runs}};
     add_codes(export, weight->name, matrix->bits, (Extents){2, {matrix->rows, matrix->columns}},
@@ -119,7 +119,7 @@ static Precision precision_of(Exporter *exporter, const Layer *layer, const Quan
     return export->settings->packs ? target : reached;
 }
 
-static void apply_masks(Context *work, const Export *export, const Layer *layer, Matrix *matrix) {
+static void apply_masks(Context *work, const Export *export, const Layer *layer, HostMatrix *matrix) {
     const int64_t steps[TECHNIQUES][2] = {
         [TECHNIQUE_SPARSE] = {layer->output_axis ? 1 : matrix->columns,
                               layer->output_axis ? matrix->rows : 1},
@@ -132,7 +132,7 @@ static void apply_masks(Context *work, const Export *export, const Layer *layer,
                         steps[technique][1]);
 }
 
-static void require_finite(Context *context, const Declaration *weight, const Matrix *matrix) {
+static void require_finite(Context *context, const Declaration *weight, const HostMatrix *matrix) {
     for (int64_t i = 0; i < matrix->rows * matrix->columns; i++)
         if (!isfinite(matrix->values[i]))
             throw_error(context, "%s has a value that is not finite, so it cannot be quantised",
@@ -143,8 +143,8 @@ static void export_matrix(Exporter *exporter, Context *work, const Layer *layer,
     Export *export = exporter->export;
     int output_axis = layer->output_axis;
     const int64_t *sizes = source_of(export, layer->weight)->extents.sizes;
-    Matrix matrix = {sizes[output_axis], sizes[1 - output_axis],
-                     .values = export_read(work, export, layer->weight)};
+    HostMatrix matrix = {sizes[output_axis], sizes[1 - output_axis],
+                         .values = export_read(work, export, layer->weight)};
     if (output_axis)
         matrix.values = transposed_copy(work, matrix.values, sizes[0], sizes[1]);
     const Quantizer *quantizer = layer->compression ? layer->compression->quantizer : NULL;

@@ -9,9 +9,9 @@ typedef struct {
     Diagram diagram;
     int *box_of;    // by value id
     bool *is_shown; // by origin: the transfers of a weight
-} Builder;
+} DiagramBuilder;
 
-// ZeRO's segments 1 and 2 derive the step from pieces, but store whole weights.
+// ZeRO's stages 1 and 2 derive the step from pieces, but store whole weights.
 static const Value *as_stored(const Flow *flow, const Value *parameter) {
     if (flow->graph->model->strategy.zero == 3)
         return parameter;
@@ -21,7 +21,7 @@ static const Value *as_stored(const Flow *flow, const Value *parameter) {
     return whole;
 }
 
-static WeightRow weight_row(const Builder *builder, const Value *value) {
+static WeightRow weight_row(const DiagramBuilder *builder, const Value *value) {
     const Flow *flow = builder->diagram.flow;
     WeightRow row = {.parameter = weight_behind(value)};
     row.stored = as_stored(flow, op_result(row.parameter));
@@ -34,7 +34,7 @@ static WeightRow weight_row(const Builder *builder, const Value *value) {
     return row;
 }
 
-static void take_operand(const Builder *builder, Box *box, const Value *value) {
+static void take_operand(const DiagramBuilder *builder, Box *box, const Value *value) {
     const Flow *flow = builder->diagram.flow;
     while (flow_is_idle(flow, value->producer))
         value = op_operand(value->producer, 0);
@@ -59,12 +59,13 @@ static bool adds_own_bias(const Flow *flow, const Op *op) {
     return product->type == &op_matmul && strcmp(product->layer, op->layer) == 0;
 }
 
+// Weights have been left out before this is asked.
 static bool is_unread_input(const Flow *flow, const Op *op) {
     int id = op_result(op)->id;
-    return op->type == &op_input && flow->users[id].count == 0 && !flow->outputs[id];
+    return op->type->class == CLASS_STORED && flow->users[id].count == 0 && !flow->outputs[id];
 }
 
-static void add_op(Builder *builder, const Op *op) {
+static void add_op(DiagramBuilder *builder, const Op *op) {
     Diagram *diagram = &builder->diagram;
     const Flow *flow = diagram->flow;
     if (weight_behind(op_result(op)) || op->type->class == CLASS_GENERATED || flow_is_idle(flow, op) ||
@@ -100,9 +101,9 @@ static void measure_arrows(const Diagram *diagram) {
 
 Diagram diagram_create(const Flow *flow) {
     const Graph *graph = flow->graph;
-    Builder builder = {{.flow = flow},
-                       NEW_ARRAY(flow->context, int, graph->value_count),
-                       NEW_ARRAY(flow->context, bool, graph->ops.count + 1)};
+    DiagramBuilder builder = {{.flow = flow},
+                              NEW_ARRAY(flow->context, int, graph->value_count),
+                              NEW_ARRAY(flow->context, bool, graph->ops.count + 1)};
     VEC_EACH (op, &graph->ops)
         add_op(&builder, *op);
     VEC_EACH (output, &graph->outputs) {

@@ -13,8 +13,8 @@ typedef struct {
 
 typedef struct {
     const Op *parameter;
-    const Value *stored; // placed as a rank holds it
-    Transfers transfers; // empty at all but its first user
+    const Value *stored;       // placed as a rank holds it
+    TensorTransfers transfers; // empty at all but its first user
 } WeightRow;
 
 typedef struct {
@@ -24,7 +24,7 @@ typedef struct {
     VEC(Arrow) arrows;  // that lead to it
     VEC(WeightRow) weights;
     Ops constants;
-    int drawn_as;      // itself, or its like in the first copy of a fold
+    int drawn_as;      // itself, or its counterpart in the first copy of a fold
     const char *block; // the path that its names are shown from, such as "h.0"; or ""
 } Box;
 

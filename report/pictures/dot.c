@@ -26,7 +26,7 @@ typedef struct {
     const Diagram *diagram;
     const Flow *flow;
     MeshAxis main_axis; // whose placement colours whole boxes and arrows
-} Writer;
+} DotWriter;
 
 #define PRINT(...) text_printf(&writer->text, __VA_ARGS__)
 #define FORMAT(...) format_string(writer->text.context, __VA_ARGS__)
@@ -40,17 +40,17 @@ static const PlacementLook *look_of(const Placement *placement) {
     return &PLACEMENT_LEGEND[looks[placement->kind]];
 }
 
-static const char *styled(Writer *writer, const char *colour, int size, const char *markup) {
+static const char *styled(DotWriter *writer, const char *colour, int size, const char *markup) {
     return FORMAT("<font color=\"%s\" point-size=\"%d\">%s</font>", colour, size, markup);
 }
 
 // `tags` may be "".
-static void print_row(Writer *writer, const char *markup, const char *tags) {
+static void print_row(DotWriter *writer, const char *markup, const char *tags) {
     PRINT("    <tr><td align=\"left\" balign=\"left\" colspan=\"%d\">%s</td>", tags[0] ? 1 : 2, markup);
     PRINT(tags[0] ? "<td align=\"right\">%s</td></tr>\n" : "%s</tr>\n", tags);
 }
 
-static const char *piece_text(Writer *writer, const Value *value) {
+static const char *piece_text(DotWriter *writer, const Value *value) {
     Text text = {.context = writer->text.context};
     for (int axis = 0; axis < value->shape.rank; axis++)
         text_printf(&text, "%s%.0f", axis ? ", " : "",
@@ -58,7 +58,7 @@ static const char *piece_text(Writer *writer, const Value *value) {
     return value->shape.rank ? FORMAT("[%s]", text_string(&text)) : "scalar";
 }
 
-static const char *tags_of(Writer *writer, const Value *value) {
+static const char *tags_of(DotWriter *writer, const Value *value) {
     Text tags = {.context = writer->text.context};
     for (MeshAxis axis = 0; axis < MESH_AXES; axis++) {
         const Placement *placement = &value->placement[axis];
@@ -72,12 +72,12 @@ static const char *tags_of(Writer *writer, const Value *value) {
 }
 
 // `title` may be "".
-static void print_value(Writer *writer, const char *title, const char *prefix, const Value *value) {
+static void print_value(DotWriter *writer, const char *title, const char *prefix, const Value *value) {
     const char *shape = FORMAT("%s%s %s", title[0] ? GAP : "", prefix, piece_text(writer, value));
     print_row(writer, FORMAT("%s%s", title, styled(writer, QUIET, 10, shape)), tags_of(writer, value));
 }
 
-static const char *wrapped(Writer *writer, const char *sentences) {
+static const char *wrapped(DotWriter *writer, const char *sentences) {
     Text text = {.context = writer->text.context};
     char *rest = FORMAT("%s", sentences);
     size_t column = 0;
@@ -89,7 +89,7 @@ static const char *wrapped(Writer *writer, const char *sentences) {
     return text_string(&text);
 }
 
-static const char *transfer_text(Writer *writer, const Transfer *transfer) {
+static const char *transfer_text(DotWriter *writer, const TensorTransfer *transfer) {
     return FORMAT("%s: %s on %s, %s%s", step_part_name(transfer->part), STEP_INFO[transfer->kind].label,
                   mesh_axis_name(transfer->mesh_axis),
                   transfer->times > 1 ? FORMAT("%" PRId64 " &#215; ", transfer->times) : "",
@@ -97,8 +97,8 @@ static const char *transfer_text(Writer *writer, const Transfer *transfer) {
 }
 
 // Transfers that differ only in size share their reason, and one that is recomputed has had it.
-static void print_transfers(Writer *writer, const Box *box) {
-    const Transfers *transfers = &writer->flow->caused[box->op->origin];
+static void print_transfers(DotWriter *writer, const Box *box) {
+    const TensorTransfers *transfers = &writer->flow->caused[box->op->origin];
     for (StepPart part = 0; part < STEP_PARTS; part++) {
         const char *told = "";
         VEC_EACH (transfer, transfers) {
@@ -116,7 +116,7 @@ static void print_transfers(Writer *writer, const Box *box) {
 }
 
 // Their reasons would crowd the picture, and go into the box's tooltip.
-static void print_weight(Writer *writer, const Box *box, const WeightRow *weight, Text *tooltip) {
+static void print_weight(DotWriter *writer, const Box *box, const WeightRow *weight, Text *tooltip) {
     const char *path = weight->parameter->attributes.declaration->name;
     const char *name = path_within(path, box->op ? box->op->layer : "");
     print_value(writer, "", ESCAPED(name == path ? path_within(path, box->block) : name), weight->stored);
@@ -131,14 +131,14 @@ static void print_weight(Writer *writer, const Box *box, const WeightRow *weight
     }
 }
 
-static const char *op_details(Writer *writer, const Op *op) {
+static const char *op_details(DotWriter *writer, const Op *op) {
     Text text = {.context = writer->text.context};
     if (op->type->describe)
         op->type->describe(&text, op);
     return text_string(&text);
 }
 
-static const char *title_of(Writer *writer, const Box *box) {
+static const char *title_of(DotWriter *writer, const Box *box) {
     const Op *op = box->op;
     if (!op)
         return FORMAT("output %s", box->output);
@@ -154,7 +154,7 @@ static const char *title_of(Writer *writer, const Box *box) {
 }
 
 // A short title shares its row with the first result.
-static void print_heading(Writer *writer, const Box *box) {
+static void print_heading(DotWriter *writer, const Box *box) {
     const char *plain = title_of(writer, box), *title = FORMAT("<b>%s</b>", ESCAPED(plain));
     if (strlen(plain) > SHORT_TITLE) {
         print_row(writer, title, "");
@@ -175,7 +175,7 @@ static void print_heading(Writer *writer, const Box *box) {
                   "");
 }
 
-static void print_box(Writer *writer, const Box *box) {
+static void print_box(DotWriter *writer, const Box *box) {
     const PlacementLook *look = look_of(&box->results.items[0]->placement[writer->main_axis]);
     bool communicates = box->op && writer->flow->caused[box->op->origin].count;
     Text tooltip = {.context = writer->text.context};
@@ -205,7 +205,7 @@ static void print_box(Writer *writer, const Box *box) {
 }
 
 // Gives the next fold that does not lie in these boxes.
-static int print_boxes(Writer *writer, int first, int end, int next_fold) {
+static int print_boxes(DotWriter *writer, int first, int end, int next_fold) {
     const Diagram *diagram = writer->diagram;
     while (first < end) {
         if (next_fold == diagram->folds.count || diagram->folds.items[next_fold].first != first) {
@@ -229,7 +229,7 @@ static int print_boxes(Writer *writer, int first, int end, int next_fold) {
 }
 
 // An arrow that passes several boxes, as a residual does, is light, so that the others line the boxes up.
-static void print_arrows(Writer *writer) {
+static void print_arrows(DotWriter *writer) {
     const Box *boxes = writer->diagram->boxes.items;
     for (int i = 0; i < writer->diagram->boxes.count; i++) {
         VEC_EACH (arrow, &boxes[i].arrows) {
@@ -242,7 +242,7 @@ static void print_arrows(Writer *writer) {
     }
 }
 
-static void print_legend(Writer *writer, const char *caption) {
+static void print_legend(DotWriter *writer, const char *caption) {
     PRINT("  labelloc=b fontsize=10 label=<<table border=\"0\" cellspacing=\"4\" cellpadding=\"2\"><tr>\n");
     for (const PlacementLook *look = PLACEMENT_LEGEND; look < PLACEMENT_LEGEND + PLACEMENT_LOOKS; look++)
         PRINT("    <td border=\"1\" bgcolor=\"%s\" color=\"%s\">%s</td>\n", look->fill, look->line,
@@ -252,10 +252,18 @@ static void print_legend(Writer *writer, const char *caption) {
           PLACEMENT_LOOKS + 1, wrapped(writer, caption));
 }
 
+// The first axis with several ranks, or else the last.
+static MeshAxis main_axis(Mesh mesh) {
+    MeshAxis axis = 0;
+    while (axis < MESH_AXES - 1 && mesh_degree(mesh, axis) == 1)
+        axis++;
+    return axis;
+}
+
 const char *diagram_dot(const Diagram *diagram, const char *caption) {
     const Flow *flow = diagram->flow;
-    Writer *writer = &(Writer){
-        {.context = flow->context}, diagram, flow, flow->graph->model->mesh.tp > 1 ? MESH_TP : MESH_DP};
+    DotWriter *writer =
+        &(DotWriter){{.context = flow->context}, diagram, flow, main_axis(flow->graph->model->mesh)};
     PRINT("strict digraph shardc {\n"
           "  graph [fontname=\"" FONT "\" ranksep=0.2 nodesep=0.25 pad=0.1 tooltip=\" \"]\n"
           "  node [fontname=\"" FONT

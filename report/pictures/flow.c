@@ -25,10 +25,10 @@ const char *path_within(const char *path, const char *block) {
 static StepPart part_of(const Op *origin, Phase phase) {
     if (phase != PHASE_BACKWARD)
         return phase == PHASE_FORWARD ? PART_FORWARD : PART_RECOMPUTED;
-    return !origin || origin->type == &op_parameter ? PART_UPDATE : PART_BACKWARD;
+    return !origin || origin->type->class == CLASS_STORED ? PART_UPDATE : PART_BACKWARD;
 }
 
-static void add_transfer(Context *context, Transfers *transfers, Transfer transfer) {
+static void add_transfer(Context *context, TensorTransfers *transfers, TensorTransfer transfer) {
     VEC_EACH (known, transfers) {
         if (known->part == transfer.part && known->kind == transfer.kind &&
             known->mesh_axis == transfer.mesh_axis && known->bytes == transfer.bytes &&
@@ -48,8 +48,8 @@ static void add_transfers(const Flow *flow, const CollectiveForecast *collective
         Step part = step_part(step, i);
         int64_t bytes = collective_bytes(flow->report->executable, &part, collective->sizes + i);
         add_transfer(flow->context, &flow->caused[origin.op],
-                     (Transfer){op, part_of(op, origin.phase), step->kind, step->collective.axis, bytes,
-                                collective->times, origin.equalizes});
+                     (TensorTransfer){op, part_of(op, origin.phase), step->kind, step->collective.axis, bytes,
+                                      collective->times, origin.equalizes});
     }
 }
 
@@ -59,7 +59,7 @@ Flow flow_create(Context *context, const PlanReport *report, const Graph *graph)
                  graph,
                  NEW_ARRAY(context, Ops, graph->value_count),
                  NEW_ARRAY(context, const char *, graph->value_count),
-                 NEW_ARRAY(context, Transfers, graph->ops.count + 1),
+                 NEW_ARRAY(context, TensorTransfers, graph->ops.count + 1),
                  {.context = context}};
     VEC_EACH (op, &graph->ops)
         VEC_EACH (operand, &(*op)->operands)

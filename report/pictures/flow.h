@@ -15,19 +15,19 @@ typedef struct {
     MeshAxis mesh_axis;
     int64_t bytes, times;
     bool equalizes; // as in an Origin
-} Transfer;
+} TensorTransfer;
 
-typedef VEC(Transfer) Transfers;
+typedef VEC(TensorTransfer) TensorTransfers;
 typedef VEC(const Op *) Ops;
 
 typedef struct {
     Context *context;
     const PlanReport *report;
     const Graph *graph;
-    Ops *users;           // by value id
-    const char **outputs; // likewise: the name of an output that it is, or NULL
-    Transfers *caused;    // by origin; those of NO_ORIGIN come first
-    Map layers;           // by path: the built-in ones
+    Ops *users;              // by value id
+    const char **outputs;    // by value id: the name of an output that it is, or NULL
+    TensorTransfers *caused; // by origin; those of NO_ORIGIN come first
+    Map layers;              // by path: the built-in ones
 } Flow;
 
 Flow flow_create(Context *context, const PlanReport *report, const Graph *graph);
@@ -42,6 +42,6 @@ const char *path_within(const char *path, const char *block);
 
 // Why the transfer is there, as sentences. Layers are named from within the block, or by their patterns if
 // that is NULL.
-const char *transfer_reason(const Flow *flow, const Transfer *transfer, const char *block);
+const char *transfer_reason(const Flow *flow, const TensorTransfer *transfer, const char *block);
 
 #endif

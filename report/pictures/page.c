@@ -14,7 +14,7 @@ extern const char PAGE_TEMPLATE[], PAGE_STYLE[];
 
 // Transfers that differ only in the indices of their layers.
 typedef struct {
-    Transfer transfer;
+    TensorTransfer transfer;
     const char *reason;
 } TrafficRow;
 
@@ -55,7 +55,7 @@ static void print_traffic(Text *text, const Flow *flow, StepPart part) {
                 "class=\"number\">%s</th><th></th></tr>\n",
                 step_part_name(part), step_part_name(part), bytes_markup(context, total));
     VEC_EACH (row, &rows) {
-        const Transfer *transfer = &(*row)->transfer;
+        const TensorTransfer *transfer = &(*row)->transfer;
         text_printf(text,
                     "<tr><td class=\"kind\">%s on %s</td><td class=\"number\">%s</td><td class=\"number "
                     "times\">%" PRId64

@@ -7,7 +7,7 @@ enum { MOST_NAMED = 3, LONGEST_CHAIN = 32 };
 
 typedef struct {
     const Flow *flow;
-    const Transfer *transfer;
+    const TensorTransfer *transfer;
     const char *block;
     Context *context;
 } ReasonWriter;
@@ -17,7 +17,7 @@ typedef struct {
     Names names;
     const Op *first; // NULL if there are only outputs
     bool has_more;
-} Company;
+} NamedOps;
 
 static const char *path_text(const ReasonWriter *writer, const char *path) {
     return writer->block ? path_within(path, writer->block) : path_pattern(writer->context, path);
@@ -37,25 +37,25 @@ static const char *op_text(const ReasonWriter *writer, const Op *op) {
     return format_string(writer->context, "the %s in %s", op->type->name, path_text(writer, op->layer));
 }
 
-static void admit(const ReasonWriter *writer, Company *company, const Op *op, const char *name) {
-    company->first = company->first ? company->first : op;
-    if (names_contain(&company->names, name))
+static void add_named(const ReasonWriter *writer, NamedOps *ops, const Op *op, const char *name) {
+    ops->first = ops->first ? ops->first : op;
+    if (names_contain(&ops->names, name))
         return;
-    if (company->names.count == MOST_NAMED)
-        company->has_more = true;
+    if (ops->names.count == MOST_NAMED)
+        ops->has_more = true;
     else
-        VEC_PUSH(writer->context, &company->names, name);
+        VEC_PUSH(writer->context, &ops->names, name);
 }
 
-static const char *company_text(const ReasonWriter *writer, const Company *company) {
+static const char *named_ops_text(const ReasonWriter *writer, const NamedOps *ops) {
     Text text = {.context = writer->context};
-    int count = company->names.count + company->has_more;
+    int count = ops->names.count + ops->has_more;
     for (int i = 0; i < count; i++)
         text_printf(&text, "%s%s",
                     i == 0          ? ""
                     : i + 1 < count ? ", "
                                     : " and ",
-                    i < company->names.count ? company->names.items[i] : "others");
+                    i < ops->names.count ? ops->names.items[i] : "others");
     return count ? text_string(&text) : "the check of ids";
 }
 
@@ -65,15 +65,15 @@ static bool passes_on(const ReasonWriter *writer, const Op *op) {
 
 // It looks past the rest of the layer `own`, such as a row layer's bias.
 static void find_users(const ReasonWriter *writer, const Value *value, const char *own, int reach,
-                       Company *users) {
+                       NamedOps *users) {
     const char *output = writer->flow->outputs[value->id];
     if (output)
-        admit(writer, users, NULL, format_string(writer->context, "the output %s", output));
+        add_named(writer, users, NULL, format_string(writer->context, "the output %s", output));
     VEC_EACH (user, &writer->flow->users[value->id]) {
         if (reach > 0 && (passes_on(writer, *user) || (own && strcmp((*user)->layer, own) == 0)))
             find_users(writer, op_result(*user), own, reach - 1, users);
         else
-            admit(writer, users, *user, op_text(writer, *user));
+            add_named(writer, users, *user, op_text(writer, *user));
     }
 }
 
@@ -82,19 +82,19 @@ static bool is_partial_on(const Value *value, MeshAxis axis) {
 }
 
 // A partial sum may be the sum of several layers'.
-static void find_makers(const ReasonWriter *writer, const Value *value, int reach, Company *makers) {
+static void find_producers(const ReasonWriter *writer, const Value *value, int reach, NamedOps *producers) {
     const Op *op = value->producer;
     MeshAxis axis = writer->transfer->mesh_axis;
     while (passes_on(writer, op))
         op = op_operand(op, 0)->producer;
     if (reach == 0 || !is_partial_on(value, axis) || op->operands.count == 0 ||
         !is_partial_on(op_operand(op, 0), axis)) {
-        admit(writer, makers, op, op_text(writer, op));
+        add_named(writer, producers, op, op_text(writer, op));
         return;
     }
-    find_makers(writer, op_operand(op, 0), reach - 1, makers);
+    find_producers(writer, op_operand(op, 0), reach - 1, producers);
     if (op->operands.count > 1)
-        find_makers(writer, op_operand(op, 1), reach - 1, makers);
+        find_producers(writer, op_operand(op, 1), reach - 1, producers);
 }
 
 // What the ranks divide among them, in a value that is split.
@@ -112,7 +112,7 @@ static const char *share_text(const ReasonWriter *writer, const Value *value) {
     return format_string(writer->context, "slices of axis %d", axis);
 }
 
-// The same of the first operand that is split.
+// What the ranks divide among them, in the op's first operand that is split.
 static const char *share_in(const ReasonWriter *writer, const Op *op) {
     if (op && op->type == &op_c_embedding && op->attributes.mesh_axis == writer->transfer->mesh_axis)
         return "rows";
@@ -124,14 +124,14 @@ static const char *share_in(const ReasonWriter *writer, const Op *op) {
 
 #define SAY(...) format_string(writer->context, __VA_ARGS__)
 
-static const char *forward_reason(const ReasonWriter *writer, const Op *op, const Company *makers,
+static const char *forward_reason(const ReasonWriter *writer, const Op *op, const NamedOps *producers,
                                   const char *users) {
-    const char *made = company_text(writer, makers);
+    const char *made = named_ops_text(writer, producers);
     if (op->type->from == PLACEMENT_SPLIT)
         return SAY("The %s from %s are split, and must be whole for %s.",
                    share_text(writer, op_operand(op, 0)), made, users);
-    const char *share = share_in(writer, makers->first);
-    bool is_row_layer = makers->first->type == &op_matmul && is_in_layer(writer, makers->first);
+    const char *share = share_in(writer, producers->first);
+    bool is_row_layer = producers->first->type == &op_matmul && is_in_layer(writer, producers->first);
     const char *cause =
         SAY("The %s%s of %s are split, so each rank has a partial %s.", is_row_layer ? "input " : "", share,
             made, op->type->from == PLACEMENT_PARTIAL_MAX ? "maximum" : "sum");
@@ -158,9 +158,9 @@ static const char *backward_reason(const ReasonWriter *writer, const Op *op, con
 
 // NULL where a weight is like any other value.
 static const char *weight_reason(const ReasonWriter *writer, const Op *op, const char *weight,
-                                 const Company *users) {
-    const Transfer *transfer = writer->transfer;
-    if (op->type == &op_c_identity)
+                                 const NamedOps *users) {
+    const TensorTransfer *transfer = writer->transfer;
+    if (op->type->to == PLACEMENT_FANNED_OUT && op->type->from == PLACEMENT_REPLICATED)
         return SAY("%s meets only a rank's own %s, so each has a part of its gradient.", weight,
                    share_in(writer, users->first));
     if (op->type->from != PLACEMENT_SPLIT || transfer->mesh_axis != MESH_DP)
@@ -173,29 +173,30 @@ static const char *weight_reason(const ReasonWriter *writer, const Op *op, const
     return SAY(transfer->part == PART_BACKWARD
                    ? "ZeRO does not keep %s whole, so it is gathered again for the backward pass of %s."
                    : "ZeRO stores %s in pieces, and it must be whole for %s.",
-               weight, is_own ? "its layer" : company_text(writer, users));
+               weight, is_own ? "its layer" : named_ops_text(writer, users));
 }
 
 static const char *conversion_reason(const ReasonWriter *writer, const Op *op) {
-    Company makers = {0}, users = {0};
-    find_makers(writer, op_operand(op, 0), LONGEST_CHAIN, &makers);
+    NamedOps producers = {0}, users = {0};
+    find_producers(writer, op_operand(op, 0), LONGEST_CHAIN, &producers);
     const Op *weight = weight_behind(op_result(op));
     bool ends_layer = !weight && is_partial_on(op_operand(op, 0), op->attributes.mesh_axis) &&
-                      is_in_layer(writer, makers.first);
-    find_users(writer, op_result(op), ends_layer ? makers.first->layer : NULL, LONGEST_CHAIN, &users);
+                      is_in_layer(writer, producers.first);
+    find_users(writer, op_result(op), ends_layer ? producers.first->layer : NULL, LONGEST_CHAIN, &users);
     const char *reason = weight ? weight_reason(writer, op, op_text(writer, weight), &users) : NULL;
     if (reason)
         return reason;
     return writer->transfer->part == PART_BACKWARD
-               ? backward_reason(writer, op, company_text(writer, &makers), company_text(writer, &users))
-               : forward_reason(writer, op, &makers, company_text(writer, &users));
+               ? backward_reason(writer, op, named_ops_text(writer, &producers),
+                                 named_ops_text(writer, &users))
+               : forward_reason(writer, op, &producers, named_ops_text(writer, &users));
 }
 
 // Of a collective that is no op of the forward graph, and arises within one.
 static const char *inner_reason(const ReasonWriter *writer, const Op *op) {
     StepKind kind = writer->transfer->kind;
     const char *name = op_text(writer, op);
-    if (op->type == &op_parameter)
+    if (op->type->class == CLASS_STORED)
         return SAY(kind == STEP_ALLGATHER
                        ? "Under ZeRO each rank has updated its own piece of %s, and all store it whole."
                        : "LAMB needs the norms of all of %s and of its update, which are split.",
@@ -211,7 +212,7 @@ static const char *inner_reason(const ReasonWriter *writer, const Op *op) {
                op->layer[0] ? " of " : "", path_text(writer, op->layer), share_in(writer, op));
 }
 
-const char *transfer_reason(const Flow *flow, const Transfer *transfer, const char *block) {
+const char *transfer_reason(const Flow *flow, const TensorTransfer *transfer, const char *block) {
     const ReasonWriter *writer = &(ReasonWriter){flow, transfer, block, flow->context};
     const Op *op = transfer->origin;
     if (transfer->equalizes)

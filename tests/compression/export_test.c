@@ -17,6 +17,17 @@ static const char *assert_same_function(shardc_model *model, const shardc_tensor
     return folder;
 }
 
+TEST(an_export_needs_no_c_compiler) {
+    setenv("CC", "/no/such/compiler", 1);
+    setenv("XDG_CACHE_HOME", scratch_path("cache"), 1);
+    const char *option = config_option(pruning("row", "l1", 0.5, "", with_related("up", "down")));
+    shardc_model *model =
+        open_text("input x: f32[4, 6]\nlayer up = linear(6, 12)\nlayer down = linear(12, 6)\n"
+                  "y = down(up(x))\noutput y",
+                  TEXT("%s packed", option));
+    assert_contains(exported_source(exported(model, NULL)), "linear(6, 6");
+}
+
 // A define makes the export print the graph.
 TEST(the_tour_can_be_printed) {
     const char *folder = exported(open_path(CASES "tour/model.sg", "D=axis=2"),
@@ -210,6 +221,7 @@ TEST(an_export_spares_what_it_reads) {
 }
 
 void add_tests(TCase *tests) {
+    tcase_add_test(tests, an_export_needs_no_c_compiler);
     tcase_add_test(tests, the_tour_can_be_printed);
     tcase_add_loop_test(tests, random_models_keep_their_function, 0, 10);
     tcase_add_loop_test(tests, rows_go_where_that_changes_nothing, 0, COUNT_OF(BODIES));
