@@ -100,13 +100,16 @@ static int add_node(KernelBuilder *builder, const Value *value, Node node) {
 static Node generated_node(KernelBuilder *builder, const Op *op) {
     const Attributes *attributes = &op->attributes;
     if (op->type == &op_constant)
-        return (Node){.kind = NODE_CONSTANT, .number = attributes->number, .integer = attributes->integer};
+        return (Node){.kind = NODE_CONSTANT,
+                      .number = attributes->scalar.number,
+                      .integer = attributes->scalar.integer};
     if (op->type != &op_iota)
-        return (Node){.kind = op->type == &op_size ? NODE_SIZE : NODE_VARIABLE, .size = attributes->size};
+        return (Node){.kind = op->type == &op_size ? NODE_SIZE : NODE_VARIABLE,
+                      .size = attributes->scalar.size};
     SizeTable *sizes = builder->fuser->emitter->sizes;
     View counter = view_dense(sizes, NO_BUFFER, DTYPE_I64, *attributes->shape);
     for (int axis = 0; axis < counter.shape.rank; axis++)
-        counter.strides[axis] = attributes->sizes.items[axis];
+        counter.strides[axis] = attributes->iota.steps.items[axis];
     return (Node){.kind = NODE_OFFSET, .access = add_access(builder, counter)};
 }
 
@@ -149,7 +152,7 @@ static void add_store(KernelBuilder *builder, const Value *value) {
 }
 
 static bool is_column_sum(const Group *group, const Op *op) {
-    return op->type->class == CLASS_REDUCTION && op->attributes.axes != group->reduced;
+    return op->type->class == CLASS_REDUCTION && op->attributes.reduction.axes != group->reduced;
 }
 
 static void add_column_sum(KernelBuilder *builder, const Op *op) {
@@ -276,7 +279,7 @@ static Group *host_for_column_sum(const Fuser *fuser, const Op *op) {
         shape->rank < 2)
         return NULL;
     unsigned last = 1U << (shape->rank - 1);
-    if (op->attributes.axes != last - 1 ||
+    if (op->attributes.reduction.axes != last - 1 ||
         size_is_constant(shape_product(fuser->emitter->sizes, shape, 0, shape->rank - 1)))
         return NULL;
     for (int i = fuser->groups.count - 1; i >= 0; i--) {
@@ -296,7 +299,7 @@ static Group *choose_host(Fuser *fuser, const Op *op) {
     host = NEW(fuser->emitter->context, Group);
     bool reduces = op->type->class == CLASS_REDUCTION;
     *host = (Group){.domain = *op_shape(op, reduces ? 0 : SLOT_RESULT),
-                    .reduced = reduces ? op->attributes.axes : 0,
+                    .reduced = reduces ? op->attributes.reduction.axes : 0,
                     .assigns = op->type == &op_assign};
     VEC_EACH (operand, &op->operands) {
         Group *group = state_of(fuser, *operand)->group;
@@ -325,7 +328,7 @@ static void round_early(Fuser *fuser, Group *host, const Op *op, const Value *va
 }
 
 static bool is_running_total(const Value *value) {
-    return value->producer->type == &op_state && value->producer->attributes.integer == STATE_CARRIED;
+    return value->producer->type == &op_state && value->producer->attributes.stored.state == STATE_CARRIED;
 }
 
 bool fuser_may_reorder(const Op *op) {

@@ -31,7 +31,7 @@ typedef struct {
 
 static Ports *ports_for(Executable *executable, const Op *op) {
     if (op->type == &op_state)
-        return op->attributes.integer == STATE_MOMENT ? &executable->moments : NULL;
+        return op->attributes.stored.state == STATE_MOMENT ? &executable->moments : NULL;
     return op->type == &op_input ? &executable->inputs : &executable->parameters;
 }
 
@@ -61,7 +61,7 @@ static Stored *find_stored(Generator *generator, const Op *op) {
 static Arena arena_for(const Op *op) {
     if (op->type != &op_state)
         return op->type == &op_parameter ? ARENA_PARAMETERS : ARENA_WORK;
-    StateKind kind = (StateKind)op->attributes.integer;
+    StateKind kind = op->attributes.stored.state;
     return kind == STATE_MOMENT ? ARENA_PARAMETERS : kind == STATE_CACHE ? ARENA_CACHE : ARENA_WORK;
 }
 
@@ -76,7 +76,7 @@ static void give_buffer(Generator *generator, const Op *op, Stored *stored) {
     Buffer *buffer = &executable->buffers.items[index];
     buffer->first_step = -1;
     buffer->arena = arena;
-    if (!stored->ports && op->attributes.integer == STATE_CARRIED) {
+    if (!stored->ports && op->attributes.stored.state == STATE_CARRIED) {
         buffer->first_step = generator->start;
         VEC_PUSH(generator->emitter->context, &generator->totals, index);
         return;
@@ -84,7 +84,7 @@ static void give_buffer(Generator *generator, const Op *op, Stored *stored) {
     if (stored->ports)
         stored->ports->items[stored->port].buffer = index;
     else if (arena == ARENA_WORK)
-        *(op->attributes.integer == STATE_RANDOM ? &executable->random : &executable->controls) = index;
+        *(op->attributes.stored.state == STATE_RANDOM ? &executable->random : &executable->controls) = index;
     if (executable->recipe.trains)
         VEC_PUSH(generator->emitter->context, &generator->lasting, index);
 }

@@ -189,7 +189,8 @@ void lower_collective(Emitter *emitter, const Model *model, const Op *op, const 
     step->collective.axis = op->attributes.mesh_axis;
     step->collective.origins =
         op->members ? op->members
-                    : duplicate(emitter->context, &(Origin){op->origin, op->phase, op->attributes.flag}, 1,
+                    : duplicate(emitter->context,
+                                &(Origin){op->origin, op->phase, op->attributes.collective.equalizes}, 1,
                                 sizeof(Origin));
     for (int i = 0; i < step->addresses.count; i++)
         step->addresses.items[i].written = i % 2;

@@ -66,7 +66,7 @@ View lower_matmul_with(Emitter *emitter, const Op *op, const Epilogue *epilogue,
     View a = operands[0], b = operands[1];
     SizeTable *table = emitter->sizes;
     const Shape *result = &op_result(op)->shape;
-    if (op->attributes.flag)
+    if (op->attributes.matmul.transposed)
         b = view_transpose(b, b.shape.rank - 2, b.shape.rank - 1);
     bool batched = !size_is(shape_product(table, &b.shape, 0, b.shape.rank - 2), 1);
     if (batched) {
@@ -147,9 +147,10 @@ static View lower_single(Emitter *emitter, const Op *op, LowerOptions options, c
     if (type == &op_reshape || type == &op_unsqueeze)
         return emit_reshaped(emitter, operands[0], shape);
     if (type == &op_transpose)
-        return view_transpose(operands[0], attributes->axis, attributes->other_axis);
+        return view_transpose(operands[0], attributes->transpose.first, attributes->transpose.second);
     if (type == &op_narrow)
-        return view_narrow(operands[0], attributes->axis, attributes->size, shape.sizes[attributes->axis]);
+        return view_narrow(operands[0], attributes->axis, attributes->narrow.start,
+                           shape.sizes[attributes->axis]);
     if (type == &op_flip)
         return view_flip(operands[0], attributes->axis);
     if (type == &op_concat)
@@ -177,7 +178,8 @@ void lower_op(Emitter *emitter, const Model *model, const Op *op, LowerOptions o
     }
     Size start = size_constant(emitter->sizes, 0);
     for (int i = 0; i < op->results.count; i++) {
-        results[i] = view_narrow(operands[0], op->attributes.axis, start, op->attributes.sizes.items[i]);
-        start = size_add(start, op->attributes.sizes.items[i]);
+        results[i] =
+            view_narrow(operands[0], op->attributes.axis, start, op->attributes.parts.sizes.items[i]);
+        start = size_add(start, op->attributes.parts.sizes.items[i]);
     }
 }

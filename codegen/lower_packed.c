@@ -27,7 +27,7 @@ static void emit_packed_call(Emitter *emitter, const Op *op, const View *operand
                     emit_plain(emitter, operands[PACKED_ZEROS]), call.other, call.result};
     // For predictions: what the call reads of the weight.
     Size read = size_multiply(size_multiply(call.worked, call.runs), weight[1]);
-    views[PACKED_CODES].shape.sizes[0] = size_ceiling(read, WORD_BITS / op->attributes.integer);
+    views[PACKED_CODES].shape.sizes[0] = size_ceiling(read, WORD_BITS / op->attributes.packed.bits);
     Printer printer = emit_printer(emitter);
     printer.items = size_multiply(size_ceiling(call.worked, PACKED_ITEM_ROWS), call.runs);
     printer.item_cost = size_scale(weight[1], PACKED_ITEM_ROWS);
@@ -39,7 +39,7 @@ static void emit_packed_call(Emitter *emitter, const Op *op, const View *operand
     text_printf(&arguments, "%s, ", printer_size(&printer, weight[1]));
     text_add(&arguments, printer_variable(&printer, call.count));
     emitter->uses[LIBRARY_PACKED] = true;
-    emitter->dialect->print_packed(&printer, call.name, (int)op->attributes.integer, weight[1],
+    emitter->dialect->print_packed(&printer, call.name, op->attributes.packed.bits, weight[1],
                                    text_string(&arguments));
     emit_printed(emitter, &printer, call.name);
 }

@@ -8,22 +8,22 @@
 _Static_assert(RANDOM_SEED == 0 && RANDOM_STEP == 1, "as attention_call.c reads them");
 
 Size attention_heads(const AttentionCall *call, TiledSlot side) {
-    return size_divide(call->operands[side].shape.sizes[2], call->attributes->sizes.items[0]);
+    return size_divide(call->operands[side].shape.sizes[2], call->attributes->attention.key_size);
 }
 
 void printer_attention_items(Printer *printer, const AttentionCall *call, TiledSlot side, int tile) {
     const Size *own = call->operands[side].shape.sizes;
     Size others = call->operands[side == TILED_Q ? TILED_K : TILED_Q].shape.sizes[1];
     Size heads = size_multiply(own[0], attention_heads(call, side));
-    Size row_cost = size_multiply(others, call->attributes->sizes.items[0]);
+    Size row_cost = size_multiply(others, call->attributes->attention.key_size);
     printer->items = tile ? size_multiply(heads, size_ceiling(own[1], tile)) : heads;
     printer->item_cost = tile ? size_scale(row_cost, tile) : size_multiply(row_cost, own[1]);
 }
 
 const char *printer_attention_form(Printer *printer, const AttentionCall *call) {
-    const Size *sizes = call->attributes->sizes.items;
-    return format_string(printer->context, "%" PRId64 ", %" PRId64, size_value(sizes[0]),
-                         size_value(sizes[1]));
+    return format_string(printer->context, "%" PRId64 ", %" PRId64,
+                         size_value(call->attributes->attention.key_size),
+                         size_value(call->attributes->attention.value_size));
 }
 
 static const char *size_list(Printer *printer, const Size *sizes, int count) {
@@ -45,15 +45,15 @@ void printer_declare_attention(Printer *printer, const AttentionCall *call) {
                     attention_heads(call, TILED_K),
                     q[1],
                     k[1],
-                    size_constant(printer->table, attributes->integer),
-                    attributes->size};
+                    size_constant(printer->table, attributes->attention.group),
+                    attributes->attention.first_head};
     Text text = {.context = printer->context};
     text_add(&text, size_list(printer, sizes, COUNT_OF(sizes)));
     static const TiledSlot strided[] = {TILED_Q, TILED_K, TILED_V, TILED_OUT_GRADIENT};
     for (const TiledSlot *slot = strided; slot < strided + COUNT_OF(strided); slot++)
         text_printf(&text, ", {%s}",
                     call->has[*slot] ? size_list(printer, call->operands[*slot].strides, 2) : "0, 0");
-    text_printf(&text, ", %s", attributes->flag ? "true" : "false");
+    text_printf(&text, ", %s", attributes->attention.causal ? "true" : "false");
     const char *mask = operand_or_null(printer, call, TILED_MASK);
     if (call->has[TILED_HIDDEN])
         text_printf(&text, ", *%s != 0.0f ? %s : 0", operand_or_null(printer, call, TILED_HIDDEN), mask);
@@ -62,9 +62,10 @@ void printer_declare_attention(Printer *printer, const AttentionCall *call) {
     for (TiledSlot slot = TILED_STREAMS; slot <= TILED_STARTS; slot++)
         text_printf(&text, ", %s", operand_or_null(printer, call, slot));
     bool drops = call->has[TILED_STREAMS];
-    double probability = drops ? attributes->number : 0;
+    double probability = drops ? attributes->dropout.probability : 0;
     text_printf(&text, ", %s, %" PRId64 ", (float)%s, {",
-                drops ? printer_variable(printer, size_constant(printer->table, attributes->salt)) : "0",
+                drops ? printer_variable(printer, size_constant(printer->table, attributes->dropout.salt))
+                      : "0",
                 dropout_threshold(probability), format_number(printer->context, dropout_gain(probability)));
     for (TiledSlot slot = TILED_Q; slot <= TILED_V; slot++)
         text_printf(&text, "%s{%s}", slot == TILED_Q ? "" : ", ",
@@ -78,8 +79,8 @@ void printer_declare_attention(Printer *printer, const AttentionCall *call) {
 static int attention_flops(const AttentionCall *call, int first, int end) {
     bool backward = call->has[TILED_OUT_GRADIENT];
     int64_t products = 2 + (backward ? end - first : 0);
-    int64_t heads = backward && end > TILED_K ? call->attributes->integer : 1;
-    return (int)MIN(products * heads * (call->attributes->flag ? 1 : 2), INT32_MAX);
+    int64_t heads = backward && end > TILED_K ? call->attributes->attention.group : 1;
+    return (int)MIN(products * heads * (call->attributes->attention.causal ? 1 : 2), INT32_MAX);
 }
 
 const char *printer_attention_arguments(Printer *printer, const AttentionCall *call, int first, int end) {

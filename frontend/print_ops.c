@@ -73,34 +73,38 @@ static Expression print_layer_op(SourcePrinter *printer, const Op *op, const Lay
 static Expression print_scalar(SourcePrinter *printer, const Op *op) {
     const Attributes *attributes = &op->attributes;
     if (op->type == &op_size)
-        return (Expression){TEXT(attributes->flag ? "1.0 * (%s)" : "%s", size_text(attributes->size)), true};
-    const char *text =
-        attributes->flag ? float_text(printer, attributes->number) : TEXT("%" PRId64, attributes->integer);
+        return (Expression){
+            TEXT(attributes->scalar.is_float ? "1.0 * (%s)" : "%s", size_text(attributes->scalar.size)),
+            true};
+    const char *text = attributes->scalar.is_float ? float_text(printer, attributes->scalar.number)
+                                                   : TEXT("%" PRId64, attributes->scalar.integer);
     return (Expression){text, text[0] == '-'};
 }
 
 static int64_t heads_in(const Op *op, int slot) {
-    return size_value(shape_last(op_shape(op, slot))) / size_value(op->attributes.sizes.items[0]);
+    return size_value(shape_last(op_shape(op, slot))) / size_value(op->type == &op_rope
+                                                                       ? op->attributes.rope.head_size
+                                                                       : op->attributes.attention.key_size);
 }
 
 static Expression print_attention(SourcePrinter *printer, const Op *op) {
     Text more = {.context = printer->context};
     text_printf(&more, ", %" PRId64, heads_in(op, ATTENTION_Q));
-    if (op->attributes.integer != 1)
+    if (op->attributes.attention.group != 1)
         text_printf(&more, ", kv_heads = %" PRId64, heads_in(op, ATTENTION_K));
-    if (op->attributes.flag)
+    if (op->attributes.attention.causal)
         text_add(&more, ", causal = true");
     if (op->operands.count > ATTENTION_MASK)
         text_printf(&more, ", mask = %s", operand_of(printer, op, ATTENTION_MASK).text);
-    if (op->attributes.number != 0)
-        text_printf(&more, ", dropout = %s", float_text(printer, op->attributes.number));
+    if (op->attributes.dropout.probability != 0)
+        text_printf(&more, ", dropout = %s", float_text(printer, op->attributes.dropout.probability));
     return call(printer, "attention", op, ATTENTION_MASK, text_string(&more));
 }
 
 static Expression print_rope(SourcePrinter *printer, const Op *op) {
-    const RopeScaling *scaling = op->attributes.scaling;
+    const RopeScaling *scaling = op->attributes.rope.scaling;
     const char *more =
-        TEXT(", %" PRId64 ", base = %s", heads_in(op, 0), float_text(printer, op->attributes.number));
+        TEXT(", %" PRId64 ", base = %s", heads_in(op, 0), float_text(printer, op->attributes.rope.base));
     if (scaling)
         more = TEXT("%s, factor = %s, original_context = %" PRId64
                     ", low_freq_factor = %s, high_freq_factor = %s",
@@ -114,19 +118,20 @@ static Expression print_cross_entropy(SourcePrinter *printer, const Op *op) {
     Text more = {.context = printer->context};
     if (!printer->is_mean[op_result(op)->id])
         text_add(&more, ", reduction = \"none\"");
-    text_printf(&more, ", ignore_index = %" PRId64, attributes->integer);
-    if (attributes->number != 0)
-        text_printf(&more, ", label_smoothing = %s", float_text(printer, attributes->number));
+    text_printf(&more, ", ignore_index = %" PRId64, attributes->loss.ignored);
+    if (attributes->loss.smoothing != 0)
+        text_printf(&more, ", label_smoothing = %s", float_text(printer, attributes->loss.smoothing));
     return call(printer, "cross_entropy", op, 2, text_string(&more));
 }
 
 static Expression print_reduction(SourcePrinter *printer, const Op *op) {
     Text axes = {.context = printer->context};
     for (int axis = 0; axis < MAX_AXES; axis++)
-        if (op->attributes.axes >> axis & 1)
+        if (op->attributes.reduction.axes >> axis & 1)
             text_printf(&axes, "%s%d", axes.length ? ", " : "", axis);
     return call(printer, op->type == &op_reduce_sum ? "sum" : "max", op, 1,
-                TEXT(", axis = [%s]%s", text_string(&axes), op->attributes.flag ? ", keepdim = true" : ""));
+                TEXT(", axis = [%s]%s", text_string(&axes),
+                     op->attributes.reduction.keeps_axes ? ", keepdim = true" : ""));
 }
 
 static Expression print_parts(SourcePrinter *printer, const Op *op) {
@@ -157,10 +162,12 @@ static Expression print_function(SourcePrinter *printer, const Op *op) {
         return call(printer, "reshape", op, 1,
                     TEXT(", %s", shape_text(printer->context, &op_result(op)->shape)));
     if (type == &op_transpose)
-        return call(printer, "transpose", op, 1, TEXT(", %d, %d", attributes->axis, attributes->other_axis));
-    const char *more = type == &op_softmax    ? TEXT(", axis = %d", attributes->axis)
-                       : type == &op_dropout  ? TEXT(", %s", float_text(printer, attributes->number))
-                       : type == &op_quantize ? quantizer_arguments(printer, attributes->quantizer)
+        return call(printer, "transpose", op, 1,
+                    TEXT(", %d, %d", attributes->transpose.first, attributes->transpose.second));
+    const char *more = type == &op_softmax ? TEXT(", axis = %d", attributes->axis)
+                       : type == &op_dropout
+                           ? TEXT(", %s", float_text(printer, attributes->dropout.probability))
+                       : type == &op_quantize ? quantizer_arguments(printer, attributes->quantize.quantizer)
                                               : "";
     return call(printer, type->name, op, op->operands.count, more);
 }

@@ -48,6 +48,14 @@ static void survey_names(Writer *writer) {
     }
 }
 
+static bool have_equal_attributes(Context *context, const Op *a, const Op *b) {
+    Ids first = {0}, second = {0};
+    op_append_key(context, &first, a, true);
+    op_append_key(context, &second, b, true);
+    return first.count == second.count &&
+           (!first.count || memcmp(first.items, second.items, (size_t)first.count * sizeof(int64_t)) == 0);
+}
+
 static void survey_ops(Writer *writer) {
     SourcePrinter *printer = &writer->printer;
     VEC_EACH (entry, &printer->graph->ops) {
@@ -59,8 +67,7 @@ static void survey_ops(Writer *writer) {
             map_put(&writer->parameters, op->attributes.declaration->name, op_result(op));
         } else if (op->type->class == CLASS_COMPOSITE && map_get(&printer->layers, op->layer)) {
             const Op *earlier = map_get(&writer->weight_ops, op->layer);
-            if (earlier && (earlier->attributes.number != op->attributes.number ||
-                            earlier->attributes.integer != op->attributes.integer))
+            if (earlier && !have_equal_attributes(printer->context, earlier, op))
                 throw_at(printer->context, op->site,
                          "%s has other settings here than in an earlier call, so it cannot be exported",
                          op->layer);
@@ -139,7 +146,7 @@ static void declare_layer(Writer *writer, const Layer *layer) {
     const Size *sizes = ((const Value *)map_get(&writer->parameters, layer->weight->name))->shape.sizes;
     const Op *op = map_get(&writer->weight_ops, layer->path);
     const Layer *owner = map_get(&writer->owners, layer->weight->name);
-    bool centers = layer->bias || (op && op->type == &op_layer_norm);
+    bool centers = layer->bias || (op && layer->kind == LAYER_NORM && op->attributes.norm.centers);
     const char *type = layer->kind == LAYER_NORM              ? (centers ? "layer_norm" : "rms_norm")
                        : layer->kind == LAYER_EMBEDDING       ? "embedding"
                        : layer->output_axis && owner == layer ? "conv1d"
@@ -149,9 +156,9 @@ static void declare_layer(Writer *writer, const Layer *layer) {
     if (layer->kind != LAYER_NORM)
         text_printf(text, ", %s", size_text(sizes[1 - first]));
     else if (op)
-        text_printf(text, ", eps = %s", float_text(printer, op->attributes.number));
-    if (layer->kind == LAYER_EMBEDDING && op && op->attributes.flag)
-        text_printf(text, ", padding = %" PRId64, op->attributes.integer);
+        text_printf(text, ", eps = %s", float_text(printer, op->attributes.norm.epsilon));
+    if (layer->kind == LAYER_EMBEDDING && op && op->attributes.embedding.padding >= 0)
+        text_printf(text, ", padding = %" PRId64, op->attributes.embedding.padding);
     if (!layer->bias && (layer->kind == LAYER_LINEAR || centers))
         text_add(text, ", bias = false");
     const Packing *packing = owner == layer ? layer->weight->packing : NULL;

@@ -31,17 +31,6 @@ void graph_locate_beside(Graph *graph, const Op *op) {
     graph->origin = op->origin;
 }
 
-// These may point into the values of another graph.
-static Attributes own_attributes(Context *storage, Attributes attributes, int splits) {
-    if (attributes.shape)
-        attributes.shape = duplicate(storage, attributes.shape, 1, sizeof(Shape));
-    if (attributes.split)
-        attributes.split = duplicate(storage, attributes.split, (size_t)splits, sizeof(Placement));
-    if (attributes.placements)
-        attributes.placements = duplicate(storage, attributes.placements, MESH_AXES, sizeof(Placement));
-    return attributes;
-}
-
 Op *graph_add(Graph *graph, const OpType *type, int count, Value *const *operands, Attributes attributes) {
     // A value of a split counts as an op, since each costs as much.
     if (graph->level == LEVEL_LOGICAL && graph->value_count >= MAX_OPS)
@@ -52,12 +41,13 @@ Op *graph_add(Graph *graph, const OpType *type, int count, Value *const *operand
         .type = type,
         .operands = {duplicate(storage, operands, (size_t)count, sizeof(Value *)), count, count},
         .results = {NEW(storage, Value *), 0, 1},
-        .attributes = own_attributes(storage, attributes, type->class == CLASS_COLLECTIVE ? count : 1),
+        .attributes = attributes,
         .site = graph->site,
         .layer = graph->layer,
         .phase = graph->phase,
         .origin = graph->origin,
     };
+    op_own_attributes(storage, op);
     type->infer(graph, op);
     VEC_PUSH(graph->context, &graph->ops, op);
     return op;

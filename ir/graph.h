@@ -2,14 +2,11 @@
 #ifndef SHARDC_IR_GRAPH_H
 #define SHARDC_IR_GRAPH_H
 
-#include "ir/compression.h"
+#include "ir/attributes.h"
 #include "ir/origin.h"
-#include "ir/placement.h"
-#include "ir/recipe.h"
 
 enum { MAX_OPS = 500000 };
 
-typedef struct Op Op;
 typedef struct OpType OpType;
 
 typedef struct {
@@ -23,33 +20,6 @@ typedef struct {
 } Value;
 
 typedef VEC(Value *) Values;
-
-// Rope's slow pairs turn `factor` times slower still. With an `original_context`, that fades out from the
-// pairs that make `low_turns` in it to those that make `high_turns`.
-typedef struct {
-    double factor, low_turns, high_turns;
-    int64_t original_context;
-} RopeScaling;
-
-// Which op reads which field is in its row of the op table.
-typedef struct {
-    const Declaration *declaration;
-    double number;
-    int64_t integer;
-    int axis, other_axis;
-    unsigned axes; // a bit for each
-    bool flag;
-    Size size;
-    Sizes sizes;
-    const Shape *shape;
-    MeshAxis mesh_axis;
-    const Placement *split;
-    const Placement *placements; // of what is stored, for each axis of the mesh; NULL if it is whole
-    const RopeScaling *scaling;
-    const Quantizer *quantizer;
-    const Pruner *pruner;
-    int64_t salt; // tells one dropout from another; not negative
-} Attributes;
 
 struct Op {
     const OpType *type;
@@ -127,7 +97,6 @@ Op *graph_add(Graph *graph, const OpType *type, int count, Value *const *operand
 #define EMIT(graph, type, attributes, ...)                                                              \
     (graph_add(graph, type, COUNT_OF(((Value *[]){__VA_ARGS__})), (Value *[]){__VA_ARGS__}, attributes) \
          ->results.items[0])
-#define ATTRIBUTES(...) ((Attributes){__VA_ARGS__})
 // For an op type's `infer`.
 void graph_add_result(Graph *graph, Op *op, DType dtype, Shape shape);
 

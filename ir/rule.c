@@ -1,8 +1,6 @@
 // Turns an op's factors into placements, and holds what rows of the op table share.
 #include "ir/rule.h"
 
-#include "support/number.h"
-
 int op_axis_of_factor(const Op *op, int slot, int factor) {
     for (int axis = 0; axis < op_shape(op, slot)->rank; axis++)
         if (op->type->factor(op, slot, axis) == factor)
@@ -59,10 +57,6 @@ Shape local_result_shape(const Op *op, const Signature *signature, int index) {
 Op *localize_shape(Graph *graph, const Op *op, const Signature *signature, Value *const *operands) {
     const Shape *shape = kept_shape(graph, local_result_shape(op, signature, 0));
     return graph_add(graph, op->type, 1, operands, ATTRIBUTES(.shape = shape));
-}
-
-void describe_number(Text *text, const Op *op) {
-    text_add(text, format_number(text->context, op->attributes.number));
 }
 
 void describe_axis(Text *text, const Op *op) {

@@ -16,7 +16,6 @@ void infer_like_first(Graph *graph, Op *op);
 Shape local_result_shape(const Op *op, const Signature *signature, int index);
 // For an op whose only attribute is the shape of its result.
 Op *localize_shape(Graph *graph, const Op *op, const Signature *signature, Value *const *operands);
-void describe_number(Text *text, const Op *op);
 void describe_axis(Text *text, const Op *op);
 
 static inline const Placement *signature_split(const Signature *signature) {

@@ -37,31 +37,32 @@ Value *build_placed(Graph *graph, const Value *stored, MeshAxis axis, Placement 
     memcpy(placements, stored->placement, sizeof placements);
     placements[axis] = placement;
     Attributes attributes = stored->producer->attributes;
-    attributes.placements = placements;
+    attributes.stored.placements = placements;
     graph_locate_beside(graph, stored->producer);
     return without_operands(graph, stored->producer->type, attributes);
 }
 
 Value *build_number(Graph *graph, double number) {
-    return without_operands(graph, &op_constant, ATTRIBUTES(.flag = true, .number = number));
+    return without_operands(graph, &op_constant, ATTRIBUTES(.scalar = {.is_float = true, .number = number}));
 }
 
 Value *build_integer(Graph *graph, int64_t integer) {
-    return without_operands(graph, &op_constant, ATTRIBUTES(.integer = integer));
+    return without_operands(graph, &op_constant, ATTRIBUTES(.scalar.integer = integer));
 }
 
 Value *build_size(Graph *graph, Size size) {
     if (size_is_constant(size))
         return build_integer(graph, size_value(size));
-    return without_operands(graph, &op_size, ATTRIBUTES(.size = size));
+    return without_operands(graph, &op_size, ATTRIBUTES(.scalar.size = size));
 }
 
 Value *build_variable(Graph *graph, int64_t integer) {
-    return without_operands(graph, &op_variable, ATTRIBUTES(.size = graph_size(graph, integer)));
+    return without_operands(graph, &op_variable, ATTRIBUTES(.scalar.size = graph_size(graph, integer)));
 }
 
 Value *build_counter(Graph *graph, Shape shape, Sizes steps) {
-    return without_operands(graph, &op_iota, ATTRIBUTES(.sizes = steps, .shape = kept_shape(graph, shape)));
+    return without_operands(graph, &op_iota,
+                            ATTRIBUTES(.iota.steps = steps, .shape = kept_shape(graph, shape)));
 }
 
 Value *build_iota(Graph *graph, Shape shape, int axis) {
@@ -72,7 +73,7 @@ Value *build_iota(Graph *graph, Shape shape, int axis) {
 }
 
 Value *build_state(Graph *graph, StateKind kind, const Declaration *declaration) {
-    return without_operands(graph, &op_state, ATTRIBUTES(.declaration = declaration, .integer = kind));
+    return without_operands(graph, &op_state, ATTRIBUTES(.declaration = declaration, .stored.state = kind));
 }
 
 Value *build_broadcast(Graph *graph, Value *x, Shape shape) {
@@ -84,9 +85,11 @@ Value *build_float(Graph *graph, Value *x) {
     if (dtype_is_float(x->dtype))
         return x;
     if (producer->type == &op_constant)
-        return build_number(graph, (double)producer->attributes.integer);
+        return build_number(graph, (double)producer->attributes.scalar.integer);
     if (producer->type == &op_size)
-        return without_operands(graph, &op_size, ATTRIBUTES(.flag = true, .size = producer->attributes.size));
+        return without_operands(
+            graph, &op_size,
+            ATTRIBUTES(.scalar = {.is_float = true, .size = producer->attributes.scalar.size}));
     return EMIT(graph, &op_cast, ATTRIBUTES(0), x);
 }
 
@@ -119,7 +122,7 @@ Value *build_reduce(Graph *graph, const OpType *type, Value *x, unsigned axes, b
          axis++)
         if (axes >> axis & 1)
             graph_require(graph, x->shape.sizes[axis], true);
-    return axes ? EMIT(graph, type, ATTRIBUTES(.axes = axes, .flag = keep_axes), x) : x;
+    return axes ? EMIT(graph, type, ATTRIBUTES(.reduction = {axes, keep_axes}), x) : x;
 }
 
 // The count is that of the whole tensor, so a mean over a split axis is never a mean of means.
@@ -134,7 +137,7 @@ Value *build_mean(Graph *graph, Value *x, unsigned axes, bool keep_axes) {
 
 Value *build_transpose(Graph *graph, Value *x, int64_t first, int64_t second) {
     int axis = build_axis(graph, &x->shape, first), other_axis = build_axis(graph, &x->shape, second);
-    return EMIT(graph, &op_transpose, ATTRIBUTES(.axis = axis, .other_axis = other_axis), x);
+    return EMIT(graph, &op_transpose, ATTRIBUTES(.transpose = {axis, other_axis}), x);
 }
 
 Value *build_reshape(Graph *graph, Value *x, Shape shape) {
@@ -171,7 +174,7 @@ Values build_split(Graph *graph, Value *x, Sizes sizes, int64_t axis) {
     check_part_count(graph, sizes.count);
     VEC_EACH (size, &sizes)
         graph_require(graph, *size, false);
-    Attributes attributes = {.axis = build_axis(graph, &x->shape, axis), .sizes = sizes};
+    Attributes attributes = {.axis = build_axis(graph, &x->shape, axis), .parts.sizes = sizes};
     return graph_add(graph, &op_split, 1, &x, attributes)->results;
 }
 
@@ -220,8 +223,9 @@ Value *build_product(Graph *graph, Value *a, Value *b, bool transpose_b) {
         a = build_reshape(graph, a, shape_inserting(a->shape, 0, one));
     if (b_is_vector)
         b = build_reshape(graph, b, shape_inserting(b->shape, 1, one));
-    Value *product = dtype_is_float(a->dtype) ? EMIT(graph, &op_matmul, ATTRIBUTES(.flag = transpose_b), a, b)
-                                              : integer_product(graph, a, b);
+    Value *product = dtype_is_float(a->dtype)
+                         ? EMIT(graph, &op_matmul, ATTRIBUTES(.matmul.transposed = transpose_b), a, b)
+                         : integer_product(graph, a, b);
     Shape shape = product->shape;
     if (a_is_vector)
         shape = shape_without(shape, shape.rank - 2);

@@ -46,8 +46,7 @@ Value *build_linear(Graph *graph, Value *x, Value *weight, int output_axis, Valu
 
 Value *build_embedding(Graph *graph, Value *ids, Value *weight, int64_t padding) {
     require_integers(graph, "the ids of an embedding", ids);
-    return EMIT(graph, &op_embedding,
-                ATTRIBUTES(.size = weight->shape.sizes[0], .flag = padding >= 0, .integer = padding), ids,
+    return EMIT(graph, &op_embedding, ATTRIBUTES(.embedding = {weight->shape.sizes[0], padding}), ids,
                 weight);
 }
 
@@ -56,8 +55,8 @@ static Value *build_norm(Graph *graph, const OpType *type, Value *x, Value *weig
     require_features(graph, x, weight, 0);
     if (!(epsilon >= 0))
         GRAPH_ERROR(graph, "eps must not be negative, but it is %s", format_number(graph->context, epsilon));
-    return op_result(
-        graph_add(graph, type, bias ? 3 : 2, (Value *[]){x, weight, bias}, ATTRIBUTES(.number = epsilon)));
+    return op_result(graph_add(graph, type, bias ? 3 : 2, (Value *[]){x, weight, bias},
+                               ATTRIBUTES(.norm = {epsilon, .centers = type == &op_layer_norm})));
 }
 
 Value *build_layer_norm(Graph *graph, Value *x, Value *weight, Value *bias, double epsilon) {
@@ -71,12 +70,12 @@ Value *build_rms_norm(Graph *graph, Value *x, Value *weight, double epsilon) {
 Value *build_dropout(Graph *graph, Value *x, double probability) {
     require_floats(graph, "dropout", x, 0);
     require_fraction(graph, "a dropout probability", probability);
-    return probability == 0 ? x : EMIT(graph, &op_dropout, ATTRIBUTES(.number = probability), x);
+    return probability == 0 ? x : EMIT(graph, &op_dropout, ATTRIBUTES(.dropout.probability = probability), x);
 }
 
 Value *build_quantize(Graph *graph, Value *x, const Quantizer *quantizer) {
     require_floats(graph, "quantize", x, 1);
-    return EMIT(graph, &op_quantize, ATTRIBUTES(.quantizer = quantizer), x);
+    return EMIT(graph, &op_quantize, ATTRIBUTES(.quantize.quantizer = quantizer), x);
 }
 
 Value *build_positions(Graph *graph, Value *ids) {
@@ -117,11 +116,11 @@ static const RopeScaling *checked_scaling(Graph *graph, RopeScaling scaling) {
 }
 
 Value *build_rope(Graph *graph, Value *x, int64_t heads, double base, RopeScaling scaling) {
-    Attributes attributes = {.number = base, .scaling = checked_scaling(graph, scaling)};
-    VEC_PUSH(graph->context, &attributes.sizes, size_of_head(graph, "rope", x, heads));
-    if (size_value(attributes.sizes.items[0]) % 2 != 0)
+    Attributes attributes = {.rope = {.base = base, .scaling = checked_scaling(graph, scaling)}};
+    attributes.rope.head_size = size_of_head(graph, "rope", x, heads);
+    if (size_value(attributes.rope.head_size) % 2 != 0)
         GRAPH_ERROR(graph, "rope needs an even head size, but %" PRId64 " heads of %s have %s", heads,
-                    shape_text(graph->context, &x->shape), size_text(attributes.sizes.items[0]));
+                    shape_text(graph->context, &x->shape), size_text(attributes.rope.head_size));
     if (!(base > 0))
         GRAPH_ERROR(graph, "the base of rope must be positive, not %s", format_number(graph->context, base));
     return EMIT(graph, &op_rope, attributes, x);
@@ -168,12 +167,9 @@ Value *build_attention(Graph *graph, Value *q, Value *k, Value *v, AttentionOpti
                     shape_text(context, &v->shape));
     require_fraction(graph, "a dropout probability", options.dropout);
 
-    Attributes attributes = {.integer = options.heads / options.kv_heads,
-                             .size = graph_size(graph, 0),
-                             .flag = options.causal,
-                             .number = options.dropout};
-    VEC_PUSH(context, &attributes.sizes, size);
-    VEC_PUSH(context, &attributes.sizes, value_size);
+    Attributes attributes = {.dropout.probability = options.dropout,
+                             .attention = {size, value_size, options.causal, options.heads / options.kv_heads,
+                                           .first_head = graph_size(graph, 0)}};
     Value *operands[] = {q, k, v, options.mask ? build_mask(graph, options.mask, k, batch) : NULL};
     for (int slot = ATTENTION_Q; slot <= ATTENTION_V; slot++)
         operands[slot] = in_batch(graph, operands[slot], 2, batch);
@@ -202,10 +198,9 @@ Value *build_cross_entropy(Graph *graph, Value *logits, Value *targets, LossOpti
         GRAPH_ERROR(graph, "the targets are %s, but logits %s need %s",
                     shape_text(graph->context, &targets->shape), shape_text(graph->context, &logits->shape),
                     shape_text(graph->context, &rows));
-    Attributes attributes = {.size = shape_last(&logits->shape),
-                             .integer = options.ignore_index,
-                             .number = options.label_smoothing};
-    graph_require(graph, attributes.size, true);
+    Attributes attributes = {
+        .loss = {shape_last(&logits->shape), options.ignore_index, options.label_smoothing}};
+    graph_require(graph, attributes.loss.classes, true);
     Value *losses = EMIT(graph, &op_cross_entropy, attributes, logits, targets);
     if (options.reduction == LOSS_NONE)
         return losses;

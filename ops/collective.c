@@ -26,14 +26,15 @@ static void describe_collective(Text *text, const Op *op) {
 }
 
 // The factors are for the other axes of the mesh.
-#define COLLECTIVE(name, source, destination, transpose)     \
-    const OpType op_##name = {#name,                         \
-                              CLASS_COLLECTIVE,              \
-                              infer_collective,              \
-                              describe_collective,           \
-                              .gradient = &op_##transpose,   \
-                              .from = PLACEMENT_##source,    \
-                              .to = PLACEMENT_##destination, \
+#define COLLECTIVE(name, source, destination, transpose)           \
+    const OpType op_##name = {#name,                               \
+                              CLASS_COLLECTIVE,                    \
+                              infer_collective,                    \
+                              describe_collective,                 \
+                              .attributes = ATTRIBUTES_COLLECTIVE, \
+                              .gradient = &op_##transpose,         \
+                              .from = PLACEMENT_##source,          \
+                              .to = PLACEMENT_##destination,       \
                               .factor = factor_by_axis}
 
 COLLECTIVE(c_identity, REPLICATED, FANNED_OUT, c_allreduce_sum);

@@ -11,7 +11,7 @@ static int factor_of_first(const Op *op, int slot, int axis) {
 }
 
 static void describe_quantizer(Text *text, const Op *op) {
-    const Quantizer *quantizer = op->attributes.quantizer;
+    const Quantizer *quantizer = op->attributes.quantize.quantizer;
     text_add(text, quantizer->asymmetric ? "asymmetric" : "symmetric");
     int bits = 0;
     VEC_EACH (phase, &quantizer->phases) {
@@ -24,8 +24,8 @@ static void describe_quantizer(Text *text, const Op *op) {
 }
 
 // (x, its range if that is stored); quantizer
-const OpType op_quantize = {"quantize", CLASS_COMPOSITE, infer_like_first, describe_quantizer,
-                            .factor = factor_of_first};
+const OpType op_quantize = {"quantize",         CLASS_COMPOSITE,           infer_like_first,
+                            describe_quantizer, .factor = factor_of_first, .attributes = ATTRIBUTES_QUANTIZE};
 
 static void infer_range(Graph *graph, Op *op) {
     graph_add_result(graph, op, DTYPE_F32, *op_shape(op, 1));
@@ -38,24 +38,29 @@ static int range_factor(const Op *op, int slot, int axis) {
 }
 
 // (x, a range): that range, moved towards x's own; quantizer; declaration: where it is stored
-const OpType op_track_range = {"track_range", CLASS_COMPOSITE, infer_range, .to = PLACEMENT_REPLICATED,
-                               .factor = range_factor};
+const OpType op_track_range = {"track_range",
+                               CLASS_COMPOSITE,
+                               infer_range,
+                               .to = PLACEMENT_REPLICATED,
+                               .factor = range_factor,
+                               .attributes = ATTRIBUTES_QUANTIZE};
 
 static void describe_mask(Text *text, const Op *op) {
-    const Pruner *pruner = op->attributes.pruner;
+    const Pruner *pruner = op->attributes.mask.pruner;
     text_printf(text, "keep %" PRId64 " from step %" PRId64, pruner->keep, pruner->start);
 }
 
 // (learned scores, or a mask): the mask in force; pruner
-const OpType op_mask = {"prune_mask", CLASS_COMPOSITE, infer_like_first, describe_mask,
-                        .factor = factor_by_axis};
+const OpType op_mask = {"prune_mask",  CLASS_COMPOSITE,          infer_like_first,
+                        describe_mask, .factor = factor_by_axis, .attributes = ATTRIBUTES_MASK};
 
 static int unpack_factor(const Op *op, int slot, int axis) {
-    return slot <= 0 || op->attributes.flag ? axis : FACTOR_NONE;
+    return slot <= 0 || op->attributes.packed.by_rows ? axis : FACTOR_NONE;
 }
 
 // (codes [out, in], scales, zeros): the weight; integer: the bits; flag: there is a scale for each row
-const OpType op_unpack = {"unpack", CLASS_COMPOSITE, infer_like_first, .factor = unpack_factor};
+const OpType op_unpack = {"unpack", CLASS_COMPOSITE, infer_like_first, .factor = unpack_factor,
+                          .attributes = ATTRIBUTES_PACKED};
 
 static void infer_packed_rows(Graph *graph, Op *op) {
     const Shape *ids = op_shape(op, PACKED_OTHER);
@@ -70,6 +75,8 @@ static void infer_packed_matmul(Graph *graph, Op *op) {
 
 // (codes, a scale and a zero for each row, ids): those rows of the weight, and zeros for an id that is out of
 // range; integer: the bits
-const OpType op_packed_rows = {"packed_rows", CLASS_OTHER, .infer = infer_packed_rows};
+const OpType op_packed_rows = {"packed_rows", CLASS_OTHER, .infer = infer_packed_rows,
+                               .attributes = ATTRIBUTES_PACKED};
 // (those three, x): x times the transposed weight; integer: the bits
-const OpType op_packed_matmul = {"packed_matmul", CLASS_OTHER, .infer = infer_packed_matmul};
+const OpType op_packed_matmul = {"packed_matmul", CLASS_OTHER, .infer = infer_packed_matmul,
+                                 .attributes = ATTRIBUTES_PACKED};

@@ -22,17 +22,33 @@ static void infer_positions(Graph *graph, Op *op) {
     graph_add_result(graph, op, DTYPE_I64, *op_shape(op, 0));
 }
 
+static void describe_dropout(Text *text, const Op *op) {
+    text_add(text, format_number(text->context, op->attributes.dropout.probability));
+}
+
+static void describe_norm(Text *text, const Op *op) {
+    text_add(text, format_number(text->context, op->attributes.norm.epsilon));
+}
+
 // number: the probability; salt; flag: it also drops outside training
-const OpType op_dropout = {"dropout", CLASS_COMPOSITE, infer_like_first, describe_number,
-                           .factor = factor_by_axis};
+const OpType op_dropout = {"dropout",        CLASS_COMPOSITE,          infer_like_first,
+                           describe_dropout, .factor = factor_by_axis, .attributes = ATTRIBUTES_DROPS};
 const OpType op_softmax = {"softmax", CLASS_COMPOSITE, infer_like_first, describe_axis,
                            .factor = softmax_factor};
 const OpType op_positions = {"positions", CLASS_COMPOSITE, infer_positions, .factor = factor_unless_last};
 // (x, weight if any, bias if any); number: epsilon
-const OpType op_layer_norm = {"layer_norm", CLASS_COMPOSITE, infer_like_first, describe_number,
-                              .factor = factor_unless_last};
-const OpType op_rms_norm = {"rms_norm", CLASS_COMPOSITE, infer_like_first, describe_number,
-                            .factor = factor_unless_last};
+const OpType op_layer_norm = {"layer_norm",
+                              CLASS_COMPOSITE,
+                              infer_like_first,
+                              describe_norm,
+                              .factor = factor_unless_last,
+                              .attributes = ATTRIBUTES_NORM};
+const OpType op_rms_norm = {"rms_norm",
+                            CLASS_COMPOSITE,
+                            infer_like_first,
+                            describe_norm,
+                            .factor = factor_unless_last,
+                            .attributes = ATTRIBUTES_NORM};
 
 // The form of an op for a split vocabulary, which needs to know the cut.
 static Op *localize_vocabulary(Graph *graph, const Op *op, const Signature *signature, Value *const *operands,
@@ -74,13 +90,15 @@ const OpType op_embedding = {"lookup_table_v2",
                              infer_embedding,
                              .to = PLACEMENT_PARTIAL_SUM,
                              .factor = embedding_factor,
-                             .localize = localize_embedding};
+                             .localize = localize_embedding,
+                             .attributes = ATTRIBUTES_EMBEDDING};
 const OpType op_c_embedding = {"c_embedding",
                                CLASS_COMPOSITE,
                                infer_embedding,
                                .to = PLACEMENT_PARTIAL_SUM,
                                .factor = embedding_factor,
-                               .refine = refine_vocabulary};
+                               .refine = refine_vocabulary,
+                               .attributes = ATTRIBUTES_EMBEDDING};
 
 // (logits, labels [..., 1]); size: all classes; integer: the ignored label; number: the smoothing
 static void infer_cross_entropy(Graph *graph, Op *op) {
@@ -88,8 +106,8 @@ static void infer_cross_entropy(Graph *graph, Op *op) {
 }
 
 static void describe_cross_entropy(Text *text, const Op *op) {
-    text_printf(text, "ignore %" PRId64 ", smoothing ", op->attributes.integer);
-    describe_number(text, op);
+    text_printf(text, "ignore %" PRId64 ", smoothing %s", op->attributes.loss.ignored,
+                format_number(text->context, op->attributes.loss.smoothing));
 }
 
 static int cross_entropy_factor(const Op *op, int slot, int axis) {
@@ -108,14 +126,16 @@ const OpType op_cross_entropy = {"softmax_with_cross_entropy",
                                  describe_cross_entropy,
                                  .to = PLACEMENT_REPLICATED,
                                  .factor = cross_entropy_factor,
-                                 .localize = localize_cross_entropy};
+                                 .localize = localize_cross_entropy,
+                                 .attributes = ATTRIBUTES_LOSS};
 const OpType op_c_cross_entropy = {"c_softmax_with_cross_entropy",
                                    CLASS_COMPOSITE,
                                    infer_cross_entropy,
                                    describe_cross_entropy,
                                    .to = PLACEMENT_REPLICATED,
                                    .factor = cross_entropy_factor,
-                                   .refine = refine_vocabulary};
+                                   .refine = refine_vocabulary,
+                                   .attributes = ATTRIBUTES_LOSS};
 
 // For [..., positions, heads * size].
 static int heads_factor(const Op *op, int slot, int axis) {
@@ -127,7 +147,9 @@ static int heads_factor(const Op *op, int slot, int axis) {
 }
 
 static Size head_size(const Op *op, int slot) {
-    return op->attributes.sizes.items[slot == ATTENTION_V];
+    if (op->type->attributes == ATTRIBUTES_ROPE)
+        return op->attributes.rope.head_size;
+    return slot == ATTENTION_V ? op->attributes.attention.value_size : op->attributes.attention.key_size;
 }
 
 static void hint_whole_heads(const Op *op, CutHints *hints) {
@@ -154,10 +176,10 @@ static bool refine_rope(const Op *op, Signature *signature) {
 }
 
 static void describe_rope(Text *text, const Op *op) {
-    text_printf(text, "head size %s, base ", size_text(head_size(op, 0)));
-    describe_number(text, op);
-    if (op->attributes.scaling)
-        text_printf(text, ", factor %s", format_number(text->context, op->attributes.scaling->factor));
+    text_printf(text, "head size %s, base %s", size_text(head_size(op, 0)),
+                format_number(text->context, op->attributes.rope.base));
+    if (op->attributes.rope.scaling)
+        text_printf(text, ", factor %s", format_number(text->context, op->attributes.rope.scaling->factor));
 }
 
 // (x, the first position if it is not 0); sizes: the head size; number: the base; scaling, if any; flag: it
@@ -168,7 +190,8 @@ const OpType op_rope = {"rope",
                         describe_rope,
                         .factor = heads_factor,
                         .refine = refine_rope,
-                        .hint = hint_whole_heads};
+                        .hint = hint_whole_heads,
+                        .attributes = ATTRIBUTES_ROPE};
 
 // (q, k, v, mask if any); sizes: the head size of keys and of values; integer: query heads for each
 // KV head; size: the number of q's first head, counted so that k's first is 0; flag: causal; number: dropout;
@@ -183,13 +206,13 @@ static void infer_attention(Graph *graph, Op *op) {
 static void describe_attention(Text *text, const Op *op) {
     const Attributes *attributes = &op->attributes;
     text_printf(text, "head size %s", size_text(head_size(op, ATTENTION_Q)));
-    if (attributes->integer != 1)
-        text_printf(text, ", groups of %" PRId64 ", first head %s", attributes->integer,
-                    size_text(attributes->size));
-    if (attributes->flag)
+    if (attributes->attention.group != 1)
+        text_printf(text, ", groups of %" PRId64 ", first head %s", attributes->attention.group,
+                    size_text(attributes->attention.first_head));
+    if (attributes->attention.causal)
         text_add(text, ", causal");
-    if (attributes->number != 0)
-        text_printf(text, ", dropout %s", format_number(text->context, attributes->number));
+    if (attributes->dropout.probability != 0)
+        text_printf(text, ", dropout %s", format_number(text->context, attributes->dropout.probability));
 }
 
 static Placement split_heads(int axis, Part heads, Size size) {
@@ -202,7 +225,7 @@ static bool refine_attention(const Op *op, Signature *signature) {
         return true;
     Placement split = *signature_split(signature);
     Part heads = split.cut.items[0];
-    Size group = size_constant(signature->model->sizes, op->attributes.integer);
+    Size group = size_constant(signature->model->sizes, op->attributes.attention.group);
     if (signature->mesh_axis != MESH_TP || split.cut.count > 1 ||
         !part_divide(&heads, head_size(op, signature->leader), signature_ranks(signature)))
         return false;
@@ -223,7 +246,7 @@ static Op *localize_attention(Graph *graph, const Op *op, const Signature *signa
     Attributes attributes = op->attributes;
     if (signature->operands[ATTENTION_K].kind == PLACEMENT_FANNED_OUT) {
         Piece *piece = cut_pieces(graph->model, signature->mesh_axis, &signature->operands[ATTENTION_Q].cut);
-        attributes.size = size_divide(piece->start, head_size(op, ATTENTION_Q));
+        attributes.attention.first_head = size_divide(piece->start, head_size(op, ATTENTION_Q));
     }
     return graph_add(graph, &op_attention, op->operands.count, operands, attributes);
 }
@@ -235,4 +258,5 @@ const OpType op_attention = {"attention",
                              .factor = heads_factor,
                              .refine = refine_attention,
                              .hint = hint_whole_heads,
-                             .localize = localize_attention};
+                             .localize = localize_attention,
+                             .attributes = ATTRIBUTES_ATTENTION};

@@ -44,14 +44,6 @@ enum { ATTENTION_Q, ATTENTION_K, ATTENTION_V, ATTENTION_MASK };
 enum { PACKED_CODES, PACKED_SCALES, PACKED_ZEROS, PACKED_OTHER };
 enum { MAX_HEAD_SIZE = 512 };
 
-typedef enum {
-    STATE_MOMENT,   // of the optimizer
-    STATE_CARRIED,  // a total over micro-batches
-    STATE_CACHE,    // of keys or values, kept from one run to the next
-    STATE_CONTROLS, // the host fills these two
-    STATE_RANDOM,
-} StateKind;
-
 // The placements that follow from one operand's split.
 typedef struct {
     const Model *model;
@@ -77,6 +69,7 @@ struct OpType {
     // Elementwise ops and reductions: the expression in C and CUDA, with $0, $1, ... for operands.
     const char *expression;
     bool floats_only;
+    AttributeFamily attributes;
     // A unary function: the op that takes its operand and its result's gradient. A collective: its transpose.
     const OpType *gradient;
     // Collectives that change a placement, and what a contracted factor leaves pending.

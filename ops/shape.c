@@ -127,29 +127,33 @@ const OpType op_unsqueeze = {"unsqueeze2", CLASS_VIEW, infer_unsqueeze, .factor 
 // axis, other_axis
 static void infer_transpose(Graph *graph, Op *op) {
     const Shape *shape = op_shape(op, 0);
-    int first = op->attributes.axis, second = op->attributes.other_axis;
+    int first = op->attributes.transpose.first, second = op->attributes.transpose.second;
     graph_add_result(
         graph, op, op_operand(op, 0)->dtype,
         shape_with(shape_with(*shape, first, shape->sizes[second]), second, shape->sizes[first]));
 }
 
 static void describe_transpose(Text *text, const Op *op) {
-    text_printf(text, "axes %d %d", op->attributes.axis, op->attributes.other_axis);
+    text_printf(text, "axes %d %d", op->attributes.transpose.first, op->attributes.transpose.second);
 }
 
 static int transpose_factor(const Op *op, int slot, int axis) {
-    int first = op->attributes.axis, second = op->attributes.other_axis;
+    int first = op->attributes.transpose.first, second = op->attributes.transpose.second;
     return slot == SLOT_RESULT && (axis == first || axis == second) ? first + second - axis : axis;
 }
 
-const OpType op_transpose = {"transpose2", CLASS_VIEW, infer_transpose, describe_transpose,
-                             .factor = transpose_factor};
+const OpType op_transpose = {"transpose2",
+                             CLASS_VIEW,
+                             infer_transpose,
+                             describe_transpose,
+                             .factor = transpose_factor,
+                             .attributes = ATTRIBUTES_TRANSPOSE};
 
 // axis, sizes
 static void infer_split(Graph *graph, Op *op) {
     const Shape *shape = op_shape(op, 0);
     Size total = graph_size(graph, 0);
-    VEC_EACH (size, &op->attributes.sizes) {
+    VEC_EACH (size, &op->attributes.parts.sizes) {
         total = size_add(total, *size);
         graph_add_result(graph, op, op_operand(op, 0)->dtype, shape_with(*shape, op->attributes.axis, *size));
     }
@@ -198,7 +202,7 @@ static void split_hint(const Op *op, CutHints *hints) {
 static Op *localize_split(Graph *graph, const Op *op, const Signature *signature, Value *const *operands) {
     Attributes attributes = {.axis = op->attributes.axis};
     for (int i = 0; i < op->results.count; i++)
-        VEC_PUSH(graph->context, &attributes.sizes,
+        VEC_PUSH(graph->context, &attributes.parts.sizes,
                  local_result_shape(op, signature, i).sizes[attributes.axis]);
     return graph_add(graph, &op_split, 1, operands, attributes);
 }
@@ -210,7 +214,8 @@ const OpType op_split = {"split",
                          .factor = factor_by_axis,
                          .refine = refine_split,
                          .hint = split_hint,
-                         .localize = localize_split};
+                         .localize = localize_split,
+                         .attributes = ATTRIBUTES_PARTS};
 
 // axis
 static void infer_concat(Graph *graph, Op *op) {
@@ -257,9 +262,10 @@ static void infer_narrow(Graph *graph, Op *op) {
 }
 
 static void describe_narrow(Text *text, const Op *op) {
-    text_printf(text, "axis %d from %s", op->attributes.axis, size_text(op->attributes.size));
+    text_printf(text, "axis %d from %s", op->attributes.axis, size_text(op->attributes.narrow.start));
 }
 
-const OpType op_narrow = {"narrow", CLASS_VIEW, infer_narrow, .describe = describe_narrow};
+const OpType op_narrow = {"narrow", CLASS_VIEW, infer_narrow, .describe = describe_narrow,
+                          .attributes = ATTRIBUTES_NARROW};
 // Reverses axis.
 const OpType op_flip = {"flip", CLASS_VIEW, infer_like_first, .describe = describe_axis};

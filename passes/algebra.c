@@ -12,7 +12,7 @@ Value *reshaped(Graph *graph, Value *x, Shape shape) {
 
 Value *narrowed(Graph *graph, Value *x, int axis, Size start, Size length) {
     const Shape *shape = kept_shape(graph, shape_with(x->shape, axis, length));
-    return EMIT(graph, &op_narrow, ATTRIBUTES(.axis = axis, .size = start, .shape = shape), x);
+    return EMIT(graph, &op_narrow, ATTRIBUTES(.axis = axis, .narrow.start = start, .shape = shape), x);
 }
 
 Value *element_of(Graph *graph, Value *vector, int index) {

@@ -42,9 +42,10 @@ Graph *pass_guard_ids(Graph *old) {
         if (!is_loss && op->type != &op_embedding && op->type != &op_c_embedding)
             continue;
         IdRange *range = NEW(graph->context, IdRange);
-        *range = (IdRange){op->attributes.size, is_loss, op->attributes.integer,
-                           is_loss ? "cross_entropy"
-                                   : format_string(graph->context, "the embedding %s", op->layer)};
+        *range = is_loss ? (IdRange){op->attributes.loss.classes, true, op->attributes.loss.ignored,
+                                     "cross_entropy"}
+                         : (IdRange){op->attributes.embedding.rows, false, op->attributes.embedding.padding,
+                                     format_string(graph->context, "the embedding %s", op->layer)};
         Value *ids = before_conversions(op_operand(op, is_loss));
         Output output = {name_of(graph->context, ids), ids, op->site, NO_AXIS, .guard = range};
         memcpy(output.placement, ids->placement, sizeof output.placement);

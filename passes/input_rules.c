@@ -47,8 +47,9 @@ static void find_next_ids(const Graph *graph, const Value *ids, const AxisFlow *
         const Declaration *targets = op->type == &op_cross_entropy ? input_behind(op_operand(op, 1)) : NULL;
         if (targets && targets != input_behind(ids) && shape_equal(&targets->shape, &ids->shape) &&
             flow->tracks[op_operand(op, 0)->id].axis != NO_AXIS) {
-            VEC_PUSH(graph->context, &graph->model->input_rules,
-                     (InputRule){RULE_NEXT_IDS, targets->name, INPUT_IDS, .number = op->attributes.integer});
+            VEC_PUSH(
+                graph->context, &graph->model->input_rules,
+                (InputRule){RULE_NEXT_IDS, targets->name, INPUT_IDS, .number = op->attributes.loss.ignored});
             return;
         }
     }

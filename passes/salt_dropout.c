@@ -12,11 +12,11 @@ void salt_dropout(Graph *graph) {
     Map counts = {.context = graph->context};
     VEC_EACH (entry, &graph->ops) {
         Op *op = *entry;
-        if (op->type != &op_dropout && (op->type != &op_attention || op->attributes.number == 0))
+        if (op->attributes.dropout.probability == 0)
             continue;
         void **count = map_slot(&counts, op->layer, strlen(op->layer));
         if (!*count)
             *count = NEW(graph->context, int);
-        op->attributes.salt = dropout_salt(op->layer, (*(int *)*count)++);
+        op->attributes.dropout.salt = dropout_salt(op->layer, (*(int *)*count)++);
     }
 }

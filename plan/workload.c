@@ -40,9 +40,9 @@ static void add_requirements(Interface *interface, const Graph *graph) {
     VEC_EACH (entry, &graph->ops) {
         const Op *op = *entry;
         if (op->type == &op_embedding && op_operand(op, 0)->producer->type == &op_positions)
-            require_once(
-                interface, &known,
-                (Requirement){.size = size_subtract(op->attributes.size, shape_last(op_shape(op, 0)))});
+            require_once(interface, &known,
+                         (Requirement){.size = size_subtract(op->attributes.embedding.rows,
+                                                             shape_last(op_shape(op, 0)))});
     }
 }
 

@@ -14,7 +14,8 @@ static const Value *absorb(Epilogue *epilogue, const Op *op) {
 
 static bool is_zero(const Value *value) {
     const Op *op = value->producer;
-    return op->type == &op_constant && op->attributes.number == 0 && op->attributes.integer == 0;
+    return op->type == &op_constant && op->attributes.scalar.number == 0 &&
+           op->attributes.scalar.integer == 0;
 }
 
 // total = (round == 0 ? 0 : total) + product, as passes/lower/sections.c adds up micro-batches.
@@ -39,7 +40,7 @@ static Epilogue find_accumulation(const Fuser *fuser, const Value *product) {
     absorb(&epilogue, sum);
     absorb(&epilogue, assign);
     epilogue.total = total;
-    epilogue.keeps_total = size_minimum(op_operand(choice, 0)->producer->attributes.size,
+    epilogue.keeps_total = size_minimum(op_operand(choice, 0)->producer->attributes.scalar.size,
                                         size_constant(fuser->emitter->sizes, 1));
     return epilogue;
 }

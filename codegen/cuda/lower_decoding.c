@@ -9,7 +9,8 @@ enum { PART_UNIT = 64, MOST_PARTS = WARP }; // as in attention_split.cu
 enum { MOST_HEADS = 4, MOST_LANE_SUMS = 32 };
 
 static int head_size(const AttentionCall *call, TiledSlot slot) {
-    return (int)size_value(call->attributes->sizes.items[slot == TILED_V]);
+    return (int)size_value(slot == TILED_V ? call->attributes->attention.value_size
+                                           : call->attributes->attention.key_size);
 }
 
 // The elements that a thread loads at once.
@@ -31,7 +32,7 @@ static void emit_parts(Emitter *emitter, AttentionCall call, const View *partial
     Printer printer = start_printer(emitter);
     int width = load_width(&printer, &call);
     int lane_sums = howmany(MAX(head_size(&call, TILED_K), head_size(&call, TILED_V)), width * WARP) * width;
-    int64_t group = call.attributes->integer;
+    int64_t group = call.attributes->attention.group;
     int64_t bundles = howmany(group, MIN(MOST_HEADS, MOST_LANE_SUMS / lane_sums));
     int heads = (int)howmany(group, bundles);
     const Size *cache = call.operands[TILED_K].shape.sizes;
@@ -83,7 +84,8 @@ void emit_decoding(Emitter *emitter, const AttentionCall *call, Size runs) {
     const Size *cache = call->operands[TILED_K].shape.sizes;
     Size parts = size_multiply(
         size_minimum(size_ceiling(cache[1], PART_UNIT), size_constant(emitter->sizes, MOST_PARTS)), runs);
-    Shape sums = {4, {cache[0], attention_heads(call, TILED_Q), parts, call->attributes->sizes.items[1]}};
+    Shape sums = {4,
+                  {cache[0], attention_heads(call, TILED_Q), parts, call->attributes->attention.value_size}};
     View partial[2] = {emit_buffer(emitter, DTYPE_F32, sums)};
     partial[1] = emit_buffer(emitter, DTYPE_F32, shape_with(sums, 3, size_constant(emitter->sizes, 2)));
     emit_parts(emitter, *call, partial, parts);

@@ -36,13 +36,13 @@ static bool suits_tensor_cores(const AttentionCall *call, TiledSlot slot) {
 
 // Or NULL.
 static const TensorShape *tensor_shape(const AttentionCall *call, const AttentionKernel *kernel) {
-    const Size *head_sizes = call->attributes->sizes.items;
+    Size key_size = call->attributes->attention.key_size, value_size = call->attributes->attention.value_size;
     if (!suits_tensor_cores(call, TILED_Q) || !suits_tensor_cores(call, TILED_K) ||
         !suits_tensor_cores(call, TILED_V) || !suits_tensor_cores(call, TILED_OUT_GRADIENT))
         return NULL;
     for (const TensorShape *shape = kernel->shapes; shape < kernel->shapes + COUNT_OF(kernel->shapes);
          shape++)
-        if (shape->rows && size_is(head_sizes[0], shape->head_size) && head_sizes[1] == head_sizes[0])
+        if (shape->rows && size_is(key_size, shape->head_size) && value_size == key_size)
             return shape;
     return NULL;
 }

@@ -10,7 +10,7 @@ static Values rewrite(Graph *graph, const Op *op, Value *const *operands, void *
         return graph_copy(graph, op, operands)->results;
     const Declaration *stored = operands[1]->producer->attributes.declaration;
     void **latest = map_slot(latest_ranges, &stored, sizeof stored);
-    Value *range = EMIT(graph, &op_track_range, ATTRIBUTES(stored, .quantizer = op->attributes.quantizer),
+    Value *range = EMIT(graph, &op_track_range, ATTRIBUTES(stored, .quantize = op->attributes.quantize),
                         operands[0], *latest ? *latest : operands[1]);
     *latest = range;
     return graph_copy(graph, op, (Value *[]){operands[0], range})->results;

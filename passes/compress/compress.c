@@ -27,7 +27,7 @@ static Compressed *find_compressed(const Compressor *compressor, const Declarati
 
 // `example` may be NULL, for one that is replicated.
 static Value *add_parameter(Graph *graph, const Declaration *declaration, const Value *example) {
-    Attributes attributes = {declaration, .placements = example ? example->placement : NULL};
+    Attributes attributes = {declaration, .stored.placements = example ? example->placement : NULL};
     return op_result(graph_add(graph, &op_parameter, 0, NULL, attributes));
 }
 
@@ -44,7 +44,7 @@ static Value *masked(Graph *graph, Value *x, Value *mask) {
 // Or NULL.
 static Value *mask_of(Graph *graph, Compressed *weight, Technique technique) {
     Value *tensor = weight->tensors[technique];
-    Attributes attributes = {.pruner = &weight->layer->compression->pruners[technique]};
+    Attributes attributes = {.mask.pruner = &weight->layer->compression->pruners[technique]};
     if (tensor && !weight->masks[technique])
         weight->masks[technique] = placed_as(EMIT(graph, &op_mask, attributes, tensor), tensor);
     return weight->masks[technique];
@@ -84,8 +84,7 @@ static Value *unpacked(Graph *graph, Value *codes, const Declaration *weight) {
     Value *scales = add_parameter(graph, packing->scales, example),
           *zeros = add_parameter(graph, packing->zeros, example);
     return placed_as(
-        EMIT(graph, &op_unpack, ATTRIBUTES(.integer = packing->bits, .flag = by_rows), codes, scales, zeros),
-        codes);
+        EMIT(graph, &op_unpack, ATTRIBUTES(.packed = {packing->bits, by_rows}), codes, scales, zeros), codes);
 }
 
 static Value *effective_value(const Compressor *compressor, Compressed *parameter) {
@@ -130,7 +129,7 @@ static Value *quantized_input(Compressor *compressor, const Layer *layer, Value 
         Value *source = quantized_input(compressor, layer, op_operand(conversion, 0));
         result = EMIT(graph, conversion->type, conversion->attributes, source);
     } else {
-        Attributes attributes = {.quantizer = layer->input_quantizer};
+        Attributes attributes = {.quantize.quantizer = layer->input_quantizer};
         result = placed_as(
             op_result(graph_add(graph, &op_quantize, range ? 2 : 1, (Value *[]){x, range}, attributes)), x);
     }

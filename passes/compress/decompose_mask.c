@@ -56,7 +56,7 @@ static Value *largest_scores(Graph *graph, const Value *placed, Value *scores, c
 }
 
 DECOMPOSITION(mask) {
-    const Pruner *pruner = op->attributes.pruner;
+    const Pruner *pruner = op->attributes.mask.pruner;
     Value *mask =
         pruner->learned ? largest_scores(graph, op_operand(op, 0), operands[0], pruner) : operands[0];
     return from_update(graph, pruner->start, mask, NUMBER(1));

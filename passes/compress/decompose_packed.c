@@ -4,7 +4,7 @@
 
 typedef struct {
     Value *codes, *scales, *zeros;
-    int64_t bits;
+    int bits;
     bool by_rows; // else the scales and zeros are those of the whole weight's runs
     Runs runs;
 } Packed;
@@ -15,7 +15,7 @@ static const Packed *packed_behind(const Decomposer *decomposer, const Value *we
 
 static Value *read_codes(Graph *graph, const OpType *type, const Packed *packed, Value *scales, Value *zeros,
                          Value *other) {
-    return EMIT(graph, type, ATTRIBUTES(.integer = packed->bits), packed->codes, scales, zeros, other);
+    return EMIT(graph, type, ATTRIBUTES(.packed.bits = packed->bits), packed->codes, scales, zeros, other);
 }
 
 static Value *entries_at(Graph *graph, Value *vector, Value *index) {
@@ -89,7 +89,7 @@ static Value *product_of_long_runs(Graph *graph, const Op *op, const Packed *pac
 }
 
 DECOMPOSITION(matmul) {
-    const Packed *packed = op->attributes.flag ? packed_behind(decomposer, operands[1]) : NULL;
+    const Packed *packed = op->attributes.matmul.transposed ? packed_behind(decomposer, operands[1]) : NULL;
     if (packed && packed->by_rows)
         return placed_as_result(
             read_codes(graph, &op_packed_matmul, packed, packed->scales, packed->zeros, operands[0]), op);
@@ -105,8 +105,8 @@ DECOMPOSITION(unpack) {
         operands[PACKED_CODES],
         scales,
         operands[PACKED_ZEROS],
-        op->attributes.integer,
-        op->attributes.flag,
+        op->attributes.packed.bits,
+        op->attributes.packed.by_rows,
         {op_operand(op, PACKED_CODES), 0, constant_size(scales->producer->attributes.declaration, 0)}};
     Value *weight = rows_at(graph, packed, build_iota(graph, own_rows(packed), 0));
     *map_slot(&decomposer->packed, &weight->id, sizeof weight->id) = packed;

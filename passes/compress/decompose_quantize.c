@@ -126,7 +126,7 @@ static Value *mixed(const Quantizing *work, Value *y) {
 }
 
 DECOMPOSITION(quantize) {
-    const Quantizer *quantizer = op->attributes.quantizer;
+    const Quantizer *quantizer = op->attributes.quantize.quantizer;
     Quantizing work = {graph,
                        quantizer,
                        {op_operand(op, 0), quantizer->output_axis, quantizer->groups},
@@ -164,5 +164,5 @@ DECOMPOSITION(track_range) {
     Value *start = build_select(graph, lowest, element_of(graph, old, 1), own, old);
     Value *kept = build_binary(graph, &op_rounded_product, start, NUMBER(RANGE_MOMENTUM));
     Value *moved = ADD(kept, build_binary(graph, &op_rounded_product, own, NUMBER(1 - RANGE_MOMENTUM)));
-    return from_update(graph, op->attributes.quantizer->phases.items[0].start, moved, old);
+    return from_update(graph, op->attributes.quantize.quantizer->phases.items[0].start, moved, old);
 }

@@ -151,7 +151,9 @@ static void contract(const Features *features, const Op *op, int axis, int facto
 // A key head goes with all the query heads that read it.
 static void connect_heads(const Features *features, const Op *op, int axis) {
     const Value *keys = op_operand(op, op->type == &op_attention ? ATTENTION_K : 0);
-    int64_t heads = size_value(shape_last(&keys->shape)) / size_value(op->attributes.sizes.items[0]);
+    int64_t heads =
+        size_value(shape_last(&keys->shape)) /
+        size_value(op->type == &op_rope ? op->attributes.rope.head_size : op->attributes.attention.key_size);
     for (int slot = 0; slot < op->operands.count && slot < ATTENTION_MASK; slot++)
         join_axes(features, op, op_operand(op, slot), axis, op_result(op), axis, heads,
                   op->type == &op_rope || slot == ATTENTION_V);

@@ -102,6 +102,6 @@ const Declaration *declare_for_each_text(const Graph *graph, const char *name) {
 
 Value *build_fed_input(Graph *graph, const Declaration *input) {
     Placement placements[MESH_AXES] = {[MESH_DP] = find_input(graph, INPUT_IDS)->placement[MESH_DP]};
-    Attributes attributes = {input, .placements = placements};
+    Attributes attributes = {input, .stored.placements = placements};
     return op_result(graph_add(graph, &op_input, 0, NULL, attributes));
 }

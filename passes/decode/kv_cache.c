@@ -39,15 +39,17 @@ static Value *add_to_cache(Graph *graph, const Cacher *cacher, DType dtype, Valu
 // Ranks that share KV heads are each given them all, but need to keep only those that their queries read.
 static void keep_read_heads(Graph *graph, Attributes *attributes, Value **slots) {
     int features = last_axis(slots[TILED_Q]);
-    Size heads = size_divide(shape_last(&slots[TILED_Q]->shape), attributes->sizes.items[0]);
-    Size first = size_quotient(attributes->size, attributes->integer);
-    Size count = size_subtract(size_ceiling(size_add(attributes->size, heads), attributes->integer), first);
+    Size heads = size_divide(shape_last(&slots[TILED_Q]->shape), attributes->attention.key_size);
+    Size first = size_quotient(attributes->attention.first_head, attributes->attention.group);
+    Size count = size_subtract(
+        size_ceiling(size_add(attributes->attention.first_head, heads), attributes->attention.group), first);
     for (TiledSlot slot = TILED_K; slot <= TILED_V; slot++) {
-        Size head = attributes->sizes.items[slot == TILED_V];
+        Size head = slot == TILED_V ? attributes->attention.value_size : attributes->attention.key_size;
         slots[slot] =
             narrowed(graph, slots[slot], features, size_multiply(first, head), size_multiply(count, head));
     }
-    attributes->size = size_subtract(attributes->size, size_scale(first, attributes->integer));
+    attributes->attention.first_head =
+        size_subtract(attributes->attention.first_head, size_scale(first, attributes->attention.group));
 }
 
 static Value *cached_attention(Graph *graph, const Cacher *cacher, const Op *op, Value *const *operands,
@@ -55,9 +57,8 @@ static Value *cached_attention(Graph *graph, const Cacher *cacher, const Op *op,
     Value *slots[TILED_SLOTS] = {0};
     memcpy(slots, operands, (size_t)op->operands.count * sizeof *operands);
     Attributes attributes = op->attributes;
-    attributes.number = 0;
-    attributes.salt = 0;
-    if (!size_is(attributes.size, 0))
+    attributes.dropout = (Dropout){0};
+    if (!size_is(attributes.attention.first_head, 0))
         keep_read_heads(graph, &attributes, slots);
 
     int axis = last_axis(slots[TILED_Q]) - 1;

@@ -23,7 +23,7 @@ static bool works_on_heads(const Op *op) {
 
 bool flow_counts_positions(const AxisFlow *flow, const Op *op) {
     return (op->type == &op_positions || op->type == &op_rope ||
-            (op->type == &op_attention && op->attributes.flag)) &&
+            (op->type == &op_attention && op->attributes.attention.causal)) &&
            flow_fills(flow, op_operand(op, 0), positions_axis(op, 0));
 }
 
@@ -31,9 +31,13 @@ static void note_binder(AxisFlow *flow, const Op *op) {
     flow->binder = flow->binder ? flow->binder : op;
 }
 
+static unsigned mentions_dim(Size size, int dim) {
+    return size_mentions(size, dim);
+}
+
 static bool depends_on_length(const AxisFlow *flow, const Value *value) {
     int dim = flow->dim;
-    bool depends = value->producer->type == &op_size && size_mentions(value->producer->attributes.size, dim);
+    bool depends = op_test_sizes(value->producer, mentions_dim, dim);
     for (int axis = 0; axis < value->shape.rank; axis++)
         depends |= size_mentions(value->shape.sizes[axis], dim);
     return depends;
@@ -92,7 +96,7 @@ static bool follow_factor(AxisFlow *flow, const Op *op, int leader) {
 
 // Queries that look at keys from elsewhere, such as learned ones, do not meet.
 static bool has_only_queries(const AxisFlow *flow, const Op *op) {
-    bool only = op->type == &op_attention && !op->attributes.flag &&
+    bool only = op->type == &op_attention && !op->attributes.attention.causal &&
                 flow->tracks[op_operand(op, ATTENTION_Q)->id].axis == positions_axis(op, ATTENTION_Q);
     for (int slot = ATTENTION_K; only && slot < op->operands.count; slot++)
         only = !carries(flow, op_operand(op, slot));

@@ -63,7 +63,7 @@ static Value *random_signs(Backward *backward, const Output *output) {
     const Value *forward = output->value;
     Shape whole = placements_whole_shape(forward->placement, forward->shape);
     Value *ones = placed_for(backward, forward, build_broadcast(graph, NUMBER(1), forward->shape));
-    Attributes halves = {.number = 0.5, .flag = true, .salt = dropout_salt(output->name, -1)};
+    Attributes halves = {.dropout = {0.5, dropout_salt(output->name, -1)}, .drops.outside_training = true};
     Value *twos = EMIT(graph, &op_dropout, halves, ones), *signs = SUBTRACT(twos, NUMBER(1));
     return MULTIPLY(
         signs, build_unary(graph, &op_rsqrt, build_size(graph, shape_elements(graph->model->sizes, &whole))));

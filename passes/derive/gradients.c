@@ -53,7 +53,7 @@ RULE(of_reshape) {
 static Value *with_reduced_axes(Graph *graph, const Op *op, Value *x) {
     Shape shape = *op_shape(op, 0);
     for (int axis = 0; axis < shape.rank; axis++)
-        if (op->attributes.axes >> axis & 1)
+        if (op->attributes.reduction.axes >> axis & 1)
             shape.sizes[axis] = graph_size(graph, 1);
     return reshaped(graph, x, shape);
 }
@@ -73,7 +73,7 @@ static Value *as_rows(Graph *graph, Value *x) {
 
 RULE(of_matmul) {
     Value *a = op_operand(op, 0), *b = op_operand(op, 1);
-    bool flipped = op->attributes.flag;
+    bool flipped = op->attributes.matmul.transposed;
     if (slot == 0)
         return build_product(graph, dy, b, !flipped);
     // A matrix that the whole batch shares gets its sum over the batch from the product itself.
@@ -92,7 +92,7 @@ RULE(of_dropout) {
 
 // Scores get the mask's own gradient, once they act.
 RULE(of_mask) {
-    return from_update(graph, op->attributes.pruner->start, dy, NUMBER(0));
+    return from_update(graph, op->attributes.mask.pruner->start, dy, NUMBER(0));
 }
 
 RULE(of_softmax) {
@@ -103,13 +103,12 @@ RULE(of_norm) {
     Value *x = op_operand(op, 0);
     if (slot > 0)
         return slot == 1 ? MULTIPLY(dy, EMIT(graph, op->type, op->attributes, x)) : dy;
-    Attributes attributes = {.number = op->attributes.number, .flag = op->type == &op_layer_norm};
-    return EMIT(graph, &op_norm_grad, attributes, x, MULTIPLY(dy, op_operand(op, 1)));
+    return EMIT(graph, &op_norm_grad, op->attributes, x, MULTIPLY(dy, op_operand(op, 1)));
 }
 
 RULE(of_rope) {
     Attributes attributes = op->attributes;
-    attributes.flag = !attributes.flag;
+    attributes.rope.reversed = !attributes.rope.reversed;
     return EMIT(graph, &op_rope, attributes, dy);
 }
 
@@ -128,7 +127,7 @@ static void through_reduce_max(Backward *backward, const Op *op, Value *dy) {
         largest = op_result(backward->completer[largest->id]);
     Value *zero = NUMBER(0), *one = NUMBER(1);
     Value *wins = build_select(graph, x, with_reduced_axes(graph, op, largest), one, zero);
-    Value *winners = build_reduce(graph, &op_reduce_sum, wins, op->attributes.axes, true);
+    Value *winners = build_reduce(graph, &op_reduce_sum, wins, op->attributes.reduction.axes, true);
     for (MeshAxis axis = 0; axis < PLACEMENT_AXES; axis++)
         if (placement_is_partial(&op_result(op)->placement[axis]))
             winners = summed_across(graph, axis, winners);
@@ -147,7 +146,7 @@ static void through_split(Backward *backward, const Op *op, Value *dy) {
 static void through_concat(Backward *backward, const Op *op, Value *dy) {
     Attributes attributes = {.axis = op->attributes.axis};
     VEC_EACH (operand, &op->operands)
-        VEC_PUSH(backward->graph->context, &attributes.sizes, (*operand)->shape.sizes[attributes.axis]);
+        VEC_PUSH(backward->graph->context, &attributes.parts.sizes, (*operand)->shape.sizes[attributes.axis]);
     Values parts = graph_add(backward->graph, &op_split, 1, &dy, attributes)->results;
     for (int slot = 0; slot < parts.count; slot++)
         contribute(backward, op_operand(op, slot), parts.items[slot]);

@@ -70,7 +70,7 @@ static Value *moment(Graph *graph, const Value *weight, const char *suffix) {
                                NO_AXIS,
                                .initializer = {.kind = INIT_ZEROS}};
     attributes.declaration = duplicate(graph->context, &declaration, 1, sizeof declaration);
-    attributes.integer = STATE_MOMENT;
+    attributes.stored.state = STATE_MOMENT;
     return op_result(graph_add(graph, &op_state, 0, NULL, attributes));
 }
 

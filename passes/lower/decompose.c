@@ -17,7 +17,7 @@ static DECOMPOSITION(reshape) {
 
 static DECOMPOSITION(reduction) {
     Value *x = operands[0];
-    unsigned axes = op->attributes.axes, last = 1U << last_axis(x);
+    unsigned axes = op->attributes.reduction.axes, last = 1U << last_axis(x);
     Size row = shape_last(&x->shape);
     if (axes == 2 * last - 1 && axes != last && (!size_is_constant(row) || size_value(row) >= LONG_ROW)) {
         x = build_reduce(graph, op->type, x, last, true);

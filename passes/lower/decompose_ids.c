@@ -34,8 +34,8 @@ DECOMPOSITION(embedding) {
 
 DECOMPOSITION(embedding_grad) {
     Value *ids = operands[1];
-    if (op->attributes.flag) {
-        Value *padding = build_integer(graph, op->attributes.integer);
+    if (op->attributes.embedding.padding >= 0) {
+        Value *padding = build_integer(graph, op->attributes.embedding.padding);
         ids = build_select(graph, ids, padding, build_integer(graph, -1), ids);
     }
     ids = owned_rows(graph, op, ids);
@@ -50,7 +50,7 @@ static Value *across_ranks(Graph *graph, const Op *op, const OpType *type, Value
 }
 
 static Value *unless_ignored(Graph *graph, const Op *op, Value *labels, Value *x) {
-    Value *ignored = build_integer(graph, op->attributes.integer);
+    Value *ignored = build_integer(graph, op->attributes.loss.ignored);
     return build_select(graph, labels, ignored, NUMBER(0), x);
 }
 
@@ -59,7 +59,7 @@ static Value *unless_ignored(Graph *graph, const Op *op, Value *labels, Value *x
 DECOMPOSITION(cross_entropy) {
     Value *logits = operands[0], *labels = operands[1];
     int classes = last_axis(logits);
-    double smoothing = op->attributes.number;
+    double smoothing = op->attributes.loss.smoothing;
     // A finite floor, for a rank whose logits are all minus infinity.
     Value *own_largest = reduce_axis(graph, &op_reduce_max, logits, classes);
     own_largest = MAXIMUM(own_largest, NUMBER(-FLT_MAX));
@@ -78,7 +78,7 @@ DECOMPOSITION(cross_entropy) {
     if (smoothing != 0) {
         Value *gaps = reduce_axis(graph, &op_reduce_sum, SUBTRACT(largest, logits), classes);
         gaps = across_ranks(graph, op, &op_c_allreduce_sum, gaps);
-        Value *mean_gap = DIVIDE(gaps, build_size(graph, op->attributes.size));
+        Value *mean_gap = DIVIDE(gaps, build_size(graph, op->attributes.loss.classes));
         gap = MULTIPLY(gap, NUMBER(1 - smoothing));
         gap = ADD(gap, MULTIPLY(mean_gap, NUMBER(smoothing)));
     }
@@ -89,11 +89,11 @@ DECOMPOSITION(cross_entropy) {
 DECOMPOSITION(cross_entropy_grad) {
     const Saved *saved = decomposer->saved[op_operand(op, 2)->id];
     Value *logits = operands[0], *labels = operands[1];
-    double smoothing = op->attributes.number;
+    double smoothing = op->attributes.loss.smoothing;
     Value *dy = unless_ignored(graph, op, labels, operands[3]), *share = DIVIDE(NUMBER(1), saved->total);
     Value *chance = MULTIPLY(build_unary(graph, &op_exp, SUBTRACT(logits, saved->largest)), share);
     if (smoothing != 0) {
-        Value *classes = build_size(graph, op->attributes.size);
+        Value *classes = build_size(graph, op->attributes.loss.classes);
         chance = SUBTRACT(chance, DIVIDE(NUMBER(smoothing), classes));
     }
     Value *class = whole_index(graph, logits->shape, op_operand(op, 0)->placement, last_axis(logits));

@@ -25,11 +25,11 @@ static Value *centered(Graph *graph, Value *x) {
 
 static Value *inverse_root(Graph *graph, const Op *op, Value *x) {
     Value *mean_square = row_mean(graph, MULTIPLY(x, x));
-    return build_unary(graph, &op_rsqrt, ADD(mean_square, NUMBER(op->attributes.number)));
+    return build_unary(graph, &op_rsqrt, ADD(mean_square, NUMBER(op->attributes.norm.epsilon)));
 }
 
 DECOMPOSITION(norm) {
-    Value *x = op->type == &op_layer_norm ? centered(graph, operands[0]) : operands[0];
+    Value *x = op->attributes.norm.centers ? centered(graph, operands[0]) : operands[0];
     x = MULTIPLY(x, inverse_root(graph, op, x));
     x = op->operands.count > 1 ? MULTIPLY(x, operands[1]) : x;
     return op->operands.count > 2 ? ADD(x, operands[2]) : x;
@@ -37,10 +37,10 @@ DECOMPOSITION(norm) {
 
 // The statistics are worked out again, which costs little while the row is in the cache.
 DECOMPOSITION(norm_grad) {
-    Value *x = op->attributes.flag ? centered(graph, operands[0]) : operands[0], *dy = operands[1];
+    Value *x = op->attributes.norm.centers ? centered(graph, operands[0]) : operands[0], *dy = operands[1];
     Value *scale = inverse_root(graph, op, x), *normal = MULTIPLY(x, scale);
     Value *along = MULTIPLY(normal, row_mean(graph, MULTIPLY(dy, normal)));
-    return MULTIPLY(SUBTRACT(op->attributes.flag ? centered(graph, dy) : dy, along), scale);
+    return MULTIPLY(SUBTRACT(op->attributes.norm.centers ? centered(graph, dy) : dy, along), scale);
 }
 
 // How much of its usual speed a pair keeps. `speed` is that, in radians for each position.
@@ -66,11 +66,11 @@ static Value *rope_angles(Graph *graph, const Op *op, Value *const *operands, Sh
     }
     position = build_float(graph, position);
     Value *pair = build_float(graph, build_iota(graph, table, 3));
-    Value *base = NUMBER(op->attributes.number);
+    Value *base = NUMBER(op->attributes.rope.base);
     Value *pair_count = build_float(graph, build_size(graph, shape_last(&table)));
-    if (op->attributes.scaling) {
+    if (op->attributes.rope.scaling) {
         Value *speed = EMIT(graph, &op_rotary_angle, ATTRIBUTES(0), NUMBER(1), base, pair, pair_count);
-        position = MULTIPLY(position, rope_slowdown(graph, op->attributes.scaling, speed));
+        position = MULTIPLY(position, rope_slowdown(graph, op->attributes.rope.scaling, speed));
     }
     return EMIT(graph, &op_rotary_angle, ATTRIBUTES(0), position, base, pair, pair_count);
 }
@@ -79,7 +79,7 @@ static Value *rope_angles(Graph *graph, const Op *op, Value *const *operands, Sh
 DECOMPOSITION(rope) {
     Value *x = operands[0];
     int last = last_axis(x);
-    Size head = op->attributes.sizes.items[0], one = graph_size(graph, 1), two = graph_size(graph, 2);
+    Size head = op->attributes.rope.head_size, one = graph_size(graph, 1), two = graph_size(graph, 2);
     Size half = size_divide(head, two);
     Shape pairs = shape_with(x->shape, last, size_divide(shape_last(&x->shape), head));
     pairs = shape_inserting(shape_inserting(pairs, last + 1, two), last + 2, half);
@@ -88,7 +88,7 @@ DECOMPOSITION(rope) {
     Value *angle = rope_angles(graph, op, operands, table);
     Value *cosine = build_unary(graph, &op_cos, angle), *sine = build_unary(graph, &op_sin, angle);
     Value *negated = build_unary(graph, &op_negate, sine), *side = build_iota(graph, table, 2);
-    sine = build_select(graph, side, build_integer(graph, op->attributes.flag), negated, sine);
+    sine = build_select(graph, side, build_integer(graph, op->attributes.rope.reversed), negated, sine);
 
     Value *paired = reshaped(graph, x, pairs);
     Value *swapped = EMIT(graph, &op_flip, ATTRIBUTES(.axis = last + 1), paired);
@@ -100,7 +100,7 @@ DECOMPOSITION(rope) {
 static Value *attention_streams(Graph *graph, const Op *op) {
     const Value *q = op_operand(op, ATTENTION_Q);
     int features = last_axis(q);
-    Size head = op->attributes.sizes.items[0];
+    Size head = op->attributes.attention.key_size;
     Placement placements[PLACEMENT_AXES];
     for (MeshAxis axis = 0; axis < PLACEMENT_AXES; axis++) {
         placements[axis] = q->placement[axis];
@@ -116,10 +116,8 @@ static Value *attention_streams(Graph *graph, const Op *op) {
 
 static Attributes attention_attributes(const Op *op, const Decomposer *decomposer) {
     Attributes attributes = op->attributes;
-    if (!decomposer->drops_out || attributes.number == 0) {
-        attributes.number = 0;
-        attributes.salt = 0;
-    }
+    if (!decomposer->drops_out)
+        attributes.dropout = (Dropout){0};
     return attributes;
 }
 
@@ -131,7 +129,7 @@ DECOMPOSITION(attention) {
         Value *hidden = build_select(graph, saved->slots[TILED_MASK], NUMBER(0), NUMBER(1), NUMBER(0));
         saved->slots[TILED_HIDDEN] = build_reduce(graph, &op_reduce_sum, hidden, ~0U, false);
     }
-    if (attributes.number != 0) {
+    if (attributes.dropout.probability != 0) {
         saved->slots[TILED_STREAMS] = attention_streams(graph, op);
         saved->slots[TILED_RANDOM] = build_state(graph, STATE_RANDOM, &graph->model->random);
     }
@@ -143,7 +141,7 @@ DECOMPOSITION(attention) {
 DECOMPOSITION(attention_grad) {
     Saved saved = *decomposer->saved[op_operand(op, 3)->id];
     Shape heads = saved.slots[TILED_LOG_SUM]->shape;
-    Shape by_head = shape_inserting(heads, heads.rank, op->attributes.sizes.items[1]);
+    Shape by_head = shape_inserting(heads, heads.rank, op->attributes.attention.value_size);
     Value *y = reshaped(graph, operands[3], by_head), *dy = reshaped(graph, operands[4], by_head);
     saved.slots[TILED_DELTA] =
         reshaped(graph, reduce_axis(graph, &op_reduce_sum, MULTIPLY(y, dy), heads.rank), heads);
@@ -155,14 +153,14 @@ DECOMPOSITION(attention_grad) {
 
 // Also its gradient, which draws the same words again. Both are placed as their last operand.
 DECOMPOSITION(dropout) {
-    if (!decomposer->drops_out && !op->attributes.flag)
+    if (!decomposer->drops_out && !op->attributes.drops.outside_training)
         return operands[0];
     const Value *placed = op_operand(op, op->operands.count - 1);
-    Value *salt = build_variable(graph, op->attributes.salt);
+    Value *salt = build_variable(graph, op->attributes.dropout.salt);
     Value *seed = build_count(graph, RANDOM_SEED), *step = build_count(graph, RANDOM_STEP);
     Value *word = EMIT(graph, &op_random, ATTRIBUTES(0), seed, salt, step,
                        whole_index(graph, placed->shape, placed->placement, 0));
-    Value *threshold = build_integer(graph, dropout_threshold(op->attributes.number));
-    Value *kept = MULTIPLY(operands[0], NUMBER(dropout_gain(op->attributes.number)));
+    Value *threshold = build_integer(graph, dropout_threshold(op->attributes.dropout.probability));
+    Value *kept = MULTIPLY(operands[0], NUMBER(dropout_gain(op->attributes.dropout.probability)));
     return AT_LEAST(word, threshold, kept, NUMBER(0));
 }

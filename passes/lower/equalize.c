@@ -13,9 +13,9 @@ typedef struct {
     Value *equal;    // in the new graph, once something has needed that
 } Fact;
 
-static unsigned size_variation(Size size) {
+static unsigned size_variation(Size size, int indices) {
     unsigned varies = 0;
-    for (int index = 0; index < INDEX_KINDS; index++)
+    for (int index = 0; index < indices; index++)
         varies |= size_mentions_index(size, index) ? index_variation(index) : 0;
     return varies;
 }
@@ -30,9 +30,7 @@ static unsigned split_axes(const Placement *placements) {
 static unsigned variation(const Fact *facts, const Op *op) {
     if (op->type->class == CLASS_STORED)
         return split_axes(op_result(op)->placement);
-    unsigned varies = op->attributes.size ? size_variation(op->attributes.size) : 0;
-    VEC_EACH (size, &op->attributes.sizes)
-        varies |= size_variation(*size);
+    unsigned varies = op_test_sizes(op, size_variation, INDEX_KINDS);
     VEC_EACH (operand, &op->operands)
         varies |= facts[(*operand)->id].varies;
     if (op_communicates(op) && op->attributes.mesh_axis != MESH_MICRO) {
@@ -41,7 +39,7 @@ static unsigned variation(const Fact *facts, const Op *op) {
     }
     VEC_EACH (result, &op->results)
         for (int axis = 0; axis < (*result)->shape.rank; axis++)
-            varies |= size_variation((*result)->shape.sizes[axis]);
+            varies |= size_variation((*result)->shape.sizes[axis], INDEX_KINDS);
     return varies;
 }
 
@@ -91,8 +89,8 @@ static Value *gather_own_pieces(Graph *graph, MeshAxis axis, Value *x) {
     *split = placement_split(0, cut_in_blocks(elements, mesh_degree(graph->model->mesh, axis)));
     Piece own = *cut_pieces(graph->model, axis, &split->cut);
     Value *piece = narrowed(graph, reshaped(graph, x, (Shape){1, {elements}}), 0, own.start, own.length);
-    Value *whole =
-        EMIT(graph, &op_c_concat, ATTRIBUTES(.mesh_axis = axis, .split = split, .flag = true), piece);
+    Value *whole = EMIT(graph, &op_c_concat,
+                        ATTRIBUTES(.mesh_axis = axis, .split = split, .collective.equalizes = true), piece);
     return reshaped(graph, whole, x->shape);
 }
 

@@ -64,7 +64,8 @@ static Op *join_members(const Merger *merger) {
         const Op *member = ops[*place];
         VEC_PUSH(context, &joined->operands, op_operand(member, 0));
         VEC_PUSH(context, &joined->results, op_result(member));
-        VEC_PUSH(context, &origins, (Origin){member->origin, member->phase, member->attributes.flag});
+        VEC_PUSH(context, &origins,
+                 (Origin){member->origin, member->phase, member->attributes.collective.equalizes});
         if (member->attributes.split)
             VEC_PUSH(context, &splits, *member->attributes.split);
         op_result(member)->producer = joined;

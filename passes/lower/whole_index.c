@@ -26,7 +26,7 @@ static Value *shift_along(Graph *graph, Shape piece, const Placement placements[
 
 static Value *scaled(Graph *graph, Value *x, Size factor) {
     if (x->producer->type == &op_size)
-        return build_size(graph, size_multiply(x->producer->attributes.size, factor));
+        return build_size(graph, size_multiply(x->producer->attributes.scalar.size, factor));
     return MULTIPLY(x, build_size(graph, factor));
 }
 

@@ -147,7 +147,7 @@ static double product_flops(const CostContext *costing, const Op *op) {
         return 2 * results * length_of(costing, op_operand(op, 0), -1);
     double pairs = (elements_of(costing, op_operand(op, ATTENTION_Q)) + results) *
                    length_of(costing, op_operand(op, ATTENTION_K), -2);
-    return (op->attributes.flag ? pairs : 2 * pairs) / costing->machine->attention_efficiency;
+    return (op->attributes.attention.causal ? pairs : 2 * pairs) / costing->machine->attention_efficiency;
 }
 
 // Cheap ops join a neighbour's kernel, which reads and writes a value of their size anyway.

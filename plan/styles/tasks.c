@@ -156,12 +156,10 @@ static void describe_weight(Lister *lister, const Weight *weight) {
     }
 }
 
-// The other attributes change neither a placement nor a cost, or show in the shapes.
 static void describe_op(Lister *lister, const Op *op) {
-    const Attributes *attributes = &op->attributes;
-    ADD_TO_KEY(attributes->integer, attributes->axis, attributes->other_axis, attributes->axes,
-               attributes->flag, op->operands.count);
-    describe_sizes(lister, &attributes->sizes);
+    int start = lister->key.count;
+    op_append_key(lister->outline->context, &lister->key, op, false);
+    ADD_TO_KEY(lister->key.count - start, op->operands.count);
     VEC_EACH (operand, &op->operands)
         ADD_TO_KEY(lister->index[(*operand)->id]);
 }

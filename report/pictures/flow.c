@@ -9,7 +9,8 @@ const Op *weight_behind(const Value *value) {
 
 bool flow_is_idle(const Flow *flow, const Op *op) {
     const Recipe *recipe = &flow->report->executable->recipe;
-    return op->type == &op_dropout && (op->attributes.number == 0 || !(recipe->trains || recipe->drops_out));
+    return op->type == &op_dropout &&
+           (op->attributes.dropout.probability == 0 || !(recipe->trains || recipe->drops_out));
 }
 
 const char *step_part_name(StepPart part) {

@@ -156,16 +156,15 @@ static void emit_form(Emitter *emitter, const Size *dims, const Variant *variant
     slots[TILED_RANDOM] = emit_buffer(emitter, DTYPE_I64, (Shape){1, {size_constant(table, RANDOM_COUNT)}});
     slots[TILED_DELTA] =
         emit_buffer(emitter, DTYPE_F32, (Shape){3, {dims[BATCH], dims[QUERIES], dims[HEADS]}});
-    Size head_sizes[] = {size_constant(table, variant->key_size), size_constant(table, variant->value_size)};
-    Attributes attributes = {.sizes = {head_sizes, 2, 2},
-                             .integer = variant->group,
-                             .size = dims[FIRST_HEAD],
-                             .flag = variant->causal,
-                             .number = variant->dropout,
-                             .salt = SALT};
-    attributes.axes = 1U << TILED_Q | 1U << TILED_K | 1U << TILED_V |
-                      (unsigned)variant->masked << TILED_MASK | (unsigned)cached << TILED_STARTS |
-                      (variant->dropout > 0 ? 1U << TILED_STREAMS | 1U << TILED_RANDOM : 0);
+    Attributes attributes = {.dropout = {variant->dropout, SALT},
+                             .attention = {.key_size = size_constant(table, variant->key_size),
+                                           .value_size = size_constant(table, variant->value_size),
+                                           .causal = variant->causal,
+                                           .group = variant->group,
+                                           .first_head = dims[FIRST_HEAD]}};
+    attributes.attention.slots = 1U << TILED_Q | 1U << TILED_K | 1U << TILED_V |
+                                 (unsigned)variant->masked << TILED_MASK | (unsigned)cached << TILED_STARTS |
+                                 (variant->dropout > 0 ? 1U << TILED_STREAMS | 1U << TILED_RANDOM : 0);
     form->first_step = emitter->executable->steps.count;
     Value *results[] = {&(Value){.shape = slots[TILED_OUT_GRADIENT].shape},
                         &(Value){.shape = slots[TILED_DELTA].shape}};
@@ -175,7 +174,7 @@ static void emit_form(Emitter *emitter, const Size *dims, const Variant *variant
     if (cached)
         return;
     slots[TILED_LOG_SUM] = form->forward[1];
-    attributes.axes |= 1U << TILED_LOG_SUM | 1U << TILED_DELTA | 1U << TILED_OUT_GRADIENT;
+    attributes.attention.slots |= 1U << TILED_LOG_SUM | 1U << TILED_DELTA | 1U << TILED_OUT_GRADIENT;
     lower(emitter, &(Op){.type = &op_tiled_attention_grad, .attributes = attributes}, slots,
           form->forward[0].dtype, form->gradients);
     form->end_step = emitter->executable->steps.count;

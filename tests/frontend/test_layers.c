@@ -78,7 +78,7 @@ TEST(ops_know_their_layer_and_callers) {
     ck_assert_ptr_null(top->site->caller);
     ck_assert_str_eq(inner->layer, "h.0.inner");
     ck_assert_str_eq(norm->layer, "h.0.inner.norm");
-    ck_assert_double_eq(norm->attributes.number, 0.5);
+    ck_assert_double_eq(norm->attributes.norm.epsilon, 0.5);
     ck_assert_str_eq(site_text(test_context, norm->site), "model.sg:4:14");
     ck_assert_str_eq(norm->site->caller->callee, "h.0.inner (Inner)");
 }

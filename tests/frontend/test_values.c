@@ -40,8 +40,9 @@ static const Value *result_of(const char *expression) {
 }
 
 TEST(gelu_folds_both_ways) {
-    ck_assert_double_eq_tol(result_of("gelu(1)")->producer->attributes.number, 0.841345, 1e-6);
-    ck_assert_double_eq_tol(result_of("gelu(1, \"tanh\")")->producer->attributes.number, 0.841192, 1e-6);
+    ck_assert_double_eq_tol(result_of("gelu(1)")->producer->attributes.scalar.number, 0.841345, 1e-6);
+    ck_assert_double_eq_tol(result_of("gelu(1, \"tanh\")")->producer->attributes.scalar.number, 0.841192,
+                            1e-6);
 }
 
 static const Example types[] = {
