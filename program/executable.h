@@ -76,7 +76,7 @@ enum { NO_CONDITION = -1, NO_BUFFER = -1 };
 typedef enum {
     ARENA_WORK,       // within a routine
     ARENA_PARAMETERS, // and moments; they stay when the dims change
-    ARENA_CACHE,      // keys and values; they stay until new texts begin
+    ARENA_CACHE,      // keys and values; they stay until new sequences begin
     ARENAS,
 } Arena;
 

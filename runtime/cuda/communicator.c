@@ -4,6 +4,30 @@
 // Only releases abort them. An abort may wait for the other GPUs, so all ranks must be on their way out.
 #include "runtime/cuda/state.h"
 
+// Each must be in NCCL 2.14, with the same arguments.
+#define NCCL_FUNCTIONS(X)     \
+    X(ncclAllGather)          \
+    X(ncclAllReduce)          \
+    X(ncclCommAbort)          \
+    X(ncclCommDestroy)        \
+    X(ncclCommFinalize)       \
+    X(ncclCommGetAsyncError)  \
+    X(ncclCommInitRankConfig) \
+    X(ncclGetErrorString)     \
+    X(ncclGetLastError)       \
+    X(ncclGetUniqueId)        \
+    X(ncclGetVersion)         \
+    X(ncclGroupEnd)           \
+    X(ncclGroupStart)         \
+    X(ncclReduceScatter)
+#define NCCL_SYMBOL(function) LIBRARY_SYMBOL(Nccl, function)
+
+struct Nccl {
+    NCCL_FUNCTIONS(LIBRARY_POINTER)
+    const char *path;
+    int version;
+};
+
 typedef enum { UNTIL_CALL_ENDS, UNTIL_MILESTONE, UNTIL_STREAMS_IDLE } WaitGoal;
 typedef enum { WAIT_DONE, WAIT_NCCL_FAILED, WAIT_STREAM_FAILED, WAIT_PEER_FAILED, WAIT_TIMED_OUT } WaitEnd;
 
@@ -13,7 +37,23 @@ typedef struct {
     CUresult stream;
 } WaitOutcome;
 
-// The first that is not ncclSuccess.
+const Nccl *nccl_load(Context *context) {
+    static const LibrarySymbol symbols[] = {NCCL_FUNCTIONS(NCCL_SYMBOL)};
+    Nccl *nccl = NEW(context, Nccl);
+    nccl->path =
+        cuda_library_load(context, CUDA_NCCL, cuda_usable_majors(context), symbols, COUNT_OF(symbols), nccl);
+    ncclResult_t result = nccl->ncclGetVersion(&nccl->version);
+    if (result != ncclSuccess)
+        throw_error(context, "ncclGetVersion failed with %s", nccl->ncclGetErrorString(result));
+    return nccl;
+}
+
+int nccl_version(const Nccl *nccl, const char **path) {
+    *path = nccl->path;
+    return nccl->version;
+}
+
+// The first state of a communicator that is not ncclSuccess.
 static ncclResult_t communicators_state(const CudaRank *rank) {
     for (MeshAxis axis = 0; axis < MESH_AXES; axis++) {
         if (!rank->communicators[axis])

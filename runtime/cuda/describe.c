@@ -38,6 +38,7 @@ const char *cuda_describe_cublas(Context *context) {
 }
 
 const char *cuda_describe_nccl(Context *context) {
-    const Nccl *nccl = nccl_load(context);
-    return describe_library(context, "NCCL", nccl->version, nccl->path);
+    const char *path = NULL;
+    int version = nccl_version(nccl_load(context), &path);
+    return describe_library(context, "NCCL", version, path);
 }

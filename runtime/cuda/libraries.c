@@ -1,11 +1,9 @@
 #include "runtime/cuda/libraries.h"
 
-#include "runtime/compile/cuda_files.h"
 #include "support/text.h"
 
 #define DRIVER_SYMBOL(function) LIBRARY_SYMBOL(Driver, function)
 #define CUBLAS_SYMBOL(function) LIBRARY_SYMBOL(Cublas, function)
-#define NCCL_SYMBOL(function) LIBRARY_SYMBOL(Nccl, function)
 
 // Only CUDA 13's header renames these, and their arguments stay the same. Drivers before 12.8 lack the
 // second.
@@ -63,7 +61,7 @@ static void spare_old_gpus(Context *context, void *majors) {
             (Majors){12, 12, format_string(context, "CUDA 13 does not support %s", gpu.architecture)};
 }
 
-static Majors usable_majors(Context *context) {
+Majors cuda_usable_majors(Context *context) {
     Majors majors = cuda_driver_majors(context);
     context_probe(context, spare_old_gpus, &majors);
     return majors;
@@ -72,20 +70,9 @@ static Majors usable_majors(Context *context) {
 const Cublas *cublas_load(Context *context) {
     static const LibrarySymbol symbols[] = {CUBLAS_FUNCTIONS(CUBLAS_SYMBOL)};
     Cublas *cublas = NEW(context, Cublas);
-    cublas->path =
-        cuda_library_load(context, CUDA_CUBLASLT, usable_majors(context), symbols, COUNT_OF(symbols), cublas);
+    cublas->path = cuda_library_load(context, CUDA_CUBLASLT, cuda_usable_majors(context), symbols,
+                                     COUNT_OF(symbols), cublas);
     return cublas;
-}
-
-const Nccl *nccl_load(Context *context) {
-    static const LibrarySymbol symbols[] = {NCCL_FUNCTIONS(NCCL_SYMBOL)};
-    Nccl *nccl = NEW(context, Nccl);
-    nccl->path =
-        cuda_library_load(context, CUDA_NCCL, usable_majors(context), symbols, COUNT_OF(symbols), nccl);
-    ncclResult_t result = nccl->ncclGetVersion(&nccl->version);
-    if (result != ncclSuccess)
-        throw_error(context, "ncclGetVersion failed with %s", nccl->ncclGetErrorString(result));
-    return nccl;
 }
 
 GpuFacts driver_gpu_facts(Context *context, const Driver *driver, int ordinal) {

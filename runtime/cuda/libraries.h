@@ -2,13 +2,13 @@
 #ifndef SHARDC_RUNTIME_CUDA_LIBRARIES_H
 #define SHARDC_RUNTIME_CUDA_LIBRARIES_H
 
-#include "support/library.h"
+#include "runtime/compile/cuda_files.h"
 
 #include <cublasLt.h>
 #include <cuda.h>
 #include <nccl.h>
 
-// One binary serves CUDA 12 and 13, so each function here must be in 12.0 and NCCL 2.14, with the same
+// One binary serves CUDA 12 and 13, so each function here must be in 12.0, with the same
 // arguments.
 #define DRIVER_FUNCTIONS(X)                        \
     X(cuCtxPopCurrent)                             \
@@ -79,22 +79,6 @@
     X(cublasLtMatrixLayoutDestroy)          \
     X(cublasLtMatrixLayoutSetAttribute)
 
-#define NCCL_FUNCTIONS(X)     \
-    X(ncclAllGather)          \
-    X(ncclAllReduce)          \
-    X(ncclCommAbort)          \
-    X(ncclCommDestroy)        \
-    X(ncclCommFinalize)       \
-    X(ncclCommGetAsyncError)  \
-    X(ncclCommInitRankConfig) \
-    X(ncclGetErrorString)     \
-    X(ncclGetLastError)       \
-    X(ncclGetUniqueId)        \
-    X(ncclGetVersion)         \
-    X(ncclGroupEnd)           \
-    X(ncclGroupStart)         \
-    X(ncclReduceScatter)
-
 typedef struct {
     DRIVER_FUNCTIONS(LIBRARY_POINTER)
     int version, gpu_count;
@@ -105,11 +89,7 @@ typedef struct {
     const char *path;
 } Cublas;
 
-typedef struct {
-    NCCL_FUNCTIONS(LIBRARY_POINTER)
-    const char *path;
-    int version;
-} Nccl;
+typedef struct Nccl Nccl; // communicator.c has its functions
 
 typedef struct {
     CUdevice device;
@@ -123,6 +103,10 @@ typedef struct {
 const Driver *driver_load(Context *context);
 const Cublas *cublas_load(Context *context);
 const Nccl *nccl_load(Context *context);
+// Gives the version as NCCL_VERSION makes it, and the library's file in `path`.
+int nccl_version(const Nccl *nccl, const char **path);
+// The major versions of CUDA whose libraries suit both the driver and the first GPU.
+Majors cuda_usable_majors(Context *context);
 
 GpuFacts driver_gpu_facts(Context *context, const Driver *driver, int ordinal);
 // Such as "CUDA_ERROR_OUT_OF_MEMORY (out of memory)".

@@ -67,17 +67,17 @@ static WeightsSurvey survey_all(Context *context, Session *session) {
     const char *purpose = "the check of the weights";
     const Executable *executable = session_evaluation(session)->executable;
     Job *job = session_job(session);
-    bool judges = job_rank(job) == 0;
+    bool is_root = job_rank(job) == 0;
     int count = count_ports(executable);
     PieceSurvey *pieces =
-        NEW_ARRAY(context, PieceSurvey, (judges ? mesh_ranks(executable->mesh) : 1) * count);
+        NEW_ARRAY(context, PieceSurvey, (is_root ? mesh_ranks(executable->mesh) : 1) * count);
     session_on_ranks(session, survey_rank, pieces);
     int64_t bytes = count * (int64_t)sizeof *pieces;
-    if (!judges)
+    if (!is_root)
         job_send(context, job, pieces, bytes, purpose);
-    for (int rank = 1; judges && rank < job_size(job); rank++)
+    for (int rank = 1; is_root && rank < job_size(job); rank++)
         job_receive(context, job, rank, &pieces[rank * count], bytes, purpose);
-    WeightsSurvey survey = judges ? sum_up(executable, pieces) : (WeightsSurvey){0};
+    WeightsSurvey survey = is_root ? sum_up(executable, pieces) : (WeightsSurvey){0};
     job_broadcast(context, job, &survey, sizeof survey, purpose);
     if (survey.differing != NO_PORT)
         throw_error(context,

@@ -185,15 +185,21 @@ TEST(the_working_directory_and_shared_folders_are_not_searched) {
                   "%s", report);
 }
 
+static const char *loaded_nccl_path(void) {
+    const char *path = NULL;
+    nccl_version(nccl_load(test_context), &path);
+    return path;
+}
+
 TEST(a_copy_that_the_program_has_loaded_is_used_unless_a_simulator_has_its_own) {
     start_bare();
     const char *loaded = copy(SIMULATOR "/libnccl.so", "torch/libnccl.so.2");
     ck_assert_ptr_nonnull(dlopen(loaded, RTLD_NOW));
     plant("nccl", "toolkit/libnccl.so.2");
     set_path("LD_LIBRARY_PATH", "toolkit");
-    ck_assert_str_eq(nccl_load(test_context)->path, loaded);
+    ck_assert_str_eq(loaded_nccl_path(), loaded);
     setenv("LD_LIBRARY_PATH", SIMULATOR, true);
-    ck_assert_str_eq(nccl_load(test_context)->path, SIMULATOR "/libnccl.so.2");
+    ck_assert_str_eq(loaded_nccl_path(), SIMULATOR "/libnccl.so.2");
 }
 
 TEST(nvrtcs_builtins_are_loaded_with_it) {

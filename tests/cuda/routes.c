@@ -72,7 +72,7 @@ const char *check_nccl_on_shared_gpu(Context *context, int variant) {
     (void)variant;
     if (driver_load(context)->gpu_count > 1)
         return "there are several GPUs, which the nccl step covers";
-    if (nccl_load(context)->version < NCCL_VERSION(2, 30, 0))
+    if (nccl_version(nccl_load(context), &(const char *){NULL}) < NCCL_VERSION(2, 30, 0))
         return "NCCL lets ranks share a GPU only from version 2.30";
     setenv("NCCL_MULTI_RANK_GPU_ENABLE", "1", true);
     setenv("NCCL_NVLS_ENABLE", "0", true);

@@ -1,6 +1,7 @@
-foreach(topic cache claim collectives memory_plan host_build offer openmp pool product random step_kinds team)
+foreach(topic cache claim collectives memory_plan host_build offer openmp pool product random team)
   check_test(runtime_${topic} SOURCES ${topic}_test.c LIBRARIES shardc_runtime)
 endforeach()
+check_test(runtime_step_kinds SOURCES step_kinds_test.c LIBRARIES shardc_codegen)
 check_test(runtime_comm_bench SOURCES comm_bench_test.c LIBRARIES shardc_plan)
 target_link_options(test_runtime_openmp PRIVATE LINKER:--export-dynamic-symbol=omp_set_num_threads)
 target_link_options(test_runtime_cache PRIVATE LINKER:--wrap=stat,--wrap=fstat)

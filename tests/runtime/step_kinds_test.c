@@ -1,3 +1,5 @@
+#include "codegen/lower_collectives.h"
+#include "ops/ops.h"
 #include "program/verify.h"
 #include "tests/harness.h"
 
@@ -54,7 +56,22 @@ TEST(members_share_only_a_plain_launch) {
         assert_contains(fault_of(merged, special[i]), "only a plain launch");
 }
 
+static void lower(Context *context, void *type) {
+    lower_collective(&(Emitter){.context = context}, NULL, &(Op){.type = type}, NULL, NULL);
+}
+
+TEST(placements_that_no_row_fits_are_not_lowered) {
+    static const PlacementKind pairs[][2] = {{PLACEMENT_SPLIT, PLACEMENT_SPLIT},
+                                             {PLACEMENT_SPLIT, PLACEMENT_PARTIAL_SUM},
+                                             {PLACEMENT_PARTIAL_MAX, PLACEMENT_SPLIT}};
+    for (int i = 0; i < COUNT_OF(pairs); i++) {
+        OpType type = {"c_unknown", .from = pairs[i][0], .to = pairs[i][1]};
+        assert_contains(thrown_by(lower, &type), "no kind of step does the work of c_unknown");
+    }
+}
+
 void add_tests(TCase *tests) {
+    tcase_add_test(tests, placements_that_no_row_fits_are_not_lowered);
     tcase_add_loop_test(tests, every_row_is_complete, 0, STEP_KINDS);
     tcase_add_loop_test(tests, a_type_that_a_step_cannot_take_is_refused, 0, STEP_KINDS);
     tcase_add_test(tests, members_share_only_a_plain_launch);
