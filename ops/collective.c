@@ -45,3 +45,4 @@ COLLECTIVE(c_concat, SPLIT, REPLICATED, c_split);
 COLLECTIVE(c_split, REPLICATED, SPLIT, c_concat);
 COLLECTIVE(c_allgather, SPLIT, FANNED_OUT, c_reducescatter);
 COLLECTIVE(c_reducescatter, PARTIAL_SUM, SPLIT, c_allgather);
+COLLECTIVE(c_reducescatter_max, PARTIAL_MAX, SPLIT, c_allgather);

@@ -96,10 +96,8 @@ static void scatter(const LeaderExchange *exchange) {
 }
 
 static void (*const TRANSFERS[STEP_KINDS])(const LeaderExchange *exchange) = {
-    [STEP_ALLREDUCE_SUM] = reduce,
-    [STEP_ALLREDUCE_MAX] = reduce,
-    [STEP_ALLGATHER] = gather,
-    [STEP_REDUCESCATTER] = scatter,
+    [STEP_ALLREDUCE_SUM] = reduce,  [STEP_ALLREDUCE_MAX] = reduce,      [STEP_ALLGATHER] = gather,
+    [STEP_REDUCESCATTER] = scatter, [STEP_REDUCESCATTER_MAX] = scatter,
 };
 
 void leader_serve(CudaRank *leader) {
