@@ -54,6 +54,10 @@ static inline int field_items(const Field *field) {
     return field->names && field->form != FORM_CHOICE && field->form != FORM_FLAGS ? field->names->count : 1;
 }
 
+static inline char *field_place(const Field *field, const char *record, int item) {
+    return (char *)record + field->offset + (size_t)item * field->size;
+}
+
 typedef VEC(char) AnyList;
 
 // A number, a choice or flags are a bool, or have 32 or 64 bits.

@@ -67,7 +67,7 @@ static inline bool store_number(const Field *field, char *place, int64_t number)
 static void set_defaults(const Field *fields, char *record) {
     for (const Field *field = fields; field->name; field++) {
         for (int i = 0; i < field_items(field) && !field->is_list && !field->applies; i++) {
-            char *place = record + field->offset + (size_t)i * field->size;
+            char *place = field_place(field, record, i);
             if (field->form == FORM_RECORD)
                 set_defaults(field->fields, place);
             else if (field->form == FORM_TEXT && !field->is_nullable)

@@ -162,6 +162,12 @@ Bytes mutate_fields(Context *context, Bytes input, unsigned *seed) {
     const size_t bytes = sizeof(int64_t);
     if (input.length < 8 * bytes)
         return input;
+    // Format 7 has no runs of zeros, and most of its fields take one byte.
+    if (!memmem(input.data, input.length, "shardc\n\6", bytes)) {
+        const char *byte = (const char *)input.data + below(seed, input.length);
+        return replaced(context, input, (Bytes){byte, 1},
+                        (Bytes){&(char){(char)(*byte + below(seed, 9) - 4)}, 1});
+    }
     const unsigned char *at = (const unsigned char *)input.data + 1 + below(seed, input.length - 4 * bytes);
     const unsigned char *last = (const unsigned char *)end_of(input).data - 4 * bytes;
     while (at < last && !starts_field(at))

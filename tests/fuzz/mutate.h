@@ -10,7 +10,7 @@ typedef Bytes Mutator(Context *context, Bytes input, unsigned *seed);
 Mutator mutate_text;
 // Also puts a name into an expression, or adds an option.
 Mutator mutate_source;
-// Changes one of a program's 64-bit fields.
+// Changes one of a program's fields.
 Mutator mutate_fields;
 
 #endif

@@ -28,9 +28,9 @@ static const Field *field_at(const char *path) {
 }
 
 static void clear_rows(const Field *fields, char *record) {
-    EACH_FIELD (field, fields) {
+    EACH_FIELD(field, fields) {
         for (int i = 0; i < field_items(field); i++) {
-            char *place = record + field->offset + (size_t)i * field->size;
+            char *place = field_place(field, record, i);
             if (field->form == FORM_RECORD && !field->is_list)
                 clear_rows(field->fields, place);
             else
@@ -47,7 +47,7 @@ static void assert_covered(const Field *fields, char *record, size_t size, const
 }
 
 static void add_lists(Names *tables, const Field *fields) {
-    EACH_FIELD (field, fields) {
+    EACH_FIELD(field, fields) {
         if (field->fields && field->is_list)
             VEC_PUSH(test_context, tables, (const char *)field->fields);
         if (field->fields)
@@ -129,7 +129,7 @@ static bool is_held(const Field *field, const char *record) {
 }
 
 static void fill_record(Filler *filler, const Field *fields, char *record) {
-    EACH_FIELD (field, fields) {
+    EACH_FIELD(field, fields) {
         if (!is_held(field, record))
             continue;
         AnyList items = {record + field->offset, .count = field_items(field)};
@@ -156,7 +156,7 @@ static void assert_same_value(const Field *field, char *a, char *b) {
 }
 
 static void assert_same_record(const Field *fields, char *a, char *b) {
-    EACH_FIELD (field, fields) {
+    EACH_FIELD(field, fields) {
         if (!is_held(field, a))
             continue;
         AnyList lists[2];
@@ -192,7 +192,7 @@ static void list_features(Text *list, Names *listed, const Field *fields, const 
             return;
     VEC_PUSH(test_context, listed, (const char *)fields);
     static const char *const forms[FORMS] = {"number", "text", "bytes", "record", "choice", "flags"};
-    EACH_FIELD (field, fields) {
+    EACH_FIELD(field, fields) {
         if (field->is_unstored)
             continue;
         const char *own = format_string(test_context, "%s%s", path, field->name);
