@@ -13,7 +13,7 @@ shardc_error *shardc_options_create(shardc_options **options) {
     Call call = {0};
     *options = NULL;
     ATTEMPT_NEW (&call, NULL, NULL) {
-        shardc_options created = {call.context, settings_copy(call.context, NULL)};
+        shardc_options created = {call.context, settings_create(call.context)};
         *options = duplicate(call.context, &created, 1, sizeof created);
     }
     return call.error;
@@ -37,7 +37,7 @@ void shardc_options_on_stuck(shardc_options *options, shardc_notice_handler *han
 
 void shardc_options_free(shardc_options *options) {
     if (options)
-        context_destroy(options->context);
+        settings_release(options->settings.memory);
 }
 
 shardc_error *shardc_check_writable(const char *path) {

@@ -8,10 +8,10 @@
 typedef struct {
     const Arguments *arguments;
     int status;
-} Bench;
+} BenchRun;
 
 // A bare K, M or G is a power of 1024, as in nccl-tests.
-static int64_t size_of(Context *context, const DataFlag *given) {
+static int64_t size_of(Context *context, const GivenOption *given) {
     bool is_bare = strchr("KMGkmg", given->value[strlen(given->value) - 1]);
     int64_t bytes = parse_bytes(context, format_string(context, "%s%s", given->value, is_bare ? "iB" : ""));
     if (bytes < 1)
@@ -20,7 +20,7 @@ static int64_t size_of(Context *context, const DataFlag *given) {
     return bytes;
 }
 
-static int64_t count_of(Context *context, const DataFlag *given) {
+static int64_t count_of(Context *context, const GivenOption *given) {
     int64_t count = 0;
     if (!parse_integer(given->value, &count) || count < 1)
         throw_usage(context, "%s takes a positive whole number, not '%s'", given->flag, given->value);
@@ -29,26 +29,23 @@ static int64_t count_of(Context *context, const DataFlag *given) {
 
 static shardc_comm_trials read_trials(Context *context, const Arguments *arguments) {
     shardc_comm_trials trials = {0};
-    for (int i = 0; i < arguments->data_count; i++) {
-        const DataFlag *given = &arguments->data[i];
-        if (strcmp(given->flag, "--collectives") == 0)
+    for (int i = 0; i < arguments->given_count; i++) {
+        const GivenOption *given = &arguments->given[i];
+        if (given->id == OPTION_COLLECTIVES)
             trials.collectives = trials.collectives
                                      ? format_string(context, "%s,%s", trials.collectives, given->value)
                                      : given->value;
-        else if (strcmp(given->flag, "--min-bytes") == 0)
-            trials.min_bytes = size_of(context, given);
-        else if (strcmp(given->flag, "--max-bytes") == 0)
-            trials.max_bytes = size_of(context, given);
-        else if (strcmp(given->flag, "--factor") == 0)
-            trials.factor = count_of(context, given);
-        else
-            trials.iterations = count_of(context, given);
+        else if (given->id == OPTION_MIN_BYTES || given->id == OPTION_MAX_BYTES)
+            *(given->id == OPTION_MIN_BYTES ? &trials.min_bytes : &trials.max_bytes) =
+                size_of(context, given);
+        else if (given->id == OPTION_FACTOR || given->id == OPTION_ITERATIONS)
+            *(given->id == OPTION_FACTOR ? &trials.factor : &trials.iterations) = count_of(context, given);
     }
     return trials;
 }
 
 static void measure_links(Context *context, void *argument) {
-    Bench *bench = argument;
+    BenchRun *bench = argument;
     const Arguments *arguments = bench->arguments;
     shardc_comm_trials trials = read_trials(context, arguments);
     bench->status = arguments->output ? check_output(arguments) : 0;
@@ -65,7 +62,7 @@ static void measure_links(Context *context, void *argument) {
 }
 
 int bench_comm(const Arguments *arguments) {
-    Bench bench = {arguments, 0};
+    BenchRun bench = {arguments, 0};
     int status = run_reporting(measure_links, &bench);
     return status ? status : bench.status;
 }

@@ -2,7 +2,7 @@
 #ifndef SHARDC_CLI_CLI_H
 #define SHARDC_CLI_CLI_H
 
-#include "support/context.h"
+#include "ir/options.h"
 
 #include <shardc.h>
 #include <stdbool.h>
@@ -25,19 +25,20 @@ typedef enum {
 } CommandId;
 
 typedef struct {
+    OptionId id;
     const char *flag, *value;
-} DataFlag;
+} GivenOption;
+
+#define TEXT_FIELD(id, flag, value, commands, name, help) const char *name;
 
 typedef struct {
     CommandId command;
     shardc_options *options;
-    const char *model, *output, *stage, *emit, *log, *plot, *html;
-    const char *plan, *config, *grad, *save, *resume, *trace; // these are among the options too
-    bool json, overwrites, resumes_saved;
-    DataFlag *given; // every flag, in order
+    const char *model;
+    // The last value of each option that only the command knows: "" for a switch, or NULL if none is given.
+    ALL_ROWS(SKIP, TEXT_FIELD, SKIP)
+    GivenOption *given; // every option, in order
     int given_count;
-    DataFlag *data; // each --inputs and --input, or each --tokens, or the trials of bench-comm
-    int data_count;
 } Arguments;
 
 typedef struct {
@@ -50,8 +51,10 @@ extern const CliCommand COMMANDS[COMMAND_COUNT];
 
 enum { PARSED = -1 };
 
-// The value of the next such flag from `*index` on, which moves past it; or NULL.
-const char *next_value(const Arguments *arguments, const char *flag, int *index);
+// The next value of that option from `*index` on, which moves past it; or NULL.
+const char *next_value(const Arguments *arguments, OptionId id, int *index);
+// The last value of that option: "" for a switch, or NULL if none is given.
+const char *last_value(const Arguments *arguments, OptionId id);
 // PARSED, or the exit status after help or an error has been printed.
 int parse_arguments(int count, char **words, Arguments *arguments);
 // Prints and frees an error, and gives its exit status. Accepts NULL.
@@ -70,21 +73,22 @@ bool is_first_rank(void);
 // Runs the command, within a job if it has one.
 int run_command(const Arguments *arguments);
 
+// What a command has opened. The tensors are NULL where no option names any.
 typedef struct {
     shardc_model *model;
     shardc_tensors *weights, *inputs;
-} Materials;
+} Operands;
 
-int train_model(const Arguments *arguments, const Materials *materials);
-int generate_ids(const Arguments *arguments, const Materials *materials);
+int train_model(const Arguments *arguments, const Operands *operands);
+int generate_ids(const Arguments *arguments, const Operands *operands);
 int bench_comm(const Arguments *arguments);
 
 // The -o of a command. The checks give an exit status, after printing why.
 bool prints_text(const Arguments *arguments);
 int check_output(const Arguments *arguments);
 // That the files to write are none of those that the command reads, nor each other.
-// `materials` may be NULL.
-int check_spared(const Arguments *arguments, const Materials *materials);
+// `operands` may be NULL.
+int check_overwrites(const Arguments *arguments, const Operands *operands);
 // Takes what a shardc_*_save_trace has given: prints the table, or else the error.
 int report_trace(shardc_error *error, const char *const *table);
 // Between these two, a request to stop waits, so that it leaves no temporary file.

@@ -28,7 +28,7 @@ static int compile(const Arguments *arguments) {
     const char *text = NULL;
     status = report(shardc_model_open(arguments->model, arguments->options, &model));
     if (!status)
-        status = check_spared(arguments, &(Materials){.model = model});
+        status = check_overwrites(arguments, &(Operands){.model = model});
     if (!status)
         status =
             report(prints_text(arguments) ? shardc_model_emit(model, arguments->emit, &text)
@@ -50,7 +50,7 @@ static int plan(const Arguments *arguments) {
         return report_usage("--html needs a file, since the plan is printed too");
     int status = check_output(arguments);
     if (!status)
-        status = check_spared(arguments, NULL);
+        status = check_overwrites(arguments, NULL);
     if (!status && arguments->html)
         status = report(shardc_check_replaceable(arguments->options, arguments->html));
     if (status)
@@ -59,7 +59,7 @@ static int plan(const Arguments *arguments) {
     const char *text = NULL, *path = prints_text(arguments) ? NULL : arguments->output;
     status = report(shardc_model_open(arguments->model, arguments->options, &model));
     if (!status)
-        status = check_spared(arguments, &(Materials){.model = model});
+        status = check_overwrites(arguments, &(Operands){.model = model});
     const char *page = NULL;
     if (!status && arguments->html)
         status = report(shardc_model_plan(model, "html", arguments->html, &page));
@@ -81,9 +81,11 @@ static int measure(const Arguments *arguments) {
     return status;
 }
 
-static int add_data(shardc_tensors *inputs, const DataFlag *data) {
-    if (strcmp(data->flag, "--inputs") == 0)
+static int add_data(shardc_tensors *inputs, const GivenOption *data) {
+    if (data->id == OPTION_INPUTS)
         return report(shardc_tensors_add_safetensors(inputs, data->value));
+    if (data->id != OPTION_INPUT)
+        return 0;
     const char *equals = strchr(data->value, '=');
     if (!equals || equals == data->value || !equals[1])
         return report_usage("--input takes NAME=FILE.npy, not '%s'", data->value);
@@ -92,48 +94,48 @@ static int add_data(shardc_tensors *inputs, const DataFlag *data) {
     return report(shardc_tensors_add_npy(inputs, name, equals + 1));
 }
 
-static int open_materials(const Arguments *arguments, Materials *materials) {
-    shardc_error *error = shardc_model_open(arguments->model, arguments->options, &materials->model);
+static int open_operands(const Arguments *arguments, Operands *operands) {
+    shardc_error *error = shardc_model_open(arguments->model, arguments->options, &operands->model);
     int index = 0;
-    for (const char *path; !error && (path = next_value(arguments, "--weights", &index));) {
-        error = materials->weights ? NULL : shardc_tensors_create(&materials->weights);
-        error = error ? error : shardc_tensors_add_safetensors(materials->weights, path);
+    for (const char *path; !error && (path = next_value(arguments, OPTION_WEIGHTS, &index));) {
+        error = operands->weights ? NULL : shardc_tensors_create(&operands->weights);
+        error = error ? error : shardc_tensors_add_safetensors(operands->weights, path);
     }
-    if (!error && arguments->data_count && arguments->command != COMMAND_GENERATE)
-        error = shardc_tensors_create(&materials->inputs);
+    if (!error && (arguments->inputs || arguments->input))
+        error = shardc_tensors_create(&operands->inputs);
     int status = report(error);
-    for (int i = 0; i < arguments->data_count && materials->inputs && !status; i++)
-        status = add_data(materials->inputs, &arguments->data[i]);
+    for (int i = 0; i < arguments->given_count && !status; i++)
+        status = add_data(operands->inputs, &arguments->given[i]);
     return status;
 }
 
-static int with_materials(const Arguments *arguments, int (*use)(const Arguments *, const Materials *)) {
-    Materials materials = {0};
-    int status = check_spared(arguments, NULL);
+static int with_operands(const Arguments *arguments, int (*use)(const Arguments *, const Operands *)) {
+    Operands operands = {0};
+    int status = check_overwrites(arguments, NULL);
     if (!status)
-        status = open_materials(arguments, &materials);
+        status = open_operands(arguments, &operands);
     if (!status)
-        status = use(arguments, &materials);
-    shardc_tensors_free(materials.inputs);
-    shardc_tensors_free(materials.weights);
-    shardc_model_free(materials.model);
+        status = use(arguments, &operands);
+    shardc_tensors_free(operands.inputs);
+    shardc_tensors_free(operands.weights);
+    shardc_model_free(operands.model);
     return status;
 }
 
-static int run_and_save(const Arguments *arguments, const Materials *materials) {
-    int status = check_spared(arguments, materials);
+static int run_and_save(const Arguments *arguments, const Operands *operands) {
+    int status = check_overwrites(arguments, operands);
     if (!status && is_first_rank())
         status = report(shardc_check_replaceable(arguments->options, arguments->output));
     if (status)
         return status;
     shardc_session *session = NULL;
     shardc_tensors *outputs = NULL;
-    shardc_error *error = shardc_session_create(materials->model, materials->weights, &session);
+    shardc_error *error = shardc_session_create(operands->model, operands->weights, &session);
     if (!error)
-        error = shardc_session_run(session, materials->inputs, &outputs);
+        error = shardc_session_run(session, operands->inputs, &outputs);
     // The outputs are saved even if the trace cannot be.
     const char *table = NULL;
-    if (!error && arguments->trace)
+    if (!error && last_value(arguments, OPTION_TRACE))
         status = report_trace(shardc_session_save_trace(session, &table), &table);
     shardc_session_free(session);
     if (!error && is_first_rank()) {
@@ -147,15 +149,15 @@ static int run_and_save(const Arguments *arguments, const Materials *materials) 
 
 static int run(const Arguments *arguments) {
     int status = check_output(arguments);
-    return status ? status : with_materials(arguments, run_and_save);
+    return status ? status : with_operands(arguments, run_and_save);
 }
 
-static int compare(const Arguments *arguments, const Materials *materials) {
+static int compare(const Arguments *arguments, const Operands *operands) {
     (void)arguments;
     const shardc_comparison *comparisons = NULL;
     int count = 0, differing = 0, width = (int)strlen("result");
     int status = report(
-        shardc_model_verify(materials->model, materials->weights, materials->inputs, &comparisons, &count));
+        shardc_model_verify(operands->model, operands->weights, operands->inputs, &comparisons, &count));
     if (status || !is_first_rank())
         return status;
     for (int i = 0; i < count; i++)
@@ -174,12 +176,12 @@ static int compare(const Arguments *arguments, const Materials *materials) {
 }
 
 static int verify(const Arguments *arguments) {
-    return with_materials(arguments, compare);
+    return with_operands(arguments, compare);
 }
 
-static int export_and_print(const Arguments *arguments, const Materials *materials) {
+static int export_and_print(const Arguments *arguments, const Operands *operands) {
     shardc_export_sizes sizes;
-    int status = report(shardc_model_export(materials->model, materials->weights, arguments->output, &sizes));
+    int status = report(shardc_model_export(operands->model, operands->weights, arguments->output, &sizes));
     if (status)
         return status;
     printf("before: %" PRId64 " parameters in %" PRId64 " bytes\n", sizes.parameters_before,
@@ -192,17 +194,17 @@ static int export_and_print(const Arguments *arguments, const Materials *materia
 }
 
 static int export(const Arguments *arguments) {
-    return arguments->output ? with_materials(arguments, export_and_print)
+    return arguments->output ? with_operands(arguments, export_and_print)
                              : report_usage("export needs -o DIR");
 }
 
 static int train(const Arguments *arguments) {
-    return with_materials(arguments, train_model);
+    return with_operands(arguments, train_model);
 }
 
 static int generate(const Arguments *arguments) {
-    return arguments->data_count ? with_materials(arguments, generate_ids)
-                                 : report_usage("generate needs --tokens with the ids of a prompt");
+    return arguments->tokens ? with_operands(arguments, generate_ids)
+                             : report_usage("generate needs --tokens with the ids of a prompt");
 }
 
 static void print_finding(void *unused, const char *subject, int found, const char *detail) {

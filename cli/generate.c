@@ -15,24 +15,25 @@ typedef struct {
 
 typedef struct {
     const Arguments *arguments;
-    const Materials *materials;
+    const Operands *operands;
     shardc_generator *generator;
     Line *lines;
     int count, current; // of the lines; the one being written
     int status;
 } Generation;
 
-static shardc_prompt *read_prompts(Context *context, const Arguments *arguments) {
-    shardc_prompt *prompts = NEW_ARRAY(context, shardc_prompt, arguments->data_count);
-    for (int i = 0; i < arguments->data_count; i++) {
+static shardc_prompt *read_prompts(Context *context, const Arguments *arguments, int *count) {
+    shardc_prompt *prompts = NEW_ARRAY(context, shardc_prompt, arguments->given_count);
+    int index = 0;
+    for (const char *list; (list = next_value(arguments, OPTION_TOKENS, &index));) {
         Ids ids = {0};
-        const char *wrong = parse_id_list(context, arguments->data[i].value, &ids);
+        const char *wrong = parse_id_list(context, list, &ids);
         if (wrong)
             throw_usage(context,
                         "--tokens takes ids with commas between them, such as 15496,11, not '%.40s'; a "
                         "tokenizer makes them from text",
                         wrong);
-        prompts[i] = (shardc_prompt){ids.items, ids.count};
+        prompts[(*count)++] = (shardc_prompt){ids.items, ids.count};
     }
     return prompts;
 }
@@ -86,11 +87,10 @@ static void extend_lines(Context *context, Generation *generation) {
 
 static void generate(Context *context, void *argument) {
     Generation *generation = argument;
-    const Materials *materials = generation->materials;
-    const shardc_prompt *prompts = read_prompts(context, generation->arguments);
+    const Operands *operands = generation->operands;
+    const shardc_prompt *prompts = read_prompts(context, generation->arguments, &generation->count);
     generation->lines = NEW_ARRAY(context, Line, generation->count);
-    shardc_error *error =
-        shardc_generator_create(materials->model, materials->weights, &generation->generator);
+    shardc_error *error = shardc_generator_create(operands->model, operands->weights, &generation->generator);
     if (!error)
         error = shardc_generator_start(generation->generator, NULL, prompts, generation->count);
     generation->status = report(error);
@@ -98,13 +98,13 @@ static void generate(Context *context, void *argument) {
         extend_lines(context, generation);
 }
 
-int generate_ids(const Arguments *arguments, const Materials *materials) {
-    Generation generation = {arguments, materials, .count = arguments->data_count};
-    int status = check_spared(arguments, materials);
+int generate_ids(const Arguments *arguments, const Operands *operands) {
+    Generation generation = {arguments, .operands = operands};
+    int status = check_overwrites(arguments, operands);
     if (!status)
         status = run_reporting(generate, &generation);
     const char *table = NULL;
-    if (!status && !generation.status && arguments->trace)
+    if (!status && !generation.status && last_value(arguments, OPTION_TRACE))
         status = report_trace(shardc_generator_save_trace(generation.generator, &table), &table);
     shardc_generator_free(generation.generator);
     return status ? status : generation.status;

@@ -24,15 +24,14 @@ static int parse_and_run(int count, char **words, Arguments *arguments) {
 int main(int count, char **words) {
     // Past a limit on file sizes, a write then fails, and its temporary file is removed.
     signal(SIGXFSZ, SIG_IGN);
-    DataFlag *flags = calloc(2 * (size_t)count + 1, sizeof(DataFlag));
-    if (!flags) {
+    Arguments arguments = {.given = calloc((size_t)count + 1, sizeof(GivenOption))};
+    if (!arguments.given) {
         perror("error");
         return SHARDC_FAILED;
     }
-    Arguments arguments = {.data = flags, .given = flags + count};
     int status = parse_and_run(count, words, &arguments);
     shardc_options_free(arguments.options);
-    free(flags);
+    free(arguments.given);
     if ((fflush(stdout) != 0 || ferror(stdout)) && status == 0) {
         perror("error: cannot write the result");
         return SHARDC_FAILED;

@@ -29,13 +29,14 @@ static bool is_in_folder(const char *path, const char *folder) {
     return find_folder(path, places[0]) && realpath(folder, places[1]) && strcmp(places[0], places[1]) == 0;
 }
 
-static int check_unread(const Arguments *arguments, const Materials *materials, const char *flag,
+static int check_unread(const Arguments *arguments, const Operands *operands, const char *flag,
                         const char *path) {
-    static const char *const sources[] = {"--plan", "--config", "--weights", "--data", "--eval-data"};
+    static const OptionId sources[] = {OPTION_PLAN, OPTION_CONFIG, OPTION_WEIGHTS, OPTION_DATA,
+                                       OPTION_EVAL_DATA};
     if (!path || !is_first_rank())
         return 0;
-    bool is_read = materials && (shardc_model_reads(materials->model, path) ||
-                                 holds_file(materials->weights, path) || holds_file(materials->inputs, path));
+    bool is_read = operands && (shardc_model_reads(operands->model, path) ||
+                                holds_file(operands->weights, path) || holds_file(operands->inputs, path));
     is_read |= file_is_same(path, arguments->model);
     for (int i = 0, index = 0; i < COUNT_OF(sources); i++, index = 0)
         for (const char *source; (source = next_value(arguments, sources[i], &index));)
@@ -52,33 +53,35 @@ static bool is_same_place(const char *path, const char *other) {
            (strcmp(places[0], places[1]) == 0 && strcmp(basename(path), basename(other)) == 0);
 }
 
-int check_spared(const Arguments *arguments, const Materials *materials) {
-    const DataFlag written[] = {{"-o", arguments->output},
-                                {"--log", arguments->log},
-                                {"--trace", arguments->trace},
-                                {"--plot", arguments->plot},
-                                {"--html", arguments->html}};
-    if (arguments->trace && ends_with(arguments->trace, ".safetensors"))
-        return report_usage("--trace %s could overwrite tensors; a trace is JSON, such as trace.json",
-                            arguments->trace);
+int check_overwrites(const Arguments *arguments, const Operands *operands) {
+    const char *trace = last_value(arguments, OPTION_TRACE), *save = last_value(arguments, OPTION_SAVE);
+    const struct Written {
+        const char *flag, *value;
+    } written[] = {{"-o", arguments->output},
+                   {"--log", arguments->log},
+                   {"--trace", trace},
+                   {"--plot", arguments->plot},
+                   {"--html", arguments->html}};
+    if (trace && ends_with(trace, ".safetensors"))
+        return report_usage("--trace %s could overwrite tensors; a trace is JSON, such as trace.json", trace);
     if (arguments->plot && !ends_with(arguments->plot, ".svg"))
         return report_usage("--plot writes SVG, so its file must end in .svg, which %s does not",
                             arguments->plot);
     // It would be taken for data, now or by the run that resumes.
     int index = 0;
-    for (const char *data; (data = next_value(arguments, "--data", &index));) {
-        if (arguments->save && is_in_folder(arguments->save, data))
-            return report_usage("--save %s lies in the folder of --data", arguments->save);
-        for (const DataFlag *file = written; file < written + COUNT_OF(written); file++)
+    for (const char *data; (data = next_value(arguments, OPTION_DATA, &index));) {
+        if (save && is_in_folder(save, data))
+            return report_usage("--save %s lies in the folder of --data", save);
+        for (const struct Written *file = written; file < written + COUNT_OF(written); file++)
             if (file->value && is_in_folder(file->value, data))
                 return report_usage("%s %s lies in the folder of --data", file->flag, file->value);
     }
     int status = 0;
-    for (const DataFlag *file = written; file < written + COUNT_OF(written) && !status; file++) {
-        for (const DataFlag *earlier = written; file->value && earlier < file; earlier++)
+    for (const struct Written *file = written; file < written + COUNT_OF(written) && !status; file++) {
+        for (const struct Written *earlier = written; file->value && earlier < file; earlier++)
             if (earlier->value && is_same_place(earlier->value, file->value))
                 return report_usage("%s and %s both name %s", file->flag, earlier->flag, file->value);
-        status = check_unread(arguments, materials, file->flag, file->value);
+        status = check_unread(arguments, operands, file->flag, file->value);
     }
     return status;
 }
@@ -103,7 +106,7 @@ int check_output(const Arguments *arguments) {
         return report_usage("%s needs -o FILE", COMMANDS[arguments->command].name);
     if (strcmp(output, "-") == 0)
         return report_usage("-o - is for the text of --emit; name a file, or /dev/stdout for a pipe");
-    int status = check_spared(arguments, NULL);
+    int status = check_overwrites(arguments, NULL);
     return status || !is_first_rank() ? status : report(shardc_check_writable(output));
 }
 

@@ -15,7 +15,7 @@ static const double ECHO_SECONDS = 0.2;
 static _Atomic double stop_requested_at; // 0 until then
 
 typedef struct {
-    const Arguments *arguments;
+    const char *save; // the folder of --save, or NULL
     shardc_trainer *trainer;
     TrainLog log;
     LossPlot plot;
@@ -56,33 +56,33 @@ static int save(Training *training) {
     progress_erase();
     if (!status && is_first_rank())
         fprintf(stderr, "step %" PRId64 " is saved in %s\n", shardc_trainer_info(training->trainer).steps,
-                training->arguments->save);
+                training->save);
     return status;
 }
 
 // A request to stop reaches the ranks of a job at different steps, or only one. The log fails only on rank 0.
-static int confer(Training *training, int log_failure) {
-    unsigned news = (unsigned)log_failure << 1 | (stop_requested_at != 0);
-    int status = report(shardc_job_any(current_job(), &news));
-    training->must_stop = news & 1;
-    return status ? status : log_report(&training->log, (int)(news >> 1));
+static int sync_ranks(Training *training, int log_failure) {
+    unsigned flags = (unsigned)log_failure << 1 | (stop_requested_at != 0);
+    int status = report(shardc_job_any(current_job(), &flags));
+    training->must_stop = flags & 1;
+    return status ? status : log_report(&training->log, (int)(flags >> 1));
 }
 
 // A failure after the step itself casts no doubt on the weights, so they are still saved.
 static int finish_step(Training *training, StepRecord *record) {
-    int status = record->result.evaluation_due ? confer(training, 0) : 0;
+    int status = record->result.evaluation_due ? sync_ranks(training, 0) : 0;
     if (record->result.evaluation_due && !status && !training->must_stop) {
         status = report(shardc_trainer_evaluate(training->trainer, &record->held_out_loss));
         record->evaluated = !status;
     }
     plot_add(&training->plot, record);
-    status |= confer(training, log_add(&training->log, record));
+    status |= sync_ranks(training, log_add(&training->log, record));
     if (is_first_rank())
         progress_show(&training->view, record);
-    training->has_unsaved_steps = training->arguments->save != NULL;
+    training->has_unsaved_steps = training->save != NULL;
     if (training->has_unsaved_steps && (status || record->result.save_due)) {
         status |= save(training);
-        status |= confer(training, 0);
+        status |= sync_ranks(training, 0);
     }
     return status;
 }
@@ -92,7 +92,7 @@ static int stop_early(Training *training) {
     int status =
         report_failure("interrupted after step %" PRId64 " of %" PRId64 "%s", info.steps, info.last_step,
                        training->has_unsaved_steps ? "; saving, unless interrupted again"
-                       : training->arguments->save ? ""
+                       : training->save            ? ""
                                                    : "; without --save, nothing is kept");
     if (training->has_unsaved_steps)
         save(training);
@@ -106,7 +106,7 @@ static int take_steps(Training *training) {
             fprintf(stderr,
                     "note: --steps %" PRId64 " is the step to stop after, so no step is left to take\n",
                     info.last_step);
-        return training->arguments->save ? save(training) : 0;
+        return training->save ? save(training) : 0;
     }
     training->view = progress_start_view(info);
     int status = 0;
@@ -127,18 +127,18 @@ static int save_trace(const Training *training) {
     return report_trace(shardc_trainer_save_trace(training->trainer, &table), &table);
 }
 
-int train_model(const Arguments *arguments, const Materials *materials) {
-    if (!next_value(arguments, "--data", &(int){0}))
+int train_model(const Arguments *arguments, const Operands *operands) {
+    if (!last_value(arguments, OPTION_DATA))
         return report_usage("train needs --data FILE");
     if (arguments->log && ends_with(arguments->log, ".safetensors"))
         return report_usage("--log %s could overwrite a checkpoint; a log is text, such as log.jsonl",
                             arguments->log);
-    Training training = {arguments, .log = {.descriptor = -1}};
-    int status = check_spared(arguments, materials);
+    Training training = {last_value(arguments, OPTION_SAVE), .log = {.descriptor = -1}};
+    int status = check_overwrites(arguments, operands);
     if (!status)
         status = log_check(&training.log, arguments);
     if (!status)
-        status = report(shardc_trainer_create(materials->model, materials->weights, &training.trainer));
+        status = report(shardc_trainer_create(operands->model, operands->weights, &training.trainer));
     // Only now, since they may lie in the folder of --save, and a run that cannot start should leave the log
     // alone.
     bool plots = arguments->plot && is_first_rank();
@@ -147,12 +147,12 @@ int train_model(const Arguments *arguments, const Materials *materials) {
     if (!status)
         status = log_open(&training.log, arguments, training.trainer, &training.plot);
     if (!status)
-        status = confer(&training, 0);
+        status = sync_ranks(&training, 0);
     if (!status) {
         catch_requests_to_stop();
         status = take_steps(&training);
         // An interruption is the usual way to end a long run that is traced.
-        if (arguments->trace && (!status || (training.must_stop && !job_is_over())))
+        if (last_value(arguments, OPTION_TRACE) && (!status || (training.must_stop && !job_is_over())))
             status |= save_trace(&training);
         if (plots)
             status |= plot_save(&training.plot, arguments, shardc_trainer_info(training.trainer).last_step);

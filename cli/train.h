@@ -23,17 +23,17 @@ void progress_show(ProgressView *view, const StepRecord *record);
 // Takes the bar away, if one is drawn, so that a line can be printed.
 void progress_erase(void);
 
-enum { MOST_STRETCHES = 1024 };
+enum { MOST_BINS = 1024 };
 
 // Some points of a curve that follow each other.
 typedef struct {
     int64_t count;
     double step_sum, loss_sum, least, most;
-} Stretch;
+} Bin;
 
-// All stretches but the last are equally long. When they are used up, each two become one.
+// All bins but the last are equally long. When they are used up, each two become one.
 typedef struct {
-    Stretch stretches[MOST_STRETCHES];
+    Bin bins[MOST_BINS];
     int count;
     int64_t points;
     double latest;
@@ -55,10 +55,10 @@ typedef struct {
     bool restarts;  // the run may be another attempt at one that was killed before it saved
 } TrainLog;
 
-// Only rank 0 of a job has a log. These two give an exit status. The first comes before the trainer is made,
-// and refuses a log that no resume could go on with.
+// Before the trainer is made, refuses a log that no resume could go on with. Gives an exit status.
 int log_check(TrainLog *log, const Arguments *arguments);
-// The lines of the steps that the trainer has taken stay, and are added to the plot.
+// Opens it on rank 0 only. The lines of the steps that the trainer has taken stay, and are added to the plot.
+// Gives an exit status.
 int log_open(TrainLog *log, const Arguments *arguments, const shardc_trainer *trainer, LossPlot *plot);
 // Gives 0 or the errno.
 int log_add(const TrainLog *log, const StepRecord *record);

@@ -42,31 +42,30 @@ typedef struct {
     int64_t last_kept;   // the step of the last of those
     int64_t first_later; // the step of the first line after those; 0 if there is none
     bool ends_alike;     // the last kept line has the step and the loss of the checkpoint
-} Survey;
+} LogScan;
 
 // A kill may have cut the last line short.
-static Survey survey_log(FILE *file, int64_t steps, double loss, LossPlot *plot) {
-    Survey survey = {.is_log = true};
-    for (char line[LINE_BYTES]; survey.is_log && !survey.first_later && fgets(line, sizeof line, file);) {
+static LogScan scan_log(FILE *file, int64_t steps, double loss, LossPlot *plot) {
+    LogScan scan = {.is_log = true};
+    for (char line[LINE_BYTES]; scan.is_log && !scan.first_later && fgets(line, sizeof line, file);) {
         if (!ends_with(line, "\n")) {
-            survey.is_log =
-                feof(file) && strncmp(line, LINE_START, MIN(strlen(line), strlen(LINE_START))) == 0;
+            scan.is_log = feof(file) && strncmp(line, LINE_START, MIN(strlen(line), strlen(LINE_START))) == 0;
             break;
         }
         json_t *entry = json_loads(line, 0, NULL);
         StepRecord record = record_of(entry);
         json_decref(entry);
-        survey.is_log = record.result.step > 0;
-        survey.first_later = record.result.step > steps ? record.result.step : 0;
-        if (survey.is_log && !survey.first_later) {
+        scan.is_log = record.result.step > 0;
+        scan.first_later = record.result.step > steps ? record.result.step : 0;
+        if (scan.is_log && !scan.first_later) {
             plot_add(plot, &record);
-            survey.kept = ftello(file);
-            survey.last_kept = record.result.step;
-            survey.ends_alike =
+            scan.kept = ftello(file);
+            scan.last_kept = record.result.step;
+            scan.ends_alike =
                 record.result.step == steps && (isnan(loss) || (float)record.result.loss == (float)loss);
         }
     }
-    return survey;
+    return scan;
 }
 
 // A file that the shell has opened keeps what it holds, and one place for all to write at.
@@ -86,12 +85,16 @@ static int refuse(const char *path, const char *reason) {
     return report_usage("--log %s %s; name another file, or give --overwrite", path, reason);
 }
 
+static bool may_resume(const Arguments *arguments) {
+    return last_value(arguments, OPTION_RESUME) || last_value(arguments, OPTION_AUTO_RESUME);
+}
+
 // A run that is killed before it saves leaves its folder, which is then older than its log's last line.
 static bool may_restart(const Arguments *arguments) {
+    const char *save = last_value(arguments, OPTION_SAVE);
     struct statx folder;
     struct stat log;
-    return (arguments->resumes_saved || arguments->resume) && arguments->save &&
-           statx(AT_FDCWD, arguments->save, 0, STATX_BTIME, &folder) == 0 &&
+    return may_resume(arguments) && save && statx(AT_FDCWD, save, 0, STATX_BTIME, &folder) == 0 &&
            stat(arguments->log, &log) == 0 &&
            (!(folder.stx_mask & STATX_BTIME) || folder.stx_btime.tv_sec < log.st_mtim.tv_sec ||
             (folder.stx_btime.tv_sec == log.st_mtim.tv_sec &&
@@ -100,7 +103,7 @@ static bool may_restart(const Arguments *arguments) {
 
 int log_check(TrainLog *log, const Arguments *arguments) {
     *log = (TrainLog){arguments->log, -1, holds_lines(arguments->log) && may_restart(arguments)};
-    bool may_replace = arguments->overwrites || arguments->resume || arguments->resumes_saved;
+    bool may_replace = last_value(arguments, OPTION_OVERWRITE) || may_resume(arguments);
     return !may_replace && holds_lines(arguments->log)
                ? refuse(arguments->log, "is already there, and this run resumes nothing")
                : 0;
@@ -109,11 +112,11 @@ int log_check(TrainLog *log, const Arguments *arguments) {
 typedef struct {
     const char *path;
     off_t kept;
-} Cut;
+} LogCut;
 
 // Runs repeat each other's losses, so nothing proves that the lines are this run's own.
 static void keep_dropped_lines(Context *context, void *argument) {
-    const Cut *cut = argument;
+    const LogCut *cut = argument;
     const char *name = format_string(context, "%s.dropped", cut->path);
     Bytes earlier = path_exists(name) ? file_read(context, name, SIZE_MAX) : (Bytes){"", 0},
           lines = file_read(context, cut->path, SIZE_MAX);
@@ -129,8 +132,8 @@ static void keep_dropped_lines(Context *context, void *argument) {
 
 // The later lines of the log may then be those of another checkpoint.
 static bool saves_elsewhere(const Arguments *arguments) {
-    return arguments->save && arguments->resume && !arguments->resumes_saved &&
-           !folder_is_same(arguments->save, arguments->resume);
+    const char *save = last_value(arguments, OPTION_SAVE), *resume = last_value(arguments, OPTION_RESUME);
+    return save && resume && !last_value(arguments, OPTION_AUTO_RESUME) && !folder_is_same(save, resume);
 }
 
 // A run may have gone past its last checkpoint. Those steps are taken again, so their lines go.
@@ -140,24 +143,24 @@ static int make_way(const TrainLog *log, const Arguments *arguments, const shard
     FILE *file = fopen(log->path, "re");
     if (!file)
         return log_report(log, errno);
-    Survey survey = survey_log(file, steps, shardc_trainer_last_loss(trainer), plot);
+    LogScan scan = scan_log(file, steps, shardc_trainer_last_loss(trainer), plot);
     int cause = ferror(file) ? errno : 0;
     fclose(file);
     if (cause)
         return log_report(log, cause);
-    bool is_own = !survey.first_later ? survey.ends_alike || survey.last_kept != steps || !steps
-                  : survey.kept       ? survey.ends_alike && !saves_elsewhere(arguments)
-                                      : survey.first_later == steps + 1 && log->restarts;
-    if (!(survey.is_log && is_own) && !arguments->overwrites)
-        return refuse(log->path, survey.is_log ? "has the steps of another run" : "is not a training log");
-    if (!survey.is_log || (!is_own && !survey.ends_alike)) {
+    bool is_own = !scan.first_later ? scan.ends_alike || scan.last_kept != steps || !steps
+                  : scan.kept       ? scan.ends_alike && !saves_elsewhere(arguments)
+                                    : scan.first_later == steps + 1 && log->restarts;
+    bool overwrites = last_value(arguments, OPTION_OVERWRITE);
+    if (!(scan.is_log && is_own) && !overwrites)
+        return refuse(log->path, scan.is_log ? "has the steps of another run" : "is not a training log");
+    if (!scan.is_log || (!is_own && !scan.ends_alike)) {
         *plot = (LossPlot){0};
-        survey.kept = 0;
+        scan.kept = 0;
     }
-    if (survey.first_later && !arguments->overwrites &&
-        run_reporting(keep_dropped_lines, &(Cut){log->path, survey.kept}))
+    if (scan.first_later && !overwrites && run_reporting(keep_dropped_lines, &(LogCut){log->path, scan.kept}))
         return SHARDC_FAILED;
-    return log_report(log, truncate(log->path, survey.kept) != 0 ? errno : 0);
+    return log_report(log, truncate(log->path, scan.kept) != 0 ? errno : 0);
 }
 
 int log_open(TrainLog *log, const Arguments *arguments, const shardc_trainer *trainer, LossPlot *plot) {

@@ -22,11 +22,11 @@ typedef struct {
     int64_t last_step;
     Text text;
     Scale steps, losses;
-} Drawing;
+} LossChart;
 
-static Stretch joined(Stretch a, Stretch b) {
-    return (Stretch){a.count + b.count, a.step_sum + b.step_sum, a.loss_sum + b.loss_sum,
-                     fmin(a.least, b.least), fmax(a.most, b.most)};
+static Bin joined(Bin a, Bin b) {
+    return (Bin){a.count + b.count, a.step_sum + b.step_sum, a.loss_sum + b.loss_sum,
+                    fmin(a.least, b.least), fmax(a.most, b.most)};
 }
 
 static void add_point(Curve *curve, int64_t step, double loss) {
@@ -34,17 +34,16 @@ static void add_point(Curve *curve, int64_t step, double loss) {
         return;
     curve->points++;
     curve->latest = loss;
-    if (curve->count == MOST_STRETCHES &&
-        curve->stretches[curve->count - 1].count == curve->stretches[0].count) {
+    if (curve->count == MOST_BINS && curve->bins[curve->count - 1].count == curve->bins[0].count) {
         curve->count /= 2;
         for (int i = 0; i < curve->count; i++)
-            curve->stretches[i] = joined(curve->stretches[2 * i], curve->stretches[2 * i + 1]);
+            curve->bins[i] = joined(curve->bins[2 * i], curve->bins[2 * i + 1]);
     }
-    Stretch point = {1, (double)step, loss, loss, loss};
-    if (curve->count && curve->stretches[curve->count - 1].count < curve->stretches[0].count)
-        curve->stretches[curve->count - 1] = joined(curve->stretches[curve->count - 1], point);
+    Bin point = {1, (double)step, loss, loss, loss};
+    if (curve->count && curve->bins[curve->count - 1].count < curve->bins[0].count)
+        curve->bins[curve->count - 1] = joined(curve->bins[curve->count - 1], point);
     else
-        curve->stretches[curve->count++] = point;
+        curve->bins[curve->count++] = point;
 }
 
 void plot_add(LossPlot *plot, const StepRecord *record) {
@@ -64,8 +63,7 @@ static Scale loss_scale(const LossPlot *plot) {
     double least = INFINITY, most = -INFINITY;
     const Curve *curves[] = {&plot->training, &plot->held_out};
     for (int i = 0; i < COUNT_OF(curves); i++) {
-        for (const Stretch *each = curves[i]->stretches; each < curves[i]->stretches + curves[i]->count;
-             each++) {
+        for (const Bin *each = curves[i]->bins; each < curves[i]->bins + curves[i]->count; each++) {
             least = fmin(least, each->least);
             most = fmax(most, each->most);
         }
@@ -74,27 +72,27 @@ static Scale loss_scale(const LossPlot *plot) {
                                                            : scale_linear(least, most, 0);
 }
 
-static const char *x_text(const Drawing *drawing, double step) {
-    return chart_coordinate(drawing->text.context, WIDTH * scale_fraction(&drawing->steps, step));
+static const char *x_text(const LossChart *chart, double step) {
+    return chart_coordinate(chart->text.context, WIDTH * scale_fraction(&chart->steps, step));
 }
 
-static const char *x_of(const Drawing *drawing, const Stretch *stretch) {
-    return x_text(drawing, stretch->step_sum / (double)stretch->count);
+static const char *x_of(const LossChart *chart, const Bin *bin) {
+    return x_text(chart, bin->step_sum / (double)bin->count);
 }
 
-static const char *y_text(const Drawing *drawing, double loss) {
-    return chart_coordinate(drawing->text.context, HEIGHT * (1 - scale_fraction(&drawing->losses, loss)));
+static const char *y_text(const LossChart *chart, double loss) {
+    return chart_coordinate(chart->text.context, HEIGHT * (1 - scale_fraction(&chart->losses, loss)));
 }
 
-static const char *y_of(const Drawing *drawing, const Stretch *stretch) {
-    return y_text(drawing, stretch->loss_sum / (double)stretch->count);
+static const char *y_of(const LossChart *chart, const Bin *bin) {
+    return y_text(chart, bin->loss_sum / (double)bin->count);
 }
 
-static void print_step_ticks(Drawing *drawing) {
-    for (int64_t tick = drawing->steps.first; tick <= drawing->steps.last; tick++) {
-        double step = scale_tick(drawing->text.context, &drawing->steps, tick);
-        const char *x = x_text(drawing, step);
-        text_printf(&drawing->text,
+static void print_step_ticks(LossChart *chart) {
+    for (int64_t tick = chart->steps.first; tick <= chart->steps.last; tick++) {
+        double step = scale_tick(chart->text.context, &chart->steps, tick);
+        const char *x = x_text(chart, step);
+        text_printf(&chart->text,
                     "<line class=\"axis\" x1=\"%s\" x2=\"%s\" y1=\"%d\" y2=\"%d\"/>"
                     "<text x=\"%s\" y=\"%d\" text-anchor=\"middle\">%.0f</text>\n",
                     x, x, HEIGHT, HEIGHT + 5, x, HEIGHT + 19, step);
@@ -102,36 +100,36 @@ static void print_step_ticks(Drawing *drawing) {
 }
 
 // Along the highest losses, and back along the lowest.
-static void print_range(Drawing *drawing, const Curve *curve) {
-    text_add(&drawing->text, "<path class=\"range\" d=\"");
+static void print_range(LossChart *chart, const Curve *curve) {
+    text_add(&chart->text, "<path class=\"range\" d=\"");
     for (int i = 0; i < 2 * curve->count; i++) {
-        const Stretch *stretch = &curve->stretches[i < curve->count ? i : 2 * curve->count - 1 - i];
-        text_printf(&drawing->text, "%c%s %s", i ? 'L' : 'M', x_of(drawing, stretch),
-                    y_text(drawing, i < curve->count ? stretch->most : stretch->least));
+        const Bin *bin = &curve->bins[i < curve->count ? i : 2 * curve->count - 1 - i];
+        text_printf(&chart->text, "%c%s %s", i ? 'L' : 'M', x_of(chart, bin),
+                    y_text(chart, i < curve->count ? bin->most : bin->least));
     }
-    text_add(&drawing->text, "Z\"/>\n");
+    text_add(&chart->text, "Z\"/>\n");
 }
 
-static void print_curve(Drawing *drawing, const Curve *curve, const char *name) {
+static void print_curve(LossChart *chart, const Curve *curve, const char *name) {
     if (curve->count == 0)
         return;
-    text_printf(&drawing->text, "<path class=\"%s\" d=\"", name);
+    text_printf(&chart->text, "<path class=\"%s\" d=\"", name);
     for (int i = 0; i < curve->count; i++)
-        text_printf(&drawing->text, "%c%s %s", i ? 'L' : 'M', x_of(drawing, &curve->stretches[i]),
-                    y_of(drawing, &curve->stretches[i]));
-    text_add(&drawing->text, "\"/>\n");
+        text_printf(&chart->text, "%c%s %s", i ? 'L' : 'M', x_of(chart, &curve->bins[i]),
+                    y_of(chart, &curve->bins[i]));
+    text_add(&chart->text, "\"/>\n");
     for (int i = 0; curve->count <= MOST_DOTS && i < curve->count; i++)
-        text_printf(&drawing->text, "<circle class=\"%s\" cx=\"%s\" cy=\"%s\" r=\"3\"/>\n", name,
-                    x_of(drawing, &curve->stretches[i]), y_of(drawing, &curve->stretches[i]));
+        text_printf(&chart->text, "<circle class=\"%s\" cx=\"%s\" cy=\"%s\" r=\"3\"/>\n", name,
+                    x_of(chart, &curve->bins[i]), y_of(chart, &curve->bins[i]));
 }
 
-static void print_skipped(Drawing *drawing, const Curve *curve) {
+static void print_skipped(LossChart *chart, const Curve *curve) {
     if (curve->count == 0)
         return;
-    text_add(&drawing->text, "<path class=\"skipped\" d=\"");
+    text_add(&chart->text, "<path class=\"skipped\" d=\"");
     for (int i = 0; i < curve->count; i++)
-        text_printf(&drawing->text, "M%s %dv-10", x_of(drawing, &curve->stretches[i]), HEIGHT);
-    text_add(&drawing->text, "\"/>\n");
+        text_printf(&chart->text, "M%s %dv-10", x_of(chart, &curve->bins[i]), HEIGHT);
+    text_add(&chart->text, "\"/>\n");
 }
 
 // The program never sets a locale, so %g has a decimal point.
@@ -149,13 +147,13 @@ static const char *legend_of(Context *context, const LossPlot *plot) {
     return text_string(&text);
 }
 
-static const char *notes_of(const Drawing *drawing) {
-    const LossPlot *plot = drawing->plot;
-    Text text = {.context = drawing->text.context};
-    if (plot->training.stretches[0].count > 1)
-        text_printf(&text, "; the mean and the range of each %" PRId64, plot->training.stretches[0].count);
-    if (plot->last_step < drawing->last_step)
-        text_printf(&text, "; stopped after %" PRId64 " of %" PRId64, plot->last_step, drawing->last_step);
+static const char *notes_of(const LossChart *chart) {
+    const LossPlot *plot = chart->plot;
+    Text text = {.context = chart->text.context};
+    if (plot->training.bins[0].count > 1)
+        text_printf(&text, "; the mean and the range of each %" PRId64, plot->training.bins[0].count);
+    if (plot->last_step < chart->last_step)
+        text_printf(&text, "; stopped after %" PRId64 " of %" PRId64, plot->last_step, chart->last_step);
     return text_string(&text);
 }
 
@@ -169,25 +167,25 @@ static const char *title_of(Context *context, const char *path) {
 }
 
 static void draw(Context *context, void *argument) {
-    Drawing *drawing = argument;
-    const LossPlot *plot = drawing->plot;
-    drawing->text.context = context;
-    drawing->steps = scale_linear((double)plot->first_step, (double)plot->last_step, 1);
-    drawing->losses = loss_scale(plot);
-    chart_print_grid(&drawing->text, &drawing->losses, WIDTH, HEIGHT, "", "");
-    print_step_ticks(drawing);
-    if (plot->training.stretches[0].count > 1)
-        print_range(drawing, &plot->training);
-    print_curve(drawing, &plot->training, "training");
-    print_curve(drawing, &plot->held_out, "held-out");
-    print_skipped(drawing, &plot->skipped);
-    const MarkupField fields[] = {{"model", title_of(context, drawing->arguments->model)},
+    LossChart *chart = argument;
+    const LossPlot *plot = chart->plot;
+    chart->text.context = context;
+    chart->steps = scale_linear((double)plot->first_step, (double)plot->last_step, 1);
+    chart->losses = loss_scale(plot);
+    chart_print_grid(&chart->text, &chart->losses, WIDTH, HEIGHT, "", "");
+    print_step_ticks(chart);
+    if (plot->training.bins[0].count > 1)
+        print_range(chart, &plot->training);
+    print_curve(chart, &plot->training, "training");
+    print_curve(chart, &plot->held_out, "held-out");
+    print_skipped(chart, &plot->skipped);
+    const MarkupField fields[] = {{"model", title_of(context, chart->arguments->model)},
                                   {"legend", legend_of(context, plot)},
-                                  {"plot", text_string(&drawing->text)},
-                                  {"notes", notes_of(drawing)},
+                                  {"plot", text_string(&chart->text)},
+                                  {"notes", notes_of(chart)},
                                   {0}};
     const char *picture = markup_filled(context, LOSS_PLOT_TEMPLATE, fields);
-    file_write(context, drawing->arguments->plot, (Bytes){picture, strlen(picture)});
+    file_write(context, chart->arguments->plot, (Bytes){picture, strlen(picture)});
 }
 
 int plot_save(const LossPlot *plot, const Arguments *arguments, int64_t last_step) {
@@ -196,7 +194,7 @@ int plot_save(const LossPlot *plot, const Arguments *arguments, int64_t last_ste
         return 0;
     }
     hold_interrupts(arguments->plot);
-    int status = run_reporting(draw, &(Drawing){plot, arguments, .last_step = last_step});
+    int status = run_reporting(draw, &(LossChart){plot, arguments, .last_step = last_step});
     release_interrupts();
     return status;
 }

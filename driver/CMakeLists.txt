@@ -3,5 +3,5 @@ add_library(shardc_driver STATIC
   replacing.c sessions.c verify.c
   config/compression.c config/config.c config/optimizer.c
   export/export.c export/matrix.c export/weights.c
-  options/generation.c options/options.c options/training.c options/training_settings.c)
+  options/settings.c options/training_settings.c)
 target_link_libraries(shardc_driver PUBLIC shardc_codegen shardc_frontend shardc_report)

@@ -89,7 +89,7 @@ Destination model_destination(Context *context, const LoadedModel *model, const 
         if (model_part(context, config) == PART_STRUCTURE)
             keep_end_tokens(context, files, file_read(context, config, MAX_COMPANION_BYTES));
     }
-    const char *const read[] = {settings->config_path, settings->plan};
+    const char *const read[] = {settings->config.path, settings->plan};
     for (int i = 0; i < COUNT_OF(read); i++)
         if (read[i])
             VEC_PUSH(context, &destination.spared, read[i]);

@@ -18,7 +18,7 @@ static bool holds(const LoadedModel *model, Purpose purpose) {
 
 static void add_training(LoadedModel *model, Target target, Executables *wanted) {
     Recipe recipe;
-    if (settings_training_recipe(model->context, &model->settings, &recipe)) {
+    if (settings_training_recipe(&model->settings, &recipe)) {
         VEC_PUSH(model->context, wanted, model_compile(model, recipe, target));
     } else if (!model->source && holds(model, PURPOSE_TRAINING)) {
         VEC_EACH (executable, &model->executables) {
@@ -35,7 +35,9 @@ static void add_training(LoadedModel *model, Target target, Executables *wanted)
 // Without --for, a source gives a run, and a program all that it holds. The run comes first.
 static Executables wanted_executables(LoadedModel *model, Target target) {
     const Settings *settings = &model->settings;
-    bool runs = settings->for_run, trains = settings->for_training, generates = settings->for_generation;
+    bool runs = settings_are_for(settings, PURPOSE_RUN),
+         trains = settings_are_for(settings, PURPOSE_TRAINING),
+         generates = settings_are_for(settings, PURPOSE_GENERATION);
     if (!runs && !trains && !generates) {
         runs = model->source || holds(model, PURPOSE_RUN);
         trains = !model->source && holds(model, PURPOSE_TRAINING);
@@ -44,8 +46,8 @@ static Executables wanted_executables(LoadedModel *model, Target target) {
     if (!runs &&
         (settings->recipe.gradient != GRADIENT_NONE || settings->recipe.drops_out || settings->fetch.count))
         throw_usage(model->context, "--grad, --training and --fetch apply to a run, and need --for run");
-    if (!trains && settings->training_flags.count)
-        throw_usage(model->context, "--%s needs --for train", settings->training_flags.items[0].name);
+    if (!trains && settings_training_flag(settings))
+        throw_usage(model->context, "%s needs --for train", settings_training_flag(settings));
     if (!generates && settings->forbids_cache)
         throw_usage(model->context, "--no-cache needs --for generate");
     Executables wanted = {NEW_ARRAY(model->context, Executable *, 1), .capacity = 1};

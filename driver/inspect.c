@@ -50,12 +50,11 @@ const char *model_ops_json(LoadedModel *model, const char *stage) {
 
 // A report must not look as if it had taken a flag into account that it has not.
 static void require_heeded_flags(Context *context, const Settings *settings, const Workload *workload) {
-    if (settings->for_run + settings->for_training + settings->for_generation > 1)
+    if (__builtin_popcount(settings->purposes) > 1)
         throw_usage(context, "a plan is for one of run, train and generate");
-    if (!workload->recipe.trains && settings->training_flags.count)
-        throw_usage(context, "--%s is for training, but this plan is for %s; -D sets a dim",
-                    settings->training_flags.items[0].name,
-                    workload->recipe.generates ? "generation" : "a run");
+    if (!workload->recipe.trains && settings_training_flag(settings))
+        throw_usage(context, "%s is for training, but this plan is for %s; -D sets a dim",
+                    settings_training_flag(settings), workload->recipe.generates ? "generation" : "a run");
     int64_t micro_batches =
         workload->recipe.trains ? settings_planned_training(context, settings).micro_batches : 1;
     if (micro_batches > workload->batching.samples)
@@ -84,9 +83,9 @@ static const Graph *drawn_graph(const LoadedModel *model, const PlanReport *repo
 const char *model_dot(LoadedModel *model) {
     const Settings *settings = &model->settings;
     model_require_source(model, "keeps no graph to draw");
-    Purpose purpose = settings->for_training     ? PURPOSE_TRAINING
-                      : settings->for_generation ? PURPOSE_GENERATION
-                                                 : PURPOSE_RUN;
+    Purpose purpose = settings_are_for(settings, PURPOSE_TRAINING)     ? PURPOSE_TRAINING
+                      : settings_are_for(settings, PURPOSE_GENERATION) ? PURPOSE_GENERATION
+                                                                       : PURPOSE_RUN;
     Context *work = context_child(model->context);
     PlanReport report = make_report(work, model, purpose, false);
     const char *text =

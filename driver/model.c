@@ -54,7 +54,7 @@ static void report_idle_options(const LoadedModel *model) {
         notify(model->context,
                "--sequence-parallel has no effect: it needs --tp above 1, and a row layer or a split "
                "embedding that gives [batch, tokens, features]");
-    if (settings->has_zero_flag && settings->strategy.zero && settings->mesh.dp <= 1)
+    if (settings_give(settings, OPTION_ZERO) && settings->strategy.zero && settings->mesh.dp <= 1)
         notify(model->context, "--zero has no effect without --dp above 1");
 }
 
@@ -69,8 +69,7 @@ static void compile_source(LoadedModel *model, const Source *source, const Sourc
         model->plan =
             source_create(context, settings->plan, file_read(context, settings->plan, MAX_SOURCE_BYTES));
     model->logical = frontend_elaborate(context, model->source, model->plan, &settings->defines);
-    CompressionConfig compression = settings_compression(context, settings);
-    prepare_graph(model->logical, &compression);
+    prepare_graph(model->logical, &settings->config.compression);
     model_plan(model);
     if (!model->sharded)
         model_shard(model);

@@ -7,16 +7,16 @@
 
 Purpose planned_purpose(const LoadedModel *model) {
     const Settings *settings = &model->settings;
-    if (settings->for_training || settings->for_run || settings->for_generation)
-        return settings->for_training ? PURPOSE_TRAINING
-               : settings->for_run    ? PURPOSE_RUN
-                                      : PURPOSE_GENERATION;
-    if (settings->generation.most_new_ids >= 0)
+    if (settings->purposes)
+        return settings_are_for(settings, PURPOSE_TRAINING) ? PURPOSE_TRAINING
+               : settings_are_for(settings, PURPOSE_RUN)    ? PURPOSE_RUN
+                                                            : PURPOSE_GENERATION;
+    if (settings_give(settings, OPTION_MAX_NEW_TOKENS))
         return PURPOSE_GENERATION;
     if (settings->recipe.gradient != GRADIENT_NONE || settings->recipe.drops_out)
         return PURPOSE_RUN;
     if (model->source) {
-        bool fetches_loss = settings->training_flags.count || settings->fetch.count == 0 ||
+        bool fetches_loss = settings_training_flag(settings) || settings->fetch.count == 0 ||
                             names_contain(&settings->fetch, OUTPUT_LOSS);
         return fetches_loss && has_trainable_loss(model->logical) ? PURPOSE_TRAINING : PURPOSE_RUN;
     }
@@ -28,8 +28,9 @@ Purpose planned_purpose(const LoadedModel *model) {
 
 // The first for that purpose, unless flags ask for another.
 static const Executable *planned_program(const LoadedModel *model, const Recipe *recipe) {
-    bool is_particular = recipe->trains ? settings_give(&model->settings, "optimizer") || recipe->recomputes
-                                        : recipe->gradient != GRADIENT_NONE || recipe->drops_out;
+    bool is_particular = recipe->trains
+                             ? settings_give(&model->settings, OPTION_OPTIMIZER) || recipe->recomputes
+                             : recipe->gradient != GRADIENT_NONE || recipe->drops_out;
     VEC_EACH (executable, &model->executables)
         if (!is_particular && recipe_purpose(&(*executable)->recipe) == recipe_purpose(recipe))
             return *executable;
@@ -119,8 +120,8 @@ PlanningProblem planning_problem(LoadedModel *model) {
         .strategy = settings->strategy,
         .devices = settings->devices,
         .frees_layers = has_free_layers(model),
-        .fixes_zero = settings->has_zero,
-        .fixes_micro_batches = settings_fix_micro_batches(model->context, settings),
+        .fixes_zero = settings_state(settings, OPTION_ZERO),
+        .fixes_micro_batches = settings_fix_micro_batches(settings),
         .is_strict = states_limit(settings),
         .training = training_in,
         .accepts_batch = accepts_batch,

@@ -27,41 +27,63 @@ static void apply_define(const LoadedModel *model, Executable *program, const De
                 suggestion_text(context, &suggestion));
 }
 
-static void require_agreement(const LoadedModel *model, const Executable *program) {
+// `given` and `held` are the same member of the settings and of the program.
+static void require_same(const LoadedModel *model, const Option *option, const void *given,
+                         const void *held) {
     Context *context = model->context;
     const Settings *settings = &model->settings;
-    for (MeshAxis axis = 0; axis < MESH_AXES; axis++)
-        if (settings->mesh.degrees[axis] && settings->mesh.degrees[axis] != mesh_degree(program->mesh, axis))
-            throw_usage(context, "%s was compiled for --%s %d, not %d", model->path, mesh_axis_name(axis),
-                        mesh_degree(program->mesh, axis), settings->mesh.degrees[axis]);
+    if (option->syntax == SYNTAX_BITS) {
+        unsigned added = *(unsigned *)option_field(option, given) & ~*(unsigned *)option_field(option, held) &
+                         ~option->run_time_bits;
+        // Where some bits can still apply, the message names one that cannot.
+        if (added)
+            throw_usage(context, "%s is already compiled, so %s%s%s cannot apply", model->path, option->flag,
+                        option->run_time_bits ? " " : "",
+                        option->run_time_bits ? option->names[__builtin_ctz(added)] : "");
+        return;
+    }
+    const char *wanted = option_text(context, option, given), *compiled = option_text(context, option, held);
+    if (strcmp(wanted, compiled) == 0)
+        return;
+    if (option->syntax == SYNTAX_SWITCH)
+        throw_usage(context, "%s was compiled without %s", model->path, option->flag);
+    bool is_flag = settings_give(settings, option->id);
+    throw_usage(context, "%s was compiled for %s %s, not %s%s%s", model->path, option->flag, compiled, wanted,
+                is_flag ? "" : " as in ", is_flag ? "" : settings->config.path);
+}
+
+// Checks the options that a program fixes, and gives it the values of those that it leaves open.
+static void apply_options(const LoadedModel *model, const Option *options, const void *given, void *held) {
+    for (const Option *option = options; option->flag; option++) {
+        // Without replicas there is nothing to split, whatever the stage.
+        bool is_idle = option->id == OPTION_ZERO && model->executables.items[0]->mesh.dp == 1;
+        if (!settings_state(&model->settings, option->id) || is_idle)
+            continue;
+        if (option->program == PROGRAM_FIXES)
+            require_same(model, option, given, held);
+        if (option->syntax == SYNTAX_BITS)
+            *(unsigned *)option_field(option, held) |= *(unsigned *)option_field(option, given);
+        else if (option->program == PROGRAM_PRESETS)
+            memcpy(option_field(option, held), option_field(option, given), option->size);
+    }
+}
+
+static void require_applicable(const LoadedModel *model, const Executable *program) {
+    const Settings *settings = &model->settings;
     if (settings->target != TARGET_AUTO)
         program_require_target(model, (Target)settings->target);
-    if (settings->has_precision && settings->recipe.precision != program->recipe.precision)
-        throw_usage(context, "%s was compiled for --dtype %s, not %s%s%s", model->path,
-                    dtype_name(program->recipe.precision), dtype_name(settings->recipe.precision),
-                    settings->has_dtype ? "" : " as in ", settings->has_dtype ? "" : settings->config_path);
-    if (settings->has_zero && settings->strategy.zero != program->strategy.zero && program->mesh.dp > 1)
-        throw_usage(context, "%s was compiled for --zero %d, not %d", model->path, program->strategy.zero,
-                    settings->strategy.zero);
-    uint64_t compression = settings_compression(context, settings).fingerprint;
+    uint64_t compression = settings->config.compression.fingerprint;
     if (compression && compression != program->compression.fingerprint)
-        throw_usage(context, "%s was compiled %s %s; compile its source with that --config", model->path,
+        throw_usage(model->context, "%s was compiled %s %s; compile its source with that --config",
+                    model->path,
                     program->compression.fingerprint ? "for another compression_training than that of"
                                                      : "without the compression_training of",
-                    settings->config_path);
-    if (settings->strategy.sequence_parallel && !program->strategy.sequence_parallel)
-        throw_usage(context, "%s was compiled without --sequence-parallel", model->path);
-    if (settings->strategy.disabled_rewrites & ~program->strategy.disabled_rewrites)
-        throw_usage(context, "%s is already compiled, so --no-rewrite cannot apply", model->path);
-    for (Tuning tuning = 0; tuning < FIRST_RUNTIME_TUNING; tuning++)
-        if (strategy_tunes(&program->strategy, tuning) && !strategy_tunes(&settings->strategy, tuning))
-            throw_usage(context, "%s is already compiled, so --no-tuning %s cannot apply", model->path,
-                        TUNING_NAMES[tuning]);
-    if (settings->plan || settings->plans_all || settings->devices)
-        throw_usage(context, "%s is already sharded, so %s cannot apply", model->path,
-                    settings->plan        ? "--plan"
-                    : settings->plans_all ? "--auto"
-                                          : "--devices");
+                    settings->config.path);
+    for (const OptionGroup *group = OPTION_GROUPS; group->options; group++)
+        for (const Option *option = group->options; option->flag; option++)
+            if (option->program == PROGRAM_REFUSES && settings_give(settings, option->id))
+                throw_usage(model->context, "%s is already sharded, so %s cannot apply", model->path,
+                            option->flag);
 }
 
 void program_require_target(const LoadedModel *model, Target target) {
@@ -75,16 +97,17 @@ void program_load(LoadedModel *model, Bytes bytes) {
     Settings *settings = &model->settings;
     model->executables = program_decode(model->context, model->path, bytes);
     const Executable *first = model->executables.items[0];
-    require_agreement(model, first);
-    settings->mesh = first->mesh;
     VEC_EACH (executable, &model->executables) {
-        (*executable)->strategy.disabled_tunings |= settings->strategy.disabled_tunings;
-        (*executable)->strategy.tf32 |= settings->strategy.tf32;
+        apply_options(model, MESH_OPTIONS, &settings->mesh, &(*executable)->mesh);
+        apply_options(model, RECIPE_OPTIONS, &settings->recipe, &(*executable)->recipe);
+        apply_options(model, STRATEGY_OPTIONS, &settings->strategy, &(*executable)->strategy);
     }
+    require_applicable(model, first);
+    settings->mesh = first->mesh;
     settings->strategy = first->strategy;
     settings->target = (int)first->target;
     settings->recipe.precision = first->recipe.precision;
-    settings->has_precision = true;
+    settings->origins[OPTION_DTYPE] = FROM_PROGRAM;
     VEC_EACH (executable, &model->executables) {
         VEC_EACH (define, &settings->defines)
             apply_define(model, *executable, define);

@@ -37,8 +37,7 @@ bool model_is_pretrained(const LoadedModel *model) {
     const char *folder = model_source_folder(context, model);
     if (!folder || strcmp(basename(model->path), MODEL_SOURCE) != 0)
         return false;
-    const char *beside = path_in(context, folder, MODEL_WEIGHTS),
-               *saved = settings_value(&model->settings, "save");
+    const char *beside = path_in(context, folder, MODEL_WEIGHTS), *saved = model->settings.training.save;
     // A source that is trained into its own folder starts from drawn weights each time.
     return path_exists(beside) && !(saved && file_is_same(beside, path_in(context, saved, MODEL_WEIGHTS)));
 }
@@ -127,12 +126,13 @@ static void take_provenance(const LoadedModel *model, SessionOptions *options) {
         model->source ? &model->logical->model->compression : &model->executables.items[0]->compression;
     // A checkpoint that records it only in its state may have been trained with keys that are now refused,
     // and no configuration matches it then.
-    if (!compression->fingerprint || !model->settings.has_step || provenance.is_in_weights)
+    if (!compression->fingerprint || !settings_give(&model->settings, OPTION_STEP) ||
+        provenance.is_in_weights)
         provenance_require_compression(model->context, &provenance, compression->fingerprint);
     bool is_teacher = compression->teacher_mark && !provenance.compression;
     if (!is_teacher && !is_own_config(model, origin))
         require_constants(model, &provenance, origin);
-    if (provenance.compression && !model->settings.has_step)
+    if (provenance.compression && !settings_give(&model->settings, OPTION_STEP))
         options->step = provenance.updates;
 }
 

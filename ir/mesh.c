@@ -4,7 +4,8 @@
 
 #include <sys/param.h>
 
-static const char *const NAMES[] = {[MESH_TP] = "tp", [MESH_DP] = "dp", [MESH_MICRO] = "micro"};
+#define AXIS_NAME(unused, id, name, title) [MESH_##id] = #name,
+static const char *const NAMES[] = {[MESH_MICRO] = "micro", MESH_AXIS_TABLE(AXIS_NAME, )};
 
 const char *mesh_axis_name(MeshAxis axis) {
     return NAMES[axis];

@@ -7,8 +7,20 @@
 
 #include <limits.h>
 
+// A row gives an axis its MESH_ enumerator, its field of Mesh and its option. ROW also gets `argument`.
+#define MESH_AXIS_TABLE(ROW, argument)       \
+    ROW(argument, TP, tp, "tensor-parallel") \
+    ROW(argument, DP, dp, "data-parallel")
+
+#define AXIS_ENUMERATOR(unused, id, name, title) MESH_##id,
+#define AXIS_FIELD(unused, id, name, title) int name;
+
 // Micro-batches are placed like ranks, on an axis of their own, though they run one after another.
-typedef enum { MESH_TP, MESH_DP, MESH_AXES, MESH_MICRO = MESH_AXES, PLACEMENT_AXES } MeshAxis;
+typedef enum {
+    MESH_AXIS_TABLE(AXIS_ENUMERATOR, ) MESH_AXES,
+    MESH_MICRO = MESH_AXES,
+    PLACEMENT_AXES
+} MeshAxis;
 
 // Sizes refer to these as to a rank's index: how many samples precede the micro-batch, and how many it has.
 // A rank counts its own samples, and may have none; so the micro-batch also has a number.
@@ -18,7 +30,7 @@ enum { NO_AXIS = -1, MAX_RANKS = 1 << 16 };
 // A degree of 0 is one that was not given. The functions below take it as 1.
 typedef union {
     struct {
-        int tp, dp;
+        MESH_AXIS_TABLE(AXIS_FIELD, )
     };
     int degrees[MESH_AXES];
 } Mesh;

@@ -31,11 +31,6 @@ Size model_batch(const Model *model) {
     return NULL;
 }
 
-const char *const REWRITE_NAMES[] = {"cancel", "scatter", "sum", "move", "merge", "bucket", "overlap"};
-const char *const TUNING_NAMES[] = {"tensor-cores",  "split-kv",     "wide-access",
-                                    "one-pass-loss", "multi-tensor", "epilogue",
-                                    "graph",         "prefetch",     "own-matmul"};
-
 const char *past_limit_text(Context *context, int64_t length, int64_t most, const char *limit) {
     return format_string(context, "%lld positions are more than the %lld of %s", (long long)length,
                          (long long)most, limit);

@@ -6,49 +6,10 @@
 #include "ir/mesh.h"
 #include "ir/recipe.h"
 #include "ir/shape.h"
+#include "ir/strategy.h"
 #include "support/vector.h"
 
 typedef VEC(Size) Sizes;
-
-// What the compiler does to collectives. None changes more than the rounding.
-typedef enum {
-    REWRITE_CANCEL,
-    REWRITE_SCATTER,
-    REWRITE_SUM,
-    REWRITE_MOVE,
-    REWRITE_MERGE,
-    REWRITE_BUCKET,
-    REWRITE_OVERLAP,
-    REWRITE_KINDS,
-} RewriteKind;
-
-// Fast paths, each with a plain fallback. Those from FIRST_RUNTIME_TUNING are chosen when a program runs.
-typedef enum {
-    TUNING_TENSOR_CORES,
-    TUNING_SPLIT_KV,
-    TUNING_WIDE_ACCESS,
-    TUNING_ONE_PASS_LOSS,
-    TUNING_MULTI_TENSOR,
-    TUNING_EPILOGUE,
-    TUNING_GRAPH,
-    TUNING_PREFETCH,
-    TUNING_OWN_MATMUL,
-    TUNINGS,
-    FIRST_RUNTIME_TUNING = TUNING_GRAPH,
-} Tuning;
-
-// How the mesh and the devices are used, besides the layers' styles.
-typedef struct {
-    bool sequence_parallel;
-    int zero;                   // the stage
-    unsigned disabled_rewrites; // a bit for each
-    unsigned disabled_tunings;  // likewise
-    bool tf32;                  // a GPU may round an f32 matmul's operands to 10 bits of fraction
-} Strategy;
-
-static inline bool strategy_tunes(const Strategy *strategy, Tuning tuning) {
-    return !(strategy->disabled_tunings >> tuning & 1);
-}
 
 typedef enum {
     INIT_NORMAL,
@@ -181,7 +142,6 @@ Model *model_create(Context *context);
 Model *model_copy(const Model *model);
 // The first axis of the first input that has one, or NULL.
 Size model_batch(const Model *model);
-extern const char *const REWRITE_NAMES[REWRITE_KINDS], *const TUNING_NAMES[TUNINGS];
 
 static inline bool model_rewrites(const Model *model, RewriteKind kind) {
     return !(model->strategy.disabled_rewrites >> kind & 1);

@@ -12,8 +12,16 @@ enum { HASHED_BYTES = 1 << 30, SAMPLE_BYTES = 64 << 10 };
 
 #define HASH_FORMAT "the hash %016" PRIx64
 
-static const char *on_or_off(bool value) {
-    return value ? "on" : "off";
+#define IN_SESSION(...) OPTION_IN(SessionOptions, __VA_ARGS__)
+const Option SESSION_OPTIONS[] = {SESSION_ROWS(IN_SESSION){0}};
+
+void add_option_facts(Text *facts, const Option *options, const void *home) {
+    for (const Option *option = options; option->flag; option++) {
+        if (option->ranks == RANKS_AGREE)
+            add_fact(facts, option->flag, "%s", option_text(facts->context, option, home));
+        else if (option->ranks == RANKS_ALL_OR_NONE)
+            add_fact(facts, option->flag, "%s", option_is_zero(option, home) ? "off" : "on");
+    }
 }
 
 // The hash would notice most of these too, but could not name them.
@@ -21,21 +29,10 @@ static void add_program_facts(Text *facts, const Executable *executable) {
     Context *context = facts->context;
     const Recipe *recipe = &executable->recipe;
     add_fact(facts, "the command", "%s", recipe->trains ? "train" : recipe->generates ? "generate" : "run");
-    for (MeshAxis axis = 0; axis < MESH_AXES; axis++)
-        add_fact(facts, format_string(facts->context, "--%s", mesh_axis_name(axis)), "%d",
-                 mesh_degree(executable->mesh, axis));
+    add_option_facts(facts, MESH_OPTIONS, &executable->mesh);
     add_fact(facts, "--device", "%s", target_name(executable->target));
-    add_fact(facts, "--dtype", "%s", dtype_name(recipe->precision));
-    add_fact(facts, "--zero", "%d", executable->strategy.zero);
-    add_fact(facts, "--sequence-parallel", "%s", on_or_off(executable->strategy.sequence_parallel));
-    add_fact(facts, "--tf32", "%s", on_or_off(executable->strategy.tf32));
-    for (Tuning tuning = 0; tuning < TUNINGS; tuning++)
-        add_fact(facts, format_string(context, "the tuning %s", TUNING_NAMES[tuning]), "%s",
-                 on_or_off(strategy_tunes(&executable->strategy, tuning)));
-    add_fact(facts, "--optimizer", "%s", optimizer_name(recipe->optimizer));
-    add_fact(facts, recipe->generates ? "--no-cache" : "--recompute", "%s", on_or_off(recipe->recomputes));
-    add_fact(facts, "--training", "%s", on_or_off(recipe->drops_out));
-    add_fact(facts, "--grad", "%s", recipe->gradient == GRADIENT_OF_OUTPUT ? recipe->differentiated : "none");
+    add_option_facts(facts, RECIPE_OPTIONS, recipe);
+    add_option_facts(facts, STRATEGY_OPTIONS, &executable->strategy);
     add_fact(facts, "the compression of --config", HASH_FORMAT, executable->compression.fingerprint);
     add_fact(facts, "the program", "%d consts and %d layers", executable->constants.count,
              executable->layers.count);
@@ -62,10 +59,7 @@ void agree_on_program(Context *context, const Executable *executable, const Sess
         return;
     Text facts = {.context = context_child(context)};
     add_program_facts(&facts, executable);
-    add_fact(&facts, "--seed", "%" PRIu64, options->seed);
-    add_fact(&facts, "--step", "%" PRId64, options->step);
-    add_fact(&facts, "--per-rank", "%s", on_or_off(options->per_rank));
-    add_fact(&facts, "--trace", "%s", on_or_off(options->trace));
+    add_option_facts(&facts, SESSION_OPTIONS, options);
     add_fact(&facts, "the weights", "%s", options->weights ? "stored ones" : "ones drawn from the seed");
     job_agree(facts.context, options->job, &facts, HANDSHAKE);
     context_destroy(facts.context);

@@ -7,7 +7,9 @@
 
 #define HANDSHAKE "the handshake"
 
-// Also that the mesh has a rank for each process.
+// Adds those of a table of options that ranks must agree on, with the values in `home`.
+void add_option_facts(Text *facts, const Option *options, const void *home);
+// Checks the program and the options of its session, and that the mesh has a rank for each process.
 void agree_on_program(Context *context, const Executable *executable, const SessionOptions *options);
 // `sources` is by parameter.
 void agree_on_weights(Context *context, Job *job, const Ports *parameters, const ParameterSource *sources);

@@ -9,22 +9,18 @@
 enum { MAX_LOCAL_RANKS = 256 };
 
 typedef struct {
-    int threads; // 0 for every core
-    double timeout;
-    Job *job; // or NULL, for all ranks in this process
+    SESSION_ROWS(OPTION_FIELD)
+    Job *job; // NULL if all ranks are in this process
     Watchdog watchdog;
-    uint64_t seed;
-    int64_t step; // of a run, for its dropout masks and its compression
-    bool per_rank;
-    bool needs_all_outputs; // of a run: none may be left out with an optional input
-    bool isolate_buffers;
-    const char *trace;        // the path of one, or NULL
+    bool needs_all_outputs;   // of a run: none may be left out with an optional input
     const TensorSet *weights; // NULL to draw them from the seed
     // Of a checkpoint, checked to fit; its weights are then not rounded to their declared types. NULL for
     // zeros.
     const TensorSet *moments;
     Batching batching; // zeroed unless it trains
 } SessionOptions;
+
+extern const Option SESSION_OPTIONS[];
 
 typedef struct Session Session;
 typedef void RankTask(Rank *rank, Member *member, void *argument);

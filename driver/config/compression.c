@@ -70,7 +70,7 @@ static void read_shared(Section *parent, Technique kind, TechniqueConfig *techni
             "shardc does not support channel_pruning, since it has no convolutions; it takes false");
     technique->offset = kind == TECHNIQUE_WEIGHTS ? 0 : USUAL_OFFSET;
     section_integer(&shared, "schedule_offset", 0, MAX_STEPS, &technique->offset);
-    if (kind < TECHNIQUE_SPARSE)
+    if (kind == TECHNIQUE_WEIGHTS || kind == TECHNIQUE_ACTIVATIONS)
         technique->asymmetric =
             chooses_second(&shared, "quantization_type", CHOICES("symmetric", "asymmetric"));
     else

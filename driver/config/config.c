@@ -119,8 +119,13 @@ static void read_zero(Section *top, Config *config) {
     section_finish(&zero);
 }
 
+Config config_defaults(void) {
+    return (Config){.training = train_defaults(), .zero = -1};
+}
+
 Config config_parse(Context *context, const char *path, Bytes text) {
-    Config config = {path, .training = train_defaults(), .zero = -1};
+    Config config = config_defaults();
+    config.path = path;
     SectionFile file = {.path = path};
     Section top = section_of_file(context, &file, text);
     config.json = top.object;

@@ -22,6 +22,8 @@ typedef struct {
     CompressionConfig compression;
 } Config;
 
+// What holds without a file.
+Config config_defaults(void);
 // Throws at a key that is unknown, or that would change the result and is not supported.
 Config config_parse(Context *context, const char *path, Bytes text);
 // For training whose rate nothing but the configuration gives. Throws bad usage if that leaves it open.

@@ -31,7 +31,7 @@ static void find_sources(Export *export, LoadedModel *model, const TensorSet *we
 }
 
 static int64_t updates_so_far(const Export *export, const TensorSet *weights) {
-    if (export->settings->has_step)
+    if (settings_give(export->settings, OPTION_STEP))
         return export->settings->session.step;
     uint64_t compression = export->graph->model->compression.fingerprint;
     return compression && weights ? checkpoint_updates(export->context, weights, compression) : -1;

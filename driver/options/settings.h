@@ -2,6 +2,7 @@
 #ifndef SHARDC_DRIVER_OPTIONS_SETTINGS_H
 #define SHARDC_DRIVER_OPTIONS_SETTINGS_H
 
+#include "driver/config/config.h"
 #include "frontend/frontend.h"
 #include "program/file.h"
 #include "runtime/generate/generator.h"
@@ -15,61 +16,73 @@ typedef struct {
     int micro_batches; // 0 where it does not choose
 } TrainingChoices;
 
+typedef enum { FROM_DEFAULT, FROM_CONFIG, FROM_PROGRAM, FROM_FLAG } OptionOrigin;
+typedef struct SettingsMemory SettingsMemory;
+
+// The value of each row of ir/option_table.h. Copies share their strings and lists, and must not change them.
 typedef struct {
-    Mesh mesh; // 0 where none is given
+    Mesh mesh;     // 0 where none is given
+    Recipe recipe; // of a run
     Strategy strategy;
-    bool has_zero_flag, has_zero; // from --zero; from that or the configuration
-    bool plans_all;               // --auto
-    int devices;                  // 0 unless the planner is to choose the mesh
-    const char *machine;          // a name or a path, or NULL
-    int64_t memory_limit;         // of a device; 0 where none is given
-    TrainingChoices chosen;
-    int rank;
-    int target;
-    const char *architecture, *plan;
-    Defines defines;
-    Names fetch;
-    Recipe recipe;                              // of a run
-    bool has_dtype, has_precision;              // from --dtype; from that or the configuration
-    bool for_run, for_training, for_generation; // what to compile; none without --for
-    Defines training_flags;
-    GenerateSettings generation;         // its length and its temperature are negative until they are given
-    bool cuts_candidates, forbids_cache; // --top-k or --top-p; --no-cache
-    bool packs, converts_conv1d;         // of an export
-    bool has_step, has_seed;
-    bool overwrites, draws_weights, needs_weights; // --overwrite, --random-weights and --needs-weights
-    const char *config_path;                       // or NULL
-    Bytes config_text;
     SessionOptions session;
-    const char *launcher; // or NULL
-    Endpoint hub;         // from --address
+    TrainSettings training; // only what flags give; settings_training has the values in force
+    GenerateSettings generation;
+    DRIVER_ROWS(OPTION_FIELD)
+    OptionOrigin origins[OPTION_COUNT];
+    OptionValues compiled_with; // the flags that bear on a compiled program, as they were given
+    TrainingChoices chosen;
     NoticeHandler *on_notice;
     void *user;
+    SettingsMemory *memory; // NULL for the plain defaults
 } Settings;
 
-// A deep copy; the defaults if `original` is NULL.
+// The options whose fields are in one member of Settings.
+typedef struct {
+    const Option *options; // NULL ends the list
+    size_t offset;
+} OptionGroup;
+
+extern const OptionGroup OPTION_GROUPS[];
+
+// The defaults. They take over `context`, which is destroyed once `memory` is released and no copy is left.
+Settings settings_create(Context *context);
+void settings_release(void *memory);
+// A copy that is valid as long as `context`; the defaults if `original` is NULL.
 Settings settings_copy(Context *context, const Settings *original);
 // Sets one option, named and written as on the command line. A switch has the value NULL.
 void settings_set(Context *context, Settings *settings, const char *name, const char *value);
+
+// Whether a flag gave that option.
+static inline bool settings_give(const Settings *settings, OptionId id) {
+    return settings->origins[id] == FROM_FLAG;
+}
+
+// Whether a flag, the configuration or a compiled program gave it.
+static inline bool settings_state(const Settings *settings, OptionId id) {
+    return settings->origins[id] != FROM_DEFAULT;
+}
+
+// Whether --for names that purpose.
+static inline bool settings_are_for(const Settings *settings, Purpose purpose) {
+    return settings->purposes >> purpose & 1;
+}
+
+// A flag of training that was given, such as "--batch", or NULL.
+const char *settings_training_flag(const Settings *settings);
 // Names the keys of the configuration that have no effect.
 void settings_report_ignored(Context *context, const Settings *settings);
-CompressionConfig settings_compression(Context *context, const Settings *settings);
 // The defaults, then the configuration, then the flags. Throws if they are incomplete or at odds.
 TrainSettings settings_training(Context *context, const Settings *settings);
-// The same for planning, which needs no data and no steps. The batch is 0 if nothing gives it.
+// Those to plan for, which need no data and no steps. The batch is 0 if nothing gives it.
 TrainSettings settings_planned_training(Context *context, const Settings *settings);
 // Whether a flag or the configuration says how a batch is cut.
-bool settings_fix_micro_batches(Context *context, const Settings *settings);
+bool settings_fix_micro_batches(const Settings *settings);
 // Whether training would accept the configuration's batch on this mesh.
 bool settings_batch_suits_mesh(Context *context, const Settings *settings);
-// Whether that flag of training was given.
-bool settings_give(const Settings *settings, const char *name);
-// Its last value, or NULL.
-const char *settings_value(const Settings *settings, const char *name);
 // The training step to compile. False if the settings leave its optimizer open.
-bool settings_training_recipe(Context *context, const Settings *settings, Recipe *recipe);
+bool settings_training_recipe(const Settings *settings, Recipe *recipe);
 Recipe settings_generation_recipe(const Settings *settings);
-// Throws if they are incomplete.
+// Throws if --max-new-tokens is missing.
 GenerateSettings settings_generation(Context *context, const Settings *settings);
 // The device that the settings and the machine choose.
 Target settings_target(Context *context, const Settings *settings);

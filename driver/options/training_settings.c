@@ -1,7 +1,6 @@
 // What training does: the flags, applied over a configuration.
-#include "driver/options/options.h"
+#include "driver/options/settings.h"
 
-#include "driver/config/config.h"
 #include "runtime/train/course.h"
 #include "support/number.h"
 
@@ -10,47 +9,38 @@
 #include <sys/param.h>
 #include <unistd.h>
 
-const char *settings_value(const Settings *settings, const char *name) {
-    const char *value = NULL;
-    VEC_EACH (flag, &settings->training_flags)
-        value = strcmp(flag->name, name) == 0 ? flag->value : value;
-    return value;
-}
-
-bool settings_give(const Settings *settings, const char *name) {
-    return settings_value(settings, name) != NULL;
-}
-
-static Config config_of(Context *context, const Settings *settings) {
-    return settings->config_path ? config_parse(context, settings->config_path, settings->config_text)
-                                 : (Config){.training = train_defaults()};
+const char *settings_training_flag(const Settings *settings) {
+    const Option *option = TRAINING_OPTIONS;
+    while (option->flag && !settings_give(settings, option->id))
+        option++;
+    return option->flag;
 }
 
 void settings_report_ignored(Context *context, const Settings *settings) {
-    Config config = config_of(context, settings);
+    const Config *config = &settings->config;
     Text list = {.context = context};
-    VEC_EACH (key, &config.ignored)
+    VEC_EACH (key, &config->ignored)
         text_printf(&list, "%s%s", list.length ? ", " : "", *key);
     if (list.length)
-        notify(context, "%s: ignoring what cannot change the result: %s", config.path, text_string(&list));
-    VEC_EACH (warning, &config.warnings)
-        notify(context, "%s: %s", config.path, *warning);
+        notify(context, "%s: ignoring what cannot change the result: %s", config->path, text_string(&list));
+    VEC_EACH (warning, &config->warnings)
+        notify(context, "%s: %s", config->path, *warning);
 }
 
-CompressionConfig settings_compression(Context *context, const Settings *settings) {
-    return config_of(context, settings).compression;
-}
-
-static TrainSettings apply_flags(Context *context, const Settings *settings, TrainSettings training) {
-    VEC_EACH (flag, &settings->training_flags)
-        find_option(TRAINING_OPTIONS, flag->name)
-            ->set(&(Assignment){context, NULL, &training, flag->name, flag->value});
+static TrainSettings apply_flags(const Settings *settings, TrainSettings training) {
+    for (const Option *option = TRAINING_OPTIONS; option->flag; option++)
+        if (settings_give(settings, option->id))
+            memcpy(option_field(option, &training), option_field(option, &settings->training), option->size);
+    if (settings_give(settings, OPTION_OPTIMIZER))
+        training.couples_decay = false;
+    if (settings_give(settings, OPTION_MIN_LR))
+        training.rate.final.relative = 0;
     training.recomputes |= settings->chosen.recomputes;
     if (settings->chosen.micro_batches)
         training.micro_batches = settings->chosen.micro_batches;
-    if (settings->has_seed)
+    if (settings_give(settings, OPTION_SEED))
         training.seed = (int64_t)settings->session.seed;
-    if (settings->has_precision)
+    if (settings_state(settings, OPTION_DTYPE))
         training.precision = settings->recipe.precision;
     if (training.precision != DTYPE_F16)
         training.scaling = (LossScaling){.initial = 1, .least = 1};
@@ -65,24 +55,23 @@ static void require_flags(Context *context, const Settings *settings, const Trai
     if (!training->steps && (training->data.count || (decays && !training->rate.last_step)))
         throw_usage(context, "train needs --steps N");
     const struct {
-        const char *flag;
-        bool has_effect;
-        const char *needed;
-    } dependents[] = {
-        {"decay-steps", decays, "--decay linear or --decay cosine"},
-        {"min-lr", decays, "--decay linear or --decay cosine"},
-        {"betas", has_moments, "--optimizer adamw or --optimizer lamb"},
-        {"eps", has_moments, "--optimizer adamw or --optimizer lamb"},
-        {"shuffle", training->data.count > 0, "--data FILE"},
-        {"token-type", training->data.count + training->held_out.count > 0, "--data FILE"},
-        {"eval-every", training->held_out.count > 0, "--eval-data FILE"},
-        {"eval-batches", training->held_out.count > 0, "--eval-data FILE"},
-        {"save-every", training->save != NULL, "--save DIR"},
-        {"auto-resume", training->save != NULL, "--save DIR"},
+        bool is_met;
+        const char *text;
+    } needs[OPTION_COUNT] = {
+        [OPTION_DECAY_STEPS] = {decays, "--decay linear or --decay cosine"},
+        [OPTION_MIN_LR] = {decays, "--decay linear or --decay cosine"},
+        [OPTION_BETAS] = {has_moments, "--optimizer adamw or --optimizer lamb"},
+        [OPTION_EPS] = {has_moments, "--optimizer adamw or --optimizer lamb"},
+        [OPTION_SHUFFLE] = {training->data.count > 0, "--data FILE"},
+        [OPTION_TOKEN_TYPE] = {training->data.count + training->held_out.count > 0, "--data FILE"},
+        [OPTION_EVAL_EVERY] = {training->held_out.count > 0, "--eval-data FILE"},
+        [OPTION_EVAL_BATCHES] = {training->held_out.count > 0, "--eval-data FILE"},
+        [OPTION_SAVE_EVERY] = {training->save != NULL, "--save DIR"},
+        [OPTION_AUTO_RESUME] = {training->save != NULL, "--save DIR"},
     };
-    for (int i = 0; i < COUNT_OF(dependents); i++)
-        if (settings_give(settings, dependents[i].flag) && !dependents[i].has_effect)
-            throw_usage(context, "--%s needs %s", dependents[i].flag, dependents[i].needed);
+    for (const Option *option = TRAINING_OPTIONS; option->flag; option++)
+        if (settings_give(settings, option->id) && needs[option->id].text && !needs[option->id].is_met)
+            throw_usage(context, "%s needs %s", option->flag, needs[option->id].text);
 }
 
 // The folder to resume, or NULL. Only one that surely has no checkpoint may start afresh.
@@ -95,8 +84,9 @@ static const char *resumed_folder(Context *context, const TrainSettings *trainin
 static void end_decay(Context *context, const Settings *settings, const RateSchedule *saved,
                       TrainSettings *training) {
     RateSchedule *rate = &training->rate;
-    rate->follows_steps &= rate->last_step == saved->last_step && !settings_give(settings, "decay-steps");
-    if (rate->follows_steps && (saved->decay == DECAY_NONE || settings_give(settings, "decay")))
+    rate->follows_steps &=
+        rate->last_step == saved->last_step && !settings_give(settings, OPTION_DECAY_STEPS);
+    if (rate->follows_steps && (saved->decay == DECAY_NONE || settings_give(settings, OPTION_DECAY)))
         rate->last_step = 0;
     if (rate->follows_steps && rate->last_step && training->steps > rate->last_step &&
         rate->final.absolute == 0 && rate->final.relative == 0)
@@ -114,13 +104,13 @@ static TrainSettings resume_course(Context *context, const Settings *settings, C
     Checkpoint checkpoint = checkpoint_glance(context, folder);
     TrainSettings saved = config->training;
     course_resume(context, &checkpoint, config->json, &config->training, &saved);
-    TrainSettings training = apply_flags(context, settings, saved);
+    TrainSettings training = apply_flags(settings, saved);
     training.resume = folder;
     end_decay(context, settings, &saved.rate, &training);
     const char *kept = course_differences(context, &training, fresh);
     if (kept[0])
         notify(context, "going on as %s was trained, with %s", folder, kept);
-    if (checkpoint.settings && !checkpoint.course && !settings_give(settings, "lr")) {
+    if (checkpoint.settings && !checkpoint.course && !settings_give(settings, OPTION_LR)) {
         config_require_rate(context, config);
         notify(context,
                "%s does not record its rate and schedule, so they are those of this command: --lr %s", folder,
@@ -130,8 +120,8 @@ static TrainSettings resume_course(Context *context, const Settings *settings, C
 }
 
 TrainSettings settings_training(Context *context, const Settings *settings) {
-    Config config = config_of(context, settings);
-    TrainSettings training = apply_flags(context, settings, config.training);
+    Config config = settings->config;
+    TrainSettings training = apply_flags(settings, config.training);
     const char *resumed = resumed_folder(context, &training);
     training.rate.follows_steps = !training.rate.last_step;
     if (resumed)
@@ -139,13 +129,13 @@ TrainSettings settings_training(Context *context, const Settings *settings) {
     training.configured = duplicate(context, &config.training, 1, sizeof config.training);
     config_settle_batch(context, &config, mesh_degree(settings->mesh, MESH_DP), &training);
     require_flags(context, settings, &training);
-    if (!resumed && !settings_give(settings, "lr"))
+    if (!resumed && !settings_give(settings, OPTION_LR))
         config_require_rate(context, &config);
     if (training.micro_batches > training.batch)
         throw_usage(context, "a batch of %" PRId64 " cannot be cut into %" PRId64 " micro-batches",
                     training.batch, training.micro_batches);
     if (training.rate.final.absolute > training.rate.peak &&
-        (settings_give(settings, "min-lr") || (resumed && settings_give(settings, "lr"))))
+        (settings_give(settings, OPTION_MIN_LR) || (resumed && settings_give(settings, OPTION_LR))))
         throw_usage(context, "--min-lr %s is above the learning rate, %s",
                     format_number(context, training.rate.final.absolute),
                     format_number(context, training.rate.peak));
@@ -155,34 +145,31 @@ TrainSettings settings_training(Context *context, const Settings *settings) {
 }
 
 TrainSettings settings_planned_training(Context *context, const Settings *settings) {
-    Config config = config_of(context, settings);
-    TrainSettings training = apply_flags(context, settings, config.training);
+    TrainSettings training = apply_flags(settings, settings->config.training);
     // Only training itself minds if the batch of a configuration does not suit the mesh.
-    training.batch = training.batch ? training.batch : config.batch;
-    config_settle_batch(context, &config, mesh_degree(settings->mesh, MESH_DP), &training);
+    training.batch = training.batch ? training.batch : settings->config.batch;
+    config_settle_batch(context, &settings->config, mesh_degree(settings->mesh, MESH_DP), &training);
     return training;
 }
 
-bool settings_fix_micro_batches(Context *context, const Settings *settings) {
-    Config config = config_of(context, settings);
-    return config.micro_batch || config.micro_batches || settings_give(settings, "accumulate");
+bool settings_fix_micro_batches(const Settings *settings) {
+    return settings->config.micro_batch || settings->config.micro_batches ||
+           settings_give(settings, OPTION_ACCUMULATE);
 }
 
 static void settle_batch(Context *context, void *argument) {
     const Settings *settings = argument;
-    Config config = config_of(context, settings);
-    TrainSettings training = apply_flags(context, settings, config.training);
-    config_settle_batch(context, &config, mesh_degree(settings->mesh, MESH_DP), &training);
+    TrainSettings training = apply_flags(settings, settings->config.training);
+    config_settle_batch(context, &settings->config, mesh_degree(settings->mesh, MESH_DP), &training);
 }
 
 bool settings_batch_suits_mesh(Context *context, const Settings *settings) {
     return context_probe(context, settle_batch, (Settings *)settings);
 }
 
-bool settings_training_recipe(Context *context, const Settings *settings, Recipe *recipe) {
-    Config config = config_of(context, settings);
-    TrainSettings training = apply_flags(context, settings, config.training);
+bool settings_training_recipe(const Settings *settings, Recipe *recipe) {
+    TrainSettings training = apply_flags(settings, settings->config.training);
     *recipe = training_recipe(&training);
     recipe->accumulates = recipe->evaluates = true;
-    return config.has_optimizer || settings_give(settings, "optimizer");
+    return settings->config.has_optimizer || settings_give(settings, OPTION_OPTIMIZER);
 }

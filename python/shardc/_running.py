@@ -141,13 +141,13 @@ class Generator(_Running):
     def generate_batch(
         self, prompts: Iterable[Iterable[SupportsIndex]], **options: "Unpack[_Sampling]"
     ) -> Iterator[list[int | None]]:
-        """For each step, the next id of each prompt, or None for a text that has ended."""
+        """For each step, the next id of each prompt, or None for a sequence that has ended."""
         if unknown := options.keys() - _Sampling.__optional_keys__:
             raise UsageError(f"a request has no option {min(unknown)}; it takes {', '.join(_Sampling.__annotations__)}")
         keywords: dict[str, Any] = {**self._defaults, **options}
         # Unlike ctypes, an array refuses a number that does not fit.
-        texts = [array.array("q", map(operator.index, prompt)) for prompt in prompts]
-        views = [_library.Prompt((ctypes.c_int64 * len(ids)).from_buffer(ids), len(ids)) for ids in texts]
+        sequences = [array.array("q", map(operator.index, prompt)) for prompt in prompts]
+        views = [_library.Prompt((ctypes.c_int64 * len(ids)).from_buffer(ids), len(ids)) for ids in sequences]
         with self._using() as generator:
             settings = create_options(keywords)
             self._request = None

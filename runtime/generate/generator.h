@@ -8,10 +8,9 @@
 enum { MAX_PROMPTS = 1 << 16, MAX_TEXT_IDS = 1 << 24 };
 
 typedef struct {
-    int64_t most_new_ids;
+    GENERATION_ROWS(OPTION_FIELD)
     Sampling sampling;
     uint64_t seed;
-    Ids stops;
     bool has_own_stops; // from --eos; otherwise they are a folder's, and may lie outside the vocabulary
 } GenerateSettings;
 

@@ -3,6 +3,7 @@
 #ifndef SHARDC_RUNTIME_TRAIN_SETTINGS_H
 #define SHARDC_RUNTIME_TRAIN_SETTINGS_H
 
+#include "ir/options.h"
 #include "ir/recipe.h"
 #include "runtime/destination.h"
 
@@ -45,26 +46,22 @@ typedef struct {
 } LossScaling;
 
 typedef struct TrainSettings {
-    int64_t batch, micro_batches, steps, seed;
-    Optimizer optimizer;
+    TRAINING_ROWS(OPTION_FIELD)
+    int64_t seed;
     RateSchedule rate;
-    double betas[2], epsilon, weight_decay, clip; // a clip of 0 is none
+    double betas[2];
     bool corrects_bias;
     bool couples_decay;             // Adam proper, which adds the decay to the gradient
     bool epsilon_inside_root;       // LAMB
     double least_ratio, most_ratio; // LAMB
     DType precision;
-    LossScaling scaling; // a static scale of 1 unless the precision is f16
-    bool shuffles, recomputes;
-    Names data, held_out;                      // files and folders; either may be empty
-    const char *token_type, *tokenizer;        // as in TokenHints
-    int64_t evaluate_every, evaluated_batches; // 0: only after the last step; 0: all that the file holds
-    const char *save, *resume;                 // folders, or NULL
-    bool resumes_saved;                        // from `save`, once that holds a checkpoint
-    int64_t save_every;                        // 0: only at the end
-    Destination destination;                   // what goes with `save`
-    const struct TrainSettings *configured;    // before the checkpoint and the flags
+    LossScaling scaling;                    // a static scale of 1 unless the precision is f16
+    const char *tokenizer;                  // as in TokenHints
+    Destination destination;                // what goes with `save`
+    const struct TrainSettings *configured; // before the checkpoint and the flags
 } TrainSettings;
+
+extern const Option TRAINING_OPTIONS[];
 
 // What a checkpoint holds besides tensors.
 typedef struct {

@@ -1,4 +1,4 @@
-foreach(topic commands plan usage)
+foreach(topic commands options plan usage)
   check_test(cli_${topic} SOURCES ${topic}_test.c spawn.c LIBRARIES test_run)
   add_dependencies(test_cli_${topic} shardc)
 endforeach()

@@ -95,7 +95,8 @@ void fuzz_inspect_model(Context *context, shardc_model *model) {
         rethrow(context, shardc_model_emit(model, "dot", &text));
     }
     // The plan of a source compiles its step, and prints the kernels for the device.
-    if (!model->loaded->source || !(settings->for_training || settings->for_generation))
+    if (!model->loaded->source ||
+        !(settings_are_for(settings, PURPOSE_TRAINING) || settings_are_for(settings, PURPOSE_GENERATION)))
         rethrow(context, shardc_model_json(model, "final", &text));
     if (!model->loaded->source) {
         rethrow(context, shardc_model_json(model, "shard", &text));

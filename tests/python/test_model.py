@@ -2,11 +2,12 @@
 
 import math
 import os
+import re
 
 import numpy as np
 import pytest
 import shardc
-from models import MLP, TINY_GPT2
+from models import MLP, ROOT, TINY_GPT2
 
 
 def test_options_are_written_as_on_the_command_line(tmp_path):
@@ -46,6 +47,24 @@ def test_consts_of_each_kind_are_replaced(given, shape):
 def test_bad_options_are_refused(options, kind, message):
     with pytest.raises(kind, match=message):
         shardc.compile(MLP, **options)
+
+
+def test_each_row_of_the_option_table_is_a_keyword():
+    table = (ROOT / "ir/option_table.h").read_text()
+    rows = re.findall(r'^    (?!COMMAND|WORDING)[A-Z]+\(\w+, "-+([\w-]+)", (NULL)?', table, re.MULTILINE)
+    assert len(rows) > 60
+    for name, is_switch in rows:
+        keyword = name.replace("-", "_")
+        if keyword not in ("D", "launcher", "address"):
+            with pytest.raises(shardc.UsageError, match=f"--{name} " + ("takes no" if is_switch else "needs a")):
+                shardc.compile(MLP, **{keyword: "1" if is_switch else True})
+    for name in re.findall(r'^    GENERATION\(\w+, "--([\w-]+)"', table, re.MULTILINE):
+        assert name.replace("-", "_") in shardc._running._Sampling.__annotations__
+    lists = re.findall(r'"--([\w-]+)", "PATH", [^"]*?PATHS,', table)
+    assert len(lists) == table.count("PATHS,")
+    for name in lists:
+        with pytest.raises(shardc.UsageError, match="takes a path, not ''"):
+            shardc.compile(MLP, **{name: ["a", ""]})
 
 
 @pytest.mark.parametrize(

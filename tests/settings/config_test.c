@@ -79,7 +79,7 @@ TEST(an_auto_rate_needs_the_flag) {
                         format_string(test_context, "%s is \"auto\", so train needs --lr", open));
     Recipe recipe;
     const Settings *settings = &make_options(config_option(config))->settings;
-    settings_training_recipe(test_context, settings, &recipe);
+    settings_training_recipe(settings, &recipe);
     ck_assert(recipe.trains && settings_planned_training(test_context, settings).micro_batches == 1);
 }
 
@@ -134,7 +134,7 @@ TEST(keys_without_effect_are_named) {
 TEST(the_configuration_sets_the_precision_of_a_run) {
     const char *option = config_option("{'bf16': {'enabled': true}, 'wandb': {}}");
     const Settings *settings = &open_text("input x: f32[2]\noutput x", option)->loaded->settings;
-    ck_assert(settings->has_precision && settings->recipe.precision == DTYPE_BF16);
+    ck_assert(settings_state(settings, OPTION_DTYPE) && settings->recipe.precision == DTYPE_BF16);
     assert_contains(notices(), "wandb");
     settings = &make_options(format_string(test_context, "%s dtype=f32", option))->settings;
     ck_assert_int_eq(settings->recipe.precision, DTYPE_F32);

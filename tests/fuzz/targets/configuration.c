@@ -21,6 +21,6 @@ void fuzz_configuration(Context *context, const FuzzInput *input) {
         hub_saved_config(context, model->loaded->hub, &model->loaded->settings.defines,
                          model->loaded->logical->model);
     // The language's target compiles many models, and here the readers should get the time.
-    if (!model->loaded->hub || model->loaded->settings.for_run)
+    if (!model->loaded->hub || settings_are_for(&model->loaded->settings, PURPOSE_RUN))
         fuzz_inspect_model(context, model);
 }
