@@ -20,7 +20,7 @@ struct shardc_model {
     LoadedModel *loaded;
 };
 
-// NULL for NULL.
+// The set of a collection that is optional: NULL if there is none.
 static inline const TensorSet *set_of(const shardc_tensors *tensors) {
     return tensors ? tensors->set : NULL;
 }

@@ -2,8 +2,8 @@
 //
 // A function that can fail returns NULL, or an error that the caller frees. The library never prints
 // or exits, and models share nothing but the devices. A handle is used by one thread at a time; the `free`
-// functions accept NULL. A call that fails to make a handle sets it to NULL. Texts and arrays that come from
-// a handle last as long as it does.
+// functions accept NULL. A call that fails to make a handle sets it to NULL. Strings and arrays that come
+// from a handle last as long as it does.
 #ifndef SHARDC_H
 #define SHARDC_H
 
@@ -105,8 +105,9 @@ void shardc_tensors_free(shardc_tensors *tensors);
 
 // Whether a save to `path` could start, for asking before a long run. It leaves nothing behind.
 shardc_error *shardc_check_writable(const char *path);
-// The same, and whether the file that is there may go: it is empty, or a result that shardc can make again,
-// or the options, which may be NULL, have "overwrite". Every call that writes a file keeps to this rule.
+// Whether a save could start, and the file that is there may go: it is empty, or a result that shardc can
+// make again, or the options, which may be NULL, have "overwrite". Every call that writes a file keeps to
+// this.
 shardc_error *shardc_check_replaceable(const shardc_options *options, const char *path);
 
 // Models
@@ -190,7 +191,7 @@ typedef struct {
     int64_t steps;     // taken so far, also before a resume
     int64_t last_step; // the option "steps", or 0
     int64_t samples;   // of one step
-    int64_t tokens;    // likewise; 0 unless the option "data" gives tokens
+    int64_t tokens;    // of one step; 0 unless the option "data" gives tokens
 } shardc_training_info;
 
 typedef struct {
@@ -224,7 +225,7 @@ shardc_error *shardc_trainer_evaluate(shardc_trainer *trainer, double *loss);
 // To the folder of "save". The checkpoint there stays whole until the new one is.
 shardc_error *shardc_trainer_save(shardc_trainer *trainer);
 shardc_usage shardc_trainer_usage(const shardc_trainer *trainer, int rank);
-// As for a session.
+// Works as shardc_session_save_trace does.
 shardc_error *shardc_trainer_save_trace(shardc_trainer *trainer, const char **table);
 void shardc_trainer_free(shardc_trainer *trainer);
 
@@ -240,16 +241,16 @@ typedef struct {
 // The weights are as for a session. They and the model must outlive the generator.
 shardc_error *shardc_generator_create(shardc_model *model, const shardc_tensors *weights,
                                       shardc_generator **generator);
-// Drops the texts so far, and checks and copies the prompts. "max-new-tokens", "temperature", "top-k",
+// Drops earlier sequences, and checks and copies the prompts. "max-new-tokens", "temperature", "top-k",
 // "top-p", "eos" and "seed" come from `options`, or from the model's if that is NULL.
 shardc_error *shardc_generator_start(shardc_generator *generator, const shardc_options *options,
                                      const shardc_prompt *prompts, int count);
-// Gives each prompt's next id, or -1 if its text has ended. `extended` counts the others, so 0 is the end.
-// The first call compiles and loads. An error ends all texts.
+// Gives each prompt's next id, or -1 if its sequence has ended. `extended` counts the others, so 0 is the
+// end. The first call compiles and loads. An error ends all sequences.
 shardc_error *shardc_generator_next(shardc_generator *generator, int64_t *ids, int *extended);
 // The `count` logits that a prompt's last id was chosen from, until the next call; NULL before its first id.
 const float *shardc_generator_logits(const shardc_generator *generator, int prompt, int64_t *count);
-// As for a session.
+// Works as shardc_session_save_trace does.
 shardc_error *shardc_generator_save_trace(shardc_generator *generator, const char **table);
 void shardc_generator_free(shardc_generator *generator);
 
