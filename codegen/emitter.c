@@ -1,8 +1,5 @@
 #include "codegen/emitter.h"
 
-#include "codegen/cuda/column_sums.h"
-#include "codegen/cuda/split_columns.h"
-
 // In elements. A row that needs padding at all is padded to whole cache lines.
 enum { ROW_ALIGNMENT = 8, PADDED_ALIGNMENT = 64 };
 
@@ -10,7 +7,7 @@ Emitter emitter_create(Context *context, SizeTable *sizes, Executable *executabl
     return (Emitter){
         .context = context,
         .sizes = sizes,
-        .dialect = executable->target == TARGET_CUDA ? &CUDA_DIALECT : &C_DIALECT,
+        .backend = BACKENDS[executable->target],
         .executable = executable,
         .formulas_by_size = {.context = context},
         .kernels_by_text = {.context = context},
@@ -22,8 +19,9 @@ View emit_buffer(Emitter *emitter, DType dtype, Shape shape) {
     FormulaId bytes =
         emit_formula(emitter, size_scale(shape_elements(emitter->sizes, &shape), dtype_bytes(dtype)));
     int now = executable->steps.count;
-    VEC_PUSH(emitter->context, &executable->buffers,
-             (Buffer){.bytes = bytes, .first_step = now, .last_step = now});
+    VEC_PUSH(
+        emitter->context, &executable->buffers,
+        (Buffer){.bytes = bytes, .first_step = now, .last_step = now, .alternative = emitter->alternative});
     View view = view_dense(emitter->sizes, executable->buffers.count - 1, dtype, shape);
     VEC_PUSH(emitter->context, &emitter->wholes, view);
     return view;
@@ -89,6 +87,7 @@ Step *emit_step(Emitter *emitter, StepKind kind, int view_count, const View *vie
     Step step = {.kind = kind,
                  .dtype = views[0].dtype,
                  .result_dtype = views[view_count - 1].dtype,
+                 .alternative = emitter->alternative,
                  .layer = emitter->op->layer,
                  .site = site ? site_text(context, site) : "",
                  .phase = emitter->op->phase};
@@ -118,16 +117,15 @@ int emit_kernel_text(Emitter *emitter, KernelText text, KernelEntry entry) {
 
 static int find_or_add_kernel(Emitter *emitter, const Printer *printer, const char *kind) {
     Text text = {.context = printer->context};
-    emitter->dialect->print_qualifiers(&text, printer);
+    emitter->backend->print_qualifiers(&text, printer);
     size_t before_name = text.length;
-    emitter->dialect->print_parameters(&text, printer);
+    emitter->backend->print_parameters(&text, printer);
     text_printf(&text, "%s}\n", text_string(&printer->body));
     void **known = map_slot(&emitter->kernels_by_text, text.bytes, text.length);
     if (!*known) {
         KernelText own = {kind, format_string(emitter->context, "%.*s", (int)before_name, text.bytes),
                           format_string(emitter->context, "%s", text.bytes + before_name),
-                          .can_merge = printer->kernel && strstr(text.bytes, "blockIdx.x"),
-                          .is_launched = true};
+                          .is_generated = printer->kernel != NULL, .is_launched = true};
         int index = emit_kernel_text(emitter, own,
                                      (KernelEntry){NULL, printer->block_threads, printer->operations,
                                                    .product_flops = printer->product_flops});
@@ -156,16 +154,17 @@ void emit_printed(Emitter *emitter, const Printer *printer, const char *kind) {
 void emit_scheduled(Emitter *emitter, const Kernel *kernel, const char *kind) {
     Printer printer = emit_printer(emitter);
     printer.operations = kernel_operations(kernel);
-    emitter->dialect->print_kernel(&printer, kernel);
+    emitter->backend->print_kernel(&printer, kernel);
     emit_printed(emitter, &printer, kind);
+}
+
+void emit_one_kernel(const OpCall *call) {
+    emit_scheduled(call->emitter, call->kernel, call->kind);
 }
 
 static void emit_named_kernel(Emitter *emitter, Kernel *kernel, unsigned reduced, const char *kind) {
     kernel_schedule(emitter->sizes, kernel, reduced);
-    if (has_column_sums(kernel))
-        emit_with_column_sums(emitter, kernel);
-    else if (emitter->executable->target != TARGET_CUDA || !emit_split_columns(emitter, kernel))
-        emit_scheduled(emitter, kernel, kind);
+    emit_heavy_op(HEAVY_FUSED_KERNEL, &(OpCall){emitter, .kind = kind, .kernel = kernel});
 }
 
 void emit_kernel(Emitter *emitter, Kernel *kernel, unsigned reduced) {
@@ -234,10 +233,10 @@ View emit_reshaped(Emitter *emitter, View view, Shape shape) {
 
 const char *emitted_source(const Emitter *emitter) {
     Text text = {.context = emitter->context};
-    text_add(&text, emitter->dialect->prelude);
+    text_add(&text, emitter->backend->prelude);
     for (KernelLibrary library = 0; library < LIBRARY_COUNT; library++)
         if (emitter->uses[library])
-            text_add(&text, emitter->dialect->libraries[library]);
+            text_add(&text, emitter->backend->libraries[library]);
     for (int i = 0; i < emitter->kernel_texts.count; i++) {
         const KernelText *kernel = &emitter->kernel_texts.items[i];
         if (kernel->is_launched)

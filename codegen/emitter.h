@@ -2,29 +2,27 @@
 #ifndef SHARDC_CODEGEN_EMITTER_H
 #define SHARDC_CODEGEN_EMITTER_H
 
-#include "codegen/dialect.h"
-
-// The kind of kernel that adds up the sums of stretches.
-#define TOTALS_KERNEL "totals"
+#include "codegen/backend.h"
 
 typedef struct {
     const char *kind;
     const char *qualifiers, *definition; // what goes before the name, and after it
-    bool can_merge;                      // nothing but its own text reads blockIdx and gridDim
+    bool is_generated;                   // it calls no hand-written kernel
     bool is_launched;                    // not only as a member
 } KernelText;
 
-typedef struct {
+struct Emitter {
     Context *context;
     SizeTable *sizes;
-    const Dialect *dialect;
+    const Backend *backend;
     Executable *executable;
-    const Op *op; // the one that new steps are for
+    const Op *op;    // the one that new steps are for
+    int alternative; // that new steps and buffers belong to, as in a Step
     Map formulas_by_size, kernels_by_text;
     VEC(KernelText) kernel_texts; // by kernel
     VEC(View) wholes;             // by buffer: all that it holds
     bool uses[LIBRARY_COUNT];
-} Emitter;
+};
 
 Emitter emitter_create(Context *context, SizeTable *sizes, Executable *executable);
 
@@ -56,6 +54,8 @@ int emit_kernel_text(Emitter *emitter, KernelText text, KernelEntry entry);
 // Schedules and prints a kernel, or finds an equal one, and appends its launch.
 void emit_kernel(Emitter *emitter, Kernel *kernel, unsigned reduced);
 void emit_scheduled(Emitter *emitter, const Kernel *kernel, const char *kind);
+// The portable implementation of HEAVY_FUSED_KERNEL.
+void emit_one_kernel(const OpCall *call);
 // For a body that the caller prints. The second appends the launch, and destroys the printer.
 Printer emit_printer(const Emitter *emitter);
 void emit_printed(Emitter *emitter, const Printer *printer, const char *kind);

@@ -1,11 +1,11 @@
-#include "codegen/fuse.h"
+#include "codegen/lower.h"
 
-// Keeps kernels quick to compile, and their arguments and registers few. A GPU's kernel of scalars costs only
-// its launch, and its arguments still fit in 4 KiB.
+// Keeps kernels quick to compile, and their arguments and registers few. The arguments of a kernel of
+// scalars must still fit in CUDA's 4 KiB.
 enum { MAX_GROUP_OPS = 32, MAX_SCALAR_GROUP_OPS = 120 };
 
 // Each value in a group has the shape of the domain, or that of a row: the domain with the reduced axes at 1.
-// On a GPU a group that reduces its last axis may also sum its columns, but cannot use those sums.
+// If the backend can, a group that reduces its last axis may also sum its columns, but cannot use those sums.
 struct Group {
     Shape domain;
     unsigned reduced;
@@ -17,8 +17,8 @@ static ValueState *state_of(const Fuser *fuser, const Value *value) {
     return &fuser->values[value->id];
 }
 
-static bool is_on_gpu(const Fuser *fuser) {
-    return fuser->emitter->executable->target == TARGET_CUDA;
+static const Backend *backend_of(const Fuser *fuser) {
+    return fuser->emitter->backend;
 }
 
 static bool narrows(const Op *op) {
@@ -73,6 +73,8 @@ void fuser_finish_op(Fuser *fuser, const Op *op) {
 }
 
 void fuser_finish_early(Fuser *fuser, const Op *op) {
+    if (fuser->emitter->alternative)
+        throw_at(fuser->emitter->context, op->site, "a fault in shardc: only an alternative does this op");
     fuser_finish_op(fuser, op);
     state_of(fuser, op_result(op))->is_early = true;
 }
@@ -99,13 +101,10 @@ static int add_node(KernelBuilder *builder, const Value *value, Node node) {
 
 static Node generated_node(KernelBuilder *builder, const Op *op) {
     const Attributes *attributes = &op->attributes;
-    if (op->type == &op_constant)
-        return (Node){.kind = NODE_CONSTANT,
-                      .number = attributes->scalar.number,
+    NodeKind kind = primitive_of(builder->fuser->emitter->context, op)->node;
+    if (kind != NODE_OFFSET)
+        return (Node){kind, .size = attributes->scalar.size, .number = attributes->scalar.number,
                       .integer = attributes->scalar.integer};
-    if (op->type != &op_iota)
-        return (Node){.kind = op->type == &op_size ? NODE_SIZE : NODE_VARIABLE,
-                      .size = attributes->scalar.size};
     SizeTable *sizes = builder->fuser->emitter->sizes;
     View counter = view_dense(sizes, NO_BUFFER, DTYPE_I64, *attributes->shape);
     for (int axis = 0; axis < counter.shape.rank; axis++)
@@ -179,7 +178,7 @@ static void finish_kernel(KernelBuilder *builder, unsigned reduced, const Op *la
 }
 
 // A 16-bit product plus its bias, or a function of one: computing it again moves half the bytes that storing
-// it would. Only a GPU has arithmetic to spare.
+// it would.
 static bool is_cheaper_to_repeat(const Fuser *fuser, const Group *group, const Op *op) {
     bool adds_bias = op->type == &op_add && op_operand(op, 1)->producer->type == &op_parameter &&
                      op_shape(op, 1)->rank < group->domain.rank;
@@ -187,7 +186,7 @@ static bool is_cheaper_to_repeat(const Fuser *fuser, const Group *group, const O
     if (!(adds_bias || is_function) || group->assigns || !shape_equal(op_shape(op, 0), &group->domain))
         return false;
     const ValueState *product = state_of(fuser, op_operand(op, 0));
-    return is_on_gpu(fuser) && product->in_memory && dtype_bytes(product->view.dtype) == 2;
+    return product->in_memory && dtype_bytes(product->view.dtype) == 2;
 }
 
 // If one value is `wanted`, others that are cheaper to repeat than to store stay in the group.
@@ -255,7 +254,7 @@ static bool is_row_shape(const Group *group, const Shape *shape) {
 }
 
 static bool fits_into(const Fuser *fuser, const Group *group, const Group *host) {
-    bool is_scalar = is_on_gpu(fuser) && host->domain.rank == 0;
+    bool is_scalar = backend_of(fuser)->fuses_scalars && host->domain.rank == 0;
     int most_ops = is_scalar ? MAX_SCALAR_GROUP_OPS : MAX_GROUP_OPS;
     // A later pass over a row would read what an earlier one has assigned.
     if (group->ops.count + host->ops.count >= most_ops || (group->assigns && host->reduced))
@@ -275,8 +274,8 @@ static void join(Fuser *fuser, Group *host, const Op *op) {
 // of. Gives such a group, or NULL.
 static Group *host_for_column_sum(const Fuser *fuser, const Op *op) {
     const Shape *shape = op_shape(op, 0);
-    if (!is_on_gpu(fuser) || op->type != &op_reduce_sum || !dtype_is_float(op_result(op)->dtype) ||
-        shape->rank < 2)
+    if (!backend_of(fuser)->sums_columns || op->type != &op_reduce_sum ||
+        !dtype_is_float(op_result(op)->dtype) || shape->rank < 2)
         return NULL;
     unsigned last = 1U << (shape->rank - 1);
     if (op->attributes.reduction.axes != last - 1 ||
@@ -367,7 +366,8 @@ bool fuser_should_wait(const Fuser *fuser, const Op *op) {
     VEC_EACH (operand, &op->operands)
         if (state_of(fuser, *operand)->is_waiting)
             return true;
-    if (!is_on_gpu(fuser) || (op->type->class != CLASS_VIEW && op->type->class != CLASS_REDUCTION))
+    if (!backend_of(fuser)->defers_ops ||
+        (op->type->class != CLASS_VIEW && op->type->class != CLASS_REDUCTION))
         return false;
     const Value *operand = op_operand(op, 0);
     const Group *group = state_of(fuser, operand)->group;
@@ -407,8 +407,7 @@ void fuser_add(Fuser *fuser, const Op *op) {
     round_early(fuser, host, op, op_result(op));
     VEC_EACH (operand, &op->operands)
         round_early(fuser, host, op, *operand);
-    // The others may still have to read the old value, though never that of a running total, and a GPU gains
-    // by leaving them open.
+    // The others may still have to read the old value, though never that of a running total.
     if (op->type == &op_assign)
-        flush_groups(fuser, !(is_on_gpu(fuser) && is_running_total(op_operand(op, 0))), host);
+        flush_groups(fuser, !(backend_of(fuser)->defers_ops && is_running_total(op_operand(op, 0))), host);
 }

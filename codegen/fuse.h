@@ -44,13 +44,13 @@ void fuser_release_memory(Fuser *fuser);
 bool fuser_is_private(const Fuser *fuser, const Value *value);
 // Whether it can change places with any other such op that it does not depend on.
 bool fuser_may_reorder(const Op *op);
-// On a GPU, whether such an op is better lowered later, since it would end a kernel that can do more: a
+// Whether such an op is better lowered later, since it would end a kernel that can do more: a
 // norm's backward kernel can sum further columns, and the loss's can write the gradient of the logits.
 bool fuser_should_wait(const Fuser *fuser, const Op *op);
 // Records a result that was lowered some other way.
 void fuser_define(Fuser *fuser, const Value *value, View view);
 void fuser_finish_op(Fuser *fuser, const Op *op);
-// Likewise before the op's turn, which is then passed over.
+// As fuser_finish_op, but before the op's turn, which is then passed over.
 void fuser_finish_early(Fuser *fuser, const Op *op);
 
 #endif

@@ -1,4 +1,5 @@
-#include "codegen/interface.h"
+// Describes a model and its tensors to the runtime.
+#include "codegen/lower.h"
 
 static PortSplit describe_split(Emitter *emitter, const Model *model, MeshAxis mesh_axis,
                                 const Placement *placement) {
@@ -14,8 +15,9 @@ static PortSplit describe_split(Emitter *emitter, const Model *model, MeshAxis m
     return split;
 }
 
-Port describe_port(Emitter *emitter, const Model *model, const char *name, DType declared, Shape shape,
-                   const Placement placements[PLACEMENT_AXES]) {
+// Without a buffer. `shape` is that of a rank's piece.
+static Port describe_port(Emitter *emitter, const Model *model, const char *name, DType declared, Shape shape,
+                          const Placement placements[PLACEMENT_AXES]) {
     Port port = {.name = name, .declared = declared, .buffer = NO_BUFFER, .rank = shape.rank};
     for (MeshAxis axis = 0; axis < MESH_AXES; axis++)
         port.splits[axis] = describe_split(emitter, model, axis, &placements[axis]);
@@ -24,6 +26,133 @@ Port describe_port(Emitter *emitter, const Model *model, const char *name, DType
         port.sizes[axis] = emit_formula(emitter, shape.sizes[axis]);
     port.shape = shape_text(emitter->context, &shape);
     return port;
+}
+
+// What the sections share of an input, a parameter or a state.
+typedef struct {
+    Arena arena;
+    Ports *ports; // that list it, or NULL
+    int port;
+    int *buffer; // where the executable names its buffer instead, or NULL
+    bool is_total, has_buffer;
+    View view;
+} StoredValue;
+
+static StoredValue stored_for(Executable *executable, const Op *op) {
+    if (op->type == &op_input)
+        return (StoredValue){ARENA_WORK, .ports = &executable->inputs};
+    if (op->type == &op_parameter)
+        return (StoredValue){ARENA_PARAMETERS, .ports = &executable->parameters};
+    switch (op->attributes.stored.state) {
+    case STATE_MOMENT:
+        return (StoredValue){ARENA_PARAMETERS, .ports = &executable->moments};
+    case STATE_CACHE:
+        return (StoredValue){.arena = ARENA_CACHE};
+    case STATE_CONTROLS:
+        return (StoredValue){ARENA_WORK, .buffer = &executable->controls};
+    case STATE_RANDOM:
+        return (StoredValue){ARENA_WORK, .buffer = &executable->random};
+    case STATE_CARRIED:
+        break;
+    }
+    return (StoredValue){ARENA_WORK, .is_total = true};
+}
+
+static StoredValue *find_stored(Lowering *lowering, const Op *op) {
+    Emitter *emitter = lowering->emitter;
+    const Declaration *declaration = op->attributes.declaration;
+    void **slot = map_slot(&lowering->stored, &declaration, sizeof declaration);
+    if (*slot)
+        return *slot;
+    StoredValue *stored = *slot = NEW(emitter->context, StoredValue);
+    *stored = stored_for(emitter->executable, op);
+    if (stored->ports) {
+        Port port = describe_port(emitter, lowering->model, declaration->name, declaration->declared,
+                                  op_result(op)->shape, op_result(op)->placement);
+        port.stored = op_result(op)->stored;
+        port.initializer = declaration->initializer;
+        port.aliases = declaration->aliases;
+        port.optional = declaration->optional;
+        port.teacher = declaration->teacher;
+        port.bits = declaration->packing ? declaration->packing->bits : 0;
+        stored->port = stored->ports->count;
+        VEC_PUSH(emitter->context, stored->ports, port);
+    }
+    return stored;
+}
+
+static void give_buffer(Lowering *lowering, const Op *op, StoredValue *stored) {
+    Emitter *emitter = lowering->emitter;
+    const Packing *packing = op->attributes.declaration->packing;
+    stored->view = packing ? emit_packed_buffer(emitter, op_result(op)->shape, packing->bits)
+                           : emit_buffer(emitter, op_result(op)->stored, op_result(op)->shape);
+    stored->has_buffer = true;
+    int index = stored->view.buffer;
+    Buffer *buffer = &emitter->executable->buffers.items[index];
+    buffer->first_step = stored->is_total ? lowering->start : -1;
+    buffer->arena = stored->arena;
+    if (stored->ports)
+        stored->ports->items[stored->port].buffer = index;
+    if (stored->buffer)
+        *stored->buffer = index;
+    if (stored->is_total || emitter->executable->recipe.trains)
+        VEC_PUSH(emitter->context, stored->is_total ? &lowering->totals : &lowering->lasting, index);
+}
+
+void lower_stored(Lowering *lowering, const Op *op) {
+    const Executable *executable = lowering->emitter->executable;
+    StoredValue *stored = find_stored(lowering, op);
+    // A checkpoint holds every parameter, also one that the loss does not read.
+    bool saved = stored->ports == &executable->parameters && executable->recipe.trains;
+    if (!stored->has_buffer && (saved || lowering->fuser.values[op_result(op)->id].uses > 0))
+        give_buffer(lowering, op, stored);
+    if (stored->has_buffer)
+        fuser_define(&lowering->fuser, op_result(op), stored->view);
+}
+
+View view_ahead(Lowering *lowering, const Value *value) {
+    Fuser *fuser = &lowering->fuser;
+    const Op *op = value->producer;
+    const ValueState *state = &fuser->values[value->id];
+    if (op->type->class == CLASS_STORED) {
+        lower_stored(lowering, op);
+    } else if (!state->in_memory && !state->group) {
+        lower_stored(lowering, op_operand(op, 0)->producer);
+        fuser_add(fuser, op);
+        fuser_finish_early(fuser, op);
+    }
+    return fuser_view(fuser, value);
+}
+
+void lower_output(Lowering *lowering, const Output *output) {
+    Emitter *emitter = lowering->emitter;
+    const Value *value = output->value;
+    const IdRange *range = output->guard;
+    emitter->op = value->producer;
+    View view = fuser_view(&lowering->fuser, value);
+    if (!view_is_dense(&view) || !size_is(view.offset, 0) || view.dtype != value->dtype)
+        view = emit_computed_copy(emitter, view);
+    Port port =
+        describe_port(emitter, lowering->model, output->name, value->dtype, value->shape, output->placement);
+    port.stored = view.dtype;
+    port.buffer = view.buffer;
+    bool guards_input = range && value->producer->type == &op_input;
+    if (!guards_input)
+        VEC_PUSH(emitter->context, &lowering->lasting, view.buffer);
+    if (!range) {
+        VEC_PUSH(emitter->context, &emitter->executable->outputs, port);
+        return;
+    }
+    Guard guard = {
+        .input = guards_input ? find_stored(lowering, value->producer)->port : -1,
+        .computed = port,
+        .count = emit_formula(emitter, range->count),
+        .has_ignored = range->has_ignored,
+        .ignored = range->ignored,
+        .user = range->user,
+        .site = site_text(emitter->context, output->site),
+    };
+    VEC_PUSH(emitter->context, &emitter->executable->guards, guard);
 }
 
 static const char *stated_style(Context *context, const Layer *layer) {

@@ -1,4 +1,4 @@
-#include "codegen/lower_collectives.h"
+#include "codegen/lower.h"
 
 // One value of a collective that gathers or scatters it. Ranks exchange equal blocks, in which each piece has
 // the room of the longest.
@@ -9,7 +9,7 @@ typedef struct {
     int ranks;
     DType dtype;
     Shape own, block, whole;
-} Layout;
+} BlockLayout;
 
 typedef enum { INTO_BLOCKS, OUT_OF_BLOCKS } Direction;
 
@@ -17,45 +17,45 @@ static Size longest_piece(Part part, int ranks) {
     return size_multiply(size_ceiling(part.units, ranks), part.unit);
 }
 
-static Layout layout_of(Emitter *emitter, const Model *model, const Op *op, int index, DType dtype) {
+static BlockLayout layout_of(Emitter *emitter, const Model *model, const Op *op, int index, DType dtype) {
     const Placement *split = &op->attributes.split[index];
     MeshAxis mesh_axis = op->attributes.mesh_axis;
     Shape whole = shape_with(*op_shape(op, index), split->axis, cut_length(&split->cut));
     Size length = size_constant(emitter->sizes, 0);
     VEC_EACH (part, &split->cut)
         length = size_add(length, longest_piece(*part, mesh_degree(model->mesh, mesh_axis)));
-    return (Layout){emitter,
-                    split,
-                    cut_pieces(model, mesh_axis, &split->cut),
-                    mesh_degree(model->mesh, mesh_axis),
-                    dtype,
-                    placement_local_shape(model, mesh_axis, split, whole),
-                    shape_with(whole, split->axis, length),
-                    whole};
+    return (BlockLayout){emitter,
+                         split,
+                         cut_pieces(model, mesh_axis, &split->cut),
+                         mesh_degree(model->mesh, mesh_axis),
+                         dtype,
+                         placement_local_shape(model, mesh_axis, split, whole),
+                         shape_with(whole, split->axis, length),
+                         whole};
 }
 
 // Whether the blocks, one after another, start with the whole tensor.
-static bool blocks_hold_whole(const Layout *layout) {
+static bool blocks_hold_whole(const BlockLayout *layout) {
     const Cut *cut = &layout->split->cut;
     return cut->count == 1 && (cut->items[0].block || shape_equal(&layout->own, &layout->block)) &&
            size_is(shape_product(layout->emitter->sizes, &layout->whole, 0, layout->split->axis), 1);
 }
 
-static View whole_in(const Layout *layout, View blocks) {
+static View whole_in(const BlockLayout *layout, View blocks) {
     return view_dense(layout->emitter->sizes, blocks.buffer, blocks.dtype, layout->whole);
 }
 
-static View emit_blocks(const Layout *layout) {
+static View emit_blocks(const BlockLayout *layout) {
     Size ranks = size_constant(layout->emitter->sizes, layout->ranks);
     return emit_buffer(layout->emitter, layout->dtype, shape_inserting(layout->block, 0, ranks));
 }
 
-static void copy(const Layout *layout, Direction direction, View in_block, View other) {
+static void copy(const BlockLayout *layout, Direction direction, View in_block, View other) {
     emit_copy(layout->emitter, direction == INTO_BLOCKS ? in_block : other,
               direction == INTO_BLOCKS ? other : in_block);
 }
 
-static void copy_own(const Layout *layout, Direction direction, View block, View own) {
+static void copy_own(const BlockLayout *layout, Direction direction, View block, View own) {
     int axis = layout->split->axis;
     Size start = size_constant(layout->emitter->sizes, 0);
     for (int i = 0; i < layout->split->cut.count; i++) {
@@ -66,7 +66,7 @@ static void copy_own(const Layout *layout, Direction direction, View block, View
     }
 }
 
-static void copy_whole(const Layout *layout, Direction direction, View blocks, View whole) {
+static void copy_whole(const BlockLayout *layout, Direction direction, View blocks, View whole) {
     if (blocks_hold_whole(layout)) {
         copy(layout, direction, whole_in(layout, blocks), whole);
         return;
@@ -93,7 +93,7 @@ static void copy_whole(const Layout *layout, Direction direction, View blocks, V
     }
 }
 
-static View block_to_gather(const Layout *layout, View own) {
+static View block_to_gather(const BlockLayout *layout, View own) {
     if (shape_equal(&layout->own, &layout->block))
         return emit_dense(layout->emitter, own);
     View block = emit_buffer(layout->emitter, layout->dtype, layout->block);
@@ -101,7 +101,7 @@ static View block_to_gather(const Layout *layout, View own) {
     return block;
 }
 
-static View gathered_whole(const Layout *layout, View blocks) {
+static View gathered_whole(const BlockLayout *layout, View blocks) {
     bool is_narrow = layout->dtype != dtype_computed(layout->dtype);
     Size row = shape_last(&layout->whole);
     if (blocks_hold_whole(layout) && (!is_narrow || padded_length(row) == row))
@@ -112,7 +112,7 @@ static View gathered_whole(const Layout *layout, View blocks) {
     return whole;
 }
 
-static View blocks_to_scatter(const Layout *layout, View whole) {
+static View blocks_to_scatter(const BlockLayout *layout, View whole) {
     if (blocks_hold_whole(layout)) {
         SizeTable *sizes = layout->emitter->sizes;
         Size slack = size_subtract(size_scale(shape_elements(sizes, &layout->block), layout->ranks),
@@ -126,7 +126,7 @@ static View blocks_to_scatter(const Layout *layout, View whole) {
     return blocks;
 }
 
-static View scattered_piece(const Layout *layout, View block) {
+static View scattered_piece(const BlockLayout *layout, View block) {
     if (layout->split->cut.count == 1 || shape_equal(&layout->own, &layout->block))
         return view_narrow(block, layout->split->axis, size_constant(layout->emitter->sizes, 0),
                            layout->own.sizes[layout->split->axis]);
@@ -135,7 +135,8 @@ static View scattered_piece(const Layout *layout, View block) {
     return own;
 }
 
-// The collective whose row fits the op's placements. None goes from split to split, since a Layout has one.
+// The collective whose row fits the op's placements. None goes from split to split, since a BlockLayout has
+// one.
 static StepKind kind_of(Context *context, const Op *op) {
     PlacementKind from = op->type->from, to = op->type->to;
     bool is_partial = to == PLACEMENT_PARTIAL_SUM || to == PLACEMENT_PARTIAL_MAX;
@@ -168,13 +169,13 @@ void lower_collective(Emitter *emitter, const Model *model, const Op *op, const 
     bool reduces = STEP_INFO[kind].reduce != REDUCE_NONE;
     DType dtype = counted_type(op, operands, reduces);
     int count = op->operands.count;
-    Layout *layouts = NEW_ARRAY(work, Layout, count);
+    BlockLayout *layouts = NEW_ARRAY(work, BlockLayout, count);
     View(*pairs)[2] = allocate(work, (size_t)count, sizeof *pairs);
     Size *elements = NEW_ARRAY(work, Size, count);
     for (int i = 0; i < count; i++) {
         DType own = reduces ? dtype : operands[i].dtype;
         layouts[i] = gathers || scatters ? layout_of(emitter, model, op, i, own)
-                                         : (Layout){.dtype = own, .block = operands[i].shape};
+                                         : (BlockLayout){.dtype = own, .block = operands[i].shape};
         pairs[i][0] = gathers    ? block_to_gather(&layouts[i], operands[i])
                       : scatters ? blocks_to_scatter(&layouts[i], operands[i])
                                  : emit_plain(emitter, operands[i]);

@@ -1,113 +1,5 @@
-#include "codegen/lower_ops.h"
-
-#include "codegen/lower_collectives.h"
-
-static View result_buffer(Emitter *emitter, const Op *op) {
-    return emit_buffer(emitter, op_result(op)->dtype, op_result(op)->shape);
-}
-
-typedef struct {
-    View view;
-    bool transposed;
-    Size leading;
-} Matrices;
-
-static Matrices as_matrices(Emitter *emitter, View view, Shape shape) {
-    view = emit_reshaped(emitter, view, shape);
-    if (!view_is_adjacent(&view, 2) && !view_is_adjacent(&view, 1))
-        view = emit_dense(emitter, view);
-    bool transposed = !view_is_adjacent(&view, 2);
-    int outer = transposed ? 2 : 1;
-    // The stride of an axis of size 1 is arbitrary, but libraries check it.
-    Size leading = size_is(view.shape.sizes[outer], 1) ? view.shape.sizes[3 - outer] : view.strides[outer];
-    return (Matrices){view, transposed, leading};
-}
-
-static View broadcast_batch(View view, const Shape *result) {
-    int rank = view.shape.rank;
-    Shape shape = shape_with(*result, result->rank - 2, view.shape.sizes[rank - 2]);
-    shape.sizes[shape.rank - 1] = view.shape.sizes[rank - 1];
-    return view_broadcast(view, &shape);
-}
-
-// A product's rows are dense, so they are padded by multiplying more columns of the right operand: its own
-// padding, or what lies past its end. False if it has no such columns.
-static bool can_pad_product(Emitter *emitter, const Matrices *right) {
-    Size columns = right->view.shape.sizes[2], padded = padded_length(columns);
-    Size stride = right->transposed ? right->leading : size_constant(emitter->sizes, 1);
-    return dtype_bytes(right->view.dtype) == 2 && padded != columns && size_is_constant(stride) &&
-           size_value(stride) > 0 && (right->transposed || right->leading == padded) &&
-           emit_slack(emitter, &right->view, size_multiply(size_subtract(padded, columns), stride));
-}
-
-// The left operand's padded rows are summed over in full, against more rows of the right one. The padding of
-// both is zeroed first. Gives the inner size.
-static Size pad_inner_size(Emitter *emitter, const View *left, const View *right) {
-    Size inner = left->shape.sizes[2], padded = padded_length(inner), more = size_subtract(padded, inner);
-    if (!ends_in_padding(emitter, left, 2) ||
-        !(ends_in_padding(emitter, right, 1) ||
-          (ends_buffer(emitter, right, 1) &&
-           emit_slack(emitter, right, size_multiply(more, right->strides[1])))))
-        return inner;
-    emit_zeros(emitter, view_narrow(*left, 2, inner, more));
-    emit_zeros(emitter, view_narrow(*right, 1, inner, more));
-    return padded;
-}
-
-// The padding of a transposed left operand gives more rows, past the end of the product. Gives their count.
-static Size pad_row_count(Emitter *emitter, const View *left, const View *product, Size columns) {
-    Size rows = left->shape.sizes[1], padded = padded_length(rows);
-    bool pads = ends_in_padding(emitter, left, 1) &&
-                emit_slack(emitter, product, size_multiply(size_subtract(padded, rows), columns));
-    return pads ? padded : rows;
-}
-
-View lower_matmul_with(Emitter *emitter, const Op *op, const Epilogue *epilogue, const View *operands) {
-    View a = operands[0], b = operands[1];
-    SizeTable *table = emitter->sizes;
-    const Shape *result = &op_result(op)->shape;
-    if (op->attributes.matmul.transposed)
-        b = view_transpose(b, b.shape.rank - 2, b.shape.rank - 1);
-    bool batched = !size_is(shape_product(table, &b.shape, 0, b.shape.rank - 2), 1);
-    if (batched) {
-        a = broadcast_batch(a, result);
-        b = broadcast_batch(b, result);
-    }
-    Shape a_shape = three_axes(table, &a.shape);
-    if (!batched)
-        a_shape = (Shape){
-            3,
-            {size_constant(table, 1), size_multiply(a_shape.sizes[0], a_shape.sizes[1]), a_shape.sizes[2]}};
-    Matrices left = as_matrices(emitter, a, a_shape),
-             right = as_matrices(emitter, b, three_axes(table, &b.shape));
-    Size inner = batched ? a_shape.sizes[2] : pad_inner_size(emitter, &left.view, &right.view);
-    bool padded = can_pad_product(emitter, &right);
-    View product = epilogue->total
-                       ? operands[2]
-                       : (padded ? emit_padded_buffer : emit_buffer)(emitter, epilogue->result_type, *result);
-    Size columns = padded ? padded_length(shape_last(result)) : shape_last(result);
-    Size rows = batched ? a_shape.sizes[1] : pad_row_count(emitter, &left.view, &product, columns);
-    Size sizes[] = {
-        [MATMUL_BATCH] = a_shape.sizes[0],
-        [MATMUL_M] = rows,
-        [MATMUL_N] = columns,
-        [MATMUL_K] = inner,
-        [MATMUL_A_LEADING] = left.leading,
-        [MATMUL_B_LEADING] = right.leading,
-        [MATMUL_A_STRIDE] = batched ? left.view.strides[0] : size_constant(table, 0),
-        [MATMUL_B_STRIDE] = batched ? right.view.strides[0] : size_constant(table, 0),
-        [MATMUL_KEEPS_TOTAL] = epilogue->keeps_total,
-    };
-    Step *step = emit_step(emitter, STEP_MATMUL, 3, (View[]){left.view, right.view, product},
-                           MATMUL_SIZES + (epilogue->total != NULL), sizes);
-    step->matmul.transpose_a = left.transposed;
-    step->matmul.transpose_b = right.transposed;
-    step->matmul.activation = epilogue->activation;
-    if (epilogue->bias)
-        emit_address(emitter, &operands[2], false);
-    emitter->uses[LIBRARY_EPILOGUE] |= epilogue->bias || epilogue->activation;
-    return product;
-}
+// The table of primitives, and the lowering of those that only view or copy their operands.
+#include "codegen/lower.h"
 
 static const Value *unrounded(const Value *value) {
     const Op *op = value->producer;
@@ -126,60 +18,91 @@ static bool are_joined_gradients(const Op *op, const View *operands) {
     return joined;
 }
 
-static View lower_concat(Emitter *emitter, const Op *op, const View *operands) {
-    if (are_joined_gradients(op, operands))
-        return view_dense(emitter->sizes, operands[0].buffer, operands[0].dtype, op_result(op)->shape);
-    View joined = result_buffer(emitter, op);
-    int axis = op->attributes.axis;
-    Size start = size_constant(emitter->sizes, 0);
-    for (int i = 0; i < op->operands.count; i++) {
+static void lower_concat(const OpCall *call) {
+    const View *operands = call->operands;
+    const Value *result = op_result(call->op);
+    if (are_joined_gradients(call->op, operands)) {
+        call->results[0] =
+            view_dense(call->emitter->sizes, operands[0].buffer, operands[0].dtype, result->shape);
+        return;
+    }
+    call->results[0] = emit_buffer(call->emitter, result->stored, result->shape);
+    int axis = call->op->attributes.axis;
+    Size start = size_constant(call->emitter->sizes, 0);
+    for (int i = 0; i < call->op->operands.count; i++) {
         Size length = operands[i].shape.sizes[axis];
-        emit_copy(emitter, view_narrow(joined, axis, start, length), operands[i]);
+        emit_copy(call->emitter, view_narrow(call->results[0], axis, start, length), operands[i]);
         start = size_add(start, length);
     }
-    return joined;
 }
 
-static View lower_single(Emitter *emitter, const Op *op, LowerOptions options, const View *operands) {
-    const Attributes *attributes = &op->attributes;
-    const OpType *type = op->type;
-    Shape shape = op_result(op)->shape;
-    if (type == &op_reshape || type == &op_unsqueeze)
-        return emit_reshaped(emitter, operands[0], shape);
-    if (type == &op_transpose)
-        return view_transpose(operands[0], attributes->transpose.first, attributes->transpose.second);
-    if (type == &op_narrow)
-        return view_narrow(operands[0], attributes->axis, attributes->narrow.start,
-                           shape.sizes[attributes->axis]);
-    if (type == &op_flip)
-        return view_flip(operands[0], attributes->axis);
-    if (type == &op_concat)
-        return lower_concat(emitter, op, operands);
-    if (type == &op_put) {
-        emit_put(emitter, operands[0], attributes->axis, operands[1], operands[2]);
-        return operands[0];
-    }
-    if (type == &op_matmul)
-        return lower_matmul_with(emitter, op, &(Epilogue){.result_type = options.result_type}, operands);
-    throw_at(emitter->context, op->site, "a fault in shardc: no code is generated for %s", type->name);
+static void lower_reshape(const OpCall *call) {
+    call->results[0] = emit_reshaped(call->emitter, call->operands[0], op_result(call->op)->shape);
 }
 
-void lower_op(Emitter *emitter, const Model *model, const Op *op, LowerOptions options, const View *operands,
-              View *results) {
-    if (lower_call(emitter, op, options, operands, results))
-        return;
-    if (op_communicates(op)) {
-        lower_collective(emitter, model, op, operands, results);
-        return;
+static void lower_transpose(const OpCall *call) {
+    const Attributes *attributes = &call->op->attributes;
+    call->results[0] =
+        view_transpose(call->operands[0], attributes->transpose.first, attributes->transpose.second);
+}
+
+static void lower_flip(const OpCall *call) {
+    call->results[0] = view_flip(call->operands[0], call->op->attributes.axis);
+}
+
+// The results are neighbours along the op's axis.
+static void view_parts(const OpCall *call, Size start) {
+    int axis = call->op->attributes.axis;
+    for (int i = 0; i < call->op->results.count; i++) {
+        Size length = call->op->results.items[i]->shape.sizes[axis];
+        call->results[i] = view_narrow(call->operands[0], axis, start, length);
+        start = size_add(start, length);
     }
-    if (op->type != &op_split) {
-        results[0] = lower_single(emitter, op, options, operands);
-        return;
-    }
-    Size start = size_constant(emitter->sizes, 0);
-    for (int i = 0; i < op->results.count; i++) {
-        results[i] =
-            view_narrow(operands[0], op->attributes.axis, start, op->attributes.parts.sizes.items[i]);
-        start = size_add(start, op->attributes.parts.sizes.items[i]);
-    }
+}
+
+static void lower_narrow(const OpCall *call) {
+    view_parts(call, call->op->attributes.narrow.start);
+}
+
+static void lower_split(const OpCall *call) {
+    view_parts(call, size_constant(call->emitter->sizes, 0));
+}
+
+static void lower_put(const OpCall *call) {
+    call->results[0] = call->operands[0];
+    emit_put(call->emitter, call->operands[0], call->op->attributes.axis, call->operands[1],
+             call->operands[2]);
+}
+
+static void lower_matmul(const OpCall *call) {
+    emit_heavy_op(HEAVY_MATMUL, call);
+}
+
+static const Primitive PRIMITIVES[] = {
+    {&op_constant, .node = NODE_CONSTANT},
+    {&op_size, .node = NODE_SIZE},
+    {&op_variable, .node = NODE_VARIABLE},
+    {&op_iota, .node = NODE_OFFSET},
+    {&op_take, .node = NODE_TAKE},
+    {&op_matmul, .lower = lower_matmul},
+    {&op_reshape, .lower = lower_reshape},
+    {&op_unsqueeze, .lower = lower_reshape},
+    {&op_transpose, .lower = lower_transpose},
+    {&op_flip, .lower = lower_flip},
+    {&op_narrow, .lower = lower_narrow},
+    {&op_split, .lower = lower_split},
+    {&op_concat, .lower = lower_concat},
+    {&op_put, .lower = lower_put},
+    {&op_scatter_add, .lower = lower_scatter_add},
+    {&op_tiled_attention, .lower = lower_attention},
+    {&op_tiled_attention_grad, .lower = lower_attention_grad},
+    {&op_packed_rows, .lower = lower_packed_rows},
+    {&op_packed_matmul, .lower = lower_packed_matmul},
+};
+
+const Primitive *primitive_of(Context *context, const Op *op) {
+    for (const Primitive *row = PRIMITIVES; row < PRIMITIVES + COUNT_OF(PRIMITIVES); row++)
+        if (row->type == op->type)
+            return row;
+    throw_at(context, op->site, "a fault in shardc: no code is generated for %s", op->type->name);
 }

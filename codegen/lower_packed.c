@@ -1,59 +1,49 @@
-// A product with few vectors, as in decoding, is bound by reading the weight, so it reads the codes. One with
-// many unpacks the weight and calls the library. Only the dims tell which, so both are emitted, and the sizes
-// of one come to 0.
-#include "codegen/lower_packed.h"
+// The ops that read packed weights.
+#include "codegen/lower.h"
 
-enum { FEW_VECTORS = 16, WORD_BITS = 32 }; // the first as SC_FEW_VECTORS in packed.c
+enum { FEW_VECTORS = 16 }; // as SC_FEW_VECTORS in cpu/kernels/packed.c
 // The C kernel reads whole vectors of words.
 enum { SLACK_WORDS = 16 };
 
 View emit_packed_buffer(Emitter *emitter, Shape piece, int bits) {
-    Size words = size_ceiling(shape_elements(emitter->sizes, &piece), WORD_BITS / bits);
+    Size words = size_ceiling(shape_elements(emitter->sizes, &piece), PACKED_WORD_BITS / bits);
     return emit_buffer(emitter, DTYPE_I32,
                        (Shape){1, {size_add(words, size_constant(emitter->sizes, SLACK_WORDS))}});
 }
 
-typedef struct {
-    const char *name;
-    View other, result;
-    Size count;  // of ids or of vectors
-    Size worked; // rows
-    Size runs;   // 1, or 0 where the call is idle
-} PackedCall;
-
-static void emit_packed_call(Emitter *emitter, const Op *op, const View *operands, PackedCall call) {
-    const Size *weight = op_shape(op, PACKED_CODES)->sizes;
-    View views[] = {operands[PACKED_CODES], emit_plain(emitter, operands[PACKED_SCALES]),
-                    emit_plain(emitter, operands[PACKED_ZEROS]), call.other, call.result};
-    // For predictions: what the call reads of the weight.
-    Size read = size_multiply(size_multiply(call.worked, call.runs), weight[1]);
-    views[PACKED_CODES].shape.sizes[0] = size_ceiling(read, WORD_BITS / op->attributes.packed.bits);
-    Printer printer = emit_printer(emitter);
-    printer.items = size_multiply(size_ceiling(call.worked, PACKED_ITEM_ROWS), call.runs);
-    printer.item_cost = size_scale(weight[1], PACKED_ITEM_ROWS);
-    printer.operations = 1;
-    Text arguments = {.context = printer.context};
-    for (int i = 0; i < COUNT_OF(views); i++)
-        text_printf(&arguments, "%s, ", printer_argument(&printer, views[i], i == COUNT_OF(views) - 1));
-    text_printf(&arguments, "%s, ", printer_variable(&printer, weight[0]));
-    text_printf(&arguments, "%s, ", printer_size(&printer, weight[1]));
-    text_add(&arguments, printer_variable(&printer, call.count));
-    emitter->uses[LIBRARY_PACKED] = true;
-    emitter->dialect->print_packed(&printer, call.name, op->attributes.packed.bits, weight[1],
-                                   text_string(&arguments));
-    emit_printed(emitter, &printer, call.name);
+static void emit_packed(HeavyOp heavy, const char *kind, OpCall call, View other, View result) {
+    View operands[] = {call.operands[PACKED_CODES], emit_plain(call.emitter, call.operands[PACKED_SCALES]),
+                       emit_plain(call.emitter, call.operands[PACKED_ZEROS]), other};
+    call.operands = operands;
+    call.results = &result;
+    call.kind = kind;
+    emit_heavy_op(heavy, &call);
 }
 
-static View emit_rows(Emitter *emitter, const Op *op, const View *operands, View ids, DType dtype) {
-    Size count = shape_elements(emitter->sizes, &ids.shape), width = shape_last(op_shape(op, PACKED_CODES));
-    View rows = emit_buffer(emitter, dtype, shape_inserting(ids.shape, ids.shape.rank, width));
-    emit_packed_call(emitter, op, operands,
-                     (PackedCall){"packed_rows", ids, rows, count, count, size_constant(emitter->sizes, 1)});
+static View emit_rows(const OpCall *call, View ids, DType dtype) {
+    Size width = shape_last(op_shape(call->op, PACKED_CODES));
+    View rows = emit_buffer(call->emitter, dtype, shape_inserting(ids.shape, ids.shape.rank, width));
+    emit_packed(HEAVY_PACKED_ROWS, "packed_rows", *call, ids, rows);
     return rows;
 }
 
-View lower_packed_rows(Emitter *emitter, const Op *op, const View *operands) {
-    return emit_rows(emitter, op, operands, emit_dense(emitter, operands[PACKED_OTHER]), DTYPE_F32);
+void lower_packed_rows(const OpCall *call) {
+    call->results[0] = emit_rows(call, emit_dense(call->emitter, call->operands[PACKED_OTHER]), DTYPE_F32);
+}
+
+void lower_packed_matmul(const OpCall *call) {
+    View x = call->operands[PACKED_OTHER];
+    if (!view_is_dense(&x) || !size_is(x.offset, 0)) {
+        x = emit_buffer(call->emitter, x.dtype, x.shape);
+        emit_copy(call->emitter, x, call->operands[PACKED_OTHER]);
+    }
+    call->results[0] = emit_buffer(call->emitter, op_result(call->op)->stored, op_result(call->op)->shape);
+    emit_packed(HEAVY_PACKED_MATMUL, "packed_matmul", *call, x, call->results[0]);
+}
+
+Size has_few_vectors(const OpCall *call) {
+    Size one = size_constant(call->emitter->sizes, 1);
+    return size_subtract(one, size_minimum(size_quotient(view_rows(call->results), FEW_VECTORS + 1), one));
 }
 
 static View emit_counting(Emitter *emitter, Size count) {
@@ -68,26 +58,15 @@ static View emit_counting(Emitter *emitter, Size count) {
     return ids;
 }
 
-View lower_packed_matmul(Emitter *emitter, const Op *op, DType dtype, const View *operands) {
-    Size rows = op_shape(op, PACKED_CODES)->sizes[0], width = op_shape(op, PACKED_CODES)->sizes[1];
+void emit_unpacked_matmul(const OpCall *call) {
+    Emitter *emitter = call->emitter;
+    Size rows = op_shape(call->op, PACKED_CODES)->sizes[0],
+         width = op_shape(call->op, PACKED_CODES)->sizes[1];
     Size zero = size_constant(emitter->sizes, 0), one = size_constant(emitter->sizes, 1);
-    View x = operands[PACKED_OTHER];
-    if (!view_is_dense(&x) || !size_is(x.offset, 0)) {
-        x = emit_buffer(emitter, x.dtype, x.shape);
-        emit_copy(emitter, x, operands[PACKED_OTHER]);
-    }
-    Size vectors = shape_product(emitter->sizes, &x.shape, 0, x.shape.rank - 1);
-    Size many = size_minimum(size_quotient(vectors, FEW_VECTORS + 1), one), few = size_subtract(one, many);
-    View product = emit_buffer(emitter, dtype, op_result(op)->shape);
-    if (!size_is(few, 0))
-        emit_packed_call(emitter, op, operands,
-                         (PackedCall){"packed_matmul", x, product, size_multiply(vectors, few), rows, few});
-    if (!size_is(many, 0)) {
-        View weight =
-            emit_rows(emitter, op, operands, emit_counting(emitter, size_multiply(rows, many)), x.dtype);
-        Size sizes[MATMUL_SIZES] = {one, size_multiply(vectors, many), rows, width, width, width, zero, zero};
-        emit_step(emitter, STEP_MATMUL, 3, (View[]){x, weight, product}, MATMUL_SIZES, sizes)
-            ->matmul.transpose_b = true;
-    }
-    return product;
+    View x = call->operands[PACKED_OTHER];
+    // An empty product needs no rows. The count is thus an argument, and all weights share their kernels.
+    View ids = emit_counting(emitter, size_multiply(rows, size_minimum(view_rows(&x), one)));
+    Size sizes[MATMUL_SIZES] = {one, view_rows(&x), rows, width, width, width, zero, zero};
+    View views[] = {x, emit_rows(call, ids, x.dtype), call->results[0]};
+    emit_step(emitter, STEP_MATMUL, COUNT_OF(views), views, MATMUL_SIZES, sizes)->matmul.transpose_b = true;
 }

@@ -1,9 +1,7 @@
 // A collective hides behind a matmul that it has nothing to do with. It starts ahead of the one before it if
 // it can, as the input gradient's all-reduce and ZeRO's gathers do; or else what needs it waits until after
 // the next.
-#include "codegen/overlap.h"
-
-#include "codegen/lifetimes.h"
+#include "codegen/lower.h"
 
 #include <sys/param.h>
 
@@ -97,7 +95,9 @@ static void set_deadlines(const Scheduler *scheduler) {
                 int conflict = (address->written ? next_use : next_write)[address->buffer];
                 deadline = conflict ? MIN(deadline, conflict) : deadline;
             }
-            if (next_work < deadline)
+            // Later steps rely on its end to mean that of earlier ones, so it must not be one that may not
+            // run.
+            if (next_work < deadline && !step->alternative)
                 step->needed_by = deadline;
             else
                 deadline = i + 1;

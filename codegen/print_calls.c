@@ -96,15 +96,35 @@ const char *printer_attention_arguments(Printer *printer, const AttentionCall *c
     return text_string(&text);
 }
 
-const char *printer_scatter_arguments(Printer *printer, const ScatterCall *call, int stripe) {
-    const Size *table = call->table.shape.sizes;
-    Size id_count = call->rows.shape.sizes[0],
-         sizes[] = {table[0], table[1], id_count, call->rows.strides[0]};
+const char *printer_scatter_arguments(Printer *printer, const View *operands, int stripe) {
+    const Size *table = operands[0].shape.sizes;
+    Size id_count = operands[2].shape.sizes[0],
+         sizes[] = {table[0], table[1], id_count, operands[2].strides[0]};
     printer->items = size_ceiling(table[1], stripe);
     printer->item_cost = size_scale(id_count, stripe);
-    const char *ids = printer_argument(printer, call->ids, false);
-    const char *rows = printer_argument(printer, call->rows, false);
-    const char *sums = printer_argument(printer, call->table, true);
+    const char *ids = printer_argument(printer, operands[1], false);
+    const char *rows = printer_argument(printer, operands[2], false);
+    const char *sums = printer_argument(printer, operands[0], true);
     return format_string(printer->context, "%s, %s, %s, %s", sums, ids, rows,
                          size_list(printer, sizes, COUNT_OF(sizes)));
+}
+
+const char *printer_packed_arguments(Printer *printer, const Op *op, const View *operands, View result) {
+    const Size *weight = op_shape(op, PACKED_CODES)->sizes;
+    Size count = view_rows(&result), rows = dtype_is_float(operands[PACKED_OTHER].dtype) ? weight[0] : count;
+    printer->items = size_ceiling(rows, PACKED_ITEM_ROWS);
+    printer->item_cost = size_scale(weight[1], PACKED_ITEM_ROWS);
+    printer->operations = 1;
+    // For predictions: what the call reads of the weight.
+    View codes = operands[PACKED_CODES];
+    codes.shape.sizes[0] =
+        size_ceiling(size_multiply(rows, weight[1]), PACKED_WORD_BITS / op->attributes.packed.bits);
+    Text text = {.context = printer->context};
+    for (int i = 0; i <= PACKED_OTHER; i++)
+        text_printf(&text, "%s, ", printer_argument(printer, i == PACKED_CODES ? codes : operands[i], false));
+    text_printf(&text, "%s, ", printer_argument(printer, result, true));
+    text_printf(&text, "%s, ", printer_variable(printer, weight[0]));
+    text_printf(&text, "%s, ", printer_size(printer, weight[1]));
+    text_add(&text, printer_variable(printer, count));
+    return text_string(&text);
 }

@@ -37,7 +37,7 @@ const char *printer_size(Printer *printer, Size size) {
 }
 
 const char *printer_argument(Printer *printer, View view, bool written) {
-    VEC_PUSH(printer->context, &printer->arguments, (Argument){view, written});
+    VEC_PUSH(printer->context, &printer->arguments, (KernelArgument){view, written});
     return format_string(printer->context, "p%d", printer->arguments.count - 1);
 }
 

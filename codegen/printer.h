@@ -9,7 +9,7 @@
 typedef struct {
     View view;
     bool written;
-} Argument;
+} KernelArgument;
 
 // How a CUDA thread reaches the elements of its pack.
 typedef enum {
@@ -25,7 +25,7 @@ typedef struct {
     const Strategy *strategy;
     Text body;
     int depth;
-    VEC(Argument) arguments;
+    VEC(KernelArgument) arguments;
     Sizes sizes; // those that are not constants
     Size items, item_cost;
     int block_threads, operations, product_flops; // as in KernelEntry
@@ -37,11 +37,6 @@ typedef struct {
     int lane_axis;            // the axis to whose index `lane` is added, or NO_AXIS
     const AccessForm *forms;  // by access, or NULL if all are single
 } Printer;
-
-// Whether a CUDA thread may move several elements at once.
-static inline bool printer_widens(const Printer *printer) {
-    return strategy_tunes(printer->strategy, TUNING_WIDE_ACCESS);
-}
 
 // A line that ends in "{" indents those after it, until printer_close.
 void printer_line(Printer *printer, const char *format, ...) PRINTF_LIKE(2);

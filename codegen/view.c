@@ -21,6 +21,10 @@ bool view_is_dense(const View *view) {
     return same;
 }
 
+Size view_rows(const View *view) {
+    return shape_product(view->offset->table, &view->shape, 0, view->shape.rank - 1);
+}
+
 Size view_reached_bytes(const View *view) {
     Size bytes = size_constant(view->offset->table, dtype_bytes(view->dtype));
     for (int axis = 0; axis < view->shape.rank; axis++)

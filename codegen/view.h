@@ -18,6 +18,8 @@ bool view_is_dense(const View *view);
 bool view_is_adjacent(const View *view, int axis);
 // Whether every run along the axis starts at a multiple of `count` elements, whatever the dims are.
 bool view_is_aligned(const View *view, int axis, int count);
+// The product of all its sizes but the last.
+Size view_rows(const View *view);
 // Of the elements that it has, each counted once however it is broadcast.
 Size view_reached_bytes(const View *view);
 View view_narrow(View view, int axis, Size start, Size length);

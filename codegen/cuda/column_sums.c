@@ -1,12 +1,12 @@
-#include "codegen/cuda/column_sums.h"
-
-#include "codegen/cuda/layout.h"
-#include "codegen/cuda/split_columns.h"
+// A kernel that reduces rows can sum columns on the way, if a thread keeps to the same few columns. The rows
+// are distributed to shares. A thread sums a share in its registers, and another kernel adds up the shares.
+// Where the layout does not suit, each sum gets a kernel of its own.
+#include "codegen/cuda/parts.h"
 
 enum { LEAST_ROWS_IN_A_SHARE = 4 };
 
-bool has_column_sums(const Kernel *kernel) {
-    VEC_EACH (store, &kernel->stores)
+bool has_column_sums(const OpCall *call) {
+    VEC_EACH (store, &call->kernel->stores)
         if (store->sums_rows)
             return true;
     return false;
@@ -84,7 +84,7 @@ static void emit_apart(Emitter *emitter, const Kernel *kernel) {
     }
 }
 
-void emit_with_column_sums(Emitter *emitter, const Kernel *kernel) {
-    if (!emit_in_shares(emitter, kernel))
-        emit_apart(emitter, kernel);
+void emit_with_column_sums(const OpCall *call) {
+    if (!emit_in_shares(call->emitter, call->kernel))
+        emit_apart(call->emitter, call->kernel);
 }

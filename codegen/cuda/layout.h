@@ -30,6 +30,11 @@ typedef struct {
     bool resident;     // a thread has one pack of a row at most, and loads it once for all passes
 } Layout;
 
+// Whether a thread may move several elements at once.
+static inline bool printer_widens(const Printer *printer) {
+    return strategy_tunes(printer->strategy, TUNING_WIDE_ACCESS);
+}
+
 Layout choose_layout(const Printer *printer, const Kernel *kernel);
 
 #endif

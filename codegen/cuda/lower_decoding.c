@@ -1,6 +1,5 @@
-#include "codegen/cuda/lower_decoding.h"
-
-#include "codegen/cuda/layout.h"
+// Attention of one query for each sequence, over a cache.
+#include "codegen/cuda/parts.h"
 
 #include <sys/param.h>
 
@@ -22,14 +21,15 @@ static int load_width(const Printer *printer, const AttentionCall *call) {
     return printer_widens(printer) ? width : 1;
 }
 
-static Printer start_printer(const Emitter *emitter) {
-    Printer printer = emit_printer(emitter);
+static Printer start_printer(const OpCall *call) {
+    Printer printer = emit_attention_printer(call);
     printer.block_threads = ATTENTION_WARPS * WARP;
     return printer;
 }
 
-static void emit_parts(Emitter *emitter, AttentionCall call, const View *partial, Size parts) {
-    Printer printer = start_printer(emitter);
+static void emit_parts(const OpCall *whole, const View *partial, Size parts) {
+    AttentionCall call = *whole->attention;
+    Printer printer = start_printer(whole);
     int width = load_width(&printer, &call);
     int lane_sums = howmany(MAX(head_size(&call, TILED_K), head_size(&call, TILED_V)), width * WARP) * width;
     int64_t group = call.attributes->attention.group;
@@ -44,15 +44,15 @@ static void emit_parts(Emitter *emitter, AttentionCall call, const View *partial
     const char *arguments = printer_attention_arguments(&printer, &call, 0, 2);
     printer_line(&printer, "sc_attend_parts<%s, %d, %d>(%s, %s);", printer_attention_form(&printer, &call),
                  width, heads, arguments, printer_size(&printer, parts));
-    emit_printed(emitter, &printer, "attention_parts");
+    emit_printed(whole->emitter, &printer, "attention_parts");
 }
 
-static void emit_join(Emitter *emitter, const AttentionCall *call, const View *partial, Size parts,
-                      Size runs) {
-    Printer printer = start_printer(emitter);
+static void emit_join(const OpCall *whole, const View *partial, Size parts) {
+    const AttentionCall *call = whole->attention;
+    Printer printer = start_printer(whole);
     int size = head_size(call, TILED_V), width = WIDEST_ACCESS_BYTES / (int)sizeof(float);
     Size heads = size_multiply(partial->shape.sizes[0], partial->shape.sizes[1]);
-    printer.items = size_multiply(size_ceiling(heads, ATTENTION_WARPS), runs);
+    printer.items = size_ceiling(heads, ATTENTION_WARPS);
     printer.item_cost = size_scale(parts, (int64_t)ATTENTION_WARPS * size);
     printer.operations = 1;
     printer_declare_attention(&printer, call);
@@ -64,30 +64,28 @@ static void emit_join(Emitter *emitter, const AttentionCall *call, const View *p
     printer_line(&printer, "sc_join_parts<%d, %d>(&call%s, %s);", size,
                  printer_widens(&printer) && size % width == 0 ? width : 1, text_string(&arguments),
                  printer_size(&printer, parts));
-    emit_printed(emitter, &printer, "attention_join");
+    emit_printed(whole->emitter, &printer, "attention_join");
 }
 
-static void emit_whole_caches(Emitter *emitter, const AttentionCall *call, Size runs) {
-    Printer printer = start_printer(emitter);
-    printer_attention_items(&printer, call, TILED_Q, 0);
-    printer.items = size_multiply(printer.items, runs);
-    const char *arguments = printer_attention_arguments(&printer, call, 0, 2);
-    printer_line(&printer, "sc_attend_whole<%s>(%s);", printer_attention_form(&printer, call), arguments);
-    emit_printed(emitter, &printer, "attention_whole");
-}
-
-void emit_decoding(Emitter *emitter, const AttentionCall *call, Size runs) {
-    if (!strategy_tunes(&emitter->executable->strategy, TUNING_SPLIT_KV)) {
-        emit_whole_caches(emitter, call, runs);
-        return;
-    }
-    const Size *cache = call->operands[TILED_K].shape.sizes;
-    Size parts = size_multiply(
-        size_minimum(size_ceiling(cache[1], PART_UNIT), size_constant(emitter->sizes, MOST_PARTS)), runs);
-    Shape sums = {4,
-                  {cache[0], attention_heads(call, TILED_Q), parts, call->attributes->attention.value_size}};
+void emit_split_decoding(const OpCall *call) {
+    Emitter *emitter = call->emitter;
+    const AttentionCall *attention = call->attention;
+    const Size *cache = attention->operands[TILED_K].shape.sizes;
+    Size parts = size_minimum(size_ceiling(cache[1], PART_UNIT), size_constant(emitter->sizes, MOST_PARTS));
+    Shape sums = {
+        4,
+        {cache[0], attention_heads(attention, TILED_Q), parts, attention->attributes->attention.value_size}};
     View partial[2] = {emit_buffer(emitter, DTYPE_F32, sums)};
     partial[1] = emit_buffer(emitter, DTYPE_F32, shape_with(sums, 3, size_constant(emitter->sizes, 2)));
-    emit_parts(emitter, *call, partial, parts);
-    emit_join(emitter, call, partial, parts, runs);
+    emit_parts(call, partial, parts);
+    emit_join(call, partial, parts);
+}
+
+void emit_whole_decoding(const OpCall *call) {
+    Printer printer = start_printer(call);
+    printer_attention_items(&printer, call->attention, TILED_Q, 0);
+    const char *arguments = printer_attention_arguments(&printer, call->attention, 0, 2);
+    printer_line(&printer, "sc_attend_whole<%s>(%s);", printer_attention_form(&printer, call->attention),
+                 arguments);
+    emit_printed(call->emitter, &printer, "attention_whole");
 }

@@ -1,9 +1,7 @@
 // A kernel joins an earlier launch that comes after all that it depends on. Its results then exist sooner, so
 // a launch has an allowance of memory. Small kernels whose results are not needed yet first wait for each
 // other.
-#include "codegen/cuda/merge_launches.h"
-
-#include "codegen/lifetimes.h"
+#include "codegen/cuda/parts.h"
 
 #include <sys/param.h>
 
@@ -29,9 +27,9 @@ typedef struct {
     int *last_use, *last_write; // by buffer: one more than the launch
     VEC(Launch) launches;
     int first_near; // the launches from this one on are all of generated kernels
-} Merger;
+} LaunchMerger;
 
-static void estimate_formulas(Merger *merger) {
+static void estimate_formulas(LaunchMerger *merger) {
     const Executable *executable = merger->executable;
     bool *varies = merger->varies = NEW_ARRAY(merger->context, bool, executable->formulas.count);
     double *values = merger->values = NEW_ARRAY(merger->context, double, executable->formulas.count);
@@ -57,31 +55,32 @@ static void estimate_formulas(Merger *merger) {
             merger->parameter_bytes += values[executable->buffers.items[parameter->buffer].bytes];
 }
 
-static const KernelText *text_of(const Merger *merger, const Step *step) {
+static const KernelText *text_of(const LaunchMerger *merger, const Step *step) {
     return &merger->emitter->kernel_texts.items[step->kernel.entry];
 }
 
-static bool can_merge(const Merger *merger, const Step *step) {
-    return step->kind == STEP_KERNEL && text_of(merger, step)->can_merge;
+// A hand-written kernel reads the blockIdx and gridDim of the launch, where a member is given its own.
+static bool can_merge(const LaunchMerger *merger, const Step *step) {
+    return step->kind == STEP_KERNEL && text_of(merger, step)->is_generated;
 }
 
 // What ends a long sum reads little of what was summed, whatever the dims.
-static bool ends_sum(const Merger *merger, const Step *step) {
+static bool ends_sum(const LaunchMerger *merger, const Step *step) {
     return can_merge(merger, step) && strcmp(text_of(merger, step)->kind, TOTALS_KERNEL) == 0;
 }
 
-static bool grows_with_inputs(const Merger *merger, const Step *step) {
+static bool grows_with_inputs(const LaunchMerger *merger, const Step *step) {
     VEC_EACH (address, &step->addresses)
         if (merger->varies[merger->executable->buffers.items[address->buffer].bytes])
             return !ends_sum(merger, step);
     return false;
 }
 
-static double buffer_bytes(const Merger *merger, const Address *address) {
+static double buffer_bytes(const LaunchMerger *merger, const Address *address) {
     return merger->values[merger->executable->buffers.items[address->buffer].bytes];
 }
 
-static bool is_small(const Merger *merger, const Step *step) {
+static bool is_small(const LaunchMerger *merger, const Step *step) {
     VEC_EACH (address, &step->addresses)
         if (buffer_bytes(merger, address) > SMALL_BYTES)
             return false;
@@ -89,14 +88,14 @@ static bool is_small(const Merger *merger, const Step *step) {
 }
 
 // The first launch that the step may be part of.
-static int earliest_launch(const Merger *merger, const Step *step) {
+static int earliest_launch(const LaunchMerger *merger, const Step *step) {
     int earliest = 0;
     VEC_EACH (address, &step->addresses)
         earliest = MAX(earliest, (address->written ? merger->last_use : merger->last_write)[address->buffer]);
     return earliest;
 }
 
-static void record_uses(Merger *merger, const Step *step, int launch) {
+static void record_uses(LaunchMerger *merger, const Step *step, int launch) {
     VEC_EACH (address, &step->addresses) {
         merger->last_use[address->buffer] = MAX(merger->last_use[address->buffer], launch + 1);
         if (address->written)
@@ -104,13 +103,13 @@ static void record_uses(Merger *merger, const Step *step, int launch) {
     }
 }
 
-static void forget_uses(Merger *merger) {
+static void forget_uses(LaunchMerger *merger) {
     merger->last_use = NEW_ARRAY(merger->context, int, merger->executable->buffers.count);
     merger->last_write = NEW_ARRAY(merger->context, int, merger->executable->buffers.count);
 }
 
 // The first of the steps that work only on parameters and their gradients, apart from the ends of sums.
-static int start_of_update(const Merger *merger, int first_step) {
+static int start_of_update(const LaunchMerger *merger, int first_step) {
     const Step *steps = merger->executable->steps.items;
     int end = merger->executable->steps.count, start = end;
     while (start > first_step && !grows_with_inputs(merger, &steps[start - 1]))
@@ -123,7 +122,7 @@ static int start_of_update(const Merger *merger, int first_step) {
 // The ends of sums, and the small kernels that follow from them, wait until another step needs one of them,
 // or until the update, so that one launch there finds all gradients. For earliest_launch, those that wait
 // together count as a launch.
-static void delay_totals(Merger *merger, int first_step) {
+static void delay_totals(LaunchMerger *merger, int first_step) {
     Step *steps = merger->executable->steps.items;
     VEC(Step) waiting = {0};
     int placed = first_step, round = 0, end = merger->executable->steps.count;
@@ -151,7 +150,7 @@ static void delay_totals(Merger *merger, int first_step) {
 }
 
 // Of the buffers that no earlier step has used.
-static double new_bytes(const Merger *merger, const Step *step, int first_step) {
+static double new_bytes(const LaunchMerger *merger, const Step *step, int first_step) {
     double bytes = 0;
     VEC_EACH (address, &step->addresses)
         if (!merger->last_use[address->buffer] &&
@@ -162,7 +161,7 @@ static double new_bytes(const Merger *merger, const Step *step, int first_step) 
 
 // A launch takes the registers of its hungriest member, which matters only where there is much to do. So a
 // large kernel stays with its equals, and none goes far but to the same arithmetic on another tensor.
-static bool suits(const Merger *merger, const Step *step, double bytes, int index) {
+static bool suits(const LaunchMerger *merger, const Step *step, double bytes, int index) {
     const Launch *launch = &merger->launches.items[index];
     const Step *leader = &launch->members.items[0];
     if (!can_merge(merger, leader))
@@ -185,7 +184,7 @@ static bool suits(const Merger *merger, const Step *step, double bytes, int inde
 
 // The first that suits among the near ones, which leaves the most room for what follows; else the last of the
 // others.
-static int choose_launch(const Merger *merger, const Step *step, double bytes) {
+static int choose_launch(const LaunchMerger *merger, const Step *step, double bytes) {
     enum { REACH = 256 };
     int earliest = MAX(earliest_launch(merger, step), merger->launches.count - REACH);
     for (int i = MAX(earliest, merger->first_near); i < merger->launches.count; i++)
@@ -197,7 +196,7 @@ static int choose_launch(const Merger *merger, const Step *step, double bytes) {
     return NO_LAUNCH;
 }
 
-static void place(Merger *merger, const Step *step, int first_step) {
+static void place(LaunchMerger *merger, const Step *step, int first_step) {
     double bytes = new_bytes(merger, step, first_step);
     int index =
         merger->launches.items && can_merge(merger, step) ? choose_launch(merger, step, bytes) : NO_LAUNCH;
@@ -228,7 +227,9 @@ static Step step_of(Context *context, const Launch *launch) {
 
 void merge_launches(Emitter *emitter, int first_step) {
     Executable *executable = emitter->executable;
-    Merger merger = {context_child(emitter->context), emitter, executable, .first_near = 0};
+    if (!strategy_tunes(&executable->strategy, TUNING_MULTI_TENSOR))
+        return;
+    LaunchMerger merger = {context_child(emitter->context), emitter, executable, .first_near = 0};
     estimate_formulas(&merger);
     delay_totals(&merger, first_step);
     forget_uses(&merger);

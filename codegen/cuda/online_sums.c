@@ -1,4 +1,6 @@
-#include "codegen/cuda/online_sums.h"
+// Cross-entropy sums exponentials relative to a row's maximum, which takes a second pass over the row. A
+// GPU's thread can keep its own maximum so far instead, and rescale its sum when that grows.
+#include "codegen/cuda/parts.h"
 
 #include <float.h>
 

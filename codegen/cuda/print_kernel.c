@@ -1,7 +1,5 @@
-#include "codegen/cuda/print_kernel.h"
-
-#include "codegen/cuda/layout.h"
-#include "codegen/cuda/online_sums.h"
+// The loops and reductions of a generated kernel.
+#include "codegen/cuda/parts.h"
 
 enum { LONGEST_FLOAT_SUM = 128, EVERY_PASS = -1 };
 

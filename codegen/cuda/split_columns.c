@@ -1,17 +1,18 @@
-#include "codegen/cuda/split_columns.h"
-
-#include "codegen/cuda/layout.h"
+// A few long columns would keep only a few blocks of a GPU busy. So one kernel reduces each stretch of them,
+// and another reduces those results, both in a fixed order.
+#include "codegen/cuda/parts.h"
 
 enum { STRETCH = 128, LEAST_STRETCHES = 8, LEAST_COLUMNS = 64 };
 
-static bool is_worth_splitting(SizeTable *sizes, const Kernel *kernel) {
+bool has_few_long_columns(const OpCall *call) {
+    const Kernel *kernel = call->kernel;
     if (!kernel->across_rows || kernel->passes != 1 || kernel->domain.rank != kernel->row_axes + 1 ||
         kernel->domain.rank == MAX_AXES)
         return false;
     VEC_EACH (store, &kernel->stores)
         if (!store->varies && kernel->nodes.items[store->node].kind != NODE_REDUCE)
             return false;
-    Size columns = shape_product(sizes, &kernel->domain, 0, kernel->row_axes);
+    Size columns = shape_product(call->emitter->sizes, &kernel->domain, 0, kernel->row_axes);
     Size length = shape_last(&kernel->domain);
     return (!size_is_constant(length) || size_value(length) >= LEAST_STRETCHES * STRETCH) &&
            (!size_is_constant(columns) ||
@@ -33,9 +34,9 @@ void emit_totals(Emitter *emitter, const OpType *reduction, View parts, View tot
     emit_scheduled(emitter, &kernel, TOTALS_KERNEL);
 }
 
-bool emit_split_columns(Emitter *emitter, const Kernel *kernel) {
-    if (!is_worth_splitting(emitter->sizes, kernel))
-        return false;
+void emit_split_columns(const OpCall *call) {
+    Emitter *emitter = call->emitter;
+    const Kernel *kernel = call->kernel;
     int last = kernel->row_axes;
     Size stretch = size_constant(emitter->sizes, STRETCH);
     Kernel split = *kernel;
@@ -62,5 +63,4 @@ bool emit_split_columns(Emitter *emitter, const Kernel *kernel) {
         emit_totals(emitter, kernel->nodes.items[store->node].type, own_parts,
                     kernel->accesses.items[store->access]);
     }
-    return true;
 }

@@ -136,12 +136,13 @@ static void emit_operands(Emitter *emitter, const Size *dims, const Variant *var
         slots[slot] = view_narrow(whole, 2, start, widths[slot]);
 }
 
-static void lower(Emitter *emitter, const Op *op, const View *slots, DType dtype, View *results) {
+static void lower(Emitter *emitter, const Op *op, const View *slots, View *results) {
     View operands[TILED_SLOTS];
     for (TiledSlot slot = 0; slot < TILED_SLOTS; slot++)
         if (tiled_operand(op, slot) >= 0)
             operands[tiled_operand(op, slot)] = slots[slot];
-    lower_call(emitter, op, (LowerOptions){.result_type = dtype}, operands, results);
+    primitive_of(emitter->context, op)
+        ->lower(&(OpCall){emitter, .op = op, .operands = operands, .results = results});
 }
 
 static void emit_form(Emitter *emitter, const Size *dims, const Variant *variant, Form *form) {
@@ -166,17 +167,19 @@ static void emit_form(Emitter *emitter, const Size *dims, const Variant *variant
                                  (unsigned)variant->masked << TILED_MASK | (unsigned)cached << TILED_STARTS |
                                  (variant->dropout > 0 ? 1U << TILED_STREAMS | 1U << TILED_RANDOM : 0);
     form->first_step = emitter->executable->steps.count;
-    Value *results[] = {&(Value){.shape = slots[TILED_OUT_GRADIENT].shape},
+    DType stored = variant->arrangement == JOINED || cached ? slots[TILED_Q].dtype : DTYPE_F32;
+    Value *results[] = {&(Value){.stored = stored, .shape = slots[TILED_OUT_GRADIENT].shape},
                         &(Value){.shape = slots[TILED_DELTA].shape}};
     lower(emitter, &(Op){.type = &op_tiled_attention, .attributes = attributes, .results = {results, 2, 2}},
-          slots, variant->arrangement == JOINED || cached ? slots[TILED_Q].dtype : DTYPE_F32, form->forward);
+          slots, form->forward);
     form->end_step = emitter->executable->steps.count;
     if (cached)
         return;
     slots[TILED_LOG_SUM] = form->forward[1];
     attributes.attention.slots |= 1U << TILED_LOG_SUM | 1U << TILED_DELTA | 1U << TILED_OUT_GRADIENT;
-    lower(emitter, &(Op){.type = &op_tiled_attention_grad, .attributes = attributes}, slots,
-          form->forward[0].dtype, form->gradients);
+    lower(emitter,
+          &(Op){.type = &op_tiled_attention_grad, .attributes = attributes, .results = {results, 1, 1}},
+          slots, form->gradients);
     form->end_step = emitter->executable->steps.count;
 }
 

@@ -3,7 +3,7 @@
 #ifndef SHARDC_TESTS_CUDA_BENCH_H
 #define SHARDC_TESTS_CUDA_BENCH_H
 
-#include "codegen/lower_calls.h"
+#include "codegen/lower.h"
 #include "runtime/formulas.h"
 #include "tests/cuda/rig.h"
 

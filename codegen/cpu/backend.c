@@ -1,7 +1,7 @@
-// Kernels in C. The innermost loop runs over explicit lanes, each with its own partial result, so the
-// compiler vectorises it without reordering a sum, and the order is the same for every vector width.
-#include "codegen/dialect.h"
+// The CPU's kernels, in C. The innermost loop runs over explicit lanes, each with its own partial result, so
+// the compiler vectorises it without reordering a sum, and the order is the same for every vector width.
 #include "codegen/kernel_sources.h"
+#include "codegen/lower.h"
 
 enum {
     REDUCTION_LANES = 64, // as SC_LANES in the prelude
@@ -167,32 +167,34 @@ static void print_kernel(Printer *printer, const Kernel *kernel) {
     printer_close(printer, 1);
 }
 
-static void call_attention(Printer *printer, const AttentionCall *call, const char *function, int results) {
-    const char *arguments = printer_attention_arguments(printer, call, 0, results);
-    printer_line(printer, "%s(%s, first_item, end_item, %s);", function,
-                 printer_attention_form(printer, call), arguments);
+static void emit_attention(const OpCall *call) {
+    const AttentionCall *attention = call->attention;
+    bool backward = attention->has[TILED_OUT_GRADIENT];
+    Printer printer = emit_attention_printer(call);
+    printer_attention_items(&printer, attention, backward ? TILED_K : TILED_Q, backward ? 0 : ATTENTION_TILE);
+    printer.operations = (backward ? 4 : 2) * TRANSPOSING_OPERATIONS;
+    const char *arguments = printer_attention_arguments(&printer, attention, 0, backward ? 3 : 2);
+    printer_line(&printer, "sc_%s%s(%s, first_item, end_item, %s);", call->kind,
+                 attention->has[TILED_STARTS] ? "_cached" : "", printer_attention_form(&printer, attention),
+                 arguments);
+    emit_printed(call->emitter, &printer, call->kind);
 }
 
-static void print_attention(Printer *printer, const AttentionCall *call) {
-    printer_attention_items(printer, call, TILED_Q, ATTENTION_TILE);
-    printer->operations = 2 * TRANSPOSING_OPERATIONS;
-    call_attention(printer, call, call->has[TILED_STARTS] ? "sc_attention_cached" : "sc_attention", 2);
+static void emit_scatter_add(const OpCall *call) {
+    Printer printer = emit_printer(call->emitter);
+    call->emitter->uses[LIBRARY_SCATTER_ADD] = true;
+    printer_line(&printer, "sc_scatter_add(first_item, end_item, %s);",
+                 printer_scatter_arguments(&printer, call->operands, SCATTER_STRIPE));
+    emit_printed(call->emitter, &printer, call->kind);
 }
 
-static void print_attention_grad(Printer *printer, const AttentionCall *call) {
-    printer_attention_items(printer, call, TILED_K, 0);
-    printer->operations = 4 * TRANSPOSING_OPERATIONS;
-    call_attention(printer, call, "sc_attention_grad", 3);
-}
-
-static void print_scatter_add(Printer *printer, const ScatterCall *call) {
-    printer_line(printer, "sc_scatter_add(first_item, end_item, %s);",
-                 printer_scatter_arguments(printer, call, SCATTER_STRIPE));
-}
-
-static void print_packed(Printer *printer, const char *name, int bits, Size width, const char *arguments) {
-    (void)width;
-    printer_line(printer, "sc_%s(first_item, end_item, %d, %s);", name, bits, arguments);
+static void emit_packed(const OpCall *call) {
+    Printer printer = emit_printer(call->emitter);
+    call->emitter->uses[LIBRARY_PACKED] = true;
+    printer_line(&printer, "sc_%s(first_item, end_item, %d, %s);", call->kind,
+                 call->op->attributes.packed.bits,
+                 printer_packed_arguments(&printer, call->op, call->operands, call->results[0]));
+    emit_printed(call->emitter, &printer, call->kind);
 }
 
 static void print_qualifiers(Text *text, const Printer *printer) {
@@ -203,7 +205,7 @@ static void print_qualifiers(Text *text, const Printer *printer) {
 static void print_parameters(Text *text, const Printer *printer) {
     text_add(text, "(void *const *addresses, const i64 *sizes, i64 first_item, i64 end_item) {\n");
     for (int i = 0; i < printer->arguments.count; i++) {
-        const Argument *argument = &printer->arguments.items[i];
+        const KernelArgument *argument = &printer->arguments.items[i];
         text_printf(text, "    %s%s *restrict p%d = addresses[%d];\n", argument->written ? "" : "const ",
                     element_type(argument->view.dtype), i, i);
     }
@@ -211,15 +213,34 @@ static void print_parameters(Text *text, const Printer *printer) {
         text_printf(text, "    const i64 n%d = sizes[%d];\n", i, i);
 }
 
-const Dialect C_DIALECT = {
-    print_kernel,
-    print_attention,
-    {print_attention_grad},
-    print_scatter_add,
-    print_packed,
-    print_parameters,
-    print_qualifiers,
-    cpu_prelude_source,
-    {cpu_attention_source, cpu_attention_cached_source, cpu_attention_grad_source, cpu_scatter_add_source,
-     cpu_packed_source, ""},
+static const Implementation MATMUL[] = {{"library", .emit = emit_plain_matmul}, {0}};
+static const Implementation ATTENTION[] = {{"tiles", .emit = emit_attention}, {0}};
+static const Implementation SCATTER_ADD[] = {{"stripes", .emit = emit_scatter_add}, {0}};
+static const Implementation PACKED_ROWS[] = {{"codes", .emit = emit_packed}, {0}};
+static const Implementation PACKED_MATMUL[] = {
+    {"codes", NULL, emit_packed, has_few_vectors},
+    {"unpacked", .emit = emit_unpacked_matmul},
+    {0},
+};
+static const Implementation FUSED_KERNEL[] = {{"one kernel", .emit = emit_one_kernel}, {0}};
+
+const Backend CPU_BACKEND = {
+    .implementations[HEAVY_MATMUL] = MATMUL,
+    .implementations[HEAVY_ATTENTION] = ATTENTION,
+    .implementations[HEAVY_CACHED_ATTENTION] = ATTENTION,
+    .implementations[HEAVY_ATTENTION_GRAD] = ATTENTION,
+    .implementations[HEAVY_SCATTER_ADD] = SCATTER_ADD,
+    .implementations[HEAVY_PACKED_ROWS] = PACKED_ROWS,
+    .implementations[HEAVY_PACKED_MATMUL] = PACKED_MATMUL,
+    .implementations[HEAVY_FUSED_KERNEL] = FUSED_KERNEL,
+    .print_kernel = print_kernel,
+    .print_qualifiers = print_qualifiers,
+    .print_parameters = print_parameters,
+    .prelude = cpu_prelude_source,
+    .libraries[LIBRARY_ATTENTION] = cpu_attention_source,
+    .libraries[LIBRARY_ATTENTION_CACHED] = cpu_attention_cached_source,
+    .libraries[LIBRARY_ATTENTION_GRAD] = cpu_attention_grad_source,
+    .libraries[LIBRARY_SCATTER_ADD] = cpu_scatter_add_source,
+    .libraries[LIBRARY_PACKED] = cpu_packed_source,
+    .libraries[LIBRARY_COLLECTIVES] = "",
 };

@@ -1,4 +1,17 @@
-#include "codegen/cuda/epilogue.h"
+// The implementations of matmul. cuBLASLt can do some of the ops after one as it stores the product.
+#include "codegen/cuda/parts.h"
+
+enum { MOST_EPILOGUE_OPS = 4 };
+
+typedef struct {
+    const Op *ops[MOST_EPILOGUE_OPS]; // the last gives the result
+    int op_count;                     // 0 for no epilogue
+    const Value *bias;                // a parameter or its rounding, or NULL
+    Activation activation;
+    // If set, the product is added to this state in place, but replaces it where `keeps_total` is 0.
+    const Value *total;
+    Size keeps_total;
+} Epilogue;
 
 // The op of that type that alone reads the value, or NULL.
 static const Op *only_user(const Fuser *fuser, const Value *value, const OpType *type) {
@@ -20,7 +33,7 @@ static bool is_zero(const Value *value) {
 
 // total = (round == 0 ? 0 : total) + product, as passes/lower/sections.c adds up micro-batches.
 static Epilogue find_accumulation(const Fuser *fuser, const Value *product) {
-    Epilogue epilogue = {.result_type = DTYPE_F32};
+    Epilogue epilogue = {0};
     const Op *reshape = only_user(fuser, product, &op_reshape);
     const Op *sum = only_user(fuser, reshape ? op_result(reshape) : product, &op_add);
     const Op *assign = sum ? only_user(fuser, op_result(sum), &op_assign) : NULL;
@@ -59,7 +72,7 @@ static bool is_bias(const Value *value, const Value *product, DType precision) {
 // else reads costs nothing. So does every ReLU: the library's is max(x, 0), which may hide a NaN.
 static Epilogue find_bias_and_activation(const Fuser *fuser, const Value *product) {
     DType precision = fuser->emitter->executable->recipe.precision;
-    Epilogue epilogue = {.result_type = precision};
+    Epilogue epilogue = {0};
     const Value *result = product;
     const Op *sum = only_user(fuser, product, &op_add);
     if (sum && op_operand(sum, 0) == product && is_bias(op_operand(sum, 1), product, precision) &&
@@ -82,15 +95,42 @@ static Epilogue find_bias_and_activation(const Fuser *fuser, const Value *produc
     return epilogue;
 }
 
-Epilogue find_epilogue(const Fuser *fuser, const Op *matmul) {
-    const Executable *executable = fuser->emitter->executable;
-    const Value *product = op_result(matmul);
-    Size columns = shape_last(&product->shape);
-    // A padded product is wider than its bias or its total.
-    bool may_pad = executable->recipe.precision != DTYPE_F32 && padded_length(columns) != columns;
-    if (executable->target != TARGET_CUDA || !strategy_tunes(&executable->strategy, TUNING_EPILOGUE) ||
-        may_pad || op_shape(matmul, 1)->rank != 2)
-        return (Epilogue){0};
-    Epilogue accumulation = find_accumulation(fuser, product);
-    return accumulation.op_count ? accumulation : find_bias_and_activation(fuser, product);
+static Epilogue find_epilogue(const OpCall *call) {
+    const Fuser *fuser = &call->lowering->fuser;
+    Epilogue accumulation = find_accumulation(fuser, op_result(call->op));
+    return accumulation.op_count ? accumulation : find_bias_and_activation(fuser, op_result(call->op));
 }
+
+static bool has_epilogue(const OpCall *call) {
+    Size columns = shape_last(&op_result(call->op)->shape);
+    // A padded product is wider than its bias or its total.
+    bool may_pad =
+        call->emitter->executable->recipe.precision != DTYPE_F32 && padded_length(columns) != columns;
+    return call_is_tuned(call, TUNING_EPILOGUE) && !may_pad && op_shape(call->op, 1)->rank == 2 &&
+           find_epilogue(call).op_count;
+}
+
+static void emit_with_epilogue(const OpCall *call) {
+    Emitter *emitter = call->emitter;
+    Epilogue epilogue = find_epilogue(call);
+    const Value *result = op_result(epilogue.ops[epilogue.op_count - 1]);
+    const Value *read = epilogue.bias ? epilogue.bias : epilogue.total;
+    View view = read ? view_ahead(call->lowering, read) : (View){0};
+    emit_matmul(call, result->stored, epilogue.total ? &view : NULL);
+    Step *step = &emitter->executable->steps.items[emitter->executable->steps.count - 1];
+    step->matmul.activation = epilogue.activation;
+    if (epilogue.total)
+        VEC_PUSH(emitter->context, &step->sizes, emit_formula(emitter, epilogue.keeps_total));
+    if (epilogue.bias)
+        emit_address(emitter, &view, false);
+    emitter->uses[LIBRARY_EPILOGUE] |= epilogue.bias || epilogue.activation;
+    for (int i = 0; i < epilogue.op_count; i++)
+        fuser_finish_early(&call->lowering->fuser, epilogue.ops[i]);
+    fuser_define(&call->lowering->fuser, result, call->results[0]);
+}
+
+const Implementation CUDA_MATMUL[] = {
+    {"library with epilogue", has_epilogue, .emit = emit_with_epilogue},
+    {"library", .emit = emit_plain_matmul},
+    {0},
+};

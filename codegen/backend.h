@@ -1,0 +1,89 @@
+// What differs between the devices. Files outside cpu/ and cuda/ ask this table, and never which target it
+// is.
+#ifndef SHARDC_CODEGEN_BACKEND_H
+#define SHARDC_CODEGEN_BACKEND_H
+
+#include "codegen/print_calls.h"
+
+typedef struct Emitter Emitter;
+typedef struct Lowering Lowering;
+
+// An op on its way to steps.
+typedef struct {
+    Emitter *emitter;
+    Lowering *lowering; // of the graph around it
+    const Op *op;
+    const View *operands;
+    View *results;
+    bool may_overwrite; // nothing else reads its first operand
+    const char *kind;   // what its kernels are named after
+    const AttentionCall *attention;
+    const Kernel *kernel;
+} OpCall;
+
+// The work that can be done in several ways, and what an implementation finds in its OpCall. Only a matmul's
+// makes its own result; the others write buffers that are there.
+typedef enum {
+    HEAVY_MATMUL,           // the op's own operands
+    HEAVY_ATTENTION,        // `attention`
+    HEAVY_CACHED_ATTENTION, // `attention`, with TILED_STARTS
+    HEAVY_ATTENTION_GRAD,   // `attention`, with TILED_OUT_GRADIENT
+    HEAVY_SCATTER_ADD,      // operands as printer_scatter_arguments takes them
+    HEAVY_PACKED_ROWS,      // operands as printer_packed_arguments takes them
+    HEAVY_PACKED_MATMUL,    // operands as printer_packed_arguments takes them
+    HEAVY_FUSED_KERNEL,     // `kernel`, which is scheduled
+    HEAVY_OPS,
+} HeavyOp;
+
+// A list of these has the best first, and ends in a row without a name. Before that comes a portable one,
+// which has neither test, and takes whatever the others leave.
+typedef struct {
+    const char *name;
+    // By what is known when compiling: types, layouts, constant sizes and tunings. NULL supports all.
+    bool (*supports)(const OpCall *call);
+    void (*emit)(const OpCall *call);
+    // A size that is 0 for the dims that it does not serve. NULL serves all.
+    Size (*condition)(const OpCall *call);
+} Implementation;
+
+// The hand-written sources that a module holds if it needs them. Each may use those before it.
+typedef enum {
+    LIBRARY_ATTENTION,
+    LIBRARY_ATTENTION_CACHED,
+    LIBRARY_ATTENTION_GRAD,
+    LIBRARY_SCATTER_ADD,
+    LIBRARY_PACKED,
+    LIBRARY_COLLECTIVES,
+    LIBRARY_MERGED,
+    LIBRARY_EPILOGUE,
+    LIBRARY_COUNT,
+} KernelLibrary;
+
+typedef struct {
+    const Implementation *implementations[HEAVY_OPS];
+
+    // Prints a body, and sets the items, their cost and the threads.
+    void (*print_kernel)(Printer *printer, const Kernel *kernel);
+    // What goes before the entry's name, and what goes between that and its body.
+    void (*print_qualifiers)(Text *text, const Printer *printer);
+    void (*print_parameters)(Text *text, const Printer *printer);
+    const char *prelude, *libraries[LIBRARY_COUNT];
+
+    bool fuses_scalars;   // a kernel of scalars costs only its launch, so it may hold many ops
+    bool sums_columns;    // a kernel that reduces rows can sum columns too
+    bool defers_ops;      // a kernel is worth keeping open while later ops go first
+    bool joins_gradients; // attention can write its gradients side by side
+    bool overlaps;        // collectives run beside kernels
+    // Optional. Joins launches among the steps of a segment; and gives those their kernels, after the last.
+    void (*merge_launches)(Emitter *emitter, int first_step);
+    void (*print_merged_kernels)(Emitter *emitter);
+} Backend;
+
+extern const Backend CPU_BACKEND, CUDA_BACKEND;
+extern const Backend *const BACKENDS[TARGET_COUNT];
+
+// Emits the first implementation that supports the call. If only the dims tell whether that one serves it,
+// the next are emitted too, as alternatives, up to one that always does.
+void emit_heavy_op(HeavyOp heavy, const OpCall *call);
+
+#endif

@@ -1,0 +1,107 @@
+// The implementations of attention and its gradient.
+#include "codegen/cuda/parts.h"
+
+enum { WARP_ROWS = 4 }; // as in attention_tiles.cu
+
+typedef enum { PASS_FORWARD, PASS_QUERY_GRAD, PASS_KEY_GRAD, ATTENTION_PASSES } AttentionPass;
+
+// Blocks own positions of `side`, and write results `first` to `end` - 1.
+static const struct {
+    const char *name;
+    TiledSlot side;
+    int first, end;
+} KERNELS[ATTENTION_PASSES] = {
+    [PASS_FORWARD] = {"attention", TILED_Q, 0, 2},
+    [PASS_QUERY_GRAD] = {"attention_query_grad", TILED_Q, 0, 1},
+    [PASS_KEY_GRAD] = {"attention_key_grad", TILED_K, 1, 3},
+};
+
+// On tensor cores a warp owns `rows` rows, and scores `step` of the others at a time. Registers limit both.
+typedef struct {
+    int head_size, rows[ATTENTION_PASSES], step[ATTENTION_PASSES];
+} TensorTiles;
+
+static const TensorTiles TENSOR_TILES[] = {{64, {32, 16, 16}, {64, 64, 32}},
+                                           {128, {16, 16, 16}, {32, 32, 16}}};
+
+// The tiles for the call's heads, or NULL.
+static const TensorTiles *tensor_tiles(const AttentionCall *call) {
+    Size size = call->attributes->attention.key_size;
+    for (int i = 0; i < COUNT_OF(TENSOR_TILES); i++)
+        if (size_is(size, TENSOR_TILES[i].head_size) && call->attributes->attention.value_size == size)
+            return &TENSOR_TILES[i];
+    return NULL;
+}
+
+static bool suits_tensor_cores(const OpCall *call) {
+    static const TiledSlot multiplied[] = {TILED_Q, TILED_K, TILED_V, TILED_OUT_GRADIENT};
+    const AttentionCall *attention = call->attention;
+    DType dtype = attention->operands[TILED_Q].dtype;
+    bool suits =
+        call_is_tuned(call, TUNING_TENSOR_CORES) && dtype_bytes(dtype) == 2 && tensor_tiles(attention);
+    for (int i = 0; suits && i < COUNT_OF(multiplied); i++) {
+        const View *view = &attention->operands[multiplied[i]];
+        suits = !attention->has[multiplied[i]] ||
+                (view->dtype == dtype && view_is_aligned(view, 2, WIDEST_ACCESS_BYTES / 2));
+    }
+    return suits;
+}
+
+// Without `tiles`, it does not use tensor cores.
+static void emit_pass(const OpCall *call, AttentionPass pass, const TensorTiles *tiles) {
+    AttentionCall attention = *call->attention;
+    // The keys' kernel reads the mask only after its loop, so skipping that would just cost registers.
+    attention.has[TILED_HIDDEN] &= pass != PASS_KEY_GRAD;
+    Printer printer = emit_attention_printer(call);
+    printer.block_threads = ATTENTION_WARPS * WARP;
+    printer_attention_items(&printer, &attention, KERNELS[pass].side,
+                            ATTENTION_WARPS * (tiles ? tiles->rows[pass] : WARP_ROWS));
+    const char *arguments =
+        printer_attention_arguments(&printer, &attention, KERNELS[pass].first, KERNELS[pass].end);
+    if (tiles)
+        printer_line(&printer, "sc_tensor_%s<%d, %d, %d>(%s);", KERNELS[pass].name, tiles->head_size,
+                     tiles->rows[pass], tiles->step[pass], arguments);
+    else
+        printer_line(&printer, "sc_%s<%s>(%s);", KERNELS[pass].name,
+                     printer_attention_form(&printer, &attention), arguments);
+    emit_printed(call->emitter, &printer, call->kind);
+}
+
+static void emit_passes(const OpCall *call, const TensorTiles *tiles) {
+    bool backward = call->attention->has[TILED_OUT_GRADIENT];
+    emit_pass(call, backward ? PASS_QUERY_GRAD : PASS_FORWARD, tiles);
+    if (backward)
+        emit_pass(call, PASS_KEY_GRAD, tiles);
+}
+
+static void emit_tensor_tiles(const OpCall *call) {
+    emit_passes(call, tensor_tiles(call->attention));
+}
+
+static void emit_plain_tiles(const OpCall *call) {
+    emit_passes(call, NULL);
+}
+
+const Implementation CUDA_ATTENTION[] = {
+    {"tensor cores", suits_tensor_cores, .emit = emit_tensor_tiles},
+    {"plain tiles", .emit = emit_plain_tiles},
+    {0},
+};
+
+static Size is_prefill(const OpCall *call) {
+    return size_subtract(call->attention->operands[TILED_Q].shape.sizes[1],
+                         size_constant(call->emitter->sizes, 1));
+}
+
+static bool may_split_cache(const OpCall *call) {
+    return call_is_tuned(call, TUNING_SPLIT_KV);
+}
+
+// The first two leave only the case of one query.
+const Implementation CUDA_CACHED_ATTENTION[] = {
+    {"prefill on tensor cores", suits_tensor_cores, emit_tensor_tiles, is_prefill},
+    {"prefill in plain tiles", NULL, emit_plain_tiles, is_prefill},
+    {"decoding in parts", may_split_cache, .emit = emit_split_decoding},
+    {"decoding", .emit = emit_whole_decoding},
+    {0},
+};

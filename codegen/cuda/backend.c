@@ -1,0 +1,105 @@
+// The CUDA backend's table, its smaller calls of hand-written kernels, and the entries around all bodies.
+#include "codegen/cuda/parts.h"
+#include "codegen/kernel_sources.h"
+
+#include <limits.h>
+
+enum {
+    SCATTER_THREADS = 256,  // as in scatter_add.cu
+    SCATTER_BLOCK_IDS = 32, // about how many a block adds, until there are this many blocks to a stripe:
+    MOST_REMAINDERS = 512,
+    PACKED_ROW_LANES = WARP / 2, // as in packed.cu
+};
+
+static void emit_scatter_add(const OpCall *call) {
+    const View *table = &call->operands[0], *rows = &call->operands[2];
+    Printer printer = emit_printer(call->emitter);
+    call->emitter->uses[LIBRARY_SCATTER_ADD] = true;
+    int width = WIDEST_ACCESS_BYTES / (int)sizeof(float);
+    if (!printer_widens(&printer) || !view_is_aligned(table, 1, width) || !view_is_aligned(rows, 1, width) ||
+        !size_is_multiple(table->shape.sizes[1], width))
+        width = 1;
+    printer.block_threads = SCATTER_THREADS;
+    const char *arguments = printer_scatter_arguments(&printer, call->operands, SCATTER_THREADS * width);
+    Size shares = size_ceiling(rows->shape.sizes[0], SCATTER_BLOCK_IDS);
+    Size remainders = size_minimum(shares, size_constant(printer.table, MOST_REMAINDERS));
+    printer.items = size_multiply(printer.items, remainders);
+    printer.item_cost = size_scale(size_ceiling(shares, MOST_REMAINDERS),
+                                   (int64_t)SCATTER_BLOCK_IDS * SCATTER_THREADS * width);
+    printer_line(&printer, "sc_scatter_add<%d>(%s, %s);", width, printer_variable(&printer, remainders),
+                 arguments);
+    emit_printed(call->emitter, &printer, call->kind);
+}
+
+// A lane takes 16 bytes of codes at a time, or as many as keep every row aligned.
+static void emit_packed(const OpCall *call) {
+    Printer printer = emit_printer(call->emitter);
+    call->emitter->uses[LIBRARY_PACKED] = true;
+    int bits = call->op->attributes.packed.bits;
+    int codes = printer_widens(&printer) ? WIDEST_ACCESS_BYTES * CHAR_BIT / bits : 1;
+    while (codes > 1 && !size_is_multiple(shape_last(op_shape(call->op, PACKED_CODES)), codes))
+        codes /= 2;
+    printer.block_threads = PACKED_ITEM_ROWS * PACKED_ROW_LANES;
+    printer_line(&printer, "sc_%s<%d, %d>(%s);", call->kind, bits, codes,
+                 printer_packed_arguments(&printer, call->op, call->operands, call->results[0]));
+    emit_printed(call->emitter, &printer, call->kind);
+}
+
+static void print_qualifiers(Text *text, const Printer *printer) {
+    text_printf(text, "extern \"C\" __global__ void __launch_bounds__(%d)", printer->block_threads);
+}
+
+static void print_parameters(Text *text, const Printer *printer) {
+    for (int i = 0; i < printer->arguments.count; i++) {
+        const KernelArgument *argument = &printer->arguments.items[i];
+        text_printf(text, "%s%s%s *__restrict__ p%d", i ? ", " : "(", argument->written ? "" : "const ",
+                    DTYPE_INFO[argument->view.dtype].cuda_type, i);
+    }
+    for (int i = 0; i < printer->sizes.count; i++)
+        text_printf(text, ", i64 n%d", i);
+    text_add(text, ") {\n");
+}
+
+static const Implementation SCATTER_ADD[] = {{"stripes", .emit = emit_scatter_add}, {0}};
+static const Implementation PACKED_ROWS[] = {{"codes", .emit = emit_packed}, {0}};
+static const Implementation PACKED_MATMUL[] = {
+    {"codes", NULL, emit_packed, has_few_vectors},
+    {"unpacked", .emit = emit_unpacked_matmul},
+    {0},
+};
+static const Implementation FUSED_KERNEL[] = {
+    {"column sums", has_column_sums, .emit = emit_with_column_sums},
+    {"split columns", has_few_long_columns, .emit = emit_split_columns},
+    {"one kernel", .emit = emit_one_kernel},
+    {0},
+};
+
+const Backend CUDA_BACKEND = {
+    .implementations[HEAVY_MATMUL] = CUDA_MATMUL,
+    .implementations[HEAVY_ATTENTION] = CUDA_ATTENTION,
+    .implementations[HEAVY_CACHED_ATTENTION] = CUDA_CACHED_ATTENTION,
+    .implementations[HEAVY_ATTENTION_GRAD] = CUDA_ATTENTION,
+    .implementations[HEAVY_SCATTER_ADD] = SCATTER_ADD,
+    .implementations[HEAVY_PACKED_ROWS] = PACKED_ROWS,
+    .implementations[HEAVY_PACKED_MATMUL] = PACKED_MATMUL,
+    .implementations[HEAVY_FUSED_KERNEL] = FUSED_KERNEL,
+    .print_kernel = print_cuda_kernel,
+    .print_qualifiers = print_qualifiers,
+    .print_parameters = print_parameters,
+    .prelude = cuda_prelude_source,
+    .libraries[LIBRARY_ATTENTION] = cuda_attention_source,
+    .libraries[LIBRARY_ATTENTION_CACHED] = cuda_attention_cached_source,
+    .libraries[LIBRARY_ATTENTION_GRAD] = cuda_attention_grad_source,
+    .libraries[LIBRARY_SCATTER_ADD] = cuda_scatter_add_source,
+    .libraries[LIBRARY_PACKED] = cuda_packed_source,
+    .libraries[LIBRARY_COLLECTIVES] = cuda_collectives_source,
+    .libraries[LIBRARY_MERGED] = cuda_merged_source,
+    .libraries[LIBRARY_EPILOGUE] = cuda_epilogue_source,
+    .fuses_scalars = true,
+    .sums_columns = true,
+    .defers_ops = true,
+    .joins_gradients = true,
+    .overlaps = true,
+    .merge_launches = merge_launches,
+    .print_merged_kernels = print_merged_kernels,
+};

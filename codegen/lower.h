@@ -1,0 +1,79 @@
+// Lowers the graphs of a program to steps.
+#ifndef SHARDC_CODEGEN_LOWER_H
+#define SHARDC_CODEGEN_LOWER_H
+
+#include "codegen/fuse.h"
+
+struct Lowering {
+    const Model *model;
+    Emitter *emitter;
+    Fuser fuser;
+    Map stored;   // by declaration
+    int start;    // the section's first step
+    Ints lasting; // buffers that live to the end
+    Ints totals;  // buffers that carry a sum over micro-batches
+    VEC(const Op *) waiting;
+};
+
+// interface.c
+
+// The mesh, the dims and their conditions, the consts and the layers.
+void describe_model(Emitter *emitter, const Model *model);
+// Gives an input, a parameter or a state its port and its buffer, if it needs them and has none yet.
+void lower_stored(Lowering *lowering, const Op *op);
+// Brings into memory a parameter, its rounding or a state, whose op may be yet to come.
+View view_ahead(Lowering *lowering, const Value *value);
+void lower_output(Lowering *lowering, const Output *output);
+
+// lower_ops.c
+
+// How a primitive is lowered, if its class does not say.
+typedef struct {
+    const OpType *type;
+    void (*lower)(const OpCall *call); // fills a view for each result; NULL if it is a node of fused kernels
+    NodeKind node;
+} Primitive;
+
+// The op's row. Throws if it has none.
+const Primitive *primitive_of(Context *context, const Op *op);
+
+// lower_collectives.c
+
+// One step, with the copies that bring uneven pieces into equal blocks and back.
+void lower_collective(Emitter *emitter, const Model *model, const Op *op, const View *operands,
+                      View *results);
+
+// lower_matmul.c
+
+// Ends with a matmul step, which writes to `destination`, or to a new buffer of that type if that is NULL.
+void emit_matmul(const OpCall *call, DType dtype, const View *destination);
+// The portable implementation.
+void emit_plain_matmul(const OpCall *call);
+
+// lower_calls.c
+
+void lower_attention(const OpCall *call);
+void lower_attention_grad(const OpCall *call);
+void lower_scatter_add(const OpCall *call);
+// As emit_printer, for a body that calls the hand-written attention kernels.
+Printer emit_attention_printer(const OpCall *call);
+
+// lower_packed.c
+
+// The buffer of a rank's piece of a packed weight. Only the packed ops can read it.
+View emit_packed_buffer(Emitter *emitter, Shape piece, int bits);
+void lower_packed_rows(const OpCall *call);
+void lower_packed_matmul(const OpCall *call);
+// The condition of the hand-written product, which is bound by reading the weight.
+Size has_few_vectors(const OpCall *call);
+// The portable product, which unpacks the weight for the library.
+void emit_unpacked_matmul(const OpCall *call);
+
+// overlap.c and lifetimes.c take the steps from `first_step` on, which are one segment.
+
+// Reorders them to hide collectives behind computation, and says by when each collective must end.
+void overlap_collectives(Context *context, Executable *executable, int first_step);
+// For after steps have been moved or merged.
+void renew_lifetimes(Executable *executable, int first_step);
+
+#endif

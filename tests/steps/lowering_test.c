@@ -1,0 +1,181 @@
+// The tables of code generation, the types that it stores values in, and the alternatives that it leaves to
+// the dims.
+#include "api/internal.h"
+#include "codegen/lower.h"
+#include "program/file.h"
+#include "program/verify.h"
+#include "runtime/memory_plan.h"
+#include "tests/models/run.h"
+
+#define PACKED PROJECT_FOLDER "/tests/compatibility/0.1/packed/model.sg"
+#define LLAMA PROJECT_FOLDER "/examples/llama.sg"
+
+TEST(every_list_of_implementations_ends_in_a_portable_one) {
+    for (Target target = 0; target < TARGET_COUNT; target++) {
+        for (HeavyOp heavy = 0; heavy < HEAVY_OPS; heavy++) {
+            const Implementation *row = BACKENDS[target]->implementations[heavy];
+            ck_assert_msg(row && row->name, "%s has no list %d", target_name(target), heavy);
+            for (; row->name; row++) {
+                ck_assert_ptr_nonnull(row->emit);
+                bool is_portable = !row->supports && !row->condition;
+                ck_assert_msg(is_portable == !row[1].name, "only the last row is portable, but see %s",
+                              row->name);
+            }
+        }
+    }
+}
+
+#define ADDRESS_OF(name) &op_##name,
+static const OpType *const TYPES[] = {OP_TYPES(ADDRESS_OF)};
+
+TEST(every_primitive_has_a_lowering) {
+    for (int i = 0; i < COUNT_OF(TYPES); i++) {
+        OpClass class = TYPES[i]->class;
+        if (class != CLASS_GENERATED && class != CLASS_VIEW && class != CLASS_OTHER)
+            continue;
+        Op op = {.type = TYPES[i]};
+        bool is_node = class == CLASS_GENERATED || is_fusible(&op);
+        ck_assert_msg(is_node == !primitive_of(test_context, &op)->lower, "%s", TYPES[i]->name);
+    }
+}
+
+static Executable *compiled(const char *path, const char *options, Recipe recipe, Target target) {
+    return (Executable *)model_compile(open_path(path, options)->loaded, recipe, target);
+}
+
+static const struct {
+    Target target;
+    bool generates;
+    DType matrix;
+} STORAGE[] = {
+    {TARGET_CUDA, true, DTYPE_BF16}, {TARGET_CUDA, false, DTYPE_F32}, {TARGET_CPU, true, DTYPE_F32}};
+
+TEST(only_generation_on_cuda_stores_weights_in_16_bits) {
+    Recipe recipe = {DTYPE_BF16, .generates = STORAGE[_i].generates};
+    const Executable *program =
+        compiled(PROJECT_FOLDER "/tests/hub/folders/llama/model", "", recipe, STORAGE[_i].target);
+    Evaluation evaluation = evaluate_formulas(test_context, program, (int64_t[]){1, 1, 8}, 0);
+    int matrices = 0;
+    VEC_EACH (port, &program->parameters) {
+        if (port->buffer == NO_BUFFER)
+            continue;
+        Extents extents = port_extents(test_context, &evaluation, port);
+        ck_assert_int_ge(evaluation.values[program->buffers.items[port->buffer].bytes],
+                         extents_elements(&extents) * dtype_bytes(port->stored));
+        if (strstr(port->name, "proj")) {
+            ck_assert_int_eq(port->stored, STORAGE[_i].matrix);
+            matrices++;
+        } else if (port->rank == 1) {
+            ck_assert_int_eq(port->stored, DTYPE_F32);
+        }
+    }
+    ck_assert_int_gt(matrices, 0);
+    ck_assert_int_eq(find_port(&program->inputs, INPUT_IDS)->stored, DTYPE_I64);
+    ck_assert_int_eq(program->outputs.items[0].stored, DTYPE_F32);
+}
+
+// The names of the alternatives that run. Checks on the way that the others have neither work nor memory.
+static const char *chosen(const Executable *program, int64_t batch, int64_t positions) {
+    Evaluation evaluation = evaluate_formulas(test_context, program, (int64_t[]){batch, positions, 32}, 0);
+    MemoryPlan plan = plan_memory(test_context, &evaluation, true);
+    for (int i = 0; i < program->buffers.count; i++) {
+        int alternative = program->buffers.items[i].alternative;
+        if (alternative)
+            ck_assert_int_eq(plan.bytes[i] > 0, alternative_runs(test_context, &evaluation, alternative));
+    }
+    VEC_EACH (step, &program->steps) {
+        const int64_t *sizes = step_sizes(test_context, &evaluation, step);
+        ck_assert_int_eq(sizes != NULL, alternative_runs(test_context, &evaluation, step->alternative));
+        for (int i = 0; i < step_member_count(step); i++) {
+            Step member = step_part(step, i);
+            ck_assert_int_eq(sizes[member.sizes.items - step->sizes.items + KERNEL_ITEMS] > 0,
+                             alternative_runs(test_context, &evaluation, member.alternative));
+        }
+    }
+    Text names = {.context = test_context};
+    for (int i = 0; i < program->alternatives.count; i++)
+        if (alternative_runs(test_context, &evaluation, i + 1))
+            text_printf(&names, "%s%s", names.length ? ", " : "", program->alternatives.items[i].name);
+    return text_string(&names);
+}
+
+static const struct {
+    Target target;
+    bool generates;
+    const char *options;
+    int64_t batch, positions;
+    const char *chosen;
+} CHOICES[] = {
+    {TARGET_CPU, false, "", 2, 8, "codes, codes, codes"},
+    {TARGET_CPU, false, "", 1, 17, "unpacked, unpacked, unpacked"},
+    {TARGET_CUDA, true, "", 1, 17, "unpacked, prefill in plain tiles, codes, codes"},
+    {TARGET_CUDA, true, "", 1, 1, "codes, decoding in parts, codes, codes"},
+    {TARGET_CUDA, true, "no-tuning=split-kv", 17, 1, "unpacked, decoding, unpacked, unpacked"},
+};
+
+TEST(the_dims_choose_among_alternatives) {
+    const Executable *program = compiled(PACKED, CHOICES[_i].options,
+                                         (Recipe){.generates = CHOICES[_i].generates}, CHOICES[_i].target);
+    ck_assert_str_eq(chosen(program, CHOICES[_i].batch, CHOICES[_i].positions), CHOICES[_i].chosen);
+}
+
+TEST(selecting_outputs_keeps_the_alternatives) {
+    Executable *program = compiled(PACKED, "", (Recipe){0}, TARGET_CUDA);
+    int steps = program->steps.count;
+    program_select_outputs(test_context, program, &(Names){(const char *[]){"logits"}, 1, 1});
+    ck_assert_int_lt(program->steps.count, steps);
+    ck_assert_ptr_null(find_faulty_step(test_context, program));
+    ck_assert_str_eq(chosen(program, 2, 8), "codes, codes, codes");
+    ck_assert_str_eq(chosen(program, 2, 9), "unpacked, unpacked, unpacked");
+}
+
+TEST(an_implementation_hides_later_ones_with_its_condition) {
+    const Executable *program = compiled(LLAMA, "", (Recipe){DTYPE_BF16, .generates = true}, TARGET_CUDA);
+    ck_assert_str_eq(program->alternatives.items[0].name, "prefill on tensor cores");
+    ck_assert_str_eq(program->alternatives.items[1].name, "decoding in parts");
+    ck_assert_int_eq(program->alternatives.items[1].condition, NO_CONDITION);
+}
+
+static void assert_fault(const Executable *program, const char *rule) {
+    const char *fault = find_faulty_step(test_context, program);
+    ck_assert_ptr_nonnull(fault);
+    assert_contains(fault, rule);
+}
+
+TEST(the_verifier_finds_a_choice_without_an_end) {
+    Executable *program = compiled(PACKED, "", (Recipe){0}, TARGET_CPU);
+    program->alternatives.count--;
+    assert_fault(program, "no alternative follows codes");
+}
+
+TEST(the_verifier_finds_scratch_that_another_step_uses) {
+    Executable *program = compiled(PACKED, "", (Recipe){0}, TARGET_CPU);
+    VEC_EACH (step, &program->steps)
+        if (step->kind == STEP_MATMUL)
+            step->alternative = 0;
+    assert_fault(program, "only an alternative's own steps use its buffers");
+}
+
+// Under data parallelism the count of vectors, and so the choice, differs between ranks.
+TEST(the_verifier_finds_a_collective_that_only_some_ranks_choose) {
+    Executable *program = compiled(PACKED, _i ? "tp=2 dp=2" : "tp=2", (Recipe){0}, TARGET_CPU);
+    VEC_EACH (step, &program->steps)
+        if (step_is_collective(step))
+            step->alternative = 2;
+    if (_i)
+        assert_fault(program, "all ranks choose a collective alike");
+    else
+        ck_assert_ptr_null(find_faulty_step(test_context, program));
+}
+
+void add_tests(TCase *tests) {
+    tcase_add_test(tests, every_list_of_implementations_ends_in_a_portable_one);
+    tcase_add_test(tests, every_primitive_has_a_lowering);
+    tcase_add_loop_test(tests, only_generation_on_cuda_stores_weights_in_16_bits, 0, COUNT_OF(STORAGE));
+    tcase_add_loop_test(tests, the_dims_choose_among_alternatives, 0, COUNT_OF(CHOICES));
+    tcase_add_test(tests, selecting_outputs_keeps_the_alternatives);
+    tcase_add_test(tests, an_implementation_hides_later_ones_with_its_condition);
+    tcase_add_test(tests, the_verifier_finds_a_choice_without_an_end);
+    tcase_add_test(tests, the_verifier_finds_scratch_that_another_step_uses);
+    tcase_add_loop_test(tests, the_verifier_finds_a_collective_that_only_some_ranks_choose, 0, 2);
+}
