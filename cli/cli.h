@@ -86,9 +86,10 @@ int bench_comm(const Arguments *arguments);
 // The -o of a command. The checks give an exit status, after printing why.
 bool prints_text(const Arguments *arguments);
 int check_output(const Arguments *arguments);
-// That the files to write are none of those that the command reads, nor each other.
-// `operands` may be NULL.
-int check_overwrites(const Arguments *arguments, const Operands *operands);
+// That the files to write are none of those that flags name to be read, nor each other.
+int check_overwrites(const Arguments *arguments);
+// That they are none of the files that the opened model and tensors read either.
+int check_operands_kept(const Arguments *arguments, const Operands *operands);
 // Takes what a shardc_*_save_trace has given: prints the table, or else the error.
 int report_trace(shardc_error *error, const char *const *table);
 // Between these two, a request to stop waits, so that it leaves no temporary file.

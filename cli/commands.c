@@ -28,7 +28,7 @@ static int compile(const Arguments *arguments) {
     const char *text = NULL;
     status = report(shardc_model_open(arguments->model, arguments->options, &model));
     if (!status)
-        status = check_overwrites(arguments, &(Operands){.model = model});
+        status = check_operands_kept(arguments, &(Operands){.model = model});
     if (!status)
         status =
             report(prints_text(arguments) ? shardc_model_emit(model, arguments->emit, &text)
@@ -49,8 +49,6 @@ static int plan(const Arguments *arguments) {
     if (arguments->html && strcmp(arguments->html, "-") == 0)
         return report_usage("--html needs a file, since the plan is printed too");
     int status = check_output(arguments);
-    if (!status)
-        status = check_overwrites(arguments, NULL);
     if (!status && arguments->html)
         status = report(shardc_check_replaceable(arguments->options, arguments->html));
     if (status)
@@ -59,7 +57,7 @@ static int plan(const Arguments *arguments) {
     const char *text = NULL, *path = prints_text(arguments) ? NULL : arguments->output;
     status = report(shardc_model_open(arguments->model, arguments->options, &model));
     if (!status)
-        status = check_overwrites(arguments, &(Operands){.model = model});
+        status = check_operands_kept(arguments, &(Operands){.model = model});
     const char *page = NULL;
     if (!status && arguments->html)
         status = report(shardc_model_plan(model, "html", arguments->html, &page));
@@ -111,7 +109,7 @@ static int open_operands(const Arguments *arguments, Operands *operands) {
 
 static int with_operands(const Arguments *arguments, int (*use)(const Arguments *, const Operands *)) {
     Operands operands = {0};
-    int status = check_overwrites(arguments, NULL);
+    int status = arguments->command == COMMAND_RUN ? check_output(arguments) : check_overwrites(arguments);
     if (!status)
         status = open_operands(arguments, &operands);
     if (!status)
@@ -123,7 +121,7 @@ static int with_operands(const Arguments *arguments, int (*use)(const Arguments 
 }
 
 static int run_and_save(const Arguments *arguments, const Operands *operands) {
-    int status = check_overwrites(arguments, operands);
+    int status = check_operands_kept(arguments, operands);
     if (!status && is_first_rank())
         status = report(shardc_check_replaceable(arguments->options, arguments->output));
     if (status)
@@ -148,8 +146,7 @@ static int run_and_save(const Arguments *arguments, const Operands *operands) {
 }
 
 static int run(const Arguments *arguments) {
-    int status = check_output(arguments);
-    return status ? status : with_operands(arguments, run_and_save);
+    return with_operands(arguments, run_and_save);
 }
 
 static int compare(const Arguments *arguments, const Operands *operands) {

@@ -100,7 +100,7 @@ static void generate(Context *context, void *argument) {
 
 int generate_ids(const Arguments *arguments, const Operands *operands) {
     Generation generation = {arguments, .operands = operands};
-    int status = check_overwrites(arguments, operands);
+    int status = check_operands_kept(arguments, operands);
     if (!status)
         status = run_reporting(generate, &generation);
     const char *table = NULL;

@@ -29,19 +29,34 @@ static bool is_in_folder(const char *path, const char *folder) {
     return find_folder(path, places[0]) && realpath(folder, places[1]) && strcmp(places[0], places[1]) == 0;
 }
 
-static int check_unread(const Arguments *arguments, const Operands *operands, const char *flag,
-                        const char *path) {
+typedef struct {
+    const char *flag, *path; // the path is NULL if the flag is not given
+} WrittenFile;
+
+typedef struct {
+    WrittenFile items[5];
+} WrittenFiles;
+
+static WrittenFiles written_files(const Arguments *arguments) {
+    return (WrittenFiles){{{"-o", arguments->output},
+                           {"--log", arguments->log},
+                           {"--trace", last_value(arguments, OPTION_TRACE)},
+                           {"--plot", arguments->plot},
+                           {"--html", arguments->html}}};
+}
+
+static int refuse_overwrite(const WrittenFile *file) {
+    return report_usage("%s %s would overwrite a file that this command reads", file->flag, file->path);
+}
+
+static bool is_named_input(const Arguments *arguments, const char *path) {
     static const OptionId sources[] = {OPTION_PLAN, OPTION_CONFIG, OPTION_WEIGHTS, OPTION_DATA,
                                        OPTION_EVAL_DATA};
-    if (!path || !is_first_rank())
-        return 0;
-    bool is_read = operands && (shardc_model_reads(operands->model, path) ||
-                                holds_file(operands->weights, path) || holds_file(operands->inputs, path));
-    is_read |= file_is_same(path, arguments->model);
+    bool is_named = file_is_same(path, arguments->model);
     for (int i = 0, index = 0; i < COUNT_OF(sources); i++, index = 0)
         for (const char *source; (source = next_value(arguments, sources[i], &index));)
-            is_read |= file_is_same(path, source);
-    return is_read ? report_usage("%s %s would overwrite a file that this command reads", flag, path) : 0;
+            is_named |= file_is_same(path, source);
+    return is_named;
 }
 
 // Neither file need exist yet.
@@ -53,15 +68,10 @@ static bool is_same_place(const char *path, const char *other) {
            (strcmp(places[0], places[1]) == 0 && strcmp(basename(path), basename(other)) == 0);
 }
 
-int check_overwrites(const Arguments *arguments, const Operands *operands) {
+int check_overwrites(const Arguments *arguments) {
     const char *trace = last_value(arguments, OPTION_TRACE), *save = last_value(arguments, OPTION_SAVE);
-    const struct Written {
-        const char *flag, *value;
-    } written[] = {{"-o", arguments->output},
-                   {"--log", arguments->log},
-                   {"--trace", trace},
-                   {"--plot", arguments->plot},
-                   {"--html", arguments->html}};
+    const WrittenFiles files = written_files(arguments);
+    const WrittenFile *written = files.items, *end = written + COUNT_OF(files.items);
     if (trace && ends_with(trace, ".safetensors"))
         return report_usage("--trace %s could overwrite tensors; a trace is JSON, such as trace.json", trace);
     if (arguments->plot && !ends_with(arguments->plot, ".svg"))
@@ -72,18 +82,28 @@ int check_overwrites(const Arguments *arguments, const Operands *operands) {
     for (const char *data; (data = next_value(arguments, OPTION_DATA, &index));) {
         if (save && is_in_folder(save, data))
             return report_usage("--save %s lies in the folder of --data", save);
-        for (const struct Written *file = written; file < written + COUNT_OF(written); file++)
-            if (file->value && is_in_folder(file->value, data))
-                return report_usage("%s %s lies in the folder of --data", file->flag, file->value);
+        for (const WrittenFile *file = written; file < end; file++)
+            if (file->path && is_in_folder(file->path, data))
+                return report_usage("%s %s lies in the folder of --data", file->flag, file->path);
     }
-    int status = 0;
-    for (const struct Written *file = written; file < written + COUNT_OF(written) && !status; file++) {
-        for (const struct Written *earlier = written; file->value && earlier < file; earlier++)
-            if (earlier->value && is_same_place(earlier->value, file->value))
-                return report_usage("%s and %s both name %s", file->flag, earlier->flag, file->value);
-        status = check_unread(arguments, operands, file->flag, file->value);
+    for (const WrittenFile *file = written; file < end; file++) {
+        for (const WrittenFile *earlier = written; file->path && earlier < file; earlier++)
+            if (earlier->path && is_same_place(earlier->path, file->path))
+                return report_usage("%s and %s both name %s", file->flag, earlier->flag, file->path);
+        if (file->path && is_first_rank() && is_named_input(arguments, file->path))
+            return refuse_overwrite(file);
     }
-    return status;
+    return 0;
+}
+
+int check_operands_kept(const Arguments *arguments, const Operands *operands) {
+    const WrittenFiles files = written_files(arguments);
+    for (const WrittenFile *file = files.items; file < files.items + COUNT_OF(files.items); file++)
+        if (file->path && is_first_rank() &&
+            (shardc_model_reads(operands->model, file->path) || holds_file(operands->weights, file->path) ||
+             holds_file(operands->inputs, file->path)))
+            return refuse_overwrite(file);
+    return 0;
 }
 
 int report_trace(shardc_error *error, const char *const *table) {
@@ -101,12 +121,12 @@ bool prints_text(const Arguments *arguments) {
 int check_output(const Arguments *arguments) {
     const char *output = arguments->output;
     if (prints_text(arguments))
-        return 0;
+        return check_overwrites(arguments);
     if (!output)
         return report_usage("%s needs -o FILE", COMMANDS[arguments->command].name);
     if (strcmp(output, "-") == 0)
         return report_usage("-o - is for the text of --emit; name a file, or /dev/stdout for a pipe");
-    int status = check_overwrites(arguments, NULL);
+    int status = check_overwrites(arguments);
     return status || !is_first_rank() ? status : report(shardc_check_writable(output));
 }
 

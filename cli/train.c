@@ -134,7 +134,7 @@ int train_model(const Arguments *arguments, const Operands *operands) {
         return report_usage("--log %s could overwrite a checkpoint; a log is text, such as log.jsonl",
                             arguments->log);
     Training training = {last_value(arguments, OPTION_SAVE), .log = {.descriptor = -1}};
-    int status = check_overwrites(arguments, operands);
+    int status = check_operands_kept(arguments, operands);
     if (!status)
         status = log_check(&training.log, arguments);
     if (!status)

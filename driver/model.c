@@ -41,7 +41,7 @@ void model_shard(LoadedModel *model) {
 
 static bool scatters(const Graph *graph) {
     VEC_EACH (op, &graph->ops)
-        if ((*op)->type == &op_c_reducescatter)
+        if ((*op)->type->from == PLACEMENT_PARTIAL_SUM && (*op)->type->to == PLACEMENT_SPLIT)
             return true;
     return false;
 }
