@@ -2,17 +2,15 @@
 // a row.
 //
 // A row starts with the struct that holds the value: MESH is Mesh, RECIPE is Recipe, STRATEGY is Strategy,
-// SESSION is SessionOptions, TRAINING is TrainSettings, GENERATION is GenerateSettings and DRIVER is Settings.
-// Its columns are:
+// SESSION is SessionOptions, TRAINING is TrainSettings, GENERATION is GenerateSettings and DRIVER is
+// Settings. Its columns are:
 //     id        OPTION_id stands for it
 //     flag      without its dashes, this is the key of the APIs
 //     value     as the help shows it; NULL for a switch
 //     commands  that take it, as cli/arguments.c defines them; with ONCE, a second value is refused
-//     field     FIELD(type, name) declares it, zeroed by default; MEMBER(path) is one that the struct declares
-//     syntax    one of the TAKES_ macros of ir/options.h
-//     ranks     a RankRule
-//     program   a ProgramRule
-//     help
+//     field     FIELD(type, name) declares it, zeroed by default; MEMBER(path) is one that the struct
+//     declares syntax    one of the TAKES_ macros of ir/options.h ranks     a RankRule program   a
+//     ProgramRule help
 // A COMMAND row is for the command alone, which finds the text in that field of its Arguments. A WORDING row
 // gives an option to more commands, with another value and help.
 #ifndef SHARDC_IR_OPTION_TABLE_H
@@ -65,7 +63,7 @@
     TRAINING(STEPS, "--steps", "N", ONLY(TRAIN), FIELD(int64_t, steps), INTEGER(1, MAX_STEPS), RANKS_AGREE,  \
         NOT_STORED, "the step to stop after")                                                                \
     TRAINING(SHUFFLE, "--shuffle", NULL, ONLY(TRAIN), FIELD(bool, shuffles), SWITCH, RANKS_AGREE,            \
-        NOT_STORED, "read the samples in an order drawn from --seed")                                        \
+        CHECKPOINT_KEEPS, "read the samples in an order drawn from --seed")                                  \
     TRAINING(ACCUMULATE, "--accumulate", "N", ONLY(TRAIN) | ONLY(PLAN), FIELD(int64_t, micro_batches),       \
         INTEGER(1, MAX_MICRO_BATCHES), RANKS_AGREE, CHECKED_APART,                                           \
         "micro-batches to cut a batch into, to save memory (default 1)")                                     \

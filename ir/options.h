@@ -22,11 +22,12 @@ typedef enum {
 
 // What the option means for a compiled program. The first two are for MESH, RECIPE and STRATEGY rows.
 typedef enum {
-    PROGRAM_FIXES,   // the program stores it, and refuses another value
-    PROGRAM_PRESETS, // the program stores it, and a flag overrides that
-    PROGRAM_REFUSES, // it steers the sharding, which is over
-    CHECKED_APART,   // it bears on what is compiled, and the code that acts on it checks a program
-    NOT_STORED,
+    PROGRAM_FIXES,    // the program stores it, and refuses another value
+    PROGRAM_PRESETS,  // the program stores it, and a flag overrides that
+    PROGRAM_REFUSES,  // it steers the sharding, which is over
+    CHECKED_APART,    // it bears on what is compiled, and the code that acts on it checks a program
+    NOT_STORED,       // in a program
+    CHECKPOINT_KEEPS, // NOT_STORED, but a run that resumes takes the saved value; for TRAINING rows
 } ProgramRule;
 
 typedef enum {
@@ -80,8 +81,14 @@ typedef struct {
 #define DECLARE_MEMBER(path)
 // The Option of a row whose field is in `Struct`.
 #define OPTION_IN(Struct, id, flag, value, commands, field, takes, ranks, program, help) \
-    {flag, value, OPTION_##id, ranks, program, offsetof(Struct, PATH_OF_##field),        \
-     sizeof((Struct *)0)->PATH_OF_##field, .syntax = TAKES_##takes},
+    {flag,                                                                               \
+     value,                                                                              \
+     OPTION_##id,                                                                        \
+     ranks,                                                                              \
+     program,                                                                            \
+     offsetof(Struct, PATH_OF_##field),                                                  \
+     sizeof((Struct *)0)->PATH_OF_##field,                                               \
+     .syntax = TAKES_##takes},
 #define PATH_OF_FIELD(Type, name) name
 #define PATH_OF_MEMBER(path) path
 // NOLINTEND(bugprone-macro-parentheses)

@@ -131,7 +131,8 @@ static void apply_config(Settings *settings) {
     }
 }
 
-static void assign(Context *context, Settings *settings, const Option *option, const char *value, void *home) {
+static void assign(Context *context, Settings *settings, const Option *option, const char *value,
+                   void *home) {
     if (!option->value != !value)
         throw_usage(context, "%s %s", option->flag, value ? "takes no value" : "needs a value");
     if (!option_parse(context, option, value, home))
@@ -141,9 +142,10 @@ static void assign(Context *context, Settings *settings, const Option *option, c
         apply_config(settings);
     if (option->id == OPTION_GRAD)
         settings->recipe.gradient = GRADIENT_OF_OUTPUT;
-    if (option->program != NOT_STORED)
-        VEC_PUSH(context, &settings->compiled_with,
-                 (OptionValue){option_name(option->flag), value ? format_string(context, "%s", value) : NULL});
+    if (option->program != NOT_STORED && option->program != CHECKPOINT_KEEPS)
+        VEC_PUSH(
+            context, &settings->compiled_with,
+            (OptionValue){option_name(option->flag), value ? format_string(context, "%s", value) : NULL});
 }
 
 void settings_set(Context *context, Settings *settings, const char *name, const char *value) {

@@ -22,6 +22,7 @@ typedef struct {
 
 #define AT(member) offsetof(TrainSettings, member)
 
+// What a configuration can state. An option that only a flag gives says CHECKPOINT_KEEPS in its row instead.
 static const Field FIELDS[] = {
     {"optimizer", AT(optimizer), KIND_CHOICE, OPTIMIZER, 0, OPTIMIZER_COUNT - 1, false},
     {"lr", AT(rate.peak), KIND_NUMBER, OPTIMIZER | SCHEDULER, 0, MAX_FACTOR, true},
@@ -116,13 +117,22 @@ void course_resume(Context *context, const Checkpoint *checkpoint, const json_t 
             put(configured, field, stated);
         }
     }
-    const char *shuffle = json_string_value(json_object_get(checkpoint->settings, "shuffle")),
-               *seed = json_string_value(json_object_get(checkpoint->settings, "seed"));
+    const char *seed = json_string_value(json_object_get(checkpoint->settings, "seed"));
     const char *precision = json_string_value(json_object_get(checkpoint->settings, "dtype"));
     for (DType dtype = 0; precision && dtype < DTYPE_COUNT; dtype++)
         if (DTYPE_INFO[dtype].is_precision && strcmp(precision, dtype_name(dtype)) == 0)
             settings->precision = dtype;
-    settings->shuffles = shuffle && strcmp(shuffle, "on") == 0;
+    for (const Option *option = TRAINING_OPTIONS; option->flag; option++) {
+        const char *saved =
+            json_string_value(json_object_get(checkpoint->settings, option_name(option->flag)));
+        if (option->program != CHECKPOINT_KEEPS || !saved ||
+            strcmp(saved, option_text(context, option, settings)) == 0)
+            continue;
+        if (!option_parse(context, option, option->value || strcmp(saved, "on") != 0 ? saved : NULL,
+                          settings))
+            throw_error(context, "the checkpoint to resume is damaged: its state has no valid %s",
+                        option_name(option->flag));
+    }
     if (seed && !parse_integer(seed, &settings->seed))
         throw_error(context, "the checkpoint to resume is damaged: its state has no valid seed");
 }

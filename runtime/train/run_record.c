@@ -21,12 +21,17 @@ static json_t *settings_to_repeat(const Trainer *trainer) {
         dataset ? format_string(context, "%" PRId64 " samples", dataset_samples(dataset)) : "none";
     json_t *config =
         fingerprint ? own_json(context, json_string(compression_setting(context, fingerprint))) : NULL;
-    return own_json(context,
-                    json_pack("{s:O*, s:s, s:s, s:s, s:s, s:s, s:s}", "config", config, "seed",
-                              format_string(context, "%" PRIu64, trainer->seed), "batch",
-                              format_string(context, "%" PRId64, settings->batch), "shuffle",
-                              settings->shuffles ? "on" : "off", "dtype", dtype_name(settings->precision),
-                              "decay-steps", last_step, "data", data));
+    json_t *record =
+        own_json(context, json_pack("{s:O*, s:s, s:s, s:s, s:s, s:s}", "config", config, "seed",
+                                    format_string(context, "%" PRIu64, trainer->seed), "batch",
+                                    format_string(context, "%" PRId64, settings->batch), "dtype",
+                                    dtype_name(settings->precision), "decay-steps", last_step, "data", data));
+    for (const Option *option = TRAINING_OPTIONS; option->flag; option++)
+        if (option->program == CHECKPOINT_KEEPS &&
+            json_object_set(record, option_name(option->flag),
+                            json_lenient_string(context, option_text(context, option, settings))) != 0)
+            throw_error(context, "out of memory");
+    return record;
 }
 
 static const char *hash_of(Context *context, const DataFile *file, int64_t pieces) {

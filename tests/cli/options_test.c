@@ -87,6 +87,8 @@ TEST(every_row_is_complete) {
         ck_assert_msg(is_stored || !says_stored, "no program stores %s", option->flag);
         ck_assert_msg(table != STRATEGY_OPTIONS || (says_stored && option->ranks != RANKS_MAY_DIFFER),
                       "a program stores %s, and ranks compare programs", option->flag);
+        ck_assert_msg(table == TRAINING_OPTIONS || option->program != CHECKPOINT_KEEPS,
+                      "no checkpoint keeps %s", option->flag);
         int words = 1;
         for (const char *letter = option->value; option->choices && *letter; letter++)
             words += *letter == '|';
