@@ -1,4 +1,4 @@
-#include "codegen/lower_collectives.h"
+#include "codegen/lower.h"
 #include "ops/ops.h"
 #include "program/verify.h"
 #include "tests/harness.h"

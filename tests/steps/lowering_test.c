@@ -62,10 +62,10 @@ TEST(only_generation_on_cuda_stores_weights_in_16_bits) {
         Extents extents = port_extents(test_context, &evaluation, port);
         ck_assert_int_ge(evaluation.values[program->buffers.items[port->buffer].bytes],
                          extents_elements(&extents) * dtype_bytes(port->stored));
-        if (strstr(port->name, "proj")) {
+        if (ends_with(port->name, "proj.weight")) {
             ck_assert_int_eq(port->stored, STORAGE[_i].matrix);
             matrices++;
-        } else if (port->rank == 1) {
+        } else if (ends_with(port->name, "norm.weight")) {
             ck_assert_int_eq(port->stored, DTYPE_F32);
         }
     }
