@@ -12,7 +12,6 @@ typedef enum {
     STEP_ALLREDUCE_MAX,
     STEP_ALLGATHER,
     STEP_REDUCESCATTER,
-    STEP_REDUCESCATTER_MAX,
     STEP_KINDS,
 } StepKind;
 
@@ -38,8 +37,6 @@ typedef struct {
 static const StepInfo STEP_INFO[STEP_KINDS] = {
     [STEP_KERNEL] = {"kernel", .class = STEP_CLASS_KERNEL},
     [STEP_MATMUL] = {"matmul", .class = STEP_CLASS_MATMUL},
-    [STEP_REDUCESCATTER_MAX] = {"c_reducescatter_max", STEP_CLASS_COLLECTIVE, "reduce-scatter (max)",
-                                "a reduce-scatter", REDUCE_MAX, .source_per_rank = true, .ring_rounds = 1},
     [STEP_ALLREDUCE_SUM] = {"c_allreduce_sum", STEP_CLASS_COLLECTIVE, "all-reduce", "an all-reduce",
                             REDUCE_SUM, .ring_rounds = 2, .is_benchmarked = true},
     [STEP_ALLREDUCE_MAX] = {"c_allreduce_max", STEP_CLASS_COLLECTIVE, "all-reduce (max)", "an all-reduce",

@@ -93,8 +93,10 @@ static void reduce(Pool *pool, ThreadExchange exchange) {
 }
 
 static void (*const TRANSFERS[STEP_KINDS])(Pool *pool, ThreadExchange exchange) = {
-    [STEP_ALLREDUCE_SUM] = reduce, [STEP_ALLREDUCE_MAX] = reduce,     [STEP_ALLGATHER] = gather,
-    [STEP_REDUCESCATTER] = reduce, [STEP_REDUCESCATTER_MAX] = reduce,
+    [STEP_ALLREDUCE_SUM] = reduce,
+    [STEP_ALLREDUCE_MAX] = reduce,
+    [STEP_ALLGATHER] = gather,
+    [STEP_REDUCESCATTER] = reduce,
 };
 
 // All ranks run the same steps, so all groups meet at once.

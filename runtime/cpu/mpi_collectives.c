@@ -205,9 +205,10 @@ static void run_half(MpiExchange *exchange, bool gathers) {
 static const struct {
     bool reduces, gathers;
 } HALVES[STEP_KINDS] = {
-    [STEP_ALLREDUCE_SUM] = {true, true},      [STEP_ALLREDUCE_MAX] = {true, true},
-    [STEP_ALLGATHER] = {false, true},         [STEP_REDUCESCATTER] = {true, false},
-    [STEP_REDUCESCATTER_MAX] = {true, false},
+    [STEP_ALLREDUCE_SUM] = {true, true},
+    [STEP_ALLREDUCE_MAX] = {true, true},
+    [STEP_ALLGATHER] = {false, true},
+    [STEP_REDUCESCATTER] = {true, false},
 };
 
 void mpi_exchange_run(MpiExchange *exchange, const Command *command, const char *purpose) {

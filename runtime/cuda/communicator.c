@@ -222,7 +222,6 @@ static const struct {
     [STEP_ALLREDUCE_MAX] = {"ncclAllReduce", all_reduce},
     [STEP_ALLGATHER] = {"ncclAllGather", all_gather},
     [STEP_REDUCESCATTER] = {"ncclReduceScatter", reduce_scatter},
-    [STEP_REDUCESCATTER_MAX] = {"ncclReduceScatter", reduce_scatter},
 };
 
 // What is not reduced travels as bytes.

@@ -96,8 +96,10 @@ static void scatter(const LeaderExchange *exchange) {
 }
 
 static void (*const TRANSFERS[STEP_KINDS])(const LeaderExchange *exchange) = {
-    [STEP_ALLREDUCE_SUM] = reduce,  [STEP_ALLREDUCE_MAX] = reduce,      [STEP_ALLGATHER] = gather,
-    [STEP_REDUCESCATTER] = scatter, [STEP_REDUCESCATTER_MAX] = scatter,
+    [STEP_ALLREDUCE_SUM] = reduce,
+    [STEP_ALLREDUCE_MAX] = reduce,
+    [STEP_ALLGATHER] = gather,
+    [STEP_REDUCESCATTER] = scatter,
 };
 
 void leader_serve(CudaRank *leader) {
