@@ -1,6 +1,7 @@
 // What `compile` writes: text for people, or a program.
 #include "driver/commands.h"
 
+#include "driver/compiled_from.h"
 #include "driver/folder.h"
 #include "driver/replacing.h"
 #include "ir/print.h"
@@ -65,6 +66,9 @@ static Executables wanted_executables(LoadedModel *model, Target target) {
 
 const char *model_emit(LoadedModel *model, const char *kind) {
     Context *context = model->context;
+    const char *kept = model->source ? NULL : program_kept_text(model, kind);
+    if (kept)
+        return kept;
     if (strcmp(kind, "c") == 0 || strcmp(kind, "cuda") == 0)
         return wanted_executables(model, strcmp(kind, "c") == 0 ? TARGET_CPU : TARGET_CUDA).items[0]->source;
     if (strcmp(kind, "dot") == 0)
@@ -116,6 +120,8 @@ static Bytes program_of(LoadedModel *model) {
         Executable *executable = *entry;
         compile_kernels(context, executable, architecture);
         program_mark_pretrained(model, executable);
+        if (model->source)
+            program_keep_source(model, executable);
         notify(context, "compiled %s%s for %s (%s), %s; steps: %d, kernels: %d",
                executable->recipe.trains      ? "training with "
                : executable->recipe.generates ? "generation"

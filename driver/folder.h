@@ -5,6 +5,8 @@
 
 #include "driver/model.h"
 
+#define PRETRAINED "pretrained" // the const that marks a model as one that needs its weights
+
 // For a path that is a Hugging Face model, or the folder of an export, whose source then becomes the path.
 void model_find_folder(LoadedModel *model);
 // The folder whose model.sg is the model's source, or NULL.

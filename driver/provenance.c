@@ -4,8 +4,6 @@
 
 #include "runtime/train/checkpoint.h"
 
-#define PRETRAINED "pretrained"
-
 static const Constants *constants_of(const LoadedModel *model) {
     return model->source ? &model->logical->model->constants : &model->executables.items[0]->constants;
 }

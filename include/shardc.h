@@ -131,7 +131,8 @@ shardc_error *shardc_model_ops(shardc_model *model, const char *stage, const sha
 // The ops, one rank's groups and parameter shapes, and the layers' styles, as `shardc ops --json` prints
 // them.
 shardc_error *shardc_model_json(shardc_model *model, const char *stage, const char **json);
-// `kind` is "ir", "c", "cuda", "dot" or, for a Hugging Face model, "source".
+// `kind` is "ir", "c", "cuda", "dot" or, for a Hugging Face model, "source". A compiled program also gives
+// the "source", "options", "plan" and "config" that it was compiled from.
 shardc_error *shardc_model_emit(shardc_model *model, const char *kind, const char **text);
 // Writes that text or, if `kind` is NULL, a compiled program.
 shardc_error *shardc_model_save(shardc_model *model, const char *kind, const char *path);

@@ -174,6 +174,12 @@ typedef struct {
     Bytes code;               // empty if nothing is compiled yet
 } Binary;
 
+// Texts from which a user can compile the program again. Each is NULL or "" if there is none.
+typedef struct {
+    const char *source, *plan, *config;
+    const char *options; // a flag on each line
+} CompiledFrom;
+
 typedef struct {
     Target target;
     Recipe recipe;
@@ -198,6 +204,7 @@ typedef struct {
     VEC(ListedLayer) layers;
     const char *source; // of all kernels
     Binary binary;
+    CompiledFrom compiled_from;
 } Executable;
 
 // The number of the first alternative of the same choice.

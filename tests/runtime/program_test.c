@@ -79,6 +79,56 @@ TEST(fetching_less_takes_a_merged_collective_apart) {
                    make_tensors("y: f32[] = 6"), "the second transfer");
 }
 
+static const char *kept_in(const char *program, const char *kind) {
+    const char *text = NULL;
+    must(shardc_model_emit(open_path(program, ""), kind, &text));
+    return text;
+}
+
+TEST(a_program_gives_back_what_it_was_compiled_from) {
+    const char *
+        plan = scratch_file("private.sg", "shard \"mix\": column\n"),
+       *config = scratch_file(
+           "private.json",
+           double_quoted(
+               "{'bf16': {'enabled': true}, 'wandb': {'team': 'private'}, 'zero_optimization': {'stage': 1}, "
+               "'optimizer': {'type': 'Lamb'}, 'compression_training': {'weight_quantization': "
+               "{'shared_parameters': {'enabled': true}, "
+               "'different_groups': {'all': {'params': {'start_bits': 8, 'target_bits': 8}, 'modules': "
+               "['mix']}}}}}"));
+    const char *flags = "tp=2 D=width=8 recompute for=train";
+    const char *program =
+        save_program(SOURCE, format_string(test_context, "%s plan=%s config=%s", flags, plan, config));
+    Bytes file = file_read(test_context, program, MAX_PROGRAM_BYTES);
+    ck_assert_ptr_null(memmem(file.data, file.length, "private", strlen("private")));
+    program = save_program(program, "");
+    ck_assert_str_eq(kept_in(program, "source"), file_read(test_context, SOURCE, 1 << 20).data);
+    ck_assert_str_eq(kept_in(program, "plan"), "shard \"mix\": column\n");
+    assert_contains(kept_in(program, "options"),
+                    "--tp 2\n-D width=8\n--recompute\n--for train\n--plan plan.sg\n--dtype bf16\n--zero "
+                    "1\n--optimizer lamb\n--config config.json\n");
+
+    uint64_t hash = program_hash(test_context, program_decode(test_context, "p", file).items[0]);
+    flags = format_string(test_context, "%s dtype=bf16 zero=1 optimizer=lamb plan=%s config=%s", flags, plan,
+                          scratch_file("config.json", kept_in(program, "config")));
+    file = file_read(test_context, save_program(scratch_file("again.sg", kept_in(program, "source")), flags),
+                     MAX_PROGRAM_BYTES);
+    ck_assert_uint_eq(program_hash(test_context, program_decode(test_context, "p", file).items[0]), hash);
+}
+
+TEST(a_program_of_version_6_says_that_it_has_no_source) {
+    const char *text = NULL;
+    assert_contains(message_of(shardc_model_emit(
+                        open_path(PROJECT_FOLDER "/tests/fixtures/program-v6.shardc", ""), "source", &text)),
+                    "keeps no source");
+}
+
+TEST(compiling_twice_gives_the_same_bytes) {
+    Bytes first = file_read(test_context, save_program(SOURCE, "tp=2"), MAX_PROGRAM_BYTES),
+          second = file_read(test_context, save_program(SOURCE, "tp=2"), MAX_PROGRAM_BYTES);
+    ck_assert(first.length == second.length && memcmp(first.data, second.data, first.length) == 0);
+}
+
 static const struct {
     const char *options, *message;
 } CONTRADICTIONS[] = {
@@ -121,5 +171,8 @@ void add_tests(TCase *tests) {
         return;
     tcase_add_test(tests, a_program_keeps_aliases_and_sites);
     tcase_add_loop_test(tests, a_contradicting_option_is_bad_usage, 0, COUNT_OF(CONTRADICTIONS));
+    tcase_add_test(tests, a_program_gives_back_what_it_was_compiled_from);
+    tcase_add_test(tests, a_program_of_version_6_says_that_it_has_no_source);
+    tcase_add_test(tests, compiling_twice_gives_the_same_bytes);
     tcase_add_test(tests, kernels_for_another_cpu_are_compiled_again);
 }
