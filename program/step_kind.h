@@ -25,26 +25,27 @@ typedef struct {
     const char *name; // in program files, op lists and traces, so it never changes
     StepClass class;
     // The other columns are for collectives.
+    ReduceOp reduce;
     const char *label; // in pictures, and in bench-comm and its --collectives
     const char *noun;  // with its article, in messages
-    ReduceOp reduce;
+    int ring_rounds;   // how often a ring passes the whole tensor on
     // Whether that side of a transfer has a block for each rank of the group, or else one block.
     bool source_per_rank, destination_per_rank;
-    int ring_rounds;     // how often a ring passes the whole tensor on
     bool is_benchmarked; // bench-comm times it, and CUDA tries it at several sizes before a run
 } StepInfo;
 
 static const StepInfo STEP_INFO[STEP_KINDS] = {
     [STEP_KERNEL] = {"kernel", .class = STEP_CLASS_KERNEL},
     [STEP_MATMUL] = {"matmul", .class = STEP_CLASS_MATMUL},
-    [STEP_ALLREDUCE_SUM] = {"c_allreduce_sum", STEP_CLASS_COLLECTIVE, "all-reduce", "an all-reduce",
-                            REDUCE_SUM, .ring_rounds = 2, .is_benchmarked = true},
-    [STEP_ALLREDUCE_MAX] = {"c_allreduce_max", STEP_CLASS_COLLECTIVE, "all-reduce (max)", "an all-reduce",
-                            REDUCE_MAX, .ring_rounds = 2},
-    [STEP_ALLGATHER] = {"c_allgather", STEP_CLASS_COLLECTIVE, "all-gather", "an all-gather", REDUCE_NONE,
+    [STEP_ALLREDUCE_SUM] = {"c_allreduce_sum", STEP_CLASS_COLLECTIVE, REDUCE_SUM, "all-reduce",
+                            "an all-reduce", .ring_rounds = 2, .is_benchmarked = true},
+    [STEP_ALLREDUCE_MAX] = {"c_allreduce_max", STEP_CLASS_COLLECTIVE, REDUCE_MAX, "all-reduce (max)",
+                            "an all-reduce", .ring_rounds = 2},
+    [STEP_ALLGATHER] = {"c_allgather", STEP_CLASS_COLLECTIVE, REDUCE_NONE, "all-gather", "an all-gather",
                         .destination_per_rank = true, .ring_rounds = 1, .is_benchmarked = true},
-    [STEP_REDUCESCATTER] = {"c_reducescatter", STEP_CLASS_COLLECTIVE, "reduce-scatter", "a reduce-scatter",
-                            REDUCE_SUM, .source_per_rank = true, .ring_rounds = 1, .is_benchmarked = true},
+    [STEP_REDUCESCATTER] = {"c_reducescatter", STEP_CLASS_COLLECTIVE, REDUCE_SUM, "reduce-scatter",
+                            "a reduce-scatter", .source_per_rank = true, .ring_rounds = 1,
+                            .is_benchmarked = true},
 };
 
 // How many blocks the source, the destination, and the larger of them have in a group of so many ranks.

@@ -46,8 +46,9 @@ static intptr_t most_in_process(CudaRank *rank, intptr_t pieces) {
 }
 
 void rank_order_queue(CudaRank *rank, const Collective *sum) {
-    int ranks = group_size(rank, sum->axis), blocks = source_blocks(sum->kind, ranks);
-    int own_block = mesh_index(rank->device->executable->mesh, sum->axis, rank->index) % blocks;
+    MeshGroup group = mesh_group(rank->device->executable->mesh, sum->axis, rank->index);
+    int ranks = group.size, blocks = source_blocks(sum->kind, ranks);
+    int own_block = block_terms(sum->kind, ranks, group.index, 0).block;
     int64_t piece = STAGING_BYTES / (int64_t)sizeof(float) / ranks, pieces = 0;
     VEC_EACH (transfer, &sum->transfers)
         pieces += blocks * howmany(transfer->count, piece);

@@ -58,7 +58,7 @@ static void check_float(const Group *group, int64_t i, float got) {
         magnitude += fabsf(value);
         max = value > max || isnan(value) ? value : max;
     }
-    if (group->exchange->kind == STEP_ALLREDUCE_MAX)
+    if (STEP_INFO[group->exchange->kind].reduce == REDUCE_MAX)
         require_close(context, "a maximum over ranks", i, got, max, 0);
     else
         require_close(context, "a sum over ranks", i, got, sum,
@@ -69,9 +69,10 @@ static int64_t reduced_integer(const Group *group, int64_t i) {
     int64_t result = integer_of(sender_of(group, 0), i);
     for (int index = 1; index < group->ranks; index++) {
         int64_t value = integer_of(sender_of(group, index), i);
-        result = group->exchange->kind != STEP_ALLREDUCE_MAX ? (int64_t)((uint64_t)result + (uint64_t)value)
-                 : value > result                            ? value
-                                                             : result;
+        result = STEP_INFO[group->exchange->kind].reduce == REDUCE_SUM
+                     ? (int64_t)((uint64_t)result + (uint64_t)value)
+                 : value > result ? value
+                                  : result;
     }
     return result;
 }
