@@ -95,6 +95,8 @@ static void give_buffer(Lowering *lowering, const Op *op, StoredValue *stored) {
         stored->ports->items[stored->port].buffer = index;
     if (stored->buffer)
         *stored->buffer = index;
+    for (Control column = 0; column < CONTROL_COUNT && index == emitter->executable->controls; column++)
+        VEC_PUSH(emitter->context, &emitter->executable->control_columns, column);
     if (stored->is_total || emitter->executable->recipe.trains)
         VEC_PUSH(emitter->context, stored->is_total ? &lowering->totals : &lowering->lasting, index);
 }

@@ -115,6 +115,7 @@ static void check_routines(const FileCursor *cursor, const Executable *executabl
     }
     REQUIRE(executable->segments.count > 0 && end <= executable->steps.count);
     REQUIRE_WITHIN(executable->controls, NO_BUFFER, executable->buffers.count - 1);
+    REQUIRE_WITHIN(executable->control_columns.count, executable->controls != NO_BUFFER, CONTROL_COUNT);
     REQUIRE_WITHIN(executable->random, NO_BUFFER, executable->buffers.count - 1);
     REQUIRE(!find_faulty_step(cursor->context, executable));
 }

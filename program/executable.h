@@ -196,8 +196,9 @@ typedef struct {
     VEC(Segment) segments;
     VEC(KernelEntry) kernels;
     Ports inputs, parameters, outputs;
-    Ports moments;        // the optimizer's, such as NAME.exp_avg; they start at 0
-    int controls, random; // buffers, or NO_BUFFER, that are filled before each routine, as inputs are
+    Ports moments;                // the optimizer's, such as NAME.exp_avg; they start at 0
+    int controls, random;         // buffers, or NO_BUFFER, that are filled before each routine, as inputs are
+    VEC(Control) control_columns; // those of a row of the controls, as the kernels read them
     InputRules input_rules;
     VEC(Guard) guards;
     Listing sharded_ops;

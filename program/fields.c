@@ -71,6 +71,13 @@ OWN_NAMES(DECODINGS,
 OWN_NAMES(TECHNIQUE_KINDS,
           TECHNIQUES, [TECHNIQUE_WEIGHTS] = "weights", [TECHNIQUE_ACTIVATIONS] = "activations",
           [TECHNIQUE_SPARSE] = "sparse", [TECHNIQUE_ROWS] = "rows", [TECHNIQUE_HEADS] = "heads");
+OWN_NAMES(
+    CONTROLS, CONTROL_COUNT, [CONTROL_LOSS_SCALE] = "loss_scale", [CONTROL_CLIP] = "clip",
+    [CONTROL_STEP_SIZE] = "step_size", [CONTROL_DECAY] = "decay", [CONTROL_COUPLED_DECAY] = "coupled_decay",
+    [CONTROL_BETA1] = "beta1", [CONTROL_BETA1_REST] = "beta1_rest", [CONTROL_BETA2] = "beta2",
+    [CONTROL_BETA2_REST] = "beta2_rest", [CONTROL_INNER_EPSILON] = "inner_epsilon",
+    [CONTROL_OUTER_EPSILON] = "outer_epsilon", [CONTROL_ROOT_SCALE] = "root_scale",
+    [CONTROL_LEAST_RATIO] = "least_ratio", [CONTROL_MOST_RATIO] = "most_ratio");
 
 static bool is_index(const void *formula) {
     return ((const Formula *)formula)->kind == FORMULA_INDEX;
@@ -236,6 +243,9 @@ static const Field LISTED_LAYER[] = {{"path", VALUE(ListedLayer, path)},
                                      {"techniques", FLAGS(ListedLayer, techniques, TECHNIQUE_KINDS)},
                                      {0}};
 
+static const Field CONTROL_COLUMN[] = {
+    {"control", 0, sizeof(Control), FORM_CHOICE, .names = &CONTROLS, .absent = CONTROL_LOSS_SCALE}, {0}};
+
 static const Field EXECUTABLE[] = {
     {"device", CHOICE(Executable, target, TARGETS, TARGET_CPU)},
     {"mesh", ARRAY(Executable, mesh.degrees, AXES), .absent = 1},
@@ -273,6 +283,7 @@ static const Field EXECUTABLE[] = {
     {"outputs", RECORDS(Executable, outputs, PORT)},
     {"moments", RECORDS(Executable, moments, PORT)},
     {"controls", VALUE(Executable, controls), .absent = NO_BUFFER},
+    {"control_columns", RECORDS(Executable, control_columns, CONTROL_COLUMN)},
     {"random", VALUE(Executable, random), .absent = NO_BUFFER},
     {"input_rules", RECORDS(Executable, input_rules, INPUT_RULE)},
     {"guards", RECORDS(Executable, guards, GUARD)},

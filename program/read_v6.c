@@ -75,6 +75,10 @@ static const char *read_text(V6Reader *reader) {
     VEC_EACH (item, list)
 
 static const int AXES[] = {V6_AXES};
+static const Control CONTROL_COLUMNS[] = {
+    CONTROL_LOSS_SCALE,    CONTROL_CLIP,       CONTROL_STEP_SIZE,   CONTROL_DECAY,      CONTROL_COUPLED_DECAY,
+    CONTROL_BETA1,         CONTROL_BETA1_REST, CONTROL_BETA2,       CONTROL_BETA2_REST, CONTROL_INNER_EPSILON,
+    CONTROL_OUTER_EPSILON, CONTROL_ROOT_SCALE, CONTROL_LEAST_RATIO, CONTROL_MOST_RATIO};
 
 static void read_formula(V6Reader *reader, Formula *formula) {
     FormulaKind kind = formula->kind = READ_ENUM(FORMULA_CONSTANT, FORMULA_DIM, FORMULA_INDEX, FORMULA_ADD,
@@ -236,6 +240,8 @@ static void read_routines(V6Reader *reader, Executable *executable) {
         read_port(reader, port);
     executable->controls = read_int(reader);
     executable->random = read_int(reader);
+    for (int i = 0; i < COUNT_OF(CONTROL_COLUMNS) && executable->controls != NO_BUFFER; i++)
+        VEC_PUSH(reader->cursor.context, &executable->control_columns, CONTROL_COLUMNS[i]);
 }
 
 static void read_interface(V6Reader *reader, Executable *executable) {

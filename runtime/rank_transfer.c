@@ -222,7 +222,7 @@ void rank_fetch_piece(Rank *rank, const Port *port, void *piece) {
                              transfer.elements * transfer.element_bytes);
 }
 
-// A program's buffer may have room only for the start of the values.
+// A program from before a clock or a count was added has room only for the start of the values.
 static void fill(Rank *rank, int buffer, const void *source, int64_t bytes) {
     if (buffer != NO_BUFFER)
         rank->kind->upload(rank->device, rank->pointers[buffer], source,
@@ -239,6 +239,10 @@ void rank_feed(Rank *rank, const RankFeed *feed) {
     const Executable *executable = rank->executable;
     if (!feed->was_sent_ahead || !rank->kind->apply_uploads(rank->device))
         rank_load_inputs(rank, feed->inputs);
-    fill(rank, executable->controls, feed->controls, sizeof feed->controls);
+    float controls[CLOCKS * CONTROL_COUNT], *next = controls;
+    for (int clock = 0; clock < CLOCKS; clock++)
+        VEC_EACH (column, &executable->control_columns)
+            *next++ = feed->controls[clock][*column];
+    fill(rank, executable->controls, controls, (next - controls) * (int64_t)sizeof(float));
     fill(rank, executable->random, feed->random, sizeof feed->random);
 }

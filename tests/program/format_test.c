@@ -28,7 +28,7 @@ static const Field *field_at(const char *path) {
 }
 
 static void clear_rows(const Field *fields, char *record) {
-    EACH_FIELD(field, fields) {
+    EACH_FIELD (field, fields) {
         for (int i = 0; i < field_items(field); i++) {
             char *place = field_place(field, record, i);
             if (field->form == FORM_RECORD && !field->is_list)
@@ -47,7 +47,7 @@ static void assert_covered(const Field *fields, char *record, size_t size, const
 }
 
 static void add_lists(Names *tables, const Field *fields) {
-    EACH_FIELD(field, fields) {
+    EACH_FIELD (field, fields) {
         if (field->fields && field->is_list)
             VEC_PUSH(test_context, tables, (const char *)field->fields);
         if (field->fields)
@@ -81,6 +81,7 @@ TEST(every_member_has_a_row) {
     ASSERT_COVERED(Address, ".steps.addresses");
     ASSERT_COVERED(StepMember, ".steps.kernel.members");
     ASSERT_COVERED(Segment, ".segments");
+    ASSERT_COVERED(Control, ".control_columns");
     ASSERT_COVERED(Port, ".inputs");
     ASSERT_COVERED(PortRange, ".inputs.splits.ranges");
     ASSERT_COVERED(InputRule, ".input_rules");
@@ -129,7 +130,7 @@ static bool is_held(const Field *field, const char *record) {
 }
 
 static void fill_record(Filler *filler, const Field *fields, char *record) {
-    EACH_FIELD(field, fields) {
+    EACH_FIELD (field, fields) {
         if (!is_held(field, record))
             continue;
         AnyList items = {record + field->offset, .count = field_items(field)};
@@ -156,7 +157,7 @@ static void assert_same_value(const Field *field, char *a, char *b) {
 }
 
 static void assert_same_record(const Field *fields, char *a, char *b) {
-    EACH_FIELD(field, fields) {
+    EACH_FIELD (field, fields) {
         if (!is_held(field, a))
             continue;
         AnyList lists[2];
@@ -192,7 +193,7 @@ static void list_features(Text *list, Names *listed, const Field *fields, const 
             return;
     VEC_PUSH(test_context, listed, (const char *)fields);
     static const char *const forms[FORMS] = {"number", "text", "bytes", "record", "choice", "flags"};
-    EACH_FIELD(field, fields) {
+    EACH_FIELD (field, fields) {
         if (field->is_unstored)
             continue;
         const char *own = format_string(test_context, "%s%s", path, field->name);

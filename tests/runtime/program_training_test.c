@@ -95,6 +95,16 @@ TEST(a_program_of_version_6_trains) {
     assert_losses(losses_of(program, "optimizer=sgd accumulate=2"), from_pytorch);
 }
 
+// Kernels that read the decay, 0.1, in place of the rate train as with that rate.
+TEST(controls_lie_in_the_columns_that_the_program_names) {
+    Executables program = executables_in(VERSION_6);
+    VEC_EACH (column, &program.items[0]->control_columns)
+        *column = *column == CONTROL_STEP_SIZE ? CONTROL_COUPLED_DECAY : *column;
+    file_write(test_context, scratch_path("changed"), program_encode(test_context, &program));
+    assert_losses(losses_of(scratch_path("changed"), "optimizer=sgd lr=5"),
+                  losses_of(VERSION_6, "optimizer=sgd"));
+}
+
 TEST(a_new_program_runs_and_trains_without_a_compiler) {
     const char *program = save_program(SOURCE, RUN_AND_TRAIN " dp=2 zero=3");
     if (!on_cuda())
@@ -172,6 +182,7 @@ void add_tests(TCase *tests) {
     if (on_cuda())
         return;
     tcase_add_test(tests, a_program_runs_and_trains);
+    tcase_add_test(tests, controls_lie_in_the_columns_that_the_program_names);
     tcase_add_test(tests, a_program_holds_every_optimizer_in_its_precision);
     tcase_add_loop_test(tests, fetching_keeps_gradients_as_for_a_source, 0, COUNT_OF(FETCHES));
     tcase_add_test(tests, asking_for_what_a_program_lacks_says_how_to_compile_it);
