@@ -4,7 +4,7 @@ add_library(shardc_codegen STATIC
   cpu/backend.c
   cuda/attention.c cuda/backend.c cuda/column_sums.c cuda/layout.c cuda/lower_decoding.c cuda/matmul.c cuda/merge_launches.c
   cuda/online_sums.c cuda/print_kernel.c cuda/print_merged.c cuda/split_columns.c)
-target_link_libraries(shardc_codegen PUBLIC shardc_program)
+target_link_libraries(shardc_codegen PUBLIC shardc_ops shardc_program)
 
 embed_text(shardc_codegen cpu_prelude_source cpu/kernels/prelude.c kernels/numbers.c)
 embed_text(shardc_codegen cuda_prelude_source cuda/kernels/prelude.cu kernels/numbers.c cuda/kernels/storage.cu

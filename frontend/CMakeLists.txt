@@ -11,8 +11,8 @@ set_source_files_properties(${FLEX_lexer_OUTPUTS} ${BISON_parser_OUTPUT_SOURCE}
 add_library(shardc_frontend STATIC
   source.c ${FLEX_lexer_OUTPUTS} tokens.c ${BISON_parser_OUTPUTS} ast.c
   elaborate.c scope.c datum.c expression.c arithmetic.c arguments.c
-  functions.c layers.c declarations.c input_rules.c constants.c shard_lines.c print_ops.c print_source.c
+  functions.c layers.c declarations.c input_rules.c constants.c shard_lines.c print_source.c
   hub/cache.c hub/config.c hub/family.c hub/import.c hub/saved_config.c)
 embed_files(shardc_frontend family_files families)
 target_include_directories(shardc_frontend PRIVATE ${PROJECT_BINARY_DIR})
-target_link_libraries(shardc_frontend PUBLIC shardc_ir)
+target_link_libraries(shardc_frontend PUBLIC shardc_ops)

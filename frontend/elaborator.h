@@ -5,6 +5,7 @@
 #include "frontend/ast.h"
 #include "frontend/frontend.h"
 #include "ops/build.h"
+#include "ops/source.h"
 
 enum {
     MAX_MODULE_DEPTH = 64,
@@ -15,7 +16,6 @@ enum {
 };
 
 #define DEFAULT_DEVIATION 0.02
-#define DEFAULT_IGNORE_INDEX (-100)
 
 typedef struct Builtin Builtin;
 typedef struct Instance Instance;
@@ -109,10 +109,9 @@ typedef struct {
 struct Builtin {
     const char *name;
     Formals formals;
-    Datum (*apply)(Elaborator *, const Builtin *, const Argument *); // a function
-    void (*declare)(Elaborator *, Instance *, const Argument *);     // a layer type
-    const OpType *op;
-    double (*fold)(double);
+    void (*declare)(Elaborator *, Instance *, const Argument *); // of a layer type
+    const SourceFunction *function;                              // of a function
+    const OpType *op;                                            // the row that has the function
 };
 
 struct Instance {
@@ -195,6 +194,7 @@ Datum negate(Elaborator *elaborator, Position at, Datum datum);
 
 // functions.c
 void bind_functions(Elaborator *elaborator);
+Datum apply_function(Elaborator *elaborator, const Builtin *builtin, const Argument *arguments);
 
 // declarations.c
 // "prefix.name", or the name alone if the prefix is empty.

@@ -80,7 +80,7 @@ static Datum evaluate_call(Elaborator *elaborator, const Node *call) {
         const Builtin *function = callee.builtin;
         const Argument *arguments = bind_arguments(elaborator, call, function->name, function->formals);
         locate(elaborator, call->at);
-        return function->apply(elaborator, function, arguments);
+        return apply_function(elaborator, function, arguments);
     }
     if (callee.kind == DATUM_LAYER)
         return (callee.layer->module ? call_module : call_layer)(elaborator, callee.layer, call);

@@ -150,7 +150,7 @@ static void declare_norm(Elaborator *elaborator, Instance *instance, const Argum
 }
 
 static Value *apply_layer_norm(Graph *graph, const Instance *instance, Value *x) {
-    return build_layer_norm(graph, x, instance->weight, instance->bias, instance->epsilon);
+    return build_norm(graph, true, x, instance->weight, instance->bias, instance->epsilon);
 }
 
 static void declare_layer_norm(Elaborator *elaborator, Instance *instance, const Argument *arguments) {
@@ -160,7 +160,7 @@ static void declare_layer_norm(Elaborator *elaborator, Instance *instance, const
 }
 
 static Value *apply_rms_norm(Graph *graph, const Instance *instance, Value *x) {
-    return build_rms_norm(graph, x, instance->weight, instance->epsilon);
+    return build_norm(graph, false, x, instance->weight, NULL, instance->epsilon);
 }
 
 static void declare_rms_norm(Elaborator *elaborator, Instance *instance, const Argument *arguments) {

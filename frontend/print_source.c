@@ -1,7 +1,7 @@
 // A logical graph as a source without modules or loops, so that each layer can have sizes of its own.
 #include "frontend/frontend.h"
 
-#include "frontend/source_printer.h"
+#include "ops/source.h"
 
 #include <ctype.h>
 #include <inttypes.h>
@@ -89,10 +89,10 @@ static const char *new_name(Writer *writer) {
 }
 
 static void name_value(Writer *writer, Text *text, const Value *value) {
-    Expression *expression = &writer->printer.expressions[value->id];
+    SourceExpression *expression = &writer->printer.expressions[value->id];
     const char *name = new_name(writer);
     text_printf(text, "%s = %s\n", name, expression->text);
-    *expression = (Expression){.text = name};
+    *expression = (SourceExpression){.text = name};
 }
 
 // A text from -D may hold what one in a source cannot.
@@ -124,17 +124,18 @@ static void declare_stored(Writer *writer, const Op *op) {
     printer->expressions[value->id].text = stored->name;
     if (map_get(&writer->owners, stored->name))
         return;
+    bool is_input = op->type == &op_input;
     Initializer initializer = stored->initializer;
     const char *end =
-        op->type == &op_input ? split_text(printer->context, stored->split_axis)
+        is_input ? split_text(printer->context, stored->split_axis)
         : initializer.kind == INIT_NORMAL
             ? format_string(printer->context, " = normal(%s)", float_text(printer, initializer.deviation))
         : initializer.kind == INIT_ONES ? " = ones()"
                                         : " = zeros()";
     const InputRule *rule =
-        op->type == &op_input ? find_input_rule(&printer->graph->model->input_rules, stored->name) : NULL;
-    text_printf(&writer->declarations, "%s %s: %s%s%s%s\n", op->type == &op_input ? "input" : "param",
-                stored->name, dtype_name(stored->declared), shape_text(printer->context, &value->shape), end,
+        is_input ? find_input_rule(&printer->graph->model->input_rules, stored->name) : NULL;
+    text_printf(&writer->declarations, "%s %s: %s%s%s%s\n", is_input ? "input" : "param", stored->name,
+                dtype_name(stored->declared), shape_text(printer->context, &value->shape), end,
                 rule_text(printer->context, rule));
     if (map_get(&printer->layers, stored->name) || (output && output != value))
         name_value(writer, &writer->declarations, value);
@@ -188,13 +189,27 @@ static void print_limits(Writer *writer, const Value *value) {
     limits->count = 0;
 }
 
+// For a split, the list of its results.
+static SourceExpression print_op(SourcePrinter *printer, const Op *op) {
+    bool reads = op->operands.count > 0;
+    if (reads &&
+        (mean_loss_behind(op) || printer->is_mean[op_operand(op, 0)->id] || !operand_text(printer, op, 0)))
+        return print_operand(printer, op);
+    // A layer's call is printed for the op that reads the weight, and adds the bias too.
+    if (reads && op->type->class != CLASS_VIEW && map_get(&printer->layers, op->layer))
+        return (op_has(op, OP_POINTWISE) ? print_operand : print_layer_call)(printer, op);
+    if (!op->type->print)
+        throw_at(printer->context, op->site, "a fault in shardc: %s has no source form", op->type->name);
+    return op->type->print(printer, op);
+}
+
 static void print_statement(Writer *writer, const Op *op, const int *uses) {
-    Expression *expressions = writer->printer.expressions, expression = print_op(&writer->printer, op);
+    SourceExpression *expressions = writer->printer.expressions, expression = print_op(&writer->printer, op);
     const Value *value = op_result(op);
     expressions[value->id] = expression;
     if (op->results.count > 1) {
         VEC_EACH (result, &op->results) {
-            expressions[(*result)->id] = (Expression){.text = new_name(writer)};
+            expressions[(*result)->id] = (SourceExpression){.text = new_name(writer)};
             text_printf(&writer->body, "%s%s", result > op->results.items ? ", " : "",
                         expressions[(*result)->id].text);
         }
@@ -240,7 +255,7 @@ const char *print_source(Context *context, const Graph *graph) {
     Map map = {.context = context};
     Text empty = {.context = context}, source = empty;
     Writer writer = {{context, graph, map, map, map, empty,
-                      NEW_ARRAY(context, Expression, graph->value_count),
+                      NEW_ARRAY(context, SourceExpression, graph->value_count),
                       NEW_ARRAY(context, bool, graph->value_count)},
                      empty,
                      empty,
@@ -267,7 +282,8 @@ const char *print_source(Context *context, const Graph *graph) {
         if ((*op)->type->class != CLASS_STORED)
             print_statement(&writer, *op, uses);
         VEC_EACH (result, &(*op)->results)
-            if ((*op)->type != &op_parameter || !map_get(&writer.owners, (*op)->attributes.declaration->name))
+            if (!(*op)->attributes.declaration ||
+                !map_get(&writer.owners, (*op)->attributes.declaration->name))
                 print_limits(&writer, *result);
     }
     print_outputs(&writer);

@@ -1,4 +1,4 @@
-#include "ops/ops.h"
+#include "ir/op.h"
 
 #include <stddef.h>
 #include <sys/param.h>

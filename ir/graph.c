@@ -1,6 +1,6 @@
 #include "ir/graph.h"
 
-#include "ops/ops.h"
+#include "ir/op.h"
 
 #include <inttypes.h>
 

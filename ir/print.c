@@ -1,6 +1,6 @@
 #include "ir/print.h"
 
-#include "ops/ops.h"
+#include "ir/op.h"
 
 static void print_placements(Text *text, const Placement *placements) {
     for (MeshAxis axis = 0; axis < PLACEMENT_AXES; axis++)

@@ -1,6 +1,6 @@
 #include "ir/verify.h"
 
-#include "ops/ops.h"
+#include "ir/op.h"
 
 // Few enough to stay in the cache.
 enum { OPS_IN_SCRATCH = 64 };
@@ -38,7 +38,7 @@ static void verify_types(Verifier *verifier, const Op *op) {
                 "a value is defined once");
         verifier->defined[result->id] = result;
     }
-    if (op->type == &op_assign || op->type == &op_put) {
+    if (op_has(op, OP_WRITES_IN_PLACE)) {
         require(verifier, op, op_operand(op, 0)->producer->type->class == CLASS_STORED,
                 "only what is stored is assigned");
         verifier->defined[op_operand(op, 0)->id] = NULL;
@@ -62,13 +62,8 @@ static void verify_collective(const Verifier *verifier, const Op *op, MeshAxis a
                 "a gather joins the cut that its operand has");
 }
 
-static bool is_linear(const Op *op) {
-    return op->type == &op_add || op->type == &op_subtract || op->type == &op_negate ||
-           op->type == &op_reduce_sum || op->type->class == CLASS_VIEW;
-}
-
 static void verify_partial(const Verifier *verifier, const Op *op, MeshAxis axis) {
-    require(verifier, op, is_linear(op), "only a linear op reads a partial value");
+    require(verifier, op, op_has(op, OP_LINEAR), "only a linear op reads a partial value");
     VEC_EACH (operand, &op->operands)
         require(verifier, op, (*operand)->placement[axis].kind == PLACEMENT_PARTIAL_SUM,
                 "a partial sum is added only to partial sums");

@@ -1,3 +1,4 @@
 add_library(shardc_ops STATIC
-  arithmetic.c build.c build_neural.c collective.c compression.c elementwise.c gradient.c neural.c shape.c tiled.c)
+  attention.c collective.c dropout.c elementwise.c indexing.c mask.c matmul.c normalize.c packed.c quantize.c
+  reduction.c rope.c row.c runs.c shape.c source.c stored.c vocabulary.c)
 target_link_libraries(shardc_ops PUBLIC shardc_ir)

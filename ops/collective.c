@@ -1,7 +1,35 @@
-// Rows of the op table: the collectives, each of which changes a placement on mesh_axis.
-// Those that split or join have the split placement in split. Among primitives, one op may carry several
-// values, and then has a split for each. A gather has flag if it is there to make replicas equal.
-#include "ir/rule.h"
+// The collectives, each of which changes a placement on `mesh_axis`. Among primitives, one op may carry
+// several values.
+#include "ops/row.h"
+
+const OpType *collective_between(const Graph *graph, PlacementKind from, PlacementKind to) {
+    for (const OpType *const *row = OP_TABLE; *row; row++)
+        if ((*row)->class == CLASS_COLLECTIVE && (*row)->from == from && (*row)->to == to)
+            return *row;
+    GRAPH_ERROR(graph, "a fault in shardc: no collective makes that change of placement");
+}
+
+Value *placed_like(Graph *graph, Value *x, const Value *example) {
+    Value *view = build_reshape(graph, x, x->shape);
+    memcpy(view->placement, example->placement, sizeof view->placement);
+    return view;
+}
+
+Value *placed_as(Value *made, const Value *example) {
+    made->placement[MESH_TP] = example->placement[MESH_TP];
+    return made;
+}
+
+Value *tp_collective(Graph *graph, const OpType *type, Value *x, const Placement *split) {
+    return EMIT(graph, type, ATTRIBUTES(.mesh_axis = MESH_TP, .split = split), x);
+}
+
+Value *summed_across(Graph *graph, MeshAxis mesh_axis, Value *x) {
+    // A view takes the placement, since x may have other users.
+    Value *partial = placed_like(graph, x, x);
+    partial->placement[mesh_axis] = (Placement){.kind = PLACEMENT_PARTIAL_SUM};
+    return EMIT(graph, &op_c_allreduce_sum, ATTRIBUTES(.mesh_axis = mesh_axis), partial);
+}
 
 static void infer_collective(Graph *graph, Op *op) {
     MeshAxis mesh_axis = op->attributes.mesh_axis;
@@ -25,24 +53,68 @@ static void describe_collective(Text *text, const Op *op) {
     text_add(text, mesh_axis_name(op->attributes.mesh_axis));
 }
 
-// The factors are for the other axes of the mesh.
-#define COLLECTIVE(name, source, destination, transpose)           \
-    const OpType op_##name = {#name,                               \
-                              CLASS_COLLECTIVE,                    \
-                              infer_collective,                    \
-                              describe_collective,                 \
-                              .attributes = ATTRIBUTES_COLLECTIVE, \
-                              .gradient = &op_##transpose,         \
-                              .from = PLACEMENT_##source,          \
-                              .to = PLACEMENT_##destination,       \
-                              .factor = factor_by_axis}
+GRADIENT_TERM(of_collective) {
+    return EMIT(graph, op->type->gradient, op->attributes, dy);
+}
 
-COLLECTIVE(c_identity, REPLICATED, FANNED_OUT, c_allreduce_sum);
-COLLECTIVE(c_allreduce_sum, PARTIAL_SUM, REPLICATED, c_identity);
+DECOMPOSITION(decompose_identity) {
+    return operands[0];
+}
+
+DECOMPOSITION(decompose_own_pieces) {
+    const Placement *split = op->attributes.split;
+    const Piece *pieces = pieces_of(graph, op);
+    Values own = {0};
+    for (int i = 0; i < split->cut.count; i++)
+        VEC_PUSH(graph->context, &own,
+                 narrowed(graph, operands[0], split->axis, pieces[i].start, pieces[i].length));
+    if (own.count == 1)
+        return own.items[0];
+    return op_result(graph_add(graph, &op_concat, own.count, own.items, ATTRIBUTES(.axis = split->axis)));
+}
+
+// A micro-batch takes its piece of the total.
+DECOMPOSITION(decompose_reduce_scatter) {
+    if (op->attributes.mesh_axis != MESH_MICRO)
+        return op_result(graph_copy(graph, op, operands));
+    Value *sum =
+        EMIT(graph, &op_c_allreduce_sum, ATTRIBUTES(.mesh_axis = op->attributes.mesh_axis), operands[0]);
+    return decompose_own_pieces(graph, op, &sum, decomposer);
+}
+
+// Micro-batches never exist side by side, so they are joined by adding up each one's pieces amid zeros.
+static Value *join_micro_batches(Graph *graph, const Op *op, Value *x) {
+    const Placement *split = op->attributes.split;
+    const Piece *pieces = pieces_of(graph, op);
+    Value *position = build_iota(graph, op_result(op)->shape, split->axis), *sum = NULL;
+    for (const Piece *piece = pieces; piece < pieces + split->cut.count; piece++) {
+        Value *own = narrowed(graph, x, split->axis, piece->local_start, piece->length);
+        Value *placed = EMIT(graph, &op_take, ATTRIBUTES(.axis = split->axis), own,
+                             SUBTRACT(position, build_size(graph, piece->start)));
+        sum = sum ? ADD(sum, placed) : placed;
+    }
+    return EMIT(graph, &op_c_allreduce_sum, ATTRIBUTES(.mesh_axis = MESH_MICRO), sum);
+}
+
+// The two gathers differ only in their gradients. As one op, a value that needs both travels once.
+DECOMPOSITION(decompose_gather) {
+    if (op->attributes.mesh_axis == MESH_MICRO)
+        return join_micro_batches(graph, op, operands[0]);
+    return EMIT(graph, &op_c_concat, op->attributes, operands[0]);
+}
+
+// The factors are for the other axes of the mesh.
+#define COLLECTIVE(id, source, destination, transpose, traits, ...)                                    \
+    OP(id, #id, COLLECTIVE, COLLECTIVE, OP_INTERNAL | (traits), infer_collective, describe_collective, \
+       .from = PLACEMENT_##source, .to = PLACEMENT_##destination, .factor = factor_by_axis,            \
+       .term = of_collective, .gradient = &op_##transpose, __VA_ARGS__)
+
+COLLECTIVE(c_identity, REPLICATED, FANNED_OUT, c_allreduce_sum, OP_ALIASES, .decompose = decompose_identity);
+COLLECTIVE(c_allreduce_sum, PARTIAL_SUM, REPLICATED, c_identity, OP_NO_TRAITS, .decompose = NULL);
 // The gradient of reduce_max finds the ranks that hold the maximum.
-COLLECTIVE(c_allreduce_max, PARTIAL_MAX, REPLICATED, c_identity);
-COLLECTIVE(c_concat, SPLIT, REPLICATED, c_split);
-COLLECTIVE(c_split, REPLICATED, SPLIT, c_concat);
-COLLECTIVE(c_allgather, SPLIT, FANNED_OUT, c_reducescatter);
-COLLECTIVE(c_reducescatter, PARTIAL_SUM, SPLIT, c_allgather);
-COLLECTIVE(c_reducescatter_max, PARTIAL_MAX, SPLIT, c_allgather);
+COLLECTIVE(c_allreduce_max, PARTIAL_MAX, REPLICATED, c_identity, OP_NO_TRAITS, .decompose = NULL);
+COLLECTIVE(c_concat, SPLIT, REPLICATED, c_split, OP_NO_TRAITS, .decompose = decompose_gather);
+COLLECTIVE(c_split, REPLICATED, SPLIT, c_concat, OP_NO_TRAITS, .decompose = decompose_own_pieces);
+COLLECTIVE(c_allgather, SPLIT, FANNED_OUT, c_reducescatter, OP_NO_TRAITS, .decompose = decompose_gather);
+COLLECTIVE(c_reducescatter, PARTIAL_SUM, SPLIT, c_allgather, OP_NO_TRAITS,
+           .decompose = decompose_reduce_scatter);

@@ -1,22 +1,49 @@
-// Rows of the op table: ops that rearrange elements.
-#include "ir/rule.h"
+// Ops that rearrange elements.
+#include "ops/row.h"
 
-#include <limits.h>
+#include <inttypes.h>
 
 // A reshape may repeat a cut this often, when it merges the split axis into a small one before it.
 enum { MAX_REPEATS = 8 };
 // Each concat can double the parts of a cut. Past this many, the value is gathered instead.
 enum { MAX_CUT_PARTS = 4096 };
 
-static bool append_parts(Context *context, Cut *cut, const Cut *more) {
-    if (cut->count + more->count > MAX_CUT_PARTS)
-        return false;
-    VEC_EACH (part, more)
-        VEC_PUSH(context, cut, *part);
-    return true;
+#define VIEW(id, name, family, traits, ...) \
+    OP(id, name, VIEW, family, OP_LINEAR | OP_ALIASES | (traits), .cost = COST_FREE, __VA_ARGS__)
+
+Value *build_reshape(Graph *graph, Value *x, Shape shape) {
+    int open_axis = NO_AXIS;
+    for (int axis = 0; axis < shape.rank; axis++) {
+        if (!size_is(shape.sizes[axis], -1)) {
+            if (graph->level == LEVEL_LOGICAL)
+                graph_require(graph, shape.sizes[axis], false);
+        } else if (open_axis == NO_AXIS) {
+            open_axis = axis;
+        } else {
+            GRAPH_ERROR(graph, "reshape takes only one -1, but the shape is %s",
+                        shape_text(graph->context, &shape));
+        }
+    }
+    if (open_axis != NO_AXIS) {
+        SizeTable *sizes = graph->model->sizes;
+        Shape known = shape_without(shape, open_axis);
+        Size rest = graph_divide(graph, shape_elements(sizes, &x->shape), shape_elements(sizes, &known));
+        if (!rest)
+            GRAPH_ERROR(graph, "cannot reshape %s to %s", shape_text(graph->context, &x->shape),
+                        shape_text(graph->context, &shape));
+        shape.sizes[open_axis] = rest;
+    }
+    return EMIT(graph, &op_reshape, ATTRIBUTES(.shape = &shape), x);
 }
 
-// shape
+Value *reshaped(Graph *graph, Value *x, Shape shape) {
+    return shape_equal(&x->shape, &shape) ? x : build_reshape(graph, x, shape);
+}
+
+BUILDER(call_reshape) {
+    return build_reshape(graph, arguments[0].tensor, arguments[1].shape);
+}
+
 static void infer_reshape(Graph *graph, Op *op) {
     const Shape *from = op_shape(op, 0), *to = op->attributes.shape;
     if (shape_elements(graph->model->sizes, from) != shape_elements(graph->model->sizes, to))
@@ -107,13 +134,24 @@ static void reshape_hint(const Op *op, CutHints *hints) {
             hint_through_reshape(op, axis, after, &hints[op_operand(op, 0)->id]);
 }
 
-const OpType op_reshape = {"reshape2",
-                           CLASS_VIEW,
-                           infer_reshape,
-                           .factor = reshape_factor,
-                           .refine = refine_reshape,
-                           .hint = reshape_hint,
-                           .localize = localize_shape};
+GRADIENT_TERM(of_reshape) {
+    return reshaped(graph, dy, *op_shape(op, 0));
+}
+
+DECOMPOSITION(decompose_reshape) {
+    return reshaped(graph, operands[0], op_result(op)->shape);
+}
+
+PRINTER(print_reshape) {
+    return print_call(printer, op, 1, PRINTED(", %s", shape_text(printer->context, &op_result(op)->shape)));
+}
+
+VIEW(reshape, "reshape2", SHARED, OP_RESHAPES | OP_KEEPS_VALUES, .infer = infer_reshape,
+     .factor = reshape_factor, .refine = refine_reshape, .hint = reshape_hint, .localize = localize_shape,
+     .gradient_reads = READS_NOTHING, .term = of_reshape, .decompose = decompose_reshape,
+     .zeros = ZEROS_OF_FIRST,
+     .function = FUNCTION("reshape", call_reshape, 2, TAKES(TENSOR, "x|input"), TAKES(SHAPE, "sizes|shape")),
+     .print = print_reshape);
 
 // Appends an axis of size 1.
 static void infer_unsqueeze(Graph *graph, Op *op) {
@@ -122,9 +160,19 @@ static void infer_unsqueeze(Graph *graph, Op *op) {
                      shape_inserting(*shape, shape->rank, graph_size(graph, 1)));
 }
 
-const OpType op_unsqueeze = {"unsqueeze2", CLASS_VIEW, infer_unsqueeze, .factor = factor_by_axis};
+VIEW(unsqueeze, "unsqueeze2", SHARED, OP_RESHAPES | OP_KEEPS_VALUES, .infer = infer_unsqueeze,
+     .factor = factor_by_axis, .gradient_reads = NO_GRADIENT, .zeros = ZEROS_OF_FIRST,
+     .print = print_operand);
 
-// axis, other_axis
+Value *build_transpose(Graph *graph, Value *x, int64_t first, int64_t second) {
+    int axis = build_axis(graph, &x->shape, first), other_axis = build_axis(graph, &x->shape, second);
+    return EMIT(graph, &op_transpose, ATTRIBUTES(.transpose = {axis, other_axis}), x);
+}
+
+BUILDER(call_transpose) {
+    return build_transpose(graph, arguments[0].tensor, arguments[1].integer, arguments[2].integer);
+}
+
 static void infer_transpose(Graph *graph, Op *op) {
     const Shape *shape = op_shape(op, 0);
     int first = op->attributes.transpose.first, second = op->attributes.transpose.second;
@@ -142,14 +190,96 @@ static int transpose_factor(const Op *op, int slot, int axis) {
     return slot == SLOT_RESULT && (axis == first || axis == second) ? first + second - axis : axis;
 }
 
-const OpType op_transpose = {"transpose2",
-                             CLASS_VIEW,
-                             infer_transpose,
-                             describe_transpose,
-                             .factor = transpose_factor,
-                             .attributes = ATTRIBUTES_TRANSPOSE};
+GRADIENT_TERM(of_transpose) {
+    return EMIT(graph, op->type, op->attributes, dy);
+}
 
-// axis, sizes
+PRINTER(print_transpose) {
+    return print_call(printer, op, 1,
+                      PRINTED(", %d, %d", op->attributes.transpose.first, op->attributes.transpose.second));
+}
+
+VIEW(transpose, "transpose2", TRANSPOSE, OP_NO_TRAITS, .infer = infer_transpose,
+     .describe = describe_transpose, .factor = transpose_factor, .gradient_reads = READS_NOTHING,
+     .term = of_transpose, .zeros = ZEROS_OF_FIRST,
+     .function = FUNCTION("transpose", call_transpose, 3, TAKES(TENSOR, "x|input"), TAKES(INTEGER, "i|dim0"),
+                          TAKES(INTEGER, "j|dim1")),
+     .print = print_transpose);
+
+Value *narrowed(Graph *graph, Value *x, int axis, Size start, Size length) {
+    Shape shape = shape_with(x->shape, axis, length);
+    return EMIT(graph, &op_narrow, ATTRIBUTES(.axis = axis, .narrow.start = start, .shape = &shape), x);
+}
+
+Value *element_of(Graph *graph, Value *vector, int index) {
+    Size start = graph_size(graph, index);
+    return reshaped(graph, narrowed(graph, vector, 0, start, graph_size(graph, 1)), (Shape){0});
+}
+
+static void infer_narrow(Graph *graph, Op *op) {
+    graph_add_result(graph, op, op_operand(op, 0)->dtype, *op->attributes.shape);
+}
+
+static void describe_narrow(Text *text, const Op *op) {
+    text_printf(text, "axis %d from %s", op->attributes.axis, size_text(op->attributes.narrow.start));
+}
+
+VIEW(narrow, "narrow", NARROW, OP_INTERNAL, .infer = infer_narrow, .describe = describe_narrow);
+// Reverses `axis`.
+VIEW(flip, "flip", SHARED, OP_INTERNAL, .infer = infer_like_first, .describe = describe_axis);
+
+static void check_part_count(Graph *graph, int64_t count) {
+    if (count < 1 || count > MAX_SPLIT_PARTS)
+        GRAPH_ERROR(graph, "a split has from 1 to %d parts, not %" PRId64, MAX_SPLIT_PARTS, count);
+}
+
+Values build_split(Graph *graph, Value *x, Sizes sizes, int64_t axis) {
+    check_part_count(graph, sizes.count);
+    VEC_EACH (size, &sizes)
+        graph_require(graph, *size, false);
+    Attributes attributes = {.axis = build_axis(graph, &x->shape, axis), .parts.sizes = sizes};
+    return graph_add(graph, &op_split, 1, &x, attributes)->results;
+}
+
+// (x, a count of equal parts or their sizes, axis)
+BUILDER(call_split) {
+    Value *x = arguments[0].tensor;
+    int64_t count = arguments[1].integer, axis = arguments[2].integer;
+    Sizes sizes = arguments[1].sizes;
+    if (!arguments[1].is_list) {
+        check_part_count(graph, count);
+        Size length = x->shape.sizes[build_axis(graph, &x->shape, axis)];
+        Size each = graph_divide(graph, length, graph_size(graph, count));
+        if (!each)
+            GRAPH_ERROR(graph, "cannot split %s into %" PRId64 " equal parts: the axis has %s",
+                        shape_text(graph->context, &x->shape), count, size_text(length));
+        while (sizes.count < count)
+            VEC_PUSH(graph->context, &sizes, each);
+    }
+    return build_split(graph, x, sizes, axis).items[0];
+}
+
+static Value *build_concat(Graph *graph, Values tensors, int64_t axis) {
+    if (tensors.count < 1 || tensors.count > MAX_SPLIT_PARTS)
+        GRAPH_ERROR(graph, "concat takes from 1 to %d tensors, not %d", MAX_SPLIT_PARTS, tensors.count);
+    bool has_float = false;
+    VEC_EACH (tensor, &tensors)
+        has_float |= dtype_is_float((*tensor)->dtype);
+    Values operands = {0};
+    VEC_EACH (tensor, &tensors)
+        VEC_PUSH(graph->context, &operands, has_float ? build_float(graph, *tensor) : *tensor);
+    Attributes attributes = {.axis = build_axis(graph, &tensors.items[0]->shape, axis)};
+    return op_result(graph_add(graph, &op_concat, operands.count, operands.items, attributes));
+}
+
+static bool append_parts(Context *context, Cut *cut, const Cut *more) {
+    if (cut->count + more->count > MAX_CUT_PARTS)
+        return false;
+    VEC_EACH (part, more)
+        VEC_PUSH(context, cut, *part);
+    return true;
+}
+
 static void infer_split(Graph *graph, Op *op) {
     const Shape *shape = op_shape(op, 0);
     Size total = graph_size(graph, 0);
@@ -207,17 +337,41 @@ static Op *localize_split(Graph *graph, const Op *op, const Signature *signature
     return graph_add(graph, &op_split, 1, operands, attributes);
 }
 
-const OpType op_split = {"split",
-                         CLASS_VIEW,
-                         infer_split,
-                         describe_axis,
-                         .factor = factor_by_axis,
-                         .refine = refine_split,
-                         .hint = split_hint,
-                         .localize = localize_split,
-                         .attributes = ATTRIBUTES_PARTS};
+static void through_split(Backward *backward, const Op *op, Value *dy) {
+    (void)dy;
+    Graph *graph = backward->graph;
+    Values parts = {0};
+    VEC_EACH (result, &op->results)
+        VEC_PUSH(graph->context, &parts, gradient_of(backward, *result));
+    contribute(backward, op_operand(op, 0), build_concat(graph, parts, op->attributes.axis));
+}
 
-// axis
+PRINTER(print_split) {
+    if (op->results.count == 1)
+        return print_operand(printer, op);
+    Text list = {.context = printer->context};
+    VEC_EACH (part, &op->results)
+        text_printf(&list, "%s%s", list.length ? ", " : "",
+                    size_text((*part)->shape.sizes[op->attributes.axis]));
+    return print_call(printer, op, 1, PRINTED(", [%s], axis = %d", text_string(&list), op->attributes.axis));
+}
+
+static const SourceFunction SPLIT = {
+    "split",
+    call_split,
+    2,
+    {TAKES(TENSOR, "x"), TAKES(PARTS, "count|sizes|parts"), TAKES(INTEGER, "axis", .absent = -1)},
+    .gives_list = true};
+
+VIEW(split, "split", PARTS, OP_PARTS, .infer = infer_split, .describe = describe_axis,
+     .factor = factor_by_axis, .refine = refine_split, .hint = split_hint, .localize = localize_split,
+     .gradient_reads = READS_NOTHING, .all_terms = through_split, .zeros = ZEROS_OF_FIRST, .function = &SPLIT,
+     .print = print_split);
+
+BUILDER(call_concat) {
+    return build_concat(graph, arguments[0].tensors, arguments[1].integer);
+}
+
 static void infer_concat(Graph *graph, Op *op) {
     const Value *first = op_operand(op, 0);
     int axis = op->attributes.axis;
@@ -253,19 +407,25 @@ static bool refine_concat(const Op *op, Signature *signature) {
     return true;
 }
 
-const OpType op_concat = {
-    "concat", CLASS_OTHER, infer_concat, describe_axis, .factor = factor_by_axis, .refine = refine_concat};
-
-// Along axis, from size on, to give shape.
-static void infer_narrow(Graph *graph, Op *op) {
-    graph_add_result(graph, op, op_operand(op, 0)->dtype, *op->attributes.shape);
+static void through_concat(Backward *backward, const Op *op, Value *dy) {
+    Attributes attributes = {.axis = op->attributes.axis};
+    VEC_EACH (operand, &op->operands)
+        VEC_PUSH(backward->graph->context, &attributes.parts.sizes, (*operand)->shape.sizes[attributes.axis]);
+    Values parts = graph_add(backward->graph, &op_split, 1, &dy, attributes)->results;
+    for (int slot = 0; slot < parts.count; slot++)
+        contribute(backward, op_operand(op, slot), parts.items[slot]);
 }
 
-static void describe_narrow(Text *text, const Op *op) {
-    text_printf(text, "axis %d from %s", op->attributes.axis, size_text(op->attributes.narrow.start));
+PRINTER(print_concat) {
+    Text list = {.context = printer->context};
+    for (int slot = 0; slot < op->operands.count; slot++)
+        text_printf(&list, "%s%s", slot ? ", " : "", operand_text(printer, op, slot));
+    return print_call(printer, op, 0, PRINTED("[%s], axis = %d", text_string(&list), op->attributes.axis));
 }
 
-const OpType op_narrow = {"narrow", CLASS_VIEW, infer_narrow, .describe = describe_narrow,
-                          .attributes = ATTRIBUTES_NARROW};
-// Reverses axis.
-const OpType op_flip = {"flip", CLASS_VIEW, infer_like_first, .describe = describe_axis};
+OP(concat, "concat", OTHER, SHARED, OP_LINEAR | OP_PARTS, infer_concat, describe_axis,
+   .factor = factor_by_axis, .refine = refine_concat, .gradient_reads = READS_NOTHING,
+   .all_terms = through_concat, .zeros = ZEROS_OF_ALL, .cost = COST_STREAMED,
+   .function = FUNCTION("concat", call_concat, 1, TAKES(TENSORS, "tensors"),
+                        TAKES(INTEGER, "axis", .absent = -1)),
+   .print = print_concat);

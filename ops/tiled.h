@@ -17,18 +17,14 @@ typedef enum {
     TILED_STARTS, // i64[...]
     // For the gradient.
     TILED_LOG_SUM,      // [..., queries, heads]: the second result of the forward op
-    TILED_DELTA,        // likewise: each head's output times its gradient, summed
+    TILED_DELTA,        // [..., queries, heads]: each head's output times its gradient, summed
     TILED_OUT_GRADIENT, // as the first result
     // With a mask, and optional: a scalar that is 0 if it hides no key, so that the kernels can skip it.
     TILED_HIDDEN,
     TILED_SLOTS,
 } TiledSlot;
 
-// Takes op_attention's attributes; an absent operand is NULL. Without TILED_OUT_GRADIENT it is
-// op_tiled_attention, which gives the output and the logarithm of each softmax's denominator. With it, it is
-// op_tiled_attention_grad, which gives the gradients of q, k and v.
-Op *build_tiled_attention(Graph *graph, Attributes attributes, Value *const slots[TILED_SLOTS]);
-// The index among the op's operands, or -1 if it is absent.
+// The index of the slot among a tiled op's operands, or -1 if it is absent.
 int tiled_operand(const Op *op, TiledSlot slot);
 
 // An element is kept if its random 32-bit word is at least this, and is then multiplied by dropout_gain.

@@ -38,15 +38,10 @@ Graph *pass_guard_ids(Graph *old) {
     graph->outputs.capacity = graph->outputs.count;
     VEC_EACH (entry, &graph->ops) {
         const Op *op = *entry;
-        bool is_loss = op->type == &op_cross_entropy || op->type == &op_c_cross_entropy;
-        if (!is_loss && op->type != &op_embedding && op->type != &op_c_embedding)
+        if (!op->type->read_ids)
             continue;
         IdRange *range = NEW(graph->context, IdRange);
-        *range = is_loss ? (IdRange){op->attributes.loss.classes, true, op->attributes.loss.ignored,
-                                     "cross_entropy"}
-                         : (IdRange){op->attributes.embedding.rows, false, op->attributes.embedding.padding,
-                                     format_string(graph->context, "the embedding %s", op->layer)};
-        Value *ids = before_conversions(op_operand(op, is_loss));
+        Value *ids = before_conversions(op->type->read_ids(graph->context, op, range));
         Output output = {name_of(graph->context, ids), ids, op->site, NO_AXIS, .guard = range};
         memcpy(output.placement, ids->placement, sizeof output.placement);
         VEC_PUSH(graph->context, &graph->outputs, output);

@@ -1,7 +1,7 @@
 // What the rules of a model's inputs need to know of its graph, and the graph without its optional inputs.
 #include "passes/passes.h"
 
-#include "passes/algebra.h"
+#include "ops/build.h"
 #include "passes/decode/position_flow.h"
 
 static Names outputs_reading(const Graph *graph, const Value *input) {
@@ -26,8 +26,7 @@ static Names outputs_reading(const Graph *graph, const Value *input) {
 // The input whose elements the value has, or NULL.
 static const Declaration *input_behind(const Value *value) {
     const Op *op = value->producer;
-    while (op->type == &op_unsqueeze || op->type == &op_reshape || op->type == &op_cast ||
-           op->type == &op_broadcast)
+    while (op_has(op, OP_KEEPS_VALUES))
         op = op_operand(op, 0)->producer;
     return op->type == &op_input ? op->attributes.declaration : NULL;
 }

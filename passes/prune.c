@@ -7,7 +7,7 @@ Graph *pass_prune(Graph *graph) {
     int first_kept = graph->ops.count;
     for (int i = graph->ops.count - 1; i >= 0; i--) {
         Op *op = graph->ops.items[i];
-        bool live = op->type == &op_input || op->type == &op_parameter || op->type == &op_assign;
+        bool live = op_has(op, OP_ALWAYS_KEPT);
         VEC_EACH (result, &op->results)
             live |= needed[(*result)->id];
         if (!live)

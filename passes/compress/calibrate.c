@@ -2,7 +2,7 @@
 #include "passes/passes.h"
 
 static bool reads_range(const Op *op) {
-    return op->type == &op_quantize && op->operands.count == 2;
+    return op_has(op, OP_COMPRESSES) && op->operands.count == 2;
 }
 
 static Values rewrite(Graph *graph, const Op *op, Value *const *operands, void *latest_ranges) {

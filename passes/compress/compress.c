@@ -2,7 +2,7 @@
 // never changes them: scores and masks follow the weight, and its layers read what they make of it.
 #include "passes/passes.h"
 
-#include "passes/algebra.h"
+#include "ops/build.h"
 
 // A parameter whose users read something else.
 typedef struct {
@@ -41,7 +41,7 @@ static Value *masked(Graph *graph, Value *x, Value *mask) {
     return placed_as(MULTIPLY(x, mask), x);
 }
 
-// Or NULL.
+// The mask in force, or NULL if the technique does not prune the weight.
 static Value *mask_of(Graph *graph, Compressed *weight, Technique technique) {
     Value *tensor = weight->tensors[technique];
     Attributes attributes = {.mask.pruner = &weight->layer->compression->pruners[technique]};
@@ -151,18 +151,14 @@ static Values rewrite(Graph *graph, const Op *op, Value *const *operands, void *
     }
     Value **taken = duplicate(graph->context, operands, (size_t)op->operands.count, sizeof *operands);
     for (int i = 0; i < op->operands.count; i++) {
-        const Op *source = operands[i]->producer;
-        Compressed *parameter = source->type == &op_parameter
-                                    ? find_compressed(compressor, source->attributes.declaration)
-                                    : NULL;
+        Compressed *parameter = find_compressed(compressor, operands[i]->producer->attributes.declaration);
         taken[i] = parameter ? effective_value(compressor, parameter) : taken[i];
     }
-    const Layer *layer = op->type == &op_matmul ? map_get(&compressor->layers, op->layer) : NULL;
+    const Layer *layer = op_has(op, OP_PRODUCT) ? map_get(&compressor->layers, op->layer) : NULL;
     if (layer)
         taken[0] = quantized_input(compressor, layer, taken[0]);
     const Op *copy = graph_copy(graph, op, taken);
-    Compressed *declared =
-        op->type == &op_parameter ? find_compressed(compressor, op->attributes.declaration) : NULL;
+    Compressed *declared = find_compressed(compressor, op->attributes.declaration);
     if (declared)
         add_companions(graph, declared, op_result(copy));
     return copy->results;

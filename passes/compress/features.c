@@ -1,5 +1,7 @@
 #include "passes/compress/features.h"
 
+#include "ops/row.h"
+
 #include <math.h>
 
 enum { LONGEST_AXIS = 1 << 20, MOST_FEATURES = 1 << 29 };
@@ -18,7 +20,7 @@ Features features_create(Context *context, const Graph *graph) {
                          allocate(context, (size_t)graph->value_count, sizeof *features.firsts),
                          .parameters.context = context, .quantizers.context = context};
     VEC_EACH (op, &graph->ops) {
-        if ((*op)->type == &op_parameter)
+        if ((*op)->type->class == CLASS_STORED)
             map_put(&features.parameters, (*op)->attributes.declaration->name, op_result(*op));
         VEC_EACH (result, &(*op)->results) {
             for (int axis = 0; axis < (*result)->shape.rank; axis++) {
@@ -107,16 +109,9 @@ static bool keeps_zero(const Quantizer *quantizer) {
 
 // Whether a zero slice of this operand makes the result's zero, whatever the others are.
 static bool carries_zero(const Features *features, const Op *op, int slot) {
-    static const OpType *const of_first[] = {&op_relu,       &op_gelu,       &op_gelu_tanh, &op_silu,
-                                             &op_tanh,       &op_sqrt,       &op_negate,    &op_divide,
-                                             &op_dropout,    &op_rope,       &op_transpose, &op_broadcast,
-                                             &op_reduce_sum, &op_reduce_max, &op_split};
-    for (int i = 0; i < COUNT_OF(of_first); i++)
-        if (op->type == of_first[i])
-            return slot == 0;
-    if (op->type == &op_matmul)
+    if (op->type->zeros == ZEROS_OF_ANY)
         return slot == 1 || keeps_zero(map_get(&features->quantizers, op->layer));
-    return op->type == &op_multiply;
+    return op->type->zeros == ZEROS_OF_FIRST && slot == 0;
 }
 
 // For an op whose result is zero only where all its operands are.
@@ -136,7 +131,7 @@ static void intersect_zeros(const Features *features, const Op *op, int axis, in
 static void contract(const Features *features, const Op *op, int axis, int factor) {
     const Value *x = op_operand(op, 0);
     int first = features->firsts[x->id][axis], other = NO_FEATURE;
-    if (op->type == &op_matmul) {
+    if (op_has(op, OP_PRODUCT)) {
         int other_axis = op_axis_of_factor(op, 1, factor);
         join_axes(features, op, x, axis, op_operand(op, 1), other_axis, 0, false);
         other = features->firsts[op_operand(op, 1)->id][other_axis];
@@ -150,18 +145,15 @@ static void contract(const Features *features, const Op *op, int axis, int facto
 
 // A key head goes with all the query heads that read it.
 static void connect_heads(const Features *features, const Op *op, int axis) {
-    const Value *keys = op_operand(op, op->type == &op_attention ? ATTENTION_K : 0);
-    int64_t heads =
-        size_value(shape_last(&keys->shape)) /
-        size_value(op->type == &op_rope ? op->attributes.rope.head_size : op->attributes.attention.key_size);
+    int64_t heads = op_heads(op, op->operands.count > ATTENTION_K ? ATTENTION_K : 0);
     for (int slot = 0; slot < op->operands.count && slot < ATTENTION_MASK; slot++)
         join_axes(features, op, op_operand(op, slot), axis, op_result(op), axis, heads,
-                  op->type == &op_rope || slot == ATTENTION_V);
+                  carries_zero(features, op, slot) || slot == ATTENTION_V);
 }
 
 // The parts of a split or a concat are stretches of the whole.
 static void connect_parts(const Features *features, const Op *op, int axis) {
-    bool splits = op->type == &op_split;
+    bool splits = op->type->class == CLASS_VIEW;
     const Values *parts = splits ? &op->results : &op->operands;
     const Value *whole = splits ? op_operand(op, 0) : op_result(op);
     int start = features->firsts[whole->id][axis];
@@ -206,12 +198,11 @@ static void connect_reshape(const Features *features, const Op *op) {
 
 static void connect_result_axis(const Features *features, const Op *op, int axis) {
     int factor = op->type->factor(op, SLOT_RESULT, axis), sources = 0;
-    bool is_last = axis == op_result(op)->shape.rank - 1;
-    if ((op->type == &op_split || op->type == &op_concat) && axis == op->attributes.axis) {
+    if (op_has(op, OP_PARTS) && axis == op->attributes.axis) {
         connect_parts(features, op, axis);
         return;
     }
-    if ((op->type == &op_attention || op->type == &op_rope) && is_last) {
+    if (op->type->head_size && is_last(op, SLOT_RESULT, axis)) {
         connect_heads(features, op, axis);
         return;
     }
@@ -223,17 +214,16 @@ static void connect_result_axis(const Features *features, const Op *op, int axis
                 join_axes(features, op, op_operand(op, slot), own, *result, axis, 0,
                           carries_zero(features, op, slot));
     }
-    if (!sources || (op->type == &op_quantize && is_last))
+    if (!sources || (op_has(op, OP_COMPRESSES) && is_last(op, SLOT_RESULT, axis)))
         keep_axis(features, op_result(op), axis, op);
-    else if ((op->type == &op_add || op->type == &op_subtract || op->type == &op_concat) &&
-             features->firsts[op_result(op)->id][axis] != NO_FEATURE)
+    else if (op->type->zeros == ZEROS_OF_ALL && features->firsts[op_result(op)->id][axis] != NO_FEATURE)
         intersect_zeros(features, op, axis, factor);
 }
 
 static void connect_op(const Features *features, const Op *op) {
     for (int axis = 0; axis < op_result(op)->shape.rank; axis++)
         connect_result_axis(features, op, axis);
-    bool sums = op->type == &op_matmul || op->type == &op_reduce_sum;
+    bool sums = op_has(op, OP_PRODUCT) || (op->type->class == CLASS_REDUCTION && op_has(op, OP_LINEAR));
     for (int slot = 0; slot < op->operands.count; slot++) {
         for (int axis = 0; axis < op_shape(op, slot)->rank; axis++) {
             int factor = op->type->factor(op, slot, axis);
@@ -256,7 +246,7 @@ void features_connect(Features *features) {
         if (op->operands.count == 0)
             keep_value(features, op_result(op), op);
         else
-            (op->type == &op_reshape ? connect_reshape : connect_op)(features, op);
+            (op_has(op, OP_RESHAPES) ? connect_reshape : connect_op)(features, op);
     }
     VEC_EACH (output, &graph->outputs)
         keep_value(features, output->value, output->value->producer);

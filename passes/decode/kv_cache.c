@@ -3,8 +3,7 @@
 // decoding step. It works on a rank's own pieces, so the cache is split as the heads are.
 #include "passes/passes.h"
 
-#include "ops/tiled.h"
-#include "passes/algebra.h"
+#include "ops/row.h"
 #include "passes/decode/position_flow.h"
 
 typedef struct {
@@ -24,68 +23,13 @@ static Value *starts_beside(Graph *graph, const Cacher *cacher, const Value *old
     return reshaped(graph, build_fed_input(graph, cacher->starts), shape);
 }
 
-static Value *add_to_cache(Graph *graph, const Cacher *cacher, DType dtype, Value *x, int axis,
-                           Value *starts) {
-    Declaration *cache = NEW(graph->context, Declaration);
-    *cache =
-        (Declaration){"cache", graph->site, dtype, .shape = shape_with(x->shape, axis, cacher->capacity)};
-    Shape along = {1, {x->shape.sizes[axis]}};
-    if (axis < last_axis(x))
-        along = shape_inserting(along, 1, graph_size(graph, 1));
-    Value *index = ADD(starts, build_iota(graph, along, 0));
-    return EMIT(graph, &op_put, ATTRIBUTES(.axis = axis), build_state(graph, STATE_CACHE, cache), index, x);
-}
-
-// Ranks that share KV heads are each given them all, but need to keep only those that their queries read.
-static void keep_read_heads(Graph *graph, Attributes *attributes, Value **slots) {
-    int features = last_axis(slots[TILED_Q]);
-    Size heads = size_divide(shape_last(&slots[TILED_Q]->shape), attributes->attention.key_size);
-    Size first = size_quotient(attributes->attention.first_head, attributes->attention.group);
-    Size count = size_subtract(
-        size_ceiling(size_add(attributes->attention.first_head, heads), attributes->attention.group), first);
-    for (TiledSlot slot = TILED_K; slot <= TILED_V; slot++) {
-        Size head = slot == TILED_V ? attributes->attention.value_size : attributes->attention.key_size;
-        slots[slot] =
-            narrowed(graph, slots[slot], features, size_multiply(first, head), size_multiply(count, head));
-    }
-    attributes->attention.first_head =
-        size_subtract(attributes->attention.first_head, size_scale(first, attributes->attention.group));
-}
-
-static Value *cached_attention(Graph *graph, const Cacher *cacher, const Op *op, Value *const *operands,
-                               Value *starts) {
-    Value *slots[TILED_SLOTS] = {0};
-    memcpy(slots, operands, (size_t)op->operands.count * sizeof *operands);
-    Attributes attributes = op->attributes;
-    attributes.dropout = (Dropout){0};
-    if (!size_is(attributes.attention.first_head, 0))
-        keep_read_heads(graph, &attributes, slots);
-
-    int axis = last_axis(slots[TILED_Q]) - 1;
-    for (TiledSlot slot = TILED_K; slot <= TILED_V; slot++)
-        slots[slot] = add_to_cache(graph, cacher, cacher->precision, slots[slot], axis, starts);
-    starts = reshaped(graph, starts, shape_without(starts->shape, axis));
-    if (slots[TILED_MASK])
-        slots[TILED_MASK] = add_to_cache(graph, cacher, DTYPE_F32, slots[TILED_MASK], axis, starts);
-
-    Shape samples = shape_without(shape_without(slots[TILED_Q]->shape, axis), axis);
-    starts = reshaped(graph, starts, shape_without(starts->shape, axis));
-    slots[TILED_STARTS] =
-        shape_equal(&starts->shape, &samples) ? starts : build_broadcast(graph, starts, samples);
-    return op_result(build_tiled_attention(graph, attributes, slots));
-}
-
 static Values rewrite(Graph *graph, const Op *op, Value *const *operands, void *state) {
     const Cacher *cacher = state;
     if (!flow_counts_positions(cacher->positions, op))
         return graph_copy(graph, op, operands)->results;
-    Value *starts = starts_beside(graph, cacher, op_operand(op, 0)), *result = NULL;
-    if (op->type == &op_positions)
-        result = ADD(build_positions(graph, operands[0]), starts);
-    else if (op->type == &op_rope)
-        result = EMIT(graph, &op_rope, op->attributes, operands[0], starts);
-    else
-        result = cached_attention(graph, cacher, op, operands, starts);
+    DecodingStep step = {starts_beside(graph, cacher, op_operand(op, 0)), cacher->precision,
+                         cacher->capacity};
+    Value *result = op->type->resume(graph, op, operands, &step);
     memcpy(result->placement, op_result(op)->placement, sizeof result->placement);
     return result->producer->results;
 }

@@ -2,7 +2,7 @@
 // which spares a prefill the head and most of the last block.
 #include "passes/passes.h"
 
-#include "passes/algebra.h"
+#include "ops/build.h"
 
 typedef struct {
     const Shape *ids;

@@ -1,6 +1,6 @@
 #include "passes/decode/position_flow.h"
 
-#include "passes/algebra.h"
+#include "ops/build.h"
 
 static const Track NO_TRACK = {.axis = NO_AXIS};
 
@@ -12,19 +12,8 @@ bool flow_fills(const AxisFlow *flow, const Value *value, int axis) {
     return axis >= 0 && flow->tracks[value->id].axis == axis && value->shape.sizes[axis] == flow->length;
 }
 
-static int positions_axis(const Op *op, int slot) {
-    bool is_last = op->type == &op_positions || slot == ATTENTION_MASK;
-    return op_shape(op, slot)->rank - (is_last ? 1 : 2);
-}
-
-static bool works_on_heads(const Op *op) {
-    return op->type == &op_rope || op->type == &op_attention;
-}
-
 bool flow_counts_positions(const AxisFlow *flow, const Op *op) {
-    return (op->type == &op_positions || op->type == &op_rope ||
-            (op->type == &op_attention && op->attributes.attention.causal)) &&
-           flow_fills(flow, op_operand(op, 0), positions_axis(op, 0));
+    return op->type->positions_axis && flow_fills(flow, op_operand(op, 0), op->type->positions_axis(op, 0));
 }
 
 static void note_binder(AxisFlow *flow, const Op *op) {
@@ -49,7 +38,7 @@ static bool follow_positions(AxisFlow *flow, const Op *op) {
     for (int slot = 1; slot < op->operands.count; slot++) {
         if (!carries(flow, op_operand(op, slot)))
             note_binder(flow, op);
-        else if (!flow_fills(flow, op_operand(op, slot), positions_axis(op, slot)))
+        else if (!flow_fills(flow, op_operand(op, slot), op->type->positions_axis(op, slot)))
             return false;
     }
     flow->tracks[op_result(op)->id] = flow->tracks[op_operand(op, 0)->id];
@@ -75,7 +64,7 @@ static bool follow_factor(AxisFlow *flow, const Op *op, int leader) {
     const Value *led = op_operand(op, leader);
     Track track = flow->tracks[led->id];
     int factor = op->type->factor ? op->type->factor(op, leader, track.axis) : FACTOR_NONE;
-    if (factor == FACTOR_NONE || (works_on_heads(op) && track.axis == last_axis(led)))
+    if (factor == FACTOR_NONE || (op->type->head_size && track.axis == last_axis(led)))
         return false;
     for (int slot = 0; slot < op->operands.count; slot++) {
         Track own = flow->tracks[op_operand(op, slot)->id];
@@ -97,7 +86,7 @@ static bool follow_factor(AxisFlow *flow, const Op *op, int leader) {
 // Queries that look at keys from elsewhere, such as learned ones, do not meet.
 static bool has_only_queries(const AxisFlow *flow, const Op *op) {
     bool only = op->type == &op_attention && !op->attributes.attention.causal &&
-                flow->tracks[op_operand(op, ATTENTION_Q)->id].axis == positions_axis(op, ATTENTION_Q);
+                flow->tracks[op_operand(op, ATTENTION_Q)->id].axis == op_shape(op, ATTENTION_Q)->rank - 2;
     for (int slot = ATTENTION_K; only && slot < op->operands.count; slot++)
         only = !carries(flow, op_operand(op, slot));
     return only;

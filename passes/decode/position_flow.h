@@ -19,11 +19,11 @@ typedef struct {
     const Op *binder; // its result depends on the length, or on the index itself
 } AxisFlow;
 
-// Along positions, three ops are no obstacle: positions, rope and causal attention.
+// Along positions, an op that counts them is no obstacle, since it can resume after those in a cache.
 AxisFlow follow_axis(const Graph *graph, const Value *input, int axis, bool is_positions);
 // Whether that axis of the value is the followed one, and nothing more.
 bool flow_fills(const AxisFlow *flow, const Value *value, int axis);
-// Whether the op is one of those three, and works along the followed axis.
+// Whether the op counts positions, and does so along the followed axis.
 bool flow_counts_positions(const AxisFlow *flow, const Op *op);
 
 #endif

@@ -1,43 +1,7 @@
-// Appends the backward pass to a sharded graph: its ops in reverse, each by its rule in gradients.c.
+// Appends the backward pass to a sharded graph: its ops in reverse, each as its row says.
 #include "passes/passes.h"
 
-#include "passes/algebra.h"
-#include "passes/derive/gradients.h"
-
-static Placement transposed(Placement placement) {
-    if (placement.kind == PLACEMENT_FANNED_OUT)
-        return (Placement){.kind = PLACEMENT_PARTIAL_SUM};
-    return placement_is_partial(&placement) ? (Placement){.kind = PLACEMENT_FANNED_OUT} : placement;
-}
-
-// A value that is already the gradient of something placed otherwise gets a view to carry the placement.
-static Value *placed_for(Backward *backward, const Value *forward, Value *gradient) {
-    Graph *graph = backward->graph;
-    bool fits = true;
-    for (MeshAxis axis = 0; axis < PLACEMENT_AXES; axis++) {
-        Placement wanted = transposed(forward->placement[axis]);
-        fits &= placement_equal(&gradient->placement[axis], &wanted, mesh_degree(graph->model->mesh, axis));
-    }
-    if (!fits && map_find(&backward->placed, &gradient->id, sizeof gradient->id))
-        gradient = build_reshape(graph, gradient, gradient->shape);
-    for (MeshAxis axis = 0; axis < PLACEMENT_AXES; axis++)
-        gradient->placement[axis] = transposed(forward->placement[axis]);
-    *map_slot(&backward->placed, &gradient->id, sizeof gradient->id) = gradient;
-    return gradient;
-}
-
-void contribute(Backward *backward, const Value *forward, Value *term) {
-    Graph *graph = backward->graph;
-    Value **sum = &backward->gradients[forward->id];
-    if (backward->active[forward->id])
-        *sum = placed_for(backward, forward, *sum ? ADD(*sum, term) : term);
-}
-
-Value *gradient_of(Backward *backward, const Value *forward) {
-    Graph *graph = backward->graph;
-    Value *sum = backward->gradients[forward->id];
-    return sum ? sum : placed_for(backward, forward, build_broadcast(graph, NUMBER(0), forward->shape));
-}
+#include "ops/row.h"
 
 static bool is_variable(const Op *op, const Recipe *recipe) {
     return (op->type == &op_parameter || (op->type == &op_input && !recipe->trains)) &&
@@ -52,7 +16,7 @@ static void trace_forward(Backward *backward, const Recipe *recipe) {
             active |= backward->active[(*operand)->id];
         VEC_EACH (result, &op->results)
             backward->active[(*result)->id] = active && (*result)->differentiable;
-        if (op->type == &op_c_allreduce_max)
+        if (op->type->from == PLACEMENT_PARTIAL_MAX)
             backward->completer[op_operand(op, 0)->id] = op;
     }
 }
@@ -92,6 +56,35 @@ static void add_gradient_output(Backward *backward, const Op *stored) {
                      .gradient_of = declaration};
     memcpy(output.placement, op_result(stored)->placement, sizeof output.placement);
     VEC_PUSH(graph->context, &graph->outputs, output);
+}
+
+// Sums over the axes along which a value of this shape was broadcast.
+static Value *sum_to(Graph *graph, Value *x, const Shape *shape) {
+    int added = x->shape.rank - shape->rank;
+    unsigned axes = 0;
+    for (int axis = 0; axis < x->shape.rank; axis++)
+        if (!size_is(x->shape.sizes[axis], 1) && (axis < added || size_is(shape->sizes[axis - added], 1)))
+            axes |= 1U << axis;
+    bool only_added = axes == (1U << added) - 1;
+    return reshaped(graph, build_reduce(graph, &op_reduce_sum, x, axes, !only_added), *shape);
+}
+
+// Adds to the gradients of the op's active operands. Some result has a gradient.
+static void differentiate_op(Backward *backward, const Op *op) {
+    Graph *graph = backward->graph;
+    Value *dy = backward->gradients[op_result(op)->id];
+    if (op->type->all_terms) {
+        op->type->all_terms(backward, op, dy);
+        return;
+    }
+    if (!op->type->term)
+        GRAPH_ERROR(graph, "a fault in shardc: %s has no gradient", op->type->name);
+    for (int slot = 0; slot < op->operands.count; slot++) {
+        const Value *operand = op_operand(op, slot);
+        if (backward->active[operand->id])
+            contribute(backward, operand,
+                       sum_to(graph, op->type->term(graph, op, slot, dy), &operand->shape));
+    }
 }
 
 Graph *pass_autodiff(Graph *forward, const Recipe *recipe) {

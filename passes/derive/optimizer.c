@@ -1,7 +1,7 @@
 // Turns the gradients into an update of the parameters in place, by the formulas in ir/recipe.h.
 #include "passes/passes.h"
 
-#include "passes/algebra.h"
+#include "ops/build.h"
 
 typedef struct {
     Value *weight, *gradient;
@@ -125,7 +125,7 @@ static Value *change_of(const Updater *updater, Optimizer optimizer, Pair pair) 
 static Pairs pair_up(const Graph *graph) {
     Map weights = {.context = graph->context};
     VEC_EACH (op, &graph->ops)
-        if ((*op)->type == &op_parameter)
+        if ((*op)->type->class == CLASS_STORED)
             *map_slot(&weights, &(*op)->attributes.declaration, sizeof(Declaration *)) = op_result(*op);
     Pairs pairs = {0};
     VEC_EACH (output, &graph->outputs)
@@ -141,12 +141,13 @@ static void store_ranges(const Updater *updater) {
     Map latest = {.context = graph->context};
     for (int i = graph->ops.count - 1; i >= 0; i--) {
         const Op *op = graph->ops.items[i];
-        if (op->type != &op_track_range && op->type != &op_parameter)
+        if (!op->attributes.declaration)
             continue;
         void **range = map_slot(&latest, &op->attributes.declaration, sizeof(Declaration *));
-        if (op->type == &op_parameter && *range)
+        bool is_stored = op->type->class == CLASS_STORED;
+        if (is_stored && *range)
             assign(updater, op_result(op), *range);
-        else if (!*range)
+        else if (!is_stored && !*range)
             *range = op_result(op);
     }
 }

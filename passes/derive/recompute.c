@@ -57,11 +57,10 @@ static void record(Value **table, const Op *old, const Op *copy) {
         table[old->results.items[i]->id] = copy->results.items[i];
 }
 
-// A total over micro-batches is kept in any case, and would take another loop over them.
+// What is stored, or is to be, is kept in any case. So is a total over micro-batches, which would take
+// another loop over them.
 static bool is_worth_repeating(const Op *op) {
-    bool joins_micro_batches =
-        op->type == &op_track_range || (op_is_collective_on(op, MESH_MICRO) && op_communicates(op));
-    return op->type->class != CLASS_STORED && !joins_micro_batches;
+    return !op->attributes.declaration && !(op_is_collective_on(op, MESH_MICRO) && op_communicates(op));
 }
 
 static Values rewrite(Graph *graph, const Op *op, Value *const *operands, void *state) {

@@ -12,16 +12,12 @@ static bool is_worth_repeating(const Model *model, const Op *op) {
                                     op_is_collective_on(op, MESH_TP));
 }
 
-static bool passes_on(const Op *op) {
-    return op->type->class == CLASS_VIEW || op->type == &op_c_identity;
-}
-
 static Value *gather_again(Graph *graph, Regatherer *regatherer, Value *value, Phase phase) {
     const Op *op = value->producer;
     Op *copy = map_find(&regatherer->again, &op, sizeof op);
     if (!copy) {
         Value *source = op_operand(op, 0);
-        source = passes_on(op) ? gather_again(graph, regatherer, source, phase) : source;
+        source = op_has(op, OP_ALIASES) ? gather_again(graph, regatherer, source, phase) : source;
         copy = graph_copy(graph, op, &source);
         copy->phase = phase;
         *map_slot(&regatherer->again, &op, sizeof op) = copy;
@@ -44,8 +40,8 @@ Graph *pass_regather(Graph *graph, const Recipe *recipe) {
     bool *gathered = NEW_ARRAY(graph->context, bool, graph->value_count), found = false;
     VEC_EACH (entry, &graph->ops) {
         const Op *op = *entry;
-        if (op->phase == PHASE_FORWARD &&
-            (is_worth_repeating(graph->model, op) || (passes_on(op) && gathered[op_operand(op, 0)->id])))
+        if (op->phase == PHASE_FORWARD && (is_worth_repeating(graph->model, op) ||
+                                           (op_has(op, OP_ALIASES) && gathered[op_operand(op, 0)->id])))
             VEC_EACH (result, &op->results)
                 found = gathered[(*result)->id] = true;
     }

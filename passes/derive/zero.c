@@ -3,7 +3,7 @@
 // use.
 #include "passes/passes.h"
 
-#include "passes/algebra.h"
+#include "ops/build.h"
 
 typedef struct {
     const Op *assign;
@@ -30,7 +30,8 @@ static Value *scatter_before_total(Graph *graph, const Op *op, const Op *total) 
 
 // NULL for an op that stays.
 static Value *replacement(Graph *graph, Zero *zero, const Op *op, Value *const *operands) {
-    if (op->type == &op_c_reducescatter && op->attributes.mesh_axis == MESH_DP && zero->stage >= 2) {
+    if (op_is_collective_on(op, MESH_DP) && op_communicates(op) && op->type->to == PLACEMENT_SPLIT &&
+        zero->stage >= 2) {
         const Op *total = operands[0]->producer;
         bool follows_total = total->type == &op_c_allreduce_sum && total->attributes.mesh_axis == MESH_MICRO;
         return follows_total ? scatter_before_total(graph, op, total) : NULL;
@@ -41,7 +42,7 @@ static Value *replacement(Graph *graph, Zero *zero, const Op *op, Value *const *
         return store_whole(graph, zero, op_result(op));
     if (parameter_behind(op))
         return placed_like(graph, zero->wholes[parameter_behind(op)->id], op_result(op));
-    Value *weight = op->type == &op_assign ? zero->wholes[op_operand(op, 0)->id] : NULL;
+    Value *weight = op_has(op, OP_WRITES_IN_PLACE) ? zero->wholes[op_operand(op, 0)->id] : NULL;
     if (!weight)
         return NULL;
     VEC_PUSH(graph->context, &zero->updates, (Update){op, weight, operands[1]});

@@ -5,7 +5,7 @@
 // Primitives have no placements, so it follows from the ops themselves where values can differ.
 #include "passes/passes.h"
 
-#include "passes/algebra.h"
+#include "ops/build.h"
 
 typedef struct {
     unsigned varies; // a bit for each axis of the mesh along which more than the order of a sum can differ
@@ -45,7 +45,7 @@ static unsigned variation(const Fact *facts, const Op *op) {
 
 // A total over micro-batches is equalized once, at its end.
 static bool is_total(const Op *op) {
-    return op->type == &op_c_allreduce_sum && op->attributes.mesh_axis == MESH_MICRO;
+    return op->type->from == PLACEMENT_PARTIAL_SUM && op->attributes.mesh_axis == MESH_MICRO;
 }
 
 // The axes of the mesh along which the groups of a sum add the same terms, and may get different bits.

@@ -25,7 +25,7 @@ static bool are_alike(const Op *a, const Op *b) {
 }
 
 static double whole_bytes(const Op *op) {
-    const Value *whole = op->type == &op_c_concat ? op_result(op) : op_operand(op, 0);
+    const Value *whole = op->type->from == PLACEMENT_SPLIT ? op_result(op) : op_operand(op, 0);
     double bytes = dtype_bytes(whole->dtype);
     for (int axis = 0; axis < whole->shape.rank; axis++)
         bytes *= size_estimate(whole->shape.sizes[axis], NULL);
@@ -101,10 +101,6 @@ static void close_group(Merger *merger) {
     merger->group++;
 }
 
-static bool is_heavy(const Op *op) {
-    return op->type->class == CLASS_OTHER && op->type != &op_take && op->type != &op_concat;
-}
-
 static void merge_like(Merger *merger, const Op *example) {
     Graph *graph = merger->graph;
     for (int i = 0; i < graph->ops.count; i++) {
@@ -118,7 +114,7 @@ static void merge_like(Merger *merger, const Op *example) {
             VEC_PUSH(graph->context, &merger->members, i);
             merger->bytes += whole_bytes(op);
             mark(merger, op);
-        } else if (waits ? is_heavy(op) : op->type == &op_assign || op->type == &op_put) {
+        } else if (op_has(op, waits ? OP_HEAVY : OP_WRITES_IN_PLACE)) {
             // Real work is not held up, and nothing that reads a stored value moves past a write.
             close_group(merger);
         } else if (waits) {

@@ -3,8 +3,6 @@
 // Every sum, also one across ranks, is complete before it is rounded.
 #include "passes/passes.h"
 
-#include "ops/tiled.h"
-
 // A model of more parameters rounds its weights again for the backward pass, instead of holding them twice.
 enum { MOST_WEIGHTS_HELD_TWICE = 1 << 29 };
 
@@ -79,11 +77,7 @@ static Value *rounded(Graph *graph, Rounder *rounder, Value *x) {
 static bool takes_rounded(const Rounder *rounder, const Op *op, int index) {
     if (is_cache(rounder, op))
         return index == 2;
-    if (op->type == &op_packed_matmul)
-        return index == PACKED_OTHER;
-    if (op->type != &op_tiled_attention && op->type != &op_tiled_attention_grad)
-        return op->type == &op_matmul;
-    return index <= TILED_V || index == tiled_operand(op, TILED_OUT_GRADIENT);
+    return op_has(op, OP_PRODUCT) && op->type->takes_rounded(op, index);
 }
 
 static bool *find_precise(const Rounder *rounder, const Graph *graph) {
@@ -107,7 +101,7 @@ static bool *find_passed_on(const Graph *graph) {
     bool *passed_on = NEW_ARRAY(graph->context, bool, graph->value_count);
     for (int i = graph->ops.count - 1; i >= 0; i--) {
         const Op *op = graph->ops.items[i];
-        bool leads_on = op->type == &op_matmul || op->type == &op_tiled_attention_grad;
+        bool leads_on = op_has(op, OP_PRODUCT);
         VEC_EACH (result, &op->results)
             leads_on |=
                 passed_on[(*result)->id] && !(op_communicates(op) && op->type->from == PLACEMENT_PARTIAL_SUM);
@@ -119,7 +113,7 @@ static bool *find_passed_on(const Graph *graph) {
 
 // Rounding a piece before it is gathered halves the bytes that travel.
 static bool gathers_rounded(const Graph *graph, const Rounder *rounder, const Op *op) {
-    return op->type == &op_c_concat && dtype_is_float(op_result(op)->dtype) &&
+    return op->type->from == PLACEMENT_SPLIT && dtype_is_float(op_result(op)->dtype) &&
            !rounder->precise[op_result(op)->id] && model_rewrites(graph->model, REWRITE_MOVE);
 }
 
@@ -156,7 +150,7 @@ static bool *find_open(const Rounder *rounder, const Graph *graph) {
 
 // Attention's gradients are rounded all or none, since one kernel writes several.
 static bool gives_rounded_gradients(const Rounder *rounder, const Op *op) {
-    bool rounds = op->type == &op_matmul || op->type == &op_tiled_attention_grad;
+    bool rounds = op_has(op, OP_PRODUCT);
     VEC_EACH (result, &op->results)
         rounds &= rounder->passed_on[(*result)->id] && !is_partial(*result);
     return rounds;
@@ -182,8 +176,7 @@ static Values rewrite(Graph *graph, const Op *op, Value *const *operands, void *
     if (op->phase == PHASE_BACKWARD)
         return gives_rounded_gradients(rounder, op) ? with_rounded(graph, rounder, results, results.count)
                                                     : results;
-    bool is_product = op->type == &op_matmul || op->type == &op_packed_matmul ||
-                      op->type == &op_tiled_attention ||
+    bool is_product = op_has(op, OP_PRODUCT) ||
                       (op->type->from == PLACEMENT_PARTIAL_SUM && rounder->pending[op_operand(op, 0)->id]);
     if (!is_product || rounder->open[op_result(op)->id])
         return results;

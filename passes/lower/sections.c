@@ -3,7 +3,7 @@
 // counts the targets, and then one for everything else. A section computes again whatever else it needs.
 #include "passes/passes.h"
 
-#include "passes/algebra.h"
+#include "ops/build.h"
 
 #include <math.h>
 #include <sys/param.h>
@@ -40,9 +40,13 @@ static bool is_totalled_now(const Cutter *cutter, const Op *total) {
     return cutter->loops_after[op_result(total)->id] == cutter->loop;
 }
 
+// What is stored changes only after the last micro-batch.
+static bool is_postponed(const Cutter *cutter, const Op *op) {
+    return op_has(op, OP_WRITES_IN_PLACE) && cutter->loop != AFTER_THE_LOOPS;
+}
+
 static bool is_needed(const Cutter *cutter, const Op *op) {
-    bool needed = op->type == &op_input || op->type == &op_parameter ||
-                  (op->type == &op_assign && cutter->loop == AFTER_THE_LOOPS) ||
+    bool needed = (op_has(op, OP_ALWAYS_KEPT) && !is_postponed(cutter, op)) ||
                   (is_total(op) && is_totalled_now(cutter, op));
     VEC_EACH (result, &op->results)
         needed |= cutter->needed[(*result)->id];
@@ -63,7 +67,7 @@ static void find_needed(const Graph *graph, Cutter *cutter) {
 }
 
 static Value *add_to_total(Graph *graph, const Op *op, Value *total, Value *term) {
-    bool sums = op->type == &op_c_allreduce_sum;
+    bool sums = op->type->from == PLACEMENT_PARTIAL_SUM;
     Value *nothing = dtype_is_float(term->dtype) ? NUMBER(sums ? 0 : -INFINITY)
                                                  : build_integer(graph, sums ? 0 : INT64_MIN);
     Value *round = build_size(graph, size_index(graph->model->sizes, INDEX_MICRO_BATCH, "micro_batch"));
@@ -86,7 +90,7 @@ static Values rewrite(Graph *graph, const Op *op, Value *const *operands, void *
         Value *value = build_state(graph, STATE_CARRIED, *total);
         VEC_PUSH(graph->context, &results,
                  is_totalled_now(cutter, op) ? add_to_total(graph, op, value, operands[0]) : value);
-    } else if (op->type == &op_assign && cutter->loop != AFTER_THE_LOOPS) {
+    } else if (is_postponed(cutter, op)) {
         VEC_PUSH(graph->context, &results, operands[0]);
     } else {
         results = graph_copy(graph, op, operands)->results;

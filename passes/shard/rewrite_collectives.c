@@ -2,7 +2,7 @@
 // comes before differentiation, so the verifier checks its types and the backward pass gains the same.
 #include "passes/passes.h"
 
-#include "passes/algebra.h"
+#include "ops/build.h"
 
 // Of a sum that is taken apart, and of a chain of ops that is followed.
 enum { MOST_TERMS = 32, LONGEST_CHAIN = 16 };
@@ -43,12 +43,12 @@ static Value *cancel(Rewriter *rewriter, const Op *op, Value *const *operands) {
     Graph *graph = rewriter->graph;
     if (op->type->from == PLACEMENT_SPLIT && is_private_result(rewriter, operands[0], &op_c_reducescatter)) {
         Value *sum = tp_collective(graph, &op_c_allreduce_sum, op_operand(operands[0]->producer, 0), NULL);
-        return op->type == &op_c_concat ? sum : tp_collective(graph, &op_c_identity, sum, NULL);
+        return op->type->to == PLACEMENT_REPLICATED ? sum : tp_collective(graph, &op_c_identity, sum, NULL);
     }
     if (op->type != &op_c_split)
         return NULL;
     const Value *source = operands[0];
-    for (int i = 0; i < LONGEST_CHAIN && source->producer->type == &op_reshape; i++)
+    for (int i = 0; i < LONGEST_CHAIN && op_has(source->producer, OP_RESHAPES); i++)
         source = op_operand(source->producer, 0);
     const Op *gather = source->producer;
     bool undoes = gather->type == &op_c_concat && shape_equal(&source->shape, &operands[0]->shape) &&
@@ -60,7 +60,7 @@ static Value *cancel(Rewriter *rewriter, const Op *op, Value *const *operands) {
 
 // Of an op that treats each element alone: its one operand that is as large as the result. Else -1.
 static int large_operand(const Op *op) {
-    if ((op->type->class != CLASS_ELEMENTWISE && op->type != &op_dropout) || op->type->localize)
+    if (!op_has(op, OP_POINTWISE) || op->type->localize)
         return -1;
     int found = -1, count = 0;
     for (int slot = 0; slot < op->operands.count; slot++) {
@@ -81,7 +81,7 @@ static bool follows_all_reduce(const Rewriter *rewriter, const Value *x) {
 static Value *scattered(Graph *graph, const Value *x, const Placement *split) {
     const Op *op = x->producer;
     graph_locate_beside(graph, op);
-    if (op->type == &op_c_allreduce_sum)
+    if (op_communicates(op))
         return tp_collective(graph, &op_c_reducescatter, op_operand(op, 0), split);
     int large = large_operand(op);
     Placement *present = NEW_ARRAY(graph->context, Placement, op->operands.count);
@@ -124,7 +124,7 @@ static Sum take_apart(const Rewriter *rewriter, Sum sum, const Value *total) {
     for (int i = 0, steps = 0; i < sum.count && sum.count < MOST_TERMS && steps < 4 * MOST_TERMS; steps++) {
         Summand *term = &sum.items[i];
         const Op *op = term->value->producer;
-        bool passes_on = op->type == &op_dropout && !rewriter->drops_out;
+        bool passes_on = op_has(op, OP_TRAINING_ONLY) && !rewriter->drops_out;
         if (!(is_addition(op) || passes_on) || !is_private(rewriter, term->value) ||
             !is_like(rewriter, term->value, total)) {
             i++;
@@ -184,7 +184,8 @@ static Value *sum_partials(Rewriter *rewriter, const Op *op, Value *const *opera
 
 static Value *move(Rewriter *rewriter, const Op *op, Value *const *operands) {
     const Value *total = operands[0];
-    if (op->type != &op_reduce_sum || total->placement[MESH_TP].kind != PLACEMENT_REPLICATED)
+    if (op->type->class != CLASS_REDUCTION || !op_has(op, OP_LINEAR) ||
+        total->placement[MESH_TP].kind != PLACEMENT_REPLICATED)
         return NULL;
     Graph *graph = rewriter->graph;
     Sum sum = take_apart(rewriter, (Sum){{{operands[0], false}}, 1}, total);

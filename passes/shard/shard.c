@@ -55,7 +55,7 @@ void shard_stored(const Sharder *sharder, const Op *op) {
     const Value *old = op_result(op);
     const ValueForms *forms = &sharder->forms[old->id];
     int axis = op->attributes.declaration->split_axis;
-    if (op->type == &op_input && axis != NO_AXIS)
+    if (axis != NO_AXIS)
         place_stored(sharder, old, hinted_split(sharder, old, axis));
     else if (!forms->pinned || forms->pinned_axis == NO_AXIS)
         place_stored(sharder, old, REPLICATED);
@@ -92,7 +92,7 @@ void shard_pin(const Layer *layer, ValueForms *weight, ValueForms *bias) {
 static void pin_layers(const Sharder *sharder, const Graph *old) {
     Map forms = {.context = old->context};
     VEC_EACH (op, &old->ops)
-        if ((*op)->type == &op_parameter)
+        if ((*op)->type->class == CLASS_STORED)
             *map_slot(&forms, &(*op)->attributes.declaration, sizeof(Declaration *)) =
                 &sharder->forms[op_result(*op)->id];
     VEC_EACH (entry, &old->model->layers) {

@@ -98,7 +98,7 @@ const Value *parameter_behind(const Op *gather) {
 
 static const Op *find_mixer(const Graph *graph) {
     VEC_EACH (op, &graph->ops)
-        if (op_is_collective_on(*op, MESH_DP) && (*op)->type != &op_c_identity && !parameter_behind(*op))
+        if (op_is_collective_on(*op, MESH_DP) && !op_has(*op, OP_ALIASES) && !parameter_behind(*op))
             return *op;
     return NULL;
 }

@@ -107,8 +107,7 @@ static bool choose_signature(const Sharder *sharder, const Op *op, Signature *si
 // Under sequence parallelism, where the op's partial result is to be scattered; else NO_AXIS.
 static int token_axis(const Model *model, const Op *op) {
     const Shape *shape = op_shape(op, SLOT_RESULT);
-    if (!model->strategy.sequence_parallel || (op->type != &op_matmul && op->type != &op_embedding) ||
-        shape->rank < 3)
+    if (!model->strategy.sequence_parallel || !op_has(op, OP_PRODUCT | OP_EMBEDS) || shape->rank < 3)
         return NO_AXIS;
     // The batch is left to data parallelism and to micro-batches.
     int axis = shape->sizes[1] == model_batch(model) && shape->sizes[0] != shape->sizes[1] ? 0 : 1;
@@ -124,7 +123,7 @@ static Value *completed(const Sharder *sharder, const Op *old, Value *value) {
         Placement tokens = placement_split(axis, cut_by_elements(value->shape.sizes[axis]));
         return sharder_add_collective(sharder, &op_c_reducescatter, value, &tokens, old);
     }
-    const OpType *type = placement->kind == PLACEMENT_PARTIAL_SUM ? &op_c_allreduce_sum : &op_c_allreduce_max;
+    const OpType *type = collective_between(sharder->graph, placement->kind, PLACEMENT_REPLICATED);
     return sharder_add_collective(sharder, type, value, NULL, old);
 }
 

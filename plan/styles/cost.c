@@ -39,37 +39,21 @@ double value_bytes(const CostContext *costing, const Value *value, bool narrow) 
 }
 
 static bool is_product(const Op *op) {
-    return op->type == &op_matmul || op->type == &op_attention;
+    return op->type->cost == COST_MATMUL || op->type->cost == COST_ATTENTION;
 }
 
 // Products take and give 16 bits. A norm reads a sum of those, which is not rounded.
 bool keeps_narrow(const CostContext *costing, const Op *op) {
-    return rounded_type(costing) != DTYPE_F32 && op->type != &op_layer_norm && op->type != &op_rms_norm;
-}
-
-static bool is_embedding(const Op *op) {
-    return op->type == &op_embedding || op->type == &op_c_embedding;
-}
-
-static bool is_function(const Op *op) {
-    return op->type->class == CLASS_ELEMENTWISE && op->type->gradient;
-}
-
-static bool is_linear(const Op *op) {
-    return op->type == &op_add || op->type == &op_subtract || op->type == &op_negate ||
-           op->type == &op_broadcast || op->type == &op_dropout || op->type == &op_rope ||
-           op->type == &op_concat || op->type == &op_reduce_sum;
+    return rounded_type(costing) != DTYPE_F32 && !op_has(op, OP_KEEPS_F32);
 }
 
 static bool gradient_reads(const Op *op, int slot) {
-    if (op->type == &op_attention)
-        return true;
-    if (op->type == &op_softmax)
-        return slot == SLOT_RESULT;
-    if (slot == SLOT_RESULT || op->type->class == CLASS_VIEW || is_linear(op))
-        return false;
-    bool is_bilinear = op->type == &op_matmul || op->type == &op_multiply || op->type == &op_divide;
-    return !is_bilinear || op_operand(op, 1 - slot)->differentiable;
+    GradientReads reads = op->type->gradient_reads;
+    if (slot == SLOT_RESULT)
+        return reads == READS_RESULT || reads == READS_ALL;
+    if (reads == READS_OTHER_OPERAND)
+        return op_operand(op, 1 - slot)->differentiable;
+    return reads == READS_OPERANDS || reads == READS_ALL;
 }
 
 static bool is_gathered_again(const CostContext *costing, const Op *op) {
@@ -77,8 +61,8 @@ static bool is_gathered_again(const CostContext *costing, const Op *op) {
 }
 
 const Value *kept_for(const CostContext *costing, const Op *op, int slot) {
-    bool is_cached = costing->recipe.generates && !costing->recipe.recomputes && op->type == &op_attention &&
-                     (slot == ATTENTION_K || slot == ATTENTION_V);
+    bool is_cached = costing->recipe.generates && !costing->recipe.recomputes &&
+                     op->type->cost == COST_ATTENTION && (slot == ATTENTION_K || slot == ATTENTION_V);
     if (!is_cached &&
         !(costing_differentiates(costing) && op_result(op)->differentiable && gradient_reads(op, slot)))
         return NULL;
@@ -111,7 +95,7 @@ static double collective_seconds(const CostContext *costing, const Op *op, const
     if (type->from == PLACEMENT_REPLICATED)
         return 0;
     // What is gathered for a product is rounded first.
-    bool narrow = op->type == &op_c_allgather && type == op->type;
+    bool narrow = type == op->type && type->to == PLACEMENT_FANNED_OUT;
     double whole =
         fmax(value_bytes(costing, op_operand(op, 0), narrow), value_bytes(costing, op_result(op), narrow));
     bool has_pieces = type->from == PLACEMENT_SPLIT || type->to == PLACEMENT_SPLIT;
@@ -143,50 +127,46 @@ static double operand_bytes(const CostContext *costing, const Op *op, bool with_
 // As many of a matmul's as take the same time.
 static double product_flops(const CostContext *costing, const Op *op) {
     double results = elements_of(costing, op_result(op));
-    if (op->type == &op_matmul)
+    if (op->type->cost == COST_MATMUL)
         return 2 * results * length_of(costing, op_operand(op, 0), -1);
     double pairs = (elements_of(costing, op_operand(op, ATTENTION_Q)) + results) *
                    length_of(costing, op_operand(op, ATTENTION_K), -2);
     return (op->attributes.attention.causal ? pairs : 2 * pairs) / costing->machine->attention_efficiency;
 }
 
-// Cheap ops join a neighbour's kernel, which reads and writes a value of their size anyway.
-static bool is_fused(const Op *op) {
-    return (op->type->class == CLASS_ELEMENTWISE && !is_function(op)) || op->type == &op_dropout;
-}
-
 static Work forward_work(const CostContext *costing, const Op *op) {
     double read = operand_bytes(costing, op, true), written = value_bytes(costing, op_result(op), false);
-    if (is_fused(op))
+    if (op->type->cost == COST_FUSED)
         return (Work){0, fmax(read - written, 0)};
     return (Work){is_product(op) ? product_flops(costing, op) : 0,
-                  (is_embedding(op) ? written : read) + written};
+                  (op->type->cost == COST_LOOKUP ? written : read) + written};
 }
 
 // In units of the forward op.
 static double backward_effort(const Op *op) {
-    if (op->type == &op_matmul)
+    if (op->type->cost == COST_MATMUL)
         return op_operand(op, 0)->differentiable + op_operand(op, 1)->differentiable;
-    if (op->type == &op_attention)
+    if (op->type->cost == COST_ATTENTION)
         return 2.5;
-    return !is_fused(op) ? 1.5 : is_linear(op) ? 0 : 2;
+    return op->type->cost != COST_FUSED ? 1.5 : op_has(op, OP_LINEAR) ? 0 : 2;
 }
 
 static Usage kernel_usage(const CostContext *costing, const Op *op) {
     const Machine *machine = costing->machine;
     Work work = forward_work(costing, op);
-    Usage usage = {.forward_seconds = is_fused(op) ? work.bytes / machine->memory_bandwidth
-                                                   : machine_op_seconds(machine, costing->recipe.precision,
-                                                                        work.flops, work.bytes)};
+    Usage usage = {.forward_seconds =
+                       op->type->cost == COST_FUSED
+                           ? work.bytes / machine->memory_bandwidth
+                           : machine_op_seconds(machine, costing->recipe.precision, work.flops, work.bytes)};
     if (costing_differentiates(costing) && op_result(op)->differentiable) {
         usage.backward_seconds = backward_effort(op) * usage.forward_seconds;
         // The gradient of a table starts as zeros.
-        if (is_embedding(op))
+        if (op->type->cost == COST_LOOKUP)
             usage.backward_seconds +=
                 value_bytes(costing, op_operand(op, 1), false) / machine->memory_bandwidth;
     }
     // It exchanges a maximum, and then two sums.
-    if (op->type == &op_c_cross_entropy)
+    if (op->type->cost == COST_LOSS && op->attributes.split)
         for (int numbers = 1; numbers <= 2; numbers++)
             usage.link_seconds += machine_ring_seconds(machine, costing->mesh, MESH_TP, 2,
                                                        numbers * value_bytes(costing, op_result(op), false));
@@ -208,12 +188,12 @@ Usage op_usage(const CostContext *costing, const Op *op, bool in_block) {
     OpClass class = op->type->class;
     if (class == CLASS_STORED)
         return stored_usage(costing, op);
-    if (class == CLASS_GENERATED || class == CLASS_VIEW)
+    if (op->type->cost == COST_FREE)
         return (Usage){0};
     Usage usage = class == CLASS_COLLECTIVE ? collective_usage(costing, op) : kernel_usage(costing, op);
     usage.block_seconds = in_block ? usage.forward_seconds : 0;
     // The op's tensors, or their gradients.
-    if (!is_fused(op) && op->type != &op_c_identity && !is_weight(op_result(op)))
+    if (op->type->cost != COST_FUSED && !op_has(op, OP_ALIASES) && !is_weight(op_result(op)))
         usage.transient_bytes =
             operand_bytes(costing, op, false) + value_bytes(costing, op_result(op), false);
     return usage;

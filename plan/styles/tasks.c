@@ -26,7 +26,7 @@ static Map read_parameters(Context *context, const Graph *graph) {
     Map parameters = {.context = context};
     VEC_EACH (op, &graph->ops)
         VEC_EACH (operand, &(*op)->operands)
-            if ((*operand)->producer->type == &op_parameter)
+            if ((*operand)->producer->type->class == CLASS_STORED)
                 *map_slot(&parameters, &(*operand)->producer->attributes.declaration, sizeof(Declaration *)) =
                     *operand;
     return parameters;

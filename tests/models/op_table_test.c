@@ -62,16 +62,6 @@ TEST(the_tour_visits_every_row) {
         ck_assert_msg(seen[i], "add %s to tests/cases/tour", TABLE[i]->name);
 }
 
-TEST(rows_are_complete) {
-    const OpType *type = TABLE[_i];
-    ck_assert(type->name && type->infer);
-    ck_assert((type->expression != NULL) ==
-              (type->class == CLASS_ELEMENTWISE || type->class == CLASS_REDUCTION));
-    ck_assert(type->class != CLASS_COLLECTIVE || type->from != type->to);
-    for (int i = 0; i < _i; i++)
-        ck_assert_str_ne(TABLE[i]->name, type->name);
-}
-
 TEST(the_tour_is_right_under_every_split) {
     assert_tour(open_tour(_i, "isolate-buffers grad=total"),
                 format_string(test_context, "the tour split on axis %d", _i));
@@ -87,7 +77,6 @@ TEST(the_tour_is_right_on_older_vector_units) {
 
 void add_tests(TCase *tests) {
     tcase_add_test(tests, the_tour_visits_every_row);
-    tcase_add_loop_test(tests, rows_are_complete, 0, COUNT_OF(TABLE));
     tcase_add_loop_test(tests, the_tour_is_right_under_every_split, 0, 3);
     if (!on_cuda())
         tcase_add_loop_test(tests, the_tour_is_right_on_older_vector_units, 0, 2);

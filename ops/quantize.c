@@ -1,6 +1,9 @@
 // DeepSpeed's quantisers, in its order of operations, which decides the values that lie between two levels.
-#include "passes/compress/runs.h"
+// Where a statistic spans ranks, the decomposition completes it, so a split passes through as it would
+// through an elementwise op.
+#include "ops/runs.h"
 
+#include <inttypes.h>
 #include <math.h>
 
 static const double RANGE_MOMENTUM = 0.95;
@@ -10,7 +13,7 @@ typedef struct {
     const Quantizer *quantizer;
     Runs runs;
     Value *x;
-    Value *range; // or NULL
+    Value *range; // the stored lowest and highest value, or NULL
 } Quantizing;
 
 static Value *negated(Graph *graph, Value *x) {
@@ -125,7 +128,7 @@ static Value *mixed(const Quantizing *work, Value *y) {
     return ADD(unquantized, MULTIPLY(y, SUBTRACT(one, share)));
 }
 
-DECOMPOSITION(quantize) {
+DECOMPOSITION(decompose_quantize) {
     const Quantizer *quantizer = op->attributes.quantize.quantizer;
     Quantizing work = {graph,
                        quantizer,
@@ -151,7 +154,7 @@ static Value *largest_of_all(Graph *graph, Value *x) {
     return reshaped(graph, x, (Shape){1, {graph_size(graph, 1)}});
 }
 
-DECOMPOSITION(track_range) {
+DECOMPOSITION(decompose_track_range) {
     Value *old = operands[1];
     Value *negated_lowest = largest_of_all(graph, negated(graph, operands[0])),
           *highest = largest_of_all(graph, operands[0]);
@@ -166,3 +169,72 @@ DECOMPOSITION(track_range) {
     Value *moved = ADD(kept, build_binary(graph, &op_rounded_product, own, NUMBER(1 - RANGE_MOMENTUM)));
     return from_update(graph, op->attributes.quantize.quantizer->phases.items[0].start, moved, old);
 }
+
+Value *build_quantize(Graph *graph, Value *x, const Quantizer *quantizer) {
+    require_floats(graph, "quantize", x, 1);
+    return EMIT(graph, &op_quantize, ATTRIBUTES(.quantize.quantizer = quantizer), x);
+}
+
+// (x, bits, type, range)
+BUILDER(call_quantize) {
+    Quantizer *quantizer = quantizer_create(graph->context, (int)arguments[1].integer, arguments[2].integer);
+    quantizer->has_range = arguments[3].given;
+    memcpy(quantizer->range, arguments[3].range, sizeof quantizer->range);
+    return build_quantize(graph, arguments[0].tensor, quantizer);
+}
+
+static int factor_of_first(const Op *op, int slot, int axis) {
+    (void)op;
+    return slot <= 0 ? axis : FACTOR_NONE;
+}
+
+static void describe_quantizer(Text *text, const Op *op) {
+    const Quantizer *quantizer = op->attributes.quantize.quantizer;
+    text_add(text, quantizer->asymmetric ? "asymmetric" : "symmetric");
+    int bits = 0;
+    VEC_EACH (phase, &quantizer->phases) {
+        if (phase->bits != bits)
+            text_printf(text, ", %d bits from step %" PRId64, phase->bits, phase->start);
+        bits = phase->bits;
+    }
+    if (quantizer->groups)
+        text_printf(text, ", groups %" PRId64, quantizer->groups);
+}
+
+const char *quantized_text(SourcePrinter *printer, const Op *op, const Quantizer *quantizer) {
+    const double *ends = quantizer->range;
+    const char *range = quantizer->has_range ? PRINTED(", range = [%s, %s]", float_text(printer, ends[0]),
+                                                       float_text(printer, ends[1]))
+                                             : "";
+    return PRINTED("%s(%s, bits = %d%s%s)", builtin_name(printer, op_quantize.function->name),
+                   operand_text(printer, op, 0), quantizer->phases.items[0].bits,
+                   quantizer->asymmetric ? ", type = \"asymmetric\"" : "", range);
+}
+
+PRINTER(print_quantize) {
+    return (SourceExpression){.text = quantized_text(printer, op, op->attributes.quantize.quantizer)};
+}
+
+// (x, its range if that is stored)
+OP(quantize, "quantize", COMPOSITE, QUANTIZE, OP_COMPRESSES, infer_like_first, describe_quantizer,
+   .factor = factor_of_first, .gradient_reads = READS_OPERANDS, .term = pass_gradient,
+   .decompose = decompose_quantize, .zeros = ZEROS_LOST, .cost = COST_STREAMED,
+   .function = FUNCTION("quantize", call_quantize, 2, TAKES(TENSOR, "x"),
+                        TAKES(INTEGER, "bits", .bounds = "from 3 to 32", .least = TERNARY_BITS + 1,
+                              .most = MOST_BITS),
+                        TAKES(CHOICE, "type", .choices = {"symmetric", "asymmetric"}), TAKES(RANGE, "range")),
+   .print = print_quantize);
+
+static void infer_range(Graph *graph, Op *op) {
+    graph_add_result(graph, op, DTYPE_F32, *op_shape(op, 1));
+    op_result(op)->differentiable = false;
+}
+
+static int range_factor(const Op *op, int slot, int axis) {
+    (void)op;
+    return slot == 0 ? axis : FACTOR_NONE;
+}
+
+// (x, a range): that range, moved towards x's own. The update stores it at `declaration`.
+OP(track_range, "track_range", COMPOSITE, QUANTIZE, OP_INTERNAL, infer_range, .to = PLACEMENT_REPLICATED,
+   .factor = range_factor, .decompose = decompose_track_range);

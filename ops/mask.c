@@ -1,6 +1,8 @@
-// The largest scores of a whole tensor. Each gets a key that no other has, so exactly so many are kept.
-#include "passes/compress/runs.h"
+// Pruning masks: the largest scores of a whole tensor. Each gets a key that no other has, so exactly so many
+// are kept.
+#include "ops/runs.h"
 
+#include <inttypes.h>
 #include <sys/param.h>
 
 // A round of the search settles this many bits of the last key that is kept.
@@ -55,9 +57,23 @@ static Value *largest_scores(Graph *graph, const Value *placed, Value *scores, c
     return AT_LEAST(keys, least, kept, NUMBER(0));
 }
 
-DECOMPOSITION(mask) {
+DECOMPOSITION(decompose_mask) {
     const Pruner *pruner = op->attributes.mask.pruner;
     Value *mask =
         pruner->learned ? largest_scores(graph, op_operand(op, 0), operands[0], pruner) : operands[0];
     return from_update(graph, pruner->start, mask, NUMBER(1));
 }
+
+// Scores get the mask's own gradient, once they act.
+GRADIENT_TERM(of_mask) {
+    return from_update(graph, op->attributes.mask.pruner->start, dy, NUMBER(0));
+}
+
+static void describe_mask(Text *text, const Op *op) {
+    const Pruner *pruner = op->attributes.mask.pruner;
+    text_printf(text, "keep %" PRId64 " from step %" PRId64, pruner->keep, pruner->start);
+}
+
+// (learned scores, or a mask): the mask in force
+OP(mask, "prune_mask", COMPOSITE, MASK, OP_INTERNAL | OP_COMPRESSES, infer_like_first, describe_mask,
+   .factor = factor_by_axis, .term = of_mask, .decompose = decompose_mask);

@@ -1,6 +1,6 @@
 // A layer reads its packed weight as it is. What else needs the weight, such as a gradient, gets all of it
 // unpacked; if nothing does, that is pruned.
-#include "passes/compress/runs.h"
+#include "ops/runs.h"
 
 typedef struct {
     Value *codes, *scales, *zeros;
@@ -88,17 +88,18 @@ static Value *product_of_long_runs(Graph *graph, const Op *op, const Packed *pac
                         EMIT(graph, &op_take, ATTRIBUTES(.axis = last_axis(exact)), exact, last));
 }
 
-DECOMPOSITION(matmul) {
-    const Packed *packed = op->attributes.matmul.transposed ? packed_behind(decomposer, operands[1]) : NULL;
+Value *multiply_packed(Graph *graph, const Decomposer *decomposer, const Op *matmul, Value *x,
+                       const Value *weight) {
+    const Packed *packed = packed_behind(decomposer, weight);
     if (packed && packed->by_rows)
         return placed_as_result(
-            read_codes(graph, &op_packed_matmul, packed, packed->scales, packed->zeros, operands[0]), op);
-    if (packed && packed->runs.count < whole_size(&packed->runs, 0))
-        return product_of_long_runs(graph, op, packed, operands[0]);
-    return op_result(graph_copy(graph, op, operands));
+            read_codes(graph, &op_packed_matmul, packed, packed->scales, packed->zeros, x), matmul);
+    return packed && packed->runs.count < whole_size(&packed->runs, 0)
+               ? product_of_long_runs(graph, matmul, packed, x)
+               : NULL;
 }
 
-DECOMPOSITION(unpack) {
+DECOMPOSITION(decompose_unpack) {
     Packed *packed = NEW(graph->context, Packed);
     Value *scales = operands[PACKED_SCALES];
     *packed = (Packed){
@@ -112,3 +113,32 @@ DECOMPOSITION(unpack) {
     *map_slot(&decomposer->packed, &weight->id, sizeof weight->id) = packed;
     return weight;
 }
+
+static int unpack_factor(const Op *op, int slot, int axis) {
+    return slot <= 0 || op->attributes.packed.by_rows ? axis : FACTOR_NONE;
+}
+
+static void infer_packed_rows(Graph *graph, Op *op) {
+    const Shape *ids = op_shape(op, PACKED_OTHER);
+    Size width = shape_last(op_shape(op, PACKED_CODES));
+    graph_add_result(graph, op, DTYPE_F32, shape_inserting(*ids, ids->rank, width));
+}
+
+static void infer_packed_matmul(Graph *graph, Op *op) {
+    const Shape *x = op_shape(op, PACKED_OTHER);
+    graph_add_result(graph, op, DTYPE_F32, shape_with(*x, x->rank - 1, op_shape(op, PACKED_CODES)->sizes[0]));
+}
+
+static bool rounds_input(const Op *op UNUSED, int slot) {
+    return slot == PACKED_OTHER;
+}
+
+// (codes [out, in], scales, zeros): the weight
+OP(unpack, "unpack", COMPOSITE, PACKED, OP_INTERNAL, infer_like_first, .factor = unpack_factor,
+   .decompose = decompose_unpack);
+// (codes, a scale and a zero for each row, ids): those rows of the weight, and zeros for an id that is out of
+// range
+OP(packed_rows, "packed_rows", OTHER, PACKED, OP_INTERNAL | OP_HEAVY, .infer = infer_packed_rows);
+// (codes, a scale and a zero for each row, x): x times the transposed weight
+OP(packed_matmul, "packed_matmul", OTHER, PACKED, OP_INTERNAL | OP_PRODUCT | OP_HEAVY, infer_packed_matmul,
+   .takes_rounded = rounds_input);

@@ -1,4 +1,24 @@
-#include "passes/lower/decompose.h"
+// Reading and writing at computed indices, and the indices of a rank's elements in the whole tensor.
+#include "ops/row.h"
+
+static void infer_take(Graph *graph, Op *op) {
+    Shape shape = shape_with(*op_shape(op, 0), op->attributes.axis, graph_size(graph, 1));
+    if (dtype_is_float(op_operand(op, 1)->dtype) || !shape_broadcast(&shape, op_shape(op, 1), &shape))
+        GRAPH_ERROR(graph, "cannot index %s by %s", value_text(graph->context, op_operand(op, 0)),
+                    value_text(graph->context, op_operand(op, 1)));
+    graph_add_result(graph, op, op_operand(op, 0)->dtype, shape);
+}
+
+// (x, an index): x at the index along `axis`, or 0 where that is out of range. The index broadcasts with x's
+// other axes.
+OP(take, "take", OTHER, SHARED, OP_INTERNAL | OP_GATHERS, infer_take, .describe = describe_axis);
+// (a state, an index, x): the state, with x written at the index along `axis`. The index broadcasts
+// with x, and where it is out of range nothing is written.
+OP(put, "put", OTHER, SHARED, OP_INTERNAL | OP_HEAVY | OP_WRITES_IN_PLACE, infer_like_first,
+   .describe = describe_axis);
+// (table [count, width], ids [n], rows [n, width]): the table, with each row added at its id, in order. An id
+// that is out of range adds nothing.
+OP(scatter_add, "scatter_add", OTHER, SHARED, OP_INTERNAL | OP_HEAVY, .infer = infer_like_first);
 
 // How far each element of the rank's piece is from where it was before this split. Past the start of each
 // later part, it jumps over what other ranks hold. `shift` is that distance for the later splits of the axis,
@@ -15,7 +35,7 @@ static Value *shift_of(Graph *graph, Shape piece, MeshAxis mesh_axis, const Plac
     return shift ? ADD(shift, own) : own;
 }
 
-// For all splits of the axis; NULL if it has none.
+// The shift for all splits of the axis, or NULL if it has none.
 static Value *shift_along(Graph *graph, Shape piece, const Placement placements[PLACEMENT_AXES], int axis) {
     Value *shift = NULL;
     for (int mesh_axis = PLACEMENT_AXES - 1; mesh_axis >= 0; mesh_axis--)

@@ -1,5 +1,5 @@
-// Turns an op's factors into placements, and holds what rows of the op table share.
-#include "ir/rule.h"
+// Turns an op's factors into placements.
+#include "ir/op.h"
 
 int op_axis_of_factor(const Op *op, int slot, int factor) {
     for (int axis = 0; axis < op_shape(op, slot)->rank; axis++)
@@ -32,33 +32,4 @@ bool op_signature(const Model *model, MeshAxis mesh_axis, const Op *op, const Pl
     for (int i = 0; i < op->results.count; i++)
         signature->results[i] = follow(op, SLOT_RESULT, factor, &split->cut, op->type->to);
     return !op->type->refine || op->type->refine(op, signature);
-}
-
-int factor_by_axis(const Op *op, int slot, int axis) {
-    (void)op, (void)slot;
-    return axis;
-}
-
-int factor_by_broadcast(const Op *op, int slot, int axis) {
-    const Shape *shape = op_shape(op, slot), *result = op_shape(op, SLOT_RESULT);
-    int result_axis = axis + result->rank - shape->rank;
-    return shape->sizes[axis] == result->sizes[result_axis] ? result_axis : FACTOR_NONE;
-}
-
-void infer_like_first(Graph *graph, Op *op) {
-    graph_add_result(graph, op, op_operand(op, 0)->dtype, *op_shape(op, 0));
-}
-
-Shape local_result_shape(const Op *op, const Signature *signature, int index) {
-    return placement_local_shape(signature->model, signature->mesh_axis, &signature->results[index],
-                                 op->results.items[index]->shape);
-}
-
-Op *localize_shape(Graph *graph, const Op *op, const Signature *signature, Value *const *operands) {
-    const Shape *shape = kept_shape(graph, local_result_shape(op, signature, 0));
-    return graph_add(graph, op->type, 1, operands, ATTRIBUTES(.shape = shape));
-}
-
-void describe_axis(Text *text, const Op *op) {
-    text_printf(text, "axis %d", op->attributes.axis);
 }

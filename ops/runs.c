@@ -1,4 +1,4 @@
-#include "passes/compress/runs.h"
+#include "ops/runs.h"
 
 #include <math.h>
 
@@ -43,7 +43,7 @@ static Value *spread_over_runs(Graph *graph, const Runs *runs, Value *vector) {
 }
 
 Value *complete_reduction(Graph *graph, const Value *placed, unsigned axes, const OpType *type, Value *x) {
-    const OpType *collective = type == &op_reduce_sum ? &op_c_allreduce_sum : &op_c_allreduce_max;
+    const OpType *collective = collective_between(graph, type->to, PLACEMENT_REPLICATED);
     for (MeshAxis axis = 0; axis < PLACEMENT_AXES; axis++)
         if (placed->placement[axis].kind == PLACEMENT_SPLIT && axes >> placed->placement[axis].axis & 1)
             x = EMIT(graph, collective, ATTRIBUTES(.mesh_axis = axis), x);
@@ -77,7 +77,7 @@ Value *reduce_runs(Graph *graph, const Runs *runs, const OpType *type, Value *x)
         return complete_reduction(graph, runs->placed, 1U << input_axis, type,
                                   reduce_axis(graph, type, x, input_axis));
     x = are_whole_rows(runs) ? reduce_axis(graph, type, x, input_axis) : x;
-    Value *absent = NUMBER(type == &op_reduce_sum ? 0 : -INFINITY);
+    Value *absent = NUMBER(type->to == PLACEMENT_PARTIAL_SUM ? 0 : -INFINITY);
     Value *own = runs->count == 1 ? reduce_axis(graph, type, x, runs->output_axis)
                                   : reduce_axis(graph, type, arranged_in_runs(graph, runs, x, absent), 1);
     return spread_over_runs(graph, runs, complete_reduction(graph, runs->placed, ~0U, type, own));

@@ -1,9 +1,9 @@
 // Statistics over equal runs of a whole weight, from the piece that a rank holds. The weight is read with its
 // output features first, so a run may end in mid-row and lie on several ranks.
-#ifndef SHARDC_PASSES_COMPRESS_RUNS_H
-#define SHARDC_PASSES_COMPRESS_RUNS_H
+#ifndef SHARDC_OPS_RUNS_H
+#define SHARDC_OPS_RUNS_H
 
-#include "passes/lower/decompose.h"
+#include "ops/row.h"
 
 typedef struct {
     const Value *placed; // of the old graph

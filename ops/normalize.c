@@ -1,0 +1,105 @@
+// Ops that normalise along one axis, which is therefore never split: softmax and the norms.
+#include "ops/row.h"
+
+#include "support/number.h"
+
+BUILDER(call_softmax) {
+    Value *x = arguments[0].tensor;
+    require_floats(graph, type->name, x, 1);
+    return EMIT(graph, type, ATTRIBUTES(.axis = build_axis(graph, &x->shape, arguments[1].integer)), x);
+}
+
+static int softmax_factor(const Op *op, int slot, int axis) {
+    (void)slot;
+    return axis == op->attributes.axis ? FACTOR_NONE : axis;
+}
+
+GRADIENT_TERM(of_softmax) {
+    return EMIT(graph, &op_softmax_grad, op->attributes, op_result(op), dy);
+}
+
+DECOMPOSITION(decompose_softmax) {
+    Value *largest = reduce_axis(graph, &op_reduce_max, operands[0], op->attributes.axis);
+    Value *weights = build_unary(graph, &op_exp, SUBTRACT(operands[0], largest));
+    return DIVIDE(weights, reduce_axis(graph, &op_reduce_sum, weights, op->attributes.axis));
+}
+
+DECOMPOSITION(decompose_softmax_grad) {
+    Value *y = operands[0], *dy = operands[1];
+    return MULTIPLY(y,
+                    SUBTRACT(dy, reduce_axis(graph, &op_reduce_sum, MULTIPLY(dy, y), op->attributes.axis)));
+}
+
+PRINTER(print_softmax) {
+    return print_call(printer, op, 1, PRINTED(", axis = %d", op->attributes.axis));
+}
+
+#define SOFTMAX(id)                                                                                          \
+    OP(id, #id, COMPOSITE, SHARED, OP_NO_TRAITS, infer_like_first, describe_axis, .factor = softmax_factor,  \
+       .gradient_reads = READS_RESULT, .term = of_##id, .decompose = decompose_##id, .zeros = ZEROS_LOST,    \
+       .cost = COST_STREAMED,                                                                                \
+       .function = FUNCTION(#id, call_softmax, 1, TAKES(TENSOR, "x"), TAKES(INTEGER, "axis", .absent = -1)), \
+       .print = print_softmax)
+
+SOFTMAX(softmax);
+// (y, dy)
+OP(softmax_grad, "softmax_grad", COMPOSITE, SHARED, OP_INTERNAL, infer_like_first,
+   .decompose = decompose_softmax_grad);
+
+Value *build_norm(Graph *graph, bool centers, Value *x, Value *weight, Value *bias, double epsilon) {
+    require_features(graph, x, weight, 0);
+    if (!(epsilon >= 0))
+        GRAPH_ERROR(graph, "eps must not be negative, but it is %s", format_number(graph->context, epsilon));
+    return op_result(graph_add(graph, centers ? &op_layer_norm : &op_rms_norm, bias ? 3 : 2,
+                               (Value *[]){x, weight, bias}, ATTRIBUTES(.norm = {epsilon, centers})));
+}
+
+static void describe_norm(Text *text, const Op *op) {
+    text_add(text, format_number(text->context, op->attributes.norm.epsilon));
+}
+
+GRADIENT_TERM(of_norm) {
+    Value *x = op_operand(op, 0);
+    if (slot > 0)
+        return slot == 1 ? MULTIPLY(dy, EMIT(graph, op->type, op->attributes, x)) : dy;
+    return EMIT(graph, &op_norm_grad, op->attributes, x, MULTIPLY(dy, op_operand(op, 1)));
+}
+
+static Value *row_mean(Graph *graph, Value *x) {
+    return build_mean(graph, x, 1U << last_axis(x), true);
+}
+
+static Value *centered(Graph *graph, Value *x) {
+    return SUBTRACT(x, row_mean(graph, x));
+}
+
+static Value *inverse_root(Graph *graph, const Op *op, Value *x) {
+    Value *mean_square = row_mean(graph, MULTIPLY(x, x));
+    return build_unary(graph, &op_rsqrt, ADD(mean_square, NUMBER(op->attributes.norm.epsilon)));
+}
+
+DECOMPOSITION(decompose_norm) {
+    Value *x = op->attributes.norm.centers ? centered(graph, operands[0]) : operands[0];
+    x = MULTIPLY(x, inverse_root(graph, op, x));
+    x = op->operands.count > 1 ? MULTIPLY(x, operands[1]) : x;
+    return op->operands.count > 2 ? ADD(x, operands[2]) : x;
+}
+
+// The statistics are worked out again, which costs little while the row is in the cache.
+DECOMPOSITION(decompose_norm_grad) {
+    Value *x = op->attributes.norm.centers ? centered(graph, operands[0]) : operands[0], *dy = operands[1];
+    Value *scale = inverse_root(graph, op, x), *normal = MULTIPLY(x, scale);
+    Value *along = MULTIPLY(normal, row_mean(graph, MULTIPLY(dy, normal)));
+    return MULTIPLY(SUBTRACT(op->attributes.norm.centers ? centered(graph, dy) : dy, along), scale);
+}
+
+// (x, weight if any, bias if any)
+#define NORM(id)                                                                        \
+    OP(id, #id, COMPOSITE, NORM, OP_KEEPS_F32, infer_like_first, describe_norm,         \
+       .factor = factor_unless_last, .gradient_reads = READS_OPERANDS, .term = of_norm, \
+       .decompose = decompose_norm, .zeros = ZEROS_LOST, .cost = COST_STREAMED, .print = print_layer_call)
+
+NORM(layer_norm);
+NORM(rms_norm);
+// (x, dy times the weight)
+OP(norm_grad, "norm_grad", COMPOSITE, NORM, OP_INTERNAL, infer_like_first, .decompose = decompose_norm_grad);
