@@ -3,7 +3,7 @@
 #ifndef SHARDC_CODEGEN_BACKEND_H
 #define SHARDC_CODEGEN_BACKEND_H
 
-#include "codegen/print_calls.h"
+#include "codegen/printer.h"
 
 typedef struct Emitter Emitter;
 typedef struct Lowering Lowering;
@@ -45,19 +45,6 @@ typedef struct {
     // A size that is 0 for the dims that it does not serve. NULL serves all.
     Size (*condition)(const OpCall *call);
 } Implementation;
-
-// The hand-written sources that a module holds if it needs them. Each may use those before it.
-typedef enum {
-    LIBRARY_ATTENTION,
-    LIBRARY_ATTENTION_CACHED,
-    LIBRARY_ATTENTION_GRAD,
-    LIBRARY_SCATTER_ADD,
-    LIBRARY_PACKED,
-    LIBRARY_COLLECTIVES,
-    LIBRARY_MERGED,
-    LIBRARY_EPILOGUE,
-    LIBRARY_COUNT,
-} KernelLibrary;
 
 typedef struct {
     const Implementation *implementations[HEAVY_OPS];

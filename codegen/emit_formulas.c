@@ -30,11 +30,11 @@ static FormulaId atom_formula(Emitter *emitter, const Atom *atom) {
     }
     case ATOM_QUOTIENT:
         return quotient(emitter, emit_formula(emitter, atom->left), atom->number);
-    default: {
-        FormulaId left = emit_formula(emitter, atom->left);
-        return combine(emitter, FORMULA_MINIMUM, left, emit_formula(emitter, atom->right));
+    case ATOM_MINIMUM:
+        break;
     }
-    }
+    FormulaId left = emit_formula(emitter, atom->left);
+    return combine(emitter, FORMULA_MINIMUM, left, emit_formula(emitter, atom->right));
 }
 
 // A dim alone comes out as FORMULA_DIM, which is how the runtime knows that an input's axis binds it.

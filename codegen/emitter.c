@@ -43,24 +43,6 @@ View emit_padded_buffer(Emitter *emitter, DType dtype, Shape shape) {
     return emitter->wholes.items[view.buffer] = view;
 }
 
-static bool spans(const View *view, int axis, const View *whole, int whole_axis) {
-    return view->shape.sizes[axis] == whole->shape.sizes[whole_axis] &&
-           view->strides[axis] == whole->strides[whole_axis];
-}
-
-bool ends_in_padding(const Emitter *emitter, const View *view, int axis) {
-    const View *whole = &emitter->wholes.items[view->buffer];
-    Size length = view->shape.sizes[axis];
-    int last = whole->shape.rank - 1;
-    return last > 0 && spans(view, axis, whole, last) && whole->strides[last - 1] != length &&
-           whole->strides[last - 1] == padded_length(length);
-}
-
-bool ends_buffer(const Emitter *emitter, const View *view, int axis) {
-    const View *whole = &emitter->wholes.items[view->buffer];
-    return whole->shape.rank == 2 && spans(view, axis, whole, 0);
-}
-
 bool emit_slack(Emitter *emitter, const View *view, Size elements) {
     Buffer *buffer = &emitter->executable->buffers.items[view->buffer];
     if (buffer->first_step < 0 && buffer->arena != ARENA_PARAMETERS)
@@ -99,11 +81,12 @@ Step *emit_step(Emitter *emitter, StepKind kind, int view_count, const View *vie
     return &executable->steps.items[executable->steps.count - 1];
 }
 
-Printer emit_printer(const Emitter *emitter) {
+Printer emit_printer(Emitter *emitter) {
     Context *context = context_child(emitter->context);
     return (Printer){.context = context,
                      .table = emitter->sizes,
                      .strategy = &emitter->executable->strategy,
+                     .uses = emitter->uses,
                      .body = {.context = context}};
 }
 
@@ -126,9 +109,7 @@ static int find_or_add_kernel(Emitter *emitter, const Printer *printer, const ch
         KernelText own = {kind, format_string(emitter->context, "%.*s", (int)before_name, text.bytes),
                           format_string(emitter->context, "%s", text.bytes + before_name),
                           .is_generated = printer->kernel != NULL, .is_launched = true};
-        int index = emit_kernel_text(emitter, own,
-                                     (KernelEntry){NULL, printer->block_threads, printer->operations,
-                                                   .product_flops = printer->product_flops});
+        int index = emit_kernel_text(emitter, own, printer->entry);
         *known = duplicate(emitter->context, &index, 1, sizeof index);
     }
     return *(const int *)*known;
@@ -138,14 +119,11 @@ void emit_printed(Emitter *emitter, const Printer *printer, const char *kind) {
     View *views = NEW_ARRAY(printer->context, View, printer->arguments.count);
     for (int i = 0; i < printer->arguments.count; i++)
         views[i] = printer->arguments.items[i].view;
-    Sizes sizes = {0};
-    VEC_PUSH(printer->context, &sizes, printer->items);
-    VEC_PUSH(printer->context, &sizes, printer->item_cost);
+    Size sizes[KERNEL_OWN_SIZES] = {[KERNEL_ITEMS] = printer->items, [KERNEL_ITEM_COST] = printer->item_cost};
+    Step *step = emit_step(emitter, STEP_KERNEL, printer->arguments.count, views, KERNEL_OWN_SIZES, sizes);
+    step->kernel.entry = find_or_add_kernel(emitter, printer, kind);
     VEC_EACH (size, &printer->sizes)
-        VEC_PUSH(printer->context, &sizes, *size);
-    int kernel = find_or_add_kernel(emitter, printer, kind);
-    Step *step = emit_step(emitter, STEP_KERNEL, printer->arguments.count, views, sizes.count, sizes.items);
-    step->kernel.entry = kernel;
+        VEC_PUSH(emitter->context, &step->sizes, emit_formula(emitter, *size));
     for (int i = 0; i < printer->arguments.count; i++)
         step->addresses.items[i].written = printer->arguments.items[i].written;
     context_destroy(printer->context);
@@ -153,7 +131,7 @@ void emit_printed(Emitter *emitter, const Printer *printer, const char *kind) {
 
 void emit_scheduled(Emitter *emitter, const Kernel *kernel, const char *kind) {
     Printer printer = emit_printer(emitter);
-    printer.operations = kernel_operations(kernel);
+    printer.entry.operations = kernel_operations(kernel);
     emitter->backend->print_kernel(&printer, kernel);
     emit_printed(emitter, &printer, kind);
 }

@@ -35,12 +35,8 @@ View emit_buffer(Emitter *emitter, DType dtype, Shape shape);
 // The length to give rows of 16-bit floats. Libraries and wide accesses are slow on rows that are not
 // aligned.
 Size padded_length(Size length);
-// As emit_buffer, with such rows. Nothing may use what the padding holds.
+// As emit_buffer, with rows of padded_length. Nothing may use what the padding holds.
 View emit_padded_buffer(Emitter *emitter, DType dtype, Shape shape);
-// Whether the axis runs along all of such rows, so that what follows it is their padding.
-bool ends_in_padding(const Emitter *emitter, const View *view, int axis);
-// Whether it runs across all rows of a matrix, so that nothing follows it.
-bool ends_buffer(const Emitter *emitter, const View *view, int axis);
 // Gives steps that many more elements past the end of the view's buffer. False for an input.
 bool emit_slack(Emitter *emitter, const View *view, Size elements);
 
@@ -56,18 +52,19 @@ void emit_kernel(Emitter *emitter, Kernel *kernel, unsigned reduced);
 void emit_scheduled(Emitter *emitter, const Kernel *kernel, const char *kind);
 // The portable implementation of HEAVY_FUSED_KERNEL.
 void emit_one_kernel(const OpCall *call);
-// For a body that the caller prints. The second appends the launch, and destroys the printer.
-Printer emit_printer(const Emitter *emitter);
+// For a body that the caller prints.
+Printer emit_printer(Emitter *emitter);
+// Appends the launch of that body, and destroys the printer.
 void emit_printed(Emitter *emitter, const Printer *printer, const char *kind);
 void emit_copy(Emitter *emitter, View destination, View source);
 void emit_zeros(Emitter *emitter, View destination);
-// As op_put.
+// Writes `source` at the places of `destination` that `index` gives along the axis.
 void emit_put(Emitter *emitter, View destination, int axis, View index, View source);
 // The view itself if it is dense, else a copy.
 View emit_dense(Emitter *emitter, View view);
 // A dense copy, with 16-bit floats widened.
 View emit_computed_copy(Emitter *emitter, View view);
-// The view itself if it is already so, else such a copy.
+// The view itself if it is dense and not in 16 bits, else emit_computed_copy.
 View emit_plain(Emitter *emitter, View view);
 // The view in another shape, copied if strides cannot express that.
 View emit_reshaped(Emitter *emitter, View view, Shape shape);

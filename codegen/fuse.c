@@ -1,3 +1,6 @@
+// Joins elementwise ops, gathers and reductions into kernels. An op joins the open groups of its operands,
+// and a group becomes a kernel only when something outside it needs one of its values in memory. Open
+// groups never depend on each other, so any two may merge.
 #include "codegen/lower.h"
 
 // Keeps kernels quick to compile, and their arguments and registers few. The arguments of a kernel of

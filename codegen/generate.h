@@ -1,3 +1,4 @@
+// What the rest of the compiler calls in code generation.
 #ifndef SHARDC_CODEGEN_GENERATE_H
 #define SHARDC_CODEGEN_GENERATE_H
 
@@ -6,5 +7,10 @@
 
 // Takes graphs of primitives. The executable has the kernels' source, but no binary yet.
 Executable *generate_executable(const Sections *sections, Recipe recipe, Target target);
+
+// Op lists, as `shardc ops` shows them. Inputs, parameters and constants are left out, but an optional input
+// of positions shows as that op.
+Listing list_graph(const Graph *graph);
+Listing list_steps(Context *context, const Executable *executable);
 
 #endif

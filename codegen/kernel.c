@@ -81,7 +81,7 @@ void kernel_assign_passes(Kernel *kernel) {
     kernel->passes = 0;
     VEC_EACH (node, &kernel->nodes) {
         node->pass = 0;
-        node->varies = node->kind <= NODE_OFFSET && access_varies(kernel, node->access);
+        node->varies = node_has_access(node) && access_varies(kernel, node->access);
         for (int i = 0; i < node->operand_count; i++) {
             const Node *operand = &kernel->nodes.items[node->operands[i]];
             node->varies |= operand->varies && node->kind != NODE_REDUCE;
@@ -134,7 +134,7 @@ int kernel_operations(const Kernel *kernel) {
             operations += REDUCTION_OPERATIONS;
         else if (node->kind == NODE_APPLY && (node->varies || kernel->passes == 0))
             operations += expression_operations(node->type->expression);
-        else if (node->kind <= NODE_TAKE)
+        else if (node_loads(node))
             operations++;
     }
     return operations;

@@ -10,8 +10,8 @@
 enum { MAX_NODE_OPERANDS = 4 };
 
 typedef enum {
-    NODE_LOAD,   // through `access`
-    NODE_TAKE,   // likewise, `stride` further for each step of the operand, which must be below `size`
+    NODE_LOAD, // through `access`
+    NODE_TAKE, // through `access`, `stride` further for each step of the operand, which must be below `size`
     NODE_OFFSET, // the offset of `access` itself, which has no buffer
     NODE_CONSTANT,
     NODE_SIZE,
@@ -33,6 +33,14 @@ typedef struct {
     int pass;    // the first in which its value is known
 } Node;
 
+static inline bool node_loads(const Node *node) {
+    return node->kind == NODE_LOAD || node->kind == NODE_TAKE;
+}
+
+static inline bool node_has_access(const Node *node) {
+    return node_loads(node) || node->kind == NODE_OFFSET;
+}
+
 typedef struct {
     int access, node;
     bool varies;
@@ -40,7 +48,7 @@ typedef struct {
     // `size`.
     int index;
     Size size, stride;
-    bool sums_rows; // it adds up the node's values in all rows; see column_sums.h
+    bool sums_rows; // it adds up the node's values in all rows; see cuda/column_sums.c
 } Store;
 
 typedef struct {
@@ -57,14 +65,14 @@ typedef struct {
     Size shares;
 } Kernel;
 
-// With lists of its own, which may be changed.
+// A copy with lists of its own, which may be changed.
 Kernel kernel_copy(Context *context, const Kernel *kernel);
-// One that only reduces. Both views have the shape of its domain.
+// A kernel that only reduces. Both views have the shape of its domain.
 Kernel kernel_reducing(Context *context, const OpType *reduction, View terms, View results);
 // Takes a kernel whose domain is still a tensor's shape, with the `reduced` axes anywhere. Orders and
 // merges the axes, and assigns the passes.
 void kernel_schedule(SizeTable *sizes, Kernel *kernel, unsigned reduced);
-// The last of those alone, for a kernel whose nodes have changed.
+// Only assigns the passes, for a kernel whose nodes have changed.
 void kernel_assign_passes(Kernel *kernel);
 // Roughly how many vector instructions an element takes, once the kernel is scheduled.
 int kernel_operations(const Kernel *kernel);

@@ -1,4 +1,5 @@
-#include "codegen/listing.h"
+// Op lists, as `shardc ops` shows them.
+#include "codegen/generate.h"
 
 #include "ops/ops.h"
 

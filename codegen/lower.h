@@ -2,7 +2,30 @@
 #ifndef SHARDC_CODEGEN_LOWER_H
 #define SHARDC_CODEGEN_LOWER_H
 
-#include "codegen/fuse.h"
+#include "codegen/emitter.h"
+
+typedef struct Group Group;
+
+typedef struct {
+    bool in_memory;
+    View view;
+    Group *group;
+    int uses, uses_left; // by ops and outputs; by those not yet lowered
+    const Op *user;      // the last op that reads it, or NULL
+    const Op *rounding;  // a user that stores it in 16 bits, until that is lowered
+    bool is_early;       // lowered before its turn, as such a user's result may be
+    bool is_waiting;     // its turn has passed, and it is not lowered yet
+    bool feeds_backward; // a matmul or a hand-written kernel of the backward pass depends on it
+    int node, node_kernel;
+} ValueState;
+
+typedef struct {
+    Emitter *emitter;
+    const Graph *graph;
+    ValueState *values; // by id
+    int kernels_built;
+    VEC(Group *) groups; // all that are open, and some that no longer are
+} Fuser;
 
 struct Lowering {
     const Model *model;
@@ -15,8 +38,33 @@ struct Lowering {
     VEC(const Op *) waiting;
 };
 
-// interface.c
+// storage.c
+// Sets `stored` in each value. `uses` is by value id.
+void assign_stored_types(const Graph *graph, const int *uses, const Executable *executable);
 
+// fuse.c
+Fuser fuser_create(Emitter *emitter, const Graph *graph);
+bool is_fusible(const Op *op);
+void fuser_add(Fuser *fuser, const Op *op);
+// Emits what is needed to have the value in memory.
+View fuser_view(Fuser *fuser, const Value *value);
+// Emits the groups that reduce or assign, whose large operands would otherwise be kept until a result is
+// needed.
+void fuser_release_memory(Fuser *fuser);
+// Whether the value has a buffer of its own, which only one op ever reads.
+bool fuser_is_private(const Fuser *fuser, const Value *value);
+// Whether it can change places with any other such op that it does not depend on.
+bool fuser_may_reorder(const Op *op);
+// Whether such an op is better lowered later, since it would end a kernel that can do more: a
+// norm's backward kernel can sum further columns, and the loss's can write the gradient of the logits.
+bool fuser_should_wait(const Fuser *fuser, const Op *op);
+// Records a result that was lowered some other way.
+void fuser_define(Fuser *fuser, const Value *value, View view);
+void fuser_finish_op(Fuser *fuser, const Op *op);
+// As fuser_finish_op, but before the op's turn, which is then passed over.
+void fuser_finish_early(Fuser *fuser, const Op *op);
+
+// interface.c
 // The mesh, the dims and their conditions, the consts and the layers.
 void describe_model(Emitter *emitter, const Model *model);
 // Gives an input, a parameter or a state its port and its buffer, if it needs them and has none yet.
@@ -26,7 +74,6 @@ View view_ahead(Lowering *lowering, const Value *value);
 void lower_output(Lowering *lowering, const Output *output);
 
 // lower_ops.c
-
 // How a primitive is lowered, if its class does not say.
 typedef struct {
     const OpType *type;
@@ -38,28 +85,22 @@ typedef struct {
 const Primitive *primitive_of(Context *context, const Op *op);
 
 // lower_collectives.c
-
 // One step, with the copies that bring uneven pieces into equal blocks and back.
 void lower_collective(Emitter *emitter, const Model *model, const Op *op, const View *operands,
                       View *results);
 
 // lower_matmul.c
-
 // Ends with a matmul step, which writes to `destination`, or to a new buffer of that type if that is NULL.
 void emit_matmul(const OpCall *call, DType dtype, const View *destination);
 // The portable implementation.
 void emit_plain_matmul(const OpCall *call);
 
 // lower_calls.c
-
 void lower_attention(const OpCall *call);
 void lower_attention_grad(const OpCall *call);
 void lower_scatter_add(const OpCall *call);
-// As emit_printer, for a body that calls the hand-written attention kernels.
-Printer emit_attention_printer(const OpCall *call);
 
 // lower_packed.c
-
 // The buffer of a rank's piece of a packed weight. Only the packed ops can read it.
 View emit_packed_buffer(Emitter *emitter, Shape piece, int bits);
 void lower_packed_rows(const OpCall *call);
@@ -70,7 +111,6 @@ Size has_few_vectors(const OpCall *call);
 void emit_unpacked_matmul(const OpCall *call);
 
 // overlap.c and lifetimes.c take the steps from `first_step` on, which are one segment.
-
 // Reorders them to hide collectives behind computation, and says by when each collective must end.
 void overlap_collectives(Context *context, Executable *executable, int first_step);
 // For after steps have been moved or merged.

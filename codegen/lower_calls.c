@@ -24,14 +24,6 @@ static AttentionCall attention_call(Emitter *emitter, const Op *op, const View *
     return call;
 }
 
-Printer emit_attention_printer(const OpCall *call) {
-    bool *uses = call->emitter->uses;
-    uses[LIBRARY_ATTENTION] = true;
-    uses[LIBRARY_ATTENTION_CACHED] |= call->attention->has[TILED_STARTS];
-    uses[LIBRARY_ATTENTION_GRAD] |= call->attention->has[TILED_OUT_GRADIENT];
-    return emit_printer(call->emitter);
-}
-
 void lower_attention(const OpCall *call) {
     AttentionCall attention = attention_call(call->emitter, call->op, call->operands);
     for (int i = 0; i < call->op->results.count; i++) {

@@ -25,6 +25,26 @@ static View broadcast_batch(View view, const Shape *result) {
     return view_broadcast(view, &shape);
 }
 
+static bool spans(const View *view, int axis, const View *whole, int whole_axis) {
+    return view->shape.sizes[axis] == whole->shape.sizes[whole_axis] &&
+           view->strides[axis] == whole->strides[whole_axis];
+}
+
+// Whether the axis runs along whole padded rows, so that what follows it is their padding.
+static bool ends_in_padding(const Emitter *emitter, const View *view, int axis) {
+    const View *whole = &emitter->wholes.items[view->buffer];
+    Size length = view->shape.sizes[axis];
+    int last = whole->shape.rank - 1;
+    return last > 0 && spans(view, axis, whole, last) && whole->strides[last - 1] != length &&
+           whole->strides[last - 1] == padded_length(length);
+}
+
+// Whether the axis runs across all rows of a matrix, so that nothing follows it.
+static bool ends_buffer(const Emitter *emitter, const View *view, int axis) {
+    const View *whole = &emitter->wholes.items[view->buffer];
+    return whole->shape.rank == 2 && spans(view, axis, whole, 0);
+}
+
 // A product's rows are dense, so they are padded by multiplying more columns of the right operand: its own
 // padding, or what lies past its end. False if it has no such columns.
 static bool can_pad_product(Emitter *emitter, const Matrices *right) {

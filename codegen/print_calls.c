@@ -1,4 +1,5 @@
-#include "codegen/print_calls.h"
+// Calls of the hand-written kernels, whose arguments are the same in C and CUDA.
+#include "codegen/printer.h"
 
 #include "support/number.h"
 
@@ -38,6 +39,9 @@ static const char *operand_or_null(Printer *printer, const AttentionCall *call, 
 }
 
 void printer_declare_attention(Printer *printer, const AttentionCall *call) {
+    printer->uses[LIBRARY_ATTENTION] = true;
+    printer->uses[LIBRARY_ATTENTION_CACHED] |= call->has[TILED_STARTS];
+    printer->uses[LIBRARY_ATTENTION_GRAD] |= call->has[TILED_OUT_GRADIENT];
     const Attributes *attributes = call->attributes;
     const Size *q = call->operands[TILED_Q].shape.sizes, *k = call->operands[TILED_K].shape.sizes;
     Size sizes[] = {q[0],
@@ -84,7 +88,7 @@ static int attention_flops(const AttentionCall *call, int first, int end) {
 }
 
 const char *printer_attention_arguments(Printer *printer, const AttentionCall *call, int first, int end) {
-    printer->product_flops = attention_flops(call, first, end);
+    printer->entry.product_flops = attention_flops(call, first, end);
     Text text = {.context = printer->context};
     text_add(&text, "&call");
     for (TiledSlot slot = 0; slot <= TILED_OUT_GRADIENT; slot++)
@@ -100,6 +104,7 @@ const char *printer_scatter_arguments(Printer *printer, const View *operands, in
     const Size *table = operands[0].shape.sizes;
     Size id_count = operands[2].shape.sizes[0],
          sizes[] = {table[0], table[1], id_count, operands[2].strides[0]};
+    printer->uses[LIBRARY_SCATTER_ADD] = true;
     printer->items = size_ceiling(table[1], stripe);
     printer->item_cost = size_scale(id_count, stripe);
     const char *ids = printer_argument(printer, operands[1], false);
@@ -112,9 +117,10 @@ const char *printer_scatter_arguments(Printer *printer, const View *operands, in
 const char *printer_packed_arguments(Printer *printer, const Op *op, const View *operands, View result) {
     const Size *weight = op_shape(op, PACKED_CODES)->sizes;
     Size count = view_rows(&result), rows = dtype_is_float(operands[PACKED_OTHER].dtype) ? weight[0] : count;
+    printer->uses[LIBRARY_PACKED] = true;
     printer->items = size_ceiling(rows, PACKED_ITEM_ROWS);
     printer->item_cost = size_scale(weight[1], PACKED_ITEM_ROWS);
-    printer->operations = 1;
+    printer->entry.operations = 1;
     // For predictions: what the call reads of the weight.
     View codes = operands[PACKED_CODES];
     codes.shape.sizes[0] =

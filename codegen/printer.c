@@ -152,7 +152,7 @@ static const char *constant_text(Context *context, const Node *node) {
                          format_float(context, fpclassify(rounded) == FP_NORMAL ? node->number : rounded));
 }
 
-static const char *substitute(Context *context, const char *expression, const char *const *operands) {
+char *substitute(Context *context, const char *expression, const char *const *operands) {
     Text text = {.context = context};
     for (const char *at = expression; *at; at++) {
         if (*at == '$')
@@ -160,7 +160,7 @@ static const char *substitute(Context *context, const char *expression, const ch
         else
             text_append(&text, at, 1);
     }
-    return text_string(&text);
+    return text.bytes;
 }
 
 static const char *node_text(Printer *printer, int index) {
@@ -189,9 +189,10 @@ static const char *node_text(Printer *printer, int index) {
         return printer_variable(printer, node->size);
     case NODE_APPLY:
         return substitute(context, node->type->expression, operands);
-    default:
-        return format_string(context, "total%d%s", index, printer->total_suffix);
+    case NODE_REDUCE:
+        break;
     }
+    return format_string(context, "total%d%s", index, printer->total_suffix);
 }
 
 bool reduces_in_pass(const Node *node, int pass) {
@@ -222,7 +223,7 @@ static bool *needed_nodes(Printer *printer, int pass) {
 bool printer_loads(Printer *printer, int pass, int access) {
     const Node *nodes = printer->kernel->nodes.items;
     for (int i = 0; i < printer->kernel->nodes.count; i++)
-        if (nodes[i].kind <= NODE_TAKE && nodes[i].access == access)
+        if (node_loads(&nodes[i]) && nodes[i].access == access)
             return pass < 0 || needed_nodes(printer, pass)[i];
     return false;
 }

@@ -4,6 +4,7 @@
 #define SHARDC_CODEGEN_PRINTER_H
 
 #include "codegen/kernel.h"
+#include "ops/tiled.h"
 #include "program/executable.h"
 
 typedef struct {
@@ -15,9 +16,22 @@ typedef struct {
 typedef enum {
     ACCESS_SINGLE,  // one by one
     ACCESS_PACK,    // in pack0[lane] and so on, which is loaded before the lanes and stored after them
-    ACCESS_INDEXED, // likewise, but its address is computed, so one of the lanes moves it
+    ACCESS_INDEXED, // in such a pack, but its address is computed, so one of the lanes moves it
     ACCESS_TILE,    // in tile[lane][turn], which is loaded in packs along another axis
 } AccessForm;
+
+// The hand-written sources that a module holds if it needs them. Each may use those before it.
+typedef enum {
+    LIBRARY_ATTENTION,
+    LIBRARY_ATTENTION_CACHED,
+    LIBRARY_ATTENTION_GRAD,
+    LIBRARY_SCATTER_ADD,
+    LIBRARY_PACKED,
+    LIBRARY_COLLECTIVES,
+    LIBRARY_MERGED,
+    LIBRARY_EPILOGUE,
+    LIBRARY_COUNT,
+} KernelLibrary;
 
 typedef struct {
     Context *context;
@@ -28,7 +42,8 @@ typedef struct {
     VEC(KernelArgument) arguments;
     Sizes sizes; // those that are not constants
     Size items, item_cost;
-    int block_threads, operations, product_flops; // as in KernelEntry
+    KernelEntry entry; // all but its name
+    bool *uses;        // by library: whether the module needs it
 
     const Kernel *kernel;
     int *argument_of;         // by access
@@ -46,11 +61,14 @@ const char *printer_size(Printer *printer, Size size);
 const char *printer_variable(Printer *printer, Size size);
 const char *printer_argument(Printer *printer, View view, bool written);
 const char *element_type(DType dtype);
+// A new text with the operands in place of $0, $1, ...
+char *substitute(Context *context, const char *expression, const char *const *operands);
 
 void printer_start_kernel(Printer *printer, const Kernel *kernel);
 // Declares the indices of axes first to end - 1 from their flat number.
 void printer_indices(Printer *printer, const char *flat, int first, int end);
-// Likewise for a domain that counts packs. `endings` has, for each axis, NULL or text such as " * 4".
+// As printer_indices, for a domain that counts packs. `endings` has, for each axis, NULL or text such as " *
+// 4".
 void printer_pack_indices(Printer *printer, const Shape *domain, const char *flat, int first, int end,
                           const char *const *endings);
 // The access's element in memory.
@@ -72,5 +90,38 @@ const char *reduction_identity(const Node *node);
 const char *reduction_wide_type(const Node *node);
 // "sum" or "max".
 const char *reduction_name(const Node *node);
+
+// print_calls.c
+
+// q, k, v and all gradients are [batch, positions, heads * size] with adjacent features. The other operands
+// and results are dense, and so are the gradients of q, k and v in C.
+typedef struct {
+    const Attributes *attributes;
+    bool has[TILED_SLOTS];
+    View operands[TILED_SLOTS];
+    View results[3];
+} AttentionCall;
+
+// Of q or of k.
+Size attention_heads(const AttentionCall *call, TiledSlot side);
+// Sets the items to tiles of the positions of each head of q or of k. A `tile` of 0 is all positions.
+void printer_attention_items(Printer *printer, const AttentionCall *call, TiledSlot side, int tile);
+// The key size and the value size.
+const char *printer_attention_form(Printer *printer, const AttentionCall *call);
+// As `call`, an ScAttention.
+void printer_declare_attention(Printer *printer, const AttentionCall *call);
+// Declares that, and returns it, the tensors to read, and results `first` to `end` - 1.
+const char *printer_attention_arguments(Printer *printer, const AttentionCall *call, int first, int end);
+
+// Takes the table, the ids and the rows to add. The first two are dense, and the rows have adjacent features.
+// Sets the items to the stripes of columns.
+const char *printer_scatter_arguments(Printer *printer, const View *operands, int stripe);
+
+enum { PACKED_ITEM_ROWS = 8 }; // as SC_PACKED_ROWS in packed.c and packed.cu
+enum { PACKED_WORD_BITS = 32 };
+
+// Takes dense operands, the last of which is either ids or vectors that start their buffer. Sets the items to
+// bundles of the weight's rows.
+const char *printer_packed_arguments(Printer *printer, const Op *op, const View *operands, View result);
 
 #endif

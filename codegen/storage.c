@@ -1,6 +1,6 @@
 // Decides how each value lies in memory. Everything after it, in code generation and at run time, only reads
 // that.
-#include "codegen/fuse.h"
+#include "codegen/lower.h"
 
 // Generation rounds its weights as it loads them, and its keys and values as it caches them.
 static bool is_kept_rounded(const Op *op, const Recipe *recipe) {

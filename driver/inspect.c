@@ -1,7 +1,7 @@
 // What is reported of a model: its op lists, its plan and its picture.
 #include "driver/commands.h"
 
-#include "codegen/listing.h"
+#include "codegen/generate.h"
 #include "driver/planning.h"
 #include "driver/replacing.h"
 #include "passes/passes.h"

@@ -1,7 +1,7 @@
 // The commands that measure hardware, for machine files: `measure` and `bench-comm`.
 #include "driver/commands.h"
 
-#include "codegen/kernel_sources.h"
+#include "codegen/backend.h"
 #include "driver/replacing.h"
 #include "plan/machine_file.h"
 #include "plan/measure_cpu.h"
@@ -80,7 +80,8 @@ static CommTrials settle_trials(Context *context, const Settings *settings, cons
     trials.iterations = (int)given_or(context, "--iterations", asked->iterations, 1, MOST_ITERATIONS, 0);
     trials.mesh = settle_mesh(context, settings);
     trials.target = settings_target(context, settings);
-    trials.cuda_source = format_string(context, "%s%s", cuda_prelude_source, cuda_collectives_source);
+    trials.cuda_source =
+        format_string(context, "%s%s", CUDA_BACKEND.prelude, CUDA_BACKEND.libraries[LIBRARY_COLLECTIVES]);
     return trials;
 }
 

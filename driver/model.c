@@ -1,7 +1,6 @@
 #include "driver/model.h"
 
 #include "codegen/generate.h"
-#include "codegen/listing.h"
 #include "driver/folder.h"
 #include "driver/planning.h"
 #include "driver/replacing.h"

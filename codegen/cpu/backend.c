@@ -1,7 +1,10 @@
 // The CPU's kernels, in C. The innermost loop runs over explicit lanes, each with its own partial result, so
 // the compiler vectorises it without reordering a sum, and the order is the same for every vector width.
-#include "codegen/kernel_sources.h"
 #include "codegen/lower.h"
+
+// The files of kernels/, embedded by the build.
+extern const char cpu_prelude_source[], cpu_attention_source[], cpu_attention_cached_source[],
+    cpu_attention_grad_source[], cpu_scatter_add_source[], cpu_packed_source[];
 
 enum {
     REDUCTION_LANES = 64, // as SC_LANES in the prelude
@@ -13,45 +16,21 @@ enum {
     TRANSPOSING_OPERATIONS = 24,
 };
 
-// Prints a line for each reduction of the pass, and counts them.
-static int for_reductions(Printer *printer, int pass, void (*print)(Printer *, const Node *, int)) {
+// Prints the lines for each reduction of the pass, and counts them. $0 is its node, $1 its type, $2 its wide
+// type, $3 its identity and $4 its name.
+static int for_reductions(Printer *printer, int pass, const char *lines) {
     int count = 0;
     for (int i = 0; i < printer->kernel->nodes.count; i++) {
-        if (reduces_in_pass(&printer->kernel->nodes.items[i], pass)) {
-            print(printer, &printer->kernel->nodes.items[i], i);
-            count++;
-        }
+        const Node *node = &printer->kernel->nodes.items[i];
+        if (!reduces_in_pass(node, pass))
+            continue;
+        const char *words[] = {format_string(printer->context, "%d", i), element_type(node->dtype),
+                               reduction_wide_type(node), reduction_identity(node), reduction_name(node)};
+        for (char *rest = substitute(printer->context, lines, words); rest;)
+            printer_line(printer, "%s", strsep(&rest, "\n"));
+        count++;
     }
     return count;
-}
-
-static void start_whole(Printer *printer, const Node *node, int index) {
-    printer_line(printer, "%s whole%d = %s;", reduction_wide_type(node), index, reduction_identity(node));
-}
-
-static void start_stretch(Printer *printer, const Node *node, int index) {
-    printer_line(printer, "%s partial%d[SC_LANES];", element_type(node->dtype), index);
-    printer_line(printer, "SC_EACH_LANE(SC_LANES) partial%d[lane] = %s;", index, reduction_identity(node));
-}
-
-static void finish_stretch(Printer *printer, const Node *node, int index) {
-    printer_line(printer, "whole%d = sc_fold_%s_%s(whole%d, partial%d);", index, reduction_name(node),
-                 element_type(node->dtype), index, index);
-}
-
-static void finish_whole(Printer *printer, const Node *node, int index) {
-    (void)node;
-    printer_line(printer, "total%d = whole%d;", index, index);
-}
-
-static void start_columns(Printer *printer, const Node *node, int index) {
-    printer_line(printer, "%s partial%d[SC_MOST_LANES];", reduction_wide_type(node), index);
-    printer_line(printer, "SC_EACH_LANE(lanes) partial%d[lane] = %s;", index, reduction_identity(node));
-}
-
-static void finish_columns(Printer *printer, const Node *node, int index) {
-    (void)node;
-    printer_line(printer, "SC_EACH_LANE(lanes) total%d[lane] = partial%d[lane];", index, index);
 }
 
 static void declare_totals(Printer *printer) {
@@ -88,7 +67,7 @@ static void print_stretches(Printer *printer, int pass, int axis) {
     Size extent = printer->kernel->domain.sizes[axis];
     const char *length = printer_size(printer, extent);
     printer_line(printer, "for (i64 stretch = 0; stretch < %s; stretch += %d) {", length, STRETCH);
-    for_reductions(printer, pass, start_stretch);
+    for_reductions(printer, pass, "$1 partial$0[SC_LANES];\nSC_EACH_LANE(SC_LANES) partial$0[lane] = $3;");
     printer_line(printer, "const i64 end = sc_least(stretch + %d, %s);", STRETCH, length);
     printer_line(printer, "for (i64 start = stretch; start < end; start += SC_LANES) {");
     // With a known count, the partial results stay in registers.
@@ -96,7 +75,7 @@ static void print_stretches(Printer *printer, int pass, int axis) {
     printer_line(printer, "const i64 lanes = %s;", is_whole ? "SC_LANES" : "sc_least(SC_LANES, end - start)");
     print_lanes(printer, pass, axis);
     printer_close(printer, 1);
-    for_reductions(printer, pass, finish_stretch);
+    for_reductions(printer, pass, "whole$0 = sc_fold_$4_$1(whole$0, partial$0);");
     printer_close(printer, 1);
 }
 
@@ -109,7 +88,7 @@ static void print_along_rows(Printer *printer, const Kernel *kernel) {
     for (int pass = 0; pass < kernel->passes; pass++) {
         printer_line(printer, "{");
         printer_nodes(printer, pass, false);
-        bool reduces = for_reductions(printer, pass, start_whole) > 0;
+        bool reduces = for_reductions(printer, pass, "$2 whole$0 = $3;") > 0;
         int loops = open_loops(printer, kernel->row_axes, last);
         if (reduces) {
             print_stretches(printer, pass, last);
@@ -119,7 +98,7 @@ static void print_along_rows(Printer *printer, const Kernel *kernel) {
             print_lanes(printer, pass, last);
         }
         printer_close(printer, loops);
-        for_reductions(printer, pass, finish_whole);
+        for_reductions(printer, pass, "total$0 = whole$0;");
         printer_close(printer, 1);
     }
     printer_nodes(printer, kernel->passes, false);
@@ -144,11 +123,12 @@ static void print_across_rows(Printer *printer, const Kernel *kernel, int lanes)
     declare_totals(printer);
     for (int pass = 0; pass < kernel->passes; pass++) {
         printer_line(printer, "{");
-        for_reductions(printer, pass, start_columns);
+        for_reductions(printer, pass,
+                       "$2 partial$0[SC_MOST_LANES];\nSC_EACH_LANE(lanes) partial$0[lane] = $3;");
         int loops = open_loops(printer, kernel->row_axes, kernel->domain.rank);
         print_lanes(printer, pass, last);
         printer_close(printer, loops);
-        for_reductions(printer, pass, finish_columns);
+        for_reductions(printer, pass, "SC_EACH_LANE(lanes) total$0[lane] = partial$0[lane];");
         printer_close(printer, 1);
     }
     print_lanes(printer, kernel->passes, last);
@@ -170,9 +150,9 @@ static void print_kernel(Printer *printer, const Kernel *kernel) {
 static void emit_attention(const OpCall *call) {
     const AttentionCall *attention = call->attention;
     bool backward = attention->has[TILED_OUT_GRADIENT];
-    Printer printer = emit_attention_printer(call);
+    Printer printer = emit_printer(call->emitter);
     printer_attention_items(&printer, attention, backward ? TILED_K : TILED_Q, backward ? 0 : ATTENTION_TILE);
-    printer.operations = (backward ? 4 : 2) * TRANSPOSING_OPERATIONS;
+    printer.entry.operations = (backward ? 4 : 2) * TRANSPOSING_OPERATIONS;
     const char *arguments = printer_attention_arguments(&printer, attention, 0, backward ? 3 : 2);
     printer_line(&printer, "sc_%s%s(%s, first_item, end_item, %s);", call->kind,
                  attention->has[TILED_STARTS] ? "_cached" : "", printer_attention_form(&printer, attention),
@@ -182,7 +162,6 @@ static void emit_attention(const OpCall *call) {
 
 static void emit_scatter_add(const OpCall *call) {
     Printer printer = emit_printer(call->emitter);
-    call->emitter->uses[LIBRARY_SCATTER_ADD] = true;
     printer_line(&printer, "sc_scatter_add(first_item, end_item, %s);",
                  printer_scatter_arguments(&printer, call->operands, SCATTER_STRIPE));
     emit_printed(call->emitter, &printer, call->kind);
@@ -190,7 +169,6 @@ static void emit_scatter_add(const OpCall *call) {
 
 static void emit_packed(const OpCall *call) {
     Printer printer = emit_printer(call->emitter);
-    call->emitter->uses[LIBRARY_PACKED] = true;
     printer_line(&printer, "sc_%s(first_item, end_item, %d, %s);", call->kind,
                  call->op->attributes.packed.bits,
                  printer_packed_arguments(&printer, call->op, call->operands, call->results[0]));

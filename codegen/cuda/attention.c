@@ -52,8 +52,8 @@ static void emit_pass(const OpCall *call, AttentionPass pass, const TensorTiles 
     AttentionCall attention = *call->attention;
     // The keys' kernel reads the mask only after its loop, so skipping that would just cost registers.
     attention.has[TILED_HIDDEN] &= pass != PASS_KEY_GRAD;
-    Printer printer = emit_attention_printer(call);
-    printer.block_threads = ATTENTION_WARPS * WARP;
+    Printer printer = emit_printer(call->emitter);
+    printer.entry.block_threads = ATTENTION_WARPS * WARP;
     printer_attention_items(&printer, &attention, KERNELS[pass].side,
                             ATTENTION_WARPS * (tiles ? tiles->rows[pass] : WARP_ROWS));
     const char *arguments =

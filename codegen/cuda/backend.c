@@ -1,8 +1,12 @@
 // The CUDA backend's table, its smaller calls of hand-written kernels, and the entries around all bodies.
 #include "codegen/cuda/parts.h"
-#include "codegen/kernel_sources.h"
 
 #include <limits.h>
+
+// The files of kernels/, embedded by the build.
+extern const char cuda_prelude_source[], cuda_attention_source[], cuda_attention_cached_source[],
+    cuda_attention_grad_source[], cuda_scatter_add_source[], cuda_packed_source[], cuda_collectives_source[],
+    cuda_merged_source[], cuda_epilogue_source[];
 
 enum {
     SCATTER_THREADS = 256,  // as in scatter_add.cu
@@ -14,12 +18,11 @@ enum {
 static void emit_scatter_add(const OpCall *call) {
     const View *table = &call->operands[0], *rows = &call->operands[2];
     Printer printer = emit_printer(call->emitter);
-    call->emitter->uses[LIBRARY_SCATTER_ADD] = true;
     int width = WIDEST_ACCESS_BYTES / (int)sizeof(float);
     if (!printer_widens(&printer) || !view_is_aligned(table, 1, width) || !view_is_aligned(rows, 1, width) ||
         !size_is_multiple(table->shape.sizes[1], width))
         width = 1;
-    printer.block_threads = SCATTER_THREADS;
+    printer.entry.block_threads = SCATTER_THREADS;
     const char *arguments = printer_scatter_arguments(&printer, call->operands, SCATTER_THREADS * width);
     Size shares = size_ceiling(rows->shape.sizes[0], SCATTER_BLOCK_IDS);
     Size remainders = size_minimum(shares, size_constant(printer.table, MOST_REMAINDERS));
@@ -34,19 +37,18 @@ static void emit_scatter_add(const OpCall *call) {
 // A lane takes 16 bytes of codes at a time, or as many as keep every row aligned.
 static void emit_packed(const OpCall *call) {
     Printer printer = emit_printer(call->emitter);
-    call->emitter->uses[LIBRARY_PACKED] = true;
     int bits = call->op->attributes.packed.bits;
     int codes = printer_widens(&printer) ? WIDEST_ACCESS_BYTES * CHAR_BIT / bits : 1;
     while (codes > 1 && !size_is_multiple(shape_last(op_shape(call->op, PACKED_CODES)), codes))
         codes /= 2;
-    printer.block_threads = PACKED_ITEM_ROWS * PACKED_ROW_LANES;
+    printer.entry.block_threads = PACKED_ITEM_ROWS * PACKED_ROW_LANES;
     printer_line(&printer, "sc_%s<%d, %d>(%s);", call->kind, bits, codes,
                  printer_packed_arguments(&printer, call->op, call->operands, call->results[0]));
     emit_printed(call->emitter, &printer, call->kind);
 }
 
 static void print_qualifiers(Text *text, const Printer *printer) {
-    text_printf(text, "extern \"C\" __global__ void __launch_bounds__(%d)", printer->block_threads);
+    text_printf(text, "extern \"C\" __global__ void __launch_bounds__(%d)", printer->entry.block_threads);
 }
 
 static void print_parameters(Text *text, const Printer *printer) {

@@ -12,7 +12,7 @@ bool has_column_sums(const OpCall *call) {
     return false;
 }
 
-static bool is_resident(const Emitter *emitter, const Kernel *kernel) {
+static bool is_resident(Emitter *emitter, const Kernel *kernel) {
     Printer printer = emit_printer(emitter);
     bool resident = choose_layout(&printer, kernel).resident;
     context_destroy(printer.context);

@@ -1,4 +1,7 @@
-#include "codegen/cuda/layout.h"
+// How a block's threads divide a generated kernel, so that the lanes of a warp read neighbours in memory. If
+// those are along a row, neighbouring threads share a row. Otherwise they take neighbouring rows, and where
+// rows are few and long, the block's warps share them.
+#include "codegen/cuda/parts.h"
 
 #include <sys/param.h>
 
@@ -14,8 +17,7 @@ enum {
 
 static bool varies_along(const Kernel *kernel, int index, int axis) {
     const Node *node = &kernel->nodes.items[index];
-    bool varies =
-        node->kind <= NODE_OFFSET && !size_is(kernel->accesses.items[node->access].strides[axis], 0);
+    bool varies = node_has_access(node) && !size_is(kernel->accesses.items[node->access].strides[axis], 0);
     for (int i = 0; i < node->operand_count && !varies; i++)
         varies = varies_along(kernel, node->operands[i], axis);
     return varies;
@@ -23,7 +25,7 @@ static bool varies_along(const Kernel *kernel, int index, int axis) {
 
 // What a take or a put adds to the offsets of its access: `stride` for each step of node `index`.
 typedef struct {
-    Size stride; // or NULL, for any other access
+    Size stride; // NULL for any other access
     int index;
 } Indexing;
 

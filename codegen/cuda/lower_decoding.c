@@ -22,8 +22,8 @@ static int load_width(const Printer *printer, const AttentionCall *call) {
 }
 
 static Printer start_printer(const OpCall *call) {
-    Printer printer = emit_attention_printer(call);
-    printer.block_threads = ATTENTION_WARPS * WARP;
+    Printer printer = emit_printer(call->emitter);
+    printer.entry.block_threads = ATTENTION_WARPS * WARP;
     return printer;
 }
 
@@ -54,7 +54,7 @@ static void emit_join(const OpCall *whole, const View *partial, Size parts) {
     Size heads = size_multiply(partial->shape.sizes[0], partial->shape.sizes[1]);
     printer.items = size_ceiling(heads, ATTENTION_WARPS);
     printer.item_cost = size_scale(parts, (int64_t)ATTENTION_WARPS * size);
-    printer.operations = 1;
+    printer.entry.operations = 1;
     printer_declare_attention(&printer, call);
     Text arguments = {.context = printer.context};
     for (int i = 0; i < 2; i++)

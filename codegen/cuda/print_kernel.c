@@ -176,7 +176,7 @@ static void print_total(Printer *printer, const Layout *layout, int index) {
                               layout->sharers, type, total);
     else if (layout->sharers > 1)
         total = format_string(printer->context, "sc_lane_%s<%d, %s>(%s%s)", reduction_name(node),
-                              printer->block_threads, type, total,
+                              printer->entry.block_threads, type, total,
                               node->pass == printer->kernel->passes ? ", sharer == 0" : "");
     if (!packs_rows(printer, layout)) {
         printer_line(printer, "const %s total%d = %s;", type, index, total);
@@ -230,7 +230,7 @@ static void load_resident_packs(Printer *printer, const Layout *layout) {
 }
 
 static void start_kernel(Printer *printer, const Kernel *kernel, const Layout *layout) {
-    printer->block_threads = layout->rows * layout->sharers;
+    printer->entry.block_threads = layout->rows * layout->sharers;
     printer_start_kernel(printer, kernel);
     printer->item_cost =
         size_scale(row_length(printer, layout), (int64_t)layout->rows * layout->width *

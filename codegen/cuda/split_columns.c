@@ -19,17 +19,8 @@ bool has_few_long_columns(const OpCall *call) {
             (size_value(columns) >= LEAST_COLUMNS && size_value(columns) < BUSY_THREADS));
 }
 
-// The view with a new first axis.
-static View with_stretches(View view, Shape shape, Size stride) {
-    memmove(&view.strides[1], &view.strides[0], (size_t)view.shape.rank * sizeof(Size));
-    view.strides[0] = stride;
-    view.shape = shape;
-    return view;
-}
-
 void emit_totals(Emitter *emitter, const OpType *reduction, View parts, View totals) {
-    totals = with_stretches(totals, parts.shape, size_constant(emitter->sizes, 0));
-    Kernel kernel = kernel_reducing(emitter->context, reduction, parts, totals);
+    Kernel kernel = kernel_reducing(emitter->context, reduction, parts, view_broadcast(totals, &parts.shape));
     kernel_schedule(emitter->sizes, &kernel, 1);
     emit_scheduled(emitter, &kernel, TOTALS_KERNEL);
 }
@@ -47,7 +38,9 @@ void emit_split_columns(const OpCall *call) {
     View *accesses = split.accesses.items = NEW_ARRAY(emitter->context, View, kernel->accesses.count);
     for (int i = 0; i < kernel->accesses.count; i++) {
         View whole = kernel->accesses.items[i];
-        accesses[i] = with_stretches(whole, split.domain, size_multiply(whole.strides[last], stretch));
+        accesses[i] = view_stretches(whole, 0, split.domain.sizes[0],
+                                     size_multiply(whole.strides[last], stretch), whole.shape.sizes[0]);
+        accesses[i].shape = split.domain;
     }
     Shape parts = shape_with(split.domain, last + 1, size_constant(emitter->sizes, 1));
     VEC_EACH (store, &kernel->stores)

@@ -1,7 +1,7 @@
 // Matmul steps against a product in double precision, at a tolerance that TF32 cannot meet.
 #include "tests/cuda/steps.h"
 
-#include "codegen/kernel_sources.h"
+#include "codegen/backend.h"
 
 #include <math.h>
 
@@ -125,8 +125,9 @@ static void run_matmul(RigRank *rank, const void *argument) {
 
 static const char *run_matmuls(Context *context, const Matmul *matmuls, int count, int first_form,
                                int last_form) {
-    Rig *rig = rig_open(
-        context, (RigSetup){.source = cuda_epilogue_source, .matmuls = true, .tf32 = matmuls->in_tf32});
+    Rig *rig = rig_open(context, (RigSetup){.source = CUDA_BACKEND.libraries[LIBRARY_EPILOGUE],
+                                            .matmuls = true,
+                                            .tf32 = matmuls->in_tf32});
     for (int form = first_form; form <= last_form; form++) {
         for (int i = 0; i < count; i++) {
             Matmul matmul = matmuls[i];

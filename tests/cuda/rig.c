@@ -1,6 +1,6 @@
 #include "tests/cuda/rig.h"
 
-#include "codegen/kernel_sources.h"
+#include "codegen/backend.h"
 #include "runtime/cuda/state.h"
 #include "runtime/device.h"
 
@@ -17,7 +17,7 @@ struct Rig {
 };
 
 const char *rig_module(Context *context, const char *source) {
-    return format_string(context, "%s%s%s", cuda_prelude_source, cuda_collectives_source,
+    return format_string(context, "%s%s%s", CUDA_BACKEND.prelude, CUDA_BACKEND.libraries[LIBRARY_COLLECTIVES],
                          source ? source : "");
 }
 
