@@ -63,7 +63,7 @@ static void lower(Context *context, void *type) {
 TEST(placements_that_no_row_fits_are_not_lowered) {
     static const PlacementKind pairs[][2] = {{PLACEMENT_SPLIT, PLACEMENT_SPLIT},
                                              {PLACEMENT_SPLIT, PLACEMENT_PARTIAL_SUM},
-                                             {PLACEMENT_PARTIAL_MAX, PLACEMENT_SPLIT}};
+                                             {PLACEMENT_PARTIAL_MAX, PLACEMENT_PARTIAL_SUM}};
     for (int i = 0; i < COUNT_OF(pairs); i++) {
         OpType type = {"c_unknown", .from = pairs[i][0], .to = pairs[i][1]};
         assert_contains(thrown_by(lower, &type), "no kind of step does the work of c_unknown");
