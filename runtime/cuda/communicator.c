@@ -254,7 +254,10 @@ static NcclCall call_for(const CudaRank *rank, const Collective *collective, con
 // Nothing throws inside the group, which would stay open on this thread and swallow every later call.
 void communicator_enqueue(CudaRank *rank, const Collective *collective) {
     const Nccl *nccl = rank->device->nccl;
-    require_collective(rank->context, CALLS[collective->kind].queue, collective->kind, "through NCCL");
+    // The integers that stand for floats lie in the destination, so that must have room for the whole source.
+    bool has_room = !is_float_maximum(collective) || !STEP_INFO[collective->kind].source_per_rank;
+    require_collective(rank->context, CALLS[collective->kind].queue && has_room, collective->kind,
+                       "through NCCL");
     ncclResult_t result = nccl->ncclGroupStart();
     if (result != ncclSuccess)
         fail(rank, "ncclGroupStart", result);

@@ -20,13 +20,13 @@ typedef struct Generator Generator;
 Generator *generator_create(Context *context, const Executable *executable, SessionOptions options);
 Session *generator_session(const Generator *generator);
 void generator_end(Generator *generator);
-// Ends the texts so far, and checks and copies the prompts, which are not empty. Nothing is loaded before the
-// first step.
+// Ends the sequences so far, and checks and copies the prompts, which are not empty. Nothing is loaded before
+// the first step.
 void generator_start(Generator *generator, const GenerateSettings *settings, const Ids *prompts, int count);
-// Gives each text's next id, or NO_ID once it has ended, and returns how many got one. A failure ends them
-// all.
+// Gives each sequence's next id, or NO_ID once it has ended, and returns how many got one. A failure ends
+// them all.
 int generator_step(Generator *generator, int64_t *ids);
-// Those that the text's last id was chosen from; NULL before the first, or if there is no such text.
-const float *generator_logits(const Generator *generator, int text, int64_t *count);
+// Those that the sequence's last id was chosen from; NULL before the first, or if there is no such sequence.
+const float *generator_logits(const Generator *generator, int index, int64_t *count);
 
 #endif
