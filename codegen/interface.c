@@ -178,6 +178,7 @@ void describe_model(Emitter *emitter, const Model *model) {
     Executable *executable = emitter->executable;
     executable->mesh = model->mesh;
     executable->strategy = model->strategy;
+    executable->decoding = model->decoding;
     executable->compression = model->compression;
     executable->input_rules = model->input_rules;
     VEC_EACH (dim, &model->dims)

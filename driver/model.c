@@ -175,7 +175,7 @@ bool same_recipe(const Recipe *a, const Recipe *b) {
     if (a->precision != b->precision || a->trains != b->trains || a->generates != b->generates)
         return false;
     if (a->generates)
-        return a->recomputes == b->recomputes;
+        return a->forbids_cache == b->forbids_cache;
     if (a->trains)
         return a->optimizer == b->optimizer && a->accumulates == b->accumulates &&
                a->recomputes == b->recomputes && a->evaluates == b->evaluates;
@@ -183,7 +183,7 @@ bool same_recipe(const Recipe *a, const Recipe *b) {
            (a->gradient != GRADIENT_OF_OUTPUT || strcmp(a->differentiated, b->differentiated) == 0);
 }
 
-Sections model_sections(LoadedModel *model, Recipe *recipe) {
+Sections model_sections(LoadedModel *model, const Recipe *recipe) {
     if (recipe->trains)
         return training_sections(model->logical, *recipe);
     if (recipe->generates)

@@ -122,17 +122,17 @@ static const char *recipe_flags(Context *context, const Recipe *recipe) {
         return format_string(context, "--for train --optimizer %s%s", optimizer_name(recipe->optimizer),
                              recipe->recomputes ? " --recompute" : "");
     if (recipe->generates)
-        return recipe->recomputes ? "--for generate --no-cache" : "--for generate";
+        return recipe->forbids_cache ? "--for generate --no-cache" : "--for generate";
     bool differentiates = recipe->gradient == GRADIENT_OF_OUTPUT;
     return format_string(context, "--for run%s%s%s", differentiates ? " --grad " : "",
                          differentiates ? recipe->differentiated : "",
                          recipe->drops_out ? " --training" : "");
 }
 
-// A step that can do more, or that recomputes, gives the same results.
+// A step that can do more, that recomputes or that has no cache gives the same results.
 static bool serves(const Recipe *held, const Recipe *wanted) {
     if (held->generates && wanted->generates)
-        return held->recomputes >= wanted->recomputes;
+        return held->forbids_cache >= wanted->forbids_cache;
     if (!held->trains || !wanted->trains)
         return same_recipe(held, wanted);
     return held->optimizer == wanted->optimizer && held->accumulates >= wanted->accumulates &&

@@ -13,11 +13,11 @@ typedef enum {
     GRADIENT_OF_EACH,   // of the sum of all float outputs
 } GradientKind;
 
-// How generation gets the logits of the next token.
+// How generation gets the logits of the next token, as its passes find.
 typedef enum {
     DECODING_CACHED, // from the new positions alone; the last dim is then the cache's length
-    DECODING_CAUSAL, // from the whole text, which may be padded at its end
-    DECODING_MIXED,  // from the whole text, which padding may change
+    DECODING_CAUSAL, // from the whole sequence, which may be padded at its end
+    DECODING_MIXED,  // from the whole sequence, which padding may change
 } Decoding;
 
 // Zeroed, it is a plain forward run in f32.
@@ -36,8 +36,8 @@ typedef struct {
     bool accumulates; // over any number of micro-batches
     bool recomputes, evaluates;
 
-    // For generation, where `recomputes` forbids the cache. The pipeline finds this out.
-    Decoding decoding;
+    // For generation.
+    bool forbids_cache;
 } Recipe;
 
 typedef enum { PURPOSE_RUN, PURPOSE_TRAINING, PURPOSE_GENERATION, PURPOSES } Purpose;
@@ -66,15 +66,15 @@ static inline const char *routine_title(Routine routine) {
 
 // Generation is a run with these inputs and one output. No source can spell the names with spaces.
 #define INPUT_IDS "input_ids"
-#define INPUT_STARTS "first position"  // for each text: how many positions are in the cache
-#define INPUT_CHOSEN "chosen position" // for each text: the one of INPUT_IDS whose logits are wanted
+#define INPUT_STARTS "first position"  // by sequence: how many positions are in the cache
+#define INPUT_CHOSEN "chosen position" // by sequence: the one of INPUT_IDS whose logits are wanted
 #define OUTPUT_LOGITS "logits"
 #define DIM_CAPACITY "cached positions"
 
 typedef enum {
-    TECHNIQUE_WEIGHTS, // these two quantise
-    TECHNIQUE_ACTIVATIONS,
-    TECHNIQUE_SPARSE, // and the rest prune
+    TECHNIQUE_WEIGHTS,     // quantisation
+    TECHNIQUE_ACTIVATIONS, // quantisation
+    TECHNIQUE_SPARSE,      // pruning, as are the rest
     TECHNIQUE_ROWS,
     TECHNIQUE_HEADS,
     TECHNIQUES,

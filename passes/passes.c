@@ -186,11 +186,10 @@ static Graph *shard_for_generation(Graph *logits) {
     return run_group(guarded, NULL, GROUP_LIMIT);
 }
 
-Sections generation_sections(const Graph *logical, Recipe *recipe) {
+Sections generation_sections(const Graph *logical, const Recipe *recipe) {
     Graph *graph = select_logits(logical);
     graph->model->decoding = is_causal(graph) ? DECODING_CAUSAL : DECODING_MIXED;
     graph = run_group(spread(shard_for_generation(graph), recipe), recipe, GROUP_DECODE);
-    recipe->decoding = graph->model->decoding;
     return run_sections(graph, recipe);
 }
 

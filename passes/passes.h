@@ -18,8 +18,8 @@ Graph *forward_graph(const Graph *logical, Recipe recipe, const Names *fetched);
 Graph *derived_graph(const Graph *logical, const Recipe *recipe, const Names *fetched);
 // The primitives of the routines of training.
 Sections training_sections(const Graph *logical, Recipe recipe);
-// The primitives of the step of generation. Sets the recipe's decoding.
-Sections generation_sections(const Graph *logical, Recipe *recipe);
+// The primitives of the step of generation. Their model says which decoding it is.
+Sections generation_sections(const Graph *logical, const Recipe *recipe);
 // The IR after the pass of that name, on the way to the recipe's program. Throws if there is no such pass.
 const char *text_after_pass(const Graph *logical, Recipe recipe, const Names *fetched, const char *name);
 

@@ -149,7 +149,7 @@ static bool can_generate(const Executable *executable) {
     const Port *ids = find_port(&executable->inputs, INPUT_IDS);
     return ids && (ids->rank == 1 || ids->rank == 2) && executable->outputs.count == 1 &&
            executable->outputs.items[0].rank == ids->rank + 1 &&
-           (executable->recipe.decoding != DECODING_CACHED || executable->dims.count > 0);
+           (executable->decoding != DECODING_CACHED || executable->dims.count > 0);
 }
 
 static void check_interface(const FileCursor *cursor, const Executable *executable) {

@@ -185,6 +185,8 @@ typedef struct {
     Recipe recipe;
     Mesh mesh;
     Strategy strategy;
+    OptionValues strategy_options; // the form that `strategy` has in a file; only program/file.c uses it
+    Decoding decoding;             // of generation
     CompressionSummary compression;
     VEC(Dim) dims;
     Constants constants;

@@ -44,8 +44,6 @@ NAMES(AXES, MESH_AXES, mesh_axis_name(value));
 NAMES(STEPS, STEP_KINDS, STEP_INFO[value].name);
 NAMES(OPTIMIZERS, OPTIMIZER_COUNT, optimizer_name(value));
 NAMES(ROUTINE_TITLES, ROUTINES, routine_title(value));
-NAMES(REWRITES, REWRITE_KINDS, REWRITE_NAMES[value]);
-NAMES(TUNING_BITS, TUNINGS, TUNING_NAMES[value]);
 OWN_NAMES(TENSOR_AXES, MAX_AXES, "0", "1", "2", "3", "4", "5", "6", "7", "8", "9");
 OWN_NAMES(SAMPLE_INDICES, INDEX_KINDS, [INDEX_FIRST_SAMPLE] = "first_sample", [INDEX_SAMPLES] = "samples",
           [INDEX_MICRO_BATCH] = "micro_batch");
@@ -99,6 +97,9 @@ static const Field DIM[] = {
     {"name", VALUE(Dim, name)}, {"preset", VALUE(Dim, preset), .absent = -1, .is_unstored = true}, {0}};
 
 static const Field CONSTANT[] = {{"name", VALUE(Constant, name)}, {"value", VALUE(Constant, value)}, {0}};
+
+static const Field OPTION_VALUE[] = {
+    {"name", VALUE(OptionValue, name)}, {"value", VALUE(OptionValue, value), .is_nullable = true}, {0}};
 
 static const Field CONDITION[] = {{"numerator", VALUE(Condition, numerator)},
                                   {"denominator", VALUE(Condition, denominator), .absent = 1},
@@ -260,12 +261,10 @@ static const Field EXECUTABLE[] = {
     {"accumulates", VALUE(Executable, recipe.accumulates)},
     {"recomputes", VALUE(Executable, recipe.recomputes)},
     {"evaluates", VALUE(Executable, recipe.evaluates)},
-    {"decoding", CHOICE(Executable, recipe.decoding, DECODINGS, DECODING_CACHED)},
-    {"sequence_parallel", VALUE(Executable, strategy.sequence_parallel)},
-    {"zero", VALUE(Executable, strategy.zero)},
-    {"tf32", VALUE(Executable, strategy.tf32)},
-    {"no_rewrite", FLAGS(Executable, strategy.disabled_rewrites, REWRITES), ADVISORY},
-    {"no_tuning", FLAGS(Executable, strategy.disabled_tunings, TUNING_BITS), ADVISORY},
+    {"forbids_cache", VALUE(Executable, recipe.forbids_cache)},
+    {"decoding", CHOICE(Executable, decoding, DECODINGS, DECODING_CACHED)},
+    {"strategy", RECORDS(Executable, strategy_options, OPTION_VALUE)},
+    {"parsed_strategy", UNSTORED(Executable, strategy)},
     {"compression", VALUE(Executable, compression.fingerprint)},
     {"compression_start", ARRAY(Executable, compression.starts, TECHNIQUE_KINDS)},
     {"teacher_mark", VALUE(Executable, compression.teacher_mark), .is_nullable = true},

@@ -13,10 +13,28 @@ bool program_is_compiled(Bytes start) {
     return start.length >= sizeof MAGIC && memcmp(start.data, MAGIC, sizeof MAGIC) == 0;
 }
 
+// A file holds the strategy by the names of its options, so a further option changes nothing here.
+static Executable as_stored(Context *context, const Executable *executable) {
+    Executable stored = *executable;
+    stored.strategy_options = strategy_list(context, &executable->strategy);
+    return stored;
+}
+
+static void read_strategy(const FileCursor *cursor, Executable *executable) {
+    VEC_EACH (option, &executable->strategy_options) {
+        const char *value = option->value ? option->value : "";
+        cursor_require(cursor, is_line(option->name) && is_line(value));
+        if (!strategy_set(cursor->context, &executable->strategy, option->name, option->value))
+            throw_error(cursor->context,
+                        "%s needs features that this shardc lacks: --%.60s%s%.200s; upgrade shardc",
+                        cursor->path, option->name, value[0] ? " " : "", value);
+    }
+}
+
 Bytes program_encode(Context *context, const Executables *executables) {
     ProgramRecord program = {0};
     VEC_EACH (executable, executables)
-        VEC_PUSH(context, &program.executables, **executable);
+        VEC_PUSH(context, &program.executables, as_stored(context, *executable));
     Text file = {.context = context};
     text_append(&file, MAGIC, sizeof MAGIC);
     text_append(&file, &(uint64_t){htole64(PROGRAM_VERSION)}, sizeof(uint64_t));
@@ -27,7 +45,8 @@ Bytes program_encode(Context *context, const Executables *executables) {
 
 uint64_t program_hash(Context *context, const Executable *executable) {
     Text text = {.context = context_scope(context)};
-    write_record_file(&text, PROGRAM_FIELDS[0].fields, executable, true);
+    Executable stored = as_stored(text.context, executable);
+    write_record_file(&text, PROGRAM_FIELDS[0].fields, &stored, true);
     uint64_t hash = XXH3_64bits(text.bytes, text.length);
     context_destroy(text.context);
     return hash;
@@ -63,6 +82,7 @@ Executables program_decode(Context *context, const char *path, Bytes bytes) {
     cursor_require(&cursor, cursor.at == cursor.end && program.executables.count > 0);
     Executables executables = {0};
     VEC_EACH (executable, &program.executables) {
+        read_strategy(&cursor, executable);
         require_consistent(&cursor, executable);
         cursor_require(&cursor, are_of_one_model(executable, program.executables.items));
         if (version == 6)

@@ -172,7 +172,8 @@ static void read_step(V6Reader *reader, Target target, Step *step) {
 }
 
 // No such program equalizes its replicas.
-static void read_recipe(V6Reader *reader, Recipe *recipe) {
+static void read_recipe(V6Reader *reader, Executable *executable) {
+    Recipe *recipe = &executable->recipe;
     recipe->precision = READ_ENUM(DTYPE_F32, DTYPE_BF16, DTYPE_F16);
     recipe->trains = read_bool(reader);
     recipe->drops_out = read_bool(reader);
@@ -180,10 +181,11 @@ static void read_recipe(V6Reader *reader, Recipe *recipe) {
     recipe->differentiated = recipe->gradient == GRADIENT_OF_OUTPUT ? read_text(reader) : NULL;
     recipe->optimizer = READ_ENUM(OPTIMIZER_ADAMW, OPTIMIZER_SGD, OPTIMIZER_LAMB);
     recipe->accumulates = read_bool(reader);
-    recipe->recomputes = read_bool(reader);
+    bool recomputes = read_bool(reader); // in generation, the whole sequence
     recipe->evaluates = read_bool(reader);
     recipe->generates = read_bool(reader);
-    recipe->decoding = READ_ENUM(DECODING_CACHED, DECODING_CAUSAL, DECODING_MIXED);
+    *(recipe->generates ? &recipe->forbids_cache : &recipe->recomputes) = recomputes;
+    executable->decoding = READ_ENUM(DECODING_CACHED, DECODING_CAUSAL, DECODING_MIXED);
 }
 
 static void read_port(V6Reader *reader, Port *port) {
@@ -229,7 +231,7 @@ static void read_routines(V6Reader *reader, Executable *executable) {
     }
     READ_EACH (step, &executable->steps)
         read_step(reader, executable->target, step);
-    read_recipe(reader, &executable->recipe);
+    read_recipe(reader, executable);
     READ_EACH (segment, &executable->segments) {
         segment->routine = READ_ENUM(ROUTINE_RUN, ROUTINE_CHECK, ROUTINE_EVALUATE, ROUTINE_STEP);
         segment->repeated = read_bool(reader);

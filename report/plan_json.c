@@ -60,7 +60,8 @@ const char *plan_json(Context *context, const PlanReport *report) {
     add_mesh(context, plan, executable->mesh);
     add_member(context, plan, "zero", json_integer(executable->strategy.zero));
     add_member(context, plan, "sequence_parallel", json_boolean(executable->strategy.sequence_parallel));
-    add_member(context, plan, "recompute", json_boolean(executable->recipe.recomputes));
+    add_member(context, plan, "recompute",
+               json_boolean(executable->recipe.recomputes || executable->recipe.forbids_cache));
     add_member(context, plan, "accumulate", json_integer(workload->batching.micro_batches));
     add_member(context, plan, "flags", json_string(report->flags));
     add_dims(context, plan, report);

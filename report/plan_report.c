@@ -61,7 +61,9 @@ static const char *flags_of(Context *context, const Executable *executable, Batc
     if (recipe->trains && batching.micro_batches > 1)
         text_printf(&text, " --accumulate %d", batching.micro_batches);
     if (recipe->recomputes)
-        text_add(&text, recipe->trains ? " --recompute" : " --no-cache");
+        text_add(&text, " --recompute");
+    if (recipe->forbids_cache)
+        text_add(&text, " --no-cache");
     if (!recipe->trains && recipe->gradient == GRADIENT_OF_OUTPUT)
         text_printf(&text, " --grad %s", recipe->differentiated);
     if (!recipe->trains && recipe->drops_out)

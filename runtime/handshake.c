@@ -32,6 +32,7 @@ static void add_program_facts(Text *facts, const Executable *executable) {
     add_option_facts(facts, MESH_OPTIONS, &executable->mesh);
     add_fact(facts, "--device", "%s", target_name(executable->target));
     add_option_facts(facts, RECIPE_OPTIONS, recipe);
+    add_fact(facts, "--no-cache", "%s", recipe->forbids_cache ? "on" : "off");
     add_option_facts(facts, STRATEGY_OPTIONS, &executable->strategy);
     add_fact(facts, "the compression of --config", HASH_FORMAT, executable->compression.fingerprint);
     add_fact(facts, "the program", "%d consts and %d layers", executable->constants.count,

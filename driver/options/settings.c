@@ -164,7 +164,7 @@ void settings_set(Context *context, Settings *settings, const char *name, const 
 }
 
 Recipe settings_generation_recipe(const Settings *settings) {
-    return (Recipe){settings->recipe.precision, .generates = true, .recomputes = settings->forbids_cache};
+    return (Recipe){settings->recipe.precision, .generates = true, .forbids_cache = settings->forbids_cache};
 }
 
 GenerateSettings settings_generation(Context *context, const Settings *settings) {

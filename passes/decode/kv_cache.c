@@ -78,7 +78,7 @@ Graph *pass_cache(Graph *graph, const Recipe *recipe) {
     int axis = last_axis(ids);
     AxisFlow positions = trace_positions(graph), by_sample = follow_axis(graph, ids, 0, false);
     const AxisFlow *samples = axis == 0 || size_is(by_sample.length, 1) ? NULL : &by_sample;
-    if (recipe->recomputes || !may_cache(graph, &positions, samples))
+    if (recipe->forbids_cache || !may_cache(graph, &positions, samples))
         return graph;
 
     Model *model = graph->model;

@@ -61,7 +61,7 @@ static bool is_gathered_again(const CostContext *costing, const Op *op) {
 }
 
 const Value *kept_for(const CostContext *costing, const Op *op, int slot) {
-    bool is_cached = costing->recipe.generates && !costing->recipe.recomputes &&
+    bool is_cached = costing->recipe.generates && !costing->recipe.forbids_cache &&
                      op->type->cost == COST_ATTENTION && (slot == ATTENTION_K || slot == ATTENTION_V);
     if (!is_cached &&
         !(costing_differentiates(costing) && op_result(op)->differentiable && gradient_reads(op, slot)))

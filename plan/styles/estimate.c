@@ -27,10 +27,6 @@ static bool accumulates(const CostContext *costing) {
     return costing->micro_batches > 1;
 }
 
-static bool recomputes(const CostContext *costing) {
-    return costing->recipe.trains && costing->recipe.recomputes;
-}
-
 static Copies copies_of(const CostContext *costing) {
     bool has_moments = costing->recipe.trains && costing->recipe.optimizer != OPTIMIZER_SGD;
     return (Copies){
@@ -61,7 +57,7 @@ static double round_seconds(const CostContext *costing, double bytes) {
 
 static double pass_seconds(const CostContext *costing, const Usage *usage) {
     return usage->forward_seconds + usage->backward_seconds +
-           (recomputes(costing) ? usage->block_seconds : 0);
+           (costing->recipe.recomputes ? usage->block_seconds : 0);
 }
 
 // The passes of all micro-batches, the running totals and the update.
@@ -76,7 +72,7 @@ static double local_seconds(const CostContext *costing, const Usage *usage) {
 }
 
 static double activation_bytes(const CostContext *costing, const Usage *usage) {
-    return usage->kept_bytes + (recomputes(costing)
+    return usage->kept_bytes + (costing->recipe.recomputes
                                     ? usage->boundary_bytes + costing->block_share * usage->block_kept_bytes
                                     : usage->block_kept_bytes);
 }

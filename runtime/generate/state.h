@@ -32,7 +32,7 @@ struct Generator {
 };
 
 static inline bool is_cached(const Generator *generator) {
-    return generator->executable->recipe.decoding == DECODING_CACHED;
+    return generator->executable->decoding == DECODING_CACHED;
 }
 
 // Of an axis of the input, if that is a dim. The batch of an input without one is axis -1.

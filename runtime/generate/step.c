@@ -138,8 +138,7 @@ static void recompute_each(Generator *generator) {
         if (each->ended)
             continue;
         run_rows(generator, &(InputRow){each, 0, 0}, 1, MAX(generator->fixed_length, each->ids.count));
-        if (each->ids.count < generator->fixed_length &&
-            generator->executable->recipe.decoding == DECODING_MIXED)
+        if (each->ids.count < generator->fixed_length && generator->executable->decoding == DECODING_MIXED)
             require_harmless_padding(generator, each);
     }
 }

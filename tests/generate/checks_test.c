@@ -47,7 +47,7 @@ static const struct {
 
 TEST(only_what_treats_positions_apart_is_cached) {
     const Executable *step = step_of(open_text(source_with("[batch, seq]", VERDICTS[_i].body), ""));
-    ck_assert_int_eq(step->recipe.decoding, VERDICTS[_i].decoding);
+    ck_assert_int_eq(step->decoding, VERDICTS[_i].decoding);
     ck_assert_int_eq(strstr(notices(), "recomputes the text") == NULL,
                      VERDICTS[_i].decoding == DECODING_CACHED);
 }

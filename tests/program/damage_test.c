@@ -94,7 +94,6 @@ TEST(impossible_fields_are_refused) {
                            &step->buffers.items[0].last_step,
                            &step->kernels.items[0].block_threads,
                            &step->mesh.tp,
-                           &step->strategy.zero,
                            &step->steps.items[0].needed_by,
                            &step->steps.items[0].alternative,
                            &step->buffers.items[0].alternative,
@@ -106,6 +105,10 @@ TEST(impossible_fields_are_refused) {
         assert_contains(thrown_by(encode_and_decode, &program), "p is damaged");
         *fields[i] -= 99999;
     }
+    step->strategy.zero = 4;
+    assert_contains(thrown_by(encode_and_decode, &program),
+                    "p needs features that this shardc lacks: --zero 4;");
+    step->strategy.zero = 3;
     step->segments.items[0].routine = ROUTINE_RUN;
     assert_contains(thrown_by(encode_and_decode, &program), "p is damaged");
     assert_contains(thrown_by(encode_and_decode, &(Executables){0}), "p is damaged");

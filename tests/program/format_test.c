@@ -70,6 +70,7 @@ TEST(every_member_has_a_row) {
     Names left = {0};
     add_lists(&left, PROGRAM_FIELDS);
     ASSERT_COVERED(Executable, "");
+    ASSERT_COVERED(OptionValue, ".strategy");
     ASSERT_COVERED(Dim, ".dims");
     ASSERT_COVERED(Constant, ".constants");
     ASSERT_COVERED(Formula, ".formulas");
