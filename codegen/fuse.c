@@ -24,8 +24,9 @@ static const Backend *backend_of(const Fuser *fuser) {
     return fuser->emitter->backend;
 }
 
+// Whether it is a rounding whose result is stored in fewer bits.
 static bool narrows(const Op *op) {
-    return op->type->class == CLASS_ELEMENTWISE && op_result(op)->stored != op_result(op)->dtype;
+    return op_result(op)->stored != op_result(op)->dtype && op_result(op)->stored == op->type->rounds_to;
 }
 
 static void find_what_feeds_backward(Fuser *fuser) {
@@ -58,11 +59,12 @@ Fuser fuser_create(Emitter *emitter, const Graph *graph) {
 bool fuser_is_private(const Fuser *fuser, const Value *value) {
     const OpType *maker = value->producer->type;
     return state_of(fuser, value)->uses == 1 && maker->class != CLASS_STORED && maker->class != CLASS_VIEW &&
-           maker != &op_assign && maker != &op_concat;
+           !op_has(value->producer, OP_WRITES_IN_PLACE | OP_PARTS);
 }
 
 bool is_fusible(const Op *op) {
-    return op->type->class == CLASS_ELEMENTWISE || op->type->class == CLASS_REDUCTION || op->type == &op_take;
+    return op->type->class == CLASS_ELEMENTWISE || op->type->class == CLASS_REDUCTION ||
+           op_has(op, OP_GATHERS);
 }
 
 void fuser_define(Fuser *fuser, const Value *value, View view) {
@@ -126,14 +128,14 @@ static int node_of(KernelBuilder *builder, const Value *value) {
 
 static void add_op(KernelBuilder *builder, const Op *op) {
     Node node = {.kind = op->type->class == CLASS_REDUCTION ? NODE_REDUCE : NODE_APPLY, .type = op->type};
-    if (op->type == &op_take) {
+    if (op_has(op, OP_GATHERS)) {
         View table = state_of(builder->fuser, op_operand(op, 0))->view;
         int axis = op->attributes.axis;
         node = (Node){.kind = NODE_TAKE, .size = table.shape.sizes[axis], .stride = table.strides[axis]};
         table.shape.sizes[axis] = size_constant(node.size->table, 1);
         node.access = add_access(builder, table);
     }
-    for (int i = op->type == &op_take; i < op->operands.count; i++)
+    for (int i = op_has(op, OP_GATHERS); i < op->operands.count; i++)
         node.operands[node.operand_count++] = node_of(builder, op_operand(op, i));
     add_node(builder, op_result(op), node);
 }
@@ -145,8 +147,8 @@ static View new_buffer(const Fuser *fuser, const Value *value) {
 
 static void add_store(KernelBuilder *builder, const Value *value) {
     const Op *op = value->producer;
-    View view = op->type == &op_assign ? state_of(builder->fuser, op_operand(op, 0))->view
-                                       : new_buffer(builder->fuser, value);
+    View view = op_has(op, OP_WRITES_IN_PLACE) ? state_of(builder->fuser, op_operand(op, 0))->view
+                                               : new_buffer(builder->fuser, value);
     int node = node_of(builder, value);
     VEC_PUSH(builder->context, &builder->kernel.stores,
              (Store){.access = add_access(builder, view), .node = node});
@@ -185,8 +187,8 @@ static void finish_kernel(KernelBuilder *builder, unsigned reduced, const Op *la
 static bool is_cheaper_to_repeat(const Fuser *fuser, const Group *group, const Op *op) {
     bool adds_bias = op->type == &op_add && op_operand(op, 1)->producer->type == &op_parameter &&
                      op_shape(op, 1)->rank < group->domain.rank;
-    bool is_function = op->type->class == CLASS_ELEMENTWISE && op->type->gradient;
-    if (!(adds_bias || is_function) || group->assigns || !shape_equal(op_shape(op, 0), &group->domain))
+    if (!(adds_bias || op_has(op, OP_ACTIVATION)) || group->assigns ||
+        !shape_equal(op_shape(op, 0), &group->domain))
         return false;
     const ValueState *product = state_of(fuser, op_operand(op, 0));
     return product->in_memory && dtype_bytes(product->view.dtype) == 2;
@@ -210,7 +212,7 @@ static void flush(Fuser *fuser, Group *group, const Value *wanted) {
             continue;
         }
         state->group = NULL;
-        if (state->uses_left > 0 || (*op)->type == &op_assign)
+        if (state->uses_left > 0 || op_has(*op, OP_WRITES_IN_PLACE))
             add_store(&builder, op_result(*op));
     }
     finish_kernel(&builder, group->reduced, last);
@@ -270,7 +272,7 @@ static bool fits_into(const Fuser *fuser, const Group *group, const Group *host)
 static void join(Fuser *fuser, Group *host, const Op *op) {
     VEC_PUSH(fuser->emitter->context, &host->ops, op);
     state_of(fuser, op_result(op))->group = host;
-    host->assigns |= op->type == &op_assign;
+    host->assigns |= op_has(op, OP_WRITES_IN_PLACE);
 }
 
 // A norm's backward kernel has at hand what the gradients of its weight and of the biases around it are sums
@@ -302,7 +304,7 @@ static Group *choose_host(Fuser *fuser, const Op *op) {
     bool reduces = op->type->class == CLASS_REDUCTION;
     *host = (Group){.domain = *op_shape(op, reduces ? 0 : SLOT_RESULT),
                     .reduced = reduces ? op->attributes.reduction.axes : 0,
-                    .assigns = op->type == &op_assign};
+                    .assigns = op_has(op, OP_WRITES_IN_PLACE)};
     VEC_EACH (operand, &op->operands) {
         Group *group = state_of(fuser, *operand)->group;
         if (group && group->reduced && fits_into(fuser, host, group))
@@ -334,7 +336,7 @@ static bool is_running_total(const Value *value) {
 }
 
 bool fuser_may_reorder(const Op *op) {
-    if (op->type == &op_assign)
+    if (is_fusible(op) && op_has(op, OP_WRITES_IN_PLACE))
         return is_running_total(op_operand(op, 0));
     return is_fusible(op) || op->type->class == CLASS_VIEW || op->type->class == CLASS_GENERATED ||
            op->type->class == CLASS_STORED;
@@ -386,7 +388,7 @@ void fuser_add(Fuser *fuser, const Op *op) {
         fuser_define(fuser, op_result(op), first->view);
         return;
     }
-    if (op->type == &op_take)
+    if (op_has(op, OP_GATHERS))
         fuser_view(fuser, op_operand(op, 0));
     VEC_EACH (operand, &op->operands) {
         const Group *group = state_of(fuser, *operand)->group;
@@ -411,6 +413,6 @@ void fuser_add(Fuser *fuser, const Op *op) {
     VEC_EACH (operand, &op->operands)
         round_early(fuser, host, op, *operand);
     // The others may still have to read the old value, though never that of a running total.
-    if (op->type == &op_assign)
+    if (op_has(op, OP_WRITES_IN_PLACE))
         flush_groups(fuser, !(backend_of(fuser)->defers_ops && is_running_total(op_operand(op, 0))), host);
 }

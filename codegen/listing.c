@@ -5,8 +5,7 @@
 
 // The embedding in which the op looks up an input whose default is positions, or NULL.
 static const Layer *table_of_positions(const Model *model, const Op *op) {
-    const Op *ids =
-        op->type == &op_embedding || op->type == &op_c_embedding ? op_operand(op, 0)->producer : NULL;
+    const Op *ids = op_has(op, OP_EMBEDS) ? op_operand(op, 0)->producer : NULL;
     if (ids && ids->type == &op_input &&
         rule_gives_positions(find_input_rule(&model->input_rules, ids->attributes.declaration->name)))
         VEC_EACH (layer, &model->layers)

@@ -1,11 +1,6 @@
 // The table of primitives, and the lowering of those that only view or copy their operands.
 #include "codegen/lower.h"
 
-static const Value *unrounded(const Value *value) {
-    const Op *op = value->producer;
-    return op->type == &op_round_bf16 || op->type == &op_round_f16 ? op_operand(op, 0) : value;
-}
-
 // Attention may have written its gradients side by side, and rounded them; see lower_calls.c.
 static bool are_joined_gradients(const Op *op, const View *operands) {
     const Op *attention = unrounded(op_operand(op, 0))->producer;

@@ -294,15 +294,9 @@ void printer_effects(Printer *printer, int pass, const char *suffix) {
 }
 
 const char *reduction_identity(const Node *node) {
-    if (node->type == &op_reduce_sum)
-        return "0";
-    return dtype_is_float(node->dtype) ? "-SC_INFINITY" : "-9223372036854775807LL - 1";
+    return node->type->identity[dtype_is_float(node->dtype)];
 }
 
 const char *reduction_wide_type(const Node *node) {
     return node->type == &op_reduce_sum && dtype_is_float(node->dtype) ? "double" : element_type(node->dtype);
-}
-
-const char *reduction_name(const Node *node) {
-    return node->type == &op_reduce_sum ? "sum" : "max";
 }

@@ -88,8 +88,6 @@ bool reduces_in_pass(const Node *node, int pass);
 const char *reduction_identity(const Node *node);
 // A type for partial results that holds up over millions of elements.
 const char *reduction_wide_type(const Node *node);
-// "sum" or "max".
-const char *reduction_name(const Node *node);
 
 // print_calls.c
 

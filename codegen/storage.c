@@ -8,11 +8,6 @@ static bool is_kept_rounded(const Op *op, const Recipe *recipe) {
            op->attributes.declaration->declared == recipe->precision;
 }
 
-static bool can_round_results(const Op *op) {
-    return op->type == &op_matmul || op->type == &op_packed_matmul || op->type == &op_tiled_attention ||
-           op->type == &op_tiled_attention_grad;
-}
-
 // One kernel writes several of attention's gradients, so they have one type.
 static void unify_results(const Op *op) {
     bool alike = true;
@@ -24,15 +19,15 @@ static void unify_results(const Op *op) {
 
 void assign_stored_types(const Graph *graph, const int *uses, const Executable *executable) {
     const Recipe *recipe = &executable->recipe;
-    DType rounded = target_rounded_type(executable->target, recipe->precision);
     VEC_EACH (op, &graph->ops) {
-        bool rounds = (*op)->type == rounding_op(recipe->precision);
-        if (rounds || is_kept_rounded(*op, recipe))
-            op_result(*op)->stored = rounded;
+        DType precision = is_kept_rounded(*op, recipe) ? recipe->precision : (*op)->type->rounds_to;
+        if (precision == DTYPE_F32)
+            continue;
+        op_result(*op)->stored = target_rounded_type(executable->target, precision);
         // A product that is only ever read rounded is rounded as it is written.
-        Value *source = rounds ? op_operand(*op, 0) : NULL;
-        if (source && uses[source->id] == 1 && can_round_results(source->producer))
-            source->stored = rounded;
+        VEC_EACH (source, &(*op)->operands)
+            if (uses[(*source)->id] == 1 && op_has((*source)->producer, OP_PRODUCT))
+                (*source)->stored = op_result(*op)->stored;
     }
     VEC_EACH (op, &graph->ops)
         if ((*op)->type == &op_tiled_attention_grad)

@@ -136,8 +136,9 @@ struct OpType {
     // Of elementwise ops and reductions: C and CUDA, with $0, $1, ... for the operands.
     const char *expression;
     bool floats_only;
-    DType rounds_to;       // of a rounding; else DTYPE_F32
-    const char *reduction; // of a reduction: how the kernels' preludes name it
+    DType rounds_to;         // of a rounding; else DTYPE_F32
+    const char *reduction;   // of a reduction: how the kernels' preludes name it
+    const char *identity[2]; // of a reduction: what it starts from, for integers and for floats
 
     ZeroRule zeros;
     CostModel cost;

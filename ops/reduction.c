@@ -129,8 +129,9 @@ PRINTER(print_reduction) {
 static const SourceFunction SUM = {
     "sum", call_reduction, 1, {REDUCTION_FORMALS}, .next = FUNCTION("mean", call_mean, 1, REDUCTION_FORMALS)};
 
-REDUCTION(sum, OP_LINEAR, .expression = "$0 + $1", .to = PLACEMENT_PARTIAL_SUM,
+REDUCTION(sum, OP_LINEAR, .expression = "$0 + $1", .identity = {"0", "0"}, .to = PLACEMENT_PARTIAL_SUM,
           .gradient_reads = READS_NOTHING, .term = of_reduce_sum, .function = &SUM);
-REDUCTION(max, OP_NO_TRAITS, .expression = MAXIMUM_EXPRESSION, .to = PLACEMENT_PARTIAL_MAX,
+REDUCTION(max, OP_NO_TRAITS, .expression = MAXIMUM_EXPRESSION,
+          .identity = {"-9223372036854775807LL - 1", "-SC_INFINITY"}, .to = PLACEMENT_PARTIAL_MAX,
           .gradient_reads = READS_OPERANDS, .all_terms = through_reduce_max,
           .function = FUNCTION("max", call_max, 1, REDUCTION_FORMALS));

@@ -25,7 +25,7 @@ static int for_reductions(Printer *printer, int pass, const char *lines) {
         if (!reduces_in_pass(node, pass))
             continue;
         const char *words[] = {format_string(printer->context, "%d", i), element_type(node->dtype),
-                               reduction_wide_type(node), reduction_identity(node), reduction_name(node)};
+                               reduction_wide_type(node), reduction_identity(node), node->type->reduction};
         for (char *rest = substitute(printer->context, lines, words); rest;)
             printer_line(printer, "%s", strsep(&rest, "\n"));
         count++;

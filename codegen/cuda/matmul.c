@@ -60,12 +60,10 @@ static Epilogue find_accumulation(const Fuser *fuser, const Value *product) {
 
 // cuBLASLt takes a bias of the result's type.
 static bool is_bias(const Value *value, const Value *product, DType precision) {
-    const Op *op = value->producer;
-    if (value->shape.rank != 1 || value->shape.sizes[0] != shape_last(&product->shape))
-        return false;
-    if (op->type == &op_parameter)
-        return !op->attributes.declaration->packing;
-    return op->type == rounding_op(precision) && op_operand(op, 0)->producer->type == &op_parameter;
+    const Op *source = unrounded(value)->producer;
+    return value->shape.rank == 1 && value->shape.sizes[0] == shape_last(&product->shape) &&
+           value->stored == precision && source->type == &op_parameter &&
+           !source->attributes.declaration->packing;
 }
 
 // cuBLASLt does not state its GELU's precision, so in f32 that stays in a kernel, where a sum that nothing
@@ -75,8 +73,7 @@ static Epilogue find_bias_and_activation(const Fuser *fuser, const Value *produc
     Epilogue epilogue = {0};
     const Value *result = product;
     const Op *sum = only_user(fuser, product, &op_add);
-    if (sum && op_operand(sum, 0) == product && is_bias(op_operand(sum, 1), product, precision) &&
-        op_operand(sum, 1)->stored == precision) {
+    if (sum && op_operand(sum, 0) == product && is_bias(op_operand(sum, 1), product, precision)) {
         epilogue.bias = op_operand(sum, 1);
         result = absorb(&epilogue, sum);
     }

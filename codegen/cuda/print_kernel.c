@@ -172,10 +172,10 @@ static void print_total(Printer *printer, const Layout *layout, int index) {
         total =
             format_string(printer->context, "sc_block_online_sum<%d, %s>(%s)", layout->sharers, type, total);
     else if (layout->sharers > 1 && !printer->kernel->across_rows)
-        total = format_string(printer->context, "sc_block_%s<%d, %s>(%s)", reduction_name(node),
+        total = format_string(printer->context, "sc_block_%s<%d, %s>(%s)", node->type->reduction,
                               layout->sharers, type, total);
     else if (layout->sharers > 1)
-        total = format_string(printer->context, "sc_lane_%s<%d, %s>(%s%s)", reduction_name(node),
+        total = format_string(printer->context, "sc_lane_%s<%d, %s>(%s%s)", node->type->reduction,
                               printer->entry.block_threads, type, total,
                               node->pass == printer->kernel->passes ? ", sharer == 0" : "");
     if (!packs_rows(printer, layout)) {

@@ -36,6 +36,8 @@ static const char *missing_column(const OpType *row) {
         return "expression";
     if ((row->class == CLASS_REDUCTION) != (row->reduction != NULL))
         return "reduction";
+    if (row->class == CLASS_REDUCTION && !(row->identity[0] && row->identity[1]))
+        return "identity";
     if (row->class == CLASS_COMPOSITE && !row->decompose)
         return "decompose";
     if (row->class == CLASS_COLLECTIVE && (row->from == row->to || !row->factor || !row->term))
@@ -90,6 +92,7 @@ static const struct {
     WITHOUT(silu, gradient),
     WITHOUT(c_allgather, gradient),
     WITHOUT(reduce_max, reduction),
+    WITHOUT(reduce_sum, identity),
     WITHOUT(norm_grad, decompose),
 };
 

@@ -168,7 +168,28 @@ TEST(the_verifier_finds_a_collective_that_only_some_ranks_choose) {
         ck_assert_ptr_null(find_faulty_step(test_context, program));
 }
 
+static int count_overlapped(const Executable *program) {
+    int count = 0;
+    VEC_EACH (step, &program->steps)
+        count += step->needed_by != 0;
+    return count;
+}
+
+TEST(a_collective_that_may_not_run_does_not_overlap) {
+    Executable *program = compiled(LLAMA, "dp=2 zero=3", (Recipe){0}, TARGET_CUDA);
+    ck_assert_int_gt(count_overlapped(program), 0);
+    VEC_PUSH(test_context, &program->alternatives, (Alternative){"only", NO_CONDITION});
+    VEC_EACH (step, &program->steps)
+        step->alternative = step_is_collective(step);
+    assert_fault(program, "wait for it at once");
+    VEC_EACH (step, &program->steps)
+        step->needed_by = 0;
+    overlap_collectives(test_context, program, 0);
+    ck_assert_int_eq(count_overlapped(program), 0);
+}
+
 void add_tests(TCase *tests) {
+    tcase_add_test(tests, a_collective_that_may_not_run_does_not_overlap);
     tcase_add_test(tests, every_list_of_implementations_ends_in_a_portable_one);
     tcase_add_test(tests, every_primitive_has_a_lowering);
     tcase_add_loop_test(tests, only_generation_on_cuda_stores_weights_in_16_bits, 0, COUNT_OF(STORAGE));
