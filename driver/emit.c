@@ -5,6 +5,7 @@
 #include "driver/folder.h"
 #include "driver/replacing.h"
 #include "ir/print.h"
+#include "passes/passes.h"
 #include "runtime/compile/host_compiler.h"
 #include "runtime/compile/nvrtc.h"
 #include "runtime/cuda/cuda_device.h"
@@ -33,6 +34,17 @@ static void add_training(LoadedModel *model, Target target, Executables *wanted)
     }
 }
 
+static void require_flags_apply(const LoadedModel *model, bool runs, bool trains, bool generates) {
+    const Settings *settings = &model->settings;
+    if (!runs &&
+        (settings->recipe.gradient != GRADIENT_NONE || settings->recipe.drops_out || settings->fetch.count))
+        throw_usage(model->context, "--grad, --training and --fetch apply to a run, and need --for run");
+    if (!trains && settings_training_flag(settings))
+        throw_usage(model->context, "%s needs --for train", settings_training_flag(settings));
+    if (!generates && settings->forbids_cache)
+        throw_usage(model->context, "--no-cache needs --for generate");
+}
+
 // Without --for, a source gives a run, and a program all that it holds. The run comes first.
 static Executables wanted_executables(LoadedModel *model, Target target) {
     const Settings *settings = &model->settings;
@@ -44,13 +56,7 @@ static Executables wanted_executables(LoadedModel *model, Target target) {
         trains = !model->source && holds(model, PURPOSE_TRAINING);
         generates = !model->source && holds(model, PURPOSE_GENERATION);
     }
-    if (!runs &&
-        (settings->recipe.gradient != GRADIENT_NONE || settings->recipe.drops_out || settings->fetch.count))
-        throw_usage(model->context, "--grad, --training and --fetch apply to a run, and need --for run");
-    if (!trains && settings_training_flag(settings))
-        throw_usage(model->context, "%s needs --for train", settings_training_flag(settings));
-    if (!generates && settings->forbids_cache)
-        throw_usage(model->context, "--no-cache needs --for generate");
+    require_flags_apply(model, runs, trains, generates);
     Executables wanted = {NEW_ARRAY(model->context, Executable *, 1), .capacity = 1};
     if (runs)
         VEC_PUSH(model->context, &wanted,
@@ -64,8 +70,28 @@ static Executables wanted_executables(LoadedModel *model, Target target) {
     return wanted;
 }
 
+static const char *ir_after_pass(LoadedModel *model) {
+    const Settings *settings = &model->settings;
+    bool trains = settings_are_for(settings, PURPOSE_TRAINING),
+         generates = settings_are_for(settings, PURPOSE_GENERATION);
+    if (settings_are_for(settings, PURPOSE_RUN) + trains + generates > 1)
+        throw_usage(model->context, "--after shows one graph, so --for must name one purpose");
+    require_flags_apply(model, !trains && !generates, trains, generates);
+    Recipe recipe = generates ? settings_generation_recipe(settings) : settings->recipe;
+    if (trains)
+        settings_training_recipe(settings, &recipe);
+    recipe.equalizes = target_needs_equalizing(model_target(model));
+    return text_after_pass(model->logical, recipe, &settings->fetch, settings->after);
+}
+
+static void require_ir_for_after(const LoadedModel *model, const char *kind) {
+    if (model->settings.after && (!kind || strcmp(kind, "ir") != 0))
+        throw_usage(model->context, "--after needs --emit ir");
+}
+
 const char *model_emit(LoadedModel *model, const char *kind) {
     Context *context = model->context;
+    require_ir_for_after(model, kind);
     const char *kept = model->source ? NULL : program_kept_text(model, kind);
     if (kept)
         return kept;
@@ -82,6 +108,8 @@ const char *model_emit(LoadedModel *model, const char *kind) {
     if (strcmp(kind, "ir") != 0)
         throw_usage(context, "--emit takes ir, c, cuda or dot, not '%s'", kind);
     model_require_source(model, "keeps no IR");
+    if (model->settings.after)
+        return ir_after_pass(model);
     Text text = {.context = context};
     graph_print(&text, model->sharded);
     return text_string(&text);
@@ -134,6 +162,7 @@ static Bytes program_of(LoadedModel *model) {
 }
 
 void model_save(LoadedModel *model, const char *kind, const char *path) {
+    require_ir_for_after(model, kind);
     const char *text = kind ? model_emit(model, kind) : NULL;
     write_result(model->context, model->settings.overwrites, path,
                  text ? (Bytes){text, strlen(text)} : program_of(model));

@@ -201,8 +201,7 @@ Executable *model_compile(LoadedModel *model, Recipe recipe, Target target) {
     VEC_EACH (known, &model->executables)
         if ((*known)->target == target && same_recipe(&(*known)->recipe, &recipe))
             return *known;
-    // The CPU sums in rank order.
-    recipe.equalizes = target == TARGET_CUDA;
+    recipe.equalizes = target_needs_equalizing(target);
     Sections sections = model_sections(model, &recipe);
     Executable *executable = generate_executable(&sections, recipe, target);
     VEC_EACH (section, &sections)

@@ -43,4 +43,9 @@ void program_load(LoadedModel *model, Bytes bytes);
 void program_require_target(const LoadedModel *model, Target target);
 Executable *program_find(const LoadedModel *model, const Recipe *recipe);
 
+// NCCL sums in an order of its own, and the CPU in rank order.
+static inline bool target_needs_equalizing(Target target) {
+    return target == TARGET_CUDA;
+}
+
 #endif

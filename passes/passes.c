@@ -53,38 +53,29 @@ static const Pass PASSES[] = {
 
 struct PassWatch {
     const Pass *pass;
+    Graph *logical;
+    Recipe recipe;
+    const Names *fetched;
     Text text;
 };
 
-// A pass may run for several routines, of which the last is the main one.
-static void start_watching(const Graph *graph, PassGroup group) {
-    PassWatch *watch = graph->model->watch;
-    if (watch && watch->pass->group == group)
-        watch->text = (Text){.context = graph->context};
-}
-
 // The caller keeps its graph, and those between the passes are released.
-static Graph *continue_group(Graph *graph, const Recipe *recipe, PassGroup group) {
+static Graph *run_group(Graph *graph, const Recipe *recipe, PassGroup group) {
     const Context *given = graph->storage;
     PassWatch *watch = graph->model->watch;
     for (const Pass *pass = PASSES; pass < PASSES + COUNT_OF(PASSES); pass++) {
         if (pass->group != group)
             continue;
         Graph before = *graph, *next = pass->run ? pass->run(graph) : pass->run_for(graph, recipe);
-        if (next != graph || next->ops.count != before.ops.count || next->level != before.level)
-            graph_verify(next, pass->name);
         if (watch && watch->pass == pass)
             graph_print(&watch->text, next);
+        if (next != graph || next->ops.count != before.ops.count || next->level != before.level)
+            graph_verify(next, pass->name);
         if (graph->storage != given && graph->storage != next->storage)
             graph_release(graph);
         graph = next;
     }
     return graph;
-}
-
-static Graph *run_group(Graph *graph, const Recipe *recipe, PassGroup group) {
-    start_watching(graph, group);
-    return continue_group(graph, recipe, group);
 }
 
 void prepare_graph(Graph *logical, const CompressionConfig *compression) {
@@ -101,12 +92,11 @@ Graph *sharded_graph(const Graph *logical, const Names *outputs) {
 
 static void add_routine(Sections *sections, Graph *derived, const Recipe *recipe, Routine routine) {
     int first = sections->count;
-    start_watching(derived, GROUP_SECTION);
     add_sections(sections, run_group(derived, recipe, GROUP_LOWER), routine);
     for (int i = first; i < sections->count; i++) {
         if (sections->count > first + 1)
             graph_verify(sections->items[i].graph, "cutting into sections");
-        continue_group(sections->items[i].graph, recipe, GROUP_SECTION);
+        run_group(sections->items[i].graph, recipe, GROUP_SECTION);
     }
 }
 
@@ -140,18 +130,19 @@ Sections run_sections(Graph *graph, const Recipe *recipe) {
     return sections;
 }
 
-static Graph *shard_for_loss(const Graph *logical) {
-    Graph *graph = copy_graph(logical, LEVEL_LOGICAL);
-    select_loss(graph);
-    return run_group(graph, NULL, GROUP_SHARD);
-}
-
 static void require_unpacked(const Model *model) {
     VEC_EACH (parameter, &model->parameters)
         if ((*parameter)->packing)
             throw_at(model->context, (*parameter)->site,
                      "%s is packed, so it cannot be trained; train the model that it was exported from",
                      (*parameter)->name);
+}
+
+static Graph *shard_for_loss(const Graph *logical) {
+    require_unpacked(logical->model);
+    Graph *graph = copy_graph(logical, LEVEL_LOGICAL);
+    select_loss(graph);
+    return run_group(graph, NULL, GROUP_SHARD);
 }
 
 static Recipe recipe_of_step(Recipe recipe) {
@@ -162,7 +153,6 @@ static Recipe recipe_of_step(Recipe recipe) {
 }
 
 Sections training_sections(const Graph *logical, Recipe recipe) {
-    require_unpacked(logical->model);
     Sections sections = {0};
     Graph *sharded = shard_for_loss(logical), *checked = run_group(sharded, NULL, GROUP_GUARD);
     Recipe forward = {recipe.precision, .equalizes = recipe.equalizes, .accumulates = recipe.accumulates};
@@ -212,21 +202,39 @@ static const Pass *find_pass(Context *context, const char *name) {
     throw_usage(context, "there is no pass '%s'; --after takes %s", name, text_string(&names));
 }
 
+// Of training, only the step is shown.
+static void run_watched(Context *context, void *argument) {
+    PassWatch *watch = argument;
+    Graph *logical = watch->logical;
+    Recipe recipe = watch->recipe.trains ? recipe_of_step(watch->recipe) : watch->recipe;
+    if (watch->pass->group == GROUP_FRONT_END)
+        graph_print(&watch->text, logical);
+    else if (recipe.trains && watch->pass->group == GROUP_GUARD)
+        run_group(shard_for_loss(logical), NULL, GROUP_GUARD);
+    else if (recipe.trains)
+        add_routine(&(Sections){0}, derive(shard_for_loss(logical), &recipe), &recipe, ROUTINE_STEP);
+    else if (recipe.generates)
+        generation_sections(logical, &recipe);
+    else if (recipe.gradient == GRADIENT_NONE)
+        run_sections(sharded_graph(logical, watch->fetched), &recipe);
+    else
+        run_sections(derived_graph(logical, &recipe, watch->fetched), &recipe);
+    if (!watch->text.length)
+        throw_usage(context, "the pass %s runs only for generation, so it needs --for generate",
+                    watch->pass->name);
+}
+
 const char *text_after_pass(const Graph *logical, Recipe recipe, const Names *fetched, const char *name) {
-    PassWatch watch = {find_pass(logical->context, name), {.context = logical->context}};
+    Context *context = logical->context;
     Graph own = *logical;
+    PassWatch watch = {find_pass(context, name), &own, recipe, fetched, {.context = context}};
     own.model = model_copy(logical->model);
     own.model->watch = &watch;
-    if (watch.pass->group == GROUP_FRONT_END)
-        graph_print(&watch.text, logical);
-    else if (recipe.trains)
-        training_sections(&own, recipe);
-    else if (recipe.generates)
-        generation_sections(&own, &recipe);
-    else
-        run_sections(derived_graph(&own, &recipe, fetched), &recipe);
-    if (!watch.text.length)
-        throw_usage(logical->context, "the pass %s runs only for generation, so it needs --for generate",
-                    name);
+    // A graph is of most use when something fails after it.
+    Status status = context_try(context, run_watched, &watch);
+    if (status != STATUS_OK && !watch.text.length)
+        throw_message(context, status, format_string(context, "%s", context_message(context)));
+    if (status != STATUS_OK)
+        notify(context, "compiling fails after that: %s", context_reason(context));
     return text_string(&watch.text);
 }
