@@ -9,19 +9,23 @@
 // NOLINTBEGIN(bugprone-macro-parentheses): types and members cannot be parenthesised.
 #define MEMBER(Type, member) ((Type *)0)->member
 // An enum has no form here, so that none is stored as a number.
-#define FORM_OF(value) \
-    _Generic(value, bool: FORM_NUMBER, int: FORM_NUMBER, int64_t: FORM_NUMBER, uint64_t: FORM_NUMBER, double: FORM_NUMBER, const char *: FORM_TEXT, Bytes: FORM_BYTES)
+// clang-format off
+#define FORM_OF(value)                                                                                \
+    _Generic(value, bool: FORM_NUMBER, int: FORM_NUMBER, int64_t: FORM_NUMBER, uint64_t: FORM_NUMBER, \
+             double: FORM_NUMBER, const char *: FORM_TEXT, Bytes: FORM_BYTES)
+// clang-format on
 #define AT(Type, member, item) .offset = offsetof(Type, member), .size = sizeof MEMBER(Type, item)
-#define VALUE(Type, member) AT(Type, member, member), FORM_OF(MEMBER(Type, member))
+#define VALUE(Type, member) AT(Type, member, member), .form = FORM_OF(MEMBER(Type, member))
 #define LIST(Type, member) \
-    AT(Type, member, member.items[0]), FORM_OF(MEMBER(Type, member.items[0])), .is_list = true
+    AT(Type, member, member.items[0]), .form = FORM_OF(MEMBER(Type, member.items[0])), .is_list = true
 #define ARRAY(Type, member, indices) \
-    AT(Type, member, member[0]), FORM_OF(MEMBER(Type, member[0])), .names = &indices
+    AT(Type, member, member[0]), .form = FORM_OF(MEMBER(Type, member[0])), .names = &indices
 #define CHOICE(Type, member, values, usual) \
-    AT(Type, member, member), FORM_CHOICE, .names = &values, .absent = usual
-#define FLAGS(Type, member, bits) AT(Type, member, member), FORM_FLAGS, .names = &bits
-#define RECORD(Type, member, table) AT(Type, member, member), FORM_RECORD, table
-#define RECORDS(Type, member, table) AT(Type, member, member.items[0]), FORM_RECORD, table, .is_list = true
+    AT(Type, member, member), .form = FORM_CHOICE, .names = &values, .absent = usual
+#define FLAGS(Type, member, bits) AT(Type, member, member), .form = FORM_FLAGS, .names = &bits
+#define RECORD(Type, member, table) AT(Type, member, member), .form = FORM_RECORD, .fields = table
+#define RECORDS(Type, member, table) \
+    AT(Type, member, member.items[0]), .form = FORM_RECORD, .fields = table, .is_list = true
 #define UNSTORED(Type, member) AT(Type, member, member), .is_unstored = true
 #define ADVISORY .is_advisory = true
 #define LOCAL ADVISORY, .is_local = true
@@ -198,24 +202,25 @@ static const Field RANGE[] = {{"start", VALUE(PortRange, start)}, {"length", VAL
 static const Field SPLIT[] = {
     {"axis", VALUE(PortSplit, axis), .absent = NO_AXIS}, {"ranges", RECORDS(PortSplit, ranges, RANGE)}, {0}};
 
-static const Field PORT[] = {{"name", VALUE(Port, name)},
-                             {"declared", CHOICE(Port, declared, DTYPES, DTYPE_F32)},
-                             {"stored", CHOICE(Port, stored, DTYPES, DTYPE_F32)},
-                             {"bits", VALUE(Port, bits)},
-                             {"buffer", VALUE(Port, buffer), .absent = NO_BUFFER},
-                             {"rank", VALUE(Port, rank)},
-                             {"sizes", ARRAY(Port, sizes, TENSOR_AXES)},
-                             {"shape", VALUE(Port, shape)},
-                             {"splits", AT(Port, splits, splits[0]), FORM_RECORD, SPLIT, &AXES},
-                             {"initializer", CHOICE(Port, initializer.kind, INITIALIZERS, INIT_NORMAL)},
-                             {"deviation", VALUE(Port, initializer.deviation)},
-                             {"mask_source", VALUE(Port, initializer.source), .is_nullable = true},
-                             {"mask_keep", VALUE(Port, initializer.keep)},
-                             {"mask_axis", VALUE(Port, initializer.axis)},
-                             {"aliases", LIST(Port, aliases)},
-                             {"optional", VALUE(Port, optional)},
-                             {"teacher", VALUE(Port, teacher), .is_nullable = true},
-                             {0}};
+static const Field PORT[] = {
+    {"name", VALUE(Port, name)},
+    {"declared", CHOICE(Port, declared, DTYPES, DTYPE_F32)},
+    {"stored", CHOICE(Port, stored, DTYPES, DTYPE_F32)},
+    {"bits", VALUE(Port, bits)},
+    {"buffer", VALUE(Port, buffer), .absent = NO_BUFFER},
+    {"rank", VALUE(Port, rank)},
+    {"sizes", ARRAY(Port, sizes, TENSOR_AXES)},
+    {"shape", VALUE(Port, shape)},
+    {"splits", AT(Port, splits, splits[0]), .form = FORM_RECORD, .fields = SPLIT, .names = &AXES},
+    {"initializer", CHOICE(Port, initializer.kind, INITIALIZERS, INIT_NORMAL)},
+    {"deviation", VALUE(Port, initializer.deviation)},
+    {"mask_source", VALUE(Port, initializer.source), .is_nullable = true},
+    {"mask_keep", VALUE(Port, initializer.keep)},
+    {"mask_axis", VALUE(Port, initializer.axis)},
+    {"aliases", LIST(Port, aliases)},
+    {"optional", VALUE(Port, optional)},
+    {"teacher", VALUE(Port, teacher), .is_nullable = true},
+    {0}};
 
 static const Field GUARD[] = {{"input", VALUE(Guard, input), .absent = -1},
                               {"computed", RECORD(Guard, computed, PORT)},
@@ -245,7 +250,8 @@ static const Field LISTED_LAYER[] = {{"path", VALUE(ListedLayer, path)},
                                      {0}};
 
 static const Field CONTROL_COLUMN[] = {
-    {"control", 0, sizeof(Control), FORM_CHOICE, .names = &CONTROLS, .absent = CONTROL_LOSS_SCALE}, {0}};
+    {"control", 0, sizeof(Control), .form = FORM_CHOICE, .names = &CONTROLS, .absent = CONTROL_LOSS_SCALE},
+    {0}};
 
 static const Field EXECUTABLE[] = {
     {"device", CHOICE(Executable, target, TARGETS, TARGET_CPU)},

@@ -29,12 +29,12 @@ typedef struct Field Field;
 struct Field {
     const char *name;
     size_t offset, size; // the size is of one item, if there are several
-    Form form;
     const Field *fields; // of a record
-    const EnumNames
-        *names;       // of a choice's values or of flags; else the member is an array with these indices
+    // Of a choice's values or of flags. With any other form, the member is an array with these indices.
+    const EnumNames *names;
+    int64_t absent; // the number or choice that a file need not hold
+    Form form;
     bool is_list;     // the member is a VEC
-    int64_t absent;   // the number or choice that a file need not hold
     bool is_nullable; // a text that is absent is NULL instead of ""
     bool is_advisory; // results do not depend on it, so a reader that lacks it may skip it
     bool is_local;    // it may differ between machines that run the same program

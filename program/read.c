@@ -124,7 +124,7 @@ static void read_features(Reader *reader) {
         cursor_require(cursor, !field || (field->form == feature.form && field->is_list == feature.is_list));
         if (field && field->form == FORM_RECORD)
             set_defaults(field->fields, feature.defaults = allocate(context, 1, field->size));
-        if (!field && bits & FEATURE_IS_REQUIRED && lacking.length < MESSAGE_BYTES / 2) {
+        if (!field && parent->field && bits & FEATURE_IS_REQUIRED && lacking.length < MESSAGE_BYTES / 2) {
             text_add(&lacking, lacking.length ? ", " : "");
             add_feature_name(&lacking, reader, &feature);
         }

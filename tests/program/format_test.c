@@ -19,8 +19,8 @@ static void read_into(Context *context, Bytes bytes, const Field *fields, void *
 }
 
 static const Field *field_at(const char *path) {
-    const Field *field = &(Field){.fields = PROGRAM_FIELDS};
-    char *rest = format_string(test_context, "executables%s", path);
+    const Field *field = PROGRAM_FIELDS;
+    char *rest = path[0] ? format_string(test_context, "%s", path + 1) : NULL;
     for (const char *name; (name = strsep(&rest, "."));)
         for (field = field->fields; strcmp(field->name, name) != 0; field++)
             ck_assert_ptr_nonnull(field[1].name);
@@ -271,8 +271,8 @@ static const Field EARLIER[] = {
     {0}};
 static const Field LATER[] = {{ROW(Sample, hint, FORM_NUMBER), .is_advisory = true},
                               {ROW(Sample, note, FORM_TEXT), .is_advisory = true},
-                              {"extras", offsetof(Sample, extras), sizeof(Constant), FORM_RECORD, EXTRA,
-                               .is_list = true, .is_advisory = true},
+                              {"extras", offsetof(Sample, extras), sizeof(Constant), EXTRA,
+                               .form = FORM_RECORD, .is_list = true, .is_advisory = true},
                               {ROW(Sample, needed, FORM_NUMBER), .absent = 1},
                               {ROW(Sample, colour, FORM_CHOICE), .names = &(const EnumNames){colour_name, 3}},
                               {ROW(Sample, name, FORM_TEXT)},
