@@ -21,16 +21,16 @@
 
 typedef struct {
     OptionId id;
+    unsigned commands;
     const char *flag;
     const char *value; // its name in the help; NULL for a switch
-    unsigned commands;
     const char *help;
 } Flag;
 
 #define LIBRARY_FLAG(id, flag, value, commands, field, syntax, ranks, program, help) \
-    {OPTION_##id, flag, value, commands, help},
-#define COMMAND_FLAG(id, flag, value, commands, field, help) {OPTION_##id, flag, value, commands, help},
-#define REWORDED_FLAG(id, flag, value, commands, help) {OPTION_##id, flag, value, commands, help},
+    {OPTION_##id, commands, flag, value, help},
+#define COMMAND_FLAG(id, flag, value, commands, field, help) {OPTION_##id, commands, flag, value, help},
+#define REWORDED_FLAG(id, flag, value, commands, help) {OPTION_##id, commands, flag, value, help},
 static const Flag FLAGS[] = {ALL_ROWS(LIBRARY_FLAG, COMMAND_FLAG, REWORDED_FLAG)};
 
 static bool is_help(const char *word) {

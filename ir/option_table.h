@@ -65,7 +65,7 @@
     TRAINING(SHUFFLE, "--shuffle", NULL, ONLY(TRAIN), FIELD(bool, shuffles), SWITCH, RANKS_AGREE,            \
         CHECKPOINT_KEEPS, "read the samples in an order drawn from --seed")                                  \
     TRAINING(ACCUMULATE, "--accumulate", "N", ONLY(TRAIN) | ONLY(PLAN), FIELD(int64_t, micro_batches),       \
-        INTEGER(1, MAX_MICRO_BATCHES), RANKS_AGREE, CHECKED_APART,                                           \
+        INTEGER(1, MAX_MICRO_BATCHES), RANKS_AGREE, NOT_STORED,                                              \
         "micro-batches to cut a batch into, to save memory (default 1)")                                     \
     TRAINING(RECOMPUTE, "--recompute", NULL, WITH_OPTIMIZER, FIELD(bool, recomputes), SWITCH, RANKS_AGREE,   \
         CHECKED_APART, "compute blocks again in the backward pass, to save memory")                          \
@@ -94,7 +94,7 @@
     TRAINING(CLIP, "--clip", "X", ONLY(TRAIN), FIELD(double, clip), FACTOR, RANKS_AGREE, NOT_STORED,         \
         "the largest norm of all gradients together (default: none)")                                        \
     TRAINING(EVAL_DATA, "--eval-data", "PATH", ONLY(TRAIN), FIELD(Names, held_out), PATHS,                   \
-        RANKS_SAME_EFFECT, CHECKED_APART, "held-out data, evaluated after the last step")                    \
+        RANKS_SAME_EFFECT, NOT_STORED, "held-out data, evaluated after the last step")                       \
     TRAINING(EVAL_EVERY, "--eval-every", "N", ONLY(TRAIN), FIELD(int64_t, evaluate_every),                   \
         INTEGER(1, MAX_STEPS), RANKS_AGREE, NOT_STORED, "also after every N steps")                          \
     TRAINING(EVAL_BATCHES, "--eval-batches", "N", ONLY(TRAIN), FIELD(int64_t, evaluated_batches),            \

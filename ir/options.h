@@ -44,20 +44,20 @@ typedef enum {
 
 typedef struct {
     const char *flag, *value; // a NULL flag ends a table
+    size_t offset, size;      // of the field
     OptionId id;
     RankRule ranks;
     ProgramRule program;
-    size_t offset, size; // of the field
     OptionSyntax syntax;
     const char *expected; // what an error says that it takes, unless that follows from the rest
     int64_t least, most;
     double least_real, most_real;
     const int *choices;
     const char *const *names;
+    bool (*parse)(Context *context, const char *text, void *field);
     int count;              // of `choices` or `names`
     bool takes_all;         // "all" stands for every bit
     unsigned run_time_bits; // those that a program does not fix
-    bool (*parse)(Context *context, const char *text, void *field);
 } Option;
 
 #define TAKES_SWITCH SYNTAX_SWITCH
@@ -81,14 +81,8 @@ typedef struct {
 #define DECLARE_MEMBER(path)
 // The Option of a row whose field is in `Struct`.
 #define OPTION_IN(Struct, id, flag, value, commands, field, takes, ranks, program, help) \
-    {flag,                                                                               \
-     value,                                                                              \
-     OPTION_##id,                                                                        \
-     ranks,                                                                              \
-     program,                                                                            \
-     offsetof(Struct, PATH_OF_##field),                                                  \
-     sizeof((Struct *)0)->PATH_OF_##field,                                               \
-     .syntax = TAKES_##takes},
+    {flag, value, PLACE_IN(Struct, PATH_OF_##field), OPTION_##id, ranks, program, .syntax = TAKES_##takes},
+#define PLACE_IN(Struct, path) offsetof(Struct, path), sizeof((Struct *)0)->path
 #define PATH_OF_FIELD(Type, name) name
 #define PATH_OF_MEMBER(path) path
 // NOLINTEND(bugprone-macro-parentheses)

@@ -70,9 +70,11 @@ static bool has_fitting_field(const Option *option) {
     return false;
 }
 
+// NOLINTBEGIN(bugprone-macro-parentheses): declarators cannot be parenthesised.
 #define EACH_ROW(group, option)                                             \
     for (const OptionGroup *group = OPTION_GROUPS; group->options; group++) \
         for (const Option *option = group->options; option->flag; option++)
+// NOLINTEND(bugprone-macro-parentheses)
 
 TEST(every_row_is_complete) {
     EACH_ROW(group, option) {
