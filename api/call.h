@@ -15,7 +15,6 @@ typedef struct {
     Context *context; // of the statement that is running
     Context *scratch;
     enum { KEEP_CONTEXT, KEEP_UNLESS_FAILED, DESTROY_CONTEXT } afterwards;
-    volatile bool has_thrown;
     Trap trap;
 } Call;
 
@@ -30,9 +29,7 @@ typedef struct {
 
 #define ATTEMPT_IN(call, in, end)                                                             \
     for ((call)->afterwards = (end), call_enter(call, in); (call)->context; call_leave(call)) \
-        if (setjmp((call)->trap.jump) != 0)                                                   \
-            (call)->has_thrown = true;                                                        \
-        else
+        if (setjmp((call)->trap.jump) == 0)
 
 void call_enter(Call *call, Context *context);
 void call_leave(Call *call);

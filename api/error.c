@@ -29,13 +29,13 @@ static void release_contexts(Call *call) {
 
 void call_enter(Call *call, Context *context) {
     call->context = context;
-    call->has_thrown = false;
+    call->trap = (Trap){0};
     if (!context && !call->error)
         call->error = (shardc_error *)&OUT_OF_MEMORY;
     if (call->error)
         release_contexts(call);
     else
-        trap_install(context, &call->trap);
+        trap_set(&call->trap, context);
 }
 
 // Throws the last error again, or the job's verdict on it if the other processes have not had it too.
@@ -46,10 +46,10 @@ static void share_error(Context *context, void *job) {
 }
 
 void call_leave(Call *call) {
-    Status status = trap_remove(call->context, &call->trap, call->has_thrown);
-    if (status != STATUS_OK) {
+    trap_clear(&call->trap);
+    if (call->trap.status != STATUS_OK) {
         context_try(call->context, share_error, call->job);
-        call->error = error_create(status, context_message(call->context));
+        call->error = error_create(call->trap.status, context_message(call->context));
     }
     release_contexts(call);
 }

@@ -20,61 +20,43 @@ shardc_error *shardc_tensors_create(shardc_tensors **tensors) {
     return call.error;
 }
 
-// The arguments of a call that adds tensors.
-typedef struct {
-    TensorSet *set;
-    const char *name, *path;
-    shardc_dtype dtype;
-    int rank;
-    const int64_t *sizes;
-    const void *data;
-} Addition;
-
-// A call that fails adds nothing.
-static shardc_error *add_whole(shardc_tensors *tensors, void (*add)(Context *, void *), Addition *addition) {
-    Call call = {0};
-    addition->set = tensors->set;
-    ATTEMPT (&call, tensors->context)
-        tensor_set_add_whole(tensors->set, add, addition);
-    return call.error;
-}
-
-static void add_safetensors(Context *context, void *argument) {
-    (void)context;
-    const Addition *addition = argument;
-    tensor_set_add_safetensors(addition->set, addition->path);
+// Gives the error. A call that fails adds nothing.
+static shardc_error *finish_adding(shardc_tensors *tensors, TensorSetMark before, shardc_error *error) {
+    if (error)
+        tensor_set_roll_back(tensors->set, before);
+    return error;
 }
 
 shardc_error *shardc_tensors_add_safetensors(shardc_tensors *tensors, const char *path) {
-    return add_whole(tensors, add_safetensors, &(Addition){.path = path});
-}
-
-static void add_npy(Context *context, void *argument) {
-    (void)context;
-    const Addition *addition = argument;
-    tensor_set_add_npy(addition->set, addition->name, addition->path);
+    TensorSetMark before = tensor_set_mark(tensors->set);
+    Call call = {0};
+    ATTEMPT (&call, tensors->context)
+        tensor_set_add_safetensors(tensors->set, path);
+    return finish_adding(tensors, before, call.error);
 }
 
 shardc_error *shardc_tensors_add_npy(shardc_tensors *tensors, const char *name, const char *path) {
-    return add_whole(tensors, add_npy, &(Addition){.name = name, .path = path});
-}
-
-static void add_memory(Context *context, void *argument) {
-    const Addition *tensor = argument;
-    if ((unsigned)tensor->dtype >= COUNT_OF(ELEMENT_TYPES) || tensor->rank < 0 ||
-        tensor->rank > MAX_SOURCE_AXES)
-        throw_usage(context, "the tensor %s needs a shardc_dtype and from 0 to %d axes", tensor->name,
-                    MAX_SOURCE_AXES);
-    Extents extents = {.rank = tensor->rank};
-    for (int axis = 0; axis < tensor->rank; axis++)
-        extents.sizes[axis] = tensor->sizes[axis];
-    tensor_set_add_elements(tensor->set, tensor->name, ELEMENT_TYPES[tensor->dtype], &extents, tensor->data);
+    TensorSetMark before = tensor_set_mark(tensors->set);
+    Call call = {0};
+    ATTEMPT (&call, tensors->context)
+        tensor_set_add_npy(tensors->set, name, path);
+    return finish_adding(tensors, before, call.error);
 }
 
 shardc_error *shardc_tensors_add_memory(shardc_tensors *tensors, const char *name, shardc_dtype dtype,
                                         int rank, const int64_t *sizes, const void *data) {
-    return add_whole(tensors, add_memory,
-                     &(Addition){.name = name, .dtype = dtype, .rank = rank, .sizes = sizes, .data = data});
+    TensorSetMark before = tensor_set_mark(tensors->set);
+    Call call = {0};
+    ATTEMPT (&call, tensors->context) {
+        if ((unsigned)dtype >= COUNT_OF(ELEMENT_TYPES) || rank < 0 || rank > MAX_SOURCE_AXES)
+            throw_usage(call.context, "the tensor %s needs a shardc_dtype and from 0 to %d axes", name,
+                        MAX_SOURCE_AXES);
+        Extents extents = {.rank = rank};
+        for (int axis = 0; axis < rank; axis++)
+            extents.sizes[axis] = sizes[axis];
+        tensor_set_add_elements(tensors->set, name, ELEMENT_TYPES[dtype], &extents, data);
+    }
+    return finish_adding(tensors, before, call.error);
 }
 
 int shardc_tensors_count(const shardc_tensors *tensors) {

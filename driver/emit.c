@@ -10,6 +10,7 @@
 #include "runtime/compile/nvrtc.h"
 #include "runtime/cuda/cuda_device.h"
 #include "support/file.h"
+#include "support/trap.h"
 
 static bool holds(const LoadedModel *model, Purpose purpose) {
     VEC_EACH (executable, &model->executables)
@@ -115,20 +116,16 @@ const char *model_emit(LoadedModel *model, const char *kind) {
     return text_string(&text);
 }
 
-static void find_architecture(Context *context, void *architecture) {
-    *(const char **)architecture = cuda_architecture(context);
-}
-
 static const char *choose_architecture(const LoadedModel *model, const Executable *executable) {
     const char *architecture = model->settings.architecture;
     if (architecture || executable->binary.code.length)
         return architecture ? architecture : executable->binary.architecture;
     if (executable->target == TARGET_CPU)
         return host_architecture();
-    if (context_try(model->context, find_architecture, &architecture) != STATUS_OK)
-        throw_usage(model->context, "name the GPU with --arch, such as --arch sm_90, since none is here: %s",
-                    format_string(model->context, "%s", context_reason(model->context)));
-    return architecture;
+    TRY (model->context)
+        return cuda_architecture(model->context);
+    throw_usage(model->context, "name the GPU with --arch, such as --arch sm_90, since none is here: %s",
+                context_reason(model->context));
 }
 
 static void compile_kernels(Context *context, Executable *executable, const char *architecture) {

@@ -1,40 +1,37 @@
 #include "driver/folder.h"
 
 #include "runtime/io/weights.h"
+#include "support/trap.h"
 
-static void open_own_weights(Context *context, void *argument) {
-    LoadedModel *model = argument;
+static const TensorSet *open_own_weights(Context *context, const LoadedModel *model) {
     TensorSet *set = tensor_set_create(context);
     tensor_set_add_safetensors(set, model->folder);
     if (model->hub)
         tensor_set_expect(set, hub_unused_tensors(context, model->hub));
-    model->own_weights = set;
+    return set;
 }
 
-typedef struct {
-    LoadedModel *model;
-    bool differs;
-} TieCheck;
-
-static void compare_ties(Context *context, void *argument) {
-    TieCheck *check = argument;
-    open_own_weights(context, check->model);
+static bool ties_differ(Context *context, const HubModel *hub, const TensorSet *weights) {
     Context *scratch = context_scope(context);
+    bool differ = false;
     const char *name = NULL;
     json_t *other = NULL;
-    json_object_foreach(hub_ties(check->model->hub), name, other) {
-        check->differs |= weights_differ(scratch, check->model->own_weights, name, json_string_value(other));
+    json_object_foreach(hub_ties(hub), name, other) {
+        differ |= weights_differ(scratch, weights, name, json_string_value(other));
     }
     context_destroy(scratch);
+    return differ;
 }
 
 // Merged and fine-tuned models often keep a tied config beside a head of their own, which transformers then
 // uses. The weights stay open for a session. If they cannot be read, that is reported when they are needed.
 static bool has_own_head(LoadedModel *model) {
-    TieCheck check = {model, false};
     Context *files = context_child(model->context);
-    if (context_probe(files, compare_ties, &check))
-        return check.differs;
+    TRY (files) {
+        model->own_weights = open_own_weights(files, model);
+        return ties_differ(files, model->hub, model->own_weights);
+    }
+    require_answer(files);
     model->own_weights = NULL;
     context_destroy(files);
     return false;
@@ -64,14 +61,19 @@ const char *model_source_folder(Context *context, const LoadedModel *model) {
     return model->source && file_is_same(model->path, path_in(context, folder, MODEL_SOURCE)) ? folder : NULL;
 }
 
-SessionOptions model_session_options(LoadedModel *model, const TensorSet *weights) {
-    Context *context = model->context;
+static void require_own_weights(LoadedModel *model) {
     const char *download = model->hub ? model->hub->download : NULL;
-    bool takes_own = !weights && !model->settings.draws_weights;
-    if (takes_own && model->folder && !model->own_weights &&
-        context_try(context, open_own_weights, model) != STATUS_OK)
-        throw_error(context, "%s%s%s", format_string(context, "%s", context_reason(context)),
+    TRY (model->context)
+        model->own_weights = open_own_weights(model->context, model);
+    else
+        throw_error(model->context, "%s%s%s", context_reason(model->context),
                     download ? "; to download what is missing, run: " : "", download ? download : "");
+}
+
+SessionOptions model_session_options(LoadedModel *model, const TensorSet *weights) {
+    bool takes_own = !weights && !model->settings.draws_weights;
+    if (takes_own && model->folder && !model->own_weights)
+        require_own_weights(model);
     SessionOptions options = model->settings.session;
     options.weights = takes_own ? model->own_weights : weights;
     model_check_weights(model, &options);

@@ -5,7 +5,7 @@
 #include "driver/planning.h"
 #include "driver/replacing.h"
 #include "passes/passes.h"
-#include "plan/measure_cpu.h"
+#include "plan/machine_file.h"
 #include "report/ops_json.h"
 #include "report/plan_report.h"
 

@@ -4,7 +4,6 @@
 #include "codegen/backend.h"
 #include "driver/replacing.h"
 #include "plan/machine_file.h"
-#include "plan/measure_cpu.h"
 #include "report/comm_report.h"
 #include "support/file.h"
 

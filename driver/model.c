@@ -7,6 +7,7 @@
 #include "passes/passes.h"
 #include "runtime/cuda/cuda_device.h"
 #include "support/file.h"
+#include "support/trap.h"
 
 #include <errno.h>
 #include <inttypes.h>
@@ -142,17 +143,16 @@ LoadedModel *model_unsharded(Context *owner, const LoadedModel *model) {
                           (Bytes){model->source->text, model->source->length}, model->plan, &settings);
 }
 
-static void find_gpu(Context *context, void *unused) {
-    (void)unused;
-    cuda_device(context);
-}
-
 Target settings_target(Context *context, const Settings *settings) {
     if (settings->target != TARGET_AUTO)
         return (Target)settings->target;
-    bool cuda = settings->architecture ? strncmp(settings->architecture, "sm_", 3) == 0
-                                       : context_try(context, find_gpu, NULL) == STATUS_OK;
-    return cuda ? TARGET_CUDA : TARGET_CPU;
+    if (settings->architecture)
+        return starts_with(settings->architecture, "sm_") ? TARGET_CUDA : TARGET_CPU;
+    TRY (context)
+        cuda_device(context);
+    else
+        return TARGET_CPU;
+    return TARGET_CUDA;
 }
 
 static void report_idle_tf32(const LoadedModel *model) {

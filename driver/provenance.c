@@ -3,6 +3,7 @@
 #include "driver/folder.h"
 
 #include "runtime/train/checkpoint.h"
+#include "support/trap.h"
 
 static const Constants *constants_of(const LoadedModel *model) {
     return model->source ? &model->logical->model->constants : &model->executables.items[0]->constants;
@@ -55,12 +56,6 @@ static bool is_defined(const Settings *settings, const char *name) {
     return false;
 }
 
-typedef struct {
-    const LoadedModel *model;
-    Defines saved; // the model's own, and then the checkpoint's consts that differ
-    bool agrees;
-} ConstCheck;
-
 static Bytes plain_run(Context *context, const LoadedModel *model) {
     Executable run = *model_compile(model_unsharded(context, model), (Recipe){0}, TARGET_CPU), *only = &run;
     run.constants.count = run.sharded_ops.count = 0;
@@ -69,39 +64,38 @@ static Bytes plain_run(Context *context, const LoadedModel *model) {
     return program_encode(context, &(Executables){&only, 1, 1});
 }
 
-static void compare_runs(Context *context, void *argument) {
-    ConstCheck *check = argument;
-    LoadedModel trained = *check->model;
-    trained.settings.defines = check->saved;
-    Bytes a = plain_run(context, check->model), b = plain_run(context, &trained);
-    check->agrees = a.length == b.length && memcmp(a.data, b.data, a.length) == 0;
-}
-
 // A const such as a rate of dropout matters only to training, so a run compiles alike with either value.
-static bool runs_alike(ConstCheck check) {
-    Context *work = context_scope(check.model->context);
-    bool agrees = check.model->source && context_probe(work, compare_runs, &check) && check.agrees;
-    context_destroy(work);
-    return agrees;
+static bool runs_alike(const LoadedModel *model, Defines trained_with) {
+    LoadedModel trained = *model;
+    trained.settings.defines = trained_with;
+    TRY (model->context) {
+        Context *work = context_scope(model->context);
+        Bytes a = plain_run(work, model), b = plain_run(work, &trained);
+        bool agrees = a.length == b.length && memcmp(a.data, b.data, a.length) == 0;
+        context_destroy(work);
+        return agrees;
+    }
+    require_answer(model->context);
+    return false;
 }
 
 // A const such as the number of heads changes the model, but no shape.
 static void require_constants(const LoadedModel *model, const Provenance *provenance, const char *origin) {
     Context *context = model->context;
     Text remedy = {.context = context}, insisting = {.context = context};
-    ConstCheck check = {.model = model};
+    Defines trained_with = {0}; // the model's own, and then the checkpoint's consts that differ
     VEC_EACH (define, &model->settings.defines)
-        VEC_PUSH(context, &check.saved, *define);
+        VEC_PUSH(context, &trained_with, *define);
     VEC_EACH (constant, constants_of(model)) {
         const char *saved = json_string_value(json_object_get(provenance->constants, constant->name));
         if (!saved || strcmp(saved, constant->value) == 0 || strcmp(constant->name, PRETRAINED) == 0 ||
             is_defined(&model->settings, constant->name))
             continue;
-        VEC_PUSH(context, &check.saved, (Define){constant->name, saved});
+        VEC_PUSH(context, &trained_with, (Define){constant->name, saved});
         text_printf(&remedy, " -D %s=%.200s", constant->name, saved);
         text_printf(&insisting, " -D %s=%s", constant->name, constant->value);
     }
-    if (remedy.length && !runs_alike(check))
+    if (remedy.length && !(model->source && runs_alike(model, trained_with)))
         throw_error(context,
                     "%s was trained with other consts than %s has; %s%s, or give%s if the change is meant",
                     origin, model->path, model->source ? "give" : "compile its source with",

@@ -3,6 +3,7 @@
 #include "program/file.h"
 #include "runtime/io/safetensors.h"
 #include "runtime/model_files.h"
+#include "support/trap.h"
 
 #include <errno.h>
 #include <fnmatch.h>
@@ -30,22 +31,17 @@ static const char *const OWN_TEXTS[] = {
     "// *\n{\n  \"version\": * with measured links\"*",
 };
 
-typedef struct {
-    const char *path, *kind;
-} KindQuery;
-
-static void read_kind(Context *context, void *argument) {
-    KindQuery *query = argument;
-    query->kind = json_string_value(json_object_get(safetensors_metadata(context, query->path), KEY_SAVED));
-}
-
 // A file that has only the name of safetensors holds no tensors to lose.
 static bool is_own_tensors(Context *context, const char *path, const char *start, const char *kind) {
     if (memcmp(start + 4, "\0\0\0\0", 4) != 0 || (start[8] != '{' && start[8] != ' '))
         return ends_with(path, ".safetensors");
-    KindQuery query = {path, NULL};
-    return context_probe(context, read_kind, &query) && query.kind &&
-           (strcmp(query.kind, SAVED_OUTPUTS) == 0 || (kind && strcmp(query.kind, kind) == 0));
+    TRY (context) {
+        const char *saved =
+            json_string_value(json_object_get(safetensors_metadata(context, path), KEY_SAVED));
+        return saved && (strcmp(saved, SAVED_OUTPUTS) == 0 || (kind && strcmp(saved, kind) == 0));
+    }
+    require_answer(context);
+    return false;
 }
 
 static bool is_own(Context *context, const char *path, const char *kind) {

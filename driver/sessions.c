@@ -3,6 +3,7 @@
 #include "driver/folder.h"
 #include "runtime/io/model_folder.h"
 #include "support/names.h"
+#include "support/trap.h"
 
 #include <inttypes.h>
 
@@ -67,44 +68,27 @@ bool needs_rescue(const Trainer *trainer) {
            !job_has_failed(session_job(trainer->session));
 }
 
-typedef struct {
-    Trainer *trainer;
-    const char *folder;
-} Rescue;
-
-static void save_finished_steps(Context *context, void *argument) {
-    (void)context;
-    Rescue *rescue = argument;
-    rescue->folder = trainer_rescue(rescue->trainer);
-}
-
 void rescue_and_throw(Trainer *trainer, const char *cause) {
-    Rescue rescue = {trainer, NULL};
-    bool is_saved = context_try(trainer->context, save_finished_steps, &rescue) == STATUS_OK;
+    const char *volatile folder = NULL;
+    TRY (trainer->context)
+        folder = trainer_rescue(trainer);
     throw_message(trainer->context, STATUS_FAILED,
                   format_string(trainer->call, "%s\nnote: step %" PRId64 " %s%s", cause,
-                                trainer->progress.steps, is_saved ? "is saved in " : "could not be saved: ",
-                                is_saved ? rescue.folder : context_reason(trainer->context)));
+                                trainer->progress.steps, folder ? "is saved in " : "could not be saved: ",
+                                folder ? folder : context_reason(trainer->context)));
 }
-
-typedef struct {
-    const LoadedModel *model;
-    const TensorSet *weights;
-    Ids found;
-} EndTokenSearch;
 
 // A sequence ends as the weights were trained to end it, so their folder comes before the model's.
-static void search_homes(Context *context, void *argument) {
-    EndTokenSearch *search = argument;
-    Names homes = model_homes(context, search->model, search->weights, NULL);
-    for (int i = 0; i < homes.count && search->found.count == 0; i++)
-        search->found = folder_end_tokens(context, homes.items[i]);
-}
-
 EndTokens find_end_tokens(Context *context, const LoadedModel *model, const TensorSet *weights) {
-    EndTokenSearch search = {model, .weights = weights};
-    bool is_known = context_probe(context, search_homes, &search);
-    return (EndTokens){search.found, is_known ? NULL : format_string(context, "%s", context_reason(context))};
+    TRY (context) {
+        Names homes = model_homes(context, model, weights, NULL);
+        Ids ids = {0};
+        for (int i = 0; i < homes.count && ids.count == 0; i++)
+            ids = folder_end_tokens(context, homes.items[i]);
+        return (EndTokens){ids, NULL};
+    }
+    require_answer(context);
+    return (EndTokens){.error = format_string(context, "%s", context_reason(context))};
 }
 
 GenerateSettings generation_settings(Context *context, const Settings *settings,

@@ -1,8 +1,7 @@
-// Trials run the runtime's own code. They take turns, since a shared machine's speed drifts, and the median
-// round of each counts.
-#include "plan/measure_cpu.h"
-
+// Measures the CPU at hand, with the runtime's own code. Trials take turns, since a shared machine's speed
+// drifts, and the median round of each counts.
 #include "plan/machine_file.h"
+
 #include "runtime/compile/cache.h"
 #include "runtime/cpu/matmul.h"
 #include "runtime/host_memory.h"
@@ -10,6 +9,7 @@
 #include "support/clock.h"
 #include "support/cores.h"
 #include "support/json.h"
+#include "support/trap.h"
 
 #include <math.h>
 #include <sched.h>
@@ -36,45 +36,45 @@ typedef struct {
     Clocks *clocks;           // by thread
     Team *team;               // a thread on each core
     Team *crowd;              // two for each
-} Rig;
+} TrialSetup;
 
-typedef struct Trial Trial;
+typedef struct CpuTrial CpuTrial;
 typedef enum { ONE_THREAD, EVERY_CORE, CROWD } Workers;
 
-struct Trial {
-    const Rig *rig;
-    void (*task)(const Trial *trial, Member *member);
+struct CpuTrial {
+    const TrialSetup *setup;
+    void (*task)(const CpuTrial *trial, Member *member);
     int64_t size; // a matmul's side, or the bytes of a thread
     int repeats;
     Workers workers;
 };
 
-static void multiply(const Trial *trial, Member *member) {
-    const Rig *rig = trial->rig;
+static void multiply(const CpuTrial *trial, Member *member) {
+    const TrialSetup *setup = trial->setup;
     int64_t side = trial->size, bytes = side * side * (int64_t)sizeof(float);
-    DevicePointer a = (DevicePointer)(rig->memory + (int64_t)member->index * MATMUL_BYTES);
+    DevicePointer a = (DevicePointer)(setup->memory + (int64_t)member->index * MATMUL_BYTES);
     const DevicePointer addresses[] = {a, a + (DevicePointer)bytes, a + 2 * (DevicePointer)bytes};
     const int64_t sizes[MATMUL_SIZES] = {1, side, side, side, side, side};
     Step step = {STEP_MATMUL, .site = "the measurement"};
-    cpu_matmul(member->context, rig->multipliers[member->index], &(Command){&step, addresses, sizes, NULL});
+    cpu_matmul(member->context, setup->multipliers[member->index], &(Command){&step, addresses, sizes, NULL});
 }
 
 // Reads one half and updates the other, as an elementwise kernel does.
-static void stream(const Trial *trial, Member *member) {
+static void stream(const CpuTrial *trial, Member *member) {
     typedef float Lanes __attribute__((vector_size(16), may_alias));
     int64_t count = trial->size / 2 / (int64_t)sizeof(Lanes);
-    Lanes *sums = (Lanes *)trial->rig->memory + member->index * 2 * count;
+    Lanes *sums = (Lanes *)trial->setup->memory + member->index * 2 * count;
     for (int64_t i = 0; i < count; i++)
         sums[i] += sums[count + i];
 }
 
-static void meet(const Trial *trial, Member *member) {
+static void meet(const CpuTrial *trial, Member *member) {
     (void)trial;
     team_barrier(member, "the measurement");
 }
 
 // As around a collective. With no work between barriers, sleeping threads would all stay on one core.
-static void work_and_meet(const Trial *trial, Member *member) {
+static void work_and_meet(const CpuTrial *trial, Member *member) {
     multiply(trial, member);
     meet(trial, member);
     meet(trial, member);
@@ -95,8 +95,8 @@ static void take_own_core(Member *member, void *unused) {
 
 // The thread's own clock stands still while another program has its core, but also while it waits.
 static void run_round(Member *member, void *argument) {
-    const Trial *trial = argument;
-    Clocks *clocks = &trial->rig->clocks[member->index];
+    const CpuTrial *trial = argument;
+    Clocks *clocks = &trial->setup->clocks[member->index];
     team_barrier(member, "the start of a measurement");
     double start = monotonic_seconds(), own_start = thread_seconds();
     for (int i = 0; i < trial->repeats && (trial->workers != ONE_THREAD || member->index == 0); i++)
@@ -108,11 +108,11 @@ static void run_round(Member *member, void *argument) {
 }
 
 // Ranks wait for the slowest.
-static double time_round(Trial trial, int cores) {
-    team_run(trial.workers == CROWD ? trial.rig->crowd : trial.rig->team, run_round, &trial);
+static double time_round(CpuTrial trial, int cores) {
+    team_run(trial.workers == CROWD ? trial.setup->crowd : trial.setup->team, run_round, &trial);
     double slowest = 1e-9;
     for (int i = 0; i < cores; i++)
-        slowest = fmax(slowest, trial.rig->clocks[i].repeat);
+        slowest = fmax(slowest, trial.setup->clocks[i].repeat);
     return slowest;
 }
 
@@ -120,7 +120,7 @@ static int compare_seconds(const void *a, const void *b) {
     return (*(const double *)a > *(const double *)b) - (*(const double *)a < *(const double *)b);
 }
 
-static const double *median_seconds(Context *context, const Trial *trials, int count, int cores) {
+static const double *median_seconds(Context *context, const CpuTrial *trials, int count, int cores) {
     double(*rounds)[ROUNDS] = allocate(context, (size_t)count, sizeof *rounds);
     for (int round = 0; round < ROUNDS; round++)
         for (int i = 0; i < count; i++)
@@ -133,24 +133,24 @@ static const double *median_seconds(Context *context, const Trial *trials, int c
     return medians;
 }
 
-static Rig make_rig(Context *context, int cores, int64_t streamed) {
+static TrialSetup make_setup(Context *context, int cores, int64_t streamed) {
     int64_t bytes = MAX(streamed, (int64_t)2 * cores * MATMUL_BYTES);
     host_require_room(context, bytes);
-    Rig rig = {NEW_ARRAY(context, Multiplier *, 2 * cores), host_allocate(context, bytes),
-               .clocks = NEW_ARRAY(context, Clocks, 2 * cores)};
+    TrialSetup setup = {NEW_ARRAY(context, Multiplier *, 2 * cores), host_allocate(context, bytes),
+                        .clocks = NEW_ARRAY(context, Clocks, 2 * cores)};
     const OneDnn *library = matmul_library(context, true);
     for (int i = 0; i < 2 * cores; i++)
-        rig.multipliers[i] = multiplier_create(context, library, pool_create(context, 1, false), NULL);
-    memset(rig.memory, 0, (size_t)bytes);
-    rig.team = team_create(context, cores, TIMEOUT_SECONDS);
-    rig.crowd = team_create(context, 2 * cores, TIMEOUT_SECONDS);
-    team_run(rig.team, take_own_core, NULL);
-    return rig;
+        setup.multipliers[i] = multiplier_create(context, library, pool_create(context, 1, false), NULL);
+    memset(setup.memory, 0, (size_t)bytes);
+    setup.team = team_create(context, cores, TIMEOUT_SECONDS);
+    setup.crowd = team_create(context, 2 * cores, TIMEOUT_SECONDS);
+    team_run(setup.team, take_own_core, NULL);
+    return setup;
 }
 
-static void note_load(Context *context, const Rig *rig, int cores) {
+static void note_load(Context *context, const TrialSetup *setup, int cores) {
     bool is_busy = false;
-    for (const Clocks *clocks = rig->clocks; clocks < rig->clocks + cores; clocks++)
+    for (const Clocks *clocks = setup->clocks; clocks < setup->clocks + cores; clocks++)
         is_busy |= clocks->counted < (1 - TOLERATED_LOAD) * clocks->passed;
     if (is_busy)
         notify(context,
@@ -166,21 +166,21 @@ static double flops_of(double seconds, double bandwidth) {
 static Machine run_trials(Context *context) {
     int cores = MIN(available_cores(), MAX_LOCAL_RANKS);
     int64_t streamed = MIN(MAX(4 * host_cache_bytes(), LEAST_STREAMED), MOST_STREAMED);
-    Rig rig = make_rig(context, cores, streamed);
+    TrialSetup setup = make_setup(context, cores, streamed);
     enum { FLOPS, LONE_FLOPS, LAUNCH, MEMORY, LONE_MEMORY, CACHE, BARRIER, WORK, CROWDED_WORK, TRIALS };
-    const Trial trials[TRIALS] = {
-        [FLOPS] = {&rig, multiply, LARGE_SIDE, 3, EVERY_CORE},
-        [LONE_FLOPS] = {&rig, multiply, LARGE_SIDE, 3, ONE_THREAD},
-        [LAUNCH] = {&rig, multiply, SMALL_SIDE, 100, ONE_THREAD},
-        [MEMORY] = {&rig, stream, streamed / cores, 1, EVERY_CORE},
-        [LONE_MEMORY] = {&rig, stream, streamed, 1, ONE_THREAD},
-        [CACHE] = {&rig, stream, CACHED_BYTES, 20, ONE_THREAD},
-        [BARRIER] = {&rig, meet, 0, 100, EVERY_CORE},
-        [WORK] = {&rig, multiply, MIDDLE_SIDE, 10, EVERY_CORE},
-        [CROWDED_WORK] = {&rig, work_and_meet, MIDDLE_SIDE, 30, CROWD},
+    const CpuTrial trials[TRIALS] = {
+        [FLOPS] = {&setup, multiply, LARGE_SIDE, 3, EVERY_CORE},
+        [LONE_FLOPS] = {&setup, multiply, LARGE_SIDE, 3, ONE_THREAD},
+        [LAUNCH] = {&setup, multiply, SMALL_SIDE, 100, ONE_THREAD},
+        [MEMORY] = {&setup, stream, streamed / cores, 1, EVERY_CORE},
+        [LONE_MEMORY] = {&setup, stream, streamed, 1, ONE_THREAD},
+        [CACHE] = {&setup, stream, CACHED_BYTES, 20, ONE_THREAD},
+        [BARRIER] = {&setup, meet, 0, 100, EVERY_CORE},
+        [WORK] = {&setup, multiply, MIDDLE_SIDE, 10, EVERY_CORE},
+        [CROWDED_WORK] = {&setup, work_and_meet, MIDDLE_SIDE, 30, CROWD},
     };
     const double *seconds = median_seconds(context, trials, TRIALS, cores);
-    note_load(context, &rig, cores);
+    note_load(context, &setup, cores);
     double bandwidth = (double)streamed / cores / seconds[MEMORY];
     double lone_bandwidth = (double)streamed / seconds[LONE_MEMORY];
     // In a crowd each core has two threads, and each of those passes two barriers.
@@ -232,15 +232,13 @@ const char *measure_cpu(Context *context) {
     return text.data;
 }
 
-static void find_measured(Context *context, void *machine) {
-    Bytes text = cache_get(context, CACHE_RECIPE, cpu_identity(context), measure, NULL);
-    *(const Machine **)machine = machine_parse(context, "the measurement", text);
-}
-
 const Machine *measured_cpu(Context *context, const Machine *otherwise) {
-    const Machine *machine = otherwise;
-    if (context_try(context, find_measured, (void *)&machine) != STATUS_OK)
+    const Machine *volatile machine = otherwise;
+    TRY (context)
+        machine = machine_parse(context, "the measurement",
+                                cache_get(context, CACHE_RECIPE, cpu_identity(context), measure, NULL));
+    else
         notify(context, "times are for the built-in machine '%s', since this CPU cannot be measured: %s",
-               otherwise->name, context_reason(context));
+               machine->name, context_reason(context));
     return machine;
 }

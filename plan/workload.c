@@ -2,6 +2,7 @@
 
 #include "ops/ops.h"
 #include "plan/forecast/forecast.h"
+#include "support/trap.h"
 
 #include <inttypes.h>
 #include <math.h>
@@ -80,14 +81,15 @@ const Interface *interface_of_program(Context *context, const Executable *progra
     return duplicate(context, &interface, 1, sizeof interface);
 }
 
-typedef struct {
-    const Executable *program;
-    const int64_t *dims;
-} DimCheck;
-
-static void evaluate(Context *context, void *argument) {
-    const DimCheck *check = argument;
-    evaluate_formulas(context, check->program, check->dims, 0);
+static bool program_accepts(Context *context, const Executable *program, const int64_t *dims) {
+    TRY (context) {
+        Context *scratch = context_scope(context);
+        evaluate_formulas(scratch, program, dims, 0);
+        context_destroy(scratch);
+        return true;
+    }
+    require_answer(context);
+    return false;
 }
 
 // A program tells only whether any is broken.
@@ -97,12 +99,7 @@ static int count_broken(Context *context, const Interface *interface, const int6
         double value = size_estimate(requirement->size, dims);
         broken += value < requirement->positive || value != floor(value);
     }
-    if (interface->program) {
-        Context *scratch = context_child(context);
-        broken += !context_probe(scratch, evaluate, &(DimCheck){interface->program, dims});
-        context_destroy(scratch);
-    }
-    return broken;
+    return broken + (interface->program && !program_accepts(context, interface->program, dims));
 }
 
 // Tries smaller values first, and then larger ones.

@@ -1,7 +1,6 @@
 #include "report/comm_report.h"
 
 #include "report/json.h"
-#include "report/machine_text.h"
 
 #include <inttypes.h>
 

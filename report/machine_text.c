@@ -1,5 +1,6 @@
-#include "report/machine_text.h"
+#include "report/comm_report.h"
 
+#include "plan/machine_file.h"
 #include "support/json.h"
 
 static json_t *link_json(Link link) {

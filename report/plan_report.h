@@ -46,6 +46,10 @@ void print_shard_lines(Text *text, const Executable *executable);
 const char *plan_text(Context *context, const PlanReport *report);
 const char *plan_json(Context *context, const PlanReport *report);
 
+// A rank's memory as SVG for the page. It stretches to any width, and takes its colours from the page's
+// classes.
+const char *memory_chart(Context *context, const PlanReport *report, const RankForecast *group);
+
 // These draw `forward`, the forward graph from which the report's executable was derived.
 // In Graphviz's language, with a caption and a legend.
 const char *picture_dot(Context *context, const PlanReport *report, const Graph *forward);

@@ -2,6 +2,7 @@
 
 #include "runtime/io/model_folder.h"
 #include "support/json.h"
+#include "support/trap.h"
 
 #include <fnmatch.h>
 #include <sys/stat.h>
@@ -53,16 +54,13 @@ static bool describes_model(Context *context, const char *path) {
     return strstr(text, "\"model_type\"") || strstr(text, "\"architectures\"");
 }
 
-typedef struct {
-    const char *path;
-    bool is_named;
-} Inquiry;
-
-static void ask_config(Context *context, void *argument) {
-    Inquiry *inquiry = argument;
-    const char *folder = path_folder(context, inquiry->path);
-    const char *name = folder_named_weights(context, folder);
-    inquiry->is_named = name && file_is_same(inquiry->path, path_in(context, folder, name));
+static bool is_named_by_config(Context *context, const char *path) {
+    TRY (context) {
+        const char *folder = path_folder(context, path), *name = folder_named_weights(context, folder);
+        return name && file_is_same(path, path_in(context, folder, name));
+    }
+    require_answer(context);
+    return false;
 }
 
 ModelPart model_part(Context *context, const char *path) {
@@ -72,10 +70,7 @@ ModelPart model_part(Context *context, const char *path) {
     for (int i = 0; i < COUNT_OF(PARTS); i++)
         if (fnmatch(PARTS[i].pattern, name, 0) == 0)
             return path_is_folder(path) ? PART_NONE : PARTS[i].part;
-    Inquiry inquiry = {path, false};
-    return ends_with(name, ".safetensors") && context_probe(context, ask_config, &inquiry) && inquiry.is_named
-               ? PART_WEIGHTS
-               : PART_NONE;
+    return ends_with(name, ".safetensors") && is_named_by_config(context, path) ? PART_WEIGHTS : PART_NONE;
 }
 
 ModelFiles model_files(Context *context, const char *folder) {

@@ -35,7 +35,7 @@ typedef struct Release {
 } Release;
 
 typedef struct {
-    jmp_buf *trap;
+    Trap *trap;
     Context *scopes; // the newest first
     Status status;
     char message[MESSAGE_BYTES];
@@ -51,7 +51,7 @@ struct Context {
     size_t unused_bytes, block_bytes;
     Release *releases;
     Release in_parent;
-    jmp_buf *trap; // of a scope: a throw to there ends it
+    Trap *trap; // of a scope: a throw to there ends it
     Context *older_scope;
 };
 
@@ -134,36 +134,44 @@ void context_destroy(Context *context) {
     free(context);
 }
 
-void trap_install(Context *context, Trap *trap) {
+bool trap_set(Trap *trap, Context *context) {
+    if (trap->current)
+        return false;
+    trap->current = &context->errors->trap;
     // The C library has this locale built in, and allocates nothing for it.
     trap->host_locale = uselocale(newlocale(LC_ALL_MASK, "C", NULL));
-    trap->outer = context->errors->trap;
-    context->errors->trap = &trap->jump;
+    trap->outer = *trap->current;
+    *trap->current = trap;
+    return true;
 }
 
-Status trap_remove(Context *context, const Trap *trap, bool has_thrown) {
-    context->errors->trap = trap->outer;
+void trap_clear(Trap *trap) {
+    int cause = errno;
+    *trap->current = trap->outer;
     uselocale(trap->host_locale);
-    return has_thrown ? context->errors->status : STATUS_OK;
+    errno = cause;
 }
 
 Status context_try(Context *context, void (*body)(Context *, void *), void *argument) {
-    Trap trap;
-    trap_install(context, &trap);
-    if (setjmp(trap.jump) != 0)
-        return trap_remove(context, &trap, true);
-    body(context, argument);
-    return trap_remove(context, &trap, false);
+    const Errors *errors = context->errors;
+    TRY (context) {
+        body(context, argument);
+        return STATUS_OK;
+    }
+    return errors->status;
 }
 
-bool context_probe(Context *context, void (*body)(Context *, void *), void *argument) {
-    Status status = context_try(context, body, argument);
-    if (status == STATUS_OK)
-        return true;
+void require_answer(Context *context) {
     const char *reason = context_reason(context);
     bool is_absent = errno == ENOENT || errno == ENOTDIR;
     if (starts_with(reason, "out of memory") || (!is_absent && ends_with(reason, strerror(errno))))
-        throw_message(context, status, context_message(context));
+        throw_message(context, context->errors->status, context_message(context));
+}
+
+bool context_probe(Context *context, void (*body)(Context *, void *), void *argument) {
+    if (context_try(context, body, argument) == STATUS_OK)
+        return true;
+    require_answer(context);
     return false;
 }
 
@@ -187,8 +195,11 @@ void throw_message(Context *context, Status status, const char *message) {
         errors->scopes = scope->older_scope;
         context_destroy(scope);
     }
+    Trap *trap = errors->trap;
+    trap_clear(trap);
+    trap->status = status;
     errno = cause;
-    longjmp(*errors->trap, 1);
+    longjmp(trap->jump, 1);
 }
 
 #define FORMAT_AFTER(message, format)                                           \

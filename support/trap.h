@@ -1,4 +1,4 @@
-// context_try in its two halves, for a caller that calls setjmp itself.
+// Catches what a statement throws, where context_try would need a function and a struct of its arguments.
 #ifndef SHARDC_SUPPORT_TRAP_H
 #define SHARDC_SUPPORT_TRAP_H
 
@@ -7,14 +7,25 @@
 #include <locale.h>
 #include <setjmp.h>
 
-typedef struct {
-    jmp_buf jump, *outer;
+// Runs the next statement in the "C" locale. If that throws, an `else` runs, and then whatever follows. The
+// statement may return. A local variable that it changes must be volatile to be read after a throw.
+#define TRY(context)                                                                      \
+    for (Trap trap __attribute__((cleanup(trap_clear))) = {0}; trap_set(&trap, context);) \
+        if (setjmp(trap.jump) == 0)
+
+// After a throw that is to be taken for "no": throws it on if it is no answer, as context_probe does.
+void require_answer(Context *context);
+
+typedef struct Trap {
+    volatile Status status; // of what it has caught
+    struct Trap **current, *outer;
     locale_t host_locale;
+    jmp_buf jump;
 } Trap;
 
-// Until it is removed, throws go to `jump`, which the caller sets next, and the locale is "C".
-void trap_install(Context *context, Trap *trap);
-// `has_thrown` says whether setjmp returned a second time.
-Status trap_remove(Context *context, const Trap *trap, bool has_thrown);
+// Sends the next throw to `jump`, which the caller then sets. It gives false unless the trap is zeroed.
+bool trap_set(Trap *trap, Context *context);
+// A throw clears it too, and clearing it again does no harm.
+void trap_clear(Trap *trap);
 
 #endif

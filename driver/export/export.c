@@ -7,6 +7,7 @@
 #include "runtime/io/safetensors.h"
 #include "runtime/train/checkpoint.h"
 #include "support/new_folder.h"
+#include "support/trap.h"
 
 #include <math.h>
 
@@ -66,59 +67,53 @@ static void remove_pruned(Export *export) {
     export->survivors = shrink_graph(export->context, export->graph, &pruned);
 }
 
+// `graph` is what the text elaborates to.
 typedef struct {
     const char *text;
-    const Defines *dims;
     const Graph *graph;
-} Elaboration;
+} ExportedSource;
 
-static void elaborate_text(Context *context, void *argument) {
-    Elaboration *candidate = argument;
-    candidate->graph = frontend_elaborate(
-        context, source_create(context, MODEL_SOURCE, (Bytes){candidate->text, strlen(candidate->text)}),
-        NULL, candidate->dims);
+static ExportedSource elaborated(Context *context, const char *text, const Defines *dims) {
+    const Source *source = source_create(context, MODEL_SOURCE, (Bytes){text, strlen(text)});
+    return (ExportedSource){text, frontend_elaborate(context, source, NULL, dims)};
+}
+
+static bool same_output_axes(const Model *a, const Model *b) {
+    bool same = a->layers.count == b->layers.count;
+    for (int i = 0; same && i < a->layers.count; i++)
+        same = a->layers.items[i]->output_axis == b->layers.items[i]->output_axis;
+    return same;
 }
 
 // The user's own text, with `linear` for `conv1d` if that is asked; zeroed if that does not do.
-static Elaboration edited_source(const Export *export, const Source *source) {
+static ExportedSource edited_source(const Export *export, const Source *source) {
     const Settings *settings = export->settings;
     const Model *model = export->graph->model;
     int dims = 0;
     VEC_EACH (dim, &model->dims)
         dims += dim->preset >= 0;
     if (export->restructures || settings->plan || settings->fetch.count || settings->defines.count > dims)
-        return (Elaboration){0};
+        return (ExportedSource){0};
     char *text = format_string(export->context, "%.*s", (int)source->length, source->text);
     VEC_EACH (layer, &model->layers)
         if (settings->converts_conv1d && starts_with(text + (*layer)->type_offset, "conv1d") &&
             strchr("( \t", text[(*layer)->type_offset + strlen("conv1d")]))
             mempcpy(text + (*layer)->type_offset, "linear", strlen("linear"));
-    Elaboration candidate = {text, .dims = &settings->defines};
-    if (!context_probe(export->context, elaborate_text, &candidate) ||
-        candidate.graph->model->layers.count != model->layers.count)
-        return (Elaboration){0};
-    for (int i = 0; i < model->layers.count; i++)
-        if (candidate.graph->model->layers.items[i]->output_axis != model->layers.items[i]->output_axis)
-            return (Elaboration){0};
-    return candidate;
+    TRY (export->context) {
+        ExportedSource edited = elaborated(export->context, text, &settings->defines);
+        return same_output_axes(edited.graph->model, model) ? edited : (ExportedSource){0};
+    }
+    require_answer(export->context);
+    return (ExportedSource){0};
 }
 
-static Elaboration printed_source(const Export *export) {
+static ExportedSource printed_source(const Export *export) {
     Context *context = export->context;
-    Elaboration candidate = {.text = print_source(context, export->graph)};
-    if (context_try(context, elaborate_text, &candidate) != STATUS_OK)
-        throw_error(context, "the model cannot be written without its modules and loops: %s",
-                    format_string(context, "%s", context_reason(context)));
-    return candidate;
-}
-
-// transformers can load the folder only if the layers are still those of its config.
-static bool fits_config(const Export *export, const LoadedModel *model) {
-    bool fits = !export->restructures;
-    for (int i = 0; i < export->graph->model->layers.count; i++)
-        fits &= export->graph->model->layers.items[i]->output_axis ==
-                model->logical->model->layers.items[i]->output_axis;
-    return fits;
+    const char *text = print_source(context, export->graph);
+    TRY (context)
+        return elaborated(context, text, NULL);
+    throw_error(context, "the model cannot be written without its modules and loops: %s",
+                context_reason(context));
 }
 
 static void write_files(const Export *export, const Destination *destination, json_t *metadata,
@@ -160,11 +155,13 @@ ExportSizes model_export(Context *work, LoadedModel *model, const TensorSet *giv
     pass_prune(export.graph);
     remove_pruned(&export);
     export_parameters(&export);
-    Elaboration source = edited_source(&export, model->source);
+    ExportedSource source = edited_source(&export, model->source);
     source = source.text ? source : printed_source(&export);
     const char *text = weights ? source_marked_pretrained(work, source.graph, source.text) : source.text;
     destination_take_source(work, &destination, (Bytes){text, strlen(text)});
-    destination_take_config(work, &destination, model, fits_config(&export, model));
+    // transformers can load the folder only if the layers are still those of its config.
+    bool fits_config = !export.restructures && same_output_axes(export.graph->model, model->logical->model);
+    destination_take_config(work, &destination, model, fits_config);
     write_files(&export, &destination, export_metadata(work, model, weights), replacement);
     for (int i = 0; i < tensor_set_count(export.tensors); i++)
         export.sizes.bytes_after += tensor_set_at(export.tensors, i)->storage->bytes;

@@ -1,4 +1,5 @@
-#include "report/pictures/memory_chart.h"
+// A rank's memory over the step, as a stacked chart.
+#include "report/plan_report.h"
 
 #include "support/chart.h"
 

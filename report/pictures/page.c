@@ -1,7 +1,6 @@
 // Fills page.html.
 #include "report/pictures/diagram.h"
 #include "report/pictures/graphviz.h"
-#include "report/pictures/memory_chart.h"
 #include "support/markup.h"
 
 #include <inttypes.h>

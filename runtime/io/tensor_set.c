@@ -83,17 +83,16 @@ void tensor_set_insert(TensorSet *set, const char *name, const char *origin, con
     map_put(&set->by_name, name, tensor);
 }
 
-void tensor_set_add_whole(TensorSet *set, void (*add)(Context *, void *), void *argument) {
-    TensorSet before = *set;
-    Status status = context_try(set->context, add, argument);
-    if (status == STATUS_OK)
-        return;
-    while (set->tensors.count > before.tensors.count)
+TensorSetMark tensor_set_mark(const TensorSet *set) {
+    return (TensorSetMark){set->tensors.count, set->origins.length};
+}
+
+void tensor_set_roll_back(TensorSet *set, TensorSetMark mark) {
+    while (set->tensors.count > mark.tensors)
         map_forget(&set->by_name, set->tensors.items[--set->tensors.count]->name);
-    set->origins.length = before.origins.length;
+    set->origins.length = mark.origin_bytes;
     if (set->origins.bytes)
         set->origins.bytes[set->origins.length] = '\0';
-    throw_message(set->context, status, context_message(set->context));
 }
 
 void tensor_set_add_elements(TensorSet *set, const char *name, ElementType type, const Extents *extents,

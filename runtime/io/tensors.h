@@ -59,8 +59,16 @@ typedef struct {
 typedef struct TensorSet TensorSet;
 
 TensorSet *tensor_set_create(Context *context);
-// Calls `add`, which adds to the set. If that throws, the set has the tensors that it had before.
-void tensor_set_add_whole(TensorSet *set, void (*add)(Context *, void *), void *argument);
+
+// How far a set is filled.
+typedef struct {
+    int tensors;
+    size_t origin_bytes;
+} TensorSetMark;
+
+TensorSetMark tensor_set_mark(const TensorSet *set);
+// Takes out the tensors that were added after the mark.
+void tensor_set_roll_back(TensorSet *set, TensorSetMark mark);
 // A safetensors file, an index of several, or a folder with either. A name that is already in the set is an
 // error. After an error, the set may hold some of the tensors.
 void tensor_set_add_safetensors(TensorSet *set, const char *path);

@@ -1,6 +1,7 @@
 // Fits links to times that are made up from known ones.
 #include "plan/links/fit.h"
-#include "report/machine_text.h"
+#include "plan/machine_file.h"
+#include "report/comm_report.h"
 #include "tests/harness.h"
 
 #include <math.h>

@@ -1,0 +1,1 @@
+check_test(trap SOURCES trap_test.c)
