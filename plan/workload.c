@@ -40,7 +40,7 @@ static void add_requirements(Interface *interface, const Graph *graph) {
     // A table of positions limits the length, though only a run would find that out.
     VEC_EACH (entry, &graph->ops) {
         const Op *op = *entry;
-        if (op->type == &op_embedding && op_operand(op, 0)->producer->type == &op_positions)
+        if (op_has(op, OP_EMBEDS) && op_operand(op, 0)->producer->type == &op_positions)
             require_once(interface, &known,
                          (Requirement){.size = size_subtract(op->attributes.embedding.rows,
                                                              shape_last(op_shape(op, 0)))});

@@ -56,7 +56,7 @@ static bool adds_own_bias(const Flow *flow, const Op *op) {
     if (op->type != &op_add || !map_get(&flow->layers, op->layer) || !weight_behind(op_operand(op, 1)))
         return false;
     const Op *product = op_operand(op, 0)->producer;
-    return product->type == &op_matmul && strcmp(product->layer, op->layer) == 0;
+    return op_has(product, OP_PRODUCT) && strcmp(product->layer, op->layer) == 0;
 }
 
 // Weights have been left out before this is asked.

@@ -9,8 +9,8 @@ const Op *weight_behind(const Value *value) {
 
 bool flow_is_idle(const Flow *flow, const Op *op) {
     const Recipe *recipe = &flow->report->executable->recipe;
-    return op->type == &op_dropout &&
-           (op->attributes.dropout.probability == 0 || !(recipe->trains || recipe->drops_out));
+    bool drops_nothing = op->type->attributes == ATTRIBUTES_DROPS && op->attributes.dropout.probability == 0;
+    return op_has(op, OP_TRAINING_ONLY) && (drops_nothing || !(recipe->trains || recipe->drops_out));
 }
 
 const char *step_part_name(StepPart part) {

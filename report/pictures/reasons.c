@@ -30,7 +30,7 @@ static bool is_in_layer(const ReasonWriter *writer, const Op *op) {
 static const char *op_text(const ReasonWriter *writer, const Op *op) {
     if (op->type->class == CLASS_STORED)
         return path_text(writer, op->attributes.declaration->name);
-    if (is_in_layer(writer, op) && op->type != &op_quantize && op->type != &op_mask)
+    if (is_in_layer(writer, op) && !op_has(op, OP_COMPRESSES))
         return path_text(writer, op->layer);
     if (!op->layer[0] || (writer->block && strcmp(op->layer, writer->block) == 0))
         return format_string(writer->context, "the %s", op->type->name);
@@ -131,7 +131,7 @@ static const char *forward_reason(const ReasonWriter *writer, const Op *op, cons
         return SAY("The %s from %s are split, and must be whole for %s.",
                    share_text(writer, op_operand(op, 0)), made, users);
     const char *share = share_in(writer, producers->first);
-    bool is_row_layer = producers->first->type == &op_matmul && is_in_layer(writer, producers->first);
+    bool is_row_layer = op_has(producers->first, OP_PRODUCT) && is_in_layer(writer, producers->first);
     const char *cause =
         SAY("The %s%s of %s are split, so each rank has a partial %s.", is_row_layer ? "input " : "", share,
             made, op->type->from == PLACEMENT_PARTIAL_MAX ? "maximum" : "sum");

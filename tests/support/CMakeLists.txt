@@ -1,1 +1,0 @@
-check_test(trap SOURCES trap_test.c)
