@@ -1,35 +1,31 @@
 // The consts and dims of the top level, and the -D options that set them.
 #include "frontend/elaborator.h"
 #include "support/number.h"
+#include "support/trap.h"
 #include "support/utf8.h"
 
 #include <inttypes.h>
 #include <math.h>
 #include <strings.h>
 
-typedef struct {
-    Elaborator *elaborator;
-    const char *text;
-    Datum datum;
-} Parsed;
-
-static void parse_expression(Context *scratch, void *argument) {
-    Parsed *parsed = argument;
-    Elaborator *elaborator = parsed->elaborator;
-    const char *line = format_string(scratch, "value = %s", parsed->text);
+static Datum parse_expression(Elaborator *elaborator, const char *text) {
+    const char *line = format_string(elaborator->scratch, "value = %s", text);
     elaborator->source = source_create(elaborator->context, "-D", (Bytes){line, strlen(line)});
     Statements statements = parse_program(&elaborator->symbols, elaborator->source).statements;
-    if (statements.count == 1)
-        parsed->datum = evaluate(elaborator, statements.items[0]->value);
+    return statements.count == 1 ? evaluate(elaborator, statements.items[0]->value)
+                                 : (Datum){.kind = DATUM_NONE};
 }
 
 // A value as it is written in a source, or DATUM_NONE. A whole float such as 1e3 is an integer if `whole`.
 static Datum parse_value(Elaborator *elaborator, const char *text, bool whole) {
     const Source *source = elaborator->source;
-    Parsed parsed = {elaborator, text, {.kind = DATUM_NONE}};
-    context_probe(elaborator->scratch, parse_expression, &parsed);
+    volatile Datum parsed = {.kind = DATUM_NONE};
+    TRY (elaborator->scratch)
+        parsed = parse_expression(elaborator, text);
+    else
+        require_answer(elaborator->scratch);
     elaborator->source = source;
-    Datum datum = parsed.datum;
+    Datum datum = parsed;
     if (whole && datum.kind == DATUM_FLOAT && fabs(datum.number) < 0x1p63 &&
         datum.number == trunc(datum.number))
         return datum_integer((int64_t)datum.number);

@@ -168,13 +168,6 @@ void require_answer(Context *context) {
         throw_message(context, context->errors->status, context_message(context));
 }
 
-bool context_probe(Context *context, void (*body)(Context *, void *), void *argument) {
-    if (context_try(context, body, argument) == STATUS_OK)
-        return true;
-    require_answer(context);
-    return false;
-}
-
 const char *context_message(const Context *context) {
     return context->errors->message;
 }

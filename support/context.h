@@ -1,6 +1,6 @@
 // A context owns memory and resources, and carries errors.
 //
-// Library code does not return error codes: throw_error unwinds to the nearest context_try, and
+// Library code does not return error codes: throw_error unwinds to the nearest TRY or context_try, and
 // destroying the context releases whatever was acquired on the way. So anything that is not arena
 // memory must be handed to defer as soon as it exists. A context and its children belong to one
 // thread at a time.
@@ -36,9 +36,6 @@ void context_destroy(Context *context);
 
 // `body` runs in the "C" locale, whatever the host program has set.
 Status context_try(Context *context, void (*body)(Context *, void *), void *argument);
-// Whether `body` returns without an error. A lack of memory, or a file that is there and cannot be read, is
-// no answer, and is thrown on.
-bool context_probe(Context *context, void (*body)(Context *, void *), void *argument);
 // The text of the last error, such as "error: no such file".
 const char *context_message(const Context *context);
 // The same without a leading "error: ".

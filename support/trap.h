@@ -13,7 +13,8 @@
     for (Trap trap __attribute__((cleanup(trap_clear))) = {0}; trap_set(&trap, context);) \
         if (setjmp(trap.jump) == 0)
 
-// After a throw that is to be taken for "no": throws it on if it is no answer, as context_probe does.
+// For a throw that is to be taken as "no". A lack of memory, or a file that is there and cannot be read, is
+// no answer, and this throws it on.
 void require_answer(Context *context);
 
 typedef struct Trap {

@@ -3,6 +3,7 @@
 
 #include "runtime/train/course.h"
 #include "support/number.h"
+#include "support/trap.h"
 
 #include <errno.h>
 #include <inttypes.h>
@@ -157,14 +158,14 @@ bool settings_fix_micro_batches(const Settings *settings) {
            settings_give(settings, OPTION_ACCUMULATE);
 }
 
-static void settle_batch(Context *context, void *argument) {
-    const Settings *settings = argument;
-    TrainSettings training = apply_flags(settings, settings->config.training);
-    config_settle_batch(context, &settings->config, mesh_degree(settings->mesh, MESH_DP), &training);
-}
-
 bool settings_batch_suits_mesh(Context *context, const Settings *settings) {
-    return context_probe(context, settle_batch, (Settings *)settings);
+    TRY (context) {
+        TrainSettings training = apply_flags(settings, settings->config.training);
+        config_settle_batch(context, &settings->config, mesh_degree(settings->mesh, MESH_DP), &training);
+        return true;
+    }
+    require_answer(context);
+    return false;
 }
 
 bool settings_training_recipe(const Settings *settings, Recipe *recipe) {

@@ -3,6 +3,7 @@
 #include "runtime/compile/cache.h"
 #include "runtime/compile/cuda_files.h"
 #include "support/signal_handlers.h"
+#include "support/trap.h"
 
 #include <nvrtc.h>
 #include <stdlib.h>
@@ -27,11 +28,6 @@ typedef struct {
     int version; // 1203 is 12.3
     int *architectures, architecture_count;
 } Nvrtc;
-
-typedef struct {
-    Majors majors;
-    const Nvrtc *nvrtc; // NULL if there is none
-} NvrtcSearch;
 
 typedef struct {
     const Nvrtc *nvrtc;
@@ -67,18 +63,16 @@ const char *nvrtc_describe(Context *context) {
     return load_nvrtc(context, cuda_driver_majors(context))->description;
 }
 
-static void attempt_load(Context *context, void *argument) {
-    NvrtcSearch *attempt = argument;
-    attempt->nvrtc = load_nvrtc(context, attempt->majors);
-}
-
 static const Nvrtc *nvrtc_knowing(Context *context, Majors majors, const char *architecture) {
-    NvrtcSearch attempt = {majors, NULL};
-    long number = strtol(architecture + strcspn(architecture, "0123456789"), NULL, 10);
-    if (context_probe(context, attempt_load, &attempt))
-        for (int i = 0; i < attempt.nvrtc->architecture_count; i++)
-            if (attempt.nvrtc->architectures[i] == number)
-                return attempt.nvrtc;
+    TRY (context) {
+        const Nvrtc *nvrtc = load_nvrtc(context, majors);
+        long number = strtol(architecture + strcspn(architecture, "0123456789"), NULL, 10);
+        for (int i = 0; i < nvrtc->architecture_count; i++)
+            if (nvrtc->architectures[i] == number)
+                return nvrtc;
+        return NULL;
+    }
+    require_answer(context);
     return NULL;
 }
 

@@ -1,6 +1,7 @@
 #include "runtime/cuda/libraries.h"
 
 #include "support/text.h"
+#include "support/trap.h"
 
 #define DRIVER_SYMBOL(function) LIBRARY_SYMBOL(Driver, function)
 #define CUBLAS_SYMBOL(function) LIBRARY_SYMBOL(Cublas, function)
@@ -53,18 +54,15 @@ const Driver *driver_load(Context *context) {
 }
 
 // CUDA 13's libraries have no code for GPUs before Turing.
-static void spare_old_gpus(Context *context, void *majors) {
-    const Driver *driver = driver_load(context);
-    GpuFacts gpu = driver_gpu_facts(context, driver, 0);
-    if (gpu.major < 7 || (gpu.major == 7 && gpu.minor < 5))
-        *(Majors *)majors =
-            (Majors){12, 12, format_string(context, "CUDA 13 does not support %s", gpu.architecture)};
-}
-
 Majors cuda_usable_majors(Context *context) {
-    Majors majors = cuda_driver_majors(context);
-    context_probe(context, spare_old_gpus, &majors);
-    return majors;
+    TRY (context) {
+        GpuFacts gpu = driver_gpu_facts(context, driver_load(context), 0);
+        if (gpu.major < 7 || (gpu.major == 7 && gpu.minor < 5))
+            return (Majors){12, 12, format_string(context, "CUDA 13 does not support %s", gpu.architecture)};
+    } else {
+        require_answer(context);
+    }
+    return cuda_driver_majors(context);
 }
 
 const Cublas *cublas_load(Context *context) {

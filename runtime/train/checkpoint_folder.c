@@ -2,6 +2,7 @@
 #include "runtime/train/checkpoint.h"
 
 #include "support/file.h"
+#include "support/trap.h"
 
 #include <inttypes.h>
 #include <limits.h>
@@ -80,11 +81,6 @@ void checkpoint_folder_enter(CheckpointFolder *folder, const char *name) {
     take(folder, false);
 }
 
-static void take_again(Context *context, void *folder) {
-    (void)context;
-    take(folder, false);
-}
-
 void checkpoint_folder_confirm(Context *context, CheckpointFolder *folder, int64_t steps) {
     ino_t weights = inode_of(folder->destination.folder, MODEL_WEIGHTS);
     if (inode_of(folder->destination.folder, ".") == folder->own_folder &&
@@ -92,8 +88,11 @@ void checkpoint_folder_confirm(Context *context, CheckpointFolder *folder, int64
         return;
     // --overwrite was meant for what lay there at the start.
     folder->destination.overwrites = false;
-    if (context_probe(context, take_again, folder))
+    TRY (context) {
+        take(folder, false);
         return;
+    }
+    require_answer(context);
     const char *outer = folder->name;
     checkpoint_folder_enter(folder, format_string(context, "from-step-%" PRId64, steps));
     notify(context, "another model or run has come into %s, so this run saves in %s", outer, folder->name);

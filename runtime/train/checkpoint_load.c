@@ -4,6 +4,7 @@
 #include "runtime/io/safetensors.h"
 #include "support/map.h"
 #include "support/number.h"
+#include "support/trap.h"
 
 #include <float.h>
 #include <inttypes.h>
@@ -194,37 +195,28 @@ void checkpoint_require_fit(Context *context, const Checkpoint *checkpoint, cons
     require_tensors(context, checkpoint, checkpoint->moments, evaluation, &executable->moments);
 }
 
-typedef struct {
-    const char *weights;
-    Checkpoint checkpoint;
-    Provenance provenance;
-} MetadataRead;
-
-// This reads no tensor, and so checks no hash.
-static void read_state(Context *context, void *argument) {
-    MetadataRead *metadata = argument;
-    const char *name = read_metadata(context, metadata->weights, KEY_STATE_FILE),
-               *slash = strrchr(metadata->weights, '/');
-    if (!is_state_file_name(name))
-        return;
-    const char *path = format_string(context, "%.*s%s", slash ? (int)(slash + 1 - metadata->weights) : 0,
-                                     metadata->weights, name);
-    parse_state(context, read_metadata(context, path, KEY_STATE), path, &metadata->checkpoint);
+// Zeroed if there is none. This reads no tensor, and so checks no hash.
+static Checkpoint state_beside(Context *context, const char *weights) {
+    TRY (context) {
+        const char *name = read_metadata(context, weights, KEY_STATE_FILE), *slash = strrchr(weights, '/');
+        const char *path =
+            format_string(context, "%.*s%s", slash ? (int)(slash + 1 - weights) : 0, weights, name);
+        Checkpoint checkpoint = {0};
+        if (is_state_file_name(name))
+            parse_state(context, read_metadata(context, path, KEY_STATE), path, &checkpoint);
+        return checkpoint;
+    }
+    require_answer(context);
+    return (Checkpoint){0};
 }
 
-static void read_provenance(Context *context, void *argument) {
-    MetadataRead *metadata = argument;
-    const char *text = metadata_text(safetensors_metadata(context, metadata->weights), KEY_MODEL);
-    const json_t *model =
-        text ? parse_json_object(context, (Bytes){text, strlen(text)}, metadata->weights) : NULL;
-    metadata->provenance = (Provenance){
-        json_object_get(model, "constants"), metadata_text(model, "compression"),
-        MIN(MAX(json_integer_value(json_object_get(model, "updates")), 0), MAX_STEPS), .is_in_weights = true};
-}
-
-static Checkpoint state_beside(Context *context, const char *path) {
-    MetadataRead metadata = {.weights = path};
-    return context_probe(context, read_state, &metadata) ? metadata.checkpoint : (Checkpoint){0};
+// It has no consts unless the weights record them.
+static Provenance provenance_in(Context *context, const char *weights) {
+    const char *text = metadata_text(safetensors_metadata(context, weights), KEY_MODEL);
+    const json_t *model = text ? parse_json_object(context, (Bytes){text, strlen(text)}, weights) : NULL;
+    return (Provenance){json_object_get(model, "constants"), metadata_text(model, "compression"),
+                        MIN(MAX(json_integer_value(json_object_get(model, "updates")), 0), MAX_STEPS),
+                        .is_in_weights = true};
 }
 
 Checkpoint checkpoint_glance(Context *context, const char *folder) {
@@ -233,13 +225,17 @@ Checkpoint checkpoint_glance(Context *context, const char *folder) {
 
 // The weights repeat it, since users delete or leave behind the large file of the state.
 static Provenance provenance_at(Context *context, const char *path) {
-    MetadataRead metadata = {.weights = path};
-    if (!context_probe(context, read_provenance, &metadata) || !metadata.provenance.constants) {
+    volatile Provenance provenance = {0};
+    TRY (context)
+        provenance = provenance_in(context, path);
+    else
+        require_answer(context);
+    if (!provenance.constants) {
         Checkpoint checkpoint = state_beside(context, path);
-        metadata.provenance = provenance_of(&checkpoint);
+        provenance = provenance_of(&checkpoint);
     }
-    metadata.provenance.origin = path;
-    return metadata.provenance;
+    provenance.origin = path;
+    return provenance;
 }
 
 Provenance checkpoint_provenance(Context *context, const TensorSet *weights) {
