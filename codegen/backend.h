@@ -21,8 +21,8 @@ typedef struct {
     const Kernel *kernel;
 } OpCall;
 
-// The work that can be done in several ways, and what an implementation finds in its OpCall. Only a matmul's
-// makes its own result; the others write buffers that are there.
+// The work that can be done in several ways, and what an implementation finds in its OpCall. The results'
+// buffers are there, but for a matmul's: the first implementation to be emitted makes that one.
 typedef enum {
     HEAVY_MATMUL,           // the op's own operands
     HEAVY_ATTENTION,        // `attention`

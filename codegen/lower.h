@@ -95,8 +95,9 @@ void lower_collective(Emitter *emitter, const Model *model, const Op *op, const 
                       View *results);
 
 // lower_matmul.c
-// Ends with a matmul step, which writes to `destination`, or to a new buffer of that type if that is NULL.
-void emit_matmul(const OpCall *call, DType dtype, const View *destination);
+// Ends with a matmul step. That writes the call's result, which is a new buffer of that type unless it is
+// set.
+void emit_matmul(const OpCall *call, DType dtype);
 // The portable implementation.
 void emit_plain_matmul(const OpCall *call);
 

@@ -77,7 +77,7 @@ static Size pad_row_count(Emitter *emitter, const View *left, const View *produc
     return pads ? padded : rows;
 }
 
-void emit_matmul(const OpCall *call, DType dtype, const View *destination) {
+void emit_matmul(const OpCall *call, DType dtype) {
     Emitter *emitter = call->emitter;
     const Op *op = call->op;
     View a = call->operands[0], b = call->operands[1];
@@ -98,11 +98,13 @@ void emit_matmul(const OpCall *call, DType dtype, const View *destination) {
     Matrices left = as_matrices(emitter, a, a_shape),
              right = as_matrices(emitter, b, three_axes(table, &b.shape));
     Size inner = batched ? a_shape.sizes[2] : pad_inner_size(emitter, &left.view, &right.view);
-    bool padded = can_pad_product(emitter, &right);
-    View product = call->results[0] =
-        destination ? *destination : (padded ? emit_padded_buffer : emit_buffer)(emitter, dtype, *result);
+    View *product = call->results;
+    bool is_made = product->offset != NULL;
+    bool padded = !(is_made && view_is_dense(product)) && can_pad_product(emitter, &right);
+    if (!is_made)
+        *product = (padded ? emit_padded_buffer : emit_buffer)(emitter, dtype, *result);
     Size columns = padded ? padded_length(shape_last(result)) : shape_last(result);
-    Size rows = batched ? a_shape.sizes[1] : pad_row_count(emitter, &left.view, &product, columns);
+    Size rows = batched ? a_shape.sizes[1] : pad_row_count(emitter, &left.view, product, columns);
     Size sizes[] = {
         [MATMUL_BATCH] = a_shape.sizes[0],
         [MATMUL_M] = rows,
@@ -114,11 +116,11 @@ void emit_matmul(const OpCall *call, DType dtype, const View *destination) {
         [MATMUL_B_STRIDE] = batched ? right.view.strides[0] : size_constant(table, 0),
     };
     Step *step =
-        emit_step(emitter, STEP_MATMUL, 3, (View[]){left.view, right.view, product}, MATMUL_SIZES, sizes);
+        emit_step(emitter, STEP_MATMUL, 3, (View[]){left.view, right.view, *product}, MATMUL_SIZES, sizes);
     step->matmul.transpose_a = left.transposed;
     step->matmul.transpose_b = right.transposed;
 }
 
 void emit_plain_matmul(const OpCall *call) {
-    emit_matmul(call, op_result(call->op)->stored, NULL);
+    emit_matmul(call, op_result(call->op)->stored);
 }

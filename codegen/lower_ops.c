@@ -71,6 +71,8 @@ static void lower_put(const OpCall *call) {
 
 static void lower_matmul(const OpCall *call) {
     emit_heavy_op(HEAVY_MATMUL, call);
+    // The first alternative has made the result, for all of them.
+    call->emitter->executable->buffers.items[call->results[0].buffer].alternative = 0;
 }
 
 static const Primitive PRIMITIVES[] = {

@@ -110,10 +110,12 @@ static bool has_epilogue(const OpCall *call) {
 static void emit_with_epilogue(const OpCall *call) {
     Emitter *emitter = call->emitter;
     Epilogue epilogue = find_epilogue(call);
-    const Value *result = op_result(epilogue.ops[epilogue.op_count - 1]);
+    const Value *result = op_result(epilogue.op_count ? epilogue.ops[epilogue.op_count - 1] : call->op);
     const Value *read = epilogue.bias ? epilogue.bias : epilogue.total;
     View view = read ? view_ahead(call->lowering, read) : (View){0};
-    emit_matmul(call, result->stored, epilogue.total ? &view : NULL);
+    if (epilogue.total)
+        call->results[0] = view;
+    emit_matmul(call, result->stored);
     Step *step = &emitter->executable->steps.items[emitter->executable->steps.count - 1];
     step->matmul.activation = epilogue.activation;
     if (epilogue.total)

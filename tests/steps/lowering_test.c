@@ -136,6 +136,31 @@ TEST(an_implementation_hides_later_ones_with_its_condition) {
     ck_assert_int_eq(program->alternatives.items[1].condition, NO_CONDITION);
 }
 
+static Size product_rows(const OpCall *call) {
+    return view_rows(call->operands);
+}
+
+TEST(alternatives_of_a_matmul_share_its_result) {
+    Backend backend = CPU_BACKEND;
+    backend.implementations[HEAVY_MATMUL] = (const Implementation[]){
+        {"first", NULL, emit_plain_matmul, product_rows}, {"last", .emit = emit_plain_matmul}, {0}};
+    Executable program = {0};
+    Emitter emitter = emitter_create(test_context, size_table_create(test_context), &program);
+    Size size = size_dim(emitter.sizes, 0, "size");
+    Value *product = &(Value){.shape = {2, {size, size}}};
+    emitter.backend = &backend;
+    emitter.op = &(Op){&op_matmul, .results = {&product, 1, 1}};
+    View square = emit_buffer(&emitter, DTYPE_F32, product->shape), result = {0};
+    primitive_of(test_context, emitter.op)
+        ->lower(&(OpCall){&emitter, NULL, emitter.op, (View[]){square, square}, .results = &result});
+    ck_assert_int_eq(program.steps.count, 2);
+    for (int i = 0; i < 2; i++) {
+        ck_assert_int_eq(program.steps.items[i].alternative, i + 1);
+        ck_assert_int_eq(program.steps.items[i].addresses.items[2].buffer, result.buffer);
+    }
+    ck_assert_int_eq(program.buffers.items[result.buffer].alternative, 0);
+}
+
 static void assert_fault(const Executable *program, const char *rule) {
     const char *fault = find_faulty_step(test_context, program);
     ck_assert_ptr_nonnull(fault);
@@ -189,6 +214,7 @@ TEST(a_collective_that_may_not_run_does_not_overlap) {
 }
 
 void add_tests(TCase *tests) {
+    tcase_add_test(tests, alternatives_of_a_matmul_share_its_result);
     tcase_add_test(tests, a_collective_that_may_not_run_does_not_overlap);
     tcase_add_test(tests, every_list_of_implementations_ends_in_a_portable_one);
     tcase_add_test(tests, every_primitive_has_a_lowering);
