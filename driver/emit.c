@@ -4,7 +4,6 @@
 #include "driver/compiled_from.h"
 #include "driver/folder.h"
 #include "driver/replacing.h"
-#include "ir/print.h"
 #include "passes/passes.h"
 #include "runtime/compile/host_compiler.h"
 #include "runtime/compile/nvrtc.h"

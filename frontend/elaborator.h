@@ -67,7 +67,7 @@ typedef struct {
     Binding *binding;
     Datum local;
     int depth;
-} Hidden;
+} ShadowedLocal;
 
 typedef struct {
     Context *context; // for what the graph keeps
@@ -77,7 +77,7 @@ typedef struct {
     const Source *source; // of the tree being run
     Symbols symbols;
     VEC(Symbol *) top_level; // the consts and dims
-    VEC(Hidden) hidden;
+    VEC(ShadowedLocal) hidden;
     Map layers, tensors; // by path
     Map input_names;     // the statement that claims each name of a given tensor
     const char *path;    // of the module being run, or ""
@@ -154,7 +154,7 @@ Datum datum_float(double number);
 Datum datum_size(Size size);
 Datum datum_tensor(Value *tensor);
 Datum datum_list(const Datum *items, int count);
-// As 0 or 1, if it is a boolean.
+// A boolean as the integer 0 or 1, and anything else as it is.
 Datum datum_counted(Datum datum);
 bool datum_is_number(Datum datum);
 double datum_number(Datum datum);
@@ -163,7 +163,7 @@ const char *datum_text(Context *context, Datum datum);
 
 // arguments.c
 Formals required_formals(const Names *names);
-// One for each formal. A bare name counts as a call without arguments.
+// The call's argument for each formal. A bare name counts as a call without arguments.
 Argument *bind_arguments(Elaborator *elaborator, const Node *call, const char *callee, Formals formals);
 Argument evaluate_as(Elaborator *elaborator, const Node *node, const char *role);
 _Noreturn void refuse_argument(Elaborator *elaborator, const Argument *argument, const char *wanted);

@@ -20,7 +20,7 @@ const Source *source_create(Context *context, const char *path, Bytes bytes);
 // The `shard` lines of `plan`, if it is not NULL, replace the model's. The sources must outlive the graph.
 Graph *frontend_elaborate(Context *context, const Source *source, const Source *plan, const Defines *defines);
 
-// The other way. The text computes what the graph does, with the sizes that its values have.
+// A source that computes what the graph does, with the sizes that its values have.
 const char *print_source(Context *context, const Graph *graph);
 
 #endif

@@ -11,7 +11,7 @@
 typedef struct {
     const Statement *statement;
     const Instance *instance; // NULL for the name of an array
-} Claim;
+} DeclaredPath;
 
 static Size feature_count(Elaborator *elaborator, const Argument *argument) {
     Size size = as_size(elaborator, argument);
@@ -212,11 +212,12 @@ static void check_layer_count(Elaborator *elaborator, Position at, int64_t count
         FAIL(elaborator, at, "the model is too large: it has more than %d layers", MAX_LAYERS);
 }
 
-static Claim *claim_path(Elaborator *elaborator, const Statement *statement, const char *path) {
+static DeclaredPath *claim_path(Elaborator *elaborator, const Statement *statement, const char *path) {
     void **slot = map_slot(&elaborator->layers, path, strlen(path));
     if (!*slot)
-        *slot = duplicate(elaborator->scratch, &(Claim){.statement = statement}, 1, sizeof(Claim));
-    Claim *claim = *slot;
+        *slot =
+            duplicate(elaborator->scratch, &(DeclaredPath){.statement = statement}, 1, sizeof(DeclaredPath));
+    DeclaredPath *claim = *slot;
     if (claim->statement != statement)
         FAIL(elaborator, statement->name->at, "there is already a layer '%s', from line %d", path,
              claim->statement->at.line);
@@ -237,7 +238,7 @@ static const char *instance_title(Elaborator *elaborator, const char *path, cons
 static Datum instantiate(Elaborator *elaborator, const Statement *statement, const char *path, Datum type,
                          const Argument *arguments) {
     spend(elaborator, statement->at, HEAVY_STEPS);
-    Claim *claim = claim_path(elaborator, statement, path);
+    DeclaredPath *claim = claim_path(elaborator, statement, path);
     const Instance *earlier = claim->instance;
     Instance *instance = NEW(elaborator->scratch, Instance);
     *instance = (Instance){path, earlier ? earlier->title : instance_title(elaborator, path, type_name(type)),

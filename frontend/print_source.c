@@ -19,18 +19,18 @@ typedef struct {
     Map owners;     // by the name of a weight: its first layer
     Map limits;     // by a length: the requirements that limit it, until they are printed
     Map outputs;    // by name: the value
-} Writer;
+} SourceWriter;
 
 typedef VEC(const Requirement *) Limits;
 
-static void take_name(Writer *writer, const char *name) {
+static void take_name(SourceWriter *writer, const char *name) {
     map_put(&writer->printer.taken, name, (void *)name);
     size_t length = strspn(name, "v");
     if (isdigit((unsigned char)name[length]) && length >= strlen(writer->prefix))
         writer->prefix = format_string(writer->printer.context, "v%.*s", (int)length, name);
 }
 
-static void survey_names(Writer *writer) {
+static void survey_names(SourceWriter *writer) {
     const Graph *graph = writer->printer.graph;
     VEC_EACH (dim, &graph->model->dims)
         take_name(writer, dim->name);
@@ -56,7 +56,7 @@ static bool have_equal_attributes(Context *context, const Op *a, const Op *b) {
            (!first.count || memcmp(first.items, second.items, (size_t)first.count * sizeof(int64_t)) == 0);
 }
 
-static void survey_ops(Writer *writer) {
+static void survey_ops(SourceWriter *writer) {
     SourcePrinter *printer = &writer->printer;
     VEC_EACH (entry, &printer->graph->ops) {
         const Op *op = *entry, *loss = mean_loss_behind(op);
@@ -84,11 +84,11 @@ static void survey_ops(Writer *writer) {
     }
 }
 
-static const char *new_name(Writer *writer) {
+static const char *new_name(SourceWriter *writer) {
     return format_string(writer->printer.context, "%s%d", writer->prefix, ++writer->names_made);
 }
 
-static void name_value(Writer *writer, Text *text, const Value *value) {
+static void name_value(SourceWriter *writer, Text *text, const Value *value) {
     SourceExpression *expression = &writer->printer.expressions[value->id];
     const char *name = new_name(writer);
     text_printf(text, "%s = %s\n", name, expression->text);
@@ -117,7 +117,7 @@ static const char *rule_text(Context *context, const InputRule *rule) {
                          rule->other ? quotable(context, rule->other) : "", quote, last);
 }
 
-static void declare_stored(Writer *writer, const Op *op) {
+static void declare_stored(SourceWriter *writer, const Op *op) {
     SourcePrinter *printer = &writer->printer;
     const Declaration *stored = op->attributes.declaration;
     const Value *value = op_result(op), *output = map_get(&writer->outputs, stored->name);
@@ -141,7 +141,7 @@ static void declare_stored(Writer *writer, const Op *op) {
         name_value(writer, &writer->declarations, value);
 }
 
-static void declare_layer(Writer *writer, const Layer *layer) {
+static void declare_layer(SourceWriter *writer, const Layer *layer) {
     SourcePrinter *printer = &writer->printer;
     Text *text = &writer->declarations;
     const Size *sizes = ((const Value *)map_get(&writer->parameters, layer->weight->name))->shape.sizes;
@@ -173,7 +173,7 @@ static void declare_layer(Writer *writer, const Layer *layer) {
 }
 
 // Any value whose last axis has that length will do.
-static void print_limits(Writer *writer, const Value *value) {
+static void print_limits(SourceWriter *writer, const Value *value) {
     SourcePrinter *printer = &writer->printer;
     Size length = value->shape.rank > 0 ? shape_last(&value->shape) : NULL;
     Limits *limits = map_find(&writer->limits, &length, sizeof length);
@@ -203,7 +203,7 @@ static SourceExpression print_op(SourcePrinter *printer, const Op *op) {
     return op->type->print(printer, op);
 }
 
-static void print_statement(Writer *writer, const Op *op, const int *uses) {
+static void print_statement(SourceWriter *writer, const Op *op, const int *uses) {
     SourceExpression *expressions = writer->printer.expressions, expression = print_op(&writer->printer, op);
     const Value *value = op_result(op);
     expressions[value->id] = expression;
@@ -220,7 +220,7 @@ static void print_statement(Writer *writer, const Op *op, const int *uses) {
     }
 }
 
-static void print_outputs(Writer *writer) {
+static void print_outputs(SourceWriter *writer) {
     const Graph *graph = writer->printer.graph;
     // An output may have the name of a layer or a dim that a later one still reads.
     VEC_EACH (output, &graph->outputs)
@@ -254,18 +254,18 @@ static void print_shard_lines(Text *text, const Model *model) {
 const char *print_source(Context *context, const Graph *graph) {
     Map map = {.context = context};
     Text empty = {.context = context}, source = empty;
-    Writer writer = {{context, graph, map, map, map, empty,
-                      NEW_ARRAY(context, SourceExpression, graph->value_count),
-                      NEW_ARRAY(context, bool, graph->value_count)},
-                     empty,
-                     empty,
-                     "v",
-                     0,
-                     map,
-                     map,
-                     map,
-                     map,
-                     map};
+    SourceWriter writer = {{context, graph, map, map, map, empty,
+                            NEW_ARRAY(context, SourceExpression, graph->value_count),
+                            NEW_ARRAY(context, bool, graph->value_count)},
+                           empty,
+                           empty,
+                           "v",
+                           0,
+                           map,
+                           map,
+                           map,
+                           map,
+                           map};
     survey_names(&writer);
     survey_ops(&writer);
     VEC_EACH (op, &graph->ops)

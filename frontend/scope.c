@@ -43,14 +43,15 @@ static bool is_local(const Elaborator *elaborator, const Binding *binding) {
 void bind_local(Elaborator *elaborator, Symbol *symbol, Datum datum) {
     Binding *binding = binding_of(elaborator, symbol);
     if (!is_local(elaborator, binding))
-        VEC_PUSH(elaborator->scratch, &elaborator->hidden, (Hidden){binding, binding->local, binding->depth});
+        VEC_PUSH(elaborator->scratch, &elaborator->hidden,
+                 (ShadowedLocal){binding, binding->local, binding->depth});
     binding->local = datum;
     binding->depth = elaborator->depth;
 }
 
 void restore_hidden(Elaborator *elaborator, int count) {
     while (elaborator->hidden.count > count) {
-        Hidden hidden = elaborator->hidden.items[--elaborator->hidden.count];
+        ShadowedLocal hidden = elaborator->hidden.items[--elaborator->hidden.count];
         hidden.binding->local = hidden.local;
         hidden.binding->depth = hidden.depth;
     }

@@ -13,19 +13,19 @@ typedef struct {
     bool matched;
     const Layer *unfit; // one that the pattern names, and the style does not apply to
     bool names_group;
-} Line;
+} ShardLine;
 
-typedef struct Branch {
-    struct Branch *first_child, *sibling;
+typedef struct PathNode {
+    struct PathNode *first_child, *sibling;
     Layer *layer;
-    const Line *line;
-} Branch;
+    const ShardLine *line;
+} PathNode;
 
 typedef struct {
     Elaborator *elaborator;
-    Branch root;
+    PathNode root;
     Map branches; // by parent and component
-} Tree;
+} PathTree;
 
 static size_t component_length(const char *path) {
     return strcspn(path, ".");
@@ -41,17 +41,17 @@ static bool is_wildcard(const char *pattern) {
     return pattern[0] == '*' && component_length(pattern) == 1;
 }
 
-static Branch *child(Tree *tree, Branch *parent, const char *component, bool create) {
+static PathNode *child(PathTree *tree, PathNode *parent, const char *component, bool create) {
     struct {
-        const Branch *parent;
+        const PathNode *parent;
         char name[MAX_PATH_BYTES];
     } key;
     size_t length = component_length(component);
     key.parent = parent;
     memcpy(key.name, component, length);
-    Branch *branch = map_find(&tree->branches, &key, sizeof key.parent + length);
+    PathNode *branch = map_find(&tree->branches, &key, sizeof key.parent + length);
     if (!branch && create) {
-        branch = NEW(tree->elaborator->scratch, Branch);
+        branch = NEW(tree->elaborator->scratch, PathNode);
         branch->sibling = parent->first_child;
         parent->first_child = branch;
         *map_slot(&tree->branches, &key, sizeof key.parent + length) = branch;
@@ -59,8 +59,8 @@ static Branch *child(Tree *tree, Branch *parent, const char *component, bool cre
     return branch;
 }
 
-static Branch *add_layer(Tree *tree, Layer *layer, Position at) {
-    Branch *branch = &tree->root;
+static PathNode *add_layer(PathTree *tree, Layer *layer, Position at) {
+    PathNode *branch = &tree->root;
     for (const char *component = layer->path; component; component = next_component(component)) {
         spend(tree->elaborator, at, HEAVY_STEPS / 4);
         branch = child(tree, branch, component, true);
@@ -73,14 +73,14 @@ static bool style_applies(StyleKind style, const Layer *layer) {
     return style == STYLE_REPLICATE || layer->kind == (style == STYLE_VOCAB ? LAYER_EMBEDDING : LAYER_LINEAR);
 }
 
-static void match(Tree *tree, Branch *branch, const char *pattern, Line *line) {
+static void match(PathTree *tree, PathNode *branch, const char *pattern, ShardLine *line) {
     spend(tree->elaborator, line->statement->at,
           HEAVY_STEPS / 4 + (pattern ? (int64_t)component_length(pattern) / 32 : 0));
     if (pattern && is_wildcard(pattern)) {
-        for (Branch *each = branch->first_child; each; each = each->sibling)
+        for (PathNode *each = branch->first_child; each; each = each->sibling)
             match(tree, each, next_component(pattern), line);
     } else if (pattern) {
-        Branch *named = child(tree, branch, pattern, false);
+        PathNode *named = child(tree, branch, pattern, false);
         if (named)
             match(tree, named, next_component(pattern), line);
     } else if (!branch->layer) {
@@ -103,7 +103,7 @@ static void generalize(char *result, const char *path, const char *pattern) {
     }
 }
 
-static const char *nearest_path(Elaborator *elaborator, const Line *line) {
+static const char *nearest_path(Elaborator *elaborator, const ShardLine *line) {
     const char *pattern = line->statement->name->text, *example = NULL;
     Suggestion suggestion = {.wanted = pattern};
     int64_t effort = 0;
@@ -124,7 +124,7 @@ static const char *nearest_path(Elaborator *elaborator, const Line *line) {
                          example);
 }
 
-_Noreturn static void refuse_line(Elaborator *elaborator, const Line *line) {
+_Noreturn static void refuse_line(Elaborator *elaborator, const ShardLine *line) {
     static const char *const kinds[] = {
         [LAYER_LINEAR] = "a linear layer", [LAYER_EMBEDDING] = "an embedding", [LAYER_NORM] = "a norm"};
     const Node *pattern = line->statement->name;
@@ -142,13 +142,13 @@ _Noreturn static void refuse_line(Elaborator *elaborator, const Line *line) {
          nearest_path(elaborator, line));
 }
 
-static Line *read_line(Elaborator *elaborator, const Statement *statement) {
+static ShardLine *read_line(Elaborator *elaborator, const Statement *statement) {
     const char *styles[STYLE_VOCAB + 1];
     for (int i = 0; i < COUNT_OF(styles); i++)
         styles[i] = style_name((StyleKind)i);
     if (strlen(statement->name->text) > MAX_PATH_BYTES)
         FAIL(elaborator, statement->name->at, "this pattern is longer than %d bytes", MAX_PATH_BYTES);
-    Line *line = NEW(elaborator->scratch, Line);
+    ShardLine *line = NEW(elaborator->scratch, ShardLine);
     line->statement = statement;
     line->site = site_here(elaborator, statement->at);
     line->kind =
@@ -200,19 +200,19 @@ void apply_shard_lines(Elaborator *elaborator, const Statements *lines) {
     model->has_shard_lines = lines->count > 0;
     if (!model->has_shard_lines)
         return;
-    Tree tree = {.elaborator = elaborator, .branches.context = elaborator->scratch};
-    Branch **leaves = NEW_ARRAY(elaborator->scratch, Branch *, model->layers.count);
+    PathTree tree = {.elaborator = elaborator, .branches.context = elaborator->scratch};
+    PathNode **leaves = NEW_ARRAY(elaborator->scratch, PathNode *, model->layers.count);
     for (int i = 0; i < model->layers.count; i++)
         leaves[i] = add_layer(&tree, model->layers.items[i], lines->items[0]->at);
     VEC_EACH (statement, lines) {
-        Line *line = read_line(elaborator, *statement);
+        ShardLine *line = read_line(elaborator, *statement);
         match(&tree, &tree.root, (*statement)->name->text, line);
         if (!line->matched)
             refuse_line(elaborator, line);
     }
     // Parts need only fit the layers that no later line takes.
     for (int i = 0; i < model->layers.count; i++) {
-        const Line *line = leaves[i]->line;
+        const ShardLine *line = leaves[i]->line;
         Layer *layer = leaves[i]->layer;
         if (line)
             layer->style =

@@ -83,20 +83,20 @@ typedef struct {
 
 // The layers that share a weight share this too.
 struct WeightCompression {
-    const Quantizer *quantizer; // or NULL
+    const Quantizer *quantizer; // NULL unless the weight is quantised
     Pruner pruners[TECHNIQUES];
     const Layer *deciders[TECHNIQUES]; // the first layer that each technique matches, or NULL
 };
 
-// As a configuration names it.
+// The technique's key in a configuration.
 const char *technique_name(Technique technique);
-// A bit for each.
+// A bit for each technique that applies to the layer.
 unsigned layer_techniques(const Layer *layer);
 int64_t keep_count(double dense_ratio, int64_t count);
 
-// One that always acts, with these bits.
+// A quantiser that always acts, with these bits.
 Quantizer *quantizer_create(Context *context, int bits, bool asymmetric);
-// NULL before the first.
+// The phase in force after so many updates, or NULL before the first.
 const QuantizerPhase *quantizer_phase(const Quantizer *quantizer, int64_t updates);
 
 static inline int64_t constant_size(const Declaration *declaration, int axis) {

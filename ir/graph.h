@@ -4,6 +4,7 @@
 
 #include "ir/attributes.h"
 #include "ir/origin.h"
+#include "support/text.h"
 
 enum { MAX_OPS = 500000 };
 
@@ -46,7 +47,7 @@ typedef struct {
     const Site *site;
     int split_axis;                 // `split(axis)`, from 0, or NO_AXIS
     const IdRange *guard;           // if set, the output is not the user's: it is there to be checked
-    const Declaration *gradient_of; // or NULL
+    const Declaration *gradient_of; // NULL unless the output is a gradient
     Placement placement[PLACEMENT_AXES];
 } Output;
 
@@ -110,12 +111,19 @@ Size graph_size(const Graph *graph, int64_t value);
 // Throws if a constant is negative (or zero, when `positive`); otherwise leaves that, and being whole,
 // to be checked when the dims are known.
 void graph_require(Graph *graph, Size size, bool positive);
-// Likewise for a number of positions, which may be at most `most`. `limit` says what that is.
+// Throws if a number of positions is above `most`, or leaves that to be checked when the dims are known.
+// `limit` says what `most` is.
 void graph_limit(Graph *graph, Size length, int64_t most, const char *limit);
 // a / b, which must be whole. NULL if that can never be shown.
 Size graph_divide(Graph *graph, Size a, Size b);
 
 // Such as "f32[batch, 768]".
 const char *value_text(Context *context, const Value *value);
+
+// Throws, naming `pass`, if the graph breaks a rule of its level.
+void graph_verify(const Graph *graph, const char *pass);
+
+// A line for each op, such as `%7: f32[batch, 32] tp=S(1: 64) = matmul(%5, %6)  # fc`.
+void graph_print(Text *text, const Graph *graph);
 
 #endif

@@ -82,13 +82,13 @@ typedef struct {
     const char *path;
     LayerKind kind;
     Declaration *weight; // a tied layer points to its owner's
-    Declaration *bias;   // or NULL
+    Declaration *bias;   // NULL if it has none
     int output_axis;     // a linear layer's weight has its output features on this axis
     Style style;
     int type_offset;                  // in the source
     const char *module;               // the path of the one that declares it, or ""
-    WeightCompression *compression;   // or NULL
-    const Quantizer *input_quantizer; // or NULL
+    WeightCompression *compression;   // NULL unless its weight is compressed
+    const Quantizer *input_quantizer; // NULL unless its input is quantised
     Declaration *input_range;         // if that is static
 } Layer;
 

@@ -113,6 +113,13 @@ bool placement_is_partial(const Placement *placement) {
     return placement->kind == PLACEMENT_PARTIAL_SUM || placement->kind == PLACEMENT_PARTIAL_MAX;
 }
 
+unsigned placements_split_axes(const Placement *placements) {
+    unsigned axes = 0;
+    for (MeshAxis axis = 0; axis < MESH_AXES; axis++)
+        axes |= (unsigned)(placements[axis].kind == PLACEMENT_SPLIT) << axis;
+    return axes;
+}
+
 bool placement_equal(const Placement *a, const Placement *b, int ranks) {
     return a->kind == b->kind &&
            (a->kind != PLACEMENT_SPLIT || (a->axis == b->axis && cut_equal(&a->cut, &b->cut, ranks)));

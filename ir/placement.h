@@ -41,15 +41,17 @@ bool part_divide(Part *part, Size block, int ranks);
 
 Cut cut_single(Context *context, Size units, Size unit);
 Cut cut_by_elements(Size length);
-// For ZeRO. No op's rule takes such a cut.
+// A cut into equal blocks, for ZeRO. No op's rule takes such a cut.
 Cut cut_in_blocks(Size length, int ranks);
 Size cut_length(const Cut *cut);
-// One for each part.
+// The rank's piece of each part.
 Piece *cut_pieces(const Model *model, MeshAxis mesh_axis, const Cut *cut);
 Size cut_local_length(const Model *model, MeshAxis mesh_axis, const Cut *cut);
 
 Placement placement_split(int axis, Cut cut);
 bool placement_is_partial(const Placement *placement);
+// A bit for each axis of the mesh on which the placement is a split.
+unsigned placements_split_axes(const Placement *placements);
 bool placement_equal(const Placement *a, const Placement *b, int ranks);
 Shape placement_local_shape(const Model *model, MeshAxis mesh_axis, const Placement *placement, Shape shape);
 // Each axis of the mesh splits what the earlier ones leave. This undoes those from `first` on.

@@ -1,5 +1,3 @@
-#include "ir/print.h"
-
 #include "ir/op.h"
 
 static void print_placements(Text *text, const Placement *placements) {

@@ -18,42 +18,42 @@ typedef struct {
 
 _Static_assert(offsetof(Draft, terms) == offsetof(struct Polynomial, terms), "a draft is a polynomial's key");
 
-typedef enum { MAKE_CONSTANT, MAKE_SUM, MAKE_DIFFERENCE, MAKE_PRODUCT, MAKE_QUOTIENT } Making;
+typedef enum { MAKE_CONSTANT, MAKE_SUM, MAKE_DIFFERENCE, MAKE_PRODUCT, MAKE_QUOTIENT } SizeOperation;
 
 // Layers repeat, and so does the arithmetic on their sizes. A newer result takes the place of an older one.
-typedef struct Recalled {
-    Making making;
+typedef struct CachedResult {
+    SizeOperation operation;
     uint64_t a, b;
     Size result;
-} Recalled;
+} CachedResult;
 
-enum { RECALLED_BITS = 10 };
+enum { CACHE_BITS = 10 };
 
-static Recalled *place_for(const SizeTable *table, Making making, uint64_t a, uint64_t b) {
+static CachedResult *place_for(const SizeTable *table, SizeOperation operation, uint64_t a, uint64_t b) {
     const uint64_t golden = 0x9E3779B97F4A7C15;
-    return &table->recent[((a + making) * golden + b) * golden >> (64 - RECALLED_BITS)];
+    return &table->recent[((a + operation) * golden + b) * golden >> (64 - CACHE_BITS)];
 }
 
-// Or NULL.
-static Size recall(const SizeTable *table, Making making, uint64_t a, uint64_t b) {
-    const Recalled *known = place_for(table, making, a, b);
-    return known->making == making && known->a == a && known->b == b ? known->result : NULL;
+// The cached result, or NULL.
+static Size find_cached(const SizeTable *table, SizeOperation operation, uint64_t a, uint64_t b) {
+    const CachedResult *known = place_for(table, operation, a, b);
+    return known->operation == operation && known->a == a && known->b == b ? known->result : NULL;
 }
 
-static Size remember(const SizeTable *table, Making making, uint64_t a, uint64_t b, Size result) {
-    *place_for(table, making, a, b) = (Recalled){making, a, b, result};
+static Size add_cached(const SizeTable *table, SizeOperation operation, uint64_t a, uint64_t b, Size result) {
+    *place_for(table, operation, a, b) = (CachedResult){operation, a, b, result};
     return result;
 }
 
-static Size combine(Making making, Size a, Size b, Size (*make)(Size, Size)) {
-    Size known = recall(a->table, making, (uintptr_t)a, (uintptr_t)b);
-    return known ? known : remember(a->table, making, (uintptr_t)a, (uintptr_t)b, make(a, b));
+static Size combine(SizeOperation operation, Size a, Size b, Size (*make)(Size, Size)) {
+    Size known = find_cached(a->table, operation, (uintptr_t)a, (uintptr_t)b);
+    return known ? known : add_cached(a->table, operation, (uintptr_t)a, (uintptr_t)b, make(a, b));
 }
 
 SizeTable *size_table_create(Context *context) {
     SizeTable *table = NEW(context, SizeTable);
     table->context = table->polynomials.context = table->atoms.context = context;
-    table->recent = NEW_ARRAY(context, Recalled, 1 << RECALLED_BITS);
+    table->recent = NEW_ARRAY(context, CachedResult, 1 << CACHE_BITS);
     return table;
 }
 
@@ -142,10 +142,10 @@ static Size from_atom(SizeTable *table, Atom atom) {
 }
 
 Size size_constant(SizeTable *table, int64_t value) {
-    Size known = recall(table, MAKE_CONSTANT, (uint64_t)value, 0);
+    Size known = find_cached(table, MAKE_CONSTANT, (uint64_t)value, 0);
     return known ? known
-                 : remember(table, MAKE_CONSTANT, (uint64_t)value, 0,
-                            from_term(table, (Term){.coefficient = value}, 1));
+                 : add_cached(table, MAKE_CONSTANT, (uint64_t)value, 0,
+                              from_term(table, (Term){.coefficient = value}, 1));
 }
 
 Size size_dim(SizeTable *table, int dim, const char *name) {

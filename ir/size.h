@@ -36,7 +36,7 @@ typedef struct {
     const Site *site; // where an overflow is reported
     Map polynomials, atoms;
     int atom_count;
-    struct Recalled *recent; // results of arithmetic
+    struct CachedResult *recent; // results of arithmetic
 } SizeTable;
 
 struct Polynomial {
@@ -62,7 +62,7 @@ Size size_scale(Size size, int64_t factor);
 Size size_divide(Size a, Size b);
 // NULL unless a / b is a whole number for all dims.
 Size size_divide_evenly(Size a, Size b);
-// For all dims.
+// Whether it is a multiple of `count` for all dims.
 bool size_is_multiple(Size size, int64_t count);
 Size size_quotient(Size size, int64_t divisor);
 Size size_ceiling(Size size, int64_t divisor);
@@ -75,14 +75,14 @@ Size size_share_start(Size units, Size index, int ranks);
 
 bool size_is_constant(Size size);
 bool size_is(Size size, int64_t value);
-// Of a constant.
+// The value of a constant; it throws for any other size.
 int64_t size_value(Size size);
 // The dim that a size is, or -1.
 int size_as_dim(Size size);
 
-// False if `dim` is -1.
+// Whether the size depends on that dim. False if `dim` is -1.
 bool size_mentions(Size size, int dim);
-// As size_index takes it.
+// Whether the size depends on that index, numbered as for size_index.
 bool size_mentions_index(Size size, int index);
 
 // For choices that affect only speed: its value on the first rank, which holds the longest pieces. A dim

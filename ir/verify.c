@@ -1,5 +1,3 @@
-#include "ir/verify.h"
-
 #include "ir/op.h"
 
 // Few enough to stay in the cache.

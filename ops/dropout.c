@@ -1,4 +1,5 @@
-// Dropout. An element's fate follows from its index in the whole tensor, so it is the same on every mesh.
+// Dropout. Whether an element is kept follows from its index in the whole tensor, so it is the same on every
+// mesh.
 #include "ops/row.h"
 
 #include "ops/tiled.h"

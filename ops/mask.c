@@ -1,6 +1,6 @@
 // Pruning masks: the largest scores of a whole tensor. Each gets a key that no other has, so exactly so many
 // are kept.
-#include "ops/runs.h"
+#include "ops/row.h"
 
 #include <inttypes.h>
 #include <sys/param.h>

@@ -9,8 +9,7 @@ BUILDER(call_softmax) {
     return EMIT(graph, type, ATTRIBUTES(.axis = build_axis(graph, &x->shape, arguments[1].integer)), x);
 }
 
-static int softmax_factor(const Op *op, int slot, int axis) {
-    (void)slot;
+static int softmax_factor(const Op *op, int slot UNUSED, int axis) {
     return axis == op->attributes.axis ? FACTOR_NONE : axis;
 }
 

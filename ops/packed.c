@@ -1,6 +1,6 @@
 // A layer reads its packed weight as it is. What else needs the weight, such as a gradient, gets all of it
 // unpacked; if nothing does, that is pruned.
-#include "ops/runs.h"
+#include "ops/row.h"
 
 typedef struct {
     Value *codes, *scales, *zeros;

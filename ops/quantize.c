@@ -1,7 +1,7 @@
 // DeepSpeed's quantisers, in its order of operations, which decides the values that lie between two levels.
 // Where a statistic spans ranks, the decomposition completes it, so a split passes through as it would
 // through an elementwise op.
-#include "ops/runs.h"
+#include "ops/row.h"
 
 #include <inttypes.h>
 #include <math.h>
@@ -14,7 +14,7 @@ typedef struct {
     Runs runs;
     Value *x;
     Value *range; // the stored lowest and highest value, or NULL
-} Quantizing;
+} QuantizerInput;
 
 static Value *negated(Graph *graph, Value *x) {
     return build_unary(graph, &op_negate, x);
@@ -25,7 +25,7 @@ static Value *magnitude(Graph *graph, Value *x) {
 }
 
 // With 0 for the lowest value and 1 for the highest.
-static Value *extreme(const Quantizing *work, int end) {
+static Value *extreme(const QuantizerInput *work, int end) {
     Graph *graph = work->graph;
     if (work->range)
         return element_of(graph, work->range, end);
@@ -35,7 +35,7 @@ static Value *extreme(const Quantizing *work, int end) {
     return end ? largest : negated(graph, largest);
 }
 
-static Value *largest_magnitude(const Quantizing *work) {
+static Value *largest_magnitude(const QuantizerInput *work) {
     Graph *graph = work->graph;
     if (!work->range && !work->quantizer->has_range)
         return reduce_runs(graph, &work->runs, &op_reduce_max, magnitude(graph, work->x));
@@ -44,7 +44,7 @@ static Value *largest_magnitude(const Quantizing *work) {
 }
 
 // Evenly from -0.5 to 0.5, and new after each update.
-static Value *noise(const Quantizing *work) {
+static Value *noise(const QuantizerInput *work) {
     Graph *graph = work->graph;
     Value *seed = build_count(graph, RANDOM_SEED), *salt = build_variable(graph, work->quantizer->salt);
     Value *updates = build_count(graph, RANDOM_UPDATES);
@@ -53,7 +53,7 @@ static Value *noise(const Quantizing *work) {
     return SUBTRACT(MULTIPLY(word, NUMBER(0x1p-32)), NUMBER(0.5));
 }
 
-static Value *nearest_level(const Quantizing *work, Value *steps, Value *lowest, Value *levels) {
+static Value *nearest_level(const QuantizerInput *work, Value *steps, Value *lowest, Value *levels) {
     Graph *graph = work->graph;
     Value *highest = SUBTRACT(ADD(lowest, levels), NUMBER(1));
     steps = work->quantizer->stochastic ? ADD(steps, noise(work)) : steps;
@@ -61,7 +61,7 @@ static Value *nearest_level(const Quantizing *work, Value *steps, Value *lowest,
     return AT_LEAST(level, highest, highest, level);
 }
 
-static Value *uniform(const Quantizing *work, Value *levels) {
+static Value *uniform(const QuantizerInput *work, Value *levels) {
     Graph *graph = work->graph;
     Value *x = work->x, *step = NULL, *y = NULL;
     if (work->quantizer->asymmetric) {
@@ -87,13 +87,13 @@ static Value *signed_as(Graph *graph, Value *x, Value *size) {
     return build_select(graph, x, zero, zero, AT_LEAST(x, zero, size, negative));
 }
 
-static Value *mean_magnitude(const Quantizing *work) {
+static Value *mean_magnitude(const QuantizerInput *work) {
     Graph *graph = work->graph;
     Value *sum = reduce_runs(graph, &work->runs, &op_reduce_sum, magnitude(graph, work->x));
     return DIVIDE(sum, NUMBER((double)run_length(&work->runs)));
 }
 
-static Value *ternary(const Quantizing *work) {
+static Value *ternary(const QuantizerInput *work) {
     Graph *graph = work->graph;
     Value *threshold = MULTIPLY(mean_magnitude(work), NUMBER(TERNARY_THRESHOLD));
     Value *size = magnitude(graph, work->x), *zero = NUMBER(0), *one = NUMBER(1);
@@ -104,7 +104,7 @@ static Value *ternary(const Quantizing *work) {
 }
 
 // 2 to the bits that are in force, for as long as those are more than 2.
-static Value *levels_in_force(const Quantizing *work) {
+static Value *levels_in_force(const QuantizerInput *work) {
     Graph *graph = work->graph;
     Value *levels = NULL;
     VEC_EACH (phase, &work->quantizer->phases) {
@@ -115,7 +115,7 @@ static Value *levels_in_force(const Quantizing *work) {
     return levels;
 }
 
-static Value *mixed(const Quantizing *work, Value *y) {
+static Value *mixed(const QuantizerInput *work, Value *y) {
     Graph *graph = work->graph;
     const Quantizer *quantizer = work->quantizer;
     Value *restart = INTEGER(quantizer->phases.items[0].mixed_from);
@@ -130,11 +130,11 @@ static Value *mixed(const Quantizing *work, Value *y) {
 
 DECOMPOSITION(decompose_quantize) {
     const Quantizer *quantizer = op->attributes.quantize.quantizer;
-    Quantizing work = {graph,
-                       quantizer,
-                       {op_operand(op, 0), quantizer->output_axis, quantizer->groups},
-                       operands[0],
-                       op->operands.count > 1 ? operands[1] : NULL};
+    QuantizerInput work = {graph,
+                           quantizer,
+                           {op_operand(op, 0), quantizer->output_axis, quantizer->groups},
+                           operands[0],
+                           op->operands.count > 1 ? operands[1] : NULL};
     Value *levels = levels_in_force(&work), *y = levels ? uniform(&work, levels) : NULL;
     int bits = MOST_BITS;
     VEC_EACH (phase, &quantizer->phases) {
@@ -183,8 +183,7 @@ BUILDER(call_quantize) {
     return build_quantize(graph, arguments[0].tensor, quantizer);
 }
 
-static int factor_of_first(const Op *op, int slot, int axis) {
-    (void)op;
+static int factor_of_first(const Op *op UNUSED, int slot, int axis) {
     return slot <= 0 ? axis : FACTOR_NONE;
 }
 
@@ -230,8 +229,7 @@ static void infer_range(Graph *graph, Op *op) {
     op_result(op)->differentiable = false;
 }
 
-static int range_factor(const Op *op, int slot, int axis) {
-    (void)op;
+static int range_factor(const Op *op UNUSED, int slot, int axis) {
     return slot == 0 ? axis : FACTOR_NONE;
 }
 

@@ -49,8 +49,7 @@ void describe_axis(Text *text, const Op *op) {
     text_printf(text, "axis %d", op->attributes.axis);
 }
 
-int factor_by_axis(const Op *op, int slot, int axis) {
-    (void)op, (void)slot;
+int factor_by_axis(const Op *op UNUSED, int slot UNUSED, int axis) {
     return axis;
 }
 

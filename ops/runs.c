@@ -1,4 +1,5 @@
-#include "ops/runs.h"
+// Statistics over the runs of a weight, for quantisers and masks.
+#include "ops/row.h"
 
 #include <math.h>
 

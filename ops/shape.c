@@ -259,7 +259,8 @@ BUILDER(call_split) {
     return build_split(graph, x, sizes, axis).items[0];
 }
 
-static Value *build_concat(Graph *graph, Values tensors, int64_t axis) {
+BUILDER(call_concat) {
+    Values tensors = arguments[0].tensors;
     if (tensors.count < 1 || tensors.count > MAX_SPLIT_PARTS)
         GRAPH_ERROR(graph, "concat takes from 1 to %d tensors, not %d", MAX_SPLIT_PARTS, tensors.count);
     bool has_float = false;
@@ -268,7 +269,7 @@ static Value *build_concat(Graph *graph, Values tensors, int64_t axis) {
     Values operands = {0};
     VEC_EACH (tensor, &tensors)
         VEC_PUSH(graph->context, &operands, has_float ? build_float(graph, *tensor) : *tensor);
-    Attributes attributes = {.axis = build_axis(graph, &tensors.items[0]->shape, axis)};
+    Attributes attributes = {.axis = build_axis(graph, &tensors.items[0]->shape, arguments[1].integer)};
     return op_result(graph_add(graph, &op_concat, operands.count, operands.items, attributes));
 }
 
@@ -337,13 +338,14 @@ static Op *localize_split(Graph *graph, const Op *op, const Signature *signature
     return graph_add(graph, &op_split, 1, operands, attributes);
 }
 
-static void through_split(Backward *backward, const Op *op, Value *dy) {
-    (void)dy;
+static void through_split(Backward *backward, const Op *op, Value *dy UNUSED) {
     Graph *graph = backward->graph;
     Values parts = {0};
     VEC_EACH (result, &op->results)
         VEC_PUSH(graph->context, &parts, gradient_of(backward, *result));
-    contribute(backward, op_operand(op, 0), build_concat(graph, parts, op->attributes.axis));
+    contribute(backward, op_operand(op, 0),
+               op_result(graph_add(graph, &op_concat, parts.count, parts.items,
+                                   ATTRIBUTES(.axis = op->attributes.axis))));
 }
 
 PRINTER(print_split) {
@@ -367,10 +369,6 @@ VIEW(split, "split", PARTS, OP_PARTS, .infer = infer_split, .describe = describe
      .factor = factor_by_axis, .refine = refine_split, .hint = split_hint, .localize = localize_split,
      .gradient_reads = READS_NOTHING, .all_terms = through_split, .zeros = ZEROS_OF_FIRST, .function = &SPLIT,
      .print = print_split);
-
-BUILDER(call_concat) {
-    return build_concat(graph, arguments[0].tensors, arguments[1].integer);
-}
 
 static void infer_concat(Graph *graph, Op *op) {
     const Value *first = op_operand(op, 0);

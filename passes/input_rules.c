@@ -103,7 +103,7 @@ static Value *build_default(Graph *graph, const InputRule *rule, const Declarati
     return build_select(graph, like, INTEGER(0), value, value);
 }
 
-static Values assume_default(Graph *graph, const Op *op, Value *const *operands, void *ids) {
+static Values assume_default(Graph *graph, const Op *op, Value **operands, void *ids) {
     if (op_result(op) == ids)
         return values_of(graph, copy_ids(graph, ids));
     bool is_masked = op->type == &op_attention && op->operands.count > ATTENTION_MASK;

@@ -1,9 +1,6 @@
 // Every pass in its order, and which groups of them a run, a training step and generation go through.
 #include "passes/passes.h"
 
-#include "ir/print.h"
-#include "ir/verify.h"
-
 typedef enum {
     GROUP_FRONT_END,
     GROUP_SHARD,

@@ -96,8 +96,8 @@ Names outputs_behind(const Graph *logical, const Recipe *recipe, const Names *fe
 
 // NULL if the graph has no such input.
 Value *find_input(const Graph *graph, const char *name);
-// An input that generation adds: an integer for each text of the batch.
-const Declaration *declare_for_each_text(const Graph *graph, const char *name);
+// An input that generation adds: an integer for each sequence of the batch.
+const Declaration *declare_for_each_sequence(const Graph *graph, const char *name);
 Value *build_fed_input(Graph *graph, const Declaration *input);
 
 // If the op gathers the pieces that ZeRO stores of a parameter: that parameter. Else NULL.
@@ -111,9 +111,9 @@ const Site *block_call(const Op *op);
 // By value id: the cuts that would let a value's users keep it split.
 CutHints *gather_cut_hints(const Graph *graph);
 
-// Rebuilds a graph op by op. `rewrite` gets an op and its operands in the new graph, and returns its results
-// there.
-typedef Values Rewrite(Graph *graph, const Op *op, Value *const *operands, void *state);
+// Rebuilds a graph op by op. `rewrite` gets an op and its operands in the new graph, which it may overwrite,
+// and returns its results there.
+typedef Values Rewrite(Graph *graph, const Op *op, Value **operands, void *state);
 Graph *rewrite_graph(const Graph *old, Level level, Rewrite *rewrite, void *state);
 Graph *copy_graph(const Graph *old, Level level);
 Values values_of(const Graph *graph, Value *value);

@@ -22,7 +22,7 @@ Graph *rewrite_graph(const Graph *old, Level level, Rewrite *rewrite, void *stat
     return graph;
 }
 
-static Values copy_op(Graph *graph, const Op *op, Value *const *operands, void *state) {
+static Values copy_op(Graph *graph, const Op *op, Value **operands, void *state) {
     (void)state;
     return graph_copy(graph, op, operands)->results;
 }

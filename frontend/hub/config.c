@@ -23,14 +23,14 @@ const char *config_value_text(Context *context, const json_t *value) {
     return format_string(context, "%.200s", text);
 }
 
-static void set_value(Context *context, json_t *object, const char *key, json_t *value) {
+void config_set(Context *context, json_t *object, const char *key, json_t *value) {
     if (json_object_set(object, key, value) != 0)
         throw_error(context, "out of memory");
 }
 
 static void fill_in(Context *context, json_t *object, const char *key, json_t *value) {
     if (value && !json_is_null(value) && !json_object_get(object, key))
-        set_value(context, object, key, value);
+        config_set(context, object, key, value);
 }
 
 // transformers 5 may give each type of layer its own. shardc has one rope for all.
@@ -67,12 +67,12 @@ static void modernise_rope(Context *context, const HubModel *model) {
     fill_in(context, rope, "partial_rotary_factor", json_object_get(config, "partial_rotary_factor"));
     json_t *original = json_object_get(config, "original_max_position_embeddings");
     if (json_is_integer(original))
-        set_value(context, rope, "original_max_position_embeddings", original);
+        config_set(context, rope, "original_max_position_embeddings", original);
     fill_in(context, rope, "original_max_position_embeddings",
             json_object_get(config, "max_position_embeddings"));
     if (json_object_get(rope, "factor") && !json_is_string(json_object_get(rope, "rope_type")))
         throw_error(context, "%s: %s has a factor, but no rope_type", model->config_path, key);
-    set_value(context, config, ROPE, rope);
+    config_set(context, config, ROPE, rope);
 }
 
 // With linear scaling, max_position_embeddings is the context from before it was stretched.
@@ -83,8 +83,8 @@ static void stretch_context(Context *context, json_t *config) {
         factor * (double)json_integer_value(json_object_get(config, "max_position_embeddings"));
     if (type && strcmp(type, "linear") == 0 && factor > 1 && stretched >= 1 &&
         stretched <= (double)MAX_ELEMENTS)
-        set_value(context, config, "max_position_embeddings",
-                  own_json(context, json_integer((json_int_t)stretched)));
+        config_set(context, config, "max_position_embeddings",
+                   own_json(context, json_integer((json_int_t)stretched)));
 }
 
 static bool has_sliding_layer(const json_t *config) {
@@ -105,7 +105,7 @@ static bool has_sliding_layer(const json_t *config) {
 static void edit_text(Context *context, HubModel *model, const char *key, json_t *value) {
     json_t *config = parse_json_object(context, model->config_text, model->config_path);
     if (value)
-        set_value(context, config, key, value);
+        config_set(context, config, key, value);
     else
         json_object_del(config, key);
     const char *text = json_text(context, config, JSON_INDENT(2));
@@ -120,7 +120,7 @@ json_t *hub_ties(const HubModel *model) {
 }
 
 void hub_untie(Context *context, HubModel *model) {
-    set_value(context, model->config, TIED, json_false());
+    config_set(context, model->config, TIED, json_false());
     edit_text(context, model, TIED, json_false());
 }
 
@@ -147,5 +147,5 @@ void config_read(Context *context, HubModel *model) {
     modernise_rope(context, model);
     stretch_context(context, model->config);
     // No config has this key. It is for the families in which only some layers slide.
-    set_value(context, model->config, "has_sliding_layer", json_boolean(has_sliding_layer(model->config)));
+    config_set(context, model->config, "has_sliding_layer", json_boolean(has_sliding_layer(model->config)));
 }

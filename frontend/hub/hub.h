@@ -24,9 +24,9 @@ typedef struct {
 HubModel *hub_open(Context *context, const char *path);
 // An object that gives, for the name of each tensor that the config ties, the other's. NULL if it ties none.
 json_t *hub_ties(const HubModel *model);
-// For the source, and for the config that is saved.
+// Unties the weights, for the source and for the config that is saved.
 void hub_untie(Context *context, HubModel *model);
-// Its lines are numbered as `import` writes them.
+// The family's source with the config's values. Its lines are numbered as `import` writes them.
 const Source *hub_source(Context *context, const HubModel *model);
 // Patterns for the tensors that checkpoints of the family hold, though the model has no use for them.
 Names hub_unused_tensors(Context *context, const HubModel *model);
@@ -42,7 +42,8 @@ const char *hub_main_snapshot(Context *context, const char *folder);
 void config_read(Context *context, HubModel *model);
 // A dot in the key leads into an object. NULL if it is absent.
 json_t *config_value(const json_t *config, const char *key);
-// As JSON, cut short.
+void config_set(Context *context, json_t *object, const char *key, json_t *value);
+// The value as JSON, cut short.
 const char *config_value_text(Context *context, const json_t *value);
 // The key as users know it, whichever layout they have.
 const char *config_key_text(const char *key);

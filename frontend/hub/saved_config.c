@@ -6,8 +6,7 @@
 static bool change(Context *context, json_t *config, const char *key, json_t *value) {
     if (json_equal(json_object_get(config, key), value))
         return false;
-    if (json_object_set(config, key, value) != 0)
-        throw_error(context, "out of memory");
+    config_set(context, config, key, value);
     return true;
 }
 

@@ -5,7 +5,7 @@ static bool reads_range(const Op *op) {
     return op_has(op, OP_COMPRESSES) && op->operands.count == 2;
 }
 
-static Values rewrite(Graph *graph, const Op *op, Value *const *operands, void *latest_ranges) {
+static Values rewrite(Graph *graph, const Op *op, Value **operands, void *latest_ranges) {
     if (!reads_range(op))
         return graph_copy(graph, op, operands)->results;
     const Declaration *stored = operands[1]->producer->attributes.declaration;

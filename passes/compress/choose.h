@@ -16,11 +16,11 @@ Layers search_layers(Searcher *searcher, const LayerPattern *pattern);
 typedef struct {
     Quantizer *quantizer;
     const TechniqueGroup *group;
-} FallingBits;
+} ScheduledQuantizer;
 
 // Gives each its phases. They are in the order of the model.
-void schedule_falling_bits(Context *context, const TechniqueConfig *config, const FallingBits *layers,
-                           int count);
+void schedule_bit_reductions(Context *context, const TechniqueConfig *config,
+                             const ScheduledQuantizer *layers, int count);
 
 // Names the teacher of each parameter.
 void reduce_layers(Model *model, const CompressionConfig *config);

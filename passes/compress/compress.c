@@ -143,21 +143,20 @@ static void add_ranges(Compressor *compressor) {
                     add_parameter(compressor->graph, (*layer)->input_range, NULL));
 }
 
-static Values rewrite(Graph *graph, const Op *op, Value *const *operands, void *state) {
+static Values rewrite(Graph *graph, const Op *op, Value **operands, void *state) {
     Compressor *compressor = state;
     if (!compressor->graph) {
         compressor->graph = graph;
         add_ranges(compressor);
     }
-    Value **taken = duplicate(graph->context, operands, (size_t)op->operands.count, sizeof *operands);
     for (int i = 0; i < op->operands.count; i++) {
         Compressed *parameter = find_compressed(compressor, operands[i]->producer->attributes.declaration);
-        taken[i] = parameter ? effective_value(compressor, parameter) : taken[i];
+        operands[i] = parameter ? effective_value(compressor, parameter) : operands[i];
     }
     const Layer *layer = op_has(op, OP_PRODUCT) ? map_get(&compressor->layers, op->layer) : NULL;
     if (layer)
-        taken[0] = quantized_input(compressor, layer, taken[0]);
-    const Op *copy = graph_copy(graph, op, taken);
+        operands[0] = quantized_input(compressor, layer, operands[0]);
+    const Op *copy = graph_copy(graph, op, operands);
     Compressed *declared = find_compressed(compressor, op->attributes.declaration);
     if (declared)
         add_companions(graph, declared, op_result(copy));

@@ -32,7 +32,7 @@ Features features_create(Context *context, const Graph *graph) {
             }
         }
     }
-    features.items = NEW_ARRAY(context, Feature, features.count);
+    features.items = NEW_ARRAY(context, FeatureNode, features.count);
     for (int i = 0; i < features.count; i++)
         features.items[i].parent = i;
     VEC_EACH (layer, &graph->model->layers)
@@ -41,14 +41,14 @@ Features features_create(Context *context, const Graph *graph) {
 }
 
 int feature_class(const Features *features, int feature) {
-    Feature *items = features->items;
+    FeatureNode *items = features->items;
     while (items[feature].parent != feature)
         feature = items[feature].parent = items[items[feature].parent].parent;
     return feature;
 }
 
 static void keep(const Features *features, int feature, const Op *keeper) {
-    Feature *class = &features->items[feature_class(features, feature)];
+    FeatureNode *class = &features->items[feature_class(features, feature)];
     class->keeper = class->keeper ? class->keeper : keeper;
 }
 
@@ -117,7 +117,7 @@ static bool carries_zero(const Features *features, const Op *op, int slot) {
 // For an op whose result is zero only where all its operands are.
 static void intersect_zeros(const Features *features, const Op *op, int axis, int factor) {
     const Value *result = op_result(op);
-    Feature *own = &features->items[features->firsts[result->id][axis]];
+    FeatureNode *own = &features->items[features->firsts[result->id][axis]];
     for (int slot = 0; slot < op->operands.count; slot++) {
         int source = op_axis_of_factor(op, slot, factor);
         int first = source == NO_AXIS ? NO_FEATURE : features->firsts[op_operand(op, slot)->id][source];

@@ -11,13 +11,13 @@ typedef struct {
     int parent;
     bool is_zero;     // the whole slice
     const Op *keeper; // of a class: an op that would give something else without it; or NULL
-} Feature;
+} FeatureNode;
 
 typedef struct {
     Context *context;
     const Graph *graph;
     int (*firsts)[MAX_AXES]; // by value id; NO_FEATURE for an axis that cannot shrink
-    Feature *items;
+    FeatureNode *items;
     int count;
     Map parameters; // by name: the value
     Map quantizers; // by the path of a layer: that of its input

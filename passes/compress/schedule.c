@@ -13,9 +13,9 @@ enum { MOST_SUBTRACTIONS = 1 << 24 };
 typedef struct {
     int64_t call;
     int first_layer; // whose bits fall then
-} Fall;
+} BitReduction;
 
-typedef VEC(Fall) Falls;
+typedef VEC(BitReduction) BitReductions;
 
 // The updates so far, when a forward pass sees what that call made. With no offset, the first call precedes
 // the first update.
@@ -34,19 +34,19 @@ static Ids falls_of(Context *context, const TechniqueGroup *group) {
 }
 
 static int compare_falls(const void *left, const void *right) {
-    const Fall *a = left, *b = right;
+    const BitReduction *a = left, *b = right;
     return a->call != b->call ? (a->call > b->call) - (a->call < b->call) : a->first_layer - b->first_layer;
 }
 
-static Falls all_falls(Context *context, const FallingBits *layers, int count) {
-    Falls falls = {0};
+static BitReductions all_falls(Context *context, const ScheduledQuantizer *layers, int count) {
+    BitReductions falls = {0};
     for (int i = 0; i < count; i++) {
         Ids calls = falls_of(context, layers[i].group);
         VEC_EACH (call, &calls)
-            VEC_PUSH(context, &falls, (Fall){*call, i});
+            VEC_PUSH(context, &falls, (BitReduction){*call, i});
     }
     if (falls.count > 0)
-        qsort(falls.items, (size_t)falls.count, sizeof(Fall), compare_falls);
+        qsort(falls.items, (size_t)falls.count, sizeof(BitReduction), compare_falls);
     int kept = 0;
     VEC_EACH (fall, &falls)
         if (kept == 0 || falls.items[kept - 1].call != fall->call)
@@ -66,8 +66,8 @@ static int64_t mixed_updates(double change_ratio) {
     return updates;
 }
 
-static void add_phases(Context *context, const TechniqueConfig *config, const FallingBits *layer, int place,
-                       const Falls *falls) {
+static void add_phases(Context *context, const TechniqueConfig *config, const ScheduledQuantizer *layer,
+                       int place, const BitReductions *falls) {
     Quantizer *quantizer = layer->quantizer;
     Ids own = falls_of(context, layer->group);
     QuantizerPhase phase = {time_of(config, 1), (int)layer->group->start_bits, time_of(config, 0)};
@@ -87,9 +87,9 @@ static void add_phases(Context *context, const TechniqueConfig *config, const Fa
     }
 }
 
-void schedule_falling_bits(Context *context, const TechniqueConfig *config, const FallingBits *layers,
-                           int count) {
-    Falls falls = all_falls(context, layers, count);
+void schedule_bit_reductions(Context *context, const TechniqueConfig *config,
+                             const ScheduledQuantizer *layers, int count) {
+    BitReductions falls = all_falls(context, layers, count);
     int64_t updates = config->mixes ? mixed_updates(config->change_ratio) : 0;
     for (int i = 0; i < count; i++) {
         Quantizer *quantizer = layers[i].quantizer;

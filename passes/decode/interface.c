@@ -93,11 +93,12 @@ Graph *pass_limit_positions(Graph *graph) {
     return graph;
 }
 
-const Declaration *declare_for_each_text(const Graph *graph, const char *name) {
+const Declaration *declare_for_each_sequence(const Graph *graph, const char *name) {
     const Declaration *ids = find_input(graph, INPUT_IDS)->producer->attributes.declaration;
-    Shape texts = {1, {ids->shape.rank == 2 ? ids->shape.sizes[0] : graph_size(graph, 1)}};
-    return duplicate(graph->context, &(Declaration){name, ids->site, DTYPE_I64, texts, .split_axis = NO_AXIS},
-                     1, sizeof(Declaration));
+    Shape sequences = {1, {ids->shape.rank == 2 ? ids->shape.sizes[0] : graph_size(graph, 1)}};
+    return duplicate(graph->context,
+                     &(Declaration){name, ids->site, DTYPE_I64, sequences, .split_axis = NO_AXIS}, 1,
+                     sizeof(Declaration));
 }
 
 Value *build_fed_input(Graph *graph, const Declaration *input) {

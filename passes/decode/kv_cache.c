@@ -1,5 +1,5 @@
-// Turns a graph of whole texts into one that extends them: it takes some more positions of each text, and
-// finds the keys and values of the earlier ones in a cache. Many positions make it a prefill, and one a
+// Turns a graph of whole sequences into one that extends them: it takes some more positions of each sequence,
+// and finds the keys and values of the earlier ones in a cache. Many positions make it a prefill, and one a
 // decoding step. It works on a rank's own pieces, so the cache is split as the heads are.
 #include "passes/passes.h"
 
@@ -7,34 +7,34 @@
 #include "passes/decode/position_flow.h"
 
 typedef struct {
-    const AxisFlow *positions, *samples; // no samples if there is one text
+    const AxisFlow *positions, *samples; // no samples if there is one sequence
     DType precision;
     Size capacity;
     const Declaration *starts;
-} Cacher;
+} CacheBuilder;
 
-// For each text, how many positions came before. It broadcasts with `old`.
-static Value *starts_beside(Graph *graph, const Cacher *cacher, const Value *old) {
+// For each sequence, how many positions came before. It broadcasts with `old`.
+static Value *starts_beside(Graph *graph, const CacheBuilder *builder, const Value *old) {
     Shape shape = {0};
     while (shape.rank < old->shape.rank)
         shape = shape_inserting(shape, 0, graph_size(graph, 1));
-    if (cacher->samples)
-        shape.sizes[cacher->samples->tracks[old->id].axis] = cacher->samples->length;
-    return reshaped(graph, build_fed_input(graph, cacher->starts), shape);
+    if (builder->samples)
+        shape.sizes[builder->samples->tracks[old->id].axis] = builder->samples->length;
+    return reshaped(graph, build_fed_input(graph, builder->starts), shape);
 }
 
-static Values rewrite(Graph *graph, const Op *op, Value *const *operands, void *state) {
-    const Cacher *cacher = state;
-    if (!flow_counts_positions(cacher->positions, op))
+static Values rewrite(Graph *graph, const Op *op, Value **operands, void *state) {
+    const CacheBuilder *builder = state;
+    if (!flow_counts_positions(builder->positions, op))
         return graph_copy(graph, op, operands)->results;
-    DecodingStep step = {starts_beside(graph, cacher, op_operand(op, 0)), cacher->precision,
-                         cacher->capacity};
+    DecodingStep step = {starts_beside(graph, builder, op_operand(op, 0)), builder->precision,
+                         builder->capacity};
     Value *result = op->type->resume(graph, op, operands, &step);
     memcpy(result->placement, op_result(op)->placement, sizeof result->placement);
     return result->producer->results;
 }
 
-// The op that keeps each text from being extended on its own, or NULL.
+// The op that keeps each sequence from being extended on its own, or NULL.
 static const Op *find_obstacle(const Graph *graph, const AxisFlow *positions, const AxisFlow *samples) {
     if (positions->mixer || positions->binder)
         return positions->mixer ? positions->mixer : positions->binder;
@@ -83,9 +83,9 @@ Graph *pass_cache(Graph *graph, const Recipe *recipe) {
 
     Model *model = graph->model;
     model->decoding = DECODING_CACHED;
-    Cacher cacher = {&positions, samples, recipe->precision,
-                     size_dim(model->sizes, model->dims.count, DIM_CAPACITY),
-                     declare_for_each_text(graph, INPUT_STARTS)};
+    CacheBuilder builder = {&positions, samples, recipe->precision,
+                            size_dim(model->sizes, model->dims.count, DIM_CAPACITY),
+                            declare_for_each_sequence(graph, INPUT_STARTS)};
     VEC_PUSH(graph->context, &model->dims, (Dim){DIM_CAPACITY, -1});
-    return rewrite_graph(graph, LEVEL_DERIVED, rewrite, &cacher);
+    return rewrite_graph(graph, LEVEL_DERIVED, rewrite, &builder);
 }

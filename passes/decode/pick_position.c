@@ -1,4 +1,4 @@
-// Only one position of each text needs its logits. It is picked out as early as nothing needs the others,
+// Only one position of each sequence needs its logits. It is picked out as early as nothing needs the others,
 // which spares a prefill the head and most of the last block.
 #include "passes/passes.h"
 
@@ -69,14 +69,13 @@ static Value *pick(Graph *graph, const Picker *picker, Value *x) {
     return picked;
 }
 
-static Values rewrite(Graph *graph, const Op *op, Value *const *operands, void *state) {
+static Values rewrite(Graph *graph, const Op *op, Value **operands, void *state) {
     const Picker *picker = state;
     bool shrunk = shrinks(picker, op);
-    Value **taken = duplicate(graph->context, operands, (size_t)op->operands.count, sizeof *operands);
     for (int slot = 0; shrunk && slot < op->operands.count; slot++)
         if (kind_of_operand(picker, op, slot) == OPERAND_BY_POSITION)
-            taken[slot] = picker->picks[op_operand(op, slot)->id];
-    Values results = graph_copy(graph, op, taken)->results;
+            operands[slot] = picker->picks[op_operand(op, slot)->id];
+    Values results = graph_copy(graph, op, operands)->results;
     for (int i = 0; i < op->results.count; i++) {
         int id = op->results.items[i]->id;
         if (picker->picked[id])
@@ -90,7 +89,7 @@ Graph *pass_pick_position(Graph *old) {
     Shape ids = placement_local_shape(old->model, MESH_DP, &input->placement[MESH_DP],
                                       input->producer->attributes.declaration->shape);
     Picker picker = {
-        &ids, declare_for_each_text(old, INPUT_CHOSEN), NEW_ARRAY(old->context, bool, old->value_count),
+        &ids, declare_for_each_sequence(old, INPUT_CHOSEN), NEW_ARRAY(old->context, bool, old->value_count),
         NEW_ARRAY(old->context, bool, old->value_count), NEW_ARRAY(old->context, Value *, old->value_count)};
     mark_needs(old, &picker);
     Graph *graph = rewrite_graph(old, LEVEL_DERIVED, rewrite, &picker);

@@ -5,9 +5,9 @@
 
 typedef struct {
     Value *weight, *gradient;
-} Pair;
+} WeightGradient;
 
-typedef VEC(Pair) Pairs;
+typedef VEC(WeightGradient) WeightGradients;
 
 typedef struct {
     Graph *graph;
@@ -18,14 +18,6 @@ typedef struct {
 } Updater;
 
 #define CONTROL(name) (updater->controls[updater->clock][CONTROL_##name])
-
-// A bit for each axis of the mesh that splits it.
-static unsigned splitters_of(const Value *weight) {
-    unsigned axes = 0;
-    for (MeshAxis axis = 0; axis < MESH_AXES; axis++)
-        axes |= (unsigned)(weight->placement[axis].kind == PLACEMENT_SPLIT) << axis;
-    return axes;
-}
 
 static Value *summed_across_each(Graph *graph, unsigned axes, Value *x) {
     for (MeshAxis axis = 0; axis < MESH_AXES; axis++)
@@ -42,11 +34,11 @@ static Value *sum_of_squares(Graph *graph, Value *x) {
 }
 
 // A replicated gradient counts once, and those that are split alike share their all-reduces.
-static Value *global_norm(Graph *graph, const Pairs *pairs, Value *unscale) {
+static Value *global_norm(Graph *graph, const WeightGradients *pairs, Value *unscale) {
     Value *sums[1 << MESH_AXES] = {NUMBER(0)};
     VEC_EACH (pair, pairs) {
         Value *squares = sum_of_squares(graph, MULTIPLY(pair->gradient, unscale));
-        Value **sum = &sums[splitters_of(pair->weight)];
+        Value **sum = &sums[placements_split_axes(pair->weight->placement)];
         *sum = *sum ? ADD(*sum, squares) : squares;
     }
     for (unsigned axes = 1; axes < 1 << MESH_AXES; axes++)
@@ -93,7 +85,8 @@ static Value *adam_direction(const Updater *updater, const Value *weight, Value 
 // Of the whole tensor, of which x is placed as the weight.
 static Value *length_of(Graph *graph, const Value *weight, Value *x) {
     Value *squares = sum_of_squares(graph, x);
-    return build_unary(graph, &op_sqrt, summed_across_each(graph, splitters_of(weight), squares));
+    return build_unary(graph, &op_sqrt,
+                       summed_across_each(graph, placements_split_axes(weight->placement), squares));
 }
 
 // It is 1 where either length is 0.
@@ -109,7 +102,7 @@ static Value *plus_decay(Graph *graph, Value *x, Value *weight, Value *rate) {
     return decays(weight) ? ADD(x, MULTIPLY(weight, rate)) : x;
 }
 
-static Value *change_of(const Updater *updater, Optimizer optimizer, Pair pair) {
+static Value *change_of(const Updater *updater, Optimizer optimizer, WeightGradient pair) {
     Graph *graph = updater->graph;
     Value *gradient =
         plus_decay(graph, MULTIPLY(pair.gradient, updater->factor), pair.weight, CONTROL(COUPLED_DECAY));
@@ -122,16 +115,17 @@ static Value *change_of(const Updater *updater, Optimizer optimizer, Pair pair) 
     return MULTIPLY(direction, MULTIPLY(trust_ratio(updater, pair.weight, direction), CONTROL(STEP_SIZE)));
 }
 
-static Pairs pair_up(const Graph *graph) {
+static WeightGradients pair_up(const Graph *graph) {
     Map weights = {.context = graph->context};
     VEC_EACH (op, &graph->ops)
         if ((*op)->type->class == CLASS_STORED)
             *map_slot(&weights, &(*op)->attributes.declaration, sizeof(Declaration *)) = op_result(*op);
-    Pairs pairs = {0};
+    WeightGradients pairs = {0};
     VEC_EACH (output, &graph->outputs)
         if (output->gradient_of)
             VEC_PUSH(graph->context, &pairs,
-                     (Pair){map_find(&weights, &output->gradient_of, sizeof(Declaration *)), output->value});
+                     (WeightGradient){map_find(&weights, &output->gradient_of, sizeof(Declaration *)),
+                                      output->value});
     return pairs;
 }
 
@@ -155,7 +149,7 @@ static void store_ranges(const Updater *updater) {
 Graph *pass_optimizer(Graph *graph, const Recipe *recipe) {
     if (!recipe->trains)
         return graph;
-    Pairs pairs = pair_up(graph);
+    WeightGradients pairs = pair_up(graph);
     const Site *site = graph->outputs.items[0].site;
     graph_locate(graph, site, "");
     if (pairs.count == 0)

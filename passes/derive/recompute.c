@@ -6,7 +6,7 @@
 typedef struct {
     VEC(const Op *) ops;
     bool repeated;
-} Block;
+} RepeatedBlock;
 
 typedef struct {
     Map blocks;             // by the site of the call
@@ -14,7 +14,7 @@ typedef struct {
     bool found;
 } Recomputer;
 
-// A callee reads "h.0 (Block)".
+// A callee reads "h.0 (RepeatedBlock)".
 static bool calls_array_element(const Site *call) {
     const char *end = strchr(call->callee, ' '), *digits = end;
     while (digits > call->callee && isdigit((unsigned char)digits[-1]))
@@ -31,18 +31,18 @@ const Site *block_call(const Op *op) {
     return element ? element : outermost;
 }
 
-static Block *block_of(Recomputer *recomputer, const Op *op) {
+static RepeatedBlock *block_of(Recomputer *recomputer, const Op *op) {
     const Site *call = block_call(op);
     if (!call)
         return NULL;
     void **block = map_slot(&recomputer->blocks, &call, sizeof call);
     if (!*block)
-        *block = NEW(recomputer->blocks.context, Block);
+        *block = NEW(recomputer->blocks.context, RepeatedBlock);
     return *block;
 }
 
 // The op on the repeated values of `block`, where it reads values of that block.
-static Op *copy_into(Graph *graph, Recomputer *recomputer, const Op *op, const Block *block) {
+static Op *copy_into(Graph *graph, Recomputer *recomputer, const Op *op, const RepeatedBlock *block) {
     Value **operands = NEW_ARRAY(graph->context, Value *, op->operands.count);
     for (int i = 0; i < op->operands.count; i++) {
         const Value *old = op_operand(op, i);
@@ -63,9 +63,9 @@ static bool is_worth_repeating(const Op *op) {
     return !op->attributes.declaration && !(op_is_collective_on(op, MESH_MICRO) && op_communicates(op));
 }
 
-static Values rewrite(Graph *graph, const Op *op, Value *const *operands, void *state) {
+static Values rewrite(Graph *graph, const Op *op, Value **operands, void *state) {
     Recomputer *recomputer = state;
-    Block *block = block_of(recomputer, op);
+    RepeatedBlock *block = block_of(recomputer, op);
     bool forward = op->phase == PHASE_FORWARD;
     if (block && forward && is_worth_repeating(op))
         VEC_PUSH(graph->context, &block->ops, op);

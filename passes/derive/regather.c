@@ -25,13 +25,12 @@ static Value *gather_again(Graph *graph, Regatherer *regatherer, Value *value, P
     return copy->results.items[value->id - op_result(op)->id];
 }
 
-static Values rewrite(Graph *graph, const Op *op, Value *const *operands, void *state) {
+static Values rewrite(Graph *graph, const Op *op, Value **operands, void *state) {
     Regatherer *regatherer = state;
-    Value **taken = duplicate(graph->context, operands, (size_t)op->operands.count, sizeof *operands);
     for (int i = 0; op->phase != PHASE_FORWARD && i < op->operands.count; i++)
         if (regatherer->gathered[op_operand(op, i)->id])
-            taken[i] = gather_again(graph, regatherer, operands[i], op->phase);
-    return graph_copy(graph, op, taken)->results;
+            operands[i] = gather_again(graph, regatherer, operands[i], op->phase);
+    return graph_copy(graph, op, operands)->results;
 }
 
 Graph *pass_regather(Graph *graph, const Recipe *recipe) {

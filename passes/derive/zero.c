@@ -14,9 +14,9 @@ typedef struct {
     int stage;
     Value **wholes; // by the id of a parameter in pieces
     VEC(Update) updates;
-} Zero;
+} ZeroRewriter;
 
-static Value *store_whole(Graph *graph, Zero *zero, const Value *piece) {
+static Value *store_whole(Graph *graph, ZeroRewriter *zero, const Value *piece) {
     Value *whole = zero->wholes[piece->id] = build_placed(graph, piece, MESH_DP, (Placement){0});
     return EMIT(graph, &op_c_split, ATTRIBUTES(.mesh_axis = MESH_DP, .split = &piece->placement[MESH_DP]),
                 whole);
@@ -29,7 +29,7 @@ static Value *scatter_before_total(Graph *graph, const Op *op, const Op *total) 
 }
 
 // NULL for an op that stays.
-static Value *replacement(Graph *graph, Zero *zero, const Op *op, Value *const *operands) {
+static Value *replacement(Graph *graph, ZeroRewriter *zero, const Op *op, Value *const *operands) {
     if (op_is_collective_on(op, MESH_DP) && op_communicates(op) && op->type->to == PLACEMENT_SPLIT &&
         zero->stage >= 2) {
         const Op *total = operands[0]->producer;
@@ -49,13 +49,13 @@ static Value *replacement(Graph *graph, Zero *zero, const Op *op, Value *const *
     return operands[1];
 }
 
-static Values rewrite(Graph *graph, const Op *op, Value *const *operands, void *zero) {
+static Values rewrite(Graph *graph, const Op *op, Value **operands, void *zero) {
     Value *replaced = replacement(graph, zero, op, operands);
     return replaced ? values_of(graph, replaced) : graph_copy(graph, op, operands)->results;
 }
 
 Graph *pass_zero(Graph *old, const Recipe *recipe) {
-    Zero zero = {.stage = old->model->strategy.zero};
+    ZeroRewriter zero = {.stage = old->model->strategy.zero};
     if (!recipe->trains || zero.stage == 0 || old->model->mesh.dp == 1)
         return old;
     zero.wholes = NEW_ARRAY(old->context, Value *, old->value_count);

@@ -6,7 +6,7 @@ typedef struct {
     Ids key;
 } OpSet;
 
-static Values merge(Graph *graph, const Op *op, Value *const *operands, void *state) {
+static Values merge(Graph *graph, const Op *op, Value **operands, void *state) {
     OpSet *known = state;
     Context *context = known->ops.context;
     known->key.count = 0;

@@ -3,7 +3,7 @@
 
 #include "ops/row.h"
 
-static Values decompose(Graph *graph, const Op *op, Value *const *operands, void *decomposer) {
+static Values decompose(Graph *graph, const Op *op, Value **operands, void *decomposer) {
     if (!op->type->decompose)
         return graph_copy(graph, op, operands)->results;
     Value *first = op->type->decompose(graph, op, operands, decomposer);

@@ -11,7 +11,7 @@ typedef struct {
     unsigned varies; // a bit for each axis of the mesh along which more than the order of a sum can differ
     const Op *sum;   // whose order still shows in it, or NULL
     Value *equal;    // in the new graph, once something has needed that
-} Fact;
+} Replicas;
 
 static unsigned size_variation(Size size, int indices) {
     unsigned varies = 0;
@@ -20,16 +20,9 @@ static unsigned size_variation(Size size, int indices) {
     return varies;
 }
 
-static unsigned split_axes(const Placement *placements) {
-    unsigned axes = 0;
-    for (MeshAxis axis = 0; axis < MESH_AXES; axis++)
-        axes |= (unsigned)(placements[axis].kind == PLACEMENT_SPLIT) << axis;
-    return axes;
-}
-
-static unsigned variation(const Fact *facts, const Op *op) {
+static unsigned variation(const Replicas *facts, const Op *op) {
     if (op->type->class == CLASS_STORED)
-        return split_axes(op_result(op)->placement);
+        return placements_split_axes(op_result(op)->placement);
     unsigned varies = op_test_sizes(op, size_variation, INDEX_KINDS);
     VEC_EACH (operand, &op->operands)
         varies |= facts[(*operand)->id].varies;
@@ -53,28 +46,28 @@ static unsigned unequal_axes(const Model *model, const Op *sum, unsigned varies)
     return mesh_unequal_sums(model->mesh, sum->attributes.mesh_axis) & ~varies;
 }
 
-static const Op *unequal_sum(const Model *model, const Fact *facts, const Op *op, unsigned varies) {
+static const Op *unequal_sum(const Model *model, const Replicas *facts, const Op *op, unsigned varies) {
     if (is_total(op))
         return facts[op_operand(op, 0)->id].sum;
     bool sums = op_communicates(op) && op->type->from == PLACEMENT_PARTIAL_SUM;
     return sums && dtype_is_float(op_result(op)->dtype) && unequal_axes(model, op, varies) ? op : NULL;
 }
 
-static void require_replicated(const Graph *graph, const Fact *facts, const Value *value,
+static void require_replicated(const Graph *graph, const Replicas *facts, const Value *value,
                                const Placement *placements) {
-    if (facts[value->id].varies & ~split_axes(placements))
+    if (facts[value->id].varies & ~placements_split_axes(placements))
         throw_at(graph->context, value->producer->site,
                  "a fault in shardc: the %s breaks the rule that what is not split is equal on all ranks",
                  value->producer->type->name);
 }
 
-static Fact *find_facts(const Graph *graph) {
-    Fact *facts = NEW_ARRAY(graph->context, Fact, graph->value_count);
+static Replicas *find_facts(const Graph *graph) {
+    Replicas *facts = NEW_ARRAY(graph->context, Replicas, graph->value_count);
     VEC_EACH (entry, &graph->ops) {
         const Op *op = *entry;
         unsigned varies = variation(facts, op);
         VEC_EACH (result, &op->results)
-            facts[(*result)->id] = (Fact){varies, .sum = unequal_sum(graph->model, facts, op, varies)};
+            facts[(*result)->id] = (Replicas){varies, .sum = unequal_sum(graph->model, facts, op, varies)};
         if (op->type == &op_assign)
             require_replicated(graph, facts, op_result(op), op_operand(op, 0)->placement);
     }
@@ -95,7 +88,7 @@ static Value *gather_own_pieces(Graph *graph, MeshAxis axis, Value *x) {
 }
 
 // `x` is the value of that fact in the new graph.
-static Value *equalized(Graph *graph, Fact *fact, Value *x) {
+static Value *equalized(Graph *graph, Replicas *fact, Value *x) {
     if (!fact->sum)
         return x;
     if (fact->equal)
@@ -108,18 +101,17 @@ static Value *equalized(Graph *graph, Fact *fact, Value *x) {
 }
 
 // The gather waits for the first use. So a bucket still runs beside the backward pass, and gathers can merge.
-static Values rewrite(Graph *graph, const Op *op, Value *const *operands, void *state) {
-    Fact *facts = state;
-    Value **taken = duplicate(graph->storage, operands, (size_t)op->operands.count, sizeof *operands);
+static Values rewrite(Graph *graph, const Op *op, Value **operands, void *state) {
+    Replicas *facts = state;
     for (int i = 0; !is_total(op) && i < op->operands.count; i++)
-        taken[i] = equalized(graph, &facts[op_operand(op, i)->id], operands[i]);
-    return graph_copy(graph, op, taken)->results;
+        operands[i] = equalized(graph, &facts[op_operand(op, i)->id], operands[i]);
+    return graph_copy(graph, op, operands)->results;
 }
 
 Graph *pass_equalize(Graph *old, const Recipe *recipe) {
     if (!recipe->equalizes || !mesh_replicas_may_differ(old->model->mesh))
         return old;
-    Fact *facts = find_facts(old);
+    Replicas *facts = find_facts(old);
     Graph *graph = rewrite_graph(old, old->level, rewrite, facts);
     for (int i = 0; i < old->outputs.count; i++) {
         Value **value = &graph->outputs.items[i].value;

@@ -127,22 +127,22 @@ static void merge_like(Merger *merger, const Op *example) {
 typedef struct {
     const Op *example;
     double bytes;
-} Kind;
+} Traffic;
 
-typedef VEC(Kind) Kinds;
+typedef VEC(Traffic) TrafficByKind;
 
-static void count_into(Context *context, Kinds *kinds, const Op *op) {
+static void count_into(Context *context, TrafficByKind *kinds, const Op *op) {
     VEC_EACH (kind, kinds) {
         if (are_alike(kind->example, op)) {
             kind->bytes += whole_bytes(op);
             return;
         }
     }
-    VEC_PUSH(context, kinds, (Kind){op, whole_bytes(op)});
+    VEC_PUSH(context, kinds, (Traffic){op, whole_bytes(op)});
 }
 
 Graph *pass_merge_collectives(Graph *graph) {
-    Kinds kinds = {0};
+    TrafficByKind kinds = {0};
     VEC_EACH (op, &graph->ops)
         if (op_communicates(*op))
             count_into(graph->context, &kinds, *op);

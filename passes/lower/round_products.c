@@ -163,14 +163,13 @@ static Values with_rounded(Graph *graph, Rounder *rounder, Values results, int c
     return results;
 }
 
-static Values rewrite(Graph *graph, const Op *op, Value *const *operands, void *state) {
+static Values rewrite(Graph *graph, const Op *op, Value **operands, void *state) {
     Rounder *rounder = state;
-    Value **taken = duplicate(graph->context, operands, (size_t)op->operands.count, sizeof *operands);
     for (int i = 0; i < op->operands.count; i++)
         if (takes_rounded(rounder, op, i) || gathers_rounded(graph, rounder, op) ||
             (i == 1 && adds_bias(op) && rounder->open[op_operand(op, 0)->id]))
-            taken[i] = rounded(graph, rounder, operands[i]);
-    Values results = graph_copy(graph, op, taken)->results;
+            operands[i] = rounded(graph, rounder, operands[i]);
+    Values results = graph_copy(graph, op, operands)->results;
     if (gathers_rounded(graph, rounder, op))
         *rounded_form(graph, rounder, results.items[0]) = results.items[0];
     if (op->phase == PHASE_BACKWARD)

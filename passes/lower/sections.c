@@ -75,7 +75,7 @@ static Value *add_to_total(Graph *graph, const Op *op, Value *total, Value *term
     return EMIT(graph, &op_assign, ATTRIBUTES(0), total, sums ? ADD(so_far, term) : MAXIMUM(so_far, term));
 }
 
-static Values rewrite(Graph *graph, const Op *op, Value *const *operands, void *state) {
+static Values rewrite(Graph *graph, const Op *op, Value **operands, void *state) {
     Cutter *cutter = state;
     Values results = {0};
     if (!is_needed(cutter, op))

@@ -211,7 +211,7 @@ static Value *(*const RULES[])(Rewriter *rewriter, const Op *op, Value *const *o
     [REWRITE_MOVE] = move,
 };
 
-static Values rewrite(Graph *graph, const Op *op, Value *const *operands, void *state) {
+static Values rewrite(Graph *graph, const Op *op, Value **operands, void *state) {
     Rewriter *rewriter = state;
     rewriter->graph = graph;
     int known = graph->value_count;

@@ -1,5 +1,5 @@
 // Tensor parallelism: splits begin at inputs and at the weights of styled layers.
-#include "passes/shard/shard.h"
+#include "passes/shard/sharder.h"
 
 #include "ops/build.h"
 

@@ -103,8 +103,8 @@ static const Op *find_mixer(const Graph *graph) {
     return NULL;
 }
 
-// Texts are distributed only if each rank can extend its own alone.
-static Graph *shard_texts(Graph *old, DataSplits splits) {
+// Sequences are distributed only if each rank can extend its own alone.
+static Graph *shard_sequences(Graph *old, DataSplits splits) {
     Graph *graph = shard_data(old, splits);
     const Op *mixer = find_mixer(graph);
     if (!mixer)
@@ -122,5 +122,5 @@ Graph *pass_shard_data(Graph *graph, const Recipe *recipe) {
     if (!recipe->generates)
         return shard_data(graph, splits);
     splits.inputs = find_input(graph, INPUT_IDS)->shape.rank == 2;
-    return shard_texts(graph, splits);
+    return shard_sequences(graph, splits);
 }

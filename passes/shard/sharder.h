@@ -42,4 +42,12 @@ Value *sharder_add_collective(const Sharder *sharder, const OpType *type, Value 
 void sharder_op(const Sharder *sharder, const Op *op);
 void sharder_output(const Sharder *sharder, Output output, Placement wanted);
 
+// The steps of tensor-parallel sharding. The planner takes them one at a time, to see what each would do.
+// shard_pin comes first; either of its forms may be NULL.
+void shard_pin(const Layer *layer, ValueForms *weight, ValueForms *bias);
+// Places an input or a parameter, unless its cut depends on its first use.
+void shard_stored(const Sharder *sharder, const Op *op);
+void shard_op(const Sharder *sharder, const Op *op);
+void shard_output(const Sharder *sharder, const Output *output);
+
 #endif

@@ -1,4 +1,5 @@
-#include "plan/styles/front.h"
+// Pareto fronts of time and memory.
+#include "plan/styles/search.h"
 
 #include <math.h>
 

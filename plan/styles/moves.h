@@ -2,7 +2,7 @@
 #ifndef SHARDC_PLAN_STYLES_MOVES_H
 #define SHARDC_PLAN_STYLES_MOVES_H
 
-#include "passes/shard/shard.h"
+#include "passes/shard/sharder.h"
 #include "plan/styles/cost.h"
 #include "plan/styles/outline.h"
 

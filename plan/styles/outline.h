@@ -36,7 +36,7 @@ struct Pattern {
     bool in_block;
     const Weight *weight; // that is first used here, or NULL
 
-    // Or a sequence, whose first slots are the values that it reads.
+    // A pattern without an op or an output is a sequence, whose first slots are the values that it reads.
     VEC(SequenceMember) members;
     int slot_count;
     const int *exits; // by value: its slot at the end, or NO_SLOT
@@ -47,7 +47,7 @@ typedef struct {
     Pattern *pattern;
     const Value **values;
     int end;           // the place of its last op or output among all
-    const Site *block; // or NULL
+    const Site *block; // the call of the block that it is in, or NULL
 } Task;
 
 typedef VEC(Task) Tasks;

@@ -262,9 +262,9 @@ typedef struct {
     Plan *plan;
     int choices_left;
     int *tally_of; // by move id, from 1
-} Reader;
+} TrailReader;
 
-static void read_trail(Reader *reader, const Trail *trail) {
+static void read_trail(TrailReader *reader, const Trail *trail) {
     for (; trail && !trail->move; trail = trail->before)
         read_trail(reader, trail->last);
     if (!trail)
@@ -294,7 +294,7 @@ Plans search_plans(Context *context, const Outline *outline, const CostContext *
     Plans plans = {0};
     VEC_EACH (way, front) {
         Plan plan = {way->cost, .weight_axes = NEW_ARRAY(context, int, choices)};
-        read_trail(&(Reader){context, &plan, choices, tally_of}, &way->trail);
+        read_trail(&(TrailReader){context, &plan, choices, tally_of}, &way->trail);
         VEC_EACH (tally, &plan.tallies)
             tally_of[tally->move->id] = 0;
         VEC_PUSH(context, &plans, plan);

@@ -1,7 +1,5 @@
 #include "tests/frontend/helpers.h"
 
-#include "ir/print.h"
-#include "ir/verify.h"
 #include "support/file.h"
 
 static const Source *source_of(Context *context, const char *path, const char *text) {

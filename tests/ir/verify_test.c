@@ -1,6 +1,5 @@
 // Takes a collective out of a right graph, as the classic tensor-parallel faults do.
 #include "frontend/frontend.h"
-#include "ir/verify.h"
 #include "passes/passes.h"
 #include "tests/harness.h"
 
