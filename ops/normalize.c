@@ -29,6 +29,21 @@ DECOMPOSITION(decompose_softmax_grad) {
                     SUBTRACT(dy, reduce_axis(graph, &op_reduce_sum, MULTIPLY(dy, y), op->attributes.axis)));
 }
 
+// The probabilities are exp(y), and each takes its share of the sum of dy.
+GRADIENT_TERM(of_log_softmax) {
+    Value *total = reduce_axis(graph, &op_reduce_sum, dy, op->attributes.axis);
+    return SUBTRACT(dy, MULTIPLY(build_unary(graph, &op_exp, op_result(op)), total));
+}
+
+// No probability is formed, so one that would underflow still has its logarithm.
+DECOMPOSITION(decompose_log_softmax) {
+    Value *shifted =
+        SUBTRACT(operands[0], reduce_axis(graph, &op_reduce_max, operands[0], op->attributes.axis));
+    Value *total =
+        reduce_axis(graph, &op_reduce_sum, build_unary(graph, &op_exp, shifted), op->attributes.axis);
+    return SUBTRACT(shifted, build_unary(graph, &op_log, total));
+}
+
 PRINTER(print_softmax) {
     return print_call(printer, op, 1, PRINTED(", axis = %d", op->attributes.axis));
 }
@@ -40,6 +55,7 @@ PRINTER(print_softmax) {
        .function = FUNCTION(#id, call_softmax, 1, TAKES(TENSOR, "x"), TAKES(INTEGER, "axis", .absent = -1)), \
        .print = print_softmax)
 
+SOFTMAX(log_softmax);
 SOFTMAX(softmax);
 // (y, dy)
 OP(softmax_grad, "softmax_grad", COMPOSITE, SHARED, OP_INTERNAL, infer_like_first,

@@ -10,7 +10,7 @@
     X(add) X(subtract) X(multiply) X(divide) X(maximum) X(select) X(at_least) X(negate) X(cast) X(broadcast) \
     X(exp) X(log) X(sqrt) X(rsqrt) X(tanh) X(sigmoid) X(relu) X(silu) X(gelu) X(gelu_tanh) \
     X(sin) X(cos) X(rotary_angle) X(round_bf16) X(round_f16) X(random) X(dropout) \
-    X(reduce_sum) X(reduce_max) X(softmax) X(matmul) X(take) X(put) X(scatter_add) \
+    X(reduce_sum) X(reduce_max) X(softmax) X(log_softmax) X(matmul) X(take) X(put) X(scatter_add) \
     X(reshape) X(unsqueeze) X(transpose) X(split) X(concat) X(narrow) X(flip) \
     X(embedding) X(positions) X(layer_norm) X(rms_norm) X(rope) X(attention) X(cross_entropy) \
     X(dropout_grad) X(softmax_grad) X(embedding_grad) X(norm_grad) X(attention_grad) X(cross_entropy_grad) \

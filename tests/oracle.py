@@ -215,6 +215,7 @@ FUNCTIONS: dict[str, Any] = {
     "silu": F.silu,
     "gelu": lambda x, approximate="none": F.gelu(x, approximate=approximate),
     "softmax": lambda x, axis=-1: x.softmax(axis),
+    "log_softmax": lambda x, axis=-1: x.log_softmax(axis),
     "split": lambda x, parts, axis=-1: x.split(
         parts if isinstance(parts, list) else divide(x.shape[axis], parts), axis
     ),

@@ -99,6 +99,8 @@ static const Example mistakes[] = {
     {"y = softmax(x, dim = 0)", "the choices are x, axis"},
     {"y = softmax(x, 0, axis = 0)", "the argument 'axis' of softmax is given twice"},
     {"y = softmax(x, 0, 1)", "too many arguments: softmax takes (x, axis)"},
+    {"y = log_softmax(x, 0, 1)", "too many arguments: log_softmax takes (x, axis)"},
+    {"y = log_softmax(positions(x))", "log_softmax takes floats"},
     {"y = dropout(x)", "missing argument 'p': dropout takes (x, p)"},
     {"y = gelu(x, approximate = \"tahn\")", "cannot be \"tahn\"; did you mean 'tanh'?"},
     {"y = max(x, x)", "'axis' of max must be an integer or a list of them, not a tensor"},

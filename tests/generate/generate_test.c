@@ -164,6 +164,13 @@ TEST(weights_and_the_cache_may_be_in_16_bits) {
     assert_as_runs(CACHED, &texts, _i ? 2e-2 : 1.5e-1);
 }
 
+TEST(log_probabilities_come_from_the_cache) {
+    const char *source = SMALL("[batch, seq]", "logits = log_softmax(attention(x, x, x, 1, causal = true))");
+    Texts texts = generate(generator_of(open_text(source, "tp=2"), NULL), "max-new-tokens=4", "3,0,6;2");
+    assert_as_runs(source, &texts, 2e-5);
+    ck_assert_ptr_null(strstr(notices(), "recomputes"));
+}
+
 TEST(other_models_give_what_a_run_of_each_text_does) {
     Texts texts = generate(generator_of(open_text(OTHERS[_i], "dp=2"), NULL), "max-new-tokens=4",
                            _i ? "1,5" : "1,5,2;3");
@@ -176,6 +183,7 @@ void add_tests(TCase *tests) {
     else
         tcase_add_test(tests, an_ended_text_keeps_its_last_logits);
     tcase_add_test(tests, the_cache_gives_what_a_run_does_on_every_mesh);
+    tcase_add_test(tests, log_probabilities_come_from_the_cache);
     tcase_add_test(tests, a_generator_takes_one_request_after_another);
     tcase_add_test(tests, a_text_that_ends_leaves_the_others_alone);
     tcase_add_loop_test(tests, weights_and_the_cache_may_be_in_16_bits, 0, 1 + on_cuda());

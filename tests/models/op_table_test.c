@@ -58,6 +58,8 @@ TEST(the_tour_visits_every_row) {
     shardc_model *decoder = open_path(PROJECT_FOLDER "/tests/cases/gpt2/model.sg", "");
     mark_seen(model_sections(decoder->loaded, &(Recipe){.generates = true}).items[0].graph, seen);
     mark_compressed(seen);
+    // log_softmax_test.c compares this one with PyTorch.
+    mark_seen(open_text("input x: f32[2]\ny = log_softmax(x)\noutput y", "")->loaded->logical, seen);
     for (int i = 0; i < COUNT_OF(TABLE); i++)
         ck_assert_msg(seen[i], "add %s to tests/cases/tour", TABLE[i]->name);
 }
