@@ -104,17 +104,9 @@ DECOMPOSITION(decompose_gather) {
 }
 
 // The factors are for the other axes of the mesh.
-#define COLLECTIVE(id, source, destination, transpose, traits, ...)                                    \
+#define COLLECTIVE(id, source, destination, transpose, traits, decomposition)                          \
     OP(id, #id, COLLECTIVE, COLLECTIVE, OP_INTERNAL | (traits), infer_collective, describe_collective, \
        .from = PLACEMENT_##source, .to = PLACEMENT_##destination, .factor = factor_by_axis,            \
-       .term = of_collective, .gradient = &op_##transpose, __VA_ARGS__)
+       .term = of_collective, .gradient = &op_##transpose, .decompose = (decomposition));
 
-COLLECTIVE(c_identity, REPLICATED, FANNED_OUT, c_allreduce_sum, OP_ALIASES, .decompose = decompose_identity);
-COLLECTIVE(c_allreduce_sum, PARTIAL_SUM, REPLICATED, c_identity, OP_NO_TRAITS, .decompose = NULL);
-// The gradient of reduce_max finds the ranks that hold the maximum.
-COLLECTIVE(c_allreduce_max, PARTIAL_MAX, REPLICATED, c_identity, OP_NO_TRAITS, .decompose = NULL);
-COLLECTIVE(c_concat, SPLIT, REPLICATED, c_split, OP_NO_TRAITS, .decompose = decompose_gather);
-COLLECTIVE(c_split, REPLICATED, SPLIT, c_concat, OP_NO_TRAITS, .decompose = decompose_own_pieces);
-COLLECTIVE(c_allgather, SPLIT, FANNED_OUT, c_reducescatter, OP_NO_TRAITS, .decompose = decompose_gather);
-COLLECTIVE(c_reducescatter, PARTIAL_SUM, SPLIT, c_allgather, OP_NO_TRAITS,
-           .decompose = decompose_reduce_scatter);
+COLLECTIVE_TYPES(COLLECTIVE)

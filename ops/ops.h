@@ -5,6 +5,17 @@
 #include "ir/op.h"
 
 // clang-format off
+// A collective's whole row: the placements that it converts, its transpose, its traits and its decomposition.
+// The gradient of reduce_max finds the ranks that hold the maximum, so c_allreduce_max need not.
+#define COLLECTIVE_TYPES(X) \
+    X(c_identity, REPLICATED, FANNED_OUT, c_allreduce_sum, OP_ALIASES, decompose_identity) \
+    X(c_allreduce_sum, PARTIAL_SUM, REPLICATED, c_identity, OP_NO_TRAITS, NULL) \
+    X(c_allreduce_max, PARTIAL_MAX, REPLICATED, c_identity, OP_NO_TRAITS, NULL) \
+    X(c_concat, SPLIT, REPLICATED, c_split, OP_NO_TRAITS, decompose_gather) \
+    X(c_split, REPLICATED, SPLIT, c_concat, OP_NO_TRAITS, decompose_own_pieces) \
+    X(c_allgather, SPLIT, FANNED_OUT, c_reducescatter, OP_NO_TRAITS, decompose_gather) \
+    X(c_reducescatter, PARTIAL_SUM, SPLIT, c_allgather, OP_NO_TRAITS, decompose_reduce_scatter)
+
 #define OP_TYPES(X) \
     X(input) X(parameter) X(state) X(assign) X(constant) X(size) X(variable) X(iota) \
     X(add) X(subtract) X(multiply) X(divide) X(maximum) X(select) X(at_least) X(negate) X(cast) X(broadcast) \
@@ -17,11 +28,10 @@
     X(tiled_attention) X(tiled_attention_grad) \
     X(quantize) X(track_range) X(mask) X(unpack) X(packed_rows) X(packed_matmul) \
     X(rint) X(rounded_product) X(quotient) X(order) \
-    X(c_identity) X(c_allreduce_sum) X(c_allreduce_max) X(c_concat) X(c_split) X(c_allgather) \
-    X(c_reducescatter) X(c_embedding) X(c_cross_entropy)
+    X(c_embedding) X(c_cross_entropy) COLLECTIVE_TYPES(X)
 // clang-format on
 
-#define DECLARE_OP_TYPE(name) extern const OpType op_##name;
+#define DECLARE_OP_TYPE(name, ...) extern const OpType op_##name;
 OP_TYPES(DECLARE_OP_TYPE)
 #undef DECLARE_OP_TYPE
 

@@ -4,7 +4,7 @@
 
 #include <inttypes.h>
 
-#define TABLE_ENTRY(name) &op_##name,
+#define TABLE_ENTRY(name, ...) &op_##name,
 const OpType *const OP_TABLE[] = {OP_TYPES(TABLE_ENTRY) NULL};
 
 int build_axis(Graph *graph, const Shape *shape, int64_t axis) {

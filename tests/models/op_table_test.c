@@ -6,7 +6,7 @@
 #include "runtime/compile/host_compiler.h"
 
 #define TOUR PROJECT_FOLDER "/tests/cases/tour/"
-#define TABLE_ENTRY(name) &op_##name,
+#define TABLE_ENTRY(name, ...) &op_##name,
 
 static const OpType *const TABLE[] = {OP_TYPES(TABLE_ENTRY)};
 
