@@ -25,7 +25,7 @@ TEST(every_list_of_implementations_ends_in_a_portable_one) {
     }
 }
 
-#define ADDRESS_OF(name) &op_##name,
+#define ADDRESS_OF(name, ...) &op_##name,
 static const OpType *const TYPES[] = {OP_TYPES(ADDRESS_OF)};
 
 TEST(every_primitive_has_a_lowering) {
