@@ -3,8 +3,6 @@
 
 #include "support/diagnostic.h"
 
-#include <string.h>
-
 #define ONLY(command) (1U << COMMAND_##command)
 #define WITH_RECIPE (ONLY(OPS) | ONLY(COMPILE) | ONLY(RUN) | ONLY(VERIFY) | ONLY(PLAN))
 #define WITH_MODEL (WITH_RECIPE | ONLY(TRAIN) | ONLY(GENERATE) | ONLY(EXPORT))
@@ -37,7 +35,7 @@ static bool is_help(const char *word) {
     return strcmp(word, "--help") == 0 || strcmp(word, "-h") == 0;
 }
 
-static void print_overview(FILE *stream) {
+void print_overview(FILE *stream) {
     fputs("usage: shardc COMMAND [MODEL] [OPTIONS]\n\n"
           "Compiles a model written for one device into a program for any number of ranks.\n\n",
           stream);
@@ -49,7 +47,7 @@ static void print_overview(FILE *stream) {
           stream);
 }
 
-static int print_help(CommandId id) {
+static void print_help(CommandId id) {
     printf("usage: shardc %s%s\n\n%s.\n\n", COMMANDS[id].name, COMMANDS[id].usage, COMMANDS[id].summary);
     for (const Flag *flag = FLAGS; flag < FLAGS + COUNT_OF(FLAGS); flag++) {
         if (!(flag->commands >> id & 1))
@@ -61,14 +59,11 @@ static int print_help(CommandId id) {
             printf(" %s%s", list->names[i], i + 1 < list->count ? "," : " or all");
         putchar('\n');
     }
-    return 0;
 }
 
-static int report_unknown(const char *kind, const Suggestion *suggestion) {
-    if (suggestion->best)
-        return report_usage("there is no %s '%s'; did you mean '%s'?", kind, suggestion->wanted,
-                            suggestion->best);
-    return report_usage("there is no %s '%s'", kind, suggestion->wanted);
+static _Noreturn void throw_unknown(Context *context, const char *kind, const Suggestion *suggestion) {
+    throw_misuse(context, "there is no %s '%s'%s", kind, suggestion->wanted,
+                 suggestion_text(context, suggestion));
 }
 
 const char *next_value(const Arguments *arguments, OptionId id, int *index) {
@@ -87,92 +82,101 @@ const char *last_value(const Arguments *arguments, OptionId id) {
 
 #define FIELD_ADDRESS(id, flag, value, commands, field, help) [OPTION_##id] = &arguments->field,
 
-static int store(Arguments *arguments, const Flag *flag, const char *value) {
+static void store(Context *context, Arguments *arguments, const Flag *flag, const char *value) {
     const char *earlier = flag->commands & ONCE ? last_value(arguments, flag->id) : NULL;
     if (earlier && strcmp(earlier, value) != 0)
-        return report_usage("%s is given twice, as %s and as %s, but there can be only one", flag->flag,
-                            earlier, value);
+        throw_misuse(context, "%s is given twice, as %s and as %s, but there can be only one", flag->flag,
+                     earlier, value);
     arguments->given[arguments->given_count++] = (GivenOption){flag->id, flag->flag, value};
     const char **fields[OPTION_COUNT] = {ALL_ROWS(SKIP, FIELD_ADDRESS, SKIP)};
-    if (!fields[flag->id])
-        return report(
-            shardc_options_set(arguments->options, option_name(flag->flag), flag->value ? value : NULL));
-    *fields[flag->id] = value;
-    return flag->id == OPTION_WEIGHTS ? report(shardc_options_set(arguments->options, "needs-weights", NULL))
-                                      : 0;
+    if (fields[flag->id])
+        *fields[flag->id] = value;
+    else
+        check(context,
+              shardc_options_set(arguments->options, option_name(flag->flag), flag->value ? value : NULL));
+    if (flag->id == OPTION_WEIGHTS)
+        check(context, shardc_options_set(arguments->options, "needs-weights", NULL));
 }
 
-// What follows the flag in its word, as in --tp=2 and -Dwidth=8; "" if the word is just the flag; else NULL.
-static const char *after_flag(const char *word, const char *flag) {
+// The word may also hold a value, as --tp=2 and -Dwidth=8 do.
+static bool starts_with_flag(const char *word, const char *flag) {
     size_t length = strlen(flag);
-    if (strncmp(word, flag, length) != 0)
-        return NULL;
-    return flag[1] == 'D' || word[length] == '\0' || word[length] == '=' ? word + length : NULL;
+    return strncmp(word, flag, length) == 0 &&
+           (flag[1] == 'D' || word[length] == '\0' || word[length] == '=');
 }
 
-static int parse_flag(Arguments *arguments, int count, char **words, int *index) {
-    const char *word = words[*index];
+static const Flag *find_flag(Context *context, CommandId command, const char *word) {
     Suggestion suggestion = {.wanted = word};
     const Flag *foreign = NULL;
     for (const Flag *flag = FLAGS; flag < FLAGS + COUNT_OF(FLAGS); flag++) {
-        bool applies = flag->commands >> arguments->command & 1;
-        const char *rest = after_flag(word, flag->flag);
+        bool applies = flag->commands >> command & 1, matches = starts_with_flag(word, flag->flag);
+        if (applies && matches)
+            return flag;
         if (applies)
             suggestion_offer(&suggestion, flag->flag);
-        foreign = rest ? flag : foreign;
-        if (!rest || !applies)
-            continue;
-        if (!flag->value)
-            return rest[0] ? report_usage("%s takes no value", flag->flag) : store(arguments, flag, "");
-        const char *value = rest[0] ? rest + (rest[0] == '=') : *index + 1 < count ? words[++*index] : "";
-        if (!value[0] || (!rest[0] && strncmp(value, "--", 2) == 0))
-            return report_usage("%s needs a value: %s", flag->flag, flag->value);
-        return store(arguments, flag, value);
+        foreign = matches ? flag : foreign;
     }
     if (foreign)
-        return report_usage("%s does not take %s", COMMANDS[arguments->command].name, foreign->flag);
-    return report_unknown("option", &suggestion);
+        throw_misuse(context, "%s does not take %s", COMMANDS[command].name, foreign->flag);
+    throw_unknown(context, "option", &suggestion);
 }
 
-static int parse_command(int count, char **words, Arguments *arguments) {
-    for (int i = 2; i < count && strcmp(words[i], "--") != 0; i++)
-        if (is_help(words[i]))
-            return print_help(arguments->command);
+// `next` is the following word, or NULL. True if that was the flag's value.
+static bool parse_flag(Context *context, Arguments *arguments, const char *word, const char *next) {
+    const Flag *flag = find_flag(context, arguments->command, word);
+    const char *rest = word + strlen(flag->flag);
+    bool takes_next = flag->value && !rest[0];
+    const char *value = takes_next ? next : rest + (rest[0] == '=');
+    if (!flag->value && rest[0])
+        throw_misuse(context, "%s takes no value", flag->flag);
+    if (flag->value && (!value || !value[0] || (takes_next && strncmp(value, "--", 2) == 0)))
+        throw_misuse(context, "%s needs a value: %s", flag->flag, flag->value);
+    store(context, arguments, flag, value);
+    return takes_next;
+}
+
+static void parse_command(Context *context, int count, char **words, Arguments *arguments) {
     bool takes_model = (WITH_MODEL | ONLY(IMPORT)) >> arguments->command & 1, flags_ended = false;
-    for (int i = 2, status = 0; i < count; i++) {
+    for (int i = 2; i < count; i++) {
         if (!flags_ended && strcmp(words[i], "--") == 0)
             flags_ended = true;
         else if (!flags_ended && words[i][0] == '-')
-            status = parse_flag(arguments, count, words, &i);
+            i += parse_flag(context, arguments, words[i], words[i + 1]);
         else if (takes_model && !arguments->model)
             arguments->model = words[i];
         else
-            status = report_usage("unexpected argument '%s'", words[i]);
-        if (status)
-            return status;
+            throw_misuse(context, "unexpected argument '%s'", words[i]);
     }
-    return takes_model && !arguments->model ? report_usage("%s needs a MODEL", words[1]) : PARSED;
+    if (takes_model && !arguments->model)
+        throw_misuse(context, "%s needs a MODEL", words[1]);
 }
 
-int parse_arguments(int count, char **words, Arguments *arguments) {
-    if (count < 2) {
-        print_overview(stderr);
-        return SHARDC_BAD_USAGE;
+static CommandId find_command(Context *context, const char *name) {
+    Suggestion suggestion = {.wanted = name};
+    for (CommandId command = 0; command < COMMAND_COUNT; command++) {
+        if (strcmp(name, COMMANDS[command].name) == 0)
+            return command;
+        suggestion_offer(&suggestion, COMMANDS[command].name);
     }
+    throw_unknown(context, "command", &suggestion);
+}
+
+bool parse_arguments(Context *context, int count, char **words, Arguments *arguments) {
     bool wants_help = is_help(words[1]) || strcmp(words[1], "help") == 0;
     if (wants_help && count == 2) {
         print_overview(stdout);
-        return 0;
+        return false;
     }
     if (strcmp(words[1], "--version") == 0) {
         printf("shardc %s\n", shardc_version());
-        return 0;
+        return false;
     }
-    Suggestion suggestion = {.wanted = words[1 + wants_help]};
-    for (arguments->command = 0; arguments->command < COMMAND_COUNT; arguments->command++) {
-        if (strcmp(suggestion.wanted, COMMANDS[arguments->command].name) == 0)
-            return wants_help ? print_help(arguments->command) : parse_command(count, words, arguments);
-        suggestion_offer(&suggestion, COMMANDS[arguments->command].name);
-    }
-    return report_unknown("command", &suggestion);
+    arguments->command = find_command(context, words[1 + wants_help]);
+    for (int i = 2; i < count && strcmp(words[i], "--") != 0; i++)
+        wants_help |= is_help(words[i]);
+    if (wants_help)
+        print_help(arguments->command);
+    else
+        parse_command(context, count, words, arguments);
+    return !wants_help;
 }

@@ -3,13 +3,6 @@
 #include "support/number.h"
 #include "support/text.h"
 
-#include <string.h>
-
-typedef struct {
-    const Arguments *arguments;
-    int status;
-} BenchRun;
-
 // A bare K, M or G is a power of 1024, as in nccl-tests.
 static int64_t size_of(Context *context, const GivenOption *given) {
     bool is_bare = strchr("KMGkmg", given->value[strlen(given->value) - 1]);
@@ -44,13 +37,11 @@ static shardc_comm_trials read_trials(Context *context, const Arguments *argumen
     return trials;
 }
 
-static void measure_links(Context *context, void *argument) {
-    BenchRun *bench = argument;
-    const Arguments *arguments = bench->arguments;
+void bench_comm(Context *context, const Arguments *arguments, Handles *handles) {
+    (void)handles;
     shardc_comm_trials trials = read_trials(context, arguments);
-    bench->status = arguments->output ? check_output(arguments) : 0;
-    if (bench->status)
-        return;
+    if (arguments->output)
+        check_output(context, arguments);
     const char *text = NULL;
     shardc_error *error = shardc_bench_comm(arguments->options, &trials, arguments->json ? "json" : "text",
                                             arguments->output, &text);
@@ -58,11 +49,5 @@ static void measure_links(Context *context, void *argument) {
         fputs(text, stdout);
         fflush(stdout);
     }
-    bench->status = report(error);
-}
-
-int bench_comm(const Arguments *arguments) {
-    BenchRun bench = {arguments, 0};
-    int status = run_reporting(measure_links, &bench);
-    return status ? status : bench.status;
+    check(context, error);
 }

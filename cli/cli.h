@@ -5,7 +5,6 @@
 #include "ir/options.h"
 
 #include <shardc.h>
-#include <stdbool.h>
 #include <stdio.h>
 
 typedef enum {
@@ -41,28 +40,45 @@ typedef struct {
     int given_count;
 } Arguments;
 
+// What a command has opened. It is freed only after an error has been reported, since freeing may wait for
+// other ranks. The model and the tensors are opened together, and those that no option names are NULL.
+typedef struct {
+    shardc_model *model;
+    shardc_tensors *weights, *inputs, *outputs;
+    shardc_session *session;
+    shardc_trainer *trainer;
+    shardc_generator *generator;
+} Handles;
+
+typedef void CommandFunction(Context *context, const Arguments *arguments, Handles *handles);
+
 typedef struct {
     const char *name, *usage, *summary;
-    int (*run)(const Arguments *arguments);
+    CommandFunction *run;
     bool joins_job; // under a launcher, it is one rank of many
 } CliCommand;
 
 extern const CliCommand COMMANDS[COMMAND_COUNT];
 
-enum { PARSED = -1 };
-
 // The next value of that option from `*index` on, which moves past it; or NULL.
 const char *next_value(const Arguments *arguments, OptionId id, int *index);
 // The last value of that option: "" for a switch, or NULL if none is given.
 const char *last_value(const Arguments *arguments, OptionId id);
-// PARSED, or the exit status after help or an error has been printed.
-int parse_arguments(int count, char **words, Arguments *arguments);
-// Prints and frees an error, and gives its exit status. Accepts NULL.
+void print_overview(FILE *stream);
+// False if there is nothing to run, since help or the version has been printed.
+bool parse_arguments(Context *context, int count, char **words, Arguments *arguments);
+
+// Throws an error of the API, and frees it. Accepts NULL.
+void check(Context *context, shardc_error *error);
+// A mistake in the command line. The message refers to the help.
+_Noreturn void throw_misuse(Context *context, const char *format, ...) PRINTF_LIKE(2);
+// These print an error that the command goes on after, and give its status. The first accepts NULL.
 int report(shardc_error *error);
-int report_usage(const char *format, ...) __attribute__((format(printf, 1, 2)));
-int report_failure(const char *format, ...) __attribute__((format(printf, 1, 2)));
+int report_failure(const char *format, ...) PRINTF_LIKE(1);
 // Runs `body` in a context of its own, and reports what it throws.
-int run_reporting(void (*body)(Context *, void *), void *argument);
+void run_reporting(void (*body)(Context *, void *), void *argument);
+// That of the first error that was reported, or 0.
+int exit_status(void);
 
 // The job of this process, or NULL.
 shardc_job *current_job(void);
@@ -71,27 +87,22 @@ bool job_is_over(void);
 // Whether this process prints, logs and writes results.
 bool is_first_rank(void);
 // Runs the command, within a job if it has one.
-int run_command(const Arguments *arguments);
+void run_command(Context *context, const Arguments *arguments);
 
-// What a command has opened. The tensors are NULL where no option names any.
-typedef struct {
-    shardc_model *model;
-    shardc_tensors *weights, *inputs;
-} Operands;
+// Opens the model, and the tensors that options name.
+void open_model(Context *context, const Arguments *arguments, Handles *handles);
+CommandFunction train_model, generate_ids, bench_comm;
 
-int train_model(const Arguments *arguments, const Operands *operands);
-int generate_ids(const Arguments *arguments, const Operands *operands);
-int bench_comm(const Arguments *arguments);
-
-// The -o of a command. The checks give an exit status, after printing why.
+// Whether the result is text for stdout, and not for the file of -o.
 bool prints_text(const Arguments *arguments);
-int check_output(const Arguments *arguments);
-// That the files to write are none of those that flags name to be read, nor each other.
-int check_overwrites(const Arguments *arguments);
-// That they are none of the files that the opened model and tensors read either.
-int check_operands_kept(const Arguments *arguments, const Operands *operands);
+// Throws unless -o can be written, if it is needed. It includes check_overwrites.
+void check_output(Context *context, const Arguments *arguments);
+// Throws if a file to write is one that a flag names to be read, or to be written as well.
+void check_overwrites(Context *context, const Arguments *arguments);
+// Throws if a file to write is one that the opened model and tensors read.
+void check_sources_kept(Context *context, const Arguments *arguments, const Handles *handles);
 // Takes what a shardc_*_save_trace has given: prints the table, or else the error.
-int report_trace(shardc_error *error, const char *const *table);
+void report_trace(shardc_error *error, const char *const *table);
 // Between these two, a request to stop waits, so that it leaves no temporary file.
 void hold_interrupts(const char *output);
 void release_interrupts(void);

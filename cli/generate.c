@@ -14,12 +14,8 @@ typedef struct {
 } Line;
 
 typedef struct {
-    const Arguments *arguments;
-    const Operands *operands;
-    shardc_generator *generator;
     Line *lines;
     int count, current; // of the lines; the one being written
-    int status;
 } Generation;
 
 static shardc_prompt *read_prompts(Context *context, const Arguments *arguments, int *count) {
@@ -60,12 +56,12 @@ static void print_speed(int64_t first_ids, int64_t later_ids, double first_secon
         fprintf(stderr, ", which is %.1f tokens/s\n", (double)first_ids / first_seconds);
 }
 
-static void extend_lines(Context *context, Generation *generation) {
+static void extend_lines(Context *context, shardc_generator *generator, Generation *generation) {
     int64_t *ids = NEW_ARRAY(context, int64_t, generation->count), first_ids = 0, later_ids = 0;
     double start = monotonic_seconds(), first_done = start, last_done = start;
     shardc_error *error = NULL;
     for (int extended = 1; extended > 0 && !ferror(stdout);) {
-        error = shardc_generator_next(generation->generator, ids, &extended);
+        error = shardc_generator_next(generator, ids, &extended);
         last_done = extended ? monotonic_seconds() : last_done;
         first_done = first_ids ? first_done : last_done;
         *(first_ids ? &later_ids : &first_ids) += extended;
@@ -80,32 +76,24 @@ static void extend_lines(Context *context, Generation *generation) {
         if (is_first_rank())
             print_ready(generation);
     }
-    generation->status = report(error);
-    if (!generation->status && first_ids && is_first_rank())
+    check(context, error);
+    if (first_ids && is_first_rank())
         print_speed(first_ids, later_ids, first_done - start, last_done - first_done);
 }
 
-static void generate(Context *context, void *argument) {
-    Generation *generation = argument;
-    const Operands *operands = generation->operands;
-    const shardc_prompt *prompts = read_prompts(context, generation->arguments, &generation->count);
-    generation->lines = NEW_ARRAY(context, Line, generation->count);
-    shardc_error *error = shardc_generator_create(operands->model, operands->weights, &generation->generator);
-    if (!error)
-        error = shardc_generator_start(generation->generator, NULL, prompts, generation->count);
-    generation->status = report(error);
-    if (!generation->status)
-        extend_lines(context, generation);
-}
-
-int generate_ids(const Arguments *arguments, const Operands *operands) {
-    Generation generation = {arguments, .operands = operands};
-    int status = check_operands_kept(arguments, operands);
-    if (!status)
-        status = run_reporting(generate, &generation);
+void generate_ids(Context *context, const Arguments *arguments, Handles *handles) {
+    if (!arguments->tokens)
+        throw_misuse(context, "generate needs --tokens with the ids of a prompt");
+    check_overwrites(context, arguments);
+    open_model(context, arguments, handles);
+    check_sources_kept(context, arguments, handles);
+    Generation generation = {0};
+    const shardc_prompt *prompts = read_prompts(context, arguments, &generation.count);
+    generation.lines = NEW_ARRAY(context, Line, generation.count);
+    check(context, shardc_generator_create(handles->model, handles->weights, &handles->generator));
+    check(context, shardc_generator_start(handles->generator, NULL, prompts, generation.count));
+    extend_lines(context, handles->generator, &generation);
     const char *table = NULL;
-    if (!status && !generation.status && last_value(arguments, OPTION_TRACE))
-        status = report_trace(shardc_generator_save_trace(generation.generator, &table), &table);
-    shardc_generator_free(generation.generator);
-    return status ? status : generation.status;
+    if (last_value(arguments, OPTION_TRACE))
+        report_trace(shardc_generator_save_trace(handles->generator, &table), &table);
 }

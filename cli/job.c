@@ -1,6 +1,5 @@
 // Runs a command as one rank of a job, and reports errors so that each is seen and none leaves a rank
 // waiting.
-#include "cli/cli.h"
 #include "cli/train.h"
 
 #include "support/clock.h"
@@ -18,6 +17,7 @@ static const double LINGER_SECONDS = 0.2;
 
 static shardc_job *_Atomic job;
 static atomic_bool has_reported;
+static int first_status;
 static bool job_has_ended;
 
 shardc_job *current_job(void) {
@@ -32,8 +32,13 @@ bool is_first_rank(void) {
     return shardc_job_rank(job) == 0;
 }
 
+int exit_status(void) {
+    return first_status;
+}
+
 // A whole message. The other ranks of a job learn of it.
 static int report_message(int status, const char *message) {
+    first_status = first_status ? first_status : status;
     if (job_has_ended)
         return status;
     job_has_ended = !shardc_job_report(job, message);
@@ -53,37 +58,40 @@ int report(shardc_error *error) {
     return status;
 }
 
-int run_reporting(void (*body)(Context *, void *), void *argument) {
+void run_reporting(void (*body)(Context *, void *), void *argument) {
     Context *context = context_create(NULL, NULL);
     Status status = context ? context_try(context, body, argument) : STATUS_FAILED;
     if (status != STATUS_OK)
         report_message((int)status, context ? context_message(context) : "error: out of memory");
     context_destroy(context);
-    return (int)status;
 }
 
-static int report_formatted(int status, const char *format, va_list arguments) {
-    char reason[MESSAGE_BYTES], message[2 * MESSAGE_BYTES];
-    vsnprintf(reason, sizeof reason, format, arguments);
-    snprintf(message, sizeof message, "error: %s%s", reason,
-             status == SHARDC_BAD_USAGE ? "\nSee 'shardc --help'." : "");
-    return report_message(status, message);
+void check(Context *context, shardc_error *error) {
+    if (!error)
+        return;
+    char message[MESSAGE_BYTES];
+    Status status = (Status)shardc_error_status(error);
+    snprintf(message, sizeof message, "%s", shardc_error_message(error));
+    shardc_error_free(error);
+    throw_message(context, status, message);
 }
 
-int report_usage(const char *format, ...) {
+_Noreturn void throw_misuse(Context *context, const char *format, ...) {
+    char reason[MESSAGE_BYTES];
     va_list arguments;
     va_start(arguments, format);
-    int status = report_formatted(SHARDC_BAD_USAGE, format, arguments);
+    vsnprintf(reason, sizeof reason, format, arguments);
     va_end(arguments);
-    return status;
+    throw_usage(context, "%s\nSee 'shardc --help'.", reason);
 }
 
 int report_failure(const char *format, ...) {
+    char message[MESSAGE_BYTES] = "error: ";
     va_list arguments;
     va_start(arguments, format);
-    int status = report_formatted(SHARDC_FAILED, format, arguments);
+    vsnprintf(message + strlen(message), sizeof message - strlen(message), format, arguments);
     va_end(arguments);
-    return status;
+    return report_message(SHARDC_FAILED, message);
 }
 
 // Without the libraries' farewells, which could wait for a rank that is gone.
@@ -119,36 +127,51 @@ static void allow_many_files(void) {
         setrlimit(RLIMIT_NOFILE, &(struct rlimit){limit.rlim_max, limit.rlim_max});
 }
 
-static int join(const Arguments *arguments) {
+static void join(Context *context, const Arguments *arguments) {
     shardc_job *joined = NULL;
     allow_many_files();
-    int status = report(shardc_job_join(arguments->options, &joined));
+    check(context, shardc_job_join(arguments->options, &joined));
     job = joined;
     if (joined) {
         signal(SIGPIPE, SIG_IGN); // MPI writes to the sockets of dead ranks
         sigaction(SIGALRM, &(struct sigaction){.sa_handler = end_now}, NULL);
         sigaction(SIGTERM, &(struct sigaction){.sa_handler = end_soon, .sa_flags = SA_RESTART}, NULL);
     }
-    return status;
 }
 
-static int leave(int status) {
+static void leave(void) {
     fflush(stdout);
     if (job_has_ended)
-        abandon(status);
+        abandon(first_status);
     shardc_job *left = job;
     job = NULL;
-    int parting = report(shardc_job_leave(left));
-    if (parting)
-        abandon(status ? status : parting);
-    return status;
+    if (report(shardc_job_leave(left)))
+        abandon(first_status);
 }
 
-int run_command(const Arguments *arguments) {
-    const CliCommand *command = &COMMANDS[arguments->command];
+static void release_handles(void *resource) {
+    Handles *handles = resource;
+    shardc_generator_free(handles->generator);
+    shardc_trainer_free(handles->trainer);
+    shardc_session_free(handles->session);
+    shardc_tensors_free(handles->outputs);
+    shardc_tensors_free(handles->inputs);
+    shardc_tensors_free(handles->weights);
+    shardc_model_free(handles->model);
+}
+
+static void run_with_handles(Context *context, void *argument) {
+    const Arguments *arguments = argument;
+    Handles *handles = NEW(context, Handles);
+    defer(context, release_handles, handles);
+    COMMANDS[arguments->command].run(context, arguments, handles);
+}
+
+void run_command(Context *context, const Arguments *arguments) {
     shardc_options_on_stuck(arguments->options, give_up, NULL);
-    int status = command->joins_job ? join(arguments) : 0;
-    if (!status)
-        status = command->run(arguments);
-    return job ? leave(status) : status;
+    if (COMMANDS[arguments->command].joins_job)
+        join(context, arguments);
+    run_reporting(run_with_handles, (Arguments *)arguments);
+    if (job)
+        leave();
 }

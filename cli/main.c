@@ -1,8 +1,6 @@
-#include "cli/cli.h"
 #include "cli/train.h"
 
 #include <signal.h>
-#include <stdlib.h>
 
 static void print_notice(void *unused, const char *message) {
     (void)unused;
@@ -12,29 +10,35 @@ static void print_notice(void *unused, const char *message) {
     fprintf(stderr, "note: %s\n", message);
 }
 
-static int parse_and_run(int count, char **words, Arguments *arguments) {
-    int status = report(shardc_options_create(&arguments->options));
-    if (status)
-        return status;
-    shardc_options_on_notice(arguments->options, print_notice, NULL);
-    status = parse_arguments(count, words, arguments);
-    return status == PARSED ? run_command(arguments) : status;
+static void release_options(void *options) {
+    shardc_options_free(options);
+}
+
+// `argument` is main's list of words.
+static void parse_and_run(Context *context, void *argument) {
+    char **words = argument;
+    int count = 0;
+    while (words[count])
+        count++;
+    Arguments arguments = {.given = NEW_ARRAY(context, GivenOption, count)};
+    check(context, shardc_options_create(&arguments.options));
+    defer(context, release_options, arguments.options);
+    shardc_options_on_notice(arguments.options, print_notice, NULL);
+    if (parse_arguments(context, count, words, &arguments))
+        run_command(context, &arguments);
 }
 
 int main(int count, char **words) {
+    if (count < 2) {
+        print_overview(stderr);
+        return SHARDC_BAD_USAGE;
+    }
     // Past a limit on file sizes, a write then fails, and its temporary file is removed.
     signal(SIGXFSZ, SIG_IGN);
-    Arguments arguments = {.given = calloc((size_t)count + 1, sizeof(GivenOption))};
-    if (!arguments.given) {
-        perror("error");
-        return SHARDC_FAILED;
-    }
-    int status = parse_and_run(count, words, &arguments);
-    shardc_options_free(arguments.options);
-    free(arguments.given);
-    if ((fflush(stdout) != 0 || ferror(stdout)) && status == 0) {
+    run_reporting(parse_and_run, words);
+    if ((fflush(stdout) != 0 || ferror(stdout)) && !exit_status()) {
         perror("error: cannot write the result");
         return SHARDC_FAILED;
     }
-    return status;
+    return exit_status();
 }

@@ -45,8 +45,8 @@ static WrittenFiles written_files(const Arguments *arguments) {
                            {"--html", arguments->html}}};
 }
 
-static int refuse_overwrite(const WrittenFile *file) {
-    return report_usage("%s %s would overwrite a file that this command reads", file->flag, file->path);
+static _Noreturn void refuse_overwrite(Context *context, const WrittenFile *file) {
+    throw_misuse(context, "%s %s would overwrite a file that this command reads", file->flag, file->path);
 }
 
 static bool is_named_input(const Arguments *arguments, const char *path) {
@@ -68,48 +68,47 @@ static bool is_same_place(const char *path, const char *other) {
            (strcmp(places[0], places[1]) == 0 && strcmp(basename(path), basename(other)) == 0);
 }
 
-int check_overwrites(const Arguments *arguments) {
+void check_overwrites(Context *context, const Arguments *arguments) {
     const char *trace = last_value(arguments, OPTION_TRACE), *save = last_value(arguments, OPTION_SAVE);
     const WrittenFiles files = written_files(arguments);
     const WrittenFile *written = files.items, *end = written + COUNT_OF(files.items);
     if (trace && ends_with(trace, ".safetensors"))
-        return report_usage("--trace %s could overwrite tensors; a trace is JSON, such as trace.json", trace);
+        throw_misuse(context, "--trace %s could overwrite tensors; a trace is JSON, such as trace.json",
+                     trace);
     if (arguments->plot && !ends_with(arguments->plot, ".svg"))
-        return report_usage("--plot writes SVG, so its file must end in .svg, which %s does not",
-                            arguments->plot);
+        throw_misuse(context, "--plot writes SVG, so its file must end in .svg, which %s does not",
+                     arguments->plot);
     // It would be taken for data, now or by the run that resumes.
     int index = 0;
     for (const char *data; (data = next_value(arguments, OPTION_DATA, &index));) {
         if (save && is_in_folder(save, data))
-            return report_usage("--save %s lies in the folder of --data", save);
+            throw_misuse(context, "--save %s lies in the folder of --data", save);
         for (const WrittenFile *file = written; file < end; file++)
             if (file->path && is_in_folder(file->path, data))
-                return report_usage("%s %s lies in the folder of --data", file->flag, file->path);
+                throw_misuse(context, "%s %s lies in the folder of --data", file->flag, file->path);
     }
     for (const WrittenFile *file = written; file < end; file++) {
         for (const WrittenFile *earlier = written; file->path && earlier < file; earlier++)
             if (earlier->path && is_same_place(earlier->path, file->path))
-                return report_usage("%s and %s both name %s", file->flag, earlier->flag, file->path);
+                throw_misuse(context, "%s and %s both name %s", file->flag, earlier->flag, file->path);
         if (file->path && is_first_rank() && is_named_input(arguments, file->path))
-            return refuse_overwrite(file);
+            refuse_overwrite(context, file);
     }
-    return 0;
 }
 
-int check_operands_kept(const Arguments *arguments, const Operands *operands) {
+void check_sources_kept(Context *context, const Arguments *arguments, const Handles *handles) {
     const WrittenFiles files = written_files(arguments);
     for (const WrittenFile *file = files.items; file < files.items + COUNT_OF(files.items); file++)
         if (file->path && is_first_rank() &&
-            (shardc_model_reads(operands->model, file->path) || holds_file(operands->weights, file->path) ||
-             holds_file(operands->inputs, file->path)))
-            return refuse_overwrite(file);
-    return 0;
+            (shardc_model_reads(handles->model, file->path) || holds_file(handles->weights, file->path) ||
+             holds_file(handles->inputs, file->path)))
+            refuse_overwrite(context, file);
 }
 
-int report_trace(shardc_error *error, const char *const *table) {
+void report_trace(shardc_error *error, const char *const *table) {
     if (!error)
         fputs(*table, stderr);
-    return report(error);
+    report(error);
 }
 
 bool prints_text(const Arguments *arguments) {
@@ -118,16 +117,16 @@ bool prints_text(const Arguments *arguments) {
     return gives_text && (!arguments->output || strcmp(arguments->output, "-") == 0);
 }
 
-int check_output(const Arguments *arguments) {
+void check_output(Context *context, const Arguments *arguments) {
     const char *output = arguments->output;
-    if (prints_text(arguments))
-        return check_overwrites(arguments);
-    if (!output)
-        return report_usage("%s needs -o FILE", COMMANDS[arguments->command].name);
-    if (strcmp(output, "-") == 0)
-        return report_usage("-o - is for the text of --emit; name a file, or /dev/stdout for a pipe");
-    int status = check_overwrites(arguments);
-    return status || !is_first_rank() ? status : report(shardc_check_writable(output));
+    bool writes = !prints_text(arguments);
+    if (writes && !output)
+        throw_misuse(context, "%s needs -o FILE", COMMANDS[arguments->command].name);
+    if (writes && strcmp(output, "-") == 0)
+        throw_misuse(context, "-o - is for the text of --emit; name a file, or /dev/stdout for a pipe");
+    check_overwrites(context, arguments);
+    if (writes && is_first_rank())
+        check(context, shardc_check_writable(output));
 }
 
 static sigset_t usual_mask;

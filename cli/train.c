@@ -1,7 +1,6 @@
 // The loop of `shardc train`, and its requests to stop.
 #include "cli/train.h"
 
-#include "cli/cli.h"
 #include "support/clock.h"
 #include "support/text.h"
 
@@ -121,43 +120,34 @@ static int take_steps(Training *training) {
     return status;
 }
 
-static int save_trace(const Training *training) {
-    const char *table = NULL;
-    progress_erase();
-    return report_trace(shardc_trainer_save_trace(training->trainer, &table), &table);
-}
-
-int train_model(const Arguments *arguments, const Operands *operands) {
+void train_model(Context *context, const Arguments *arguments, Handles *handles) {
+    check_overwrites(context, arguments);
+    open_model(context, arguments, handles);
     if (!last_value(arguments, OPTION_DATA))
-        return report_usage("train needs --data FILE");
+        throw_misuse(context, "train needs --data FILE");
     if (arguments->log && ends_with(arguments->log, ".safetensors"))
-        return report_usage("--log %s could overwrite a checkpoint; a log is text, such as log.jsonl",
-                            arguments->log);
-    Training training = {last_value(arguments, OPTION_SAVE), .log = {.descriptor = -1}};
-    int status = check_operands_kept(arguments, operands);
-    if (!status)
-        status = log_check(&training.log, arguments);
-    if (!status)
-        status = report(shardc_trainer_create(operands->model, operands->weights, &training.trainer));
+        throw_misuse(context, "--log %s could overwrite a checkpoint; a log is text, such as log.jsonl",
+                     arguments->log);
+    check_sources_kept(context, arguments, handles);
+    Training training = {last_value(arguments, OPTION_SAVE), .log = log_check(context, arguments)};
+    check(context, shardc_trainer_create(handles->model, handles->weights, &handles->trainer));
+    training.trainer = handles->trainer;
     // Only now, since they may lie in the folder of --save, and a run that cannot start should leave the log
     // alone.
     bool plots = arguments->plot && is_first_rank();
-    if (!status && plots)
-        status = report(shardc_check_replaceable(arguments->options, arguments->plot));
-    if (!status)
-        status = log_open(&training.log, arguments, training.trainer, &training.plot);
-    if (!status)
-        status = sync_ranks(&training, 0);
-    if (!status) {
-        catch_requests_to_stop();
-        status = take_steps(&training);
-        // An interruption is the usual way to end a long run that is traced.
-        if (last_value(arguments, OPTION_TRACE) && (!status || (training.must_stop && !job_is_over())))
-            status |= save_trace(&training);
-        if (plots)
-            status |= plot_save(&training.plot, arguments, shardc_trainer_info(training.trainer).last_step);
+    if (plots)
+        check(context, shardc_check_replaceable(arguments->options, arguments->plot));
+    log_open(context, &training.log, arguments, training.trainer, &training.plot);
+    if (sync_ranks(&training, 0))
+        return;
+    catch_requests_to_stop();
+    int status = take_steps(&training);
+    // An interruption is the usual way to end a long run that is traced.
+    if (last_value(arguments, OPTION_TRACE) && (!status || (training.must_stop && !job_is_over()))) {
+        const char *table = NULL;
+        progress_erase();
+        report_trace(shardc_trainer_save_trace(training.trainer, &table), &table);
     }
-    log_close(&training.log);
-    shardc_trainer_free(training.trainer);
-    return status;
+    if (plots)
+        plot_save(&training.plot, arguments, shardc_trainer_info(training.trainer).last_step);
 }

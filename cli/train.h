@@ -46,8 +46,8 @@ typedef struct {
 } LossPlot;
 
 void plot_add(LossPlot *plot, const StepRecord *record);
-// To the file of --plot. `last_step` is the one that the run was to reach. Gives an exit status.
-int plot_save(const LossPlot *plot, const Arguments *arguments, int64_t last_step);
+// To the file of --plot. `last_step` is the one that the run was to reach.
+void plot_save(const LossPlot *plot, const Arguments *arguments, int64_t last_step);
 
 typedef struct {
     const char *path;
@@ -55,15 +55,15 @@ typedef struct {
     bool restarts;  // the run may be another attempt at one that was killed before it saved
 } TrainLog;
 
-// Before the trainer is made, refuses a log that no resume could go on with. Gives an exit status.
-int log_check(TrainLog *log, const Arguments *arguments);
-// Opens it on rank 0 only. The lines of the steps that the trainer has taken stay, and are added to the plot.
-// Gives an exit status.
-int log_open(TrainLog *log, const Arguments *arguments, const shardc_trainer *trainer, LossPlot *plot);
+// Before the trainer is made, refuses a log that no resume could go on with.
+TrainLog log_check(Context *context, const Arguments *arguments);
+// Opens it on rank 0, until the context ends. The lines of the steps that the trainer has taken stay, and are
+// added to the plot.
+void log_open(Context *context, TrainLog *log, const Arguments *arguments, const shardc_trainer *trainer,
+              LossPlot *plot);
 // Gives 0 or the errno.
 int log_add(const TrainLog *log, const StepRecord *record);
 // Gives an exit status, after printing the cause unless it is 0.
 int log_report(const TrainLog *log, int cause);
-void log_close(const TrainLog *log);
 
 #endif

@@ -1,7 +1,7 @@
 // The --log: a JSON object on a line for each step.
 #include "cli/train.h"
 
-#include "cli/cli.h"
+#include "support/file.h"
 #include "support/folder.h"
 
 #include <errno.h>
@@ -81,8 +81,8 @@ static bool holds_lines(const char *path) {
            status.st_size > 0 && shared_descriptor(path) < 0;
 }
 
-static int refuse(const char *path, const char *reason) {
-    return report_usage("--log %s %s; name another file, or give --overwrite", path, reason);
+static _Noreturn void refuse(Context *context, const char *path, const char *reason) {
+    throw_misuse(context, "--log %s %s; name another file, or give --overwrite", path, reason);
 }
 
 static bool may_resume(const Arguments *arguments) {
@@ -101,33 +101,27 @@ static bool may_restart(const Arguments *arguments) {
              folder.stx_btime.tv_nsec <= log.st_mtim.tv_nsec));
 }
 
-int log_check(TrainLog *log, const Arguments *arguments) {
-    *log = (TrainLog){arguments->log, -1, holds_lines(arguments->log) && may_restart(arguments)};
-    bool may_replace = last_value(arguments, OPTION_OVERWRITE) || may_resume(arguments);
-    return !may_replace && holds_lines(arguments->log)
-               ? refuse(arguments->log, "is already there, and this run resumes nothing")
-               : 0;
+TrainLog log_check(Context *context, const Arguments *arguments) {
+    bool is_there = holds_lines(arguments->log);
+    if (is_there && !last_value(arguments, OPTION_OVERWRITE) && !may_resume(arguments))
+        refuse(context, arguments->log, "is already there, and this run resumes nothing");
+    return (TrainLog){arguments->log, -1, is_there && may_restart(arguments)};
 }
 
-typedef struct {
-    const char *path;
-    off_t kept;
-} LogCut;
-
 // Runs repeat each other's losses, so nothing proves that the lines are this run's own.
-static void keep_dropped_lines(Context *context, void *argument) {
-    const LogCut *cut = argument;
-    const char *name = format_string(context, "%s.dropped", cut->path);
+static void keep_dropped_lines(Context *owner, const char *path, off_t kept) {
+    Context *context = context_scope(owner);
+    const char *name = format_string(context, "%s.dropped", path);
     Bytes earlier = path_exists(name) ? file_read(context, name, SIZE_MAX) : (Bytes){"", 0},
-          lines = file_read(context, cut->path, SIZE_MAX);
-    const char *start = (const char *)lines.data + MIN((size_t)cut->kept, lines.length),
+          lines = file_read(context, path, SIZE_MAX);
+    const char *start = (const char *)lines.data + MIN((size_t)kept, lines.length),
                *end = strrchr(start, '\n');
-    NewFile *file = new_file_open_like(context, name, cut->path);
+    NewFile *file = new_file_open_like(context, name, path);
     new_file_write(file, earlier.data, earlier.length);
     new_file_write(file, start, end ? (size_t)(end + 1 - start) : 0);
     new_file_commit(file);
-    fprintf(stderr, "note: the lines of %s for steps that are taken again are moved to %s\n", cut->path,
-            name);
+    fprintf(stderr, "note: the lines of %s for steps that are taken again are moved to %s\n", path, name);
+    context_destroy(context);
 }
 
 // The later lines of the log may then be those of another checkpoint.
@@ -137,41 +131,46 @@ static bool saves_elsewhere(const Arguments *arguments) {
 }
 
 // A run may have gone past its last checkpoint. Those steps are taken again, so their lines go.
-static int make_way(const TrainLog *log, const Arguments *arguments, const shardc_trainer *trainer,
-                    LossPlot *plot) {
+static void make_way(Context *context, const TrainLog *log, const Arguments *arguments,
+                     const shardc_trainer *trainer, LossPlot *plot) {
     int64_t steps = shardc_trainer_info(trainer).steps;
     FILE *file = fopen(log->path, "re");
     if (!file)
-        return log_report(log, errno);
+        throw_error(context, "cannot write %s: %m", log->path);
     LogScan scan = scan_log(file, steps, shardc_trainer_last_loss(trainer), plot);
     int cause = ferror(file) ? errno : 0;
     fclose(file);
     if (cause)
-        return log_report(log, cause);
+        throw_error(context, "cannot write %s: %s", log->path, strerror(cause));
     bool is_own = !scan.first_later ? scan.ends_alike || scan.last_kept != steps || !steps
                   : scan.kept       ? scan.ends_alike && !saves_elsewhere(arguments)
                                     : scan.first_later == steps + 1 && log->restarts;
     bool overwrites = last_value(arguments, OPTION_OVERWRITE);
     if (!(scan.is_log && is_own) && !overwrites)
-        return refuse(log->path, scan.is_log ? "has the steps of another run" : "is not a training log");
+        refuse(context, log->path, scan.is_log ? "has the steps of another run" : "is not a training log");
     if (!scan.is_log || (!is_own && !scan.ends_alike)) {
         *plot = (LossPlot){0};
         scan.kept = 0;
     }
-    if (scan.first_later && !overwrites && run_reporting(keep_dropped_lines, &(LogCut){log->path, scan.kept}))
-        return SHARDC_FAILED;
-    return log_report(log, truncate(log->path, scan.kept) != 0 ? errno : 0);
+    if (scan.first_later && !overwrites)
+        keep_dropped_lines(context, log->path, scan.kept);
+    if (truncate(log->path, scan.kept) != 0)
+        throw_error(context, "cannot write %s: %m", log->path);
 }
 
-int log_open(TrainLog *log, const Arguments *arguments, const shardc_trainer *trainer, LossPlot *plot) {
+void log_open(Context *context, TrainLog *log, const Arguments *arguments, const shardc_trainer *trainer,
+              LossPlot *plot) {
     const char *path = arguments->log;
-    int status = holds_lines(path) ? make_way(log, arguments, trainer, plot) : 0;
-    if (status || !path || !is_first_rank())
-        return status;
+    if (!path || !is_first_rank())
+        return;
+    if (holds_lines(path))
+        make_way(context, log, arguments, trainer, plot);
     int shared = shared_descriptor(path);
     log->descriptor =
         shared < 0 ? open_descriptor(path, O_WRONLY | O_CREAT | O_APPEND) : fcntl(shared, F_DUPFD_CLOEXEC, 0);
-    return log_report(log, log->descriptor < 0 ? errno : 0);
+    if (log->descriptor < 0)
+        throw_error(context, "cannot write %s: %m", path);
+    defer_close(context, log->descriptor);
 }
 
 // JSON has no NaN and no infinity.
@@ -203,9 +202,4 @@ int log_add(const TrainLog *log, const StepRecord *record) {
         ftruncate(log->descriptor, before) != 0)
         fprintf(stderr, "note: the last line of %s is incomplete\n", log->path);
     return cause;
-}
-
-void log_close(const TrainLog *log) {
-    if (log->descriptor >= 0)
-        close(log->descriptor);
 }

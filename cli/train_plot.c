@@ -1,7 +1,6 @@
 // The --plot: the losses by step, as SVG. Memory and the file stay small, however many steps there are.
 #include "cli/train.h"
 
-#include "cli/cli.h"
 #include "support/chart.h"
 #include "support/file.h"
 #include "support/markup.h"
@@ -25,8 +24,8 @@ typedef struct {
 } LossChart;
 
 static Bin joined(Bin a, Bin b) {
-    return (Bin){a.count + b.count, a.step_sum + b.step_sum, a.loss_sum + b.loss_sum,
-                    fmin(a.least, b.least), fmax(a.most, b.most)};
+    return (Bin){a.count + b.count, a.step_sum + b.step_sum, a.loss_sum + b.loss_sum, fmin(a.least, b.least),
+                 fmax(a.most, b.most)};
 }
 
 static void add_point(Curve *curve, int64_t step, double loss) {
@@ -188,13 +187,12 @@ static void draw(Context *context, void *argument) {
     file_write(context, chart->arguments->plot, (Bytes){picture, strlen(picture)});
 }
 
-int plot_save(const LossPlot *plot, const Arguments *arguments, int64_t last_step) {
+void plot_save(const LossPlot *plot, const Arguments *arguments, int64_t last_step) {
     if (plot->training.count == 0) {
         fprintf(stderr, "note: there is no step to draw, so %s is not written\n", arguments->plot);
-        return 0;
+        return;
     }
     hold_interrupts(arguments->plot);
-    int status = run_reporting(draw, &(LossChart){plot, arguments, .last_step = last_step});
+    run_reporting(draw, &(LossChart){plot, arguments, .last_step = last_step});
     release_interrupts();
-    return status;
 }
