@@ -4,7 +4,7 @@
 #include "program/verify.h"
 #include "support/utf8.h"
 
-enum { MOST_BLOCK_THREADS = 1024, MOST_ZERO_STAGE = 3 };
+enum { MOST_BLOCK_THREADS = 1024 };
 
 #define REQUIRE(condition) cursor_require(cursor, condition)
 #define REQUIRE_WITHIN(value, least, most) REQUIRE((least) <= (value) && (value) <= (most))
@@ -96,7 +96,6 @@ static void check_routines(const FileCursor *cursor, const Executable *executabl
     REQUIRE(recipe->differentiated ? is_line(recipe->differentiated)
                                    : recipe->gradient != GRADIENT_OF_OUTPUT);
     REQUIRE(recipe->gradient == GRADIENT_NONE || recipe->gradient == GRADIENT_OF_OUTPUT);
-    REQUIRE_WITHIN(executable->strategy.zero, 0, MOST_ZERO_STAGE);
     for (Technique technique = 0; technique < TECHNIQUES; technique++)
         REQUIRE(executable->compression.starts[technique] >= 0);
     VEC_EACH (kernel, &executable->kernels) {

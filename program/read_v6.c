@@ -100,7 +100,7 @@ static void read_strategy(V6Reader *reader, Executable *executable) {
     executable->mesh = mesh_completed(executable->mesh);
     Strategy *strategy = &executable->strategy;
     strategy->sequence_parallel = read_bool(reader);
-    strategy->zero = read_int(reader);
+    strategy->zero = read_within(reader, 0, 3);
     strategy->disabled_rewrites = READ_BITS(REWRITE_CANCEL, REWRITE_SCATTER, REWRITE_SUM, REWRITE_MOVE,
                                             REWRITE_MERGE, REWRITE_BUCKET, REWRITE_OVERLAP);
     strategy->disabled_tunings =

@@ -17,10 +17,9 @@ static bool attends_causally(const Executable *executable) {
     return is_causal;
 }
 
-// With one of these ops, a model may shift its ids itself.
+// With one of these ops, as release 0.1 names them, a model may shift its ids itself.
 static bool may_move_positions(const Executable *executable) {
-    static const char *const movers[] = {"concat", "narrow", "flip",
-                                         "transpose2"}; // as release 0.1 lists them
+    static const char *const movers[] = {"concat", "narrow", "flip", "transpose2"};
     VEC_EACH (op, &executable->sharded_ops)
         for (int i = 0; i < COUNT_OF(movers); i++)
             if (strcmp(op->type, movers[i]) == 0)

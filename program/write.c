@@ -16,7 +16,7 @@ typedef struct {
     Context *context;
     bool omits_local;
     Text features, values;
-    Map text_numbers; // each to an int
+    Map text_numbers; // each to a size_t, which counts from 1
     int feature_count;
     uint64_t expanded; // the bytes of all lists and texts, as a reader counts them
 } Writer;
@@ -45,11 +45,12 @@ static void write_bytes(Text *text, Bytes bytes) {
 static WrittenFeature *write_feature(Writer *writer, const WrittenFeature *parent, WrittenFeature **by_name,
                                      const Field *field, int name) {
     int names = field->names ? field->names->count : 1;
-    *by_name = *by_name ? *by_name : NEW_ARRAY(writer->context, WrittenFeature, names);
+    if (!*by_name)
+        *by_name = NEW_ARRAY(writer->context, WrittenFeature, names);
     WrittenFeature *feature = name >= 0 && name < names ? &(*by_name)[name] : NULL;
     if (!feature || !feature->number) {
-        const char *spelling = !feature ? NULL : field->names ? field->names->name(name) : "";
-        if (!spelling)
+        const char *spelling = feature && field->names ? field->names->name(name) : "";
+        if (!feature || !spelling)
             throw_error(writer->context,
                         "internal error: a program's field '%s' has no name for the value %d", field->name,
                         name);
