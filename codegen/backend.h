@@ -51,9 +51,8 @@ typedef struct {
 
     // Prints a body, and sets the items, their cost and the threads.
     void (*print_kernel)(Printer *printer, const Kernel *kernel);
-    // What goes before the entry's name, and what goes between that and its body.
-    void (*print_qualifiers)(Text *text, const Printer *printer);
-    void (*print_parameters)(Text *text, const Printer *printer);
+    // Appends what goes between the entry's name and its body, and gives what goes before the name.
+    const char *(*print_parameters)(Text *text, const Printer *printer);
     const char *prelude, *libraries[LIBRARY_COUNT];
 
     bool fuses_scalars;   // a kernel of scalars costs only its launch, so it may hold many ops

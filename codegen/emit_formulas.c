@@ -6,12 +6,8 @@ static FormulaId add_formula(Emitter *emitter, Formula formula) {
     return emitter->executable->formulas.count - 1;
 }
 
-static FormulaId combine(Emitter *emitter, FormulaKind kind, FormulaId left, FormulaId right) {
+FormulaId emit_combination(Emitter *emitter, FormulaKind kind, FormulaId left, FormulaId right) {
     return add_formula(emitter, (Formula){.kind = kind, .left = left, .right = right});
-}
-
-FormulaId emit_sum(Emitter *emitter, FormulaId left, FormulaId right) {
-    return combine(emitter, FORMULA_ADD, left, right);
 }
 
 static FormulaId quotient(Emitter *emitter, FormulaId left, int64_t divisor) {
@@ -34,7 +30,7 @@ static FormulaId atom_formula(Emitter *emitter, const Atom *atom) {
         break;
     }
     FormulaId left = emit_formula(emitter, atom->left);
-    return combine(emitter, FORMULA_MINIMUM, left, emit_formula(emitter, atom->right));
+    return emit_combination(emitter, FORMULA_MINIMUM, left, emit_formula(emitter, atom->right));
 }
 
 // A dim alone comes out as FORMULA_DIM, which is how the runtime knows that an input's axis binds it.
@@ -44,14 +40,14 @@ static FormulaId term_formula(Emitter *emitter, const Term *term) {
         bare ? atom_formula(emitter, term->atoms[0])
              : add_formula(emitter, (Formula){.kind = FORMULA_CONSTANT, .number = term->coefficient});
     for (int i = bare; i < MAX_SIZE_DEGREE && term->atoms[i]; i++)
-        product = combine(emitter, FORMULA_MULTIPLY, product, atom_formula(emitter, term->atoms[i]));
+        product = emit_combination(emitter, FORMULA_MULTIPLY, product, atom_formula(emitter, term->atoms[i]));
     return product;
 }
 
 FormulaId emit_numerator(Emitter *emitter, Size size) {
     FormulaId sum = term_formula(emitter, size->term_count ? &size->terms[0] : &(Term){0});
     for (int i = 1; i < size->term_count; i++)
-        sum = emit_sum(emitter, sum, term_formula(emitter, &size->terms[i]));
+        sum = emit_combination(emitter, FORMULA_ADD, sum, term_formula(emitter, &size->terms[i]));
     return sum;
 }
 

@@ -48,7 +48,7 @@ bool emit_slack(Emitter *emitter, const View *view, Size elements) {
     if (buffer->first_step < 0 && buffer->arena != ARENA_PARAMETERS)
         return false;
     FormulaId slack = emit_formula(emitter, size_scale(elements, dtype_bytes(view->dtype)));
-    buffer->bytes = emit_sum(emitter, buffer->bytes, slack);
+    buffer->bytes = emit_combination(emitter, FORMULA_ADD, buffer->bytes, slack);
     return true;
 }
 
@@ -100,14 +100,14 @@ int emit_kernel_text(Emitter *emitter, KernelText text, KernelEntry entry) {
 
 static int find_or_add_kernel(Emitter *emitter, const Printer *printer, const char *kind) {
     Text text = {.context = printer->context};
-    emitter->backend->print_qualifiers(&text, printer);
-    size_t before_name = text.length;
-    emitter->backend->print_parameters(&text, printer);
+    const char *qualifiers = emitter->backend->print_parameters(&text, printer);
     text_printf(&text, "%s}\n", text_string(&printer->body));
+    int length = (int)text.length;
+    text_add(&text, qualifiers);
     void **known = map_slot(&emitter->kernels_by_text, text.bytes, text.length);
     if (!*known) {
-        KernelText own = {kind, format_string(emitter->context, "%.*s", (int)before_name, text.bytes),
-                          format_string(emitter->context, "%s", text.bytes + before_name),
+        KernelText own = {kind, format_string(emitter->context, "%s", qualifiers),
+                          format_string(emitter->context, "%.*s", length, text.bytes),
                           .is_generated = printer->kernel != NULL, .is_launched = true};
         int index = emit_kernel_text(emitter, own, printer->entry);
         *known = duplicate(emitter->context, &index, 1, sizeof index);

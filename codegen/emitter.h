@@ -29,7 +29,7 @@ Emitter emitter_create(Context *context, SizeTable *sizes, Executable *executabl
 FormulaId emit_formula(Emitter *emitter, Size size);
 // The size times its denominator.
 FormulaId emit_numerator(Emitter *emitter, Size size);
-FormulaId emit_sum(Emitter *emitter, FormulaId left, FormulaId right);
+FormulaId emit_combination(Emitter *emitter, FormulaKind kind, FormulaId left, FormulaId right);
 // A dense view of a new buffer, which lives from the first step that uses it to the last.
 View emit_buffer(Emitter *emitter, DType dtype, Shape shape);
 // The length to give rows of 16-bit floats. Libraries and wide accesses are slow on rows that are not

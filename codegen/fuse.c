@@ -20,10 +20,6 @@ static ValueState *state_of(const Fuser *fuser, const Value *value) {
     return &fuser->values[value->id];
 }
 
-static const Backend *backend_of(const Fuser *fuser) {
-    return fuser->emitter->backend;
-}
-
 // Whether it is a rounding whose result is stored in fewer bits.
 static bool narrows(const Op *op) {
     return op_result(op)->stored != op_result(op)->dtype && op_result(op)->stored == op->type->rounds_to;
@@ -259,7 +255,7 @@ static bool is_row_shape(const Group *group, const Shape *shape) {
 }
 
 static bool fits_into(const Fuser *fuser, const Group *group, const Group *host) {
-    bool is_scalar = backend_of(fuser)->fuses_scalars && host->domain.rank == 0;
+    bool is_scalar = fuser->emitter->backend->fuses_scalars && host->domain.rank == 0;
     int most_ops = is_scalar ? MAX_SCALAR_GROUP_OPS : MAX_GROUP_OPS;
     // A later pass over a row would read what an earlier one has assigned.
     if (group->ops.count + host->ops.count >= most_ops || (group->assigns && host->reduced))
@@ -279,7 +275,7 @@ static void join(Fuser *fuser, Group *host, const Op *op) {
 // of. Gives such a group, or NULL.
 static Group *host_for_column_sum(const Fuser *fuser, const Op *op) {
     const Shape *shape = op_shape(op, 0);
-    if (!backend_of(fuser)->sums_columns || op->type != &op_reduce_sum ||
+    if (!fuser->emitter->backend->sums_columns || op->type != &op_reduce_sum ||
         !dtype_is_float(op_result(op)->dtype) || shape->rank < 2)
         return NULL;
     unsigned last = 1U << (shape->rank - 1);
@@ -371,7 +367,7 @@ bool fuser_should_wait(const Fuser *fuser, const Op *op) {
     VEC_EACH (operand, &op->operands)
         if (state_of(fuser, *operand)->is_waiting)
             return true;
-    if (!backend_of(fuser)->defers_ops ||
+    if (!fuser->emitter->backend->defers_ops ||
         (op->type->class != CLASS_VIEW && op->type->class != CLASS_REDUCTION))
         return false;
     const Value *operand = op_operand(op, 0);
@@ -414,5 +410,6 @@ void fuser_add(Fuser *fuser, const Op *op) {
         round_early(fuser, host, op, *operand);
     // The others may still have to read the old value, though never that of a running total.
     if (op_has(op, OP_WRITES_IN_PLACE))
-        flush_groups(fuser, !(backend_of(fuser)->defers_ops && is_running_total(op_operand(op, 0))), host);
+        flush_groups(fuser, !(fuser->emitter->backend->defers_ops && is_running_total(op_operand(op, 0))),
+                     host);
 }

@@ -12,7 +12,8 @@ static View as_sequences(Emitter *emitter, View view) {
 }
 
 static AttentionCall attention_call(Emitter *emitter, const Op *op, const View *operands) {
-    AttentionCall call = {.attributes = &op->attributes};
+    AttentionCall call = {&op->attributes, (int)size_value(op->attributes.attention.key_size),
+                          .value_size = (int)size_value(op->attributes.attention.value_size)};
     for (TiledSlot slot = 0; slot < TILED_SLOTS; slot++) {
         int index = tiled_operand(op, slot);
         call.has[slot] = index >= 0;

@@ -16,15 +16,13 @@ void printer_attention_items(Printer *printer, const AttentionCall *call, TiledS
     const Size *own = call->operands[side].shape.sizes;
     Size others = call->operands[side == TILED_Q ? TILED_K : TILED_Q].shape.sizes[1];
     Size heads = size_multiply(own[0], attention_heads(call, side));
-    Size row_cost = size_multiply(others, call->attributes->attention.key_size);
+    Size row_cost = size_scale(others, call->key_size);
     printer->items = tile ? size_multiply(heads, size_ceiling(own[1], tile)) : heads;
     printer->item_cost = tile ? size_scale(row_cost, tile) : size_multiply(row_cost, own[1]);
 }
 
 const char *printer_attention_form(Printer *printer, const AttentionCall *call) {
-    return format_string(printer->context, "%" PRId64 ", %" PRId64,
-                         size_value(call->attributes->attention.key_size),
-                         size_value(call->attributes->attention.value_size));
+    return format_string(printer->context, "%d, %d", call->key_size, call->value_size);
 }
 
 static const char *size_list(Printer *printer, const Size *sizes, int count) {

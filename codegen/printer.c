@@ -77,8 +77,8 @@ static const char *divisor(Printer *printer, Size size) {
     return size_is(size, 0) ? "1" : printer_size(printer, size);
 }
 
-void printer_pack_indices(Printer *printer, const Shape *domain, const char *flat, int first, int end,
-                          const char *const *endings) {
+void printer_indices(Printer *printer, const Shape *domain, const char *flat, int first, int end,
+                     const char *const *endings) {
     for (int axis = first; axis < end; axis++) {
         Text index = {.context = printer->context};
         text_add(&index, flat);
@@ -91,10 +91,6 @@ void printer_pack_indices(Printer *printer, const Shape *domain, const char *fla
             text_add(&index, endings[axis]);
         printer_line(printer, "const i64 i%d = %s;", axis, text_string(&index));
     }
-}
-
-void printer_indices(Printer *printer, const char *flat, int first, int end) {
-    printer_pack_indices(printer, &printer->kernel->domain, flat, first, end, NULL);
 }
 
 static const char *offset_text(Printer *printer, int access) {
@@ -291,10 +287,6 @@ void printer_effects(Printer *printer, int pass, const char *suffix) {
     VEC_EACH (store, &kernel->stores)
         if (stores_in_pass(kernel, store, pass))
             print_store(printer, store);
-}
-
-const char *reduction_identity(const Node *node) {
-    return node->type->identity[dtype_is_float(node->dtype)];
 }
 
 const char *reduction_wide_type(const Node *node) {

@@ -65,12 +65,10 @@ const char *element_type(DType dtype);
 char *substitute(Context *context, const char *expression, const char *const *operands);
 
 void printer_start_kernel(Printer *printer, const Kernel *kernel);
-// Declares the indices of axes first to end - 1 from their flat number.
-void printer_indices(Printer *printer, const char *flat, int first, int end);
-// As printer_indices, for a domain that counts packs. `endings` has, for each axis, NULL or text such as " *
-// 4".
-void printer_pack_indices(Printer *printer, const Shape *domain, const char *flat, int first, int end,
-                          const char *const *endings);
+// Declares the indices of axes first to end - 1 from their flat number. `endings`, if set, has for each axis
+// NULL or what to append, such as a factor.
+void printer_indices(Printer *printer, const Shape *domain, const char *flat, int first, int end,
+                     const char *const *endings);
 // The access's element in memory.
 const char *printer_element(Printer *printer, int access);
 
@@ -85,30 +83,29 @@ bool printer_stores(const Printer *printer, int pass, int access);
 // Folds this element into each `partial<node><suffix>` of the pass, and stores.
 void printer_effects(Printer *printer, int pass, const char *suffix);
 bool reduces_in_pass(const Node *node, int pass);
-const char *reduction_identity(const Node *node);
 // A type for partial results that holds up over millions of elements.
 const char *reduction_wide_type(const Node *node);
 
 // print_calls.c
-
 // q, k, v and all gradients are [batch, positions, heads * size] with adjacent features. The other operands
 // and results are dense, and so are the gradients of q, k and v in C.
 typedef struct {
     const Attributes *attributes;
+    int key_size, value_size; // of a head
     bool has[TILED_SLOTS];
     View operands[TILED_SLOTS];
     View results[3];
 } AttentionCall;
 
-// Of q or of k.
+// How many heads q or k has.
 Size attention_heads(const AttentionCall *call, TiledSlot side);
 // Sets the items to tiles of the positions of each head of q or of k. A `tile` of 0 is all positions.
 void printer_attention_items(Printer *printer, const AttentionCall *call, TiledSlot side, int tile);
-// The key size and the value size.
+// The key size and the value size, as arguments.
 const char *printer_attention_form(Printer *printer, const AttentionCall *call);
-// As `call`, an ScAttention.
+// Declares `call`, an ScAttention.
 void printer_declare_attention(Printer *printer, const AttentionCall *call);
-// Declares that, and returns it, the tensors to read, and results `first` to `end` - 1.
+// Declares `call`, and gives these arguments: it, the tensors to read, and results `first` to `end` - 1.
 const char *printer_attention_arguments(Printer *printer, const AttentionCall *call, int first, int end);
 
 // Takes the table, the ids and the rows to add. The first two are dense, and the rows have adjacent features.

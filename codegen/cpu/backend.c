@@ -25,7 +25,8 @@ static int for_reductions(Printer *printer, int pass, const char *lines) {
         if (!reduces_in_pass(node, pass))
             continue;
         const char *words[] = {format_string(printer->context, "%d", i), element_type(node->dtype),
-                               reduction_wide_type(node), reduction_identity(node), node->type->reduction};
+                               reduction_wide_type(node), node->type->identity[dtype_is_float(node->dtype)],
+                               node->type->reduction};
         for (char *rest = substitute(printer->context, lines, words); rest;)
             printer_line(printer, "%s", strsep(&rest, "\n"));
         count++;
@@ -83,7 +84,7 @@ static void print_stretches(Printer *printer, int pass, int axis) {
 static void print_along_rows(Printer *printer, const Kernel *kernel) {
     int last = kernel->domain.rank - 1;
     printer->items = shape_product(printer->table, &kernel->domain, 0, kernel->row_axes);
-    printer_indices(printer, "item", 0, kernel->row_axes);
+    printer_indices(printer, &kernel->domain, "item", 0, kernel->row_axes, NULL);
     declare_totals(printer);
     for (int pass = 0; pass < kernel->passes; pass++) {
         printer_line(printer, "{");
@@ -115,7 +116,8 @@ static void print_across_rows(Printer *printer, const Kernel *kernel, int lanes)
         lanes == MOST_LANES ? "SC_MOST_LANES" : "sc_least(SC_MOST_LANES, (end_item - item) * SC_LANES)";
     printer->items = size_multiply(shape_product(printer->table, &kernel->domain, 0, last), bundles);
     printer->total_suffix = "[lane]";
-    printer_indices(printer, format_string(printer->context, "item / %s", divisor), 0, last);
+    printer_indices(printer, &kernel->domain, format_string(printer->context, "item / %s", divisor), 0, last,
+                    NULL);
     printer_line(printer, "const i64 start = item %% %s * %d, lanes = sc_least(%s, %s - start);", divisor,
                  lanes, most, printer_size(printer, length));
     if (lanes < MOST_LANES)
@@ -175,12 +177,7 @@ static void emit_packed(const OpCall *call) {
     emit_printed(call->emitter, &printer, call->kind);
 }
 
-static void print_qualifiers(Text *text, const Printer *printer) {
-    (void)printer;
-    text_add(text, "void");
-}
-
-static void print_parameters(Text *text, const Printer *printer) {
+static const char *print_parameters(Text *text, const Printer *printer) {
     text_add(text, "(void *const *addresses, const i64 *sizes, i64 first_item, i64 end_item) {\n");
     for (int i = 0; i < printer->arguments.count; i++) {
         const KernelArgument *argument = &printer->arguments.items[i];
@@ -189,6 +186,7 @@ static void print_parameters(Text *text, const Printer *printer) {
     }
     for (int i = 0; i < printer->sizes.count; i++)
         text_printf(text, "    const i64 n%d = sizes[%d];\n", i, i);
+    return "void";
 }
 
 static const Implementation MATMUL[] = {{"library", .emit = emit_plain_matmul}, {0}};
@@ -212,7 +210,6 @@ const Backend CPU_BACKEND = {
     .implementations[HEAVY_PACKED_MATMUL] = PACKED_MATMUL,
     .implementations[HEAVY_FUSED_KERNEL] = FUSED_KERNEL,
     .print_kernel = print_kernel,
-    .print_qualifiers = print_qualifiers,
     .print_parameters = print_parameters,
     .prelude = cpu_prelude_source,
     .libraries[LIBRARY_ATTENTION] = cpu_attention_source,

@@ -26,9 +26,8 @@ static const TensorTiles TENSOR_TILES[] = {{64, {32, 16, 16}, {64, 64, 32}},
 
 // The tiles for the call's heads, or NULL.
 static const TensorTiles *tensor_tiles(const AttentionCall *call) {
-    Size size = call->attributes->attention.key_size;
     for (int i = 0; i < COUNT_OF(TENSOR_TILES); i++)
-        if (size_is(size, TENSOR_TILES[i].head_size) && call->attributes->attention.value_size == size)
+        if (call->key_size == TENSOR_TILES[i].head_size && call->value_size == call->key_size)
             return &TENSOR_TILES[i];
     return NULL;
 }

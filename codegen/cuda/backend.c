@@ -47,11 +47,7 @@ static void emit_packed(const OpCall *call) {
     emit_printed(call->emitter, &printer, call->kind);
 }
 
-static void print_qualifiers(Text *text, const Printer *printer) {
-    text_printf(text, "extern \"C\" __global__ void __launch_bounds__(%d)", printer->entry.block_threads);
-}
-
-static void print_parameters(Text *text, const Printer *printer) {
+static const char *print_parameters(Text *text, const Printer *printer) {
     for (int i = 0; i < printer->arguments.count; i++) {
         const KernelArgument *argument = &printer->arguments.items[i];
         text_printf(text, "%s%s%s *__restrict__ p%d", i ? ", " : "(", argument->written ? "" : "const ",
@@ -60,6 +56,8 @@ static void print_parameters(Text *text, const Printer *printer) {
     for (int i = 0; i < printer->sizes.count; i++)
         text_printf(text, ", i64 n%d", i);
     text_add(text, ") {\n");
+    return format_string(printer->context, "extern \"C\" __global__ void __launch_bounds__(%d)",
+                         printer->entry.block_threads);
 }
 
 static const Implementation SCATTER_ADD[] = {{"stripes", .emit = emit_scatter_add}, {0}};
@@ -86,7 +84,6 @@ const Backend CUDA_BACKEND = {
     .implementations[HEAVY_PACKED_MATMUL] = PACKED_MATMUL,
     .implementations[HEAVY_FUSED_KERNEL] = FUSED_KERNEL,
     .print_kernel = print_cuda_kernel,
-    .print_qualifiers = print_qualifiers,
     .print_parameters = print_parameters,
     .prelude = cuda_prelude_source,
     .libraries[LIBRARY_ATTENTION] = cuda_attention_source,

@@ -12,13 +12,6 @@ bool has_column_sums(const OpCall *call) {
     return false;
 }
 
-static bool is_resident(Emitter *emitter, const Kernel *kernel) {
-    Printer printer = emit_printer(emitter);
-    bool resident = choose_layout(&printer, kernel).resident;
-    context_destroy(printer.context);
-    return resident;
-}
-
 // False, having done nothing, if the layout does not suit.
 static bool emit_in_shares(Emitter *emitter, const Kernel *kernel) {
     if (kernel->domain.rank != 2 || kernel->across_rows)
@@ -31,7 +24,10 @@ static bool emit_in_shares(Emitter *emitter, const Kernel *kernel) {
     VEC_EACH (store, &kernel->stores)
         if (store->sums_rows)
             accesses[store->access] = view_dense(emitter->sizes, NO_BUFFER, DTYPE_F32, parts);
-    if (!is_resident(emitter, &shared))
+    Printer printer = emit_printer(emitter);
+    bool is_resident = choose_layout(&printer, &shared).resident;
+    context_destroy(printer.context);
+    if (!is_resident)
         return false;
     VEC_EACH (store, &kernel->stores)
         if (store->sums_rows)

@@ -7,18 +7,13 @@ enum { PART_UNIT = 64, MOST_PARTS = WARP }; // as in attention_split.cu
 // A block serves several query heads from one reading of their cache, as far as its registers go.
 enum { MOST_HEADS = 4, MOST_LANE_SUMS = 32 };
 
-static int head_size(const AttentionCall *call, TiledSlot slot) {
-    return (int)size_value(slot == TILED_V ? call->attributes->attention.value_size
-                                           : call->attributes->attention.key_size);
-}
-
 // The elements that a thread loads at once.
 static int load_width(const Printer *printer, const AttentionCall *call) {
     int width = WIDEST_ACCESS_BYTES / dtype_bytes(call->operands[TILED_K].dtype);
+    bool fits = printer_widens(printer) && call->key_size % width == 0 && call->value_size % width == 0;
     for (TiledSlot slot = TILED_Q; slot <= TILED_V; slot++)
-        if (head_size(call, slot) % width != 0 || !view_is_aligned(&call->operands[slot], 2, width))
-            return 1;
-    return printer_widens(printer) ? width : 1;
+        fits &= view_is_aligned(&call->operands[slot], 2, width);
+    return fits ? width : 1;
 }
 
 static Printer start_printer(const OpCall *call) {
@@ -31,7 +26,7 @@ static void emit_parts(const OpCall *whole, const View *partial, Size parts) {
     AttentionCall call = *whole->attention;
     Printer printer = start_printer(whole);
     int width = load_width(&printer, &call);
-    int lane_sums = howmany(MAX(head_size(&call, TILED_K), head_size(&call, TILED_V)), width * WARP) * width;
+    int lane_sums = howmany(MAX(call.key_size, call.value_size), width * WARP) * width;
     int64_t group = call.attributes->attention.group;
     int64_t bundles = howmany(group, MIN(MOST_HEADS, MOST_LANE_SUMS / lane_sums));
     int heads = (int)howmany(group, bundles);
@@ -39,7 +34,7 @@ static void emit_parts(const OpCall *whole, const View *partial, Size parts) {
     Size caches = size_multiply(cache[0], attention_heads(&call, TILED_K));
     printer.items = size_scale(size_multiply(caches, parts), bundles);
     printer.item_cost = size_scale(size_ceiling(cache[1], (int64_t)PART_UNIT * MOST_PARTS),
-                                   (int64_t)PART_UNIT * heads * head_size(&call, TILED_K));
+                                   (int64_t)PART_UNIT * heads * call.key_size);
     memcpy(call.results, partial, 2 * sizeof *partial);
     const char *arguments = printer_attention_arguments(&printer, &call, 0, 2);
     printer_line(&printer, "sc_attend_parts<%s, %d, %d>(%s, %s);", printer_attention_form(&printer, &call),
@@ -50,7 +45,7 @@ static void emit_parts(const OpCall *whole, const View *partial, Size parts) {
 static void emit_join(const OpCall *whole, const View *partial, Size parts) {
     const AttentionCall *call = whole->attention;
     Printer printer = start_printer(whole);
-    int size = head_size(call, TILED_V), width = WIDEST_ACCESS_BYTES / (int)sizeof(float);
+    int size = call->value_size, width = WIDEST_ACCESS_BYTES / (int)sizeof(float);
     Size heads = size_multiply(partial->shape.sizes[0], partial->shape.sizes[1]);
     printer.items = size_ceiling(heads, ATTENTION_WARPS);
     printer.item_cost = size_scale(parts, (int64_t)ATTENTION_WARPS * size);

@@ -135,7 +135,7 @@ static void print_indices(Printer *printer, const Layout *layout, const char *fl
             format_string(context, " * %d + %s %% %d * %d", bundle * width, flat, bundle, width);
         flat = format_string(context, "%s / %d", flat, bundle);
     }
-    printer_pack_indices(printer, &layout->packs, flat, first, end, endings);
+    printer_indices(printer, &layout->packs, flat, first, end, endings);
 }
 
 // A float stops growing once it is 2^24 times its terms, so a thread that may add many keeps a double.
@@ -151,7 +151,8 @@ static const char *partial_type(Printer *printer, const Layout *layout, const No
 
 static void start_partial(Printer *printer, const Layout *layout, int index) {
     const Node *node = &printer->kernel->nodes.items[index];
-    const char *type = partial_type(printer, layout, node), *identity = reduction_identity(node);
+    const char *type = partial_type(printer, layout, node),
+               *identity = node->type->identity[dtype_is_float(node->dtype)];
     if (node->type == &ONLINE_SUM) {
         printer_line(printer, "ScExpSum<%d, %s> partial%d;", layout->width, type, index);
         return;
