@@ -9,8 +9,8 @@ enum { MAX_COMPANION_BYTES = 256 << 20 };
 
 // A file of weights may lie anywhere, so its folder counts only if that is plainly a model's.
 static const char *weights_home(Context *context, const TensorSet *weights) {
-    if (!weights || tensor_set_folder(weights))
-        return weights ? tensor_set_folder(weights) : NULL;
+    if (!weights || weights->folder)
+        return weights ? weights->folder : NULL;
     const StoredTensor *first = tensor_set_count(weights) ? tensor_set_at(weights, 0) : NULL;
     if (!first || first->storage->in_memory)
         return NULL;

@@ -183,6 +183,11 @@ Extents port_extents(Context *context, const Evaluation *evaluation, const Port 
     return extents;
 }
 
+int64_t port_elements(Context *context, const Evaluation *evaluation, const Port *port) {
+    Extents extents = port_extents(context, evaluation, port);
+    return extents_elements(&extents);
+}
+
 // The split's ranges count the elements that are selected so far.
 static void narrow_selection(Context *context, const Evaluation *evaluation, const PortSplit *split,
                              Selection *selection) {

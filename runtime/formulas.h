@@ -47,6 +47,7 @@ const char *dims_text(Context *context, const Executable *executable, const int6
 
 bool port_is_known(const Evaluation *evaluation, const Port *port);
 Extents port_extents(Context *context, const Evaluation *evaluation, const Port *port);
+int64_t port_elements(Context *context, const Evaluation *evaluation, const Port *port);
 // The piece of the tensor that the evaluation's rank holds.
 Selection port_selection(Context *context, const Evaluation *evaluation, const Port *port);
 

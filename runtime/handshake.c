@@ -81,11 +81,10 @@ static void add_tensor_facts(Text *facts, Job *job, const char *kind, const Port
         if (!tensors[i])
             continue;
         const Storage *storage = tensors[i]->storage;
-        int element_bytes = element_facts[storage->type].bytes;
         uint64_t hash = 0;
         for (int64_t start = 0; start < storage->bytes; start += stride) {
             int64_t bytes = MIN(SAMPLE_BYTES, storage->bytes - start);
-            tensor_read_stored(context, tensors[i], start / element_bytes, bytes / element_bytes, sample);
+            tensor_read_stored(context, tensors[i], start, bytes, sample);
             hash = XXH3_64bits_withSeed(sample, (size_t)bytes, hash);
             job_note_progress(job);
         }

@@ -20,7 +20,7 @@ static int64_t read_figure(const char *path, const char *label, int64_t unit, in
         return otherwise;
     int64_t figure = otherwise;
     for (char line[256]; figure == otherwise && fgets(line, sizeof line, file);) {
-        if (strncmp(line, label, strlen(label)) != 0)
+        if (!starts_with(line, label))
             continue;
         char *end = NULL;
         int64_t number = strtoll(line + strlen(label), &end, 10);

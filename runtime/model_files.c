@@ -64,7 +64,7 @@ static bool is_named_by_config(Context *context, const char *path) {
 }
 
 ModelPart model_part(Context *context, const char *path) {
-    const char *slash = strrchr(path, '/'), *name = slash ? slash + 1 : path;
+    const char *name = basename(path);
     if (strcmp(name, "config.json") == 0)
         return describes_model(context, path) ? PART_STRUCTURE : PART_NONE;
     for (int i = 0; i < COUNT_OF(PARTS); i++)

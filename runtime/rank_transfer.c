@@ -76,10 +76,6 @@ static void upload_chunk(const PieceTransfer *transfer) {
                        transfer->count * dtype_bytes(transfer->port->stored));
 }
 
-static void *staged(const PieceTransfer *transfer, Run run) {
-    return (char *)transfer->rank->staging + (run.slice_start - transfer->first) * transfer->element_bytes;
-}
-
 // The CPU keeps what is not packed just as it is read, so that needs no staging.
 void rank_load(Rank *rank, const ParameterSource *source) {
     bool is_direct = rank->executable->target == TARGET_CPU && !source->port->bits;
@@ -93,8 +89,10 @@ void rank_load(Rank *rank, const ParameterSource *source) {
 
 static void scatter_run(void *user, Run run) {
     const PieceTransfer *transfer = user;
+    const char *staged = transfer->rank->staging;
     memcpy(transfer->destination + (run.whole_start - transfer->destination_start) * transfer->element_bytes,
-           staged(transfer, run), (size_t)(run.length * transfer->element_bytes));
+           staged + (run.slice_start - transfer->first) * transfer->element_bytes,
+           (size_t)(run.length * transfer->element_bytes));
 }
 
 static void scatter_chunk(PieceTransfer *transfer) {
@@ -137,10 +135,9 @@ static bool is_split(const Port *port) {
     return false;
 }
 
-// The ranks whose pieces pass through this one.
-static Range holders_served(const Rank *rank) {
-    bool collects = rank->job && job_rank(rank->job) == 0;
-    return (Range){rank->evaluation.rank, collects ? job_size(rank->job) : 1};
+// The pieces that pass through this rank are those from its own up to this one's.
+static int last_holder(const Rank *rank) {
+    return rank->job && job_rank(rank->job) == 0 ? job_size(rank->job) - 1 : rank->evaluation.rank;
 }
 
 // Brings the holder's chunk into the staging buffer. False if it has gone on to rank 0 instead.
@@ -161,9 +158,7 @@ static bool collect_chunk(const PieceTransfer *transfer, int holder) {
 void rank_fetch_into_whole(Rank *rank, const Port *port, void *whole) {
     if (!is_split(port) && rank->evaluation.rank == 0)
         rank_fetch_piece(rank, port, whole);
-    Range holders = holders_served(rank);
-    for (int holder = (int)holders.start; holder < holders.start + holders.length && is_split(port);
-         holder++) {
+    for (int holder = rank->evaluation.rank; holder <= last_holder(rank) && is_split(port); holder++) {
         if (first_holder(rank->executable, port, holder) != holder)
             continue;
         PieceTransfer transfer = start_transfer_of(rank, port, holder);
@@ -176,8 +171,7 @@ void rank_fetch_into_whole(Rank *rank, const Port *port, void *whole) {
 
 void rank_fetch_into_window(Rank *rank, const Port *port, Range window, void *destination) {
     job_note_progress(rank->job);
-    Range holders = holders_served(rank);
-    for (int holder = (int)holders.start; holder < holders.start + holders.length; holder++) {
+    for (int holder = rank->evaluation.rank; holder <= last_holder(rank); holder++) {
         if (first_holder(rank->executable, port, holder) != holder)
             continue;
         PieceTransfer transfer = start_transfer_of(rank, port, holder);
@@ -193,8 +187,7 @@ void rank_fetch_into_window(Rank *rank, const Port *port, Range window, void *de
 }
 
 void rank_fetch_pieces(Rank *rank, const Port *port, void *const *pieces) {
-    Range holders = holders_served(rank);
-    for (int holder = (int)holders.start; holder < holders.start + holders.length; holder++)
+    for (int holder = rank->evaluation.rank; holder <= last_holder(rank); holder++)
         for (PieceTransfer transfer = start_transfer_of(rank, port, holder); next_chunk(&transfer);)
             if (collect_chunk(&transfer, holder))
                 memcpy((char *)pieces[holder] + transfer.first * transfer.element_bytes, rank->staging,

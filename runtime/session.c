@@ -162,11 +162,6 @@ static void bind_rank(Member *member, void *argument) {
     rank_prepare_commands(rank);
 }
 
-static int64_t port_bytes(Context *context, const Evaluation *evaluation, const Port *port) {
-    Extents extents = port_extents(context, evaluation, port);
-    return extents_elements(&extents) * dtype_bytes(port->declared);
-}
-
 static void count_room(Session *session) {
     Context *context = session->call;
     session->room = NEW_ARRAY(context, int64_t, session->rank_count);
@@ -175,9 +170,11 @@ static void count_room(Session *session) {
         const Rank *rank = &session->ranks[i];
         for (Arena arena = 0; arena < ARENAS; arena++)
             session->room[i] += session->kept[arena] ? 0 : rank->plan.arena_bytes[arena];
-        VEC_EACH (port, &session->executable->outputs)
-            host_bytes += (rank->evaluation.rank == 0 ? port_bytes(context, &rank->evaluation, port) : 0) +
-                          (session->options.per_rank ? rank->plan.bytes[port->buffer] : 0);
+        VEC_EACH (port, &session->executable->outputs) {
+            if (rank->evaluation.rank == 0)
+                host_bytes += port_elements(context, &rank->evaluation, port) * dtype_bytes(port->declared);
+            host_bytes += session->options.per_rank ? rank->plan.bytes[port->buffer] : 0;
+        }
     }
     if (session->executable->target == TARGET_CPU) {
         session->room[0] += host_bytes;

@@ -174,7 +174,7 @@ const char *context_message(const Context *context) {
 
 const char *context_reason(const Context *context) {
     const char *message = context_message(context);
-    return strncmp(message, PREFIX, strlen(PREFIX)) == 0 ? message + strlen(PREFIX) : message;
+    return starts_with(message, PREFIX) ? message + strlen(PREFIX) : message;
 }
 
 void throw_message(Context *context, Status status, const char *message) {

@@ -140,8 +140,7 @@ static void open_temporary(NewFile *file, mode_t mode) {
 }
 
 void file_remove_abandoned(const char *path) {
-    const char *slash = strrchr(path, '/');
-    if (fnmatch(".shardc-????????????????.tmp", slash ? slash + 1 : path, 0) != 0)
+    if (fnmatch(".shardc-????????????????.tmp", basename(path), 0) != 0)
         return;
     int descriptor = open_descriptor(path, O_RDWR | O_NOFOLLOW);
     if (descriptor < 0)

@@ -17,6 +17,11 @@ const char *path_in(Context *context, const char *folder, const char *name) {
     return format_string(context, "%s%s%s", folder, ends_with(folder, "/") ? "" : "/", name);
 }
 
+const char *path_beside(Context *context, const char *path, const char *name) {
+    const char *slash = strrchr(path, '/');
+    return format_string(context, "%.*s%s", slash ? (int)(slash + 1 - path) : 0, path, name);
+}
+
 const char *path_folder(Context *context, const char *path) {
     return dirname(format_string(context, "%s", path));
 }

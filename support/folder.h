@@ -17,6 +17,8 @@ typedef VEC(NamedFile) NamedFiles;
 NamedFile *named_file(const NamedFiles *files, const char *name);
 
 const char *path_in(Context *context, const char *folder, const char *name);
+// The path with another last component.
+const char *path_beside(Context *context, const char *path, const char *name);
 // The folder that holds it, by its name alone.
 const char *path_folder(Context *context, const char *path);
 // Also true if it cannot be looked at, so that opening it gives the reason.

@@ -20,6 +20,22 @@ json_t *own_json(Context *context, json_t *value) {
     return value;
 }
 
+json_t *add_member(Context *context, json_t *object, const char *key, json_t *value) {
+    if (json_object_set_new(object, key, value) != 0)
+        throw_error(context, "out of memory");
+    return value;
+}
+
+json_t *add_item(Context *context, json_t *array, json_t *value) {
+    if (json_array_append_new(array, value) != 0)
+        throw_error(context, "out of memory");
+    return value;
+}
+
+const char *member_string(const json_t *object, const char *key) {
+    return json_string_value(json_object_get(object, key));
+}
+
 json_t *json_lenient_string(Context *context, const char *text) {
     if (utf8_is_valid(text))
         return own_json(context, json_string(text));

@@ -10,6 +10,11 @@ enum { MAX_JSON_FILE_BYTES = 16 << 20 };
 
 // Hands a new value to the context. NULL, as Jansson gives when memory is exhausted, is an error.
 json_t *own_json(Context *context, json_t *value);
+// Both take over a new value, and give it back to be filled. They throw if it is NULL.
+json_t *add_member(Context *context, json_t *object, const char *key, json_t *value);
+json_t *add_item(Context *context, json_t *array, json_t *value);
+// NULL unless the object, which may be NULL, has a string under that key.
+const char *member_string(const json_t *object, const char *key);
 // For a text that need not be UTF-8, such as a path. If it is not, it gets '?' for each byte beyond ASCII.
 json_t *json_lenient_string(Context *context, const char *text);
 // `flags` are those of json_dumps. The text lasts as long as the context.

@@ -99,7 +99,7 @@ void section_warn(const Section *section, const char *format, ...) {
 }
 
 bool section_is_auto(const Section *section, const char *key) {
-    const char *text = json_string_value(json_object_get(section->object, key));
+    const char *text = member_string(section->object, key);
     return text && strcmp(text, "auto") == 0;
 }
 

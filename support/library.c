@@ -8,7 +8,7 @@
 #include <string.h>
 
 static bool says_absent(const char *reason, const char *file) {
-    return strncmp(reason, file, strlen(file)) == 0 && ends_with(reason, strerror(ENOENT));
+    return starts_with(reason, file) && ends_with(reason, strerror(ENOENT));
 }
 
 static const char *file_of(void *handle, const char *otherwise) {

@@ -3,6 +3,7 @@
 
 #include "runtime/host_memory.h"
 #include "runtime/inputs.h"
+#include "support/trap.h"
 
 #include <inttypes.h>
 #include <sys/param.h>
@@ -70,11 +71,6 @@ static void take_prompts(Generator *generator, const Ids *prompts) {
     }
 }
 
-static void check_conditions(Context *context, void *argument) {
-    const Generator *generator = argument;
-    evaluate_formulas(context, generator->executable, generator->dims, 0);
-}
-
 // The last new id is never fed back, so it takes no position.
 static void fit_length(Generator *generator) {
     Context *request = generator->request;
@@ -91,9 +87,10 @@ static void fit_length(Generator *generator) {
     generator_set_size(generator, axis, MAX(fixed, positions));
     if (is_cached(generator))
         generator->dims[executable->dims.count - 1] = positions;
-    Status status = context_try(request, check_conditions, generator);
-    if (status != STATUS_OK)
-        throw_message(request, status, format_string(request, "%s; %s", context_message(request), need));
+    TRY (request)
+        evaluate_formulas(request, executable, generator->dims, 0);
+    else
+        throw_message(request, trap.status, format_string(request, "%s; %s", context_message(request), need));
 }
 
 static void fit_rows(Generator *generator) {

@@ -56,9 +56,8 @@ static void keep_logits(const Generator *generator, Sequence *sequence) {
 }
 
 static void reserve_step_logits(Generator *generator) {
-    Extents extents = port_extents(generator->call, session_evaluation(generator_session(generator)),
-                                   generator->executable->outputs.items);
-    int64_t count = extents_elements(&extents);
+    int64_t count = port_elements(generator->call, session_evaluation(generator_session(generator)),
+                                  generator->executable->outputs.items);
     if (count <= generator->step_logit_count)
         return;
     generator->step_logits = host_allocate(generator->request, count * (int64_t)sizeof(float));

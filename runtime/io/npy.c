@@ -23,7 +23,7 @@ static _Noreturn void throw_expected(const NpyParser *parser, const char *expect
 
 static bool take(NpyParser *parser, const char *token) {
     parser->at += strspn(parser->at, " \t\r\n");
-    bool found = strncmp(parser->at, token, strlen(token)) == 0;
+    bool found = starts_with(parser->at, token);
     if (found)
         parser->at += strlen(token);
     return found;
@@ -148,7 +148,7 @@ static const char *read_header(Context *context, const TensorFile *file, int64_t
 }
 
 void tensor_set_add_npy(TensorSet *set, const char *name, const char *path) {
-    Context *context = tensor_set_context(set);
+    Context *context = set->context;
     TensorFile file = tensor_file_open(context, path);
     int64_t data_start = 0;
     Storage storage = parse_header(&(NpyParser){context, path, read_header(context, &file, &data_start)});

@@ -67,8 +67,7 @@ const char *naming_spell(const Naming *naming, const char *name) {
         return name;
     if (naming->file_has_it)
         return format_string(naming->context, "%s%s", naming->prefix, name);
-    size_t length = strlen(naming->prefix);
-    return strncmp(name, naming->prefix, length) == 0 ? name + length : name;
+    return starts_with(name, naming->prefix) ? name + strlen(naming->prefix) : name;
 }
 
 // A tensor that the model wants under its exact name stands in for no other.

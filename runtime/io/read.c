@@ -41,16 +41,20 @@ bool tensor_is_float(Context *context, const StoredTensor *tensor) {
     return element_facts[storage->type].is_float;
 }
 
+static Extents reversed_extents(const Extents *extents) {
+    Extents reversed = {.rank = extents->rank};
+    for (int axis = 0; axis < extents->rank; axis++)
+        reversed.sizes[axis] = extents->sizes[extents->rank - 1 - axis];
+    return reversed;
+}
+
 static _Noreturn void throw_unfit(const SliceReader *reader, int64_t index, const char *element) {
-    int64_t position[MAX_AXES] = {0};
-    int rank = reader->layout.rank;
-    for (int axis = rank - 1; axis >= 0; axis--) {
-        position[reader->storage->column_major ? rank - 1 - axis : axis] = index % reader->layout.sizes[axis];
-        index /= reader->layout.sizes[axis];
-    }
+    Extents position = extents_position(reader->layout, index);
+    if (reader->storage->column_major)
+        position = reversed_extents(&position);
     Context *context = reader->scratch;
     throw_error(context, "tensor '%s' in %s: the value at %s is %s", reader->tensor->name,
-                reader->tensor->origin, numbers_text(context, position, rank),
+                reader->tensor->origin, extents_text(context, &position),
                 element_refusal(context, reader->storage->type, element, reader->declared));
 }
 
@@ -208,15 +212,12 @@ static void read_column_major(SliceReader *reader, const Selection *selection, i
 
 static SliceReader start_reader(Context *context, const StoredTensor *tensor) {
     const Storage *storage = tensor->storage;
-    SliceReader reader = {.scratch = context_child(context),
-                          .tensor = tensor,
-                          .storage = storage,
-                          .stored_bytes = element_facts[storage->type].bytes,
-                          .layout = tensor->extents};
-    if (storage->column_major)
-        for (int axis = 0; axis < storage->rank; axis++)
-            reader.layout.sizes[axis] = storage->sizes[storage->rank - 1 - axis];
-    return reader;
+    return (SliceReader){.scratch = context_child(context),
+                         .tensor = tensor,
+                         .storage = storage,
+                         .stored_bytes = element_facts[storage->type].bytes,
+                         .layout =
+                             storage->column_major ? reversed_extents(&tensor->extents) : tensor->extents};
 }
 
 static void read_and_finish(SliceReader *reader, const Selection *selection, int64_t first, int64_t count,
@@ -263,11 +264,11 @@ void *tensor_read_whole(Context *context, const StoredTensor *tensor, DType decl
     return values;
 }
 
-void tensor_read_stored(Context *context, const StoredTensor *tensor, int64_t first, int64_t count,
+void tensor_read_stored(Context *context, const StoredTensor *tensor, int64_t start, int64_t bytes,
                         void *destination) {
     SliceReader reader = start_reader(context, tensor);
     reader.as_stored = true;
     reader.result_bytes = reader.stored_bytes;
     Selection whole = selection_whole(reader.scratch, &tensor->extents);
-    read_and_finish(&reader, &whole, first, count, destination);
+    read_and_finish(&reader, &whole, start / reader.stored_bytes, bytes / reader.stored_bytes, destination);
 }

@@ -60,7 +60,7 @@ static Storage parse_entry(Context *context, const char *path, const JsonMembers
     const char *name = header->key;
     const json_t *entry = json_member_value(header->member, header);
     const json_t *shape = json_object_get(entry, "shape"), *span = json_object_get(entry, "data_offsets");
-    Storage storage = {.type_name = json_string_value(json_object_get(entry, "dtype")),
+    Storage storage = {.type_name = member_string(entry, "dtype"),
                        .rank = (int)json_array_size(shape),
                        .sizes = natural_numbers(context, shape)};
     const int64_t *offsets = natural_numbers(header->member, span);
@@ -110,11 +110,6 @@ static int compare_by_name(const void *left, const void *right) {
     return strcmp(((const SafetensorsEntry *)left)->name, ((const SafetensorsEntry *)right)->name);
 }
 
-static void sort_entries(SafetensorsEntries entries, int (*compare)(const void *, const void *)) {
-    if (entries.count > 1)
-        qsort(entries.items, (size_t)entries.count, sizeof *entries.items, compare);
-}
-
 static int compare_by_place(const void *left, const void *right) {
     const SafetensorsEntry *a = left, *b = right;
     if (a->storage.offset != b->storage.offset)
@@ -151,11 +146,11 @@ SafetensorsEntries safetensors_list(Context *owner, Context *scratch, const char
     TensorFile file = tensor_file_open(owner, path);
     Bytes text = read_header(scratch, &file);
     SafetensorsEntries entries = parse_entries(scratch, text, path);
-    sort_entries(entries, compare_by_name);
+    qsort(entries.items, (size_t)entries.count, sizeof *entries.items, compare_by_name);
     for (int i = 1; i < entries.count; i++)
         if (compare_by_name(&entries.items[i - 1], &entries.items[i]) == 0)
             throw_damaged(scratch, path, entries.items[i].name, "has a duplicate");
-    sort_entries(entries, compare_by_place);
+    qsort(entries.items, (size_t)entries.count, sizeof *entries.items, compare_by_place);
     uint64_t data_start = sizeof(uint64_t) + text.length;
     check_tiling(scratch, &file, entries, data_start);
     VEC_EACH (entry, &entries) {

@@ -21,11 +21,9 @@ static Tensors widest_first(Context *context, const TensorSet *set) {
 static json_t *describe(Context *context, const Storage *storage, int64_t offset) {
     json_t *shape = own_json(context, json_array());
     for (int axis = 0; axis < storage->rank; axis++)
-        if (json_array_append_new(shape, json_integer(storage->sizes[axis])) != 0)
-            throw_error(context, "out of memory");
-    return own_json(context,
-                    json_pack("{s:s, s:O, s:[I,I]}", "dtype", storage->type_name, "shape", shape,
-                              "data_offsets", (json_int_t)offset, (json_int_t)offset + storage->bytes));
+        add_item(context, shape, json_integer(storage->sizes[axis]));
+    return json_pack("{s:s, s:O, s:[I,I]}", "dtype", storage->type_name, "shape", shape, "data_offsets",
+                     (json_int_t)offset, (json_int_t)offset + storage->bytes);
 }
 
 Bytes safetensors_header(Context *context, const char *path, SafetensorsEntries entries, json_t *metadata) {
@@ -39,8 +37,7 @@ Bytes safetensors_header(Context *context, const char *path, SafetensorsEntries 
             throw_error(context, "cannot write %s: safetensors reserves the name '%s'", path, name);
         if (!utf8_is_valid(name))
             throw_error(context, "cannot write %s: the tensor name '%.200s' is not valid UTF-8", path, name);
-        if (json_object_set(header, name, describe(context, &entry->storage, offset)) != 0)
-            throw_error(context, "out of memory");
+        add_member(context, header, name, describe(context, &entry->storage, offset));
         offset += entry->storage.bytes;
     }
     const char *text = json_text(context, header, JSON_COMPACT);
@@ -60,10 +57,9 @@ static void write_data(Context *context, NewFile *file, const StoredTensor *tens
         new_file_write(file, storage->memory, (size_t)storage->bytes);
         return;
     }
-    int element_bytes = element_facts[storage->type].bytes;
     for (int64_t done = 0; done < storage->bytes; done += COPY_BYTES) {
         int64_t bytes = MIN(COPY_BYTES, storage->bytes - done);
-        tensor_read_stored(context, tensor, done / element_bytes, bytes / element_bytes, buffer);
+        tensor_read_stored(context, tensor, done, bytes, buffer);
         new_file_write(file, buffer, (size_t)bytes);
     }
 }

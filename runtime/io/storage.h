@@ -67,19 +67,16 @@ int64_t storage_bytes(ElementType type, const int64_t *sizes, int rank);
 // "a, b, c and 4 more"
 const char *some_names(Context *context, const Names *names, int shown);
 
-Context *tensor_set_context(const TensorSet *set);
 // Records a path for tensor_set_origin, and returns a copy that lives as long as the set.
 const char *tensor_set_add_origin(TensorSet *set, const char *path);
-void tensor_set_add_folder(TensorSet *set, const char *path);
 // Copies all but `origin`.
 void tensor_set_insert(TensorSet *set, const char *name, const char *origin, const Storage *storage);
 // As tensor_set_add_memory, also for a type that no graph has.
 void tensor_set_add_elements(TensorSet *set, const char *name, ElementType type, const Extents *extents,
                              const void *data);
 
-// Elements [first, first + count) of the whole tensor in their own type, little-endian and row-major.
-// An element of ELEMENT_OTHER is a byte.
-void tensor_read_stored(Context *context, const StoredTensor *tensor, int64_t first, int64_t count,
+// A stretch of the tensor's bytes in their own type, little-endian and row-major. It holds whole elements.
+void tensor_read_stored(Context *context, const StoredTensor *tensor, int64_t start, int64_t bytes,
                         void *destination);
 
 #endif

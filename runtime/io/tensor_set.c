@@ -1,20 +1,5 @@
 // A set of tensors by name, whatever their format.
 #include "runtime/io/storage.h"
-#include "support/map.h"
-#include "support/text.h"
-
-#include <limits.h>
-#include <stdlib.h>
-
-struct TensorSet {
-    Context *context;
-    VEC(const StoredTensor *) tensors;
-    Map by_name;
-    Text origins;
-    const char *folder;
-    bool has_memory;
-    const Names *expected_extras;
-};
 
 int64_t storage_bytes(ElementType type, const int64_t *sizes, int rank) {
     int64_t bytes = element_facts[type].bytes;
@@ -43,24 +28,9 @@ TensorSet *tensor_set_create(Context *context) {
     return set;
 }
 
-Context *tensor_set_context(const TensorSet *set) {
-    return set->context;
-}
-
 const char *tensor_set_add_origin(TensorSet *set, const char *path) {
     text_printf(&set->origins, "%s%s", set->origins.length ? ", " : "", path);
     return format_string(set->context, "%s", path);
-}
-
-// Resolved, since the caller may change its working folder before the set is used.
-void tensor_set_add_folder(TensorSet *set, const char *path) {
-    char resolved[PATH_MAX];
-    if (!set->folder)
-        set->folder = format_string(set->context, "%s", realpath(path, resolved) ? resolved : path);
-}
-
-const char *tensor_set_folder(const TensorSet *set) {
-    return set->folder;
 }
 
 void tensor_set_insert(TensorSet *set, const char *name, const char *origin, const Storage *storage) {
@@ -120,10 +90,6 @@ void tensor_set_add_memory(TensorSet *set, const char *name, DType dtype, const 
 
 void tensor_set_expect(TensorSet *set, Names extras) {
     set->expected_extras = duplicate(set->context, &extras, 1, sizeof extras);
-}
-
-const Names *tensor_set_expected_extras(const TensorSet *set) {
-    return set->expected_extras;
 }
 
 int tensor_set_count(const TensorSet *set) {

@@ -3,6 +3,8 @@
 #define SHARDC_RUNTIME_IO_TENSORS_H
 
 #include "ir/dtype.h"
+#include "support/map.h"
+#include "support/text.h"
 #include "support/vector.h"
 
 typedef struct {
@@ -56,7 +58,15 @@ typedef struct {
 
 // Names and paths are copied. Files stay open, and memory is borrowed, for as long as the set's context
 // lives.
-typedef struct TensorSet TensorSet;
+typedef struct TensorSet {
+    Context *context;
+    VEC(const StoredTensor *) tensors;
+    Map by_name;
+    Text origins;
+    const char *folder; // the first path that was added and is a folder, or NULL
+    bool has_memory;
+    const Names *expected_extras; // from tensor_set_expect, or NULL
+} TensorSet;
 
 TensorSet *tensor_set_create(Context *context);
 
@@ -80,16 +90,12 @@ void tensor_set_add_memory(TensorSet *set, const char *name, DType dtype, const 
 // For a checkpoint whose kind is known: a prefix to its names, and extra tensors that match these patterns of
 // fnmatch, are not worth a notice. The patterns are borrowed.
 void tensor_set_expect(TensorSet *set, Names extras);
-// The patterns from tensor_set_expect, or NULL.
-const Names *tensor_set_expected_extras(const TensorSet *set);
 
 int tensor_set_count(const TensorSet *set);
 const StoredTensor *tensor_set_at(const TensorSet *set, int index);
 const StoredTensor *tensor_set_find(const TensorSet *set, const char *name);
 // The paths that were added, for messages.
 const char *tensor_set_origin(const TensorSet *set);
-// The first of those paths that is a folder, or NULL.
-const char *tensor_set_folder(const TensorSet *set);
 
 // Whether it holds floats. Throws if shardc cannot read its type, or if it has more than MAX_AXES axes, in
 // which case its extents list it as flat.

@@ -7,6 +7,8 @@
 #include "support/names.h"
 
 #include <errno.h>
+#include <limits.h>
+#include <stdlib.h>
 #include <sys/stat.h>
 
 #define WHOLE_FILE "model.safetensors"
@@ -29,7 +31,7 @@ typedef struct {
 
 // A tensor that an index places in another shard is left to that shard.
 static void add_entries(TensorSet *set, const Shard *shard, const Map *places) {
-    const char *origin = format_string(tensor_set_context(set), "%s", shard->path);
+    const char *origin = format_string(set->context, "%s", shard->path);
     VEC_EACH (entry, &shard->entries) {
         const Shard *listed = map_get(places, entry->name);
         if (!listed || listed == shard)
@@ -53,9 +55,7 @@ static Bytes read_index(Context *context, const char *path) {
 static const char *shard_path(Context *context, const char *index_path, const char *shard) {
     if (leaves_folder(context, shard))
         throw_error(context, "%s names the shard '%.200s', which is outside its folder", index_path, shard);
-    const char *slash = strrchr(index_path, '/');
-    const char *path =
-        format_string(context, "%.*s%s", slash ? (int)(slash + 1 - index_path) : 0, index_path, shard);
+    const char *path = path_beside(context, index_path, shard);
     struct stat status;
     if (stat(path, &status) != 0 && errno == ENOENT)
         throw_error(
@@ -69,7 +69,7 @@ static Shard *open_shard(ShardIndex *index, const char *file) {
     Context *scratch = index->scratch;
     Shard *shard = NEW(scratch, Shard);
     shard->path = shard_path(scratch, index->path, file);
-    shard->entries = safetensors_list(tensor_set_context(index->set), scratch, shard->path);
+    shard->entries = safetensors_list(index->set->context, scratch, shard->path);
     shard->holds.context = scratch;
     VEC_EACH (entry, &shard->entries)
         map_put(&shard->holds, entry->name, entry);
@@ -165,14 +165,16 @@ static const char *choose_in_folder(Context *context, const char *folder) {
 }
 
 void tensor_set_add_safetensors(TensorSet *set, const char *path) {
-    Context *owner = tensor_set_context(set), *scratch = context_scope(owner);
+    Context *owner = set->context, *scratch = context_scope(owner);
     const char *file = path_is_folder(path) ? choose_in_folder(scratch, path) : path;
     if (ends_with(file, ".json"))
         add_index(set, scratch, file);
     else
         add_entries(set, &(Shard){file, .entries = safetensors_list(owner, scratch, file)}, &(Map){0});
     tensor_set_add_origin(set, file);
-    if (file != path)
-        tensor_set_add_folder(set, path);
+    // Resolved, since the caller may change its working folder before the set is used.
+    char resolved[PATH_MAX];
+    if (file != path && !set->folder)
+        set->folder = format_string(owner, "%s", realpath(path, resolved) ? resolved : path);
     context_destroy(scratch);
 }

@@ -56,7 +56,7 @@ static const StoredTensor *claim(Matcher *matcher, const WantedTensor *wanted) {
 }
 
 static bool is_expected_extra(const TensorSet *set, const char *name) {
-    const Names *patterns = tensor_set_expected_extras(set);
+    const Names *patterns = set->expected_extras;
     for (int i = 0; patterns && i < patterns->count; i++)
         if (fnmatch(patterns->items[i], name, 0) == 0)
             return true;
@@ -207,7 +207,7 @@ static void refuse_modifier(const Matcher *matcher, const char *name) {
 static void give_notices(const Matcher *matcher, Names extras) {
     const Naming *naming = &matcher->naming;
     const char *origin = tensor_set_origin(matcher->set);
-    if (naming->prefix && !naming->exact_suffices && !tensor_set_expected_extras(matcher->set))
+    if (naming->prefix && !naming->exact_suffices && !matcher->set->expected_extras)
         notify(matcher->context, "the names in %s %s the prefix '%s'", origin,
                naming->file_has_it ? "have" : "lack", naming->prefix);
     if (extras.count > 0)

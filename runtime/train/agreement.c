@@ -32,7 +32,7 @@ void trainer_agree(const Trainer *trainer, Job *job, const char *state_file) {
     const Samples *data = &trainer->training;
     add_fact(&facts, "the dims", "%s",
              data->dataset ? dims_text(facts.context, trainer->executable, data->dims) : "open");
-    add_fact(&facts, "--data", "%" PRId64 " samples", data->dataset ? dataset_samples(data->dataset) : 0);
+    add_fact(&facts, "--data", "%" PRId64 " samples", data->dataset ? data->dataset->samples : 0);
     add_fact(&facts, "--eval-data", "%" PRId64 " batches", trainer->held_out_batches);
     job_agree(facts.context, job, &facts, HANDSHAKE);
 }

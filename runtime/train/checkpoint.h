@@ -8,6 +8,7 @@
 #include "support/json.h"
 
 #include <sys/types.h>
+#include <xxhash.h>
 
 enum { CHECKPOINT_VERSION = 1 };
 
@@ -23,10 +24,7 @@ bool is_state_file_name(const char *name);
 void checkpoint_folder_tidy(Context *context, const char *folder, const char *current);
 
 // The hash of a checkpoint is the sum of these over its tensors and its state, so their order does not count.
-typedef struct NamedHash NamedHash;
-NamedHash *named_hash_start(Context *context, const char *name);
-void named_hash_add(NamedHash *hash, const void *bytes, int64_t length);
-uint64_t named_hash_value(const NamedHash *hash);
+XXH3_state_t *named_hash_start(Context *context, const char *name);
 uint64_t state_hash(Context *context, const char *state);
 
 // How many values of the weights and the moments are not finite. Throws if ranks disagree on any.

@@ -10,7 +10,6 @@
 #include <stdlib.h>
 #include <sys/stat.h>
 #include <unistd.h>
-#include <xxhash.h>
 
 #define STATE_PREFIX "optimizer-"
 enum { HASH_DIGITS = 16 };
@@ -102,26 +101,18 @@ static void free_hash(void *state) {
     XXH3_freeState(state);
 }
 
-NamedHash *named_hash_start(Context *context, const char *name) {
+XXH3_state_t *named_hash_start(Context *context, const char *name) {
     XXH3_state_t *state = XXH3_createState();
     if (!state)
         throw_error(context, "out of memory");
     defer(context, free_hash, state);
     XXH3_64bits_reset(state);
     XXH3_64bits_update(state, name, strlen(name) + 1);
-    return (NamedHash *)state;
-}
-
-void named_hash_add(NamedHash *hash, const void *bytes, int64_t length) {
-    XXH3_64bits_update((XXH3_state_t *)hash, bytes, (size_t)length);
-}
-
-uint64_t named_hash_value(const NamedHash *hash) {
-    return XXH3_64bits_digest((const XXH3_state_t *)hash);
+    return state;
 }
 
 uint64_t state_hash(Context *context, const char *state) {
-    NamedHash *hash = named_hash_start(context, KEY_STATE);
-    named_hash_add(hash, state, (int64_t)strlen(state));
-    return named_hash_value(hash);
+    XXH3_state_t *hash = named_hash_start(context, KEY_STATE);
+    XXH3_64bits_update(hash, state, strlen(state));
+    return XXH3_64bits_digest(hash);
 }

@@ -14,13 +14,9 @@
 
 #define WEIGHTS_ADVICE "--weights starts a new run from its weights"
 
-static const char *metadata_text(const json_t *metadata, const char *key) {
-    return json_string_value(json_object_get(metadata, key));
-}
-
 static const char *read_metadata(Context *context, const char *path, const char *key) {
     const json_t *metadata = safetensors_metadata(context, path);
-    const char *version_text = metadata_text(metadata, KEY_VERSION), *value = metadata_text(metadata, key);
+    const char *version_text = member_string(metadata, KEY_VERSION), *value = member_string(metadata, key);
     int64_t version = 0;
     if (!version_text)
         throw_error(context,
@@ -83,15 +79,14 @@ static uint64_t hash_tensors(Context *context, const TensorSet *set, Job *job) {
     void *buffer = allocate(hashing, STAGING_BYTES, 1);
     for (int i = 0; i < tensor_set_count(set); i++) {
         const StoredTensor *tensor = tensor_set_at(set, i);
-        NamedHash *hash = named_hash_start(hashing, tensor->name);
-        int element_bytes = element_facts[tensor->storage->type].bytes;
+        XXH3_state_t *hash = named_hash_start(hashing, tensor->name);
         for (int64_t done = 0; done < tensor->storage->bytes; done += STAGING_BYTES) {
             int64_t bytes = MIN(STAGING_BYTES, tensor->storage->bytes - done);
-            tensor_read_stored(hashing, tensor, done / element_bytes, bytes / element_bytes, buffer);
-            named_hash_add(hash, buffer, bytes);
+            tensor_read_stored(hashing, tensor, done, bytes, buffer);
+            XXH3_64bits_update(hash, buffer, (size_t)bytes);
             job_note_progress(job);
         }
-        sum += named_hash_value(hash);
+        sum += XXH3_64bits_digest(hash);
     }
     context_destroy(hashing);
     return sum;
@@ -159,7 +154,7 @@ static void require_tensors(Context *context, const Checkpoint *checkpoint, cons
 }
 
 static Provenance provenance_of(const Checkpoint *checkpoint) {
-    return (Provenance){checkpoint->constants, metadata_text(checkpoint->settings, "config"),
+    return (Provenance){checkpoint->constants, member_string(checkpoint->settings, "config"),
                         checkpoint->progress.inherited + checkpoint->progress.updates,
                         .origin = checkpoint->folder};
 }
@@ -181,7 +176,7 @@ void checkpoint_require_fit(Context *context, const Checkpoint *checkpoint, cons
     require_tensors(context, checkpoint, checkpoint->weights, evaluation, &executable->parameters);
     // A const such as the number of heads changes the model, but no shape.
     VEC_EACH (constant, &executable->constants) {
-        const char *saved = metadata_text(checkpoint->constants, constant->name);
+        const char *saved = member_string(checkpoint->constants, constant->name);
         if (saved && strcmp(saved, constant->value) != 0)
             throw_other_model(context, checkpoint,
                               format_string(context,
@@ -198,9 +193,8 @@ void checkpoint_require_fit(Context *context, const Checkpoint *checkpoint, cons
 // Zeroed if there is none. This reads no tensor, and so checks no hash.
 static Checkpoint state_beside(Context *context, const char *weights) {
     TRY (context) {
-        const char *name = read_metadata(context, weights, KEY_STATE_FILE), *slash = strrchr(weights, '/');
-        const char *path =
-            format_string(context, "%.*s%s", slash ? (int)(slash + 1 - weights) : 0, weights, name);
+        const char *name = read_metadata(context, weights, KEY_STATE_FILE);
+        const char *path = path_beside(context, weights, name);
         Checkpoint checkpoint = {0};
         if (is_state_file_name(name))
             parse_state(context, read_metadata(context, path, KEY_STATE), path, &checkpoint);
@@ -212,9 +206,9 @@ static Checkpoint state_beside(Context *context, const char *weights) {
 
 // It has no consts unless the weights record them.
 static Provenance provenance_in(Context *context, const char *weights) {
-    const char *text = metadata_text(safetensors_metadata(context, weights), KEY_MODEL);
+    const char *text = member_string(safetensors_metadata(context, weights), KEY_MODEL);
     const json_t *model = text ? parse_json_object(context, (Bytes){text, strlen(text)}, weights) : NULL;
-    return (Provenance){json_object_get(model, "constants"), metadata_text(model, "compression"),
+    return (Provenance){json_object_get(model, "constants"), member_string(model, "compression"),
                         MIN(MAX(json_integer_value(json_object_get(model, "updates")), 0), MAX_STEPS),
                         .is_in_weights = true};
 }

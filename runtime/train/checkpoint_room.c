@@ -2,6 +2,8 @@
 // and others cannot take the room meanwhile.
 #include "runtime/train/checkpoint.h"
 
+#include "support/trap.h"
+
 #include <errno.h>
 #include <fcntl.h>
 #include <sys/param.h>
@@ -10,12 +12,6 @@
 
 // Where the file system cannot allocate, the C library writes instead, so the job hears of each piece.
 enum { PIECE_BYTES = 256 << 20, ENTRY_BYTES = 160, SLACK_BYTES = 4096, SIMILAR_SHARE = 64 };
-
-typedef struct {
-    CheckpointFolder *folder;
-    Context **holder;
-    Job *job;
-} Reservation;
 
 static int allocate_file(int descriptor, int64_t bytes, Job *job) {
     // Past this limit, a program that does not ignore SIGXFSZ would be killed.
@@ -37,21 +33,18 @@ static int64_t total_bytes(const CheckpointFolder *folder) {
     return total;
 }
 
-static void reserve(Context *context, void *argument) {
-    const Reservation *reservation = argument;
-    const CheckpointFolder *folder = reservation->folder;
-    Context *holder = context_renew(folder->context, reservation->holder);
+// `holder` is the folder's `room` or its `spare`.
+static void reserve(Context *context, const CheckpointFolder *folder, Context **holder, Job *job) {
+    context_renew(folder->context, holder);
     VEC_EACH (bytes, &folder->file_bytes) {
-        int cause =
-            allocate_file(file_open_scratch(holder, folder->destination.folder), *bytes, reservation->job);
+        int cause = allocate_file(file_open_scratch(*holder, folder->destination.folder), *bytes, job);
         if (!cause)
             continue;
-        context_destroy(holder);
-        *reservation->holder = NULL;
+        context_destroy(*holder);
+        *holder = NULL;
         throw_error(context, "%s has no room for a checkpoint of %s%s: %s", folder->name,
                     short_bytes(context, total_bytes(folder)),
-                    reservation->holder == &folder->spare ? " beside the one before it" : "",
-                    strerror(cause));
+                    holder == &folder->spare ? " beside the one before it" : "", strerror(cause));
     }
 }
 
@@ -70,11 +63,9 @@ static int64_t bytes_of(Context *context, const Evaluation *evaluation, const Po
                         const json_t *metadata) {
     // Within the header, each quote of the metadata is escaped.
     int64_t bytes = SLACK_BYTES + 2 * (int64_t)strlen(json_text(context, metadata, JSON_COMPACT));
-    VEC_EACH (port, ports) {
-        Extents extents = port_extents(context, evaluation, port);
+    VEC_EACH (port, ports)
         bytes += ENTRY_BYTES + (int64_t)strlen(port->name) +
-                 extents_elements(&extents) * dtype_bytes(dtype_computed(port->declared));
-    }
+                 port_elements(context, evaluation, port) * dtype_bytes(dtype_computed(port->declared));
     return bytes;
 }
 
@@ -89,15 +80,18 @@ void checkpoint_folder_reserve(Context *context, CheckpointFolder *folder, const
     VEC_PUSH(folder->context, bytes, bytes_of(context, evaluation, &executable->moments, run));
     VEC_EACH (file, &destination->companions)
         VEC_PUSH(folder->context, bytes, (int64_t)file->bytes.length);
-    reserve(context, &(Reservation){folder, &folder->room, job});
+    reserve(context, folder, &folder->room, job);
     // The estimate of the headers is generous.
     int64_t least = total_bytes(folder) - total_bytes(folder) / SIMILAR_SHARE;
     if (saves_again && earlier_bytes(context, destination->folder) < least)
-        reserve(context, &(Reservation){folder, &folder->spare, job});
+        reserve(context, folder, &folder->spare, job);
 }
 
 void checkpoint_folder_reserve_again(Context *context, CheckpointFolder *folder, Job *job) {
-    if (!folder->room &&
-        context_try(context, reserve, &(Reservation){folder, &folder->room, job}) != STATUS_OK)
+    if (folder->room)
+        return;
+    TRY (context)
+        reserve(context, folder, &folder->room, job);
+    else
         notify(context, "%s; the next save fails unless room is made", context_reason(context));
 }

@@ -100,9 +100,8 @@ static void fetch_window(Rank *rank, Member *member, void *argument) {
 // `file` is NULL on a rank that only sends.
 static void stream_ports(CheckpointWriter *writer, const Ports *ports, NewFile *file) {
     VEC_EACH (port, ports) {
-        NamedHash *hash = named_hash_start(writer->context, port->name);
-        Extents extents = port_extents(writer->context, writer->evaluation, port);
-        int64_t elements = extents_elements(&extents),
+        XXH3_state_t *hash = named_hash_start(writer->context, port->name);
+        int64_t elements = port_elements(writer->context, writer->evaluation, port),
                 element_bytes = dtype_bytes(dtype_computed(port->declared));
         writer->port = port;
         for (int64_t start = 0; start < elements; start += writer->window.length) {
@@ -110,10 +109,10 @@ static void stream_ports(CheckpointWriter *writer, const Ports *ports, NewFile *
             session_on_ranks(writer->session, fetch_window, writer);
             if (!file)
                 continue;
-            named_hash_add(hash, writer->values, writer->window.length * element_bytes);
+            XXH3_64bits_update(hash, writer->values, (size_t)(writer->window.length * element_bytes));
             new_file_write(file, writer->values, (size_t)(writer->window.length * element_bytes));
         }
-        writer->hash += named_hash_value(hash);
+        writer->hash += XXH3_64bits_digest(hash);
     }
 }
 
@@ -255,7 +254,6 @@ void checkpoint_save(Context *context, Session *session, CheckpointFolder *folde
 json_t *constants_record(Context *context, const Constants *constants) {
     json_t *record = own_json(context, json_object());
     VEC_EACH (constant, constants)
-        if (json_object_set(record, constant->name, own_json(context, json_string(constant->value))) != 0)
-            throw_error(context, "out of memory");
+        add_member(context, record, constant->name, json_string(constant->value));
     return record;
 }

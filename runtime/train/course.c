@@ -80,14 +80,10 @@ static void put(TrainSettings *settings, const Field *field, double value) {
 // Each is a pair: the value in force, and the one before any flag.
 json_t *course_record(Context *context, const TrainSettings *settings) {
     json_t *course = own_json(context, json_object());
-    for (const Field *field = FIELDS; field < FIELDS + COUNT_OF(FIELDS); field++) {
-        if (field->sections == FP16 && settings->precision != DTYPE_F16)
-            continue;
-        json_t *pair =
-            own_json(context, json_pack("[f, f]", get(settings, field), get(settings->configured, field)));
-        if (json_object_set(course, field->name, pair) != 0)
-            throw_error(context, "out of memory");
-    }
+    for (const Field *field = FIELDS; field < FIELDS + COUNT_OF(FIELDS); field++)
+        if (field->sections != FP16 || settings->precision == DTYPE_F16)
+            add_member(context, course, field->name,
+                       json_pack("[f, f]", get(settings, field), get(settings->configured, field)));
     return course;
 }
 
@@ -100,6 +96,10 @@ static unsigned sections_in(const json_t *config) {
     return sections;
 }
 
+static _Noreturn void throw_invalid(Context *context, const char *name) {
+    throw_error(context, "the checkpoint to resume is damaged: its state has no valid %s", name);
+}
+
 void course_resume(Context *context, const Checkpoint *checkpoint, const json_t *config,
                    TrainSettings *configured, TrainSettings *settings) {
     unsigned sections = sections_in(config);
@@ -110,31 +110,28 @@ void course_resume(Context *context, const Checkpoint *checkpoint, const json_t 
             continue;
         if (json_unpack(pair, "[FF]", &saved, &stated) != 0 || fmin(saved, stated) < field->least ||
             fmax(saved, stated) > field->most)
-            throw_error(context, "the checkpoint to resume is damaged: its state has no valid %s",
-                        field->name);
+            throw_invalid(context, field->name);
         if (!(sections & field->sections) || get(settings, field) == stated) {
             put(settings, field, saved);
             put(configured, field, stated);
         }
     }
-    const char *seed = json_string_value(json_object_get(checkpoint->settings, "seed"));
-    const char *precision = json_string_value(json_object_get(checkpoint->settings, "dtype"));
+    const char *seed = member_string(checkpoint->settings, "seed");
+    const char *precision = member_string(checkpoint->settings, "dtype");
     for (DType dtype = 0; precision && dtype < DTYPE_COUNT; dtype++)
         if (DTYPE_INFO[dtype].is_precision && strcmp(precision, dtype_name(dtype)) == 0)
             settings->precision = dtype;
     for (const Option *option = TRAINING_OPTIONS; option->flag; option++) {
-        const char *saved =
-            json_string_value(json_object_get(checkpoint->settings, option_name(option->flag)));
+        const char *saved = member_string(checkpoint->settings, option_name(option->flag));
         if (option->program != CHECKPOINT_KEEPS || !saved ||
             strcmp(saved, option_text(context, option, settings)) == 0)
             continue;
         if (!option_parse(context, option, option->value || strcmp(saved, "on") != 0 ? saved : NULL,
                           settings))
-            throw_error(context, "the checkpoint to resume is damaged: its state has no valid %s",
-                        option_name(option->flag));
+            throw_invalid(context, option_name(option->flag));
     }
     if (seed && !parse_integer(seed, &settings->seed))
-        throw_error(context, "the checkpoint to resume is damaged: its state has no valid seed");
+        throw_invalid(context, "seed");
 }
 
 const char *course_differences(Context *context, const TrainSettings *settings, const TrainSettings *other) {

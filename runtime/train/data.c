@@ -10,14 +10,6 @@
 // A corpus may have more files than a process may keep open.
 enum { MOST_OPEN_FILES = 32 };
 
-struct Dataset {
-    int64_t batch, samples;
-    bool shuffles;
-    uint64_t seed;
-    DataFiles files;
-    Ids starts; // of each file, in samples
-};
-
 typedef struct {
     const DataFile *file;
     int64_t sample;
@@ -96,24 +88,15 @@ Dataset *dataset_of_batch(Context *context, const TensorSet *tensors, const Exec
                           int64_t batch) {
     Dataset *dataset = NEW(context, Dataset);
     dataset->batch = batch;
-    add_file(context, dataset,
-             data_file_of_batch(context, tensors, &(DataReading){executable, .batch = batch}));
+    add_file(context, dataset, data_file_of_batch(context, tensors, executable, batch));
     return dataset;
-}
-
-int64_t dataset_samples(const Dataset *dataset) {
-    return dataset->samples;
 }
 
 int64_t dataset_tokens_per_sample(const Dataset *dataset) {
     VEC_EACH (feed, &dataset->files.items[0].feeds)
-        if (strcmp(feed->port->name, "input_ids") == 0 && feed->extents.rank == 2)
+        if (strcmp(feed->port->name, INPUT_IDS) == 0 && feed->extents.rank == 2)
             return feed->extents.sizes[1];
     return 0;
-}
-
-const DataFiles *dataset_files(const Dataset *dataset) {
-    return &dataset->files;
 }
 
 const char *dataset_describe(Context *context, const Dataset *dataset) {

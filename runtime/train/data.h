@@ -4,7 +4,13 @@
 
 #include "runtime/train/data_file.h"
 
-typedef struct Dataset Dataset;
+typedef struct {
+    int64_t batch, samples;
+    bool shuffles;
+    uint64_t seed;
+    DataFiles files;
+    Ids starts; // of each file, in samples
+} Dataset;
 
 // `paths` are files or folders. Each file is checked against the inputs that the executable needs.
 Dataset *dataset_open(Context *context, const Names *paths, const DataReading *reading, bool shuffles,
@@ -12,10 +18,8 @@ Dataset *dataset_open(Context *context, const Names *paths, const DataReading *r
 // Exactly one batch, in tensors that must outlive the context.
 Dataset *dataset_of_batch(Context *context, const TensorSet *tensors, const Executable *executable,
                           int64_t batch);
-int64_t dataset_samples(const Dataset *dataset);
 // 0 if the samples are not tokens.
 int64_t dataset_tokens_per_sample(const Dataset *dataset);
-const DataFiles *dataset_files(const Dataset *dataset);
 // Such as "corpus.txt: 81920 bytes of text, 640 samples of 128".
 const char *dataset_describe(Context *context, const Dataset *dataset);
 // The batch that follows `position` samples, in memory of `context`. The data starts over at its end.

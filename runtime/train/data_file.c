@@ -12,46 +12,33 @@
 
 enum { SHOWN_NAMES = 8, HASHED_BYTES = 16 << 10 };
 
-typedef struct {
-    DataFile *file;
-    const DataReading *reading;
-} DataFileSetup;
-
 // Its header's length, below the format's limit, and the header's first character.
 static bool is_safetensors(const TensorFile *file) {
     return has_extension(file->path, ".safetensors") ||
            (memcmp(file->start + 4, "\0\0\0\0{\"", 6) == 0 && !has_extension(file->path, ".npy"));
 }
 
-static const char *describe_input(Context *context, const DataFileSetup *setup, const Port *port) {
-    return input_text(context, setup->reading->executable, port);
-}
-
-static const Dim *lone_dim(const Executable *executable, FormulaId size) {
-    const Formula *formula = &executable->formulas.items[size];
-    return formula->kind == FORMULA_DIM ? &executable->dims.items[formula->number] : NULL;
-}
-
-static int64_t sequence_length(Context *context, const DataFileSetup *setup) {
-    const Executable *executable = setup->reading->executable;
+static int64_t sequence_length(Context *context, const DataFile *file) {
+    const Executable *executable = file->executable;
     VEC_EACH (port, &executable->inputs) {
-        if (strcmp(port->name, "input_ids") != 0 || port->rank != 2 || dtype_is_float(port->declared))
+        if (strcmp(port->name, INPUT_IDS) != 0 || port->rank != 2 || dtype_is_float(port->declared))
             continue;
-        const Dim *dim = lone_dim(executable, port->sizes[1]);
+        const Formula *formula = &executable->formulas.items[port->sizes[1]];
+        const Dim *dim = formula->kind == FORMULA_DIM ? &executable->dims.items[formula->number] : NULL;
         if (dim && dim->preset < 0)
             throw_usage(context, "%s is a stream of tokens, so give the length of a sample, as in -D %s=128",
-                        setup->file->path, dim->name);
+                        file->path, dim->name);
         Evaluation evaluation = evaluate_formulas(context, executable, preset_dims(context, executable), 0);
         int64_t length = formula_value(context, &evaluation, port->sizes[1]);
         if (length == 0)
             throw_usage(context, "the input %s has samples of no tokens",
-                        describe_input(context, setup, port));
+                        input_text(context, file->executable, port));
         return length;
     }
     throw_error(context,
                 "%s is read as a stream of tokens, which needs an input such as input_ids: i64[batch, seq]; "
                 "for other inputs, give a safetensors file with a tensor for each",
-                setup->file->path);
+                file->path);
 }
 
 // The ids that the model can look up or predict; 0 if it computes others from them first.
@@ -65,10 +52,9 @@ static int64_t vocabulary_of(Context *context, const Executable *executable) {
     return vocabulary;
 }
 
-static void open_tokens(Context *context, const DataFileSetup *setup, const TensorFile *opened) {
-    const DataReading *reading = setup->reading;
-    DataFile *file = setup->file;
-    file->stride = sequence_length(context, setup);
+static void open_tokens(Context *context, DataFile *file, const DataReading *reading,
+                        const TensorFile *opened) {
+    file->stride = sequence_length(context, file);
     TokenHints hints = {reading->token_type, reading->tokenizer, vocabulary_of(context, reading->executable)};
     file->stream = token_stream_open(context, opened, &hints);
     VEC_EACH (port, &reading->executable->inputs) {
@@ -81,14 +67,14 @@ static void open_tokens(Context *context, const DataFileSetup *setup, const Tens
                         file->path, rule->other);
         Feed feed = {port, file->stream.ids, is_target, {2, {reading->batch, file->stride}}};
         feed.tensor.name = port->name;
-        if ((is_target || strcmp(port->name, "input_ids") == 0) && port->rank == 2)
+        if ((is_target || strcmp(port->name, INPUT_IDS) == 0) && port->rank == 2)
             VEC_PUSH(context, &file->feeds, feed);
         else if (input_is_required(reading->executable, port))
             throw_error(
                 context,
                 "%s is a stream of tokens, which feeds only input_ids and targets of two axes, but the "
                 "loss needs %s; give a safetensors file with a tensor for each input",
-                file->path, describe_input(context, setup, port));
+                file->path, input_text(context, file->executable, port));
     }
     file->samples = MAX(file->stream.count - 1, 0) / file->stride;
 }
@@ -100,17 +86,16 @@ static const char *held_names(Context *context, const TensorSet *set) {
     return names.count ? some_names(context, &names, SHOWN_NAMES) : "no tensors";
 }
 
-static void add_feed(Context *context, const DataFileSetup *setup, const Port *port,
-                     const StoredTensor *tensor) {
+static void add_feed(Context *context, DataFile *file, const Port *port, const StoredTensor *tensor) {
     Feed feed = {port, *tensor, 0, tensor->extents};
     if (tensor->extents.rank > 0)
-        feed.extents.sizes[0] = setup->reading->batch;
-    VEC_PUSH(context, &setup->file->feeds, feed);
+        feed.extents.sizes[0] = file->batch;
+    VEC_PUSH(context, &file->feeds, feed);
 }
 
-static void count_samples(Context *context, const DataFileSetup *setup) {
+static void count_samples(Context *context, DataFile *file) {
     const StoredTensor *first = NULL;
-    VEC_EACH (feed, &setup->file->feeds) {
+    VEC_EACH (feed, &file->feeds) {
         const StoredTensor *tensor = &feed->tensor;
         if (tensor->extents.rank == 0)
             continue;
@@ -119,69 +104,69 @@ static void count_samples(Context *context, const DataFileSetup *setup) {
             throw_error(context,
                         "%s has %" PRId64 " samples of %s but %" PRId64
                         " of %s; the first axis of every tensor counts the same samples",
-                        setup->file->path, first->extents.sizes[0], first->name, tensor->extents.sizes[0],
+                        file->path, first->extents.sizes[0], first->name, tensor->extents.sizes[0],
                         tensor->name);
     }
-    setup->file->samples = first ? first->extents.sizes[0] : 1;
-    if (first && setup->file->samples == 0)
-        throw_error(context, "%s has no samples: %s is %s", setup->file->path, first->name,
+    file->samples = first ? first->extents.sizes[0] : 1;
+    if (first && file->samples == 0)
+        throw_error(context, "%s has no samples: %s is %s", file->path, first->name,
                     extents_text(context, &first->extents));
 }
 
-static void take_tensors(Context *context, const DataFileSetup *setup, const TensorSet *set) {
-    const Executable *executable = setup->reading->executable;
-    setup->file->stride = 1;
+static void take_tensors(Context *context, DataFile *file, const TensorSet *set) {
+    const Executable *executable = file->executable;
+    file->stride = 1;
     check_input_names(context, executable, set);
     VEC_EACH (port, &executable->inputs) {
         const StoredTensor *tensor = find_given(executable, port, set);
         if (!tensor && input_is_required(executable, port))
             throw_error(context, "the input %s is missing from %s, which has %s",
-                        describe_input(context, setup, port), setup->file->path, held_names(context, set));
+                        input_text(context, file->executable, port), file->path, held_names(context, set));
         if (!tensor || !input_is_read(executable, port))
             continue;
         tensor_is_float(context, tensor);
-        add_feed(context, setup, port, tensor);
+        add_feed(context, file, port, tensor);
     }
-    count_samples(context, setup);
+    count_samples(context, file);
     check_causal_inputs(context, executable, set);
     // An input whose values are not needed may still be the one that gives a dim.
     VEC_EACH (port, &executable->inputs) {
         const StoredTensor *tensor = find_given(executable, port, set);
         if (!input_is_read(executable, port) && tensor && tensor->extents.rank == port->rank &&
-            tensor->extents.sizes[0] == setup->file->samples)
-            add_feed(context, setup, port, tensor);
+            tensor->extents.sizes[0] == file->samples)
+            add_feed(context, file, port, tensor);
     }
 }
 
-static void require_fit(Context *context, const DataFileSetup *setup, const Evaluation *evaluation,
+static void require_fit(Context *context, const DataFile *file, const Evaluation *evaluation,
                         const Feed *feed) {
     Extents wanted = port_extents(context, evaluation, feed->port);
     if (extents_equal(&wanted, &feed->extents))
         return;
-    const char *input = describe_input(context, setup, feed->port);
-    if (wanted.rank == feed->extents.rank && wanted.sizes[0] != setup->reading->batch)
+    const char *input = input_text(context, file->executable, feed->port);
+    if (wanted.rank == feed->extents.rank && wanted.sizes[0] != file->batch)
         throw_usage(context,
                     "the first axis of the input %s counts samples and is %" PRId64
                     ", but the batch is %" PRId64,
-                    input, wanted.sizes[0], setup->reading->batch);
-    throw_error(context, "%s gives batches of %s for the input %s, which takes %s", setup->file->path,
+                    input, wanted.sizes[0], file->batch);
+    throw_error(context, "%s gives batches of %s for the input %s, which takes %s", file->path,
                 extents_text(context, &feed->extents), input, extents_text(context, &wanted));
 }
 
-static void check_shapes(Context *context, const DataFileSetup *setup) {
-    const Executable *executable = setup->reading->executable;
+static void check_shapes(Context *context, const DataFile *file) {
+    const Executable *executable = file->executable;
     int64_t *dims = preset_dims(context, executable);
-    VEC_EACH (feed, &setup->file->feeds) {
+    VEC_EACH (feed, &file->feeds) {
         if (feed->extents.rank != feed->port->rank)
             throw_error(context, "%s is %s in %s, but the model takes %s, with samples on the first axis",
-                        feed->tensor.name, extents_text(context, &feed->tensor.extents), setup->file->path,
+                        feed->tensor.name, extents_text(context, &feed->tensor.extents), file->path,
                         feed->port->shape);
         bind_dims(executable, feed->port, &feed->extents, dims);
     }
     Evaluation evaluation = evaluate_formulas(context, executable, dims, 0);
-    VEC_EACH (feed, &setup->file->feeds)
+    VEC_EACH (feed, &file->feeds)
         if (input_is_read(executable, feed->port))
-            require_fit(context, setup, &evaluation, feed);
+            require_fit(context, file, &evaluation, feed);
 }
 
 // So that they outlive the set that they came from.
@@ -204,8 +189,7 @@ static void copy_feeds(Context *context, DataFile *file) {
 
 DataFile data_file_open(Context *context, const char *path, const DataReading *reading, bool stays_open) {
     Context *work = context_scope(context);
-    DataFile file = {.path = format_string(context, "%s", path)};
-    DataFileSetup setup = {&file, reading};
+    DataFile file = {reading->executable, reading->batch, .path = format_string(context, "%s", path)};
     TensorFile opened = tensor_file_open(stays_open ? context : work, file.path);
     char *absolute = realpath(path, NULL);
     if (!absolute || (defer(context, free, absolute), fstat(opened.descriptor, &file.status) != 0))
@@ -215,25 +199,25 @@ DataFile data_file_open(Context *context, const char *path, const DataReading *r
     if (is_safetensors(&opened)) {
         TensorSet *set = tensor_set_create(work);
         tensor_set_add_safetensors(set, path);
-        take_tensors(work, &setup, set);
+        take_tensors(work, &file, set);
     } else {
-        open_tokens(work, &setup, &opened);
+        open_tokens(work, &file, reading, &opened);
     }
-    check_shapes(work, &setup);
+    check_shapes(work, &file);
     copy_feeds(context, &file);
     context_destroy(work);
     return file;
 }
 
-DataFile data_file_of_batch(Context *context, const TensorSet *tensors, const DataReading *reading) {
-    DataFile file = {"the batch", .descriptor = -1};
-    DataFileSetup setup = {&file, reading};
-    take_tensors(context, &setup, tensors);
+DataFile data_file_of_batch(Context *context, const TensorSet *tensors, const Executable *executable,
+                            int64_t batch) {
+    DataFile file = {executable, batch, "the batch", .descriptor = -1};
+    take_tensors(context, &file, tensors);
     VEC_EACH (feed, &file.feeds)
-        if (feed->extents.rank > 0 && file.samples != reading->batch)
+        if (feed->extents.rank > 0 && file.samples != batch)
             throw_error(context, "%s is %s, but its first axis counts samples, and --batch is %" PRId64,
-                        feed->tensor.name, extents_text(context, &feed->tensor.extents), reading->batch);
-    check_shapes(context, &setup);
+                        feed->tensor.name, extents_text(context, &feed->tensor.extents), batch);
+    check_shapes(context, &file);
     return file;
 }
 

@@ -25,6 +25,8 @@ typedef struct {
 } Feed;
 
 typedef struct {
+    const Executable *executable;
+    int64_t batch;
     const char *path;
     const char *absolute; // for opening it again
     int descriptor;       // -1 if it is opened for each read, or is a batch in memory
@@ -42,7 +44,8 @@ Names data_paths(Context *context, const Names *given, const Names *held_out);
 
 // A stream that is too short has no samples. The file stays open as long as the context only if `stays_open`.
 DataFile data_file_open(Context *context, const char *path, const DataReading *reading, bool stays_open);
-DataFile data_file_of_batch(Context *context, const TensorSet *tensors, const DataReading *reading);
+DataFile data_file_of_batch(Context *context, const TensorSet *tensors, const Executable *executable,
+                            int64_t batch);
 // Those samples of the feed, one after another. A feed without axes has one value for all.
 void data_file_read(Context *context, const DataFile *file, const Feed *feed, const int64_t *samples,
                     int count, void *values);

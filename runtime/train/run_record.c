@@ -17,8 +17,7 @@ static json_t *settings_to_repeat(const Trainer *trainer) {
                                 ? "unused"
                                 : format_string(context, "%" PRId64, settings->rate.last_step);
     const Dataset *dataset = trainer->training.dataset;
-    const char *data =
-        dataset ? format_string(context, "%" PRId64 " samples", dataset_samples(dataset)) : "none";
+    const char *data = dataset ? format_string(context, "%" PRId64 " samples", dataset->samples) : "none";
     json_t *config =
         fingerprint ? own_json(context, json_string(compression_setting(context, fingerprint))) : NULL;
     json_t *record =
@@ -27,10 +26,9 @@ static json_t *settings_to_repeat(const Trainer *trainer) {
                                     format_string(context, "%" PRId64, settings->batch), "dtype",
                                     dtype_name(settings->precision), "decay-steps", last_step, "data", data));
     for (const Option *option = TRAINING_OPTIONS; option->flag; option++)
-        if (option->program == CHECKPOINT_KEEPS &&
-            json_object_set(record, option_name(option->flag),
-                            json_lenient_string(context, option_text(context, option, settings))) != 0)
-            throw_error(context, "out of memory");
+        if (option->program == CHECKPOINT_KEEPS)
+            add_member(context, record, option_name(option->flag),
+                       json_incref(json_lenient_string(context, option_text(context, option, settings))));
     return record;
 }
 
@@ -41,27 +39,24 @@ static const char *hash_of(Context *context, const DataFile *file, int64_t piece
 // By name alone, since the folder may be elsewhere on another machine.
 static json_t *files_of(Context *context, const Dataset *dataset) {
     json_t *files = own_json(context, json_array());
-    int64_t pieces = MAX(HASHED_PIECES / dataset_files(dataset)->count, LEAST_PIECES);
-    VEC_EACH (file, dataset_files(dataset)) {
-        json_t *entry =
-            json_pack("{s:O, s:I, s:s}", "name", json_lenient_string(context, basename(file->path)), "pieces",
-                      (json_int_t)pieces, "hash", hash_of(context, file, pieces));
-        if (json_array_append(files, own_json(context, entry)) != 0)
-            throw_error(context, "out of memory");
-    }
+    int64_t pieces = MAX(HASHED_PIECES / dataset->files.count, LEAST_PIECES);
+    VEC_EACH (file, &dataset->files)
+        add_item(context, files,
+                 json_pack("{s:O, s:I, s:s}", "name", json_lenient_string(context, basename(file->path)),
+                           "pieces", (json_int_t)pieces, "hash", hash_of(context, file, pieces)));
     return files;
 }
 
 static bool is_same_file(const Trainer *trainer, size_t index, const json_t *saved) {
     const json_t *now = json_array_get(json_object_get(trainer->run, "data"), index);
     json_int_t pieces = json_integer_value(json_object_get(saved, "pieces"));
-    const char *hash = json_string_value(json_object_get(saved, "hash"));
+    const char *hash = member_string(saved, "hash");
     if (!now || !hash || pieces < 1)
         return false;
-    return strcmp(hash, pieces == json_integer_value(json_object_get(now, "pieces"))
-                            ? json_string_value(json_object_get(now, "hash"))
-                            : hash_of(trainer->call, &dataset_files(trainer->training.dataset)->items[index],
-                                      pieces)) == 0;
+    return strcmp(hash,
+                  pieces == json_integer_value(json_object_get(now, "pieces"))
+                      ? member_string(now, "hash")
+                      : hash_of(trainer->call, &trainer->training.dataset->files.items[index], pieces)) == 0;
 }
 
 json_t *trainer_describe_run(const Trainer *trainer) {
@@ -82,9 +77,8 @@ static void report_other_data(const Trainer *trainer, const Checkpoint *checkpoi
         same++;
     if (!now || !saved || (same == json_array_size(now) && same == json_array_size(saved)))
         return;
-    const char *old = json_string_value(json_object_get(json_array_get(saved, same), "name")),
-               *new = same < json_array_size(now) ? dataset_files(trainer->training.dataset)->items[same].path
-                                                  : NULL;
+    const char *old = member_string(json_array_get(saved, same), "name"),
+               *new = same < json_array_size(now) ? trainer->training.dataset->files.items[same].path : NULL;
     notify(trainer->call, "the data differs from what %s was trained on: %s, so the run takes another course",
            checkpoint->folder,
            !new   ? format_string(trainer->call, "%.200s is missing", old ? old : "a file")
@@ -96,7 +90,7 @@ void trainer_report_changes(const Trainer *trainer, const Checkpoint *checkpoint
     const char *name = NULL;
     json_t *value = NULL;
     json_object_foreach(json_object_get(trainer->run, "settings"), name, value) {
-        const char *saved = json_string_value(json_object_get(checkpoint->settings, name));
+        const char *saved = member_string(checkpoint->settings, name);
         if (saved && strcmp(saved, json_string_value(value)) != 0)
             notify(trainer->call,
                    "--%s was %.200s when %s was saved, and is now %s, so the run takes another course", name,

@@ -17,7 +17,8 @@ static const struct {
 // A file's kind is judged by a few stretches of it, of at least the least length if it is to seem text.
 enum { PROBES = 3, PROBE_BYTES = 16 << 10, LEAST_TEXT_BYTES = 64 };
 
-ElementType token_type_named(const char *name) {
+// ELEMENT_OTHER unless it is among TOKEN_TYPE_NAMES.
+static ElementType token_type_named(const char *name) {
     static const ElementType types[] = {ELEMENT_U8, ELEMENT_U16, ELEMENT_U32, ELEMENT_I32, ELEMENT_I64};
     for (int i = 0; i < COUNT_OF(types); i++)
         if (strcasecmp(name, element_facts[types[i]].name) == 0)

@@ -24,8 +24,6 @@ typedef struct {
 
 // Tells the format from an index beside the file, then from its first bytes, then from its name.
 TokenStream token_stream_open(Context *context, const TensorFile *file, const TokenHints *hints);
-// ELEMENT_OTHER unless it is among TOKEN_TYPE_NAMES.
-ElementType token_type_named(const char *name);
 
 // The type of the tokens, by Megatron's .idx beside the file; ELEMENT_OTHER if there is none. Throws if the
 // two do not fit.

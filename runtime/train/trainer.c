@@ -22,7 +22,7 @@ static Samples open_samples(const Trainer *trainer, const Names *paths, bool shu
 static void open_held_out(Trainer *trainer) {
     const TrainSettings *settings = &trainer->settings;
     trainer->held_out = open_samples(trainer, &settings->held_out, false);
-    int64_t samples = dataset_samples(trainer->held_out.dataset), whole = MAX(samples / settings->batch, 1);
+    int64_t samples = trainer->held_out.dataset->samples, whole = MAX(samples / settings->batch, 1);
     trainer->held_out_batches = settings->evaluated_batches ? MIN(settings->evaluated_batches, whole) : whole;
     int64_t used = trainer->held_out_batches * settings->batch;
     notify(trainer->call, "held out: %s; %s", dataset_describe(trainer->call, trainer->held_out.dataset),
@@ -36,7 +36,7 @@ static void take_progress(Trainer *trainer, const Checkpoint *checkpoint) {
     Progress fresh = trainer->progress;
     trainer->progress = checkpoint->progress;
     trainer->kept_steps = checkpoint->progress.steps;
-    const char *saved_type = json_string_value(json_object_get(checkpoint->settings, "dtype"));
+    const char *saved_type = member_string(checkpoint->settings, "dtype");
     bool same_type = saved_type && strcmp(saved_type, dtype_name(trainer->settings.precision)) == 0;
     if (!same_type)
         trainer->progress.patience = fresh.patience;
@@ -72,8 +72,8 @@ static void resume(Trainer *trainer, SessionOptions *options) {
 }
 
 static void spare_files(Context *context, const Dataset *dataset, Names *spared) {
-    for (int i = 0; dataset && i < dataset_files(dataset)->count; i++)
-        VEC_PUSH(context, spared, dataset_files(dataset)->items[i].absolute);
+    for (int i = 0; dataset && i < dataset->files.count; i++)
+        VEC_PUSH(context, spared, dataset->files.items[i].absolute);
 }
 
 static void open_folder(Trainer *trainer) {

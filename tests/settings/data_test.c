@@ -87,7 +87,7 @@ TEST(rows_are_read_in_order_and_start_over) {
     ck_assert_str_eq(batch_text(dataset, 8, "x"), "[4, 2] 30 31 10 11 20 21 30 31");
     ck_assert_str_eq(batch_text(dataset, 4, "y"), "[4] 0 1 1 0");
     ck_assert_str_eq(batch_text(dataset, 4, "gain"), "[] 5");
-    ck_assert(dataset_samples(dataset) == 3 && dataset_tokens_per_sample(dataset) == 0);
+    ck_assert(dataset->samples == 3 && dataset_tokens_per_sample(dataset) == 0);
     assert_contains(dataset_locate(test_context, dataset, 8), "row 2 of ");
 }
 
@@ -158,7 +158,7 @@ TEST(text_is_not_taken_for_a_tokenizers_ids) {
     opening.type = "u16";
     assert_contains(thrown_by(try_first_batch, &opening), "is text");
     opening.path = write_bytes("ids.bin", BYTES_OF(SHORT_IDS));
-    ck_assert_int_eq(dataset_samples(open_data(opening)), 4);
+    ck_assert_int_eq(open_data(opening)->samples, 4);
 }
 
 // Lines of every length put a CR LF across the ends of blocks. A lone CR is a token.
@@ -177,8 +177,8 @@ TEST(lines_that_end_in_cr_lf_give_the_tokens_of_lf) {
     Dataset *want = open_data(opening);
     opening.path = scratch_file("crlf.txt", text_string(&windows));
     Dataset *got = open_data(opening);
-    ck_assert_int_eq(dataset_samples(got), dataset_samples(want));
-    for (int64_t position = 0; position < dataset_samples(want); position += 67)
+    ck_assert_int_eq(got->samples, want->samples);
+    for (int64_t position = 0; position < want->samples; position += 67)
         ck_assert(strcmp(batch_text(got, position, "targets"), batch_text(want, position, "targets")) == 0);
 }
 
@@ -231,7 +231,7 @@ TEST(files_of_samples_follow_each_other_if_they_agree) {
                        format_string(test_context, "%s,%s", first, write_regression("[3,2]", "[3]")),
                        .batch = 4};
     Dataset *dataset = open_data(opening);
-    ck_assert_int_eq(dataset_samples(dataset), 6);
+    ck_assert_int_eq(dataset->samples, 6);
     ck_assert_str_eq(batch_text(dataset, 2, "x"), "[4, 2] 30 31 10 11 20 21 30 31");
     ck_assert_str_eq(batch_text(dataset, 2, "gain"), "[] 5");
     int descriptor = open(first, O_WRONLY);
@@ -246,8 +246,8 @@ TEST(tokens_past_4_gib_are_read) {
     ck_assert_int_eq(pwrite(descriptor, SHORT_IDS, sizeof SHORT_IDS, INT64_C(9) << 30), sizeof SHORT_IDS);
     close(descriptor);
     Dataset *dataset = open_data((Opening){LANGUAGE, "D=seq=2", path, 1, .shuffles = false});
-    ck_assert_int_eq(dataset_samples(dataset), (INT64_C(9) << 28) + 4);
-    ck_assert_str_eq(batch_text(dataset, dataset_samples(dataset) - 1, "targets"), "[1, 2] 104 200");
+    ck_assert_int_eq(dataset->samples, (INT64_C(9) << 28) + 4);
+    ck_assert_str_eq(batch_text(dataset, dataset->samples - 1, "targets"), "[1, 2] 104 200");
 }
 
 static const int64_t COUNTS[] = {1, 2, 3, 255, 256, 257, 1025};

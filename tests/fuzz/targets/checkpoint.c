@@ -20,10 +20,10 @@ static uint64_t hash_file(Context *context, const char *path) {
         const StoredTensor *tensor = tensor_set_at(set, i);
         int64_t bytes = tensor->storage->bytes;
         void *data = allocate(context, (size_t)bytes, 1);
-        tensor_read_stored(context, tensor, 0, bytes / element_facts[tensor->storage->type].bytes, data);
-        NamedHash *hash = named_hash_start(context, tensor->name);
-        named_hash_add(hash, data, bytes);
-        sum += named_hash_value(hash);
+        tensor_read_stored(context, tensor, 0, bytes, data);
+        XXH3_state_t *hash = named_hash_start(context, tensor->name);
+        XXH3_64bits_update(hash, data, (size_t)bytes);
+        sum += XXH3_64bits_digest(hash);
     }
     return sum;
 }

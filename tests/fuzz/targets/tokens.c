@@ -21,7 +21,7 @@ void fuzz_tokens(Context *context, const FuzzInput *input) {
         context, &(Names){&path, 1, 1}, &(DataReading){executable, batch, .token_type = training.token_type},
         training.shuffles, 1);
     dataset_describe(context, dataset);
-    const int64_t positions[] = {0, dataset_samples(dataset) - 1, MAX_STEPS * MAX_BATCH};
+    const int64_t positions[] = {0, dataset->samples - 1, MAX_STEPS * MAX_BATCH};
     for (int i = 0; i < COUNT_OF(positions); i++) {
         const TensorSet *inputs = dataset_read(context, dataset, positions[i]);
         Evaluation evaluation = evaluate_batched(
