@@ -35,8 +35,8 @@ static const Ids *checked_prompts(shardc_generator *generator, const shardc_prom
         throw_usage(context, "generation takes from 1 to %d prompts, not %d", MAX_PROMPTS, count);
     Ids *checked = NEW_ARRAY(context_renew(context, &generator->prompts), Ids, count);
     for (int i = 0; i < count; i++) {
-        if (prompts[i].count < 1 || prompts[i].count > MAX_TEXT_IDS)
-            throw_usage(context, "a prompt has from 1 to %d ids, not %lld", MAX_TEXT_IDS,
+        if (prompts[i].count < 1 || prompts[i].count > MAX_SEQUENCE_IDS)
+            throw_usage(context, "a prompt has from 1 to %d ids, not %lld", MAX_SEQUENCE_IDS,
                         (long long)prompts[i].count);
         checked[i] = (Ids){(int64_t *)prompts[i].ids, (int)prompts[i].count, 0};
     }

@@ -1,7 +1,7 @@
 #include "api/internal.h"
 
 #include "driver/replacing.h"
-#include "runtime/io/storage.h"
+#include "runtime/io/tensors.h"
 
 #include <inttypes.h>
 

@@ -1,8 +1,8 @@
 #include "driver/replacing.h"
 
 #include "program/file.h"
+#include "runtime/io/model_folder.h"
 #include "runtime/io/safetensors.h"
-#include "runtime/model_files.h"
 #include "support/trap.h"
 
 #include <errno.h>

@@ -3,15 +3,15 @@ foreach(folder comm compile cuda io)
 endforeach()
 
 add_library(shardc_runtime STATIC
-  destination.c formulas.c guards.c handshake.c host_memory.c input_rules.c inputs.c memory_plan.c model_files.c
-  parameter_values.c parameters.c random.c rank.c rank_transfer.c ranking.c run.c session.c work.c
+  destination.c formulas.c guards.c handshake.c host_memory.c input_rules.c inputs.c memory_plan.c
+  parameters.c random.c rank.c rank_transfer.c ranking.c run.c session.c work.c
   cpu/collectives.c cpu/cpu_device.c cpu/matmul.c cpu/mpi_collectives.c cpu/offer.c cpu/onednn.c cpu/pool.c
   cpu/skinny.c
-  generate/request.c generate/sampling.c generate/step.c
+  generate/generator.c generate/sampling.c
   trace/chrome.c trace/recorder.c trace/table.c trace/trace.c
-  train/agreement.c train/checkpoint_folder.c train/checkpoint_load.c train/checkpoint_room.c train/checkpoint_save.c
-  train/course.c train/data.c train/data_file.c train/data_paths.c train/run_record.c train/schedule.c
-  train/step.c train/tokens.c train/tokens_megatron.c train/tokens_text.c train/trainer.c)
+  train/checkpoint_folder.c train/checkpoint_load.c train/checkpoint_save.c
+  train/course.c train/data.c train/data_file.c train/run_record.c train/schedule.c
+  train/step.c train/tokens.c train/tokens_text.c train/trainer.c)
 target_link_libraries(shardc_runtime PUBLIC shardc_comm shardc_compile shardc_cuda shardc_program shardc_io)
 
 # gcc vectorises loops of unknown length only from -O3.

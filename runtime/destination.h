@@ -2,7 +2,7 @@
 #ifndef SHARDC_RUNTIME_DESTINATION_H
 #define SHARDC_RUNTIME_DESTINATION_H
 
-#include "runtime/model_files.h"
+#include "runtime/io/model_folder.h"
 
 typedef struct {
     const char *folder;

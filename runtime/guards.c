@@ -1,7 +1,7 @@
 #include "runtime/guards.h"
 
 #include "runtime/host_memory.h"
-#include "runtime/input_rules.h"
+#include "runtime/inputs.h"
 
 #include <inttypes.h>
 

@@ -1,7 +1,7 @@
 #include "runtime/handshake.h"
 
 #include "program/file.h"
-#include "runtime/io/storage.h"
+#include "runtime/io/tensors.h"
 
 #include <inttypes.h>
 #include <sys/param.h>

@@ -1,8 +1,7 @@
-#include "runtime/input_rules.h"
+// Applies the rules of ir/input_rule.h to the tensors that a user gives.
+#include "runtime/inputs.h"
 
 #include "runtime/host_memory.h"
-#include "runtime/io/storage.h"
-#include "support/names.h"
 
 #include <inttypes.h>
 #include <sys/param.h>
@@ -118,12 +117,10 @@ const TensorSet *complete_inputs(Context *context, const Evaluation *evaluation,
     return inputs;
 }
 
-// The values of the input of that name if it has these extents, or else NULL.
-static const void *read_alike(Context *context, const TensorSet *inputs, const char *name,
-                              const Extents *extents, DType declared) {
-    const StoredTensor *tensor = name ? tensor_set_find(inputs, name) : NULL;
-    return tensor && extents_equal(&tensor->extents, extents) ? tensor_read_whole(context, tensor, declared)
-                                                              : NULL;
+// The tensor of that name if it has the extents of `model`, or else NULL. Either may be NULL.
+static const StoredTensor *find_alike(const TensorSet *inputs, const char *name, const StoredTensor *model) {
+    const StoredTensor *tensor = name && model ? tensor_set_find(inputs, name) : NULL;
+    return tensor && extents_equal(&tensor->extents, &model->extents) ? tensor : NULL;
 }
 
 static const InputRule *rule_of_kind(const Executable *executable, InputRuleKind kind) {
@@ -146,8 +143,10 @@ static IdFindings find_restart(Context *context, const Executable *executable, c
                               : executable->recipe.trains;
     bool frees_padding = !has_targets || (port && port->buffer != NO_BUFFER);
     const int64_t *positions = tensor_read_whole(context, tensor, DTYPE_I64);
-    const int64_t *targets = read_alike(context, inputs, loss ? loss->name : NULL, extents, DTYPE_I64);
-    const float *mask = read_alike(context, inputs, rule->other, extents, DTYPE_F32);
+    const StoredTensor *given_targets = find_alike(inputs, loss ? loss->name : NULL, tensor),
+                       *given_mask = find_alike(inputs, rule->other, tensor);
+    const int64_t *targets = given_targets ? tensor_read_whole(context, given_targets, DTYPE_I64) : NULL;
+    const float *mask = given_mask ? tensor_read_whole(context, given_mask, DTYPE_F32) : NULL;
     int64_t length = row_length(extents), count = extents_elements(extents);
     for (int64_t row = 0; row < count; row += length) {
         int64_t first = row;
@@ -209,9 +208,9 @@ static void require_shifted_targets(Context *context, const Executable *executab
     const Port *port = rule ? find_port(&executable->inputs, rule->name) : NULL;
     if (!port || port->buffer == NO_BUFFER)
         return;
-    const StoredTensor *targets = tensor_set_find(given, rule->name),
-                       *ids = tensor_set_find(given, rule->other);
-    if (!targets || !ids || !extents_equal(&targets->extents, &ids->extents))
+    const StoredTensor *ids = tensor_set_find(given, rule->other),
+                       *targets = find_alike(given, rule->name, ids);
+    if (!targets)
         return;
     Context *work = context_scope(context);
     int64_t copies = count_copies(work, ids, targets, rule->number);
@@ -229,19 +228,13 @@ static void require_shifted_targets(Context *context, const Executable *executab
                     rule->name);
 }
 
-// NULL unless it is there, and has the extents of the ids.
-static const StoredTensor *find_beside_ids(const TensorSet *given, const char *name) {
-    const StoredTensor *ids = tensor_set_find(given, INPUT_IDS), *tensor = tensor_set_find(given, name);
-    return ids && tensor && extents_equal(&ids->extents, &tensor->extents) ? tensor : NULL;
-}
-
 // Padding at the end of a row, and positions that count from 0, change nothing for the other tokens.
 static void require_nothing_dropped(Context *context, const InputRule *rule, const TensorSet *given) {
-    const StoredTensor *mask = find_beside_ids(given, rule->name),
-                       *positions = find_beside_ids(given, rule->other);
+    const StoredTensor *ids = tensor_set_find(given, INPUT_IDS), *mask = find_alike(given, rule->name, ids),
+                       *positions = find_alike(given, rule->other, ids);
     if (!mask && !positions)
         return;
-    const Extents *extents = &(mask ? mask : positions)->extents;
+    const Extents *extents = &ids->extents;
     Context *work = context_scope(context);
     Selection whole = selection_whole(work, extents);
     int64_t length = row_length(extents), count = extents_elements(extents),

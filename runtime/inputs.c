@@ -1,7 +1,6 @@
 #include "runtime/inputs.h"
 
 #include "runtime/host_memory.h"
-#include "runtime/input_rules.h"
 #include "runtime/random.h"
 
 #include <sys/param.h>

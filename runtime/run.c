@@ -3,7 +3,6 @@
 #include "runtime/guards.h"
 #include "runtime/handshake.h"
 #include "runtime/host_memory.h"
-#include "runtime/input_rules.h"
 #include "runtime/inputs.h"
 
 struct Runner {

@@ -2,7 +2,6 @@
 
 #include "runtime/cpu/pool.h"
 #include "runtime/cuda/cuda_device.h"
-#include "runtime/device.h"
 #include "runtime/handshake.h"
 #include "runtime/host_memory.h"
 #include "support/cores.h"

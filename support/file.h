@@ -11,13 +11,16 @@ void defer_close(Context *context, int descriptor);
 int file_open(Context *context, const char *path);
 // Refuses a file longer than `limit`. The bytes are followed by a zero.
 Bytes file_read(Context *context, const char *path, size_t limit);
-// The same for a file that is open.
+// As file_read, for a file that is open.
 Bytes file_read_rest(Context *context, int descriptor, const char *path, size_t limit);
 // Whether it is a plain file with just these bytes.
 bool file_holds(Context *context, const char *path, Bytes bytes);
 // Whether both paths lead to one plain file. `other` may be NULL.
 bool file_is_same(const char *path, const char *other);
 bool folder_is_same(const char *path, const char *other);
+// Gives an open file or folder the owner, group, mode and access lists of `model`. False if it could not get
+// them all; it is then no less private than `model`, provided that it was made for its owner alone.
+bool copy_access(int descriptor, const char *model);
 // False, with errno, if it cannot.
 bool write_fully(int descriptor, const void *bytes, size_t length);
 

@@ -6,7 +6,6 @@
 
 #include <inttypes.h>
 #include <math.h>
-#include <stdlib.h>
 
 enum { SHOWN_VALUE_BYTES = 80, SHOWN_PATH_BYTES = 200, LISTED_KEYS = 16 };
 

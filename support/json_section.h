@@ -25,7 +25,8 @@ typedef struct {
 // DeepSpeed reads Hjson, so real files have comments and trailing commas.
 Section section_of_file(Context *context, SectionFile *file, Bytes text);
 Section section_enter(Section *parent, const char *key);
-// The same without keeping track of the key, for an object whose keys are the user's own and may be many.
+// As section_enter, without keeping track of the key, for an object whose keys are the user's own and may be
+// many.
 Section section_inside(const Section *parent, const char *key);
 // Throws if the object has a key that nothing asked for.
 void section_finish(const Section *section);

@@ -12,6 +12,15 @@ bool names_contain(const Names *names, const char *name) {
     return false;
 }
 
+const char *some_names(Context *context, const Names *names, int shown) {
+    Text text = {.context = context};
+    for (int i = 0; i < names->count && i < shown; i++)
+        text_printf(&text, "%s%.200s", i ? ", " : "", names->items[i]);
+    if (names->count > shown)
+        text_printf(&text, " and %d more", names->count - shown);
+    return text_string(&text);
+}
+
 void names_require(Context *context, const char *kind, const Names *wanted, const Names *present) {
     VEC_EACH (name, wanted) {
         if (names_contain(present, *name))

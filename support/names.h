@@ -5,6 +5,8 @@
 #include "support/vector.h"
 
 bool names_contain(const Names *names, const char *name);
+// "a, b, c and 4 more"
+const char *some_names(Context *context, const Names *names, int shown);
 // Throws, with a suggestion or the list, if a wanted name is not present. `kind` is such as "output".
 void names_require(Context *context, const char *kind, const Names *wanted, const Names *present);
 

@@ -1,6 +1,5 @@
 #include "support/new_folder.h"
 
-#include "support/access.h"
 #include "support/names.h"
 
 #include <errno.h>

@@ -13,7 +13,7 @@ int64_t parse_bytes(Context *context, const char *text);
 const char *parse_id_list(Context *context, const char *text, Ids *ids);
 // A short text that reads back as the same number.
 const char *format_number(Context *context, double value);
-// Likewise for a finite one, and never spelled as an integer.
+// As format_number, for a finite one, and never spelled as an integer.
 const char *format_float(Context *context, double value);
 
 #endif

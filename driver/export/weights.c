@@ -2,7 +2,7 @@
 
 #include "driver/export/matrix.h"
 #include "runtime/host_memory.h"
-#include "runtime/io/storage.h"
+#include "runtime/io/tensors.h"
 #include "runtime/ranking.h"
 
 #include <inttypes.h>

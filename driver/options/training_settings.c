@@ -1,7 +1,7 @@
 // What training does: the flags, applied over a configuration.
 #include "driver/options/settings.h"
 
-#include "runtime/train/course.h"
+#include "runtime/train/checkpoint.h"
 #include "support/number.h"
 #include "support/trap.h"
 
@@ -102,7 +102,7 @@ static void end_decay(Context *context, const Settings *settings, const RateSche
 // opened.
 static TrainSettings resume_course(Context *context, const Settings *settings, Config *config,
                                    const TrainSettings *fresh, const char *folder) {
-    Checkpoint checkpoint = checkpoint_glance(context, folder);
+    Checkpoint checkpoint = checkpoint_read_state(context, folder);
     TrainSettings saved = config->training;
     course_resume(context, &checkpoint, config->json, &config->training, &saved);
     TrainSettings training = apply_flags(settings, saved);

@@ -5,7 +5,7 @@
 #include "runtime/generate/sampling.h"
 #include "runtime/session.h"
 
-enum { MAX_PROMPTS = 1 << 16, MAX_TEXT_IDS = 1 << 24 };
+enum { MAX_PROMPTS = 1 << 16, MAX_SEQUENCE_IDS = 1 << 24 };
 
 typedef struct {
     GENERATION_ROWS(OPTION_FIELD)

@@ -1,6 +1,4 @@
-#include "runtime/io/storage.h"
-
-#include "support/text.h"
+#include "runtime/io/tensors.h"
 
 #include <inttypes.h>
 #include <math.h>

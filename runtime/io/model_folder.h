@@ -1,11 +1,35 @@
-// What the other files of a model's folder say about its weights, as transformers reads them.
+// Which files of a folder belong to a model, and what they say about its weights, as transformers reads them.
 #ifndef SHARDC_RUNTIME_IO_MODEL_FOLDER_H
 #define SHARDC_RUNTIME_IO_MODEL_FOLDER_H
 
-#include "support/vector.h"
+#include "support/folder.h"
 
+#define MODEL_WEIGHTS "model.safetensors"
+#define MODEL_SOURCE "model.sg"
 #define INDEX_ENDING ".safetensors.index.json"
 #define ADAPTER_ADVICE "merge it with PEFT's merge_and_unload, and save the result in a new folder"
+
+typedef enum {
+    PART_NONE,
+    PART_WEIGHTS,   // also an index, an adapter, or a checkpoint's optimizer state
+    PART_STRUCTURE, // the source, or a config.json of transformers
+    PART_TOKENIZER,
+    PART_EXTRA, // settings for generation and chats
+} ModelPart;
+
+// By its name, or by the name that the config gives the weights. A config.json may well be DeepSpeed's, and
+// is looked into.
+ModelPart model_part(Context *context, const char *path);
+
+typedef struct {
+    const char *path;
+    ModelPart part;
+} ModelFile;
+
+typedef VEC(ModelFile) ModelFiles;
+
+// Those in the folder, in order. It need not exist.
+ModelFiles model_files(Context *context, const char *folder);
 
 // Judged by the name alone: in a download cache, the files are links to another folder.
 bool leaves_folder(Context *context, const char *name);

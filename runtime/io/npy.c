@@ -1,7 +1,6 @@
 // NumPy's .npy: a magic string, a version, a header that is a Python dict, then the elements.
-#include "runtime/io/storage.h"
 #include "runtime/io/tensor_file.h"
-#include "support/text.h"
+#include "runtime/io/tensors.h"
 
 #include <ctype.h>
 #include <errno.h>

@@ -1,8 +1,6 @@
 // Each pair of names that differ by a prefix is a vote for it, so the time is linear in the names.
 #include "runtime/io/prefix.h"
 
-#include "support/text.h"
-
 enum { LONGEST_PREFIX = 256 };
 
 typedef struct {

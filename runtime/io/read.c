@@ -1,6 +1,6 @@
 // Reads slices of stored tensors, in bounded memory.
-#include "runtime/io/storage.h"
 #include "runtime/io/tensor_file.h"
+#include "runtime/io/tensors.h"
 
 #include <sys/param.h>
 

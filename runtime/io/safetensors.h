@@ -2,7 +2,7 @@
 #ifndef SHARDC_RUNTIME_IO_SAFETENSORS_H
 #define SHARDC_RUNTIME_IO_SAFETENSORS_H
 
-#include "runtime/io/storage.h"
+#include "runtime/io/tensors.h"
 #include "support/file.h"
 #include "support/json.h"
 

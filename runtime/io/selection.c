@@ -1,6 +1,5 @@
 // Shapes of stored tensors, and the runs of elements that make up a slice.
-#include "runtime/io/storage.h"
-#include "support/text.h"
+#include "runtime/io/tensors.h"
 
 #include <inttypes.h>
 #include <sys/param.h>

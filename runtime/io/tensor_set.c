@@ -1,5 +1,5 @@
 // A set of tensors by name, whatever their format.
-#include "runtime/io/storage.h"
+#include "runtime/io/tensors.h"
 
 int64_t storage_bytes(ElementType type, const int64_t *sizes, int rank) {
     int64_t bytes = element_facts[type].bytes;
@@ -11,15 +11,6 @@ int64_t storage_bytes(ElementType type, const int64_t *sizes, int rank) {
             return -1;
     }
     return empty ? 0 : bytes;
-}
-
-const char *some_names(Context *context, const Names *names, int shown) {
-    Text text = {.context = context};
-    for (int i = 0; i < names->count && i < shown; i++)
-        text_printf(&text, "%s%.200s", i ? ", " : "", names->items[i]);
-    if (names->count > shown)
-        text_printf(&text, " and %d more", names->count - shown);
-    return text_string(&text);
 }
 
 TensorSet *tensor_set_create(Context *context) {

@@ -2,7 +2,6 @@
 #include "runtime/io/model_folder.h"
 #include "runtime/io/safetensors.h"
 #include "runtime/io/tensor_file.h"
-#include "support/folder.h"
 #include "support/map.h"
 #include "support/names.h"
 
@@ -10,8 +9,6 @@
 #include <limits.h>
 #include <stdlib.h>
 #include <sys/stat.h>
-
-#define WHOLE_FILE "model.safetensors"
 
 enum { SHOWN_FILES = 8 };
 
@@ -147,10 +144,10 @@ static const char *choose_in_folder(Context *context, const char *folder) {
     Names indexes = ending_with(context, names, INDEX_ENDING);
     Names files = ending_with(context, names, ".safetensors");
     const char *chosen = folder_named_weights(context, folder);
-    if (!chosen && !names_contain(&files, WHOLE_FILE))
+    if (!chosen && !names_contain(&files, MODEL_WEIGHTS))
         chosen = usual_or_only(indexes, "model" INDEX_ENDING);
     if (!chosen)
-        chosen = usual_or_only(files, WHOLE_FILE);
+        chosen = usual_or_only(files, MODEL_WEIGHTS);
     if (chosen)
         return path_in(context, folder, chosen);
     if (indexes.count > 0)

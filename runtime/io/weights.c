@@ -2,8 +2,6 @@
 
 #include "runtime/io/model_folder.h"
 #include "runtime/io/prefix.h"
-#include "runtime/io/storage.h"
-#include "support/text.h"
 
 #include <fnmatch.h>
 #include <math.h>

@@ -75,7 +75,7 @@ typedef struct {
 // open as long as the context.
 Checkpoint checkpoint_open(Context *context, const char *folder, Job *job);
 // Its state alone, unchecked against the hash; zeroed if it cannot be read.
-Checkpoint checkpoint_glance(Context *context, const char *folder);
+Checkpoint checkpoint_read_state(Context *context, const char *folder);
 
 // What a file of weights was trained as.
 typedef struct {
@@ -97,5 +97,15 @@ int64_t checkpoint_updates(Context *context, const TensorSet *weights, uint64_t 
 const char *compression_setting(Context *context, uint64_t compression);
 // Throws, naming the first difference, if it is of another model or optimizer.
 void checkpoint_require_fit(Context *context, const Checkpoint *checkpoint, const Evaluation *evaluation);
+
+// The settings that decide each update, as a checkpoint keeps them for the run that resumes it.
+json_t *course_record(Context *context, const TrainSettings *settings);
+// `settings` are those of the defaults and the configuration, before any flag. They take the saved values,
+// except where `config`, which may be NULL, now states others than the saved run's did. `configured` starts
+// equal to them, and takes what the last configuration stated.
+void course_resume(Context *context, const Checkpoint *checkpoint, const json_t *config,
+                   TrainSettings *configured, TrainSettings *settings);
+// Such as "--lr 1e-05, --clip 0.1", for the values that differ from `other`.
+const char *course_differences(Context *context, const TrainSettings *settings, const TrainSettings *other);
 
 #endif

@@ -2,7 +2,6 @@
 #include "runtime/train/checkpoint.h"
 
 #include "runtime/io/safetensors.h"
-#include "support/map.h"
 #include "support/number.h"
 #include "support/trap.h"
 
@@ -213,7 +212,7 @@ static Provenance provenance_in(Context *context, const char *weights) {
                         .is_in_weights = true};
 }
 
-Checkpoint checkpoint_glance(Context *context, const char *folder) {
+Checkpoint checkpoint_read_state(Context *context, const char *folder) {
     return state_beside(context, path_in(context, folder, MODEL_WEIGHTS));
 }
 

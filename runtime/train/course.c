@@ -1,4 +1,5 @@
-#include "runtime/train/course.h"
+// The settings that decide each update, which a checkpoint keeps under the key "course".
+#include "runtime/train/checkpoint.h"
 
 #include "support/number.h"
 

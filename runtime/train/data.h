@@ -1,8 +1,56 @@
-// Training data, read a batch at a time from one file or several in order.
+// Training data, read a batch at a time from one file or several in order. A file is safetensors with a
+// tensor for each input, or a stream of tokens that feeds `input_ids` and the shifted `targets`.
 #ifndef SHARDC_RUNTIME_TRAIN_DATA_H
 #define SHARDC_RUNTIME_TRAIN_DATA_H
 
-#include "runtime/train/data_file.h"
+#include "program/executable.h"
+#include "runtime/train/tokens.h"
+
+#include <sys/stat.h>
+
+// What all files of a dataset are read for.
+typedef struct {
+    const Executable *executable;
+    int64_t batch;
+    const char *token_type, *tokenizer; // as in TokenHints
+    Names held_out;
+} DataReading;
+
+// An input's sample n is `stride` rows of the tensor, from row n x stride + shift.
+typedef struct {
+    const Port *port;
+    StoredTensor tensor; // under either of the input's names
+    int64_t shift;
+    Extents extents; // of a batch
+} Feed;
+
+typedef struct {
+    const Executable *executable;
+    int64_t batch;
+    const char *path;
+    const char *absolute; // for opening it again
+    int descriptor;       // -1 if it is opened for each read, or is a batch in memory
+    struct stat status;   // when it was checked
+    int64_t samples, stride;
+    TokenStream stream; // zeroed for safetensors
+    VEC(Feed) feeds;
+} DataFile;
+
+typedef VEC(DataFile) DataFiles;
+
+// The files that these paths of files and folders stand for, in order. A folder does not stand for a file
+// that is held out.
+Names data_paths(Context *context, const Names *given, const Names *held_out);
+
+// A stream that is too short has no samples. The file stays open as long as the context only if `stays_open`.
+DataFile data_file_open(Context *context, const char *path, const DataReading *reading, bool stays_open);
+DataFile data_file_of_batch(Context *context, const TensorSet *tensors, const Executable *executable,
+                            int64_t batch);
+// Those samples of the feed, one after another. A feed without axes has one value for all.
+void data_file_read(Context *context, const DataFile *file, const Feed *feed, const int64_t *samples,
+                    int count, void *values);
+// A hash of that many pieces from all over the file, or of all of it if they cover it.
+uint64_t data_file_fingerprint(Context *context, const DataFile *file, int64_t pieces);
 
 typedef struct {
     int64_t batch, samples;

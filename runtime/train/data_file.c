@@ -1,8 +1,7 @@
-#include "runtime/train/data_file.h"
+// Checks one file of training data against the model, and reads samples from it.
+#include "runtime/train/data.h"
 
-#include "runtime/input_rules.h"
 #include "runtime/inputs.h"
-#include "runtime/io/storage.h"
 #include "support/file.h"
 
 #include <inttypes.h>

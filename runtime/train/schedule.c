@@ -8,6 +8,9 @@
 #include <math.h>
 #include <sys/param.h>
 
+#define IN_TRAINING(...) OPTION_IN(TrainSettings, __VA_ARGS__)
+const Option TRAINING_OPTIONS[] = {TRAINING_ROWS(IN_TRAINING){0}};
+
 TrainSettings train_defaults(void) {
     return (TrainSettings){
         .optimizer = OPTIMIZER_ADAMW,

@@ -2,9 +2,7 @@
 #include "runtime/train/trainer.h"
 
 #include "runtime/handshake.h"
-#include "runtime/input_rules.h"
 #include "runtime/inputs.h"
-#include "runtime/io/storage.h"
 
 #include <inttypes.h>
 #include <math.h>

@@ -2,8 +2,8 @@
 #ifndef SHARDC_RUNTIME_TRAIN_TOKENS_H
 #define SHARDC_RUNTIME_TRAIN_TOKENS_H
 
-#include "runtime/io/storage.h"
 #include "runtime/io/tensor_file.h"
+#include "runtime/io/tensors.h"
 
 #define TOKEN_TYPE_NAMES "u8, u16, u32, i32 or i64"
 
@@ -24,10 +24,6 @@ typedef struct {
 
 // Tells the format from an index beside the file, then from its first bytes, then from its name.
 TokenStream token_stream_open(Context *context, const TensorFile *file, const TokenHints *hints);
-
-// The type of the tokens, by Megatron's .idx beside the file; ELEMENT_OTHER if there is none. Throws if the
-// two do not fit.
-ElementType megatron_token_type(Context *context, const TensorFile *file);
 
 // A return is the CR of a CR LF, and no token. For each block of the text, how many lie before its end; empty
 // if the text has none.

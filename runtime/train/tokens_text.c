@@ -1,8 +1,6 @@
 // Reads any stretch of a text as if its lines ended in LF alone.
 #include "runtime/train/tokens.h"
 
-#include "runtime/io/storage.h"
-
 #include <sys/param.h>
 
 enum { BLOCK_BYTES = 16 << 10 };

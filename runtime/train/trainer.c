@@ -3,7 +3,6 @@
 
 #include "runtime/inputs.h"
 #include "runtime/run.h"
-#include "support/file.h"
 
 #include <inttypes.h>
 #include <sys/param.h>
@@ -81,7 +80,7 @@ static void open_folder(Trainer *trainer) {
     const TrainSettings *settings = &trainer->settings;
     Destination destination = settings->destination;
     destination.folder = settings->save;
-    destination.advice = settings->resume || !checkpoint_glance(trainer->call, settings->save).settings
+    destination.advice = settings->resume || !checkpoint_read_state(trainer->call, settings->save).settings
                              ? "name another folder"
                              : "go on from it with --resume, name another folder";
     spare_files(context, trainer->training.dataset, &destination.spared);

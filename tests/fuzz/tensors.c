@@ -1,7 +1,7 @@
 // Reads stored tensors in each way that the runtime does.
 #include "tests/fuzz/fuzz.h"
 
-#include "runtime/io/storage.h"
+#include "runtime/io/tensors.h"
 
 enum { MOST_ELEMENTS = 1 << 17 };
 

@@ -1,5 +1,5 @@
 // A type that is added to the dtype table fails here until files can hold it and the loader can round to it.
-#include "runtime/io/storage.h"
+#include "runtime/io/tensors.h"
 #include "tests/harness.h"
 
 #include <strings.h>

@@ -2,7 +2,7 @@
 #include "tests/fuzz/fuzz.h"
 
 #include "runtime/io/safetensors.h"
-#include "runtime/train/course.h"
+#include "runtime/train/checkpoint.h"
 
 // Wherever an input has this name, it gets the one that its steps and its hash call for.
 #define UNHASHED "optimizer-0-0000000000000000.safetensors"

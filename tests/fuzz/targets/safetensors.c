@@ -2,7 +2,7 @@
 #include "runtime/io/safetensors.h"
 #include "tests/fuzz/fuzz.h"
 
-#include "runtime/io/storage.h"
+#include "runtime/io/tensors.h"
 #include "runtime/io/weights.h"
 
 typedef struct {
