@@ -4,7 +4,6 @@
 
 #include "frontend/ast.h"
 #include "frontend/frontend.h"
-#include "ops/build.h"
 #include "ops/source.h"
 
 enum {
@@ -128,7 +127,7 @@ struct Instance {
     Value *weight, *bias;
     double epsilon;
     int64_t padding;
-    Value *(*apply)(Graph *, const Instance *, Value *);
+    bool centers; // of a norm
 };
 
 // scope.c

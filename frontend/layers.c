@@ -95,15 +95,10 @@ static void tie_weight(Elaborator *elaborator, Instance *instance, Size in, Size
     instance->is_tied = true;
 }
 
-static Value *apply_linear(Graph *graph, const Instance *instance, Value *x) {
-    return build_linear(graph, x, instance->weight, instance->output_axis, instance->bias);
-}
-
 static void declare_affine(Elaborator *elaborator, Instance *instance, const Argument *arguments,
                            const Argument *tie, const Argument *packing) {
     Size in = feature_count(elaborator, &arguments[0]), out = feature_count(elaborator, &arguments[1]);
     instance->kind = LAYER_LINEAR;
-    instance->apply = apply_linear;
     if (tie)
         tie_weight(elaborator, instance, in, out, tie);
     else
@@ -125,14 +120,9 @@ static void declare_conv1d(Elaborator *elaborator, Instance *instance, const Arg
     declare_affine(elaborator, instance, arguments, NULL, NULL);
 }
 
-static Value *apply_embedding(Graph *graph, const Instance *instance, Value *ids) {
-    return build_embedding(graph, ids, instance->weight, instance->padding);
-}
-
 static void declare_embedding(Elaborator *elaborator, Instance *instance, const Argument *arguments) {
     Size count = feature_count(elaborator, &arguments[0]), width = feature_count(elaborator, &arguments[1]);
     instance->kind = LAYER_EMBEDDING;
-    instance->apply = apply_embedding;
     instance->padding = as_integer(elaborator, &arguments[2], -1);
     if (instance->padding < -1 || (size_is_constant(count) && instance->padding >= size_value(count)))
         refuse_argument(elaborator, &arguments[2], "one of the embedding's ids, or -1 for none");
@@ -149,22 +139,13 @@ static void declare_norm(Elaborator *elaborator, Instance *instance, const Argum
     instance->weight = add_parameter(elaborator, instance, "weight", (Shape){1, {width}}, INIT_ONES);
 }
 
-static Value *apply_layer_norm(Graph *graph, const Instance *instance, Value *x) {
-    return build_norm(graph, true, x, instance->weight, instance->bias, instance->epsilon);
-}
-
 static void declare_layer_norm(Elaborator *elaborator, Instance *instance, const Argument *arguments) {
-    instance->apply = apply_layer_norm;
+    instance->centers = true;
     declare_norm(elaborator, instance, arguments, 1e-5);
     add_bias(elaborator, instance, shape_last(&instance->weight->shape), &arguments[2]);
 }
 
-static Value *apply_rms_norm(Graph *graph, const Instance *instance, Value *x) {
-    return build_norm(graph, false, x, instance->weight, NULL, instance->epsilon);
-}
-
 static void declare_rms_norm(Elaborator *elaborator, Instance *instance, const Argument *arguments) {
-    instance->apply = apply_rms_norm;
     declare_norm(elaborator, instance, arguments, 1e-6);
 }
 
@@ -182,9 +163,16 @@ void bind_layer_types(Elaborator *elaborator) {
 }
 
 Datum call_layer(Elaborator *elaborator, const Instance *instance, const Node *call) {
-    const Argument *x = bind_arguments(elaborator, call, instance->title, (Formals)FORMALS(1, "x|input|ids"));
-    graph_locate(elaborator->graph, site_here(elaborator, call->at), instance->path);
-    return datum_tensor(instance->apply(elaborator->graph, instance, as_tensor(elaborator, x)));
+    Graph *graph = elaborator->graph;
+    const Argument *input =
+        bind_arguments(elaborator, call, instance->title, (Formals)FORMALS(1, "x|input|ids"));
+    graph_locate(graph, site_here(elaborator, call->at), instance->path);
+    Value *x = as_tensor(elaborator, input), *weight = instance->weight, *bias = instance->bias;
+    if (instance->kind == LAYER_LINEAR)
+        return datum_tensor(build_linear(graph, x, weight, instance->output_axis, bias));
+    if (instance->kind == LAYER_EMBEDDING)
+        return datum_tensor(build_embedding(graph, x, weight, instance->padding));
+    return datum_tensor(build_norm(graph, instance->centers, x, weight, bias, instance->epsilon));
 }
 
 // The model's own declarations are not constant; an op only promises to leave them alone.
@@ -253,9 +241,9 @@ static Datum instantiate(Elaborator *elaborator, const Statement *statement, con
         if (!earlier)
             list_layer(elaborator, instance);
     }
-    if (earlier && (earlier->module != instance->module || earlier->apply != instance->apply ||
-                    earlier->weight != instance->weight || earlier->bias != instance->bias ||
-                    earlier->output_axis != instance->output_axis))
+    if (earlier && (earlier->module != instance->module || earlier->kind != instance->kind ||
+                    earlier->centers != instance->centers || earlier->weight != instance->weight ||
+                    earlier->bias != instance->bias || earlier->output_axis != instance->output_axis))
         FAIL(elaborator, statement->name->at, "the layer '%s' differs from what an earlier call declared",
              path);
     return (Datum){DATUM_LAYER, .layer = instance};

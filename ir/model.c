@@ -1,6 +1,5 @@
 #include "ir/model.h"
 
-#include "ir/recipe.h"
 #include "support/number.h"
 #include "support/text.h"
 

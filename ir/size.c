@@ -6,7 +6,6 @@
 #include <inttypes.h>
 #include <math.h>
 #include <stdlib.h>
-#include <string.h>
 
 // A polynomial being put together, with its terms in falling lexicographic order.
 typedef struct {

@@ -2,9 +2,6 @@
 #include "ops/row.h"
 
 #include "ops/tiled.h"
-#include "support/number.h"
-
-#include <inttypes.h>
 
 enum { MAX_HEAD_SIZE = 512 };
 
@@ -234,16 +231,11 @@ static Value *attention_streams(Graph *graph, const Op *op) {
     return whole_index(graph, shape_without(shape, features - 1), placements, 0);
 }
 
-static Attributes attention_attributes(const Op *op, const Decomposer *decomposer) {
+DECOMPOSITION(decompose_attention) {
+    TiledOperands *saved = decomposer->saved[op_result(op)->id] = NEW(graph->context, TiledOperands);
     Attributes attributes = op->attributes;
     if (!decomposer->drops_out)
         attributes.dropout = (Dropout){0};
-    return attributes;
-}
-
-DECOMPOSITION(decompose_attention) {
-    TiledOperands *saved = decomposer->saved[op_result(op)->id] = NEW(graph->context, TiledOperands);
-    Attributes attributes = attention_attributes(op, decomposer);
     memcpy(saved->slots, operands, (size_t)op->operands.count * sizeof *operands);
     if (saved->slots[TILED_MASK]) {
         Value *hidden = build_select(graph, saved->slots[TILED_MASK], NUMBER(0), NUMBER(1), NUMBER(0));
@@ -266,7 +258,8 @@ DECOMPOSITION(decompose_attention_grad) {
     saved.slots[TILED_DELTA] =
         reshaped(graph, reduce_axis(graph, &op_reduce_sum, MULTIPLY(y, dy), heads.rank), heads);
     saved.slots[TILED_OUT_GRADIENT] = operands[4];
-    return op_result(build_tiled_attention(graph, attention_attributes(op, decomposer), saved.slots));
+    return op_result(
+        build_tiled_attention(graph, saved.slots[TILED_LOG_SUM]->producer->attributes, saved.slots));
 }
 
 PRINTER(print_attention) {

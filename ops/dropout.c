@@ -3,7 +3,6 @@
 #include "ops/row.h"
 
 #include "ops/tiled.h"
-#include "support/number.h"
 
 BUILDER(call_dropout) {
     Value *x = arguments[0].tensor;

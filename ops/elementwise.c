@@ -1,8 +1,6 @@
 // Elementwise ops, whose operands broadcast.
 #include "ops/row.h"
 
-#include <math.h>
-
 Value *build_broadcast(Graph *graph, Value *x, Shape shape) {
     return EMIT(graph, &op_broadcast, ATTRIBUTES(.shape = &shape), x);
 }

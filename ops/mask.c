@@ -2,7 +2,6 @@
 // are kept.
 #include "ops/row.h"
 
-#include <inttypes.h>
 #include <sys/param.h>
 
 // A round of the search settles this many bits of the last key that is kept.

@@ -1,8 +1,6 @@
 // Ops that normalise along one axis, which is therefore never split: softmax and the norms.
 #include "ops/row.h"
 
-#include "support/number.h"
-
 BUILDER(call_softmax) {
     Value *x = arguments[0].tensor;
     require_floats(graph, type->name, x, 1);

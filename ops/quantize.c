@@ -3,9 +3,6 @@
 // through an elementwise op.
 #include "ops/row.h"
 
-#include <inttypes.h>
-#include <math.h>
-
 static const double RANGE_MOMENTUM = 0.95;
 
 typedef struct {

@@ -1,11 +1,6 @@
 // Positions, as numbers and as rotations of heads.
 #include "ops/row.h"
 
-#include "support/number.h"
-
-#include <inttypes.h>
-#include <math.h>
-
 Value *build_positions(Graph *graph, Value *ids) {
     build_axis(graph, &ids->shape, -1);
     return EMIT(graph, &op_positions, ATTRIBUTES(0), ids);

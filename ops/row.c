@@ -1,9 +1,5 @@
 #include "ops/row.h"
 
-#include "support/number.h"
-
-#include <inttypes.h>
-
 #define TABLE_ENTRY(name, ...) &op_##name,
 const OpType *const OP_TABLE[] = {OP_TYPES(TABLE_ENTRY) NULL};
 

@@ -2,8 +2,11 @@
 #ifndef SHARDC_OPS_ROW_H
 #define SHARDC_OPS_ROW_H
 
-#include "ops/build.h"
 #include "ops/source.h"
+#include "support/number.h"
+
+#include <inttypes.h>
+#include <math.h>
 
 // A row. The columns that every op must decide come first, and the others follow by name.
 #define OP(id, name, class, family, traits, ...) \

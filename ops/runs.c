@@ -1,8 +1,6 @@
 // Statistics over the runs of a weight, for quantisers and masks.
 #include "ops/row.h"
 
-#include <math.h>
-
 int64_t whole_size(const Runs *runs, int axis) {
     return size_value(placements_whole_shape(runs->placed->placement, runs->placed->shape).sizes[axis]);
 }

@@ -1,8 +1,6 @@
 // Ops that rearrange elements.
 #include "ops/row.h"
 
-#include <inttypes.h>
-
 // A reshape may repeat a cut this often, when it merges the split axis into a small one before it.
 enum { MAX_REPEATS = 8 };
 // Each concat can double the parts of a cut. Past this many, the value is gathered instead.

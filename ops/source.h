@@ -2,7 +2,7 @@
 #ifndef SHARDC_OPS_SOURCE_H
 #define SHARDC_OPS_SOURCE_H
 
-#include "ops/ops.h"
+#include "ops/build.h"
 
 #define UNUSED __attribute__((unused))
 

@@ -1,10 +1,6 @@
 // Where values come from: what is stored, scalars and counters.
 #include "ops/row.h"
 
-#include "support/number.h"
-
-#include <inttypes.h>
-
 static Value *without_operands(Graph *graph, const OpType *type, Attributes attributes) {
     return op_result(graph_add(graph, type, 0, NULL, attributes));
 }

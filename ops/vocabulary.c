@@ -2,14 +2,12 @@
 // form.
 #include "ops/row.h"
 
-#include "support/number.h"
-
 #include <float.h>
-#include <inttypes.h>
 
 // The form of an op for a split vocabulary, which needs to know the cut.
-static Op *localize_vocabulary(Graph *graph, const Op *op, const Signature *signature, Value *const *operands,
-                               const OpType *parallel) {
+static Op *localize_vocabulary(Graph *graph, const Op *op, const Signature *signature,
+                               Value *const *operands) {
+    const OpType *parallel = op_has(op, OP_EMBEDS) ? &op_c_embedding : &op_c_cross_entropy;
     const Placement *split = signature_split(signature);
     if (op->type->factor(op, signature->leader, split->axis) != FACTOR_CONTRACTED)
         return graph_copy(graph, op, operands);
@@ -69,11 +67,6 @@ static int embedding_factor(const Op *op, int slot, int axis) {
     return slot == 1 ? FACTOR_CONTRACTED : axis;
 }
 
-static Op *localize_embedding(Graph *graph, const Op *op, const Signature *signature,
-                              Value *const *operands) {
-    return localize_vocabulary(graph, op, signature, operands, &op_c_embedding);
-}
-
 // The rows go straight into the gradient so far, which for a tied table is the head's.
 static void through_embedding(Backward *backward, const Op *op, Value *dy) {
     const Value *table = op_operand(op, 1);
@@ -116,7 +109,7 @@ PRINTER(print_embedding) {
        .all_terms = through_embedding, .decompose = decompose_embedding, .zeros = ZEROS_LOST,     \
        .cost = COST_LOOKUP, .print = print_embedding, __VA_ARGS__)
 
-EMBEDDING(embedding, "lookup_table_v2", .localize = localize_embedding);
+EMBEDDING(embedding, "lookup_table_v2", .localize = localize_vocabulary);
 EMBEDDING(c_embedding, "c_embedding", .refine = refine_vocabulary);
 // (the table's gradient so far, ids, dy)
 OP(embedding_grad, "lookup_table_v2_grad", COMPOSITE, EMBEDDING, OP_INTERNAL, infer_like_first,
@@ -128,10 +121,6 @@ enum { LOSS_MEAN, LOSS_SUM, LOSS_NONE };
 typedef struct {
     Value *largest, *total;
 } RowStatistics;
-
-static Value *sum_all(Graph *graph, Value *x) {
-    return build_reduce(graph, &op_reduce_sum, x, ~0U, false);
-}
 
 BUILDER(call_cross_entropy) {
     Value *logits = arguments[0].tensor, *targets = arguments[1].tensor;
@@ -159,12 +148,13 @@ BUILDER(call_cross_entropy) {
     Value *losses = EMIT(graph, &op_cross_entropy, attributes, logits, targets);
     if (reduction == LOSS_NONE)
         return losses;
-    Value *total = sum_all(graph, losses);
+    Value *total = build_reduce(graph, &op_reduce_sum, losses, ~0U, false);
     if (reduction == LOSS_SUM)
         return total;
     Value *ignored = build_integer(graph, ignore_index);
     Value *zero = build_integer(graph, 0), *one = build_integer(graph, 1);
-    Value *count = sum_all(graph, build_select(graph, targets, ignored, zero, one));
+    Value *count =
+        build_reduce(graph, &op_reduce_sum, build_select(graph, targets, ignored, zero, one), ~0U, false);
     return build_binary(graph, &op_divide, total, build_binary(graph, &op_maximum, count, one));
 }
 
@@ -190,11 +180,6 @@ static void describe_cross_entropy(Text *text, const Op *op) {
 
 static int cross_entropy_factor(const Op *op, int slot, int axis) {
     return slot == 0 && is_last(op, slot, axis) ? FACTOR_CONTRACTED : factor_unless_last(op, slot, axis);
-}
-
-static Op *localize_cross_entropy(Graph *graph, const Op *op, const Signature *signature,
-                                  Value *const *operands) {
-    return localize_vocabulary(graph, op, signature, operands, &op_c_cross_entropy);
 }
 
 GRADIENT_TERM(of_cross_entropy) {
@@ -275,7 +260,7 @@ PRINTER(print_cross_entropy) {
        .gradient_reads = READS_OPERANDS, .term = of_cross_entropy, .decompose = decompose_cross_entropy, \
        .zeros = ZEROS_LOST, .cost = COST_LOSS, .print = print_cross_entropy, __VA_ARGS__)
 
-CROSS_ENTROPY(cross_entropy, "softmax_with_cross_entropy", .localize = localize_cross_entropy,
+CROSS_ENTROPY(cross_entropy, "softmax_with_cross_entropy", .localize = localize_vocabulary,
               .function = FUNCTION(
                   "cross_entropy", call_cross_entropy, 2, TAKES(TENSOR, "logits"), TAKES(TENSOR, "targets"),
                   TAKES(CHOICE, "reduction",

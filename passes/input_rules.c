@@ -1,7 +1,6 @@
 // What the rules of a model's inputs need to know of its graph, and the graph without its optional inputs.
 #include "passes/passes.h"
 
-#include "ops/build.h"
 #include "passes/decode/position_flow.h"
 
 static Names outputs_reading(const Graph *graph, const Value *input) {

@@ -2,7 +2,7 @@
 #ifndef SHARDC_PASSES_PASSES_H
 #define SHARDC_PASSES_PASSES_H
 
-#include "ops/ops.h"
+#include "ops/build.h"
 
 // Completes a graph from the front end, before anything else reads it.
 void prepare_graph(Graph *logical, const CompressionConfig *compression);

@@ -10,7 +10,8 @@ Graph *rewrite_graph(const Graph *old, Level level, Rewrite *rewrite, void *stat
         VEC_EACH (operand, &op->operands)
             VEC_PUSH(graph->context, &operands, mapped[(*operand)->id]);
         graph_locate_beside(graph, op);
-        Values results = rewrite(graph, op, operands.items, state);
+        Values results = rewrite ? rewrite(graph, op, operands.items, state)
+                                 : graph_copy(graph, op, operands.items)->results;
         for (int i = 0; i < op->results.count; i++)
             mapped[op->results.items[i]->id] = results.items[i];
     }
@@ -22,13 +23,8 @@ Graph *rewrite_graph(const Graph *old, Level level, Rewrite *rewrite, void *stat
     return graph;
 }
 
-static Values copy_op(Graph *graph, const Op *op, Value **operands, void *state) {
-    (void)state;
-    return graph_copy(graph, op, operands)->results;
-}
-
 Graph *copy_graph(const Graph *old, Level level) {
-    return rewrite_graph(old, level, copy_op, NULL);
+    return rewrite_graph(old, level, NULL, NULL);
 }
 
 Values values_of(const Graph *graph, Value *value) {

@@ -19,36 +19,7 @@ static const char *const ACTIVATIONS[][2] = {
     {"tanh", "tanh"},
 };
 
-// Each gives a value as the source spells it, or NULL after saying what it should have been.
-
-// As in Python, a negative one counts from the end.
-static const char *spell_id(Context *context, const json_t *value, Text *wanted) {
-    text_add(wanted, "a whole number");
-    if (!json_is_integer(value))
-        return NULL;
-    return format_string(context, "%s%s", json_integer_value(value) < 0 ? "vocab + " : "",
-                         config_value_text(context, value));
-}
-
-static const char *spell_count(Context *context, const json_t *value, Text *wanted) {
-    text_add(wanted, "a whole number above 0");
-    return json_integer_value(value) > 0 ? config_value_text(context, value) : NULL;
-}
-
-static const char *spell_number(Context *context, const json_t *value, Text *wanted) {
-    text_add(wanted, "a number, 0 or more");
-    if (!json_is_number(value) || json_number_value(value) < 0)
-        return NULL;
-    return format_float(context, json_number_value(value));
-}
-
-static const char *spell_flag(Context *context, const json_t *value, Text *wanted) {
-    text_add(wanted, "true or false");
-    return json_is_boolean(value) ? config_value_text(context, value) : NULL;
-}
-
-static const char *spell_activation(Context *context, const json_t *value, Text *wanted) {
-    (void)context;
+static const char *spell_activation(const json_t *value, Text *wanted) {
     text_add(wanted, "an activation that shardc knows:");
     for (int i = 0; i < COUNT_OF(ACTIVATIONS); i++) {
         if (json_is_string(value) && strcmp(json_string_value(value), ACTIVATIONS[i][0]) == 0)
@@ -58,26 +29,30 @@ static const char *spell_activation(Context *context, const json_t *value, Text 
     return NULL;
 }
 
-static const struct {
-    const char *name;
-    const char *(*spell)(Context *context, const json_t *value, Text *wanted);
-} KINDS[] = {{"id", spell_id},
-             {"count", spell_count},
-             {"number", spell_number},
-             {"flag", spell_flag},
-             {"activation", spell_activation}};
-
-static const char *spell(const Importer *importer, const char *kind, const char *key, const json_t *value) {
-    Context *context = importer->context;
-    Text wanted = {.context = context};
-    const char *spelt = NULL;
-    for (int i = 0; i < COUNT_OF(KINDS); i++)
-        if (strcmp(kind, KINDS[i].name) == 0)
-            spelt = KINDS[i].spell(context, value, &wanted);
-    if (!spelt)
-        throw_error(context, "%s: %s is %s, but must be %s", importer->model->config_path,
-                    config_key_text(key), config_value_text(context, value), text_string(&wanted));
-    return spelt;
+// The value as the source spells it, or NULL after saying what it should have been.
+static const char *spell_value(Context *context, const char *kind, const json_t *value, Text *wanted) {
+    if (strcmp(kind, "id") == 0) {
+        text_add(wanted, "a whole number");
+        // As in Python, a negative one counts from the end.
+        const char *start = json_integer_value(value) < 0 ? "vocab + " : "";
+        return json_is_integer(value)
+                   ? format_string(context, "%s%s", start, config_value_text(context, value))
+                   : NULL;
+    }
+    if (strcmp(kind, "count") == 0) {
+        text_add(wanted, "a whole number above 0");
+        return json_integer_value(value) > 0 ? config_value_text(context, value) : NULL;
+    }
+    if (strcmp(kind, "number") == 0) {
+        text_add(wanted, "a number, 0 or more");
+        double number = json_number_value(value);
+        return json_is_number(value) && number >= 0 ? format_float(context, number) : NULL;
+    }
+    if (strcmp(kind, "flag") == 0) {
+        text_add(wanted, "true or false");
+        return json_is_boolean(value) ? config_value_text(context, value) : NULL;
+    }
+    return strcmp(kind, "activation") == 0 ? spell_activation(value, wanted) : NULL;
 }
 
 const char *rule_key(const json_t *rule, const json_t *config) {
@@ -103,9 +78,13 @@ static const char *apply_rule(Importer *importer, const json_t *rule) {
     if (!given)
         text_printf(&importer->assumptions, "%s%s = %s", importer->assumptions.length ? ", " : "",
                     config_key_text(key), config_value_text(context, value));
-    return format_string(context, "%s  # %s%s",
-                         spell(importer, json_string_value(json_object_get(rule, "kind")), key, value),
-                         config_key_text(key), given ? "" : ", assumed");
+    Text wanted = {.context = context};
+    const char *spelt =
+        spell_value(context, json_string_value(json_object_get(rule, "kind")), value, &wanted);
+    if (!spelt)
+        throw_error(context, "%s: %s is %s, but must be %s", importer->model->config_path,
+                    config_key_text(key), config_value_text(context, value), text_string(&wanted));
+    return format_string(context, "%s  # %s%s", spelt, config_key_text(key), given ? "" : ", assumed");
 }
 
 static void add_line(Importer *importer, Text *source, const char *line, size_t length) {

@@ -2,8 +2,6 @@
 // never changes them: scores and masks follow the weight, and its layers read what they make of it.
 #include "passes/passes.h"
 
-#include "ops/build.h"
-
 // A parameter whose users read something else.
 typedef struct {
     const Layer *layer;

@@ -2,8 +2,6 @@
 
 #include "ops/row.h"
 
-#include <math.h>
-
 enum { LONGEST_AXIS = 1 << 20, MOST_FEATURES = 1 << 29 };
 
 // Blocks of `unit` features, from `first` on.

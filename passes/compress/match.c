@@ -25,11 +25,10 @@ static const TechniqueConfig *settings_of(const LayerMatcher *matcher) {
     return &matcher->config->techniques[matcher->technique];
 }
 
-static _Noreturn void refuse_layer(const LayerMatcher *matcher, const LayerPattern *pattern,
-                                   const Layer *layer, const char *reason) {
-    throw_error(matcher->context, "%s: %s is \"%.200s\", but that matches %s, %s", matcher->config->path,
-                pattern->place, pattern->text, layer->path, reason);
-}
+// The arguments say what is wrong with the layer, as for printf.
+#define REFUSE_LAYER(matcher, pattern, layer, reason, ...)                                \
+    throw_error((matcher)->context, "%s: %s is \"%.200s\", but that matches %s, " reason, \
+                (matcher)->config->path, (pattern)->place, (pattern)->text, (layer)->path, __VA_ARGS__)
 
 // Why the technique cannot take the layer, or NULL if it can.
 static const char *obstacle(const LayerMatcher *matcher, const Layer *layer) {
@@ -57,7 +56,7 @@ static void find_matches(LayerMatcher *matcher) {
             VEC_EACH (layer, &layers) {
                 const char *reason = obstacle(matcher, *layer);
                 if (reason)
-                    refuse_layer(matcher, pattern, *layer, reason);
+                    REFUSE_LAYER(matcher, pattern, *layer, "%s", reason);
                 map_put(&matcher->matches, (*layer)->path,
                         duplicate(matcher->scratch, &(Match){group, pattern}, 1, sizeof(Match)));
             }
@@ -116,12 +115,10 @@ static const Quantizer *quantize_weight(LayerMatcher *matcher, const Layer *laye
     quantizer->output_axis = layer->output_axis;
     quantizer->salt = dropout_salt(layer->weight->name, -2);
     if (elements % quantizer->groups != 0)
-        refuse_layer(
-            matcher, match->pattern, layer,
-            format_string(matcher->scratch,
-                          "whose %" PRId64
-                          " weights do not divide by shared_parameters.quantize_groups, which is %" PRId64,
-                          elements, quantizer->groups));
+        REFUSE_LAYER(matcher, match->pattern, layer,
+                     "whose %" PRId64
+                     " weights do not divide by shared_parameters.quantize_groups, which is %" PRId64,
+                     elements, quantizer->groups);
     if (!settings->in_forward)
         VEC_PUSH(matcher->scratch, &matcher->falling, (ScheduledQuantizer){quantizer, match->group});
     return quantizer;
@@ -148,12 +145,10 @@ static MaskForm mask_form(const LayerMatcher *matcher, const Layer *layer, const
                           matrix(matcher, constant_size(layer->weight, output_axis), 1),
                           {INIT_LARGEST_BLOCKS, .axis = output_axis}};
     if (inputs % heads != 0)
-        refuse_layer(
-            matcher, match->pattern, layer,
-            format_string(matcher->scratch,
-                          "whose %" PRId64
-                          " input features do not divide by shared_parameters.num_heads, which is %" PRId64,
-                          inputs, heads));
+        REFUSE_LAYER(matcher, match->pattern, layer,
+                     "whose %" PRId64
+                     " input features do not divide by shared_parameters.num_heads, which is %" PRId64,
+                     inputs, heads);
     return (MaskForm){"head_pruning_scores",
                       "head_pruning_mask",
                       matrix(matcher, 1, heads),
@@ -165,8 +160,8 @@ static Pruner prune(LayerMatcher *matcher, const Layer *layer, const Match *matc
     MaskForm form = mask_form(matcher, layer, match);
     int64_t count = size_value(shape_elements(matcher->model->sizes, &form.shape));
     if (count > INT64_C(1) << PLACE_BITS)
-        refuse_layer(matcher, match->pattern, layer,
-                     "whose mask would have more than the limit of 2^31 entries");
+        REFUSE_LAYER(matcher, match->pattern, layer,
+                     "whose mask would have more than the limit of 2^%d entries", PLACE_BITS);
     Pruner pruner = {.learned = settings->learned,
                      .shrinks = match->pattern->has_related,
                      .start = settings->offset,

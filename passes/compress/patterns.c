@@ -43,11 +43,9 @@ Searcher *searcher_create(Context *context, const Model *model, const char *path
     return searcher;
 }
 
-static _Noreturn void refuse_pattern(const Searcher *searcher, const LayerPattern *pattern,
-                                     const char *reason) {
-    throw_error(searcher->context, "%s: %s is \"%.200s\", but %s", searcher->path, pattern->place,
-                pattern->text, reason);
-}
+#define REFUSE_PATTERN(searcher, pattern, reason, ...)                                      \
+    throw_error((searcher)->context, "%s: %s is \"%.200s\", but " reason, (searcher)->path, \
+                (pattern)->place, (pattern)->text, __VA_ARGS__)
 
 static const char *error_text(Context *context, int error) {
     if (error == PCRE2_ERROR_NOMEMORY || error == PCRE2_ERROR_HEAP_FAILED)
@@ -64,10 +62,9 @@ static const pcre2_code *compile_pattern(const Searcher *searcher, const LayerPa
     pcre2_code *code = pcre2_compile((PCRE2_SPTR)pattern->text, PCRE2_ZERO_TERMINATED,
                                      PCRE2_UTF | PCRE2_UCP | PCRE2_NEVER_BACKSLASH_C, &error, &offset, NULL);
     if (!code)
-        refuse_pattern(searcher, pattern,
-                       format_string(context, "it takes a regular expression: %s, at offset %zu%s",
-                                     error_text(context, error), offset,
-                                     pattern->text[0] == '*' ? "; \".*\" stands for any text" : ""));
+        REFUSE_PATTERN(searcher, pattern, "it takes a regular expression: %s, at offset %zu%s",
+                       error_text(context, error), offset,
+                       pattern->text[0] == '*' ? "; \".*\" stands for any text" : "");
     defer(context, release_code, code);
     return code;
 }
@@ -85,16 +82,14 @@ Layers search_layers(Searcher *searcher, const LayerPattern *pattern) {
         if (status >= 0)
             VEC_PUSH(context, &found, layer);
         else if (status != PCRE2_ERROR_NOMATCH)
-            refuse_pattern(
-                searcher, pattern,
-                format_string(context, "the search in '%s' runs away (%s); avoid a repetition inside another",
-                              layer->path, error_text(context, status)));
+            REFUSE_PATTERN(searcher, pattern,
+                           "the search in '%s' runs away (%s); avoid a repetition inside another",
+                           layer->path, error_text(context, status));
         if (thread_seconds() > searcher->deadline)
-            refuse_pattern(searcher, pattern,
-                           format_string(context,
-                                         "by then the searches have run for the limit of %d seconds; use "
-                                         "fewer or simpler patterns",
-                                         MOST_SECONDS));
+            REFUSE_PATTERN(searcher, pattern,
+                           "by then the searches have run for the limit of %d seconds; use "
+                           "fewer or simpler patterns",
+                           MOST_SECONDS);
     }
     if (found.count == 0)
         notify(context, "%s: the pattern \"%.200s\" matches no linear, conv1d or embedding layer (%s)",

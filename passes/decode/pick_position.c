@@ -2,8 +2,6 @@
 // which spares a prefill the head and most of the last block.
 #include "passes/passes.h"
 
-#include "ops/build.h"
-
 typedef struct {
     const Shape *ids;
     const Declaration *chosen;

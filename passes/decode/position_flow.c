@@ -2,8 +2,6 @@
 
 #include "ops/build.h"
 
-static const Track NO_TRACK = {.axis = NO_AXIS};
-
 static bool carries(const AxisFlow *flow, const Value *value) {
     return flow->tracks[value->id].axis != NO_AXIS;
 }
@@ -131,7 +129,7 @@ AxisFlow follow_axis(const Graph *graph, const Value *input, int axis, bool is_p
                      size_as_dim(input->producer->attributes.declaration->shape.sizes[axis]),
                      .tracks = NEW_ARRAY(graph->context, Track, graph->value_count)};
     for (int i = 0; i < graph->value_count; i++)
-        flow.tracks[i] = NO_TRACK;
+        flow.tracks[i].axis = NO_AXIS;
     flow.tracks[input->id] = (Track){axis, graph_size(graph, 1)};
     if (input->placement[MESH_TP].kind == PLACEMENT_SPLIT)
         flow.mixer = input->producer;

@@ -1,8 +1,6 @@
 // Turns the gradients into an update of the parameters in place, by the formulas in ir/recipe.h.
 #include "passes/passes.h"
 
-#include "ops/build.h"
-
 typedef struct {
     Value *weight, *gradient;
 } WeightGradient;

@@ -3,8 +3,6 @@
 // use.
 #include "passes/passes.h"
 
-#include "ops/build.h"
-
 typedef struct {
     const Op *assign;
     Value *weight, *piece;
@@ -22,19 +20,17 @@ static Value *store_whole(Graph *graph, ZeroRewriter *zero, const Value *piece) 
                 whole);
 }
 
-// Scattering in each micro-batch leaves a running total of only a piece.
-static Value *scatter_before_total(Graph *graph, const Op *op, const Op *total) {
-    Value *piece = EMIT(graph, op->type, op->attributes, op_operand(total, 0));
-    return EMIT(graph, total->type, total->attributes, piece);
-}
-
 // NULL for an op that stays.
 static Value *replacement(Graph *graph, ZeroRewriter *zero, const Op *op, Value *const *operands) {
     if (op_is_collective_on(op, MESH_DP) && op_communicates(op) && op->type->to == PLACEMENT_SPLIT &&
         zero->stage >= 2) {
         const Op *total = operands[0]->producer;
         bool follows_total = total->type == &op_c_allreduce_sum && total->attributes.mesh_axis == MESH_MICRO;
-        return follows_total ? scatter_before_total(graph, op, total) : NULL;
+        if (!follows_total)
+            return NULL;
+        // Scattering in each micro-batch leaves a running total of only a piece.
+        Value *piece = EMIT(graph, op->type, op->attributes, op_operand(total, 0));
+        return EMIT(graph, total->type, total->attributes, piece);
     }
     if (zero->stage == 3)
         return NULL;

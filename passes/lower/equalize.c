@@ -5,8 +5,6 @@
 // Primitives have no placements, so it follows from the ops themselves where values can differ.
 #include "passes/passes.h"
 
-#include "ops/build.h"
-
 typedef struct {
     unsigned varies; // a bit for each axis of the mesh along which more than the order of a sum can differ
     const Op *sum;   // whose order still shows in it, or NULL

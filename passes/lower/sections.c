@@ -3,8 +3,6 @@
 // counts the targets, and then one for everything else. A section computes again whatever else it needs.
 #include "passes/passes.h"
 
-#include "ops/build.h"
-
 #include <math.h>
 #include <sys/param.h>
 
@@ -77,25 +75,21 @@ static Value *add_to_total(Graph *graph, const Op *op, Value *total, Value *term
 
 static Values rewrite(Graph *graph, const Op *op, Value **operands, void *state) {
     Cutter *cutter = state;
-    Values results = {0};
     if (!is_needed(cutter, op))
         return op->results; // which nothing in the section reads
-    if (is_total(op)) {
-        const Value *result = op_result(op);
-        Declaration **total = &cutter->totals[result->id];
-        if (!*total)
-            *total = duplicate(graph->context,
-                               &(Declaration){"total", op->site, result->dtype, .shape = result->shape}, 1,
-                               sizeof **total);
-        Value *value = build_state(graph, STATE_CARRIED, *total);
-        VEC_PUSH(graph->context, &results,
-                 is_totalled_now(cutter, op) ? add_to_total(graph, op, value, operands[0]) : value);
-    } else if (is_postponed(cutter, op)) {
-        VEC_PUSH(graph->context, &results, operands[0]);
-    } else {
-        results = graph_copy(graph, op, operands)->results;
+    if (is_postponed(cutter, op))
+        return values_of(graph, operands[0]);
+    if (!is_total(op))
+        return graph_copy(graph, op, operands)->results;
+    const Value *result = op_result(op);
+    Declaration **total = &cutter->totals[result->id];
+    if (!*total) {
+        *total = NEW(graph->context, Declaration);
+        **total = (Declaration){"total", op->site, result->dtype, .shape = result->shape};
     }
-    return results;
+    Value *value = build_state(graph, STATE_CARRIED, *total);
+    return values_of(graph,
+                     is_totalled_now(cutter, op) ? add_to_total(graph, op, value, operands[0]) : value);
 }
 
 void add_sections(Sections *sections, Graph *graph, Routine routine) {

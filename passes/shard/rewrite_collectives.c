@@ -2,8 +2,6 @@
 // comes before differentiation, so the verifier checks its types and the backward pass gains the same.
 #include "passes/passes.h"
 
-#include "ops/build.h"
-
 // Of a sum that is taken apart, and of a chain of ops that is followed.
 enum { MOST_TERMS = 32, LONGEST_CHAIN = 16 };
 

@@ -1,8 +1,6 @@
 // Tensor parallelism: splits begin at inputs and at the weights of styled layers.
 #include "passes/shard/sharder.h"
 
-#include "ops/build.h"
-
 // Stated parts, each in the units that the users would like, where those fit.
 static Cut cut_with_parts(Context *context, const Sizes *parts, const Cut *hint) {
     Cut cut = {0};
@@ -68,17 +66,14 @@ void shard_op(const Sharder *sharder, const Op *op) {
     sharder_op(sharder, op);
 }
 
-static Placement output_placement(const Sharder *sharder, const Output *output) {
-    if (output->split_axis == NO_AXIS)
-        return REPLICATED;
-    const Placement *made = sharder_placement(sharder, sharder->forms[output->value->id].values.items[0]);
-    if (made->kind == PLACEMENT_SPLIT && made->axis == output->split_axis)
-        return *made;
-    return hinted_split(sharder, output->value, output->split_axis);
-}
-
 void shard_output(const Sharder *sharder, const Output *output) {
-    sharder_output(sharder, *output, output_placement(sharder, output));
+    Placement wanted = REPLICATED;
+    if (output->split_axis != NO_AXIS) {
+        wanted = *sharder_placement(sharder, sharder->forms[output->value->id].values.items[0]);
+        if (wanted.kind != PLACEMENT_SPLIT || wanted.axis != output->split_axis)
+            wanted = hinted_split(sharder, output->value, output->split_axis);
+    }
+    sharder_output(sharder, *output, wanted);
 }
 
 void shard_pin(const Layer *layer, ValueForms *weight, ValueForms *bias) {

@@ -2,8 +2,6 @@
 // one, so their gradients are summed. ZeRO stores them in pieces instead, which are gathered at that place.
 #include "passes/shard/sharder.h"
 
-#include "ops/build.h"
-
 #include <math.h>
 
 typedef struct {
