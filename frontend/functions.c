@@ -15,16 +15,16 @@ static Values as_tensors(Elaborator *elaborator, const Argument *list) {
     return tensors;
 }
 
-static unsigned as_axes(Elaborator *elaborator, const Value *x, const Argument *axis) {
+static unsigned as_axes(Elaborator *elaborator, const Shape *shape, const Argument *axis) {
     if (axis->datum.kind == DATUM_NONE)
-        return (1U << x->shape.rank) - 1;
+        return (1U << shape->rank) - 1;
     bool listed = axis->datum.kind == DATUM_LIST;
     if (listed ? axis->datum.count == 0 : axis->datum.kind != DATUM_INTEGER)
         refuse_argument(elaborator, axis, "an integer or a list of them");
     unsigned axes = 0;
     for (int i = 0; i < (listed ? axis->datum.count : 1); i++) {
         Argument item = listed ? list_item(elaborator, axis, i) : *axis;
-        int index = build_axis(elaborator->graph, &x->shape, as_integer(elaborator, &item, 0));
+        int index = build_axis(elaborator->graph, shape, as_integer(elaborator, &item, 0));
         if (axes & 1U << index)
             FAIL(elaborator, axis->at, "axis %d is listed twice", index);
         axes |= 1U << index;
@@ -50,14 +50,17 @@ static int chosen(Elaborator *elaborator, const Argument *argument, const Formal
     return as_choice(elaborator, argument, choices);
 }
 
-// `first` is the function's first argument, if that is a tensor and has been read.
+// Axes are those of `first`, the shape of the function's first argument.
 static Actual read_argument(Elaborator *elaborator, const Argument *argument, const Formal *formal,
-                            const Value *first) {
+                            const Shape *first) {
     DatumKind kind = argument->datum.kind;
     Actual actual = {.given = kind != DATUM_NONE, .is_list = kind == DATUM_LIST};
     switch (formal->kind) {
     case FORMAL_TENSOR:
-        actual.tensor = actual.given ? as_tensor(elaborator, argument) : NULL;
+        if (actual.given) {
+            actual.tensor = as_tensor(elaborator, argument);
+            actual.shape = actual.tensor->shape;
+        }
         break;
     case FORMAL_TENSORS:
         actual.tensors = as_tensors(elaborator, argument);
@@ -116,7 +119,7 @@ __attribute__((noinline)) Datum apply_function(Elaborator *elaborator, const Bui
     }
     Actual actuals[MOST_FORMALS] = {{0}};
     for (int i = 0; i < builtin->formals.count; i++)
-        actuals[i] = read_argument(elaborator, &arguments[i], &function->formals[i], actuals[0].tensor);
+        actuals[i] = read_argument(elaborator, &arguments[i], &function->formals[i], &actuals[0].shape);
     Value *result = function->build(elaborator->graph, type, actuals);
     if (!function->gives_list)
         return datum_tensor(result);

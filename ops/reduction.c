@@ -30,7 +30,7 @@ BUILDER(call_reduction) {
 
 // Nothing has no maximum.
 BUILDER(call_max) {
-    const Shape *shape = &arguments[0].tensor->shape;
+    const Shape *shape = &arguments[0].shape;
     for (int axis = 0; axis < shape->rank; axis++)
         if (arguments[1].integer >> axis & 1)
             graph_require(graph, shape->sizes[axis], true);

@@ -10,7 +10,7 @@ enum { MOST_FORMALS = 8, MOST_CHOICES = 3 };
 
 // What an argument may be, and the member of its Actual that it sets.
 typedef enum {
-    FORMAL_TENSOR,  // tensor
+    FORMAL_TENSOR,  // tensor and shape
     FORMAL_TENSORS, // tensors
     FORMAL_INTEGER, // integer
     FORMAL_NUMBER,  // number
