@@ -60,6 +60,8 @@ typedef struct {
     bool defers_ops;      // a kernel is worth keeping open while later ops go first
     bool joins_gradients; // attention can write its gradients side by side
     bool overlaps;        // collectives run beside kernels
+    // Optional. Makes what an op reads besides its operands, while open kernels can still take that in.
+    void (*read_ahead)(const OpCall *call);
     // Optional. Joins launches among the steps of a segment; and gives those their kernels, after the last.
     void (*merge_launches)(Emitter *emitter, int first_step);
     void (*print_merged_kernels)(Emitter *emitter);

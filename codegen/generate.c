@@ -11,10 +11,12 @@ static void add_unfused(Lowering *lowering, const Op *op) {
          *results = NEW_ARRAY(context, View, op->results.count);
     for (int i = 0; i < op->operands.count; i++)
         operands[i] = fuser_view(fuser, op_operand(op, i));
-    if (op->type->class != CLASS_VIEW && !lowering->waiting.count)
-        fuser_release_memory(fuser);
     OpCall call = {lowering->emitter, lowering, op,
                    operands,          results,  .may_overwrite = fuser_is_private(fuser, op_operand(op, 0))};
+    if (lowering->emitter->backend->read_ahead)
+        lowering->emitter->backend->read_ahead(&call);
+    if (op->type->class != CLASS_VIEW && !lowering->waiting.count)
+        fuser_release_memory(fuser);
     if (op_communicates(op))
         lower_collective(lowering->emitter, lowering->model, op, operands, results);
     else

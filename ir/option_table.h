@@ -8,9 +8,11 @@
 //     flag      without its dashes, this is the key of the APIs
 //     value     as the help shows it; NULL for a switch
 //     commands  that take it, as cli/arguments.c defines them; with ONCE, a second value is refused
-//     field     FIELD(type, name) declares it, zeroed by default; MEMBER(path) is one that the struct
-//     declares syntax    one of the TAKES_ macros of ir/options.h ranks     a RankRule program   a
-//     ProgramRule help
+//     field     FIELD(type, name) declares it, zeroed by default; MEMBER(path) names one that exists
+//     syntax    one of the TAKES_ macros of ir/options.h
+//     ranks     a RankRule
+//     program   a ProgramRule
+//     help      its line of --help
 // A COMMAND row is for the command alone, which finds the text in that field of its Arguments. A WORDING row
 // gives an option to more commands, with another value and help.
 #ifndef SHARDC_IR_OPTION_TABLE_H

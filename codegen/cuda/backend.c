@@ -99,6 +99,7 @@ const Backend CUDA_BACKEND = {
     .defers_ops = true,
     .joins_gradients = true,
     .overlaps = true,
+    .read_ahead = read_epilogue_ahead,
     .merge_launches = merge_launches,
     .print_merged_kernels = print_merged_kernels,
 };

@@ -107,6 +107,12 @@ static bool has_epilogue(const OpCall *call) {
            find_epilogue(call).op_count;
 }
 
+void read_epilogue_ahead(const OpCall *call) {
+    const Value *bias = call->op->type == &op_matmul && has_epilogue(call) ? find_epilogue(call).bias : NULL;
+    if (bias)
+        view_ahead(call->lowering, bias);
+}
+
 static void emit_with_epilogue(const OpCall *call) {
     Emitter *emitter = call->emitter;
     Epilogue epilogue = find_epilogue(call);

@@ -72,4 +72,7 @@ const Kernel *with_online_sums(Context *context, const Kernel *kernel);
 void merge_launches(Emitter *emitter, int first_step);
 void print_merged_kernels(Emitter *emitter);
 
+// Rounds the bias that a matmul's epilogue will read.
+void read_epilogue_ahead(const OpCall *call);
+
 #endif
