@@ -10,10 +10,10 @@ foreach(topic results faults start cache)
   quick_kernels(launch_${topic})
 endforeach()
 
-# mpirun_test(NAME command...): two processes.
-function(mpirun_test name)
+# mpirun_test(NAME PROCESSES command...)
+function(mpirun_test name processes)
   add_test(NAME ${name} COMMAND ${MPIRUN} --allow-run-as-root --oversubscribe --bind-to none --stdin none
-    --mca pml ob1 --mca btl self,vader --mca oob_tcp_if_include lo -n 2 ${ARGN})
+    --mca pml ob1 --mca btl self,vader --mca oob_tcp_if_include lo -n ${processes} ${ARGN})
   # Two of mpirun race for a folder that they share.
   file(MAKE_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR}/${name})
   set_tests_properties(${name} PROPERTIES
@@ -24,11 +24,12 @@ add_executable(mpi_host mpi_host.c)
 target_include_directories(mpi_host SYSTEM PRIVATE ${OPEN_MPI_INCLUDE_DIRS})
 target_link_libraries(mpi_host PRIVATE shardc_runtime ${OPEN_MPI_LINK_LIBRARIES})
 foreach(mode shardc-starts program-starts job-fails)
-  mpirun_test(launch_mpi_${mode} $<TARGET_FILE:mpi_host> ${mode})
+  mpirun_test(launch_mpi_${mode} 2 $<TARGET_FILE:mpi_host> ${mode})
 endforeach()
+mpirun_test(launch_mpi_collectives 6 $<TARGET_FILE:mpi_host> collectives)
 
 add_executable(embedded_rank embedded.c)
 target_link_libraries(embedded_rank PRIVATE shardc::shardc m)
-mpirun_test(launch_embedded $<TARGET_FILE:embedded_rank>)
+mpirun_test(launch_embedded 2 $<TARGET_FILE:embedded_rank>)
 quick_kernels(launch_embedded)
 set_property(TEST launch_embedded APPEND PROPERTY ENVIRONMENT ASAN_OPTIONS=detect_leaks=0) # Open MPI leaks

@@ -1,5 +1,6 @@
-// A program that is linked with MPI and embeds a job, as two processes under mpirun.
-//   mpi_host shardc-starts | program-starts | job-fails
+// A program that is linked with MPI and embeds a job, under mpirun. All modes but the last take two
+// processes, and that takes six.
+//   mpi_host shardc-starts | program-starts | job-fails | collectives
 #include "runtime/comm/job_state.h"
 #include "runtime/cpu/collectives.h"
 
@@ -115,7 +116,80 @@ static void outlive_a_failed_job(Context *context) {
         context_destroy(owner);
 }
 
+// Groups of three neighbours, and of two ranks that lie apart.
+static const Mesh SIX_RANKS = {.tp = 3, .dp = 2};
+enum { TRANSFERS = 2 };
+
+// Sums of these depend on their order.
+static float given(int rank, int64_t index) {
+    return rank == 1 && index % 97 == 5 ? NAN
+                                        : (float)((index * 7919 + rank) % 10007 - 5000) / (float)(7 + rank);
+}
+
+// Sums are in rank order, and a NaN wins a maximum.
+static float expected(StepKind kind, MeshGroup group, int64_t count, int64_t index) {
+    const StepInfo *info = &STEP_INFO[kind];
+    int64_t place = index % count + (info->source_per_rank ? group.index * count : 0);
+    if (info->reduce == REDUCE_NONE)
+        return given(group.first + (int)(index / count) * group.stride, place);
+    float result = given(group.first, place);
+    for (int i = 1; i < group.size; i++) {
+        float term = given(group.first + i * group.stride, place);
+        result = info->reduce == REDUCE_SUM || isnan(result + term) ? result + term : fmaxf(result, term);
+    }
+    return result;
+}
+
+static void check_collective(Context *owner, MpiExchange *exchange, int rank, const Step *step,
+                             const int64_t *counts) {
+    Context *context = context_child(owner);
+    MeshGroup group = mesh_group(SIX_RANKS, step->collective.axis, rank);
+    int sent = source_blocks(step->kind, group.size), received = destination_blocks(step->kind, group.size);
+    DevicePointer addresses[TRANSFERS][TRANSFER_ADDRESSES];
+    for (int transfer = 0; transfer < TRANSFERS; transfer++) {
+        float *source = allocate(context, (size_t)(sent * counts[transfer]), sizeof(float));
+        for (int64_t i = 0; i < sent * counts[transfer]; i++)
+            source[i] = given(rank, i);
+        addresses[transfer][TRANSFER_SOURCE] = (DevicePointer)source;
+        addresses[transfer][TRANSFER_DESTINATION] =
+            (DevicePointer)allocate(context, (size_t)(received * counts[transfer] + 1), sizeof(float));
+    }
+    mpi_exchange_run(exchange, &(Command){step, addresses[0], counts, NULL}, "the test");
+    for (int transfer = 0; transfer < TRANSFERS; transfer++) {
+        const float *got = (const float *)addresses[transfer][TRANSFER_DESTINATION];
+        int64_t count = counts[transfer];
+        for (int64_t i = 0; i < received * count; i++) {
+            float wanted = expected(step->kind, group, count, i);
+            if (isnan(wanted) ? !isnan(got[i]) : got[i] != wanted)
+                throw_error(context, "the %s of %lld on %s gave rank %d %.9g for %.9g",
+                            STEP_INFO[step->kind].name, (long long)count,
+                            mesh_axis_name(step->collective.axis), rank, got[i], wanted);
+        }
+        REQUIRE(got[received * count] == 0);
+    }
+    context_destroy(context);
+}
+
+static void check_every_collective(Context *context) {
+    // None, fewer than the ranks, one hop, two halves, and a block of more than one message.
+    static const int64_t counts[] = {0, 1, 1025, 5003, 800003};
+    Job *job = join(context);
+    MpiExchange *exchange = mpi_exchange_create(context, job, SIX_RANKS, pool_create(context, 2, false));
+    for (StepKind kind = 0; kind < STEP_KINDS; kind++) {
+        for (MeshAxis axis = 0; axis < MESH_AXES && STEP_INFO[kind].class == STEP_CLASS_COLLECTIVE; axis++) {
+            Step step = {kind, .dtype = DTYPE_F32, .collective.axis = axis, .sizes.count = TRANSFERS};
+            for (int i = 0; i < COUNT_OF(counts); i++)
+                check_collective(context, exchange, job_rank(job), &step, (int64_t[]){counts[i], 7});
+        }
+    }
+    job_leave(context, job);
+}
+
 static void run(Context *context, void *mode) {
+    if (strcmp(mode, "collectives") == 0) {
+        check_every_collective(context);
+        return;
+    }
     if (strcmp(mode, "shardc-starts") == 0) {
         let_shardc_start(context);
         return;
