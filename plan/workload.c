@@ -167,7 +167,8 @@ void workload_settle(Context *context, Workload *workload, int64_t batch, int64_
 
 int64_t workload_peak_bytes(Context *context, const Workload *workload, const Executable *executable) {
     Context *scratch = context_child(context);
-    int64_t bytes = forecast_peak_bytes(scratch, executable, workload->dims, workload->batching);
+    Scenario scenario = {executable, workload->dims, .batching = workload->batching};
+    int64_t bytes = forecast_scenario(scratch, scenario).peak_bytes;
     context_destroy(scratch);
     return bytes;
 }

@@ -2,7 +2,7 @@
 #ifndef SHARDC_REPORT_COMM_REPORT_H
 #define SHARDC_REPORT_COMM_REPORT_H
 
-#include "plan/links/fit.h"
+#include "plan/links/links.h"
 
 typedef struct {
     const CommBench *bench;

@@ -1,5 +1,5 @@
 // Sorts the ranks by their sizes, and works out one of each sort.
-#include "plan/forecast/parts.h"
+#include "plan/forecast/forecast.h"
 
 #include "runtime/cpu/pool.h"
 #include "support/map.h"
@@ -7,13 +7,12 @@
 #include <math.h>
 #include <sys/param.h>
 
-static MachineShare share_of(const Scenario *scenario, int rank) {
+int scenario_threads(const Scenario *scenario) {
     const Machine *machine = scenario->machine;
-    if (!machine || machine->is_gpu)
-        return (MachineShare){machine, 1, 1, 0};
     int ranks = mesh_ranks(scenario->executable->mesh);
-    int threads = MAX(scenario->threads ? scenario->threads : machine->cpu.cores, ranks);
-    return (MachineShare){machine, rank_threads(threads, ranks, rank), threads, 0};
+    if (!machine || machine->is_gpu)
+        return ranks;
+    return MAX(scenario->threads ? scenario->threads : machine->cpu.cores, ranks);
 }
 
 // Leaves out offsets and a kernel's own sizes, among which are places that differ between equal ranks.
@@ -50,7 +49,8 @@ static Ids signature_of(Context *context, const Scenario *scenario, const Ints *
     Ids values = {0};
     Evaluation first =
         evaluate_batched(context, scenario->executable, scenario->dims, rank, scenario->batching);
-    VEC_PUSH(context, &values, share_of(scenario, rank).threads);
+    VEC_PUSH(context, &values,
+             rank_threads(scenario_threads(scenario), mesh_ranks(scenario->executable->mesh), rank));
     add_values(context, &first, formulas, &values);
     if (scenario->batching.micro_batches > 1) {
         Evaluation last = evaluate_micro_batch(context, &first, scenario->batching.micro_batches - 1);
@@ -77,15 +77,6 @@ static Forecast sort_ranks(Context *context, const Scenario *scenario) {
     return forecast;
 }
 
-static void add_times(Context *context, const Scenario *scenario, const Evaluation *evaluation,
-                      RankForecast *group) {
-    MachineShare share = share_of(scenario, evaluation->rank);
-    double held = (double)group->peak_bytes * mesh_ranks(scenario->executable->mesh);
-    share.cached = fmin((double)scenario->machine->cpu.cache_bytes / fmax(held, 1), 1);
-    forecast_timeline(context, evaluation, share, group);
-}
-
-// Without a machine, it has only the memory.
 Forecast forecast_scenario(Context *context, Scenario scenario) {
     if (!scenario.executable->recipe.accumulates)
         scenario.batching.micro_batches = 1;
@@ -96,17 +87,9 @@ Forecast forecast_scenario(Context *context, Scenario scenario) {
             evaluate_batched(context, scenario.executable, scenario.dims, rank, scenario.batching);
         forecast_memory(context, &evaluation, group);
         if (scenario.machine)
-            add_times(context, &scenario, &evaluation, group);
+            forecast_time(context, &scenario, &evaluation, group);
         forecast.peak_bytes = MAX(forecast.peak_bytes, group->peak_bytes);
         forecast.seconds = fmax(forecast.seconds, group->seconds.compute + group->seconds.exposed);
     }
     return forecast;
-}
-
-int64_t forecast_peak_bytes(Context *context, const Executable *executable, const int64_t *dims,
-                            Batching batching) {
-    Context *work = context_child(context);
-    int64_t bytes = forecast_scenario(work, (Scenario){executable, dims, .batching = batching}).peak_bytes;
-    context_destroy(work);
-    return bytes;
 }

@@ -10,8 +10,8 @@ typedef struct {
     const Executable *executable;
     const int64_t *dims;
     Batching batching;
-    const Machine *machine;
-    int threads; // on a CPU, of all ranks together; 0 for every core
+    const Machine *machine; // NULL to forecast only the memory
+    int threads;            // on a CPU, of all ranks together; 0 for every core
 } Scenario;
 
 typedef enum {
@@ -50,15 +50,19 @@ typedef struct {
     double seconds;           // the longest of any rank
 } Forecast;
 
+// The threads of all ranks together. On a GPU a rank has one.
+int scenario_threads(const Scenario *scenario);
 Forecast forecast_scenario(Context *context, Scenario scenario);
+// Its two parts, for the rank of an evaluation. The collectives and the times need the memory.
+void forecast_memory(Context *context, const Evaluation *evaluation, RankForecast *forecast);
+void forecast_time(Context *context, const Scenario *scenario, const Evaluation *evaluation,
+                   RankForecast *forecast);
+
 // The first step that writes a parameter or a moment, or the step count.
 int update_start(const Executable *executable);
 // By step, and one more for the end: the bytes of each kind that are in use. Gaps in the arena are not.
 typedef int64_t MemoryInUse[MEMORY_KINDS];
 MemoryInUse *forecast_memory_in_use(Context *context, const Evaluation *evaluation,
                                     const RankForecast *forecast);
-// The largest peak of any rank, without the rest of a forecast.
-int64_t forecast_peak_bytes(Context *context, const Executable *executable, const int64_t *dims,
-                            Batching batching);
 
 #endif

@@ -1,5 +1,5 @@
 // Divides the runtime's own memory plan into kinds.
-#include "plan/forecast/parts.h"
+#include "plan/forecast/forecast.h"
 
 #include "runtime/device.h"
 #include "runtime/memory_plan.h"
@@ -41,14 +41,6 @@ static bool is_running_total(const Executable *executable, const Buffer *buffer)
            buffer->first_step < last->first_step && buffer->last_step >= last->first_step;
 }
 
-static int64_t running_total_bytes(const Executable *executable, const MemoryPlan *plan) {
-    int64_t bytes = 0;
-    for (int i = 0; i < executable->buffers.count; i++)
-        if (is_running_total(executable, &executable->buffers.items[i]))
-            bytes += held_bytes(plan, i);
-    return bytes;
-}
-
 void forecast_memory(Context *context, const Evaluation *evaluation, RankForecast *forecast) {
     const Executable *executable = evaluation->executable;
     Context *work = context_child(context);
@@ -57,11 +49,14 @@ void forecast_memory(Context *context, const Evaluation *evaluation, RankForecas
     VEC_EACH (moment, &executable->moments)
         memory[MEMORY_OPTIMIZER] += held_bytes(&plan, moment->buffer);
     const bool *is_gradient = find_gradients(work, executable);
-    for (int i = 0; i < executable->buffers.count; i++)
+    int64_t gradients = 0, running_totals = 0;
+    for (int i = 0; i < executable->buffers.count; i++) {
         if (is_gradient[i] && executable->buffers.items[i].arena == ARENA_WORK)
-            memory[MEMORY_GRADIENTS] += held_bytes(&plan, i);
-    int64_t totals = running_total_bytes(executable, &plan);
-    memory[MEMORY_GRADIENTS] = MAX(memory[MEMORY_GRADIENTS], totals);
+            gradients += held_bytes(&plan, i);
+        if (is_running_total(executable, &executable->buffers.items[i]))
+            running_totals += held_bytes(&plan, i);
+    }
+    memory[MEMORY_GRADIENTS] = MAX(gradients, running_totals);
     memory[MEMORY_PARAMETERS] = plan.arena_bytes[ARENA_PARAMETERS] - memory[MEMORY_OPTIMIZER];
     memory[MEMORY_ACTIVATIONS] = plan.arena_bytes[ARENA_WORK] - memory[MEMORY_GRADIENTS];
     memory[MEMORY_CACHE] = plan.arena_bytes[ARENA_CACHE];

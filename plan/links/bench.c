@@ -1,5 +1,5 @@
 // The executable has a step for each timing, and all of them share one source and one destination.
-#include "plan/links/bench.h"
+#include "plan/links/links.h"
 
 #include "runtime/handshake.h"
 
@@ -115,13 +115,13 @@ static void fill_buffers(Rank *rank, const CommTiming *timing) {
     }
 }
 
-// A block of the destination should be the sum of the sources of some ranks, from some place on.
-typedef struct {
-    int ranks, rank_terms;
-    int64_t first_place;
-} ExpectedSum;
-
-static int64_t count_wrong_in_block(Rank *rank, const CommTiming *timing, int block, ExpectedSum sum) {
+// A block of the destination should be the sum of the same block of some ranks' sources.
+static int64_t count_wrong(Rank *rank, const CommTiming *timing, int block) {
+    MeshGroup group = mesh_group(rank->executable->mesh, timing->axis, rank->evaluation.rank);
+    BlockTerms terms = block_terms(timing->kind, group.size, group.index, block);
+    int ranks = terms.end_rank - terms.first_rank, rank_terms = 0;
+    for (int i = terms.first_rank; i < terms.end_rank; i++)
+        rank_terms += rank_term(group.first + i * group.stride);
     const float *staged = rank->staging;
     int64_t wrong = 0;
     for (int64_t first = 0; first < timing->count; first += STAGED_ELEMENTS) {
@@ -130,21 +130,8 @@ static int64_t count_wrong_in_block(Rank *rank, const CommTiming *timing, int bl
         rank->kind->download(rank->device, rank->staging, rank->pointers[DESTINATION] + offset,
                              count * (int64_t)sizeof(float));
         for (int64_t i = 0; i < count; i++)
-            wrong +=
-                staged[i] != (float)(sum.rank_terms + sum.ranks * place_term(sum.first_place + first + i));
-    }
-    return wrong;
-}
-
-static int64_t count_wrong(Rank *rank, const CommTiming *timing) {
-    MeshGroup group = mesh_group(rank->executable->mesh, timing->axis, rank->evaluation.rank);
-    int64_t wrong = 0;
-    for (int block = 0; block < destination_blocks(timing->kind, group.size); block++) {
-        BlockTerms terms = block_terms(timing->kind, group.size, group.index, block);
-        ExpectedSum sum = {terms.end_rank - terms.first_rank, 0, terms.block * timing->count};
-        for (int i = terms.first_rank; i < terms.end_rank; i++)
-            sum.rank_terms += rank_term(group.first + i * group.stride);
-        wrong += count_wrong_in_block(rank, timing, block, sum);
+            wrong += staged[i] !=
+                     (float)(rank_terms + ranks * place_term(terms.block * timing->count + first + i));
     }
     return wrong;
 }
@@ -156,31 +143,27 @@ static void execute_repeatedly(Rank *rank, int step, int times) {
     rank->kind->finish(rank->device);
 }
 
-static void check_once(Rank *rank, Member *member, void *argument) {
-    (void)member;
+static void check_and_time(Rank *rank, Member *member, void *argument) {
     const SizeTrial *trial = argument;
-    fill_buffers(rank, trial->timing);
+    const CommTiming *timing = trial->timing;
+    RankOutcome *outcome = &trial->outcomes[rank->evaluation.rank];
+    fill_buffers(rank, timing);
     execute_repeatedly(rank, trial->step, 1);
-    trial->outcomes[rank->evaluation.rank].wrong = count_wrong(rank, trial->timing);
-}
-
-// Warming up also makes a group start together, more closely than a meeting of the job would.
-static void time_iterations(Rank *rank, Member *member, void *argument) {
-    (void)member;
-    const SizeTrial *trial = argument;
-    int iterations = trial->timing->iterations;
-    execute_repeatedly(rank, trial->step, MIN(iterations, WARM_UPS));
+    for (int block = 0; block < destination_blocks(timing->kind, timing->ranks); block++)
+        outcome->wrong += count_wrong(rank, timing, block);
+    // Groups start together. Warming up does that for a job's processes more closely than a meeting would.
+    team_barrier(member, "the start of a timing");
+    execute_repeatedly(rank, trial->step, MIN(timing->iterations, WARM_UPS));
     double start = monotonic_seconds();
-    execute_repeatedly(rank, trial->step, iterations);
-    trial->outcomes[rank->evaluation.rank].seconds = (monotonic_seconds() - start) / iterations;
+    execute_repeatedly(rank, trial->step, timing->iterations);
+    outcome->seconds = (monotonic_seconds() - start) / timing->iterations;
 }
 
 static void run_trial(Context *context, const CommBench *bench, int step) {
     CommTiming *timing = &bench->timings.items[step];
     int ranks = mesh_ranks(bench->trials.mesh);
     SizeTrial trial = {timing, step, NEW_ARRAY(context, RankOutcome, ranks)};
-    session_on_ranks(bench->session, check_once, &trial);
-    session_on_ranks(bench->session, time_iterations, &trial);
+    session_on_ranks(bench->session, check_and_time, &trial);
     Job *job = session_job(bench->session);
     if (job)
         trial.outcomes =

@@ -1,6 +1,6 @@
 // The time of a ring is linear in the latency and in the seconds for a byte. Both come from least squares of
 // the relative errors, so that small sizes count as much as large ones, and a stall counts little.
-#include "plan/links/fit.h"
+#include "plan/links/links.h"
 
 #include <math.h>
 #include <sys/param.h>

@@ -1,5 +1,5 @@
 // Fits links to times that are made up from known ones.
-#include "plan/links/fit.h"
+#include "plan/links/links.h"
 #include "plan/machine_file.h"
 #include "report/comm_report.h"
 #include "tests/harness.h"

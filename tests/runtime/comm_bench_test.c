@@ -1,4 +1,4 @@
-#include "plan/links/bench.h"
+#include "plan/links/links.h"
 #include "runtime/device.h"
 #include "tests/harness.h"
 

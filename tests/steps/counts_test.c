@@ -198,8 +198,10 @@ TEST(merging_changes_no_bytes_and_little_memory) {
                      *apart = compile_gpt2("no-tuning=multi-tensor", recipe);
     const int64_t dims[] = {BATCH, CONTEXT};
     ck_assert_double_eq_tol(count(merged, dims).bytes[KIND_ALL], count(apart, dims).bytes[KIND_ALL], 1e6);
-    ck_assert_double_le(forecast_peak_bytes(test_context, merged, dims, UNBATCHED),
-                        1.005 * forecast_peak_bytes(test_context, apart, dims, UNBATCHED));
+    Scenario scenario = {merged, dims, .batching = UNBATCHED};
+    int64_t merged_bytes = forecast_scenario(test_context, scenario).peak_bytes;
+    scenario.executable = apart;
+    ck_assert_double_le(merged_bytes, 1.005 * forecast_scenario(test_context, scenario).peak_bytes);
 }
 
 void add_tests(TCase *tests) {

@@ -1,7 +1,8 @@
-// Times and checks the collectives by size, as steps of a session.
-#ifndef SHARDC_PLAN_LINKS_BENCH_H
-#define SHARDC_PLAN_LINKS_BENCH_H
+// Times and checks the collectives by size, as steps of a session, and fits a machine's links to the times.
+#ifndef SHARDC_PLAN_LINKS_LINKS_H
+#define SHARDC_PLAN_LINKS_LINKS_H
 
+#include "plan/machine.h"
 #include "runtime/session.h"
 
 typedef struct {
@@ -48,5 +49,22 @@ static inline double bus_bandwidth(const CommTiming *timing) {
     return algorithm_bandwidth(timing) * STEP_INFO[timing->kind].ring_rounds * (timing->ranks - 1) /
            timing->ranks;
 }
+
+typedef enum { LINK_INSIDE_NODE, LINK_BETWEEN_NODES, LINK_KINDS } LinkKind;
+
+typedef struct {
+    bool has_latency, has_bandwidth; // otherwise that figure is still the base machine's
+    double misfit; // the factor by which the formula is off at the worst size; 0 if no group has this link
+} LinkFit;
+
+typedef struct {
+    Machine machine;
+    bool has_node_devices;
+    LinkFit links[LINK_KINDS];
+} MachineFit;
+
+// Gives the links that make the planner's formula give the measured times. `nodes` has, for each rank, the
+// lowest rank on its node.
+MachineFit fit_links(Context *context, const Machine *base, const CommBench *bench, const int *nodes);
 
 #endif

@@ -1,11 +1,22 @@
-// The time of one step: its work, at the rates that the rank gets of the machine.
-#include "plan/forecast/parts.h"
+// Walks the steps as the executor does, with a clock for the device and one for its communication stream. A
+// step takes the time of its work, at the rates that the rank gets of the machine.
+#include "plan/forecast/forecast.h"
 
 #include "runtime/cpu/matmul.h"
-#include "runtime/cpu/product.h"
 #include "runtime/work.h"
 
 #include <math.h>
+
+// The ranks are woken to be fed and again to execute, and their caller each time that they are done.
+enum { WAKINGS = 4 };
+
+// What one rank has of the machine.
+typedef struct {
+    const Machine *machine;
+    int threads;     // its own; 1 on a GPU
+    int all_threads; // of the ranks that share the cores with it
+    double cached;   // the part of their memory that the cache holds
+} MachineShare;
 
 // A step's work as a CPU sees it.
 typedef struct {
@@ -89,8 +100,9 @@ static double kernel_seconds(const Executable *executable, MachineShare share, c
                               work.bytes + work.updated_bytes);
 }
 
-double step_seconds(const Evaluation *evaluation, MachineShare share, const Step *step,
-                    const int64_t *sizes) {
+// The time of a step that has the device, or the communication stream, to itself.
+static double step_seconds(const Evaluation *evaluation, MachineShare share, const Step *step,
+                           const int64_t *sizes) {
     switch (step_class(step)) {
     case STEP_CLASS_KERNEL:
         return kernel_seconds(evaluation->executable, share, step, sizes, step_work(evaluation, step, sizes));
@@ -100,4 +112,75 @@ double step_seconds(const Evaluation *evaluation, MachineShare share, const Step
         break;
     }
     return collective_seconds(evaluation->executable, share, step, sizes);
+}
+
+// An upper bound of what is counted in integers: a matmul's items, or a collective's bytes.
+static double largest_count(const Executable *executable, const Step *step, const int64_t *sizes) {
+    if (step->kind == STEP_MATMUL)
+        return fmax((double)sizes[MATMUL_BATCH], 1) * fmax((double)sizes[MATMUL_M], (double)sizes[MATMUL_N]);
+    if (!step_is_collective(step))
+        return 0;
+    int ranks = mesh_degree(executable->mesh, step->collective.axis);
+    double elements = 0;
+    for (int i = 0; i < step->sizes.count; i++)
+        elements += (double)sizes[i];
+    return elements * whole_blocks(step->kind, ranks) * sizeof(int64_t);
+}
+
+// Nothing is under way when a segment ends, so equal rounds take equal time.
+static void walk_segment(Context *context, const Evaluation *evaluation, MachineShare share,
+                         const Segment *segment, int rounds, RankForecast *forecast) {
+    const Executable *executable = evaluation->executable;
+    Context *work = context_child(context);
+    double *ready = NEW_ARRAY(work, double, executable->steps.count + 1); // by step: when it may start
+    double now = 0, stream_free = 0, compute = 0, communication = 0;
+    for (int i = segment->first_step; i < segment->end_step; i++) {
+        const Step *step = &executable->steps.items[i];
+        const int64_t *sizes = step_sizes(work, evaluation, step);
+        now = fmax(now, ready[i]);
+        if (!sizes)
+            continue;
+        if (largest_count(executable, step, sizes) > 0x1p62)
+            throw_error(work, "the size of the step at %s does not fit in 64 bits", step->site);
+        double seconds = step_seconds(evaluation, share, step, sizes);
+        if (!step_is_collective(step)) {
+            now += seconds;
+            compute += seconds;
+            continue;
+        }
+        stream_free = fmax(now, stream_free) + seconds;
+        communication += seconds;
+        ready[step->needed_by && share.machine->is_gpu ? step->needed_by : i + 1] = stream_free;
+        VEC_PUSH(context, &forecast->collectives,
+                 (CollectiveForecast){step, rounds, collective_bytes(executable, step, sizes), seconds,
+                                      duplicate(context, sizes, (size_t)step->sizes.count, sizeof *sizes)});
+    }
+    forecast->seconds.compute += rounds * compute;
+    forecast->seconds.communication += rounds * communication;
+    forecast->seconds.exposed += rounds * fmin(fmax(now, stream_free) - compute, communication);
+    context_destroy(work);
+}
+
+static bool is_executed(const Executable *executable, const Segment *segment) {
+    return segment->routine == ROUTINE_CHECK ? executable_checks_computed_ids(executable)
+                                             : segment->routine != ROUTINE_EVALUATE;
+}
+
+void forecast_time(Context *context, const Scenario *scenario, const Evaluation *evaluation,
+                   RankForecast *forecast) {
+    int ranks = mesh_ranks(scenario->executable->mesh), threads = scenario_threads(scenario);
+    double held = fmax((double)forecast->peak_bytes * ranks, 1);
+    MachineShare share = {scenario->machine, rank_threads(threads, ranks, evaluation->rank), threads,
+                          fmin((double)scenario->machine->cpu.cache_bytes / held, 1)};
+    int rounds = evaluation->batching.micro_batches, longer = longer_micro_batches(evaluation);
+    Evaluation last = evaluate_micro_batch(context, evaluation, rounds - 1);
+    forecast->seconds.compute = WAKINGS * share.machine->cpu.wake_seconds;
+    VEC_EACH (segment, &evaluation->executable->segments) {
+        if (!is_executed(evaluation->executable, segment))
+            continue;
+        if (!segment->repeated || longer)
+            walk_segment(context, evaluation, share, segment, segment->repeated ? longer : 1, forecast);
+        if (segment->repeated)
+            walk_segment(context, &last, share, segment, rounds - longer, forecast);
+    }
 }
