@@ -7,6 +7,8 @@
 #include <inttypes.h>
 #include <math.h>
 
+#define COLLECTION "the collection of the trace"
+
 enum { FLUSHED_BYTES = 1 << 16 };
 
 // What the events of a step have in common, as JSON.
@@ -14,28 +16,21 @@ typedef struct {
     const char *type, *site, *layer;
 } StepLabels;
 
-struct ChromeFile {
+// What rank 0 must know of a rank before it writes.
+typedef struct {
+    int64_t event_count;
+    double first_start;
+} RankSummary;
+
+typedef struct {
     Context *context;
     NewFile *file;
     const Executable *executable;
-    double origin;
+    double origin; // times are written since then
     Text pending;
     const char *separator;
     StepLabels *labels; // by step
-};
-
-ChromeFile *chrome_open(Context *context, const char *path, const Executable *executable, double origin) {
-    ChromeFile *file = NEW(context, ChromeFile);
-    *file = (ChromeFile){context,
-                         new_file_open(context, path),
-                         executable,
-                         origin,
-                         {.context = context},
-                         "",
-                         NEW_ARRAY(context, StepLabels, executable->steps.count)};
-    text_add(&file->pending, "{\"traceEvents\": [");
-    return file;
-}
+} ChromeFile;
 
 static const char *quoted(Context *context, const char *text) {
     return json_text(context, json_lenient_string(context, text), JSON_ENCODE_ANY);
@@ -96,7 +91,7 @@ static void name_track(ChromeFile *file, int rank, int stream, const char *kind,
     text_printf(&file->pending, ", \"name\": \"%s\", \"args\": {\"name\": \"%s\"}}", kind, name);
 }
 
-void chrome_add_rank(ChromeFile *file, int rank, const TraceEvent *events, int64_t count) {
+static void add_rank(ChromeFile *file, int rank, const TraceEvent *events, int64_t count) {
     static const char *const stream_names[STREAMS] = {"compute", "collectives"};
     bool is_named[STREAMS] = {false};
     name_track(file, rank, 0, "process_name", format_string(file->context, "rank %d", rank));
@@ -112,8 +107,49 @@ void chrome_add_rank(ChromeFile *file, int rank, const TraceEvent *events, int64
     }
 }
 
-void chrome_commit(ChromeFile *file) {
-    text_add(&file->pending, "\n]}\n");
-    flush(file);
-    new_file_commit(file->file);
+static const RankSummary *summarize(Context *context, const Recorder *recorders, Job *job) {
+    int count = job ? 1 : mesh_ranks(recorders->executable->mesh);
+    RankSummary *own = NEW_ARRAY(context, RankSummary, count);
+    for (int i = 0; i < count; i++)
+        own[i] = (RankSummary){recorders[i].event_count,
+                               recorders[i].event_count ? recorders[i].events[0].timing.start : INFINITY};
+    return job_share(context, job, own, (size_t)count * sizeof *own, COLLECTION);
+}
+
+static const TraceEvent *receive_events(Context *context, Job *job, int rank, int64_t count) {
+    TraceEvent *events = NEW_ARRAY(context, TraceEvent, count);
+    job_receive(context, job, rank, events, count * (int64_t)sizeof *events, COLLECTION);
+    return events;
+}
+
+void trace_write(Context *context, const char *path, const Recorder *recorders, Job *job) {
+    const RankSummary *summaries = summarize(context, recorders, job);
+    if (job_rank(job) != 0) {
+        job_send(context, job, recorders->events, recorders->event_count * (int64_t)sizeof(TraceEvent),
+                 COLLECTION);
+        return;
+    }
+    const Executable *executable = recorders->executable;
+    ChromeFile file = {context,
+                       new_file_open(context, path),
+                       executable,
+                       .origin = INFINITY,
+                       .pending.context = context,
+                       .separator = "",
+                       .labels = NEW_ARRAY(context, StepLabels, executable->steps.count)};
+    for (int rank = 0; rank < mesh_ranks(executable->mesh); rank++)
+        file.origin = fmin(file.origin, summaries[rank].first_start);
+    text_add(&file.pending, "{\"traceEvents\": [");
+    Context *work = NULL;
+    for (int rank = 0; rank < mesh_ranks(executable->mesh); rank++) {
+        int64_t count = summaries[rank].event_count;
+        add_rank(&file, rank,
+                 job && rank ? receive_events(context_renew(context, &work), job, rank, count)
+                             : recorders[rank].events,
+                 count);
+        job_note_progress(job);
+    }
+    text_add(&file.pending, "\n]}\n");
+    flush(&file);
+    new_file_commit(file.file);
 }

@@ -29,14 +29,13 @@ void recorder_begin(Recorder *recorder, Routine routine) {
     recorder->began = monotonic_seconds();
 }
 
-static void add_to_total(StepTotal *total, const TraceEvent *event) {
-    if (total->calls++ == 0)
-        total->shape = event->shape;
-    else if (memcmp(&total->shape, &event->shape, sizeof event->shape) != 0)
-        total->shape = (ProductShape){0};
-    total->seconds += event->timing.end - event->timing.start;
-    total->work.flops += event->work.flops;
-    total->work.bytes += event->work.bytes;
+void add_total(StepTotal *sum, const StepTotal *term) {
+    bool is_alike = sum->calls == 0 || memcmp(&sum->shape, &term->shape, sizeof sum->shape) == 0;
+    sum->shape = is_alike ? term->shape : (ProductShape){0};
+    sum->calls += term->calls;
+    sum->seconds += term->seconds;
+    sum->work.flops += term->work.flops;
+    sum->work.bytes += term->work.bytes;
 }
 
 static Warmth warmth_now(const Recorder *recorder) {
@@ -50,7 +49,8 @@ static void collect_pending(Recorder *recorder) {
         TraceEvent event = recorder->pending.items[i];
         if (recorder->kind->timing)
             event.timing = recorder->kind->timing(recorder->device, i);
-        add_to_total(&recorder->totals[warmth_now(recorder)][event.step], &event);
+        add_total(&recorder->totals[warmth_now(recorder)][event.step],
+                  &(StepTotal){1, event.timing.end - event.timing.start, event.work, event.shape});
         event.timing.start += recorder->began - recorder->origin;
         event.timing.end += recorder->began - recorder->origin;
         if (!recorder->is_full)

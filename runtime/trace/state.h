@@ -58,17 +58,11 @@ struct Recorder {
 // Adds what follows a matmul's type in its name, such as " 512x768x3072 NT".
 void trace_add_shape(Text *text, const Step *step, const ProductShape *shape);
 
-// chrome.c
-
-typedef struct ChromeFile ChromeFile;
-
-// Times are written since `origin`.
-ChromeFile *chrome_open(Context *context, const char *path, const Executable *executable, double origin);
-void chrome_add_rank(ChromeFile *file, int rank, const TraceEvent *events, int64_t count);
-void chrome_commit(ChromeFile *file);
-
-// table.c
-
+// The sum keeps a shape only while all its terms have that one.
+void add_total(StepTotal *sum, const StepTotal *term);
+// The time by kernel and source line.
 const char *trace_table(Context *context, const Recorder *recorder);
+// `recorders` are this process's. All processes of a job call it, and rank 0 writes the events of all.
+void trace_write(Context *context, const char *path, const Recorder *recorders, Job *job);
 
 #endif

@@ -18,11 +18,15 @@ typedef struct {
 
 typedef VEC(TableRow) TableRows;
 
-static void add_total(StepTotal *sum, const StepTotal *term) {
-    sum->calls += term->calls;
-    sum->seconds += term->seconds;
-    sum->work.flops += term->work.flops;
-    sum->work.bytes += term->work.bytes;
+void trace_add_shape(Text *text, const Step *step, const ProductShape *shape) {
+    const int64_t *sizes = shape->sizes;
+    if (sizes[MATMUL_BATCH] == 0)
+        return;
+    text_add(text, " ");
+    if (sizes[MATMUL_BATCH] > 1)
+        text_printf(text, "%" PRId64 "*", sizes[MATMUL_BATCH]);
+    text_printf(text, "%" PRId64 "x%" PRId64 "x%" PRId64 " %c%c", sizes[MATMUL_M], sizes[MATMUL_N],
+                sizes[MATMUL_K], step->matmul.transpose_a ? 'T' : 'N', step->matmul.transpose_b ? 'T' : 'N');
 }
 
 static int slowest_first(const void *left, const void *right) {
