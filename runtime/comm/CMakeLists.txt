@@ -1,6 +1,6 @@
 add_library(shardc_comm STATIC
-  job.c job_facts.c job_failures.c job_meetings.c job_messages.c job_threads.c
-  launcher.c link.c mpi_link.c rendezvous.c roll_call.c signal.c tcp_link.c team.c)
+  job.c job_failures.c job_meetings.c job_messages.c job_threads.c
+  launcher.c link.c mpi_link.c rendezvous.c signal.c tcp_link.c team.c)
 target_link_libraries(shardc_comm PUBLIC shardc_support Threads::Threads PkgConfig::XXHASH m)
 if(OPEN_MPI_FOUND)
   target_sources(shardc_comm PRIVATE mpi.c)

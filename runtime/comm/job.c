@@ -36,7 +36,7 @@ static void open_link(Job *job) {
     if (placing->root.host) {
         job->link = tcp_link_open(context, placing, job->patience);
     } else {
-        roll_call_answer(context, placing);
+        mark_arrival(context, placing);
         job->mpi = mpi_load(context);
         mpi_start(context, job->mpi, placing);
         job->link = mpi_link_open(context, job->mpi);
@@ -87,11 +87,11 @@ Job *job_join(Context *context, const Placing *placing, double timeout, Watchdog
 }
 
 // Each side reads up to the other's last message, so that none is lost or left in MPI.
-static void take_leave(Context *context, void *argument) {
-    Job *job = argument;
+static void take_leave(Job *job, void *unused) {
+    (void)unused;
     int staying = 0;
     EACH_PEER (rank, job) {
-        job->link->send(job->link, message_create(context, rank, 0));
+        job->link->send(job->link, message_create(job->context, rank, 0));
         staying += !job->peers[rank].has_left;
     }
     for (double start = monotonic_seconds(); staying || job->link->unsent;) {
@@ -114,14 +114,15 @@ static void take_leave(Context *context, void *argument) {
 void job_leave(Context *context, Job *job) {
     if (!job)
         return;
-    job_stop_thread(&job->poller);
+    background_stop(&job->poller);
     job_meet(context, job, "the end of the job");
     job->has_left = true;
-    job_run_locked(job, take_leave, job);
+    job_run_locked(job, take_leave, NULL);
 }
 
-static void load_mpi(Context *context, void *argument) {
-    ((Job *)argument)->mpi = mpi_load(context);
+static void load_mpi(Job *job, void *unused) {
+    (void)unused;
+    job->mpi = mpi_load(job->context);
 }
 
 const Mpi *job_mpi(Context *context, Job *job) {
@@ -134,7 +135,7 @@ const Mpi *job_mpi(Context *context, Job *job) {
                     job->placing.launcher);
     // An error here is the caller's, which all ranks may share.
     mpi_load(context);
-    job_run_locked(job, load_mpi, job);
+    job_run_locked(job, load_mpi, NULL);
     job_meet(context, job, "the start of MPI");
     // Not under the lock, since the start blocks, and the poller must go on meanwhile.
     job->waiting = true;

@@ -1,9 +1,14 @@
 // Decides that a job has failed, and says why.
 #include "runtime/comm/job_state.h"
+#include "support/trap.h"
 
+#include <fcntl.h>
+#include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
+#include <xxhash.h>
 
 enum { NOBODY = -1, NAMED_ABSENTEES = 8, ERROR_ROOM = FAILURE_BYTES - 2 * HOST_BYTES };
 // mpirun kills a process a second after asking it to end.
@@ -90,18 +95,10 @@ void job_fail(Job *job, const char *failure) {
     pthread_mutex_unlock(&job->status_lock);
 }
 
-typedef struct {
-    Job *job;
-    const char *failure;
-} FailureNotice;
-
-static void announce_failure(Context *context, void *argument) {
-    (void)context;
-    const FailureNotice *call = argument;
-    Job *job = call->job;
+static void announce_failure(Job *job, const char *failure) {
     EACH_PEER (rank, job)
         if (!job->peers[rank].has_left)
-            job_post(job, rank, MESSAGE_FAILURE, call->failure, (Bytes){0});
+            job_post(job, rank, MESSAGE_FAILURE, failure, (Bytes){0});
     // Not for long, since what is queued for a frozen rank never leaves.
     double start = monotonic_seconds();
     while (job->link->unsent && monotonic_seconds() - start < job->tick)
@@ -115,12 +112,42 @@ void job_abort(Job *job, const char *format, ...) {
     va_start(arguments, format);
     vsnprintf(failure, sizeof failure, format, arguments);
     va_end(arguments);
-    if (is_root(job))
-        context_try(job->context, announce_failure, &(FailureNotice){job, failure});
+    if (is_root(job)) {
+        TRY (job->context)
+            announce_failure(job, failure);
+    }
     job_fail(job, failure);
 }
 
-// Such as "ranks 2, 5"; NULL if all have arrived.
+// MPI's start waits for all ranks and names none, so only these marks can tell which is missing.
+static const char *mark_path(Context *context, const Placing *placing, int local_rank) {
+    return format_string(context, "%s/shardc-%016" PRIx64 "-%d", placing->node_folder,
+                         (uint64_t)XXH3_64bits(placing->identity, strlen(placing->identity)), local_rank);
+}
+
+void mark_arrival(Context *context, const Placing *placing) {
+    if (!placing->node_folder)
+        return;
+    int mark =
+        open(mark_path(context, placing, placing->local_rank), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
+    if (mark >= 0)
+        close(mark);
+}
+
+const char *find_unmarked_rank(Context *context, const Placing *placing) {
+    if (!placing->node_folder || access(mark_path(context, placing, placing->local_rank), F_OK) != 0)
+        return "a rank";
+    for (int i = 0; i < placing->local_size; i++) {
+        if (access(mark_path(context, placing, i), F_OK) == 0)
+            continue;
+        return placing->local_size == placing->size
+                   ? format_string(context, "rank %d", i)
+                   : format_string(context, "local rank %d on the machine of rank %d", i, placing->rank);
+    }
+    return "a rank";
+}
+
+// Such as "rank 2, rank 5"; NULL if all have arrived.
 static const char *absentees(Job *job) {
     Text list = {.context = job->context};
     int count = 0;

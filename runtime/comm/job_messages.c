@@ -1,5 +1,6 @@
 // Sends a job's messages, and acts on those that arrive.
 #include "runtime/comm/job_state.h"
+#include "support/trap.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -91,9 +92,11 @@ bool job_wait(Job *job, bool (*is_over)(const Job *job, int rank), int rank) {
     return is_over(job, rank);
 }
 
-void job_run_locked(Job *job, void (*body)(Context *, void *), void *argument) {
+void job_run_locked(Job *job, void (*body)(Job *, void *), void *argument) {
     pthread_mutex_lock(&job->lock);
-    if (context_try(job->context, body, argument) != STATUS_OK)
+    TRY (job->context)
+        body(job, argument);
+    else
         job_fail(job, context_message(job->context));
     pthread_mutex_unlock(&job->lock);
 }

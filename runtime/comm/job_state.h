@@ -8,9 +8,6 @@
 
 #include "runtime/comm/job.h"
 #include "runtime/comm/link.h"
-#include "runtime/comm/signal.h"
-
-#include <pthread.h>
 
 // A failure's text stays below the size that MPI sends without waiting for the receiver.
 enum { HOST_BYTES = 72, PURPOSE_BYTES = 512, FAILURE_BYTES = 3072 };
@@ -46,18 +43,12 @@ typedef struct {
     uint64_t cores; // a hash of those it may run on
 } RankLocation;
 
-typedef struct {
-    pthread_t thread;
-    Signal stop;
-    bool runs;
-} JobThread;
-
 struct Job {
     Placing placing;
     const RankLocation *locations; // by rank; NULL until all have arrived
     double timeout, patience, beat, tick;
     Watchdog watchdog;
-    JobThread poller, timekeeper;
+    BackgroundThread poller, timekeeper;
     Mpi *mpi;
 
     pthread_mutex_t lock; // guards the fields up to the empty line
@@ -106,7 +97,7 @@ void job_poll(Job *job);
 // Polls until `is_over`, and gives false if the job fails first.
 bool job_wait(Job *job, bool (*is_over)(const Job *job, int rank), int rank);
 // Takes the lock and runs `body`. What it throws fails the job.
-void job_run_locked(Job *job, void (*body)(Context *, void *), void *argument);
+void job_run_locked(Job *job, void (*body)(Job *, void *), void *argument);
 
 // job_failures.c
 
@@ -122,23 +113,15 @@ void job_check_errors(Job *job);
 void job_note_meeting(Job *job, const char *purpose);
 // Why the job has failed, and where this rank was.
 const char *job_failure_text(Context *context, Job *job);
-
-// job_facts.c
-
-// A complaint, or nothing if the facts of all ranks are equal.
-Bytes compare_facts(Context *context, const Job *job, const Bytes *parts);
+// Before MPI starts, each rank leaves a mark in the launcher's folder.
+void mark_arrival(Context *context, const Placing *placing);
+// Such as "rank 2"; only the ranks of this machine can be told.
+const char *find_unmarked_rank(Context *context, const Placing *placing);
 
 // job_threads.c
 
 // Each thread ends with the job's context.
 void job_start_timekeeper(Job *job);
 void job_start_poller(Job *job);
-void job_stop_thread(void *thread);
-
-// roll_call.c. MPI's start waits for all ranks and names none, so they leave a mark in the launcher's folder.
-
-void roll_call_answer(Context *context, const Placing *placing);
-// Such as "rank 2"; only the ranks of this machine can be told.
-const char *roll_call_absentee(Context *context, const Placing *placing);
 
 #endif

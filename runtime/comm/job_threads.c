@@ -1,43 +1,49 @@
 // The two threads that keep a job alive, and end it, whatever the rank's own is doing.
 #include "runtime/comm/job_state.h"
-#include "support/interrupts.h"
+#include "support/trap.h"
 
 #include <string.h>
 
-static bool ticks(const Job *job, JobThread *thread) {
-    return !signal_wait(&thread->stop, 0, false, job->tick);
-}
-
-static void poll_once(Context *context, void *job) {
-    (void)context;
+static void poll_once(Job *job, void *unused) {
+    (void)unused;
     job_poll(job);
 }
 
 static void *poll_periodically(void *argument) {
     Job *job = argument;
-    while (ticks(job, &job->poller))
-        job_run_locked(job, poll_once, job);
+    while (background_sleep(&job->poller, job->tick))
+        job_run_locked(job, poll_once, NULL);
     return NULL;
 }
 
-static void fail_as_stuck(Context *context, void *argument) {
-    Job *job = argument;
+static void fail_as_stuck(Context *context, Job *job) {
     const Placing *placing = &job->placing;
     bool starts_mpi = !placing->root.host && job->position == 0;
     job_fail(job,
              starts_mpi
                  ? format_string(context,
                                  "error: %s never arrived within %.3g seconds; --timeout allows more",
-                                 roll_call_absentee(context, placing), job->clock)
+                                 find_unmarked_rank(context, placing), job->clock)
                  : format_string(context,
                                  "error: a call to MPI or the network has not returned for %.3g seconds%s",
                                  job->clock - job->polled_at,
                                  is_hurried(job) ? ", as after a death, which the launcher reports" : ""));
 }
 
-static void bark(Context *context, void *argument) {
-    Job *job = argument;
-    job->watchdog.bark(job->watchdog.user, job_failure_text(context, job));
+// The job's own context belongs to the thread that is stuck.
+static void give_up(Job *job) {
+    Context *context = context_create(NULL, NULL);
+    const char *volatile message = "error: out of memory";
+    if (context) {
+        TRY (context) {
+            if (!job->failed)
+                fail_as_stuck(context, job);
+            message = job_failure_text(context, job);
+        }
+    }
+    if (job->watchdog.handler)
+        job->watchdog.handler(job->watchdog.user, message);
+    context_destroy(context);
 }
 
 static bool is_out_of_grace(Job *job) {
@@ -68,39 +74,23 @@ static void advance_clock(Job *job, double seconds) {
 
 static void *keep_time(void *argument) {
     Job *job = argument;
-    for (double before = monotonic_seconds(); ticks(job, &job->timekeeper);) {
+    for (double before = monotonic_seconds(); background_sleep(&job->timekeeper, job->tick);) {
         double now = monotonic_seconds();
         advance_clock(job, now - before);
         before = now;
-        if (!is_stuck(job) && !is_out_of_grace(job))
-            continue;
-        Context *context = context_create(NULL, NULL);
-        if (context)
-            context_try(context, fail_as_stuck, job);
-        if (job->watchdog.bark && (!context || context_try(context, bark, job) != STATUS_OK))
-            job->watchdog.bark(job->watchdog.user, "error: out of memory");
-        context_destroy(context);
-        break;
+        if (is_stuck(job) || is_out_of_grace(job)) {
+            give_up(job);
+            break;
+        }
     }
     return NULL;
 }
 
-void job_stop_thread(void *thread) {
-    JobThread *stopped = thread;
-    signal_raise(&stopped->stop);
-    if (stopped->runs)
-        pthread_join(stopped->thread, NULL);
-    stopped->runs = false;
-}
-
-static void start_thread(Job *job, JobThread *thread, void *(*run)(void *)) {
-    defer(job->context, job_stop_thread, thread);
-    sigset_t usual = block_interrupts();
-    int failure = pthread_create(&thread->thread, NULL, run, job);
-    pthread_sigmask(SIG_SETMASK, &usual, NULL);
+static void start_thread(Job *job, BackgroundThread *thread, void *(*run)(void *)) {
+    defer(job->context, background_stop, thread);
+    int failure = background_start(thread, run, job);
     if (failure)
         throw_error(job->context, "cannot start a thread: %s", strerror(failure));
-    thread->runs = true;
 }
 
 void job_start_timekeeper(Job *job) {

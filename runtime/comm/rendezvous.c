@@ -1,6 +1,5 @@
-#include "runtime/comm/rendezvous.h"
-
 #include "runtime/comm/link.h"
+
 #include "support/clock.h"
 #include "support/text.h"
 #include "support/vector.h"

@@ -1,8 +1,9 @@
 #include "runtime/comm/signal.h"
 
+#include "support/interrupts.h"
+
 #include <limits.h>
 #include <linux/futex.h>
-#include <math.h>
 #include <sched.h>
 #include <sys/syscall.h>
 #include <unistd.h>
@@ -53,4 +54,24 @@ bool signal_wait(Signal *signal, unsigned seen, bool spin, double timeout) {
         atomic_fetch_sub(&signal->sleepers, 1);
     }
     return true;
+}
+
+int background_start(BackgroundThread *background, void *(*run)(void *), void *argument) {
+    sigset_t usual = block_interrupts();
+    int failure = pthread_create(&background->thread, NULL, run, argument);
+    pthread_sigmask(SIG_SETMASK, &usual, NULL);
+    background->runs = failure == 0;
+    return failure;
+}
+
+bool background_sleep(BackgroundThread *background, double seconds) {
+    return !signal_wait(&background->stop, 0, false, seconds);
+}
+
+void background_stop(void *background) {
+    BackgroundThread *stopped = background;
+    signal_raise(&stopped->stop);
+    if (stopped->runs)
+        pthread_join(stopped->thread, NULL);
+    stopped->runs = false;
 }

@@ -5,6 +5,7 @@
 #include "support/clock.h"
 
 #include <math.h>
+#include <pthread.h>
 #include <stdatomic.h>
 #include <stdbool.h>
 
@@ -17,12 +18,26 @@ void signal_raise(Signal *signal);
 // Spinning helps only while every thread has a core of its own.
 bool signal_wait(Signal *signal, unsigned seen, bool spin, double timeout);
 
+// A thread that repeats something until it is stopped, and leaves interrupts to the program's own threads.
+typedef struct {
+    pthread_t thread;
+    Signal stop;
+    bool runs;
+} BackgroundThread;
+
+// Gives pthread_create's error, or 0.
+int background_start(BackgroundThread *background, void *(*run)(void *), void *argument);
+// Its sleep between two turns. False once it is to stop.
+bool background_sleep(BackgroundThread *background, double seconds);
+// Waits for its end, if it runs. This suits `defer`.
+void background_stop(void *background);
+
 // Between two looks at something that another process or a GPU will change.
 void pause_polling(double waited);
 
 // The last resort against a hang, for when a failure cannot be returned.
 typedef struct {
-    void (*bark)(void *user, const char *message); // it should end the process; NULL waits for ever
+    void (*handler)(void *user, const char *message); // it should end the process; NULL waits for ever
     void *user;
 } Watchdog;
 

@@ -2,19 +2,15 @@
 
 #include "support/cores.h"
 #include "support/number.h"
+#include "support/trap.h"
 
-#include <math.h>
 #include <pthread.h>
 #include <stdio.h>
 #include <string.h>
 
-enum { NOBODY = -1 };
-
 typedef struct {
     Member member;
     pthread_t handle;
-    Status status;
-    bool abandoned;
     atomic_uint barriers; // reached in this task
     unsigned exchanges;
 } RankThread;
@@ -29,75 +25,67 @@ struct Team {
     pthread_mutex_t lock; // for notices and the failure
     Watchdog watchdog;
     Gate gate;
-    char failure[MESSAGE_BYTES]; // the culprit's
+    _Atomic Status status; // of the first rank to fail in this task
+    char failure[MESSAGE_BYTES];
 
     void (*task)(Member *, void *); // NULL ends the threads
     void *argument;
     Signal start, finish, release;
-    atomic_int working, arrived, culprit;
+    atomic_int working, arrived;
 };
 
 static RankThread *thread_of(const Member *member) {
     return &member->team->threads[member->index];
 }
 
-static void run_task(Context *context, void *argument) {
-    (void)context;
-    Member *member = argument;
-    member->team->task(member, member->team->argument);
-}
-
-static void record_failure(Team *team, const RankThread *thread) {
+// The first failure is the cause of the others.
+static void record_failure(const Member *member, Status status) {
+    Team *team = member->team;
     pthread_mutex_lock(&team->lock);
     if (!team_has_failed(team)) {
-        snprintf(team->failure, sizeof team->failure, "%s", context_message(thread->member.context));
-        team->culprit = thread->member.index;
+        snprintf(team->failure, sizeof team->failure, "%s", context_message(member->context));
+        team->status = status;
     }
     pthread_mutex_unlock(&team->lock);
+    signal_raise(&team->release);
+}
+
+static void run_task(Member *member) {
+    TRY (member->context)
+        member->team->task(member, member->team->argument);
+    else
+        record_failure(member, trap.status);
 }
 
 static void *serve(void *argument) {
-    RankThread *thread = argument;
-    Team *team = thread->member.team;
-    for (unsigned round = 0;; round++) {
+    Member *member = argument;
+    Team *team = member->team;
+    bool is_ending = false;
+    for (unsigned round = 0; !is_ending; round++) {
         signal_wait(&team->start, round, team->spin, INFINITY);
-        if (!team->task)
-            break;
-        thread->status = context_try(thread->member.context, run_task, &thread->member);
-        if (thread->status != STATUS_OK && !thread->abandoned) {
-            record_failure(team, thread);
-            signal_raise(&team->release);
-        }
+        is_ending = !team->task;
+        if (is_ending)
+            context_destroy(member->context);
+        else
+            run_task(member);
         if (atomic_fetch_sub(&team->working, 1) == 1)
             signal_raise(&team->finish);
     }
-    context_destroy(thread->member.context);
-    if (atomic_fetch_sub(&team->working, 1) == 1)
-        signal_raise(&team->finish);
     return NULL;
 }
 
 // Only a failure makes it time to give up, since a task may rightly take long.
 static void await_ranks(Team *team, unsigned finished) {
-    double patience = team->watchdog.bark ? grace_seconds(team->timeout) / 2 : INFINITY;
+    double patience = team->watchdog.handler ? grace_seconds(team->timeout) / 2 : INFINITY;
     for (int since_failure = 0; !signal_wait(&team->finish, finished, false, patience);)
         if (team_has_failed(team) && ++since_failure == 3)
-            team->watchdog.bark(team->watchdog.user, team->failure);
-}
-
-static void enter_gate(const Team *team, bool ends_team) {
-    if (team->gate.enter)
-        team->gate.enter(team->gate.user, ends_team);
-}
-
-static void leave_gate(const Team *team, bool goes_on) {
-    if (team->gate.leave)
-        team->gate.leave(team->gate.user, goes_on);
+            team->watchdog.handler(team->watchdog.user, team->failure);
 }
 
 static void stop_threads(void *resource) {
     Team *team = resource;
-    enter_gate(team, true);
+    if (team->gate.enter)
+        team->gate.enter(team->gate.user, true);
     unsigned finished = team->finish.count;
     team->task = NULL;
     team->working = team->started;
@@ -110,7 +98,8 @@ static void stop_threads(void *resource) {
         else
             context_destroy(team->threads[i].member.context);
     }
-    leave_gate(team, false);
+    if (team->gate.leave)
+        team->gate.leave(team->gate.user, false);
 }
 
 static void forward_notice(void *user, const char *message) {
@@ -130,7 +119,6 @@ Team *team_create(Context *context, int count, double timeout) {
         .threads = NEW_ARRAY(context, RankThread, count),
         .exchanged = {NEW_ARRAY(context, void *, count), NEW_ARRAY(context, void *, count)},
         .lock = PTHREAD_MUTEX_INITIALIZER,
-        .culprit = NOBODY,
     };
     defer(context, stop_threads, team);
     for (; team->started < count; team->started++) {
@@ -138,7 +126,7 @@ Team *team_create(Context *context, int count, double timeout) {
         thread->member = (Member){team, context_create(forward_notice, team), team->started, count};
         if (!thread->member.context)
             throw_error(context, "out of memory");
-        int failure = pthread_create(&thread->handle, NULL, serve, thread);
+        int failure = pthread_create(&thread->handle, NULL, serve, &thread->member);
         if (failure)
             throw_error(context, "cannot start the thread of rank %d: %s", team->started, strerror(failure));
     }
@@ -158,26 +146,25 @@ void team_run(Team *team, void (*task)(Member *member, void *argument), void *ar
     team->argument = argument;
     team->working = team->count;
     team->arrived = 0;
-    team->culprit = NOBODY;
-    for (int i = 0; i < team->count; i++) {
-        team->threads[i].abandoned = false;
+    team->status = STATUS_OK;
+    for (int i = 0; i < team->count; i++)
         team->threads[i].barriers = team->threads[i].exchanges = 0;
-    }
     unsigned finished = team->finish.count;
-    enter_gate(team, false);
+    if (team->gate.enter)
+        team->gate.enter(team->gate.user, false);
     signal_raise(&team->start);
     await_ranks(team, finished);
-    leave_gate(team, !team_has_failed(team));
+    if (team->gate.leave)
+        team->gate.leave(team->gate.user, !team_has_failed(team));
     if (team_has_failed(team))
-        throw_message(team->context, team->threads[team->culprit].status, team->failure);
+        throw_message(team->context, team->status, team->failure);
 }
 
 bool team_has_failed(const Team *team) {
-    return atomic_load(&team->culprit) != NOBODY;
+    return team->status != STATUS_OK;
 }
 
 void team_abandon(Member *member) {
-    thread_of(member)->abandoned = team_has_failed(member->team);
     throw_error(member->context, "rank %d stopped because another rank failed", member->index);
 }
 

@@ -1,18 +1,14 @@
 #include "runtime/compile/claim.h"
 
-#include "support/clock.h"
+#include "runtime/comm/signal.h"
 #include "support/file.h"
 #include "support/folder.h"
-#include "support/interrupts.h"
 
 #include <errno.h>
 #include <fcntl.h>
 #include <limits.h>
-#include <poll.h>
-#include <pthread.h>
 #include <stdio.h>
 #include <string.h>
-#include <sys/eventfd.h>
 #include <sys/file.h>
 #include <sys/stat.h>
 #include <sys/wait.h>
@@ -28,9 +24,8 @@ typedef struct {
     Patience patience;
     char host[HOST_NAME_MAX + 1];
     int number;
-    int descriptor, stop; // -1 unless it is held
-    pthread_t toucher;
-    bool is_touched;
+    int descriptor; // -1 unless it is held
+    BackgroundThread toucher;
 } FileClaim;
 
 typedef struct {
@@ -43,16 +38,15 @@ static ClaimPath path_of(const FileClaim *claim, int number) {
     return path;
 }
 
-// Such as the C compiler.
+// While a child such as the C compiler is stopped, the holder gets nowhere.
 static bool a_child_is_stopped(void) {
     siginfo_t child = {0};
     return waitid(P_ALL, 0, &child, WSTOPPED | WNOHANG | WNOWAIT) == 0 && child.si_pid;
 }
 
 static void *keep_touching(void *argument) {
-    const FileClaim *claim = argument;
-    int milliseconds = (int)(claim->patience.silent * 1000 / BEATS_IN_SILENCE);
-    while (TEMP_FAILURE_RETRY(poll(&(struct pollfd){claim->stop, POLLIN, 0}, 1, milliseconds)) == 0)
+    FileClaim *claim = argument;
+    while (background_sleep(&claim->toucher, claim->patience.silent / BEATS_IN_SILENCE))
         if (!a_child_is_stopped())
             futimens(claim->descriptor, NULL);
     return NULL;
@@ -62,12 +56,7 @@ static void let_go(void *resource) {
     FileClaim *claim = resource;
     if (claim->descriptor < 0)
         return;
-    if (claim->is_touched) {
-        eventfd_write(claim->stop, 1);
-        pthread_join(claim->toucher, NULL);
-    }
-    if (claim->stop >= 0)
-        close(claim->stop);
+    background_stop(&claim->toucher);
     for (int number = 0; number <= claim->number; number++)
         unlink(path_of(claim, number).text);
     close(claim->descriptor);
@@ -78,10 +67,7 @@ static void let_go(void *resource) {
 static void hold(FileClaim *claim) {
     if (flock(claim->descriptor, LOCK_EX | LOCK_NB) == 0)
         write_fully(claim->descriptor, claim->host, sizeof claim->host);
-    claim->stop = eventfd(0, EFD_CLOEXEC);
-    sigset_t usual = block_interrupts();
-    claim->is_touched = claim->stop >= 0 && pthread_create(&claim->toucher, NULL, keep_touching, claim) == 0;
-    pthread_sigmask(SIG_SETMASK, &usual, NULL);
+    background_start(&claim->toucher, keep_touching, claim);
 }
 
 typedef enum { HOLDER_THERE, HOLDER_LOST, HOLDER_GONE } HolderState;
@@ -127,7 +113,7 @@ static void refresh_folder(Context *context, const char *path) {
 
 void claim_or_wait(Context *context, const char *path, Patience patience) {
     FileClaim *claim = NEW(context, FileClaim);
-    *claim = (FileClaim){.path = path, .patience = patience, .descriptor = -1, .stop = -1};
+    *claim = (FileClaim){.path = path, .patience = patience, .descriptor = -1};
     gethostname(claim->host, sizeof claim->host - 1);
     defer(context, let_go, claim);
     for (; claim->number < MOST_CLAIMS; claim->number++) {

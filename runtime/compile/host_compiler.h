@@ -13,8 +13,6 @@ Bytes host_compile(Context *context, const char *source, const char *architectur
 // The compiler's path. Throws, with the way to get one, if there is none.
 const char *host_compiler(Context *context);
 
-#define COMPILER_ADVICE "install one (apt install gcc), name it in CC, or run a program from `shardc compile`"
-
 // Runs the compiler, without the cache. A large module is compiled in parts, one on each core. `compiler` is
 // a program's path and its flags.
 Bytes host_build(Context *context, Names compiler, const char *source, int cores);

@@ -100,14 +100,14 @@ static DeviceRank *open_rank(Device *device, Member *member) {
     const Cpu *cpu = (const Cpu *)device;
     int threads = all_threads(&cpu->setup);
     int own = rank_threads(threads, member->count, member->index);
-    CpuRank *rank = NEW(member->context, CpuRank);
+    Context *context = member->context;
     Job *job = cpu->setup.job;
-    Pool *pool = pool_create(member->context, own, threads * job_core_sharers(job) <= available_cores());
-    *rank =
-        (CpuRank){cpu, member, pool,
-                  multiplier_create(member->context, cpu->onednn, pool,
-                                    cpu->offers ? &cpu->offers[member->index] : NULL),
-                  job ? mpi_exchange_create(member->context, job, cpu->setup.executable->mesh, pool) : NULL};
+    Pool *pool = pool_create(context, own, threads * job_core_sharers(job) <= available_cores());
+    Offer *offer = cpu->offers ? &cpu->offers[member->index] : NULL;
+    CpuRank *rank = NEW(context, CpuRank);
+    *rank = (CpuRank){cpu, member, pool, multiplier_create(context, cpu->onednn, pool, offer), NULL};
+    if (job)
+        rank->exchange = mpi_exchange_create(context, job, cpu->setup.executable->mesh, pool);
     return (DeviceRank *)rank;
 }
 

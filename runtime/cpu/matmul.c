@@ -1,10 +1,7 @@
 #include "runtime/cpu/matmul.h"
 
-#include "runtime/cpu/product.h"
 #include "runtime/host_memory.h"
 
-#include <stdatomic.h>
-#include <string.h>
 #include <sys/param.h>
 
 // A thread's share is a multiple of this many rows or columns, which suits the kernels' tiles.
@@ -39,11 +36,9 @@ const OneDnn *matmul_library(Context *context, bool wants_own) {
 
 Multiplier *multiplier_create(Context *context, const OneDnn *library, Pool *pool, Offer *offer) {
     Multiplier *multiplier = NEW(context, Multiplier);
-    multiplier->library = library;
-    multiplier->tiled = own_kernel();
-    multiplier->pool = pool;
-    multiplier->offer = offer;
-    multiplier->scratch = host_allocate(context, (int64_t)pool_threads(pool) * TILED_SCRATCH_BYTES);
+    *multiplier =
+        (Multiplier){library, own_kernel(), pool, offer,
+                     .scratch = host_allocate(context, (int64_t)pool_threads(pool) * TILED_SCRATCH_BYTES)};
     return multiplier;
 }
 

@@ -2,7 +2,6 @@
 #ifndef SHARDC_RUNTIME_CPU_MATMUL_H
 #define SHARDC_RUNTIME_CPU_MATMUL_H
 
-#include "runtime/cpu/offer.h"
 #include "runtime/cpu/pool.h"
 #include "runtime/cpu/product.h"
 #include "runtime/device.h"

@@ -1,14 +1,21 @@
-// Stands in for the CUDA device in a build without the CUDA headers.
+// Stands in for the CUDA device and for NVRTC in a build without the CUDA headers.
 #include "runtime/cuda/cuda_device.h"
 
 #include "runtime/compile/nvrtc.h"
 
-#include <stdlib.h>
-
-// In such a build, NVRTC's stand-in throws with the remedy.
 static _Noreturn void refuse(Context *context) {
-    nvrtc_describe(context);
-    abort();
+    throw_error(context, "this build of shardc has no CUDA; run `pip install '.[cuda]'` in its source, or "
+                         "install the CUDA toolkit and NCCL with their headers, set CUDA_HOME and NCCL_HOME, "
+                         "and build again with -DSHARDC_CUDA=ON");
+}
+
+const char *nvrtc_describe(Context *context) {
+    refuse(context);
+}
+
+Bytes nvrtc_compile(Context *context, const char *source, const char *architecture) {
+    (void)source, (void)architecture;
+    refuse(context);
 }
 
 const DeviceKind *cuda_device(Context *context) {

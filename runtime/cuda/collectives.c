@@ -63,7 +63,7 @@ static void end_together(CudaRank *rank) {
 void collective_queue(CudaRank *rank, const Collective *collective) {
     bool through_nccl = collective->transfers.count > 0 && uses_nccl(rank, collective->axis);
     if (through_nccl)
-        communicator_encode(rank, collective);
+        communicator_order_floats(rank, collective, FLOATS_ENCODE);
     begin_together(rank, STEP_INFO[collective->kind].noun);
     if (through_nccl)
         communicator_enqueue(rank, collective);
@@ -71,7 +71,7 @@ void collective_queue(CudaRank *rank, const Collective *collective) {
         leader_serve(rank);
     end_together(rank);
     if (through_nccl)
-        communicator_decode(rank, collective);
+        communicator_order_floats(rank, collective, FLOATS_DECODE);
 }
 
 static void queue_together(Context *context, void *argument) {

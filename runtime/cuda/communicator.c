@@ -28,7 +28,6 @@ struct Nccl {
     int version;
 };
 
-typedef enum { UNTIL_CALL_ENDS, UNTIL_MILESTONE, UNTIL_STREAMS_IDLE } WaitGoal;
 typedef enum { WAIT_DONE, WAIT_NCCL_FAILED, WAIT_STREAM_FAILED, WAIT_PEER_FAILED, WAIT_TIMED_OUT } WaitEnd;
 
 typedef struct {
@@ -171,22 +170,15 @@ static bool is_float_maximum(const Collective *collective) {
     return STEP_INFO[collective->kind].reduce == REDUCE_MAX && collective->dtype == DTYPE_F32;
 }
 
-static void order_floats(CudaRank *rank, const Collective *collective, int64_t encode) {
+void communicator_order_floats(CudaRank *rank, const Collective *collective, FloatCoding coding) {
+    if (!is_float_maximum(collective))
+        return;
     VEC_EACH (transfer, &collective->transfers) {
+        int64_t encode = coding == FLOATS_ENCODE;
         DevicePointer *in = encode ? &transfer->source : &transfer->destination;
         collective_launch(rank, rank->order_floats, transfer->count,
                           (void *[]){&transfer->destination, in, &transfer->count, &encode});
     }
-}
-
-void communicator_encode(CudaRank *rank, const Collective *collective) {
-    if (is_float_maximum(collective))
-        order_floats(rank, collective, true);
-}
-
-void communicator_decode(CudaRank *rank, const Collective *collective) {
-    if (is_float_maximum(collective))
-        order_floats(rank, collective, false);
 }
 
 // The arguments of a call for one transfer.
@@ -275,12 +267,8 @@ bool communicators_are_open(const CudaRank *rank) {
     return false;
 }
 
-void communicators_wait(CudaRank *rank) {
-    wait_or_throw(rank, UNTIL_STREAMS_IDLE, "waiting for the GPU and NCCL");
-}
-
-void communicators_await_milestone(CudaRank *rank) {
-    wait_or_throw(rank, UNTIL_MILESTONE, "waiting for the GPU and NCCL");
+void communicators_wait(CudaRank *rank, WaitGoal goal) {
+    wait_or_throw(rank, goal, "waiting for the GPU and NCCL");
 }
 
 // In one group: an abort waits for the GPU, which may be stuck in the other communicator's collective.

@@ -79,14 +79,14 @@ static CUlaunchConfig *configure_launch(CudaRank *rank, Context *owner, const Pr
     int64_t most = entry->is_cooperative ? resident_blocks(rank, prepared->kernel, entry) : INT32_MAX;
     int64_t blocks = MIN(howmany(prepared->blocks, cluster), most / cluster) * cluster;
     CUlaunchConfig *config = NEW(owner, CUlaunchConfig);
-    *config = (CUlaunchConfig){(unsigned)blocks,
-                               1,
-                               1,
-                               (unsigned)entry->block_threads,
-                               1,
-                               1,
-                               (unsigned)entry->shared_bytes,
-                               rank->stream,
+    *config = (CUlaunchConfig){.gridDimX = (unsigned)blocks,
+                               .gridDimY = 1,
+                               .gridDimZ = 1,
+                               .blockDimX = (unsigned)entry->block_threads,
+                               .blockDimY = 1,
+                               .blockDimZ = 1,
+                               .sharedMemBytes = (unsigned)entry->shared_bytes,
+                               .hStream = rank->stream,
                                .attrs = NEW_ARRAY(owner, CUlaunchAttribute, 2)};
     if (entry->cluster_blocks)
         config->attrs[config->numAttrs++] = (CUlaunchAttribute){

@@ -59,7 +59,7 @@ static void combine(CudaRank *leader, DevicePointer result, DevicePointer so_far
     }
 }
 
-// Into the leader's destination.
+// The result goes to the leader's destination.
 static void reduce_block(const LeaderExchange *exchange, int block) {
     DevicePointer result = destination_of(exchange, 0, 0).address;
     for (int i = 1; i < exchange->ranks; i++)

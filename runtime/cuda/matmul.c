@@ -156,7 +156,7 @@ static const MatmulSetup *find_setup(CudaRank *rank, const Command *command, Mat
     return setup;
 }
 
-// False if one has no algorithm.
+// False if one of the setups has no algorithm.
 static bool find_setups(CudaRank *rank, const Command *command, MatmulProblem problem,
                         PreparedMatmul *prepared) {
     int64_t batch = command->sizes[MATMUL_BATCH];
@@ -208,7 +208,7 @@ static cublasLtEpilogue_t epilogue_of(const Step *step) {
     return epilogues[step->matmul.activation][matmul_has_bias(step)];
 }
 
-// Without its epilogue.
+// The plain product, without the step's epilogue.
 static MatmulProblem problem_of(const Command *command) {
     const int64_t *sizes = command->sizes;
     int64_t batch = sizes[MATMUL_BATCH], m = sizes[MATMUL_M], n = sizes[MATMUL_N], k = sizes[MATMUL_K];

@@ -13,7 +13,7 @@ void milestones_open(CudaRank *rank) {
 void milestones_await_graph(CudaRank *rank) {
     const Milestones *milestones = &rank->milestones;
     if (milestones->replayed && milestones->replayed_reached < milestones->replayed->list.count)
-        communicators_wait(rank);
+        communicators_wait(rank, UNTIL_STREAMS_IDLE);
 }
 
 // The host cannot ask an event that a capture has recorded, unless it is external.
@@ -33,7 +33,7 @@ void milestone_add(CudaRank *rank, const char *name) {
     }
     milestones_await_graph(rank);
     if (milestones_are_full(rank))
-        communicators_await_milestone(rank);
+        communicators_wait(rank, UNTIL_MILESTONE);
     Milestone *milestone = &milestones->ring[milestones->queued % MILESTONES];
     CUDA_CALL(rank, cuEventRecord, milestone->event, rank->collective_stream);
     milestone->name = name;

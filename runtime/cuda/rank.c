@@ -96,7 +96,7 @@ CUresult rank_ask_streams(const CudaRank *rank, CUresult (*ask)(CUstream)) {
 // Without NCCL nothing on a stream waits for work that is yet to be queued, so blocking is safe.
 void rank_wait(CudaRank *rank) {
     if (communicators_are_open(rank))
-        communicators_wait(rank);
+        communicators_wait(rank, UNTIL_STREAMS_IDLE);
     else
         rank_check(rank, "cuStreamSynchronize",
                    rank_ask_streams(rank, rank->device->driver->cuStreamSynchronize));

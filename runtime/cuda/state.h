@@ -312,13 +312,13 @@ void trials_run(CudaRank *rank, MeshAxis axis);
 
 void communicator_create_id(CudaRank *rank, MeshAxis axis);
 void communicator_open(CudaRank *rank, MeshAxis axis);
-// Before and after the ranks meet to queue the collective.
-void communicator_encode(CudaRank *rank, const Collective *collective);
-void communicator_decode(CudaRank *rank, const Collective *collective);
+// Floats are encoded before the ranks meet to queue the collective, and decoded afterwards.
+typedef enum { FLOATS_ENCODE, FLOATS_DECODE } FloatCoding;
+void communicator_order_floats(CudaRank *rank, const Collective *collective, FloatCoding coding);
 void communicator_enqueue(CudaRank *rank, const Collective *collective);
 bool communicators_are_open(const CudaRank *rank);
-void communicators_wait(CudaRank *rank);
-void communicators_await_milestone(CudaRank *rank);
+typedef enum { UNTIL_CALL_ENDS, UNTIL_MILESTONE, UNTIL_STREAMS_IDLE } WaitGoal;
+void communicators_wait(CudaRank *rank, WaitGoal goal);
 void communicators_settle(CudaRank *rank);
 void communicators_close(CudaRank *rank);
 

@@ -90,7 +90,7 @@ static bool has_room(const PinnedArea *area, int64_t bytes) {
     return bytes <= area->capacity - area->used;
 }
 
-// Gives the offset.
+// Gives the offset of the room in the area.
 static int64_t take_room(PinnedArea *area, int64_t bytes) {
     int64_t offset = area->used;
     area->used = MIN(roundup(offset + bytes, BUFFER_ALIGNMENT), area->capacity);
