@@ -21,31 +21,31 @@ shardc_error *shardc_tensors_create(shardc_tensors **tensors) {
 }
 
 // Gives the error. A call that fails adds nothing.
-static shardc_error *finish_adding(shardc_tensors *tensors, TensorSetMark before, shardc_error *error) {
+static shardc_error *finish_adding(shardc_tensors *tensors, const TensorSet *before, shardc_error *error) {
     if (error)
         tensor_set_roll_back(tensors->set, before);
     return error;
 }
 
 shardc_error *shardc_tensors_add_safetensors(shardc_tensors *tensors, const char *path) {
-    TensorSetMark before = tensor_set_mark(tensors->set);
+    TensorSet before = *tensors->set;
     Call call = {0};
     ATTEMPT (&call, tensors->context)
         tensor_set_add_safetensors(tensors->set, path);
-    return finish_adding(tensors, before, call.error);
+    return finish_adding(tensors, &before, call.error);
 }
 
 shardc_error *shardc_tensors_add_npy(shardc_tensors *tensors, const char *name, const char *path) {
-    TensorSetMark before = tensor_set_mark(tensors->set);
+    TensorSet before = *tensors->set;
     Call call = {0};
     ATTEMPT (&call, tensors->context)
         tensor_set_add_npy(tensors->set, name, path);
-    return finish_adding(tensors, before, call.error);
+    return finish_adding(tensors, &before, call.error);
 }
 
 shardc_error *shardc_tensors_add_memory(shardc_tensors *tensors, const char *name, shardc_dtype dtype,
                                         int rank, const int64_t *sizes, const void *data) {
-    TensorSetMark before = tensor_set_mark(tensors->set);
+    TensorSet before = *tensors->set;
     Call call = {0};
     ATTEMPT (&call, tensors->context) {
         if ((unsigned)dtype >= COUNT_OF(ELEMENT_TYPES) || rank < 0 || rank > MAX_SOURCE_AXES)
@@ -56,7 +56,7 @@ shardc_error *shardc_tensors_add_memory(shardc_tensors *tensors, const char *nam
             extents.sizes[axis] = sizes[axis];
         tensor_set_add_elements(tensors->set, name, ELEMENT_TYPES[dtype], &extents, data);
     }
-    return finish_adding(tensors, before, call.error);
+    return finish_adding(tensors, &before, call.error);
 }
 
 int shardc_tensors_count(const shardc_tensors *tensors) {

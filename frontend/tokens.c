@@ -2,7 +2,6 @@
 #include "frontend/parser.h"
 #include "support/number.h"
 #include "support/text.h"
-#include "support/utf8.h"
 
 #include <sys/param.h>
 

@@ -2,7 +2,7 @@
 #include "program/format.h"
 
 #include "program/verify.h"
-#include "support/utf8.h"
+#include "support/text.h"
 
 enum { MOST_BLOCK_THREADS = 1024 };
 

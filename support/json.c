@@ -1,7 +1,6 @@
 #include "support/json.h"
 
 #include "support/file.h"
-#include "support/utf8.h"
 
 #include <errno.h>
 #include <string.h>

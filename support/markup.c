@@ -1,7 +1,5 @@
 #include "support/markup.h"
 
-#include "support/utf8.h"
-
 #include <string.h>
 
 // Of the UTF-8 character at `bytes`; 0 if it is malformed, or no character of XML.

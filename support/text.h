@@ -32,6 +32,10 @@ const char *format_bytes(Context *context, int64_t bytes);
 bool starts_with(const char *string, const char *prefix);
 bool ends_with(const char *string, const char *suffix);
 
+// Gives the length of the character that starts a terminated text. If that is not UTF-8, it gives 0, and the
+// first byte as the code.
+int utf8_decode(const char *text, uint32_t *code);
+bool utf8_is_valid(const char *text);
 // Both go by the byte-order mark at the start of a text. The length is that of UTF-8's, or 0.
 bool is_utf16(Bytes text);
 size_t byte_order_mark_length(Bytes text);

@@ -1,7 +1,6 @@
 #include "runtime/io/safetensors.h"
 
 #include "runtime/io/tensor_file.h"
-#include "support/utf8.h"
 
 #include <inttypes.h>
 #include <stdlib.h>

@@ -44,14 +44,10 @@ void tensor_set_insert(TensorSet *set, const char *name, const char *origin, con
     map_put(&set->by_name, name, tensor);
 }
 
-TensorSetMark tensor_set_mark(const TensorSet *set) {
-    return (TensorSetMark){set->tensors.count, set->origins.length};
-}
-
-void tensor_set_roll_back(TensorSet *set, TensorSetMark mark) {
-    while (set->tensors.count > mark.tensors)
+void tensor_set_roll_back(TensorSet *set, const TensorSet *before) {
+    while (set->tensors.count > before->tensors.count)
         map_forget(&set->by_name, set->tensors.items[--set->tensors.count]->name);
-    set->origins.length = mark.origin_bytes;
+    set->origins.length = before->origins.length;
     if (set->origins.bytes)
         set->origins.bytes[set->origins.length] = '\0';
 }

@@ -128,16 +128,8 @@ typedef struct TensorSet {
 } TensorSet;
 
 TensorSet *tensor_set_create(Context *context);
-
-// How far a set is filled.
-typedef struct {
-    int tensors;
-    size_t origin_bytes;
-} TensorSetMark;
-
-TensorSetMark tensor_set_mark(const TensorSet *set);
-// Takes out the tensors that were added after the mark.
-void tensor_set_roll_back(TensorSet *set, TensorSetMark mark);
+// Takes out the tensors that were added since `before` was copied from the set.
+void tensor_set_roll_back(TensorSet *set, const TensorSet *before);
 // A safetensors file, an index of several, or a folder with either. A name that is already in the set is an
 // error. After an error, the set may hold some of the tensors.
 void tensor_set_add_safetensors(TensorSet *set, const char *path);
