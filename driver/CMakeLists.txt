@@ -1,5 +1,5 @@
 add_library(shardc_driver STATIC
-  companions.c compiled_from.c doctor.c emit.c folder.c inspect.c measure.c model.c planning.c program.c
+  companions.c compiled_from.c emit.c folder.c inspect.c measure.c model.c planning.c program.c
   provenance.c replacing.c sessions.c verify.c
   config/compression.c config/config.c config/optimizer.c
   export/export.c export/matrix.c export/weights.c

@@ -1,4 +1,4 @@
-#include "driver/compiled_from.h"
+#include "driver/model.h"
 
 #include "driver/folder.h"
 

@@ -1,28 +1,20 @@
 // What `compile` writes: text for people, or a program.
 #include "driver/commands.h"
 
-#include "driver/compiled_from.h"
 #include "driver/folder.h"
+#include "driver/model.h"
 #include "driver/replacing.h"
 #include "passes/passes.h"
 #include "runtime/compile/host_compiler.h"
 #include "runtime/compile/nvrtc.h"
 #include "runtime/cuda/cuda_device.h"
-#include "support/file.h"
 #include "support/trap.h"
-
-static bool holds(const LoadedModel *model, Purpose purpose) {
-    VEC_EACH (executable, &model->executables)
-        if (recipe_purpose(&(*executable)->recipe) == purpose)
-            return true;
-    return false;
-}
 
 static void add_training(LoadedModel *model, Target target, Executables *wanted) {
     Recipe recipe;
     if (settings_training_recipe(&model->settings, &recipe)) {
         VEC_PUSH(model->context, wanted, model_compile(model, recipe, target));
-    } else if (!model->source && holds(model, PURPOSE_TRAINING)) {
+    } else if (program_holding(model, PURPOSE_TRAINING)) {
         VEC_EACH (executable, &model->executables) {
             recipe.optimizer = (*executable)->recipe.optimizer;
             if ((*executable)->recipe.trains)
@@ -52,17 +44,16 @@ static Executables wanted_executables(LoadedModel *model, Target target) {
          trains = settings_are_for(settings, PURPOSE_TRAINING),
          generates = settings_are_for(settings, PURPOSE_GENERATION);
     if (!runs && !trains && !generates) {
-        runs = model->source || holds(model, PURPOSE_RUN);
-        trains = !model->source && holds(model, PURPOSE_TRAINING);
-        generates = !model->source && holds(model, PURPOSE_GENERATION);
+        runs = model->source || program_holding(model, PURPOSE_RUN);
+        trains = program_holding(model, PURPOSE_TRAINING);
+        generates = program_holding(model, PURPOSE_GENERATION);
     }
     require_flags_apply(model, runs, trains, generates);
     Executables wanted = {NEW_ARRAY(model->context, Executable *, 1), .capacity = 1};
     if (runs)
         VEC_PUSH(model->context, &wanted,
-                 !model->source && holds(model, PURPOSE_RUN)
-                     ? model_executable(model, target)
-                     : model_compile(model, settings->recipe, target));
+                 program_holding(model, PURPOSE_RUN) ? model_executable(model, target)
+                                                     : model_compile(model, settings->recipe, target));
     if (trains)
         add_training(model, target, &wanted);
     if (generates)

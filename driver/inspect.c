@@ -5,7 +5,7 @@
 #include "driver/planning.h"
 #include "driver/replacing.h"
 #include "passes/passes.h"
-#include "plan/machine_file.h"
+#include "plan/machine.h"
 #include "report/ops_json.h"
 #include "report/plan_report.h"
 
@@ -81,11 +81,8 @@ static const Graph *drawn_graph(const LoadedModel *model, const PlanReport *repo
 }
 
 const char *model_dot(LoadedModel *model) {
-    const Settings *settings = &model->settings;
     model_require_source(model, "keeps no graph to draw");
-    Purpose purpose = settings_are_for(settings, PURPOSE_TRAINING)     ? PURPOSE_TRAINING
-                      : settings_are_for(settings, PURPOSE_GENERATION) ? PURPOSE_GENERATION
-                                                                       : PURPOSE_RUN;
+    Purpose purpose = model->settings.purposes ? planned_purpose(model) : PURPOSE_RUN;
     Context *work = context_child(model->context);
     PlanReport report = make_report(work, model, purpose, false);
     const char *text =

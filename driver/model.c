@@ -11,16 +11,8 @@
 
 #include <errno.h>
 #include <inttypes.h>
-#include <sys/param.h>
 #include <sys/stat.h>
 #include <unistd.h>
-
-static void require_few_ranks(const LoadedModel *model) {
-    Mesh mesh = model->settings.mesh;
-    if (mesh_ranks(mesh) > MAX_RANKS)
-        throw_usage(model->context, "%s is more than the limit of %d ranks",
-                    mesh_text(model->context, mesh, "--", " ", " with "), MAX_RANKS);
-}
 
 static void require_rank(const LoadedModel *model) {
     const Settings *settings = &model->settings;
@@ -61,7 +53,9 @@ static void report_idle_options(const LoadedModel *model) {
 static void compile_source(LoadedModel *model, const Source *source, const Source *plan) {
     Context *context = model->context;
     const Settings *settings = &model->settings;
-    require_few_ranks(model);
+    if (mesh_ranks(settings->mesh) > MAX_RANKS)
+        throw_usage(context, "%s is more than the limit of %d ranks",
+                    mesh_text(context, settings->mesh, "--", " ", " with "), MAX_RANKS);
     require_rank(model);
     model->source = source;
     model->plan = plan;

@@ -42,10 +42,18 @@ void model_report_schedule(const LoadedModel *model, const Executable *executabl
 void program_load(LoadedModel *model, Bytes bytes);
 void program_require_target(const LoadedModel *model, Target target);
 Executable *program_find(const LoadedModel *model, const Recipe *recipe);
+// The first executable for that purpose; NULL if there is none, or if the model is a source.
+const Executable *program_holding(const LoadedModel *model, Purpose purpose);
 
 // NCCL sums in an order of its own, and the CPU in rank order.
 static inline bool target_needs_equalizing(Target target) {
     return target == TARGET_CUDA;
 }
+
+// A program keeps its source and options, so that it can be compiled again.
+// For a model that is a source, once the executable is marked as pretrained if it is so.
+void program_keep_source(const LoadedModel *model, Executable *executable);
+// For a compiled program: its "source", "options", "plan" or "config", or NULL for any other kind.
+const char *program_kept_text(const LoadedModel *model, const char *kind);
 
 #endif

@@ -1,6 +1,6 @@
 #include "driver/planning.h"
 
-#include "plan/machine_file.h"
+#include "plan/machine.h"
 #include "support/names.h"
 
 #include <sys/param.h>
@@ -20,9 +20,8 @@ Purpose planned_purpose(const LoadedModel *model) {
                             names_contain(&settings->fetch, OUTPUT_LOSS);
         return fetches_loss && has_trainable_loss(model->logical) ? PURPOSE_TRAINING : PURPOSE_RUN;
     }
-    VEC_EACH (executable, &model->executables)
-        if ((*executable)->recipe.trains)
-            return PURPOSE_TRAINING;
+    if (program_holding(model, PURPOSE_TRAINING))
+        return PURPOSE_TRAINING;
     return recipe_purpose(&model->executables.items[0]->recipe);
 }
 
@@ -31,10 +30,8 @@ static const Executable *planned_program(const LoadedModel *model, const Recipe 
     bool is_particular = recipe->trains
                              ? settings_give(&model->settings, OPTION_OPTIMIZER) || recipe->recomputes
                              : recipe->gradient != GRADIENT_NONE || recipe->drops_out;
-    VEC_EACH (executable, &model->executables)
-        if (!is_particular && recipe_purpose(&(*executable)->recipe) == recipe_purpose(recipe))
-            return *executable;
-    return program_find(model, recipe);
+    const Executable *first = program_holding(model, recipe_purpose(recipe));
+    return first && !is_particular ? first : program_find(model, recipe);
 }
 
 static void settle_machine(LoadedModel *model, Workload *workload) {

@@ -150,3 +150,10 @@ Executable *program_find(const LoadedModel *model, const Recipe *recipe) {
     throw_usage(model->context, "%s holds only %s; for this, compile its source with %s", model->path,
                 text_string(&held), recipe_flags(model->context, recipe));
 }
+
+const Executable *program_holding(const LoadedModel *model, Purpose purpose) {
+    VEC_EACH (executable, &model->executables)
+        if (!model->source && recipe_purpose(&(*executable)->recipe) == purpose)
+            return *executable;
+    return NULL;
+}

@@ -42,6 +42,10 @@ typedef struct {
 
 typedef enum { PURPOSE_RUN, PURPOSE_TRAINING, PURPOSE_GENERATION, PURPOSES } Purpose;
 
+// As --for takes them.
+static const char *const PURPOSE_NAMES[PURPOSES] = {
+    [PURPOSE_RUN] = "run", [PURPOSE_TRAINING] = "train", [PURPOSE_GENERATION] = "generate"};
+
 static inline Purpose recipe_purpose(const Recipe *recipe) {
     return recipe->trains ? PURPOSE_TRAINING : recipe->generates ? PURPOSE_GENERATION : PURPOSE_RUN;
 }

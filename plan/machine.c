@@ -1,6 +1,21 @@
 #include "plan/machine.h"
 
+#include "support/diagnostic.h"
+#include "support/embedded.h"
+#include "support/file.h"
+#include "support/json_section.h"
+
+#include <ctype.h>
 #include <math.h>
+#include <unistd.h>
+
+extern const EmbeddedFile machine_files[];
+
+enum { MAX_MACHINE_BYTES = 1 << 16, MAX_NAME_BYTES = 200 };
+
+static const double LEAST_RATE = 1e3, MOST_RATE = 1e21, MOST_SECONDS = 1, LEAST_EFFICIENCY = 0.001;
+// As the CPU's kernels measure.
+static const double ATTENTION_EFFICIENCY = 0.55;
 
 double machine_op_seconds(const Machine *machine, DType precision, double flops, double bytes) {
     return machine->launch_seconds +
@@ -11,4 +26,125 @@ double machine_ring_seconds(const Machine *machine, Mesh mesh, MeshAxis axis, in
     int ranks = mesh_degree(mesh, axis), spanned = ranks * mesh_group(mesh, axis, 0).stride;
     const Link *link = spanned > machine->node_devices ? &machine->between_nodes : &machine->inside_node;
     return machine->launch_seconds + rounds * (ranks - 1) * (link->latency + bytes / ranks / link->bandwidth);
+}
+
+// An unknown key is reported first, since it is likely to be the missing one misspelt.
+static void finish_requiring(Section *section, const char *keys) {
+    section_finish(section);
+    char *rest = format_string(section->context, "%s", keys);
+    for (const char *key; (key = strsep(&rest, " "));)
+        if (!section_value(section, key))
+            section_throw(section, key, "a machine file must state it");
+}
+
+static double read_rate(Section *section, const char *key, double otherwise) {
+    section_number(section, key, LEAST_RATE, MOST_RATE, &otherwise);
+    return otherwise;
+}
+
+static double read_efficiency(Section *section) {
+    double efficiency = 1;
+    section_number(section, "efficiency", LEAST_EFFICIENCY, 1, &efficiency);
+    return efficiency;
+}
+
+static void read_flops(Section section, Machine *machine) {
+    double efficiency = read_efficiency(&section), f32 = read_rate(&section, dtype_name(DTYPE_F32), 0);
+    for (DType dtype = 0; dtype < DTYPE_COUNT; dtype++)
+        if (DTYPE_INFO[dtype].is_precision)
+            machine->flops[dtype] = efficiency * read_rate(&section, dtype_name(dtype), f32);
+    machine->attention_efficiency = ATTENTION_EFFICIENCY;
+    section_number(&section, "attention_efficiency", LEAST_EFFICIENCY, 1, &machine->attention_efficiency);
+    finish_requiring(&section, "f32");
+}
+
+static void read_memory(Section section, Machine *machine) {
+    section_integer(&section, "bytes", 1, MAX_ELEMENTS, &machine->memory_bytes);
+    machine->memory_bandwidth = read_rate(&section, "bandwidth", 0) * read_efficiency(&section);
+    finish_requiring(&section, "bandwidth");
+}
+
+static Link read_link(Section section) {
+    Link link = {.bandwidth = read_rate(&section, "bandwidth", 0) * read_efficiency(&section)};
+    section_number(&section, "latency", 0, MOST_SECONDS, &link.latency);
+    finish_requiring(&section, "latency bandwidth");
+    return link;
+}
+
+static Cores read_cores(Section section, const Machine *machine) {
+    int64_t count = 1;
+    section_integer(&section, "count", 1, MAX_RANKS, &count);
+    Cores cpu = {(int)count, .lone_flops = read_rate(&section, "lone_flops", machine->flops[DTYPE_F32]),
+                 .lone_bandwidth = read_rate(&section, "lone_bandwidth", machine->memory_bandwidth)};
+    section_integer(&section, "cache_bytes", 0, MAX_ELEMENTS, &cpu.cache_bytes);
+    cpu.cache_bandwidth = read_rate(&section, "cache_bandwidth", cpu.lone_bandwidth);
+    section_number(&section, "wake_seconds", 0, MOST_SECONDS, &cpu.wake_seconds);
+    finish_requiring(&section, "count");
+    return cpu;
+}
+
+// Reports print it on one line.
+static const char *read_name(Section *top) {
+    const json_t *value = section_value(top, "name");
+    const char *name = value ? json_string_value(value) : "unnamed";
+    bool is_line = name && name[0] && strlen(name) <= MAX_NAME_BYTES;
+    for (const char *at = name; is_line && *at; at++)
+        is_line = !iscntrl((unsigned char)*at);
+    if (!is_line)
+        section_throw(top, "name", "it takes one line of text, of at most %d bytes", MAX_NAME_BYTES);
+    return name;
+}
+
+static void read_version(Section *top) {
+    int64_t version = MACHINE_VERSION;
+    section_integer(top, "version", 1, INT32_MAX, &version);
+    if (version != MACHINE_VERSION)
+        section_throw(top, "version", "this shardc reads version %d", MACHINE_VERSION);
+}
+
+const Machine *machine_parse(Context *context, const char *path, Bytes text) {
+    static const char *const devices[] = {"cpu", "cuda", NULL};
+    SectionFile file = {.path = path};
+    Section top = section_of_file(context, &file, text);
+    read_version(&top);
+    Machine *machine = NEW(context, Machine);
+    int device = 0;
+    int64_t node_devices = MAX_RANKS;
+    machine->name = read_name(&top);
+    section_choice(&top, "device", devices, &device);
+    machine->is_gpu = device == 1;
+    section_number(&top, "launch_seconds", 0, MOST_SECONDS, &machine->launch_seconds);
+    bool has_nodes = section_integer(&top, "node_devices", 1, MAX_RANKS, &node_devices);
+    machine->node_devices = (int)node_devices;
+    Section flops = section_enter(&top, "flops"), memory = section_enter(&top, "memory");
+    Section inside = section_enter(&top, "inside_node"), between = section_enter(&top, "between_nodes");
+    Section cores = section_enter(&top, "cores");
+    finish_requiring(&top, "version device launch_seconds flops memory inside_node");
+    if (has_nodes || between.object)
+        finish_requiring(&top, "node_devices between_nodes");
+    read_flops(flops, machine);
+    read_memory(memory, machine);
+    machine->inside_node = read_link(inside);
+    machine->between_nodes = has_nodes ? read_link(between) : machine->inside_node;
+    if (machine->is_gpu && cores.object)
+        section_throw(&top, "cores", "it is only for the device cpu");
+    if (!machine->is_gpu)
+        machine->cpu = read_cores(cores, machine);
+    return machine;
+}
+
+const Machine *machine_load(Context *context, const char *name_or_path) {
+    Suggestion suggestion = {.wanted = name_or_path};
+    Text names = {.context = context};
+    for (const EmbeddedFile *file = machine_files; file->name; file++) {
+        const char *name = format_string(context, "%.*s", (int)strcspn(file->name, "."), file->name);
+        if (strcasecmp(name, name_or_path) == 0)
+            return machine_parse(context, file->name, (Bytes){file->text, strlen(file->text)});
+        suggestion_offer(&suggestion, name);
+        text_printf(&names, "%s%s", names.length ? ", " : "", name);
+    }
+    if (!strpbrk(name_or_path, "./") && access(name_or_path, F_OK) != 0)
+        throw_usage(context, "the machine '%.200s' is neither a file nor built in (%s)%s", name_or_path,
+                    text_string(&names), suggestion_text(context, &suggestion));
+    return machine_parse(context, name_or_path, file_read(context, name_or_path, MAX_MACHINE_BYTES));
 }

@@ -4,6 +4,7 @@
 #define SHARDC_PLAN_MACHINE_H
 
 #include "ir/model.h"
+#include "support/text.h"
 
 typedef struct {
     double latency;   // in seconds, of one step of a ring
@@ -38,5 +39,18 @@ double machine_op_seconds(const Machine *machine, DType precision, double flops,
 // Of a ring over an axis of the mesh. A gather or a reduce-scatter goes round once and an all-reduce twice.
 // `bytes` are those of the whole tensor.
 double machine_ring_seconds(const Machine *machine, Mesh mesh, MeshAxis axis, int rounds, double bytes);
+
+// Machines as small JSON files. Those in plan/machines/ are built in, and this CPU's is measured.
+enum { MACHINE_VERSION = 1 };
+
+// A built-in name, such as "cpu" or "h100", comes before a file of that name.
+const Machine *machine_load(Context *context, const char *name_or_path);
+// `path` stands for the text in messages.
+const Machine *machine_parse(Context *context, const char *path, Bytes text);
+
+// Gives the text of a machine file, which also replaces the one in the cache.
+const char *measure_cpu(Context *context);
+// From the cache, or else measured. Where that cannot be done, it gives `otherwise` and a notice.
+const Machine *measured_cpu(Context *context, const Machine *otherwise);
 
 #endif

@@ -1,6 +1,6 @@
 // Measures the CPU at hand, with the runtime's own code. Trials take turns, since a shared machine's speed
 // drifts, and the median round of each counts.
-#include "plan/machine_file.h"
+#include "plan/machine.h"
 
 #include "runtime/compile/cache.h"
 #include "runtime/cpu/matmul.h"

@@ -69,12 +69,6 @@ static void list_candidates(Planner *planner, Candidates *candidates) {
         VEC_PUSH(planner->context, candidates, *candidate);
 }
 
-// Candidates with equal estimates are nearly always one program, so one is measured for all.
-static void skip_twins(const Candidates *candidates, const Candidate *candidate) {
-    VEC_EACH (twin, candidates)
-        twin->is_measured |= twin->bytes == candidate->bytes && twin->seconds == candidate->seconds;
-}
-
 // For the measurement of that number, from 1. NULL if none is likely to fit.
 static Candidate *next_likely(const Planner *planner, const Candidates *candidates, int number) {
     if (planner->outline->graph->ops.count > FEW_OPS || number > DOUBTED)
@@ -92,7 +86,9 @@ static PlannerChoice choose_measured(Planner *planner, const Candidates *candida
         Candidate *candidate = likely ? likely : leanest(candidates);
         if (!candidate)
             break;
-        skip_twins(candidates, candidate);
+        // Candidates with equal estimates are nearly always one program, so one is measured for all.
+        VEC_EACH (twin, candidates)
+            twin->is_measured |= twin->bytes == candidate->bytes && twin->seconds == candidate->seconds;
         PlannerChoice choice = {.arrangement = candidate->arrangement};
         int64_t bytes = candidate_measure(planner, candidate, &choice.compiled);
         if (bytes <= planner->limit)

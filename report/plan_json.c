@@ -56,7 +56,7 @@ const char *plan_json(Context *context, const PlanReport *report) {
     add_member(context, plan, "peak_bytes", json_integer(report->forecast.peak_bytes));
     add_member(context, plan, "memory_limit", integer_or_null(workload->memory_limit));
     add_member(context, plan, "predicted_seconds", json_real(report->forecast.seconds));
-    add_member(context, plan, "for", json_string(purpose_name(recipe_purpose(&executable->recipe))));
+    add_member(context, plan, "for", json_string(PURPOSE_NAMES[recipe_purpose(&executable->recipe)]));
     add_mesh(context, plan, executable->mesh);
     add_member(context, plan, "zero", json_integer(executable->strategy.zero));
     add_member(context, plan, "sequence_parallel", json_boolean(executable->strategy.sequence_parallel));

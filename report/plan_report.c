@@ -5,14 +5,12 @@
 #include <inttypes.h>
 
 const char *memory_kind_name(MemoryKind kind) {
-    static const char *const names[MEMORY_KINDS] = {"parameters", "optimizer", "gradients", "activations",
-                                                    "cache"};
+    static const char *const names[MEMORY_KINDS] = {[MEMORY_PARAMETERS] = "parameters",
+                                                    [MEMORY_OPTIMIZER] = "optimizer",
+                                                    [MEMORY_GRADIENTS] = "gradients",
+                                                    [MEMORY_ACTIVATIONS] = "activations",
+                                                    [MEMORY_CACHE] = "cache"};
     return names[kind];
-}
-
-const char *purpose_name(Purpose purpose) {
-    static const char *const names[PURPOSES] = {"run", "train", "generate"};
-    return names[purpose];
 }
 
 static Collectives fold_collectives(Context *context, const Executable *executable,
@@ -40,19 +38,14 @@ static Collectives fold_collectives(Context *context, const Executable *executab
     return folded;
 }
 
-static void print_strategy(Text *text, const Executable *executable) {
-    const Strategy *strategy = &executable->strategy;
-    print_mesh_flags(text, executable->mesh, strategy);
-    int listed = 0;
-    for (RewriteKind kind = 0; kind < REWRITE_KINDS; kind++)
-        if (strategy->disabled_rewrites >> kind & 1)
-            text_printf(text, "%s%s", listed++ ? "," : " --no-rewrite ", REWRITE_NAMES[kind]);
-}
-
 static const char *flags_of(Context *context, const Executable *executable, Batching batching) {
     const Recipe *recipe = &executable->recipe;
     Text text = {.context = context};
-    print_strategy(&text, executable);
+    print_mesh_flags(&text, executable->mesh, &executable->strategy);
+    int listed = 0;
+    for (RewriteKind kind = 0; kind < REWRITE_KINDS; kind++)
+        if (executable->strategy.disabled_rewrites >> kind & 1)
+            text_printf(&text, "%s%s", listed++ ? "," : " --no-rewrite ", REWRITE_NAMES[kind]);
     if (recipe->precision != DTYPE_F32)
         text_printf(&text, " --dtype %s", dtype_name(recipe->precision));
     if (recipe->trains)

@@ -30,7 +30,6 @@ PlanReport plan_report_create(Context *context, const Executable *executable, co
                               int threads);
 
 const char *memory_kind_name(MemoryKind kind);
-const char *purpose_name(Purpose purpose);
 // "h.7.mlp" gives "h.*.mlp".
 const char *path_pattern(Context *context, const char *path);
 

@@ -72,9 +72,6 @@ static bool parse_config(Context *context, const char *text, void *field) {
     return true;
 }
 
-static const char *const PURPOSE_NAMES[PURPOSES] = {
-    [PURPOSE_RUN] = "run", [PURPOSE_TRAINING] = "train", [PURPOSE_GENERATION] = "generate"};
-
 #define IN_GENERATION(...) OPTION_IN(GenerateSettings, __VA_ARGS__)
 #define IN_DRIVER(...) OPTION_IN(Settings, __VA_ARGS__)
 static const Option GENERATION_OPTIONS[] = {GENERATION_ROWS(IN_GENERATION){0}};

@@ -1,5 +1,5 @@
 // The command bench-comm. Nothing here depends on how long a collective takes.
-#include "plan/machine_file.h"
+#include "plan/machine.h"
 #include "support/json.h"
 #include "tests/cli/spawn.h"
 #include "tests/models/run.h"

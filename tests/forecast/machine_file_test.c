@@ -1,4 +1,4 @@
-#include "plan/machine_file.h"
+#include "plan/machine.h"
 #include "support/file.h"
 #include "tests/harness.h"
 

@@ -1,7 +1,7 @@
 // The search against brute force: every assignment of styles goes through the real sharding pass, and the
 // whole graph that comes out is costed. SHARDC_TEST_MODELS sets the number of random models.
 #include "frontend/frontend.h"
-#include "plan/machine_file.h"
+#include "plan/machine.h"
 #include "plan/styles/search.h"
 #include "tests/harness.h"
 #include "tests/models/random_model.h"
