@@ -6,6 +6,8 @@
 #include "passes/compress/shrink.h"
 #include "runtime/parameters.h"
 
+_Static_assert(TECHNIQUES == 5, "remove_pruned and apply_masks must know how a technique's mask lies");
+
 typedef struct {
     Context *context;
     const Settings *settings;

@@ -33,11 +33,18 @@ typedef struct {
 #define ESCAPED(string) markup_escaped(writer->text.context, string)
 
 static const PlacementLook *look_of(const Placement *placement) {
-    static const int looks[] = {[PLACEMENT_SPLIT] = 1,
-                                [PLACEMENT_PARTIAL_SUM] = 2,
-                                [PLACEMENT_PARTIAL_MAX] = 2,
-                                [PLACEMENT_FANNED_OUT] = 3};
-    return &PLACEMENT_LEGEND[looks[placement->kind]];
+    switch (placement->kind) {
+    case PLACEMENT_REPLICATED:
+        break;
+    case PLACEMENT_SPLIT:
+        return &PLACEMENT_LEGEND[1];
+    case PLACEMENT_PARTIAL_SUM:
+    case PLACEMENT_PARTIAL_MAX:
+        return &PLACEMENT_LEGEND[2];
+    case PLACEMENT_FANNED_OUT:
+        return &PLACEMENT_LEGEND[3];
+    }
+    return &PLACEMENT_LEGEND[0];
 }
 
 static const char *styled(DotWriter *writer, const char *colour, int size, const char *markup) {
