@@ -90,7 +90,7 @@ const char *model_emit(LoadedModel *model, const char *kind) {
         return wanted_executables(model, strcmp(kind, "c") == 0 ? TARGET_CPU : TARGET_CUDA).items[0]->source;
     if (strcmp(kind, "dot") == 0)
         return model_dot(model);
-    if (strcmp(kind, "source") == 0 && !model->hub)
+    if (strcmp(kind, "source") == 0 && !(model->hub && model->source))
         throw_usage(context, "%s is not a Hugging Face model, so there is nothing to import", model->path);
     if (strcmp(kind, "source") == 0)
         return model->settings.draws_weights
