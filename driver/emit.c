@@ -90,12 +90,13 @@ const char *model_emit(LoadedModel *model, const char *kind) {
         return wanted_executables(model, strcmp(kind, "c") == 0 ? TARGET_CPU : TARGET_CUDA).items[0]->source;
     if (strcmp(kind, "dot") == 0)
         return model_dot(model);
-    if (strcmp(kind, "source") == 0 && !(model->hub && model->source))
-        throw_usage(context, "%s is not a Hugging Face model, so there is nothing to import", model->path);
-    if (strcmp(kind, "source") == 0)
-        return model->settings.draws_weights
-                   ? model->source->text
-                   : source_marked_pretrained(context, model->logical, model->source->text);
+    if (strcmp(kind, "source") == 0) {
+        if (!model->hub || !model->source)
+            throw_usage(context, "%s is not a Hugging Face model, so there is nothing to import",
+                        model->path);
+        const char *text = model->source->text;
+        return model->settings.draws_weights ? text : source_marked_pretrained(context, model->logical, text);
+    }
     if (strcmp(kind, "ir") != 0)
         throw_usage(context, "--emit takes ir, c, cuda or dot, not '%s'", kind);
     model_require_source(model, "keeps no IR");
