@@ -25,11 +25,13 @@ typedef struct {
     const char *help;
 } Flag;
 
+#define FLAG(id, flag, value, commands, help) {OPTION_##id, commands, flag, value, help},
 #define LIBRARY_FLAG(id, flag, value, commands, field, syntax, ranks, program, help) \
-    {OPTION_##id, commands, flag, value, help},
-#define COMMAND_FLAG(id, flag, value, commands, field, help) {OPTION_##id, commands, flag, value, help},
-#define REWORDED_FLAG(id, flag, value, commands, help) {OPTION_##id, commands, flag, value, help},
-static const Flag FLAGS[] = {ALL_ROWS(LIBRARY_FLAG, COMMAND_FLAG, REWORDED_FLAG)};
+    FLAG(id, flag, value, commands, help)
+static const Flag FLAGS[] = {ALL_ROWS(LIBRARY_FLAG, FLAG, FLAG)};
+
+#define LIBRARY_ID(id, ...) [OPTION_##id] = true,
+static const bool IS_OF_LIBRARY[OPTION_COUNT] = {ALL_ROWS(LIBRARY_ID, SKIP, SKIP)};
 
 static bool is_help(const char *word) {
     return strcmp(word, "--help") == 0 || strcmp(word, "-h") == 0;
@@ -73,25 +75,14 @@ const char *next_value(const Arguments *arguments, OptionId id, int *index) {
     return NULL;
 }
 
-const char *last_value(const Arguments *arguments, OptionId id) {
-    for (int i = arguments->given_count - 1; i >= 0; i--)
-        if (arguments->given[i].id == id)
-            return arguments->given[i].value;
-    return NULL;
-}
-
-#define FIELD_ADDRESS(id, flag, value, commands, field, help) [OPTION_##id] = &arguments->field,
-
 static void store(Context *context, Arguments *arguments, const Flag *flag, const char *value) {
-    const char *earlier = flag->commands & ONCE ? last_value(arguments, flag->id) : NULL;
+    const char *earlier = flag->commands & ONCE ? arguments->values[flag->id] : NULL;
     if (earlier && strcmp(earlier, value) != 0)
         throw_misuse(context, "%s is given twice, as %s and as %s, but there can be only one", flag->flag,
                      earlier, value);
     arguments->given[arguments->given_count++] = (GivenOption){flag->id, flag->flag, value};
-    const char **fields[OPTION_COUNT] = {ALL_ROWS(SKIP, FIELD_ADDRESS, SKIP)};
-    if (fields[flag->id])
-        *fields[flag->id] = value;
-    else
+    arguments->values[flag->id] = value;
+    if (IS_OF_LIBRARY[flag->id])
         check(context,
               shardc_options_set(arguments->options, option_name(flag->flag), flag->value ? value : NULL));
     if (flag->id == OPTION_WEIGHTS)

@@ -39,12 +39,12 @@ static shardc_comm_trials read_trials(Context *context, const Arguments *argumen
 
 void bench_comm(Context *context, const Arguments *arguments, Handles *handles) {
     (void)handles;
+    const char *output = arguments->values[OPTION_OUTPUT], *text = NULL;
     shardc_comm_trials trials = read_trials(context, arguments);
-    if (arguments->output)
+    if (output)
         check_output(context, arguments);
-    const char *text = NULL;
-    shardc_error *error = shardc_bench_comm(arguments->options, &trials, arguments->json ? "json" : "text",
-                                            arguments->output, &text);
+    shardc_error *error = shardc_bench_comm(arguments->options, &trials,
+                                            arguments->values[OPTION_JSON] ? "json" : "text", output, &text);
     if (text && is_first_rank()) {
         fputs(text, stdout);
         fflush(stdout);

@@ -28,15 +28,12 @@ typedef struct {
     const char *flag, *value;
 } GivenOption;
 
-#define TEXT_FIELD(id, flag, value, commands, name, help) const char *name;
-
 typedef struct {
     CommandId command;
     shardc_options *options;
     const char *model;
-    // The last value of each option that only the command knows: "" for a switch, or NULL if none is given.
-    ALL_ROWS(SKIP, TEXT_FIELD, SKIP)
-    GivenOption *given; // every option, in order
+    const char *values[OPTION_COUNT]; // the last of each: "" for a switch, or NULL if none is given
+    GivenOption *given;               // every option, in order
     int given_count;
 } Arguments;
 
@@ -62,8 +59,6 @@ extern const CliCommand COMMANDS[COMMAND_COUNT];
 
 // The next value of that option from `*index` on, which moves past it; or NULL.
 const char *next_value(const Arguments *arguments, OptionId id, int *index);
-// The last value of that option: "" for a switch, or NULL if none is given.
-const char *last_value(const Arguments *arguments, OptionId id);
 void print_overview(FILE *stream);
 // False if there is nothing to run, since help or the version has been printed.
 bool parse_arguments(Context *context, int count, char **words, Arguments *arguments);

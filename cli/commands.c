@@ -14,9 +14,9 @@ static void add_input(Context *context, shardc_tensors *inputs, const char *valu
 
 void open_model(Context *context, const Arguments *arguments, Handles *handles) {
     check(context, shardc_model_open(arguments->model, arguments->options, &handles->model));
-    if (arguments->weights)
+    if (arguments->values[OPTION_WEIGHTS])
         check(context, shardc_tensors_create(&handles->weights));
-    if (arguments->inputs || arguments->input)
+    if (arguments->values[OPTION_INPUTS] || arguments->values[OPTION_INPUT])
         check(context, shardc_tensors_create(&handles->inputs));
     for (const GivenOption *given = arguments->given; given < arguments->given + arguments->given_count;
          given++) {
@@ -30,12 +30,12 @@ void open_model(Context *context, const Arguments *arguments, Handles *handles) 
 }
 
 static void ops(Context *context, const Arguments *arguments, Handles *handles) {
-    const char *stage = arguments->stage ? arguments->stage : "shard", *json = NULL;
+    const char *given = arguments->values[OPTION_STAGE], *stage = given ? given : "shard", *json = NULL;
     const shardc_op *list = NULL;
     int count = 0;
     check(context, shardc_model_open(arguments->model, arguments->options, &handles->model));
-    check(context, arguments->json ? shardc_model_json(handles->model, stage, &json)
-                                   : shardc_model_ops(handles->model, stage, &list, &count));
+    check(context, arguments->values[OPTION_JSON] ? shardc_model_json(handles->model, stage, &json)
+                                                  : shardc_model_ops(handles->model, stage, &list, &count));
     if (json)
         puts(json);
     for (int i = 0; i < count; i++)
@@ -46,39 +46,41 @@ static void compile(Context *context, const Arguments *arguments, Handles *handl
     check_output(context, arguments);
     check(context, shardc_model_open(arguments->model, arguments->options, &handles->model));
     check_sources_kept(context, arguments, handles);
-    const char *text = NULL;
+    const char *kind = arguments->values[OPTION_EMIT], *text = NULL;
     check(context, prints_text(arguments)
-                       ? shardc_model_emit(handles->model, arguments->emit, &text)
-                       : shardc_model_save(handles->model, arguments->emit, arguments->output));
+                       ? shardc_model_emit(handles->model, kind, &text)
+                       : shardc_model_save(handles->model, kind, arguments->values[OPTION_OUTPUT]));
     if (text)
         fputs(text, stdout);
 }
 
 static void import(Context *context, const Arguments *arguments, Handles *handles) {
     Arguments emitting = *arguments;
-    emitting.emit = "source";
+    emitting.values[OPTION_EMIT] = "source";
     compile(context, &emitting, handles);
 }
 
 static void plan(Context *context, const Arguments *arguments, Handles *handles) {
-    if (arguments->html && strcmp(arguments->html, "-") == 0)
+    const char *html = arguments->values[OPTION_HTML],
+               *format = arguments->values[OPTION_JSON] ? "json" : "text";
+    if (html && strcmp(html, "-") == 0)
         throw_misuse(context, "--html needs a file, since the plan is printed too");
     check_output(context, arguments);
-    if (arguments->html)
-        check(context, shardc_check_replaceable(arguments->options, arguments->html));
+    if (html)
+        check(context, shardc_check_replaceable(arguments->options, html));
     check(context, shardc_model_open(arguments->model, arguments->options, &handles->model));
     check_sources_kept(context, arguments, handles);
-    const char *text = NULL, *path = prints_text(arguments) ? NULL : arguments->output;
-    if (arguments->html)
-        check(context, shardc_model_plan(handles->model, "html", arguments->html, &text));
-    check(context, shardc_model_plan(handles->model, arguments->json ? "json" : "text", path, &text));
+    const char *text = NULL, *path = prints_text(arguments) ? NULL : arguments->values[OPTION_OUTPUT];
+    if (html)
+        check(context, shardc_model_plan(handles->model, "html", html, &text));
+    check(context, shardc_model_plan(handles->model, format, path, &text));
     if (!path)
         fputs(text, stdout);
 }
 
 static void measure(Context *context, const Arguments *arguments, Handles *handles) {
     (void)handles;
-    const char *text = NULL, *path = prints_text(arguments) ? NULL : arguments->output;
+    const char *text = NULL, *path = prints_text(arguments) ? NULL : arguments->values[OPTION_OUTPUT];
     check_output(context, arguments);
     check(context, shardc_measure(arguments->options, path, &text));
     if (!path)
@@ -86,23 +88,24 @@ static void measure(Context *context, const Arguments *arguments, Handles *handl
 }
 
 static void run(Context *context, const Arguments *arguments, Handles *handles) {
+    const char *output = arguments->values[OPTION_OUTPUT];
     check_output(context, arguments);
     open_model(context, arguments, handles);
     check_sources_kept(context, arguments, handles);
     if (is_first_rank())
-        check(context, shardc_check_replaceable(arguments->options, arguments->output));
+        check(context, shardc_check_replaceable(arguments->options, output));
     check(context, shardc_session_create(handles->model, handles->weights, &handles->session));
     check(context, shardc_session_run(handles->session, handles->inputs, &handles->outputs));
     // The outputs are saved even if the trace cannot be.
     const char *table = NULL;
-    if (last_value(arguments, OPTION_TRACE))
+    if (arguments->values[OPTION_TRACE])
         report_trace(shardc_session_save_trace(handles->session, &table), &table);
     shardc_session_free(handles->session);
     handles->session = NULL;
     if (!is_first_rank())
         return;
-    hold_interrupts(arguments->output);
-    shardc_error *error = shardc_tensors_save(handles->outputs, arguments->output);
+    hold_interrupts(output);
+    shardc_error *error = shardc_tensors_save(handles->outputs, output);
     release_interrupts();
     check(context, error);
 }
@@ -131,12 +134,13 @@ static void verify(Context *context, const Arguments *arguments, Handles *handle
 }
 
 static void export(Context *context, const Arguments *arguments, Handles *handles) {
-    if (!arguments->output)
+    const char *folder = arguments->values[OPTION_OUTPUT];
+    if (!folder)
         throw_misuse(context, "export needs -o DIR");
     check_overwrites(context, arguments);
     open_model(context, arguments, handles);
     shardc_export_sizes sizes;
-    check(context, shardc_model_export(handles->model, handles->weights, arguments->output, &sizes));
+    check(context, shardc_model_export(handles->model, handles->weights, folder, &sizes));
     printf("before: %" PRId64 " parameters in %" PRId64 " bytes\n", sizes.parameters_before,
            sizes.bytes_before);
     printf("after: %" PRId64 " parameters in %" PRId64 " bytes", sizes.parameters_after, sizes.bytes_after);

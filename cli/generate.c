@@ -82,7 +82,7 @@ static void extend_lines(Context *context, shardc_generator *generator, Generati
 }
 
 void generate_ids(Context *context, const Arguments *arguments, Handles *handles) {
-    if (!arguments->tokens)
+    if (!arguments->values[OPTION_TOKENS])
         throw_misuse(context, "generate needs --tokens with the ids of a prompt");
     check_overwrites(context, arguments);
     open_model(context, arguments, handles);
@@ -94,6 +94,6 @@ void generate_ids(Context *context, const Arguments *arguments, Handles *handles
     check(context, shardc_generator_start(handles->generator, NULL, prompts, generation.count));
     extend_lines(context, handles->generator, &generation);
     const char *table = NULL;
-    if (last_value(arguments, OPTION_TRACE))
+    if (arguments->values[OPTION_TRACE])
         report_trace(shardc_generator_save_trace(handles->generator, &table), &table);
 }

@@ -7,7 +7,6 @@
 #include <limits.h>
 #include <signal.h>
 #include <stdlib.h>
-#include <string.h>
 #include <sys/stat.h>
 
 static bool holds_file(const shardc_tensors *tensors, const char *path) {
@@ -29,24 +28,18 @@ static bool is_in_folder(const char *path, const char *folder) {
     return find_folder(path, places[0]) && realpath(folder, places[1]) && strcmp(places[0], places[1]) == 0;
 }
 
-typedef struct {
-    const char *flag, *path; // the path is NULL if the flag is not given
-} WrittenFile;
+// The options that name a file to write.
+static const struct {
+    const char *flag;
+    OptionId id;
+} WRITTEN[] = {{"-o", OPTION_OUTPUT},
+               {"--log", OPTION_LOG},
+               {"--trace", OPTION_TRACE},
+               {"--plot", OPTION_PLOT},
+               {"--html", OPTION_HTML}};
 
-typedef struct {
-    WrittenFile items[5];
-} WrittenFiles;
-
-static WrittenFiles written_files(const Arguments *arguments) {
-    return (WrittenFiles){{{"-o", arguments->output},
-                           {"--log", arguments->log},
-                           {"--trace", last_value(arguments, OPTION_TRACE)},
-                           {"--plot", arguments->plot},
-                           {"--html", arguments->html}}};
-}
-
-static _Noreturn void refuse_overwrite(Context *context, const WrittenFile *file) {
-    throw_misuse(context, "%s %s would overwrite a file that this command reads", file->flag, file->path);
+static _Noreturn void refuse_overwrite(Context *context, const char *flag, const char *path) {
+    throw_misuse(context, "%s %s would overwrite a file that this command reads", flag, path);
 }
 
 static bool is_named_input(const Arguments *arguments, const char *path) {
@@ -68,41 +61,42 @@ static bool is_same_place(const char *path, const char *other) {
            (strcmp(places[0], places[1]) == 0 && strcmp(basename(path), basename(other)) == 0);
 }
 
+// It would be taken for data, now or by the run that resumes.
+static void check_outside(Context *context, const char *flag, const char *path, const char *data) {
+    if (path && is_in_folder(path, data))
+        throw_misuse(context, "%s %s lies in the folder of --data", flag, path);
+}
+
 void check_overwrites(Context *context, const Arguments *arguments) {
-    const char *trace = last_value(arguments, OPTION_TRACE), *save = last_value(arguments, OPTION_SAVE);
-    const WrittenFiles files = written_files(arguments);
-    const WrittenFile *written = files.items, *end = written + COUNT_OF(files.items);
+    const char *const *values = arguments->values, *trace = values[OPTION_TRACE], *plot = values[OPTION_PLOT];
     if (trace && ends_with(trace, ".safetensors"))
         throw_misuse(context, "--trace %s could overwrite tensors; a trace is JSON, such as trace.json",
                      trace);
-    if (arguments->plot && !ends_with(arguments->plot, ".svg"))
-        throw_misuse(context, "--plot writes SVG, so its file must end in .svg, which %s does not",
-                     arguments->plot);
-    // It would be taken for data, now or by the run that resumes.
+    if (plot && !ends_with(plot, ".svg"))
+        throw_misuse(context, "--plot writes SVG, so its file must end in .svg, which %s does not", plot);
     int index = 0;
     for (const char *data; (data = next_value(arguments, OPTION_DATA, &index));) {
-        if (save && is_in_folder(save, data))
-            throw_misuse(context, "--save %s lies in the folder of --data", save);
-        for (const WrittenFile *file = written; file < end; file++)
-            if (file->path && is_in_folder(file->path, data))
-                throw_misuse(context, "%s %s lies in the folder of --data", file->flag, file->path);
+        check_outside(context, "--save", values[OPTION_SAVE], data);
+        for (int i = 0; i < COUNT_OF(WRITTEN); i++)
+            check_outside(context, WRITTEN[i].flag, values[WRITTEN[i].id], data);
     }
-    for (const WrittenFile *file = written; file < end; file++) {
-        for (const WrittenFile *earlier = written; file->path && earlier < file; earlier++)
-            if (earlier->path && is_same_place(earlier->path, file->path))
-                throw_misuse(context, "%s and %s both name %s", file->flag, earlier->flag, file->path);
-        if (file->path && is_first_rank() && is_named_input(arguments, file->path))
-            refuse_overwrite(context, file);
+    for (int i = 0; i < COUNT_OF(WRITTEN); i++) {
+        const char *path = values[WRITTEN[i].id];
+        for (int j = 0; path && j < i; j++)
+            if (values[WRITTEN[j].id] && is_same_place(values[WRITTEN[j].id], path))
+                throw_misuse(context, "%s and %s both name %s", WRITTEN[i].flag, WRITTEN[j].flag, path);
+        if (path && is_first_rank() && is_named_input(arguments, path))
+            refuse_overwrite(context, WRITTEN[i].flag, path);
     }
 }
 
 void check_sources_kept(Context *context, const Arguments *arguments, const Handles *handles) {
-    const WrittenFiles files = written_files(arguments);
-    for (const WrittenFile *file = files.items; file < files.items + COUNT_OF(files.items); file++)
-        if (file->path && is_first_rank() &&
-            (shardc_model_reads(handles->model, file->path) || holds_file(handles->weights, file->path) ||
-             holds_file(handles->inputs, file->path)))
-            refuse_overwrite(context, file);
+    for (int i = 0; i < COUNT_OF(WRITTEN) && is_first_rank(); i++) {
+        const char *path = arguments->values[WRITTEN[i].id];
+        if (path && (shardc_model_reads(handles->model, path) || holds_file(handles->weights, path) ||
+                     holds_file(handles->inputs, path)))
+            refuse_overwrite(context, WRITTEN[i].flag, path);
+    }
 }
 
 void report_trace(shardc_error *error, const char *const *table) {
@@ -112,13 +106,14 @@ void report_trace(shardc_error *error, const char *const *table) {
 }
 
 bool prints_text(const Arguments *arguments) {
-    bool gives_text =
-        arguments->emit || arguments->command == COMMAND_PLAN || arguments->command == COMMAND_MEASURE;
-    return gives_text && (!arguments->output || strcmp(arguments->output, "-") == 0);
+    const char *output = arguments->values[OPTION_OUTPUT];
+    bool gives_text = arguments->values[OPTION_EMIT] || arguments->command == COMMAND_PLAN ||
+                      arguments->command == COMMAND_MEASURE;
+    return gives_text && (!output || strcmp(output, "-") == 0);
 }
 
 void check_output(Context *context, const Arguments *arguments) {
-    const char *output = arguments->output;
+    const char *output = arguments->values[OPTION_OUTPUT];
     bool writes = !prints_text(arguments);
     if (writes && !output)
         throw_misuse(context, "%s needs -o FILE", COMMANDS[arguments->command].name);

@@ -121,33 +121,33 @@ static int take_steps(Training *training) {
 }
 
 void train_model(Context *context, const Arguments *arguments, Handles *handles) {
+    const char *log = arguments->values[OPTION_LOG],
+               *plot = is_first_rank() ? arguments->values[OPTION_PLOT] : NULL;
     check_overwrites(context, arguments);
     open_model(context, arguments, handles);
-    if (!last_value(arguments, OPTION_DATA))
+    if (!arguments->values[OPTION_DATA])
         throw_misuse(context, "train needs --data FILE");
-    if (arguments->log && ends_with(arguments->log, ".safetensors"))
-        throw_misuse(context, "--log %s could overwrite a checkpoint; a log is text, such as log.jsonl",
-                     arguments->log);
+    if (log && ends_with(log, ".safetensors"))
+        throw_misuse(context, "--log %s could overwrite a checkpoint; a log is text, such as log.jsonl", log);
     check_sources_kept(context, arguments, handles);
-    Training training = {last_value(arguments, OPTION_SAVE), .log = log_check(context, arguments)};
+    Training training = {arguments->values[OPTION_SAVE], .log = log_check(context, arguments)};
     check(context, shardc_trainer_create(handles->model, handles->weights, &handles->trainer));
     training.trainer = handles->trainer;
     // Only now, since they may lie in the folder of --save, and a run that cannot start should leave the log
     // alone.
-    bool plots = arguments->plot && is_first_rank();
-    if (plots)
-        check(context, shardc_check_replaceable(arguments->options, arguments->plot));
+    if (plot)
+        check(context, shardc_check_replaceable(arguments->options, plot));
     log_open(context, &training.log, arguments, training.trainer, &training.plot);
     if (sync_ranks(&training, 0))
         return;
     catch_requests_to_stop();
     int status = take_steps(&training);
     // An interruption is the usual way to end a long run that is traced.
-    if (last_value(arguments, OPTION_TRACE) && (!status || (training.must_stop && !job_is_over()))) {
+    if (arguments->values[OPTION_TRACE] && (!status || (training.must_stop && !job_is_over()))) {
         const char *table = NULL;
         progress_erase();
         report_trace(shardc_trainer_save_trace(training.trainer, &table), &table);
     }
-    if (plots)
-        plot_save(&training.plot, arguments, shardc_trainer_info(training.trainer).last_step);
+    if (plot)
+        plot_save(&training.plot, plot, arguments->model, shardc_trainer_info(training.trainer).last_step);
 }

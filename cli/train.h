@@ -46,8 +46,8 @@ typedef struct {
 } LossPlot;
 
 void plot_add(LossPlot *plot, const StepRecord *record);
-// To the file of --plot. `last_step` is the one that the run was to reach.
-void plot_save(const LossPlot *plot, const Arguments *arguments, int64_t last_step);
+// `model` is its title, and `last_step` is the one that the run was to reach.
+void plot_save(const LossPlot *plot, const char *path, const char *model, int64_t last_step);
 
 typedef struct {
     const char *path;

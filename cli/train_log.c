@@ -8,7 +8,6 @@
 #include <fcntl.h>
 #include <jansson.h>
 #include <math.h>
-#include <string.h>
 #include <sys/param.h>
 #include <sys/stat.h>
 #include <unistd.h>
@@ -86,26 +85,27 @@ static _Noreturn void refuse(Context *context, const char *path, const char *rea
 }
 
 static bool may_resume(const Arguments *arguments) {
-    return last_value(arguments, OPTION_RESUME) || last_value(arguments, OPTION_AUTO_RESUME);
+    return arguments->values[OPTION_RESUME] || arguments->values[OPTION_AUTO_RESUME];
 }
 
 // A run that is killed before it saves leaves its folder, which is then older than its log's last line.
 static bool may_restart(const Arguments *arguments) {
-    const char *save = last_value(arguments, OPTION_SAVE);
+    const char *save = arguments->values[OPTION_SAVE];
     struct statx folder;
     struct stat log;
     return may_resume(arguments) && save && statx(AT_FDCWD, save, 0, STATX_BTIME, &folder) == 0 &&
-           stat(arguments->log, &log) == 0 &&
+           stat(arguments->values[OPTION_LOG], &log) == 0 &&
            (!(folder.stx_mask & STATX_BTIME) || folder.stx_btime.tv_sec < log.st_mtim.tv_sec ||
             (folder.stx_btime.tv_sec == log.st_mtim.tv_sec &&
              folder.stx_btime.tv_nsec <= log.st_mtim.tv_nsec));
 }
 
 TrainLog log_check(Context *context, const Arguments *arguments) {
-    bool is_there = holds_lines(arguments->log);
-    if (is_there && !last_value(arguments, OPTION_OVERWRITE) && !may_resume(arguments))
-        refuse(context, arguments->log, "is already there, and this run resumes nothing");
-    return (TrainLog){arguments->log, -1, is_there && may_restart(arguments)};
+    const char *path = arguments->values[OPTION_LOG];
+    bool is_there = holds_lines(path);
+    if (is_there && !arguments->values[OPTION_OVERWRITE] && !may_resume(arguments))
+        refuse(context, path, "is already there, and this run resumes nothing");
+    return (TrainLog){path, -1, is_there && may_restart(arguments)};
 }
 
 // Runs repeat each other's losses, so nothing proves that the lines are this run's own.
@@ -126,8 +126,8 @@ static void keep_dropped_lines(Context *owner, const char *path, off_t kept) {
 
 // The later lines of the log may then be those of another checkpoint.
 static bool saves_elsewhere(const Arguments *arguments) {
-    const char *save = last_value(arguments, OPTION_SAVE), *resume = last_value(arguments, OPTION_RESUME);
-    return save && resume && !last_value(arguments, OPTION_AUTO_RESUME) && !folder_is_same(save, resume);
+    const char *save = arguments->values[OPTION_SAVE], *resume = arguments->values[OPTION_RESUME];
+    return save && resume && !arguments->values[OPTION_AUTO_RESUME] && !folder_is_same(save, resume);
 }
 
 // A run may have gone past its last checkpoint. Those steps are taken again, so their lines go.
@@ -145,7 +145,7 @@ static void make_way(Context *context, const TrainLog *log, const Arguments *arg
     bool is_own = !scan.first_later ? scan.ends_alike || scan.last_kept != steps || !steps
                   : scan.kept       ? scan.ends_alike && !saves_elsewhere(arguments)
                                     : scan.first_later == steps + 1 && log->restarts;
-    bool overwrites = last_value(arguments, OPTION_OVERWRITE);
+    bool overwrites = arguments->values[OPTION_OVERWRITE];
     if (!(scan.is_log && is_own) && !overwrites)
         refuse(context, log->path, scan.is_log ? "has the steps of another run" : "is not a training log");
     if (!scan.is_log || (!is_own && !scan.ends_alike)) {
@@ -160,7 +160,7 @@ static void make_way(Context *context, const TrainLog *log, const Arguments *arg
 
 void log_open(Context *context, TrainLog *log, const Arguments *arguments, const shardc_trainer *trainer,
               LossPlot *plot) {
-    const char *path = arguments->log;
+    const char *path = arguments->values[OPTION_LOG];
     if (!path || !is_first_rank())
         return;
     if (holds_lines(path))

@@ -7,7 +7,6 @@
 
 #include <inttypes.h>
 #include <math.h>
-#include <string.h>
 
 enum { WIDTH = 690, HEIGHT = 330, MOST_DOTS = 60, LONGEST_TITLE = 64 };
 // Positive losses that span more than this get a logarithmic axis.
@@ -17,7 +16,7 @@ extern const char LOSS_PLOT_TEMPLATE[];
 
 typedef struct {
     const LossPlot *plot;
-    const Arguments *arguments;
+    const char *path, *model;
     int64_t last_step;
     Text text;
     Scale steps, losses;
@@ -178,21 +177,21 @@ static void draw(Context *context, void *argument) {
     print_curve(chart, &plot->training, "training");
     print_curve(chart, &plot->held_out, "held-out");
     print_skipped(chart, &plot->skipped);
-    const MarkupField fields[] = {{"model", title_of(context, chart->arguments->model)},
+    const MarkupField fields[] = {{"model", title_of(context, chart->model)},
                                   {"legend", legend_of(context, plot)},
                                   {"plot", text_string(&chart->text)},
                                   {"notes", notes_of(chart)},
                                   {0}};
     const char *picture = markup_filled(context, LOSS_PLOT_TEMPLATE, fields);
-    file_write(context, chart->arguments->plot, (Bytes){picture, strlen(picture)});
+    file_write(context, chart->path, (Bytes){picture, strlen(picture)});
 }
 
-void plot_save(const LossPlot *plot, const Arguments *arguments, int64_t last_step) {
+void plot_save(const LossPlot *plot, const char *path, const char *model, int64_t last_step) {
     if (plot->training.count == 0) {
-        fprintf(stderr, "note: there is no step to draw, so %s is not written\n", arguments->plot);
+        fprintf(stderr, "note: there is no step to draw, so %s is not written\n", path);
         return;
     }
-    hold_interrupts(arguments->plot);
-    run_reporting(draw, &(LossChart){plot, arguments, .last_step = last_step});
+    hold_interrupts(path);
+    run_reporting(draw, &(LossChart){plot, path, model, .last_step = last_step});
     release_interrupts();
 }

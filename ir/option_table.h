@@ -13,15 +13,15 @@
 //     ranks     a RankRule
 //     program   a ProgramRule
 //     help      its line of --help
-// A COMMAND row is for the command alone, which finds the text in that field of its Arguments. A WORDING row
-// gives an option to more commands, with another value and help.
+// A COMMAND row is for the command alone, and a WORDING row gives an option to more commands, with another
+// value and help. Both have only the first four columns and the help.
 #ifndef SHARDC_IR_OPTION_TABLE_H
 #define SHARDC_IR_OPTION_TABLE_H
 
 // clang-format off
 #define OPTION_TABLE(MESH, RECIPE, STRATEGY, SESSION, TRAINING, GENERATION, DRIVER, COMMAND, WORDING)        \
     COMMAND(OUTPUT, "-o", "FILE", ONLY(COMPILE) | ONLY(RUN) | ONLY(IMPORT) | ONLY(PLAN) | ONLY(MEASURE),     \
-        output, "where to write")                                                                            \
+        "where to write")                                                                                    \
     WORDING(OUTPUT, "-o", "DIR", ONLY(EXPORT), "where to write model.safetensors and model.sg")              \
     DRIVER(OVERWRITE, "--overwrite", NULL, WITH_FILES, FIELD(bool, overwrites), SWITCH, RANKS_MAY_DIFFER,    \
         NOT_STORED, "replace a checkpoint, a model, a log or any other file that is in the way")             \
@@ -29,15 +29,15 @@
         "store quantised weights as 8-bit or 4-bit integers with scales")                                    \
     DRIVER(CONV1D_TO_LINEAR, "--conv1d-to-linear", NULL, ONLY(EXPORT), FIELD(bool, converts_conv1d), SWITCH, \
         RANKS_MAY_DIFFER, NOT_STORED, "turn conv1d layers into linear ones")                                 \
-    COMMAND(STAGE, "--stage", "shard|grad|final", ONLY(OPS), stage,                                          \
+    COMMAND(STAGE, "--stage", "shard|grad|final", ONLY(OPS),                                                 \
         "after sharding (the default), with the backward pass, or as executed")                              \
     DRIVER(RANK, "--rank", "R", ONLY(OPS), FIELD(int, rank), INTEGER(0, MAX_RANKS - 1), RANKS_MAY_DIFFER,    \
         NOT_STORED, "whose groups and shapes to show (default 0)")                                           \
-    COMMAND(JSON, "--json", NULL, ONLY(OPS), json, "add layers, groups, parameter shapes and styles")        \
+    COMMAND(JSON, "--json", NULL, ONLY(OPS), "add layers, groups, parameter shapes and styles")              \
     WORDING(JSON, "--json", NULL, ONLY(PLAN), "write JSON instead of shard lines")                           \
-    COMMAND(HTML, "--html", "FILE", ONLY(PLAN), html,                                                        \
+    COMMAND(HTML, "--html", "FILE", ONLY(PLAN),                                                              \
         "also write a page with the sharded graph and the memory; needs Graphviz")                           \
-    COMMAND(EMIT, "--emit", "ir|c|cuda|dot", ONLY(COMPILE) | ONCE, emit,                                     \
+    COMMAND(EMIT, "--emit", "ir|c|cuda|dot", ONLY(COMPILE) | ONCE,                                           \
         "write that text instead, to stdout without -o")                                                     \
     DRIVER(AFTER, "--after", "PASS", ONLY(COMPILE), FIELD(const char *, after), STRING, RANKS_MAY_DIFFER,    \
         NOT_STORED, "with --emit ir, print the graph after that pass")                                       \
@@ -48,8 +48,8 @@
         RANKS_MAY_DIFFER, CHECKED_APART, "what the program is for (default run)")                            \
     WORDING(FOR, "--for", "run|train|generate", ONLY(PLAN),                                                  \
         "what to plan (default: train if there is a loss, else run)")                                        \
-    COMMAND(INPUTS, "--inputs", "FILE", WITH_DATA, inputs, "a safetensors file of inputs")                   \
-    COMMAND(INPUT, "--input", "NAME=FILE.npy", WITH_DATA, input, "one input; may be repeated")               \
+    COMMAND(INPUTS, "--inputs", "FILE", WITH_DATA, "a safetensors file of inputs")                           \
+    COMMAND(INPUT, "--input", "NAME=FILE.npy", WITH_DATA, "one input; may be repeated")                      \
     RECIPE(GRAD, "--grad", "OUTPUT", WITH_RECIPE | ONCE, MEMBER(differentiated), STRING, RANKS_AGREE,        \
         CHECKED_APART, "add grad.NAME, the gradients of that output's sum")                                  \
     RECIPE(DROPOUT, "--training", NULL, WITH_RECIPE, MEMBER(drops_out), SWITCH, RANKS_AGREE, CHECKED_APART,  \
@@ -110,10 +110,10 @@
         RANKS_SAME_EFFECT, NOT_STORED, "go on from a checkpoint, on any mesh")                               \
     TRAINING(AUTO_RESUME, "--auto-resume", NULL, ONLY(TRAIN), FIELD(bool, resumes_saved), SWITCH,            \
         RANKS_SAME_EFFECT, NOT_STORED, "go on from the folder of --save, if it holds a checkpoint")          \
-    COMMAND(LOG, "--log", "FILE", ONLY(TRAIN), log, "write a JSON line for each step")                       \
-    COMMAND(PLOT, "--plot", "FILE.svg", ONLY(TRAIN), plot,                                                   \
+    COMMAND(LOG, "--log", "FILE", ONLY(TRAIN), "write a JSON line for each step")                            \
+    COMMAND(PLOT, "--plot", "FILE.svg", ONLY(TRAIN),                                                         \
         "draw the loss by step, when training ends or is interrupted")                                       \
-    COMMAND(TOKENS, "--tokens", "1,2,3", ONLY(GENERATE), tokens,                                             \
+    COMMAND(TOKENS, "--tokens", "1,2,3", ONLY(GENERATE),                                                     \
         "the ids of a prompt; may be repeated, and each gets a line")                                        \
     GENERATION(MAX_NEW_TOKENS, "--max-new-tokens", "N", ONLY(GENERATE), FIELD(int64_t, most_new_ids),        \
         INTEGER(0, MAX_SEQUENCE_IDS), RANKS_SAME_EFFECT, NOT_STORED, "how many ids to add to each")              \
@@ -131,14 +131,13 @@
     DRIVER(NO_CACHE, "--no-cache", NULL, ONLY(COMPILE) | ONLY(GENERATE) | ONLY(PLAN),                        \
         FIELD(bool, forbids_cache), SWITCH, RANKS_SAME_EFFECT, CHECKED_APART,                                \
         "compute the whole text again for each new token")                                                   \
-    COMMAND(COLLECTIVES, "--collectives", "A,B", ONLY(BENCH_COMM), collectives,                              \
+    COMMAND(COLLECTIVES, "--collectives", "A,B", ONLY(BENCH_COMM),                                           \
         "all-reduce, all-gather or reduce-scatter (default: all)")                                           \
-    COMMAND(MIN_BYTES, "--min-bytes", "BYTES", ONLY(BENCH_COMM), min_bytes,                                  \
+    COMMAND(MIN_BYTES, "--min-bytes", "BYTES", ONLY(BENCH_COMM),                                             \
         "the first size, such as 512, 64K, 8M or 1G (default 8)")                                            \
-    COMMAND(MAX_BYTES, "--max-bytes", "BYTES", ONLY(BENCH_COMM), max_bytes,                                  \
-        "the limit of the sizes (default 64M)")                                                              \
-    COMMAND(FACTOR, "--factor", "N", ONLY(BENCH_COMM), factor, "from one size to the next (default 2)")      \
-    COMMAND(ITERATIONS, "--iterations", "N", ONLY(BENCH_COMM), iterations,                                   \
+    COMMAND(MAX_BYTES, "--max-bytes", "BYTES", ONLY(BENCH_COMM), "the limit of the sizes (default 64M)")     \
+    COMMAND(FACTOR, "--factor", "N", ONLY(BENCH_COMM), "from one size to the next (default 2)")              \
+    COMMAND(ITERATIONS, "--iterations", "N", ONLY(BENCH_COMM),                                               \
         "timed at each size (default: 500 to 20, by size)")                                                  \
     WORDING(JSON, "--json", NULL, ONLY(BENCH_COMM), "print JSON instead of tables")                          \
     WORDING(OUTPUT, "-o", "FILE", ONLY(BENCH_COMM),                                                          \
@@ -179,7 +178,7 @@
     DRIVER(FETCH, "--fetch", "A,B", WITH_MODEL, FIELD(Names, fetch),                                         \
         CUSTOM(parse_outputs, "the names of outputs, separated by commas"), RANKS_SAME_EFFECT,               \
         CHECKED_APART, "only these outputs")                                                                 \
-    COMMAND(WEIGHTS, "--weights", "PATH", WITH_MODEL, weights,                                               \
+    COMMAND(WEIGHTS, "--weights", "PATH", WITH_MODEL,                                                        \
         "a safetensors file, index or folder (default: MODEL's own, or from --seed); may be repeated")       \
     DRIVER(RANDOM_WEIGHTS, "--random-weights", NULL, WITH_MODEL | ONLY(IMPORT), FIELD(bool, draws_weights),  \
         SWITCH, RANKS_SAME_EFFECT, CHECKED_APART,                                                            \

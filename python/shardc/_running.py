@@ -83,17 +83,7 @@ class Trainer(_Running):
         with self._using() as trainer:
             c.shardc_trainer_step(trainer, to_library(batch), result)
         self._as_torch |= has_torch(batch)
-        return Step(
-            result.step,
-            result.loss,
-            result.grad_norm,
-            result.learning_rate,
-            result.loss_scale,
-            result.seconds,
-            bool(result.skipped),
-            bool(result.evaluation_due),
-            bool(result.save_due),
-        )
+        return Step(**{name: kind(getattr(result, name)) for name, kind in Step.__annotations__.items()})
 
     def evaluate(self) -> float:
         """The mean loss on the option `eval_data`, with dropout off."""
