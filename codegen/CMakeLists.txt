@@ -1,9 +1,9 @@
 add_library(shardc_codegen STATIC
-  backend.c emit_formulas.c emitter.c fuse.c generate.c interface.c kernel.c lifetimes.c listing.c lower_calls.c
-  lower_collectives.c lower_matmul.c lower_ops.c lower_packed.c overlap.c print_calls.c printer.c storage.c view.c
+  backend.c emit_formulas.c emitter.c fuse.c generate.c interface.c kernel.c listing.c lower_collectives.c
+  lower_matmul.c lower_ops.c lower_packed.c overlap.c print_calls.c printer.c storage.c view.c
   cpu/backend.c
-  cuda/attention.c cuda/backend.c cuda/column_sums.c cuda/layout.c cuda/lower_decoding.c cuda/matmul.c cuda/merge_launches.c
-  cuda/online_sums.c cuda/print_kernel.c cuda/print_merged.c cuda/split_columns.c)
+  cuda/attention.c cuda/backend.c cuda/columns.c cuda/layout.c cuda/lower_decoding.c cuda/matmul.c
+  cuda/merge_launches.c cuda/print_kernel.c cuda/print_merged.c)
 target_link_libraries(shardc_codegen PUBLIC shardc_ops shardc_program)
 
 embed_text(shardc_codegen cpu_prelude_source cpu/kernels/prelude.c kernels/numbers.c)

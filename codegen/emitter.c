@@ -1,5 +1,8 @@
 #include "codegen/emitter.h"
 
+#include <limits.h>
+#include <sys/param.h>
+
 // In elements. A row that needs padding at all is padded to whole cache lines.
 enum { ROW_ALIGNMENT = 8, PADDED_ALIGNMENT = 64 };
 
@@ -81,6 +84,26 @@ Step *emit_step(Emitter *emitter, StepKind kind, int view_count, const View *vie
     return &executable->steps.items[executable->steps.count - 1];
 }
 
+// A buffer that is there when the segment starts may hold something from before.
+void renew_lifetimes(Executable *executable, int first_step) {
+    int end = executable->steps.count;
+    VEC_EACH (buffer, &executable->buffers) {
+        buffer->first_step = MIN(buffer->first_step, end);
+        buffer->last_step = MIN(buffer->last_step, end);
+    }
+    for (int renews = 0; renews < 2; renews++) {
+        for (int i = first_step; i < end; i++) {
+            const Step *step = &executable->steps.items[i];
+            VEC_EACH (address, &step->addresses) {
+                Buffer *buffer = &executable->buffers.items[address->buffer];
+                if (buffer->first_step > first_step)
+                    buffer->first_step = renews ? MIN(buffer->first_step, i) : INT_MAX;
+                buffer->last_step = renews ? MAX(buffer->last_step, MAX(i, step->needed_by - 1)) : i;
+            }
+        }
+    }
+}
+
 Printer emit_printer(Emitter *emitter) {
     Context *context = context_child(emitter->context);
     return (Printer){.context = context,
@@ -155,7 +178,7 @@ void emit_copy(Emitter *emitter, View destination, View source) {
     Kernel kernel = {
         .domain = source.shape,
         .accesses = {(View[]){source, destination}, 2, 2},
-        .nodes = {&(Node){.kind = NODE_LOAD, .dtype = source.dtype, .access = 0}, 1, 1},
+        .nodes = {&(KernelNode){.kind = NODE_LOAD, .dtype = source.dtype, .access = 0}, 1, 1},
         .stores = {&(Store){.access = 1, .node = 0}, 1, 1},
     };
     emit_named_kernel(emitter, &kernel, 0, "copy");
@@ -165,7 +188,7 @@ void emit_zeros(Emitter *emitter, View destination) {
     Kernel kernel = {
         .domain = destination.shape,
         .accesses = {&destination, 1, 1},
-        .nodes = {&(Node){.kind = NODE_CONSTANT, .dtype = dtype_computed(destination.dtype)}, 1, 1},
+        .nodes = {&(KernelNode){.kind = NODE_CONSTANT, .dtype = dtype_computed(destination.dtype)}, 1, 1},
         .stores = {&(Store){.access = 0, .node = 0}, 1, 1},
     };
     emit_named_kernel(emitter, &kernel, 0, "zeros");
@@ -176,29 +199,25 @@ void emit_put(Emitter *emitter, View destination, int axis, View index, View sou
     destination.shape.sizes[axis] = size_constant(emitter->sizes, 1);
     View accesses[] = {source, view_broadcast(index, &source.shape),
                        view_broadcast(destination, &source.shape)};
-    Node loads[] = {{NODE_LOAD, source.dtype, .access = 0}, {NODE_LOAD, index.dtype, .access = 1}};
+    KernelNode loads[] = {{NODE_LOAD, source.dtype, .access = 0}, {NODE_LOAD, index.dtype, .access = 1}};
     Kernel kernel = {source.shape, .accesses = {accesses, 3, 3}, .nodes = {loads, 2, 2},
                      .stores = {&store, 1, 1}};
     emit_named_kernel(emitter, &kernel, 0, "put");
 }
 
-View emit_dense(Emitter *emitter, View view) {
-    if (view_is_dense(&view))
-        return view;
-    View copy = emit_buffer(emitter, view.dtype, view.shape);
+View emit_copy_as(Emitter *emitter, View view, DType dtype) {
+    View copy = emit_buffer(emitter, dtype, view.shape);
     emit_copy(emitter, copy, view);
     return copy;
 }
 
-View emit_computed_copy(Emitter *emitter, View view) {
-    View copy = emit_buffer(emitter, dtype_computed(view.dtype), view.shape);
-    emit_copy(emitter, copy, view);
-    return copy;
+View emit_dense(Emitter *emitter, View view) {
+    return view_is_dense(&view) ? view : emit_copy_as(emitter, view, view.dtype);
 }
 
 View emit_plain(Emitter *emitter, View view) {
-    return view.dtype == dtype_computed(view.dtype) ? emit_dense(emitter, view)
-                                                    : emit_computed_copy(emitter, view);
+    DType dtype = dtype_computed(view.dtype);
+    return view.dtype == dtype && view_is_dense(&view) ? view : emit_copy_as(emitter, view, dtype);
 }
 
 View emit_reshaped(Emitter *emitter, View view, Shape shape) {

@@ -45,6 +45,8 @@ Step *emit_step(Emitter *emitter, StepKind kind, int view_count, const View *vie
                 const Size *sizes);
 // Gives the last step a further address.
 void emit_address(Emitter *emitter, const View *view, bool written);
+// For after the steps from `first_step` on, which are one segment, have been moved or merged.
+void renew_lifetimes(Executable *executable, int first_step);
 // Names a new kernel, and gives its index.
 int emit_kernel_text(Emitter *emitter, KernelText text, KernelEntry entry);
 // Schedules and prints a kernel, or finds an equal one, and appends its launch.
@@ -60,11 +62,11 @@ void emit_copy(Emitter *emitter, View destination, View source);
 void emit_zeros(Emitter *emitter, View destination);
 // Writes `source` at the places of `destination` that `index` gives along the axis.
 void emit_put(Emitter *emitter, View destination, int axis, View index, View source);
+// A dense copy in a new buffer.
+View emit_copy_as(Emitter *emitter, View view, DType dtype);
 // The view itself if it is dense, else a copy.
 View emit_dense(Emitter *emitter, View view);
-// A dense copy, with 16-bit floats widened.
-View emit_computed_copy(Emitter *emitter, View view);
-// The view itself if it is dense and not in 16 bits, else emit_computed_copy.
+// As emit_dense, with 16-bit floats widened.
 View emit_plain(Emitter *emitter, View view);
 // The view in another shape, copied if strides cannot express that.
 View emit_reshaped(Emitter *emitter, View view, Shape shape);

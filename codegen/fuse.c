@@ -91,7 +91,7 @@ static int add_access(KernelBuilder *builder, View view) {
     return builder->kernel.accesses.count - 1;
 }
 
-static int add_node(KernelBuilder *builder, const Value *value, Node node) {
+static int add_node(KernelBuilder *builder, const Value *value, KernelNode node) {
     ValueState *state = state_of(builder->fuser, value);
     node.dtype = value->dtype;
     state->node = builder->kernel.nodes.count;
@@ -100,17 +100,17 @@ static int add_node(KernelBuilder *builder, const Value *value, Node node) {
     return state->node;
 }
 
-static Node generated_node(KernelBuilder *builder, const Op *op) {
+static KernelNode generated_node(KernelBuilder *builder, const Op *op) {
     const Attributes *attributes = &op->attributes;
-    NodeKind kind = primitive_of(builder->fuser->emitter->context, op)->node;
+    KernelNodeKind kind = primitive_of(builder->fuser->emitter->context, op)->node;
     if (kind != NODE_OFFSET)
-        return (Node){kind, .size = attributes->scalar.size, .number = attributes->scalar.number,
-                      .integer = attributes->scalar.integer};
+        return (KernelNode){kind, .size = attributes->scalar.size, .number = attributes->scalar.number,
+                            .integer = attributes->scalar.integer};
     SizeTable *sizes = builder->fuser->emitter->sizes;
     View counter = view_dense(sizes, NO_BUFFER, DTYPE_I64, *attributes->shape);
     for (int axis = 0; axis < counter.shape.rank; axis++)
         counter.strides[axis] = attributes->iota.steps.items[axis];
-    return (Node){.kind = NODE_OFFSET, .access = add_access(builder, counter)};
+    return (KernelNode){.kind = NODE_OFFSET, .access = add_access(builder, counter)};
 }
 
 static int node_of(KernelBuilder *builder, const Value *value) {
@@ -119,15 +119,18 @@ static int node_of(KernelBuilder *builder, const Value *value) {
         return state->node;
     if (value->producer->type->class == CLASS_GENERATED)
         return add_node(builder, value, generated_node(builder, value->producer));
-    return add_node(builder, value, (Node){.kind = NODE_LOAD, .access = add_access(builder, state->view)});
+    return add_node(builder, value,
+                    (KernelNode){.kind = NODE_LOAD, .access = add_access(builder, state->view)});
 }
 
 static void add_op(KernelBuilder *builder, const Op *op) {
-    Node node = {.kind = op->type->class == CLASS_REDUCTION ? NODE_REDUCE : NODE_APPLY, .type = op->type};
+    KernelNode node = {.kind = op->type->class == CLASS_REDUCTION ? NODE_REDUCE : NODE_APPLY,
+                       .type = op->type};
     if (op_has(op, OP_GATHERS)) {
         View table = state_of(builder->fuser, op_operand(op, 0))->view;
         int axis = op->attributes.axis;
-        node = (Node){.kind = NODE_TAKE, .size = table.shape.sizes[axis], .stride = table.strides[axis]};
+        node =
+            (KernelNode){.kind = NODE_TAKE, .size = table.shape.sizes[axis], .stride = table.strides[axis]};
         table.shape.sizes[axis] = size_constant(node.size->table, 1);
         node.access = add_access(builder, table);
     }
@@ -141,27 +144,19 @@ static View new_buffer(const Fuser *fuser, const Value *value) {
                                                                               value->shape);
 }
 
-static void add_store(KernelBuilder *builder, const Value *value) {
+// Stores `value` from the node of `source`, which is the value itself unless it is a sum of rows.
+static void add_store(KernelBuilder *builder, const Value *value, const Value *source) {
     const Op *op = value->producer;
     View view = op_has(op, OP_WRITES_IN_PLACE) ? state_of(builder->fuser, op_operand(op, 0))->view
                                                : new_buffer(builder->fuser, value);
-    int node = node_of(builder, value);
+    int node = node_of(builder, source);
     VEC_PUSH(builder->context, &builder->kernel.stores,
-             (Store){.access = add_access(builder, view), .node = node});
+             (Store){.access = add_access(builder, view), .node = node, .sums_rows = source != value});
     fuser_define(builder->fuser, value, view);
 }
 
 static bool is_column_sum(const Group *group, const Op *op) {
     return op->type->class == CLASS_REDUCTION && op->attributes.reduction.axes != group->reduced;
-}
-
-static void add_column_sum(KernelBuilder *builder, const Op *op) {
-    View view = new_buffer(builder->fuser, op_result(op));
-    int node = node_of(builder, op_operand(op, 0));
-    VEC_PUSH(builder->context, &builder->kernel.stores,
-             (Store){.access = add_access(builder, view), .node = node, .sums_rows = true});
-    state_of(builder->fuser, op_result(op))->group = NULL;
-    fuser_define(builder->fuser, op_result(op), view);
 }
 
 static KernelBuilder start_kernel(Fuser *fuser, Shape domain) {
@@ -196,20 +191,21 @@ static void flush(Fuser *fuser, Group *group, const Value *wanted) {
     const Op *last = group->ops.items[group->ops.count - 1];
     int kept = 0;
     VEC_EACH (op, &group->ops) {
+        const Value *result = op_result(*op);
+        ValueState *state = state_of(fuser, result);
         if (is_column_sum(group, *op)) {
-            add_column_sum(&builder, *op);
+            state->group = NULL;
+            add_store(&builder, result, op_operand(*op, 0));
             continue;
         }
         add_op(&builder, *op);
-        ValueState *state = state_of(fuser, op_result(*op));
-        if (state->uses_left > 0 && wanted && wanted != op_result(*op) &&
-            is_cheaper_to_repeat(fuser, group, *op)) {
+        if (state->uses_left > 0 && wanted && wanted != result && is_cheaper_to_repeat(fuser, group, *op)) {
             group->ops.items[kept++] = *op;
             continue;
         }
         state->group = NULL;
         if (state->uses_left > 0 || op_has(*op, OP_WRITES_IN_PLACE))
-            add_store(&builder, op_result(*op));
+            add_store(&builder, result, result);
     }
     finish_kernel(&builder, group->reduced, last);
     group->ops.count = kept;
@@ -238,7 +234,7 @@ View fuser_view(Fuser *fuser, const Value *value) {
         flush(fuser, state->group, value);
     } else if (!state->in_memory) {
         KernelBuilder builder = start_kernel(fuser, value->shape);
-        add_store(&builder, value);
+        add_store(&builder, value, value);
         finish_kernel(&builder, 0, value->producer);
     }
     return state->view;

@@ -2,7 +2,6 @@
 #include "codegen/generate.h"
 
 #include "codegen/lower.h"
-#include "program/verify.h"
 
 static void add_unfused(Lowering *lowering, const Op *op) {
     Fuser *fuser = &lowering->fuser;

@@ -133,7 +133,7 @@ void lower_output(Lowering *lowering, const Output *output) {
     emitter->op = value->producer;
     View view = fuser_view(&lowering->fuser, value);
     if (!view_is_dense(&view) || !size_is(view.offset, 0) || view.dtype != value->dtype)
-        view = emit_computed_copy(emitter, view);
+        view = emit_copy_as(emitter, view, dtype_computed(view.dtype));
     Port port =
         describe_port(emitter, lowering->model, output->name, value->dtype, value->shape, output->placement);
     port.stored = view.dtype;

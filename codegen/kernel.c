@@ -7,7 +7,7 @@ Kernel kernel_copy(Context *context, const Kernel *kernel) {
     copy.accesses.capacity = copy.accesses.count;
     copy.accesses.items = duplicate(context, copy.accesses.items, (size_t)copy.accesses.count, sizeof(View));
     copy.nodes.capacity = copy.nodes.count;
-    copy.nodes.items = duplicate(context, copy.nodes.items, (size_t)copy.nodes.count, sizeof(Node));
+    copy.nodes.items = duplicate(context, copy.nodes.items, (size_t)copy.nodes.count, sizeof(KernelNode));
     copy.stores.capacity = copy.stores.count;
     copy.stores.items = duplicate(context, copy.stores.items, (size_t)copy.stores.count, sizeof(Store));
     return copy;
@@ -18,8 +18,8 @@ Kernel kernel_reducing(Context *context, const OpType *reduction, View terms, Vi
     DType dtype = dtype_computed(terms.dtype);
     VEC_PUSH(context, &kernel.accesses, terms);
     VEC_PUSH(context, &kernel.accesses, results);
-    VEC_PUSH(context, &kernel.nodes, (Node){NODE_LOAD, dtype, .access = 0});
-    VEC_PUSH(context, &kernel.nodes, (Node){NODE_REDUCE, dtype, reduction, .operand_count = 1});
+    VEC_PUSH(context, &kernel.nodes, (KernelNode){NODE_LOAD, dtype, .access = 0});
+    VEC_PUSH(context, &kernel.nodes, (KernelNode){NODE_REDUCE, dtype, reduction, .operand_count = 1});
     VEC_PUSH(context, &kernel.stores, (Store){.access = 1, .node = 1});
     return kernel;
 }
@@ -83,14 +83,14 @@ void kernel_assign_passes(Kernel *kernel) {
         node->pass = 0;
         node->varies = node_has_access(node) && access_varies(kernel, node->access);
         for (int i = 0; i < node->operand_count; i++) {
-            const Node *operand = &kernel->nodes.items[node->operands[i]];
+            const KernelNode *operand = &kernel->nodes.items[node->operands[i]];
             node->varies |= operand->varies && node->kind != NODE_REDUCE;
             node->pass = MAX(node->pass, operand->pass + (node->kind == NODE_REDUCE));
         }
         kernel->passes = MAX(kernel->passes, node->pass);
     }
     VEC_EACH (store, &kernel->stores) {
-        const Node *node = &kernel->nodes.items[store->node];
+        const KernelNode *node = &kernel->nodes.items[store->node];
         store->varies = node->varies || access_varies(kernel, store->access);
         if (store->varies)
             kernel->passes = MAX(kernel->passes, node->pass + 1);

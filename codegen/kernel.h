@@ -18,10 +18,10 @@ typedef enum {
     NODE_VARIABLE, // a size that is an argument even if it is constant
     NODE_APPLY,
     NODE_REDUCE,
-} NodeKind;
+} KernelNodeKind;
 
 typedef struct {
-    NodeKind kind;
+    KernelNodeKind kind;
     DType dtype;
     const OpType *type;
     int operand_count, operands[MAX_NODE_OPERANDS];
@@ -31,13 +31,13 @@ typedef struct {
     int64_t integer;
     bool varies; // along a row
     int pass;    // the first in which its value is known
-} Node;
+} KernelNode;
 
-static inline bool node_loads(const Node *node) {
+static inline bool node_loads(const KernelNode *node) {
     return node->kind == NODE_LOAD || node->kind == NODE_TAKE;
 }
 
-static inline bool node_has_access(const Node *node) {
+static inline bool node_has_access(const KernelNode *node) {
     return node_loads(node) || node->kind == NODE_OFFSET;
 }
 
@@ -48,16 +48,16 @@ typedef struct {
     // `size`.
     int index;
     Size size, stride;
-    bool sums_rows; // it adds up the node's values in all rows; see cuda/column_sums.c
+    bool sums_rows; // it adds up the node's values in all rows; see cuda/columns.c
 } Store;
 
 typedef struct {
     Shape domain; // the axes that pick a row, then those along it
     int row_axes; // how many pick a row; at least 1
     int passes;
-    bool across_rows;   // neighbours in memory are in neighbouring rows, not along one
-    VEC(View) accesses; // each in the domain's shape
-    VEC(Node) nodes;    // operands come first
+    bool across_rows;      // neighbours in memory are in neighbouring rows, not along one
+    VEC(View) accesses;    // each in the domain's shape
+    VEC(KernelNode) nodes; // operands come first
     VEC(Store) stores;
     // If set, the first axis numbers stretches of the last, which end at this length. Only for CUDA.
     Size whole_length;

@@ -41,11 +41,9 @@ Listing list_graph(const Graph *graph) {
 
 Listing list_steps(Context *context, const Executable *executable) {
     Listing listing = {0};
-    VEC_EACH (step, &executable->steps) {
-        bool local = !step_is_collective(step);
+    VEC_EACH (step, &executable->steps)
         VEC_PUSH(context, &listing,
                  (ListedOp){step_type(executable, step), step->layer,
-                            local ? NO_AXIS : (int)step->collective.axis});
-    }
+                            step_is_collective(step) ? (int)step->collective.axis : NO_AXIS});
     return listing;
 }

@@ -83,7 +83,7 @@ void lower_output(Lowering *lowering, const Output *output);
 typedef struct {
     const OpType *type;
     void (*lower)(const OpCall *call); // fills a view for each result; NULL if it is a node of fused kernels
-    NodeKind node;
+    KernelNodeKind node;
 } Primitive;
 
 // The op's row. Throws if it has none.
@@ -101,11 +101,6 @@ void emit_matmul(const OpCall *call, DType dtype);
 // The portable implementation.
 void emit_plain_matmul(const OpCall *call);
 
-// lower_calls.c
-void lower_attention(const OpCall *call);
-void lower_attention_grad(const OpCall *call);
-void lower_scatter_add(const OpCall *call);
-
 // lower_packed.c
 // The buffer of a rank's piece of a packed weight. Only the packed ops can read it.
 View emit_packed_buffer(Emitter *emitter, Shape piece, int bits);
@@ -116,10 +111,9 @@ Size has_few_vectors(const OpCall *call);
 // The portable product, which unpacks the weight for the library.
 void emit_unpacked_matmul(const OpCall *call);
 
-// overlap.c and lifetimes.c take the steps from `first_step` on, which are one segment.
-// Reorders them to hide collectives behind computation, and says by when each collective must end.
+// overlap.c
+// Reorders the segment that starts at `first_step` to hide collectives behind computation, and says by when
+// each must end.
 void overlap_collectives(Context *context, Executable *executable, int first_step);
-// For after steps have been moved or merged.
-void renew_lifetimes(Executable *executable, int first_step);
 
 #endif

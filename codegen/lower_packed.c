@@ -33,10 +33,8 @@ void lower_packed_rows(const OpCall *call) {
 
 void lower_packed_matmul(const OpCall *call) {
     View x = call->operands[PACKED_OTHER];
-    if (!view_is_dense(&x) || !size_is(x.offset, 0)) {
-        x = emit_buffer(call->emitter, x.dtype, x.shape);
-        emit_copy(call->emitter, x, call->operands[PACKED_OTHER]);
-    }
+    if (!view_is_dense(&x) || !size_is(x.offset, 0))
+        x = emit_copy_as(call->emitter, x, x.dtype);
     call->results[0] = emit_buffer(call->emitter, op_result(call->op)->stored, op_result(call->op)->shape);
     emit_packed(HEAVY_PACKED_MATMUL, "packed_matmul", *call, x, call->results[0]);
 }
@@ -51,7 +49,7 @@ static View emit_counting(Emitter *emitter, Size count) {
     Kernel kernel = {
         .domain = ids.shape,
         .accesses = {(View[]){view_dense(emitter->sizes, NO_BUFFER, DTYPE_I64, ids.shape), ids}, 2, 2},
-        .nodes = {&(Node){.kind = NODE_OFFSET, .dtype = DTYPE_I64}, 1, 1},
+        .nodes = {&(KernelNode){.kind = NODE_OFFSET, .dtype = DTYPE_I64}, 1, 1},
         .stores = {&(Store){.access = 1}, 1, 1},
     };
     emit_kernel(emitter, &kernel, 0);

@@ -72,8 +72,7 @@ void printer_start_kernel(Printer *printer, const Kernel *kernel) {
             printer->argument_of[i] = argument_for(printer, kernel->accesses.items[i], written[i]);
 }
 
-// An extent of 0 means that the loop around never runs, but compilers still reject a division by it.
-static const char *divisor(Printer *printer, Size size) {
+const char *printer_divisor(Printer *printer, Size size) {
     return size_is(size, 0) ? "1" : printer_size(printer, size);
 }
 
@@ -84,9 +83,9 @@ void printer_indices(Printer *printer, const Shape *domain, const char *flat, in
         text_add(&index, flat);
         if (axis + 1 < end)
             text_printf(&index, " / %s",
-                        divisor(printer, shape_product(printer->table, domain, axis + 1, end)));
+                        printer_divisor(printer, shape_product(printer->table, domain, axis + 1, end)));
         if (axis > first)
-            text_printf(&index, " %% %s", divisor(printer, domain->sizes[axis]));
+            text_printf(&index, " %% %s", printer_divisor(printer, domain->sizes[axis]));
         if (endings && endings[axis])
             text_add(&index, endings[axis]);
         printer_line(printer, "const i64 i%d = %s;", axis, text_string(&index));
@@ -135,7 +134,7 @@ static const char *index_check(Printer *printer, int index, Size limit) {
                          printer_size(printer, limit));
 }
 
-static const char *constant_text(Context *context, const Node *node) {
+static const char *constant_text(Context *context, const KernelNode *node) {
     if (!dtype_is_float(node->dtype))
         return node->integer == INT64_MIN ? "-9223372036854775807LL - 1"
                                           : format_string(context, "%" PRId64 "LL", node->integer);
@@ -161,7 +160,7 @@ char *substitute(Context *context, const char *expression, const char *const *op
 
 static const char *node_text(Printer *printer, int index) {
     Context *context = printer->context;
-    const Node *node = &printer->kernel->nodes.items[index];
+    const KernelNode *node = &printer->kernel->nodes.items[index];
     const char *operands[MAX_NODE_OPERANDS] = {0};
     for (int i = 0; i < node->operand_count; i++)
         operands[i] = format_string(context, "v%d", node->operands[i]);
@@ -191,7 +190,7 @@ static const char *node_text(Printer *printer, int index) {
     return format_string(context, "total%d%s", index, printer->total_suffix);
 }
 
-bool reduces_in_pass(const Node *node, int pass) {
+bool reduces_in_pass(const KernelNode *node, int pass) {
     return node->kind == NODE_REDUCE && node->pass == pass + 1;
 }
 
@@ -208,7 +207,7 @@ static bool *needed_nodes(Printer *printer, int pass) {
             needed[store->index] |= stores_in_pass(kernel, store, pass);
     }
     for (int i = kernel->nodes.count - 1; i >= 0; i--) {
-        const Node *node = &kernel->nodes.items[i];
+        const KernelNode *node = &kernel->nodes.items[i];
         if (node->kind == NODE_REDUCE ? reduces_in_pass(node, pass) : needed[i])
             for (int j = 0; j < node->operand_count; j++)
                 needed[node->operands[j]] = true;
@@ -217,7 +216,7 @@ static bool *needed_nodes(Printer *printer, int pass) {
 }
 
 bool printer_loads(Printer *printer, int pass, int access) {
-    const Node *nodes = printer->kernel->nodes.items;
+    const KernelNode *nodes = printer->kernel->nodes.items;
     for (int i = 0; i < printer->kernel->nodes.count; i++)
         if (node_loads(&nodes[i]) && nodes[i].access == access)
             return pass < 0 || needed_nodes(printer, pass)[i];
@@ -247,7 +246,7 @@ void printer_hoist_loads(Printer *printer, int pass, int axis) {
     const Kernel *kernel = printer->kernel;
     const bool *needed = needed_nodes(printer, pass);
     for (int i = 0; i < kernel->nodes.count; i++) {
-        const Node *node = &kernel->nodes.items[i];
+        const KernelNode *node = &kernel->nodes.items[i];
         printer->hoisted[i] =
             node->kind == NODE_LOAD && size_is(kernel->accesses.items[node->access].strides[axis], 0);
         if (needed[i] && printer->hoisted[i])
@@ -276,7 +275,7 @@ static void print_store(Printer *printer, const Store *store) {
 void printer_effects(Printer *printer, int pass, const char *suffix) {
     const Kernel *kernel = printer->kernel;
     for (int i = 0; i < kernel->nodes.count; i++) {
-        const Node *node = &kernel->nodes.items[i];
+        const KernelNode *node = &kernel->nodes.items[i];
         if (!reduces_in_pass(node, pass))
             continue;
         const char *operands[] = {format_string(printer->context, "partial%d%s", i, suffix),
@@ -289,6 +288,6 @@ void printer_effects(Printer *printer, int pass, const char *suffix) {
             print_store(printer, store);
 }
 
-const char *reduction_wide_type(const Node *node) {
+const char *reduction_wide_type(const KernelNode *node) {
     return node->type == &op_reduce_sum && dtype_is_float(node->dtype) ? "double" : element_type(node->dtype);
 }

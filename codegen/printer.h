@@ -59,6 +59,8 @@ void printer_close(Printer *printer, int blocks);
 const char *printer_size(Printer *printer, Size size);
 // An argument even if it is a constant, so that kernels that differ in nothing else are emitted once.
 const char *printer_variable(Printer *printer, Size size);
+// An extent of 0 means that the loop around never runs, but compilers still reject a division by it.
+const char *printer_divisor(Printer *printer, Size size);
 const char *printer_argument(Printer *printer, View view, bool written);
 const char *element_type(DType dtype);
 // A new text with the operands in place of $0, $1, ...
@@ -82,9 +84,9 @@ bool printer_loads(Printer *printer, int pass, int access);
 bool printer_stores(const Printer *printer, int pass, int access);
 // Folds this element into each `partial<node><suffix>` of the pass, and stores.
 void printer_effects(Printer *printer, int pass, const char *suffix);
-bool reduces_in_pass(const Node *node, int pass);
+bool reduces_in_pass(const KernelNode *node, int pass);
 // A type for partial results that holds up over millions of elements.
-const char *reduction_wide_type(const Node *node);
+const char *reduction_wide_type(const KernelNode *node);
 
 // print_calls.c
 // q, k, v and all gradients are [batch, positions, heads * size] with adjacent features. The other operands

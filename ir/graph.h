@@ -3,7 +3,6 @@
 #define SHARDC_IR_GRAPH_H
 
 #include "ir/attributes.h"
-#include "ir/origin.h"
 #include "support/text.h"
 
 enum { MAX_OPS = 500000 };

@@ -5,7 +5,6 @@
 
 #include "support/vector.h"
 
-// Programs store these numbers.
 typedef enum {
     // These give the values of an input that is left out.
     RULE_ZEROS,

@@ -63,6 +63,18 @@ static inline const char *routine_title(Routine routine) {
     return (const char *const[ROUTINES]){"run", "check", "evaluate", "step"}[routine];
 }
 
+// Equal ops of different phases are not merged: computing a value again is how its memory is saved.
+typedef enum { PHASE_FORWARD, PHASE_RECOMPUTED, PHASE_BACKWARD } Phase;
+
+enum { NO_ORIGIN = 0 };
+
+// Where a step comes from, so that a picture can say why it is there.
+typedef struct {
+    int op; // its place, from 1, in the graph of forward_graph; or NO_ORIGIN
+    Phase phase;
+    bool equalizes; // it is the gather that makes replicas of that op's sum equal
+} Origin;
+
 #define OUTPUT_LOSS "loss"
 #define OUTPUT_NORM "grad_norm"
 #define OUTPUT_HELD_OUT_LOSS "eval_loss"

@@ -1,7 +1,6 @@
 // What the runtime and the reports rely on in an executable, whichever format it was read from.
 #include "program/format.h"
 
-#include "program/verify.h"
 #include "support/text.h"
 
 enum { MOST_BLOCK_THREADS = 1024 };

@@ -210,6 +210,10 @@ typedef struct {
     CompiledFrom compiled_from;
 } Executable;
 
+// Checks that the ranks agree on their collectives, and that no step races with one. Gives the first step
+// that breaks a rule and the rule, as a text; or NULL.
+const char *find_faulty_step(Context *context, const Executable *executable);
+
 // The number of the first alternative of the same choice.
 static inline int first_alternative(const Executable *executable, int alternative) {
     while (alternative > 1 && executable->alternatives.items[alternative - 2].condition != NO_CONDITION)

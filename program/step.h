@@ -2,9 +2,8 @@
 #ifndef SHARDC_PROGRAM_STEP_H
 #define SHARDC_PROGRAM_STEP_H
 
-#include "ir/dtype.h"
 #include "ir/mesh.h"
-#include "ir/origin.h"
+#include "ir/recipe.h"
 #include "program/step_kind.h"
 #include "support/vector.h"
 

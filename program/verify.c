@@ -1,6 +1,6 @@
 // All ranks run one list of steps, equally often, so their collectives come in the same order. They match if
 // no size of one can differ within its group.
-#include "program/verify.h"
+#include "program/executable.h"
 
 #include <sys/param.h>
 

@@ -52,7 +52,7 @@ static WrittenFeature *write_feature(Writer *writer, const WrittenFeature *paren
         const char *spelling = feature && field->names ? field->names->name(name) : "";
         if (!feature || !spelling)
             throw_error(writer->context,
-                        "internal error: a program's field '%s' has no name for the value %d", field->name,
+                        "a fault in shardc: a program's field '%s' has no name for the value %d", field->name,
                         name);
         feature->number = ++writer->feature_count;
         feature->is_required = parent->is_required && !field->is_advisory;

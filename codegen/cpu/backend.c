@@ -21,7 +21,7 @@ enum {
 static int for_reductions(Printer *printer, int pass, const char *lines) {
     int count = 0;
     for (int i = 0; i < printer->kernel->nodes.count; i++) {
-        const Node *node = &printer->kernel->nodes.items[i];
+        const KernelNode *node = &printer->kernel->nodes.items[i];
         if (!reduces_in_pass(node, pass))
             continue;
         const char *words[] = {format_string(printer->context, "%d", i), element_type(node->dtype),
@@ -111,7 +111,7 @@ static void print_along_rows(Printer *printer, const Kernel *kernel) {
 static void print_across_rows(Printer *printer, const Kernel *kernel, int lanes) {
     int last = kernel->row_axes - 1;
     Size length = kernel->domain.sizes[last], bundles = size_ceiling(length, lanes);
-    const char *divisor = size_is(bundles, 0) ? "1" : printer_size(printer, bundles);
+    const char *divisor = printer_divisor(printer, bundles);
     const char *most =
         lanes == MOST_LANES ? "SC_MOST_LANES" : "sc_least(SC_MOST_LANES, (end_item - item) * SC_LANES)";
     printer->items = size_multiply(shape_product(printer->table, &kernel->domain, 0, last), bundles);

@@ -67,12 +67,6 @@ static const Implementation PACKED_MATMUL[] = {
     {"unpacked", .emit = emit_unpacked_matmul},
     {0},
 };
-static const Implementation FUSED_KERNEL[] = {
-    {"column sums", has_column_sums, .emit = emit_with_column_sums},
-    {"split columns", has_few_long_columns, .emit = emit_split_columns},
-    {"one kernel", .emit = emit_one_kernel},
-    {0},
-};
 
 const Backend CUDA_BACKEND = {
     .implementations[HEAVY_MATMUL] = CUDA_MATMUL,
@@ -82,7 +76,7 @@ const Backend CUDA_BACKEND = {
     .implementations[HEAVY_SCATTER_ADD] = SCATTER_ADD,
     .implementations[HEAVY_PACKED_ROWS] = PACKED_ROWS,
     .implementations[HEAVY_PACKED_MATMUL] = PACKED_MATMUL,
-    .implementations[HEAVY_FUSED_KERNEL] = FUSED_KERNEL,
+    .implementations[HEAVY_FUSED_KERNEL] = CUDA_FUSED_KERNEL,
     .print_kernel = print_cuda_kernel,
     .print_parameters = print_parameters,
     .prelude = cuda_prelude_source,

@@ -16,7 +16,7 @@ enum {
 };
 
 static bool varies_along(const Kernel *kernel, int index, int axis) {
-    const Node *node = &kernel->nodes.items[index];
+    const KernelNode *node = &kernel->nodes.items[index];
     bool varies = node_has_access(node) && !size_is(kernel->accesses.items[node->access].strides[axis], 0);
     for (int i = 0; i < node->operand_count && !varies; i++)
         varies = varies_along(kernel, node->operands[i], axis);

@@ -7,7 +7,7 @@
 // The kind of kernel that adds up partial sums.
 #define TOTALS_KERNEL "totals"
 
-extern const Implementation CUDA_MATMUL[], CUDA_ATTENTION[], CUDA_CACHED_ATTENTION[];
+extern const Implementation CUDA_MATMUL[], CUDA_ATTENTION[], CUDA_CACHED_ATTENTION[], CUDA_FUSED_KERNEL[];
 
 static inline bool call_is_tuned(const OpCall *call, Tuning tuning) {
     return strategy_tunes(&call->emitter->executable->strategy, tuning);
@@ -51,22 +51,6 @@ void emit_whole_decoding(const OpCall *call);
 
 // print_kernel.c
 void print_cuda_kernel(Printer *printer, const Kernel *kernel);
-
-// column_sums.c
-bool has_column_sums(const OpCall *call);
-void emit_with_column_sums(const OpCall *call);
-
-// split_columns.c
-bool has_few_long_columns(const OpCall *call);
-void emit_split_columns(const OpCall *call);
-// Reduces the first axis of `parts` into `totals`, which has the other axes.
-void emit_totals(Emitter *emitter, const OpType *reduction, View parts, View totals);
-
-// online_sums.c
-// The sum of exp(x - m), where m is the largest x or else -FLT_MAX. Its partial result is an ScExpSum.
-extern const OpType ONLINE_SUM;
-// A copy of a scheduled kernel, with that reduction in place of each sum that equals it.
-const Kernel *with_online_sums(Context *context, const Kernel *kernel);
 
 // merge_launches.c and print_merged.c, as in a Backend.
 void merge_launches(Emitter *emitter, int first_step);

@@ -1,7 +1,46 @@
 // The loops and reductions of a generated kernel.
 #include "codegen/cuda/parts.h"
 
+#include <float.h>
+
 enum { LONGEST_FLOAT_SUM = 128, EVERY_PASS = -1 };
+
+// Cross-entropy sums exponentials relative to a row's maximum, which takes a second pass over the row. A
+// GPU's thread can keep its own maximum so far instead, and rescale its sum when that grows. This is the sum
+// of exp(x - m), where m is the largest x or else -FLT_MAX. Its partial result is an ScExpSum.
+static const OpType ONLINE_SUM = {"online_sum", CLASS_REDUCTION, .expression = "$0.with($1)"};
+
+// NULL unless there is a node, and its operand is of that type.
+static const KernelNode *operand_of_type(const KernelNode *nodes, const KernelNode *node, int index,
+                                         const OpType *type) {
+    return node && nodes[node->operands[index]].type == type ? &nodes[node->operands[index]] : NULL;
+}
+
+static void make_online(const KernelNode *nodes, KernelNode *sum) {
+    const KernelNode *gap = operand_of_type(nodes, operand_of_type(nodes, sum, 0, &op_exp), 0, &op_subtract);
+    const KernelNode *shift = operand_of_type(nodes, gap, 1, &op_maximum);
+    const KernelNode *largest = operand_of_type(nodes, shift, 0, &op_reduce_max);
+    if (!largest || largest->operands[0] != gap->operands[0])
+        return;
+    const KernelNode *least = &nodes[shift->operands[1]];
+    if (least->kind != NODE_CONSTANT || least->number != -FLT_MAX)
+        return;
+    sum->type = &ONLINE_SUM;
+    sum->operands[0] = gap->operands[0];
+}
+
+// A copy of a scheduled kernel, with ONLINE_SUM in place of each sum that equals it.
+static const Kernel *with_online_sums(Context *context, const Kernel *kernel) {
+    if (kernel->across_rows)
+        return kernel;
+    Kernel *online = NEW(context, Kernel);
+    *online = kernel_copy(context, kernel);
+    VEC_EACH (node, &online->nodes)
+        if (node->type == &op_reduce_sum)
+            make_online(online->nodes.items, node);
+    kernel_assign_passes(online);
+    return online;
+}
 
 // Whether the lanes of a pack are in different rows, so that each has its own partial results.
 static bool packs_rows(const Printer *printer, const Layout *layout) {
@@ -30,7 +69,7 @@ static void print_packs(Printer *printer, const Layout *layout, AccessForm form,
 
 static void fold_online_sums(Printer *printer, int pass) {
     for (int i = 0; i < printer->kernel->nodes.count; i++) {
-        const Node *node = &printer->kernel->nodes.items[i];
+        const KernelNode *node = &printer->kernel->nodes.items[i];
         if (node->type == &ONLINE_SUM && reduces_in_pass(node, pass))
             printer_line(printer, "partial%d.fold();", i);
     }
@@ -139,7 +178,7 @@ static void print_indices(Printer *printer, const Layout *layout, const char *fl
 }
 
 // A float stops growing once it is 2^24 times its terms, so a thread that may add many keeps a double.
-static const char *partial_type(Printer *printer, const Layout *layout, const Node *node) {
+static const char *partial_type(Printer *printer, const Layout *layout, const KernelNode *node) {
     Size length = row_length(printer, layout);
     int terms_per_pack = printer->kernel->across_rows ? 1 : layout->width;
     bool is_short = size_is_constant(length) &&
@@ -150,7 +189,7 @@ static const char *partial_type(Printer *printer, const Layout *layout, const No
 }
 
 static void start_partial(Printer *printer, const Layout *layout, int index) {
-    const Node *node = &printer->kernel->nodes.items[index];
+    const KernelNode *node = &printer->kernel->nodes.items[index];
     const char *type = partial_type(printer, layout, node),
                *identity = node->type->identity[dtype_is_float(node->dtype)];
     if (node->type == &ONLINE_SUM) {
@@ -166,7 +205,7 @@ static void start_partial(Printer *printer, const Layout *layout, int index) {
 }
 
 static void print_total(Printer *printer, const Layout *layout, int index) {
-    const Node *node = &printer->kernel->nodes.items[index];
+    const KernelNode *node = &printer->kernel->nodes.items[index];
     const char *type = element_type(node->dtype);
     const char *total = format_string(printer->context, "partial%d%s", index, printer->total_suffix);
     if (node->type == &ONLINE_SUM)

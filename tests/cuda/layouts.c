@@ -64,7 +64,7 @@ static Form emit_form(Emitter *emitter, const Size *dims, const Variant *variant
                                         shape_with(shape, i == BIAS ? HEIGHT : variant->reduced, one));
         accesses[i] = view_broadcast(form.views[i], &shape);
     }
-    Node nodes[TENSORS] = {
+    KernelNode nodes[TENSORS] = {
         [X] = {.kind = NODE_LOAD, .access = X},
         [BIAS] = {.kind = NODE_LOAD, .access = BIAS},
         [LARGEST] = {.kind = NODE_REDUCE, .type = &op_reduce_max, .operand_count = 1, .operands = {X}},
@@ -79,7 +79,7 @@ static Form emit_form(Emitter *emitter, const Size *dims, const Variant *variant
                       {.access = SUM, .node = SUM}};
     bool reduces = variant->work != ELEMENTWISE;
     if (!reduces)
-        nodes[LARGEST] = nodes[SUM] = (Node){.kind = NODE_CONSTANT};
+        nodes[LARGEST] = nodes[SUM] = (KernelNode){.kind = NODE_CONSTANT};
     Kernel kernel = {.domain = shape,
                      .accesses = {accesses, TENSORS, TENSORS},
                      .nodes = {nodes, TENSORS, TENSORS},

@@ -42,7 +42,7 @@ static Form emit_form(Emitter *emitter, Size classes, DType dtype) {
     form.shifts = emit_buffer(emitter, DTYPE_F32, shape_with(shape, 1, size_constant(emitter->sizes, 1)));
     form.totals = emit_buffer(emitter, DTYPE_F32, form.shifts.shape);
     View accesses[] = {form.logits, view_broadcast(form.shifts, &shape), view_broadcast(form.totals, &shape)};
-    Node nodes[NODES] = {
+    KernelNode nodes[NODES] = {
         [LOGITS] = {NODE_LOAD, .access = 0},
         [LARGEST] = {NODE_REDUCE, .type = &op_reduce_max, 1, {LOGITS}},
         [FLOOR] = {NODE_CONSTANT, .number = -FLT_MAX},

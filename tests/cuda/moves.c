@@ -30,8 +30,9 @@ typedef struct {
 } Suite;
 
 static void emit_take(Emitter *emitter, View taken, View table, View ids) {
-    Node nodes[] = {{NODE_LOAD, DTYPE_I64, .access = 0},
-                    {NODE_TAKE, .operand_count = 1, .access = 1, table.shape.sizes[0], table.strides[0]}};
+    KernelNode nodes[] = {
+        {NODE_LOAD, DTYPE_I64, .access = 0},
+        {NODE_TAKE, .operand_count = 1, .access = 1, table.shape.sizes[0], table.strides[0]}};
     table.shape.sizes[0] = size_constant(emitter->sizes, 1);
     View accesses[] = {view_broadcast(ids, &taken.shape), view_broadcast(table, &taken.shape), taken};
     Kernel kernel = {taken.shape, .accesses = {accesses, 3, 3}, .nodes = {nodes, 2, 2},
@@ -55,7 +56,7 @@ static Form emit_form(Emitter *emitter, Size count, int index) {
     emit_take(emitter, form.taken, form.table, form.ids);
     emit_put(emitter, form.filled, 0, form.ids, form.taken);
     form.padded = emit_padded_buffer(emitter, from, (Shape){2, {count, size_constant(sizes, ODD_WIDTH)}});
-    form.dense = emit_computed_copy(emitter, form.padded);
+    form.dense = emit_copy_as(emitter, form.padded, dtype_computed(form.padded.dtype));
     form.end_step = emitter->executable->steps.count;
     return form;
 }

@@ -21,13 +21,13 @@ typedef struct {
 
 static View emit_function(Emitter *emitter, const char *expression, const View *operands, int count) {
     View accesses[MAX_NODE_OPERANDS + 1];
-    Node nodes[MAX_NODE_OPERANDS + 1];
+    KernelNode nodes[MAX_NODE_OPERANDS + 1];
     OpType type = {.expression = expression};
     nodes[count] =
-        (Node){.kind = NODE_APPLY, .dtype = operands->dtype, .type = &type, .operand_count = count};
+        (KernelNode){.kind = NODE_APPLY, .dtype = operands->dtype, .type = &type, .operand_count = count};
     for (int i = 0; i < count; i++) {
         accesses[i] = operands[i];
-        nodes[i] = (Node){.kind = NODE_LOAD, .dtype = operands->dtype, .access = i};
+        nodes[i] = (KernelNode){.kind = NODE_LOAD, .dtype = operands->dtype, .access = i};
         nodes[count].operands[i] = i;
     }
     View result = accesses[count] = emit_buffer(emitter, operands->dtype, operands->shape);

@@ -33,7 +33,8 @@ static Form emit_form(Emitter *emitter, const Size *dims, DType dtype, int unit)
     form.ids = emit_buffer(emitter, DTYPE_I64, (Shape){1, {dims[ID_COUNT]}});
     form.padded_rows = emit_buffer(emitter, dtype, (Shape){2, {dims[ID_COUNT], size_add(width, padding)}});
     View operands[] = {form.table, form.ids, view_narrow(form.padded_rows, 1, padding, width)};
-    lower_scatter_add(&(OpCall){emitter, .operands = operands, .results = &form.result});
+    primitive_of(emitter->context, &(Op){.type = &op_scatter_add})
+        ->lower(&(OpCall){emitter, .operands = operands, .results = &form.result});
     form.end_step = emitter->executable->steps.count;
     return form;
 }

@@ -1,6 +1,5 @@
 // Where CUDA's collectives start and end, and what becomes of a program that lacks a wait.
 #include "api/internal.h"
-#include "program/verify.h"
 #include "tests/models/run.h"
 
 #include <math.h>

@@ -1,6 +1,5 @@
 #include "codegen/lower.h"
 #include "ops/ops.h"
-#include "program/verify.h"
 #include "tests/harness.h"
 
 TEST(every_row_is_complete) {

@@ -3,7 +3,6 @@
 #include "api/internal.h"
 #include "codegen/lower.h"
 #include "program/file.h"
-#include "program/verify.h"
 #include "runtime/memory_plan.h"
 #include "tests/models/run.h"
 
