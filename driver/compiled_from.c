@@ -1,13 +1,16 @@
 #include "driver/model.h"
 
 #include "driver/folder.h"
+#include "plan/machine.h"
 
-// A path tells of this machine, so an option that may take one is left out.
+// A path tells of this machine, so an option that may be one is left out.
 static void add_flag(Text *flags, OptionValue given) {
     for (const OptionGroup *group = OPTION_GROUPS; group->options; group++) {
         const Option *option = option_find(group->options, given.name);
         const char *takes = option && option->value ? option->value : "";
-        if (option && !strstr(takes, "FILE") && !strstr(takes, "PATH") && !strstr(takes, "DIR"))
+        bool is_path = strstr(takes, "FILE") || strstr(takes, "PATH") || strstr(takes, "DIR");
+        if (option &&
+            (option->id == OPTION_MACHINE ? machine_is_built_in(flags->context, given.value) : !is_path))
             text_printf(flags, "%s%s%s\n", option->flag, given.value ? " " : "",
                         given.value ? given.value : "");
     }

@@ -133,6 +133,13 @@ const Machine *machine_parse(Context *context, const char *path, Bytes text) {
     return machine;
 }
 
+bool machine_is_built_in(Context *context, const char *name) {
+    const EmbeddedFile *file = machine_files;
+    while (file->name && strcasecmp(file->name, format_string(context, "%s.json", name)) != 0)
+        file++;
+    return file->name != NULL;
+}
+
 const Machine *machine_load(Context *context, const char *name_or_path) {
     Suggestion suggestion = {.wanted = name_or_path};
     Text names = {.context = context};

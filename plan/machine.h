@@ -43,6 +43,7 @@ double machine_ring_seconds(const Machine *machine, Mesh mesh, MeshAxis axis, in
 // Machines as small JSON files. Those in plan/machines/ are built in, and this CPU's is measured.
 enum { MACHINE_VERSION = 1 };
 
+bool machine_is_built_in(Context *context, const char *name);
 // A built-in name, such as "cpu" or "h100", comes before a file of that name.
 const Machine *machine_load(Context *context, const char *name_or_path);
 // `path` stands for the text in messages.

@@ -116,6 +116,12 @@ TEST(a_program_gives_back_what_it_was_compiled_from) {
     ck_assert_uint_eq(program_hash(test_context, program_decode(test_context, "p", file).items[0]), hash);
 }
 
+TEST(a_program_keeps_the_name_of_a_machine_but_not_the_path_of_one) {
+    assert_contains(kept_in(save_program(SOURCE, "machine=a100"), "options"), "--machine a100\n");
+    const char *program = save_program(SOURCE, "machine=" PROJECT_FOLDER "/plan/machines/a100.json");
+    ck_assert_ptr_null(strstr(kept_in(program, "options"), "machine"));
+}
+
 TEST(a_program_of_version_6_says_that_it_has_no_source) {
     const char *text = NULL;
     assert_contains(message_of(shardc_model_emit(
@@ -172,6 +178,7 @@ void add_tests(TCase *tests) {
     tcase_add_test(tests, a_program_keeps_aliases_and_sites);
     tcase_add_loop_test(tests, a_contradicting_option_is_bad_usage, 0, COUNT_OF(CONTRADICTIONS));
     tcase_add_test(tests, a_program_gives_back_what_it_was_compiled_from);
+    tcase_add_test(tests, a_program_keeps_the_name_of_a_machine_but_not_the_path_of_one);
     tcase_add_test(tests, a_program_of_version_6_says_that_it_has_no_source);
     tcase_add_test(tests, compiling_twice_gives_the_same_bytes);
     tcase_add_test(tests, kernels_for_another_cpu_are_compiled_again);
