@@ -12,7 +12,7 @@ add_library(shardc_frontend STATIC
   source.c ${FLEX_lexer_OUTPUTS} tokens.c ${BISON_parser_OUTPUTS} ast.c
   elaborate.c scope.c datum.c expression.c arithmetic.c arguments.c
   functions.c layers.c declarations.c input_rules.c constants.c shard_lines.c print_source.c
-  hub/cache.c hub/config.c hub/family.c hub/import.c hub/saved_config.c)
+  hub/cache.c hub/config.c hub/family.c hub/import.c)
 embed_files(shardc_frontend family_files families)
 target_include_directories(shardc_frontend PRIVATE ${PROJECT_BINARY_DIR})
 target_link_libraries(shardc_frontend PUBLIC shardc_ops)

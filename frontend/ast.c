@@ -47,37 +47,26 @@ void check_split(Parser *parser, const Node *word) {
                      word->symbol->name);
 }
 
-// Why a statement may not stand directly in its block, or NULL if it may.
-static const char *misplacement(const Statement *owner, const Statement *statement) {
-    bool in_loop = owner && owner->kind == STATEMENT_FOR;
-    switch (statement->kind) {
-    case STATEMENT_DIM:
-        return owner ? "a 'dim' must be at the top level, outside 'module' and 'for'" : NULL;
-    case STATEMENT_INPUT:
-        return owner ? "an 'input' must be at the top level, outside 'module' and 'for'" : NULL;
-    case STATEMENT_OUTPUT:
-        return owner ? "an 'output' must be at the top level, outside 'module' and 'for'" : NULL;
-    case STATEMENT_MODULE:
-        return owner ? "a 'module' must be at the top level, outside 'module' and 'for'" : NULL;
-    case STATEMENT_LAYER:
-        return in_loop ? "a 'layer' cannot be inside 'for'; declare 'layer name[count] = ...' before it"
-                       : NULL;
-    case STATEMENT_PARAM:
-        return in_loop ? "a 'param' cannot be inside 'for'; declare it before the loop" : NULL;
-    case STATEMENT_RETURN:
-        return in_loop ? "'return' cannot be inside 'for'"
-               : owner ? NULL
-                       : "'return' must be inside a module; name the model's results with 'output'";
-    default:
-        return NULL;
-    }
-}
-
 void check_block(Parser *parser, const Statement *owner, Statements block) {
+    static const char *const top_level_only[STATEMENT_KINDS] = {[STATEMENT_DIM] = "a 'dim'",
+                                                                [STATEMENT_INPUT] = "an 'input'",
+                                                                [STATEMENT_OUTPUT] = "an 'output'",
+                                                                [STATEMENT_MODULE] = "a 'module'"};
+    static const char *const in_loop[STATEMENT_KINDS] = {
+        [STATEMENT_LAYER] = "a 'layer' cannot be inside 'for'; declare 'layer name[count] = ...' before it",
+        [STATEMENT_PARAM] = "a 'param' cannot be inside 'for'; declare it before the loop",
+        [STATEMENT_RETURN] = "'return' cannot be inside 'for'"};
     VEC_EACH (statement, &block) {
-        const char *reason = misplacement(owner, *statement);
-        if (reason)
-            SYNTAX_ERROR(parser, (*statement)->at, "%s", reason);
+        StatementKind kind = (*statement)->kind;
+        Position at = (*statement)->at;
+        if (owner && top_level_only[kind])
+            SYNTAX_ERROR(parser, at, "%s must be at the top level, outside 'module' and 'for'",
+                         top_level_only[kind]);
+        if (owner && owner->kind == STATEMENT_FOR && in_loop[kind])
+            SYNTAX_ERROR(parser, at, "%s", in_loop[kind]);
+        if (!owner && kind == STATEMENT_RETURN)
+            SYNTAX_ERROR(parser, at,
+                         "'return' must be inside a module; name the model's results with 'output'");
     }
 }
 

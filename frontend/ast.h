@@ -42,13 +42,13 @@ typedef enum {
     NODE_INDEX,     // head[items[0]]
     NODE_CALL,      // head(items)
     NODE_LABELLED,  // the argument `symbol = head`, or the output `symbol` with the call of split in head
-} NodeKind;
+} ExpressionKind;
 
 typedef struct Node Node;
 typedef VEC(Node *) Nodes;
 
 struct Node {
-    NodeKind kind;
+    ExpressionKind kind;
     Position at;
     union {
         int64_t integer; // also a boolean
@@ -73,6 +73,7 @@ typedef enum {
     STATEMENT_RETURN, // return value; several values are a list
     STATEMENT_ASSIGN, // items = value
     STATEMENT_SHARD,  // shard name: value; the name is a text
+    STATEMENT_KINDS,
 } StatementKind;
 
 typedef struct Statement Statement;

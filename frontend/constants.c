@@ -106,20 +106,18 @@ static const char *spell(Context *context, Datum datum) {
     }
 }
 
-static void list_constant(Elaborator *elaborator, const Symbol *symbol) {
-    Context *context = elaborator->context;
-    const Binding *binding = symbol->binding;
-    if (binding->global.kind == DATUM_TEXT)
-        spend(elaborator, binding->top_level->at, (int64_t)strlen(binding->global.text));
-    const char *value = spell(context, binding->global);
-    if (value)
-        VEC_PUSH(context, &elaborator->model->constants,
-                 (Constant){format_string(context, "%s", symbol->name), constant_spelling(context, value)});
-}
-
 void list_constants(Elaborator *elaborator) {
-    VEC_EACH (symbol, &elaborator->top_level)
-        list_constant(elaborator, *symbol);
+    Context *context = elaborator->context;
+    VEC_EACH (symbol, &elaborator->top_level) {
+        const Binding *binding = (*symbol)->binding;
+        if (binding->global.kind == DATUM_TEXT)
+            spend(elaborator, binding->top_level->at, (int64_t)strlen(binding->global.text));
+        const char *value = spell(context, binding->global);
+        if (value)
+            VEC_PUSH(
+                context, &elaborator->model->constants,
+                (Constant){format_string(context, "%s", (*symbol)->name), constant_spelling(context, value)});
+    }
 }
 
 void execute_top_level_const(Elaborator *elaborator, const Statement *statement) {

@@ -42,7 +42,7 @@ static void execute_module(Elaborator *elaborator, const Statement *statement) {
 }
 
 // Dims are read before the program runs, and shard lines after.
-static void (*const executors[STATEMENT_SHARD + 1])(Elaborator *, const Statement *) = {
+static void (*const executors[STATEMENT_KINDS])(Elaborator *, const Statement *) = {
     [STATEMENT_CONST] = execute_const, [STATEMENT_INPUT] = execute_input,
     [STATEMENT_PARAM] = execute_param, [STATEMENT_OUTPUT] = execute_output,
     [STATEMENT_LAYER] = execute_layer, [STATEMENT_MODULE] = execute_module,

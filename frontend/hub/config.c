@@ -23,14 +23,9 @@ const char *config_value_text(Context *context, const json_t *value) {
     return format_string(context, "%.200s", text);
 }
 
-void config_set(Context *context, json_t *object, const char *key, json_t *value) {
-    if (json_object_set(object, key, value) != 0)
-        throw_error(context, "out of memory");
-}
-
 static void fill_in(Context *context, json_t *object, const char *key, json_t *value) {
     if (value && !json_is_null(value) && !json_object_get(object, key))
-        config_set(context, object, key, value);
+        add_member(context, object, key, json_incref(value));
 }
 
 // transformers 5 may give each type of layer its own. shardc has one rope for all.
@@ -67,12 +62,12 @@ static void modernise_rope(Context *context, const HubModel *model) {
     fill_in(context, rope, "partial_rotary_factor", json_object_get(config, "partial_rotary_factor"));
     json_t *original = json_object_get(config, "original_max_position_embeddings");
     if (json_is_integer(original))
-        config_set(context, rope, "original_max_position_embeddings", original);
+        add_member(context, rope, "original_max_position_embeddings", json_incref(original));
     fill_in(context, rope, "original_max_position_embeddings",
             json_object_get(config, "max_position_embeddings"));
     if (json_object_get(rope, "factor") && !json_is_string(json_object_get(rope, "rope_type")))
         throw_error(context, "%s: %s has a factor, but no rope_type", model->config_path, key);
-    config_set(context, config, ROPE, rope);
+    add_member(context, config, ROPE, json_incref(rope));
 }
 
 // With linear scaling, max_position_embeddings is the context from before it was stretched.
@@ -83,8 +78,7 @@ static void stretch_context(Context *context, json_t *config) {
         factor * (double)json_integer_value(json_object_get(config, "max_position_embeddings"));
     if (type && strcmp(type, "linear") == 0 && factor > 1 && stretched >= 1 &&
         stretched <= (double)MAX_ELEMENTS)
-        config_set(context, config, "max_position_embeddings",
-                   own_json(context, json_integer((json_int_t)stretched)));
+        add_member(context, config, "max_position_embeddings", json_integer((json_int_t)stretched));
 }
 
 static bool has_sliding_layer(const json_t *config) {
@@ -105,7 +99,7 @@ static bool has_sliding_layer(const json_t *config) {
 static void edit_text(Context *context, HubModel *model, const char *key, json_t *value) {
     json_t *config = parse_json_object(context, model->config_text, model->config_path);
     if (value)
-        config_set(context, config, key, value);
+        add_member(context, config, key, json_incref(value));
     else
         json_object_del(config, key);
     const char *text = json_text(context, config, JSON_INDENT(2));
@@ -120,7 +114,7 @@ json_t *hub_ties(const HubModel *model) {
 }
 
 void hub_untie(Context *context, HubModel *model) {
-    config_set(context, model->config, TIED, json_false());
+    add_member(context, model->config, TIED, json_false());
     edit_text(context, model, TIED, json_false());
 }
 
@@ -147,5 +141,5 @@ void config_read(Context *context, HubModel *model) {
     modernise_rope(context, model);
     stretch_context(context, model->config);
     // No config has this key. It is for the families in which only some layers slide.
-    config_set(context, model->config, "has_sliding_layer", json_boolean(has_sliding_layer(model->config)));
+    add_member(context, model->config, "has_sliding_layer", json_boolean(has_sliding_layer(model->config)));
 }

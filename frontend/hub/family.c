@@ -17,7 +17,7 @@ const char *family_file(Context *context, const char *name) {
 static json_t *read_family(Context *context, const char *name) {
     const char *text = family_file(context, name);
     json_t *family = parse_json_object(context, (Bytes){text, strlen(text)}, name);
-    const char *extended = json_string_value(json_object_get(family, "extends"));
+    const char *extended = member_string(family, "extends");
     if (!extended)
         return family;
     json_t *merged = read_family(context, extended);

@@ -42,7 +42,6 @@ const char *hub_main_snapshot(Context *context, const char *folder);
 void config_read(Context *context, HubModel *model);
 // A dot in the key leads into an object. NULL if it is absent.
 json_t *config_value(const json_t *config, const char *key);
-void config_set(Context *context, json_t *object, const char *key, json_t *value);
 // The value as JSON, cut short.
 const char *config_value_text(Context *context, const json_t *value);
 // The key as users know it, whichever layout they have.
@@ -50,7 +49,5 @@ const char *config_key_text(const char *key);
 // Whether each key of `conditions` has one of the values listed for it.
 bool config_meets(const json_t *config, const json_t *conditions);
 const char *family_file(Context *context, const char *name);
-// The key that a rule reads in this config.
-const char *rule_key(const json_t *rule, const json_t *config);
 
 #endif
