@@ -1,8 +1,6 @@
 // Attention on (q, k, v, mask if any), and the tiled primitives that it becomes.
 #include "ops/row.h"
 
-#include "ops/tiled.h"
-
 enum { MAX_HEAD_SIZE = 512 };
 
 // The operands of a tiled op; an absent one is NULL.
@@ -208,8 +206,7 @@ static Value *resume_attention(Graph *graph, const Op *op, Value *const *operand
 
     Shape samples = shape_without(shape_without(slots[TILED_Q]->shape, axis), axis);
     starts = reshaped(graph, starts, shape_without(starts->shape, axis));
-    slots[TILED_STARTS] =
-        shape_equal(&starts->shape, &samples) ? starts : build_broadcast(graph, starts, samples);
+    slots[TILED_STARTS] = in_batch(graph, starts, 0, samples);
     return op_result(build_tiled_attention(graph, attributes, slots));
 }
 

@@ -70,6 +70,8 @@ Value *reshaped(Graph *graph, Value *x, Shape shape);
 Value *narrowed(Graph *graph, Value *x, int axis, Size start, Size length);
 // That element as a scalar.
 Value *element_of(Graph *graph, Value *vector, int index);
+// x at the index along the axis, as op_take has it.
+Value *build_take(Graph *graph, Value *x, int axis, Value *index);
 Values build_split(Graph *graph, Value *x, Sizes sizes, int64_t axis);
 
 // A matmul whose operands are known to be floats with axes.
@@ -85,10 +87,10 @@ Value *build_norm(Graph *graph, bool centers, Value *x, Value *weight, Value *bi
 Value *build_quantize(Graph *graph, Value *x, const Quantizer *quantizer);
 Value *build_positions(Graph *graph, Value *ids);
 
+// Gives a value that was just made the placements of the example.
+Value *placed_as(Value *made, const Value *example);
 // A view of x that has the placements of the example.
 Value *placed_like(Graph *graph, Value *x, const Value *example);
-// Gives a value that was just made the example's placement under tensor parallelism.
-Value *placed_as(Value *made, const Value *example);
 // `split` is NULL for one that neither splits nor gathers.
 Value *tp_collective(Graph *graph, const OpType *type, Value *x, const Placement *split);
 // The sum over a mesh axis of a value that is taken as partial on it.

@@ -9,15 +9,13 @@ const OpType *collective_between(const Graph *graph, PlacementKind from, Placeme
     GRAPH_ERROR(graph, "a fault in shardc: no collective makes that change of placement");
 }
 
-Value *placed_like(Graph *graph, Value *x, const Value *example) {
-    Value *view = build_reshape(graph, x, x->shape);
-    memcpy(view->placement, example->placement, sizeof view->placement);
-    return view;
+Value *placed_as(Value *made, const Value *example) {
+    memcpy(made->placement, example->placement, sizeof made->placement);
+    return made;
 }
 
-Value *placed_as(Value *made, const Value *example) {
-    made->placement[MESH_TP] = example->placement[MESH_TP];
-    return made;
+Value *placed_like(Graph *graph, Value *x, const Value *example) {
+    return placed_as(build_reshape(graph, x, x->shape), example);
 }
 
 Value *tp_collective(Graph *graph, const OpType *type, Value *x, const Placement *split) {
@@ -42,9 +40,7 @@ static void infer_collective(Graph *graph, Op *op) {
         if (op->type->from == PLACEMENT_SPLIT)
             shape = shape_with(shape, splits[i].axis, cut_length(&splits[i].cut));
         graph_add_result(graph, op, operand->dtype, shape);
-        Placement *placement =
-            memcpy(op->results.items[i]->placement, operand->placement, sizeof operand->placement);
-        placement[mesh_axis] =
+        placed_as(op->results.items[i], operand)->placement[mesh_axis] =
             op->type->to == PLACEMENT_SPLIT ? splits[i] : (Placement){.kind = op->type->to};
     }
 }
@@ -82,25 +78,14 @@ DECOMPOSITION(decompose_reduce_scatter) {
     return decompose_own_pieces(graph, op, &sum, decomposer);
 }
 
-// Micro-batches never exist side by side, so they are joined by adding up each one's pieces amid zeros.
-static Value *join_micro_batches(Graph *graph, const Op *op, Value *x) {
-    const Placement *split = op->attributes.split;
-    const Piece *pieces = pieces_of(graph, op);
-    Value *position = build_iota(graph, op_result(op)->shape, split->axis), *sum = NULL;
-    for (const Piece *piece = pieces; piece < pieces + split->cut.count; piece++) {
-        Value *own = narrowed(graph, x, split->axis, piece->local_start, piece->length);
-        Value *placed = EMIT(graph, &op_take, ATTRIBUTES(.axis = split->axis), own,
-                             SUBTRACT(position, build_size(graph, piece->start)));
-        sum = sum ? ADD(sum, placed) : placed;
-    }
-    return EMIT(graph, &op_c_allreduce_sum, ATTRIBUTES(.mesh_axis = MESH_MICRO), sum);
-}
-
 // The two gathers differ only in their gradients. As one op, a value that needs both travels once.
 DECOMPOSITION(decompose_gather) {
-    if (op->attributes.mesh_axis == MESH_MICRO)
-        return join_micro_batches(graph, op, operands[0]);
-    return EMIT(graph, &op_c_concat, op->attributes, operands[0]);
+    if (op->attributes.mesh_axis != MESH_MICRO)
+        return EMIT(graph, &op_c_concat, op->attributes, operands[0]);
+    // Micro-batches never exist side by side, so they are joined by adding up each one's pieces amid zeros.
+    int axis = op->attributes.split->axis;
+    Value *own = take_owned(graph, op, operands[0], axis, build_iota(graph, op_result(op)->shape, axis));
+    return EMIT(graph, &op_c_allreduce_sum, ATTRIBUTES(.mesh_axis = MESH_MICRO), own);
 }
 
 // The factors are for the other axes of the mesh.

@@ -2,8 +2,6 @@
 // mesh.
 #include "ops/row.h"
 
-#include "ops/tiled.h"
-
 BUILDER(call_dropout) {
     Value *x = arguments[0].tensor;
     double probability = arguments[1].number;

@@ -1,6 +1,10 @@
 // Reading and writing at computed indices, and the indices of a rank's elements in the whole tensor.
 #include "ops/row.h"
 
+Value *build_take(Graph *graph, Value *x, int axis, Value *index) {
+    return EMIT(graph, &op_take, ATTRIBUTES(.axis = axis), x, index);
+}
+
 static void infer_take(Graph *graph, Op *op) {
     Shape shape = shape_with(*op_shape(op, 0), op->attributes.axis, graph_size(graph, 1));
     if (dtype_is_float(op_operand(op, 1)->dtype) || !shape_broadcast(&shape, op_shape(op, 1), &shape))
@@ -79,4 +83,18 @@ Value *own_position(Graph *graph, MeshAxis mesh_axis, const Placement *split, Va
         own = AT_LEAST(positions, build_size(graph, piece->start), local, own);
     }
     return own;
+}
+
+Value *take_owned(Graph *graph, const Op *op, Value *x, int axis, Value *ids) {
+    if (!op->attributes.split)
+        return build_take(graph, x, axis, ids);
+    const Piece *pieces = pieces_of(graph, op);
+    Value *sum = NULL;
+    for (int i = 0; i < op->attributes.split->cut.count; i++) {
+        Value *piece = narrowed(graph, x, axis, pieces[i].local_start, pieces[i].length);
+        Value *local_ids = SUBTRACT(ids, build_size(graph, pieces[i].start));
+        Value *taken = build_take(graph, piece, axis, local_ids);
+        sum = sum ? ADD(sum, taken) : taken;
+    }
+    return sum;
 }

@@ -35,10 +35,9 @@ GRADIENT_TERM(of_log_softmax) {
 
 // No probability is formed, so one that would underflow still has its logarithm.
 DECOMPOSITION(decompose_log_softmax) {
-    Value *shifted =
-        SUBTRACT(operands[0], reduce_axis(graph, &op_reduce_max, operands[0], op->attributes.axis));
-    Value *total =
-        reduce_axis(graph, &op_reduce_sum, build_unary(graph, &op_exp, shifted), op->attributes.axis);
+    int axis = op->attributes.axis;
+    Value *shifted = SUBTRACT(operands[0], reduce_axis(graph, &op_reduce_max, operands[0], axis));
+    Value *total = reduce_axis(graph, &op_reduce_sum, build_unary(graph, &op_exp, shifted), axis);
     return SUBTRACT(shifted, build_unary(graph, &op_log, total));
 }
 

@@ -18,10 +18,6 @@ static Value *read_codes(Graph *graph, const OpType *type, const Packed *packed,
     return EMIT(graph, type, ATTRIBUTES(.packed.bits = packed->bits), packed->codes, scales, zeros, other);
 }
 
-static Value *entries_at(Graph *graph, Value *vector, Value *index) {
-    return EMIT(graph, &op_take, ATTRIBUTES(0), vector, index);
-}
-
 static Value *with_last_axis(Graph *graph, Value *x) {
     return EMIT(graph, &op_unsqueeze, ATTRIBUTES(0), x);
 }
@@ -47,12 +43,12 @@ static Value *rows_at(Graph *graph, const Packed *packed, Value *ids) {
     Value *codes = read_codes(graph, &op_packed_rows, packed, units,
                               build_broadcast(graph, NUMBER(0), own_rows(packed)), ids);
     Shape row = shape_with(packed->codes->shape, 0, graph_size(graph, 1));
-    Value *start = entries_at(graph, row_starts(graph, packed), with_last_axis(graph, ids));
+    Value *start = build_take(graph, row_starts(graph, packed), 0, with_last_axis(graph, ids));
     Value *run =
         run_at(graph, packed, ADD(start, whole_position(graph, row, packed->runs.placed->placement, 1)));
-    Value *level = SUBTRACT(codes, entries_at(graph, packed->zeros, run));
-    Value *exists = entries_at(graph, units, with_last_axis(graph, ids));
-    return reshaped(graph, MULTIPLY(MULTIPLY(level, entries_at(graph, packed->scales, run)), exists),
+    Value *level = SUBTRACT(codes, build_take(graph, packed->zeros, 0, run));
+    Value *exists = build_take(graph, units, 0, with_last_axis(graph, ids));
+    return reshaped(graph, MULTIPLY(MULTIPLY(level, build_take(graph, packed->scales, 0, run)), exists),
                     codes->shape);
 }
 
@@ -61,20 +57,15 @@ Value *take_packed_rows(Graph *graph, const Decomposer *decomposer, const Value 
     return packed ? rows_at(graph, packed, ids) : NULL;
 }
 
-static Value *placed_as_result(Value *product, const Op *op) {
-    memcpy(product->placement, op_result(op)->placement, sizeof product->placement);
-    return product;
-}
-
 // Where runs are longer than rows, a row lies in one run unless another starts in it. Only those few are
 // unpacked.
 static Value *product_of_long_runs(Graph *graph, const Op *op, const Packed *packed, Value *x) {
     const Runs *runs = &packed->runs;
     int64_t width = whole_size(runs, 1);
     Value *first = run_at(graph, packed, row_starts(graph, packed));
-    Value *scales = entries_at(graph, packed->scales, first),
-          *zeros = entries_at(graph, packed->zeros, first);
-    Value *product = placed_as_result(read_codes(graph, &op_packed_matmul, packed, scales, zeros, x), op);
+    Value *scales = build_take(graph, packed->scales, 0, first);
+    Value *zeros = build_take(graph, packed->zeros, 0, first);
+    Value *product = placed_as(read_codes(graph, &op_packed_matmul, packed, scales, zeros, x), op_result(op));
     if (whole_size(runs, 0) % runs->count == 0)
         return product;
     Value *starts = MULTIPLY(build_iota(graph, packed->scales->shape, 0), INTEGER(run_length(runs)));
@@ -82,18 +73,17 @@ static Value *product_of_long_runs(Graph *graph, const Op *op, const Packed *pac
     const Placement *split = &runs->placed->placement[MESH_TP];
     if (split->kind == PLACEMENT_SPLIT && split->axis == 0)
         shared = own_position(graph, MESH_TP, split, shared);
-    Value *exact = placed_as_result(build_product(graph, x, rows_at(graph, packed, shared), true), op);
+    Value *exact = placed_as(build_product(graph, x, rows_at(graph, packed, shared), true), op_result(op));
     Value *last = run_at(graph, packed, ADD(row_starts(graph, packed), INTEGER(width - 1)));
-    return build_select(graph, first, last, product,
-                        EMIT(graph, &op_take, ATTRIBUTES(.axis = last_axis(exact)), exact, last));
+    return build_select(graph, first, last, product, build_take(graph, exact, last_axis(exact), last));
 }
 
 Value *multiply_packed(Graph *graph, const Decomposer *decomposer, const Op *matmul, Value *x,
                        const Value *weight) {
     const Packed *packed = packed_behind(decomposer, weight);
     if (packed && packed->by_rows)
-        return placed_as_result(
-            read_codes(graph, &op_packed_matmul, packed, packed->scales, packed->zeros, x), matmul);
+        return placed_as(read_codes(graph, &op_packed_matmul, packed, packed->scales, packed->zeros, x),
+                         op_result(matmul));
     return packed && packed->runs.count < whole_size(&packed->runs, 0)
                ? product_of_long_runs(graph, matmul, packed, x)
                : NULL;

@@ -6,7 +6,6 @@
 static const double RANGE_MOMENTUM = 0.95;
 
 typedef struct {
-    Graph *graph;
     const Quantizer *quantizer;
     Runs runs;
     Value *x;
@@ -22,8 +21,7 @@ static Value *magnitude(Graph *graph, Value *x) {
 }
 
 // With 0 for the lowest value and 1 for the highest.
-static Value *extreme(const QuantizerInput *work, int end) {
-    Graph *graph = work->graph;
+static Value *extreme(Graph *graph, const QuantizerInput *work, int end) {
     if (work->range)
         return element_of(graph, work->range, end);
     if (work->quantizer->has_range)
@@ -32,17 +30,15 @@ static Value *extreme(const QuantizerInput *work, int end) {
     return end ? largest : negated(graph, largest);
 }
 
-static Value *largest_magnitude(const QuantizerInput *work) {
-    Graph *graph = work->graph;
+static Value *largest_magnitude(Graph *graph, const QuantizerInput *work) {
     if (!work->range && !work->quantizer->has_range)
         return reduce_runs(graph, &work->runs, &op_reduce_max, magnitude(graph, work->x));
-    Value *lowest = magnitude(graph, extreme(work, 0));
-    return MAXIMUM(lowest, extreme(work, 1));
+    Value *lowest = magnitude(graph, extreme(graph, work, 0));
+    return MAXIMUM(lowest, extreme(graph, work, 1));
 }
 
 // Evenly from -0.5 to 0.5, and new after each update.
-static Value *noise(const QuantizerInput *work) {
-    Graph *graph = work->graph;
+static Value *noise(Graph *graph, const QuantizerInput *work) {
     Value *seed = build_count(graph, RANDOM_SEED), *salt = build_variable(graph, work->quantizer->salt);
     Value *updates = build_count(graph, RANDOM_UPDATES);
     Value *word =
@@ -50,29 +46,28 @@ static Value *noise(const QuantizerInput *work) {
     return SUBTRACT(MULTIPLY(word, NUMBER(0x1p-32)), NUMBER(0.5));
 }
 
-static Value *nearest_level(const QuantizerInput *work, Value *steps, Value *lowest, Value *levels) {
-    Graph *graph = work->graph;
+static Value *nearest_level(Graph *graph, const QuantizerInput *work, Value *steps, Value *lowest,
+                            Value *levels) {
     Value *highest = SUBTRACT(ADD(lowest, levels), NUMBER(1));
-    steps = work->quantizer->stochastic ? ADD(steps, noise(work)) : steps;
+    steps = work->quantizer->stochastic ? ADD(steps, noise(graph, work)) : steps;
     Value *level = MAXIMUM(build_unary(graph, &op_rint, steps), lowest);
     return AT_LEAST(level, highest, highest, level);
 }
 
-static Value *uniform(const QuantizerInput *work, Value *levels) {
-    Graph *graph = work->graph;
+static Value *uniform(Graph *graph, const QuantizerInput *work, Value *levels) {
     Value *x = work->x, *step = NULL, *y = NULL;
     if (work->quantizer->asymmetric) {
-        Value *lowest = extreme(work, 0);
-        step = DIVIDE(SUBTRACT(extreme(work, 1), lowest), levels);
+        Value *lowest = extreme(graph, work, 0);
+        step = DIVIDE(SUBTRACT(extreme(graph, work, 1), lowest), levels);
         Value *zero = build_binary(graph, &op_rounded_product,
                                    build_unary(graph, &op_rint, DIVIDE(lowest, step)), step);
-        Value *level = nearest_level(work, DIVIDE(SUBTRACT(x, zero), step), NUMBER(0), levels);
+        Value *level = nearest_level(graph, work, DIVIDE(SUBTRACT(x, zero), step), NUMBER(0), levels);
         y = ADD(build_binary(graph, &op_rounded_product, level, step), zero);
     } else {
         Value *half = MULTIPLY(levels, NUMBER(0.5));
-        step = DIVIDE(largest_magnitude(work), half);
+        step = DIVIDE(largest_magnitude(graph, work), half);
         Value *steps = DIVIDE(x, step);
-        y = MULTIPLY(nearest_level(work, steps, negated(graph, half), levels), step);
+        y = MULTIPLY(nearest_level(graph, work, steps, negated(graph, half), levels), step);
     }
     // A run of equal values has no steps, and stays as it is.
     return build_select(graph, step, NUMBER(0), x, y);
@@ -84,15 +79,13 @@ static Value *signed_as(Graph *graph, Value *x, Value *size) {
     return build_select(graph, x, zero, zero, AT_LEAST(x, zero, size, negative));
 }
 
-static Value *mean_magnitude(const QuantizerInput *work) {
-    Graph *graph = work->graph;
+static Value *mean_magnitude(Graph *graph, const QuantizerInput *work) {
     Value *sum = reduce_runs(graph, &work->runs, &op_reduce_sum, magnitude(graph, work->x));
     return DIVIDE(sum, NUMBER((double)run_length(&work->runs)));
 }
 
-static Value *ternary(const QuantizerInput *work) {
-    Graph *graph = work->graph;
-    Value *threshold = MULTIPLY(mean_magnitude(work), NUMBER(TERNARY_THRESHOLD));
+static Value *ternary(Graph *graph, const QuantizerInput *work) {
+    Value *threshold = MULTIPLY(mean_magnitude(graph, work), NUMBER(TERNARY_THRESHOLD));
     Value *size = magnitude(graph, work->x), *zero = NUMBER(0), *one = NUMBER(1);
     Value *kept = AT_LEAST(threshold, size, zero, one);
     Value *sum = reduce_runs(graph, &work->runs, &op_reduce_sum, MULTIPLY(size, kept));
@@ -101,8 +94,7 @@ static Value *ternary(const QuantizerInput *work) {
 }
 
 // 2 to the bits that are in force, for as long as those are more than 2.
-static Value *levels_in_force(const QuantizerInput *work) {
-    Graph *graph = work->graph;
+static Value *levels_in_force(Graph *graph, const QuantizerInput *work) {
     Value *levels = NULL;
     VEC_EACH (phase, &work->quantizer->phases) {
         Value *own = NUMBER(ldexp(1, phase->bits));
@@ -112,8 +104,7 @@ static Value *levels_in_force(const QuantizerInput *work) {
     return levels;
 }
 
-static Value *mixed(const QuantizerInput *work, Value *y) {
-    Graph *graph = work->graph;
+static Value *mixed(Graph *graph, const QuantizerInput *work, Value *y) {
     const Quantizer *quantizer = work->quantizer;
     Value *restart = INTEGER(quantizer->phases.items[0].mixed_from);
     VEC_EACH (phase, &quantizer->phases)
@@ -127,22 +118,20 @@ static Value *mixed(const QuantizerInput *work, Value *y) {
 
 DECOMPOSITION(decompose_quantize) {
     const Quantizer *quantizer = op->attributes.quantize.quantizer;
-    QuantizerInput work = {graph,
-                           quantizer,
-                           {op_operand(op, 0), quantizer->output_axis, quantizer->groups},
-                           operands[0],
-                           op->operands.count > 1 ? operands[1] : NULL};
-    Value *levels = levels_in_force(&work), *y = levels ? uniform(&work, levels) : NULL;
+    Runs runs = {op_operand(op, 0), quantizer->output_axis, quantizer->groups};
+    QuantizerInput work = {quantizer, runs, operands[0], op->operands.count > 1 ? operands[1] : NULL};
+    Value *levels = levels_in_force(graph, &work), *y = levels ? uniform(graph, &work, levels) : NULL;
     int bits = MOST_BITS;
     VEC_EACH (phase, &quantizer->phases) {
         if (phase->bits <= TERNARY_BITS && phase->bits < bits) {
-            Value *coarse = phase->bits == TERNARY_BITS ? ternary(&work)
-                                                        : signed_as(graph, work.x, mean_magnitude(&work));
+            Value *coarse = phase->bits == TERNARY_BITS
+                                ? ternary(graph, &work)
+                                : signed_as(graph, work.x, mean_magnitude(graph, &work));
             y = y ? from_update(graph, phase->start, coarse, y) : coarse;
         }
         bits = phase->bits;
     }
-    y = quantizer->mixed_updates > 0 ? mixed(&work, y) : y;
+    y = quantizer->mixed_updates > 0 ? mixed(graph, &work, y) : y;
     return from_update(graph, quantizer->phases.items[0].start, y, work.x);
 }
 

@@ -75,7 +75,7 @@ static int reduction_factor(const Op *op, int slot, int axis) {
 static Value *with_reduced_axes(Graph *graph, const Op *op, Value *x) {
     Shape shape = *op_shape(op, 0);
     for (int axis = 0; axis < shape.rank; axis++)
-        if (op->attributes.reduction.axes >> axis & 1)
+        if (reduces(op, axis))
             shape.sizes[axis] = graph_size(graph, 1);
     return reshaped(graph, x, shape);
 }
@@ -113,7 +113,7 @@ DECOMPOSITION(decompose_reduction) {
 PRINTER(print_reduction) {
     Text axes = {.context = printer->context};
     for (int axis = 0; axis < MAX_AXES; axis++)
-        if (op->attributes.reduction.axes >> axis & 1)
+        if (reduces(op, axis))
             text_printf(&axes, "%s%d", axes.length ? ", " : "", axis);
     return print_call(printer, op, 1,
                       PRINTED(", axis = [%s]%s", text_string(&axes),

@@ -215,7 +215,7 @@ PRINTER(print_rope) {
     return print_call(printer, op, 1, more);
 }
 
-// (x, the first position if it is not 0)
+// (x, the first position if it is not 0). No partial sum meets the second, which is added after sharding.
 OP(rope, "rope", COMPOSITE, ROPE, OP_LINEAR, infer_like_first, describe_rope, .factor = heads_factor,
    .refine = refine_rope, .hint = hint_whole_heads, .head_size = rope_head_size,
    .gradient_reads = READS_NOTHING, .term = of_rope, .positions_axis = rope_positions_axis,

@@ -86,6 +86,8 @@ Value *whole_index(Graph *graph, Shape piece, const Placement placements[PLACEME
 Value *whole_position(Graph *graph, Shape piece, const Placement placements[PLACEMENT_AXES], int axis);
 // Where in the rank's piece each position of the whole axis is, or -1.
 Value *own_position(Graph *graph, MeshAxis mesh_axis, const Placement *split, Value *positions);
+// The entries of x at the ids; zeros where the op's split, if it has one, gives them to another rank.
+Value *take_owned(Graph *graph, const Op *op, Value *x, int axis, Value *ids);
 
 // These two read a packed weight without unpacking all of it. They give NULL for any other weight.
 Value *take_packed_rows(Graph *graph, const Decomposer *decomposer, const Value *table, Value *ids);

@@ -37,8 +37,7 @@ static Value *spread_over_runs(Graph *graph, const Runs *runs, Value *vector) {
     } else {
         run = quotient(graph, place_in_runs(graph, runs), run_length(runs));
     }
-    return EMIT(graph, &op_take, ATTRIBUTES(0),
-                reshaped(graph, vector, (Shape){1, {graph_size(graph, runs->count)}}), run);
+    return build_take(graph, reshaped(graph, vector, (Shape){1, {graph_size(graph, runs->count)}}), 0, run);
 }
 
 Value *complete_reduction(Graph *graph, const Value *placed, unsigned axes, const OpType *type, Value *x) {
@@ -66,7 +65,7 @@ static Value *arranged_in_runs(Graph *graph, const Runs *runs, Value *x, Value *
         at[split->axis] = own_position(graph, MESH_TP, split, at[split->axis]);
     Value *index = ADD(MULTIPLY(at[0], build_size(graph, x->shape.sizes[1])), at[1]);
     Value *flat = reshaped(graph, x, (Shape){1, {shape_elements(graph->model->sizes, &x->shape)}});
-    Value *taken = EMIT(graph, &op_take, ATTRIBUTES(0), flat, index);
+    Value *taken = build_take(graph, flat, 0, index);
     return is_cut ? AT_LEAST(at[split->axis], INTEGER(0), taken, absent) : taken;
 }
 

@@ -23,21 +23,6 @@ static bool refine_vocabulary(const Op *op, Signature *signature) {
            op->type->factor(op, signature->leader, signature_split(signature)->axis) != FACTOR_CONTRACTED;
 }
 
-// The entries of x at the ids; zeros where another rank holds them.
-static Value *take_owned(Graph *graph, const Op *op, Value *x, int axis, Value *ids) {
-    if (!op->attributes.split)
-        return EMIT(graph, &op_take, ATTRIBUTES(.axis = axis), x, ids);
-    const Piece *pieces = pieces_of(graph, op);
-    Value *sum = NULL;
-    for (int i = 0; i < op->attributes.split->cut.count; i++) {
-        Value *piece = narrowed(graph, x, axis, pieces[i].local_start, pieces[i].length);
-        Value *local_ids = SUBTRACT(ids, build_size(graph, pieces[i].start));
-        Value *taken = EMIT(graph, &op_take, ATTRIBUTES(.axis = axis), piece, local_ids);
-        sum = sum ? ADD(sum, taken) : taken;
-    }
-    return sum;
-}
-
 // The rank's own row for each id, or -1.
 static Value *owned_rows(Graph *graph, const Op *op, Value *ids) {
     return op->attributes.split ? own_position(graph, op->attributes.mesh_axis, op->attributes.split, ids)

@@ -1,6 +1,6 @@
 add_library(shardc_passes STATIC
   guard_ids.c input_rules.c outputs.c passes.c prune.c rewrite.c salt_dropout.c
-  compress/calibrate.c compress/compress.c compress/features.c compress/match.c compress/patterns.c
+  compress/calibrate.c compress/compress.c compress/match.c compress/patterns.c
   compress/reduce_layers.c compress/schedule.c compress/shrink.c
   decode/interface.c decode/kv_cache.c decode/pick_position.c decode/position_flow.c
   derive/autodiff.c derive/optimizer.c derive/recompute.c derive/regather.c derive/zero.c

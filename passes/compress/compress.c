@@ -12,7 +12,6 @@ typedef struct {
 } Compressed;
 
 typedef struct {
-    Graph *graph;
     Map parameters; // by declaration: Compressed
     Map layers;     // by path: those that quantise their input
     Map ranges;     // by path
@@ -79,14 +78,13 @@ static Value *unpacked(Graph *graph, Value *codes, const Declaration *weight) {
     const Placement *split = &codes->placement[MESH_TP];
     bool by_rows = packing->scales->shape.sizes[0] == weight->shape.sizes[0];
     const Value *example = by_rows && split->kind == PLACEMENT_SPLIT && split->axis == 0 ? codes : NULL;
-    Value *scales = add_parameter(graph, packing->scales, example),
-          *zeros = add_parameter(graph, packing->zeros, example);
-    return placed_as(
-        EMIT(graph, &op_unpack, ATTRIBUTES(.packed = {packing->bits, by_rows}), codes, scales, zeros), codes);
+    Value *scales = add_parameter(graph, packing->scales, example);
+    Value *zeros = add_parameter(graph, packing->zeros, example);
+    Attributes attributes = {.packed = {packing->bits, by_rows}};
+    return placed_as(EMIT(graph, &op_unpack, attributes, codes, scales, zeros), codes);
 }
 
-static Value *effective_value(const Compressor *compressor, Compressed *parameter) {
-    Graph *graph = compressor->graph;
+static Value *effective_value(Graph *graph, const Compressor *compressor, Compressed *parameter) {
     const Layer *layer = parameter->layer;
     Compressed *weight = find_compressed(compressor, layer->weight);
     if (!parameter->effective && parameter == weight)
@@ -115,8 +113,7 @@ static void add_companions(Graph *graph, Compressed *parameter, Value *stored) {
 }
 
 // It acts before the input is fanned out or split, where it needs the least communication.
-static Value *quantized_input(Compressor *compressor, const Layer *layer, Value *x) {
-    Graph *graph = compressor->graph;
+static Value *quantized_input(Graph *graph, Compressor *compressor, const Layer *layer, Value *x) {
     Value *range = map_get(&compressor->ranges, layer->path);
     intptr_t key[] = {x->id, layer->input_quantizer->phases.items[0].bits};
     Value *result = range ? NULL : map_find(&compressor->inputs, key, sizeof key);
@@ -124,7 +121,7 @@ static Value *quantized_input(Compressor *compressor, const Layer *layer, Value 
         return result;
     const Op *conversion = x->producer;
     if (conversion->type->to == PLACEMENT_FANNED_OUT || conversion->type == &op_c_split) {
-        Value *source = quantized_input(compressor, layer, op_operand(conversion, 0));
+        Value *source = quantized_input(graph, compressor, layer, op_operand(conversion, 0));
         result = EMIT(graph, conversion->type, conversion->attributes, source);
     } else {
         Attributes attributes = {.quantize.quantizer = layer->input_quantizer};
@@ -134,26 +131,21 @@ static Value *quantized_input(Compressor *compressor, const Layer *layer, Value 
     return *map_slot(&compressor->inputs, key, sizeof key) = result;
 }
 
-static void add_ranges(Compressor *compressor) {
-    VEC_EACH (layer, &compressor->graph->model->layers)
-        if ((*layer)->input_range)
-            map_put(&compressor->ranges, (*layer)->path,
-                    add_parameter(compressor->graph, (*layer)->input_range, NULL));
-}
-
 static Values rewrite(Graph *graph, const Op *op, Value **operands, void *state) {
     Compressor *compressor = state;
-    if (!compressor->graph) {
-        compressor->graph = graph;
-        add_ranges(compressor);
-    }
+    // The static ranges come before all else.
+    if (graph->ops.count == 0)
+        VEC_EACH (layer, &graph->model->layers)
+            if ((*layer)->input_range)
+                map_put(&compressor->ranges, (*layer)->path,
+                        add_parameter(graph, (*layer)->input_range, NULL));
     for (int i = 0; i < op->operands.count; i++) {
         Compressed *parameter = find_compressed(compressor, operands[i]->producer->attributes.declaration);
-        operands[i] = parameter ? effective_value(compressor, parameter) : operands[i];
+        operands[i] = parameter ? effective_value(graph, compressor, parameter) : operands[i];
     }
     const Layer *layer = op_has(op, OP_PRODUCT) ? map_get(&compressor->layers, op->layer) : NULL;
     if (layer)
-        operands[0] = quantized_input(compressor, layer, operands[0]);
+        operands[0] = quantized_input(graph, compressor, layer, operands[0]);
     const Op *copy = graph_copy(graph, op, operands);
     Compressed *declared = find_compressed(compressor, op->attributes.declaration);
     if (declared)
@@ -168,7 +160,7 @@ static void expect(Compressor *compressor, const Layer *layer, const Declaration
 
 Graph *pass_compress(Graph *graph) {
     Map empty = {.context = graph->context};
-    Compressor compressor = {NULL, empty, empty, empty, empty};
+    Compressor compressor = {empty, empty, empty, empty};
     VEC_EACH (entry, &graph->model->layers) {
         Layer *layer = *entry;
         if (layer->compression || layer->weight->packing)

@@ -29,9 +29,7 @@ static Values rewrite(Graph *graph, const Op *op, Value **operands, void *state)
         return graph_copy(graph, op, operands)->results;
     DecodingStep step = {starts_beside(graph, builder, op_operand(op, 0)), builder->precision,
                          builder->capacity};
-    Value *result = op->type->resume(graph, op, operands, &step);
-    memcpy(result->placement, op_result(op)->placement, sizeof result->placement);
-    return result->producer->results;
+    return placed_as(op->type->resume(graph, op, operands, &step), op_result(op))->producer->results;
 }
 
 // The op that keeps each sequence from being extended on its own, or NULL.

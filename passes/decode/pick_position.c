@@ -62,9 +62,7 @@ static Value *pick(Graph *graph, const Picker *picker, Value *x) {
     int axis = picker->ids->rank - 1;
     Shape each = shape_with(shape_with(x->shape, axis, graph_size(graph, 1)), axis + 1, graph_size(graph, 1));
     Value *index = reshaped(graph, build_fed_input(graph, picker->chosen), each);
-    Value *picked = EMIT(graph, &op_take, ATTRIBUTES(.axis = axis), x, index);
-    memcpy(picked->placement, x->placement, sizeof x->placement);
-    return picked;
+    return placed_as(build_take(graph, x, axis, index), x);
 }
 
 static Values rewrite(Graph *graph, const Op *op, Value **operands, void *state) {

@@ -8,7 +8,6 @@ typedef struct {
 typedef VEC(WeightGradient) WeightGradients;
 
 typedef struct {
-    Graph *graph;
     Value *controls[CLOCKS][CONTROL_COUNT];
     int clock;     // of the parameter at hand
     Value *factor; // unscales and clips a gradient
@@ -44,8 +43,7 @@ static Value *global_norm(Graph *graph, const WeightGradients *pairs, Value *uns
     return build_unary(graph, &op_sqrt, sums[0]);
 }
 
-static Value *assign(const Updater *updater, Value *stored, Value *value) {
-    Graph *graph = updater->graph;
+static Value *assign(Graph *graph, const Updater *updater, Value *stored, Value *value) {
     return EMIT(graph, &op_assign, ATTRIBUTES(0), stored,
                 build_select(graph, updater->fault, NUMBER(0), value, stored));
 }
@@ -70,11 +68,10 @@ static Value *blend(Graph *graph, Value *old, Value *kept, Value *new, Value *re
 }
 
 // Updates the moments, and gives u.
-static Value *adam_direction(const Updater *updater, const Value *weight, Value *gradient) {
-    Graph *graph = updater->graph;
+static Value *adam_direction(Graph *graph, const Updater *updater, const Value *weight, Value *gradient) {
     Value *mean = moment(graph, weight, "exp_avg"), *square = moment(graph, weight, "exp_avg_sq");
-    mean = assign(updater, mean, blend(graph, mean, CONTROL(BETA1), gradient, CONTROL(BETA1_REST)));
-    square = assign(updater, square,
+    mean = assign(graph, updater, mean, blend(graph, mean, CONTROL(BETA1), gradient, CONTROL(BETA1_REST)));
+    square = assign(graph, updater, square,
                     blend(graph, square, CONTROL(BETA2), MULTIPLY(gradient, gradient), CONTROL(BETA2_REST)));
     Value *root = build_unary(graph, &op_sqrt, ADD(square, CONTROL(INNER_EPSILON)));
     return DIVIDE(mean, ADD(MULTIPLY(root, CONTROL(ROOT_SCALE)), CONTROL(OUTER_EPSILON)));
@@ -88,8 +85,7 @@ static Value *length_of(Graph *graph, const Value *weight, Value *x) {
 }
 
 // It is 1 where either length is 0.
-static Value *trust_ratio(const Updater *updater, Value *weight, Value *direction) {
-    Graph *graph = updater->graph;
+static Value *trust_ratio(Graph *graph, const Updater *updater, Value *weight, Value *direction) {
     Value *moved = length_of(graph, weight, direction), *held = length_of(graph, weight, weight);
     Value *ratio = MAXIMUM(DIVIDE(held, moved), CONTROL(LEAST_RATIO)), *zero = NUMBER(0), *one = NUMBER(1);
     ratio = AT_LEAST(ratio, CONTROL(MOST_RATIO), CONTROL(MOST_RATIO), ratio);
@@ -100,17 +96,17 @@ static Value *plus_decay(Graph *graph, Value *x, Value *weight, Value *rate) {
     return decays(weight) ? ADD(x, MULTIPLY(weight, rate)) : x;
 }
 
-static Value *change_of(const Updater *updater, Optimizer optimizer, WeightGradient pair) {
-    Graph *graph = updater->graph;
+static Value *change_of(Graph *graph, const Updater *updater, Optimizer optimizer, WeightGradient pair) {
     Value *gradient =
         plus_decay(graph, MULTIPLY(pair.gradient, updater->factor), pair.weight, CONTROL(COUPLED_DECAY));
     if (optimizer == OPTIMIZER_SGD)
         return MULTIPLY(gradient, CONTROL(STEP_SIZE));
-    Value *direction = adam_direction(updater, pair.weight, gradient);
+    Value *direction = adam_direction(graph, updater, pair.weight, gradient);
     if (optimizer == OPTIMIZER_ADAMW)
         return plus_decay(graph, MULTIPLY(direction, CONTROL(STEP_SIZE)), pair.weight, CONTROL(DECAY));
     direction = plus_decay(graph, direction, pair.weight, CONTROL(DECAY));
-    return MULTIPLY(direction, MULTIPLY(trust_ratio(updater, pair.weight, direction), CONTROL(STEP_SIZE)));
+    return MULTIPLY(direction,
+                    MULTIPLY(trust_ratio(graph, updater, pair.weight, direction), CONTROL(STEP_SIZE)));
 }
 
 static WeightGradients pair_up(const Graph *graph) {
@@ -128,8 +124,7 @@ static WeightGradients pair_up(const Graph *graph) {
 }
 
 // A layer that is called several times moves its range each time, so the last one counts.
-static void store_ranges(const Updater *updater) {
-    Graph *graph = updater->graph;
+static void store_ranges(Graph *graph, const Updater *updater) {
     Map latest = {.context = graph->context};
     for (int i = graph->ops.count - 1; i >= 0; i--) {
         const Op *op = graph->ops.items[i];
@@ -138,7 +133,7 @@ static void store_ranges(const Updater *updater) {
         void **range = map_slot(&latest, &op->attributes.declaration, sizeof(Declaration *));
         bool is_stored = op->type->class == CLASS_STORED;
         if (is_stored && *range)
-            assign(updater, op_result(op), *range);
+            assign(graph, updater, op_result(op), *range);
         else if (!is_stored && !*range)
             *range = op_result(op);
     }
@@ -152,7 +147,7 @@ Graph *pass_optimizer(Graph *graph, const Recipe *recipe) {
     graph_locate(graph, site, "");
     if (pairs.count == 0)
         GRAPH_ERROR(graph, "the loss depends on no parameter, so there is nothing to train");
-    Updater *updater = &(Updater){.graph = graph};
+    Updater *updater = &(Updater){0};
     for (int clock = 0; clock < CLOCKS; clock++)
         for (Control control = 0; control < CONTROL_COUNT; control++)
             updater->controls[clock][control] = build_control(graph, clock, control);
@@ -172,8 +167,9 @@ Graph *pass_optimizer(Graph *graph, const Recipe *recipe) {
         graph_locate(graph, pair->weight->producer->site, pair->weight->producer->layer);
         graph->origin = pair->weight->producer->origin;
         updater->clock = pair->weight->producer->attributes.declaration->clock;
-        assign(updater, pair->weight, SUBTRACT(pair->weight, change_of(updater, recipe->optimizer, *pair)));
+        assign(graph, updater, pair->weight,
+               SUBTRACT(pair->weight, change_of(graph, updater, recipe->optimizer, *pair)));
     }
-    store_ranges(updater);
+    store_ranges(graph, updater);
     return graph;
 }

@@ -14,7 +14,7 @@ typedef struct {
     bool found;
 } Recomputer;
 
-// A callee reads "h.0 (RepeatedBlock)".
+// A callee reads "h.0 (Block)".
 static bool calls_array_element(const Site *call) {
     const char *end = strchr(call->callee, ' '), *digits = end;
     while (digits > call->callee && isdigit((unsigned char)digits[-1]))

@@ -25,8 +25,7 @@ static Value *replacement(Graph *graph, ZeroRewriter *zero, const Op *op, Value 
     if (op_is_collective_on(op, MESH_DP) && op_communicates(op) && op->type->to == PLACEMENT_SPLIT &&
         zero->stage >= 2) {
         const Op *total = operands[0]->producer;
-        bool follows_total = total->type == &op_c_allreduce_sum && total->attributes.mesh_axis == MESH_MICRO;
-        if (!follows_total)
+        if (total->type != &op_c_allreduce_sum || total->attributes.mesh_axis != MESH_MICRO)
             return NULL;
         // Scattering in each micro-batch leaves a running total of only a piece.
         Value *piece = EMIT(graph, op->type, op->attributes, op_operand(total, 0));

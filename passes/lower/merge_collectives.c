@@ -124,25 +124,26 @@ static void merge_like(Merger *merger, const Op *example) {
     close_group(merger);
 }
 
+// All the collectives that are like the example.
 typedef struct {
     const Op *example;
     double bytes;
-} Traffic;
+} CollectiveKind;
 
-typedef VEC(Traffic) TrafficByKind;
+typedef VEC(CollectiveKind) CollectiveKinds;
 
-static void count_into(Context *context, TrafficByKind *kinds, const Op *op) {
+static void count_into(Context *context, CollectiveKinds *kinds, const Op *op) {
     VEC_EACH (kind, kinds) {
         if (are_alike(kind->example, op)) {
             kind->bytes += whole_bytes(op);
             return;
         }
     }
-    VEC_PUSH(context, kinds, (Traffic){op, whole_bytes(op)});
+    VEC_PUSH(context, kinds, (CollectiveKind){op, whole_bytes(op)});
 }
 
 Graph *pass_merge_collectives(Graph *graph) {
-    TrafficByKind kinds = {0};
+    CollectiveKinds kinds = {0};
     VEC_EACH (op, &graph->ops)
         if (op_communicates(*op))
             count_into(graph->context, &kinds, *op);

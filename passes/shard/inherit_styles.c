@@ -36,14 +36,6 @@ static void require_agreement(Context *context, const Layer *first, const Layer 
             style_name(first->style.kind), site_text(context, first->style.site));
 }
 
-static void inherit(Layer *layer, const Layer *named) {
-    int axis = style_weight_axis(named);
-    if (axis == NO_AXIS)
-        return;
-    layer->style.parts = named->style.parts;
-    layer->style.kind = style_splitting(layer, axis);
-}
-
 Graph *pass_inherit_styles(Graph *graph) {
     Map named_by_weight = {.context = graph->context};
     VEC_EACH (entry, &graph->model->layers) {
@@ -58,8 +50,10 @@ Graph *pass_inherit_styles(Graph *graph) {
     }
     VEC_EACH (entry, &graph->model->layers) {
         const Layer *named = map_find(&named_by_weight, &(*entry)->weight, sizeof((*entry)->weight));
-        if (named)
-            inherit(*entry, named);
+        if (named && style_weight_axis(named) != NO_AXIS) {
+            (*entry)->style.parts = named->style.parts;
+            (*entry)->style.kind = style_splitting(*entry, style_weight_axis(named));
+        }
     }
     return graph;
 }

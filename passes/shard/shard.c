@@ -102,13 +102,8 @@ Graph *pass_shard(Graph *old) {
         old->level = LEVEL_SHARDED;
         return old;
     }
-    Sharder sharder = {
-        .graph = graph_create(old->model, LEVEL_SHARDED),
-        .mesh_axis = MESH_TP,
-        .ranks = old->model->mesh.tp,
-        .forms = NEW_ARRAY(old->context, ValueForms, old->value_count),
-        .hints = gather_cut_hints(old),
-    };
+    Sharder sharder = sharder_create(old->model, MESH_TP, old->value_count);
+    sharder.hints = gather_cut_hints(old);
     pin_layers(&sharder, old);
     VEC_EACH (op, &old->ops) {
         if ((*op)->type->class == CLASS_STORED)

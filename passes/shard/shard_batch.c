@@ -43,9 +43,8 @@ Graph *pass_shard_batch(Graph *old, const Recipe *recipe) {
     }
     if (!batch || size_is(batch, 1))
         return old;
-    Sharder sharder = {graph_create(old->model, LEVEL_SHARDED), MESH_MICRO,
-                       mesh_degree(old->model->mesh, MESH_MICRO),
-                       NEW_ARRAY(old->context, ValueForms, old->value_count), .batch = batch};
+    Sharder sharder = sharder_create(old->model, MESH_MICRO, old->value_count);
+    sharder.batch = batch;
     VEC_EACH (op, &old->ops)
         ((*op)->type->class == CLASS_STORED ? cut_stored : sharder_op)(&sharder, *op);
     VEC_EACH (output, &old->outputs)

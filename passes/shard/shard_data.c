@@ -72,8 +72,7 @@ static Placement output_placement(const Sharder *sharder, const Value *old) {
 static Graph *shard_data(Graph *old, DataSplits splits) {
     if (old->model->mesh.dp == 1)
         return old;
-    Sharder sharder = {graph_create(old->model, LEVEL_SHARDED), MESH_DP, old->model->mesh.dp,
-                       .forms = NEW_ARRAY(old->context, ValueForms, old->value_count)};
+    Sharder sharder = sharder_create(old->model, MESH_DP, old->value_count);
     VEC_EACH (op, &old->ops) {
         if ((*op)->type->class == CLASS_STORED)
             place_stored(&sharder, op_result(*op), splits);
@@ -101,8 +100,13 @@ static const Op *find_mixer(const Graph *graph) {
     return NULL;
 }
 
-// Sequences are distributed only if each rank can extend its own alone.
-static Graph *shard_sequences(Graph *old, DataSplits splits) {
+Graph *pass_shard_data(Graph *old, const Recipe *recipe) {
+    int zero = old->model->strategy.zero;
+    DataSplits splits = {true, zero == 3 || (zero > 0 && recipe->trains)};
+    if (!recipe->generates)
+        return shard_data(old, splits);
+    // Sequences are distributed only if each rank can extend its own alone.
+    splits.inputs = find_input(old, INPUT_IDS)->shape.rank == 2;
     Graph *graph = shard_data(old, splits);
     const Op *mixer = find_mixer(graph);
     if (!mixer)
@@ -112,13 +116,4 @@ static Graph *shard_sequences(Graph *old, DataSplits splits) {
            site_text(old->context, mixer->site));
     splits.inputs = false;
     return shard_data(old, splits);
-}
-
-Graph *pass_shard_data(Graph *graph, const Recipe *recipe) {
-    int zero = graph->model->strategy.zero;
-    DataSplits splits = {true, zero == 3 || (zero > 0 && recipe->trains)};
-    if (!recipe->generates)
-        return shard_data(graph, splits);
-    splits.inputs = find_input(graph, INPUT_IDS)->shape.rank == 2;
-    return shard_sequences(graph, splits);
 }

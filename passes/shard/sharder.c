@@ -1,5 +1,10 @@
 #include "passes/shard/sharder.h"
 
+Sharder sharder_create(Model *model, MeshAxis mesh_axis, int old_value_count) {
+    return (Sharder){graph_create(model, LEVEL_SHARDED), mesh_axis, mesh_degree(model->mesh, mesh_axis),
+                     .forms = NEW_ARRAY(model->context, ValueForms, old_value_count)};
+}
+
 const Placement *sharder_placement(const Sharder *sharder, const Value *value) {
     return &value->placement[sharder->mesh_axis];
 }
@@ -140,11 +145,10 @@ void sharder_op(const Sharder *sharder, const Op *op) {
     const Op *local = split && op->type->localize ? op->type->localize(graph, op, &signature, operands)
                                                   : graph_copy(graph, op, operands);
     for (int i = 0; i < op->results.count; i++) {
-        Placement *placement = memcpy(local->results.items[i]->placement, op->results.items[i]->placement,
-                                      sizeof(Placement[PLACEMENT_AXES]));
-        placement[sharder->mesh_axis] = split ? signature.results[i] : REPLICATED;
-        VEC_PUSH(graph->context, &sharder->forms[op->results.items[i]->id].values,
-                 completed(sharder, op, local->results.items[i]));
+        const Value *old = op->results.items[i];
+        Value *result = placed_as(local->results.items[i], old);
+        result->placement[sharder->mesh_axis] = split ? signature.results[i] : REPLICATED;
+        VEC_PUSH(graph->context, &sharder->forms[old->id].values, completed(sharder, op, result));
     }
 }
 

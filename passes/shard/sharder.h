@@ -26,6 +26,8 @@ typedef struct {
     Size batch; // a rank's, when cutting micro-batches
 } Sharder;
 
+// With an empty new graph.
+Sharder sharder_create(Model *model, MeshAxis mesh_axis, int old_value_count);
 const Placement *sharder_placement(const Sharder *sharder, const Value *value);
 bool sharder_has_placed(const Sharder *sharder, const Value *old);
 // Of each operand as it was made; replicated for one not yet placed.

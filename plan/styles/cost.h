@@ -42,6 +42,10 @@ typedef struct {
     double seconds, bytes;
 } Estimate;
 
+static inline double cost_peak(Cost cost) {
+    return cost.bytes + cost.transient_bytes;
+}
+
 static inline bool costing_differentiates(const CostContext *costing) {
     return costing->recipe.trains || costing->recipe.gradient != GRADIENT_NONE;
 }

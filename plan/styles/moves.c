@@ -2,24 +2,15 @@
 
 enum { HELD_FORMS = 32 };
 
-// A move in the making.
-typedef struct {
-    Mover *mover;
-    Move *move;
-    uint64_t *held; // by the pattern's value
-} Attempt;
-
 Mover *mover_create(Context *context, const Outline *outline, const CostContext *costing) {
     Model *model = duplicate(context, outline->graph->model, 1, sizeof *model);
     model->context = context;
     model->mesh.tp = costing->mesh.tp;
     model->strategy = costing->strategy;
     Mover *mover = NEW(context, Mover);
-    *mover = (Mover){context, costing,
-                     .sharder = {graph_create(model, LEVEL_SHARDED), MESH_TP, model->mesh.tp,
-                                 NEW_ARRAY(context, ValueForms, outline->graph->value_count),
-                                 .hints = outline->hints},
+    *mover = (Mover){context, costing, sharder_create(model, MESH_TP, outline->graph->value_count),
                      .forms_ids.context = context};
+    mover->sharder.hints = outline->hints;
     VEC_PUSH(context, &mover->forms, (KnownForms){0});
     return mover;
 }
@@ -84,39 +75,37 @@ static void bring_in(const Mover *mover, const Value *old) {
 }
 
 // Any further form of a value is held anew by each op.
-static void hold_once(const Attempt *attempt, const Value *old, const Value *form, bool narrow) {
-    const Pattern *pattern = attempt->move->pattern;
-    const Values *made = &forms_of(attempt->mover, old)->values;
+static void hold_once(const Mover *mover, const Value *old, const Value *form, bool narrow) {
+    const Pattern *pattern = mover->move->pattern;
+    const Values *made = &forms_of(mover, old)->values;
     int value = 0, index = 0;
     while (pattern->values[value] != old)
         value++;
     while (index < made->count && made->items[index] != form)
         index++;
     uint64_t bit = index < HELD_FORMS ? UINT64_C(1) << (2 * index + narrow) : 0;
-    if (!(attempt->held[value] & bit))
-        VEC_PUSH(attempt->mover->context, &attempt->move->holds,
-                 (Hold){form, narrow ? HOLD_KEPT_NARROW : HOLD_KEPT});
-    attempt->held[value] |= bit;
+    if (!(mover->held[value] & bit))
+        VEC_PUSH(mover->context, &mover->move->holds, (Hold){form, narrow ? HOLD_KEPT_NARROW : HOLD_KEPT});
+    mover->held[value] |= bit;
 }
 
-static void hold_for_op(const Attempt *attempt, const Op *local) {
-    const CostContext *costing = attempt->mover->costing;
-    const Op *old = attempt->move->pattern->op;
+static void hold_for_op(const Mover *mover, const Op *local) {
+    const CostContext *costing = mover->costing;
+    const Op *old = mover->move->pattern->op;
     bool narrow = keeps_narrow(costing, local);
     for (int slot = SLOT_RESULT; slot < local->operands.count; slot++) {
         const Value *kept = kept_for(costing, local, slot);
         if (kept)
-            hold_once(attempt, slot == SLOT_RESULT ? op_result(old) : op_operand(old, slot), kept, narrow);
+            hold_once(mover, slot == SLOT_RESULT ? op_result(old) : op_operand(old, slot), kept, narrow);
     }
 }
 
-static void run_sharder(const Attempt *attempt) {
-    const Mover *mover = attempt->mover;
-    const Pattern *pattern = attempt->move->pattern;
+static void run_sharder(const Mover *mover) {
+    const Pattern *pattern = mover->move->pattern;
     Graph *graph = mover->sharder.graph;
     graph->ops.count = graph->outputs.count = 0;
     if (pattern->weight)
-        pin_weight(mover, pattern->weight, attempt->move->weight_axis);
+        pin_weight(mover, pattern->weight, mover->move->weight_axis);
     for (int i = pattern->reads; i < pattern->count; i++)
         bring_in(mover, pattern->values[i]);
     if (pattern->op) {
@@ -125,37 +114,37 @@ static void run_sharder(const Attempt *attempt) {
         shard_output(&mover->sharder, pattern->output);
         // Generation computes the logits of one position only.
         if (!mover->costing->recipe.generates)
-            hold_once(attempt, pattern->output->value, graph->outputs.items[0].value, false);
+            hold_once(mover, pattern->output->value, graph->outputs.items[0].value, false);
     }
     VEC_EACH (op, &graph->ops) {
-        VEC_PUSH(mover->context, &attempt->move->ops, *op);
+        VEC_PUSH(mover->context, &mover->move->ops, *op);
         if ((*op)->type->class != CLASS_STORED && (*op)->type->class != CLASS_COLLECTIVE)
-            hold_for_op(attempt, *op);
+            hold_for_op(mover, *op);
     }
 }
 
-const Move *mover_try(Mover *mover, const Pattern *pattern, int weight_axis, const FormsId *before,
-                      FormsId *after) {
+const SharderMove *mover_try(Mover *mover, const Pattern *pattern, int weight_axis, const FormsId *before,
+                             FormsId *after) {
     Context *context = mover->context;
-    Move *move = NEW(context, Move);
-    *move = (Move){mover->move_count++, pattern, .weight_axis = weight_axis};
-    Attempt attempt = {mover, move, NEW_ARRAY(context, uint64_t, pattern->count)};
+    SharderMove *move = mover->move = NEW(context, SharderMove);
+    *move = (SharderMove){mover->move_count++, pattern, .weight_axis = weight_axis};
+    mover->held = NEW_ARRAY(context, uint64_t, pattern->count);
     for (int i = 0; i < pattern->count; i++) {
         const KnownForms *known = &mover->forms.items[i < pattern->reads ? before[i] : NO_FORMS];
         *forms_of(mover, pattern->values[i]) = known->forms;
-        attempt.held[i] = known->held;
+        mover->held[i] = known->held;
     }
-    run_sharder(&attempt);
+    run_sharder(mover);
     for (int i = 0; i < pattern->count; i++) {
         const ValueForms *forms = forms_of(mover, pattern->values[i]);
         if (pattern->on_boundary[i])
             VEC_PUSH(context, &move->holds, (Hold){forms->values.items[0], HOLD_BOUNDARY});
-        after[i] = pattern->survives[i] ? identify(mover, (KnownForms){*forms, attempt.held[i]}) : NO_FORMS;
+        after[i] = pattern->survives[i] ? identify(mover, (KnownForms){*forms, mover->held[i]}) : NO_FORMS;
     }
     return move;
 }
 
-Usage move_usage(const Move *move, const CostContext *costing) {
+Usage move_usage(const SharderMove *move, const CostContext *costing) {
     bool in_block = move->pattern->in_block;
     Usage total = {0};
     VEC_EACH (op, &move->ops) {

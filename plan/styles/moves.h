@@ -24,7 +24,7 @@ typedef struct {
     int weight_axis; // what was chosen for the pattern's weight, if that is free
     VEC(const Op *) ops;
     VEC(Hold) holds; // values that no earlier move holds
-} Move;
+} SharderMove;
 
 typedef struct {
     ValueForms forms;
@@ -39,14 +39,16 @@ typedef struct {
     VEC(KnownForms) forms;
     Ids key;
     int move_count;
+    SharderMove *move; // the one in the making
+    uint64_t *held;    // by the value of its pattern, as in KnownForms
 } Mover;
 
 Mover *mover_create(Context *context, const Outline *outline, const CostContext *costing);
 // `before` has the forms of what the pattern reads, and `after` gets those of all that it touches.
-const Move *mover_try(Mover *mover, const Pattern *pattern, int weight_axis, const FormsId *before,
-                      FormsId *after);
+const SharderMove *mover_try(Mover *mover, const Pattern *pattern, int weight_axis, const FormsId *before,
+                             FormsId *after);
 // The costing may differ from the mover's in all but the tensor-parallel degree, sequence parallelism and
 // the purpose.
-Usage move_usage(const Move *move, const CostContext *costing);
+Usage move_usage(const SharderMove *move, const CostContext *costing);
 
 #endif

@@ -42,16 +42,6 @@ struct Pattern {
     const int *exits; // by value: its slot at the end, or NO_SLOT
 };
 
-// One use of a pattern.
-typedef struct {
-    Pattern *pattern;
-    const Value **values;
-    int end;           // the place of its last op or output among all
-    const Site *block; // the call of the block that it is in, or NULL
-} Task;
-
-typedef VEC(Task) Tasks;
-
 typedef struct {
     Context *context;
     const Graph *graph;
@@ -68,10 +58,5 @@ const Outline *outline_create(Context *context, const Graph *graph, bool frees_l
 
 // Gives the free layers the styles that split each free weight on that axis.
 void outline_apply(const Outline *outline, const int *weight_axes);
-
-// For outline_create. A task for each op and output; stored values come in with the op that first reads them.
-Tasks outline_tasks(Outline *outline, bool frees_layers);
-// Counts a use of the pattern with that key. A new one is zeroed but for its id.
-Pattern *outline_pattern(Outline *outline, const Ids *key);
 
 #endif

@@ -1,7 +1,8 @@
 // A state is the forms of the live values. Each member of a sequence takes every state to its successors, and
-// equal successors merge their fronts.
+// equal successors merge their Pareto fronts of time and memory.
 #include "plan/styles/search.h"
 
+#include <math.h>
 #include <stdlib.h>
 #include <sys/param.h>
 
@@ -10,6 +11,20 @@ enum { TRANSITIONS = 400000, ROUGH_TRANSITIONS = 60000, SUMS = 1000000 };
 enum { MOST_STATES = 1024, MOST_WAYS = 256 };
 // Copying so many slots takes as long as a transition.
 enum { SLOTS_PER_TRANSITION = 512 };
+
+// One move, or one trail after another. The empty trail is NULL.
+typedef struct Trail {
+    const struct Trail *before, *last;
+    const SharderMove *move;
+} Trail;
+
+typedef struct {
+    Cost cost;
+    Trail trail;
+} Way;
+
+// The ways to reach one state, of which none is both slower and larger than another.
+typedef VEC(Way) Front;
 
 typedef struct {
     FormsId *forms; // of a state by slot, and of an outcome by the pattern's value
@@ -50,6 +65,70 @@ typedef struct {
     VEC(Front) spare_fronts;
 } Sweep;
 
+static Cost cost_add(Cost a, Cost b) {
+    return (Cost){a.seconds + b.seconds, a.bytes + b.bytes, fmax(a.transient_bytes, b.transient_bytes)};
+}
+
+// Whatever follows, since a later transient either exceeds both or leaves the order of the peaks alone.
+static bool is_as_lean(Cost a, Cost b) {
+    return a.bytes <= b.bytes && cost_peak(a) <= cost_peak(b);
+}
+
+// How many ways take at most so long.
+static int count_as_fast(const Front *front, double seconds) {
+    int low = 0, high = front->count;
+    while (low < high) {
+        int middle = (low + high) / 2;
+        if (front->items[middle].cost.seconds <= seconds)
+            low = middle + 1;
+        else
+            high = middle;
+    }
+    return low;
+}
+
+// Keeps the front in the order of time. Of equal ways the earlier stays.
+static void front_offer(Context *context, Front *front, Way way) {
+    int place = count_as_fast(front, way.cost.seconds);
+    for (int i = place - 1; i >= 0; i--)
+        if (is_as_lean(front->items[i].cost, way.cost))
+            return;
+    while (place > 0 && front->items[place - 1].cost.seconds == way.cost.seconds)
+        place--;
+    int kept = place;
+    for (int i = place; i < front->count; i++)
+        if (!is_as_lean(way.cost, front->items[i].cost))
+            front->items[kept++] = front->items[i];
+    front->count = kept;
+    VEC_PUSH(context, front, way);
+    memmove(&front->items[place + 1], &front->items[place], (size_t)(kept - place) * sizeof way);
+    front->items[place] = way;
+}
+
+static const Way *front_leanest(const Front *front) {
+    const Way *leanest = front->items;
+    VEC_EACH (way, front)
+        leanest = cost_peak(way->cost) < cost_peak(leanest->cost) ? way : leanest;
+    return leanest;
+}
+
+// Leaves at most `most` ways, 2 or more: the fastest, the leanest, and some that are evenly spread between.
+static void front_thin(Front *front, int most) {
+    if (front->count <= most)
+        return;
+    int leanest = (int)(front_leanest(front) - front->items), kept = 1;
+    double largest = cost_peak(front->items[0].cost), least = cost_peak(front->items[leanest].cost);
+    double gap = (largest - least) / (most - 1), last = largest;
+    for (int i = 1; i <= leanest; i++) {
+        double peak = cost_peak(front->items[i].cost);
+        if (i == leanest || (peak <= last - gap && kept < most - 1)) {
+            front->items[kept++] = front->items[i];
+            last = peak;
+        }
+    }
+    front->count = kept;
+}
+
 static States solve_sequence(Search *search, const Pattern *pattern, const FormsId *entry);
 
 static States solve_op(Search *search, const Pattern *pattern, const FormsId *entry) {
@@ -59,7 +138,7 @@ static States solve_op(Search *search, const Pattern *pattern, const FormsId *en
     States outcomes = {NEW_ARRAY(context, State, axes + 1), .capacity = axes + 1};
     for (int axis = NO_AXIS; axis < axes; axis++) {
         FormsId *forms = NEW_ARRAY(context, FormsId, pattern->count);
-        const Move *move = mover_try(search->mover, pattern, axis, entry, forms);
+        const SharderMove *move = mover_try(search->mover, pattern, axis, entry, forms);
         Usage usage = move_usage(move, costing);
         Way way = {usage_cost(costing, &usage), {.move = move}};
         VEC_PUSH(context, &outcomes,
@@ -269,7 +348,7 @@ static void read_trail(TrailReader *reader, const Trail *trail) {
         read_trail(reader, trail->last);
     if (!trail)
         return;
-    const Move *move = trail->move;
+    const SharderMove *move = trail->move;
     Plan *plan = reader->plan;
     if (move->pattern->weight && move->pattern->weight->axes)
         plan->weight_axes[--reader->choices_left] = move->weight_axis;
@@ -289,15 +368,17 @@ Plans search_plans(Context *context, const Outline *outline, const CostContext *
                      .transitions_left = depth == SEARCH_ROUGH ? ROUGH_TRANSITIONS : TRANSITIONS};
     // No value outlives the whole, so it ends in one state.
     const FormsId *no_reads = NEW(context, FormsId);
-    const Front *front = &solve_sequence(&search, outline->whole, no_reads).items[0].front;
+    States ends = solve_sequence(&search, outline->whole, no_reads);
     int choices = outline->free_weights.count, *tally_of = NEW_ARRAY(context, int, search.mover->move_count);
     Plans plans = {0};
-    VEC_EACH (way, front) {
-        Plan plan = {way->cost, .weight_axes = NEW_ARRAY(context, int, choices)};
-        read_trail(&(TrailReader){context, &plan, choices, tally_of}, &way->trail);
-        VEC_EACH (tally, &plan.tallies)
-            tally_of[tally->move->id] = 0;
-        VEC_PUSH(context, &plans, plan);
+    VEC_EACH (end, &ends) {
+        VEC_EACH (way, &end->front) {
+            Plan plan = {way->cost, .weight_axes = NEW_ARRAY(context, int, choices)};
+            read_trail(&(TrailReader){context, &plan, choices, tally_of}, &way->trail);
+            VEC_EACH (tally, &plan.tallies)
+                tally_of[tally->move->id] = 0;
+            VEC_PUSH(context, &plans, plan);
+        }
     }
     return plans;
 }
