@@ -2,7 +2,7 @@
 #include "cli/cli.h"
 
 #include "support/file.h"
-#include "support/interrupts.h"
+#include "support/threads.h"
 
 #include <limits.h>
 #include <signal.h>

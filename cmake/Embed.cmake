@@ -28,6 +28,6 @@ function(embed_files target symbol folder)
     string(APPEND rows "{\"${name}\", ${text}}, ")
   endforeach()
   file(CONFIGURE OUTPUT ${symbol}.c CONTENT
-    "#include \"support/embedded.h\"\n${declarations}const EmbeddedFile ${symbol}[] = {${rows}{0}};\n")
+    "#include \"support/file.h\"\n${declarations}const EmbeddedFile ${symbol}[] = {${rows}{0}};\n")
   target_sources(${target} PRIVATE ${CMAKE_CURRENT_BINARY_DIR}/${symbol}.c)
 endfunction()

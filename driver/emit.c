@@ -5,9 +5,8 @@
 #include "driver/model.h"
 #include "driver/replacing.h"
 #include "passes/passes.h"
-#include "runtime/compile/host_compiler.h"
-#include "runtime/compile/nvrtc.h"
-#include "runtime/cuda/cuda_device.h"
+#include "runtime/compile/compilers.h"
+#include "runtime/device.h"
 #include "support/trap.h"
 
 static void add_training(LoadedModel *model, Target target, Executables *wanted) {

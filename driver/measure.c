@@ -7,12 +7,11 @@
 #include "report/comm_report.h"
 #include "report/pictures/graphviz.h"
 #include "runtime/compile/cache.h"
-#include "runtime/compile/host_compiler.h"
-#include "runtime/compile/nvrtc.h"
+#include "runtime/compile/compilers.h"
 #include "runtime/cpu/product.h"
-#include "runtime/cuda/cuda_device.h"
-#include "support/cores.h"
+#include "runtime/device.h"
 #include "support/file.h"
+#include "support/threads.h"
 #include "support/trap.h"
 
 #include <inttypes.h>

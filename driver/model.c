@@ -5,7 +5,7 @@
 #include "driver/planning.h"
 #include "driver/replacing.h"
 #include "passes/passes.h"
-#include "runtime/cuda/cuda_device.h"
+#include "runtime/device.h"
 #include "support/file.h"
 #include "support/trap.h"
 

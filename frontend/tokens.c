@@ -1,5 +1,6 @@
 // The lexer's actions: positions, brackets, literals, and the wording of syntax errors.
 #include "frontend/parser.h"
+#include "support/names.h"
 #include "support/number.h"
 #include "support/text.h"
 
@@ -149,8 +150,7 @@ static const char *likely_cause(const Parser *parser) {
 
 void refuse_token(Parser *parser, Names expected) {
     Text text = {.context = parser->context};
-    for (int i = 0; i < expected.count; i++)
-        text_printf(&text, "%s%s", i == 0 ? "" : i + 1 < expected.count ? ", " : " or ", expected.items[i]);
+    text_add(&text, one_of_names(parser->context, &expected));
     const Token *token = &parser->token;
     if (token->kind == END || token->kind == NEWLINE)
         text_printf(&text, ", found the end of the %s", token->kind == END ? "file" : "line");

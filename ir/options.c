@@ -2,6 +2,7 @@
 #include "ir/strategy.h"
 
 #include "ir/recipe.h"
+#include "support/names.h"
 #include "support/number.h"
 #include "support/text.h"
 
@@ -133,10 +134,7 @@ const char *option_expected(Context *context, const Option *option) {
     if (option->syntax == SYNTAX_BITS)
         return format_string(context, "all, or some of %s", listed_bits(context, option, ~0U));
     Names words = split(context, option->value, "|");
-    Text list = {.context = context};
-    for (int i = 0; i < words.count; i++)
-        text_printf(&list, "%s%s", i == 0 ? "" : i + 1 < words.count ? ", " : " or ", words.items[i]);
-    return text_string(&list);
+    return one_of_names(context, &words);
 }
 
 bool option_is_zero(const Option *option, const void *home) {

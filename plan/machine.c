@@ -1,7 +1,6 @@
 #include "plan/machine.h"
 
 #include "support/diagnostic.h"
-#include "support/embedded.h"
 #include "support/file.h"
 #include "support/json_section.h"
 
@@ -29,7 +28,7 @@ double machine_ring_seconds(const Machine *machine, Mesh mesh, MeshAxis axis, in
 }
 
 // An unknown key is reported first, since it is likely to be the missing one misspelt.
-static void finish_requiring(Section *section, const char *keys) {
+static void finish_requiring(JsonSection *section, const char *keys) {
     section_finish(section);
     char *rest = format_string(section->context, "%s", keys);
     for (const char *key; (key = strsep(&rest, " "));)
@@ -37,18 +36,18 @@ static void finish_requiring(Section *section, const char *keys) {
             section_throw(section, key, "a machine file must state it");
 }
 
-static double read_rate(Section *section, const char *key, double otherwise) {
+static double read_rate(JsonSection *section, const char *key, double otherwise) {
     section_number(section, key, LEAST_RATE, MOST_RATE, &otherwise);
     return otherwise;
 }
 
-static double read_efficiency(Section *section) {
+static double read_efficiency(JsonSection *section) {
     double efficiency = 1;
     section_number(section, "efficiency", LEAST_EFFICIENCY, 1, &efficiency);
     return efficiency;
 }
 
-static void read_flops(Section section, Machine *machine) {
+static void read_flops(JsonSection section, Machine *machine) {
     double efficiency = read_efficiency(&section), f32 = read_rate(&section, dtype_name(DTYPE_F32), 0);
     for (DType dtype = 0; dtype < DTYPE_COUNT; dtype++)
         if (DTYPE_INFO[dtype].is_precision)
@@ -58,20 +57,20 @@ static void read_flops(Section section, Machine *machine) {
     finish_requiring(&section, "f32");
 }
 
-static void read_memory(Section section, Machine *machine) {
+static void read_memory(JsonSection section, Machine *machine) {
     section_integer(&section, "bytes", 1, MAX_ELEMENTS, &machine->memory_bytes);
     machine->memory_bandwidth = read_rate(&section, "bandwidth", 0) * read_efficiency(&section);
     finish_requiring(&section, "bandwidth");
 }
 
-static Link read_link(Section section) {
+static Link read_link(JsonSection section) {
     Link link = {.bandwidth = read_rate(&section, "bandwidth", 0) * read_efficiency(&section)};
     section_number(&section, "latency", 0, MOST_SECONDS, &link.latency);
     finish_requiring(&section, "latency bandwidth");
     return link;
 }
 
-static Cores read_cores(Section section, const Machine *machine) {
+static Cores read_cores(JsonSection section, const Machine *machine) {
     int64_t count = 1;
     section_integer(&section, "count", 1, MAX_RANKS, &count);
     Cores cpu = {(int)count, .lone_flops = read_rate(&section, "lone_flops", machine->flops[DTYPE_F32]),
@@ -84,7 +83,7 @@ static Cores read_cores(Section section, const Machine *machine) {
 }
 
 // Reports print it on one line.
-static const char *read_name(Section *top) {
+static const char *read_name(JsonSection *top) {
     const json_t *value = section_value(top, "name");
     const char *name = value ? json_string_value(value) : "unnamed";
     bool is_line = name && name[0] && strlen(name) <= MAX_NAME_BYTES;
@@ -95,7 +94,7 @@ static const char *read_name(Section *top) {
     return name;
 }
 
-static void read_version(Section *top) {
+static void read_version(JsonSection *top) {
     int64_t version = MACHINE_VERSION;
     section_integer(top, "version", 1, INT32_MAX, &version);
     if (version != MACHINE_VERSION)
@@ -105,7 +104,7 @@ static void read_version(Section *top) {
 const Machine *machine_parse(Context *context, const char *path, Bytes text) {
     static const char *const devices[] = {"cpu", "cuda", NULL};
     SectionFile file = {.path = path};
-    Section top = section_of_file(context, &file, text);
+    JsonSection top = section_of_file(context, &file, text);
     read_version(&top);
     Machine *machine = NEW(context, Machine);
     int device = 0;
@@ -116,9 +115,9 @@ const Machine *machine_parse(Context *context, const char *path, Bytes text) {
     section_number(&top, "launch_seconds", 0, MOST_SECONDS, &machine->launch_seconds);
     bool has_nodes = section_integer(&top, "node_devices", 1, MAX_RANKS, &node_devices);
     machine->node_devices = (int)node_devices;
-    Section flops = section_enter(&top, "flops"), memory = section_enter(&top, "memory");
-    Section inside = section_enter(&top, "inside_node"), between = section_enter(&top, "between_nodes");
-    Section cores = section_enter(&top, "cores");
+    JsonSection flops = section_enter(&top, "flops"), memory = section_enter(&top, "memory");
+    JsonSection inside = section_enter(&top, "inside_node"), between = section_enter(&top, "between_nodes");
+    JsonSection cores = section_enter(&top, "cores");
     finish_requiring(&top, "version device launch_seconds flops memory inside_node");
     if (has_nodes || between.object)
         finish_requiring(&top, "node_devices between_nodes");

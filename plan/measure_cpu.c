@@ -7,8 +7,8 @@
 #include "runtime/host_memory.h"
 #include "runtime/session.h"
 #include "support/clock.h"
-#include "support/cores.h"
 #include "support/json.h"
+#include "support/threads.h"
 #include "support/trap.h"
 
 #include <math.h>

@@ -2,7 +2,6 @@
 
 #include "runtime/io/weights.h"
 #include "runtime/random.h"
-#include "runtime/ranking.h"
 #include "runtime/train/checkpoint.h"
 
 #include <inttypes.h>

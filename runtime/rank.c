@@ -206,11 +206,11 @@ static bool may_record(const Rank *rank, Routine routine) {
 
 static void record(Rank *rank, Routine routine) {
     Repetition *repetition = &rank->repetitions[routine];
-    Traffic before = rank->traffic;
+    CollectiveCount before = rank->traffic;
     repetition->recording = rank->kind->record(rank->device, rank->owners[ARENA_WORK], execute_segments,
                                                &(RoutineCall){rank, routine});
     repetition->traffic =
-        (Traffic){rank->traffic.collectives - before.collectives, rank->traffic.bytes - before.bytes};
+        (CollectiveCount){rank->traffic.collectives - before.collectives, rank->traffic.bytes - before.bytes};
     rank->traffic = before;
 }
 

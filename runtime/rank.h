@@ -11,13 +11,13 @@ enum { STAGING_BYTES = 1 << 20 };
 
 typedef struct {
     int64_t collectives, bytes; // as collective_bytes counts them
-} Traffic;
+} CollectiveCount;
 
 // A routine's commands, since they were prepared.
 typedef struct {
     int64_t executions;
     const Recording *recording; // NULL unless the device has recorded them
-    Traffic traffic;            // of the recording
+    CollectiveCount traffic;    // of the recording
 } Repetition;
 
 typedef struct {
@@ -37,7 +37,7 @@ typedef struct {
     const int *awaited;        // by step: the collective to join before it, or -1
     Repetition repetitions[ROUTINES];
     int64_t allocated[ARENAS]; // the bytes that the device has been asked for
-    Traffic traffic;           // executed so far
+    CollectiveCount traffic;   // executed so far
     Recorder *recorder;        // NULL unless it is traced
 } Rank;
 

@@ -1,4 +1,5 @@
-#include "runtime/ranking.h"
+// Finds the largest entries of a matrix, for masks.
+#include "runtime/parameters.h"
 
 #include "ir/compression.h"
 

@@ -1,10 +1,9 @@
 #include "runtime/session.h"
 
 #include "runtime/cpu/pool.h"
-#include "runtime/cuda/cuda_device.h"
 #include "runtime/handshake.h"
 #include "runtime/host_memory.h"
-#include "support/cores.h"
+#include "support/threads.h"
 
 #include <sys/param.h>
 

@@ -8,7 +8,6 @@
 #include <inttypes.h>
 #include <linux/limits.h>
 #include <stdio.h>
-#include <stdlib.h>
 #include <string.h>
 #include <sys/file.h>
 #include <sys/random.h>
@@ -154,10 +153,9 @@ static bool create_temporary(NewFile *file, mode_t mode) {
 
 static void open_temporary(NewFile *file, mode_t mode) {
     Context *context = file->context;
-    char *resolved = realpath(file->path, NULL);
+    const char *resolved = path_resolved(context, file->path);
     if (!resolved && errno != ENOENT)
         throw_unwritable(file);
-    defer(context, free, resolved);
     file->target = resolved ? resolved : file->path;
     file->folder = path_folder(context, file->target);
     while (!create_temporary(file, mode)) {

@@ -52,4 +52,9 @@ void file_remove_abandoned(const char *path);
 void file_require_writable(Context *context, const char *path);
 void file_write(Context *context, const char *path, Bytes bytes);
 
+// What embed_files in cmake/Embed.cmake makes a table of.
+typedef struct {
+    const char *name, *text; // a table ends with NULL
+} EmbeddedFile;
+
 #endif

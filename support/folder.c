@@ -3,6 +3,7 @@
 #include <dirent.h>
 #include <errno.h>
 #include <libgen.h>
+#include <limits.h>
 #include <stdlib.h>
 #include <sys/stat.h>
 
@@ -24,6 +25,11 @@ const char *path_beside(Context *context, const char *path, const char *name) {
 
 const char *path_folder(Context *context, const char *path) {
     return dirname(format_string(context, "%s", path));
+}
+
+const char *path_resolved(Context *context, const char *path) {
+    char resolved[PATH_MAX];
+    return realpath(path, resolved) ? format_string(context, "%s", resolved) : NULL;
 }
 
 bool path_exists(const char *path) {

@@ -21,6 +21,8 @@ const char *path_in(Context *context, const char *folder, const char *name);
 const char *path_beside(Context *context, const char *path, const char *name);
 // The folder that holds it, by its name alone.
 const char *path_folder(Context *context, const char *path);
+// Absolute, and with its links followed. NULL, with errno, if it leads nowhere.
+const char *path_resolved(Context *context, const char *path);
 // Also true if it cannot be looked at, so that opening it gives the reason.
 bool path_exists(const char *path);
 bool path_is_folder(const char *path);

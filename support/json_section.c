@@ -40,17 +40,14 @@ static void blank_comments_and_trailing_commas(char *text) {
     }
 }
 
-Section section_of_file(Context *context, SectionFile *file, Bytes text) {
+JsonSection section_of_file(Context *context, SectionFile *file, Bytes text) {
     char *copy = memcpy(allocate(context, text.length + 1, 1), text.data, text.length);
     if (is_utf16(text))
         throw_error(context, "%s is UTF-16 text; save it as UTF-8", file->path);
     size_t skipped = byte_order_mark_length(text);
     blank_comments_and_trailing_commas(copy);
-    return (Section){context,
-                     file,
-                     "",
-                     parse_json_object(context, (Bytes){copy + skipped, text.length - skipped}, file->path),
-                     {0}};
+    json_t *object = parse_json_object(context, (Bytes){copy + skipped, text.length - skipped}, file->path);
+    return (JsonSection){context, file, "", object, {0}};
 }
 
 static const char *value_text(Context *context, const json_t *value) {
@@ -63,7 +60,7 @@ static const char *value_text(Context *context, const json_t *value) {
 }
 
 // A required key is missed before section_finish can refuse its misspelling.
-static void add_misspelling(Text *reason, const Section *section, const char *absent) {
+static void add_misspelling(Text *reason, const JsonSection *section, const char *absent) {
     Suggestion suggestion = {.wanted = absent};
     const char *key = NULL;
     json_t *value = NULL;
@@ -75,7 +72,7 @@ static void add_misspelling(Text *reason, const Section *section, const char *ab
         text_printf(reason, "; is '%.200s' meant to be '%s'?", suggestion.best, absent);
 }
 
-_Noreturn void section_throw(const Section *section, const char *key, const char *format, ...) {
+_Noreturn void section_throw(const JsonSection *section, const char *key, const char *format, ...) {
     Text reason = {.context = section->context};
     va_list arguments;
     va_start(arguments, format);
@@ -87,7 +84,7 @@ _Noreturn void section_throw(const Section *section, const char *key, const char
                 value_text(section->context, json_object_get(section->object, key)), text_string(&reason));
 }
 
-void section_warn(const Section *section, const char *format, ...) {
+void section_warn(const JsonSection *section, const char *format, ...) {
     Text warning = {.context = section->context};
     text_add(&warning, section->prefix);
     va_list arguments;
@@ -97,23 +94,23 @@ void section_warn(const Section *section, const char *format, ...) {
     VEC_PUSH(section->context, &section->file->warnings, text_string(&warning));
 }
 
-bool section_is_auto(const Section *section, const char *key) {
+bool section_is_auto(const JsonSection *section, const char *key) {
     const char *text = member_string(section->object, key);
     return text && strcmp(text, "auto") == 0;
 }
 
-static json_t *given_value(const Section *section, const char *key) {
+static json_t *given_value(const JsonSection *section, const char *key) {
     json_t *value = json_object_get(section->object, key);
     return json_is_null(value) || section_is_auto(section, key) ? NULL : value;
 }
 
-json_t *section_value(Section *section, const char *key) {
+json_t *section_value(JsonSection *section, const char *key) {
     if (!names_contain(&section->known, key))
         VEC_PUSH(section->context, &section->known, key);
     return given_value(section, key);
 }
 
-Section section_inside(const Section *parent, const char *key) {
+JsonSection section_inside(const JsonSection *parent, const char *key) {
     json_t *object = given_value(parent, key);
     if (object && !json_is_object(object))
         section_throw(parent, key, "it takes an object");
@@ -121,15 +118,15 @@ Section section_inside(const Section *parent, const char *key) {
     const char *prefix = format_string(parent->context, "%s%.*s.", parent->prefix, SHOWN_PATH_BYTES, key);
     if (strlen(prefix) > SHOWN_PATH_BYTES)
         prefix = format_string(parent->context, "%.*s...", SHOWN_PATH_BYTES, prefix);
-    return (Section){parent->context, parent->file, prefix, object, {0}};
+    return (JsonSection){parent->context, parent->file, prefix, object, {0}};
 }
 
-Section section_enter(Section *parent, const char *key) {
+JsonSection section_enter(JsonSection *parent, const char *key) {
     section_value(parent, key);
     return section_inside(parent, key);
 }
 
-bool section_switch(Section *section, const char *key, bool *value) {
+bool section_switch(JsonSection *section, const char *key, bool *value) {
     const json_t *given = section_value(section, key);
     if (!given)
         return false;
@@ -143,7 +140,7 @@ static bool is_within(const json_t *given, double least, double most) {
     return json_is_number(given) && json_number_value(given) >= least && json_number_value(given) <= most;
 }
 
-bool section_integer(Section *section, const char *key, int64_t least, int64_t most, int64_t *value) {
+bool section_integer(JsonSection *section, const char *key, int64_t least, int64_t most, int64_t *value) {
     const json_t *given = section_value(section, key);
     if (!given)
         return false;
@@ -155,7 +152,7 @@ bool section_integer(Section *section, const char *key, int64_t least, int64_t m
     return true;
 }
 
-bool section_number(Section *section, const char *key, double least, double most, double *value) {
+bool section_number(JsonSection *section, const char *key, double least, double most, double *value) {
     const json_t *given = section_value(section, key);
     if (!given)
         return false;
@@ -167,28 +164,27 @@ bool section_number(Section *section, const char *key, double least, double most
     return true;
 }
 
-bool section_choice(Section *section, const char *key, const char *const *choices, int *index) {
+bool section_choice(JsonSection *section, const char *key, const char *const *choices, int *index) {
     const json_t *given = section_value(section, key);
     if (!given)
         return false;
     Suggestion suggestion = {.wanted = json_is_string(given) ? json_string_value(given) : ""};
-    Text list = {.context = section->context};
     for (*index = 0; choices[*index]; ++*index) {
         if (strcasecmp(suggestion.wanted, choices[*index]) == 0)
             return true;
         suggestion_offer(&suggestion, choices[*index]);
-        text_printf(&list, "%s%s", *index == 0 ? "" : choices[*index + 1] ? ", " : " or ", choices[*index]);
     }
-    section_throw(section, key, "shardc supports %s%s", text_string(&list),
+    Names all = {.items = (const char **)choices, .count = *index};
+    section_throw(section, key, "shardc supports %s%s", one_of_names(section->context, &all),
                   suggestion_text(section->context, &suggestion));
 }
 
-static void note_ignored(const Section *section, const char *key) {
+static void note_ignored(const JsonSection *section, const char *key) {
     VEC_PUSH(section->context, &section->file->ignored,
              format_string(section->context, "%s%.200s", section->prefix, key));
 }
 
-void section_ignore(Section *section, const char *keys) {
+void section_ignore(JsonSection *section, const char *keys) {
     char *rest = format_string(section->context, "%s", keys);
     for (const char *key; (key = strsep(&rest, " "));)
         if (section_value(section, key) || section_is_auto(section, key))
@@ -200,8 +196,8 @@ static bool is_off(const json_t *value) {
            (json_is_object(value) && json_object_size(value) == 0);
 }
 
-static void refuse_switches(const Section *parent, const char *key, const char *reason, int *switches) {
-    Section section = section_inside(parent, key);
+static void refuse_switches(const JsonSection *parent, const char *key, const char *reason, int *switches) {
+    JsonSection section = section_inside(parent, key);
     const char *name = NULL;
     json_t *value = NULL;
     json_object_foreach(section.object, name, value) {
@@ -214,7 +210,7 @@ static void refuse_switches(const Section *parent, const char *key, const char *
     }
 }
 
-void section_refuse(Section *section, const char *keys, const char *reason) {
+void section_refuse(JsonSection *section, const char *keys, const char *reason) {
     char *rest = format_string(section->context, "%s", keys);
     for (const char *key; (key = strsep(&rest, " "));) {
         const json_t *value = section_value(section, key);
@@ -227,7 +223,7 @@ void section_refuse(Section *section, const char *keys, const char *reason) {
     }
 }
 
-static const char *alternatives(const Section *section, const char *key) {
+static const char *alternatives(const JsonSection *section, const char *key) {
     Suggestion suggestion = {.wanted = key};
     Text list = {.context = section->context};
     VEC_EACH (known, &section->known) {
@@ -242,7 +238,7 @@ bool is_comment_key(const char *key) {
     return key[0] && strchr("_#/$", key[0]);
 }
 
-void section_finish(const Section *section) {
+void section_finish(const JsonSection *section) {
     const char *key = NULL;
     json_t *value = NULL;
     json_object_foreach(section->object, key, value) {

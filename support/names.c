@@ -12,6 +12,22 @@ bool names_contain(const Names *names, const char *name) {
     return false;
 }
 
+Names names_split(Context *context, const char *text, const char *separators) {
+    Names words = {0};
+    char *rest = format_string(context, "%s", text);
+    for (const char *word; (word = strsep(&rest, separators));)
+        if (word[0])
+            VEC_PUSH(context, &words, word);
+    return words;
+}
+
+const char *one_of_names(Context *context, const Names *names) {
+    Text text = {.context = context};
+    for (int i = 0; i < names->count; i++)
+        text_printf(&text, "%s%s", i == 0 ? "" : i + 1 < names->count ? ", " : " or ", names->items[i]);
+    return text_string(&text);
+}
+
 const char *some_names(Context *context, const Names *names, int shown) {
     Text text = {.context = context};
     for (int i = 0; i < names->count && i < shown; i++)

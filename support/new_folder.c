@@ -1,13 +1,13 @@
 #include "support/new_folder.h"
 
 #include "support/names.h"
+#include "support/trap.h"
 
 #include <errno.h>
 #include <fcntl.h>
 #include <ftw.h>
 #include <limits.h>
 #include <stdio.h>
-#include <stdlib.h>
 #include <sys/stat.h>
 #include <unistd.h>
 #include <xxhash.h>
@@ -41,11 +41,10 @@ static _Noreturn void throw_unwritable(const NewFolder *folder) {
 // left.
 NewFolder *new_folder_open(Context *context, const char *path) {
     NewFolder *folder = NEW(context, NewFolder);
+    const char *target = path_resolved(context, path);
     *folder = (NewFolder){context, .path = path};
-    char *target = realpath(path, NULL);
     if (!target)
         throw_unwritable(folder);
-    defer(context, free, target);
     const char *name = strrchr(target, '/');
     char *staging = format_string(context, "%s/.shardc-new.tmp", target),
          *twin = format_string(context, "%.*s/.shardc-%016llx.dir", (int)(name - target), target,
@@ -100,14 +99,6 @@ static bool holds_working_folder(const NewFolder *folder) {
            starts_with(path_in(folder->context, working, ""), path_in(folder->context, folder->target, ""));
 }
 
-// Others may have added a file since the links were made. The new folder is in place, whatever fails here.
-static void finish_exchange(Context *context, void *argument) {
-    NewFolder *folder = argument;
-    folder->links_left = MOST_LINKS;
-    folder_sync(path_folder(context, folder->target));
-    link_tree(folder, folder->twin, folder->target, &folder->dropped);
-}
-
 static bool exchange(NewFolder *folder) {
     if (holds_working_folder(folder) ||
         !link_tree(folder, folder->target, folder->staging, &folder->dropped) ||
@@ -118,29 +109,35 @@ static bool exchange(NewFolder *folder) {
             throw_unwritable(folder);
         return false;
     }
-    context_try(folder->context, finish_exchange, folder);
+    // Others may have added a file since the links were made. The new folder stays, whatever fails here.
+    folder->links_left = MOST_LINKS;
+    TRY (folder->context) {
+        folder_sync(path_folder(folder->context, folder->target));
+        link_tree(folder, folder->twin, folder->target, &folder->dropped);
+    }
     remove_tree((void *)folder->twin);
     return true;
 }
 
 typedef struct {
     const char *from, *to;
-} Move;
+} FileRename;
 
-typedef VEC(Move) Moves;
+typedef VEC(FileRename) FileRenames;
 
-static void plan_moves(Context *context, Moves *moves, const char *from, const char *to, const Names *names,
-                       const char *last, bool wants_last) {
+static void plan_moves(Context *context, FileRenames *moves, const char *from, const char *to,
+                       const Names *names, const char *last, bool wants_last) {
     VEC_EACH (name, names)
         if ((strcmp(*name, last) == 0) == wants_last)
-            VEC_PUSH(context, moves, (Move){path_in(context, from, *name), path_in(context, to, *name)});
+            VEC_PUSH(context, moves,
+                     (FileRename){path_in(context, from, *name), path_in(context, to, *name)});
 }
 
 // The old files wait in a hidden folder, so a failure puts them back, and a kill at least leaves them there.
 static void move_one_by_one(const NewFolder *folder, const Names *added, const char *last) {
     Context *context = folder->context;
     char *aside = format_string(context, "%s/.shardc-old.tmp", folder->target);
-    Moves moves = {0};
+    FileRenames moves = {0};
     plan_moves(context, &moves, folder->target, aside, &folder->dropped, last, true);
     plan_moves(context, &moves, folder->target, aside, &folder->dropped, last, false);
     plan_moves(context, &moves, folder->staging, folder->target, added, last, false);

@@ -1,5 +1,6 @@
 #include "support/number.h"
 
+#include "support/names.h"
 #include "support/text.h"
 
 #include <errno.h>
@@ -49,15 +50,14 @@ const char *parse_id_list(Context *context, const char *text, Ids *ids) {
     if (rest[0] == '[' && closing && !closing[1 + strspn(closing + 1, spaces)])
         *rest = *closing = ' ';
     for (char *field; (field = strsep(&rest, ","));) {
-        int before = ids->count;
-        for (const char *word; (word = strsep(&field, spaces));) {
+        Names words = names_split(context, field, spaces);
+        VEC_EACH (word, &words) {
             int64_t id = 0;
-            if (word[0] && !parse_integer(word, &id))
-                return word;
-            if (word[0])
-                VEC_PUSH(context, ids, id);
+            if (!parse_integer(*word, &id))
+                return *word;
+            VEC_PUSH(context, ids, id);
         }
-        if (rest && ids->count == before)
+        if (rest && words.count == 0)
             return text;
     }
     return NULL;

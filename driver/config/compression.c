@@ -10,25 +10,25 @@
 
 enum { USUAL_OFFSET = 1000 };
 
-static bool chooses_second(Section *section, const char *key, const char *const *choices) {
+static bool chooses_second(JsonSection *section, const char *key, const char *const *choices) {
     int index = 0;
     section_choice(section, key, choices, &index);
     return index == 1;
 }
 
-static void require_key(Section *section, const char *key, const char *wanted) {
+static void require_key(JsonSection *section, const char *key, const char *wanted) {
     if (!section_value(section, key))
         section_throw(section, key, "it is required, and takes %s", wanted);
 }
 
-static json_t *read_list(Section *section, const char *key, const char *wanted) {
+static json_t *read_list(JsonSection *section, const char *key, const char *wanted) {
     json_t *list = section_value(section, key);
     if (list && !json_is_array(list))
         section_throw(section, key, "it takes %s", wanted);
     return list;
 }
 
-static void read_weight_settings(Section *shared, TechniqueConfig *technique) {
+static void read_weight_settings(JsonSection *shared, TechniqueConfig *technique) {
     technique->quantize_groups = 1;
     technique->change_ratio = 0.001;
     section_integer(shared, "quantize_groups", 1, MAX_ELEMENTS, &technique->quantize_groups);
@@ -39,13 +39,13 @@ static void read_weight_settings(Section *shared, TechniqueConfig *technique) {
     section_switch(shared, "quantizer_kernel", &has_kernel);
     if (has_kernel)
         section_ignore(shared, "quantizer_kernel");
-    Section mixing = section_enter(shared, "fp16_mixed_quantize");
+    JsonSection mixing = section_enter(shared, "fp16_mixed_quantize");
     section_switch(&mixing, "enabled", &technique->mixes);
     section_number(&mixing, "quantize_change_ratio", 0, 1, &technique->change_ratio);
     section_finish(&mixing);
 }
 
-static void read_method(Section *shared, Technique kind, TechniqueConfig *technique) {
+static void read_method(JsonSection *shared, Technique kind, TechniqueConfig *technique) {
     enum { L1, TOPK, SNIP_MOMENTUM };
     int method = kind == TECHNIQUE_HEADS ? TOPK : L1;
     const char *given = json_string_value(section_value(shared, "method"));
@@ -61,8 +61,8 @@ static void read_method(Section *shared, Technique kind, TechniqueConfig *techni
     technique->learned = method == TOPK;
 }
 
-static void read_shared(Section *parent, Technique kind, TechniqueConfig *technique) {
-    Section shared = section_enter(parent, "shared_parameters");
+static void read_shared(JsonSection *parent, Technique kind, TechniqueConfig *technique) {
+    JsonSection shared = section_enter(parent, "shared_parameters");
     section_switch(&shared, "enabled", &technique->enabled);
     if (kind == TECHNIQUES && technique->enabled)
         section_throw(
@@ -85,7 +85,7 @@ static void read_shared(Section *parent, Technique kind, TechniqueConfig *techni
     section_finish(&shared);
 }
 
-static void read_bits(Section *params, const TechniqueConfig *technique, TechniqueGroup *group) {
+static void read_bits(JsonSection *params, const TechniqueConfig *technique, TechniqueGroup *group) {
     require_key(params, "start_bits", "a whole number from 1 to 32");
     require_key(params, "target_bits", "a whole number from 1 to 32");
     section_integer(params, "start_bits", 1, MOST_BITS, &group->start_bits);
@@ -103,10 +103,10 @@ static void read_bits(Section *params, const TechniqueConfig *technique, Techniq
         section_throw(params, "target_bits", "stochastic rounding takes 3 bits or more");
 }
 
-static void read_params(Section *parent, Technique kind, const TechniqueConfig *technique,
+static void read_params(JsonSection *parent, Technique kind, const TechniqueConfig *technique,
                         TechniqueGroup *group) {
     require_key(parent, "params", "an object");
-    Section params = section_enter(parent, "params");
+    JsonSection params = section_enter(parent, "params");
     if (kind == TECHNIQUE_WEIGHTS) {
         read_bits(&params, technique, group);
     } else if (kind == TECHNIQUE_ACTIVATIONS) {
@@ -133,7 +133,7 @@ static void read_params(Section *parent, Technique kind, const TechniqueConfig *
 }
 
 // `key` is the list's, for errors. `place` is the item's own, within the section.
-static LayerPattern read_pattern(const Section *section, const char *key, const char *place,
+static LayerPattern read_pattern(const JsonSection *section, const char *key, const char *place,
                                  const json_t *item) {
     if (!json_is_string(item))
         section_throw(section, key, "%s must be a regular expression in quotes", place);
@@ -141,7 +141,7 @@ static LayerPattern read_pattern(const Section *section, const char *key, const 
                           .place = format_string(section->context, "%s%s", section->prefix, place)};
 }
 
-static void read_patterns(Section *section, bool enabled, TechniqueGroup *group) {
+static void read_patterns(JsonSection *section, bool enabled, TechniqueGroup *group) {
     Context *context = section->context;
     const char *wanted = "a list of regular expressions";
     const json_t *modules = read_list(section, "modules", wanted);
@@ -171,20 +171,21 @@ static void read_patterns(Section *section, bool enabled, TechniqueGroup *group)
 }
 
 // TECHNIQUES stands for channel pruning, which must be off.
-static TechniqueConfig read_technique(Section *parent, Technique kind) {
+static TechniqueConfig read_technique(JsonSection *parent, Technique kind) {
     TechniqueConfig technique = {0};
-    Section section = section_enter(parent, kind == TECHNIQUES ? "channel_pruning" : technique_name(kind));
+    JsonSection section =
+        section_enter(parent, kind == TECHNIQUES ? "channel_pruning" : technique_name(kind));
     if (json_object_size(section.object) == 0)
         return technique;
     read_shared(&section, kind, &technique);
     require_key(&section, "different_groups", "an object of named groups");
-    Section groups = section_enter(&section, "different_groups");
+    JsonSection groups = section_enter(&section, "different_groups");
     const char *name = NULL;
     json_t *value = NULL;
     json_object_foreach(groups.object, name, value) {
         if (is_comment_key(name) && !json_is_object(value))
             continue;
-        Section entry = section_inside(&groups, name);
+        JsonSection entry = section_inside(&groups, name);
         TechniqueGroup group = {0};
         read_params(&entry, kind, &technique, &group);
         read_patterns(&entry, technique.enabled, &group);
@@ -197,8 +198,8 @@ static TechniqueConfig read_technique(Section *parent, Technique kind) {
     return technique;
 }
 
-static LayerReduction read_reduction(Section *parent) {
-    Section section = section_enter(parent, "layer_reduction");
+static LayerReduction read_reduction(JsonSection *parent) {
+    JsonSection section = section_enter(parent, "layer_reduction");
     LayerReduction reduction = {0};
     bool enabled = false;
     section_switch(&section, "enabled", &enabled);
@@ -233,8 +234,8 @@ static LayerReduction read_reduction(Section *parent) {
     return reduction;
 }
 
-void config_read_compression(Section *top, CompressionConfig *compression) {
-    Section section = section_enter(top, "compression_training");
+void config_read_compression(JsonSection *top, CompressionConfig *compression) {
+    JsonSection section = section_enter(top, "compression_training");
     compression->path = top->file->path;
     compression->reduction = read_reduction(&section);
     bool is_on = compression->reduction.prefix != NULL;

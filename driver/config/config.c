@@ -49,13 +49,13 @@ static const char *const IGNORED_STAGE_3_KEYS[] = {
     "allgather_sequential",
 };
 
-static void read_batch(Section *top, Config *config) {
+static void read_batch(JsonSection *top, Config *config) {
     section_integer(top, "train_batch_size", 1, MAX_BATCH, &config->batch);
     section_integer(top, "train_micro_batch_size_per_gpu", 1, MAX_BATCH, &config->micro_batch);
     section_integer(top, "gradient_accumulation_steps", 1, MAX_MICRO_BATCHES, &config->micro_batches);
 }
 
-static void read_enabled(Section *section, Config *config, DType precision) {
+static void read_enabled(JsonSection *section, Config *config, DType precision) {
     bool enabled = false;
     if (!section_switch(section, "enabled", &enabled) || !enabled)
         return;
@@ -65,9 +65,9 @@ static void read_enabled(Section *section, Config *config, DType precision) {
     config->training.precision = precision;
 }
 
-static void read_fp16(Section *top, Config *config) {
+static void read_fp16(JsonSection *top, Config *config) {
     LossScaling *scaling = &config->training.scaling;
-    Section fp16 = section_enter(top, "fp16");
+    JsonSection fp16 = section_enter(top, "fp16");
     read_enabled(&fp16, config, DTYPE_F16);
     if (fp16.object)
         scaling->hysteresis = 2;
@@ -90,8 +90,8 @@ static void read_fp16(Section *top, Config *config) {
     section_finish(&fp16);
 }
 
-static void read_bf16(Section *top, Config *config, const char *key) {
-    Section bf16 = section_enter(top, key);
+static void read_bf16(JsonSection *top, Config *config, const char *key) {
+    JsonSection bf16 = section_enter(top, key);
     read_enabled(&bf16, config, DTYPE_BF16);
     section_ignore(&bf16, "auto_cast immediate_grad_update check_grad_overflow");
     section_refuse(&bf16, "bf16_master_weights_and_grads bf16_optimizer_states",
@@ -99,13 +99,13 @@ static void read_bf16(Section *top, Config *config, const char *key) {
     section_finish(&bf16);
 }
 
-static void read_zero(Section *top, Config *config) {
+static void read_zero(JsonSection *top, Config *config) {
     const json_t *old_form = section_value(top, "zero_optimization");
     if (json_is_boolean(old_form)) {
         config->zero = json_is_true(old_form);
         return;
     }
-    Section zero = section_enter(top, "zero_optimization");
+    JsonSection zero = section_enter(top, "zero_optimization");
     section_integer(&zero, "stage", 0, 3, &config->zero);
     section_ignore(&zero, IGNORED_ZERO_KEYS);
     for (int i = 0; i < COUNT_OF(IGNORED_STAGE_3_KEYS); i++) {
@@ -127,7 +127,7 @@ Config config_parse(Context *context, const char *path, Bytes text) {
     Config config = config_defaults();
     config.path = path;
     SectionFile file = {.path = path};
-    Section top = section_of_file(context, &file, text);
+    JsonSection top = section_of_file(context, &file, text);
     config.json = top.object;
     read_batch(&top, &config);
     config.has_optimizer = config_read_optimizer(&top, &config.training);

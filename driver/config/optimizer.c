@@ -10,7 +10,7 @@ static const char *const OPTIMIZER_TYPES[] = {"Adam", "AdamW", "Lamb", "SGD", NU
 static const char *const SCHEDULER_TYPES[] = {"WarmupLR", "WarmupDecayLR", "WarmupCosineLR", NULL};
 
 // False if the object is absent or empty.
-static bool read_type(Section *section, const char *const *types, int *type) {
+static bool read_type(JsonSection *section, const char *const *types, int *type) {
     if (section_choice(section, "type", types, type))
         return true;
     section_value(section, "params");
@@ -20,7 +20,7 @@ static bool read_type(Section *section, const char *const *types, int *type) {
     return false;
 }
 
-static void read_moments(Section *params, TrainSettings *training) {
+static void read_moments(JsonSection *params, TrainSettings *training) {
     const json_t *betas = section_value(params, "betas");
     for (size_t i = 0; betas && i < 2; i++) {
         const json_t *beta = json_array_get(betas, i);
@@ -34,7 +34,7 @@ static void read_moments(Section *params, TrainSettings *training) {
     section_refuse(params, "amsgrad", "shardc does not support AMSGrad");
 }
 
-static void read_adam(Section *params, TrainSettings *training, int type) {
+static void read_adam(JsonSection *params, TrainSettings *training, int type) {
     bool decouples = true, is_torch = false;
     section_switch(params, "adam_w_mode", &decouples);
     section_switch(params, "torch_adam", &is_torch);
@@ -49,7 +49,7 @@ static void read_adam(Section *params, TrainSettings *training, int type) {
     read_moments(params, training);
 }
 
-static void read_lamb(Section *params, TrainSettings *training) {
+static void read_lamb(JsonSection *params, TrainSettings *training) {
     training->optimizer = OPTIMIZER_LAMB;
     section_switch(params, "eps_inside_sqrt", &training->epsilon_inside_root);
     section_number(params, "max_coeff", 0, MAX_FACTOR, &training->most_ratio);
@@ -59,12 +59,12 @@ static void read_lamb(Section *params, TrainSettings *training) {
     read_moments(params, training);
 }
 
-bool config_read_optimizer(Section *top, TrainSettings *training) {
-    Section optimizer = section_enter(top, "optimizer");
+bool config_read_optimizer(JsonSection *top, TrainSettings *training) {
+    JsonSection optimizer = section_enter(top, "optimizer");
     int type = 0;
     if (!read_type(&optimizer, OPTIMIZER_TYPES, &type))
         return false;
-    Section params = section_enter(&optimizer, "params");
+    JsonSection params = section_enter(&optimizer, "params");
     section_number(&params, "lr", 0, MAX_FACTOR, &training->rate.peak);
     section_number(&params, "weight_decay", 0, MAX_FACTOR, &training->weight_decay);
     section_refuse(&params, "max_grad_norm", "clipping is set by the top-level gradient_clipping");
@@ -82,7 +82,7 @@ bool config_read_optimizer(Section *top, TrainSettings *training) {
     return true;
 }
 
-static void read_warmup(Section *params, RateSchedule *rate) {
+static void read_warmup(JsonSection *params, RateSchedule *rate) {
     static const char *const shapes[] = {"log", "linear", NULL};
     int shape = 0;
     section_choice(params, "warmup_type", shapes, &shape);
@@ -96,7 +96,7 @@ static void read_warmup(Section *params, RateSchedule *rate) {
 }
 
 // They replace the optimizer's own rate.
-static void read_rates(Section *top, Section *params, RateSchedule *rate, int type) {
+static void read_rates(JsonSection *top, JsonSection *params, RateSchedule *rate, int type) {
     double own_rate = rate->peak;
     if (type == WARMUP_DECAY && !section_is_auto(params, "warmup_max_lr"))
         rate->peak = 1e-3;
@@ -104,18 +104,18 @@ static void read_rates(Section *top, Section *params, RateSchedule *rate, int ty
     section_number(params, "warmup_min_lr", 0, MAX_FACTOR, &rate->initial.absolute);
     if (type == WARMUP_DECAY)
         rate->final = rate->initial;
-    Section optimizer = section_enter(top, "optimizer"), own = section_enter(&optimizer, "params");
+    JsonSection optimizer = section_enter(top, "optimizer"), own = section_enter(&optimizer, "params");
     if (own_rate != rate->peak)
         section_ignore(&own, "lr");
 }
 
-void config_read_scheduler(Section *top, RateSchedule *rate) {
+void config_read_scheduler(JsonSection *top, RateSchedule *rate) {
     static const DecayKind decays[] = {DECAY_NONE, DECAY_LINEAR, DECAY_COSINE};
-    Section scheduler = section_enter(top, "scheduler");
+    JsonSection scheduler = section_enter(top, "scheduler");
     int type = 0;
     if (!read_type(&scheduler, SCHEDULER_TYPES, &type))
         return;
-    Section params = section_enter(&scheduler, "params");
+    JsonSection params = section_enter(&scheduler, "params");
     rate->decay = decays[type];
     read_warmup(&params, rate);
     if (type != WARMUP_ONLY)
@@ -132,11 +132,11 @@ void config_read_scheduler(Section *top, RateSchedule *rate) {
 }
 
 // transformers' Trainer wants both keys to have the same value, so a number in either is that of both.
-const char *config_open_rate(const Section *top) {
+const char *config_open_rate(const JsonSection *top) {
     static const char *const places[][2] = {{"scheduler", "warmup_max_lr"}, {"optimizer", "lr"}};
     const char *open = NULL;
     for (int i = 0; i < COUNT_OF(places); i++) {
-        Section object = section_inside(top, places[i][0]), params = section_inside(&object, "params");
+        JsonSection object = section_inside(top, places[i][0]), params = section_inside(&object, "params");
         if (section_value(&params, places[i][1]))
             return NULL;
         if (section_is_auto(&params, places[i][1]))

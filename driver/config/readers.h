@@ -5,12 +5,12 @@
 #include "driver/config/config.h"
 #include "support/json_section.h"
 
-void config_read_compression(Section *top, CompressionConfig *compression);
+void config_read_compression(JsonSection *top, CompressionConfig *compression);
 // False if there is none.
-bool config_read_optimizer(Section *top, TrainSettings *training);
+bool config_read_optimizer(JsonSection *top, TrainSettings *training);
 // After the optimizer, whose learning rate it builds on.
-void config_read_scheduler(Section *top, RateSchedule *rate);
+void config_read_scheduler(JsonSection *top, RateSchedule *rate);
 // Once both are read: the value of Config's `open_rate`.
-const char *config_open_rate(const Section *top);
+const char *config_open_rate(const JsonSection *top);
 
 #endif

@@ -3,7 +3,7 @@
 #include "driver/export/matrix.h"
 #include "runtime/host_memory.h"
 #include "runtime/io/tensors.h"
-#include "runtime/ranking.h"
+#include "runtime/parameters.h"
 
 #include <inttypes.h>
 #include <math.h>

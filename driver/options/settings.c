@@ -3,6 +3,7 @@
 
 #include "support/diagnostic.h"
 #include "support/file.h"
+#include "support/names.h"
 #include "support/number.h"
 
 #include <stdatomic.h>
@@ -32,11 +33,10 @@ static bool parse_define(Context *context, const char *text, void *field) {
 }
 
 static bool parse_outputs(Context *context, const char *text, void *field) {
-    char *names = format_string(context, "%s", text);
-    for (const char *name; (name = strsep(&names, ", "));)
-        if (name[0])
-            VEC_PUSH(context, (Names *)field, name);
-    return text[strspn(text, ", ")];
+    Names names = names_split(context, text, ", ");
+    VEC_EACH (name, &names)
+        VEC_PUSH(context, (Names *)field, *name);
+    return names.count > 0;
 }
 
 static bool parse_stops(Context *context, const char *text, void *field) {

@@ -1,7 +1,7 @@
 // The shipped families, and which of them a config is of.
 #include "frontend/hub/hub.h"
 
-#include "support/embedded.h"
+#include "support/file.h"
 
 #include <fnmatch.h>
 

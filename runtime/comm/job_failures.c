@@ -1,5 +1,6 @@
 // Decides that a job has failed, and says why.
 #include "runtime/comm/job_state.h"
+#include "support/names.h"
 #include "support/trap.h"
 
 #include <fcntl.h>
@@ -149,14 +150,11 @@ const char *find_unmarked_rank(Context *context, const Placing *placing) {
 
 // Such as "rank 2, rank 5"; NULL if all have arrived.
 static const char *absentees(Job *job) {
-    Text list = {.context = job->context};
-    int count = 0;
+    Names absent = {0};
     EACH_PEER (rank, job)
-        if (!job->peers[rank].has_arrived && count++ < NAMED_ABSENTEES)
-            text_printf(&list, "%srank %d", list.length ? ", " : "", rank);
-    if (count > NAMED_ABSENTEES)
-        text_printf(&list, " and %d more", count - NAMED_ABSENTEES);
-    return count ? text_string(&list) : NULL;
+        if (!job->peers[rank].has_arrived)
+            VEC_PUSH(job->context, &absent, format_string(job->context, "rank %d", rank));
+    return absent.count ? some_names(job->context, &absent, NAMED_ABSENTEES) : NULL;
 }
 
 static void check_arrivals(Job *job) {

@@ -53,7 +53,7 @@ struct Job {
 
     pthread_mutex_t lock; // guards the fields up to the empty line
     Context *context;
-    Link *link;
+    JobLink *link;
     Peer *peers; // by rank; the root has itself among them
     double checked_at, beat_at, moved_at, erred_at;
     bool awaits_resume, has_noted_absence;

@@ -31,20 +31,20 @@ Message *queue_take(MessageQueue *queue, Message *previous);
 void queue_clear(MessageQueue *queue);
 
 // It throws to the context that opened it, and closes with that.
-typedef struct Link {
-    void (*send)(struct Link *link, Message *message);
+typedef struct JobLink {
+    void (*send)(struct JobLink *link, Message *message);
     // Moves messages along, and gives the next that has arrived, or NULL.
-    Message *(*receive)(struct Link *link);
+    Message *(*receive)(struct JobLink *link);
     // Pauses for at most `seconds`. `waited` is how long the caller has been waiting.
-    void (*pause)(struct Link *link, double waited, double seconds);
+    void (*pause)(struct JobLink *link, double waited, double seconds);
     int unsent;
     bool sees_deaths;         // a process that ends gives an empty message
     const char *absence_hint; // why a rank may never arrive, or ""
-} Link;
+} JobLink;
 
 // The root listens and returns. Another rank waits up to `patience` seconds for the root to take it.
-Link *tcp_link_open(Context *context, const Placing *placing, double patience);
-Link *mpi_link_open(Context *context, const Mpi *mpi);
+JobLink *tcp_link_open(Context *context, const Placing *placing, double patience);
+JobLink *mpi_link_open(Context *context, const Mpi *mpi);
 
 // rendezvous.c: how ranks find their root over TCP, and know it from another job's.
 //

@@ -1,9 +1,8 @@
 #include "runtime/comm/mpi.h"
 
-#include "support/interrupts.h"
 #include "support/library.h"
-#include "support/signal_handlers.h"
 #include "support/text.h"
+#include "support/threads.h"
 
 #include <mpi.h>
 #include <string.h>

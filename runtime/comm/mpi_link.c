@@ -9,7 +9,7 @@
 static const double IDLE_AFTER = 0.05, IDLE_PAUSE = 1e-3;
 
 typedef struct {
-    Link link;
+    JobLink link;
     Context *context;
     const Mpi *mpi;
     MessageQueue sending, receiving;
@@ -29,7 +29,7 @@ static void close_link(void *resource) {
     free_finished(&link->receiving);
 }
 
-static void send_message(Link *base, Message *message) {
+static void send_message(JobLink *base, Message *message) {
     MpiLink *link = (MpiLink *)base;
     queue_push(&link->sending, message);
     base->unsent++;
@@ -55,7 +55,7 @@ static bool is_first_from_its_peer(const MessageQueue *queue, const Message *mes
     return first == message;
 }
 
-static Message *receive_message(Link *base) {
+static Message *receive_message(JobLink *base) {
     MpiLink *link = (MpiLink *)base;
     release_sent(link);
     for (int peer, length; mpi_probe(link->context, link->mpi, CHANNEL_JOB, &peer, &length);) {
@@ -71,7 +71,7 @@ static Message *receive_message(Link *base) {
     return NULL;
 }
 
-static void pause_link(Link *link, double waited, double seconds) {
+static void pause_link(JobLink *link, double waited, double seconds) {
     (void)link;
     if (waited < IDLE_AFTER)
         pause_polling(waited);
@@ -79,7 +79,7 @@ static void pause_link(Link *link, double waited, double seconds) {
         sleep_seconds(fmin(seconds, IDLE_PAUSE));
 }
 
-Link *mpi_link_open(Context *context, const Mpi *mpi) {
+JobLink *mpi_link_open(Context *context, const Mpi *mpi) {
     MpiLink *link = NEW(context, MpiLink);
     *link = (MpiLink){{send_message, receive_message, pause_link, .absence_hint = ""}, context, .mpi = mpi};
     defer(context, close_link, link);

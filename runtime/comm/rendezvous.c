@@ -1,8 +1,8 @@
 #include "runtime/comm/link.h"
 
 #include "support/clock.h"
+#include "support/names.h"
 #include "support/text.h"
-#include "support/vector.h"
 
 #include <arpa/inet.h>
 #include <errno.h>
@@ -84,15 +84,12 @@ static RootSearch start_search(Context *context, const Placing *placing, double 
 }
 
 static const char *search_text(const RootSearch *search) {
-    Text text = {.context = search->context};
-    text_printf(&text, "%.200s, port", search->placing->root.host);
-    for (int i = 0; i < search->ports.count; i++)
-        text_printf(&text, "%s%d",
-                    i == 0                        ? " "
-                    : i + 1 < search->ports.count ? ", "
-                                                  : " or ",
-                    search->ports.items[i]);
-    return text_string(&text);
+    Context *context = search->context;
+    Names ports = {0};
+    VEC_EACH (port, &search->ports)
+        VEC_PUSH(context, &ports, format_string(context, "%d", *port));
+    return format_string(context, "%.200s, port %s", search->placing->root.host,
+                         one_of_names(context, &ports));
 }
 
 // Gives the address's length.

@@ -1,6 +1,6 @@
 #include "runtime/comm/signal.h"
 
-#include "support/interrupts.h"
+#include "support/threads.h"
 
 #include <limits.h>
 #include <linux/futex.h>

@@ -25,7 +25,7 @@ typedef struct {
 } Connection;
 
 typedef struct {
-    Link link;
+    JobLink link;
     Context *context;
     const Placing *placing;
     int events;
@@ -95,7 +95,7 @@ static void flush(Tcp *tcp, Connection *connection) {
     }
 }
 
-static void send_message(Link *link, Message *message) {
+static void send_message(JobLink *link, Message *message) {
     Tcp *tcp = (Tcp *)link;
     queue_push(&tcp->peers[message->peer].outgoing, message);
     link->unsent++;
@@ -166,7 +166,7 @@ static Message *hear_peer(Tcp *tcp, int rank) {
     return peer->descriptor < 0 ? message_create(tcp->context, rank, 0) : NULL;
 }
 
-static Message *receive_message(Link *link) {
+static Message *receive_message(JobLink *link) {
     Tcp *tcp = (Tcp *)link;
     struct epoll_event event;
     // Bounded, so that no stream of callers keeps the root from its other duties.
@@ -183,12 +183,12 @@ static Message *receive_message(Link *link) {
     return NULL;
 }
 
-static void pause_link(Link *link, double waited, double seconds) {
+static void pause_link(JobLink *link, double waited, double seconds) {
     (void)waited;
     poll(&(struct pollfd){((Tcp *)link)->events, POLLIN, 0}, 1, (int)ceil(1e3 * seconds));
 }
 
-Link *tcp_link_open(Context *context, const Placing *placing, double patience) {
+JobLink *tcp_link_open(Context *context, const Placing *placing, double patience) {
     int callers = placing->size + SPARE_CALLERS;
     Connection *connections = NEW_ARRAY(context, Connection, placing->size + callers);
     for (int i = 0; i < placing->size + callers; i++)

@@ -1,7 +1,7 @@
 #include "runtime/comm/team.h"
 
-#include "support/cores.h"
 #include "support/number.h"
+#include "support/threads.h"
 #include "support/trap.h"
 
 #include <pthread.h>

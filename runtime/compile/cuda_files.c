@@ -1,6 +1,7 @@
 #include "runtime/compile/cuda_files.h"
 
 #include "support/folder.h"
+#include "support/names.h"
 
 #include <dlfcn.h>
 #include <glob.h>
@@ -55,13 +56,8 @@ typedef VEC(SearchFolder) SearchFolders;
 
 // The entries of a variable such as PATH, but for the empty ones.
 static Names variable_entries(Context *context, const char *variable) {
-    Names entries = {0};
     const char *value = secure_getenv(variable);
-    char *rest = format_string(context, "%s", value ? value : "");
-    for (const char *entry; (entry = strsep(&rest, ":"));)
-        if (entry[0])
-            VEC_PUSH(context, &entries, entry);
-    return entries;
+    return names_split(context, value ? value : "", ":");
 }
 
 static void free_matches(void *matches) {
@@ -131,8 +127,7 @@ static const char *own_file(Context *context) {
     struct link_map *object = NULL;
     if (!dladdr1(&anchor, &(Dl_info){0}, (void **)&object, RTLD_DL_LINKMAP) || object->l_name[0])
         return object ? object->l_name : "";
-    char *program = realpath("/proc/self/exe", NULL);
-    defer(context, free, program);
+    const char *program = path_resolved(context, "/proc/self/exe");
     return program ? program : "";
 }
 

@@ -1,8 +1,8 @@
-#include "runtime/compile/host_compiler.h"
+#include "runtime/compile/compilers.h"
 
 #include "runtime/compile/cache.h"
-#include "support/cores.h"
 #include "support/file.h"
+#include "support/threads.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -67,20 +67,20 @@ bool host_can_run(const char *architecture) {
 static const Architecture *architecture_named(Context *context, const char *name) {
     if (level_of(name) >= 0)
         return &ARCHITECTURES[level_of(name)];
-    Text names = {.context = context};
+    Names names = {0};
     for (int level = 0; level < COUNT_OF(ARCHITECTURES); level++)
-        text_printf(&names, "%s%s", level ? ", " : "", ARCHITECTURES[level].name);
+        VEC_PUSH(context, &names, ARCHITECTURES[level].name);
     throw_usage(context, "'%s' is not an architecture of the cpu device, which has %s", name,
-                text_string(&names));
+                some_names(context, &names, names.count));
 }
 
 static const char *find_program(Context *context, const char *name) {
     if (strchr(name, '/'))
         return access(name, X_OK) == 0 ? name : NULL;
-    char *folders = format_string(context, "%s", getenv("PATH") ? getenv("PATH") : "/usr/bin:/bin");
-    for (const char *folder; (folder = strsep(&folders, ":"));) {
-        const char *path = format_string(context, "%s/%s", folder, name);
-        if (folder[0] && access(path, X_OK) == 0)
+    Names folders = names_split(context, getenv("PATH") ? getenv("PATH") : "/usr/bin:/bin", ":");
+    VEC_EACH (folder, &folders) {
+        const char *path = format_string(context, "%s/%s", *folder, name);
+        if (access(path, X_OK) == 0)
             return path;
     }
     return NULL;
@@ -88,12 +88,9 @@ static const char *find_program(Context *context, const char *name) {
 
 // As for make, CC may have several words, such as "ccache gcc". One that names a file as a whole is a path.
 static Names compiler_command(Context *context) {
-    Names words = {0};
-    char *chosen = format_string(context, "%s", getenv("CC") ? getenv("CC") : "");
-    const char *separators = strchr(chosen, '/') && access(chosen, F_OK) == 0 ? "" : " \t";
-    for (const char *word; (word = strsep(&chosen, separators));)
-        if (word[0])
-            VEC_PUSH(context, &words, word);
+    const char *chosen = getenv("CC");
+    chosen = chosen ? chosen : "";
+    Names words = names_split(context, chosen, strchr(chosen, '/') && access(chosen, F_OK) == 0 ? "" : " \t");
     if (words.count == 0)
         VEC_PUSH(context, &words, "cc");
     const char *path = find_program(context, words.items[0]);

@@ -1,8 +1,8 @@
-#include "runtime/compile/nvrtc.h"
+#include "runtime/compile/compilers.h"
 
 #include "runtime/compile/cache.h"
 #include "runtime/compile/cuda_files.h"
-#include "support/signal_handlers.h"
+#include "support/threads.h"
 #include "support/trap.h"
 
 #include <nvrtc.h>

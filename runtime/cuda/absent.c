@@ -1,7 +1,6 @@
 // Stands in for the CUDA device and for NVRTC in a build without the CUDA headers.
-#include "runtime/cuda/cuda_device.h"
-
-#include "runtime/compile/nvrtc.h"
+#include "runtime/compile/compilers.h"
+#include "runtime/device.h"
 
 static _Noreturn void refuse(Context *context) {
     throw_error(context, "this build of shardc has no CUDA; run `pip install '.[cuda]'` in its source, or "

@@ -1,6 +1,4 @@
 // The CUDA DeviceKind: opens the GPUs and the ranks, and hands each step to its file.
-#include "runtime/cuda/cuda_device.h"
-
 #include "runtime/cuda/state.h"
 
 #include <sys/param.h>

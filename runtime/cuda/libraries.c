@@ -1,6 +1,6 @@
 #include "runtime/cuda/libraries.h"
 
-#include "runtime/cuda/cuda_device.h"
+#include "runtime/device.h"
 #include "support/trap.h"
 
 #define DRIVER_SYMBOL(function) LIBRARY_SYMBOL(Driver, function)

@@ -2,8 +2,21 @@
 #ifndef SHARDC_RUNTIME_GENERATE_GENERATOR_H
 #define SHARDC_RUNTIME_GENERATE_GENERATOR_H
 
-#include "runtime/generate/sampling.h"
 #include "runtime/session.h"
+
+// They apply in this order.
+typedef struct {
+    double temperature; // 0 takes the largest logit
+    int64_t top_k;      // 0 keeps all
+    double top_p;       // 1 keeps all
+} Sampling;
+
+enum { NO_ID = -1 };
+
+// Chooses the next id from a row of logits, and of equal ones the lowest. NO_ID if a logit is NaN, or the
+// largest is not finite. `key` is that of Philox.
+int64_t sample_id(Context *context, const Sampling *sampling, const float *logits, int64_t count,
+                  uint64_t key);
 
 enum { MAX_PROMPTS = 1 << 16, MAX_SEQUENCE_IDS = 1 << 24 };
 

@@ -1,4 +1,5 @@
-#include "runtime/generate/sampling.h"
+// Chooses the next id from a row of logits.
+#include "runtime/generate/generator.h"
 
 #include "runtime/random.h"
 

@@ -6,8 +6,6 @@
 #include "support/names.h"
 
 #include <errno.h>
-#include <limits.h>
-#include <stdlib.h>
 #include <sys/stat.h>
 
 enum { SHOWN_FILES = 8 };
@@ -170,8 +168,9 @@ void tensor_set_add_safetensors(TensorSet *set, const char *path) {
         add_entries(set, &(Shard){file, .entries = safetensors_list(owner, scratch, file)}, &(Map){0});
     tensor_set_add_origin(set, file);
     // Resolved, since the caller may change its working folder before the set is used.
-    char resolved[PATH_MAX];
-    if (file != path && !set->folder)
-        set->folder = format_string(owner, "%s", realpath(path, resolved) ? resolved : path);
+    if (file != path && !set->folder) {
+        const char *resolved = path_resolved(scratch, path);
+        set->folder = format_string(owner, "%s", resolved ? resolved : path);
+    }
     context_destroy(scratch);
 }

@@ -8,7 +8,6 @@
 #include <inttypes.h>
 #include <limits.h>
 #include <stdio.h>
-#include <stdlib.h>
 #include <sys/param.h>
 #include <sys/resource.h>
 #include <sys/stat.h>
@@ -71,11 +70,9 @@ CheckpointFolder *checkpoint_folder_open(Context *context, const Destination *de
     CheckpointFolder *folder = NEW(context, CheckpointFolder);
     *folder = (CheckpointFolder){context, .destination = *destination, .name = destination->folder};
     take(folder, is_resumed);
-    char *absolute = realpath(destination->folder, NULL);
-    if (!absolute)
+    folder->destination.folder = path_resolved(context, destination->folder);
+    if (!folder->destination.folder)
         throw_error(context, "cannot save in %s: %m", destination->folder);
-    defer(context, free, absolute);
-    folder->destination.folder = absolute;
     return folder;
 }
 

@@ -2,10 +2,9 @@
 #include "runtime/train/data.h"
 
 #include "runtime/inputs.h"
-#include "support/file.h"
+#include "support/folder.h"
 
 #include <inttypes.h>
-#include <stdlib.h>
 #include <sys/param.h>
 #include <xxhash.h>
 
@@ -190,10 +189,9 @@ DataFile data_file_open(Context *context, const char *path, const DataReading *r
     Context *work = context_scope(context);
     DataFile file = {reading->executable, reading->batch, .path = format_string(context, "%s", path)};
     TensorFile opened = tensor_file_open(stays_open ? context : work, file.path);
-    char *absolute = realpath(path, NULL);
-    if (!absolute || (defer(context, free, absolute), fstat(opened.descriptor, &file.status) != 0))
+    file.absolute = path_resolved(context, path);
+    if (!file.absolute || fstat(opened.descriptor, &file.status) != 0)
         throw_error(context, "cannot read %s: %m", path);
-    file.absolute = absolute;
     file.descriptor = stays_open ? opened.descriptor : -1;
     if (is_safetensors(&opened)) {
         TensorSet *set = tensor_set_create(work);

@@ -3,6 +3,7 @@
 
 #include "runtime/handshake.h"
 #include "runtime/inputs.h"
+#include "support/trap.h"
 
 #include <inttypes.h>
 #include <math.h>
@@ -49,12 +50,13 @@ static void report_batch(Trainer *trainer, const Batch *batch, IdFindings findin
     trainer->has_noted_ignored |= findings.notice != NULL;
 }
 
-static void read_batch(Context *context, void *argument) {
-    Trainer *trainer = argument;
+static void read_batch(Trainer *trainer, const Samples *samples, int64_t position) {
     HostBatch *reading = &trainer->ahead;
-    reading->stamp = dataset_stamp(reading->samples->dataset, reading->position);
+    *reading = (HostBatch){reading->context, samples, .position = position};
+    Context *context = context_renew(trainer->context, &reading->context);
+    reading->stamp = dataset_stamp(samples->dataset, position);
     const Evaluation *evaluation = session_evaluation(trainer->session);
-    const TensorSet *given = dataset_read(context, reading->samples->dataset, reading->position);
+    const TensorSet *given = dataset_read(context, samples->dataset, position);
     const TensorSet *inputs = complete_inputs(context, evaluation, given);
     reading->findings = check_positions(context, evaluation->executable, inputs, given);
     if (!reading->findings.error)
@@ -62,14 +64,10 @@ static void read_batch(Context *context, void *argument) {
     reading->inputs = inputs;
 }
 
-static Context *start_reading(Trainer *trainer, const Samples *samples, int64_t position) {
-    trainer->ahead = (HostBatch){trainer->ahead.context, samples, .position = position};
-    return context_renew(trainer->context, &trainer->ahead.context);
-}
-
 // Gives the inputs if they are fit to send. What is wrong with them is told when their turn comes.
 static const TensorSet *read_ahead(Trainer *trainer, const Samples *samples, int64_t position) {
-    context_try(start_reading(trainer, samples, position), read_batch, trainer);
+    TRY (trainer->context)
+        read_batch(trainer, samples, position);
     return trainer->ahead.findings.error ? NULL : trainer->ahead.inputs;
 }
 
@@ -82,7 +80,7 @@ static bool take_host_batch(Trainer *trainer, const Samples *samples, int64_t po
     bool is_ready = ahead->inputs && ahead->samples == samples && ahead->position == position &&
                     ahead->stamp == dataset_stamp(samples->dataset, position);
     if (!is_ready)
-        read_batch(start_reading(trainer, samples, position), trainer);
+        read_batch(trainer, samples, position);
     trainer->current = trainer->ahead;
     trainer->ahead = (HostBatch){0};
     return is_ready;

@@ -1,5 +1,5 @@
 // Where NVRTC, cuBLASLt and NCCL are found. The simulator's libraries stand for those of the wheels.
-#include "runtime/compile/nvrtc.h"
+#include "runtime/compile/compilers.h"
 #include "runtime/cuda/libraries.h"
 #include "support/folder.h"
 #include "tests/cli/spawn.h"

@@ -2,7 +2,7 @@
 #ifndef SHARDC_TESTS_CUDA_RIG_H
 #define SHARDC_TESTS_CUDA_RIG_H
 
-#include "runtime/cuda/cuda_device.h"
+#include "runtime/device.h"
 #include "tests/gpusim/libraries/floats.h"
 
 typedef struct {

@@ -1,7 +1,7 @@
 // Opens models for the targets, and asks them for all that needs no C compiler.
 #include "tests/fuzz/fuzz.h"
 
-#include "support/embedded.h"
+#include "support/file.h"
 
 extern const EmbeddedFile fuzz_models[];
 

@@ -1,4 +1,4 @@
-#include "runtime/generate/sampling.h"
+#include "runtime/generate/generator.h"
 #include "tests/harness.h"
 
 #include <math.h>

@@ -1,4 +1,4 @@
-#include "runtime/compile/host_compiler.h"
+#include "runtime/compile/compilers.h"
 #include "support/file.h"
 #include "support/vector.h"
 #include "tests/harness.h"

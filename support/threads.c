@@ -1,6 +1,25 @@
-#include "support/signal_handlers.h"
+#include "support/threads.h"
 
 #include <pthread.h>
+#include <sched.h>
+#include <unistd.h>
+
+int available_cores(void) {
+    cpu_set_t cores;
+    return sched_getaffinity(0, sizeof cores, &cores) == 0 ? CPU_COUNT(&cores)
+                                                           : (int)sysconf(_SC_NPROCESSORS_ONLN);
+}
+
+sigset_t block_interrupts(void) {
+    sigset_t interrupts, usual;
+    sigemptyset(&interrupts);
+    sigaddset(&interrupts, SIGINT);
+    sigaddset(&interrupts, SIGTERM);
+    sigaddset(&interrupts, SIGHUP);
+    sigaddset(&interrupts, SIGALRM);
+    pthread_sigmask(SIG_BLOCK, &interrupts, &usual);
+    return usual;
+}
 
 // Those that NVRTC, Open MPI or its transports take. The program's other threads may change the rest
 // meanwhile.

@@ -1,0 +1,24 @@
+// The cores that threads may run on, and the signals that they take.
+#ifndef SHARDC_SUPPORT_THREADS_H
+#define SHARDC_SUPPORT_THREADS_H
+
+#include <signal.h>
+
+// The cores that this process may run on.
+int available_cores(void);
+
+// Gives the mask to restore. Threads that start meanwhile leave requests to stop to the program's own.
+sigset_t block_interrupts(void);
+
+enum { KEPT_SIGNALS = 9 };
+
+typedef struct {
+    struct sigaction actions[KEPT_SIGNALS];
+} SignalHandlers;
+
+// They keep the program's handlers across a call to a library that changes them, and nothing may throw
+// between the two. Threads take turns, since one could otherwise save what a library installed for another.
+SignalHandlers signal_handlers_save(void);
+void signal_handlers_restore(const SignalHandlers *saved);
+
+#endif
