@@ -136,12 +136,12 @@ static CUresult compare_with_saved(const TouchedPage *entry) {
 }
 
 static CUresult run_both_orders(void) {
-    TRY(sim_run_grid(running, false));
+    PASS_ON(sim_run_grid(running, false));
     for (size_t i = 0; i < touched_count; i++)
         swap_with_saved(&touched[i]);
-    TRY(sim_run_grid(running, true));
+    PASS_ON(sim_run_grid(running, true));
     for (size_t i = 0; i < touched_count; i++)
-        TRY(compare_with_saved(&touched[i]));
+        PASS_ON(compare_with_saved(&touched[i]));
     return CUDA_SUCCESS;
 }
 

@@ -104,7 +104,7 @@ CUresult sim_capture_record(CUstream stream, CUevent event) {
 CUresult sim_capture_external_record(CUstream stream, CUevent event) {
     CUgraph graph = stream->capture;
     graph->clocks[stream->lane].work[stream->lane]++;
-    TRY(add_node(stream, NO_NODE, NULL));
+    PASS_ON(add_node(stream, NO_NODE, NULL));
     graph->nodes[graph->node_count - 1].external = event;
     return CUDA_SUCCESS;
 }
@@ -123,7 +123,7 @@ CUresult sim_capture_wait(CUstream stream, CUevent event) {
                                  "the stream waits for an event from outside");
     REQUIRE(event->capture->open, CUDA_ERROR_CAPTURED_EVENT, "the event belongs to a capture that has ended");
     if (!stream->capture)
-        TRY(add_lane(event->capture, stream));
+        PASS_ON(add_lane(event->capture, stream));
     if (stream->capture != event->capture)
         return sim_spoil_capture(stream->capture, CUDA_ERROR_STREAM_CAPTURE_MERGE,
                                  "the stream waits for another capture");
@@ -144,7 +144,7 @@ CUresult cuStreamBeginCapture(CUstream stream, CUstreamCaptureMode mode) {
     REQUIRE(mode <= CU_STREAM_CAPTURE_MODE_RELAXED, CUDA_ERROR_INVALID_VALUE, "mode %d is invalid", mode);
     REQUIRE(!stream->capture, CUDA_ERROR_ILLEGAL_STATE, "the stream is being captured already");
     CUgraph graph = sim_new_handle("graph", sizeof *graph, sim_current);
-    TRY(add_lane(graph, stream));
+    PASS_ON(add_lane(graph, stream));
     graph->mode = mode;
     graph->thread = pthread_self();
     graph->open = true;
@@ -183,7 +183,7 @@ CUresult cuStreamEndCapture(CUstream stream, CUgraph *result) {
 
 CUresult cuGraphInstantiate(CUgraphExec *result, CUgraph graph, unsigned long long flags) {
     CONTEXT_CALL;
-    TRY(sim_check_own_handle(graph, "graph"));
+    PASS_ON(sim_check_own_handle(graph, "graph"));
     REQUIRE(!flags, CUDA_ERROR_NOT_SUPPORTED, "flags %#llx are not modelled", flags);
     CUgraphExec executable = sim_new_handle("executable graph", sizeof *executable, sim_current);
     executable->graph = graph;
@@ -197,7 +197,7 @@ CUresult cuGraphInstantiate(CUgraphExec *result, CUgraph graph, unsigned long lo
 
 CUresult cuGraphLaunch(CUgraphExec executable, CUstream stream) {
     STREAM_CALL(stream);
-    TRY(sim_check_own_handle(executable, "executable graph"));
+    PASS_ON(sim_check_own_handle(executable, "executable graph"));
     if (stream->capture)
         return sim_spoil_capture(stream->capture, CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED,
                                  "a graph is launched");
@@ -208,12 +208,12 @@ CUresult cuGraphLaunch(CUgraphExec executable, CUstream stream) {
         const Node *node = &executable->graph->nodes[i];
         CUstream lane = executable->lanes[node->lane];
         if (node->work)
-            TRY(sim_enqueue(lane, node->work));
+            PASS_ON(sim_enqueue(lane, node->work));
         if (node->awaited != NO_NODE)
             sim_issue_wait(lane, executable->node_ends[node->awaited]);
         executable->node_ends[i] = sim_end_of(lane);
         if (node->external) {
-            TRY(sim_check_handle(node->external, "event"));
+            PASS_ON(sim_check_handle(node->external, "event"));
             node->external->recorded = true;
             node->external->capture = NULL;
             node->external->marker = sim_end_of(lane);
@@ -225,14 +225,14 @@ CUresult cuGraphLaunch(CUgraphExec executable, CUstream stream) {
 
 CUresult cuGraphDestroy(CUgraph graph) {
     CONTEXT_CALL;
-    TRY(sim_destroy_own_handle(graph, "graph"));
+    PASS_ON(sim_destroy_own_handle(graph, "graph"));
     add_holds(graph, -1);
     return CUDA_SUCCESS;
 }
 
 CUresult cuGraphExecDestroy(CUgraphExec executable) {
     CONTEXT_CALL;
-    TRY(sim_destroy_own_handle(executable, "executable graph"));
+    PASS_ON(sim_destroy_own_handle(executable, "executable graph"));
     add_holds(executable->graph, -1);
     return CUDA_SUCCESS;
 }

@@ -34,7 +34,7 @@ CUresult cuDevicePrimaryCtxRelease(CUdevice device) {
 }
 
 CUresult sim_require_context(void) {
-    TRY(sim_check_device(0));
+    PASS_ON(sim_check_device(0));
     REQUIRE(sim_current, CUDA_ERROR_INVALID_CONTEXT, "this thread has no current context");
     REQUIRE(sim_current->retained, CUDA_ERROR_CONTEXT_IS_DESTROYED, "the current context was released");
     return sim_current->fault;
@@ -57,7 +57,7 @@ CUresult cuCtxPushCurrent(CUcontext context) {
     REQUIRE(context, CUDA_ERROR_INVALID_CONTEXT, "the context is null");
     REQUIRE(pushed_count < MAX_PUSHED, CUDA_ERROR_NOT_SUPPORTED, "so deep a stack is not modelled");
     pushed[pushed_count] = sim_current;
-    TRY(make_current(context));
+    PASS_ON(make_current(context));
     pushed_count++;
     return CUDA_SUCCESS;
 }

@@ -38,9 +38,9 @@ static bool is_pageable(Side side) {
 
 static CUresult visit_sides(const Copy *copy, __typeof__(sim_check_range) *visit) {
     if (!is_pageable(copy->source))
-        TRY(visit(copy->source.context, "the source", copy->source.address, copy->bytes));
+        PASS_ON(visit(copy->source.context, "the source", copy->source.address, copy->bytes));
     if (!is_pageable(copy->destination))
-        TRY(visit(copy->destination.context, "the destination", copy->destination.address, copy->bytes));
+        PASS_ON(visit(copy->destination.context, "the destination", copy->destination.address, copy->bytes));
     return CUDA_SUCCESS;
 }
 
@@ -49,20 +49,20 @@ static CUresult run_copy(Work *work) {
     bool pageable = is_pageable(copy->source) || is_pageable(copy->destination);
     REQUIRE(!(work->captured && pageable), CUDA_ERROR_NOT_SUPPORTED,
             "a graph that copies pageable memory is not modelled");
-    TRY(visit_sides(copy, sim_open_range));
+    PASS_ON(visit_sides(copy, sim_open_range));
     const char *source = is_pageable(copy->source) ? copy->staged : (char *)copy->source.address;
     memcpy((void *)copy->destination.address, source, copy->bytes);
     return CUDA_SUCCESS;
 }
 
 static CUresult copy_async(Side destination, Side source, size_t bytes, CUstream stream) {
-    TRY(sim_check_stream(sim_current, stream));
+    PASS_ON(sim_check_stream(sim_current, stream));
     if (!bytes)
         return CUDA_SUCCESS;
     size_t staged = is_pageable(source) ? bytes : 0;
     Copy header = {
         {.bytes = sizeof header + staged, .run = run_copy, .is_copy = true}, destination, source, bytes};
-    TRY(visit_sides(&header, sim_check_range));
+    PASS_ON(visit_sides(&header, sim_check_range));
     REQUIRE(source.address + bytes <= destination.address || destination.address + bytes <= source.address,
             CUDA_ERROR_INVALID_VALUE, "the source and the destination overlap");
     sim_counts.pageable_copies += is_pageable(source) || is_pageable(destination);
@@ -72,7 +72,7 @@ static CUresult copy_async(Side destination, Side source, size_t bytes, CUstream
     memcpy(copy->staged, (void *)source.address, staged);
     CUresult status = sim_enqueue(stream, &copy->work);
     free(copy);
-    TRY(status);
+    PASS_ON(status);
     return is_pageable(destination) ? sim_synchronize_stream(stream) : CUDA_SUCCESS;
 }
 
@@ -100,7 +100,7 @@ CUresult cuMemcpyPeerAsync(CUdeviceptr destination, CUcontext to, CUdeviceptr so
 
 static CUresult run_fill(Work *work) {
     const Fill *fill = (Fill *)work;
-    TRY(sim_open_range(work->context, "the destination", fill->address, fill->bytes));
+    PASS_ON(sim_open_range(work->context, "the destination", fill->address, fill->bytes));
     memset((void *)fill->address, fill->value, fill->bytes);
     return CUDA_SUCCESS;
 }
@@ -109,7 +109,7 @@ CUresult cuMemsetD8Async(CUdeviceptr address, unsigned char value, size_t bytes,
     STREAM_CALL(stream);
     if (!bytes)
         return CUDA_SUCCESS;
-    TRY(sim_check_range(sim_current, "the destination", address, bytes));
+    PASS_ON(sim_check_range(sim_current, "the destination", address, bytes));
     Fill fill = {{.bytes = sizeof fill, .run = run_fill}, address, bytes, value};
     return sim_enqueue(stream, &fill.work);
 }

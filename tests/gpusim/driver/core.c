@@ -96,7 +96,7 @@ CUresult sim_check_handle(const void *pointer, const char *kind) {
 
 CUresult sim_check_own_handle(const void *pointer, const char *kind) {
     const Handle *handle = pointer;
-    TRY(sim_check_handle(handle, kind));
+    PASS_ON(sim_check_handle(handle, kind));
     REQUIRE(handle->context == sim_current, CUDA_ERROR_INVALID_HANDLE,
             "the %s belongs to device %d, but the current context is that of device %d", kind,
             handle->context->device, sim_current->device);
@@ -104,7 +104,7 @@ CUresult sim_check_own_handle(const void *pointer, const char *kind) {
 }
 
 CUresult sim_destroy_own_handle(void *handle, const char *kind) {
-    TRY(sim_check_own_handle(handle, kind));
+    PASS_ON(sim_check_own_handle(handle, kind));
     ((Handle *)handle)->destroyed = true;
     return CUDA_SUCCESS;
 }

@@ -11,8 +11,8 @@ CUresult cuInit(unsigned flags) {
     REQUIRE(!flags, CUDA_ERROR_INVALID_VALUE, "the flags must be 0");
     if (initialised)
         return CUDA_SUCCESS;
-    TRY(sim_read_settings());
-    TRY(sim_reserve_address_space());
+    PASS_ON(sim_read_settings());
+    PASS_ON(sim_reserve_address_space());
     initialised = true;
     return CUDA_SUCCESS;
 }

@@ -3,7 +3,7 @@
 
 CUresult cuStreamWaitEvent(CUstream stream, CUevent event, unsigned flags) {
     STREAM_CALL(stream);
-    TRY(sim_check_handle(event, "event"));
+    PASS_ON(sim_check_handle(event, "event"));
     REQUIRE(!flags, CUDA_ERROR_NOT_SUPPORTED, "flags %#x are not modelled", flags);
     if (stream->capture || event->capture)
         return sim_capture_wait(stream, event);
@@ -27,7 +27,7 @@ CUresult cuEventDestroy(CUevent event) {
 
 CUresult cuEventRecord(CUevent event, CUstream stream) {
     STREAM_CALL(stream);
-    TRY(sim_check_own_handle(event, "event"));
+    PASS_ON(sim_check_own_handle(event, "event"));
     event->recorded = true;
     event->capture = stream->capture;
     if (stream->capture)
@@ -40,18 +40,18 @@ CUresult cuEventRecordWithFlags(CUevent event, CUstream stream, unsigned flags) 
     if (flags == CU_EVENT_RECORD_DEFAULT)
         return cuEventRecord(event, stream);
     STREAM_CALL(stream);
-    TRY(sim_check_own_handle(event, "event"));
+    PASS_ON(sim_check_own_handle(event, "event"));
     REQUIRE(flags == CU_EVENT_RECORD_EXTERNAL, CUDA_ERROR_INVALID_VALUE, "flags %#x are invalid", flags);
     REQUIRE(stream->capture, CUDA_ERROR_ILLEGAL_STATE, "an external record is outside a capture");
     return sim_capture_external_record(stream, event);
 }
 
 static CUresult observe_event(CUevent event, CUresult (*observe)(Marker)) {
-    TRY(sim_check_handle(event, "event"));
+    PASS_ON(sim_check_handle(event, "event"));
     if (event->capture)
         return sim_spoil_capture(event->capture, CUDA_ERROR_CAPTURED_EVENT,
                                  "the host waits for an event that was recorded");
-    TRY(sim_check_unsafe_call());
+    PASS_ON(sim_check_unsafe_call());
     return observe(event->marker);
 }
 
@@ -75,8 +75,8 @@ static CUresult require_past(Marker marker) {
 // Time is not modelled: each piece of work counts as a microsecond.
 CUresult cuEventElapsedTime(float *milliseconds, CUevent start, CUevent end) {
     CONTEXT_CALL;
-    TRY(observe_event(start, require_past));
-    TRY(observe_event(end, require_past));
+    PASS_ON(observe_event(start, require_past));
+    PASS_ON(observe_event(end, require_past));
     REQUIRE(start->timed && start->recorded && end->timed && end->recorded, CUDA_ERROR_INVALID_HANDLE,
             "both events must have timing and be recorded");
     *milliseconds = ((float)end->marker.time - (float)start->marker.time) / 1000;

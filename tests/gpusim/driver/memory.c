@@ -132,7 +132,7 @@ void sim_close_memory(void) {
 }
 
 static CUresult add_allocation(size_t bytes, bool on_host, Allocation **added) {
-    TRY(sim_check_unsafe_call());
+    PASS_ON(sim_check_unsafe_call());
     REQUIRE(bytes, CUDA_ERROR_INVALID_VALUE, "cannot allocate 0 bytes");
     if (bytes > SPACE_BYTES || next_free + bytes + 3 * GAP_BYTES > space + SPACE_BYTES ||
         (!on_host && bytes > sim_settings.memory - sim_current->allocated))
@@ -157,15 +157,15 @@ static void release(Allocation *allocation) {
 }
 
 static CUresult free_allocation(uintptr_t address, bool on_host) {
-    TRY(sim_check_unsafe_call());
+    PASS_ON(sim_check_unsafe_call());
     if (!address)
         return CUDA_SUCCESS;
-    TRY(sim_check_range(on_host ? NULL : sim_current, "the pointer", address, 0));
+    PASS_ON(sim_check_range(on_host ? NULL : sim_current, "the pointer", address, 0));
     Allocation *allocation = sim_find_allocation(address);
     REQUIRE(address == allocation->begin, CUDA_ERROR_INVALID_VALUE,
             "the pointer does not start an allocation");
     // Freeing waits for the device, and so can hang behind a collective.
-    TRY(sim_synchronize_context(sim_current));
+    PASS_ON(sim_synchronize_context(sim_current));
     release(allocation);
     return CUDA_SUCCESS;
 }
@@ -179,7 +179,7 @@ void sim_free_memory_of(CUcontext context) {
 CUresult cuMemAlloc(CUdeviceptr *address, size_t bytes) {
     CONTEXT_CALL;
     Allocation *allocation;
-    TRY(add_allocation(bytes, false, &allocation));
+    PASS_ON(add_allocation(bytes, false, &allocation));
     allocation->pages = sim_resize(NULL, (mapped_bytes(allocation) / PAGE_BYTES + 1) * sizeof(Page));
     sim_current->allocated += bytes;
     *address = allocation->begin;
@@ -191,7 +191,7 @@ CUresult cuMemHostAlloc(void **address, size_t bytes, unsigned flags) {
     REQUIRE(!(flags & ~(CU_MEMHOSTALLOC_PORTABLE | CU_MEMHOSTALLOC_WRITECOMBINED)), CUDA_ERROR_NOT_SUPPORTED,
             "flags %#x are not modelled", flags);
     Allocation *allocation;
-    TRY(add_allocation(bytes, true, &allocation));
+    PASS_ON(add_allocation(bytes, true, &allocation));
     protect(allocation, PROT_READ | PROT_WRITE);
     *address = memset((void *)allocation->begin, POISON, bytes);
     return CUDA_SUCCESS;

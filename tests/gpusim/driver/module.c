@@ -60,9 +60,9 @@ static CUresult read_header(const void *image, CubinHeader *header) {
 
 CUresult cuModuleLoadData(CUmodule *module, const void *image) {
     CONTEXT_CALL;
-    TRY(sim_check_unsafe_call());
+    PASS_ON(sim_check_unsafe_call());
     CubinHeader header;
-    TRY(read_header(image, &header));
+    PASS_ON(read_header(image, &header));
     int file = memfd_create("gpusim-module", MFD_CLOEXEC);
     bool written = write(file, (const char *)image + sizeof header, header.code_bytes) == header.code_bytes;
     char path[64];
@@ -79,9 +79,9 @@ CUresult cuModuleLoadData(CUmodule *module, const void *image) {
 
 CUresult cuModuleUnload(CUmodule module) {
     CONTEXT_CALL;
-    TRY(sim_check_unsafe_call());
-    TRY(sim_synchronize_context(sim_current));
-    TRY(sim_destroy_own_handle(module, "module"));
+    PASS_ON(sim_check_unsafe_call());
+    PASS_ON(sim_synchronize_context(sim_current));
+    PASS_ON(sim_destroy_own_handle(module, "module"));
     dlclose(module->library);
     close(module->file);
     return CUDA_SUCCESS;
@@ -89,7 +89,7 @@ CUresult cuModuleUnload(CUmodule module) {
 
 CUresult cuModuleGetFunction(CUfunction *result, CUmodule module, const char *name) {
     CONTEXT_CALL;
-    TRY(sim_check_own_handle(module, "module"));
+    PASS_ON(sim_check_own_handle(module, "module"));
     char symbol[1024];
     snprintf(symbol, sizeof symbol, "gpusim_entry_%s", name);
     const GpusimEntry *entry = dlsym(module->library, symbol);
@@ -114,7 +114,7 @@ static unsigned most_shared_bytes(void) {
 
 CUresult cuFuncSetAttribute(CUfunction function, CUfunction_attribute attribute, int value) {
     CONTEXT_CALL;
-    TRY(sim_check_own_handle(function, "function"));
+    PASS_ON(sim_check_own_handle(function, "function"));
     REQUIRE(attribute == CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES, CUDA_ERROR_NOT_SUPPORTED,
             "attribute %d is not modelled", attribute);
     REQUIRE((unsigned)value <= most_shared_bytes(), CUDA_ERROR_INVALID_VALUE,
@@ -132,7 +132,7 @@ static int resident_blocks(int threads, size_t shared_bytes) {
 CUresult cuOccupancyMaxActiveBlocksPerMultiprocessor(int *blocks, CUfunction function, int threads,
                                                      size_t shared_bytes) {
     CONTEXT_CALL;
-    TRY(sim_check_own_handle(function, "function"));
+    PASS_ON(sim_check_own_handle(function, "function"));
     *blocks = resident_blocks(threads, shared_bytes);
     return CUDA_SUCCESS;
 }
@@ -144,7 +144,7 @@ static size_t argument_room(size_t bytes) {
 static CUresult run_launch(Work *work) {
     LaunchWork *queued = (LaunchWork *)work;
     CUfunction function = queued->function;
-    TRY(sim_check_handle(function->module, "module"));
+    PASS_ON(sim_check_handle(function->module, "module"));
     void **arguments = sim_resize(NULL, (queued->argument_count + 1) * sizeof *arguments);
     char *next = queued->arguments;
     for (int i = 0; i < queued->argument_count; i++) {
@@ -193,8 +193,8 @@ CUresult cuLaunchKernel(CUfunction function, unsigned grid_x, unsigned grid_y, u
                         unsigned block_x, unsigned block_y, unsigned block_z, unsigned shared_bytes,
                         CUstream stream, void **arguments, void **extra) {
     STREAM_CALL(stream);
-    TRY(sim_check_own_handle(function, "function"));
-    TRY(sim_check_handle(function->module, "module"));
+    PASS_ON(sim_check_own_handle(function, "function"));
+    PASS_ON(sim_check_handle(function->module, "module"));
     REQUIRE(!extra, CUDA_ERROR_NOT_SUPPORTED, "arguments in `extra` are not modelled");
     LaunchWork header = {{.bytes = sizeof header, .run = run_launch, .on_issue = hang_if_asked},
                          function,
@@ -202,7 +202,7 @@ CUresult cuLaunchKernel(CUfunction function, unsigned grid_x, unsigned grid_y, u
                          {block_x, block_y, block_z},
                          0,
                          shared_bytes};
-    TRY(check_sizes(function, header.grid, header.block, shared_bytes));
+    PASS_ON(check_sizes(function, header.grid, header.block, shared_bytes));
     const unsigned *sizes = function->entry->parameter_bytes;
     size_t total = 0;
     for (int i = 0; sizes[i]; i = ++header.argument_count) {
@@ -250,7 +250,7 @@ static CUresult check_attributes(const CUlaunchConfig *config) {
 // Blocks run one after another all the same. A kernel whose blocks meet does not compile, since the shim has
 // no atomics and nothing of clusters.
 CUresult cuLaunchKernelEx(const CUlaunchConfig *config, CUfunction function, void **arguments, void **extra) {
-    TRY(check_attributes(config));
+    PASS_ON(check_attributes(config));
     return cuLaunchKernel(function, config->gridDimX, config->gridDimY, config->gridDimZ, config->blockDimX,
                           config->blockDimY, config->blockDimZ, config->sharedMemBytes, config->hStream,
                           arguments, extra);

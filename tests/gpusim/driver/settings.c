@@ -62,15 +62,15 @@ static CUresult read_visible_devices(const char *list) {
 
 CUresult sim_read_settings(void) {
     sim_settings = (Settings){.devices = 8, .memory = 8L << 30, .architecture = 90, .timeout = 100};
-    TRY(read_setting("GPUSIM_DEVICES", "", 0, MAX_DEVICES, &sim_settings.devices));
-    TRY(read_setting("GPUSIM_MEMORY", "", 0, 1L << 40, &sim_settings.memory));
-    TRY(read_setting("GPUSIM_ARCH", "sm_", 50, 129, &sim_settings.architecture));
-    TRY(read_setting("GPUSIM_TIMEOUT", "", 0, 1 << 20, &sim_settings.timeout));
-    TRY(read_setting("GPUSIM_NODE", "", 0, UINT16_MAX, &sim_settings.node));
-    TRY(read_fault());
+    PASS_ON(read_setting("GPUSIM_DEVICES", "", 0, MAX_DEVICES, &sim_settings.devices));
+    PASS_ON(read_setting("GPUSIM_MEMORY", "", 0, 1L << 40, &sim_settings.memory));
+    PASS_ON(read_setting("GPUSIM_ARCH", "sm_", 50, 129, &sim_settings.architecture));
+    PASS_ON(read_setting("GPUSIM_TIMEOUT", "", 0, 1 << 20, &sim_settings.timeout));
+    PASS_ON(read_setting("GPUSIM_NODE", "", 0, UINT16_MAX, &sim_settings.node));
+    PASS_ON(read_fault());
     const char *list = getenv("CUDA_VISIBLE_DEVICES");
     if (list)
-        TRY(read_visible_devices(list));
+        PASS_ON(read_visible_devices(list));
     for (int i = 0; !list && i < sim_settings.devices; i++)
         sim_settings.visible[sim_settings.visible_count++] = i;
     return sim_settings.visible_count ? CUDA_SUCCESS : CUDA_ERROR_NO_DEVICE;

@@ -13,15 +13,15 @@
 // Likewise, for a function that needs a healthy current context.
 #define CONTEXT_CALL \
     LOCKED_CALL;     \
-    TRY(sim_require_context())
+    PASS_ON(sim_require_context())
 
 // Likewise, for one that takes a stream of that context.
 #define STREAM_CALL(stream) \
     CONTEXT_CALL;           \
-    TRY(sim_check_stream(sim_current, stream))
+    PASS_ON(sim_check_stream(sim_current, stream))
 
 // Returns any status but success, which is zero in all of these libraries.
-#define TRY(call)                        \
+#define PASS_ON(call)                    \
     do {                                 \
         __auto_type tried_status = call; \
         if (tried_status)                \
@@ -101,7 +101,7 @@ CUresult sim_read_settings(void);
 CUresult sim_check_device(CUdevice device);
 #define DEVICE_CALL(device) \
     LOCKED_CALL;            \
-    TRY(sim_check_device(device))
+    PASS_ON(sim_check_device(device))
 
 // context.c
 struct CUctx_st {

@@ -20,7 +20,7 @@ CUstream sim_new_stream(CUcontext context) {
 CUresult sim_check_stream(CUcontext context, CUstream stream) {
     REQUIRE(stream && stream != CU_STREAM_LEGACY && stream != CU_STREAM_PER_THREAD, CUDA_ERROR_NOT_SUPPORTED,
             "default streams are not modelled");
-    TRY(sim_check_handle(stream, "stream"));
+    PASS_ON(sim_check_handle(stream, "stream"));
     REQUIRE(stream->handle.context == context, CUDA_ERROR_INVALID_HANDLE,
             "the stream belongs to device %d, but the call is for device %d", stream->handle.context->device,
             context->device);
@@ -71,7 +71,7 @@ bool sim_runs_beside(CUstream stream) {
 CUresult sim_enqueue(CUstream stream, Work *work) {
     work->context = stream->handle.context;
     work->call = work->call ? work->call : sim_call;
-    TRY(work->context->fault);
+    PASS_ON(work->context->fault);
     if (stream->capture)
         return sim_capture_work(stream, work);
     Work *copy = sim_copy(work, work->bytes);
@@ -134,7 +134,7 @@ CUresult sim_poll(Marker marker) {
         return CUDA_SUCCESS;
     bool finished = sim_is_past(marker) || (marker.count <= marker.stream->polled && reaches(&marker));
     marker.stream->polled = marker.stream->issued;
-    TRY(marker.stream->handle.context->fault);
+    PASS_ON(marker.stream->handle.context->fault);
     return finished ? CUDA_SUCCESS : CUDA_ERROR_NOT_READY;
 }
 
@@ -142,7 +142,7 @@ static CUresult observe_stream(CUstream stream, CUresult (*observe)(Marker)) {
     if (stream->capture)
         return sim_spoil_capture(stream->capture, CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED,
                                  "the host waits for the stream");
-    TRY(sim_check_unsafe_call());
+    PASS_ON(sim_check_unsafe_call());
     return observe(sim_end_of(stream));
 }
 
@@ -180,7 +180,7 @@ CUresult cuStreamCreate(CUstream *stream, unsigned flags) {
 
 CUresult cuStreamDestroy(CUstream stream) {
     CONTEXT_CALL;
-    TRY(sim_check_own_handle(stream, "stream"));
+    PASS_ON(sim_check_own_handle(stream, "stream"));
     if (stream->capture)
         sim_spoil_capture(stream->capture, CUDA_SUCCESS, "the stream is destroyed");
     stream->capture = NULL;

@@ -218,7 +218,7 @@ static CUresult run_warp(Thread *warp, int lanes) {
     for (;;) {
         for (int i = 0; i < lanes; i++)
             if (warp[in_order(i, lanes)].state == READY)
-                TRY(run_thread(&warp[in_order(i, lanes)]));
+                PASS_ON(run_thread(&warp[in_order(i, lanes)]));
         const Thread *stuck = NULL;
         bool progress = false;
         for (int lane = 0; lane < lanes; lane++) {
@@ -244,7 +244,7 @@ static CUresult run_block(void) {
             threads[i].state = READY;
         for (int i = 0; i < warps; i++) {
             int first = in_order(i, warps) * WARP_LANES, rest = thread_count - first;
-            TRY(run_warp(&threads[first], rest < WARP_LANES ? rest : WARP_LANES));
+            PASS_ON(run_warp(&threads[first], rest < WARP_LANES ? rest : WARP_LANES));
         }
         const Thread *waiter = threads, *end = threads + thread_count;
         while (waiter < end && waiter->state != AT_BARRIER)
@@ -263,7 +263,7 @@ static GpusimIndex index_in(GpusimIndex size, uint64_t linear) {
 
 CUresult sim_run_grid(const Launch *launch, bool in_descending_order) {
     if (!stacks)
-        TRY(create_fibers());
+        PASS_ON(create_fibers());
     running = launch;
     descending = in_descending_order;
     fault = CUDA_SUCCESS;

@@ -83,12 +83,12 @@ static ncclResult_t check_gpus(const Board *board) {
 }
 
 static ncclResult_t connect_ranks(Clique *clique) {
-    TRY(check_gpus(clique->board));
+    PASS_ON(check_gpus(clique->board));
     if (clique->joined == clique->size)
         return ncclSuccess;
     REQUIRE(board_add_outboxes(clique->file, clique->size), ncclSystemError, "cannot grow /dev/shm%s: %m",
             clique->name);
-    TRY(start_progress_thread(clique));
+    PASS_ON(start_progress_thread(clique));
     clique->spans_processes = true;
     return ncclSuccess;
 }

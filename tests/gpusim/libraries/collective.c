@@ -8,7 +8,7 @@
 
 static CUresult visit_buffers(const Collective *part, __typeof__(sim_check_range) *visit) {
     CUcontext context = part->comm->handle.context;
-    TRY(visit(context, "the send buffer", part->source, part->source_bytes));
+    PASS_ON(visit(context, "the send buffer", part->source, part->source_bytes));
     return visit(context, "the receive buffer", part->destination, part->destination_bytes);
 }
 
@@ -38,12 +38,12 @@ static CUresult run_round(Round *round, const Clique *clique) {
         const Collective *part = &round->parts[rank];
         if (part->comm->aborted)
             return CUDA_ERROR_NOT_READY;
-        TRY(sim_advance((Marker){.stream = part->end.stream, .count = part->end.count - 1}));
+        PASS_ON(sim_advance((Marker){.stream = part->end.stream, .count = part->end.count - 1}));
         if (part->work.context->fault)
             return CUDA_ERROR_NOT_READY;
     }
     for (int rank = 0; rank < clique->size; rank++)
-        TRY(visit_buffers(&round->parts[rank], sim_open_range));
+        PASS_ON(visit_buffers(&round->parts[rank], sim_open_range));
     compute_round(round->parts, clique->size);
     round->done = true;
     return CUDA_SUCCESS;
@@ -160,7 +160,7 @@ static bool races_in_group(const Collective *part) {
 
 static ncclResult_t check_and_add(Signature signature, const void *source, void *destination, ncclComm_t comm,
                                   CUstream stream) {
-    TRY(check_usable(comm));
+    PASS_ON(check_usable(comm));
     int size = comm->clique->size;
     REQUIRE(is_modelled(&signature), ncclInvalidArgument, "operator %d on type %d is not modelled",
             signature.reduction, signature.type);
@@ -191,7 +191,7 @@ static ncclResult_t check_and_add(Signature signature, const void *source, void 
     REQUIRE(!overlaps_wrongly(&collective), ncclInvalidArgument, "the buffers overlap, but not in place");
     REQUIRE(!races_in_group(&collective), ncclInvalidArgument,
             "one collective of a group writes another's buffer");
-    TRY(connect_algorithm(&collective));
+    PASS_ON(connect_algorithm(&collective));
     return add_to_group(comm, stream, &collective.work);
 }
 

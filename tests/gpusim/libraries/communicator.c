@@ -48,14 +48,14 @@ static ncclResult_t check_live(ncclComm_t comm) {
 }
 
 static ncclResult_t check_idle(ncclComm_t comm) {
-    TRY(check_live(comm));
+    PASS_ON(check_live(comm));
     REQUIRE(comm->activity == IDLE, ncclInvalidArgument,
             "rank %d uses its communicator before ncclCommGetAsyncError has left ncclInProgress", comm->rank);
     return ncclSuccess;
 }
 
 ncclResult_t check_usable(ncclComm_t comm) {
-    TRY(check_idle(comm));
+    PASS_ON(check_idle(comm));
     REQUIRE(!comm->finalized, ncclInvalidArgument, "the communicator was finalized");
     return comm->clique->error;
 }
@@ -67,7 +67,7 @@ static ncclResult_t join(ncclComm_t *result, int size, ncclUniqueId id, int rank
     REQUIRE(rank >= 0 && rank < size && size <= MAX_RANKS, ncclInvalidArgument, "rank %d of %d is invalid",
             rank, size);
     Clique *clique = NULL;
-    TRY(find_clique(&id, &clique));
+    PASS_ON(find_clique(&id, &clique));
     ncclComm_t comm = *result = sim_new_handle(COMM_KIND, sizeof *comm, sim_current);
     comm->older = newest_comm;
     newest_comm = comm;
@@ -102,7 +102,7 @@ ncclResult_t ncclCommInitRankConfig(ncclComm_t *comm, int size, ncclUniqueId id,
 // The first poll of an activity finds it in progress.
 ncclResult_t ncclCommGetAsyncError(ncclComm_t comm, ncclResult_t *state) {
     LOCKED_CALL;
-    TRY(check_live(comm));
+    PASS_ON(check_live(comm));
     bool idle = comm->activity == IDLE || (comm->polled && settles(comm));
     comm->polled = true;
     *state = idle ? comm->clique->error : ncclInProgress;
@@ -118,8 +118,8 @@ static ncclResult_t check_unheld(ncclComm_t comm) {
 
 ncclResult_t ncclCommFinalize(ncclComm_t comm) {
     LOCKED_CALL;
-    TRY(check_usable(comm));
-    TRY(check_unheld(comm));
+    PASS_ON(check_usable(comm));
+    PASS_ON(check_unheld(comm));
     announce_finalized(comm);
     begin_activity(comm, FINALIZING);
     return add_to_group(comm, NULL, NULL);
@@ -133,8 +133,8 @@ ncclResult_t ncclCommDestroy(ncclComm_t comm) {
     LOCKED_CALL;
     if (!comm)
         return ncclSuccess;
-    TRY(check_idle(comm));
-    TRY(check_unheld(comm));
+    PASS_ON(check_idle(comm));
+    PASS_ON(check_unheld(comm));
     comm->handle.destroyed = true;
     announce_finalized(comm);
     ncclResult_t result =
@@ -151,8 +151,8 @@ ncclResult_t ncclCommAbort(ncclComm_t comm) {
     LOCKED_CALL;
     if (!comm)
         return ncclSuccess;
-    TRY(check_live(comm));
-    TRY(check_unheld(comm));
+    PASS_ON(check_live(comm));
+    PASS_ON(check_unheld(comm));
     comm->aborted = comm->handle.destroyed = true;
     announce_finalized(comm);
     leave_clique(comm);

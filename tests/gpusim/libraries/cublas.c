@@ -65,7 +65,7 @@ static cublasStatus_t check_handle(cublasLtHandle_t handle) {
 // It waits for the device, as the manual says.
 cublasStatus_t cublasLtDestroy(cublasLtHandle_t handle) {
     LOCKED_CALL;
-    TRY(check_handle(handle));
+    PASS_ON(check_handle(handle));
     if (sim_synchronize_device(sim_current))
         return CUBLAS_STATUS_EXECUTION_FAILED;
     return destroy_descriptor(handle, HANDLE_KIND);
@@ -94,7 +94,7 @@ static bool is_in_tf32(const Operation *operation) {
 }
 
 static cublasStatus_t check_operation(const Operation *operation) {
-    TRY(check_descriptor(operation, OPERATION_KIND));
+    PASS_ON(check_descriptor(operation, OPERATION_KIND));
     REQUIRE((operation->compute_type == CUBLAS_COMPUTE_32F || is_in_tf32(operation) ||
              operation->compute_type == CUBLAS_COMPUTE_32F_PEDANTIC) &&
                 operation->scale_type == CUDA_R_32F,
@@ -130,7 +130,7 @@ static cublasStatus_t check_types(const Problem *problem) {
 }
 
 static cublasStatus_t check_layout(const Layout *layout, const char *role) {
-    TRY(check_descriptor(layout, LAYOUT_KIND));
+    PASS_ON(check_descriptor(layout, LAYOUT_KIND));
     REQUIRE((layout->type == CUDA_R_32F || dtype_of(layout) != DTYPE_F32) &&
                 layout->order == CUBLASLT_ORDER_COL,
             CUBLAS_STATUS_NOT_SUPPORTED,
@@ -157,10 +157,10 @@ static int64_t matrix_extent(const Layout *layout) {
 // Works out the sizes of `gemm`.
 static cublasStatus_t check_problem(const Problem *problem, Gemm *gemm) {
     const Operation *operation = problem->operation;
-    TRY(check_operation(operation));
+    PASS_ON(check_operation(operation));
     for (int i = 0; i < OPERAND_COUNT; i++)
-        TRY(check_layout(problem->layouts[i], ROLES[i]));
-    TRY(check_types(problem));
+        PASS_ON(check_layout(problem->layouts[i], ROLES[i]));
+    PASS_ON(check_types(problem));
     const Layout *d = problem->layouts[OPERAND_D];
     uint64_t k = rows_of(problem->layouts[OPERAND_B], operation->transpose_b);
     const uint64_t wanted[OPERAND_COUNT][3] = {
@@ -221,11 +221,11 @@ cublasStatus_t cublasLtMatmulAlgoGetHeuristic(cublasLtHandle_t handle, cublasLtM
                                               cublasLtMatmulHeuristicResult_t results[], int *found) {
     LOCKED_CALL;
     *found = 0;
-    TRY(check_handle(handle));
-    TRY(check_descriptor(preference, PREFERENCE_KIND));
+    PASS_ON(check_handle(handle));
+    PASS_ON(check_descriptor(preference, PREFERENCE_KIND));
     REQUIRE(wanted > 0, CUBLAS_STATUS_INVALID_VALUE, "%d algorithms are requested", wanted);
     Problem problem = make_problem(operation, (cublasLtMatrixLayout_t[]){a, b, c, d});
-    TRY(check_problem(&problem, &(Gemm){0}));
+    PASS_ON(check_problem(&problem, &(Gemm){0}));
     Algorithm algorithm = choose_algorithm(&problem, (Preference *)preference);
     for (int i = 0; i < RANGE_COUNT; i++) {
         uint32_t element_bytes = dtype_bytes(dtype_of(problem.layouts[i < OPERAND_D ? i : OPERAND_D]));
@@ -249,7 +249,7 @@ static CUresult run_matmul(Work *work) {
     const Range *ranges = matmul->ranges;
     for (int i = 0; i < RANGE_COUNT; i++)
         if (ranges[i].bytes)
-            TRY(sim_open_range(work->context, ROLES[i], ranges[i].address, ranges[i].bytes));
+            PASS_ON(sim_open_range(work->context, ROLES[i], ranges[i].address, ranges[i].bytes));
     if (ranges[OPERAND_WORKSPACE].bytes)
         memset((void *)ranges[OPERAND_WORKSPACE].address, POISON, ranges[OPERAND_WORKSPACE].bytes);
     run_gemm(&matmul->gemm);
@@ -301,16 +301,16 @@ cublasStatus_t cublasLtMatmul(cublasLtHandle_t handle, cublasLtMatmulDesc_t desc
                               const cublasLtMatmulAlgo_t *chosen, void *workspace, size_t workspace_bytes,
                               cudaStream_t stream) {
     LOCKED_CALL;
-    TRY(check_handle(handle));
+    PASS_ON(check_handle(handle));
     if (sim_check_stream(sim_current, stream))
         return CUBLAS_STATUS_EXECUTION_FAILED;
     Problem problem =
         make_problem(descriptor, (cublasLtMatrixLayout_t[]){a_layout, b_layout, c_layout, d_layout});
     MatmulWork matmul = {.work = {.bytes = sizeof matmul, .run = run_matmul}};
     Gemm *gemm = &matmul.gemm;
-    TRY(check_problem(&problem, gemm));
-    TRY(read_scale(alpha, &gemm->alpha));
-    TRY(read_scale(beta, &gemm->beta));
+    PASS_ON(check_problem(&problem, gemm));
+    PASS_ON(read_scale(alpha, &gemm->alpha));
+    PASS_ON(read_scale(beta, &gemm->beta));
 
     Algorithm algorithm = choose_algorithm(&problem, &DEFAULT_PREFERENCE);
     if (chosen)
@@ -340,7 +340,7 @@ cublasStatus_t cublasLtMatmul(cublasLtHandle_t handle, cublasLtMatmulDesc_t desc
         gemm->bias = place_operand(&repeated, false, (void *)operation->bias, &ranges[OPERAND_BIAS]);
     }
     ranges[OPERAND_WORKSPACE] = (Range){(uintptr_t)workspace, workspace_bytes};
-    TRY(check_ranges(&matmul, &algorithm));
+    PASS_ON(check_ranges(&matmul, &algorithm));
     ranges[OPERAND_WORKSPACE].bytes = algorithm.workspace_bytes;
     return sim_enqueue(stream, &matmul.work) ? CUBLAS_STATUS_EXECUTION_FAILED : CUBLAS_STATUS_SUCCESS;
 }

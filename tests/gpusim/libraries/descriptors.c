@@ -50,7 +50,7 @@ cublasStatus_t check_descriptor(const void *descriptor, const char *kind) {
 cublasStatus_t destroy_descriptor(void *descriptor, const char *kind) {
     if (!descriptor)
         return CUBLAS_STATUS_SUCCESS;
-    TRY(check_descriptor(descriptor, kind));
+    PASS_ON(check_descriptor(descriptor, kind));
     ((Handle *)descriptor)->destroyed = true;
     return CUBLAS_STATUS_SUCCESS;
 }
@@ -63,7 +63,7 @@ static void *new_descriptor(const char *kind, const void *initial, size_t bytes)
 
 static cublasStatus_t set_attribute(void *descriptor, const char *kind, int id, const void *value,
                                     size_t bytes) {
-    TRY(check_descriptor(descriptor, kind));
+    PASS_ON(check_descriptor(descriptor, kind));
     const Attribute *attribute = ATTRIBUTES, *end = ATTRIBUTES + COUNT_OF(ATTRIBUTES);
     while (attribute < end && (attribute->id != id || strcmp(attribute->kind, kind) != 0))
         attribute++;

@@ -17,7 +17,7 @@ static CUresult post_chunk(const Collective *collective, size_t bytes) {
     ncclComm_t comm = collective->comm;
     Chunk *chunk = chunk_of(comm, comm->rank);
     uintptr_t source = collective->source + collective->exchanged_bytes;
-    TRY(sim_open_range(collective->work.context, "the send buffer", source, bytes));
+    PASS_ON(sim_open_range(collective->work.context, "the send buffer", source, bytes));
     memcpy(chunk->bytes, (void *)source, bytes);
     describe(collective, chunk->description);
     outbox_of(comm->clique, comm->rank)->posted++;
@@ -30,7 +30,7 @@ static CUresult require_all_chunks(const Collective *collective) {
     CUresult status = CUDA_SUCCESS;
     for (int rank = 0; rank < comm->clique->size; rank++)
         if (outbox_of(comm->clique, rank)->posted > comm->steps)
-            TRY(check_agreement(collective, rank, chunk_of(comm, rank)->description));
+            PASS_ON(check_agreement(collective, rank, chunk_of(comm, rank)->description));
         else
             status = CUDA_ERROR_NOT_READY;
     return status;
@@ -38,7 +38,7 @@ static CUresult require_all_chunks(const Collective *collective) {
 
 static CUresult receive(const Collective *collective, size_t offset, const char *values, size_t bytes) {
     uintptr_t destination = collective->destination + offset;
-    TRY(sim_open_range(collective->work.context, "the receive buffer", destination, bytes));
+    PASS_ON(sim_open_range(collective->work.context, "the receive buffer", destination, bytes));
     memcpy((void *)destination, values, bytes);
     return CUDA_SUCCESS;
 }
@@ -54,7 +54,7 @@ static CUresult reduce_chunks(const Collective *collective, size_t chunk_bytes) 
     if (begin >= end)
         return CUDA_SUCCESS;
     uintptr_t totals = collective->destination + begin - share;
-    TRY(sim_open_range(collective->work.context, "the receive buffer", totals, end - begin));
+    PASS_ON(sim_open_range(collective->work.context, "the receive buffer", totals, end - begin));
     const char *values[MAX_RANKS];
     for (int rank = 0; rank < comm->clique->size; rank++)
         values[rank] = chunk_of(comm, rank)->bytes + (begin - chunk);
@@ -69,8 +69,8 @@ static CUresult collect_chunks(const Collective *collective, size_t bytes) {
     if (collective->signature.kind != ALL_GATHER)
         return reduce_chunks(collective, bytes);
     for (int rank = 0; rank < comm->clique->size; rank++)
-        TRY(receive(collective, rank * collective->source_bytes + offset, chunk_of(comm, rank)->bytes,
-                    bytes));
+        PASS_ON(receive(collective, rank * collective->source_bytes + offset, chunk_of(comm, rank)->bytes,
+                        bytes));
     return CUDA_SUCCESS;
 }
 
@@ -80,12 +80,12 @@ CUresult exchange_chunks(Collective *collective) {
     while (collective->exchanged_bytes < total) {
         size_t left = total - collective->exchanged_bytes, bytes = left < CHUNK_BYTES ? left : CHUNK_BYTES;
         if (outbox_of(comm->clique, comm->rank)->posted == comm->steps)
-            TRY(post_chunk(collective, bytes));
+            PASS_ON(post_chunk(collective, bytes));
         CUresult status = require_all_chunks(collective);
         if (status == CUDA_ERROR_NOT_READY)
-            TRY(check_for_deadlock(collective));
-        TRY(status);
-        TRY(collect_chunks(collective, bytes));
+            PASS_ON(check_for_deadlock(collective));
+        PASS_ON(status);
+        PASS_ON(collect_chunks(collective, bytes));
         collective->exchanged_bytes += bytes;
         comm->steps++;
     }
