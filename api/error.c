@@ -1,4 +1,4 @@
-#include "api/call.h"
+#include "api/internal.h"
 
 #include <stdlib.h>
 #include <string.h>

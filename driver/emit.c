@@ -2,7 +2,6 @@
 #include "driver/commands.h"
 
 #include "driver/folder.h"
-#include "driver/model.h"
 #include "driver/replacing.h"
 #include "passes/passes.h"
 #include "runtime/compile/compilers.h"

@@ -2,11 +2,10 @@
 #include "driver/commands.h"
 
 #include "codegen/generate.h"
-#include "driver/planning.h"
 #include "driver/replacing.h"
 #include "passes/passes.h"
 #include "plan/machine.h"
-#include "report/ops_json.h"
+#include "report/json.h"
 #include "report/plan_report.h"
 
 #include <inttypes.h>

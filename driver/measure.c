@@ -5,7 +5,7 @@
 #include "driver/replacing.h"
 #include "plan/machine.h"
 #include "report/comm_report.h"
-#include "report/pictures/graphviz.h"
+#include "report/plan_report.h"
 #include "runtime/compile/cache.h"
 #include "runtime/compile/compilers.h"
 #include "runtime/cpu/product.h"

@@ -2,7 +2,6 @@
 
 #include "codegen/generate.h"
 #include "driver/folder.h"
-#include "driver/planning.h"
 #include "driver/replacing.h"
 #include "passes/passes.h"
 #include "runtime/device.h"

@@ -4,6 +4,7 @@
 
 #include "driver/options/settings.h"
 #include "frontend/hub/hub.h"
+#include "plan/planner.h"
 
 // A function that takes one and no context allocates in the model's, and throws to it.
 typedef struct {
@@ -38,10 +39,20 @@ Target model_target(LoadedModel *model);
 // Names the techniques of compression that have not begun at that step.
 void model_report_schedule(const LoadedModel *model, const Executable *executable, int64_t step);
 
+// What --for names, or else what the other flags and the model suggest.
+Purpose planned_purpose(const LoadedModel *model);
+// Of a source or of a compiled program. What the planner has chosen counts as given.
+Workload model_workload(LoadedModel *model, Purpose purpose);
+PlanningProblem planning_problem(LoadedModel *model);
+// Settles the styles, and under --devices the settings. It leaves the model sharded if it had to compile it.
+void model_plan(LoadedModel *model);
+
 // For a model that is a compiled program. They throw bad usage if it does not fit what is asked.
 void program_load(LoadedModel *model, Bytes bytes);
 void program_require_target(const LoadedModel *model, Target target);
 Executable *program_find(const LoadedModel *model, const Recipe *recipe);
+// Throws if it exceeds --memory or that of --machine.
+void program_require_room(LoadedModel *model);
 // The first executable for that purpose; NULL if there is none, or if the model is a source.
 const Executable *program_holding(const LoadedModel *model, Purpose purpose);
 

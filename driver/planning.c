@@ -1,6 +1,6 @@
-#include "driver/planning.h"
+// Puts a model and its settings to the planner, and takes over the answer.
+#include "driver/model.h"
 
-#include "plan/machine.h"
 #include "support/names.h"
 
 #include <sys/param.h>

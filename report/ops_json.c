@@ -1,7 +1,6 @@
-#include "report/ops_json.h"
+#include "report/json.h"
 
 #include "ir/compression.h"
-#include "report/json.h"
 #include "runtime/formulas.h"
 #include "runtime/inputs.h"
 

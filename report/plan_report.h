@@ -56,4 +56,11 @@ const char *picture_dot(Context *context, const PlanReport *report, const Graph 
 const char *picture_page(Context *context, const PlanReport *report, const Graph *forward, const char *path,
                          double seconds);
 
+// Graphviz's `dot` is a program on the PATH.
+// The <svg> element of a graph, whose first number is its width in points. Throws if that takes more than
+// `seconds`.
+const char *graphviz_layout(Context *context, const char *graph, double seconds);
+// Its version. Throws if it is missing.
+const char *graphviz_describe(Context *context);
+
 #endif

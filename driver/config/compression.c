@@ -1,5 +1,5 @@
 // The object compression_training.
-#include "driver/config/readers.h"
+#include "driver/config/config.h"
 
 #include "support/number.h"
 

@@ -1,6 +1,6 @@
 // The top level of a configuration. Supporting another object means giving it a reader here, and taking its
 // key off the ignored or the refused ones.
-#include "driver/config/readers.h"
+#include "driver/config/config.h"
 
 #include <inttypes.h>
 #include <math.h>

@@ -4,8 +4,7 @@
 
 #include "ir/compression.h"
 #include "runtime/train/settings.h"
-#include "support/json.h"
-#include "support/vector.h"
+#include "support/json_section.h"
 
 enum { MAX_CONFIG_BYTES = 1 << 20 };
 
@@ -30,5 +29,14 @@ Config config_parse(Context *context, const char *path, Bytes text);
 void config_require_rate(Context *context, const Config *config);
 // Fills in `batch` and `micro_batches`, where flags have left them 0. The batch may stay 0.
 void config_settle_batch(Context *context, const Config *config, int data_ranks, TrainSettings *training);
+
+// For config_parse: the objects whose readers have a file of their own.
+void config_read_compression(JsonSection *top, CompressionConfig *compression);
+// False if there is none.
+bool config_read_optimizer(JsonSection *top, TrainSettings *training);
+// After the optimizer, whose learning rate it builds on.
+void config_read_scheduler(JsonSection *top, RateSchedule *rate);
+// Once both are read: the value of Config's `open_rate`.
+const char *config_open_rate(const JsonSection *top);
 
 #endif

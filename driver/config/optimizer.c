@@ -1,5 +1,5 @@
 // The "optimizer" and "scheduler" objects.
-#include "driver/config/readers.h"
+#include "driver/config/config.h"
 
 #include <sys/param.h>
 

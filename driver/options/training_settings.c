@@ -7,7 +7,6 @@
 
 #include <errno.h>
 #include <inttypes.h>
-#include <sys/param.h>
 #include <unistd.h>
 
 const char *settings_training_flag(const Settings *settings) {

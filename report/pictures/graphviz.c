@@ -1,4 +1,5 @@
-#include "report/pictures/graphviz.h"
+// Runs Graphviz's `dot`.
+#include "report/plan_report.h"
 
 #include "support/clock.h"
 #include "support/file.h"

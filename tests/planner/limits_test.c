@@ -1,6 +1,5 @@
 // Limits on memory, and what --devices chooses.
 #include "api/internal.h"
-#include "driver/planning.h"
 #include "plan/candidates.h"
 #include "tests/planner/planned.h"
 #include "tests/training/trainers.h"
