@@ -48,6 +48,9 @@ bool machine_is_built_in(Context *context, const char *name);
 const Machine *machine_load(Context *context, const char *name_or_path);
 // `path` stands for the text in messages.
 const Machine *machine_parse(Context *context, const char *path, Bytes text);
+// What machine_parse reads, with so many digits in a number. The rates are those that are reached, so it has
+// no `efficiency`.
+const char *machine_text(Context *context, const Machine *machine, int digits);
 
 // Gives the text of a machine file, which also replaces the one in the cache.
 const char *measure_cpu(Context *context);

@@ -7,7 +7,6 @@
 #include "runtime/host_memory.h"
 #include "runtime/session.h"
 #include "support/clock.h"
-#include "support/json.h"
 #include "support/threads.h"
 #include "support/trap.h"
 
@@ -186,10 +185,12 @@ static Machine run_trials(Context *context) {
     // In a crowd each core has two threads, and each of those passes two barriers.
     double wake_seconds = fmax(seconds[CROWDED_WORK] - 2 * seconds[WORK], 0) / 4;
     return (Machine){
+        .name = "this CPU, as measured",
         .flops[DTYPE_F32] = flops_of(seconds[FLOPS], bandwidth),
         .memory_bandwidth = bandwidth,
         .launch_seconds = seconds[LAUNCH],
-        .inside_node.latency = seconds[BARRIER],
+        .node_devices = MAX_RANKS,
+        .inside_node = {seconds[BARRIER], bandwidth / 2},
         .cpu = {cores, flops_of(seconds[LONE_FLOPS], lone_bandwidth), lone_bandwidth, host_cache_bytes(),
                 CACHED_BYTES / seconds[CACHE], wake_seconds},
     };
@@ -199,19 +200,7 @@ static Bytes measure(Context *context, void *unused) {
     (void)unused;
     Context *work = context_child(context);
     Machine machine = run_trials(work);
-    const Cores *cpu = &machine.cpu;
-    json_t *file = own_json(
-        work,
-        json_pack("{s:i, s:s, s:s, s:f, s:{s:f}, s:{s:f}, s:{s:f, s:f}, s:{s:i, s:f, s:f, s:I, s:f, s:f}}",
-                  "version", MACHINE_VERSION, "name", "this CPU, as measured", "device", "cpu",
-                  "launch_seconds", machine.launch_seconds, "flops", "f32", machine.flops[DTYPE_F32],
-                  "memory", "bandwidth", machine.memory_bandwidth, "inside_node", "latency",
-                  machine.inside_node.latency, "bandwidth", machine.memory_bandwidth / 2, "cores", "count",
-                  cpu->cores, "lone_flops", cpu->lone_flops, "lone_bandwidth", cpu->lone_bandwidth,
-                  "cache_bytes", (json_int_t)cpu->cache_bytes, "cache_bandwidth", cpu->cache_bandwidth,
-                  "wake_seconds", cpu->wake_seconds));
-    const char *dumped = json_text(work, file, JSON_INDENT(2) | JSON_REAL_PRECISION(3));
-    const char *text = format_string(context, "%s\n", dumped);
+    const char *text = format_string(context, "%s", machine_text(work, &machine, 3));
     context_destroy(work);
     return (Bytes){text, strlen(text)};
 }

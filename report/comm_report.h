@@ -16,7 +16,5 @@ const char *comm_report_text(Context *context, const CommReport *report);
 const char *comm_report_json(Context *context, const CommReport *report);
 // It needs a fit. A comment says which figures were measured.
 const char *comm_report_machine(Context *context, const CommReport *report);
-// What machine_parse reads. The rates are those that are reached, so it has no `efficiency`.
-const char *machine_text(Context *context, const Machine *machine);
 
 #endif

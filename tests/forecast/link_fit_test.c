@@ -86,7 +86,7 @@ TEST(times_below_the_launch_give_no_negative_latency) {
 TEST(a_written_machine_reads_back) {
     const Machine *first = machine_load(test_context, _i ? "a100" : "cpu");
     const Machine *second =
-        machine_load(test_context, scratch_file("m.json", machine_text(test_context, first)));
+        machine_load(test_context, scratch_file("m.json", machine_text(test_context, first, 9)));
     ck_assert_str_eq(second->name, first->name);
 #define SAME(field) \
     ck_assert_double_le(fabs((double)second->field - (double)first->field), 1e-8 * (double)first->field)
