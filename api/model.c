@@ -9,7 +9,7 @@ static shardc_error *open_model(const char *path, Bytes text, const shardc_optio
     Call call = {0};
     *model = NULL;
     ATTEMPT_NEW (&call, settings ? settings->on_notice : NULL, settings ? settings->user : NULL) {
-        shardc_model opened = {model_open(call.context, path, text, settings)};
+        shardc_model opened = {model_open(call.context, path, text, NULL, settings)};
         *model = duplicate(call.context, &opened, 1, sizeof opened);
     }
     return call.error;

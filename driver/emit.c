@@ -41,7 +41,7 @@ static Executables wanted_executables(LoadedModel *model, Target target) {
     bool runs = settings_are_for(settings, PURPOSE_RUN),
          trains = settings_are_for(settings, PURPOSE_TRAINING),
          generates = settings_are_for(settings, PURPOSE_GENERATION);
-    if (!runs && !trains && !generates) {
+    if (!settings->purposes) {
         runs = model->source || program_holding(model, PURPOSE_RUN);
         trains = program_holding(model, PURPOSE_TRAINING);
         generates = program_holding(model, PURPOSE_GENERATION);
@@ -63,7 +63,7 @@ static const char *ir_after_pass(LoadedModel *model) {
     const Settings *settings = &model->settings;
     bool trains = settings_are_for(settings, PURPOSE_TRAINING),
          generates = settings_are_for(settings, PURPOSE_GENERATION);
-    if (settings_are_for(settings, PURPOSE_RUN) + trains + generates > 1)
+    if (__builtin_popcount(settings->purposes) > 1)
         throw_usage(model->context, "--after shows one graph, so --for must name one purpose");
     require_flags_apply(model, !trains && !generates, trains, generates);
     Recipe recipe = generates ? settings_generation_recipe(settings) : settings->recipe;

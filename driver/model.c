@@ -49,16 +49,14 @@ static void report_idle_options(const LoadedModel *model) {
         notify(model->context, "--zero has no effect without --dp above 1");
 }
 
-static void compile_source(LoadedModel *model, const Source *source, const Source *plan) {
+static void compile_source(LoadedModel *model) {
     Context *context = model->context;
     const Settings *settings = &model->settings;
     if (mesh_ranks(settings->mesh) > MAX_RANKS)
         throw_usage(context, "%s is more than the limit of %d ranks",
                     mesh_text(context, settings->mesh, "--", " ", " with "), MAX_RANKS);
     require_rank(model);
-    model->source = source;
-    model->plan = plan;
-    if (settings->plan && !plan)
+    if (settings->plan && !model->plan)
         model->plan =
             source_create(context, settings->plan, file_read(context, settings->plan, MAX_SOURCE_BYTES));
     model->logical = frontend_elaborate(context, model->source, model->plan, &settings->defines);
@@ -88,12 +86,11 @@ static Bytes read_model(Context *context, const char *path) {
                                                                        : MAX_SOURCE_BYTES);
 }
 
-// `plan` is NULL unless the file of --plan has been read already.
-static LoadedModel *open_with_plan(Context *context, const char *path, Bytes text, const Source *plan,
-                                   const Settings *settings) {
+LoadedModel *model_open(Context *context, const char *path, Bytes text, const Source *plan,
+                        const Settings *settings) {
     LoadedModel *model = NEW(context, LoadedModel);
-    *model =
-        (LoadedModel){context, settings_copy(context, settings), .path = format_string(context, "%s", path)};
+    *model = (LoadedModel){context, settings_copy(context, settings), format_string(context, "%s", path),
+                           .plan = plan};
     settings_report_ignored(context, &model->settings);
     const SessionOptions *session = &model->settings.session;
     if (session->trace && job_rank(session->job) == 0)
@@ -106,15 +103,11 @@ static LoadedModel *open_with_plan(Context *context, const char *path, Bytes tex
         require_rank(model);
         program_require_room(model);
     } else {
-        compile_source(
-            model, model->hub ? hub_source(context, model->hub) : source_create(context, model->path, bytes),
-            plan);
+        model->source =
+            model->hub ? hub_source(context, model->hub) : source_create(context, model->path, bytes);
+        compile_source(model);
     }
     return model;
-}
-
-LoadedModel *model_open(Context *context, const char *path, Bytes text, const Settings *settings) {
-    return open_with_plan(context, path, text, NULL, settings);
 }
 
 void model_require_source(const LoadedModel *model, const char *lack) {
@@ -132,8 +125,8 @@ LoadedModel *model_unsharded(Context *owner, const LoadedModel *model) {
     settings.session.per_rank = false;
     settings.session.job = NULL;
     settings.session.trace = NULL;
-    return open_with_plan(context_quiet_child(owner), model->source->path,
-                          (Bytes){model->source->text, model->source->length}, model->plan, &settings);
+    return model_open(context_quiet_child(owner), model->source->path,
+                      (Bytes){model->source->text, model->source->length}, model->plan, &settings);
 }
 
 Target settings_target(Context *context, const Settings *settings) {

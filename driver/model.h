@@ -20,8 +20,10 @@ typedef struct {
     Executables executables; // those built so far, or those of a compiled program
 } LoadedModel;
 
-// Reads the path, unless `text` is given, and plans and shards a source. `settings` may be NULL.
-LoadedModel *model_open(Context *context, const char *path, Bytes text, const Settings *settings);
+// Reads the path, unless `text` is given, and plans and shards a source. `plan` is NULL unless the file of
+// --plan has been read already, and `settings` may be NULL.
+LoadedModel *model_open(Context *context, const char *path, Bytes text, const Source *plan,
+                        const Settings *settings);
 // The same source and settings on one rank. It ends with its owner.
 LoadedModel *model_unsharded(Context *owner, const LoadedModel *model);
 // Throws bad usage for a compiled program. `lack` completes "a compiled program, which ...".

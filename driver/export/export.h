@@ -21,6 +21,10 @@ typedef struct {
     int64_t spooled_bytes;
     bool restructures; // the model's source no longer fits
     ExportSizes sizes;
+    Map layers;       // by the name of a weight or a bias: its first layer
+    Map transposed;   // by the name of a weight: those that now have their output features first
+    bool packs_all;   // since nothing is quantised
+    Names unfinished; // layers whose bits have not reached their target
 } Export;
 
 // All of a parameter.

@@ -9,16 +9,14 @@
 #include <math.h>
 #include <sys/param.h>
 
-typedef struct {
-    Export *export;
-    Map layers;       // by the name of a weight or a bias: its first layer
-    Map transposed;   // by the name of a weight: those that now have their output features first
-    bool packs_all;   // since nothing is quantised
-    Names unfinished; // layers whose bits have not reached their target
-} Exporter;
-
 static const ParameterSource *source_of(const Export *export, const Declaration *parameter) {
     return map_get(&export->sources, parameter->name);
+}
+
+// By index on that axis: whether it stays. NULL if all do.
+static const bool *survivors_of(const Export *export, const Declaration *parameter, int axis) {
+    const Survivors *survivors = map_get(&export->survivors, parameter->name);
+    return survivors ? survivors->axes[axis] : NULL;
 }
 
 float *export_read(Context *context, const Export *export, const Declaration *parameter) {
@@ -103,8 +101,7 @@ static void add_packed(Export *export, Declaration *weight, const HostMatrix *ma
     export->restructures = true;
 }
 
-static Precision precision_of(Exporter *exporter, const Layer *layer, const Quantizer *quantizer) {
-    const Export *export = exporter->export;
+static Precision precision_of(Export *export, const Layer *layer, const Quantizer *quantizer) {
     const QuantizerPhase *phase = quantizer_phase(quantizer, export->updates);
     Precision target = {quantizer->phases.items[quantizer->phases.count - 1].bits, 0};
     if (!phase)
@@ -115,7 +112,7 @@ static Precision precision_of(Exporter *exporter, const Layer *layer, const Quan
                                           : 0};
     if (reached.bits == target.bits && reached.share == 0)
         return target;
-    VEC_PUSH(export->context, &exporter->unfinished, layer->path);
+    VEC_PUSH(export->context, &export->unfinished, layer->path);
     return export->settings->packs ? target : reached;
 }
 
@@ -139,8 +136,7 @@ static void require_finite(Context *context, const Declaration *weight, const Ho
                         weight->name);
 }
 
-static void export_matrix(Exporter *exporter, Context *work, const Layer *layer, const Survivors *survivors) {
-    Export *export = exporter->export;
+static void export_matrix(Export *export, Context *work, const Layer *layer) {
     int output_axis = layer->output_axis;
     const int64_t *sizes = source_of(export, layer->weight)->extents.sizes;
     HostMatrix matrix = {sizes[output_axis], sizes[1 - output_axis],
@@ -148,13 +144,14 @@ static void export_matrix(Exporter *exporter, Context *work, const Layer *layer,
     if (output_axis)
         matrix.values = transposed_copy(work, matrix.values, sizes[0], sizes[1]);
     const Quantizer *quantizer = layer->compression ? layer->compression->quantizer : NULL;
-    if (quantizer || exporter->packs_all)
+    if (quantizer || export->packs_all)
         require_finite(work, layer->weight, &matrix);
     if (quantizer)
-        matrix_quantize(work, &matrix, quantizer, precision_of(exporter, layer, quantizer));
+        matrix_quantize(work, &matrix, quantizer, precision_of(export, layer, quantizer));
     apply_masks(work, export, layer, &matrix);
-    matrix_keep(&matrix, survivors->axes[output_axis], survivors->axes[1 - output_axis]);
-    if (exporter->packs_all &&
+    matrix_keep(&matrix, survivors_of(export, layer->weight, output_axis),
+                survivors_of(export, layer->weight, 1 - output_axis));
+    if (export->packs_all &&
         size_is_constant(shape_elements(export->graph->model->sizes, &layer->weight->shape)))
         matrix_encode_rows(work, &matrix);
     bool packs = export->settings->packs && matrix.codes,
@@ -169,24 +166,22 @@ static void export_matrix(Exporter *exporter, Context *work, const Layer *layer,
     else
         add_floats(work, export, layer->weight, (Extents){2, {matrix.rows, matrix.columns}}, matrix.values);
     if (output_axis && !stays_transposed)
-        map_put(&exporter->transposed, layer->weight->name, layer->weight);
+        map_put(&export->transposed, layer->weight->name, layer->weight);
 }
 
-static bool loses_any(const Survivors *survivors) {
+static bool shrinks(const Export *export, const Declaration *parameter) {
     for (int axis = 0; axis < MAX_AXES; axis++)
-        if (survivors->axes[axis])
+        if (survivors_of(export, parameter, axis))
             return true;
     return false;
 }
 
 // `layer` is NULL, or has it as its bias or as a weight that is not a matrix of floats.
-static void export_other(Export *export, Context *work, const Declaration *parameter, const Layer *layer,
-                         const Survivors *survivors) {
+static void export_other(Export *export, Context *work, const Declaration *parameter, const Layer *layer) {
     const ParameterSource *source = source_of(export, parameter);
-    bool is_masked = layer && layer->compression && layer->compression->pruners[TECHNIQUE_ROWS].tensor,
-         shrinks = loses_any(survivors);
+    bool is_masked = layer && layer->compression && layer->compression->pruners[TECHNIQUE_ROWS].tensor;
     Extents extents = source->extents;
-    if (source->tensor && !is_masked && !shrinks) {
+    if (source->tensor && !is_masked && !shrinks(export, parameter)) {
         tensor_set_insert(export->tensors, parameter->name, source->tensor->origin, source->tensor->storage);
         return;
     }
@@ -198,9 +193,9 @@ static void export_other(Export *export, Context *work, const Declaration *param
     for (int axis = 0; axis < extents.rank && extents_elements(&extents) > 0;
          outer *= extents.sizes[axis++]) {
         int64_t inner = extents_elements(&extents) / outer / extents.sizes[axis];
-        if (survivors->axes[axis])
-            extents.sizes[axis] =
-                keep_indices(values, outer, extents.sizes[axis], inner, survivors->axes[axis]);
+        const bool *stays = survivors_of(export, parameter, axis);
+        if (stays)
+            extents.sizes[axis] = keep_indices(values, outer, extents.sizes[axis], inner, stays);
     }
     if (parameter->packing)
         add_codes(export, parameter->name, parameter->packing->bits, extents, values);
@@ -208,83 +203,74 @@ static void export_other(Export *export, Context *work, const Declaration *param
         add_floats(work, export, parameter, extents, values);
 }
 
-static bool is_reworked(const Exporter *exporter, const Declaration *parameter, const Layer *layer,
-                        bool shrinks) {
+static bool is_reworked(const Export *export, const Declaration *parameter, const Layer *layer) {
     bool is_matrix = layer && layer->weight == parameter && layer->kind != LAYER_NORM && !parameter->packing;
-    return is_matrix && (shrinks || layer->compression || exporter->packs_all ||
-                         (layer->output_axis && exporter->export->settings->converts_conv1d));
+    return is_matrix && (shrinks(export, parameter) || layer->compression || export->packs_all ||
+                         (layer->output_axis && export->settings->converts_conv1d));
 }
 
 // Memory holds one parameter at a time, with its codes or its rounding, its transposes and its mask.
-static void require_room(const Exporter *exporter) {
-    const Export *export = exporter->export;
+static void require_room(const Export *export) {
     int64_t most = 0;
     VEC_EACH (entry, &export->graph->model->parameters) {
         const ParameterSource *source = source_of(export, *entry);
-        const Layer *layer = map_get(&exporter->layers, (*entry)->name);
-        const Survivors *survivors = map_get(&export->survivors, (*entry)->name);
-        bool shrinks = survivors && loses_any(survivors);
+        const Layer *layer = map_get(&export->layers, (*entry)->name);
         if (!source)
             continue;
-        int copies = is_reworked(exporter, *entry, layer, shrinks)
+        int copies = is_reworked(export, *entry, layer)
                          ? 2 + 2 * layer->output_axis + 2 * !!layer->compression
-                     : source->tensor && !shrinks ? 0
-                                                  : 1 + !!source->tensor;
+                     : source->tensor && !shrinks(export, *entry) ? 0
+                                                                  : 1 + !!source->tensor;
         most = MAX(most,
                    MIN(extents_elements(&source->extents), INT64_MAX / 32) * copies * (int64_t)sizeof(float));
     }
     host_require_room(export->context, most);
 }
 
-static void export_parameter(Exporter *exporter, const Declaration *parameter) {
-    Export *export = exporter->export;
+static void export_parameter(Export *export, const Declaration *parameter) {
     const ParameterSource *source = source_of(export, parameter);
-    const Layer *layer = map_get(&exporter->layers, parameter->name);
-    const Survivors *survivors = map_get(&export->survivors, parameter->name);
-    survivors = survivors ? survivors : NEW(export->context, Survivors);
-    bool shrinks = loses_any(survivors);
-    export->restructures |= shrinks;
+    const Layer *layer = map_get(&export->layers, parameter->name);
+    export->restructures |= shrinks(export, parameter);
     export->sizes.bytes_before +=
         source->tensor
             ? source->tensor->storage->bytes
             : extents_elements(&source->extents) * (parameter->packing ? parameter->packing->bits : 32) / 8;
     Context *work = context_child(export->context);
-    if (is_reworked(exporter, parameter, layer, shrinks))
-        export_matrix(exporter, work, layer, survivors);
+    if (is_reworked(export, parameter, layer))
+        export_matrix(export, work, layer);
     else
-        export_other(export, work, parameter, layer, survivors);
+        export_other(export, work, parameter, layer);
     context_destroy(work);
 }
 
-static void survey_layers(Exporter *exporter) {
-    const Export *export = exporter->export;
-    exporter->packs_all = export->settings->packs;
+static void survey_layers(Export *export) {
+    export->packs_all = export->settings->packs;
     VEC_EACH (entry, &export->graph->model->layers) {
         Layer *layer = *entry;
-        if (!map_get(&exporter->layers, layer->weight->name))
-            map_put(&exporter->layers, layer->weight->name, layer);
+        if (!map_get(&export->layers, layer->weight->name))
+            map_put(&export->layers, layer->weight->name, layer);
         if (layer->bias)
-            map_put(&exporter->layers, layer->bias->name, layer);
-        exporter->packs_all &= !layer->compression || !layer->compression->quantizer;
+            map_put(&export->layers, layer->bias->name, layer);
+        export->packs_all &= !layer->compression || !layer->compression->quantizer;
     }
-    if (exporter->packs_all)
+    if (export->packs_all)
         notify(export->context, "no weight_quantization says otherwise, so --packed takes every matrix to 8 "
                                 "bits, with a scale for each output feature");
 }
 
 void export_parameters(Export *export) {
-    Exporter exporter = {export, .layers.context = export->context, .transposed.context = export->context};
-    survey_layers(&exporter);
-    require_room(&exporter);
+    export->layers = export->transposed = (Map){.context = export->context};
+    survey_layers(export);
+    require_room(export);
     VEC_EACH (entry, &export->graph->ops) {
         const Declaration *parameter = (*entry)->attributes.declaration;
         if ((*entry)->type != &op_parameter || !source_of(export, parameter))
             continue;
         const Packing *packing = parameter->packing;
-        export_parameter(&exporter, parameter);
+        export_parameter(export, parameter);
         if (packing) {
-            export_parameter(&exporter, packing->scales);
-            export_parameter(&exporter, packing->zeros);
+            export_parameter(export, packing->scales);
+            export_parameter(export, packing->zeros);
         }
         const Extents *extents = &source_of(export, parameter)->extents;
         Shape *shape = &op_result(*entry)->shape;
@@ -295,16 +281,16 @@ void export_parameters(Export *export) {
         }
         export->sizes.parameters_before += extents_elements(extents);
         export->sizes.parameters_after += elements;
-        if (map_get(&exporter.transposed, parameter->name))
+        if (map_get(&export->transposed, parameter->name))
             *shape = (Shape){2, {shape->sizes[1], shape->sizes[0]}};
     }
     VEC_EACH (layer, &export->graph->model->layers)
-        if (map_get(&exporter.transposed, (*layer)->weight->name))
+        if (map_get(&export->transposed, (*layer)->weight->name))
             (*layer)->output_axis = 0;
-    if (exporter.unfinished.count)
+    if (export->unfinished.count)
         notify(export->context,
                "after %" PRId64 " updates, the quantisation of %s has not reached its target_bits; %s",
-               export->updates, some_names(export->context, &exporter.unfinished, 2),
+               export->updates, some_names(export->context, &export->unfinished, 2),
                export->settings->packs ? "--packed takes those all the same"
                                        : "it is exported as it is then, and --step chooses another time");
 }
