@@ -169,16 +169,6 @@ bool same_recipe(const Recipe *a, const Recipe *b) {
            (a->gradient != GRADIENT_OF_OUTPUT || strcmp(a->differentiated, b->differentiated) == 0);
 }
 
-Sections model_sections(LoadedModel *model, const Recipe *recipe) {
-    if (recipe->trains)
-        return training_sections(model->logical, *recipe);
-    if (recipe->generates)
-        return generation_sections(model->logical, recipe);
-    if (recipe->gradient == GRADIENT_NONE)
-        return run_sections(model->sharded, recipe);
-    return run_sections(derived_graph(model->logical, recipe, &model->settings.fetch), recipe);
-}
-
 Executable *model_compile(LoadedModel *model, Recipe recipe, Target target) {
     if (!model->source) {
         program_require_target(model, target);
@@ -188,7 +178,7 @@ Executable *model_compile(LoadedModel *model, Recipe recipe, Target target) {
         if ((*known)->target == target && same_recipe(&(*known)->recipe, &recipe))
             return *known;
     recipe.equalizes = target_needs_equalizing(target);
-    Sections sections = model_sections(model, &recipe);
+    Sections sections = recipe_sections(model->logical, model->sharded, &recipe, &model->settings.fetch);
     Executable *executable = generate_executable(&sections, recipe, target);
     VEC_EACH (section, &sections)
         graph_release(section->graph);

@@ -30,7 +30,6 @@ LoadedModel *model_unsharded(Context *owner, const LoadedModel *model);
 void model_require_source(const LoadedModel *model, const char *lack);
 // Shards the logical graph by the settings and the layers' styles.
 void model_shard(LoadedModel *model);
-Sections model_sections(LoadedModel *model, const Recipe *recipe);
 bool same_recipe(const Recipe *a, const Recipe *b);
 // Builds the executable when it is first needed, or finds it in a compiled program.
 Executable *model_compile(LoadedModel *model, Recipe recipe, Target target);

@@ -149,7 +149,7 @@ static Recipe recipe_of_step(Recipe recipe) {
     return recipe;
 }
 
-Sections training_sections(const Graph *logical, Recipe recipe) {
+static Sections training_sections(const Graph *logical, Recipe recipe) {
     Sections sections = {0};
     Graph *sharded = shard_for_loss(logical), *checked = run_group(sharded, NULL, GROUP_GUARD);
     Recipe forward = {recipe.precision, .equalizes = recipe.equalizes, .accumulates = recipe.accumulates};
@@ -173,11 +173,21 @@ static Graph *shard_for_generation(Graph *logits) {
     return run_group(guarded, NULL, GROUP_LIMIT);
 }
 
-Sections generation_sections(const Graph *logical, const Recipe *recipe) {
+static Sections generation_sections(const Graph *logical, const Recipe *recipe) {
     Graph *graph = select_logits(logical);
     graph->model->decoding = is_causal(graph) ? DECODING_CAUSAL : DECODING_MIXED;
     graph = run_group(spread(shard_for_generation(graph), recipe), recipe, GROUP_DECODE);
     return run_sections(graph, recipe);
+}
+
+Sections recipe_sections(const Graph *logical, Graph *sharded, const Recipe *recipe, const Names *fetched) {
+    if (recipe->trains)
+        return training_sections(logical, *recipe);
+    if (recipe->generates)
+        return generation_sections(logical, recipe);
+    if (recipe->gradient != GRADIENT_NONE)
+        return run_sections(derived_graph(logical, recipe, fetched), recipe);
+    return run_sections(sharded ? sharded : sharded_graph(logical, fetched), recipe);
 }
 
 Graph *forward_graph(const Graph *logical, Recipe recipe, const Names *fetched) {
@@ -210,12 +220,8 @@ static void run_watched(Context *context, void *argument) {
         run_group(shard_for_loss(logical), NULL, GROUP_GUARD);
     else if (recipe.trains)
         add_routine(&(Sections){0}, derive(shard_for_loss(logical), &recipe), &recipe, ROUTINE_STEP);
-    else if (recipe.generates)
-        generation_sections(logical, &recipe);
-    else if (recipe.gradient == GRADIENT_NONE)
-        run_sections(sharded_graph(logical, watch->fetched), &recipe);
     else
-        run_sections(derived_graph(logical, &recipe, watch->fetched), &recipe);
+        recipe_sections(logical, NULL, &recipe, watch->fetched);
     if (!watch->text.length)
         throw_usage(context, "the pass %s runs only for generation, so it needs --for generate",
                     watch->pass->name);

@@ -16,10 +16,9 @@ Graph *sharded_graph(const Graph *logical, const Names *outputs);
 Graph *forward_graph(const Graph *logical, Recipe recipe, const Names *fetched);
 // The forward graph with the gradients of a run. `fetched` may name some of those; otherwise all are added.
 Graph *derived_graph(const Graph *logical, const Recipe *recipe, const Names *fetched);
-// The primitives of the routines of training.
-Sections training_sections(const Graph *logical, Recipe recipe);
-// The primitives of the step of generation. Their model says which decoding it is.
-Sections generation_sections(const Graph *logical, const Recipe *recipe);
+// The primitives of the recipe's routines. A plain run starts from `sharded`, unless that is NULL. For
+// generation, their model says which decoding it is.
+Sections recipe_sections(const Graph *logical, Graph *sharded, const Recipe *recipe, const Names *fetched);
 // The IR after the pass of that name, on the way to the recipe's program. Throws if there is no such pass.
 const char *text_after_pass(const Graph *logical, Recipe recipe, const Names *fetched, const char *name);
 

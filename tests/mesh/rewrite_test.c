@@ -28,8 +28,11 @@ static const char *typed_ir(const char *source, const char *options) {
 }
 
 static const Graph *primitives(const char *source, const char *options) {
-    shardc_model *model = open_text(source, options);
-    return model_sections(model->loaded, &model->loaded->settings.recipe).items[0].graph;
+    const LoadedModel *model = open_text(source, options)->loaded;
+    const Settings *settings = &model->settings;
+    return recipe_sections(model->logical, model->sharded, &settings->recipe, &settings->fetch)
+        .items[0]
+        .graph;
 }
 
 #define X "input x: f32[2, 4, 6]\n"

@@ -49,14 +49,15 @@ TEST(the_tour_visits_every_row) {
         mark_seen(derived_graph(model->loaded->logical, &recipe, &(Names){0}), seen);
         for (int trains = 0; trains < 2; trains++) {
             recipe.trains = trains;
-            Sections sections = model_sections(model->loaded, &recipe);
+            Sections sections = recipe_sections(model->loaded->logical, NULL, &recipe, &(Names){0});
             VEC_EACH (section, &sections)
                 mark_seen(section->graph, seen);
         }
     }
     // Only generation writes a cache, and tests/generate compares that with plain runs.
     shardc_model *decoder = open_path(PROJECT_FOLDER "/tests/cases/gpt2/model.sg", "");
-    mark_seen(model_sections(decoder->loaded, &(Recipe){.generates = true}).items[0].graph, seen);
+    Recipe generation = {.generates = true};
+    mark_seen(recipe_sections(decoder->loaded->logical, NULL, &generation, &(Names){0}).items[0].graph, seen);
     mark_compressed(seen);
     // log_softmax_test.c compares this one with PyTorch.
     mark_seen(open_text("input x: f32[2]\ny = log_softmax(x)\noutput y", "")->loaded->logical, seen);
