@@ -140,24 +140,22 @@ void measure_collectives(Context *work, const Settings *settings, const CommRequ
         throw_usage(work, "a report's format is text or json, not '%s'", request->format);
     CommTrials trials = settle_trials(work, settings, request);
     Job *job = trials.session.job;
-    CommReport report = {.processes = job_size(job),
-                         .base = load_base(work, settings->machine, path, &trials)};
+    const Machine *base = load_base(work, settings->machine, path, &trials);
     bool writes = path && job_rank(job) == 0;
     if (writes)
         require_result_writable(work, settings->overwrites, path);
     CommBench *bench = comm_bench_open(work, trials);
     comm_bench_run(work, bench);
-    int ranks = mesh_ranks(trials.mesh), *nodes = NEW_ARRAY(work, int, ranks);
-    for (int rank = 0; rank < ranks; rank++)
-        nodes[rank] = job_node(job, rank);
-    report.nodes = nodes;
-    report.bench = bench;
+    CommReport report = {bench, .base = base};
     const char *(*print)(Context *, const CommReport *) = is_json ? comm_report_json : comm_report_text;
     // The times are worth having even if what follows throws.
     *text = format_string(owner, "%s", print(work, &report));
     comm_bench_require_right(work, bench);
     if (writes) {
-        MachineFit fit = fit_links(work, report.base, bench, nodes);
+        int ranks = mesh_ranks(trials.mesh), *nodes = NEW_ARRAY(work, int, ranks);
+        for (int rank = 0; rank < ranks; rank++)
+            nodes[rank] = job_node(job, rank);
+        MachineFit fit = fit_links(work, base, bench, nodes);
         report.fit = &fit;
         const char *machine = comm_report_machine(work, &report);
         write_result(work, settings->overwrites, path, (Bytes){machine, strlen(machine)});

@@ -31,20 +31,19 @@ static Figures measured_figures(Context *context, const MachineFit *fit) {
     return figures;
 }
 
-static int count_nodes(const CommReport *report) {
-    Mesh mesh = report->bench->trials.mesh;
+static int count_nodes(const CommTrials *trials) {
     int nodes = 0;
-    for (int rank = 0; rank < mesh_ranks(mesh); rank++)
-        nodes += report->nodes[rank] == rank;
+    for (int rank = 0; rank < mesh_ranks(trials->mesh); rank++)
+        nodes += job_node(trials->session.job, rank) == rank;
     return nodes;
 }
 
 static void print_setup(Text *text, const char *comment, const CommReport *report) {
     const CommTrials *trials = &report->bench->trials;
-    int nodes = count_nodes(report);
+    int nodes = count_nodes(trials);
     text_printf(text, "%s shardc bench-comm --device %s %s, with %s on %d node%s\n", comment,
                 target_name(trials->target), mesh_flags(text->context, trials->mesh),
-                report->processes > 1 ? "processes" : "threads", nodes, nodes == 1 ? "" : "s");
+                job_size(trials->session.job) > 1 ? "processes" : "threads", nodes, nodes == 1 ? "" : "s");
 }
 
 static void print_fit(Text *text, const char *comment, const CommReport *report) {
@@ -132,8 +131,8 @@ const char *comm_report_json(Context *context, const CommReport *report) {
     const CommTrials *trials = &report->bench->trials;
     json_t *all = own_json(context, json_pack("{s:s}", "device", target_name(trials->target)));
     add_mesh(context, all, trials->mesh);
-    add_member(context, all, "processes", json_integer(report->processes));
-    add_member(context, all, "nodes", json_integer(count_nodes(report)));
+    add_member(context, all, "processes", json_integer(job_size(trials->session.job)));
+    add_member(context, all, "nodes", json_integer(count_nodes(trials)));
     json_t *rows = add_member(context, all, "rows", json_array());
     VEC_EACH (timing, &report->bench->timings)
         add_item(context, rows, timing_json(timing));

@@ -6,8 +6,6 @@
 
 typedef struct {
     const CommBench *bench;
-    int processes;
-    const int *nodes;      // by rank: the lowest rank on its node
     const Machine *base;   // NULL unless a machine file is wanted
     const MachineFit *fit; // NULL until the links are fitted for that file
 } CommReport;

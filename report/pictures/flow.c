@@ -1,4 +1,4 @@
-#include "report/pictures/flow.h"
+#include "report/pictures/diagram.h"
 
 const Op *weight_behind(const Value *value) {
     const Op *op = value->producer;

@@ -1,5 +1,5 @@
 // Says why a collective is there, from the placement that it changes and the ops on either side.
-#include "report/pictures/flow.h"
+#include "report/pictures/diagram.h"
 
 #include "support/names.h"
 

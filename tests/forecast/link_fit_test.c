@@ -1,7 +1,6 @@
 // Fits links to times that are made up from known ones.
 #include "plan/links/links.h"
 #include "plan/machine.h"
-#include "report/comm_report.h"
 #include "tests/harness.h"
 
 #include <math.h>
