@@ -1,7 +1,5 @@
 #include "api/internal.h"
 
-#include "driver/sessions.h"
-
 struct shardc_generator {
     Context *context;
     const Settings *settings; // the model's

@@ -2,9 +2,8 @@
 #ifndef SHARDC_API_INTERNAL_H
 #define SHARDC_API_INTERNAL_H
 
-#include "driver/model.h"
+#include "driver/driver.h"
 #include "include/shardc.h"
-#include "support/trap.h"
 
 // One call of a public function. It starts zeroed but for the job.
 typedef struct {

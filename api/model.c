@@ -1,8 +1,5 @@
 #include "api/internal.h"
 
-#include "driver/commands.h"
-#include "driver/folder.h"
-
 static shardc_error *open_model(const char *path, Bytes text, const shardc_options *options,
                                 shardc_model **model) {
     const Settings *settings = options ? &options->settings : NULL;

@@ -1,10 +1,6 @@
 // Options, and the calls that need no model.
 #include "api/internal.h"
 
-#include "driver/commands.h"
-#include "driver/replacing.h"
-#include "support/file.h"
-
 const char *shardc_version(void) {
     return SHARDC_VERSION;
 }

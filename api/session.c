@@ -1,8 +1,5 @@
 #include "api/internal.h"
 
-#include "driver/sessions.h"
-#include "runtime/run.h"
-
 struct shardc_session {
     Context *context;
     Runner *runner;

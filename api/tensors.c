@@ -1,8 +1,5 @@
 #include "api/internal.h"
 
-#include "driver/replacing.h"
-#include "runtime/io/tensors.h"
-
 #include <inttypes.h>
 
 static const ElementType ELEMENT_TYPES[] = {

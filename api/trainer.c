@@ -1,7 +1,5 @@
 #include "api/internal.h"
 
-#include "driver/sessions.h"
-
 struct shardc_trainer {
     Trainer *trainer;
 };

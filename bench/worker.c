@@ -1,5 +1,5 @@
 // shardc's side of a benchmark: one run for each line on stdin, answered by its seconds and its result.
-#include "support/clock.h"
+#include "support/threads.h"
 
 #include <shardc.h>
 #include <stdbool.h>

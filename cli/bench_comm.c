@@ -1,6 +1,5 @@
 #include "cli/cli.h"
 
-#include "support/number.h"
 #include "support/text.h"
 
 // A bare K, M or G is a power of 1024, as in nccl-tests.

@@ -2,8 +2,8 @@
 // grows.
 #include "cli/cli.h"
 
-#include "support/clock.h"
-#include "support/number.h"
+#include "support/text.h"
+#include "support/threads.h"
 
 #include <inttypes.h>
 

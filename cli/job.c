@@ -1,8 +1,8 @@
 // Runs a command as one rank of a job, and reports errors so that each is seen and none leaves a rank
 // waiting.
-#include "cli/train.h"
+#include "cli/cli.h"
 
-#include "support/clock.h"
+#include "support/threads.h"
 
 #include <signal.h>
 #include <stdarg.h>

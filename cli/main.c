@@ -1,4 +1,4 @@
-#include "cli/train.h"
+#include "cli/cli.h"
 
 #include <signal.h>
 

@@ -1,6 +1,6 @@
-#include "cli/train.h"
+#include "cli/cli.h"
 
-#include "support/clock.h"
+#include "support/threads.h"
 
 #include <inttypes.h>
 #include <math.h>

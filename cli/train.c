@@ -1,8 +1,8 @@
 // The loop of `shardc train`, and its requests to stop.
-#include "cli/train.h"
+#include "cli/cli.h"
 
-#include "support/clock.h"
 #include "support/text.h"
+#include "support/threads.h"
 
 #include <inttypes.h>
 #include <signal.h>

@@ -1,8 +1,7 @@
 // The --log: a JSON object on a line for each step.
-#include "cli/train.h"
+#include "cli/cli.h"
 
 #include "support/file.h"
-#include "support/folder.h"
 
 #include <errno.h>
 #include <fcntl.h>

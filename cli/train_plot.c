@@ -1,9 +1,8 @@
 // The --plot: the losses by step, as SVG. Memory and the file stay small, however many steps there are.
-#include "cli/train.h"
+#include "cli/cli.h"
 
 #include "support/chart.h"
 #include "support/file.h"
-#include "support/markup.h"
 
 #include <inttypes.h>
 #include <math.h>

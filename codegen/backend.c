@@ -1,4 +1,4 @@
-#include "codegen/emitter.h"
+#include "codegen/lower.h"
 
 const Backend *const BACKENDS[TARGET_COUNT] = {[TARGET_CPU] = &CPU_BACKEND, [TARGET_CUDA] = &CUDA_BACKEND};
 

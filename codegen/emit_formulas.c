@@ -1,5 +1,5 @@
 // Sizes, as the formulas that the runtime evaluates.
-#include "codegen/emitter.h"
+#include "codegen/lower.h"
 
 static FormulaId add_formula(Emitter *emitter, Formula formula) {
     VEC_PUSH(emitter->context, &emitter->executable->formulas, formula);

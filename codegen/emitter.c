@@ -1,4 +1,4 @@
-#include "codegen/emitter.h"
+#include "codegen/lower.h"
 
 #include <limits.h>
 #include <sys/param.h>

@@ -1,8 +1,6 @@
 // Calls of the hand-written kernels, whose arguments are the same in C and CUDA.
 #include "codegen/printer.h"
 
-#include "support/number.h"
-
 #include <inttypes.h>
 #include <sys/param.h>
 

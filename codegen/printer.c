@@ -1,7 +1,5 @@
 #include "codegen/printer.h"
 
-#include "support/number.h"
-
 #include <inttypes.h>
 #include <math.h>
 

@@ -4,7 +4,6 @@
 #define SHARDC_CODEGEN_PRINTER_H
 
 #include "codegen/kernel.h"
-#include "ops/ops.h"
 #include "program/executable.h"
 
 typedef struct {

@@ -1,4 +1,4 @@
-#include "codegen/view.h"
+#include "codegen/kernel.h"
 
 View view_dense(SizeTable *sizes, int buffer, DType dtype, Shape shape) {
     View view = {buffer, dtype, shape, .offset = size_constant(sizes, 0)};

@@ -1,7 +1,5 @@
 // The files that go along with a model's weights when they are trained or exported.
-#include "driver/folder.h"
-
-#include "runtime/io/tensors.h"
+#include "driver/driver.h"
 
 #define GENERATION_CONFIG "generation_config.json"
 

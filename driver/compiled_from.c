@@ -1,7 +1,4 @@
-#include "driver/model.h"
-
-#include "driver/folder.h"
-#include "plan/machine.h"
+#include "driver/driver.h"
 
 // A path tells of this machine, so an option that may be one is left out.
 static void add_flag(Text *flags, OptionValue given) {

@@ -1,12 +1,8 @@
 // What `compile` writes: text for people, or a program.
-#include "driver/commands.h"
+#include "driver/driver.h"
 
-#include "driver/folder.h"
-#include "driver/replacing.h"
 #include "passes/passes.h"
-#include "runtime/compile/compilers.h"
-#include "runtime/device.h"
-#include "support/trap.h"
+#include "runtime/compile/compile.h"
 
 static void add_training(LoadedModel *model, Target target, Executables *wanted) {
     Recipe recipe;

@@ -1,7 +1,6 @@
-#include "driver/folder.h"
+#include "driver/driver.h"
 
 #include "runtime/io/weights.h"
-#include "support/trap.h"
 
 static const TensorSet *open_own_weights(Context *context, const LoadedModel *model) {
     TensorSet *set = tensor_set_create(context);

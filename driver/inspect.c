@@ -1,12 +1,9 @@
 // What is reported of a model: its op lists, its plan and its picture.
-#include "driver/commands.h"
+#include "driver/driver.h"
 
 #include "codegen/generate.h"
-#include "driver/replacing.h"
 #include "passes/passes.h"
-#include "plan/machine.h"
-#include "report/json.h"
-#include "report/plan_report.h"
+#include "report/report.h"
 
 #include <inttypes.h>
 #include <sys/param.h>

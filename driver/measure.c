@@ -1,18 +1,10 @@
 // The commands that examine the machine: `doctor`, `measure` and `bench-comm`.
-#include "driver/commands.h"
+#include "driver/driver.h"
 
 #include "codegen/backend.h"
-#include "driver/replacing.h"
-#include "plan/machine.h"
-#include "report/comm_report.h"
-#include "report/plan_report.h"
-#include "runtime/compile/cache.h"
-#include "runtime/compile/compilers.h"
+#include "report/report.h"
+#include "runtime/compile/compile.h"
 #include "runtime/cpu/product.h"
-#include "runtime/device.h"
-#include "support/file.h"
-#include "support/threads.h"
-#include "support/trap.h"
 
 #include <inttypes.h>
 #include <sys/param.h>

@@ -1,12 +1,7 @@
-#include "driver/model.h"
+#include "driver/driver.h"
 
 #include "codegen/generate.h"
-#include "driver/folder.h"
-#include "driver/replacing.h"
 #include "passes/passes.h"
-#include "runtime/device.h"
-#include "support/file.h"
-#include "support/trap.h"
 
 #include <errno.h>
 #include <inttypes.h>

@@ -1,7 +1,5 @@
 // Puts a model and its settings to the planner, and takes over the answer.
-#include "driver/model.h"
-
-#include "support/names.h"
+#include "driver/driver.h"
 
 #include <sys/param.h>
 

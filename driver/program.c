@@ -1,7 +1,5 @@
 // A model that is a compiled program: checks the options against it, and finds what it holds.
-#include "driver/model.h"
-
-#include "support/number.h"
+#include "driver/driver.h"
 
 static void apply_define(const LoadedModel *model, Executable *program, const Define *define) {
     Context *context = model->context;

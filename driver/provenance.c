@@ -1,9 +1,6 @@
 // Sees to it that the weights are those that the model was meant to have, and that it is the model that they
 // were trained as.
-#include "driver/folder.h"
-
-#include "runtime/train/checkpoint.h"
-#include "support/trap.h"
+#include "driver/driver.h"
 
 static const Constants *constants_of(const LoadedModel *model) {
     return model->source ? &model->logical->model->constants : &model->executables.items[0]->constants;

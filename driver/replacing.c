@@ -1,9 +1,4 @@
-#include "driver/replacing.h"
-
-#include "program/file.h"
-#include "runtime/io/model_folder.h"
-#include "runtime/io/safetensors.h"
-#include "support/trap.h"
+#include "driver/driver.h"
 
 #include <errno.h>
 #include <fnmatch.h>

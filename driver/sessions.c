@@ -1,9 +1,4 @@
-#include "driver/sessions.h"
-
-#include "driver/folder.h"
-#include "runtime/io/model_folder.h"
-#include "support/names.h"
-#include "support/trap.h"
+#include "driver/driver.h"
 
 #include <inttypes.h>
 

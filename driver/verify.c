@@ -1,10 +1,7 @@
 // Runs a model sharded and unsharded, and compares the results.
-#include "driver/commands.h"
+#include "driver/driver.h"
 
-#include "driver/sessions.h"
 #include "ops/ops.h"
-#include "runtime/inputs.h"
-#include "runtime/run.h"
 
 #include <inttypes.h>
 #include <math.h>

@@ -2,9 +2,8 @@
 #ifndef SHARDC_FRONTEND_AST_H
 #define SHARDC_FRONTEND_AST_H
 
+#include "support/containers.h"
 #include "support/diagnostic.h"
-#include "support/map.h"
-#include "support/vector.h"
 
 enum {
     MAX_TOKENS = 2000000,

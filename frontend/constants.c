@@ -1,8 +1,5 @@
 // The consts and dims of the top level, and the -D options that set them.
 #include "frontend/elaborator.h"
-#include "support/number.h"
-#include "support/text.h"
-#include "support/trap.h"
 
 #include <inttypes.h>
 #include <math.h>

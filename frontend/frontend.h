@@ -3,7 +3,6 @@
 #define SHARDC_FRONTEND_FRONTEND_H
 
 #include "ir/graph.h"
-#include "support/text.h"
 
 enum { MAX_SOURCE_BYTES = 8 << 20 };
 

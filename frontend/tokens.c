@@ -1,7 +1,5 @@
 // The lexer's actions: positions, brackets, literals, and the wording of syntax errors.
 #include "frontend/parser.h"
-#include "support/names.h"
-#include "support/number.h"
 #include "support/text.h"
 
 #include <sys/param.h>

@@ -3,7 +3,7 @@
 #ifndef SHARDC_IR_INPUT_RULE_H
 #define SHARDC_IR_INPUT_RULE_H
 
-#include "support/vector.h"
+#include "support/containers.h"
 
 typedef enum {
     // These give the values of an input that is left out.

@@ -1,6 +1,5 @@
 #include "ir/model.h"
 
-#include "support/number.h"
 #include "support/text.h"
 
 #include <inttypes.h>

@@ -3,11 +3,9 @@
 #define SHARDC_IR_MODEL_H
 
 #include "ir/input_rule.h"
-#include "ir/mesh.h"
 #include "ir/recipe.h"
-#include "ir/shape.h"
+#include "ir/size.h"
 #include "ir/strategy.h"
-#include "support/vector.h"
 
 typedef VEC(Size) Sizes;
 

@@ -3,7 +3,6 @@
 #define SHARDC_IR_OP_H
 
 #include "ir/graph.h"
-#include "support/text.h"
 
 typedef enum {
     CLASS_STORED,      // an input, a parameter or a state

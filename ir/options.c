@@ -2,8 +2,6 @@
 #include "ir/strategy.h"
 
 #include "ir/recipe.h"
-#include "support/names.h"
-#include "support/number.h"
 #include "support/text.h"
 
 #include <inttypes.h>

@@ -5,7 +5,7 @@
 
 #include "ir/mesh.h"
 #include "ir/option_table.h"
-#include "support/vector.h"
+#include "support/containers.h"
 
 #include <float.h>
 

@@ -1,4 +1,4 @@
-#include "ir/shape.h"
+#include "ir/size.h"
 
 #include "support/text.h"
 

@@ -3,7 +3,6 @@
 #define SHARDC_OPS_ROW_H
 
 #include "ops/source.h"
-#include "support/number.h"
 
 #include <inttypes.h>
 #include <math.h>

@@ -1,7 +1,5 @@
 #include "ops/source.h"
 
-#include "support/number.h"
-
 #include <math.h>
 
 const char *builtin_name(SourcePrinter *printer, const char *name) {

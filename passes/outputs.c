@@ -1,8 +1,6 @@
 // Which outputs a graph keeps.
 #include "passes/passes.h"
 
-#include "support/names.h"
-
 static Names output_names(const Graph *graph) {
     Names names = {0};
     VEC_EACH (output, &graph->outputs)

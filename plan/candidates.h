@@ -3,7 +3,7 @@
 #define SHARDC_PLAN_CANDIDATES_H
 
 #include "plan/planner.h"
-#include "plan/styles/search.h"
+#include "plan/styles/styles.h"
 
 typedef struct {
     Arrangement arrangement;

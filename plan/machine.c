@@ -1,8 +1,7 @@
 #include "plan/machine.h"
 
-#include "support/diagnostic.h"
 #include "support/file.h"
-#include "support/json_section.h"
+#include "support/json.h"
 
 #include <ctype.h>
 #include <math.h>

@@ -2,13 +2,10 @@
 // drifts, and the median round of each counts.
 #include "plan/machine.h"
 
-#include "runtime/compile/cache.h"
-#include "runtime/cpu/matmul.h"
+#include "runtime/compile/compile.h"
+#include "runtime/cpu/cpu.h"
 #include "runtime/host_memory.h"
 #include "runtime/session.h"
-#include "support/clock.h"
-#include "support/threads.h"
-#include "support/trap.h"
 
 #include <math.h>
 #include <sched.h>

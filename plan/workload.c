@@ -1,8 +1,7 @@
-#include "plan/workload.h"
+#include "plan/planner.h"
 
 #include "ops/ops.h"
 #include "plan/forecast/forecast.h"
-#include "support/trap.h"
 
 #include <inttypes.h>
 #include <math.h>

@@ -1,8 +1,6 @@
 // What the runtime and the reports rely on in an executable, whichever format it was read from.
 #include "program/format.h"
 
-#include "support/text.h"
-
 enum { MOST_BLOCK_THREADS = 1024 };
 
 #define REQUIRE(condition) cursor_require(cursor, condition)

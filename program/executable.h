@@ -4,7 +4,6 @@
 #define SHARDC_PROGRAM_EXECUTABLE_H
 
 #include "ir/model.h"
-#include "ir/recipe.h"
 #include "program/step.h"
 #include "support/text.h"
 
@@ -257,5 +256,21 @@ static inline bool executable_has_matmul(const Executable *executable) {
             return true;
     return false;
 }
+
+// file.c: the executables of one model as a file. docs/formats.md describes the format.
+
+enum { PROGRAM_VERSION = 7, PROGRAM_MAGIC_BYTES = 8, MAX_PROGRAM_BYTES = 1 << 30 };
+
+typedef VEC(Executable *) Executables;
+
+bool program_is_compiled(Bytes start);
+Bytes program_encode(Context *context, const Executables *executables);
+// Of all that does not depend on where it was compiled, as its paths and its binary do.
+uint64_t program_hash(Context *context, const Executable *executable);
+// Throws, naming `path`, if the bytes are damaged or need a later shardc. They must outlive the result.
+Executables program_decode(Context *context, const char *path, Bytes bytes);
+
+// Keeps only the named outputs of a run, and what they need.
+void program_select_outputs(Context *context, Executable *executable, const Names *fetched);
 
 #endif

@@ -2,7 +2,7 @@
 #ifndef SHARDC_PROGRAM_FORMAT_H
 #define SHARDC_PROGRAM_FORMAT_H
 
-#include "program/file.h"
+#include "program/executable.h"
 
 #include <endian.h>
 

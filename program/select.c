@@ -1,7 +1,5 @@
 // --fetch for a program that is already compiled: drops the steps that no wanted output needs.
-#include "program/file.h"
-
-#include "support/names.h"
+#include "program/executable.h"
 
 static bool touches(const Step *step, const bool *buffers, bool written) {
     VEC_EACH (address, &step->addresses)

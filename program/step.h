@@ -5,7 +5,7 @@
 #include "ir/mesh.h"
 #include "ir/recipe.h"
 #include "program/step_kind.h"
-#include "support/vector.h"
+#include "support/containers.h"
 
 // An index into the formulas. A formula refers only to earlier ones.
 typedef int FormulaId;

@@ -1,8 +1,6 @@
 // Writes format 7, as the tables of fields.c describe it.
 #include "program/format.h"
 
-#include "support/map.h"
-
 #include <sys/param.h>
 
 typedef struct WrittenFeature WrittenFeature;

@@ -1,6 +1,4 @@
-#include "report/comm_report.h"
-
-#include "report/json.h"
+#include "report/report.h"
 
 #include <inttypes.h>
 

@@ -1,7 +1,5 @@
-#include "report/json.h"
+#include "report/report.h"
 
-#include "ir/compression.h"
-#include "runtime/formulas.h"
 #include "runtime/inputs.h"
 
 static void add_ops(Context *context, json_t *ops, const Listing *listing, Mesh mesh, int rank) {

@@ -1,7 +1,5 @@
 // A plan for programs.
-#include "report/plan_report.h"
-
-#include "report/json.h"
+#include "report/report.h"
 
 static void add_dims(Context *context, json_t *plan, const PlanReport *report) {
     json_t *dims = add_member(context, plan, "dims", json_object());

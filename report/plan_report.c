@@ -1,6 +1,4 @@
-#include "report/plan_report.h"
-
-#include "plan/planner.h"
+#include "report/report.h"
 
 #include <inttypes.h>
 

@@ -1,5 +1,5 @@
 // A plan for people, which --plan also reads: all but the shard lines is comments.
-#include "report/plan_report.h"
+#include "report/report.h"
 
 #include <inttypes.h>
 

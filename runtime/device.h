@@ -4,7 +4,6 @@
 
 #include "program/executable.h"
 #include "runtime/comm/job.h"
-#include "runtime/comm/team.h"
 
 enum { BUFFER_ALIGNMENT = 256 };
 

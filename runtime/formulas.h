@@ -51,4 +51,27 @@ int64_t port_elements(Context *context, const Evaluation *evaluation, const Port
 // The piece of the tensor that the evaluation's rank holds.
 Selection port_selection(Context *context, const Evaluation *evaluation, const Port *port);
 
+// work.c: the arithmetic and the memory traffic of a step, on any machine. Traces report them, and forecasts
+// turn them into times.
+
+typedef struct {
+    double product_flops; // of a matmul or of attention
+    double vector_flops;  // two for each other vector operation, which takes the place of a multiply-add
+    double bytes;         // read or written; for a collective, as collective_bytes counts them
+    double updated_bytes; // those of them that are both read and written
+} StepWork;
+
+// `sizes` are the values of the step's own.
+StepWork step_work(const Evaluation *evaluation, const Step *step, const int64_t *sizes);
+
+// memory_plan.c: where each buffer of a rank lies, decided before anything runs.
+
+typedef struct {
+    int64_t *offsets, *bytes; // by buffer
+    int64_t arena_bytes[ARENAS], total_bytes;
+} MemoryPlan;
+
+// Buffers whose lifetimes do not meet share memory, if `reuse`. Each has room for any micro-batch.
+MemoryPlan plan_memory(Context *context, const Evaluation *evaluation, bool reuse);
+
 #endif

@@ -1,7 +1,6 @@
-#include "runtime/guards.h"
+#include "runtime/inputs.h"
 
 #include "runtime/host_memory.h"
-#include "runtime/inputs.h"
 
 #include <inttypes.h>
 

@@ -1,7 +1,4 @@
-#include "runtime/handshake.h"
-
-#include "program/file.h"
-#include "runtime/io/tensors.h"
+#include "runtime/session.h"
 
 #include <inttypes.h>
 #include <sys/param.h>

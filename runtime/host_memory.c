@@ -1,7 +1,6 @@
 #include "runtime/host_memory.h"
 
 #include "runtime/device.h"
-#include "support/text.h"
 
 #include <stdio.h>
 #include <stdlib.h>

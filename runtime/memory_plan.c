@@ -1,6 +1,6 @@
 // Walks the steps in order. A new buffer takes the tightest gap that holds it, and the arena grows only
 // when there is none.
-#include "runtime/memory_plan.h"
+#include "runtime/formulas.h"
 
 #include "runtime/device.h"
 

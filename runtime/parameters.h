@@ -35,7 +35,7 @@ Extents packed_extents(Extents extents, int bits);
 int64_t pack_codes(void *values, int64_t count, int bits);
 
 // ranking.c: the largest entries of a whole matrix, found on the host in bounded memory. The order is that of
-// passes/compress/decompose_mask.c, and no rank's share of the matrix enters it.
+// ops/mask.c, and no rank's share of the matrix enters it.
 
 typedef struct {
     const ParameterSource *scores;

@@ -2,8 +2,6 @@
 #ifndef SHARDC_RUNTIME_RANK_H
 #define SHARDC_RUNTIME_RANK_H
 
-#include "runtime/device.h"
-#include "runtime/memory_plan.h"
 #include "runtime/parameters.h"
 #include "runtime/trace/trace.h"
 

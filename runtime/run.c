@@ -1,7 +1,5 @@
-#include "runtime/run.h"
+#include "runtime/session.h"
 
-#include "runtime/guards.h"
-#include "runtime/handshake.h"
 #include "runtime/host_memory.h"
 #include "runtime/inputs.h"
 

@@ -1,9 +1,7 @@
 #include "runtime/session.h"
 
-#include "runtime/cpu/pool.h"
-#include "runtime/handshake.h"
+#include "runtime/cpu/cpu.h"
 #include "runtime/host_memory.h"
-#include "support/threads.h"
 
 #include <sys/param.h>
 

@@ -3,7 +3,6 @@
 #define SHARDC_RUNTIME_SESSION_H
 
 #include "runtime/rank.h"
-#include "runtime/trace/trace.h"
 
 // Ranks of one process.
 enum { MAX_LOCAL_RANKS = 256 };
@@ -44,5 +43,45 @@ void session_on_ranks(Session *session, RankTask *task, void *argument);
 
 // Throws if the host's memory is too small for a run with these dims. Allocates no tensor.
 void require_room_to_run(Context *context, const Executable *executable, const int64_t *dims);
+
+// handshake.c: makes sure that the processes of a job do the same work. Each function throws on all ranks,
+// naming one that differs and how, and does nothing without a job.
+
+#define HANDSHAKE "the handshake"
+
+// Adds those of a table of options that ranks must agree on, with the values in `home`.
+void add_option_facts(Text *facts, const Option *options, const void *home);
+// Checks the program and the options of its session, and that the mesh has a rank for each process.
+void agree_on_program(Context *context, const Executable *executable, const SessionOptions *options);
+// `sources` is by parameter.
+void agree_on_weights(Context *context, Job *job, const Ports *parameters, const ParameterSource *sources);
+void agree_on_inputs(Context *context, Job *job, const Executable *executable, const TensorSet *inputs,
+                     const int64_t *dims, const char *purpose);
+
+// run.c: a plain run: inputs in, outputs out.
+//
+// It has three parts, because results belong to another context than the session: run_bind and run_execute
+// throw to the session's, run_results to the one it is given.
+
+typedef struct Runner Runner;
+typedef struct Results Results;
+
+// The executable and the weights must outlive the context.
+Runner *runner_create(Context *context, const Executable *executable, SessionOptions options);
+Session *runner_session(const Runner *runner);
+
+// Checks the inputs, and only then binds the session.
+void run_bind(Runner *runner, const TensorSet *inputs);
+// As run_bind, for inputs that are known to fit these dims.
+void run_bind_dims(Runner *runner, const TensorSet *inputs, const int64_t *dims);
+// Adds the tensors that a run will fill to `set`: in a job, only on rank 0. Outputs that need an optional
+// input that is absent are left out.
+Results *run_results(Context *context, const Runner *runner, TensorSet *set);
+// For generation: every process gets the outputs, in memory of the caller's.
+Results *run_results_at(Context *context, const Runner *runner, void **outputs);
+// Runs the program on the inputs that were bound last.
+void run_execute(Runner *runner, const Results *results);
+// Adds a tensor to the set, and gives its memory, which is not cleared.
+void *add_result(Context *context, TensorSet *set, const char *name, DType dtype, Extents extents);
 
 #endif

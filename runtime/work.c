@@ -1,4 +1,4 @@
-#include "runtime/work.h"
+#include "runtime/formulas.h"
 
 #include <math.h>
 

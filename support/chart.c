@@ -1,7 +1,5 @@
 #include "support/chart.h"
 
-#include "support/number.h"
-
 #include <inttypes.h>
 #include <math.h>
 

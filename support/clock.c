@@ -1,4 +1,4 @@
-#include "support/clock.h"
+#include "support/threads.h"
 
 #include <math.h>
 

@@ -1,7 +1,6 @@
 #include "support/context.h"
 
 #include "support/text.h"
-#include "support/trap.h"
 
 #include <errno.h>
 #include <stdalign.h>

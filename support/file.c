@@ -1,7 +1,5 @@
 #include "support/file.h"
 
-#include "support/folder.h"
-
 #include <errno.h>
 #include <fcntl.h>
 #include <fnmatch.h>

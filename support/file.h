@@ -1,8 +1,10 @@
-// Whole files in, and files out that appear complete or not at all.
+// Files, paths and folders.
 #ifndef SHARDC_SUPPORT_FILE_H
 #define SHARDC_SUPPORT_FILE_H
 
 #include "support/text.h"
+
+// file.c: whole files in, and files out that appear complete or not at all.
 
 // As open, but a signal does not end it, and no other program inherits it.
 int open_descriptor(const char *path, int flags);
@@ -56,5 +58,51 @@ void file_write(Context *context, const char *path, Bytes bytes);
 typedef struct {
     const char *name, *text; // a table ends with NULL
 } EmbeddedFile;
+
+// folder.c: paths and the folders that hold them.
+
+typedef struct {
+    const char *name;
+    Bytes bytes;
+} NamedFile;
+
+typedef VEC(NamedFile) NamedFiles;
+
+// NULL if there is none.
+NamedFile *named_file(const NamedFiles *files, const char *name);
+
+const char *path_in(Context *context, const char *folder, const char *name);
+// The path with another last component.
+const char *path_beside(Context *context, const char *path, const char *name);
+// The folder that holds it, by its name alone.
+const char *path_folder(Context *context, const char *path);
+// Absolute, and with its links followed. NULL, with errno, if it leads nowhere.
+const char *path_resolved(Context *context, const char *path);
+// Also true if it cannot be looked at, so that opening it gives the reason.
+bool path_exists(const char *path);
+bool path_is_folder(const char *path);
+// Whether one of the paths leads to the same plain file.
+bool file_is_among(const char *path, const Names *paths);
+// In order. Hidden files are left out: macOS puts a "._NAME" beside each file that it copies.
+Names folder_list(Context *context, const char *path);
+// With the hidden files.
+Names folder_list_all(Context *context, const char *path);
+// Removes the temporary files of writers that were killed.
+void folder_remove_abandoned(Context *context, const char *path);
+
+// new_folder.c: replaces several files of a folder in one step, by exchanging the folder for a new one that
+// has hard links to all its other files. Where that cannot be done, as in a mount point, on NFS or in the
+// working folder, the files move in one by one, and one of them is missing until the rest are in place.
+
+typedef struct NewFolder NewFolder;
+
+// `path` is a folder, which the caller keeps other writers out of. Unless it is committed, the context ends
+// with the folder as it was.
+NewFolder *new_folder_open(Context *context, const char *path);
+// A hidden folder to write the new files in.
+const char *new_folder_staging(const NewFolder *folder);
+// The `dropped` files go, as do those with the name of a new one. `last` is the file that makes the rest
+// valid.
+void new_folder_commit(NewFolder *folder, const Names *dropped, const char *last);
 
 #endif

@@ -1,8 +1,6 @@
-#include "support/json_section.h"
+#include "support/json.h"
 
 #include "support/diagnostic.h"
-#include "support/names.h"
-#include "support/number.h"
 
 #include <inttypes.h>
 #include <math.h>

@@ -1,4 +1,4 @@
-#include "support/map.h"
+#include "support/containers.h"
 
 #include <string.h>
 #include <xxhash.h>

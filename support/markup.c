@@ -1,4 +1,4 @@
-#include "support/markup.h"
+#include "support/text.h"
 
 #include <string.h>
 

@@ -1,7 +1,6 @@
-#include "support/names.h"
+#include "support/text.h"
 
 #include "support/diagnostic.h"
-#include "support/text.h"
 
 enum { LISTED_NAMES = 20 };
 

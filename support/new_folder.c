@@ -1,7 +1,4 @@
-#include "support/new_folder.h"
-
-#include "support/names.h"
-#include "support/trap.h"
+#include "support/file.h"
 
 #include <errno.h>
 #include <fcntl.h>

@@ -1,6 +1,3 @@
-#include "support/number.h"
-
-#include "support/names.h"
 #include "support/text.h"
 
 #include <errno.h>

@@ -1,8 +1,11 @@
-// The cores that threads may run on, and the signals that they take.
+// Threads, signals and clocks.
 #ifndef SHARDC_SUPPORT_THREADS_H
 #define SHARDC_SUPPORT_THREADS_H
 
 #include <signal.h>
+#include <time.h>
+
+// threads.c: the cores that threads may run on, and the signals that they take.
 
 // The cores that this process may run on.
 int available_cores(void);
@@ -20,5 +23,14 @@ typedef struct {
 // between the two. Threads take turns, since one could otherwise save what a library installed for another.
 SignalHandlers signal_handlers_save(void);
 void signal_handlers_restore(const SignalHandlers *saved);
+
+// clock.c
+
+double monotonic_seconds(void);
+// The processor time that the calling thread has used.
+double thread_seconds(void);
+
+struct timespec timespec_of(double seconds);
+void sleep_seconds(double seconds);
 
 #endif

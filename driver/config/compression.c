@@ -1,8 +1,6 @@
 // The object compression_training.
 #include "driver/config/config.h"
 
-#include "support/number.h"
-
 #include <inttypes.h>
 #include <xxhash.h>
 

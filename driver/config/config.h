@@ -4,7 +4,7 @@
 
 #include "ir/compression.h"
 #include "runtime/train/settings.h"
-#include "support/json_section.h"
+#include "support/json.h"
 
 enum { MAX_CONFIG_BYTES = 1 << 20 };
 

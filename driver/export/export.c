@@ -1,14 +1,6 @@
 // Writes a model with its compression made permanent: its weights, and a source that fits them.
 #include "driver/export/export.h"
 
-#include "driver/folder.h"
-#include "passes/passes.h"
-#include "runtime/inputs.h"
-#include "runtime/io/safetensors.h"
-#include "runtime/train/checkpoint.h"
-#include "support/new_folder.h"
-#include "support/trap.h"
-
 #include <math.h>
 
 // Also the parameters that no output needs, if the weights have them.

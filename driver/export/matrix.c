@@ -1,4 +1,4 @@
-#include "driver/export/matrix.h"
+#include "driver/export/export.h"
 
 #include <math.h>
 #include <sys/param.h>

@@ -1,9 +1,6 @@
 #include "driver/export/export.h"
 
-#include "driver/export/matrix.h"
 #include "runtime/host_memory.h"
-#include "runtime/io/tensors.h"
-#include "runtime/parameters.h"
 
 #include <inttypes.h>
 #include <math.h>

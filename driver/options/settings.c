@@ -1,11 +1,6 @@
 // Sets options by name, and keeps their values alive.
 #include "driver/options/settings.h"
 
-#include "support/diagnostic.h"
-#include "support/file.h"
-#include "support/names.h"
-#include "support/number.h"
-
 #include <stdatomic.h>
 
 struct SettingsMemory {

@@ -4,9 +4,7 @@
 
 #include "driver/config/config.h"
 #include "frontend/frontend.h"
-#include "program/file.h"
 #include "runtime/generate/generator.h"
-#include "runtime/train/settings.h"
 
 enum { TARGET_AUTO = -1 };
 

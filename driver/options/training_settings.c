@@ -2,8 +2,6 @@
 #include "driver/options/settings.h"
 
 #include "runtime/train/checkpoint.h"
-#include "support/number.h"
-#include "support/trap.h"
 
 #include <errno.h>
 #include <inttypes.h>

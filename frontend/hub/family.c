@@ -1,8 +1,6 @@
 // The shipped families, and which of them a config is of.
 #include "frontend/hub/hub.h"
 
-#include "support/file.h"
-
 #include <fnmatch.h>
 
 extern const EmbeddedFile family_files[];

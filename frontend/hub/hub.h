@@ -5,7 +5,6 @@
 
 #include "frontend/frontend.h"
 #include "support/file.h"
-#include "support/folder.h"
 #include "support/json.h"
 
 #define HUB_CONFIG "config.json"

@@ -3,8 +3,6 @@
 // config.
 #include "frontend/hub/hub.h"
 
-#include "support/number.h"
-
 #include <errno.h>
 
 typedef struct {

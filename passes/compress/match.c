@@ -1,5 +1,5 @@
 // Gives the layers that a configuration names their quantisers and masks, and declares what those store.
-#include "passes/compress/choose.h"
+#include "passes/compress/compress.h"
 
 #include <inttypes.h>
 #include <math.h>

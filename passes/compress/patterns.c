@@ -1,6 +1,6 @@
 // DeepSpeed's patterns, as searches over the layers' paths.
-#include "passes/compress/choose.h"
-#include "support/clock.h"
+#include "passes/compress/compress.h"
+#include "support/threads.h"
 
 #define PCRE2_CODE_UNIT_WIDTH 8
 #include <pcre2.h>

@@ -1,6 +1,6 @@
 // Layer reduction: the model is the student, and takes its first weights from some layers of a deeper
 // teacher.
-#include "passes/compress/choose.h"
+#include "passes/compress/compress.h"
 
 #include <inttypes.h>
 #include <stdlib.h>

@@ -1,6 +1,6 @@
 // Quantising after each update, as phases of the forward pass that follows. DeepSpeed counts its calls of the
 // quantiser from 1. Bits fall at the calls p, 2p, 4p, ..., and any layer's fall restarts the mixing of all.
-#include "passes/compress/choose.h"
+#include "passes/compress/compress.h"
 
 #include <stdlib.h>
 #include <sys/param.h>

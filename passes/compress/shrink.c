@@ -1,6 +1,6 @@
 // Which slices of a graph's values stand or fall together. A feature is one index of one axis of one value.
 // Ops join features into classes, by their sharding rules: whatever can be split can also be left out.
-#include "passes/compress/shrink.h"
+#include "passes/compress/compress.h"
 
 #include "ops/row.h"
 

@@ -1,8 +1,7 @@
 // Sorts the ranks by their sizes, and works out one of each sort.
 #include "plan/forecast/forecast.h"
 
-#include "runtime/cpu/pool.h"
-#include "support/map.h"
+#include "runtime/cpu/cpu.h"
 
 #include <math.h>
 #include <sys/param.h>

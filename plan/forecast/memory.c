@@ -2,7 +2,6 @@
 #include "plan/forecast/forecast.h"
 
 #include "runtime/device.h"
-#include "runtime/memory_plan.h"
 
 #include <sys/param.h>
 

@@ -2,8 +2,7 @@
 // step takes the time of its work, at the rates that the rank gets of the machine.
 #include "plan/forecast/forecast.h"
 
-#include "runtime/cpu/matmul.h"
-#include "runtime/work.h"
+#include "runtime/cpu/cpu.h"
 
 #include <math.h>
 

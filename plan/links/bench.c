@@ -1,8 +1,6 @@
 // The executable has a step for each timing, and all of them share one source and one destination.
 #include "plan/links/links.h"
 
-#include "runtime/handshake.h"
-
 #include <inttypes.h>
 #include <math.h>
 #include <sys/param.h>

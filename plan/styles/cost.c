@@ -1,6 +1,5 @@
-#include "plan/styles/cost.h"
+#include "plan/styles/styles.h"
 
-#include "passes/passes.h"
 #include "program/executable.h"
 
 #include <math.h>

@@ -1,5 +1,5 @@
 // From the usage of one micro-batch to a whole step: recomputation, the update, data parallelism and ZeRO.
-#include "plan/styles/cost.h"
+#include "plan/styles/styles.h"
 
 #include <math.h>
 

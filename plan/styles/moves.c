@@ -1,4 +1,4 @@
-#include "plan/styles/moves.h"
+#include "plan/styles/styles.h"
 
 enum { HELD_FORMS = 32 };
 

@@ -1,6 +1,6 @@
 // Gives each op and output a pattern; two share one if all that sharding and costing look at is equal. Then
 // joins the tasks of each repeated block into one, and all tasks into the whole.
-#include "plan/styles/outline.h"
+#include "plan/styles/styles.h"
 
 // One use of a pattern.
 typedef struct {

@@ -1,6 +1,6 @@
 // A state is the forms of the live values. Each member of a sequence takes every state to its successors, and
 // equal successors merge their Pareto fronts of time and memory.
-#include "plan/styles/search.h"
+#include "plan/styles/styles.h"
 
 #include <math.h>
 #include <stdlib.h>

@@ -5,7 +5,7 @@
 #define SHARDC_REPORT_PICTURES_DIAGRAM_H
 
 #include "ops/ops.h"
-#include "report/plan_report.h"
+#include "report/report.h"
 
 typedef enum { PART_FORWARD, PART_RECOMPUTED, PART_BACKWARD, PART_UPDATE, STEP_PARTS } StepPart;
 

@@ -1,8 +1,6 @@
 // Writes a diagram in Graphviz's language. Each box is a table, with its placements in a second column.
 #include "report/pictures/diagram.h"
 
-#include "support/markup.h"
-
 #include <inttypes.h>
 
 enum { REASON_COLUMNS = 62, SHORT_TITLE = 18, MOST_RESULT_ROWS = 4 };

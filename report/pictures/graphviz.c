@@ -1,9 +1,5 @@
 // Runs Graphviz's `dot`.
-#include "report/plan_report.h"
-
-#include "support/clock.h"
-#include "support/file.h"
-#include "support/number.h"
+#include "report/report.h"
 
 #include <errno.h>
 #include <fcntl.h>

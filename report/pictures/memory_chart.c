@@ -1,5 +1,5 @@
 // A rank's memory over the step, as a stacked chart.
-#include "report/plan_report.h"
+#include "report/report.h"
 
 #include "support/chart.h"
 

@@ -1,6 +1,5 @@
 // Fills page.html.
 #include "report/pictures/diagram.h"
-#include "support/markup.h"
 
 #include <inttypes.h>
 #include <stdlib.h>

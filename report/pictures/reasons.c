@@ -1,8 +1,6 @@
 // Says why a collective is there, from the placement that it changes and the ops on either side.
 #include "report/pictures/diagram.h"
 
-#include "support/names.h"
-
 enum { MOST_NAMED = 3, LONGEST_CHAIN = 32 };
 
 typedef struct {

@@ -1,16 +1,68 @@
-// The processes that a launcher has started together, one for each rank.
+// The processes of a job: their launcher, MPI, and what they do together.
+#ifndef SHARDC_RUNTIME_COMM_JOB_H
+#define SHARDC_RUNTIME_COMM_JOB_H
+
+#include "runtime/comm/team.h"
+#include "support/text.h"
+
+// launcher.c: what a launcher's environment tells a process about its place in a job.
+
+enum { MAX_PROCESSES = 4096, NOT_GIVEN = -1 };
+
+typedef struct {
+    const char *host; // NULL if there is none
+    int port;         // or NOT_GIVEN
+} Endpoint;
+
+typedef struct {
+    const char *launcher; // such as "torchrun"
+    int rank, size;
+    int local_rank, local_size, gpu; // each may be NOT_GIVEN
+    Endpoint root;                   // where rank 0 listens; without a host, the ranks meet through MPI
+    bool has_mpi;
+    const char *identity;    // equal for the ranks of a job, and as far as can be told different for others
+    const char *node_folder; // that the launcher removes when the job ends, or NULL
+} Placing;
+
+// Whether it is "auto", "none" or a launcher's name.
+bool launcher_is_known(const char *name);
+// False unless the text is HOST, HOST:PORT or [HOST]:PORT.
+bool parse_endpoint(Context *context, const char *text, Endpoint *endpoint);
+// `launcher` may be NULL for "auto". `root`, if it has a host, replaces the launcher's address. Without a
+// launcher, the size is 1.
+Placing launcher_read(Context *context, const char *launcher, Endpoint root);
+
+// mpi.c: Open MPI, loaded at run time. A build without its headers has the same functions, which say so.
+//
+// Only the start and the end block. Two threads may use it at once, each on its own channel.
+
+typedef struct Mpi Mpi;
+typedef void *MpiRequest; // NULL once it is done
+typedef enum { CHANNEL_JOB, CHANNEL_TENSORS } MpiChannel;
+
+// For `doctor`: gives a line, or throws with the way to get it.
+const char *mpi_describe(Context *context);
+Mpi *mpi_load(Context *context);
+// Waits for all ranks. A process can start MPI only once; it is left alone if the program has started it.
+void mpi_start(Context *context, Mpi *mpi, const Placing *placing);
+void mpi_finish(const Mpi *mpi);
+
+// Messages between two ranks on one channel keep their order.
+MpiRequest mpi_send(Context *context, const Mpi *mpi, MpiChannel channel, int peer, const void *bytes,
+                    int length);
+MpiRequest mpi_receive(Context *context, const Mpi *mpi, MpiChannel channel, int peer, void *bytes,
+                       int length);
+bool mpi_is_done(Context *context, const Mpi *mpi, MpiRequest *request);
+// Whether a message waits for mpi_receive.
+bool mpi_probe(Context *context, const Mpi *mpi, MpiChannel channel, int *peer, int *length);
+
+// job.c: the processes that a launcher has started together, one for each rank.
 //
 // Every rank makes the same calls in the same order, one thread at a time. `purpose` names the occasion in
 // errors, such as "the start of step 7". A call throws once the job has failed: a rank has died, is silent,
 // keeps the others waiting, or has had an error that the others have not.
 //
 // A process that runs alone has no job. All but job_join accept NULL, unless they say otherwise.
-#ifndef SHARDC_RUNTIME_COMM_JOB_H
-#define SHARDC_RUNTIME_COMM_JOB_H
-
-#include "runtime/comm/mpi.h"
-#include "runtime/comm/signal.h"
-#include "support/text.h"
 
 typedef struct Job Job;
 

@@ -1,7 +1,5 @@
 // Decides that a job has failed, and says why.
 #include "runtime/comm/job_state.h"
-#include "support/names.h"
-#include "support/trap.h"
 
 #include <fcntl.h>
 #include <inttypes.h>

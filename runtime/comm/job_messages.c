@@ -1,6 +1,5 @@
 // Sends a job's messages, and acts on those that arrive.
 #include "runtime/comm/job_state.h"
-#include "support/trap.h"
 
 #include <stdlib.h>
 #include <string.h>

@@ -1,6 +1,5 @@
 // The two threads that keep a job alive, and end it, whatever the rank's own is doing.
 #include "runtime/comm/job_state.h"
-#include "support/trap.h"
 
 #include <string.h>
 

@@ -1,7 +1,4 @@
-#include "runtime/comm/launcher.h"
-
-#include "support/number.h"
-#include "support/text.h"
+#include "runtime/comm/job.h"
 
 #include <stdlib.h>
 #include <string.h>

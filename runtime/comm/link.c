@@ -1,4 +1,4 @@
-#include "runtime/comm/link.h"
+#include "runtime/comm/job_state.h"
 
 #include <stdlib.h>
 

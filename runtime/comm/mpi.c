@@ -1,8 +1,6 @@
-#include "runtime/comm/mpi.h"
+#include "runtime/comm/job.h"
 
 #include "support/library.h"
-#include "support/text.h"
-#include "support/threads.h"
 
 #include <mpi.h>
 #include <string.h>

@@ -1,5 +1,5 @@
 // Stands in for MPI in a build without Open MPI's headers.
-#include "runtime/comm/mpi.h"
+#include "runtime/comm/job.h"
 
 #pragma GCC diagnostic ignored "-Wunused-parameter"
 // NOLINTBEGIN(misc-unused-parameters,readability-non-const-parameter)

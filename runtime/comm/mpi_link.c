@@ -1,6 +1,5 @@
 // A link through MPI, for mpirun, which gives no address. shardc then listens on nothing.
-#include "runtime/comm/link.h"
-#include "runtime/comm/signal.h"
+#include "runtime/comm/job_state.h"
 
 #include <math.h>
 #include <stdlib.h>

@@ -1,8 +1,4 @@
-#include "runtime/comm/link.h"
-
-#include "support/clock.h"
-#include "support/names.h"
-#include "support/text.h"
+#include "runtime/comm/job_state.h"
 
 #include <arpa/inet.h>
 #include <errno.h>

@@ -1,6 +1,4 @@
-#include "runtime/comm/signal.h"
-
-#include "support/threads.h"
+#include "runtime/comm/team.h"
 
 #include <limits.h>
 #include <linux/futex.h>

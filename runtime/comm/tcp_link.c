@@ -1,5 +1,5 @@
 // A link of TCP connections. The root listens only until every rank has one.
-#include "runtime/comm/link.h"
+#include "runtime/comm/job_state.h"
 
 #include <errno.h>
 #include <math.h>

@@ -1,8 +1,6 @@
 #include "runtime/comm/team.h"
 
-#include "support/number.h"
-#include "support/threads.h"
-#include "support/trap.h"
+#include "support/text.h"
 
 #include <pthread.h>
 #include <stdio.h>

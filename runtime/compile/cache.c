@@ -1,7 +1,6 @@
-#include "runtime/compile/cache.h"
+#include "runtime/compile/compile.h"
 
-#include "runtime/compile/claim.h"
-#include "support/folder.h"
+#include "support/file.h"
 
 #include <errno.h>
 #include <fcntl.h>

@@ -1,8 +1,7 @@
-#include "runtime/compile/claim.h"
+#include "runtime/compile/compile.h"
 
-#include "runtime/comm/signal.h"
+#include "runtime/comm/team.h"
 #include "support/file.h"
-#include "support/folder.h"
 
 #include <errno.h>
 #include <fcntl.h>

@@ -1,7 +1,6 @@
-#include "runtime/compile/cuda_files.h"
+#include "runtime/compile/compile.h"
 
-#include "support/folder.h"
-#include "support/names.h"
+#include "support/file.h"
 
 #include <dlfcn.h>
 #include <glob.h>

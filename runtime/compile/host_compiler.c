@@ -1,6 +1,5 @@
-#include "runtime/compile/compilers.h"
+#include "runtime/compile/compile.h"
 
-#include "runtime/compile/cache.h"
 #include "support/file.h"
 #include "support/threads.h"
 

@@ -1,9 +1,6 @@
-#include "runtime/compile/compilers.h"
+#include "runtime/compile/compile.h"
 
-#include "runtime/compile/cache.h"
-#include "runtime/compile/cuda_files.h"
 #include "support/threads.h"
-#include "support/trap.h"
 
 #include <nvrtc.h>
 #include <stdlib.h>

@@ -1,11 +1,8 @@
-#include "runtime/device.h"
 
-#include "runtime/compile/compilers.h"
-#include "runtime/cpu/collectives.h"
-#include "runtime/cpu/matmul.h"
+#include "runtime/compile/compile.h"
+#include "runtime/cpu/cpu.h"
 #include "runtime/host_memory.h"
 #include "support/file.h"
-#include "support/threads.h"
 
 #include <dlfcn.h>
 #include <sys/mman.h>

@@ -1,4 +1,4 @@
-#include "runtime/cpu/matmul.h"
+#include "runtime/cpu/cpu.h"
 
 #include "runtime/host_memory.h"
 

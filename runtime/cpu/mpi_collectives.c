@@ -1,7 +1,7 @@
 // A collective has up to two halves: each rank reduces one block, and then sends it to the others. Messages
 // go in rounds, which end at the same places on all ranks.
 
-#include "runtime/cpu/collectives.h"
+#include "runtime/cpu/cpu.h"
 #include "runtime/host_memory.h"
 
 #include <stdlib.h>

@@ -1,4 +1,4 @@
-#include "runtime/cpu/offer.h"
+#include "runtime/cpu/product.h"
 
 #include <math.h>
 #include <sched.h>

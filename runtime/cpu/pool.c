@@ -1,6 +1,4 @@
-#include "runtime/cpu/pool.h"
-
-#include "runtime/comm/signal.h"
+#include "runtime/cpu/cpu.h"
 
 #include <math.h>
 #include <pthread.h>

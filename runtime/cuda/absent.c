@@ -1,5 +1,5 @@
 // Stands in for the CUDA device and for NVRTC in a build without the CUDA headers.
-#include "runtime/compile/compilers.h"
+#include "runtime/compile/compile.h"
 #include "runtime/device.h"
 
 static _Noreturn void refuse(Context *context) {

@@ -2,8 +2,6 @@
 // keeps its own CUDA context, and may be in the middle of a stream capture.
 #include "runtime/cuda/state.h"
 
-#include "runtime/compile/compilers.h"
-
 // Unless this fails, `leave_gpu` must follow, with the mode that it gives.
 static CUresult enter_gpu(CudaDevice *device, const Gpu *gpu, CUstreamCaptureMode *callers_mode) {
     CUresult result = device->driver->cuCtxPushCurrent(gpu->context);

@@ -1,7 +1,6 @@
 #include "runtime/cuda/libraries.h"
 
 #include "runtime/device.h"
-#include "support/trap.h"
 
 #define DRIVER_SYMBOL(function) LIBRARY_SYMBOL(Driver, function)
 #define CUBLAS_SYMBOL(function) LIBRARY_SYMBOL(Cublas, function)

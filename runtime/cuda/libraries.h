@@ -2,7 +2,7 @@
 #ifndef SHARDC_RUNTIME_CUDA_LIBRARIES_H
 #define SHARDC_RUNTIME_CUDA_LIBRARIES_H
 
-#include "runtime/compile/cuda_files.h"
+#include "runtime/compile/compile.h"
 
 #include <cublasLt.h>
 #include <cuda.h>

@@ -4,7 +4,6 @@
 
 #include "runtime/cuda/libraries.h"
 #include "runtime/device.h"
-#include "support/map.h"
 
 #include <stdatomic.h>
 

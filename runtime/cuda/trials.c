@@ -45,7 +45,8 @@ static const Collective *execute(const Trials *trials, StepKind kind, DType dtyp
     return collective;
 }
 
-static void require_answer(const Trials *trials, const Collective *collective, int block, int64_t count) {
+static void require_known_answer(const Trials *trials, const Collective *collective, int block,
+                                 int64_t count) {
     float expected[PERIOD];
     for (int place = 0; place < PERIOD; place++)
         expected[place] = answer(trials, collective->kind, block, place);
@@ -80,7 +81,7 @@ static void try_kind(const Trials *trials, StepKind kind, int64_t periods) {
     const Collective *collective = execute(trials, kind, DTYPE_F32, count);
     memory_download(trials->rank, trials->host, trials->destination, received * bytes);
     for (int block = 0; block < received; block++)
-        require_answer(trials, collective, block, count);
+        require_known_answer(trials, collective, block, count);
 }
 
 static Trials open_trials(CudaRank *rank, Context *owner, MeshAxis axis, int64_t periods) {

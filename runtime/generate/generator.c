@@ -3,8 +3,6 @@
 #include "runtime/host_memory.h"
 #include "runtime/inputs.h"
 #include "runtime/random.h"
-#include "runtime/run.h"
-#include "support/trap.h"
 
 #include <inttypes.h>
 #include <math.h>

@@ -1,7 +1,6 @@
 #include "runtime/io/model_folder.h"
 
 #include "support/json.h"
-#include "support/trap.h"
 
 #include <fnmatch.h>
 #include <sys/stat.h>

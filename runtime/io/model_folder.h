@@ -2,7 +2,7 @@
 #ifndef SHARDC_RUNTIME_IO_MODEL_FOLDER_H
 #define SHARDC_RUNTIME_IO_MODEL_FOLDER_H
 
-#include "support/folder.h"
+#include "support/file.h"
 
 #define MODEL_WEIGHTS "model.safetensors"
 #define MODEL_SOURCE "model.sg"

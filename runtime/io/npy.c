@@ -1,5 +1,4 @@
 // NumPy's .npy: a magic string, a version, a header that is a Python dict, then the elements.
-#include "runtime/io/tensor_file.h"
 #include "runtime/io/tensors.h"
 
 #include <ctype.h>

@@ -1,5 +1,5 @@
 // Each pair of names that differ by a prefix is a vote for it, so the time is linear in the names.
-#include "runtime/io/prefix.h"
+#include "runtime/io/weights.h"
 
 enum { LONGEST_PREFIX = 256 };
 

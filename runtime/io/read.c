@@ -1,5 +1,4 @@
 // Reads slices of stored tensors, in bounded memory.
-#include "runtime/io/tensor_file.h"
 #include "runtime/io/tensors.h"
 
 #include <sys/param.h>

@@ -1,6 +1,4 @@
-#include "runtime/io/safetensors.h"
-
-#include "runtime/io/tensor_file.h"
+#include "runtime/io/tensors.h"
 
 #include <inttypes.h>
 #include <stdlib.h>

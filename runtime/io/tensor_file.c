@@ -1,6 +1,4 @@
-#include "runtime/io/tensor_file.h"
-
-#include "support/file.h"
+#include "runtime/io/tensors.h"
 
 #include <errno.h>
 #include <inttypes.h>

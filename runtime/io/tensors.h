@@ -3,9 +3,8 @@
 #define SHARDC_RUNTIME_IO_TENSORS_H
 
 #include "ir/dtype.h"
-#include "support/map.h"
-#include "support/names.h"
-#include "support/text.h"
+#include "support/file.h"
+#include "support/json.h"
 
 typedef struct {
     int rank;
@@ -173,5 +172,53 @@ void tensor_read_stored(Context *context, const StoredTensor *tensor, int64_t st
 void round_to_declared(float *values, int64_t count, DType declared);
 // Packs such values into 16 bits each, in place, if that is the size of `declared`.
 void pack_rounded(void *values, int64_t count, DType declared);
+
+// tensor_file.c: opens and reads files of tensors, and names the files that are mistaken for them.
+
+#define NPY_MAGIC "\x93NUMPY"
+#define PICKLE_ADVICE \
+    "shardc does not load pickles, which can run code; convert the weights with safetensors.torch.save_file"
+
+typedef struct {
+    const char *path;
+    int descriptor; // closed with the context
+    int64_t length;
+    char start[256]; // the first bytes, then zeros
+} TensorFile;
+
+// Refuses an empty file, and one that cannot be read at any offset, such as a pipe.
+TensorFile tensor_file_open(Context *context, const char *path);
+// Throws if it is recognisably something else than `expected`, such as "a safetensors file".
+void tensor_file_refuse_lookalike(Context *context, const TensorFile *file, const char *expected);
+// Throws if it is shorter than `length`, which `part` needs.
+void tensor_file_require(Context *context, const TensorFile *file, uint64_t length, const char *part);
+
+void read_exactly(Context *context, int descriptor, const char *path, int64_t offset, int64_t length,
+                  void *destination);
+
+// safetensors.c: one safetensors file: the length of a JSON header in 8 bytes, the header, then every
+// tensor's bytes.
+
+#define SAFETENSORS_METADATA "__metadata__"
+enum { SAFETENSORS_HEADER_LIMIT = 100000000 }; // the format's own
+
+typedef struct {
+    const char *name;
+    Storage storage;
+} SafetensorsEntry;
+
+typedef VEC(SafetensorsEntry) SafetensorsEntries;
+
+// The checked entries in the order of their data. They live in `scratch`; the file stays open with `owner`.
+SafetensorsEntries safetensors_list(Context *owner, Context *scratch, const char *path);
+
+// The file's metadata, or NULL if it has none.
+const json_t *safetensors_metadata(Context *context, const char *path);
+// The bytes before the data, with format=pt beside `metadata`, which may be NULL. `path` is for errors.
+Bytes safetensors_header(Context *context, const char *path, SafetensorsEntries entries, json_t *metadata);
+// Writes every tensor of the set in its own type, and `metadata` unless that is NULL. The file appears whole
+// or not at all, and is as private as the file `model`.
+void tensor_set_save_like(Context *context, const TensorSet *set, json_t *metadata, const char *path,
+                          const char *model);
 
 #endif

@@ -1,9 +1,6 @@
 // Finds the safetensors files of a checkpoint: one file, the shards of an index, or either in a folder.
 #include "runtime/io/model_folder.h"
-#include "runtime/io/safetensors.h"
-#include "runtime/io/tensor_file.h"
-#include "support/map.h"
-#include "support/names.h"
+#include "runtime/io/tensors.h"
 
 #include <errno.h>
 #include <sys/stat.h>

@@ -1,7 +1,6 @@
 #include "runtime/io/weights.h"
 
 #include "runtime/io/model_folder.h"
-#include "runtime/io/prefix.h"
 
 #include <fnmatch.h>
 #include <math.h>

@@ -1,9 +1,6 @@
 // Writes events in the Trace Event Format, which Perfetto and chrome://tracing read.
 #include "runtime/trace/state.h"
 
-#include "support/file.h"
-#include "support/json.h"
-
 #include <inttypes.h>
 #include <math.h>
 

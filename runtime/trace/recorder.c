@@ -1,5 +1,4 @@
 #include "runtime/trace/state.h"
-#include "runtime/work.h"
 
 // How much attention reads of the cache depends on the sequences, so the sizes give only the most.
 CommandWork command_work(const Evaluation *evaluation, const Command *command) {

@@ -1,8 +1,6 @@
 // One rank's time by kernel and source line.
 #include "runtime/trace/state.h"
 
-#include "support/map.h"
-
 #include <inttypes.h>
 #include <stdlib.h>
 #include <sys/param.h>

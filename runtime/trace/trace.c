@@ -1,7 +1,6 @@
 #include "runtime/trace/state.h"
 
 #include "runtime/host_memory.h"
-#include "support/file.h"
 
 #include <inttypes.h>
 

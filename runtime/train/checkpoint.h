@@ -2,10 +2,8 @@
 #ifndef SHARDC_RUNTIME_TRAIN_CHECKPOINT_H
 #define SHARDC_RUNTIME_TRAIN_CHECKPOINT_H
 
-#include "runtime/destination.h"
 #include "runtime/session.h"
 #include "runtime/train/settings.h"
-#include "support/json.h"
 
 #include <sys/types.h>
 #include <xxhash.h>

@@ -1,8 +1,6 @@
 // The files of a checkpoint's folder, the hash that ties them together, and the room for them on the disk.
 #include "runtime/train/checkpoint.h"
 
-#include "support/trap.h"
-
 #include <errno.h>
 #include <fcntl.h>
 #include <inttypes.h>

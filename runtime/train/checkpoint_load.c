@@ -1,10 +1,6 @@
 // Opens a checkpoint, and checks that it is whole and belongs to the model.
 #include "runtime/train/checkpoint.h"
 
-#include "runtime/io/safetensors.h"
-#include "support/number.h"
-#include "support/trap.h"
-
 #include <float.h>
 #include <inttypes.h>
 #include <math.h>

@@ -3,9 +3,6 @@
 // replaces a checkpoint.
 #include "runtime/train/checkpoint.h"
 
-#include "runtime/io/safetensors.h"
-#include "support/new_folder.h"
-
 #include <inttypes.h>
 #include <math.h>
 #include <sys/param.h>

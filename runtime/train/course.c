@@ -1,8 +1,6 @@
 // The settings that decide each update, which a checkpoint keeps under the key "course".
 #include "runtime/train/checkpoint.h"
 
-#include "support/number.h"
-
 #include <float.h>
 #include <math.h>
 

@@ -2,7 +2,6 @@
 
 #include "runtime/host_memory.h"
 #include "runtime/random.h"
-#include "support/folder.h"
 
 #include <fnmatch.h>
 #include <inttypes.h>

@@ -2,7 +2,6 @@
 #include "runtime/train/data.h"
 
 #include "runtime/inputs.h"
-#include "support/folder.h"
 
 #include <inttypes.h>
 #include <sys/param.h>

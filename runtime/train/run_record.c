@@ -1,10 +1,7 @@
 // Describes a run: for its checkpoints, so that a resume can say what has changed, and for the other
 // processes of its job, which must agree with it.
-#include "runtime/train/checkpoint.h"
 
-#include "runtime/handshake.h"
 #include "runtime/train/trainer.h"
-#include "support/number.h"
 
 #include <inttypes.h>
 #include <sys/param.h>

@@ -1,8 +1,6 @@
 // What changes from step to step: the learning rate, the optimizer's factors and the loss scale.
 #include "runtime/train/settings.h"
 
-#include "support/number.h"
-
 #include <float.h>
 #include <inttypes.h>
 #include <math.h>

@@ -1,10 +1,6 @@
 // Takes a batch through the routines of a training program.
 #include "runtime/train/trainer.h"
 
-#include "runtime/handshake.h"
-#include "runtime/inputs.h"
-#include "support/trap.h"
-
 #include <inttypes.h>
 #include <math.h>
 #include <sys/param.h>

@@ -1,6 +1,4 @@
-#include "runtime/train/tokens.h"
-
-#include "support/folder.h"
+#include "runtime/train/data.h"
 
 #include <inttypes.h>
 #include <sys/param.h>

@@ -1,5 +1,5 @@
 // Reads any stretch of a text as if its lines ended in LF alone.
-#include "runtime/train/tokens.h"
+#include "runtime/train/data.h"
 
 #include <sys/param.h>
 

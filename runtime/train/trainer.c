@@ -1,9 +1,6 @@
 // Starts training, from weights or from a checkpoint, and saves it.
 #include "runtime/train/trainer.h"
 
-#include "runtime/inputs.h"
-#include "runtime/run.h"
-
 #include <inttypes.h>
 #include <sys/param.h>
 

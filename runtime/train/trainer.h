@@ -2,11 +2,9 @@
 #ifndef SHARDC_RUNTIME_TRAIN_TRAINER_H
 #define SHARDC_RUNTIME_TRAIN_TRAINER_H
 
-#include "runtime/guards.h"
-#include "runtime/session.h"
+#include "runtime/inputs.h"
 #include "runtime/train/checkpoint.h"
 #include "runtime/train/data.h"
-#include "runtime/train/settings.h"
 
 typedef struct {
     const Dataset *dataset;

@@ -1,7 +1,7 @@
 #include "tests/cli/spawn.h"
 
+#include "support/containers.h"
 #include "support/file.h"
-#include "support/vector.h"
 
 #include <dirent.h>
 #include <fcntl.h>

@@ -1,7 +1,6 @@
 #include "tests/compression/configs.h"
 
 #include "support/file.h"
-#include "support/folder.h"
 
 static int files_made;
 

@@ -1,7 +1,7 @@
 // Packed weights, against the same quantised weights in floats.
 #include "tests/compression/configs.h"
 
-#include "runtime/compile/compilers.h"
+#include "runtime/compile/compile.h"
 #include "tests/generate/texts.h"
 
 #include <math.h>

@@ -1,5 +1,5 @@
 // What the CUDA device does when something is wrong, on the simulator. Each test has its own process.
-#include "runtime/compile/compilers.h"
+#include "runtime/compile/compile.h"
 #include "runtime/cuda/libraries.h"
 #include "tests/cuda/steps.h"
 #include "tests/harness.h"

@@ -1,7 +1,7 @@
 // Where NVRTC, cuBLASLt and NCCL are found. The simulator's libraries stand for those of the wheels.
-#include "runtime/compile/compilers.h"
+#include "runtime/compile/compile.h"
 #include "runtime/cuda/libraries.h"
-#include "support/folder.h"
+#include "support/file.h"
 #include "tests/cli/spawn.h"
 
 #include <dlfcn.h>

@@ -1,5 +1,5 @@
 // The real NVRTC, which needs no GPU.
-#include "runtime/compile/compilers.h"
+#include "runtime/compile/compile.h"
 
 #include "tests/cuda/steps.h"
 #include "tests/cuda/strict_nvrtc.h"

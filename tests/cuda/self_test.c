@@ -2,7 +2,7 @@
 // GPU machine; scripts/gpu-check gives each step a process and a time limit.
 #include "tests/cuda/steps.h"
 
-#include "runtime/compile/compilers.h"
+#include "runtime/compile/compile.h"
 
 #include <stdio.h>
 #include <stdlib.h>

@@ -1,8 +1,6 @@
 #include "tests/cuda/strict_nvrtc.h"
 
-#include "runtime/compile/cache.h"
-#include "runtime/compile/compilers.h"
-#include "runtime/compile/cuda_files.h"
+#include "runtime/compile/compile.h"
 
 #include <nvrtc.h>
 

@@ -1,7 +1,7 @@
 // What users do with the library, while memory, files, threads and processes fail.
 #include "tests/failures/sweep.h"
 
-#include "support/folder.h"
+#include "support/file.h"
 #include "support/json.h"
 
 #include <stdio.h>

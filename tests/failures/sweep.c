@@ -1,8 +1,8 @@
 #include "tests/failures/sweep.h"
 
-#include "support/folder.h"
-#include "support/map.h"
-#include "support/number.h"
+#include "support/containers.h"
+#include "support/file.h"
+#include "support/text.h"
 
 #include <dirent.h>
 #include <errno.h>

@@ -1,4 +1,4 @@
-#include "support/trap.h"
+#include "support/context.h"
 #include "tests/harness.h"
 
 static int halved(int number) {

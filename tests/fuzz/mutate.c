@@ -1,6 +1,6 @@
 #include "tests/fuzz/mutate.h"
 
-#include "support/vector.h"
+#include "support/containers.h"
 
 #include <ctype.h>
 #include <inttypes.h>

@@ -10,10 +10,10 @@ typedef struct {
     const char *slice;
     int64_t first;
     int bytes;
-} Comparison;
+} ReadBack;
 
 static void compare_run(void *user, Run run) {
-    const Comparison *both = user;
+    const ReadBack *both = user;
     fuzz_require(memcmp(both->whole + run.whole_start * both->bytes,
                         both->slice + (run.slice_start - both->first) * both->bytes,
                         (size_t)(run.length * both->bytes)) == 0,
@@ -35,8 +35,7 @@ static void compare_slice(Context *context, const StoredTensor *tensor, int axis
     int bytes = dtype_bytes(dtype_computed(declared));
     char *slice = allocate(context, (size_t)count, (size_t)bytes);
     tensor_read(context, tensor, &selection, 1, count, declared, slice);
-    selection_visit(&selection, &tensor->extents, 1, count, compare_run,
-                    &(Comparison){whole, slice, 1, bytes});
+    selection_visit(&selection, &tensor->extents, 1, count, compare_run, &(ReadBack){whole, slice, 1, bytes});
 }
 
 typedef struct {

@@ -2,7 +2,7 @@
 #include "tests/generate/texts.h"
 
 #include "api/internal.h"
-#include "runtime/memory_plan.h"
+#include "runtime/formulas.h"
 
 #define COUNTING PROJECT_FOLDER "/tests/program/models/counting.sg"
 

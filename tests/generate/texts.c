@@ -1,6 +1,6 @@
 #include "tests/generate/texts.h"
 
-#include "support/number.h"
+#include "support/text.h"
 
 static void release_generator(void *generator) {
     shardc_generator_free(generator);

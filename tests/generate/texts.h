@@ -2,7 +2,7 @@
 #ifndef SHARDC_TESTS_GENERATE_TEXTS_H
 #define SHARDC_TESTS_GENERATE_TEXTS_H
 
-#include "support/vector.h"
+#include "support/containers.h"
 #include "tests/models/run.h"
 
 enum { MOST_TEXTS = 4 };

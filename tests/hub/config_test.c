@@ -3,7 +3,7 @@
 #include "tests/hub/folders.h"
 
 #include "api/internal.h"
-#include "driver/folder.h"
+#include "driver/driver.h"
 #include "runtime/io/weights.h"
 
 #include <math.h>

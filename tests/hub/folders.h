@@ -3,7 +3,6 @@
 #define SHARDC_TESTS_HUB_FOLDERS_H
 
 #include "support/file.h"
-#include "support/folder.h"
 #include "tests/models/run.h"
 
 #define HUB_PROMPT "5,11,2,40,7"

@@ -1,4 +1,4 @@
-#include "runtime/io/safetensors.h"
+#include "runtime/io/tensors.h"
 #include "tests/io/files.h"
 
 #define HEADER(descr, order, shape) \

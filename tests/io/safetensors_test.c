@@ -1,4 +1,4 @@
-#include "runtime/io/safetensors.h"
+#include "runtime/io/tensors.h"
 #include "support/file.h"
 #include "tests/io/files.h"
 

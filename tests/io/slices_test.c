@@ -1,5 +1,5 @@
 // Random slices of tensors whose values are their row-major indexes, against a naive loop.
-#include "runtime/io/safetensors.h"
+#include "runtime/io/tensors.h"
 #include "tests/io/files.h"
 
 #include <inttypes.h>

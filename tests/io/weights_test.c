@@ -1,4 +1,4 @@
-#include "runtime/io/safetensors.h"
+#include "runtime/io/tensors.h"
 #include "runtime/io/weights.h"
 #include "tests/io/files.h"
 

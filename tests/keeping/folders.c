@@ -1,6 +1,6 @@
 #include "tests/keeping/folders.h"
 
-#include "support/folder.h"
+#include "support/file.h"
 
 #include <sys/stat.h>
 #include <unistd.h>

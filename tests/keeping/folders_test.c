@@ -1,7 +1,7 @@
 // A model's folder is replaced wholly or not at all. The linker sends the calls that change files here first.
 #include "tests/keeping/folders.h"
 
-#include "support/folder.h"
+#include "support/file.h"
 #include "tests/wrap.h"
 
 #include <errno.h>

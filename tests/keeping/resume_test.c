@@ -1,7 +1,7 @@
 // A run that must stop keeps its steps, and the run that resumes it goes on as it would have.
 #include "tests/keeping/folders.h"
 
-#include "support/folder.h"
+#include "support/file.h"
 
 #include <limits.h>
 #include <sys/stat.h>

@@ -1,5 +1,5 @@
 // The processes of a job that share a kernel cache.
-#include "support/folder.h"
+#include "support/file.h"
 #include "tests/launch/crew.h"
 
 #include <sys/inotify.h>

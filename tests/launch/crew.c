@@ -1,7 +1,7 @@
 #include "tests/launch/crew.h"
 
-#include "support/clock.h"
 #include "support/file.h"
+#include "support/threads.h"
 
 #include <arpa/inet.h>
 #include <fcntl.h>

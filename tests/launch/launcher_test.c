@@ -1,5 +1,5 @@
 // What is read from the launchers' environments.
-#include "runtime/comm/launcher.h"
+#include "runtime/comm/job.h"
 #include "tests/harness.h"
 
 #include <stdlib.h>

@@ -2,7 +2,7 @@
 // processes, and that takes six.
 //   mpi_host shardc-starts | program-starts | job-fails | collectives
 #include "runtime/comm/job_state.h"
-#include "runtime/cpu/collectives.h"
+#include "runtime/cpu/cpu.h"
 
 #include <mpi.h>
 #include <signal.h>

@@ -1,6 +1,6 @@
 // How the ranks of a job find each other and their GPUs, and what they refuse.
-#include "support/clock.h"
 #include "support/file.h"
+#include "support/threads.h"
 #include "tests/launch/crew.h"
 
 #include <arpa/inet.h>

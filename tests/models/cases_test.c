@@ -1,7 +1,7 @@
 // The folders of tests/cases: op lists, shapes, and values from PyTorch at every degree.
 #include "tests/models/run.h"
 
-#include "support/folder.h"
+#include "support/file.h"
 #include "support/json.h"
 
 #include <glob.h>

@@ -3,7 +3,7 @@
 
 #include "api/internal.h"
 #include "passes/passes.h"
-#include "runtime/compile/compilers.h"
+#include "runtime/compile/compile.h"
 
 #define TOUR PROJECT_FOLDER "/tests/cases/tour/"
 #define TABLE_ENTRY(name, ...) &op_##name,

@@ -1,6 +1,6 @@
 #include "tests/models/random_model.h"
 
-#include "support/vector.h"
+#include "support/containers.h"
 
 #include <stdlib.h>
 

@@ -2,9 +2,9 @@
 #include "tests/models/run.h"
 
 #include "api/internal.h"
-#include "runtime/compile/cache.h"
+#include "runtime/compile/compile.h"
+#include "runtime/formulas.h"
 #include "runtime/inputs.h"
-#include "runtime/memory_plan.h"
 #include "tests/cuda/strict_nvrtc.h"
 
 #include <glob.h>

@@ -2,8 +2,7 @@
 #include "tests/harness.h"
 
 #include "support/chart.h"
-#include "support/markup.h"
-#include "support/number.h"
+#include "support/text.h"
 
 #define BAD "\xEF\xBF\xBD"
 

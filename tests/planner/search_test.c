@@ -2,7 +2,7 @@
 // whole graph that comes out is costed. SHARDC_TEST_MODELS sets the number of random models.
 #include "frontend/frontend.h"
 #include "plan/machine.h"
-#include "plan/styles/search.h"
+#include "plan/styles/styles.h"
 #include "tests/harness.h"
 #include "tests/models/random_model.h"
 

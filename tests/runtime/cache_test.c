@@ -1,6 +1,6 @@
 #include "runtime/comm/team.h"
-#include "runtime/compile/cache.h"
-#include "support/folder.h"
+#include "runtime/compile/compile.h"
+#include "support/file.h"
 #include "tests/harness.h"
 
 #include <glob.h>

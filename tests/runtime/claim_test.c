@@ -1,7 +1,7 @@
 // Processes that need the same file. Each adds a byte to it if it finds none, so its size counts the makers.
-#include "runtime/compile/claim.h"
-#include "support/clock.h"
-#include "support/folder.h"
+#include "runtime/compile/compile.h"
+#include "support/file.h"
+#include "support/threads.h"
 #include "tests/harness.h"
 
 #include <errno.h>

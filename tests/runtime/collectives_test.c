@@ -1,4 +1,4 @@
-#include "runtime/cpu/collectives.h"
+#include "runtime/cpu/cpu.h"
 #include "tests/harness.h"
 
 #include <math.h>

@@ -1,6 +1,6 @@
-#include "runtime/compile/compilers.h"
+#include "runtime/compile/compile.h"
+#include "support/containers.h"
 #include "support/file.h"
-#include "support/vector.h"
 #include "tests/harness.h"
 
 #include <dlfcn.h>

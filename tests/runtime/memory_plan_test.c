@@ -1,5 +1,5 @@
 #include "runtime/device.h"
-#include "runtime/memory_plan.h"
+#include "runtime/formulas.h"
 #include "runtime/random.h"
 #include "tests/harness.h"
 

@@ -1,5 +1,5 @@
 #include "runtime/comm/team.h"
-#include "runtime/cpu/offer.h"
+#include "runtime/cpu/product.h"
 #include "tests/harness.h"
 
 enum { ITEMS = 5, ROUNDS = 200, TIMEOUT_SECONDS = 60 };

@@ -1,4 +1,4 @@
-#include "runtime/cpu/pool.h"
+#include "runtime/cpu/cpu.h"
 #include "tests/harness.h"
 
 #include <stdatomic.h>

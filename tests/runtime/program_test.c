@@ -1,4 +1,4 @@
-#include "program/file.h"
+#include "program/executable.h"
 #include "support/file.h"
 #include "tests/models/run.h"
 

@@ -1,5 +1,5 @@
 // Programs that differentiate, drop out and train.
-#include "program/file.h"
+#include "program/executable.h"
 #include "support/file.h"
 #include "tests/models/run.h"
 

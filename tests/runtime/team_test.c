@@ -1,4 +1,3 @@
-#include "runtime/comm/signal.h"
 #include "runtime/comm/team.h"
 #include "tests/harness.h"
 

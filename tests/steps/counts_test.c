@@ -5,7 +5,7 @@
 
 #include "api/internal.h"
 #include "plan/forecast/forecast.h"
-#include "runtime/work.h"
+#include "runtime/formulas.h"
 
 #include <stdio.h>
 

@@ -2,8 +2,8 @@
 // the dims.
 #include "api/internal.h"
 #include "codegen/lower.h"
-#include "program/file.h"
-#include "runtime/memory_plan.h"
+#include "program/executable.h"
+#include "runtime/formulas.h"
 #include "tests/models/run.h"
 
 #define PACKED PROJECT_FOLDER "/tests/compatibility/0.1/packed/model.sg"

@@ -1,6 +1,6 @@
 #include "tests/training/trainers.h"
 
-#include "runtime/io/safetensors.h"
+#include "runtime/io/tensors.h"
 #include "runtime/train/checkpoint.h"
 
 #include <math.h>

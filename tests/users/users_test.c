@@ -2,7 +2,7 @@
 #include "tests/training/trainers.h"
 
 #include "runtime/train/checkpoint.h"
-#include "support/folder.h"
+#include "support/file.h"
 
 #include <locale.h>
 #include <stdio.h>

@@ -1,7 +1,7 @@
 // A checkpoint's folder, as --resume reads it.
 #include "tests/fuzz/fuzz.h"
 
-#include "runtime/io/safetensors.h"
+#include "runtime/io/tensors.h"
 #include "runtime/train/checkpoint.h"
 
 // Wherever an input has this name, it gets the one that its steps and its hash call for.

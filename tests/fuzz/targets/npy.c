@@ -1,8 +1,6 @@
 // A NumPy array.
-#include "runtime/io/safetensors.h"
+#include "runtime/io/tensors.h"
 #include "tests/fuzz/fuzz.h"
-
-#include "runtime/io/tensor_file.h"
 
 // Text gets the magic string and the length of its first line in front. Anything else stays as it is.
 static Bytes framed(Context *context, Bytes text) {

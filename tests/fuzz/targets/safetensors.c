@@ -1,8 +1,7 @@
 // A folder of weights: a file, or an index and its shards.
-#include "runtime/io/safetensors.h"
+#include "runtime/io/tensors.h"
 #include "tests/fuzz/fuzz.h"
 
-#include "runtime/io/tensors.h"
 #include "runtime/io/weights.h"
 
 typedef struct {

@@ -1,7 +1,6 @@
 // Training data of any format, as far as the batches and the check of their ids.
 #include "tests/fuzz/fuzz.h"
 
-#include "runtime/guards.h"
 #include "runtime/inputs.h"
 #include "runtime/train/data.h"
 

@@ -2,8 +2,8 @@
 #include "tests/gpusim/kernel/cubin.h"
 #include "tests/gpusim/kernel/guard.h"
 
+#include "support/containers.h"
 #include "support/file.h"
-#include "support/vector.h"
 
 #include <errno.h>
 #include <fcntl.h>

@@ -1,10 +1,12 @@
-// Growable arrays in a context's memory. A zeroed vector is empty.
-#ifndef SHARDC_SUPPORT_VECTOR_H
-#define SHARDC_SUPPORT_VECTOR_H
+// Vectors and hash maps, in the memory of a context.
+#ifndef SHARDC_SUPPORT_CONTAINERS_H
+#define SHARDC_SUPPORT_CONTAINERS_H
 
 #include "support/context.h"
 
 #include <string.h>
+
+// Growable arrays in a context's memory. A zeroed vector is empty.
 
 // NOLINTBEGIN(bugprone-macro-parentheses): types and declarators cannot be parenthesised.
 #define VEC(Type)            \
@@ -43,5 +45,25 @@ static inline void *vector_grow(Context *context, const void *items, int *capaci
 typedef VEC(const char *) Names;
 typedef VEC(int) Ints;
 typedef VEC(int64_t) Ids;
+
+// map.c: a hash map from bytes to pointers, in a context's memory. Start one as `{.context = context}`.
+
+typedef struct MapEntry MapEntry;
+
+typedef struct {
+    Context *context;
+    MapEntry *entries;
+    size_t count, capacity;
+} Map;
+
+// The place of a key's value, which is NULL at first. The key is copied. The place moves when
+// another key is added.
+void **map_slot(Map *map, const void *key, size_t length);
+void *map_find(const Map *map, const void *key, size_t length);
+
+void map_put(Map *map, const char *name, void *value);
+// Never throws.
+void map_forget(Map *map, const char *name);
+void *map_get(const Map *map, const char *name);
 
 #endif

@@ -1,9 +1,12 @@
-// What `plan` reports, and its forms.
-#ifndef SHARDC_REPORT_PLAN_REPORT_H
-#define SHARDC_REPORT_PLAN_REPORT_H
+// Plans, op lists and timings of collectives, as text and JSON.
+#ifndef SHARDC_REPORT_REPORT_H
+#define SHARDC_REPORT_REPORT_H
 
 #include "plan/forecast/forecast.h"
-#include "plan/workload.h"
+#include "plan/links/links.h"
+#include "plan/planner.h"
+
+// plan_report.c: what `plan` reports, and its forms.
 
 // Collectives that differ only in their indices in layer arrays.
 typedef struct {
@@ -62,5 +65,31 @@ const char *picture_page(Context *context, const PlanReport *report, const Graph
 const char *graphviz_layout(Context *context, const char *graph, double seconds);
 // Its version. Throws if it is missing.
 const char *graphviz_describe(Context *context);
+
+// comm_report.c: what `shardc bench-comm` prints and writes.
+
+typedef struct {
+    const CommBench *bench;
+    const Machine *base;   // NULL unless a machine file is wanted
+    const MachineFit *fit; // NULL until the links are fitted for that file
+} CommReport;
+
+const char *comm_report_text(Context *context, const CommReport *report);
+const char *comm_report_json(Context *context, const CommReport *report);
+// It needs a fit. A comment says which figures were measured.
+const char *comm_report_machine(Context *context, const CommReport *report);
+
+// Reports build JSON from the root down, so that a throw loses nothing that the root's context does not own.
+
+// A member for each axis, with its degree.
+static inline void add_mesh(Context *context, json_t *object, Mesh mesh) {
+    for (MeshAxis axis = 0; axis < MESH_AXES; axis++)
+        add_member(context, object, mesh_axis_name(axis), json_integer(mesh_degree(mesh, axis)));
+}
+
+// What `shardc ops --json` prints: with the groups and the parameters' shapes of that rank, and the
+// compression that has begun at that step.
+const char *ops_json(Context *context, const Executable *executable, const Listing *listing, int rank,
+                     int64_t step);
 
 #endif
