@@ -1,7 +1,6 @@
 #include "api/internal.h"
 
 #include <stdlib.h>
-#include <string.h>
 
 struct shardc_error {
     int status;

@@ -1,6 +1,5 @@
 // What the files of the API share: calls, which turn what the layers below throw into errors, and handles.
-#ifndef SHARDC_API_INTERNAL_H
-#define SHARDC_API_INTERNAL_H
+#pragma once
 
 #include "driver/driver.h"
 #include "include/shardc.h"
@@ -59,5 +58,3 @@ static inline const TensorSet *set_of(const shardc_tensors *tensors) {
 // The next two serve sessions, trainers and generators alike. `context` is the session's own.
 shardc_usage usage_of(const Session *session, int index);
 shardc_error *save_trace_of(Context *context, Session *session, const char **table);
-
-#endif

@@ -1,6 +1,5 @@
 // The command line: it parses arguments and prints, and leaves the rest to the public API.
-#ifndef SHARDC_CLI_CLI_H
-#define SHARDC_CLI_CLI_H
+#pragma once
 
 #include "ir/options.h"
 
@@ -165,5 +164,3 @@ void log_open(Context *context, TrainLog *log, const Arguments *arguments, const
 int log_add(const TrainLog *log, const StepRecord *record);
 // Gives an exit status, after printing the cause unless it is 0.
 int log_report(const TrainLog *log, int cause);
-
-#endif

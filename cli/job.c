@@ -4,7 +4,6 @@
 
 #include "support/threads.h"
 
-#include <signal.h>
 #include <stdarg.h>
 #include <stdatomic.h>
 #include <sys/resource.h>

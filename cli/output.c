@@ -4,8 +4,6 @@
 #include "support/file.h"
 #include "support/threads.h"
 
-#include <limits.h>
-#include <signal.h>
 #include <stdlib.h>
 #include <sys/stat.h>
 

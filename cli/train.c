@@ -5,7 +5,6 @@
 #include "support/threads.h"
 
 #include <inttypes.h>
-#include <signal.h>
 #include <stdatomic.h>
 
 // `timeout` and launchers send one request twice: to the process, and to its group.

@@ -1,7 +1,6 @@
 // What differs between the devices. Files outside cpu/ and cuda/ ask this table, and never which target it
 // is.
-#ifndef SHARDC_CODEGEN_BACKEND_H
-#define SHARDC_CODEGEN_BACKEND_H
+#pragma once
 
 #include "codegen/printer.h"
 
@@ -73,5 +72,3 @@ extern const Backend *const BACKENDS[TARGET_COUNT];
 // Emits the first implementation that supports the call. If only the dims tell whether that one serves it,
 // the next are emitted too, as alternatives, up to one that always does.
 void emit_heavy_op(HeavyOp heavy, const OpCall *call);
-
-#endif

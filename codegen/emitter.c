@@ -1,6 +1,5 @@
 #include "codegen/lower.h"
 
-#include <limits.h>
 #include <sys/param.h>
 
 // In elements. A row that needs padding at all is padded to whole cache lines.

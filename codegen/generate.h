@@ -1,6 +1,5 @@
 // What the rest of the compiler calls in code generation.
-#ifndef SHARDC_CODEGEN_GENERATE_H
-#define SHARDC_CODEGEN_GENERATE_H
+#pragma once
 
 #include "ir/graph.h"
 #include "program/executable.h"
@@ -12,5 +11,3 @@ Executable *generate_executable(const Sections *sections, Recipe recipe, Target 
 // of positions shows as that op.
 Listing list_graph(const Graph *graph);
 Listing list_steps(Context *context, const Executable *executable);
-
-#endif

@@ -1,6 +1,5 @@
 // Views of buffers, and the kernel form that both devices print.
-#ifndef SHARDC_CODEGEN_KERNEL_H
-#define SHARDC_CODEGEN_KERNEL_H
+#pragma once
 
 #include "ops/ops.h"
 
@@ -109,5 +108,3 @@ void kernel_schedule(SizeTable *sizes, Kernel *kernel, unsigned reduced);
 void kernel_assign_passes(Kernel *kernel);
 // Roughly how many vector instructions an element takes, once the kernel is scheduled.
 int kernel_operations(const Kernel *kernel);
-
-#endif

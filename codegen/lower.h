@@ -1,6 +1,5 @@
 // What the files of code generation share while they turn ops into steps.
-#ifndef SHARDC_CODEGEN_LOWER_H
-#define SHARDC_CODEGEN_LOWER_H
+#pragma once
 
 #include "codegen/backend.h"
 
@@ -189,5 +188,3 @@ void emit_unpacked_matmul(const OpCall *call);
 // Reorders the segment that starts at `first_step` to hide collectives behind computation, and says by when
 // each must end.
 void overlap_collectives(Context *context, Executable *executable, int first_step);
-
-#endif

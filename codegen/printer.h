@@ -1,7 +1,6 @@
 // What the C and CUDA printers share: they differ in loops and reductions, never in arithmetic or indexing.
 // In the text, p0 is an address, n0 a size, i0 an index, v0 a node and total0 the result of a reduction.
-#ifndef SHARDC_CODEGEN_PRINTER_H
-#define SHARDC_CODEGEN_PRINTER_H
+#pragma once
 
 #include "codegen/kernel.h"
 #include "program/executable.h"
@@ -119,5 +118,3 @@ enum { PACKED_WORD_BITS = 32 };
 // Takes dense operands, the last of which is either ids or vectors that start their buffer. Sets the items to
 // bundles of the weight's rows.
 const char *printer_packed_arguments(Printer *printer, const Op *op, const View *operands, View result);
-
-#endif

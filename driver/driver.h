@@ -1,6 +1,5 @@
 // What the API asks of a model.
-#ifndef SHARDC_DRIVER_DRIVER_H
-#define SHARDC_DRIVER_DRIVER_H
+#pragma once
 
 #include "driver/options/settings.h"
 #include "frontend/hub/hub.h"
@@ -201,5 +200,3 @@ void measure_collectives(Context *work, const Settings *settings, const CommRequ
 typedef void FindingHandler(void *user, const char *subject, int found, const char *detail);
 // Reports each device, library and compiler: what was found, or how to get it.
 void examine_system(Context *work, FindingHandler *handler, void *user);
-
-#endif

@@ -2,7 +2,6 @@
 
 #include <errno.h>
 #include <fnmatch.h>
-#include <sys/stat.h>
 #include <unistd.h>
 
 // Metadata of safetensors files: whether they hold a run's outputs, or tensors that a program has saved.

@@ -4,7 +4,6 @@
 #include "ops/ops.h"
 
 #include <inttypes.h>
-#include <math.h>
 #include <sys/param.h>
 
 // Sharding only reorders sums, which in f32 stays well within this. In 16 bits a reordered sum may round the

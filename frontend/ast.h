@@ -1,6 +1,5 @@
 // The syntax tree of a model or a plan.
-#ifndef SHARDC_FRONTEND_AST_H
-#define SHARDC_FRONTEND_AST_H
+#pragma once
 
 #include "support/containers.h"
 #include "support/diagnostic.h"
@@ -97,5 +96,3 @@ Symbol *symbol_intern(Symbols *symbols, const char *name, size_t length);
 Site site_at(const Source *source, Position at);
 // Also checks that each statement stands where it may.
 Program parse_program(Symbols *symbols, const Source *source);
-
-#endif

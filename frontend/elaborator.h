@@ -1,6 +1,5 @@
 // The elaborator runs a program once. Constants fold, loops unroll, and tensors become ops.
-#ifndef SHARDC_FRONTEND_ELABORATOR_H
-#define SHARDC_FRONTEND_ELABORATOR_H
+#pragma once
 
 #include "frontend/ast.h"
 #include "frontend/frontend.h"
@@ -225,5 +224,3 @@ Datum call_module(Elaborator *elaborator, const Instance *instance, const Node *
 
 // shard_lines.c
 void apply_shard_lines(Elaborator *elaborator, const Statements *lines);
-
-#endif

@@ -1,6 +1,5 @@
 // From source text to a logical graph.
-#ifndef SHARDC_FRONTEND_FRONTEND_H
-#define SHARDC_FRONTEND_FRONTEND_H
+#pragma once
 
 #include "ir/graph.h"
 
@@ -21,5 +20,3 @@ Graph *frontend_elaborate(Context *context, const Source *source, const Source *
 
 // A source that computes what the graph does, with the sizes that its values have.
 const char *print_source(Context *context, const Graph *graph);
-
-#endif

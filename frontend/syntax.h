@@ -1,6 +1,5 @@
 // What the lexer and the parser share.
-#ifndef SHARDC_FRONTEND_SYNTAX_H
-#define SHARDC_FRONTEND_SYNTAX_H
+#pragma once
 
 #include "frontend/ast.h"
 
@@ -53,5 +52,3 @@ void check_split(Parser *parser, const Node *word);
 // `owner` is NULL for the top level.
 void check_block(Parser *parser, const Statement *owner, Statements block);
 _Noreturn void refuse_token(Parser *parser, Names expected);
-
-#endif

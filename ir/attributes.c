@@ -1,6 +1,5 @@
 #include "ir/op.h"
 
-#include <stddef.h>
 #include <sys/param.h>
 
 typedef enum {

@@ -1,7 +1,6 @@
 // An op's settings. Each is listed once, here. The struct, the keys that tell ops apart, copying and the
 // search for sizes all follow from the lists.
-#ifndef SHARDC_IR_ATTRIBUTES_H
-#define SHARDC_IR_ATTRIBUTES_H
+#pragma once
 
 #include "ir/compression.h"
 #include "ir/placement.h"
@@ -90,5 +89,3 @@ void op_own_attributes(Context *storage, Op *op);
 void op_append_key(Context *context, Ids *key, const Op *op, bool values);
 // The bits that `test` gives for any of the sizes among the attributes, other than those of `shape`.
 unsigned op_test_sizes(const Op *op, unsigned (*test)(Size size, int argument), int argument);
-
-#endif

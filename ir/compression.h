@@ -1,6 +1,5 @@
 // Compression: what a configuration asks for, and what that comes to for each layer.
-#ifndef SHARDC_IR_COMPRESSION_H
-#define SHARDC_IR_COMPRESSION_H
+#pragma once
 
 #include "ir/model.h"
 
@@ -102,5 +101,3 @@ const QuantizerPhase *quantizer_phase(const Quantizer *quantizer, int64_t update
 static inline int64_t constant_size(const Declaration *declaration, int axis) {
     return size_value(declaration->shape.sizes[axis]);
 }
-
-#endif

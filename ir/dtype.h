@@ -1,7 +1,6 @@
 // Element types. Values in a graph are f32 or i64; the others are types that a source declares
 // for inputs and parameters, which are rounded or range-checked as they are loaded.
-#ifndef SHARDC_IR_DTYPE_H
-#define SHARDC_IR_DTYPE_H
+#pragma once
 
 #include <stdbool.h>
 #include <stdint.h>
@@ -47,5 +46,3 @@ static inline bool dtype_is_float(DType dtype) {
 static inline DType dtype_computed(DType declared) {
     return dtype_is_float(declared) ? DTYPE_F32 : DTYPE_I64;
 }
-
-#endif

@@ -1,6 +1,5 @@
 // A graph is a list of ops in the order they run. A pass reads one graph and builds another.
-#ifndef SHARDC_IR_GRAPH_H
-#define SHARDC_IR_GRAPH_H
+#pragma once
 
 #include "ir/attributes.h"
 #include "support/text.h"
@@ -124,5 +123,3 @@ void graph_verify(const Graph *graph, const char *pass);
 
 // A line for each op, such as `%7: f32[batch, 32] tp=S(1: 64) = matmul(%5, %6)  # fc`.
 void graph_print(Text *text, const Graph *graph);
-
-#endif

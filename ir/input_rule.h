@@ -1,7 +1,6 @@
 // What a model says about its inputs besides their types: which may be left out, and which values are wrong.
 // The host applies these rules before a run, so one program serves every choice of inputs.
-#ifndef SHARDC_IR_INPUT_RULE_H
-#define SHARDC_IR_INPUT_RULE_H
+#pragma once
 
 #include "support/containers.h"
 
@@ -43,5 +42,3 @@ bool rule_gives_values(const InputRule *rule);
 bool rule_gives_positions(const InputRule *rule);
 // The other name under which the input may be given, or NULL.
 const char *rule_other_name(const InputRule *rule);
-
-#endif

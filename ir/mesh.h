@@ -1,7 +1,6 @@
 // The ranks as a grid. An earlier axis runs faster, so neighbouring ranks differ in their tensor-parallel
 // index.
-#ifndef SHARDC_IR_MESH_H
-#define SHARDC_IR_MESH_H
+#pragma once
 
 #include "support/context.h"
 
@@ -79,5 +78,3 @@ const char *mesh_text(Context *context, Mesh mesh, const char *prefix, const cha
 static inline const char *mesh_flags(Context *context, Mesh mesh) {
     return mesh_text(context, mesh, "--", " ", " ");
 }
-
-#endif

@@ -1,6 +1,5 @@
 // What a source declares: dims, inputs, parameters and layers. Every graph of a model shares it.
-#ifndef SHARDC_IR_MODEL_H
-#define SHARDC_IR_MODEL_H
+#pragma once
 
 #include "ir/input_rule.h"
 #include "ir/recipe.h"
@@ -150,5 +149,3 @@ const char *past_limit_text(Context *context, int64_t length, int64_t most, cons
 const char *style_name(StyleKind kind);
 // One spelling for equal values: "1e3", "1000.0" and "1000" agree, and so do "tanh" with and without quotes.
 const char *constant_spelling(Context *context, const char *value);
-
-#endif

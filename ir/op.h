@@ -1,6 +1,5 @@
 // The columns of the op table: all that the compiler knows about a kind of op. The rows are in ops/.
-#ifndef SHARDC_IR_OP_H
-#define SHARDC_IR_OP_H
+#pragma once
 
 #include "ir/graph.h"
 
@@ -180,5 +179,3 @@ static inline Value *op_result(const Op *op) {
 static inline const Shape *op_shape(const Op *op, int slot) {
     return slot == SLOT_RESULT ? &op_result(op)->shape : &op_operand(op, slot)->shape;
 }
-
-#endif

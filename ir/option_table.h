@@ -15,8 +15,7 @@
 //     help      its line of --help
 // A COMMAND row is for the command alone, and a WORDING row gives an option to more commands, with another
 // value and help. Both have only the first four columns and the help.
-#ifndef SHARDC_IR_OPTION_TABLE_H
-#define SHARDC_IR_OPTION_TABLE_H
+#pragma once
 
 // clang-format off
 #define OPTION_TABLE(MESH, RECIPE, STRATEGY, SESSION, TRAINING, GENERATION, DRIVER, COMMAND, WORDING)        \
@@ -226,5 +225,3 @@
 // ROW gets those of all structs.
 #define ALL_ROWS(ROW, COMMAND, WORDING) OPTION_TABLE(ROW, ROW, ROW, ROW, ROW, ROW, ROW, COMMAND, WORDING)
 // clang-format on
-
-#endif

@@ -1,7 +1,6 @@
 // What follows from the rows of ir/option_table.h: an id, a field, and an Option that says how to read, write
 // and compare its value.
-#ifndef SHARDC_IR_OPTIONS_H
-#define SHARDC_IR_OPTIONS_H
+#pragma once
 
 #include "ir/mesh.h"
 #include "ir/option_table.h"
@@ -115,5 +114,3 @@ const char *option_expected(Context *context, const Option *option);
 bool option_is_zero(const Option *option, const void *home);
 // "on" or "off" for a switch, and "none" for an empty value. Throws for paths and a custom syntax.
 const char *option_text(Context *context, const Option *option, const void *home);
-
-#endif

@@ -1,6 +1,5 @@
 // How a value lies across one axis of the mesh. It is part of the value's type.
-#ifndef SHARDC_IR_PLACEMENT_H
-#define SHARDC_IR_PLACEMENT_H
+#pragma once
 
 #include "ir/model.h"
 
@@ -59,5 +58,3 @@ Shape placements_shape_before(const Placement placements[PLACEMENT_AXES], MeshAx
 Shape placements_whole_shape(const Placement placements[PLACEMENT_AXES], Shape shape);
 // Such as "R" or "S(2: 12x64 12x64 12x64)".
 const char *placement_text(Context *context, const Placement *placement);
-
-#endif

@@ -1,6 +1,5 @@
 // What a program is to compute from a model, and the numbers that steer it from device memory.
-#ifndef SHARDC_IR_RECIPE_H
-#define SHARDC_IR_RECIPE_H
+#pragma once
 
 #include "ir/dtype.h"
 
@@ -133,5 +132,3 @@ static inline const char *optimizer_name(Optimizer optimizer) {
     static const char *const names[] = {"adamw", "sgd", "lamb"};
     return names[optimizer];
 }
-
-#endif

@@ -2,8 +2,6 @@
 
 #include "support/text.h"
 
-#include <string.h>
-
 bool shape_equal(const Shape *a, const Shape *b) {
     return a->rank == b->rank && memcmp(a->sizes, b->sizes, (size_t)a->rank * sizeof(Size)) == 0;
 }

@@ -1,7 +1,6 @@
 // Sizes that may depend on dims and on the rank: polynomials over a common denominator.
 // They are interned, so equal sizes are equal pointers.
-#ifndef SHARDC_IR_SIZE_H
-#define SHARDC_IR_SIZE_H
+#pragma once
 
 #include "ir/dtype.h"
 #include "support/containers.h"
@@ -110,5 +109,3 @@ Shape shape_without(Shape shape, int axis);
 bool shape_broadcast(const Shape *a, const Shape *b, Shape *result);
 // Such as "[batch, seq, 768]".
 const char *shape_text(Context *context, const Shape *shape);
-
-#endif

@@ -1,6 +1,5 @@
 // How the mesh and the devices are used, besides the layers' styles.
-#ifndef SHARDC_IR_STRATEGY_H
-#define SHARDC_IR_STRATEGY_H
+#pragma once
 
 #include "ir/options.h"
 
@@ -45,5 +44,3 @@ static inline bool strategy_tunes(const Strategy *strategy, Tuning tuning) {
 OptionValues strategy_list(Context *context, const Strategy *strategy);
 // False if there is no such option, or if it does not take that value.
 bool strategy_set(Context *context, Strategy *strategy, const char *name, const char *value);
-
-#endif

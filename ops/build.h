@@ -1,7 +1,6 @@
 // Adding ops to a graph. Each builder checks its arguments and throws at the graph's current site, with the
 // shapes involved. An int64_t axis is as users write it: a negative one counts from the end.
-#ifndef SHARDC_OPS_BUILD_H
-#define SHARDC_OPS_BUILD_H
+#pragma once
 
 #include "ops/ops.h"
 
@@ -95,5 +94,3 @@ Value *placed_like(Graph *graph, Value *x, const Value *example);
 Value *tp_collective(Graph *graph, const OpType *type, Value *x, const Placement *split);
 // The sum over a mesh axis of a value that is taken as partial on it.
 Value *summed_across(Graph *graph, MeshAxis mesh_axis, Value *x);
-
-#endif

@@ -1,6 +1,5 @@
 // The op table. An op is a name in OP_TYPES and a row in its family's file; ir/op.h explains the columns.
-#ifndef SHARDC_OPS_OPS_H
-#define SHARDC_OPS_OPS_H
+#pragma once
 
 #include "ir/op.h"
 
@@ -78,5 +77,3 @@ static inline double dropout_gain(double probability) {
 const OpType *rounding_op(DType precision);
 // The collective that turns one placement into the other.
 const OpType *collective_between(const Graph *graph, PlacementKind from, PlacementKind to);
-
-#endif

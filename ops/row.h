@@ -1,6 +1,5 @@
 // What the rows of the op table share with each other, and with the passes that walk them.
-#ifndef SHARDC_OPS_ROW_H
-#define SHARDC_OPS_ROW_H
+#pragma once
 
 #include "ops/source.h"
 
@@ -127,5 +126,3 @@ Value *reduce_runs(Graph *graph, const Runs *runs, const OpType *type, Value *x)
 
 // Completes a reduction of a value that was placed so, over the tensor's axes whose bits are set.
 Value *complete_reduction(Graph *graph, const Value *placed, unsigned axes, const OpType *type, Value *x);
-
-#endif

@@ -1,6 +1,5 @@
 // An op's source form: the function of the language that builds it, and the expression that an export prints.
-#ifndef SHARDC_OPS_SOURCE_H
-#define SHARDC_OPS_SOURCE_H
+#pragma once
 
 #include "ops/build.h"
 
@@ -100,5 +99,3 @@ const Op *mean_loss_behind(const Op *op);
 SourceExpression print_operand(SourcePrinter *printer, const Op *op);
 SourceExpression print_plain_call(SourcePrinter *printer, const Op *op);
 SourceExpression print_layer_call(SourcePrinter *printer, const Op *op);
-
-#endif

@@ -2,8 +2,6 @@
 // form.
 #include "ops/row.h"
 
-#include <float.h>
-
 // The form of an op for a split vocabulary, which needs to know the cut.
 static Op *localize_vocabulary(Graph *graph, const Op *op, const Signature *signature,
                                Value *const *operands) {

@@ -1,6 +1,5 @@
 // The passes. passes.c lists them in order.
-#ifndef SHARDC_PASSES_PASSES_H
-#define SHARDC_PASSES_PASSES_H
+#pragma once
 
 #include "ops/build.h"
 
@@ -116,5 +115,3 @@ typedef Values Rewrite(Graph *graph, const Op *op, Value **operands, void *state
 Graph *rewrite_graph(const Graph *old, Level level, Rewrite *rewrite, void *state);
 Graph *copy_graph(const Graph *old, Level level);
 Values values_of(const Graph *graph, Value *value);
-
-#endif

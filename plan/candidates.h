@@ -1,6 +1,5 @@
 // The planner's candidates: an arrangement and styles, each with an estimate.
-#ifndef SHARDC_PLAN_CANDIDATES_H
-#define SHARDC_PLAN_CANDIDATES_H
+#pragma once
 
 #include "plan/planner.h"
 #include "plan/styles/styles.h"
@@ -55,5 +54,3 @@ int64_t candidate_measure(Planner *planner, Candidate *candidate, CompiledCandid
 
 // For an error: which mesh would do, or that none would.
 const char *smallest_mesh_text(Planner *planner);
-
-#endif

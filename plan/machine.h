@@ -1,7 +1,6 @@
 // What planning knows of the hardware. The search for styles and the forecast each count flops and bytes in
 // their own way, and share only the two formulas below, which turn those into seconds.
-#ifndef SHARDC_PLAN_MACHINE_H
-#define SHARDC_PLAN_MACHINE_H
+#pragma once
 
 #include "ir/model.h"
 #include "support/text.h"
@@ -56,5 +55,3 @@ const char *machine_text(Context *context, const Machine *machine, int digits);
 const char *measure_cpu(Context *context);
 // From the cache, or else measured. Where that cannot be done, it gives `otherwise` and a notice.
 const Machine *measured_cpu(Context *context, const Machine *otherwise);
-
-#endif

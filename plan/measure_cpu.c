@@ -7,7 +7,6 @@
 #include "runtime/host_memory.h"
 #include "runtime/session.h"
 
-#include <math.h>
 #include <sched.h>
 #include <stdlib.h>
 #include <sys/param.h>

@@ -1,6 +1,5 @@
 // What the planner is given, and what it chooses.
-#ifndef SHARDC_PLAN_PLANNER_H
-#define SHARDC_PLAN_PLANNER_H
+#pragma once
 
 #include "ir/graph.h"
 #include "plan/machine.h"
@@ -89,5 +88,3 @@ PlannerChoice planner_choose(const PlanningProblem *problem);
 
 // Such as "--tp 2 --dp 4 --zero 1". It leaves out the rewrites.
 void print_mesh_flags(Text *text, Mesh mesh, const Strategy *strategy);
-
-#endif

@@ -1,7 +1,6 @@
 // What the runtime executes and `compile` stores: one list of steps for all ranks, with sizes as
 // formulas of the dims and the rank.
-#ifndef SHARDC_PROGRAM_EXECUTABLE_H
-#define SHARDC_PROGRAM_EXECUTABLE_H
+#pragma once
 
 #include "ir/model.h"
 #include "program/step.h"
@@ -272,5 +271,3 @@ Executables program_decode(Context *context, const char *path, Bytes bytes);
 
 // Keeps only the named outputs of a run, and what they need.
 void program_select_outputs(Context *context, Executable *executable, const Names *fetched);
-
-#endif

@@ -1,6 +1,5 @@
 // What the readers and the writer of program files share. docs/formats.md describes the bytes.
-#ifndef SHARDC_PROGRAM_FORMAT_H
-#define SHARDC_PROGRAM_FORMAT_H
+#pragma once
 
 #include "program/executable.h"
 
@@ -107,5 +106,3 @@ void require_consistent(const FileCursor *cursor, const Executable *executable);
 void infer_input_rules(Context *context, Executable *executable);
 // Whether a report can show the text: it is UTF-8 without control characters.
 bool is_line(const char *text);
-
-#endif

@@ -1,8 +1,6 @@
 // Reads format 7, as the tables of fields.c describe it.
 #include "program/format.h"
 
-#include <limits.h>
-
 enum { MOST_FEATURES = 1 << 16, MOST_DEPTH = 16 }; // the latter of records within records
 
 typedef struct {

@@ -5,8 +5,6 @@
 // zero.
 #include "program/format.h"
 
-#include <limits.h>
-
 typedef struct {
     FileCursor cursor;
     VEC(Bytes) shared; // the sources and binaries so far

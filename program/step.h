@@ -1,6 +1,5 @@
 // One step of a program: a kernel, a matmul or a collective, with its addresses and sizes.
-#ifndef SHARDC_PROGRAM_STEP_H
-#define SHARDC_PROGRAM_STEP_H
+#pragma once
 
 #include "ir/mesh.h"
 #include "ir/recipe.h"
@@ -115,5 +114,3 @@ int step_part_count(const Step *step);
 Step step_part(const Step *step, int index);
 // Appends a member to a kernel step, or a transfer to a collective.
 void step_add_part(Context *context, Step *step, const Step *part);
-
-#endif

@@ -1,7 +1,6 @@
 // The kinds of step, and what is known of each. A collective also needs an op whose placements its row
 // matches, and an entry in the table of each transport.
-#ifndef SHARDC_PROGRAM_STEP_KIND_H
-#define SHARDC_PROGRAM_STEP_KIND_H
+#pragma once
 
 #include <stdbool.h>
 
@@ -72,5 +71,3 @@ static inline BlockTerms block_terms(StepKind kind, int ranks, int self, int blo
     return (BlockTerms){reduces ? 0 : block, reduces ? ranks : block + 1,
                         STEP_INFO[kind].source_per_rank ? self : 0};
 }
-
-#endif

@@ -1,6 +1,5 @@
 // Plans, op lists and timings of collectives, as text and JSON.
-#ifndef SHARDC_REPORT_REPORT_H
-#define SHARDC_REPORT_REPORT_H
+#pragma once
 
 #include "plan/forecast/forecast.h"
 #include "plan/links/links.h"
@@ -91,5 +90,3 @@ static inline void add_mesh(Context *context, json_t *object, Mesh mesh) {
 // compression that has begun at that step.
 const char *ops_json(Context *context, const Executable *executable, const Listing *listing, int rank,
                      int64_t step);
-
-#endif

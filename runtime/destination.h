@@ -1,6 +1,5 @@
 // A folder that a checkpoint or an export is saved in, and the rule for what it may replace there.
-#ifndef SHARDC_RUNTIME_DESTINATION_H
-#define SHARDC_RUNTIME_DESTINATION_H
+#pragma once
 
 #include "runtime/io/model_folder.h"
 
@@ -29,5 +28,3 @@ typedef VEC(NewFile *) NewFiles;
 // Writes and syncs the companions in `folder`, which is the destination or stands in for it. None takes its
 // place until it is committed.
 NewFiles destination_stage(Context *context, const Destination *destination, const char *folder);
-
-#endif

@@ -1,6 +1,5 @@
 // What the executor needs from a kind of device.
-#ifndef SHARDC_RUNTIME_DEVICE_H
-#define SHARDC_RUNTIME_DEVICE_H
+#pragma once
 
 #include "program/executable.h"
 #include "runtime/comm/job.h"
@@ -122,5 +121,3 @@ const char *cuda_architecture(Context *context);
 const char *cuda_describe_gpus(Context *context);
 const char *cuda_describe_cublas(Context *context);
 const char *cuda_describe_nccl(Context *context);
-
-#endif

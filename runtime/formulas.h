@@ -1,6 +1,5 @@
 // An executable's sizes, worked out for given dims and one rank.
-#ifndef SHARDC_RUNTIME_FORMULAS_H
-#define SHARDC_RUNTIME_FORMULAS_H
+#pragma once
 
 #include "program/executable.h"
 #include "runtime/io/tensors.h"
@@ -73,5 +72,3 @@ typedef struct {
 
 // Buffers whose lifetimes do not meet share memory, if `reuse`. Each has room for any micro-batch.
 MemoryPlan plan_memory(Context *context, const Evaluation *evaluation, bool reuse);
-
-#endif

@@ -1,5 +1,4 @@
-#ifndef SHARDC_RUNTIME_HOST_MEMORY_H
-#define SHARDC_RUNTIME_HOST_MEMORY_H
+#pragma once
 
 #include "support/context.h"
 
@@ -14,5 +13,3 @@ int64_t host_cache_bytes(void);
 void *host_allocate(Context *owner, int64_t bytes);
 // As host_allocate, but the caller frees it.
 void *host_allocate_unowned(Context *context, int64_t bytes);
-
-#endif

@@ -1,6 +1,5 @@
 // The inputs of a run, and the checks of its ids.
-#ifndef SHARDC_RUNTIME_INPUTS_H
-#define SHARDC_RUNTIME_INPUTS_H
+#pragma once
 
 #include "runtime/rank.h"
 
@@ -73,5 +72,3 @@ IdFindings check_positions(Context *context, const Executable *executable, const
 // Throws if a causal model's targets are its ids and not the next ones, or if it would drop a mask or
 // positions that matter. The tensors may hold any number of samples.
 void check_causal_inputs(Context *context, const Executable *executable, const TensorSet *given);
-
-#endif

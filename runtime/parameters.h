@@ -1,6 +1,5 @@
 // Where the values of parameters come from: a file, the seed, or for a mask the weight that it ranks.
-#ifndef SHARDC_RUNTIME_PARAMETERS_H
-#define SHARDC_RUNTIME_PARAMETERS_H
+#pragma once
 
 #include "runtime/comm/job.h"
 #include "runtime/formulas.h"
@@ -52,5 +51,3 @@ int64_t least_kept_key(Context *context, const Ranking *ranking, int64_t keep);
 const float *largest_blocks(Context *context, const Ranking *ranking, int64_t blocks, int64_t keep);
 
 int64_t count_nonzero(Context *context, const ParameterSource *mask);
-
-#endif

@@ -1,7 +1,6 @@
 // Counter-based random numbers: an element's value follows from the seed, the tensor's name and the
 // element's index in the whole tensor, so it is the same on every mesh.
-#ifndef SHARDC_RUNTIME_RANDOM_H
-#define SHARDC_RUNTIME_RANDOM_H
+#pragma once
 
 #include <stdint.h>
 
@@ -17,5 +16,3 @@ void random_integers(uint64_t key, int64_t count, int64_t limit, int64_t *values
 
 // Permutes 0 to count - 1 without a table, differently for each seed and epoch.
 int64_t shuffled_index(uint64_t seed, int64_t epoch, int64_t index, int64_t count);
-
-#endif

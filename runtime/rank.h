@@ -1,6 +1,5 @@
 // One rank's memory and commands. Everything here runs on the rank's own thread.
-#ifndef SHARDC_RUNTIME_RANK_H
-#define SHARDC_RUNTIME_RANK_H
+#pragma once
 
 #include "runtime/parameters.h"
 #include "runtime/trace/trace.h"
@@ -89,5 +88,3 @@ void rank_fetch_into_window(Rank *rank, const Port *port, Range window, void *de
 void rank_fetch_pieces(Rank *rank, const Port *port, void *const *pieces);
 // Like rank_fetch_into_whole, but every process of a job gets the tensor.
 void rank_fetch_for_all(Rank *rank, const Port *port, void *whole);
-
-#endif

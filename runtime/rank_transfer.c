@@ -2,7 +2,6 @@
 #include "runtime/rank.h"
 
 #include <assert.h>
-#include <math.h>
 #include <sys/param.h>
 #include <xxhash.h>
 

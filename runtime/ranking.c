@@ -3,7 +3,6 @@
 
 #include "ir/compression.h"
 
-#include <math.h>
 #include <sys/param.h>
 
 enum { CHUNK = 1 << 16, DIGIT_BITS = 16, KEY_BITS = 32 + PLACE_BITS };

@@ -1,6 +1,5 @@
 // A program on its devices, with its weights, ready to run again and again.
-#ifndef SHARDC_RUNTIME_SESSION_H
-#define SHARDC_RUNTIME_SESSION_H
+#pragma once
 
 #include "runtime/rank.h"
 
@@ -83,5 +82,3 @@ Results *run_results_at(Context *context, const Runner *runner, void **outputs);
 void run_execute(Runner *runner, const Results *results);
 // Adds a tensor to the set, and gives its memory, which is not cleared.
 void *add_result(Context *context, TensorSet *set, const char *name, DType dtype, Extents extents);
-
-#endif

@@ -1,6 +1,5 @@
 // The axes of a chart in SVG.
-#ifndef SHARDC_SUPPORT_CHART_H
-#define SHARDC_SUPPORT_CHART_H
+#pragma once
 
 #include "support/text.h"
 
@@ -26,5 +25,3 @@ const char *chart_coordinate(Context *context, double value);
 // `length_unit`, as `width` is, and `value_unit` follows each value.
 void chart_print_grid(Text *text, const Scale *scale, int width, int height, const char *length_unit,
                       const char *value_unit);
-
-#endif

@@ -1,6 +1,5 @@
 // Vectors and hash maps, in the memory of a context.
-#ifndef SHARDC_SUPPORT_CONTAINERS_H
-#define SHARDC_SUPPORT_CONTAINERS_H
+#pragma once
 
 #include "support/context.h"
 
@@ -65,5 +64,3 @@ void map_put(Map *map, const char *name, void *value);
 // Never throws.
 void map_forget(Map *map, const char *name);
 void *map_get(const Map *map, const char *name);
-
-#endif

@@ -4,8 +4,7 @@
 // destroying the context releases whatever was acquired on the way. So anything that is not arena
 // memory must be handed to defer as soon as it exists. A context and its children belong to one
 // thread at a time.
-#ifndef SHARDC_SUPPORT_CONTEXT_H
-#define SHARDC_SUPPORT_CONTEXT_H
+#pragma once
 
 #include <locale.h>
 #include <setjmp.h>
@@ -83,5 +82,3 @@ typedef struct Trap {
 bool trap_set(Trap *trap, Context *context);
 // A throw clears it too, and clearing it again does no harm.
 void trap_clear(Trap *trap);
-
-#endif

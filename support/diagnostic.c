@@ -3,7 +3,6 @@
 #include "support/text.h"
 
 #include <stdlib.h>
-#include <string.h>
 #include <sys/param.h>
 
 enum { EXCERPT_REACH = 80, SHOWN_CALLERS = 12, LONGEST_COMPARED = 127 };

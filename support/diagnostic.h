@@ -1,6 +1,5 @@
 // Errors that point into a source text.
-#ifndef SHARDC_SUPPORT_DIAGNOSTIC_H
-#define SHARDC_SUPPORT_DIAGNOSTIC_H
+#pragma once
 
 #include "support/context.h"
 
@@ -35,5 +34,3 @@ typedef struct {
 void suggestion_offer(Suggestion *suggestion, const char *candidate);
 // "; did you mean 'gelu'?", or "" if nothing was near.
 const char *suggestion_text(Context *context, const Suggestion *suggestion);
-
-#endif

@@ -6,7 +6,6 @@
 #include <inttypes.h>
 #include <linux/limits.h>
 #include <stdio.h>
-#include <string.h>
 #include <sys/file.h>
 #include <sys/random.h>
 #include <sys/stat.h>

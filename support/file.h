@@ -1,6 +1,5 @@
 // Files, paths and folders.
-#ifndef SHARDC_SUPPORT_FILE_H
-#define SHARDC_SUPPORT_FILE_H
+#pragma once
 
 #include "support/text.h"
 
@@ -104,5 +103,3 @@ const char *new_folder_staging(const NewFolder *folder);
 // The `dropped` files go, as do those with the name of a new one. `last` is the file that makes the rest
 // valid.
 void new_folder_commit(NewFolder *folder, const Names *dropped, const char *last);
-
-#endif

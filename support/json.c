@@ -3,7 +3,6 @@
 #include "support/file.h"
 
 #include <errno.h>
-#include <string.h>
 
 // Jansson takes up to some 120 bytes for each bracket, comma and colon.
 enum { MAX_MARKS = 1 << 18 };

@@ -1,6 +1,5 @@
 // Jansson's values, owned by a context.
-#ifndef SHARDC_SUPPORT_JSON_H
-#define SHARDC_SUPPORT_JSON_H
+#pragma once
 
 #include "support/text.h"
 
@@ -89,5 +88,3 @@ _Noreturn void section_throw(const JsonSection *section, const char *key, const 
     PRINTF_LIKE(3);
 // A warning that starts with the section's prefix, so the text starts with a key.
 void section_warn(const JsonSection *section, const char *format, ...) PRINTF_LIKE(2);
-
-#endif

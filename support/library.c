@@ -5,7 +5,6 @@
 #include <dlfcn.h>
 #include <errno.h>
 #include <link.h>
-#include <string.h>
 
 static bool says_absent(const char *reason, const char *file) {
     return starts_with(reason, file) && ends_with(reason, strerror(ENOENT));

@@ -1,6 +1,5 @@
 // Shared libraries that are loaded at run time, into a table of function pointers.
-#ifndef SHARDC_SUPPORT_LIBRARY_H
-#define SHARDC_SUPPORT_LIBRARY_H
+#pragma once
 
 #include "support/context.h"
 
@@ -33,5 +32,3 @@ const char *library_find(const char *name, bool may_load);
 // A symbol as the loaded library at `path` itself sees it, or NULL. The program's comes first: linking with a
 // library copies its variables there, and a program may bring another copy of one of its dependencies.
 void *library_symbol_in_use(const char *path, const char *name);
-
-#endif

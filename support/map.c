@@ -1,6 +1,5 @@
 #include "support/containers.h"
 
-#include <string.h>
 #include <xxhash.h>
 
 struct MapEntry {

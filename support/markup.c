@@ -1,7 +1,5 @@
 #include "support/text.h"
 
-#include <string.h>
-
 // Of the UTF-8 character at `bytes`; 0 if it is malformed, or no character of XML.
 static int character_length(const char *bytes) {
     uint32_t code = 0;

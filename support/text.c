@@ -2,7 +2,6 @@
 
 #include <inttypes.h>
 #include <stdio.h>
-#include <string.h>
 
 static char *extend(Text *text, size_t length) {
     if (text->length + length >= text->capacity) {

@@ -1,6 +1,5 @@
 // Text: building it, and names, numbers and markup as text.
-#ifndef SHARDC_SUPPORT_TEXT_H
-#define SHARDC_SUPPORT_TEXT_H
+#pragma once
 
 #include "support/containers.h"
 
@@ -79,5 +78,3 @@ typedef struct {
 
 // Replaces each {{name}} of the template. The fields end with one that has no name.
 const char *markup_filled(Context *context, const char *template, const MarkupField *fields);
-
-#endif

@@ -1,6 +1,5 @@
 // Threads, signals and clocks.
-#ifndef SHARDC_SUPPORT_THREADS_H
-#define SHARDC_SUPPORT_THREADS_H
+#pragma once
 
 #include <signal.h>
 #include <time.h>
@@ -32,5 +31,3 @@ double thread_seconds(void);
 
 struct timespec timespec_of(double seconds);
 void sleep_seconds(double seconds);
-
-#endif

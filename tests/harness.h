@@ -1,6 +1,5 @@
 // The main function of every Check program, and what their tests share.
-#ifndef SHARDC_TESTS_HARNESS_H
-#define SHARDC_TESTS_HARNESS_H
+#pragma once
 
 #include "support/text.h"
 
@@ -38,5 +37,3 @@ const char *double_quoted(const char *json);
 // A path in a folder that is empty when the test starts.
 const char *scratch_path(const char *name);
 const char *scratch_file(const char *name, const char *text);
-
-#endif

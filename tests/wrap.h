@@ -1,6 +1,5 @@
 // For a test that is linked with --wrap=NAME: the call fails whenever the test's own fails() says so.
-#ifndef SHARDC_TESTS_WRAP_H
-#define SHARDC_TESTS_WRAP_H
+#pragma once
 
 // NOLINTBEGIN(bugprone-reserved-identifier): the linker chooses these names.
 #define WRAP(Result, name, parameters, arguments)              \
@@ -9,5 +8,3 @@
         return fails() ? -1 : __real_##name arguments;         \
     }
 // NOLINTEND(bugprone-reserved-identifier)
-
-#endif

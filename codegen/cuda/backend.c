@@ -1,8 +1,6 @@
 // The CUDA backend's table, its smaller calls of hand-written kernels, and the entries around all bodies.
 #include "codegen/cuda/parts.h"
 
-#include <limits.h>
-
 // The files of kernels/, embedded by the build.
 extern const char cuda_prelude_source[], cuda_attention_source[], cuda_attention_cached_source[],
     cuda_attention_grad_source[], cuda_scatter_add_source[], cuda_packed_source[], cuda_collectives_source[],

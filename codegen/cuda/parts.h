@@ -1,6 +1,5 @@
 // What the files of the CUDA backend give each other.
-#ifndef SHARDC_CODEGEN_CUDA_PARTS_H
-#define SHARDC_CODEGEN_CUDA_PARTS_H
+#pragma once
 
 #include "codegen/lower.h"
 
@@ -58,5 +57,3 @@ void print_merged_kernels(Emitter *emitter);
 
 // Rounds the bias that a matmul's epilogue will read.
 void read_epilogue_ahead(const OpCall *call);
-
-#endif

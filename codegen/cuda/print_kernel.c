@@ -1,8 +1,6 @@
 // The loops and reductions of a generated kernel.
 #include "codegen/cuda/parts.h"
 
-#include <float.h>
-
 enum { LONGEST_FLOAT_SUM = 128, EVERY_PASS = -1 };
 
 // Cross-entropy sums exponentials relative to a row's maximum, which takes a second pass over the row. A

@@ -1,6 +1,5 @@
 // DeepSpeed's JSON configuration.
-#ifndef SHARDC_DRIVER_CONFIG_CONFIG_H
-#define SHARDC_DRIVER_CONFIG_CONFIG_H
+#pragma once
 
 #include "ir/compression.h"
 #include "runtime/train/settings.h"
@@ -38,5 +37,3 @@ bool config_read_optimizer(JsonSection *top, TrainSettings *training);
 void config_read_scheduler(JsonSection *top, RateSchedule *rate);
 // Once both are read: the value of Config's `open_rate`.
 const char *config_open_rate(const JsonSection *top);
-
-#endif

@@ -1,8 +1,6 @@
 // Writes a model with its compression made permanent: its weights, and a source that fits them.
 #include "driver/export/export.h"
 
-#include <math.h>
-
 // Also the parameters that no output needs, if the weights have them.
 static void find_sources(Export *export, LoadedModel *model, const TensorSet *weights) {
     Context *context = export->context;

@@ -1,6 +1,5 @@
 // An export under way: export.c has its course and its files, and weights.c its tensors.
-#ifndef SHARDC_DRIVER_EXPORT_EXPORT_H
-#define SHARDC_DRIVER_EXPORT_EXPORT_H
+#pragma once
 
 #include "driver/driver.h"
 #include "passes/compress/compress.h"
@@ -70,5 +69,3 @@ void matrix_keep(HostMatrix *matrix, const bool *rows, const bool *columns);
 // `inner` count the elements of the axes before and after it.
 int64_t keep_indices(float *values, int64_t outer, int64_t length, int64_t inner, const bool *stays);
 float *transposed_copy(Context *context, const float *values, int64_t rows, int64_t columns);
-
-#endif

@@ -1,6 +1,5 @@
 #include "driver/export/export.h"
 
-#include <math.h>
 #include <sys/param.h>
 
 enum { TILE = 32 };

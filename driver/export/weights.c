@@ -3,7 +3,6 @@
 #include "runtime/host_memory.h"
 
 #include <inttypes.h>
-#include <math.h>
 #include <sys/param.h>
 
 static const ParameterSource *source_of(const Export *export, const Declaration *parameter) {

@@ -1,8 +1,6 @@
 // Sets options by name, and keeps their values alive.
 #include "driver/options/settings.h"
 
-#include <stdatomic.h>
-
 struct SettingsMemory {
     Context *context;
     atomic_int users;

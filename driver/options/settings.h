@@ -1,6 +1,5 @@
 // What the options and the configuration ask for.
-#ifndef SHARDC_DRIVER_OPTIONS_SETTINGS_H
-#define SHARDC_DRIVER_OPTIONS_SETTINGS_H
+#pragma once
 
 #include "driver/config/config.h"
 #include "frontend/frontend.h"
@@ -89,5 +88,3 @@ Target settings_target(Context *context, const Settings *settings);
 static inline const char *default_machine(Target target) {
     return target == TARGET_CPU ? "cpu" : "h100";
 }
-
-#endif

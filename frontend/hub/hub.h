@@ -1,7 +1,6 @@
 // Hugging Face models. A folder's config.json chooses a family of frontend/families, and sets the consts of
 // that family's source. docs/architecture.md describes the mapping.
-#ifndef SHARDC_FRONTEND_HUB_HUB_H
-#define SHARDC_FRONTEND_HUB_HUB_H
+#pragma once
 
 #include "frontend/frontend.h"
 #include "support/file.h"
@@ -48,5 +47,3 @@ const char *config_key_text(const char *key);
 // Whether each key of `conditions` has one of the values listed for it.
 bool config_meets(const json_t *config, const json_t *conditions);
 const char *family_file(Context *context, const char *name);
-
-#endif

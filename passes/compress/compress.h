@@ -1,6 +1,5 @@
 // Choosing the layers to compress, and shrinking them for an export.
-#ifndef SHARDC_PASSES_COMPRESS_COMPRESS_H
-#define SHARDC_PASSES_COMPRESS_COMPRESS_H
+#pragma once
 
 #include "passes/passes.h"
 
@@ -47,5 +46,3 @@ typedef struct {
 // layers' parts in place, and no attribute, so the graph is then fit only for print_source. What cannot go is
 // reported to `context`, which also owns the map.
 Map shrink_graph(Context *context, Graph *graph, const PrunedLayers *pruned);
-
-#endif

@@ -1,6 +1,5 @@
 // Follows one axis of an input through a graph, by the factors of the ops' sharding rules.
-#ifndef SHARDC_PASSES_DECODE_POSITION_FLOW_H
-#define SHARDC_PASSES_DECODE_POSITION_FLOW_H
+#pragma once
 
 #include "ops/ops.h"
 
@@ -25,5 +24,3 @@ AxisFlow follow_axis(const Graph *graph, const Value *input, int axis, bool is_p
 bool flow_fills(const AxisFlow *flow, const Value *value, int axis);
 // Whether the op counts positions, and does so along the followed axis.
 bool flow_counts_positions(const AxisFlow *flow, const Op *op);
-
-#endif

@@ -1,7 +1,6 @@
 // Carries splits along one mesh axis through a graph. Each op follows the first split operand that its rule
 // accepts, weights first, and the other operands are converted to fit. With none, it is replicated.
-#ifndef SHARDC_PASSES_SHARD_SHARDER_H
-#define SHARDC_PASSES_SHARD_SHARDER_H
+#pragma once
 
 #include "passes/passes.h"
 
@@ -51,5 +50,3 @@ void shard_pin(const Layer *layer, ValueForms *weight, ValueForms *bias);
 void shard_stored(const Sharder *sharder, const Op *op);
 void shard_op(const Sharder *sharder, const Op *op);
 void shard_output(const Sharder *sharder, const Output *output);
-
-#endif

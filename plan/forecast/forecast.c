@@ -3,7 +3,6 @@
 
 #include "runtime/cpu/cpu.h"
 
-#include <math.h>
 #include <sys/param.h>
 
 int scenario_threads(const Scenario *scenario) {

@@ -1,7 +1,6 @@
 // What a run or a training step would take on each rank, worked out without a device. Bytes are exact, and
 // times are predictions.
-#ifndef SHARDC_PLAN_FORECAST_FORECAST_H
-#define SHARDC_PLAN_FORECAST_FORECAST_H
+#pragma once
 
 #include "plan/machine.h"
 #include "runtime/formulas.h"
@@ -64,5 +63,3 @@ int update_start(const Executable *executable);
 typedef int64_t MemoryInUse[MEMORY_KINDS];
 MemoryInUse *forecast_memory_in_use(Context *context, const Evaluation *evaluation,
                                     const RankForecast *forecast);
-
-#endif

@@ -4,8 +4,6 @@
 
 #include "runtime/cpu/cpu.h"
 
-#include <math.h>
-
 // The ranks are woken to be fed and again to execute, and their caller each time that they are done.
 enum { WAKINGS = 4 };
 

@@ -2,7 +2,6 @@
 #include "plan/links/links.h"
 
 #include <inttypes.h>
-#include <math.h>
 #include <sys/param.h>
 
 enum { SOURCE, DESTINATION, BUFFERS };

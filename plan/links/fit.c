@@ -2,7 +2,6 @@
 // the relative errors, so that small sizes count as much as large ones, and a stall counts little.
 #include "plan/links/links.h"
 
-#include <math.h>
 #include <sys/param.h>
 
 enum { LATENCY, BYTE_SECONDS, FIGURES };

@@ -1,6 +1,5 @@
 // Times and checks the collectives by size, as steps of a session, and fits a machine's links to the times.
-#ifndef SHARDC_PLAN_LINKS_LINKS_H
-#define SHARDC_PLAN_LINKS_LINKS_H
+#pragma once
 
 #include "plan/machine.h"
 #include "runtime/session.h"
@@ -66,5 +65,3 @@ typedef struct {
 // Gives the links that make the planner's formula give the measured times. `nodes` has, for each rank, the
 // lowest rank on its node.
 MachineFit fit_links(Context *context, const Machine *base, const CommBench *bench, const int *nodes);
-
-#endif

@@ -1,6 +1,5 @@
 // The search for the styles of layers: costs, the outline of a graph, the moves on it, and the search itself.
-#ifndef SHARDC_PLAN_STYLES_STYLES_H
-#define SHARDC_PLAN_STYLES_STYLES_H
+#pragma once
 
 #include "passes/shard/sharder.h"
 #include "plan/machine.h"
@@ -203,5 +202,3 @@ typedef enum {
 Plans search_plans(Context *context, const Outline *outline, const CostContext *costing, SearchDepth depth);
 // In any costing that move_usage allows.
 Usage plan_usage(const Plan *plan, const CostContext *costing);
-
-#endif

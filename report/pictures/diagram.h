@@ -1,8 +1,7 @@
 // What pictures are made from. A flow is the forward graph, with what each op makes rank 0 send in the
 // compiled program. A diagram has its boxes and arrows, with weights and constants as rows in their user's
 // box.
-#ifndef SHARDC_REPORT_PICTURES_DIAGRAM_H
-#define SHARDC_REPORT_PICTURES_DIAGRAM_H
+#pragma once
 
 #include "ops/ops.h"
 #include "report/report.h"
@@ -95,5 +94,3 @@ extern const PlacementLook PLACEMENT_LEGEND[PLACEMENT_LOOKS];
 
 // `caption` may be NULL; otherwise it comes with a legend.
 const char *diagram_dot(const Diagram *diagram, const char *caption);
-
-#endif

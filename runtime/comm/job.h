@@ -1,6 +1,5 @@
 // The processes of a job: their launcher, MPI, and what they do together.
-#ifndef SHARDC_RUNTIME_COMM_JOB_H
-#define SHARDC_RUNTIME_COMM_JOB_H
+#pragma once
 
 #include "runtime/comm/team.h"
 #include "support/text.h"
@@ -129,5 +128,3 @@ const char *job_explain(Context *context, Job *job, const char *message);
 // Safe in a signal handler. The launcher is ending this process, perhaps because a rank has died, so there is
 // no time left to wait for a silent one.
 void job_hurry(Job *job);
-
-#endif

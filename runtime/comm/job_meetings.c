@@ -2,7 +2,6 @@
 #include "runtime/comm/job_state.h"
 
 #include <stdlib.h>
-#include <string.h>
 #include <sys/param.h>
 
 typedef struct {

@@ -2,7 +2,6 @@
 #include "runtime/comm/job_state.h"
 
 #include <stdlib.h>
-#include <string.h>
 
 MessageHeader own_header(const Job *job, MessageKind kind) {
     return (MessageHeader){kind, job->waiting, job->position, job->activity};

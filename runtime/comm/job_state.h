@@ -1,6 +1,5 @@
 // What the files of a job share: the links between its processes, and its state and protocol.
-#ifndef SHARDC_RUNTIME_COMM_JOB_STATE_H
-#define SHARDC_RUNTIME_COMM_JOB_STATE_H
+#pragma once
 
 #include "runtime/comm/job.h"
 
@@ -186,5 +185,3 @@ const char *find_unmarked_rank(Context *context, const Placing *placing);
 // Each thread ends with the job's context.
 void job_start_timekeeper(Job *job);
 void job_start_poller(Job *job);
-
-#endif

@@ -1,8 +1,6 @@
 // The two threads that keep a job alive, and end it, whatever the rank's own is doing.
 #include "runtime/comm/job_state.h"
 
-#include <string.h>
-
 static void poll_once(Job *job, void *unused) {
     (void)unused;
     job_poll(job);

@@ -1,7 +1,6 @@
 #include "runtime/comm/job.h"
 
 #include <stdlib.h>
-#include <string.h>
 #include <strings.h>
 
 enum { LAST_PORT = 65535 };

@@ -3,7 +3,6 @@
 #include "support/library.h"
 
 #include <mpi.h>
-#include <string.h>
 
 #define MPI_FUNCTIONS(X)       \
     X(MPI_Comm_dup)            \

@@ -1,7 +1,6 @@
 // A link through MPI, for mpirun, which gives no address. shardc then listens on nothing.
 #include "runtime/comm/job_state.h"
 
-#include <math.h>
 #include <stdlib.h>
 
 // A rank that has waited this long is idle, and should leave its core to others.

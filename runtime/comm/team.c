@@ -2,9 +2,7 @@
 
 #include "support/text.h"
 
-#include <pthread.h>
 #include <stdio.h>
-#include <string.h>
 
 typedef struct {
     Member member;

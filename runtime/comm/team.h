@@ -1,6 +1,5 @@
 // Threads that wait for each other.
-#ifndef SHARDC_RUNTIME_COMM_TEAM_H
-#define SHARDC_RUNTIME_COMM_TEAM_H
+#pragma once
 
 #include "support/context.h"
 #include "support/threads.h"
@@ -85,5 +84,3 @@ bool team_has_failed(const Team *team);
 // Gives up because another rank has thrown, without hiding that rank's error.
 _Noreturn void team_abandon(Member *member);
 double team_timeout(const Team *team);
-
-#endif

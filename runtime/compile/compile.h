@@ -1,6 +1,5 @@
 // From the source of kernels to a binary: the compilers, their cache, and the files of CUDA.
-#ifndef SHARDC_RUNTIME_COMPILE_COMPILE_H
-#define SHARDC_RUNTIME_COMPILE_COMPILE_H
+#pragma once
 
 #include "support/library.h"
 #include "support/text.h"
@@ -87,5 +86,3 @@ Majors cuda_driver_majors(Context *context);
 // Fills the table as library_load does, and gives the path of the file.
 const char *cuda_library_load(Context *context, CudaLibrary library, Majors majors,
                               const LibrarySymbol *symbols, int symbol_count, void *table);
-
-#endif

@@ -4,7 +4,6 @@
 
 #include <nvrtc.h>
 #include <stdlib.h>
-#include <string.h>
 
 #define NVRTC_FUNCTIONS(X)       \
     X(nvrtcCompileProgram)       \

@@ -1,6 +1,5 @@
 // The parts of the CPU device: its pool of threads, matmuls and collectives.
-#ifndef SHARDC_RUNTIME_CPU_CPU_H
-#define SHARDC_RUNTIME_CPU_CPU_H
+#pragma once
 
 #include "runtime/cpu/product.h"
 #include "runtime/device.h"
@@ -61,5 +60,3 @@ MpiExchange *mpi_exchange_create(Context *context, Job *job, Mesh mesh, Pool *po
 void *mpi_exchange_allocate(const MpiExchange *exchange, Context *owner, int64_t bytes);
 // `purpose` names the collective if the job fails.
 void mpi_exchange_run(MpiExchange *exchange, const Command *command, const char *purpose);
-
-#endif

@@ -1,7 +1,6 @@
 // Eight floats at any address as a vector, and transposes by such vectors. All is inline, so that it uses the
 // vector unit that the including file is compiled for.
-#ifndef SHARDC_RUNTIME_CPU_EIGHT_H
-#define SHARDC_RUNTIME_CPU_EIGHT_H
+#pragma once
 
 #include <stdint.h>
 
@@ -51,5 +50,3 @@ static inline void transpose_into(float *to, int64_t to_leading, const float *fr
         for (int64_t column = row < whole_rows ? whole_columns : 0; column < columns; column++)
             to[column * to_leading + row] = from[row * from_leading + column];
 }
-
-#endif

@@ -1,6 +1,5 @@
 #include "runtime/cpu/product.h"
 
-#include <math.h>
 #include <sched.h>
 
 enum { END_SHIFT = 32, NO_ITEM = -1 };

@@ -1,9 +1,5 @@
 #include "runtime/cpu/cpu.h"
 
-#include <math.h>
-#include <pthread.h>
-#include <string.h>
-
 // Elements that take about as long as handing work to a thread.
 static const double WORTH_A_THREAD = 16384;
 

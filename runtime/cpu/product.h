@@ -1,6 +1,5 @@
 // A product of matrices on the CPU, and the panels of it that other ranks may take over.
-#ifndef SHARDC_RUNTIME_CPU_PRODUCT_H
-#define SHARDC_RUNTIME_CPU_PRODUCT_H
+#pragma once
 
 #include "runtime/comm/team.h"
 
@@ -56,5 +55,3 @@ const OneDnn *onednn_load(Context *context);
 const char *onednn_describe(Context *context);
 // Gives the library's status, which is 0 if all went well.
 int onednn_multiply(const OneDnn *onednn, const Product *product);
-
-#endif

@@ -1,6 +1,5 @@
 // The driver, cuBLASLt and NCCL, each loaded into a table of functions.
-#ifndef SHARDC_RUNTIME_CUDA_LIBRARIES_H
-#define SHARDC_RUNTIME_CUDA_LIBRARIES_H
+#pragma once
 
 #include "runtime/compile/compile.h"
 
@@ -115,5 +114,3 @@ void driver_check(Context *context, const Driver *driver, const char *call, CUre
 
 #define DRIVER_CALL(context, driver, function, ...) \
     driver_check(context, driver, #function, (driver)->function(__VA_ARGS__))
-
-#endif

@@ -1,6 +1,5 @@
 // What the files of the CUDA device share.
-#ifndef SHARDC_RUNTIME_CUDA_STATE_H
-#define SHARDC_RUNTIME_CUDA_STATE_H
+#pragma once
 
 #include "runtime/cuda/libraries.h"
 #include "runtime/device.h"
@@ -320,5 +319,3 @@ typedef enum { UNTIL_CALL_ENDS, UNTIL_MILESTONE, UNTIL_STREAMS_IDLE } WaitGoal;
 void communicators_wait(CudaRank *rank, WaitGoal goal);
 void communicators_settle(CudaRank *rank);
 void communicators_close(CudaRank *rank);
-
-#endif

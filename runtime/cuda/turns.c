@@ -5,8 +5,6 @@
 // The GPUs belong to the process, so this queue for them is global.
 #include "runtime/cuda/state.h"
 
-#include <pthread.h>
-
 static struct {
     pthread_mutex_t lock;
     pthread_cond_t changed;

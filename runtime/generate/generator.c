@@ -5,7 +5,6 @@
 #include "runtime/random.h"
 
 #include <inttypes.h>
-#include <math.h>
 #include <sys/param.h>
 
 // A prefill takes at most this many positions at once, which bounds its memory.

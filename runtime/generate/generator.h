@@ -1,6 +1,5 @@
 // Extends prompts a token at a time.
-#ifndef SHARDC_RUNTIME_GENERATE_GENERATOR_H
-#define SHARDC_RUNTIME_GENERATE_GENERATOR_H
+#pragma once
 
 #include "runtime/session.h"
 
@@ -41,5 +40,3 @@ void generator_start(Generator *generator, const GenerateSettings *settings, con
 int generator_step(Generator *generator, int64_t *ids);
 // Those that the sequence's last id was chosen from; NULL before the first, or if there is no such sequence.
 const float *generator_logits(const Generator *generator, int index, int64_t *count);
-
-#endif

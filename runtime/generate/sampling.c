@@ -3,7 +3,6 @@
 
 #include "runtime/random.h"
 
-#include <math.h>
 #include <stdlib.h>
 #include <sys/param.h>
 

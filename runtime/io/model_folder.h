@@ -1,6 +1,5 @@
 // Which files of a folder belong to a model, and what they say about its weights, as transformers reads them.
-#ifndef SHARDC_RUNTIME_IO_MODEL_FOLDER_H
-#define SHARDC_RUNTIME_IO_MODEL_FOLDER_H
+#pragma once
 
 #include "support/file.h"
 
@@ -40,5 +39,3 @@ void folder_refuse_adapter(Context *context, const char *folder);
 // The end tokens of generation_config.json, or of config.json if there is no such file. They need not be in
 // the vocabulary.
 Ids folder_end_tokens(Context *context, const char *folder);
-
-#endif

@@ -1,6 +1,5 @@
 // Named tensors in files or in memory, read a slice at a time.
-#ifndef SHARDC_RUNTIME_IO_TENSORS_H
-#define SHARDC_RUNTIME_IO_TENSORS_H
+#pragma once
 
 #include "ir/dtype.h"
 #include "support/file.h"
@@ -220,5 +219,3 @@ Bytes safetensors_header(Context *context, const char *path, SafetensorsEntries 
 // or not at all, and is as private as the file `model`.
 void tensor_set_save_like(Context *context, const TensorSet *set, json_t *metadata, const char *path,
                           const char *model);
-
-#endif

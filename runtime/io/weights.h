@@ -1,6 +1,5 @@
 // Finds a model's parameters among the tensors of a checkpoint.
-#ifndef SHARDC_RUNTIME_IO_WEIGHTS_H
-#define SHARDC_RUNTIME_IO_WEIGHTS_H
+#pragma once
 
 #include "runtime/io/tensors.h"
 
@@ -50,5 +49,3 @@ const StoredTensor *naming_find(const Naming *naming, const char *name);
 static inline const char *wanted_name(const WantedTensor *wanted, int index) {
     return index == 0 ? wanted->name : wanted->aliases.items[index - 1];
 }
-
-#endif

@@ -2,7 +2,6 @@
 #include "runtime/trace/state.h"
 
 #include <inttypes.h>
-#include <math.h>
 
 #define COLLECTION "the collection of the trace"
 

@@ -1,6 +1,5 @@
 // What the files of a trace share.
-#ifndef SHARDC_RUNTIME_TRACE_STATE_H
-#define SHARDC_RUNTIME_TRACE_STATE_H
+#pragma once
 
 #include "runtime/trace/trace.h"
 
@@ -64,5 +63,3 @@ void add_total(StepTotal *sum, const StepTotal *term);
 const char *trace_table(Context *context, const Recorder *recorder);
 // `recorders` are this process's. All processes of a job call it, and rank 0 writes the events of all.
 void trace_write(Context *context, const char *path, const Recorder *recorders, Job *job);
-
-#endif

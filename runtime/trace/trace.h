@@ -1,6 +1,5 @@
 // What a session's ranks have executed and when, as a Chrome trace and as a table.
-#ifndef SHARDC_RUNTIME_TRACE_TRACE_H
-#define SHARDC_RUNTIME_TRACE_TRACE_H
+#pragma once
 
 #include "runtime/device.h"
 #include "runtime/formulas.h"
@@ -42,5 +41,3 @@ void trace_set_cache_use(Trace *trace, double share);
 // While the ranks are idle. Gives the table, which lasts until the next call. All processes of a job call it,
 // and only rank 0 writes and gets a table.
 const char *trace_save(Trace *trace);
-
-#endif

@@ -1,6 +1,5 @@
 // Checkpoints hold whole tensors, so any mesh resumes from them. docs/formats.md describes the format.
-#ifndef SHARDC_RUNTIME_TRAIN_CHECKPOINT_H
-#define SHARDC_RUNTIME_TRAIN_CHECKPOINT_H
+#pragma once
 
 #include "runtime/session.h"
 #include "runtime/train/settings.h"
@@ -105,5 +104,3 @@ void course_resume(Context *context, const Checkpoint *checkpoint, const json_t 
                    TrainSettings *configured, TrainSettings *settings);
 // Such as "--lr 1e-05, --clip 0.1", for the values that differ from `other`.
 const char *course_differences(Context *context, const TrainSettings *settings, const TrainSettings *other);
-
-#endif

@@ -1,9 +1,7 @@
 // Opens a checkpoint, and checks that it is whole and belongs to the model.
 #include "runtime/train/checkpoint.h"
 
-#include <float.h>
 #include <inttypes.h>
-#include <math.h>
 #include <sys/param.h>
 #include <unistd.h>
 

@@ -4,7 +4,6 @@
 #include "runtime/train/checkpoint.h"
 
 #include <inttypes.h>
-#include <math.h>
 #include <sys/param.h>
 #include <sys/stat.h>
 

@@ -1,9 +1,6 @@
 // The settings that decide each update, which a checkpoint keeps under the key "course".
 #include "runtime/train/checkpoint.h"
 
-#include <float.h>
-#include <math.h>
-
 typedef enum { KIND_NUMBER, KIND_COUNT, KIND_SWITCH, KIND_CHOICE } Kind;
 
 // The sections of a configuration that can state a setting.

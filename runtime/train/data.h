@@ -1,6 +1,5 @@
 // The data of training: files of tokens, and samples from them.
-#ifndef SHARDC_RUNTIME_TRAIN_DATA_H
-#define SHARDC_RUNTIME_TRAIN_DATA_H
+#pragma once
 
 #include "program/executable.h"
 #include "runtime/io/tensors.h"
@@ -111,5 +110,3 @@ const TensorSet *dataset_read(Context *context, const Dataset *dataset, int64_t 
 uint64_t dataset_stamp(const Dataset *dataset, int64_t position);
 // Where the sample at `position` lies, for a message, such as "row 17 of data.safetensors".
 const char *dataset_locate(Context *context, const Dataset *dataset, int64_t position);
-
-#endif

@@ -1,7 +1,6 @@
 // What changes from step to step: the learning rate, the optimizer's factors and the loss scale.
 #include "runtime/train/settings.h"
 
-#include <float.h>
 #include <inttypes.h>
 #include <math.h>
 #include <sys/param.h>

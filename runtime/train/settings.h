@@ -1,7 +1,6 @@
 // How to train: the defaults, then a DeepSpeed configuration, a resumed checkpoint and the flags, each
 // overriding the last.
-#ifndef SHARDC_RUNTIME_TRAIN_SETTINGS_H
-#define SHARDC_RUNTIME_TRAIN_SETTINGS_H
+#pragma once
 
 #include "ir/options.h"
 #include "ir/recipe.h"
@@ -89,5 +88,3 @@ void fill_controls(const TrainSettings *settings, const Progress *progress, int6
 // Counts a step and its samples, and adjusts the loss scale. Throws, naming the step and counting nothing, if
 // it overflowed (the loss or the norm is not finite) and no smaller scale is left.
 void progress_advance(Context *context, const TrainSettings *settings, Progress *progress, bool overflowed);
-
-#endif

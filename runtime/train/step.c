@@ -2,7 +2,6 @@
 #include "runtime/train/trainer.h"
 
 #include <inttypes.h>
-#include <math.h>
 #include <sys/param.h>
 
 enum { LOSS, NORM, SCALARS };

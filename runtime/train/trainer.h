@@ -1,6 +1,5 @@
 // A training program on its devices, with its data and its progress.
-#ifndef SHARDC_RUNTIME_TRAIN_TRAINER_H
-#define SHARDC_RUNTIME_TRAIN_TRAINER_H
+#pragma once
 
 #include "runtime/inputs.h"
 #include "runtime/train/checkpoint.h"
@@ -77,5 +76,3 @@ json_t *trainer_describe_run(const Trainer *trainer);
 void trainer_report_changes(const Trainer *trainer, const Checkpoint *checkpoint);
 // Throws unless all processes of the job train alike. `state_file` names the checkpoint, or is NULL.
 void trainer_agree(const Trainer *trainer, Job *job, const char *state_file);
-
-#endif

@@ -1,6 +1,5 @@
 // Runs the shardc program in the test's scratch folder.
-#ifndef SHARDC_TESTS_CLI_SPAWN_H
-#define SHARDC_TESTS_CLI_SPAWN_H
+#pragma once
 
 #include "tests/harness.h"
 
@@ -31,5 +30,3 @@ Printed expect_launch(int status, Launch launch);
 
 // The names in the scratch folder, hidden ones too, in order and separated by spaces.
 const char *scratch_names(void);
-
-#endif

@@ -1,6 +1,5 @@
 // Writes configurations for tests, with single quotes for double ones, and exports models.
-#ifndef SHARDC_TESTS_COMPRESSION_CONFIGS_H
-#define SHARDC_TESTS_COMPRESSION_CONFIGS_H
+#pragma once
 
 #include "tests/training/trainers.h"
 
@@ -27,5 +26,3 @@ const char *exported(shardc_model *model, const shardc_tensors *weights);
 const char *exported_source(const char *folder);
 void assert_shape(shardc_tensors *tensors, const char *name, const char *shape);
 bool has_tensor(const shardc_tensors *tensors, const char *name);
-
-#endif

@@ -1,7 +1,6 @@
 // Emits steps by hand, with no graph, and runs them on either device. Each buffer is its own allocation, so
 // the simulator sees any overrun.
-#ifndef SHARDC_TESTS_CUDA_BENCH_H
-#define SHARDC_TESTS_CUDA_BENCH_H
+#pragma once
 
 #include "codegen/lower.h"
 #include "runtime/formulas.h"
@@ -34,5 +33,3 @@ const float *launch_fetch_view(Launch *launch, View view);
 int64_t launch_size(const Launch *launch, Size size);
 int64_t launch_elements(const Launch *launch, View view);
 void launch_steps(Launch *launch, int first, int end);
-
-#endif

@@ -1,6 +1,5 @@
 // Attention and its gradients, by plain loops in double precision.
-#ifndef SHARDC_TESTS_CUDA_PLAIN_ATTENTION_H
-#define SHARDC_TESTS_CUDA_PLAIN_ATTENTION_H
+#pragma once
 
 #include "ir/recipe.h"
 #include "support/text.h"
@@ -33,5 +32,3 @@ typedef struct {
 } PlainResults;
 
 PlainResults attend_plainly(Context *context, const PlainAttention *problem);
-
-#endif

@@ -1,6 +1,5 @@
 // Drives a device step by step, with no compiler in front of it. It does not use Check.
-#ifndef SHARDC_TESTS_CUDA_RIG_H
-#define SHARDC_TESTS_CUDA_RIG_H
+#pragma once
 
 #include "runtime/device.h"
 #include "tests/gpusim/libraries/floats.h"
@@ -59,5 +58,3 @@ float *random_floats(Context *context, uint64_t *seed, int64_t count);
 // A NaN is close only to a NaN, and an infinity only to itself.
 void require_close(Context *context, const char *what, int64_t index, double got, double expected,
                    double tolerance);
-
-#endif

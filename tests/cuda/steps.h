@@ -1,6 +1,5 @@
 // The steps of the self-test. Each throws at its first wrong value.
-#ifndef SHARDC_TESTS_CUDA_STEPS_H
-#define SHARDC_TESTS_CUDA_STEPS_H
+#pragma once
 
 #include "tests/cuda/rig.h"
 
@@ -47,5 +46,3 @@ int64_t host_random(int64_t key, int64_t step, int64_t index);
 
 // Compares two safetensors files. The tolerance is relative to each tensor's largest element.
 void compare_files(Context *context, const char *got, const char *expected, double tolerance);
-
-#endif

@@ -1,10 +1,7 @@
 // The real NVRTC with shardc's options, for tests that look at what it makes.
-#ifndef SHARDC_TESTS_CUDA_STRICT_NVRTC_H
-#define SHARDC_TESTS_CUDA_STRICT_NVRTC_H
+#pragma once
 
 #include "support/context.h"
 
 // The PTX. Throws if a kernel spills registers; but an architecture such as "compute_90" is not assembled.
 const char *ptx_without_spills(Context *context, const char *source, const char *architecture);
-
-#endif

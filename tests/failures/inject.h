@@ -1,6 +1,5 @@
 // Makes the library's calls for memory, files, threads and processes fail. The linker sends them here first.
-#ifndef SHARDC_TESTS_FAILURES_INJECT_H
-#define SHARDC_TESTS_FAILURES_INJECT_H
+#pragma once
 
 #include <stdbool.h>
 #include <stdint.h>
@@ -32,5 +31,3 @@ const Point *inject_points(int *count);
 // Blocks of memory and threads that have not been given back.
 int64_t inject_live_blocks(void);
 int inject_live_threads(void);
-
-#endif

@@ -1,7 +1,6 @@
 // Runs a user's calls again and again, each time with another failure, and holds the outcome to a clean
 // run's.
-#ifndef SHARDC_TESTS_FAILURES_SWEEP_H
-#define SHARDC_TESTS_FAILURES_SWEEP_H
+#pragma once
 
 #include "tests/failures/inject.h"
 #include "tests/models/run.h"
@@ -42,5 +41,3 @@ void run_plainly(Scenario *scenario);
 // Each run finds "out" as it is now, and with `cold` an empty kernel cache. It takes `samples` of the points
 // of failure, or as many as SHARDC_TEST_FAILURES says.
 void sweep(Scenario *scenario, int samples, bool cold);
-
-#endif

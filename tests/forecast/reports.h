@@ -1,6 +1,5 @@
 // Reads what `plan` reports.
-#ifndef SHARDC_TESTS_FORECAST_REPORTS_H
-#define SHARDC_TESTS_FORECAST_REPORTS_H
+#pragma once
 
 #include "support/json.h"
 #include "tests/models/run.h"
@@ -11,5 +10,3 @@ json_t *report_of(shardc_model *model);
 json_t *group_of(const json_t *report, int rank);
 // At a path such as "memory.parameters".
 double number_at(const json_t *object, const char *path);
-
-#endif

@@ -1,6 +1,5 @@
 // What the front end's tests share.
-#ifndef SHARDC_TESTS_FRONTEND_HELPERS_H
-#define SHARDC_TESTS_FRONTEND_HELPERS_H
+#pragma once
 
 #include "frontend/frontend.h"
 #include "tests/harness.h"
@@ -33,5 +32,3 @@ typedef struct {
 
 // The framed text must be refused with a message that holds `expected`.
 void assert_refused(Example example);
-
-#endif

@@ -1,6 +1,5 @@
 // What the fuzz targets share. README.md describes their inputs.
-#ifndef SHARDC_TESTS_FUZZ_FUZZ_H
-#define SHARDC_TESTS_FUZZ_FUZZ_H
+#pragma once
 
 #include "api/internal.h"
 
@@ -49,5 +48,3 @@ void fuzz_inspect_model(Context *context, shardc_model *model);
 // Reads each tensor whole and in slices, which must agree.
 void fuzz_read_tensors(Context *context, const TensorSet *set);
 void fuzz_take_steps(Context *context, const TrainSettings *settings, Progress progress);
-
-#endif

@@ -1,6 +1,5 @@
 // Mutations that keep an input well-formed, as changing single bytes rarely does.
-#ifndef SHARDC_TESTS_FUZZ_MUTATE_H
-#define SHARDC_TESTS_FUZZ_MUTATE_H
+#pragma once
 
 #include "support/text.h"
 
@@ -12,5 +11,3 @@ Mutator mutate_text;
 Mutator mutate_source;
 // Changes one of a program's fields.
 Mutator mutate_fields;
-
-#endif

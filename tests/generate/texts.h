@@ -1,6 +1,5 @@
 // Generates through the public API. Prompts are written "1,2,3;4,5", and so are the new ids.
-#ifndef SHARDC_TESTS_GENERATE_TEXTS_H
-#define SHARDC_TESTS_GENERATE_TEXTS_H
+#pragma once
 
 #include "support/containers.h"
 #include "tests/models/run.h"
@@ -21,5 +20,3 @@ shardc_error *try_generate(shardc_generator *generator, const char *options, con
                            Texts *texts);
 Texts generate(shardc_generator *generator, const char *options, const char *prompts);
 const char *generate_error(shardc_model *model, const char *options, const char *prompts);
-
-#endif

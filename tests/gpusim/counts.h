@@ -1,6 +1,5 @@
 // What a process has asked of the simulated driver.
-#ifndef SHARDC_TESTS_GPUSIM_COUNTS_H
-#define SHARDC_TESTS_GPUSIM_COUNTS_H
+#pragma once
 
 #include <stdint.h>
 
@@ -15,5 +14,3 @@ typedef struct {
 
 // For a test that links counts.c: those since the last call. The devices must be idle.
 SimCounts take_sim_counts(void);
-
-#endif

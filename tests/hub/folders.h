@@ -1,6 +1,5 @@
 // The tiny models that make_folders.py had transformers write.
-#ifndef SHARDC_TESTS_HUB_FOLDERS_H
-#define SHARDC_TESTS_HUB_FOLDERS_H
+#pragma once
 
 #include "support/file.h"
 #include "tests/models/run.h"
@@ -14,5 +13,3 @@ const char *continuation_of(const char *family);
 // A copy at `name` in the scratch folder. `changes` is a JSON object, with ' for ", of keys to set in the
 // config; the value "absent" removes one.
 const char *copy_folder(const char *family, const char *name, const char *changes);
-
-#endif

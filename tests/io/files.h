@@ -1,6 +1,5 @@
 // Builds files byte by byte, without the code under test, and reads whole tensors back.
-#ifndef SHARDC_TESTS_IO_FILES_H
-#define SHARDC_TESTS_IO_FILES_H
+#pragma once
 
 #include "runtime/io/tensors.h"
 #include "tests/harness.h"
@@ -23,5 +22,3 @@ const StoredTensor *stored_tensor(const char *type, const char *shape, Bytes dat
 
 void *read_all(const StoredTensor *tensor, DType declared);
 const char *read_error(const StoredTensor *tensor, DType declared);
-
-#endif

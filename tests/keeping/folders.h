@@ -1,7 +1,6 @@
 // A small Llama with a tokenizer and data, and what lies in folders. The scratch folder becomes the working
 // one.
-#ifndef SHARDC_TESTS_KEEPING_FOLDERS_H
-#define SHARDC_TESTS_KEEPING_FOLDERS_H
+#pragma once
 
 #include "tests/cli/spawn.h"
 #include "tests/training/trainers.h"
@@ -16,5 +15,3 @@ void write_llama(void);
 const char *listing_of(const char *path, bool with_hidden);
 const char *text_of(const char *path);
 int mode_of(const char *path);
-
-#endif

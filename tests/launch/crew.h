@@ -1,7 +1,6 @@
 // Runs shardc as the processes of a job, on loopback. mpirun is the real one; of the other launchers, the
 // processes get the environment.
-#ifndef SHARDC_TESTS_LAUNCH_CREW_H
-#define SHARDC_TESTS_LAUNCH_CREW_H
+#pragma once
 
 #include "tests/cli/spawn.h"
 #include "tests/models/run.h"
@@ -60,5 +59,3 @@ const char *crew_refusal(Crew crew);
 
 Bytes scratch_bytes(const char *name);
 void assert_same_files(const char *name, const char *other);
-
-#endif

@@ -1,5 +1,4 @@
-#ifndef SHARDC_TESTS_MODELS_RANDOM_MODEL_H
-#define SHARDC_TESTS_MODELS_RANDOM_MODEL_H
+#pragma once
 
 #include "support/text.h"
 
@@ -10,5 +9,3 @@ const char *random_model(Context *context, unsigned seed, int steps);
 #define RANDOM_MODEL_INPUTS                                                                                  \
     "x: f32[4, 3, 12] = 0.3 -1.2 0.8 1.5 -0.4 0.1 -0.9 1.1 0.6 -1.7 0.2 1.9 -0.6; ids: i64[4, 3] = 6 0 3 5 " \
     "1"
-
-#endif

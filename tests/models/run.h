@@ -1,7 +1,6 @@
 // Runs models through the public API. Options are written "tp=2 fetch=loss per-rank".
 // The device is the CPU, or what SHARDC_TEST_DEVICE names. Handles are freed when the test ends.
-#ifndef SHARDC_TESTS_MODELS_RUN_H
-#define SHARDC_TESTS_MODELS_RUN_H
+#pragma once
 
 #include "tests/harness.h"
 
@@ -43,5 +42,3 @@ Floats floats_of(shardc_tensors *tensors, const char *name);
 // Infinities and NaN must be matched exactly. `what` is shown on failure.
 void assert_tensors(shardc_tensors *got, shardc_tensors *expected, const char *what);
 void assert_same_bits(shardc_tensors *a, shardc_tensors *b);
-
-#endif

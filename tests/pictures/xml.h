@@ -1,6 +1,5 @@
 // Reads pictures with xmllint, which also fails the test if one is not well-formed.
-#ifndef SHARDC_TESTS_PICTURES_XML_H
-#define SHARDC_TESTS_PICTURES_XML_H
+#pragma once
 
 #include "tests/cli/spawn.h"
 
@@ -13,5 +12,3 @@ const char *xpath(const char *file, const char *format, ...) PRINTF_LIKE(2);
 #define XPATH_NUMBER(...) strtod(xpath(__VA_ARGS__), NULL)
 const char *scratch_text(const char *name);
 int occurrences(const char *text, const char *part);
-
-#endif

@@ -1,6 +1,5 @@
 // Models without `shard` lines, and what the planner makes of them.
-#ifndef SHARDC_TESTS_PLANNER_PLANNED_H
-#define SHARDC_TESTS_PLANNER_PLANNED_H
+#pragma once
 
 #include "tests/forecast/reports.h"
 
@@ -10,5 +9,3 @@ const char *unpinned(const char *path);
 const char *styles_of(shardc_model *model);
 // The error of opening it, which must have that status.
 const char *refusal(int status, const char *text, const char *options);
-
-#endif

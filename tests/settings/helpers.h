@@ -1,7 +1,6 @@
 // Training settings from options, written "lr=0.1 shuffle", and a configuration with ' for ", or NULL.
 // Data and steps have values unless the options give others.
-#ifndef SHARDC_TESTS_SETTINGS_HELPERS_H
-#define SHARDC_TESTS_SETTINGS_HELPERS_H
+#pragma once
 
 #include "api/internal.h"
 #include "tests/io/files.h"
@@ -12,5 +11,3 @@ const char *config_option(const char *config);
 TrainSettings training_from(const char *options, const char *config);
 // The message starts with the exit status, as in "2 error: ...".
 const char *training_error(const char *options, const char *config);
-
-#endif

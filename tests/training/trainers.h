@@ -1,6 +1,5 @@
 // Trains through the public API. The scratch folder is the working folder, so options may name files in it.
-#ifndef SHARDC_TESTS_TRAINING_TRAINERS_H
-#define SHARDC_TESTS_TRAINING_TRAINERS_H
+#pragma once
 
 #include "tests/models/run.h"
 
@@ -30,5 +29,3 @@ const char *state_file_of(const char *folder);
 json_int_t saved_number(const char *folder, const char *name);
 void assert_same_file(const char *path, const char *other);
 void assert_close(double got, double wanted, double relative);
-
-#endif

@@ -1,6 +1,5 @@
 // Running a kernel.
-#ifndef SHARDC_TESTS_GPUSIM_LAUNCH_H
-#define SHARDC_TESTS_GPUSIM_LAUNCH_H
+#pragma once
 
 #include "tests/gpusim/kernel/abi.h"
 #include "tests/gpusim/kernel/guard.h"
@@ -26,5 +25,3 @@ void sim_begin_block(void);
 
 // threads.c
 CUresult sim_run_grid(const Launch *launch, bool descending);
-
-#endif

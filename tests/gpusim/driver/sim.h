@@ -1,7 +1,6 @@
 // The core of the simulator. It lives in the stand-in driver, and cuBLASLt and NCCL build on it.
 // One lock covers all of it: everything here but sim_lock needs that lock held.
-#ifndef SHARDC_TESTS_GPUSIM_SIM_H
-#define SHARDC_TESTS_GPUSIM_SIM_H
+#pragma once
 
 #include "support/context.h"
 #include "tests/gpusim/counts.h"
@@ -174,5 +173,3 @@ CUresult sim_synchronize_device(CUcontext context);
 // capture.c
 // For calls that a capture in progress forbids, such as allocating.
 CUresult sim_check_unsafe_call(void);
-
-#endif

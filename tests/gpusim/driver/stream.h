@@ -1,6 +1,5 @@
 // What streams, events and captures know of each other.
-#ifndef SHARDC_TESTS_GPUSIM_STREAM_H
-#define SHARDC_TESTS_GPUSIM_STREAM_H
+#pragma once
 
 #include "tests/gpusim/driver/sim.h"
 
@@ -41,5 +40,3 @@ CUresult sim_capture_record(CUstream stream, CUevent event);
 // Each launch of the graph records the event.
 CUresult sim_capture_external_record(CUstream stream, CUevent event);
 CUresult sim_capture_wait(CUstream stream, CUevent event);
-
-#endif

@@ -1,7 +1,6 @@
 // What a compiled module and the stand-in driver know of each other. It is read as C and as C++, and
 // includes nothing, since kernel text must see no standard header.
-#ifndef SHARDC_TESTS_GPUSIM_ABI_H
-#define SHARDC_TESTS_GPUSIM_ABI_H
+#pragma once
 
 #ifdef __cplusplus
 extern "C" {
@@ -37,6 +36,4 @@ int gpusim_lane(void);
 
 #ifdef __cplusplus
 }
-#endif
-
 #endif

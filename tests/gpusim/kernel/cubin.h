@@ -1,6 +1,5 @@
 // The stand-in for a cubin: this header, then a shared object for the host.
-#ifndef SHARDC_TESTS_GPUSIM_CUBIN_H
-#define SHARDC_TESTS_GPUSIM_CUBIN_H
+#pragma once
 
 #include <stdint.h>
 
@@ -12,5 +11,3 @@ typedef struct {
     int32_t architecture; // such as 90
     int64_t code_bytes;
 } CubinHeader;
-
-#endif

@@ -1,6 +1,5 @@
 // The state that the sanitizers' callbacks in a module share with the driver.
-#ifndef SHARDC_TESTS_GPUSIM_GUARD_H
-#define SHARDC_TESTS_GPUSIM_GUARD_H
+#pragma once
 
 #include "tests/gpusim/driver/sim.h"
 
@@ -24,5 +23,3 @@ extern uintptr_t gpusim_stack;
 void gpusim_check_access(uintptr_t address, size_t bytes);
 // Reports, naming the kernel and the thread, and ends the launch.
 _Noreturn void gpusim_fault(CUresult status, const char *format, ...) PRINTF_LIKE(2);
-
-#endif

@@ -1,7 +1,6 @@
 // The shared memory in which the ranks of one unique id meet. It holds no lock, since a process may stop or
 // die at any instant: a rank writes only its own places, and announces what it wrote with an atomic store.
-#ifndef SHARDC_TESTS_GPUSIM_BOARD_H
-#define SHARDC_TESTS_GPUSIM_BOARD_H
+#pragma once
 
 #include <stdatomic.h>
 #include <stdbool.h>
@@ -37,5 +36,3 @@ void board_close(Board *board);
 void board_ring(Board *board);
 // Returns when the bell is no longer `heard`, or after a few milliseconds.
 void board_listen(Board *board, uint32_t heard);
-
-#endif

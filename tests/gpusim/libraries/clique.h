@@ -1,6 +1,5 @@
 // What the parts of the stand-in NCCL share. Ranks meet only through a Clique.
-#ifndef SHARDC_TESTS_GPUSIM_CLIQUE_H
-#define SHARDC_TESTS_GPUSIM_CLIQUE_H
+#pragma once
 
 #include "tests/gpusim/driver/sim.h"
 #include "tests/gpusim/libraries/board.h"
@@ -94,5 +93,3 @@ bool flush_collectives(ncclComm_t comm);
 ncclResult_t start_progress_thread(Clique *clique);
 // Whether it has issued a collective between processes that has not ended.
 bool owes_chunks(ncclComm_t comm);
-
-#endif

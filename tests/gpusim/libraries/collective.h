@@ -1,6 +1,5 @@
 // A collective as work on a stream, and the two ways to run it.
-#ifndef SHARDC_TESTS_GPUSIM_COLLECTIVE_H
-#define SHARDC_TESTS_GPUSIM_COLLECTIVE_H
+#pragma once
 
 #include "tests/gpusim/libraries/clique.h"
 
@@ -64,5 +63,3 @@ Outbox *outbox_of(const Clique *clique, int rank);
 // deadlock.c
 // For a collective that waits for another process's chunk.
 CUresult check_for_deadlock(Collective *collective);
-
-#endif

@@ -1,6 +1,5 @@
 // What cuBLASLt's opaque descriptors hold. The attributes have the types that cublasLt.h documents.
-#ifndef SHARDC_TESTS_GPUSIM_DESCRIPTORS_H
-#define SHARDC_TESTS_GPUSIM_DESCRIPTORS_H
+#pragma once
 
 #include "tests/gpusim/driver/sim.h"
 
@@ -39,5 +38,3 @@ extern const Preference DEFAULT_PREFERENCE;
 
 cublasStatus_t check_descriptor(const void *descriptor, const char *kind);
 cublasStatus_t destroy_descriptor(void *descriptor, const char *kind);
-
-#endif

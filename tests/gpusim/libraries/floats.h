@@ -1,6 +1,5 @@
 // The float formats, worked out from their definitions rather than with the kernels' bit tricks.
-#ifndef SHARDC_TESTS_GPUSIM_FLOATS_H
-#define SHARDC_TESTS_GPUSIM_FLOATS_H
+#pragma once
 
 #include "ir/dtype.h"
 
@@ -9,5 +8,3 @@ float round_to(DType dtype, double number);
 // An element of a buffer of that type.
 void store_float(DType dtype, void *stored, int64_t index, float number);
 float stored_float(DType dtype, const void *stored, int64_t index);
-
-#endif

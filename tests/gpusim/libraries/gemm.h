@@ -1,6 +1,5 @@
 // The arithmetic of the stand-in cuBLASLt.
-#ifndef SHARDC_TESTS_GPUSIM_GEMM_H
-#define SHARDC_TESTS_GPUSIM_GEMM_H
+#pragma once
 
 #include "ir/dtype.h"
 
@@ -24,5 +23,3 @@ typedef struct {
 } Gemm;
 
 void run_gemm(const Gemm *gemm);
-
-#endif

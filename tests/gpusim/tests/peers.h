@@ -1,6 +1,5 @@
 // Tests whose ranks are processes. The test's own process only starts and awaits them.
-#ifndef SHARDC_TESTS_GPUSIM_PEERS_H
-#define SHARDC_TESTS_GPUSIM_PEERS_H
+#pragma once
 
 #include "tests/gpusim/tests/rig.h"
 
@@ -36,5 +35,3 @@ float first_result(const Peer *peer);
 CUresult poll_stream(CUstream stream);
 // Polls for long enough to show that the stream is stuck, with no error anywhere.
 void assert_stuck(CUstream stream, ncclComm_t comm);
-
-#endif

@@ -1,6 +1,5 @@
 // What the simulator's tests share. Each runs in a process of its own, so it starts with a fresh driver.
-#ifndef SHARDC_TESTS_GPUSIM_RIG_H
-#define SHARDC_TESTS_GPUSIM_RIG_H
+#pragma once
 
 #include "tests/harness.h"
 
@@ -47,5 +46,3 @@ void add_cublas_tests(TCase *tests);
 void add_nccl_tests(TCase *tests);
 void add_process_tests(TCase *tests);
 void add_injection_tests(TCase *tests);
-
-#endif
