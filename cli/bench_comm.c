@@ -36,8 +36,7 @@ static shardc_comm_trials read_trials(Context *context, const Arguments *argumen
     return trials;
 }
 
-void bench_comm(Context *context, const Arguments *arguments, Handles *handles) {
-    (void)handles;
+void bench_comm(Context *context, const Arguments *arguments, Handles *handles UNUSED) {
     const char *output = arguments->values[OPTION_OUTPUT], *text = NULL;
     shardc_comm_trials trials = read_trials(context, arguments);
     if (output)

@@ -78,8 +78,7 @@ static void plan(Context *context, const Arguments *arguments, Handles *handles)
         fputs(text, stdout);
 }
 
-static void measure(Context *context, const Arguments *arguments, Handles *handles) {
-    (void)handles;
+static void measure(Context *context, const Arguments *arguments, Handles *handles UNUSED) {
     const char *text = NULL, *path = prints_text(arguments) ? NULL : arguments->values[OPTION_OUTPUT];
     check_output(context, arguments);
     check(context, shardc_measure(arguments->options, path, &text));
@@ -149,14 +148,11 @@ static void export(Context *context, const Arguments *arguments, Handles *handle
     putchar('\n');
 }
 
-static void print_finding(void *unused, const char *subject, int found, const char *detail) {
-    (void)unused;
+static void print_finding(void *argument UNUSED, const char *subject, int found, const char *detail) {
     printf("%-13s %-8s %s\n", subject, found ? "found" : "missing", detail);
 }
 
-static void doctor(Context *context, const Arguments *arguments, Handles *handles) {
-    (void)arguments;
-    (void)handles;
+static void doctor(Context *context, const Arguments *arguments UNUSED, Handles *handles UNUSED) {
     printf("shardc %s\n", shardc_version());
     check(context, shardc_doctor(print_finding, NULL));
 }

@@ -100,15 +100,13 @@ static _Noreturn void abandon(int status) {
 }
 
 // Without the streams, whose locks a stuck thread may hold.
-static void give_up(void *unused, const char *message) {
-    (void)unused;
+static void give_up(void *argument UNUSED, const char *message) {
     if (!has_reported)
         dprintf(STDERR_FILENO, "%s\n", message);
     abandon(SHARDC_FAILED);
 }
 
-static void end_now(int number) {
-    (void)number;
+static void end_now(int number UNUSED) {
     signal(SIGTERM, SIG_DFL);
     raise(SIGTERM);
 }

@@ -2,8 +2,7 @@
 
 #include <signal.h>
 
-static void print_notice(void *unused, const char *message) {
-    (void)unused;
+static void print_notice(void *argument UNUSED, const char *message) {
     if (!is_first_rank())
         return;
     progress_erase();

@@ -3,8 +3,6 @@
 
 #include "ops/build.h"
 
-#define UNUSED __attribute__((unused))
-
 enum { MOST_FORMALS = 8, MOST_CHOICES = 3 };
 
 // What an argument may be, and the member of its Actual that it sets.

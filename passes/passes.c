@@ -50,9 +50,6 @@ static const Pass PASSES[] = {
 
 struct PassWatch {
     const Pass *pass;
-    Graph *logical;
-    Recipe recipe;
-    const Names *fetched;
     Text text;
 };
 
@@ -210,10 +207,9 @@ static const Pass *find_pass(Context *context, const char *name) {
 }
 
 // Of training, only the step is shown.
-static void run_watched(Context *context, void *argument) {
-    PassWatch *watch = argument;
-    Graph *logical = watch->logical;
-    Recipe recipe = watch->recipe.trains ? recipe_of_step(watch->recipe) : watch->recipe;
+static void run_watched(Graph *logical, Recipe recipe, const Names *fetched, PassWatch *watch) {
+    logical->model->watch = watch;
+    recipe = recipe.trains ? recipe_of_step(recipe) : recipe;
     if (watch->pass->group == GROUP_FRONT_END)
         graph_print(&watch->text, logical);
     else if (recipe.trains && watch->pass->group == GROUP_GUARD)
@@ -221,23 +217,23 @@ static void run_watched(Context *context, void *argument) {
     else if (recipe.trains)
         add_routine(&(Sections){0}, derive(shard_for_loss(logical), &recipe), &recipe, ROUTINE_STEP);
     else
-        recipe_sections(logical, NULL, &recipe, watch->fetched);
-    if (!watch->text.length)
-        throw_usage(context, "the pass %s runs only for generation, so it needs --for generate",
-                    watch->pass->name);
+        recipe_sections(logical, NULL, &recipe, fetched);
 }
 
 const char *text_after_pass(const Graph *logical, Recipe recipe, const Names *fetched, const char *name) {
     Context *context = logical->context;
+    PassWatch *watch =
+        duplicate(context, &(PassWatch){find_pass(context, name), {.context = context}}, 1, sizeof *watch);
     Graph own = *logical;
-    PassWatch watch = {find_pass(context, name), &own, recipe, fetched, {.context = context}};
     own.model = model_copy(logical->model);
-    own.model->watch = &watch;
     // A graph is of most use when something fails after it.
-    Status status = context_try(context, run_watched, &watch);
-    if (status != STATUS_OK && !watch.text.length)
-        throw_message(context, status, format_string(context, "%s", context_message(context)));
-    if (status != STATUS_OK)
+    TRY (context)
+        run_watched(&own, recipe, fetched, watch);
+    else if (watch->text.length)
         notify(context, "compiling fails after that: %s", context_reason(context));
-    return text_string(&watch.text);
+    else
+        throw_message(context, trap.status, format_string(context, "%s", context_message(context)));
+    if (!watch->text.length)
+        throw_usage(context, "the pass %s runs only for generation, so it needs --for generate", name);
+    return text_string(&watch->text);
 }

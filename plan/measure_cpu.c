@@ -63,8 +63,7 @@ static void stream(const CpuTrial *trial, Member *member) {
         sums[i] += sums[count + i];
 }
 
-static void meet(const CpuTrial *trial, Member *member) {
-    (void)trial;
+static void meet(const CpuTrial *trial UNUSED, Member *member) {
     team_barrier(member, "the measurement");
 }
 
@@ -76,8 +75,7 @@ static void work_and_meet(const CpuTrial *trial, Member *member) {
 }
 
 // A round is too short for the scheduler to move two threads apart.
-static void take_own_core(Member *member, void *unused) {
-    (void)unused;
+static void take_own_core(Member *member, void *argument UNUSED) {
     cpu_set_t allowed, own;
     CPU_ZERO(&own);
     if (sched_getaffinity(0, sizeof allowed, &allowed) != 0)
@@ -192,8 +190,7 @@ static Machine run_trials(Context *context) {
     };
 }
 
-static Bytes measure(Context *context, void *unused) {
-    (void)unused;
+static Bytes measure(Context *context, void *argument UNUSED) {
     Context *work = context_child(context);
     Machine machine = run_trials(work);
     const char *text = format_string(context, "%s", machine_text(work, &machine, 3));

@@ -1,4 +1,4 @@
-// Applies the rules of ir/input_rule.h to the tensors that a user gives.
+// Applies a model's InputRules to the tensors that a user gives.
 #include "runtime/inputs.h"
 
 #include "runtime/host_memory.h"

@@ -29,7 +29,7 @@ IdFindings check_computed_ids(Context *context, const Evaluation *evaluation, in
 // Throws the error, or gives the notice.
 void report_ids(Context *context, IdFindings findings);
 
-// inputs.c: checks a run's inputs against the program, and completes them by the rules of ir/input_rule.h.
+// inputs.c: checks a run's inputs against the program, and completes them by its InputRules.
 
 // The value of each dim from -D, or a negative one.
 int64_t *preset_dims(Context *context, const Executable *executable);

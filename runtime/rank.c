@@ -186,8 +186,7 @@ typedef struct {
     Routine routine;
 } RoutineCall;
 
-static void execute_segments(Context *context, void *argument) {
-    (void)context;
+static void execute_segments(Context *context UNUSED, void *argument) {
     const RoutineCall *call = argument;
     Rank *rank = call->rank;
     VEC_EACH (segment, &rank->executable->segments)
@@ -244,8 +243,7 @@ typedef struct {
     const TensorSet *inputs;
 } InputUpload;
 
-static void send_inputs(Context *context, void *argument) {
-    (void)context;
+static void send_inputs(Context *context UNUSED, void *argument) {
     const InputUpload *upload = argument;
     rank_load_inputs(upload->rank, upload->inputs);
 }

@@ -20,8 +20,8 @@ struct NewFolder {
     int links_left;
 };
 
-static int remove_entry(const char *path, const struct stat *status, int kind, struct FTW *place) {
-    (void)status, (void)kind, (void)place;
+static int remove_entry(const char *path, const struct stat *status UNUSED, int kind UNUSED,
+                        struct FTW *place UNUSED) {
     remove(path);
     return 0;
 }

@@ -23,8 +23,6 @@ typedef struct {
 SignalHandlers signal_handlers_save(void);
 void signal_handlers_restore(const SignalHandlers *saved);
 
-// clock.c
-
 double monotonic_seconds(void);
 // The processor time that the calling thread has used.
 double thread_seconds(void);

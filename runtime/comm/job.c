@@ -86,8 +86,7 @@ Job *job_join(Context *context, const Placing *placing, double timeout, Watchdog
 }
 
 // Each side reads up to the other's last message, so that none is lost or left in MPI.
-static void take_leave(Job *job, void *unused) {
-    (void)unused;
+static void take_leave(Job *job, void *argument UNUSED) {
     int staying = 0;
     EACH_PEER (rank, job) {
         job->link->send(job->link, message_create(job->context, rank, 0));
@@ -119,8 +118,7 @@ void job_leave(Context *context, Job *job) {
     job_run_locked(job, take_leave, NULL);
 }
 
-static void load_mpi(Job *job, void *unused) {
-    (void)unused;
+static void load_mpi(Job *job, void *argument UNUSED) {
     job->mpi = mpi_load(job->context);
 }
 

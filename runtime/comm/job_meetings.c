@@ -253,8 +253,7 @@ void job_agree(Context *context, Job *job, const Text *facts, const char *purpos
     context_destroy(agreeing);
 }
 
-static bool is_resumed(const Job *job, int unused) {
-    (void)unused;
+static bool is_resumed(const Job *job, int argument UNUSED) {
     return !job->awaits_resume;
 }
 

@@ -1,8 +1,7 @@
 // The two threads that keep a job alive, and end it, whatever the rank's own is doing.
 #include "runtime/comm/job_state.h"
 
-static void poll_once(Job *job, void *unused) {
-    (void)unused;
+static void poll_once(Job *job, void *argument UNUSED) {
     job_poll(job);
 }
 

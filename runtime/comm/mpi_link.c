@@ -69,8 +69,7 @@ static Message *receive_message(JobLink *base) {
     return NULL;
 }
 
-static void pause_link(JobLink *link, double waited, double seconds) {
-    (void)link;
+static void pause_link(JobLink *link UNUSED, double waited, double seconds) {
     if (waited < IDLE_AFTER)
         pause_polling(waited);
     else

@@ -181,8 +181,7 @@ static Message *receive_message(JobLink *link) {
     return NULL;
 }
 
-static void pause_link(JobLink *link, double waited, double seconds) {
-    (void)waited;
+static void pause_link(JobLink *link, double waited UNUSED, double seconds) {
     poll(&(struct pollfd){((Tcp *)link)->events, POLLIN, 0}, 1, (int)ceil(1e3 * seconds));
 }
 

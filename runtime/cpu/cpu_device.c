@@ -131,13 +131,11 @@ static DevicePointer allocate_buffer(DeviceRank *rank, Context *owner, int64_t b
                                     : host_allocate(owner, bytes));
 }
 
-static void upload(DeviceRank *rank, DevicePointer destination, const void *source, int64_t bytes) {
-    (void)rank;
+static void upload(DeviceRank *rank UNUSED, DevicePointer destination, const void *source, int64_t bytes) {
     memcpy((void *)destination, source, (size_t)bytes);
 }
 
-static void download(DeviceRank *rank, void *destination, DevicePointer source, int64_t bytes) {
-    (void)rank;
+static void download(DeviceRank *rank UNUSED, void *destination, DevicePointer source, int64_t bytes) {
     memcpy(destination, (const void *)source, (size_t)bytes);
 }
 
@@ -185,8 +183,7 @@ static void execute(DeviceRank *device_rank, const Command *command) {
 }
 
 // Commands have run by the time `execute` returns.
-static void finish(DeviceRank *rank) {
-    (void)rank;
+static void finish(DeviceRank *rank UNUSED) {
 }
 
 const DeviceKind CPU_DEVICE = {

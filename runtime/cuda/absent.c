@@ -12,8 +12,7 @@ const char *nvrtc_describe(Context *context) {
     refuse(context);
 }
 
-Bytes nvrtc_compile(Context *context, const char *source, const char *architecture) {
-    (void)source, (void)architecture;
+Bytes nvrtc_compile(Context *context, const char *source UNUSED, const char *architecture UNUSED) {
     refuse(context);
 }
 

@@ -74,8 +74,7 @@ void collective_queue(CudaRank *rank, const Collective *collective) {
         communicator_order_floats(rank, collective, FLOATS_DECODE);
 }
 
-static void queue_together(Context *context, void *argument) {
-    (void)context;
+static void queue_together(Context *context UNUSED, void *argument) {
     CudaRank *rank = argument;
     (rank->collective->in_rank_order ? rank_order_queue : collective_queue)(rank, rank->collective);
 }

@@ -87,8 +87,7 @@ int64_t count_non_finite(Context *context, Session *session) {
     return survey_all(context, session).non_finite;
 }
 
-static void fetch_window(Rank *rank, Member *member, void *argument) {
-    (void)member;
+static void fetch_window(Rank *rank, Member *member UNUSED, void *argument) {
     const CheckpointWriter *writer = argument;
     rank_fetch_into_window(rank, writer->port, writer->window, writer->values);
 }

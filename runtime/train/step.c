@@ -130,8 +130,7 @@ static Batch load_batch(Trainer *trainer, Context *context, Samples *samples, in
     return batch;
 }
 
-static void start_on_rank(Rank *rank, Member *member, void *argument) {
-    (void)member;
+static void start_on_rank(Rank *rank, Member *member UNUSED, void *argument) {
     const Batch *batch = argument;
     if (!batch->is_fed)
         rank_feed(rank, &batch->feed);

@@ -167,8 +167,7 @@ void **trainer_add_weights(Context *context, const Trainer *trainer, TensorSet *
     return wholes;
 }
 
-static void fetch_parameters(Rank *rank, Member *member, void *wholes) {
-    (void)member;
+static void fetch_parameters(Rank *rank, Member *member UNUSED, void *wholes) {
     const Ports *parameters = &rank->executable->parameters;
     for (int i = 0; i < parameters->count; i++)
         rank_fetch_into_whole(rank, &parameters->items[i], ((void **)wholes)[i]);
