@@ -30,17 +30,6 @@ function(device_test name)
   endif()
 endfunction()
 
-# quick_kernels(NAME...): these tests build many programs, and others cover the optimised kernels.
-function(quick_kernels)
-  foreach(name ${ARGN})
-    foreach(test ${name} ${name}_gpusim)
-      if(TEST ${test})
-        set_property(TEST ${test} APPEND PROPERTY ENVIRONMENT CC=${PROJECT_SOURCE_DIR}/tests/quick-cc)
-      endif()
-    endforeach()
-  endforeach()
-endfunction()
-
 # real_nvrtc(NAME...): NVRTC allocates so often that ASan's usual records of each allocation double its time.
 function(real_nvrtc)
   set_property(TEST ${ARGN} APPEND PROPERTY ENVIRONMENT ASAN_OPTIONS=malloc_context_size=2:quarantine_size_mb=4)

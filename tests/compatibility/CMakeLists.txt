@@ -14,7 +14,6 @@ endfunction()
 
 release_test(release_0_1_binary release_0_1_binary)
 release_test(release_0_1_source release_0_1_source)
-quick_kernels(release_0_1_binary release_0_1_source)
 if(SHARDC_WITH_CUDA)
   release_test(release_0_1_gpusim release_0_1_binary ${PROJECT_SOURCE_DIR}/scripts/gpusim)
 endif()

@@ -8,10 +8,9 @@ endforeach()
 target_sources(test_compression_packed PRIVATE ../generate/texts.c)
 check_test(compression_export SOURCES export_test.c ../models/random_model.c LIBRARIES test_compression)
 check_test(compression_config SOURCES config_test.c LIBRARIES test_compression)
-quick_kernels(compression_vectors compression_degrees compression_training compression_export compression_config)
 
 # The C kernels read whole vectors, up to the slack after a weight.
 if(SHARDC_SANITIZE)
   set_property(TEST compression_packed APPEND PROPERTY ENVIRONMENT
-    "CC=${PROJECT_SOURCE_DIR}/tests/quick-cc -fsanitize=address,undefined -fno-sanitize-recover=all")
+    "CC=${CMAKE_C_COMPILER} -fsanitize=address,undefined -fno-sanitize-recover=all")
 endif()

@@ -4,7 +4,6 @@
 #include "api/internal.h"
 
 #include <math.h>
-#include <stdlib.h>
 
 static json_t *vectors;
 
@@ -366,9 +365,6 @@ static const struct {
 
 TEST(as_deepspeed_on_one_device) {
     const json_t *vector = json_array_get(at(vectors, "cases"), (size_t)_i);
-    // Only an optimising compiler would fuse the products and sums that these must round apart.
-    if (at(at(vector, "params"), "kind") && is_asymmetric(at(vector, "params")))
-        unsetenv("CC");
     for (int i = 0; i < COUNT_OF(CHECKERS); i++) {
         if (strcmp(CHECKERS[i].op, text_at(vector, "op")) == 0) {
             CHECKERS[i].check((Vector){at(vector, "params"), at(vector, "expect")});

@@ -35,4 +35,3 @@ endforeach()
 add_test(NAME cuda_trials
   COMMAND ${PROJECT_SOURCE_DIR}/tests/in-scratch ${CMAKE_CURRENT_SOURCE_DIR}/record-trials $<TARGET_FILE:shardc>)
 set_tests_properties(cuda_trials PROPERTIES ENVIRONMENT XDG_CACHE_HOME=${PROJECT_BINARY_DIR}/cache)
-quick_kernels(cuda_trials)

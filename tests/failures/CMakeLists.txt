@@ -1,5 +1,4 @@
 check_test(failures SOURCES failures_test.c inject.c sweep.c LIBRARIES test_run PkgConfig::PCRE2)
-quick_kernels(failures)
 # Each function that inject.c wraps.
 set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS inject.c)
 file(STRINGS inject.c wrapped REGEX "^WRAP\\(")

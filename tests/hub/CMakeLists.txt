@@ -1,6 +1,5 @@
 device_test(hub_families families_test.c folders.c ../generate/texts.c)
 device_test(hub_inputs inputs_test.c folders.c ../training/trainers.c)
-quick_kernels(hub_inputs)
 check_test(hub_config SOURCES config_test.c folders.c ../generate/texts.c LIBRARIES test_run)
 check_test(cli_hub SOURCES cli_test.c folders.c ../cli/spawn.c LIBRARIES test_run)
 add_dependencies(test_cli_hub shardc)

@@ -3,7 +3,6 @@ target_link_libraries(test_keeping PUBLIC test_run)
 foreach(topic files folders meant resume)
   check_test(keeping_${topic} SOURCES ${topic}_test.c LIBRARIES test_keeping)
   add_dependencies(test_keeping_${topic} shardc)
-  quick_kernels(keeping_${topic})
 endforeach()
 target_link_options(test_keeping_folders PRIVATE
   LINKER:--wrap=write,--wrap=rename,--wrap=renameat2,--wrap=link,--wrap=mkdir,--wrap=remove)
@@ -11,4 +10,3 @@ target_compile_definitions(test_keeping_folders PRIVATE SANITIZED=$<BOOL:${SHARD
 device_test(keeping_job job_test.c)
 target_link_libraries(test_keeping_job PRIVATE test_keeping)
 add_dependencies(test_keeping_job shardc)
-quick_kernels(keeping_job)

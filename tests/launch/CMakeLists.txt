@@ -7,7 +7,6 @@ endif()
 foreach(topic results faults start cache)
   device_test(launch_${topic} ${topic}_test.c crew.c ../cli/spawn.c)
   add_dependencies(test_launch_${topic} shardc)
-  quick_kernels(launch_${topic})
 endforeach()
 
 # mpirun_test(NAME PROCESSES command...)
@@ -31,5 +30,4 @@ mpirun_test(launch_mpi_collectives 6 $<TARGET_FILE:mpi_host> collectives)
 add_executable(embedded_rank embedded.c)
 target_link_libraries(embedded_rank PRIVATE shardc::shardc m)
 mpirun_test(launch_embedded 2 $<TARGET_FILE:embedded_rank>)
-quick_kernels(launch_embedded)
 set_property(TEST launch_embedded APPEND PROPERTY ENVIRONMENT ASAN_OPTIONS=detect_leaks=0) # Open MPI leaks

@@ -6,4 +6,3 @@ set(build --program $<TARGET_FILE:shardc> --library $<TARGET_FILE:shardc_shared>
 add_test(NAME manual COMMAND python3 -B ${CMAKE_CURRENT_SOURCE_DIR}/run.py ${build})
 add_test(NAME manual_runner COMMAND python3 -B ${CMAKE_CURRENT_SOURCE_DIR}/runner_test.py ${build})
 set_tests_properties(manual manual_runner PROPERTIES ENVIRONMENT XDG_CACHE_HOME=${PROJECT_BINARY_DIR}/cache)
-quick_kernels(manual manual_runner)

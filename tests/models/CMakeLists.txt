@@ -5,7 +5,6 @@ device_test(property property_test.c random_model.c)
 foreach(name cpu scale sharding)
   check_test(${name} SOURCES ${name}_test.c LIBRARIES test_run)
 endforeach()
-quick_kernels(property faults dropout log_softmax sharding)
 if(SHARDC_WITH_CUDA)
   real_nvrtc(scale)
   target_link_libraries(test_scale PRIVATE cuda_test_steps)
@@ -16,6 +15,6 @@ endif()
 if(SHARDC_SANITIZE)
   add_test(NAME op_table_sanitized_kernels
     COMMAND ${CMAKE_COMMAND} -E env XDG_CACHE_HOME=${PROJECT_BINARY_DIR}/cache
-            "CC=${PROJECT_SOURCE_DIR}/tests/quick-cc -fsanitize=address,undefined -fno-sanitize-recover=all"
+            "CC=${CMAKE_C_COMPILER} -fsanitize=address,undefined -fno-sanitize-recover=all"
             $<TARGET_FILE:test_op_table>)
 endif()

@@ -5,7 +5,6 @@
 #include "support/json.h"
 
 #include <glob.h>
-#include <stdlib.h>
 #include <unistd.h>
 
 static glob_t cases;
@@ -78,9 +77,6 @@ static const char *gradient_option(int index) {
 
 TEST(values_and_gradients_at_every_degree) {
     for (int i = 0; i < COUNT_OF(DEGREES); i++) {
-        // Degrees change the kernels' indexing, and little of what the optimiser sees.
-        if (DEGREES[i] > 2)
-            setenv("CC", PROJECT_FOLDER "/tests/quick-cc", 1);
         const char *options = format_string(test_context, "tp=%d%s%s", DEGREES[i],
                                             i % 2 ? " isolate-buffers" : "", gradient_option(_i));
         shardc_model *model = open_path(case_file(_i, "model.sg"), options);

@@ -10,7 +10,6 @@ function(stored_programs device)
 endfunction()
 
 stored_programs(cpu)
-quick_kernels(stored_programs_cpu)
 if(SHARDC_WITH_CUDA)
   stored_programs(cuda)
   starts_early(stored_programs_cuda)

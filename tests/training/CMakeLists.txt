@@ -1,12 +1,8 @@
 foreach(topic steps checkpoint failed_save batches)
   device_test(training_${topic} ${topic}_test.c trainers.c)
 endforeach()
-quick_kernels(training_batches training_checkpoint training_failed_save)
 device_test(training_overlap overlap_test.c trainers.c ../gpusim/counts.c)
-quick_kernels(training_overlap)
 device_test(training_property property_test.c trainers.c ../models/random_model.c)
-quick_kernels(training_property)
 target_link_options(test_training_failed_save PRIVATE
   LINKER:--wrap=write,--wrap=fsync,--wrap=rename,--wrap=unlink)
 check_test(training_inputs SOURCES inputs_test.c trainers.c ../generate/texts.c LIBRARIES test_run)
-quick_kernels(training_inputs)

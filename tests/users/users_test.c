@@ -135,7 +135,7 @@ TEST(files_from_windows_in_folders_with_spaces) {
     habits.from_windows = true;
     const char *tools = scratch_path("Outils d'été"), *compiler = path_in(test_context, tools, "c c");
     ck_assert_int_eq(mkdir(tools, 0700), 0);
-    ck_assert_int_eq(symlink(PROJECT_FOLDER "/tests/quick-cc", compiler), 0);
+    ck_assert_int_eq(symlink("/usr/bin/cc", compiler), 0);
     setenv("CC", compiler, 1);
     setenv("TMPDIR", tools, 1);
     setenv("XDG_CACHE_HOME", tools, 1);
