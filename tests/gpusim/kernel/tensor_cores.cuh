@@ -1,5 +1,5 @@
-// The functions of codegen/cuda/kernels/tensor_cores.cu, after the PTX manual's descriptions of cp.async, ldmatrix
-// and mma. A module pays only for those that it uses.
+// The functions of codegen/cuda/kernels/tensor_cores.cu, after the PTX manual's descriptions of cp.async,
+// ldmatrix and mma. A module pays only for those that it uses.
 #define SC_SIMULATED
 
 #if __CUDA_ARCH__ >= 800
