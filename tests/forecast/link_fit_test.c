@@ -48,7 +48,7 @@ TEST(both_links_are_recovered_wherever_the_ranks_lie) {
 
 TEST(one_node_says_nothing_of_the_links_between_nodes) {
     int tp = _i ? 16 : 4;
-    CommBench bench = made_up(tp, 1, &INSIDE, 16, 1 << 28);
+    CommBench bench = made_up(tp, 1, (Link[MESH_AXES]){INSIDE}, 16, 1 << 28);
     MachineFit fit = fit_links(test_context, base(), &bench, ONE_NODE);
     assert_link(fit.machine.inside_node, INSIDE, 1e-9);
     assert_link(fit.machine.between_nodes, base()->between_nodes, 0);
@@ -59,7 +59,7 @@ TEST(one_node_says_nothing_of_the_links_between_nodes) {
 
 TEST(a_figure_that_the_sizes_do_not_show_is_kept) {
     bool large = _i;
-    CommBench bench = made_up(4, 1, &INSIDE, large ? 1 << 27 : 16, large ? 1 << 30 : 4096);
+    CommBench bench = made_up(4, 1, (Link[MESH_AXES]){INSIDE}, large ? 1 << 27 : 16, large ? 1 << 30 : 4096);
     MachineFit fit = fit_links(test_context, base(), &bench, ONE_NODE);
     ck_assert_int_eq(fit.links[LINK_INSIDE_NODE].has_latency, !large);
     ck_assert_int_eq(fit.links[LINK_INSIDE_NODE].has_bandwidth, large);
@@ -70,7 +70,7 @@ TEST(a_figure_that_the_sizes_do_not_show_is_kept) {
 }
 
 TEST(a_stall_is_reported_and_hardly_moves_the_fit) {
-    CommBench bench = made_up(4, 1, &INSIDE, 16, 1 << 28);
+    CommBench bench = made_up(4, 1, (Link[MESH_AXES]){INSIDE}, 16, 1 << 28);
     bench.timings.items[_i ? bench.timings.count - 1 : 0].seconds *= 100;
     MachineFit fit = fit_links(test_context, base(), &bench, ONE_NODE);
     assert_link(fit.machine.inside_node, INSIDE, 0.01);
@@ -78,7 +78,7 @@ TEST(a_stall_is_reported_and_hardly_moves_the_fit) {
 }
 
 TEST(times_below_the_launch_give_no_negative_latency) {
-    CommBench bench = made_up(2, 1, &(Link){-1e-6, 120e9}, 16, 1 << 28);
+    CommBench bench = made_up(2, 1, (Link[MESH_AXES]){{-1e-6, 120e9}}, 16, 1 << 28);
     ck_assert_double_eq(fit_links(test_context, base(), &bench, ONE_NODE).machine.inside_node.latency, 0);
 }
 
