@@ -4,10 +4,8 @@
 static void add_flag(Text *flags, OptionValue given) {
     for (const OptionGroup *group = OPTION_GROUPS; group->options; group++) {
         const Option *option = option_find(group->options, given.name);
-        const char *takes = option && option->value ? option->value : "";
-        bool is_path = strstr(takes, "FILE") || strstr(takes, "PATH") || strstr(takes, "DIR");
-        if (option &&
-            (option->id == OPTION_MACHINE ? machine_is_built_in(flags->context, given.value) : !is_path))
+        if (option && (option->id == OPTION_MACHINE ? machine_is_built_in(flags->context, given.value)
+                                                    : !option->is_path))
             text_printf(flags, "%s%s%s\n", option->flag, given.value ? " " : "",
                         given.value ? given.value : "");
     }

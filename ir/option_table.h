@@ -164,7 +164,7 @@
     DRIVER(DEVICES, "--devices", "N", WITH_MODEL, FIELD(int, devices), INTEGER(1, MAX_RANKS),                \
         RANKS_SAME_EFFECT, PROGRAM_REFUSES,                                                                  \
         "plan --tp, --dp, --zero and --recompute too, for this many devices")                                \
-    DRIVER(MACHINE, "--machine", "NAME|FILE", WITH_MODEL, FIELD(const char *, machine), STRING,              \
+    DRIVER(MACHINE, "--machine", "NAME|FILE", WITH_MODEL, FIELD(const char *, machine), PATH(NULL),          \
         RANKS_SAME_EFFECT, CHECKED_APART, "the hardware to plan for: cpu, a100, h100 or a machine file")     \
     DRIVER(MEMORY, "--memory", "BYTES", WITH_MODEL, FIELD(int64_t, memory_limit),                            \
         CUSTOM(parse_memory, "a positive number of bytes, or a size such as 80GB or 40GiB"),                 \
@@ -172,8 +172,8 @@
     DRIVER(DEFINE, "-D", "NAME=VALUE", WITH_MODEL, FIELD(Defines, defines),                                  \
         CUSTOM(parse_define, "NAME=VALUE"), RANKS_SAME_EFFECT, CHECKED_APART,                                \
         "set a const or a dim; may be repeated")                                                             \
-    DRIVER(PLAN, "--plan", "FILE", WITH_MODEL | ONCE, FIELD(const char *, plan), STRING, RANKS_SAME_EFFECT,  \
-        PROGRAM_REFUSES, "shard lines that replace the model's")                                             \
+    DRIVER(PLAN, "--plan", "FILE", WITH_MODEL | ONCE, FIELD(const char *, plan), PATH(NULL),                 \
+        RANKS_SAME_EFFECT, PROGRAM_REFUSES, "shard lines that replace the model's")                          \
     DRIVER(FETCH, "--fetch", "A,B", WITH_MODEL, FIELD(Names, fetch),                                         \
         CUSTOM(parse_outputs, "the names of outputs, separated by commas"), RANKS_SAME_EFFECT,               \
         CHECKED_APART, "only these outputs")                                                                 \
@@ -192,9 +192,8 @@
     RECIPE(DTYPE, "--dtype", "f32|bf16|f16", WITH_MODEL, MEMBER(precision),                                  \
         CHOICE(DTYPE_F32, DTYPE_BF16, DTYPE_F16), RANKS_AGREE, PROGRAM_FIXES,                                \
         "of the computation (default f32)")                                                                  \
-    DRIVER(CONFIG, "--config", "FILE", WITH_MODEL | ONCE, FIELD(Config, config),                             \
-        CUSTOM(parse_config, "a file"), RANKS_SAME_EFFECT, CHECKED_APART,                                    \
-        "DeepSpeed's JSON; flags override it")                                                               \
+    DRIVER(CONFIG, "--config", "FILE", WITH_MODEL | ONCE, FIELD(Config, config), FILE_FOR(parse_config),     \
+        RANKS_SAME_EFFECT, CHECKED_APART, "DeepSpeed's JSON; flags override it")                             \
     SESSION(STEP, "--step", "N", WITH_MODEL, FIELD(int64_t, step), INTEGER(0, INT64_MAX), RANKS_AGREE,       \
         NOT_STORED, "updates so far, for schedules and dropout masks (default 0)")                           \
     SESSION(THREADS, "--threads", "N", WITH_MESH, FIELD(int, threads), INTEGER(1, 4096), RANKS_MAY_DIFFER,   \

@@ -56,6 +56,7 @@ typedef struct {
     bool (*parse)(Context *context, const char *text, void *field);
     int count;              // of `choices` or `names`
     bool takes_all;         // "all" stands for every bit
+    bool is_path;           // the value may name a file or a folder
     unsigned run_time_bits; // those that a program does not fix
 } Option;
 
@@ -64,14 +65,15 @@ typedef struct {
 #define TAKES_REALS(low, high, text) SYNTAX_REALS, text, .least_real = (low), .most_real = (high)
 #define TAKES_FACTOR TAKES_REALS(0, MAX_FACTOR, "a number from 0 to 1e18")
 #define TAKES_STRING SYNTAX_STRING
-#define TAKES_PATH(text) SYNTAX_STRING, text
-#define TAKES_PATHS SYNTAX_PATHS, "a path"
+#define TAKES_PATH(text) SYNTAX_STRING, text, .is_path = true
+#define TAKES_PATHS SYNTAX_PATHS, "a path", .is_path = true
 #define TAKES_CHOICE(...) \
     SYNTAX_CHOICE, .choices = (const int[]){__VA_ARGS__}, .count = COUNT_OF(((int[]){__VA_ARGS__}))
 #define TAKES_KEYWORD SYNTAX_KEYWORD
 #define TAKES_SOME_OF(list, text) SYNTAX_BITS, text, .names = (list), .count = COUNT_OF(list)
 #define TAKES_ALL_OR_SOME(list, bits) TAKES_SOME_OF(list, NULL), .takes_all = true, .run_time_bits = (bits)
 #define TAKES_CUSTOM(parser, text) SYNTAX_CUSTOM, text, .parse = (parser)
+#define TAKES_FILE_FOR(parser) TAKES_CUSTOM(parser, "a file"), .is_path = true
 
 // NOLINTBEGIN(bugprone-macro-parentheses): types and declarators cannot be parenthesised.
 // Declares the field of a row in its struct.

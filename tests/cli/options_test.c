@@ -91,6 +91,9 @@ TEST(every_row_is_complete) {
                       "a program stores %s, and ranks compare programs", option->flag);
         ck_assert_msg(table == TRAINING_OPTIONS || option->program != CHECKPOINT_KEEPS,
                       "no checkpoint keeps %s", option->flag);
+        const char *shown = option->value ? option->value : "";
+        bool shows_path = strstr(shown, "FILE") || strstr(shown, "PATH") || strstr(shown, "DIR");
+        ck_assert_msg(option->is_path || !shows_path, "a program could keep the path of %s", option->flag);
         int words = 1;
         for (const char *letter = option->value; option->choices && *letter; letter++)
             words += *letter == '|';
