@@ -60,7 +60,7 @@ void emit_address(Emitter *emitter, const View *view, bool written) {
     FormulaId offset = emit_formula(emitter, size_scale(view->offset, dtype_bytes(view->dtype)));
     FormulaId bytes = emit_formula(emitter, view_reached_bytes(view));
     VEC_PUSH(emitter->context, &executable->steps.items[last].addresses,
-             (Address){view->buffer, offset, written, bytes});
+             (Address){view->buffer, offset, written, .bytes = bytes});
 }
 
 Step *emit_step(Emitter *emitter, StepKind kind, int view_count, const View *views, int size_count,
@@ -146,8 +146,10 @@ void emit_printed(Emitter *emitter, const Printer *printer, const char *kind) {
     step->kernel.entry = find_or_add_kernel(emitter, printer, kind);
     VEC_EACH (size, &printer->sizes)
         VEC_PUSH(emitter->context, &step->sizes, emit_formula(emitter, *size));
-    for (int i = 0; i < printer->arguments.count; i++)
+    for (int i = 0; i < printer->arguments.count; i++) {
         step->addresses.items[i].written = printer->arguments.items[i].written;
+        step->addresses.items[i].replaces = printer->arguments.items[i].replaces;
+    }
     context_destroy(printer->context);
 }
 

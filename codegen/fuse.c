@@ -134,8 +134,10 @@ static void add_op(KernelBuilder *builder, const Op *op) {
         table.shape.sizes[axis] = size_constant(node.size->table, 1);
         node.access = add_access(builder, table);
     }
+    // An assignment does not load what it replaces.
     for (int i = op_has(op, OP_GATHERS); i < op->operands.count; i++)
-        node.operands[node.operand_count++] = node_of(builder, op_operand(op, i));
+        node.operands[node.operand_count++] =
+            node_of(builder, op_operand(op, op_has(op, OP_WRITES_IN_PLACE) ? 1 : i));
     add_node(builder, op_result(op), node);
 }
 

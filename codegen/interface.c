@@ -41,11 +41,13 @@ typedef struct {
 static StoredValue stored_for(Executable *executable, const Op *op) {
     if (op->type == &op_input)
         return (StoredValue){ARENA_WORK, .ports = &executable->inputs};
-    if (op->type == &op_parameter)
+    if (op->type == &op_parameter && op->attributes.stored.state != STATE_ROUNDED)
         return (StoredValue){ARENA_PARAMETERS, .ports = &executable->parameters};
     switch (op->attributes.stored.state) {
     case STATE_MOMENT:
         return (StoredValue){ARENA_PARAMETERS, .ports = &executable->moments};
+    case STATE_ROUNDED:
+        return (StoredValue){.arena = ARENA_PARAMETERS};
     case STATE_CACHE:
         return (StoredValue){.arena = ARENA_CACHE};
     case STATE_CONTROLS:
@@ -84,8 +86,10 @@ static StoredValue *find_stored(Lowering *lowering, const Op *op) {
 static void give_buffer(Lowering *lowering, const Op *op, StoredValue *stored) {
     Emitter *emitter = lowering->emitter;
     const Packing *packing = op->attributes.declaration->packing;
+    bool may_pad = op->attributes.stored.state == STATE_ROUNDED;
     stored->view = packing ? emit_packed_buffer(emitter, op_result(op)->shape, packing->bits)
-                           : emit_buffer(emitter, op_result(op)->stored, op_result(op)->shape);
+                           : (may_pad ? emit_padded_buffer : emit_buffer)(emitter, op_result(op)->stored,
+                                                                          op_result(op)->shape);
     stored->has_buffer = true;
     int index = stored->view.buffer;
     Buffer *buffer = &emitter->executable->buffers.items[index];

@@ -35,7 +35,7 @@ const char *printer_size(Printer *printer, Size size) {
 }
 
 const char *printer_argument(Printer *printer, View view, bool written) {
-    VEC_PUSH(printer->context, &printer->arguments, (KernelArgument){view, written});
+    VEC_PUSH(printer->context, &printer->arguments, (KernelArgument){view, .written = written});
     return format_string(printer->context, "p%d", printer->arguments.count - 1);
 }
 
@@ -50,8 +50,10 @@ static int argument_for(Printer *printer, View view, bool written) {
            !(written && printer->arguments.items[index].view.buffer == view.buffer &&
              printer->arguments.items[index].view.offset == view.offset))
         index++;
-    if (index == printer->arguments.count)
+    if (index == printer->arguments.count) {
         printer_argument(printer, view, written);
+        printer->arguments.items[index].replaces = written;
+    }
     printer->arguments.items[index].written = written;
     return index;
 }

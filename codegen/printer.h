@@ -7,7 +7,7 @@
 
 typedef struct {
     View view;
-    bool written;
+    bool written, replaces; // as in an Address
 } KernelArgument;
 
 // How a CUDA thread reaches the elements of its pack.

@@ -2,9 +2,10 @@
 // that.
 #include "codegen/lower.h"
 
-// Generation rounds its weights as it loads them, and its keys and values as it caches them.
+// Fixed weights are rounded as they are loaded, and keys and values as they are cached.
 static bool is_kept_rounded(const Op *op, const Recipe *recipe) {
-    return op->type->class == CLASS_STORED && op->type != &op_input && recipe->generates &&
+    return op->type->class == CLASS_STORED && op->type != &op_input &&
+           (recipe_has_fixed_weights(recipe) || op->attributes.stored.state == STATE_ROUNDED) &&
            op->attributes.declaration->declared == recipe->precision;
 }
 

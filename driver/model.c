@@ -173,6 +173,9 @@ Executable *model_compile(LoadedModel *model, Recipe recipe, Target target) {
             return *known;
     recipe.equalizes = target_needs_equalizing(target);
     Sections sections = recipe_sections(model->logical, model->sharded, &recipe, &model->settings.fetch);
+    if (recipe_keeps_rounded_weights(&recipe, &model->settings.strategy,
+                                     target_rounded_type(target, recipe.precision)))
+        keep_weights_rounded(&sections, recipe.precision);
     Executable *executable = generate_executable(&sections, recipe, target);
     VEC_EACH (section, &sections)
         graph_release(section->graph);

@@ -7,6 +7,7 @@
 
 typedef enum {
     STATE_MOMENT,   // of the optimizer
+    STATE_ROUNDED,  // marks a parameter op as the 16-bit copy of a weight that is trained
     STATE_CARRIED,  // a total over micro-batches
     STATE_CACHE,    // of keys or values, kept from one run to the next
     STATE_CONTROLS, // filled by the host, as ir/recipe.h lists them

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "ir/dtype.h"
+#include "ir/strategy.h"
 
 typedef enum { OPTIMIZER_ADAMW, OPTIMIZER_SGD, OPTIMIZER_LAMB, OPTIMIZER_COUNT } Optimizer;
 
@@ -39,6 +40,19 @@ typedef struct {
     bool forbids_cache;
 } Recipe;
 
+// Given the type that the device stores rounded floats in. The copies take memory, which recomputing asks to
+// be spared.
+static inline bool recipe_keeps_rounded_weights(const Recipe *recipe, const Strategy *strategy,
+                                                DType stored) {
+    return recipe->trains && stored != DTYPE_F32 && !recipe->recomputes &&
+           strategy_tunes(strategy, TUNING_ROUNDED_WEIGHTS);
+}
+
+// Whether the weights stay as they were loaded. Held-out evaluation shares them with training.
+static inline bool recipe_has_fixed_weights(const Recipe *recipe) {
+    return !recipe->trains && !recipe->evaluates;
+}
+
 typedef enum { PURPOSE_RUN, PURPOSE_TRAINING, PURPOSE_GENERATION, PURPOSES } Purpose;
 
 // As --for takes them.
@@ -51,6 +65,7 @@ static inline Purpose recipe_purpose(const Recipe *recipe) {
 
 typedef enum {
     ROUTINE_RUN,
+    ROUTINE_START,    // derives what else lasts from the weights, when they have been loaded
     ROUTINE_CHECK,    // computes the ids that guards check, so that a bad one changes no weight
     ROUTINE_EVALUATE, // gives OUTPUT_HELD_OUT_LOSS, with dropout off
     ROUTINE_STEP,     // gives OUTPUT_LOSS and OUTPUT_NORM, and updates the weights if both are finite
@@ -59,7 +74,7 @@ typedef enum {
 enum { ROUTINES = ROUTINE_STEP + 1 };
 
 static inline const char *routine_title(Routine routine) {
-    return (const char *const[ROUTINES]){"run", "check", "evaluate", "step"}[routine];
+    return (const char *const[ROUTINES]){"run", "start", "check", "evaluate", "step"}[routine];
 }
 
 // Equal ops of different phases are not merged: computing a value again is how its memory is saved.

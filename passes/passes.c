@@ -149,7 +149,8 @@ static Recipe recipe_of_step(Recipe recipe) {
 static Sections training_sections(const Graph *logical, Recipe recipe) {
     Sections sections = {0};
     Graph *sharded = shard_for_loss(logical), *checked = run_group(sharded, NULL, GROUP_GUARD);
-    Recipe forward = {recipe.precision, .equalizes = recipe.equalizes, .accumulates = recipe.accumulates};
+    Recipe forward = {recipe.precision, .equalizes = recipe.equalizes, .accumulates = recipe.accumulates,
+                      .evaluates = true};
 
     checked->outputs.items++; // past the loss
     checked->outputs.capacity = --checked->outputs.count;

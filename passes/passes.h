@@ -80,6 +80,8 @@ Graph *pass_equalize(Graph *graph, const Recipe *recipe);
 Graph *pass_merge_collectives(Graph *graph);
 // Appends a graph of primitives, cut where it waits for all micro-batches. It takes the graph over.
 void add_sections(Sections *sections, Graph *graph, Routine routine);
+// Gives the sections of training lasting 16-bit weights, and a routine that first fills them.
+void keep_weights_rounded(Sections *sections, DType precision);
 
 // Keeps only the named outputs, and the guards; an empty list keeps all.
 void select_outputs(Graph *graph, const Names *wanted);

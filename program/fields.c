@@ -138,6 +138,7 @@ static const Field ADDRESS[] = {{"buffer", VALUE(Address, buffer)},
                                 {"offset", VALUE(Address, offset)},
                                 {"written", VALUE(Address, written)},
                                 {"bytes", VALUE(Address, bytes), ADVISORY},
+                                {"replaces", VALUE(Address, replaces), ADVISORY},
                                 {0}};
 
 static const Field STEP_MEMBER[] = {{"kernel", VALUE(StepMember, kernel)},

@@ -14,6 +14,7 @@ typedef struct {
     FormulaId offset; // in bytes
     bool written;
     FormulaId bytes; // that the step reaches through it, for predictions
+    bool replaces;   // it is known to be written without being read, for predictions
 } Address;
 
 // A kernel step's sizes are these, and then the kernel's own. Items are independent: the CPU distributes them

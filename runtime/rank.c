@@ -232,6 +232,15 @@ void rank_start(Rank *rank, Routine routine) {
     rank->traffic.bytes += repetition->traffic.bytes;
 }
 
+// A trace leaves it out, as it does the loading.
+void rank_derive_from_weights(Rank *rank) {
+    VEC_EACH (segment, &rank->executable->segments)
+        for (int i = segment->first_step; i < segment->end_step && segment->routine == ROUTINE_START; i++)
+            if (rank->commands[0][i])
+                rank->kind->execute(rank->device, rank->commands[0][i]);
+    rank->kind->finish(rank->device);
+}
+
 void rank_expect(Rank *rank, const Port *port) {
     if (rank_prefetches(rank))
         rank->kind->expect_download(rank->device, rank->pointers[port->buffer],

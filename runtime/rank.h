@@ -52,6 +52,8 @@ void rank_release(Rank *rank, Arena arena);
 // Allocates the arena as the memory plan says, or if `isolated` each buffer apart.
 void rank_allocate(Rank *rank, Arena arena, bool isolated);
 void rank_prepare_commands(Rank *rank);
+// Executes ROUTINE_START, if there is one.
+void rank_derive_from_weights(Rank *rank);
 // The routine may run on until rank_finish.
 void rank_start(Rank *rank, Routine routine);
 void rank_finish(Rank *rank);

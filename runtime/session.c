@@ -156,6 +156,8 @@ static void bind_rank(Member *member, void *argument) {
         rank_allocate(rank, ARENA_CACHE, session->options.isolate_buffers);
     rank_allocate(rank, ARENA_WORK, session->options.isolate_buffers);
     rank_prepare_commands(rank);
+    if (!session->kept[ARENA_PARAMETERS])
+        rank_derive_from_weights(rank);
 }
 
 static void count_room(Session *session) {

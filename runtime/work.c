@@ -24,7 +24,7 @@ static void add_kernel_work(StepWork *work, const Evaluation *evaluation, const 
         // Attention's kernels only share a buffer.
         bool is_old = executable->buffers.items[address->buffer].first_step < index && !kernel->product_flops;
         work->bytes += bytes;
-        work->updated_bytes += address->written && is_old ? bytes : 0;
+        work->updated_bytes += address->written && !address->replaces && is_old ? bytes : 0;
         largest = fmax(largest, bytes);
     }
     work->vector_flops += 2.0 * kernel->operations * fmin(cost, largest / sizeof(float));

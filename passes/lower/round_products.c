@@ -23,11 +23,11 @@ static bool is_cache(const Rounder *rounder, const Op *op) {
            op_operand(op, 0)->producer->attributes.declaration->declared == rounder->recipe->precision;
 }
 
-// Generation would spend most of its time rounding the same weights, so it loads them rounded.
+// Weights that never change are loaded rounded, instead of being rounded in every run.
 static Value *round_once(Graph *graph, const Rounder *rounder, Value *x) {
     const Op *producer = x->producer;
     DType precision = rounder->recipe->precision;
-    bool is_constant = producer->type == &op_parameter && rounder->recipe->generates;
+    bool is_constant = producer->type == &op_parameter && recipe_has_fixed_weights(rounder->recipe);
     if (is_constant && producer->attributes.declaration->declared == precision)
         return x;
     if (!is_constant || producer->attributes.declaration->declared != DTYPE_F32)

@@ -5,10 +5,22 @@
 
 #include <sys/param.h>
 
+// A weight's 16-bit copy, which has no port, is also written at other times.
+static bool is_updated(const Executable *executable, const Address *address) {
+    if (!address->written || executable->buffers.items[address->buffer].arena != ARENA_PARAMETERS)
+        return false;
+    const Ports *lists[] = {&executable->parameters, &executable->moments};
+    for (int i = 0; i < COUNT_OF(lists); i++)
+        VEC_EACH (port, lists[i])
+            if (port->buffer == address->buffer)
+                return true;
+    return false;
+}
+
 int update_start(const Executable *executable) {
     for (int i = 0; i < executable->steps.count; i++)
         VEC_EACH (address, &executable->steps.items[i].addresses)
-            if (address->written && executable->buffers.items[address->buffer].arena == ARENA_PARAMETERS)
+            if (is_updated(executable, address))
                 return i;
     return executable->steps.count;
 }

@@ -159,8 +159,9 @@ static void walk_segment(Context *context, const Evaluation *evaluation, Machine
 }
 
 static bool is_executed(const Executable *executable, const Segment *segment) {
-    return segment->routine == ROUTINE_CHECK ? executable_checks_computed_ids(executable)
-                                             : segment->routine != ROUTINE_EVALUATE;
+    return segment->routine == ROUTINE_CHECK
+               ? executable_checks_computed_ids(executable)
+               : segment->routine == ROUTINE_RUN || segment->routine == ROUTINE_STEP;
 }
 
 void forecast_time(Context *context, const Scenario *scenario, const Evaluation *evaluation,

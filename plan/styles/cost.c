@@ -177,7 +177,8 @@ static Usage stored_usage(const CostContext *costing, const Op *op) {
     if (op->type == &op_input)
         return (Usage){.input_bytes = value_bytes(costing, op_result(op), false)};
     bool is_matrix = op_result(op)->shape.rank >= 2;
-    double bytes = value_bytes(costing, op_result(op), is_matrix && costing->recipe.generates);
+    double bytes =
+        value_bytes(costing, op_result(op), is_matrix && recipe_has_fixed_weights(&costing->recipe));
     const Packing *packing = op->attributes.declaration->packing;
     bytes = packing ? elements_of(costing, op_result(op)) * packing->bits / 8 : bytes;
     return (Usage){.matrices = is_matrix, .parameter_bytes = bytes, .largest_parameter_bytes = bytes};

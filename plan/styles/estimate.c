@@ -27,10 +27,15 @@ static bool accumulates(const CostContext *costing) {
     return costing->micro_batches > 1;
 }
 
+static double rounded_copies(const CostContext *costing) {
+    return recipe_keeps_rounded_weights(&costing->recipe, &costing->strategy, rounded_type(costing)) ? 0.5
+                                                                                                     : 0;
+}
+
 static Copies copies_of(const CostContext *costing) {
     bool has_moments = costing->recipe.trains && costing->recipe.optimizer != OPTIMIZER_SGD;
     return (Copies){
-        share_from_stage(costing, 3),
+        share_from_stage(costing, 3) * (1 + rounded_copies(costing)),
         has_moments ? 2 * share_from_stage(costing, 1) : 0,
         costing_differentiates(costing) ? share_from_stage(costing, accumulates(costing) ? 2 : 1) : 0,
     };
@@ -128,9 +133,7 @@ static double hidden_seconds(const CostContext *costing, const Usage *usage) {
 
 // Copies of one weight that are alive for a moment: gathered or rounded, and its gradient before any sum.
 static double loose_weights(const CostContext *costing) {
-    double gathered = share_from_stage(costing, 3) < 1 ? 1 : 0;
-    double rounded = costing->recipe.precision != DTYPE_F32 && !costing->recipe.generates ? 0.5 : 0;
-    return costing_differentiates(costing) ? 2 : gathered + rounded;
+    return costing_differentiates(costing) ? 2 : share_from_stage(costing, 3) < 1 ? 1 : 0;
 }
 
 // Gradients come as activations go, unless they are totals over micro-batches.

@@ -41,13 +41,12 @@ static bool reads(const Evaluation *evaluation, const Step *step, int64_t bytes)
 }
 
 // The loss is known by the logits, and the norm by the gradient of the embedding.
-static Kind kind_of(const Evaluation *evaluation, const Step *step) {
+static Kind kind_of(const Evaluation *evaluation, const Step *step, int update) {
     const Executable *executable = evaluation->executable;
     if (step->kind != STEP_KERNEL)
         return step->kind == STEP_MATMUL ? KIND_MATMUL : KIND_OTHER;
-    VEC_EACH (address, &step->addresses)
-        if (address->written && executable->buffers.items[address->buffer].arena == ARENA_PARAMETERS)
-            return KIND_UPDATE;
+    if (step - executable->steps.items >= update)
+        return KIND_UPDATE;
     if (reads(evaluation, step, 2LL * BATCH * CONTEXT * VOCAB))
         return KIND_LOSS;
     if (reads(evaluation, step, 4LL * VOCAB * WIDTH))
@@ -66,15 +65,16 @@ static void add(Counts *counts, Kind kind, double launches, double bytes) {
 static Counts count(const Executable *executable, const int64_t *dims) {
     Evaluation evaluation = evaluate_batched(test_context, executable, dims, 0, (Batching){dims[0], 1});
     Counts counts = {0};
+    int update = update_start(executable);
     VEC_EACH (segment, &executable->segments) {
-        for (int i = segment->first_step; i < segment->end_step; i++) {
+        for (int i = segment->first_step; i < segment->end_step && segment->routine != ROUTINE_START; i++) {
             const Step *step = &executable->steps.items[i];
             const int64_t *sizes = step_sizes(test_context, &evaluation, step);
             if (!sizes)
                 continue;
             bool is_idle = step->kind == STEP_KERNEL && !step_member_count(step) && !sizes[KERNEL_ITEMS];
             StepWork work = step_work(&evaluation, step, sizes);
-            add(&counts, kind_of(&evaluation, step), !is_idle, work.bytes + work.updated_bytes);
+            add(&counts, kind_of(&evaluation, step, update), !is_idle, work.bytes + work.updated_bytes);
         }
     }
     return counts;
@@ -127,8 +127,7 @@ static Counts least_for_a_step(void) {
     add(&least, KIND_OTHER, 1, 4 * stream);              // the embeddings' gradients
     add(&least, KIND_NORM, 1, 4 * parameters);
     // Four tensors in and three out, and the weights in 16 bits.
-    add(&least, KIND_UPDATE, 1, (16 + 12) * parameters);
-    add(&least, KIND_OTHER, 0, 2 * parameters);
+    add(&least, KIND_UPDATE, 1, (16 + 12) * parameters + 2 * (12.0 * WIDTH * LAYERS + VOCAB) * WIDTH);
     return least;
 }
 

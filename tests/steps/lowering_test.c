@@ -44,13 +44,16 @@ static Executable *compiled(const char *path, const char *options, Recipe recipe
 
 static const struct {
     Target target;
-    bool generates;
+    Purpose purpose;
     DType matrix;
-} STORAGE[] = {
-    {TARGET_CUDA, true, DTYPE_BF16}, {TARGET_CUDA, false, DTYPE_F32}, {TARGET_CPU, true, DTYPE_F32}};
+} STORAGE[] = {{TARGET_CUDA, PURPOSE_GENERATION, DTYPE_BF16},
+               {TARGET_CUDA, PURPOSE_RUN, DTYPE_BF16},
+               {TARGET_CUDA, PURPOSE_TRAINING, DTYPE_F32},
+               {TARGET_CPU, PURPOSE_GENERATION, DTYPE_F32}};
 
-TEST(only_generation_on_cuda_stores_weights_in_16_bits) {
-    Recipe recipe = {DTYPE_BF16, .generates = STORAGE[_i].generates};
+TEST(only_fixed_weights_on_cuda_are_loaded_in_16_bits) {
+    Recipe recipe = {DTYPE_BF16, .trains = STORAGE[_i].purpose == PURPOSE_TRAINING,
+                     .generates = STORAGE[_i].purpose == PURPOSE_GENERATION};
     const Executable *program =
         compiled(PROJECT_FOLDER "/tests/hub/folders/llama/model", "", recipe, STORAGE[_i].target);
     Evaluation evaluation = evaluate_formulas(test_context, program, (int64_t[]){1, 1, 8}, 0);
@@ -217,7 +220,7 @@ void add_tests(TCase *tests) {
     tcase_add_test(tests, a_collective_that_may_not_run_does_not_overlap);
     tcase_add_test(tests, every_list_of_implementations_ends_in_a_portable_one);
     tcase_add_test(tests, every_primitive_has_a_lowering);
-    tcase_add_loop_test(tests, only_generation_on_cuda_stores_weights_in_16_bits, 0, COUNT_OF(STORAGE));
+    tcase_add_loop_test(tests, only_fixed_weights_on_cuda_are_loaded_in_16_bits, 0, COUNT_OF(STORAGE));
     tcase_add_loop_test(tests, the_dims_choose_among_alternatives, 0, COUNT_OF(CHOICES));
     tcase_add_test(tests, selecting_outputs_keeps_the_alternatives);
     tcase_add_test(tests, an_implementation_hides_later_ones_with_its_condition);

@@ -53,6 +53,33 @@ TEST(training_repeats_every_bit_of_the_fallbacks) {
     assert_same_file("0/model.safetensors", "1/model.safetensors");
 }
 
+static bool has_start(const shardc_model *model) {
+    return model->loaded->executables.items[0]->segments.items[0].routine == ROUTINE_START;
+}
+
+static const char *const ROUNDED[] = {"dtype=bf16 tp=3", "dtype=f16 dp=2 zero=2 accumulate=2",
+                                      "dtype=bf16 dp=2 zero=3 optimizer=lamb"};
+
+// A resumed run must round the checkpoint's weights first, and an evaluation must see the latest ones.
+TEST(lasting_rounded_weights_change_no_bit) {
+    double losses[2];
+    for (int plain = 0; plain < 2; plain++) {
+        const char *options = TEXT("device=cuda batch=5 lr=0.05 steps=3 save=%d %s %s", plain, ROUNDED[_i],
+                                   plain ? "no-tuning=rounded-weights" : "");
+        train_and_save(open_with_data(TRAINED, DATA, options), make_tensors(WEIGHTS), 1);
+        shardc_model *model =
+            open_with_data(TRAINED, DATA, TEXT("%s resume=%d eval-data=data.safetensors", options, plain));
+        shardc_trainer *trainer = start(model, NULL);
+        take_steps(trainer, 2);
+        must(shardc_trainer_evaluate(trainer, &losses[plain]));
+        must(shardc_trainer_save(trainer));
+        stop(trainer);
+        ck_assert(has_start(model) == !plain);
+    }
+    ck_assert_double_eq(losses[0], losses[1]);
+    assert_same_file("0/model.safetensors", "1/model.safetensors");
+}
+
 // As a share of the largest.
 static double difference(shardc_tensors *got, shardc_tensors *expected, const char *name) {
     Floats own = floats_of(got, name), wanted = floats_of(expected, name);
@@ -146,6 +173,7 @@ TEST(a_program_drops_the_members_that_nothing_needs) {
 
 void add_tests(TCase *tests) {
     tcase_add_loop_test(tests, training_repeats_every_bit_of_the_fallbacks, 0, 2);
+    tcase_add_loop_test(tests, lasting_rounded_weights_change_no_bit, 0, COUNT_OF(ROUNDED));
     tcase_add_loop_test(tests, an_activation_in_the_matmul_matches_the_cpu, 0, 2);
     tcase_add_test(tests, a_norm_sums_the_gradients_of_its_weights);
     tcase_add_test(tests, the_loss_writes_the_gradient_of_padded_logits);
