@@ -21,6 +21,7 @@
     ROW(TUNING_ONE_PASS_LOSS, "one-pass-loss", AT_COMPILE_TIME)     \
     ROW(TUNING_MULTI_TENSOR, "multi-tensor", AT_COMPILE_TIME)       \
     ROW(TUNING_EPILOGUE, "epilogue", AT_COMPILE_TIME)               \
+    ROW(TUNING_CHUNKED_HEAD, "chunked-head", AT_COMPILE_TIME)       \
     ROW(TUNING_MERGE_MATMULS, "merge-matmuls", AT_COMPILE_TIME)     \
     ROW(TUNING_ROUNDED_WEIGHTS, "rounded-weights", AT_COMPILE_TIME) \
     ROW(TUNING_GRAPH, "graph", AT_RUN_TIME)                         \
