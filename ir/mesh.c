@@ -41,7 +41,9 @@ MeshGroup mesh_group(Mesh mesh, MeshAxis axis, int rank) {
 }
 
 unsigned index_variation(int index) {
-    return index < MESH_AXES ? 1U << index : index == INDEX_MICRO_BATCH ? 0 : 1U << MESH_DP;
+    return index < MESH_AXES                                    ? 1U << index
+           : index == INDEX_MICRO_BATCH || index == INDEX_CHUNK ? 0
+                                                                : 1U << MESH_DP;
 }
 
 // Two terms have only one sum.

@@ -23,7 +23,18 @@ typedef enum {
 
 // Sizes refer to these as to a rank's index: how many samples precede the micro-batch, and how many it has.
 // A rank counts its own samples, and may have none; so the micro-batch also has a number.
-enum { INDEX_FIRST_SAMPLE = MESH_AXES, INDEX_SAMPLES, INDEX_MICRO_BATCH, INDEX_KINDS };
+// The last three say the same of a chunk of its tokens, inside a loop over chunks.
+enum {
+    INDEX_FIRST_SAMPLE = MESH_AXES,
+    INDEX_SAMPLES,
+    INDEX_MICRO_BATCH,
+    INDEX_FIRST_TOKEN,
+    INDEX_TOKENS,
+    INDEX_CHUNK,
+    INDEX_KINDS
+};
+// A chunk's first token is a multiple of this, so its rows are aligned as those of the whole tensor are.
+enum { CHUNK_ALIGNMENT = 8 };
 enum { NO_AXIS = -1, MAX_RANKS = 1 << 16 };
 
 // A degree of 0 is one that was not given. The functions below take it as 1.

@@ -353,7 +353,7 @@ static double estimate_atom(const Atom *atom, const int64_t *dims) {
     case ATOM_DIM:
         return dims && dims[atom->number] >= 0 ? (double)dims[atom->number] : typical;
     case ATOM_INDEX:
-        return atom->number == INDEX_SAMPLES ? typical : 0;
+        return atom->number == INDEX_SAMPLES ? typical : atom->number == INDEX_TOKENS ? typical * typical : 0;
     case ATOM_SHARE:
         return ceil(size_estimate(atom->left, dims) / (double)atom->number);
     case ATOM_QUOTIENT:

@@ -40,6 +40,7 @@ static void check_sizes(const FileCursor *cursor, const Executable *executable) 
     }
     VEC_EACH (buffer, &executable->buffers) {
         REQUIRE_WITHIN(buffer->alternative, 0, executable->alternatives.count);
+        REQUIRE_WITHIN(buffer->loop, 0, executable->loops.count);
         REQUIRE_FORMULA(buffer->bytes);
         REQUIRE(buffer->first_step >= -1);
         REQUIRE_WITHIN(buffer->last_step, buffer->first_step, executable->steps.count);
@@ -79,11 +80,25 @@ static void check_step(const FileCursor *cursor, const Executable *executable, c
         bool may_have_epilogue = executable->target == TARGET_CUDA;
         int more_addresses = step->addresses.count - MATMUL_BIAS_ADDRESS,
             more_sizes = step->sizes.count - MATMUL_SIZES;
-        REQUIRE(more_addresses >= 0 && more_sizes >= 0 && more_addresses + more_sizes <= may_have_epilogue);
+        REQUIRE(more_addresses >= 0 && more_sizes >= 0 && more_addresses + more_sizes <= 1);
+        REQUIRE(may_have_epilogue || (!more_addresses && (!more_sizes || executable->loops.count)));
         REQUIRE(may_have_epilogue || step->matmul.activation == ACTIVATION_NONE);
     } else {
         REQUIRE(step_is_collective(step) && step->sizes.count > 0 &&
                 step->addresses.count == TRANSFER_ADDRESSES * step->sizes.count);
+    }
+}
+
+static void check_loops(const FileCursor *cursor, const Executable *executable) {
+    int end = 0;
+    VEC_EACH (loop, &executable->loops) {
+        REQUIRE_FORMULA(loop->tokens);
+        REQUIRE_WITHIN(loop->first_step, end, loop->end_step);
+        end = loop->end_step;
+        bool is_nested = false;
+        VEC_EACH (segment, &executable->segments)
+            is_nested |= segment->first_step <= loop->first_step && end <= segment->end_step;
+        REQUIRE(is_nested);
     }
 }
 
@@ -110,6 +125,7 @@ static void check_routines(const FileCursor *cursor, const Executable *executabl
         end = segment->end_step;
     }
     REQUIRE(executable->segments.count > 0 && end <= executable->steps.count);
+    check_loops(cursor, executable);
     REQUIRE_WITHIN(executable->controls, NO_BUFFER, executable->buffers.count - 1);
     REQUIRE_WITHIN(executable->control_columns.count, executable->controls != NO_BUFFER, CONTROL_COUNT);
     REQUIRE_WITHIN(executable->random, NO_BUFFER, executable->buffers.count - 1);

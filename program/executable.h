@@ -20,7 +20,7 @@ static inline DType target_rounded_type(Target target, DType precision) {
 typedef enum {
     FORMULA_CONSTANT, // `number`
     FORMULA_DIM,      // dim `number`
-    FORMULA_INDEX,    // the rank's index on mesh axis `number`, or one of the micro-batch's
+    FORMULA_INDEX,    // the rank's index on mesh axis `number`, or one of the micro-batch's or the chunk's
     FORMULA_ADD,
     FORMULA_MULTIPLY,
     FORMULA_MINIMUM,
@@ -84,6 +84,7 @@ typedef struct {
     bool dropped;              // by program_select_outputs
     int first_step, last_step; // -1 is before the run, and the step count is after it
     int alternative;           // as in a Step; the buffer takes memory only if that one runs
+    int loop;                  // the number, from 1, of the one in which it holds a single chunk; else 0
 } Buffer;
 
 // A routine runs its segments in order. A repeated segment runs once for each micro-batch, in order, with
@@ -94,6 +95,19 @@ typedef struct {
     bool repeated;
     int first_step, end_step;
 } Segment;
+
+// Steps within a segment that run once for each chunk of the rank's tokens, with formulas worked out for that
+// chunk. The runtime chooses the count of chunks, which is at least 1, and the same on all ranks.
+typedef struct {
+    FormulaId tokens; // of all chunks together
+    int first_step, end_step;
+} ChunkLoop;
+
+// Steps of a segment that always run together: a loop, or those between two.
+typedef struct {
+    int first_step, end_step;
+    int loop; // its number, from 1; or 0
+} Stretch;
 
 // On the CPU: void name(void *const *addresses, const int64_t *own_sizes, int64_t first_item, int64_t
 // end_item). On CUDA it takes each address and then each own size as an argument, and loops over the items
@@ -194,6 +208,7 @@ typedef struct {
     VEC(Buffer) buffers;
     VEC(Step) steps;
     VEC(Segment) segments;
+    VEC(ChunkLoop) loops; // in the order of their steps
     VEC(KernelEntry) kernels;
     Ports inputs, parameters, outputs;
     Ports moments;                // the optimizer's, such as NAME.exp_avg; they start at 0
@@ -218,6 +233,25 @@ static inline int first_alternative(const Executable *executable, int alternativ
         alternative--;
     return alternative;
 }
+
+// The stretch of the segment that starts at that step.
+static inline Stretch stretch_from(const Executable *executable, const Segment *segment, int step) {
+    VEC_EACH (loop, &executable->loops) {
+        if (loop->end_step <= step || loop->first_step >= segment->end_step)
+            continue;
+        return loop->first_step > step
+                   ? (Stretch){step, loop->first_step, 0}
+                   : (Stretch){step, loop->end_step, (int)(loop - executable->loops.items) + 1};
+    }
+    return (Stretch){step, segment->end_step, 0};
+}
+
+// NOLINTBEGIN(bugprone-macro-parentheses): a declarator cannot be parenthesised.
+#define EACH_STRETCH(stretch, executable, segment)                                   \
+    for (Stretch stretch = stretch_from(executable, segment, (segment)->first_step); \
+         stretch.first_step < (segment)->end_step;                                   \
+         stretch = stretch_from(executable, segment, stretch.end_step))
+// NOLINTEND(bugprone-macro-parentheses)
 
 // The name of the step's kernel, or else of its kind.
 static inline const char *step_type(const Executable *executable, const Step *step) {

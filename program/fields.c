@@ -50,7 +50,8 @@ NAMES(OPTIMIZERS, OPTIMIZER_COUNT, optimizer_name(value));
 NAMES(ROUTINE_TITLES, ROUTINES, routine_title(value));
 OWN_NAMES(TENSOR_AXES, MAX_AXES, "0", "1", "2", "3", "4", "5", "6", "7", "8", "9");
 OWN_NAMES(SAMPLE_INDICES, INDEX_KINDS, [INDEX_FIRST_SAMPLE] = "first_sample", [INDEX_SAMPLES] = "samples",
-          [INDEX_MICRO_BATCH] = "micro_batch");
+          [INDEX_MICRO_BATCH] = "micro_batch", [INDEX_FIRST_TOKEN] = "first_token", [INDEX_TOKENS] = "tokens",
+          [INDEX_CHUNK] = "chunk");
 NAMES(INDICES, INDEX_KINDS, (value < MESH_AXES ? AXES : SAMPLE_INDICES).name(value));
 OWN_NAMES(FORMULAS, FORMULA_KINDS, [FORMULA_CONSTANT] = "constant", [FORMULA_DIM] = "dim",
           [FORMULA_INDEX] = "index", [FORMULA_ADD] = "add", [FORMULA_MULTIPLY] = "multiply",
@@ -117,13 +118,11 @@ static const Field ALTERNATIVE[] = {{"name", VALUE(Alternative, name), ADVISORY}
                                     {"condition", VALUE(Alternative, condition), .absent = NO_CONDITION},
                                     {0}};
 
-static const Field BUFFER[] = {{"bytes", VALUE(Buffer, bytes)},
-                               {"arena", CHOICE(Buffer, arena, ARENA_KINDS, ARENA_WORK)},
-                               {"dropped", VALUE(Buffer, dropped)},
-                               {"first_step", VALUE(Buffer, first_step)},
-                               {"last_step", VALUE(Buffer, last_step)},
-                               {"alternative", VALUE(Buffer, alternative)},
-                               {0}};
+static const Field BUFFER[] = {
+    {"bytes", VALUE(Buffer, bytes)},         {"arena", CHOICE(Buffer, arena, ARENA_KINDS, ARENA_WORK)},
+    {"dropped", VALUE(Buffer, dropped)},     {"first_step", VALUE(Buffer, first_step)},
+    {"last_step", VALUE(Buffer, last_step)}, {"alternative", VALUE(Buffer, alternative)},
+    {"loop", VALUE(Buffer, loop)},           {0}};
 
 static const Field KERNEL[] = {{"name", VALUE(KernelEntry, name)},
                                {"block_threads", VALUE(KernelEntry, block_threads)},
@@ -197,6 +196,11 @@ static const Field SEGMENT[] = {{"routine", CHOICE(Segment, routine, ROUTINE_TIT
                                 {"first_step", VALUE(Segment, first_step)},
                                 {"end_step", VALUE(Segment, end_step)},
                                 {0}};
+
+static const Field LOOP[] = {{"tokens", VALUE(ChunkLoop, tokens)},
+                             {"first_step", VALUE(ChunkLoop, first_step)},
+                             {"end_step", VALUE(ChunkLoop, end_step)},
+                             {0}};
 
 static const Field RANGE[] = {{"start", VALUE(PortRange, start)}, {"length", VALUE(PortRange, length)}, {0}};
 
@@ -284,6 +288,7 @@ static const Field EXECUTABLE[] = {
     {"kernels", RECORDS(Executable, kernels, KERNEL)},
     {"steps", RECORDS(Executable, steps, STEP)},
     {"segments", RECORDS(Executable, segments, SEGMENT)},
+    {"loops", RECORDS(Executable, loops, LOOP)},
     {"inputs", RECORDS(Executable, inputs, PORT)},
     {"parameters", RECORDS(Executable, parameters, PORT)},
     {"outputs", RECORDS(Executable, outputs, PORT)},

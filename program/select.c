@@ -76,6 +76,8 @@ static void drop_steps(Context *context, Executable *executable, bool *needed) {
     VEC_EACH (segment, &executable->segments)
         *segment = (Segment){segment->routine, segment->repeated, renumbered[segment->first_step],
                              renumbered[segment->end_step]};
+    VEC_EACH (loop, &executable->loops)
+        *loop = (ChunkLoop){loop->tokens, renumbered[loop->first_step], renumbered[loop->end_step]};
     for (int i = 0; i < executable->buffers.count; i++) {
         Buffer *buffer = &executable->buffers.items[i];
         buffer->dropped = !needed[i] && !also_written[i];

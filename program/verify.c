@@ -4,6 +4,9 @@
 
 #include <sys/param.h>
 
+// Beside the bits for the axes of the mesh.
+enum { VARIES_BY_CHUNK = 1 << MESH_AXES };
+
 typedef struct {
     const Executable *executable;
     unsigned *varies;                // by formula: a bit for each axis of the mesh along which it can differ
@@ -15,7 +18,8 @@ static unsigned *find_variation(Context *context, const Executable *executable) 
     for (int i = 0; i < executable->formulas.count; i++) {
         const Formula *formula = &executable->formulas.items[i];
         if (formula->kind == FORMULA_INDEX)
-            varies[i] = index_variation((int)formula->number);
+            varies[i] = index_variation((int)formula->number) |
+                        (formula->number >= INDEX_FIRST_TOKEN ? VARIES_BY_CHUNK : 0);
         for (int operand = 0; operand < formula_operands(formula->kind); operand++)
             varies[i] |= varies[operand ? formula->right : formula->left];
     }
@@ -48,11 +52,33 @@ static const char *broken_rule_of_alternatives(const Checker *checker, const Ste
     return NULL;
 }
 
-static const char *broken_rule(const Checker *checker, const Segment *segment, int index) {
+static const char *broken_rule_of_loops(const Checker *checker, Stretch stretch, const Step *step) {
+    const Executable *executable = checker->executable;
+    unsigned varies = 0;
+    VEC_EACH (size, &step->sizes)
+        varies |= checker->varies[*size];
+    VEC_EACH (address, &step->addresses) {
+        const Buffer *buffer = &executable->buffers.items[address->buffer];
+        varies |= checker->varies[address->offset];
+        if (buffer->loop ? buffer->loop != stretch.loop : checker->varies[buffer->bytes] & VARIES_BY_CHUNK)
+            return "only a loop's own buffers hold a chunk, and only its steps use them";
+        if (stretch.loop && !buffer->loop &&
+            (buffer->first_step > stretch.first_step || buffer->last_step < stretch.end_step - 1))
+            return "a buffer that chunks share lasts through their loop";
+    }
+    if (!stretch.loop)
+        return varies & VARIES_BY_CHUNK ? "only the steps of a loop depend on a chunk" : NULL;
+    FormulaId tokens = executable->loops.items[stretch.loop - 1].tokens;
+    return step_is_collective(step) && checker->varies[tokens] >> step->collective.axis & 1
+               ? "the ranks of a group agree on the chunks of a collective"
+               : NULL;
+}
+
+static const char *broken_rule(const Checker *checker, Stretch stretch, int index) {
     const Step *step = &checker->executable->steps.items[index];
     const KernelEntry *kernels = checker->executable->kernels.items;
-    if (step->needed_by && (step->needed_by <= index || step->needed_by > segment->end_step))
-        return "a collective ends within its segment";
+    if (step->needed_by && (step->needed_by <= index || step->needed_by > stretch.end_step))
+        return "a collective ends within its segment, and does not cross an end of a loop";
     VEC_EACH (size, &step->sizes)
         if (step_is_collective(step) && checker->varies[*size] >> step->collective.axis & 1)
             return "the ranks of a group agree on the size of a collective";
@@ -73,7 +99,24 @@ static const char *broken_rule(const Checker *checker, const Segment *segment, i
             (address->written && checker->read_until[address->buffer] > index))
             return "a step waits for the collectives that use its buffers";
     }
-    return checker->executable->alternatives.count ? broken_rule_of_alternatives(checker, step) : NULL;
+    const char *rule = broken_rule_of_loops(checker, stretch, step);
+    return !rule && checker->executable->alternatives.count ? broken_rule_of_alternatives(checker, step)
+                                                            : rule;
+}
+
+static const char *find_in_stretch(Context *context, const Checker *checker, Stretch stretch) {
+    for (int i = stretch.first_step; i < stretch.end_step; i++) {
+        const Step *step = &checker->executable->steps.items[i];
+        const char *rule = broken_rule(checker, stretch, i);
+        if (rule)
+            return format_string(context, "the %s at %s breaks the rule that %s",
+                                 step_type(checker->executable, step), step->site, rule);
+        VEC_EACH (address, &step->addresses) {
+            int *until = &(address->written ? checker->written_until : checker->read_until)[address->buffer];
+            *until = MAX(*until, step->needed_by);
+        }
+    }
+    return NULL;
 }
 
 const char *find_faulty_step(Context *context, const Executable *executable) {
@@ -85,17 +128,10 @@ const char *find_faulty_step(Context *context, const Executable *executable) {
                        NEW_ARRAY(context, int, executable->buffers.count),
                        NEW_ARRAY(context, int, executable->buffers.count)};
     VEC_EACH (segment, &executable->segments) {
-        for (int i = segment->first_step; i < segment->end_step; i++) {
-            const Step *step = &executable->steps.items[i];
-            const char *rule = broken_rule(&checker, segment, i);
-            if (rule)
-                return format_string(context, "the %s at %s breaks the rule that %s",
-                                     step_type(executable, step), step->site, rule);
-            VEC_EACH (address, &step->addresses) {
-                int *until =
-                    &(address->written ? checker.written_until : checker.read_until)[address->buffer];
-                *until = MAX(*until, step->needed_by);
-            }
+        EACH_STRETCH (stretch, executable, segment) {
+            const char *fault = find_in_stretch(context, &checker, stretch);
+            if (fault)
+                return fault;
         }
     }
     return NULL;

@@ -82,6 +82,7 @@ TEST(every_member_has_a_row) {
     ASSERT_COVERED(Address, ".steps.addresses");
     ASSERT_COVERED(StepMember, ".steps.kernel.members");
     ASSERT_COVERED(Segment, ".segments");
+    ASSERT_COVERED(ChunkLoop, ".loops");
     ASSERT_COVERED(Control, ".control_columns");
     ASSERT_COVERED(Port, ".inputs");
     ASSERT_COVERED(PortRange, ".inputs.splits.ranges");
