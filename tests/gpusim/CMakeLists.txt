@@ -41,6 +41,15 @@ stand_in(nccl 2 libraries/algorithms.c libraries/board.c libraries/clique.c libr
   libraries/communicator.c libraries/deadlock.c libraries/exchange.c libraries/group.c libraries/progress.c
   libraries/reduction.c)
 
+find_path(SHARDC_cudnn_INCLUDE cudnn.h HINTS ${SHARDC_cuda_INCLUDE})
+if(SHARDC_cudnn_INCLUDE)
+  stand_in(cudnn 9 cudnn/arithmetic.c cudnn/backend.c cudnn/descriptors.c cudnn/engine.c cudnn/patterns.c
+    libraries/floats.c)
+  target_include_directories(gpusim_cudnn SYSTEM PUBLIC ${SHARDC_cudnn_INCLUDE})
+  target_link_libraries(gpusim_cudnn PRIVATE gpusim_cuda m)
+  set_source_files_properties(cudnn/arithmetic.c PROPERTIES COMPILE_OPTIONS "-O2;-fno-sanitize=all")
+endif()
+
 if(EXISTS ${SHARDC_cuda_INCLUDE}/nvtx3/nvToolsExt.h)
   stand_in(profiler 1 libraries/profiler.c)
 endif()

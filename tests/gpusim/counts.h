@@ -10,6 +10,8 @@ typedef struct {
     int64_t pageable_copies;          // which may block
     int64_t bytes_beside;             // that go to a device while another of its streams has work
     int64_t kernels_amid_collectives; // launched when only some ranks of the process have issued one
+    int64_t cudnn_plans;              // that were built
+    int64_t cudnn_objects;            // handles and descriptors created, less those destroyed
 } SimCounts;
 
 // For a test that links counts.c: those since the last call. The devices must be idle.

@@ -26,6 +26,10 @@ static CUresult read_fault(void) {
         [FAULT_KERNEL_HANGS] = "kernel-hangs:",
         [FAULT_WRONG_SUM] = "wrong-sum",
         [FAULT_REMOTE_ERROR] = "remote-error:",
+        [FAULT_CUDNN_WRONG_FORWARD] = "cudnn-wrong-forward",
+        [FAULT_CUDNN_WRONG_BACKWARD] = "cudnn-wrong-backward",
+        [FAULT_CUDNN_NO_ENGINE] = "cudnn-no-engine",
+        [FAULT_CUDNN_FAILS] = "cudnn-fails",
     };
     const char *text = getenv("GPUSIM_FAULT");
     for (int fault = 0; text && fault < COUNT_OF(spellings); fault++) {
@@ -38,8 +42,7 @@ static CUresult read_fault(void) {
                       : CUDA_SUCCESS;
     }
     REQUIRE(!text, CUDA_ERROR_INVALID_VALUE,
-            "GPUSIM_FAULT is '%s', but must be abort-blocks, kernel-hangs:N, wrong-sum or remote-error:N",
-            text);
+            "GPUSIM_FAULT is '%s', which is none of the faults in tests/gpusim/README.md", text);
     return CUDA_SUCCESS;
 }
 

@@ -1,4 +1,4 @@
-// The core of the simulator. It lives in the stand-in driver, and cuBLASLt and NCCL build on it.
+// The core of the simulator. It lives in the stand-in driver, and the other libraries build on it.
 // One lock covers all of it: everything here but sim_lock needs that lock held.
 #pragma once
 
@@ -81,7 +81,11 @@ typedef enum {
     FAULT_ABORT_BLOCKS,
     FAULT_KERNEL_HANGS,
     FAULT_WRONG_SUM,
-    FAULT_REMOTE_ERROR
+    FAULT_REMOTE_ERROR,
+    FAULT_CUDNN_WRONG_FORWARD,
+    FAULT_CUDNN_WRONG_BACKWARD,
+    FAULT_CUDNN_NO_ENGINE,
+    FAULT_CUDNN_FAILS
 } InjectedFault;
 
 typedef struct {
