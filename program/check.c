@@ -44,6 +44,12 @@ static void check_sizes(const FileCursor *cursor, const Executable *executable) 
         REQUIRE_FORMULA(buffer->bytes);
         REQUIRE(buffer->first_step >= -1);
         REQUIRE_WITHIN(buffer->last_step, buffer->first_step, executable->steps.count);
+        REQUIRE_WITHIN(buffer->inside, 0, buffer - executable->buffers.items);
+        REQUIRE_FORMULA(buffer->offset);
+        if (buffer->inside) {
+            const Buffer *holder = &executable->buffers.items[buffer->inside - 1];
+            REQUIRE(!holder->inside && holder->arena == buffer->arena);
+        }
     }
 }
 
@@ -69,6 +75,7 @@ static void check_step(const FileCursor *cursor, const Executable *executable, c
     REQUIRE(is_line(step->layer));
     VEC_EACH (address, &step->addresses) {
         REQUIRE_INDEX(address->buffer, buffers);
+        REQUIRE(!executable->buffers.items[address->buffer].inside);
         REQUIRE_FORMULA(address->offset);
         REQUIRE_FORMULA(address->bytes);
     }

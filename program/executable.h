@@ -84,7 +84,11 @@ typedef struct {
     bool dropped;              // by program_select_outputs
     int first_step, last_step; // -1 is before the run, and the step count is after it
     int alternative;           // as in a Step; the buffer takes memory only if that one runs
-    int loop;                  // the number, from 1, of the one in which it holds a single chunk; else 0
+    // If not 0, the number, from 1, of the buffer that it is a part of, `offset` bytes in. Only a port names
+    // such a buffer: steps reach it through the one that holds it.
+    int inside;
+    FormulaId offset;
+    int loop; // the number, from 1, of the one in which it holds a single chunk; else 0
 } Buffer;
 
 // A routine runs its segments in order. A repeated segment runs once for each micro-batch, in order, with
@@ -252,6 +256,12 @@ static inline Stretch stretch_from(const Executable *executable, const Segment *
          stretch.first_step < (segment)->end_step;                                   \
          stretch = stretch_from(executable, segment, stretch.end_step))
 // NOLINTEND(bugprone-macro-parentheses)
+
+// The buffer that has the memory of this one, which may be NO_BUFFER.
+static inline int holding_buffer(const Executable *executable, int buffer) {
+    int inside = buffer == NO_BUFFER ? 0 : executable->buffers.items[buffer].inside;
+    return inside ? inside - 1 : buffer;
+}
 
 // The name of the step's kernel, or else of its kind.
 static inline const char *step_type(const Executable *executable, const Step *step) {

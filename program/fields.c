@@ -122,6 +122,7 @@ static const Field BUFFER[] = {
     {"bytes", VALUE(Buffer, bytes)},         {"arena", CHOICE(Buffer, arena, ARENA_KINDS, ARENA_WORK)},
     {"dropped", VALUE(Buffer, dropped)},     {"first_step", VALUE(Buffer, first_step)},
     {"last_step", VALUE(Buffer, last_step)}, {"alternative", VALUE(Buffer, alternative)},
+    {"inside", VALUE(Buffer, inside)},       {"offset", VALUE(Buffer, offset)},
     {"loop", VALUE(Buffer, loop)},           {0}};
 
 static const Field KERNEL[] = {{"name", VALUE(KernelEntry, name)},

@@ -80,7 +80,8 @@ static void drop_steps(Context *context, Executable *executable, bool *needed) {
         *loop = (ChunkLoop){loop->tokens, renumbered[loop->first_step], renumbered[loop->end_step]};
     for (int i = 0; i < executable->buffers.count; i++) {
         Buffer *buffer = &executable->buffers.items[i];
-        buffer->dropped = !needed[i] && !also_written[i];
+        int holder = holding_buffer(executable, i);
+        buffer->dropped = !needed[holder] && !also_written[holder];
         buffer->first_step = buffer->first_step < 0 ? -1 : renumbered[buffer->first_step];
         buffer->last_step = buffer->last_step < 0 ? -1 : renumbered[buffer->last_step];
     }
@@ -114,7 +115,8 @@ static Names with_gradients(Context *context, const Executable *executable, cons
     const char *loss = executable->recipe.differentiated;
     bool *read = NEW_ARRAY(context, bool, executable->buffers.count);
     VEC_EACH (output, &executable->outputs)
-        read[output->buffer] |= names_contain(fetched, output->name) || strcmp(output->name, loss) == 0;
+        read[holding_buffer(executable, output->buffer)] |=
+            names_contain(fetched, output->name) || strcmp(output->name, loss) == 0;
     mark_sources(executable, read);
     VEC_EACH (output, &executable->outputs) {
         const Port *port = differentiated_by(executable, output->name);
@@ -137,7 +139,7 @@ void program_select_outputs(Context *context, Executable *executable, const Name
     int kept = 0;
     VEC_EACH (output, &executable->outputs) {
         if (names_contain(&wanted, output->name)) {
-            needed[output->buffer] = true;
+            needed[holding_buffer(executable, output->buffer)] = true;
             executable->outputs.items[kept++] = *output;
         }
     }

@@ -15,6 +15,7 @@ typedef struct {
     bool written;
     FormulaId bytes; // that the step reaches through it, for predictions
     bool replaces;   // it is known to be written without being read, for predictions
+    int part;        // as in codegen's View; a program file does not keep it
 } Address;
 
 // A kernel step's sizes are these, and then the kernel's own. Items are independent: the CPU distributes them

@@ -12,7 +12,7 @@ static bool is_updated(const Executable *executable, const Address *address) {
     const Ports *lists[] = {&executable->parameters, &executable->moments};
     for (int i = 0; i < COUNT_OF(lists); i++)
         VEC_EACH (port, lists[i])
-            if (port->buffer == address->buffer)
+            if (holding_buffer(executable, port->buffer) == address->buffer)
                 return true;
     return false;
 }
@@ -37,7 +37,7 @@ static bool *find_gradients(Context *context, const Executable *executable) {
     }
     VEC_EACH (output, &executable->outputs)
         if (executable->recipe.gradient != GRADIENT_NONE && starts_with(output->name, GRADIENT_PREFIX))
-            is_gradient[output->buffer] = true;
+            is_gradient[holding_buffer(executable, output->buffer)] = true;
     return is_gradient;
 }
 
@@ -86,7 +86,7 @@ MemoryInUse *forecast_memory_in_use(Context *context, const Evaluation *evaluati
     in_use[0][MEMORY_GRADIENTS] = in_use[0][MEMORY_ACTIVATIONS] = 0;
     for (int i = 0; i < executable->buffers.count; i++) {
         const Buffer *buffer = &executable->buffers.items[i];
-        if (buffer->arena != ARENA_WORK)
+        if (buffer->arena != ARENA_WORK || buffer->inside)
             continue;
         MemoryKind kind =
             is_gradient[i] || is_running_total(executable, buffer) ? MEMORY_GRADIENTS : MEMORY_ACTIVATIONS;

@@ -80,7 +80,7 @@ static SC_ONE_COPY void sc_meet_tiles(const ScAttention *call, const ScKeyTile *
         sc_multiply(count, &(ScProduct){sums, false, (const float *)slopes, SC_TILE, 1, keys->rows + start,
                                         keys->count});
         for (i64 row = 0; row < count; row++) {
-            float *gradient = queries->gradient + row * call->heads * size + start;
+            float *gradient = queries->gradient + row * call->gradients[0].row + start;
             SC_EACH_LANE (sc_least(SC_TILE, size - start))
                 gradient[lane] += sums[row].lanes[lane];
         }
@@ -103,7 +103,7 @@ SC_FUNCTION void sc_pass_queries(int key_size, int value_size, const ScAttention
                 out_gradient + sc_head_start(call->out_gradient, keys->sample, first, head, value_size),
             .log_sum = log_sum + place,
             .delta = delta + place,
-            .gradient = q_gradient + place * key_size,
+            .gradient = q_gradient + sc_head_start(call->gradients[0], keys->sample, first, head, key_size),
         };
         for (i64 row = 0; row < queries.count; row++) {
             const float *query = q + sc_head_start(call->q, keys->sample, first + row, head, key_size);
@@ -132,8 +132,9 @@ SC_FUNCTION void sc_attention_grad(int key_size, int value_size, i64 first_item,
         const i64 sample = keys.sample = item / kv_heads, kv_head = item % kv_heads;
         const i64 first_head = sc_first_reader(call, kv_head), end_head = sc_first_reader(call, kv_head + 1);
         for (i64 query = 0; query < call->queries && first_head < end_head; query++)
-            __builtin_memset(q_gradient + sc_query_place(call, sample, query, first_head) * key_size, 0,
-                             (unsigned long)((end_head - first_head) * key_size) * sizeof(float));
+            __builtin_memset(q_gradient +
+                                 sc_head_start(call->gradients[0], sample, query, first_head, key_size),
+                             0, (unsigned long)((end_head - first_head) * key_size) * sizeof(float));
         for (keys.first = 0; keys.first < call->keys; keys.first += SC_TILE) {
             keys.count = sc_least(SC_TILE, call->keys - keys.first);
             sc_load_keys(&keys, call, k + sc_head_start(call->k, sample, keys.first, kv_head, key_size),
@@ -141,11 +142,11 @@ SC_FUNCTION void sc_attention_grad(int key_size, int value_size, i64 first_item,
             for (i64 head = first_head; head < end_head; head++)
                 sc_pass_queries(key_size, value_size, call, &keys, head, q, log_sum, delta, out_gradient,
                                 q_gradient);
-            const i64 place = sc_key_place(call, sample, keys.first, kv_head);
-            sc_lanes_to_rows(k_gradient + place * key_size, kv_heads * key_size, keys.count, keys.k_gradient,
-                             key_size);
-            sc_lanes_to_rows(v_gradient + place * value_size, kv_heads * value_size, keys.count,
-                             keys.v_gradient, value_size);
+            const ScStrides k_strides = call->gradients[1], v_strides = call->gradients[2];
+            sc_lanes_to_rows(k_gradient + sc_head_start(k_strides, sample, keys.first, kv_head, key_size),
+                             k_strides.row, keys.count, keys.k_gradient, key_size);
+            sc_lanes_to_rows(v_gradient + sc_head_start(v_strides, sample, keys.first, kv_head, value_size),
+                             v_strides.row, keys.count, keys.v_gradient, value_size);
         }
     }
 }
