@@ -2,13 +2,13 @@ add_library(shardc_codegen STATIC
   backend.c emit_formulas.c emitter.c fuse.c generate.c interface.c kernel.c listing.c lower_collectives.c
   lower_matmul.c lower_ops.c lower_packed.c overlap.c print_calls.c printer.c storage.c view.c
   cpu/backend.c
-  cuda/attention.c cuda/backend.c cuda/columns.c cuda/layout.c cuda/lower_decoding.c cuda/matmul.c
+  cuda/arithmetic.c cuda/attention.c cuda/backend.c cuda/columns.c cuda/layout.c cuda/lower_decoding.c cuda/matmul.c
   cuda/merge_launches.c cuda/print_kernel.c cuda/print_merged.c)
 target_link_libraries(shardc_codegen PUBLIC shardc_ops shardc_program)
 
 embed_text(shardc_codegen cpu_prelude_source cpu/kernels/prelude.c kernels/numbers.c)
 embed_text(shardc_codegen cuda_prelude_source cuda/kernels/prelude.cu kernels/numbers.c cuda/kernels/storage.cu
-  cuda/kernels/online_sum.cu)
+  cuda/kernels/quick_math.cu cuda/kernels/online_sum.cu)
 embed_text(shardc_codegen cuda_collectives_source cuda/kernels/collectives.cu)
 embed_text(shardc_codegen cuda_epilogue_source cuda/kernels/epilogue.cu)
 embed_text(shardc_codegen cuda_merged_source cuda/kernels/merged.cu)

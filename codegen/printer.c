@@ -81,9 +81,9 @@ void printer_indices(Printer *printer, const Shape *domain, const char *flat, in
     for (int axis = first; axis < end; axis++) {
         Text index = {.context = printer->context};
         text_add(&index, flat);
-        if (axis + 1 < end)
-            text_printf(&index, " / %s",
-                        printer_divisor(printer, shape_product(printer->table, domain, axis + 1, end)));
+        // One axis at a time, so that all indices share their divisions.
+        for (int inner = end - 1; inner > axis; inner--)
+            text_printf(&index, " / %s", printer_divisor(printer, domain->sizes[inner]));
         if (axis > first)
             text_printf(&index, " %% %s", printer_divisor(printer, domain->sizes[axis]));
         if (endings && endings[axis])
@@ -240,6 +240,16 @@ void printer_nodes(Printer *printer, int pass, bool varying) {
     for (int i = 0; i < printer->kernel->nodes.count; i++)
         if (needed[i] && !printer->hoisted[i] && printer->kernel->nodes.items[i].varies == varying)
             print_node(printer, i);
+}
+
+void printer_hoist(Printer *printer, int index) {
+    const KernelNode *node = &printer->kernel->nodes.items[index];
+    if (printer->hoisted[index])
+        return;
+    for (int i = 0; i < node->operand_count; i++)
+        printer_hoist(printer, node->operands[i]);
+    print_node(printer, index);
+    printer->hoisted[index] = true;
 }
 
 void printer_hoist_loads(Printer *printer, int pass, int axis) {

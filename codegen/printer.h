@@ -75,6 +75,8 @@ const char *printer_element(Printer *printer, int access);
 // A kernel's last pass, numbered `passes`, has no loop and stores what is constant along a row.
 // The nodes that a pass needs: those that vary along the row, or those that do not.
 void printer_nodes(Printer *printer, int pass, bool varying);
+// A node and its operands, which need no reduction; printer_nodes then leaves them out.
+void printer_hoist(Printer *printer, int index);
 // The loads of a pass that are the same all along an axis; printer_nodes then leaves them out.
 void printer_hoist_loads(Printer *printer, int pass, int axis);
 // Whether a pass reads or writes through the access. A negative pass stands for any.

@@ -19,6 +19,8 @@
     ROW(TUNING_SPLIT_KV, "split-kv", AT_COMPILE_TIME)               \
     ROW(TUNING_WIDE_ACCESS, "wide-access", AT_COMPILE_TIME)         \
     ROW(TUNING_ONE_PASS_LOSS, "one-pass-loss", AT_COMPILE_TIME)     \
+    ROW(TUNING_QUICK_MATH, "quick-math", AT_COMPILE_TIME)           \
+    ROW(TUNING_REPEATED_IDS, "repeated-ids", AT_COMPILE_TIME)       \
     ROW(TUNING_MULTI_TENSOR, "multi-tensor", AT_COMPILE_TIME)       \
     ROW(TUNING_EPILOGUE, "epilogue", AT_COMPILE_TIME)               \
     ROW(TUNING_CHUNKED_HEAD, "chunked-head", AT_COMPILE_TIME)       \

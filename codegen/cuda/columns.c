@@ -1,5 +1,5 @@
 // The implementations of a fused kernel. Sums of columns may take further kernels.
-#include "codegen/cuda/parts.h"
+#include "codegen/cuda/layout.h"
 
 enum { LEAST_ROWS_IN_A_SHARE = 4, STRETCH = 128, LEAST_STRETCHES = 8, LEAST_COLUMNS = 64 };
 

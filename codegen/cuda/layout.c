@@ -1,7 +1,7 @@
 // How a block's threads divide a generated kernel, so that the lanes of a warp read neighbours in memory. If
 // those are along a row, neighbouring threads share a row. Otherwise they take neighbouring rows, and where
 // rows are few and long, the block's warps share them.
-#include "codegen/cuda/parts.h"
+#include "codegen/cuda/layout.h"
 
 #include <sys/param.h>
 

@@ -1,44 +1,7 @@
 // The loops and reductions of a generated kernel.
-#include "codegen/cuda/parts.h"
+#include "codegen/cuda/layout.h"
 
 enum { LONGEST_FLOAT_SUM = 128, EVERY_PASS = -1 };
-
-// Cross-entropy sums exponentials relative to a row's maximum, which takes a second pass over the row. A
-// GPU's thread can keep its own maximum so far instead, and rescale its sum when that grows. This is the sum
-// of exp(x - m), where m is the largest x or else -FLT_MAX. Its partial result is an ScExpSum.
-static const OpType ONLINE_SUM = {"online_sum", CLASS_REDUCTION, .expression = "$0.with($1)"};
-
-// NULL unless there is a node, and its operand is of that type.
-static const KernelNode *operand_of_type(const KernelNode *nodes, const KernelNode *node, int index,
-                                         const OpType *type) {
-    return node && nodes[node->operands[index]].type == type ? &nodes[node->operands[index]] : NULL;
-}
-
-static void make_online(const KernelNode *nodes, KernelNode *sum) {
-    const KernelNode *gap = operand_of_type(nodes, operand_of_type(nodes, sum, 0, &op_exp), 0, &op_subtract);
-    const KernelNode *shift = operand_of_type(nodes, gap, 1, &op_maximum);
-    const KernelNode *largest = operand_of_type(nodes, shift, 0, &op_reduce_max);
-    if (!largest || largest->operands[0] != gap->operands[0])
-        return;
-    const KernelNode *least = &nodes[shift->operands[1]];
-    if (least->kind != NODE_CONSTANT || least->number != -FLT_MAX)
-        return;
-    sum->type = &ONLINE_SUM;
-    sum->operands[0] = gap->operands[0];
-}
-
-// A copy of a scheduled kernel, with ONLINE_SUM in place of each sum that equals it.
-static const Kernel *with_online_sums(Context *context, const Kernel *kernel) {
-    if (kernel->across_rows)
-        return kernel;
-    Kernel *online = NEW(context, Kernel);
-    *online = kernel_copy(context, kernel);
-    VEC_EACH (node, &online->nodes)
-        if (node->type == &op_reduce_sum)
-            make_online(online->nodes.items, node);
-    kernel_assign_passes(online);
-    return online;
-}
 
 // Whether the lanes of a pack are in different rows, so that each has its own partial results.
 static bool packs_rows(const Printer *printer, const Layout *layout) {
@@ -305,8 +268,7 @@ static void close_shares(Printer *printer, const Layout *layout) {
 
 // A thread past the last row stays in the loop, since the others may wait for it.
 void print_cuda_kernel(Printer *printer, const Kernel *kernel) {
-    if (strategy_tunes(printer->strategy, TUNING_ONE_PASS_LOSS))
-        kernel = with_online_sums(printer->context, kernel);
+    kernel = with_cheaper_arithmetic(printer, kernel);
     const Layout layout = choose_layout(printer, kernel);
     start_kernel(printer, kernel, &layout);
     Size rows = size_scale(shape_product(printer->table, &layout.packs, 0, kernel->row_axes), layout.bundle);

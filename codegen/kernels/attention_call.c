@@ -1,5 +1,5 @@
 
-// What every attention kernel is told, in text that is both C and CUDA. ir/tiled.h has the meaning.
+// What every attention kernel is told, in text that is both C and CUDA. ops/ops.h has the meaning.
 
 // In elements. Features are adjacent.
 typedef struct {

@@ -1,6 +1,6 @@
 // A matmul's epilogue as a pass of its own over the product, for where cuBLASLt has no algorithm with it.
 
-enum ScActivation { SC_NO_ACTIVATION, SC_GELU }; // as Activation in codegen/executable.h
+enum ScActivation { SC_NO_ACTIVATION, SC_GELU }; // as Activation in program/step.h
 
 template <typename T>
 SC_FUNCTION void sc_epilogue(T *product, const T *bias, i64 count, i64 width, int activation) {

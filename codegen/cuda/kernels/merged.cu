@@ -1,5 +1,5 @@
 // Several generated kernels in one launch. Each block finds its member in a table, whose layout is described
-// at MergedRow in codegen/executable.h, and runs that kernel's body as a block of the member's own grid.
+// at MergedRow in program/step.h, and runs that kernel's body as a block of the member's own grid.
 
 struct ScMergedRow {
     i64 first_block, kernel, first_argument;

@@ -1,16 +1,5 @@
 
-constexpr float SC_LOG2_E = 1.44269504f;
 constexpr float SC_NO_SCORE = -3.40282347e38f; // finite, so that two of them differ by 0
-
-// Within 2 units in the last place. A result below 2^-126 may be 0.
-SC_FUNCTION float sc_quick_exp2(float x) {
-#ifdef SC_HAS_PTX
-    asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(x));
-    return x;
-#else
-    return x < -126 ? 0.0f : exp2f(x);
-#endif
-}
 
 // A thread's sum of exponentials, relative to the largest exponent so far. Up to WIDTH exponents wait for
 // fold(), which rescales the sum once for them all.

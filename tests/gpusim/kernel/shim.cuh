@@ -69,6 +69,12 @@ inline int __popc(unsigned x) {
 template <class T> inline T __ldg(const T *address) {
     return *address;
 }
+template <class T> inline T __ldcs(const T *address) {
+    return *address;
+}
+template <class T> inline void __stcs(T *address, T value) {
+    *address = value;
+}
 template <class T> inline void __stwb(T *address, T value) {
     *address = value;
 }

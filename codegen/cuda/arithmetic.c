@@ -1,0 +1,84 @@
+// Cheaper forms of a generated kernel's arithmetic. A GPU issues only about 8 instructions for each byte that
+// it can move, so those count where tensors have 16 bits.
+#include "codegen/cuda/parts.h"
+
+// Cross-entropy sums exponentials relative to a row's maximum, which takes a second pass over the row. A
+// GPU's thread can keep its own maximum so far instead, and rescale its sum when that grows.
+const OpType ONLINE_SUM = {"online_sum", CLASS_REDUCTION, .expression = "$0.with($1)"};
+
+// NULL unless there is a node, and its operand is of that type.
+static const KernelNode *operand_of_type(const KernelNode *nodes, const KernelNode *node, int index,
+                                         const OpType *type) {
+    return node && nodes[node->operands[index]].type == type ? &nodes[node->operands[index]] : NULL;
+}
+
+static void make_online(const KernelNode *nodes, KernelNode *sum) {
+    const KernelNode *gap = operand_of_type(nodes, operand_of_type(nodes, sum, 0, &op_exp), 0, &op_subtract);
+    const KernelNode *shift = operand_of_type(nodes, gap, 1, &op_maximum);
+    const KernelNode *largest = operand_of_type(nodes, shift, 0, &op_reduce_max);
+    if (!largest || largest->operands[0] != gap->operands[0])
+        return;
+    const KernelNode *least = &nodes[shift->operands[1]];
+    if (least->kind != NODE_CONSTANT || least->number != -FLT_MAX)
+        return;
+    sum->type = &ONLINE_SUM;
+    sum->operands[0] = gap->operands[0];
+}
+
+// The functions are in quick_math.cu.
+static const struct {
+    const OpType *type;
+    const char *forward, *backward;
+} QUICK_FORMS[] = {
+    {&op_exp, "sc_quick_exp($0)", "$1 * sc_quick_exp($0)"},
+    {&op_sigmoid, "sc_quick_sigmoid($0)", "$1 * sc_quick_sigmoid($0) * sc_quick_sigmoid(-$0)"},
+    {&op_silu, "$0 * sc_quick_sigmoid($0)", "$1 * sc_quick_silu_slope($0)"},
+    {&op_gelu, "$0 * sc_quick_normal_cdf($0)", "$1 * sc_quick_gelu_slope($0)"},
+    {&op_gelu_tanh, "$0 * sc_quick_tanh_cdf($0)", "$1 * sc_quick_gelu_tanh_slope($0)"},
+    {&op_reduce_max, "sc_quick_max($0, $1)", NULL},
+};
+
+static void make_quick(Context *context, KernelNode *node) {
+    for (int i = 0; i < COUNT_OF(QUICK_FORMS); i++) {
+        bool is_forward = node->type == QUICK_FORMS[i].type;
+        if (!is_forward && node->type != QUICK_FORMS[i].type->gradient)
+            continue;
+        OpType *quick = duplicate(context, node->type, 1, sizeof *quick);
+        quick->expression = is_forward ? QUICK_FORMS[i].forward : QUICK_FORMS[i].backward;
+        node->type = quick;
+        return;
+    }
+}
+
+// The rounding of such a tensor is hundreds of times the error of a quick form.
+static bool moves_16_bits(const Kernel *kernel) {
+    VEC_EACH (access, &kernel->accesses)
+        if (access->dtype != dtype_computed(access->dtype))
+            return true;
+    return false;
+}
+
+// A store in 16 bits rounds by itself.
+static void skip_rounding(const Kernel *kernel, Store *store) {
+    const KernelNode *node = &kernel->nodes.items[store->node];
+    DType stored = kernel->accesses.items[store->access].dtype;
+    if (node->kind == NODE_APPLY && stored != DTYPE_F32 && node->type->rounds_to == stored)
+        store->node = node->operands[0];
+}
+
+const Kernel *with_cheaper_arithmetic(const Printer *printer, const Kernel *kernel) {
+    Kernel *cheaper = NEW(printer->context, Kernel);
+    *cheaper = kernel_copy(printer->context, kernel);
+    if (strategy_tunes(printer->strategy, TUNING_ONE_PASS_LOSS) && !kernel->across_rows)
+        VEC_EACH (node, &cheaper->nodes)
+            if (node->type == &op_reduce_sum)
+                make_online(cheaper->nodes.items, node);
+    if (strategy_tunes(printer->strategy, TUNING_QUICK_MATH) && moves_16_bits(kernel))
+        VEC_EACH (node, &cheaper->nodes)
+            if (node->type && dtype_is_float(node->dtype))
+                make_quick(printer->context, node);
+    VEC_EACH (store, &cheaper->stores)
+        skip_rounding(cheaper, store);
+    kernel_assign_passes(cheaper);
+    return cheaper;
+}
