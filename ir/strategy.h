@@ -28,6 +28,7 @@
     ROW(TUNING_ROUNDED_WEIGHTS, "rounded-weights", AT_COMPILE_TIME) \
     ROW(TUNING_GRAPH, "graph", AT_RUN_TIME)                         \
     ROW(TUNING_PREFETCH, "prefetch", AT_RUN_TIME)                   \
+    ROW(TUNING_PARALLEL_LOAD, "parallel-load", AT_RUN_TIME)         \
     ROW(TUNING_OWN_MATMUL, "own-matmul", AT_RUN_TIME)
 
 #define ENUMERATOR(id, ...) id,
