@@ -159,6 +159,8 @@
         ALL_OR_SOME(TUNING_NAMES, RUN_TIME_TUNINGS), RANKS_AGREE, PROGRAM_FIXES, "switch off")               \
     STRATEGY(TF32, "--tf32", NULL, WITH_MODEL, FIELD(bool, tf32), SWITCH, RANKS_AGREE, PROGRAM_PRESETS,      \
         "let a GPU round the operands of f32 matmuls to TF32")                                               \
+    STRATEGY(ATOMICS, "--atomics", NULL, WITH_MODEL, FIELD(bool, atomics), SWITCH, RANKS_AGREE,              \
+        PROGRAM_FIXES, "allow faster kernels whose sums have no fixed order")                                \
     DRIVER(AUTO, "--auto", NULL, WITH_MODEL, FIELD(bool, plans_all), SWITCH, RANKS_SAME_EFFECT,              \
         PROGRAM_REFUSES, "plan the layers that no shard line names")                                         \
     DRIVER(DEVICES, "--devices", "N", WITH_MODEL, FIELD(int, devices), INTEGER(1, MAX_RANKS),                \
