@@ -71,7 +71,8 @@ void printer_declare_attention(Printer *printer, const AttentionCall *call) {
         text_printf(&text, "%s{%s}", slot == TILED_Q ? "" : ", ",
                     call->has[TILED_OUT_GRADIENT] ? size_list(printer, call->results[slot].strides, 2)
                                                   : "0, 0");
-    printer_line(printer, "const ScAttention call = {%s}};", text_string(&text));
+    printer_line(printer, "const ScAttention call = {%s}, (const int *)%s};", text_string(&text),
+                 call->done ? printer_argument(printer, *call->done, false) : "0");
 }
 
 // The scores and one more product come first, and then one for each gradient. A KV head serves a group of

@@ -90,13 +90,15 @@ const char *reduction_wide_type(const KernelNode *node);
 
 // print_calls.c
 // q, k, v and all gradients are [batch, positions, heads * size] with adjacent features. The other operands
-// and results are dense, and so are the gradients of q, k and v in C.
+// and results are dense, and so are the gradients of q, k and v in C. On CUDA, the log-sums lie as
+// [batch, heads, queries], whatever their view says.
 typedef struct {
     const Attributes *attributes;
     int key_size, value_size; // of a head
     bool has[TILED_SLOTS];
     View operands[TILED_SLOTS];
     View results[3];
+    const View *done; // on CUDA, i32[batch] that is not 0 for samples to leave alone; or NULL
 } AttentionCall;
 
 // How many heads q or k has.

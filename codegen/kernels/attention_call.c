@@ -17,6 +17,7 @@ typedef struct {
     i64 salt, threshold;
     float gain;
     ScStrides gradients[3]; // of q, k and v; the C kernels take them as dense
+    const int *done;        // [batch], where the CUDA kernels skip a sample that is not 0; or null
 } ScAttention;
 
 SC_FUNCTION i64 sc_head_start(ScStrides strides, i64 sample, i64 row, i64 head, int size) {

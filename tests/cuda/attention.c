@@ -304,6 +304,20 @@ static void compare(Launch *launch, View view, DType weights, const Sums *expect
     }
 }
 
+// Into [batch, heads, queries].
+static Sums by_head(Context *context, const Sums *sums, const int64_t *test) {
+    Sums turned = {.count = sums->count,
+                   .values = NEW_ARRAY(context, double, sums->count),
+                   .magnitudes = NEW_ARRAY(context, double, sums->count)};
+    for (int64_t i = 0; i < sums->count; i++) {
+        int64_t head = i % test[HEADS], query = i / test[HEADS] % test[QUERIES];
+        int64_t place = (i / test[HEADS] / test[QUERIES] * test[HEADS] + head) * test[QUERIES] + query;
+        turned.values[place] = sums->values[i];
+        turned.magnitudes[place] = sums->magnitudes[i];
+    }
+    return turned;
+}
+
 static void run_case(RigRank *rank, const void *argument) {
     static const char *const names[] = {"q's gradient", "k's gradient", "v's gradient"};
     const Suite *suite = argument;
@@ -324,6 +338,8 @@ static void run_case(RigRank *rank, const void *argument) {
                         ? form->slots[TILED_Q].dtype
                         : DTYPE_F32;
     compare(&launch, form->forward[0], weights, &expected.out, "the output", suite->index);
+    if (suite->executable->target == TARGET_CUDA)
+        expected.log_sum = by_head(rank->context, &expected.log_sum, test);
     compare(&launch, form->forward[1], DTYPE_F32, &expected.log_sum, "the log-sum", suite->index);
     for (int i = 0; !problem.starts && i < COUNT_OF(names); i++)
         compare(&launch, form->gradients[i], weights, &expected.gradients[i], names[i], suite->index);

@@ -45,6 +45,8 @@ SC_FUNCTION void sc_attention(const ScAttention *call, const Q *q, const K *k, c
 
     for (i64 item = blockIdx.x; item < items; item += gridDim.x) {
         const ScQueryItem own = sc_query_item(call, item);
+        if (sc_is_done(call, own.sample))
+            continue;
         const ScDropout dropout = sc_head_dropout(call, own.sample, own.head);
         const auto q_rows =
             sc_rows(q, call->q, own.sample, own.first_query, call->queries, own.head, KEY_SIZE);
@@ -78,7 +80,8 @@ SC_FUNCTION void sc_attention(const ScAttention *call, const Q *q, const K *k, c
             const float whole = sc_warp_reduce<false>(total.of[i]);
             shares.of[i] = whole == 0.0f ? 0.0f : 1.0f / whole;
             if (lane == 0 && i < q_rows.count)
-                log_sum[place + i * call->heads] = sc_log_sum(largest.of[i], whole);
+                log_sum[sc_log_sum_place(call, own.sample, own.first_query + i, own.head)] =
+                    sc_log_sum(largest.of[i], whole);
         }
         sc_store_sums<VALUE_SIZE, CHUNK>(out + place * VALUE_SIZE, call->heads * VALUE_SIZE, q_rows.count,
                                          sums, shares);

@@ -31,6 +31,8 @@ SC_FUNCTION void sc_attention_query_grad(const ScAttention *call, const Q *q, co
 
     for (i64 item = blockIdx.x; item < items; item += gridDim.x) {
         const ScQueryItem own = sc_query_item(call, item);
+        if (sc_is_done(call, own.sample))
+            continue;
         const ScDropout dropout = sc_head_dropout(call, own.sample, own.head);
         const i64 place = sc_query_place(call, own.sample, own.first_query, own.head);
         const auto q_rows =
@@ -44,7 +46,9 @@ SC_FUNCTION void sc_attention_query_grad(const ScAttention *call, const Q *q, co
         ScPerRow log_sums, deltas;
 #pragma unroll
         for (int i = 0; i < SC_WARP_ROWS; i++) {
-            log_sums.of[i] = i < q_rows.count ? log_sum[place + i * call->heads] : 0.0f;
+            log_sums.of[i] = i < q_rows.count
+                                 ? log_sum[sc_log_sum_place(call, own.sample, own.first_query + i, own.head)]
+                                 : 0.0f;
             deltas.of[i] = i < q_rows.count ? delta[place + i * call->heads] : 0.0f;
         }
 
@@ -83,9 +87,9 @@ SC_FUNCTION void sc_weigh_for_keys(ScScores &scores, ScScores &slopes, float sca
 #pragma unroll
     for (int j = 0; j < SC_LANE_ROWS; j++) {
         const i64 query = first_query + j * SC_WARP + threadIdx.x % SC_WARP;
-        const i64 place = sc_query_place(call, sample, query, head);
         const bool exists = query < call->queries;
-        const float own_log_sum = exists ? log_sum[place] : 0.0f, own_delta = exists ? delta[place] : 0.0f;
+        const float own_log_sum = exists ? log_sum[sc_log_sum_place(call, sample, query, head)] : 0.0f;
+        const float own_delta = exists ? delta[sc_query_place(call, sample, query, head)] : 0.0f;
 #pragma unroll
         for (int i = 0; i < SC_WARP_ROWS; i++) {
             const i64 key = first_key + i;
@@ -126,6 +130,8 @@ SC_FUNCTION void sc_attention_key_grad(const ScAttention *call, const Q *q, cons
 
     for (i64 item = blockIdx.x; item < call->batch * kv_heads * tiles; item += gridDim.x) {
         const i64 kv_head = item / tiles % kv_heads, sample = item / tiles / kv_heads;
+        if (sc_is_done(call, sample))
+            continue;
         const i64 block_key = item % tiles * (SC_ATTENTION_WARPS * SC_WARP_ROWS),
                   first_key = block_key + threadIdx.x / SC_WARP * SC_WARP_ROWS;
         const auto k_rows = sc_rows(k, call->k, sample, first_key, call->keys, kv_head, KEY_SIZE);

@@ -144,6 +144,15 @@ SC_FUNCTION float sc_dropout_factor(const ScAttention *call, ScDropout dropout, 
     return word >= call->threshold ? call->gain : 0.0f;
 }
 
+// Among [batch, heads, queries], which is how cuDNN keeps the log-sums.
+SC_FUNCTION i64 sc_log_sum_place(const ScAttention *call, i64 sample, i64 query, i64 head) {
+    return (sample * call->heads + head) * call->queries + query;
+}
+
+SC_FUNCTION bool sc_is_done(const ScAttention *call, i64 sample) {
+    return call->done && call->done[sample];
+}
+
 // The item of a kernel whose blocks own queries. There are batch * heads * sc_own_tiles(queries).
 struct ScQueryItem {
     i64 sample, head, kv_head;

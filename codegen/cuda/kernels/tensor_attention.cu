@@ -14,6 +14,8 @@ SC_FUNCTION void sc_tensor_attention(const ScAttention *call, const T *q, const 
 
     for (i64 item = blockIdx.x; item < items; item += gridDim.x) {
         const ScQueryItem own = sc_query_item<ROWS>(call, item);
+        if (sc_is_done(call, own.sample))
+            continue;
         const auto q_rows = sc_rows(q, call->q, own.sample, own.first_query, call->queries, own.head, SIZE);
         const auto queries = sc_load_pairs<ROWS, SIZE>(q_rows);
         // As in sc_weigh_scores, but scores are exponents of 2.
@@ -53,7 +55,8 @@ SC_FUNCTION void sc_tensor_attention(const ScAttention *call, const T *q, const 
         SC_EACH (i, ROWS / 8) {
             const float whole = sc_warp_reduce<false, 4>(total[i]);
             if (threadIdx.x % 4 == 0 && sc_lane_row(i) < q_rows.count)
-                log_sum[place + sc_lane_row(i) * call->heads] = sc_log_sum(largest[i] / SC_LOG2_E, whole);
+                log_sum[sc_log_sum_place(call, own.sample, own.first_query + sc_lane_row(i), own.head)] =
+                    sc_log_sum(largest[i] / SC_LOG2_E, whole);
             sc_store_row(out + place * SIZE, call->heads * SIZE, q_rows.count, sums, i,
                          whole == 0.0f ? 0.0f : call->gain / whole);
         }

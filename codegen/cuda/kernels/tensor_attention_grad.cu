@@ -16,15 +16,19 @@ SC_FUNCTION void sc_tensor_attention_query_grad(const ScAttention *call, const T
 
     for (i64 item = blockIdx.x; item < items; item += gridDim.x) {
         const ScQueryItem own = sc_query_item<ROWS>(call, item);
+        if (sc_is_done(call, own.sample))
+            continue;
         const auto q_rows = sc_rows(q, call->q, own.sample, own.first_query, call->queries, own.head, SIZE);
         const auto queries = sc_load_pairs<ROWS, SIZE>(q_rows);
         const auto out_slopes = sc_load_pairs<ROWS, SIZE>(sc_rows(
             out_gradient, call->out_gradient, own.sample, own.first_query, call->queries, own.head, SIZE));
         float shifts[ROWS / 8], deltas[ROWS / 8];
         SC_EACH (i, ROWS / 8) {
-            const i64 place = sc_query_place(call, own.sample, own.first_query + sc_lane_row(i), own.head);
-            shifts[i] = sc_lane_row(i) < q_rows.count ? log_sum[place] * SC_LOG2_E : 0.0f;
-            deltas[i] = sc_lane_row(i) < q_rows.count ? delta[place] : 0.0f;
+            const i64 query = own.first_query + sc_lane_row(i);
+            const bool exists = sc_lane_row(i) < q_rows.count;
+            shifts[i] =
+                exists ? log_sum[sc_log_sum_place(call, own.sample, query, own.head)] * SC_LOG2_E : 0.0f;
+            deltas[i] = exists ? delta[sc_query_place(call, own.sample, query, own.head)] : 0.0f;
         }
         ScSpread<ROWS, SIZE> sums = {};
 
@@ -67,6 +71,8 @@ SC_FUNCTION void sc_tensor_attention_key_grad(const ScAttention *call, const T *
     for (i64 item = blockIdx.x; item < call->batch * kv_heads * tiles; item += gridDim.x) {
         const ScTile tile = sc_tile_of(item, call->batch * kv_heads, tiles);
         const i64 kv_head = tile.head % kv_heads, sample = tile.head / kv_heads;
+        if (sc_is_done(call, sample))
+            continue;
         const int block_key = (int)tile.index * OWN, first_key = block_key + warp_row;
         const auto k_rows = sc_rows(k, call->k, sample, first_key, call->keys, kv_head, SIZE);
         const auto keys = sc_load_pairs<ROWS, SIZE>(k_rows);
@@ -83,7 +89,8 @@ SC_FUNCTION void sc_tensor_attention_key_grad(const ScAttention *call, const T *
                 sc_fetch_rows(stage.key_side, sc_rows(q, call->q, sample, query, end, head, SIZE));
                 sc_fetch_rows(stage.value_side,
                               sc_rows(out_gradient, call->out_gradient, sample, query, end, head, SIZE));
-                sc_fetch_notes(stage.notes[0], {log_sum + place, call->heads, end - query});
+                sc_fetch_notes(stage.notes[0],
+                               {log_sum + sc_log_sum_place(call, sample, query, head), 1, end - query});
                 sc_fetch_notes(stage.notes[1], {delta + place, call->heads, end - query});
                 sc_draw_kept<OWN>(stage.kept, call, sc_head_dropout(call, sample, head), query, block_key);
             };
