@@ -2,6 +2,14 @@
 
 const Backend *const BACKENDS[TARGET_COUNT] = {[TARGET_CPU] = &CPU_BACKEND, [TARGET_CUDA] = &CUDA_BACKEND};
 
+// The trial is chosen first, since an epilogue is only found before it is absorbed.
+static void emit_row(const Implementation *row, const OpCall *call) {
+    if (row->trial)
+        record_fast_path(call->emitter, row->tuning, call->kind ? call->kind : call->op->type->name,
+                         row->trial(call));
+    row->emit(call);
+}
+
 static void emit_alternative(const Implementation *row, Size condition, const OpCall *call) {
     Emitter *emitter = call->emitter;
     if (emitter->alternative)
@@ -9,7 +17,7 @@ static void emit_alternative(const Implementation *row, Size condition, const Op
     VEC_PUSH(emitter->context, &emitter->executable->alternatives,
              (Alternative){row->name, condition ? emit_formula(emitter, condition) : NO_CONDITION});
     emitter->alternative = emitter->executable->alternatives.count;
-    row->emit(call);
+    emit_row(row, call);
     emitter->alternative = 0;
 }
 
@@ -20,7 +28,7 @@ void emit_heavy_op(HeavyOp heavy, const OpCall *call) {
             continue;
         Size condition = row->condition ? row->condition(call) : NULL;
         if (!condition && !served)
-            row->emit(call);
+            emit_row(row, call);
         else if (condition != served)
             emit_alternative(row, served = condition, call);
         if (!condition)

@@ -43,6 +43,9 @@ typedef struct {
     void (*emit)(const OpCall *call);
     // A size that is 0 for the dims that it does not serve. NULL serves all.
     Size (*condition)(const OpCall *call);
+    // Of a fast path: what switches it off, and what checks it on a new kind of GPU.
+    Tuning tuning;
+    Trial (*trial)(const OpCall *call);
 } Implementation;
 
 typedef struct {
@@ -64,6 +67,9 @@ typedef struct {
     // Optional. Joins launches among the steps of a segment; and gives those their kernels, after the last.
     void (*merge_launches)(Emitter *emitter, int first_step);
     void (*print_merged_kernels)(Emitter *emitter);
+    // Optional. They record the fast paths of a generated kernel, and those that show in the finished steps.
+    void (*record_kernel_paths)(Emitter *emitter, const Kernel *kernel, const Printer *printer);
+    void (*record_step_paths)(Emitter *emitter);
 } Backend;
 
 extern const Backend CPU_BACKEND, CUDA_BACKEND;

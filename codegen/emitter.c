@@ -157,6 +157,8 @@ void emit_scheduled(Emitter *emitter, const Kernel *kernel, const char *kind) {
     Printer printer = emit_printer(emitter);
     printer.entry.operations = kernel_operations(kernel);
     emitter->backend->print_kernel(&printer, kernel);
+    if (emitter->backend->record_kernel_paths)
+        emitter->backend->record_kernel_paths(emitter, kernel, &printer);
     emit_printed(emitter, &printer, kind);
 }
 
@@ -227,6 +229,15 @@ View emit_reshaped(Emitter *emitter, View view, Shape shape) {
         view_reshape(&view, &shape);
     }
     return view;
+}
+
+void record_fast_path(Emitter *emitter, Tuning tuning, const char *use, Trial trial) {
+    FastPath path = {(int)tuning, use, trial, emitter->alternative};
+    VEC_EACH (known, &emitter->executable->fast_paths)
+        if (fast_paths_equal(known, &path) && known->trial.kind == trial.kind)
+            return;
+    path.trial.layer = format_string(emitter->context, "%s", trial.layer);
+    VEC_PUSH(emitter->context, &emitter->executable->fast_paths, path);
 }
 
 const char *emitted_source(const Emitter *emitter) {

@@ -117,6 +117,8 @@ Executable *generate_executable(const Sections *sections, Recipe recipe, Target 
         executable->buffers.items[*buffer].last_step = executable->steps.count;
     if (emitter.backend->print_merged_kernels)
         emitter.backend->print_merged_kernels(&emitter);
+    if (emitter.backend->record_step_paths)
+        emitter.backend->record_step_paths(&emitter);
     emitter.uses[LIBRARY_COLLECTIVES] = mesh_ranks(model->mesh) > 1;
     const char *fault = find_faulty_step(context, executable);
     if (fault)

@@ -72,6 +72,9 @@ View emit_plain(Emitter *emitter, View view);
 // The view in another shape, copied if strides cannot express that.
 View emit_reshaped(Emitter *emitter, View view, Shape shape);
 
+// Has the self-check try that use of a tuning before the executable runs on a new kind of GPU.
+void record_fast_path(Emitter *emitter, Tuning tuning, const char *use, Trial trial);
+
 // The whole module.
 const char *emitted_source(const Emitter *emitter);
 

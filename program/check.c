@@ -202,6 +202,9 @@ void require_consistent(const FileCursor *cursor, const Executable *executable) 
         REQUIRE(is_line(constant->name));
     VEC_EACH (op, &executable->sharded_ops)
         REQUIRE(is_line(op->type) && is_line(op->layer));
+    VEC_EACH (path, &executable->fast_paths)
+        REQUIRE(is_line(path->use) && is_line(path->trial.layer) && path->alternative >= 0 &&
+                path->alternative <= executable->alternatives.count);
     VEC_EACH (layer, &executable->layers)
         REQUIRE(is_line(layer->path) && is_line(layer->style) && is_line(layer->stated));
 }

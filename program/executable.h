@@ -184,6 +184,32 @@ typedef struct {
     unsigned techniques; // a bit for each
 } ListedLayer;
 
+// How the self-check runs a trial.
+typedef enum { TRIAL_FORWARD, TRIAL_GRADIENT, TRIAL_TRAINING, TRIAL_GENERATION, TRIAL_KINDS } TrialKind;
+
+static const char *const TRIAL_NAMES[TRIAL_KINDS] = {"forward", "gradient", "training", "generation"};
+
+typedef struct {
+    const char *layer; // a module of driver/self_check/trials.sg with its settings, such as "Norms(256)"
+    TrialKind kind;
+} Trial;
+
+enum { NO_TUNING = -1 };
+
+// A way in which the steps use a tuning, and a small model that uses it in the same way.
+typedef struct {
+    int tuning;      // NO_TUNING for one that only a later shardc knows
+    const char *use; // such as "attention_grad"
+    Trial trial;
+    int alternative; // of the first such use, as in a Step
+} FastPath;
+
+// Whether a trial that takes one of them checks the other.
+static inline bool fast_paths_equal(const FastPath *a, const FastPath *b) {
+    return a->tuning == b->tuning && strcmp(a->use, b->use) == 0 &&
+           strcmp(a->trial.layer, b->trial.layer) == 0;
+}
+
 // Compiled kernels: a shared object or a cubin.
 typedef struct {
     const char *architecture; // such as "x86-64-v3" or "sm_90"
@@ -222,7 +248,8 @@ typedef struct {
     VEC(Guard) guards;
     Listing sharded_ops;
     VEC(ListedLayer) layers;
-    const char *source; // of all kernels
+    VEC(FastPath) fast_paths; // only on CUDA
+    const char *source;       // of all kernels
     Binary binary;
     CompiledFrom compiled_from;
 } Executable;

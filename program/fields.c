@@ -47,6 +47,8 @@ NAMES(DTYPES, DTYPE_COUNT, dtype_name(value));
 NAMES(AXES, MESH_AXES, mesh_axis_name(value));
 NAMES(STEPS, STEP_KINDS, STEP_INFO[value].name);
 NAMES(OPTIMIZERS, OPTIMIZER_COUNT, optimizer_name(value));
+NAMES(TUNING_KINDS, TUNINGS, TUNING_NAMES[value]);
+NAMES(TRIALS, TRIAL_KINDS, TRIAL_NAMES[value]);
 NAMES(ROUTINE_TITLES, ROUTINES, routine_title(value));
 OWN_NAMES(TENSOR_AXES, MAX_AXES, "0", "1", "2", "3", "4", "5", "6", "7", "8", "9");
 OWN_NAMES(SAMPLE_INDICES, INDEX_KINDS, [INDEX_FIRST_SAMPLE] = "first_sample", [INDEX_SAMPLES] = "samples",
@@ -255,6 +257,13 @@ static const Field LISTED_LAYER[] = {{"path", VALUE(ListedLayer, path)},
                                      {"techniques", FLAGS(ListedLayer, techniques, TECHNIQUE_KINDS)},
                                      {0}};
 
+static const Field FAST_PATH[] = {{"tuning", CHOICE(FastPath, tuning, TUNING_KINDS, NO_TUNING)},
+                                  {"use", VALUE(FastPath, use)},
+                                  {"trial", VALUE(FastPath, trial.layer)},
+                                  {"trial_kind", CHOICE(FastPath, trial.kind, TRIALS, TRIAL_FORWARD)},
+                                  {"alternative", VALUE(FastPath, alternative)},
+                                  {0}};
+
 static const Field CONTROL_COLUMN[] = {
     {"control", 0, sizeof(Control), .form = FORM_CHOICE, .names = &CONTROLS, .absent = CONTROL_LOSS_SCALE},
     {0}};
@@ -301,6 +310,7 @@ static const Field EXECUTABLE[] = {
     {"guards", RECORDS(Executable, guards, GUARD)},
     {"ops", RECORDS(Executable, sharded_ops, LISTED_OP), ADVISORY},
     {"layers", RECORDS(Executable, layers, LISTED_LAYER), ADVISORY},
+    {"fast_paths", RECORDS(Executable, fast_paths, FAST_PATH), ADVISORY},
     {"source", VALUE(Executable, compiled_from.source), LOCAL},
     {"plan", VALUE(Executable, compiled_from.plan), LOCAL},
     {"config", VALUE(Executable, compiled_from.config), LOCAL},

@@ -194,7 +194,7 @@ static const Implementation ATTENTION[] = {{"tiles", .emit = emit_attention}, {0
 static const Implementation SCATTER_ADD[] = {{"stripes", .emit = emit_scatter_add}, {0}};
 static const Implementation PACKED_ROWS[] = {{"codes", .emit = emit_packed}, {0}};
 static const Implementation PACKED_MATMUL[] = {
-    {"codes", NULL, emit_packed, has_few_vectors},
+    {"codes", NULL, emit_packed, .condition = has_few_vectors},
     {"unpacked", .emit = emit_unpacked_matmul},
     {0},
 };

@@ -1,4 +1,5 @@
 // The implementations of attention and its gradient.
+#include "codegen/cuda/fast_paths.h"
 #include "codegen/cuda/parts.h"
 
 enum { WARP_ROWS = 4 }; // as in attention_tiles.cu
@@ -82,7 +83,7 @@ static void emit_plain_tiles(const OpCall *call) {
 }
 
 const Implementation CUDA_ATTENTION[] = {
-    {"tensor cores", suits_tensor_cores, .emit = emit_tensor_tiles},
+    {"tensor cores", suits_tensor_cores, emit_tensor_tiles, NULL, TUNING_TENSOR_CORES, attention_trial},
     {"plain tiles", .emit = emit_plain_tiles},
     {0},
 };
@@ -98,9 +99,10 @@ static bool may_split_cache(const OpCall *call) {
 
 // The first two leave only the case of one query.
 const Implementation CUDA_CACHED_ATTENTION[] = {
-    {"prefill on tensor cores", suits_tensor_cores, emit_tensor_tiles, is_prefill},
-    {"prefill in plain tiles", NULL, emit_plain_tiles, is_prefill},
-    {"decoding in parts", may_split_cache, .emit = emit_split_decoding},
+    {"prefill on tensor cores", suits_tensor_cores, emit_tensor_tiles, is_prefill, TUNING_TENSOR_CORES,
+     attention_trial},
+    {"prefill in plain tiles", NULL, emit_plain_tiles, .condition = is_prefill},
+    {"decoding in parts", may_split_cache, emit_split_decoding, NULL, TUNING_SPLIT_KV, attention_trial},
     {"decoding", .emit = emit_whole_decoding},
     {0},
 };

@@ -1,4 +1,5 @@
 // The CUDA backend's table, its smaller calls of hand-written kernels, and the entries around all bodies.
+#include "codegen/cuda/fast_paths.h"
 #include "codegen/cuda/parts.h"
 
 // The files of kernels/, embedded by the build.
@@ -61,7 +62,7 @@ static const char *print_parameters(Text *text, const Printer *printer) {
 static const Implementation SCATTER_ADD[] = {{"stripes", .emit = emit_scatter_add}, {0}};
 static const Implementation PACKED_ROWS[] = {{"codes", .emit = emit_packed}, {0}};
 static const Implementation PACKED_MATMUL[] = {
-    {"codes", NULL, emit_packed, has_few_vectors},
+    {"codes", NULL, emit_packed, .condition = has_few_vectors},
     {"unpacked", .emit = emit_unpacked_matmul},
     {0},
 };
@@ -94,4 +95,6 @@ const Backend CUDA_BACKEND = {
     .read_ahead = read_epilogue_ahead,
     .merge_launches = merge_launches,
     .print_merged_kernels = print_merged_kernels,
+    .record_kernel_paths = record_kernel_paths,
+    .record_step_paths = record_step_paths,
 };

@@ -1,4 +1,5 @@
 // The implementations of matmul. cuBLASLt can do some of the ops after one as it stores the product.
+#include "codegen/cuda/fast_paths.h"
 #include "codegen/cuda/parts.h"
 
 enum { MOST_EPILOGUE_OPS = 4 };
@@ -134,8 +135,13 @@ static void emit_with_epilogue(const OpCall *call) {
     fuser_define(&call->lowering->fuser, result, call->results[0]);
 }
 
+static Trial trial_of_epilogue(const OpCall *call) {
+    Epilogue epilogue = find_epilogue(call);
+    return epilogue_trial(call, epilogue.bias != NULL, epilogue.activation != ACTIVATION_NONE);
+}
+
 const Implementation CUDA_MATMUL[] = {
-    {"library with epilogue", has_epilogue, .emit = emit_with_epilogue},
+    {"library with epilogue", has_epilogue, emit_with_epilogue, NULL, TUNING_EPILOGUE, trial_of_epilogue},
     {"library", .emit = emit_plain_matmul},
     {0},
 };

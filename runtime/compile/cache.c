@@ -159,6 +159,19 @@ void cache_put(Context *context, const char *recipe, const char *source, Bytes b
     context_destroy(writing);
 }
 
+Bytes cache_find(Context *context, const char *recipe, const char *source) {
+    CacheEntry entry = find_entry(context, recipe, source);
+    if (entry.folder)
+        context_try(context, read_entry, &entry);
+    return entry.binary;
+}
+
+void cache_claim(Context *context, const char *recipe, const char *source) {
+    CacheEntry entry = find_entry(context, recipe, source);
+    if (entry.folder && context_try(context, read_entry, &entry) == STATUS_OK)
+        claim_or_wait(context, entry.path, PATIENCE);
+}
+
 Bytes cache_get(Context *context, const char *recipe, const char *source, Bytes (*compile)(Context *, void *),
                 void *argument) {
     CacheEntry entry = find_entry(context, recipe, source);

@@ -44,6 +44,10 @@ const char *cache_describe(Context *context);
 // cannot be written gets a notice. Of the processes that miss an entry together, one compiles it.
 Bytes cache_get(Context *context, const char *recipe, const char *source, Bytes (*compile)(Context *, void *),
                 void *argument);
+// Empty unless the entry is there and whole.
+Bytes cache_find(Context *context, const char *recipe, const char *source);
+// As claim_or_wait, on an entry. Without a cache it does nothing.
+void cache_claim(Context *context, const char *recipe, const char *source);
 // Replaces an entry.
 void cache_put(Context *context, const char *recipe, const char *source, Bytes binary);
 

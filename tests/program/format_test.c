@@ -80,6 +80,7 @@ TEST(every_member_has_a_row) {
     ASSERT_COVERED(KernelEntry, ".kernels");
     ASSERT_COVERED(Step, ".steps");
     ASSERT_COVERED(Address, ".steps.addresses");
+    ASSERT_COVERED(FastPath, ".fast_paths");
     ASSERT_COVERED(StepMember, ".steps.kernel.members");
     ASSERT_COVERED(Segment, ".segments");
     ASSERT_COVERED(ChunkLoop, ".loops");

@@ -1,0 +1,130 @@
+// driver/self_check/trials.sg has the modules that are named here.
+//
+// A trial must come out of these functions unchanged when it is compiled itself, since that is how the
+// self-check knows that the trial took the path.
+#include "codegen/cuda/fast_paths.h"
+
+#include "codegen/cuda/parts.h"
+
+#include <sys/param.h>
+
+enum { LEAST_TRIAL_LENGTH = 256, MOST_NORM_WIDTH = 1 << 14, MOST_CLASSES = 1 << 17, MOST_GROUP = 8 };
+
+static const Trial UPDATE = {"Update()", TRIAL_TRAINING};
+
+// With gradients or a cache, if the executable has them.
+static Trial usual_trial(const Executable *executable, const char *layer) {
+    const Recipe *recipe = &executable->recipe;
+    if (recipe->generates && executable->decoding == DECODING_CACHED)
+        return (Trial){layer, TRIAL_GENERATION};
+    return (Trial){layer,
+                   recipe->trains || recipe->gradient != GRADIENT_NONE ? TRIAL_GRADIENT : TRIAL_FORWARD};
+}
+
+static const char *truth(bool value) {
+    return value ? "true" : "false";
+}
+
+Trial attention_trial(const OpCall *call) {
+    const AttentionCall *attention = call->attention;
+    const char *layer = format_string(
+        call->emitter->context, "Attention(%d, %d, group = %d, causal = %s, masked = %s, drops = %s)",
+        attention->key_size, attention->value_size,
+        (int)MIN(attention->attributes->attention.group, MOST_GROUP),
+        truth(attention->attributes->attention.causal), truth(attention->has[TILED_MASK]),
+        truth(attention->has[TILED_STREAMS]));
+    Trial trial = usual_trial(call->emitter->executable, layer);
+    if (trial.kind == TRIAL_GENERATION && !attention->has[TILED_STARTS])
+        trial.kind = TRIAL_FORWARD;
+    return trial;
+}
+
+// A backward pass would keep the GELU out of the epilogue.
+Trial epilogue_trial(const OpCall *call, bool has_bias, bool activates) {
+    if (!has_bias && !activates)
+        return UPDATE;
+    const char *layer = format_string(call->emitter->context, "Epilogue(%s, bias = %s, activates = %s)",
+                                      call->op->attributes.matmul.transposed ? "linear" : "conv1d",
+                                      truth(has_bias), truth(activates));
+    Trial trial = usual_trial(call->emitter->executable, layer);
+    return (Trial){layer, trial.kind == TRIAL_GRADIENT ? TRIAL_FORWARD : trial.kind};
+}
+
+// A kernel's form follows from the order of a row's length, and from whether rows are aligned. So many models
+// share a trial.
+static int similar_length(Size length, int most) {
+    int64_t given = size_is_constant(length) ? size_value(length) : 1;
+    int excess = given % (WIDEST_ACCESS_BYTES / 2) != 0, similar = LEAST_TRIAL_LENGTH;
+    while (similar < most && similar + excess < given)
+        similar *= 2;
+    return similar + excess;
+}
+
+static bool moves_packs(const Printer *printer) {
+    for (int i = 0; printer->forms && i < printer->kernel->accesses.count; i++)
+        if (printer->forms[i] != ACCESS_SINGLE)
+            return true;
+    return false;
+}
+
+static bool sums_online(const Kernel *kernel) {
+    VEC_EACH (node, &kernel->nodes)
+        if (node->kind == NODE_REDUCE && strcmp(node->type->name, "online_sum") == 0)
+            return true;
+    return false;
+}
+
+// `kernel` is as it was given to the printer, which may have changed its own.
+void record_kernel_paths(Emitter *emitter, const Kernel *kernel, const Printer *printer) {
+    const Executable *executable = emitter->executable;
+    Size length = shape_product(emitter->sizes, &kernel->domain, kernel->row_axes, kernel->domain.rank);
+    bool has_fixed_size = size_is_constant(shape_elements(emitter->sizes, &kernel->domain));
+    Trial trial = usual_trial(executable, "Layers()");
+    if (sums_online(printer->kernel)) {
+        trial.layer = format_string(printer->context, "%s(%d)",
+                                    trial.kind == TRIAL_GENERATION ? "Softmax" : "CrossEntropy",
+                                    similar_length(length, MOST_CLASSES));
+        record_fast_path(emitter, TUNING_ONE_PASS_LOSS, "exponentials", trial);
+    } else if (has_fixed_size && executable->recipe.trains) {
+        trial = UPDATE;
+    } else if (!has_fixed_size && kernel->passes > 1 && !kernel->across_rows && size_is_constant(length) &&
+               size_value(length) <= MOST_NORM_WIDTH) {
+        trial.layer = format_string(printer->context, "Norms(%d)", similar_length(length, MOST_NORM_WIDTH));
+    }
+    if (moves_packs(printer))
+        record_fast_path(emitter, TUNING_WIDE_ACCESS, "packs", trial);
+}
+
+static bool merges_launches(const Executable *executable) {
+    VEC_EACH (step, &executable->steps)
+        if (step_member_count(step))
+            return true;
+    return false;
+}
+
+static bool keeps_rounded_weights(const Executable *executable) {
+    VEC_EACH (segment, &executable->segments)
+        if (segment->routine == ROUTINE_START && segment->end_step > segment->first_step)
+            return true;
+    return false;
+}
+
+// The paths that show in the finished steps.
+static const struct {
+    Tuning tuning;
+    const char *use;
+    bool (*is_taken)(const Executable *executable);
+    const char *in_training, *otherwise; // the trial's layer
+} STEP_PATHS[] = {
+    {TUNING_MULTI_TENSOR, "launches", merges_launches, "Update()", "Siblings()"},
+    {TUNING_ROUNDED_WEIGHTS, "weights", keeps_rounded_weights, "Update()", NULL},
+};
+
+void record_step_paths(Emitter *emitter) {
+    const Executable *executable = emitter->executable;
+    for (int i = 0; i < COUNT_OF(STEP_PATHS); i++)
+        if (STEP_PATHS[i].is_taken(executable))
+            record_fast_path(emitter, STEP_PATHS[i].tuning, STEP_PATHS[i].use,
+                             executable->recipe.trains ? (Trial){STEP_PATHS[i].in_training, TRIAL_TRAINING}
+                                                       : usual_trial(executable, STEP_PATHS[i].otherwise));
+}

@@ -1,0 +1,13 @@
+// Says which trial checks each use of a fast path.
+#pragma once
+
+#include "codegen/lower.h"
+
+// For the rows of implementations.
+Trial attention_trial(const OpCall *call);
+// Without a bias or an activation, the epilogue adds to a total.
+Trial epilogue_trial(const OpCall *call, bool has_bias, bool activates);
+
+// As in a Backend.
+void record_kernel_paths(Emitter *emitter, const Kernel *kernel, const Printer *printer);
+void record_step_paths(Emitter *emitter);
