@@ -50,7 +50,7 @@ def shardc_options(job: Job) -> dict[str, object]:
     options: dict[str, object] = {"device": job.device, "dtype": job.dtype, "threads": job.threads}
     if job.kind == "step":
         options |= {"data": job.data, "batch": job.batch, "steps": ENDLESS_STEPS}
-        return options | {"lr": RATE, "weight-decay": WEIGHT_DECAY}
+        return options | {"lr": RATE, "weight-decay": WEIGHT_DECAY} | ({"clip": job.clip} if job.clip else {})
     if job.kind == "forward":
         return options | {"fetch": "loss"}
     return options | {"max-new-tokens": job.new_tokens, "eos": "none"}
@@ -70,7 +70,7 @@ def peer_command(script: str, job: Job, cores: Sequence[int] = ()) -> Command:
     environment = {"GLIBC_TUNABLES": TUNED_MALLOC}
     if job.is_simulated:
         job, environment["LD_LIBRARY_PATH"] = replace(job, device="cpu"), ""
-    if job.device == "cpu" and job.form == "compiled":
+    if job.device == "cpu" and job.form in ("compiled", "tuned"):
         environment |= CPU_COMPILER
     return Command([sys.executable, FOLDER / script, job.as_argument()], environment, cores)
 
@@ -131,6 +131,11 @@ def compiled(job: Job) -> list[Command]:
     return [peer_command("torch_peer.py", replace(job, form="compiled", once=False))]
 
 
+def tuned(job: Job) -> list[Command]:
+    """The strongest on a GPU. It also pads the vocabulary, and prefers cuDNN's attention."""
+    return [peer_command("torch_peer.py", replace(job, form="compiled" if job.kind == "decode" else "tuned"))]
+
+
 def parallel(form: str, job: Job) -> list[Command]:
     """A process on each core."""
     cores = sorted(os.sched_getaffinity(0))[: job.threads]
@@ -152,3 +157,4 @@ PEERS = {
     "jax1": Contender("JAX, 1 device", "peer", partial(jax, 1), "JAX_COMPILATION_CACHE_DIR"),
     "jax2": Contender("JAX, 2 devices", "peer", partial(jax, 2), "JAX_COMPILATION_CACHE_DIR"),
 }
+GPU_PEER = Contender("torch.compile", "peer", tuned)

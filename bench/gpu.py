@@ -7,7 +7,10 @@ shardc's speed is the median, over the rounds, of the other's time over shardc's
 import argparse
 import importlib.metadata
 import importlib.util
+import json
+import os
 import re
+import statistics
 import subprocess
 import sys
 import tempfile
@@ -18,20 +21,25 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from common import Failure, positive, shardc
-from contenders import PEERS, Contender, make_job, peer_answer, shardc_contender, shardc_options
+from contenders import GPU_PEER, Contender, make_job, peer_answer, shardc_contender, shardc_options
 from contest import say, take_turns, tolerances
 from job import Job
 from results import Report, Result, Row, Verdict
+from shapes import LLAMA_8B
 from shares import Peak, copy_verdicts, print_kernels, read_kernels
+from tensor_files import write_bf16_weights
 from turns import WARM_UP_ROUNDS, Worker, end_workers_on_signals, require_agreement
-from workloads import GPU_WORKLOADS, Workload
+from workloads import GPU_CLIP, GPU_WORKLOADS, LOAD_SECONDS_TARGET, Workload
 
-PARTS = ("step", "decode", "kernels", "f32", "switches")
-RIVALS = {"step": "compile", "decode": "eager"}  # whom each target is set against
+# The first are the default, since all would take too long for one run.
+FIRST_PARTS = ("gpt2", "llama-1b", "llama-8b", "heads-96", "kernels", "load", "bert", "run")
+PARTS = (*FIRST_PARTS, "heads-256", "f16", "f32", "decode", "switches")
+TRACED = ("gpt2", "llama-1b")
+SWITCHED = ("gpt2", "llama-1b", "decode")
 SIMULATED = "SIMULATED: shardc ran on gpusim and PyTorch on the CPU, so no figure says anything about a real GPU"
 OWN = shardc_contender({})
-LARGEST_SHARE_OF_TIME = 1 / 3  # for one contender
-SWITCH_ROUNDS, TRACED_STEPS = 3, 4
+LARGEST_SHARE_OF_TIME = 0.3  # for one contender, so that the first table comes within 3 minutes
+SWITCH_ROUNDS, TRACED_STEPS, LOAD_ROUNDS = 3, 4, 3
 F32_BATCH_DIVISOR = 4  # so that two contenders fit on a card
 
 
@@ -69,20 +77,22 @@ class Benchmark:
             if row:
                 row.note = f"FAILED: {reason}"
 
-    def workload(self, kind: str) -> Workload:
-        return GPU_WORKLOADS[kind].shrunk() if self.is_simulated else GPU_WORKLOADS[kind]
+    def workload(self, name: str) -> Workload:
+        return GPU_WORKLOADS[name].shrunk() if self.is_simulated else GPU_WORKLOADS[name]
 
-    def job(self, kind: str) -> Job:
-        if kind not in self.jobs:
-            work, folders = self.workload(kind), [self.options.gpt2, *(job.folder for job in self.jobs.values())]
+    def job(self, name: str) -> Job:
+        if name not in self.jobs:
+            work = self.workload(name)
+            folders = [job.folder for job in self.jobs.values() if job.shape == work.shape]
+            folders += [self.options.gpt2] * (work.shape.family == "gpt2")
             weights = next((Path(folder, "model.safetensors") for folder in folders if folder), None)
-            job = make_job(kind, work.shape, work.batch, work.length, self.scratch, weights)
-            self.jobs[kind] = replace(job, device="cuda", dtype="bf16", is_simulated=self.is_simulated)
-        return self.jobs[kind]
+            job = make_job(work.kind, work.shape, work.batch, work.length, self.scratch, weights)
+            job = replace(job, device="cuda", dtype="bf16", clip=GPU_CLIP, threads=len(os.sched_getaffinity(0)))
+            self.jobs[name] = replace(job, is_simulated=self.is_simulated)
+        return self.jobs[name]
 
-    def duel(self, own: Worker, contender: Contender, job: Job, row: Row) -> None:
+    def duel(self, own: Worker, contender: Contender, work: Workload, job: Job, row: Row) -> None:
         """One rival at a time, so that both fit on the card."""
-        work = self.workload(job.kind)
         rounds = work.rounds if contender.role == "peer" else min(work.rounds, SWITCH_ROUNDS)
         tolerance = tolerances(replace(job, dtype="tf32") if "--tf32" in contender.name else job)
         own.seconds.clear()
@@ -97,12 +107,12 @@ class Benchmark:
         finally:
             rival.kill()
 
-    def race(self, name: str, title: str, job: Job, contenders: list[Contender]) -> Result:
+    def race(self, name: str, work: Workload, job: Job, contenders: list[Contender]) -> Result:
         rows, own = [Row(contender.name, contender.role) for contender in (OWN, *contenders)], None
         for contender, row in zip(contenders, rows[1:], strict=True):
             with self.attempt(f"{name}, {contender.name}", row):
                 own = own or OWN.start(job)
-                self.duel(own, contender, job, row)
+                self.duel(own, contender, work, job, row)
                 rows[0].add_worker(own, own)
             if own and row.note:  # It may be the one that failed.
                 own.kill()
@@ -111,56 +121,75 @@ class Benchmark:
             own.kill()
         for row in rows:
             row.peak_bytes = 0  # It is the host's.
-        return Result(name, f"{title}, {job.dtype}", rows)
+        peers = [row for row in rows if row.role == "peer" and row.ratios]
+        verdicts = [Verdict(f"against {row.name}", row.ratio, work.target) for row in peers]
+        return Result(name, f"{work.title}, {job.dtype}", rows, verdicts)
 
-    def peers(self, kind: str) -> Iterator[Result]:
-        work = self.workload(kind)
-        result = self.race(kind, work.title, self.job(kind), [PEERS["eager"], PEERS["compile"]])
-        rivals = [row for row in result.rows if row.name == PEERS[RIVALS[kind]].name and row.ratios]
-        result.verdicts = [Verdict(f"against {row.name}", row.ratio, work.target) for row in rivals]
-        yield result
+    def beside_peer(self, name: str) -> Iterator[Result]:
+        yield self.race(name, self.workload(name), self.job(name), [GPU_PEER])
 
     def switches(self) -> Iterator[Result]:
         variants = [shardc_contender({"no-tuning": switch}, "variant") for switch in switches()]
-        for kind in GPU_WORKLOADS:
-            yield self.race(f"switches-{kind}", f"Switches: {self.workload(kind).title}", self.job(kind), variants)
+        for name in SWITCHED:
+            atomics = [shardc_contender({"atomics": ""}, "variant")] * (name != "decode")
+            yield self.race(f"switches-{name}", self.workload(name), self.job(name), variants + atomics)
+
+    def f16(self) -> Iterator[Result]:
+        yield self.race(
+            "f16", replace(self.workload("gpt2"), target=1), replace(self.job("gpt2"), dtype="f16"), [GPU_PEER]
+        )
 
     def f32(self) -> Iterator[Result]:
         """Only here must the tokens be equal, since in 16 bits two texts soon part."""
-        step, decode = (replace(self.job(kind), dtype="f32") for kind in ("step", "decode"))
+        step, decode = (replace(self.job(name), dtype="f32") for name in ("gpt2", "decode"))
         step = replace(step, batch=max(1, step.batch // F32_BATCH_DIVISOR))
-        contenders = [shardc_contender({"tf32": ""}, "variant"), PEERS["eager"]]
-        yield self.race("f32-step", f"AdamW step, {step.batch} x {step.length}", step, contenders)
-        yield self.race("f32-decode", self.workload("decode").title, decode, [PEERS["eager"]])
+        work = replace(self.workload("gpt2"), title=f"GPT-2 AdamW step, {step.batch} x {step.length:,}", target=1)
+        yield self.race("f32-step", work, step, [shardc_contender({"tf32": ""}, "variant"), GPU_PEER])
+        yield self.race("f32-decode", self.workload("decode"), decode, [GPU_PEER])
 
-    def trace(self, job: Job) -> Path:
-        path: Path = self.options.logs / f"trace-{job.kind}.json"
-        own = {"steps": TRACED_STEPS} if job.kind == "step" else {"tokens": ",".join(map(str, job.prompt))}
-        flags = [f"--{name}={value}" for name, value in (shardc_options(job) | own | {"trace": path}).items()]
-        shardc("train" if job.kind == "step" else "generate", job.folder, *flags, patience=self.patience())
+    def trace(self, name: str) -> Path:
+        path: Path = self.options.logs / f"trace-{name}.json"
+        options = shardc_options(self.job(name)) | {"steps": TRACED_STEPS, "trace": path}
+        flags = [f"--{option}={value}" for option, value in options.items()]
+        shardc("train", self.job(name).folder, *flags, patience=self.patience())
         return path
 
     def kernels(self) -> Iterator[Result]:
-        """Decoding gets no verdict: its kernels are too short for the events around them."""
-        peak = Peak(**peer_answer("torch_peak.py", self.job("step"), self.patience()))
+        peak = Peak(**peer_answer("torch_peak.py", self.job("gpt2"), self.patience()))
         rates = f"a bf16 product reaches {peak.flops / 1e9:.0f} GFLOP/s, and a copy {peak.bandwidth / 1e9:.0f} GB/s"
-        for kind in GPU_WORKLOADS:
-            kernels = read_kernels(self.trace(self.job(kind)))
-            print(f"\nKernels: {self.workload(kind).title}, bf16; {rates}")
+        for name in TRACED:
+            kernels = read_kernels(self.trace(name))
+            print(f"\nKernels: {self.workload(name).title}, bf16; {rates}")
             print_kernels(kernels, peak)
-            if kind == "step":
-                yield Result("kernels", rates, [], copy_verdicts(kernels, peak))
+            yield Result(f"kernels-{name}", rates, [], copy_verdicts(kernels, peak))
+
+    def load(self) -> Iterator[Result]:
+        """From before the process to its end, after one token. The first start also compiles the kernels."""
+        shape = self.workload("llama-8b").shape if self.is_simulated else LLAMA_8B
+        with tempfile.TemporaryDirectory(dir=self.scratch) as folder:
+            shape.write_config(Path(folder))
+            parameters = json.loads(shardc("ops", folder, "--random-weights", "--json"))["params"]
+            write_bf16_weights(
+                Path(folder, "model.safetensors"), {name: one["shape"] for name, one in parameters.items()}
+            )
+            flags = ["--tokens=1,2,3", "--max-new-tokens=1", "--device=cuda", "--dtype=bf16"]
+            rows = [Row("shardc", "shardc"), Row("shardc, first start", "variant")]
+            for row in [rows[1], *[rows[0]] * LOAD_ROUNDS]:
+                start = time.monotonic()
+                shardc("generate", folder, *flags, patience=self.patience())
+                row.seconds.append(time.monotonic() - start)
+        verdict = Verdict("seconds", statistics.median(rows[0].seconds), LOAD_SECONDS_TARGET, "", is_limit=True)
+        yield Result("load", "Llama-8B's first token, with bf16 weights in the page cache", rows, [verdict])
 
     def run(self, part: str) -> Iterator[Result]:
         with self.attempt(part):
-            others = {"kernels": self.kernels, "f32": self.f32, "switches": self.switches}
-            yield from self.peers(part) if part in GPU_WORKLOADS else others[part]()
+            yield from self.beside_peer(part) if part in GPU_WORKLOADS else getattr(self, part)()
 
 
 def parse_options() -> argparse.Namespace:
     parser = argparse.ArgumentParser("gpu-check --bench", description=__doc__, allow_abbrev=False)
     add = parser.add_argument
-    add("parts", nargs="*", metavar="PART", help=f"{', '.join(PARTS)} (default: all)")
+    add("parts", nargs="*", metavar="PART", help=f"{', '.join(PARTS)} (default: up to {FIRST_PARTS[-1]})")
     add("--gpt2", type=Path, metavar="FOLDER", help="has openai-community/gpt2 (default: random weights)")
     add("--seconds", type=positive, default=570, help="the time for everything (default: %(default)s)")
     add("--logs", type=Path, required=True, help=argparse.SUPPRESS)
@@ -189,7 +218,7 @@ def main() -> None:
     report.print_setting()
     with tempfile.TemporaryDirectory() as scratch:
         benchmark = Benchmark(options, Path(scratch), time.monotonic() + options.seconds, is_simulated)
-        for part in options.parts or PARTS:
+        for part in options.parts or FIRST_PARTS:
             for result in benchmark.run(part):
                 result.name += " (simulated)" * is_simulated
                 if result.rows:

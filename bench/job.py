@@ -26,10 +26,11 @@ class Job:
     new_tokens: int
     device: str = "cpu"
     dtype: str = "f32"
+    clip: float = 0  # the largest norm of the gradient, if not 0
     is_simulated: bool = False  # the GPU is gpusim, on which only shardc runs
     threads: int = 2
     once: bool = False  # only the first result is wanted, so it does not pay to prepare the weights
-    form: str = "eager"  # PyTorch's: eager, compiled, styles or by-hand
+    form: str = "eager"  # PyTorch's: eager, compiled, tuned, styles or by-hand
     library: str = "default"  # of PyTorch's products: default or onednn
     layout: str = "stored"  # of a matrix for the default library: stored, in-out or out-in
     ranks: int = 1

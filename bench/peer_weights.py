@@ -1,7 +1,7 @@
-"""A checkpoint as the peers use it: f32 layers under the same names for both families, and each rank's piece.
+"""A checkpoint as the peers use it: f32 layers under the same names for all families, and each rank's piece.
 
-The layers are tokens, positions (GPT-2), norm and, for block N, N.norm1, N.qkv, N.out, N.norm2, N.up and N.down.
-Llama's Q, K and V are joined into one product, and so are its gate and up.
+The layers are those of OUTER_LAYERS, head if it is not tied and, for block N, N.norm1, N.qkv, N.out, N.norm2, N.up and
+N.down. Q, K and V are joined into one product, and so are gate and up.
 """
 
 from pathlib import Path
@@ -15,7 +15,16 @@ from tensor_files import Stored, map_tensors
 OUTER_LAYERS = {
     "gpt2": {"tokens": "wte", "positions": "wpe", "norm": "ln_f"},
     "llama": {"tokens": "embed_tokens", "norm": "norm"},
+    "bert": {
+        "tokens": "embeddings.word_embeddings",
+        "positions": "embeddings.position_embeddings",
+        "types": "embeddings.token_type_embeddings",
+        "first_norm": "embeddings.LayerNorm",
+        "transform": "cls.predictions.transform.dense",
+        "norm": "cls.predictions.transform.LayerNorm",
+    },
 }
+BLOCK_PATHS = {"gpt2": "h", "llama": "layers", "bert": "encoder.layer"}
 BLOCK_LAYERS = {
     "gpt2": {
         "norm1": ["ln_1"],
@@ -33,6 +42,14 @@ BLOCK_LAYERS = {
         "up": ["mlp.gate_proj", "mlp.up_proj"],
         "down": ["mlp.down_proj"],
     },
+    "bert": {
+        "qkv": ["attention.self.query", "attention.self.key", "attention.self.value"],
+        "out": ["attention.output.dense"],
+        "norm1": ["attention.output.LayerNorm"],
+        "up": ["intermediate.dense"],
+        "down": ["output.dense"],
+        "norm2": ["output.LayerNorm"],
+    },
 }
 COLUMN_LAYERS = ("qkv", "up")
 ROW_LAYERS = ("out", "down")
@@ -48,7 +65,7 @@ def role(name: str) -> str:
 
 
 def is_product(name: str) -> bool:
-    return role(name) in COLUMN_LAYERS + ROW_LAYERS
+    return role(name) in (*COLUMN_LAYERS, *ROW_LAYERS, "transform", "head")
 
 
 def as_array(stored: Stored) -> np.ndarray:
@@ -66,21 +83,30 @@ def joined(arrays: list[np.ndarray], axis: int = 0) -> np.ndarray:
 def load_layers(job: Job) -> dict[str, Layer]:
     """What needs no conversion stays in the mapped file."""
     stored = {
-        name.removeprefix("transformer.").removeprefix("model."): tensor
+        name.removeprefix("transformer.").removeprefix("model.").removeprefix("bert."): tensor
         for name, tensor in map_tensors(Path(job.folder, "model.safetensors")).items()
     }
     sources = {name: [source] for name, source in OUTER_LAYERS[job.shape.family].items()}
+    if not job.shape.is_tied:
+        sources["head"] = ["lm_head"]
     for block in range(job.shape.layers):
-        path = f"layers.{block}" if job.shape.is_llama else f"h.{block}"
+        path = f"{BLOCK_PATHS[job.shape.family]}.{block}"
         for name, parts in BLOCK_LAYERS[job.shape.family].items():
             sources[f"{block}.{name}"] = [f"{path}.{part}" for part in parts]
     layers = {}
     for name, parts in sources.items():
         weight = joined([as_array(stored[f"{part}.weight"]) for part in parts])
-        bias = stored.get(f"{parts[0]}.bias")
-        is_transposed = is_product(name) and not job.shape.is_llama
-        layers[name] = Layer(weight.T if is_transposed else weight, None if bias is None else as_array(bias))
+        biases = [as_array(stored[f"{part}.bias"]) for part in parts if f"{part}.bias" in stored]
+        is_transposed = is_product(name) and job.shape.family == "gpt2"
+        layers[name] = Layer(weight.T if is_transposed else weight, joined(biases) if biases else None)
+    if job.shape.family == "bert":  # The tied head has a bias of its own.
+        layers["tokens"] = Layer(layers["tokens"].weight, as_array(stored["cls.predictions.bias"]))
     return layers
+
+
+def with_padded_rows(layer: Layer, multiple: int) -> Layer:
+    more = (0, -len(layer.weight) % multiple)
+    return Layer(np.pad(layer.weight, (more, (0, 0))), None if layer.bias is None else np.pad(layer.bias, more))
 
 
 def load_batches(job: Job) -> list[tuple[np.ndarray, np.ndarray]]:

@@ -1,7 +1,7 @@
-"""The sizes of a GPT-2-style or Llama-style model, and the least work that running it takes."""
+"""The sizes of a model of the GPT-2, Llama or BERT family, and the least work that running it takes."""
 
 import json
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 F32_BYTES = 4
@@ -28,6 +28,15 @@ CONFIG_KEYS = {
         "eps": "rms_norm_eps",
         "rope_base": "rope_theta",
     },
+    "bert": {
+        "vocabulary": "vocab_size",
+        "width": "hidden_size",
+        "hidden": "intermediate_size",
+        "heads": "num_attention_heads",
+        "layers": "num_hidden_layers",
+        "context": "max_position_embeddings",
+        "eps": "layer_norm_eps",
+    },
 }
 FIXED_CONFIG: dict[str, dict[str, object]] = {
     "gpt2": {
@@ -38,12 +47,20 @@ FIXED_CONFIG: dict[str, dict[str, object]] = {
         "resid_pdrop": 0,
     },
     "llama": {"architectures": ["LlamaForCausalLM"], "hidden_act": "silu"},
+    "bert": {
+        "architectures": ["BertForMaskedLM"],
+        "hidden_act": "gelu",
+        "attention_probs_dropout_prob": 0,
+        "hidden_dropout_prob": 0,
+        "type_vocab_size": 2,
+        "pad_token_id": 0,
+    },
 }
 
 
 @dataclass(frozen=True)
 class Shape:
-    """The head is tied to the embedding, and there is no dropout."""
+    """There is no dropout."""
 
     family: str
     vocabulary: int
@@ -55,6 +72,7 @@ class Shape:
     context: int
     eps: float = 1e-5
     rope_base: float = 0
+    is_tied: bool = True  # the head to the embedding; only Llama's may not be
 
     @property
     def is_llama(self) -> bool:
@@ -91,7 +109,7 @@ class Shape:
 
     def write_config(self, folder: Path) -> None:
         config = {key: getattr(self, field) for field, key in CONFIG_KEYS[self.family].items()}
-        config |= FIXED_CONFIG[self.family] | {"model_type": self.family, "tie_word_embeddings": True}
+        config |= FIXED_CONFIG[self.family] | {"model_type": self.family, "tie_word_embeddings": self.is_tied}
         (folder / "config.json").write_text(json.dumps(config))
 
 
@@ -100,3 +118,20 @@ SMOLLM2_135M = Shape(
     "llama", 49152, width=576, hidden=1536, heads=9, kv_heads=3, layers=30, context=8192, rope_base=100000.0
 )
 TINY_GPT = Shape("gpt2", 256, width=128, hidden=512, heads=4, kv_heads=4, layers=4, context=64)
+BERT_BASE = Shape("bert", 30522, width=768, hidden=3072, heads=12, kv_heads=12, layers=12, context=512, eps=1e-12)
+LLAMA_8B = Shape(
+    "llama",
+    128256,
+    width=4096,
+    hidden=14336,
+    heads=32,
+    kv_heads=8,
+    layers=32,
+    context=8192,
+    rope_base=5e5,
+    is_tied=False,
+)
+LLAMA_1B = replace(LLAMA_8B, width=2048, hidden=8192, layers=16)
+LLAMA_8B_LAYERS = replace(LLAMA_8B, vocabulary=32000, layers=4)
+HEADS_OF_96 = replace(LLAMA_8B, vocabulary=32000, width=3072, hidden=8192, kv_heads=32, layers=2)
+HEADS_OF_256 = replace(LLAMA_8B, vocabulary=32000, heads=16, layers=2)

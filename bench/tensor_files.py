@@ -1,10 +1,12 @@
 """Safetensors files with the standard library alone, since a GPU machine may lack the package."""
 
 import json
+import math
 import mmap
 import random
 import struct
 from array import array
+from collections.abc import Mapping
 from pathlib import Path
 from typing import NamedTuple
 
@@ -30,6 +32,12 @@ def map_tensors(path: Path) -> dict[str, Stored]:
     }
 
 
+def header_bytes(header: Mapping[str, object]) -> bytes:
+    text = json.dumps(header).encode()
+    text += b" " * (-len(text) % 8)
+    return HEADER_LENGTH.pack(len(text)) + text
+
+
 def write_batch(path: Path, batch: int, length: int, vocabulary: int) -> Path:
     """Random ids under Zipf's law, as in a text. There is thus something to learn, and a wrong update shows."""
     draw = random.Random(0).random
@@ -39,7 +47,18 @@ def write_batch(path: Path, batch: int, length: int, vocabulary: int) -> Path:
         ids = array("q", [token for row in rows for token in row[first : first + length]]).tobytes()
         header[name] = {"dtype": "I64", "shape": [batch, length], "data_offsets": [len(data), len(data) + len(ids)]}
         data += ids
-    text = json.dumps(header).encode()
-    text += b" " * (-len(text) % 8)
-    path.write_bytes(HEADER_LENGTH.pack(len(text)) + text + data)
+    path.write_bytes(header_bytes(header) + data)
     return path
+
+
+def write_bf16_weights(path: Path, shapes: dict[str, list[int]]) -> None:
+    """Small random numbers, which repeat, so that gigabytes are quick to write."""
+    draw = random.Random(0).gauss
+    block = b"".join(struct.pack("<f", draw(0, 0.02))[2:] for _ in range(1 << 18))
+    header, end = {}, 0
+    for name, sizes in shapes.items():
+        start, end = end, end + 2 * math.prod(sizes)
+        header[name] = {"dtype": "BF16", "shape": sizes, "data_offsets": [start, end]}
+    with path.open("wb") as file:
+        file.write(header_bytes(header))
+        file.writelines(block[: end - start] for start in range(0, end, len(block)))

@@ -1,18 +1,22 @@
-"""Both model families in PyTorch, written out with its fused ops, which is faster than transformers' modules."""
+"""The model families in PyTorch, written out with its fused ops, which is faster than transformers' modules."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import partial
 
 import numpy as np
 import torch
 from job import Job
-from peer_weights import Layer, is_product, role, rope_tables
+from peer_weights import BLOCK_LAYERS, Layer, is_product, role, rope_tables, with_padded_rows
 from torch.nn import functional
 
 Function = Callable[[torch.Tensor], torch.Tensor]
-# Takes the block's number and its Q, K and V, as [batch, heads, positions, head size].
-Attend = Callable[[int, torch.Tensor, torch.Tensor, torch.Tensor], torch.Tensor]
-DTYPES = {"f32": torch.float32, "bf16": torch.bfloat16}
+# Takes Q, K and V, as [batch, heads, positions, head size]; or the block's number first.
+Attend = Callable[[torch.Tensor, torch.Tensor, torch.Tensor], torch.Tensor]
+AttendInBlock = Callable[[int, torch.Tensor, torch.Tensor, torch.Tensor], torch.Tensor]
+Turn = tuple[torch.Tensor, ...] | None  # rope's factors
+DTYPES = {"f32": torch.float32, "bf16": torch.bfloat16, "f16": torch.float16}
+VOCABULARY_MULTIPLE = 64  # A GPU is slow on rows that are not aligned.
 
 
 def onednn_product(x: torch.Tensor, weight: torch.Tensor, bias: torch.Tensor | None = None) -> torch.Tensor:
@@ -93,7 +97,8 @@ class Transformer:
 
     def __post_init__(self) -> None:
         # Under autocast the weights stay in f32.
-        self.dtype = DTYPES[self.job.dtype] if self.job.kind == "decode" else torch.float32
+        is_narrow = self.job.kind == "decode" or (self.job.kind == "forward" and self.job.form == "tuned")
+        self.dtype = DTYPES[self.job.dtype] if is_narrow else torch.float32
         if self.job.shape.is_llama:
             self.cos, self.sin = (self.tensor(table) for table in rope_tables(self.job))
 
@@ -119,31 +124,33 @@ class Transformer:
         return "out-in" if self.job.library == "onednn" else self.job.layout
 
     def has_gelu(self, name: str) -> bool:
-        return role(name) == "up" and not self.job.shape.is_llama
+        return role(name) == "up" and self.job.shape.family == "gpt2"
 
     def add_layer(self, name: str, layer: Layer) -> None:
+        if name in ("tokens", "head") and self.job.form == "tuned":
+            layer = with_padded_rows(layer, VOCABULARY_MULTIPLE)
         weight = self.parameter(layer.weight, self.layout if is_product(name) else "stored")
         bias = self.parameter(layer.bias)
         size, eps = (self.job.shape.width,), self.job.shape.eps
         if is_product(name):
             self.layers[name] = linear(self.job, weight, bias, self.has_gelu(name))
-        elif name in ("tokens", "positions"):
+        elif name in ("tokens", "positions", "types"):
             self.layers[name] = lambda ids: functional.embedding(ids, weight)
         elif self.job.shape.is_llama:
             self.layers[name] = lambda x: functional.rms_norm(x, size, weight, eps)
         else:
             self.layers[name] = lambda x: functional.layer_norm(x, size, weight, bias, eps)
-        if name == "tokens":
+        if name == "tokens" and self.job.shape.is_tied:
             is_shared = self.job.kind == "step" or self.layout != "in-out"
             self.layers["head"] = linear(
-                self.job, weight if is_shared else self.parameter(layer.weight, "in-out"), None
+                self.job, weight if is_shared else self.parameter(layer.weight, "in-out"), bias
             )
 
     def add_layers(self, layers: dict[str, Layer]) -> None:
         for name, layer in layers.items():
             self.add_layer(name, layer)
 
-    def heads(self, fused: torch.Tensor, length: int, turn: tuple[torch.Tensor, ...] | None) -> list[torch.Tensor]:
+    def heads(self, fused: torch.Tensor, length: int, turn: Turn) -> list[torch.Tensor]:
         """Q, K and V. The heads are counted here, since a rank has only its own."""
         shape = self.job.shape
         group = shape.heads // shape.kv_heads
@@ -155,29 +162,66 @@ class Transformer:
         qk = torch.addcmul(qk * turn[0], torch.cat(qk.chunk(2, -1)[::-1], -1), turn[1])
         return [part.transpose(1, 2) for part in (*qk.split([group * kv_heads, kv_heads], 2), v)]
 
-    def hidden(self, ids: torch.Tensor, positions: torch.Tensor, mix: Attend) -> torch.Tensor:
-        layers, is_llama = self.layers, self.job.shape.is_llama
-        x = layers["tokens"](ids)
-        turn = (self.cos[positions], self.sin[positions]) if is_llama else None
-        x = (x if is_llama else x + layers["positions"](positions)).flatten(0, 1)
+    def attend(self, q: torch.Tensor, k: torch.Tensor, v: torch.Tensor) -> torch.Tensor:
+        return attention(q, k, v)
+
+    def attended(
+        self, layers: dict[str, Function], x: torch.Tensor, length: int, turn: Turn, mix: Attend | None
+    ) -> torch.Tensor:
+        mixed = (self.attend if mix is None else mix)(*self.heads(layers["qkv"](x), length, turn))
+        return layers["out"](mixed.transpose(1, 2).reshape(len(x), -1))
+
+    def embedded(self, ids: torch.Tensor, positions: torch.Tensor) -> torch.Tensor:
+        x = self.layers["tokens"](ids)
+        return (x if self.job.shape.is_llama else x + self.layers["positions"](positions)).flatten(0, 1)
+
+    def block(
+        self, layers: dict[str, Function], x: torch.Tensor, length: int, turn: Turn, mix: Attend | None
+    ) -> torch.Tensor:
+        x = x + self.attended(layers, layers["norm1"](x), length, turn, mix)
+        up = layers["up"](layers["norm2"](x))
+        if self.job.shape.is_llama:
+            gate, up = up.chunk(2, -1)
+            up = functional.silu(gate) * up
+        return x + layers["down"](up)
+
+    def hidden(self, ids: torch.Tensor, positions: torch.Tensor, mix: AttendInBlock | None = None) -> torch.Tensor:
+        x = self.embedded(ids, positions)
+        turn = (self.cos[positions], self.sin[positions]) if self.job.shape.is_llama else None
         for block in range(self.job.shape.layers):
-            fused = layers[f"{block}.qkv"](layers[f"{block}.norm1"](x))
-            mixed = mix(block, *self.heads(fused, len(positions), turn))
-            x = x + layers[f"{block}.out"](mixed.transpose(1, 2).reshape(len(x), -1))
-            up = layers[f"{block}.up"](layers[f"{block}.norm2"](x))
-            if is_llama:
-                gate, up = up.chunk(2, -1)
-                up = functional.silu(gate) * up
-            x = x + layers[f"{block}.down"](up)
+            layers = {name: self.layers[f"{block}.{name}"] for name in BLOCK_LAYERS[self.job.shape.family]}
+            x = self.block(layers, x, len(positions), turn, None if mix is None else partial(mix, block))
         return x
 
     def logits(self, hidden: torch.Tensor) -> torch.Tensor:
-        return self.layers["head"](self.layers["norm"](hidden))
+        logits = self.layers["head"](self.layers["norm"](hidden))
+        return logits[:, : self.job.shape.vocabulary] if self.job.form == "tuned" else logits
+
+    def loss_of_hidden(self, hidden: torch.Tensor, targets: torch.Tensor) -> torch.Tensor:
+        return self.cross_entropy(self.logits(hidden), targets.flatten())
 
     def loss(self, ids: torch.Tensor, targets: torch.Tensor) -> torch.Tensor:
-        with torch.autocast(self.job.device, torch.bfloat16, enabled=self.job.dtype == "bf16"):
-            hidden = self.hidden(ids, torch.arange(ids.shape[1], device=ids.device), lambda _, *qkv: attention(*qkv))
-            return self.cross_entropy(self.logits(hidden), targets.flatten())
+        with torch.autocast(self.job.device, DTYPES[self.job.dtype], enabled=self.job.dtype != "f32"):
+            return self.loss_of_hidden(self.hidden(ids, torch.arange(ids.shape[1], device=ids.device)), targets)
 
-    def next_token(self, ids: torch.Tensor, positions: torch.Tensor, mix: Attend) -> torch.Tensor:
+    def next_token(self, ids: torch.Tensor, positions: torch.Tensor, mix: AttendInBlock) -> torch.Tensor:
         return self.choose(self.logits(self.hidden(ids[None], positions, mix)[-1:]))
+
+
+class Bert(Transformer):
+    """Every token is of type 0, and none is padding."""
+
+    def attend(self, q: torch.Tensor, k: torch.Tensor, v: torch.Tensor) -> torch.Tensor:
+        return functional.scaled_dot_product_attention(q, k, v)
+
+    def embedded(self, ids: torch.Tensor, positions: torch.Tensor) -> torch.Tensor:
+        return self.layers["first_norm"](super().embedded(ids, positions) + self.layers["types"](positions[:1]))
+
+    def block(
+        self, layers: dict[str, Function], x: torch.Tensor, length: int, turn: Turn, mix: Attend | None
+    ) -> torch.Tensor:
+        x = layers["norm1"](x + self.attended(layers, x, length, turn, mix))
+        return layers["norm2"](x + layers["down"](functional.gelu(layers["up"](x))))
+
+    def logits(self, hidden: torch.Tensor) -> torch.Tensor:
+        return super().logits(functional.gelu(self.layers["transform"](hidden)))

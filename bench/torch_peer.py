@@ -8,7 +8,8 @@ from contextlib import AbstractContextManager, ExitStack
 import torch
 from job import RATE, WEIGHT_DECAY, Answers, Job, given_job, serve, timed, timed_texts
 from peer_weights import load_batches, load_layers
-from torch_model import Transformer, attention, show_onednn_to_compiler
+from torch.nn.attention import SDPBackend, sdpa_kernel
+from torch_model import Bert, Transformer, attention, show_onednn_to_compiler
 
 
 def compiled(job: Job, function: Callable[..., torch.Tensor]) -> Callable[..., torch.Tensor]:
@@ -27,6 +28,14 @@ def compiled(job: Job, function: Callable[..., torch.Tensor]) -> Callable[..., t
     return result
 
 
+def tune(model: Transformer, scopes: ExitStack) -> None:
+    """All blocks share one compiled graph, which takes far less time to compile than the whole model."""
+    for name in ("embedded", "block", "loss_of_hidden"):
+        setattr(model, name, torch.compile(getattr(model, name), fullgraph=True, dynamic=False))
+    backends = [SDPBackend.CUDNN_ATTENTION, SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]
+    scopes.enter_context(sdpa_kernel(backends, set_priority=True))
+
+
 def adamw(parameters: list[torch.Tensor], rate: float, decay: float) -> torch.optim.Optimizer:
     """Decays only matrices, as shardc does. A fused update cannot mix plain tensors with DTensors."""
     sorts: dict[tuple[bool, type], list[torch.Tensor]] = {}
@@ -43,11 +52,16 @@ def losses(model: Transformer) -> Answers:
     if job.kind == "forward":
         return timed(lambda: float(loss_of(*batches[0])))
     optimizer, coming = adamw(model.parameters, RATE, WEIGHT_DECAY), itertools.cycle(batches)
+    scaler = torch.amp.GradScaler(job.device, enabled=job.dtype == "f16")
 
     def step() -> float:
         loss = loss_of(*next(coming))
-        loss.backward()
-        optimizer.step()
+        scaler.scale(loss).backward()
+        if job.clip:
+            scaler.unscale_(optimizer)
+            torch.nn.utils.clip_grad_norm_(model.parameters, job.clip, foreach=True)
+        scaler.step(optimizer)
+        scaler.update()
         optimizer.zero_grad()
         return float(loss.detach())
 
@@ -111,7 +125,7 @@ def gradient_mode(job: Job) -> AbstractContextManager[object]:
 def main() -> None:
     job = given_job()
     torch.set_num_threads(job.threads)
-    model = Transformer(job)
+    model = (Bert if job.shape.family == "bert" else Transformer)(job)
     with gradient_mode(job), ExitStack() as scopes:
         if job.ranks > 1:
             from torch_parallel import add_split_layers  # Its imports would slow the start of the other forms.
@@ -119,6 +133,8 @@ def main() -> None:
             add_split_layers(model, scopes)
         else:
             model.add_layers(load_layers(job))
+        if job.form == "tuned":
+            tune(model, scopes)
         serve(texts(model) if job.kind == "decode" else losses(model))
     if job.ranks > 1:
         os._exit(0)  # A thread of gloo that still holds a tensor can abort the interpreter's shutdown.

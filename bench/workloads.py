@@ -1,8 +1,18 @@
-"""The work that bench/compare.py times, and shardc's targets."""
+"""The work that bench/compare.py and bench/gpu.py time, and shardc's targets."""
 
 from dataclasses import dataclass, replace
 
-from shapes import GPT2_124M, SMOLLM2_135M, TINY_GPT, Shape
+from shapes import (
+    BERT_BASE,
+    GPT2_124M,
+    HEADS_OF_96,
+    HEADS_OF_256,
+    LLAMA_1B,
+    LLAMA_8B_LAYERS,
+    SMOLLM2_135M,
+    TINY_GPT,
+    Shape,
+)
 
 CHECKPOINTS = {GPT2_124M: "openai-community/gpt2", SMOLLM2_135M: "HuggingFaceTB/SmolLM2-135M-Instruct"}
 NEW_TOKENS = 32
@@ -40,10 +50,18 @@ WORKLOADS = {
 }
 
 GPU_WORKLOADS = {
-    "step": Workload("GPT-2 124M AdamW step, 16 x 1,024", "step", GPT2_124M, 16, 1024, 5, 1.0, repeats=3),
-    "decode": Workload("GPT-2 124M decoded token", "decode", GPT2_124M, 1, 128, 5, 3),
+    "gpt2": Workload("GPT-2 124M AdamW step, 16 x 1,024", "step", GPT2_124M, 16, 1024, 5, 1.12, repeats=3),
+    "llama-1b": Workload("Llama-1B AdamW step, 4 x 2,048", "step", LLAMA_1B, 4, 2048, 5, 1.08),
+    "llama-8b": Workload("4 layers of Llama-8B, AdamW step, 1 x 8,192", "step", LLAMA_8B_LAYERS, 1, 8192, 5, 1.06),
+    "heads-96": Workload("2 layers with heads of 96, AdamW step, 2 x 2,048", "step", HEADS_OF_96, 2, 2048, 5, 1),
+    "heads-256": Workload("2 layers with heads of 256, AdamW step, 2 x 4,096", "step", HEADS_OF_256, 2, 4096, 5, 1),
+    "bert": Workload("BERT base AdamW step, 32 x 512", "step", BERT_BASE, 32, 512, 5, 1, repeats=3),
+    "run": Workload("Llama-1B forward and loss, 4 x 2,048", "forward", LLAMA_1B, 4, 2048, 5, 1, repeats=3),
+    "decode": Workload("GPT-2 124M decoded token", "decode", GPT2_124M, 1, 128, 5, 1),
 }
-COPY_SHARE_TARGET = 0.8
+GPU_CLIP = 1.0
+COPY_SHARE_TARGET = 0.85
+LOAD_SECONDS_TARGET = 4
 
 STARTED = ("forward", "step", "decode", "tiny")
 START_ROUNDS = 3
