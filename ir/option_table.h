@@ -167,7 +167,8 @@
         RANKS_SAME_EFFECT, PROGRAM_REFUSES,                                                                  \
         "plan --tp, --dp, --zero and --recompute too, for this many devices")                                \
     DRIVER(MACHINE, "--machine", "NAME|FILE", WITH_MODEL, FIELD(const char *, machine), PATH(NULL),          \
-        RANKS_SAME_EFFECT, CHECKED_APART, "the hardware to plan for: cpu, a100, h100 or a machine file")     \
+        RANKS_SAME_EFFECT, CHECKED_APART,                                                                    \
+        "the hardware to plan for: cpu, a100, h100, h200, b200 or a machine file")                           \
     DRIVER(MEMORY, "--memory", "BYTES", WITH_MODEL, FIELD(int64_t, memory_limit),                            \
         CUSTOM(parse_memory, "a positive number of bytes, or a size such as 80GB or 40GiB"),                 \
         RANKS_SAME_EFFECT, CHECKED_APART, "what a plan may use of each device")                              \

@@ -35,9 +35,12 @@ TEST(the_built_in_machines_load) {
     ck_assert(!cpu->is_gpu && a100->is_gpu && h100->is_gpu);
     ck_assert(cpu->flops[DTYPE_BF16] < a100->flops[DTYPE_F32] &&
               a100->flops[DTYPE_F32] < h100->flops[DTYPE_F32]);
+    const Machine *h200 = machine_load(test_context, "h200"), *b200 = machine_load(test_context, "b200");
+    ck_assert(h100->memory_bandwidth < h200->memory_bandwidth &&
+              h200->flops[DTYPE_BF16] < b200->flops[DTYPE_BF16]);
     ck_assert(h100->between_nodes.bandwidth < h100->inside_node.bandwidth);
     assert_contains(thrown_by(load, "h10"),
-                    "neither a file nor built in (a100, cpu, h100); did you mean 'h100'?");
+                    "neither a file nor built in (a100, b200, cpu, h100, h200); did you mean 'h100'?");
 }
 
 static const struct {
