@@ -3,8 +3,8 @@ foreach(folder comm compile cuda io)
 endforeach()
 
 add_library(shardc_runtime STATIC
-  destination.c formulas.c guards.c handshake.c host_memory.c input_rules.c inputs.c memory_plan.c
-  parameters.c random.c rank.c rank_transfer.c ranking.c run.c session.c work.c
+  destination.c formulas.c guards.c handshake.c host_memory.c input_rules.c inputs.c loading.c memory_plan.c
+  parameters.c random.c rank.c rank_transfer.c ranking.c run.c session.c work.c workers.c
   cpu/collectives.c cpu/cpu_device.c cpu/matmul.c cpu/mpi_collectives.c cpu/offer.c cpu/onednn.c cpu/pool.c
   cpu/skinny.c
   generate/generator.c generate/sampling.c
@@ -16,6 +16,7 @@ target_link_libraries(shardc_runtime PUBLIC shardc_comm shardc_compile shardc_cu
 
 # gcc vectorises loops of unknown length only from -O3.
 set_source_files_properties(cpu/collectives.c cpu/skinny.c PROPERTIES COMPILE_OPTIONS "-O3;-ffp-contract=fast")
+set_source_files_properties(random.c PROPERTIES COMPILE_OPTIONS "-O3;-fno-math-errno")
 if(CMAKE_SYSTEM_PROCESSOR STREQUAL x86_64)
   target_sources(shardc_runtime PRIVATE cpu/tiled_avx2.c cpu/tiled_avx512.c)
   # Sanitizers would make every test that multiplies many times slower. The kernels' own test has them.

@@ -26,6 +26,7 @@ typedef struct {
     int ranks;   // of this process
     int threads; // for those together
     Job *job;    // NULL if all ranks are here; in a job, the one rank here has the process's rank in the mesh
+    int first_gpu; // without a job, the GPU of rank 0
 } DeviceSetup;
 
 enum { STREAM_COMPUTE, STREAM_COLLECTIVES, STREAMS };
@@ -45,6 +46,13 @@ typedef struct {
     bool holds_inputs; // those of the next routine
 } TransitNeeds;
 
+// Floats in device memory, which are rounded to `declared` and written as `stored`.
+typedef struct {
+    DevicePointer destination, source;
+    int64_t count;
+    DType from, declared, stored;
+} Conversion;
+
 // The CUDA device completes these types, and the CPU casts them to its own.
 typedef struct Device Device;
 typedef struct DeviceRank DeviceRank;
@@ -53,14 +61,18 @@ typedef struct Recording Recording;
 // Functions that take a DeviceRank run on that rank's thread, on all ranks in the same order, and throw
 // to its Member's context. An `owner` is a child of that context, and releases what the call acquired.
 typedef struct {
-    // Loads the libraries and the kernels, compiling them unless the executable's binary fits.
-    // The context outlives the team.
+    // Loads the libraries. The context outlives the team.
     Device *(*open)(Context *context, const DeviceSetup *setup);
+    // Compiles the kernels unless the executable's binary fits, and loads them. Meanwhile the ranks may load
+    // weights. The context outlives their threads.
+    void (*load_kernels)(Context *context, Device *device);
     // Optional. For the team, before its first task.
     Gate (*gate)(Device *device);
     // One line for the user, such as "cpu: 2 ranks on 2 threads".
     const char *(*describe)(Context *context, const Device *device);
     DeviceRank *(*open_rank)(Device *device, Member *member);
+    // Optional. The part of opening a rank that needs the kernels. It comes before any command is prepared.
+    void (*ready_rank)(DeviceRank *rank);
     // Throws, with the bytes needed and available, unless each rank here can allocate this much more.
     // The caller sees to it that no rank frees or allocates meanwhile.
     void (*require_room)(DeviceRank *rank, const int64_t *bytes_by_rank);
@@ -87,6 +99,16 @@ typedef struct {
     // without running them; or gives NULL.
     Recording *(*record)(DeviceRank *rank, Context *owner, void (*queue)(Context *, void *), void *argument);
     void (*replay)(DeviceRank *rank, const Recording *recording);
+
+    // For loading weights; all five or none. What they queue may run on until `finish`.
+
+    // Compiles what queue_conversion needs, or gives false. No rank runs meanwhile.
+    bool (*load_converter)(Context *context, Device *device);
+    // Host memory that the device copies at full speed, or NULL if the system will give no more.
+    void *(*pin)(DeviceRank *rank, Context *owner, int64_t bytes);
+    void (*queue_upload)(DeviceRank *rank, DevicePointer destination, const void *source, int64_t bytes);
+    void (*queue_clear)(DeviceRank *rank, DevicePointer destination, int64_t bytes);
+    void (*queue_conversion)(DeviceRank *rank, const Conversion *conversion);
 
     // Optional, all four or none. They spare transfers their waits, and change no result.
 

@@ -189,6 +189,17 @@ int64_t pack_codes(void *values, int64_t count, int bits) {
     return howmany(count * bits, 8);
 }
 
+void port_pack(const Port *port, void *values, int64_t count) {
+    if (port->bits)
+        pack_codes(values, count, port->bits);
+    else
+        pack_rounded(values, count, port->stored);
+}
+
+int64_t port_bytes(const Port *port, int64_t count) {
+    return port->bits ? howmany(count * port->bits, 8) : count * dtype_bytes(port->stored);
+}
+
 typedef struct {
     Context *context;
     const ParameterSource *source;
@@ -204,6 +215,10 @@ static void initialize_run(void *user, Run run) {
     if (initializer->kind == INIT_NORMAL) {
         random_normal(source->key, run.whole_start, run.length, initializer->deviation, values);
         round_to_declared(values, run.length, source->port->declared);
+        return;
+    }
+    if (initializer->kind == INIT_ZEROS) {
+        memset(values, 0, (size_t)run.length * sizeof *values);
         return;
     }
     Ranking ranking = {source->ranked, initializer->axis, .by_magnitude = true};

@@ -32,6 +32,10 @@ void parameter_read(Context *context, const ParameterSource *source, const Selec
 Extents packed_extents(Extents extents, int bits);
 // Packs floats that are codes, in place, and gives the bytes.
 int64_t pack_codes(void *values, int64_t count, int bits);
+// Turns what parameter_read gives into what the device stores, in place.
+void port_pack(const Port *port, void *values, int64_t count);
+// That so many elements take on the device.
+int64_t port_bytes(const Port *port, int64_t count);
 
 // ranking.c: the largest entries of a whole matrix, found on the host in bounded memory. The order is that of
 // ops/mask.c, and no rank's share of the matrix enters it.

@@ -2,10 +2,14 @@
 
 #include <math.h>
 #include <string.h>
+#include <sys/param.h>
 #include <xxhash.h>
 
-void philox(uint64_t key, uint32_t words[4]) {
+#define INLINED static inline __attribute__((always_inline))
+
+INLINED void philox_rounds(uint64_t key, uint32_t words[4]) {
     uint32_t low = (uint32_t)key, high = (uint32_t)(key >> 32);
+#pragma GCC unroll 10
     for (int round = 0; round < 10; round++) {
         uint64_t first = UINT64_C(0xD2511F53) * words[0], second = UINT64_C(0xCD9E8D57) * words[2];
         words[0] = (uint32_t)(second >> 32) ^ words[1] ^ low;
@@ -17,35 +21,76 @@ void philox(uint64_t key, uint32_t words[4]) {
     }
 }
 
+void philox(uint64_t key, uint32_t words[4]) {
+    philox_rounds(key, words);
+}
+
 uint64_t random_key(uint64_t seed, const char *name) {
     return XXH3_64bits_withSeed(name, strlen(name), seed);
 }
 
-static void draw(uint64_t key, int64_t counter, uint32_t words[4]) {
-    memcpy(words, (uint32_t[]){(uint32_t)counter, (uint32_t)(counter >> 32), 0, 0}, 4 * sizeof *words);
-    philox(key, words);
+INLINED void draw(uint64_t key, int64_t counter, uint32_t words[4]) {
+    words[0] = (uint32_t)counter;
+    words[1] = (uint32_t)((uint64_t)counter >> 32);
+    words[2] = words[3] = 0;
+    philox_rounds(key, words);
 }
 
 // Strictly between 0 and 1.
-static float uniform(uint32_t word) {
-    return ((float)(word >> 9) + 0.5F) * 0x1p-23F;
+INLINED float uniform(uint32_t word) {
+    return ((float)(int32_t)(word >> 9) + 0.5F) * 0x1p-23F;
 }
 
-void random_normal(uint64_t key, int64_t first, int64_t count, double deviation, float *values) {
-    float normals[4] = {0};
-    for (int64_t index = first; index < first + count; index++) {
-        if (index == first || index % 4 == 0) {
-            uint32_t words[4];
-            draw(key, index / 4, words);
-            for (int i = 0; i < 4; i += 2) {
-                float radius = (float)deviation * sqrtf(-2 * logf(uniform(words[i])));
-                float angle = 2 * (float)M_PI * uniform(words[i + 1]);
-                normals[i] = radius * cosf(angle);
-                normals[i + 1] = radius * sinf(angle);
-            }
+enum { BLOCK_COUNTERS = 128 };
+
+// Four values for each counter, by the Box-Muller transform. A seed's values are those of the C library's
+// logf and sincosf, so these have loops to themselves, and the other loops are vectorised.
+INLINED void draw_normals(uint64_t key, int64_t counter, int counters, float deviation, float *normals) {
+    float radii[2 * BLOCK_COUNTERS], angles[2 * BLOCK_COUNTERS];
+    for (int i = 0; i < counters; i++) {
+        uint32_t words[4];
+        draw(key, counter + i, words);
+        for (int pair = 0; pair < 2; pair++) {
+            radii[2 * i + pair] = uniform(words[2 * pair]);
+            angles[2 * i + pair] = 2 * (float)M_PI * uniform(words[2 * pair + 1]);
         }
-        values[index - first] = normals[index % 4];
     }
+    for (int i = 0; i < 2 * counters; i++)
+        radii[i] = logf(radii[i]);
+    for (int i = 0; i < 2 * counters; i++)
+        sincosf(angles[i], &normals[2 * i + 1], &normals[2 * i]);
+    for (int i = 0; i < 2 * counters; i++) {
+        float radius = deviation * sqrtf(-2 * radii[i]);
+        normals[2 * i] *= radius;
+        normals[2 * i + 1] *= radius;
+    }
+}
+
+INLINED void fill_normal(uint64_t key, int64_t first, int64_t count, float deviation, float *values) {
+    for (int64_t done = 0, length; done < count; done += length) {
+        float normals[4 * BLOCK_COUNTERS];
+        int64_t skipped = (first + done) % 4;
+        length = MIN(count - done, 4 * BLOCK_COUNTERS - skipped);
+        draw_normals(key, (first + done) / 4, (int)howmany(skipped + length, 4), deviation, normals);
+        memcpy(values + done, normals + skipped, (size_t)length * sizeof *values);
+    }
+}
+
+#ifdef __x86_64__
+__attribute__((target("avx2"))) static void fill_normal_avx2(uint64_t key, int64_t first, int64_t count,
+                                                             float deviation, float *values) {
+    fill_normal(key, first, count, deviation, values);
+}
+#endif
+
+void random_normal(uint64_t key, int64_t first, int64_t count, double deviation, float *values) {
+#ifdef __x86_64__
+    if (__builtin_cpu_supports("avx2")) {
+        fill_normal_avx2(key, first, count, (float)deviation, values);
+        return;
+    }
+#endif
+    fill_normal(key, first, count, (float)deviation, values);
 }
 
 double random_fraction(uint64_t key, int64_t index) {

@@ -57,22 +57,14 @@ static bool next_chunk(PieceTransfer *transfer) {
 
 static DevicePointer chunk_on_device(const PieceTransfer *transfer) {
     return transfer->rank->pointers[transfer->port->buffer] +
-           (DevicePointer)(transfer->first * dtype_bytes(transfer->port->stored));
+           (DevicePointer)port_bytes(transfer->port, transfer->first);
 }
 
 static void upload_chunk(const PieceTransfer *transfer) {
     Rank *rank = transfer->rank;
-    int bits = transfer->port->bits;
-    if (bits) {
-        DevicePointer start =
-            rank->pointers[transfer->port->buffer] + (DevicePointer)(transfer->first * bits / 8);
-        rank->kind->upload(rank->device, start, rank->staging,
-                           pack_codes(rank->staging, transfer->count, bits));
-        return;
-    }
-    pack_rounded(rank->staging, transfer->count, transfer->port->stored);
+    port_pack(transfer->port, rank->staging, transfer->count);
     rank->kind->upload(rank->device, chunk_on_device(transfer), rank->staging,
-                       transfer->count * dtype_bytes(transfer->port->stored));
+                       port_bytes(transfer->port, transfer->count));
 }
 
 // The CPU keeps what is not packed just as it is read, so that needs no staging.

@@ -2,6 +2,7 @@
 
 #include "runtime/cpu/cpu.h"
 #include "runtime/host_memory.h"
+#include "runtime/loading.h"
 
 #include <sys/param.h>
 
@@ -21,13 +22,15 @@ struct Session {
     Context *call;    // lasts until the next call, so that failed calls do not pile up
     Context *binding; // owns `dims`, and what follows from them
     const int64_t *dims;
-    bool opened, bound, announced;
+    bool opened, has_kernels, is_ready, bound, announced;
     bool kept[ARENAS];     // those whose contents the next bind leaves as they are
     int64_t *loaded_sizes; // MAX_AXES for each parameter
 
     // For the task that the ranks are running.
     ParameterSource *sources;
-    int64_t *room;
+    ParameterSources loaded; // parameters and moments
+    bool device_converts;
+    int64_t *room; // that each has yet to allocate
     RankTask *task;
     void *argument;
 };
@@ -57,7 +60,7 @@ Session *session_create(Context *context, const Executable *executable, SessionO
         .executable = executable,
         .options = options,
         .kind = executable->target == TARGET_CUDA ? cuda_device(context) : &CPU_DEVICE,
-        .setup = {executable, ranks, own_threads(&options), options.job},
+        .setup = {executable, ranks, own_threads(&options), options.job, options.first_gpu},
         .first_rank = job_rank(options.job),
         .rank_count = ranks,
         .ranks = NEW_ARRAY(context, Rank, ranks),
@@ -69,9 +72,10 @@ Session *session_create(Context *context, const Executable *executable, SessionO
     return session;
 }
 
-// This may compile the kernels, so it waits until the inputs, the weights and the sizes are known to be good.
+// This takes a while, so it waits until the inputs, the weights and the sizes are known to be good.
 static void open_devices(Session *session) {
     Context *context = context_renew(session->context, &session->devices);
+    session->has_kernels = session->is_ready = false;
     session->device = session->kind->open(context, &session->setup);
     session->team = team_create(context, session->rank_count, session->options.timeout);
     team_set_watchdog(session->team, session->options.watchdog);
@@ -111,28 +115,44 @@ static void match_weights(Session *session) {
         agree_on_weights(session->call, options->job, &session->executable->parameters, session->sources);
 }
 
-static void load_parameters(const Session *session, Rank *rank) {
-    const SessionOptions *options = &session->options;
-    rank_allocate(rank, ARENA_PARAMETERS, options->isolate_buffers);
-    for (int i = 0; i < session->executable->parameters.count; i++) {
-        Port port = session->executable->parameters.items[i];
-        if (port.buffer == NO_BUFFER)
-            continue;
-        if (options->moments)
-            port.declared = dtype_computed(port.declared);
-        ParameterSource source = session->sources[i];
-        source.port = &port;
-        rank_load(rank, &source);
+static void add_loaded(Session *session, ParameterSource source, DType declared) {
+    Port *port = duplicate(session->call, source.port, 1, sizeof *port);
+    port->declared = declared;
+    source.port = port;
+    VEC_PUSH(session->call, &session->loaded, source);
+}
+
+static void list_loaded(Session *session) {
+    const Executable *executable = session->executable;
+    const TensorSet *moments = session->options.moments;
+    session->loaded = (ParameterSources){0};
+    for (int i = 0; i < executable->parameters.count; i++) {
+        const Port *port = session->sources[i].port;
+        if (port)
+            add_loaded(session, session->sources[i],
+                       moments ? dtype_computed(port->declared) : port->declared);
     }
-    for (int i = 0; i < session->executable->moments.count; i++) {
-        Port port = session->executable->moments.items[i];
-        port.declared = DTYPE_F32;
+    VEC_EACH (moment, &executable->moments) {
+        Port port = *moment;
         port.initializer.kind = INIT_ZEROS;
-        rank_load(rank,
-                  &(ParameterSource){
-                      &port, port_extents(rank->owners[ARENA_PARAMETERS], &rank->evaluation, &port),
-                      .tensor = options->moments ? tensor_set_find(options->moments, port.name) : NULL});
+        add_loaded(session,
+                   (ParameterSource){&port, port_extents(session->call, session_evaluation(session), &port),
+                                     .tensor = moments ? tensor_set_find(moments, port.name) : NULL},
+                   DTYPE_F32);
     }
+}
+
+static bool loads_in_parallel(const Session *session) {
+    return strategy_tunes(&session->executable->strategy, TUNING_PARALLEL_LOAD);
+}
+
+static void prepare_loading(Session *session) {
+    derive_masks(session->call, session->sources, session->executable->parameters.count,
+                 session->options.job);
+    list_loaded(session);
+    session->device_converts = session->kind->load_converter && loads_in_parallel(session) &&
+                               loading_wants_converter(&session->loaded) &&
+                               session->kind->load_converter(session->call, session->device);
 }
 
 static void meet_all(const Rank *rank, Member *member, const char *purpose) {
@@ -140,18 +160,70 @@ static void meet_all(const Rank *rank, Member *member, const char *purpose) {
     job_meet(member->context, rank->job, purpose);
 }
 
-static void bind_rank(Member *member, void *argument) {
+// Every rank must see the room that is left after all have released, and before any allocates.
+static void check_room(Member *member, void *argument) {
     const Session *session = argument;
     Rank *rank = &session->ranks[member->index];
-    for (Arena arena = 0; arena < ARENAS; arena++)
-        if (!session->kept[arena])
-            rank_release(rank, arena);
-    // Every rank must see the room that is left after all have released, and before any allocates.
     meet_all(rank, member, "the release of memory");
     rank->kind->require_room(rank->device, session->room);
     meet_all(rank, member, "the check of memory");
-    if (!session->kept[ARENA_PARAMETERS])
-        load_parameters(session, rank);
+}
+
+static void make_room(Member *member, void *argument) {
+    const Session *session = argument;
+    for (Arena arena = 0; arena < ARENAS; arena++)
+        if (!session->kept[arena])
+            rank_release(&session->ranks[member->index], arena);
+    check_room(member, argument);
+}
+
+// The kernels may not be there yet. It meets no other rank, so that an error in compiling them finds all
+// processes of a job at the same point.
+static void load_rank(Member *member, void *argument) {
+    const Session *session = argument;
+    Rank *rank = &session->ranks[member->index];
+    if (session->kept[ARENA_PARAMETERS])
+        return;
+    rank_allocate(rank, ARENA_PARAMETERS, session->options.isolate_buffers);
+    int threads = rank_threads(session->setup.threads, member->count, member->index);
+    if (loads_in_parallel(session))
+        rank_load_in_parallel(rank, member, &session->loaded,
+                              (LoadingMeans){threads, session->device_converts});
+    else
+        VEC_EACH (source, &session->loaded)
+            rank_load(rank, source);
+}
+
+static void load_kernels(Member *caller, void *argument) {
+    Session *session = argument;
+    if (!session->has_kernels)
+        session->kind->load_kernels(caller->context, session->device);
+    session->has_kernels = true;
+}
+
+static void stay_idle(Member *member UNUSED, void *argument UNUSED) {
+}
+
+static void ready_rank(Member *member, void *argument) {
+    const Session *session = argument;
+    Rank *rank = &session->ranks[member->index];
+    meet_all(rank, member, "the end of loading");
+    rank->kind->ready_rank(rank->device);
+}
+
+// Libraries take memory when they are first used, so what is left is checked again.
+static void ready_ranks(Session *session) {
+    session->opened = false; // so that a failure has the devices opened anew
+    team_run(session->team, ready_rank, session);
+    session->opened = session->is_ready = true;
+    for (int i = 0; i < session->rank_count; i++)
+        session->room[i] -= session->ranks[i].plan.arena_bytes[ARENA_PARAMETERS];
+    team_run(session->team, check_room, session);
+}
+
+static void bind_rank(Member *member, void *argument) {
+    const Session *session = argument;
+    Rank *rank = &session->ranks[member->index];
     if (!session->kept[ARENA_CACHE] && session->executable->recipe.generates)
         rank_allocate(rank, ARENA_CACHE, session->options.isolate_buffers);
     rank_allocate(rank, ARENA_WORK, session->options.isolate_buffers);
@@ -221,8 +293,13 @@ static void rebind(Session *session, const int64_t *dims) {
     if (!session->opened)
         open_devices(session);
     if (!session->kept[ARENA_PARAMETERS])
-        derive_masks(session->call, session->sources, session->executable->parameters.count,
-                     session->options.job);
+        prepare_loading(session);
+    team_run(session->team, make_room, session);
+    if (!loads_in_parallel(session))
+        team_run_beside(session->team, stay_idle, load_kernels, session);
+    team_run_beside(session->team, load_rank, load_kernels, session);
+    if (!session->is_ready && session->kind->ready_rank)
+        ready_ranks(session);
     team_run(session->team, bind_rank, session);
     session->bound = session->kept[ARENA_PARAMETERS] = session->kept[ARENA_CACHE] = true;
     if (!session->announced)

@@ -8,7 +8,8 @@ enum { MAX_LOCAL_RANKS = 256 };
 
 typedef struct {
     SESSION_ROWS(OPTION_FIELD)
-    Job *job; // NULL if all ranks are in this process
+    Job *job;      // NULL if all ranks are in this process
+    int first_gpu; // without a job, the GPU of rank 0
     Watchdog watchdog;
     bool needs_all_outputs;   // of a run: none may be left out with an optional input
     const TensorSet *weights; // NULL to draw them from the seed

@@ -17,6 +17,7 @@ struct Team {
     double timeout;
     bool spin;
     RankThread *threads;
+    Member caller; // for what team_run_beside runs on the thread that asks
     void **exchanged[2];
     pthread_mutex_t lock; // for notices and the failure
     Watchdog watchdog;
@@ -46,9 +47,9 @@ static void record_failure(const Member *member, Status status) {
     signal_raise(&team->release);
 }
 
-static void run_task(Member *member) {
+static void run_task(Member *member, void (*task)(Member *, void *)) {
     TRY (member->context)
-        member->team->task(member, member->team->argument);
+        task(member, member->team->argument);
     else
         record_failure(member, trap.status);
 }
@@ -63,7 +64,7 @@ static void *serve(void *argument) {
         if (is_ending)
             context_destroy(member->context);
         else
-            run_task(member);
+            run_task(member, team->task);
         if (atomic_fetch_sub(&team->working, 1) == 1)
             signal_raise(&team->finish);
     }
@@ -96,6 +97,7 @@ static void stop_threads(void *resource) {
     }
     if (team->gate.leave)
         team->gate.leave(team->gate.user, false);
+    context_destroy(team->caller.context);
 }
 
 static void forward_notice(void *user, const char *message) {
@@ -103,6 +105,13 @@ static void forward_notice(void *user, const char *message) {
     pthread_mutex_lock(&team->lock);
     notify(team->context, "%s", message);
     pthread_mutex_unlock(&team->lock);
+}
+
+static Member create_member(Team *team, int index) {
+    Member member = {team, context_create(forward_notice, team), index, team->count};
+    if (!member.context)
+        throw_error(team->context, "out of memory");
+    return member;
 }
 
 Team *team_create(Context *context, int count, double timeout) {
@@ -117,11 +126,10 @@ Team *team_create(Context *context, int count, double timeout) {
         .lock = PTHREAD_MUTEX_INITIALIZER,
     };
     defer(context, stop_threads, team);
+    team->caller = create_member(team, -1);
     for (; team->started < count; team->started++) {
         RankThread *thread = &team->threads[team->started];
-        thread->member = (Member){team, context_create(forward_notice, team), team->started, count};
-        if (!thread->member.context)
-            throw_error(context, "out of memory");
+        thread->member = create_member(team, team->started);
         int failure = pthread_create(&thread->handle, NULL, serve, &thread->member);
         if (failure)
             throw_error(context, "cannot start the thread of rank %d: %s", team->started, strerror(failure));
@@ -138,6 +146,11 @@ void team_set_gate(Team *team, Gate gate) {
 }
 
 void team_run(Team *team, void (*task)(Member *member, void *argument), void *argument) {
+    team_run_beside(team, task, NULL, argument);
+}
+
+void team_run_beside(Team *team, void (*task)(Member *member, void *argument),
+                     void (*own_task)(Member *caller, void *argument), void *argument) {
     team->task = task;
     team->argument = argument;
     team->working = team->count;
@@ -149,6 +162,8 @@ void team_run(Team *team, void (*task)(Member *member, void *argument), void *ar
     if (team->gate.enter)
         team->gate.enter(team->gate.user, false);
     signal_raise(&team->start);
+    if (own_task)
+        run_task(&team->caller, own_task);
     await_ranks(team, finished);
     if (team->gate.leave)
         team->gate.leave(team->gate.user, !team_has_failed(team));

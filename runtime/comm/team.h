@@ -73,6 +73,10 @@ void team_set_gate(Team *team, Gate gate);
 // Runs `task` on every rank's thread and waits. If any throws, the others throw at their next barrier,
 // and the error that started it is thrown here.
 void team_run(Team *team, void (*task)(Member *member, void *argument), void *argument);
+// Meanwhile runs `own_task`, unless it is NULL, on this thread. That is no rank and meets none, but fails as
+// one does, and its context lasts until the ranks' have ended.
+void team_run_beside(Team *team, void (*task)(Member *member, void *argument),
+                     void (*own_task)(Member *caller, void *argument), void *argument);
 
 // `purpose` names the wait in an error.
 void team_barrier(Member *member, const char *purpose);

@@ -44,8 +44,11 @@ static void *load_module(Context *context, Bytes code) {
     return module;
 }
 
-static void load_kernels(Context *context, Cpu *cpu) {
+static void load_kernels(Context *context, Device *device) {
+    Cpu *cpu = (Cpu *)device;
     const Executable *executable = cpu->setup.executable;
+    if (!executable->kernels.count)
+        return;
     Binary binary = executable->binary;
     if (binary.code.length && !host_can_run(binary.architecture)) {
         notify(context, "the program is compiled for %s, which this CPU cannot run, so it is compiled again",
@@ -70,14 +73,11 @@ static int all_threads(const DeviceSetup *setup) {
 static Device *open_cpu(Context *context, const DeviceSetup *setup) {
     Cpu *cpu = NEW(context, Cpu);
     cpu->setup = *setup;
-    // Before the compiler runs, since the launcher may have no MPI.
     if (setup->job)
         job_mpi(context, setup->job);
     if (executable_has_matmul(setup->executable))
         cpu->onednn =
             matmul_library(context, strategy_tunes(&setup->executable->strategy, TUNING_OWN_MATMUL));
-    if (setup->executable->kernels.count)
-        load_kernels(context, cpu);
     if (setup->ranks > 1 && all_threads(setup) == setup->ranks && setup->ranks <= available_cores())
         cpu->offers = NEW_ARRAY(context, Offer, setup->ranks);
     return (Device *)cpu;
@@ -188,6 +188,7 @@ static void finish(DeviceRank *rank UNUSED) {
 
 const DeviceKind CPU_DEVICE = {
     .open = open_cpu,
+    .load_kernels = load_kernels,
     .describe = describe,
     .open_rank = open_rank,
     .require_room = require_room,

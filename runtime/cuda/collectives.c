@@ -129,18 +129,21 @@ static void connect_group(CudaRank *rank, MeshAxis axis) {
     end_together(rank);
 }
 
-void collectives_open(CudaRank *rank) {
-    leader_open(rank);
+void collectives_connect(CudaRank *rank) {
     if (rank->device->job)
         milestones_open(rank);
+    for (MeshAxis axis = 0; axis < MESH_AXES; axis++)
+        if (uses_nccl(rank, axis))
+            connect_group(rank, axis);
+}
+
+void collectives_open(CudaRank *rank) {
+    leader_open(rank);
     if (rank->device->nccl)
         rank->order_floats = rank_find_kernel(rank, "sc_order_floats");
     if (rank_order_is_needed(rank->device))
         rank_order_open(rank);
-    for (MeshAxis axis = 0; axis < MESH_AXES; axis++) {
-        if (uses_nccl(rank, axis))
-            connect_group(rank, axis);
+    for (MeshAxis axis = 0; axis < MESH_AXES; axis++)
         if (uses_nccl(rank, axis) || group_size(rank, axis) > 1)
             trials_run(rank, axis);
-    }
 }

@@ -11,11 +11,11 @@ static CudaDevice *open_device(Context *context, const DeviceSetup *setup) {
     device->job = setup->job;
     device->rank_count = setup->ranks;
     device->ranks = NEW_ARRAY(context, CudaRank, setup->ranks);
-    device->gpu_count = MIN(setup->ranks, driver->gpu_count);
+    device->gpu_count = MIN(setup->ranks, driver->gpu_count - setup->first_gpu);
     device->gpus = NEW_ARRAY(context, Gpu, device->gpu_count);
     if (executable_has_matmul(setup->executable))
         device->cublas = cublas_load(context);
-    int first_gpu = setup->job ? process_choose_gpu(context, driver, setup->job) : 0;
+    int first_gpu = setup->job ? process_choose_gpu(context, driver, setup->job) : setup->first_gpu;
     if (setup->job || (setup->ranks > 1 && setup->ranks == device->gpu_count))
         device->nccl = nccl_load(context);
     if (rank_order_is_needed(device))
@@ -69,7 +69,7 @@ static CudaRank *open_rank(CudaDevice *device, Member *member) {
     profile_open(rank);
     if (device->cublas)
         matmul_open(rank);
-    collectives_open(rank);
+    collectives_connect(rank);
     return rank;
 }
 
@@ -126,9 +126,11 @@ static void join(CudaRank *rank, const Command *command) {
 
 const DeviceKind *cuda_device(Context *context) {
     static const DeviceKind kind = {.open = open_device,
+                                    .load_kernels = gpus_load_kernels,
                                     .gate = turns_gate,
                                     .describe = describe,
                                     .open_rank = open_rank,
+                                    .ready_rank = collectives_open,
                                     .require_room = memory_require_room,
                                     .allocate = memory_allocate,
                                     .upload = memory_upload,
@@ -141,6 +143,11 @@ const DeviceKind *cuda_device(Context *context) {
                                     .timing = profile_timing,
                                     .record = replay_record,
                                     .replay = replay_launch,
+                                    .load_converter = gpus_load_converter,
+                                    .pin = memory_pin,
+                                    .queue_upload = loading_upload,
+                                    .queue_clear = loading_clear,
+                                    .queue_conversion = loading_convert,
                                     .reserve_transit = transit_reserve,
                                     .expect_download = transit_expect,
                                     .hold_uploads = transit_hold_uploads,

@@ -2,41 +2,51 @@
 // keeps its own CUDA context, and may be in the middle of a stream capture.
 #include "runtime/cuda/state.h"
 
-// Unless this fails, `leave_gpu` must follow, with the mode that it gives.
-static CUresult enter_gpu(CudaDevice *device, const Gpu *gpu, CUstreamCaptureMode *callers_mode) {
+// What the thread had before it entered a GPU.
+typedef struct {
+    CUstreamCaptureMode mode;
+    bool had_turn;
+} Visit;
+
+// Unless this fails, `leave_gpu` must follow.
+static CUresult enter_gpu(CudaDevice *device, const Gpu *gpu, Visit *visit) {
     CUresult result = device->driver->cuCtxPushCurrent(gpu->context);
     if (result != CUDA_SUCCESS)
         return result;
-    *callers_mode = CU_STREAM_CAPTURE_MODE_RELAXED;
-    device->driver->cuThreadExchangeStreamCaptureMode(callers_mode);
+    *visit = (Visit){CU_STREAM_CAPTURE_MODE_RELAXED, device->has_turn};
+    device->driver->cuThreadExchangeStreamCaptureMode(&visit->mode);
     turn_take(device, TURN_SHARED);
     return CUDA_SUCCESS;
 }
 
-static void leave_gpu(CudaDevice *device, CUstreamCaptureMode callers_mode) {
-    turn_end(device);
-    device->driver->cuThreadExchangeStreamCaptureMode(&callers_mode);
+static void leave_gpu(CudaDevice *device, Visit visit) {
+    if (!visit.had_turn)
+        turn_end(device);
+    device->driver->cuThreadExchangeStreamCaptureMode(&visit.mode);
     device->driver->cuCtxPopCurrent(&(CUcontext){NULL});
 }
 
-static CUresult load_module(CudaDevice *device, Gpu *gpu, Bytes cubin) {
-    CUstreamCaptureMode mode;
-    CUresult result = enter_gpu(device, gpu, &mode);
+static CUresult load_module(CudaDevice *device, const Gpu *gpu, Bytes cubin, CUmodule *loaded) {
+    Visit visit;
+    CUresult result = enter_gpu(device, gpu, &visit);
     if (result != CUDA_SUCCESS)
         return result;
     CUmodule module = NULL;
     result = device->driver->cuModuleLoadData(&module, cubin.data);
-    gpu->module = result == CUDA_SUCCESS ? module : NULL;
-    leave_gpu(device, mode);
+    *loaded = result == CUDA_SUCCESS ? module : NULL;
+    leave_gpu(device, visit);
     return result;
 }
 
-// `binary` starts as the executable's, and is the last one compiled for the next GPU.
-static void load_kernels(Context *context, CudaDevice *device, Gpu *gpu, Binary *binary) {
+// `binary` is tried first, unless it is empty, and is the last one compiled for the next GPU.
+static void provide_module(Context *context, CudaDevice *device, const Gpu *gpu, const char *source,
+                           Binary *binary, CUmodule *module) {
     const Driver *driver = device->driver;
     const char *architecture = gpu->facts.architecture;
+    if (*module)
+        return;
     if (binary->code.length) {
-        CUresult result = load_module(device, gpu, binary->code);
+        CUresult result = load_module(device, gpu, binary->code, module);
         if (result != CUDA_ERROR_NO_BINARY_FOR_GPU && result != CUDA_ERROR_INVALID_IMAGE &&
             result != CUDA_ERROR_INVALID_SOURCE) {
             driver_check(context, driver, "cuModuleLoadData", result);
@@ -45,22 +55,39 @@ static void load_kernels(Context *context, CudaDevice *device, Gpu *gpu, Binary 
         notify(context, "the kernels for %s do not load on the %s; compiling them for %s",
                binary->architecture, gpu->facts.name, architecture);
     }
-    *binary =
-        (Binary){architecture, nvrtc_compile_for_driver(context, device->executable->source, architecture)};
-    driver_check(context, driver, "cuModuleLoadData", load_module(device, gpu, binary->code));
+    *binary = (Binary){architecture, nvrtc_compile_for_driver(context, source, architecture)};
+    driver_check(context, driver, "cuModuleLoadData", load_module(device, gpu, binary->code, module));
+}
+
+void gpus_load_kernels(Context *context, CudaDevice *device) {
+    Binary binary = device->executable->binary;
+    for (Gpu *gpu = device->gpus; gpu < device->gpus + device->gpu_count; gpu++)
+        provide_module(context, device, gpu, device->executable->source, &binary, &gpu->module);
+}
+
+// A program that brings its binary must run without NVRTC.
+bool gpus_load_converter(Context *context, CudaDevice *device) {
+    if (device->executable->binary.code.length)
+        return false;
+    Binary binary = {0};
+    for (Gpu *gpu = device->gpus; gpu < device->gpus + device->gpu_count; gpu++)
+        provide_module(context, device, gpu, converter_source, &binary, &gpu->converter);
+    return true;
 }
 
 static void close_gpus(void *resource) {
     CudaDevice *device = resource;
     for (int i = 0; i < device->gpu_count && device->gpus[i].context; i++) {
         const Gpu *gpu = &device->gpus[i];
-        CUstreamCaptureMode mode;
-        if (enter_gpu(device, gpu, &mode) == CUDA_SUCCESS) {
+        Visit visit;
+        if (enter_gpu(device, gpu, &visit) == CUDA_SUCCESS) {
             for (int rank = i; rank < device->rank_count; rank += device->gpu_count)
                 memory_free_orphans(&device->ranks[rank]);
             if (gpu->module)
                 device->driver->cuModuleUnload(gpu->module);
-            leave_gpu(device, mode);
+            if (gpu->converter)
+                device->driver->cuModuleUnload(gpu->converter);
+            leave_gpu(device, visit);
         }
         device->driver->cuDevicePrimaryCtxRelease(gpu->facts.device);
     }
@@ -68,12 +95,10 @@ static void close_gpus(void *resource) {
 
 void gpus_open(Context *context, CudaDevice *device, int first_ordinal) {
     defer(context, close_gpus, device);
-    Binary binary = device->executable->binary;
     for (int i = 0; i < device->gpu_count; i++) {
         Gpu *gpu = &device->gpus[i];
         gpu->ordinal = first_ordinal + i;
         gpu->facts = driver_gpu_facts(context, device->driver, gpu->ordinal);
         DRIVER_CALL(context, device->driver, cuDevicePrimaryCtxRetain, &gpu->context, gpu->facts.device);
-        load_kernels(context, device, gpu, &binary);
     }
 }

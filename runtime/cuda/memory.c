@@ -78,6 +78,28 @@ DevicePointer memory_allocate(CudaRank *rank, Context *owner, int64_t bytes) {
     return pointer;
 }
 
+typedef struct {
+    CudaRank *rank;
+    void *memory;
+} PinnedAllocation;
+
+static void release_pinned(void *resource) {
+    const PinnedAllocation *pinned = resource;
+    rank_settle(pinned->rank);
+    pinned->rank->device->driver->cuMemFreeHost(pinned->memory);
+}
+
+void *memory_pin(CudaRank *rank, Context *owner, int64_t bytes) {
+    PinnedAllocation *pinned = NEW(owner, PinnedAllocation);
+    pinned->rank = rank;
+    CUresult result = rank->device->driver->cuMemHostAlloc(&pinned->memory, (size_t)bytes, 0);
+    if (result == CUDA_ERROR_OUT_OF_MEMORY)
+        return NULL;
+    rank_check(rank, "cuMemHostAlloc", result);
+    defer(owner, release_pinned, pinned);
+    return pinned->memory;
+}
+
 // A copy with pageable memory may block until the stream is idle. Waiting first keeps that wait
 // where a failure on another rank can end it.
 void memory_upload(CudaRank *rank, DevicePointer destination, const void *source, int64_t bytes) {

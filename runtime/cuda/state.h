@@ -93,7 +93,7 @@ typedef struct {
     int ordinal;
     GpuFacts facts;
     CUcontext context;
-    CUmodule module;
+    CUmodule module, converter;
 } Gpu;
 
 struct Device {
@@ -128,6 +128,7 @@ struct DeviceRank {
     Profile profile;
     Transit transit;
     Recording *replays; // a list, from the newest
+    CUfunction convert;
 
     cublasLtHandle_t cublas;
     DevicePointer workspace;
@@ -168,6 +169,15 @@ static inline bool leads_group(const CudaRank *rank, MeshAxis axis) {
 // gpus.c
 
 void gpus_open(Context *context, CudaDevice *device, int first_ordinal);
+void gpus_load_kernels(Context *context, CudaDevice *device);
+bool gpus_load_converter(Context *context, CudaDevice *device);
+
+// loading.c
+
+extern const char converter_source[];
+void loading_upload(CudaRank *rank, DevicePointer destination, const void *source, int64_t bytes);
+void loading_clear(CudaRank *rank, DevicePointer destination, int64_t bytes);
+void loading_convert(CudaRank *rank, const Conversion *conversion);
 
 // turns.c: among the models of a process.
 
@@ -259,6 +269,7 @@ void transit_note_idle(CudaRank *rank);
 
 void memory_require_room(CudaRank *rank, const int64_t *bytes_by_rank);
 DevicePointer memory_allocate(CudaRank *rank, Context *owner, int64_t bytes);
+void *memory_pin(CudaRank *rank, Context *owner, int64_t bytes);
 void memory_upload(CudaRank *rank, DevicePointer destination, const void *source, int64_t bytes);
 void memory_download(CudaRank *rank, void *destination, DevicePointer source, int64_t bytes);
 // Once every rank has ended, with this rank's GPU current.
@@ -277,6 +288,8 @@ void matmul_execute(CudaRank *rank, const Command *command);
 
 // collectives.c
 
+void collectives_connect(CudaRank *rank);
+// Finds their kernels, and tries them.
 void collectives_open(CudaRank *rank);
 void collective_prepare(CudaRank *rank, Context *owner, Command *command);
 void collective_execute(CudaRank *rank, const Collective *collective);

@@ -9,17 +9,6 @@
 // The spare memory comes out of what is reserved for the libraries, and takes at most an eighth of that.
 enum { LEAST_BYTES = 16 << 10, SPARE_SHARE = 128 };
 
-typedef struct {
-    CudaRank *rank;
-    void *memory;
-} PinnedAllocation;
-
-static void release_pinned(void *resource) {
-    const PinnedAllocation *pinned = resource;
-    rank_settle(pinned->rank);
-    pinned->rank->device->driver->cuMemFreeHost(pinned->memory);
-}
-
 // Sizes that creep up, as a sequence's do, need few allocations.
 static int64_t rounded_capacity(int64_t bytes) {
     int64_t capacity = LEAST_BYTES;
@@ -31,16 +20,9 @@ static int64_t rounded_capacity(int64_t bytes) {
 // Where the system will pin no more, the area stays empty, and transfers take the plain way.
 static bool pin(CudaRank *rank, PinnedArea *area, int64_t bytes) {
     *area = (PinnedArea){.owner = area->owner, .copies = {area->copies.items, 0, area->copies.capacity}};
-    PinnedAllocation *pinned = NEW(context_renew(rank->context, &area->owner), PinnedAllocation);
-    pinned->rank = rank;
-    CUresult result = rank->device->driver->cuMemHostAlloc(&pinned->memory, (size_t)bytes, 0);
-    if (result == CUDA_ERROR_OUT_OF_MEMORY)
-        return false;
-    rank_check(rank, "cuMemHostAlloc", result);
-    defer(area->owner, release_pinned, pinned);
-    area->memory = pinned->memory;
-    area->capacity = bytes;
-    return true;
+    area->memory = memory_pin(rank, context_renew(rank->context, &area->owner), bytes);
+    area->capacity = area->memory ? bytes : 0;
+    return area->memory != NULL;
 }
 
 static void empty(PinnedArea *area) {

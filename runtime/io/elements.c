@@ -1,7 +1,10 @@
 #include "runtime/io/tensors.h"
 
+#include "runtime/io/float_bits.h"
+
 #include <inttypes.h>
 #include <math.h>
+#include <sys/param.h>
 
 const ElementFacts element_facts[ELEMENT_OTHER + 1] = {
     [ELEMENT_BOOL] = {"BOOL", "b1", 1, false}, [ELEMENT_U8] = {"U8", "u1", 1, false},
@@ -47,68 +50,27 @@ void elements_swap_bytes(ElementType type, char *elements, int64_t count) {
     }
 }
 
-typedef union {
-    float value;
-    uint32_t bits;
-} FloatBits;
-
-static float float_of_bits(uint32_t bits) {
-    return (FloatBits){.bits = bits}.value;
-}
-
-static uint32_t bits_of_float(float value) {
-    return (FloatBits){.value = value}.bits;
-}
-
-// Masks rather than branches, so that loops over it are vectorised.
-static float float_of_f16(uint16_t half) {
-    int32_t magnitude = half & 0x7FFF;
-    uint32_t is_subnormal = -(uint32_t)(magnitude < 0x0400), is_special = -(uint32_t)(magnitude >= 0x7C00);
-    uint32_t normal = (((uint32_t)magnitude << 13) + ((127 - 15) << 23)) | (is_special & 0x7F800000);
-    uint32_t subnormal = bits_of_float((float)magnitude * 0x1p-24f);
-    return float_of_bits((is_subnormal & subnormal) | (~is_subnormal & normal) | (half & 0x8000u) << 16);
-}
-
-// To the nearest, with ties to even. A carry moves into the exponent, as it should.
-static float without_low_bits(float value, int dropped) {
-    uint32_t bits = bits_of_float(value), low = (1u << dropped) - 1;
-    uint32_t rounded = bits + low / 2 + (bits >> dropped & 1), quiet_nan = bits | 0x00400000;
-    return float_of_bits((isnan(value) ? quiet_nan : rounded) & ~low);
-}
-
-static float rounded_to_f16(float value) {
-    float magnitude = fabsf(value);
-    if (magnitude >= 65520)
-        return copysignf(INFINITY, value);
-    // Floats next to 0.5 are 2^-24 apart, as f16's subnormals are.
-    if (magnitude < 0x1p-14f)
-        return copysignf((magnitude + 0.5f) - 0.5f, value);
-    return without_low_bits(value, 13);
-}
-
-// The exponents' biases differ by 112, so a product with 2^-112 moves subnormal numbers too.
-static uint16_t f16_of_rounded(float value) {
-    uint32_t moved = bits_of_float(value * 0x1p-112F);
-    return (uint16_t)((moved >> 16 & 0x8000) | (moved >> 13 & 0x7FFF));
-}
-
+// A block at a time, since a loop that writes over its own input is not vectorised.
 void pack_rounded(void *values, int64_t count, DType declared) {
-    for (int64_t i = 0; dtype_bytes(declared) == 2 && i < count; i++) {
-        float value = 0;
-        memcpy(&value, (float *)values + i, sizeof value);
-        uint16_t half =
-            declared == DTYPE_F16 ? f16_of_rounded(value) : (uint16_t)(bits_of_float(value) >> 16);
-        memcpy((uint16_t *)values + i, &half, sizeof half);
+    enum { BLOCK = 1024 };
+    for (int64_t done = 0; dtype_bytes(declared) == 2 && done < count; done += BLOCK) {
+        const float *block = (const float *)values + done;
+        uint16_t halves[BLOCK];
+        int64_t length = MIN(count - done, BLOCK);
+        for (int64_t i = 0; i < length; i++)
+            halves[i] = declared == DTYPE_F16 ? f16_of_rounded(bits_of_float(block[i]))
+                                              : (uint16_t)(bits_of_float(block[i]) >> 16);
+        memcpy((uint16_t *)values + done, halves, (size_t)length * sizeof *halves);
     }
 }
 
 void round_to_declared(float *values, int64_t count, DType declared) {
     if (declared == DTYPE_BF16)
         for (int64_t i = 0; i < count; i++)
-            values[i] = without_low_bits(values[i], 16);
+            values[i] = float_of_bits(rounded_to_bf16(bits_of_float(values[i])));
     if (declared == DTYPE_F16)
         for (int64_t i = 0; i < count; i++)
-            values[i] = rounded_to_f16(values[i]);
+            values[i] = float_of_bits(rounded_to_f16(bits_of_float(values[i])));
 }
 
 // NOLINTBEGIN(bugprone-macro-parentheses): a type cannot be parenthesised.
@@ -136,7 +98,7 @@ void round_to_declared(float *values, int64_t count, DType declared) {
 static void to_floats(ElementType type, const char *source, int64_t count, float *destination) {
     switch (type) {
         INTEGER_CONVERSIONS
-        CONVERSION(ELEMENT_F16, uint16_t, float_of_f16(value))
+        CONVERSION(ELEMENT_F16, uint16_t, float_of_bits(widened_f16(value)))
         CONVERSION(ELEMENT_BF16, uint16_t, float_of_bits((uint32_t)value << 16))
         CONVERSION(ELEMENT_F32, float, value)
         CONVERSION(ELEMENT_F64, double, value)

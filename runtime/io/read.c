@@ -243,12 +243,17 @@ static bool lies_within(const Selection *selection, const Extents *whole, int64_
     return first >= 0 && count >= 0 && count <= extents_elements(&slice) - first;
 }
 
-void tensor_read(Context *context, const StoredTensor *tensor, const Selection *selection, int64_t first,
-                 int64_t count, DType declared, void *destination) {
+static void require_readable(Context *context, const StoredTensor *tensor, const Selection *selection,
+                             int64_t first, int64_t count) {
     tensor_is_float(context, tensor);
     if (!lies_within(selection, &tensor->extents, first, count))
         throw_error(context, "the slice to read lies outside tensor '%s' in %s, whose shape is %s",
                     tensor->name, tensor->origin, extents_text(context, &tensor->extents));
+}
+
+void tensor_read(Context *context, const StoredTensor *tensor, const Selection *selection, int64_t first,
+                 int64_t count, DType declared, void *destination) {
+    require_readable(context, tensor, selection, first, count);
     SliceReader reader = start_reader(context, tensor);
     reader.declared = declared;
     reader.result_bytes = dtype_bytes(dtype_computed(declared));
@@ -263,11 +268,23 @@ void *tensor_read_whole(Context *context, const StoredTensor *tensor, DType decl
     return values;
 }
 
-void tensor_read_stored(Context *context, const StoredTensor *tensor, int64_t start, int64_t bytes,
-                        void *destination) {
+static SliceReader start_unconverted_reader(Context *context, const StoredTensor *tensor) {
     SliceReader reader = start_reader(context, tensor);
     reader.as_stored = true;
     reader.result_bytes = reader.stored_bytes;
+    return reader;
+}
+
+void tensor_read_unconverted(Context *context, const StoredTensor *tensor, const Selection *selection,
+                             int64_t first, int64_t count, void *destination) {
+    require_readable(context, tensor, selection, first, count);
+    SliceReader reader = start_unconverted_reader(context, tensor);
+    read_and_finish(&reader, selection, first, count, destination);
+}
+
+void tensor_read_stored(Context *context, const StoredTensor *tensor, int64_t start, int64_t bytes,
+                        void *destination) {
+    SliceReader reader = start_unconverted_reader(context, tensor);
     Selection whole = selection_whole(reader.scratch, &tensor->extents);
     read_and_finish(&reader, &whole, start / reader.stored_bytes, bytes / reader.stored_bytes, destination);
 }

@@ -162,6 +162,9 @@ bool tensor_is_float(Context *context, const StoredTensor *tensor);
 // may read one tensor at once, each with its own context.
 void tensor_read(Context *context, const StoredTensor *tensor, const Selection *selection, int64_t first,
                  int64_t count, DType declared, void *destination);
+// As tensor_read, in the tensor's own type, little-endian.
+void tensor_read_unconverted(Context *context, const StoredTensor *tensor, const Selection *selection,
+                             int64_t first, int64_t count, void *destination);
 // As tensor_read of all elements, into memory of the context.
 void *tensor_read_whole(Context *context, const StoredTensor *tensor, DType declared);
 // A stretch of the tensor's bytes in their own type, little-endian and row-major. It holds whole elements.

@@ -68,9 +68,9 @@ typedef struct {
     const json_t *course, *data; // NULL if the run did not record them
 } Checkpoint;
 
-// Checks the version and the hash; in a job, one rank on each machine reads the files for that. They stay
-// open as long as the context.
-Checkpoint checkpoint_open(Context *context, const char *folder, Job *job);
+// Checks the version and the hash; in a job, one rank on each machine reads the files for that, on so many
+// threads. They stay open as long as the context.
+Checkpoint checkpoint_open(Context *context, const char *folder, Job *job, int threads);
 // Its state alone, unchecked against the hash; zeroed if it cannot be read.
 Checkpoint checkpoint_read_state(Context *context, const char *folder);
 

@@ -1,6 +1,8 @@
 // Opens a checkpoint, and checks that it is whole and belongs to the model.
 #include "runtime/train/checkpoint.h"
 
+#include "runtime/workers.h"
+
 #include <inttypes.h>
 #include <sys/param.h>
 #include <unistd.h>
@@ -66,26 +68,54 @@ static const TensorSet *open_tensors(Context *context, const char *path) {
     return set;
 }
 
-static uint64_t hash_tensors(Context *context, const TensorSet *set, Job *job) {
-    Context *hashing = context_child(context);
-    uint64_t sum = 0;
-    void *buffer = allocate(hashing, STAGING_BYTES, 1);
-    for (int i = 0; i < tensor_set_count(set); i++) {
-        const StoredTensor *tensor = tensor_set_at(set, i);
-        XXH3_state_t *hash = named_hash_start(hashing, tensor->name);
-        for (int64_t done = 0; done < tensor->storage->bytes; done += STAGING_BYTES) {
-            int64_t bytes = MIN(STAGING_BYTES, tensor->storage->bytes - done);
-            tensor_read_stored(hashing, tensor, done, bytes, buffer);
+// A worker's tensors, and the sum of their hashes.
+typedef struct {
+    VEC(const StoredTensor *) tensors;
+    int64_t bytes;
+    Job *job;
+    uint64_t sum;
+} HashShare;
+
+static void hash_share(Context *context, void *shares, int worker) {
+    HashShare *share = (HashShare *)shares + worker;
+    void *buffer = allocate(context, STAGING_BYTES, 1);
+    VEC_EACH (tensor, &share->tensors) {
+        XXH3_state_t *hash = named_hash_start(context, (*tensor)->name);
+        for (int64_t done = 0; done < (*tensor)->storage->bytes; done += STAGING_BYTES) {
+            int64_t bytes = MIN(STAGING_BYTES, (*tensor)->storage->bytes - done);
+            tensor_read_stored(context, *tensor, done, bytes, buffer);
             XXH3_64bits_update(hash, buffer, (size_t)bytes);
-            job_note_progress(job);
+            job_note_progress(share->job);
         }
-        sum += XXH3_64bits_digest(hash);
+        share->sum += XXH3_64bits_digest(hash);
     }
+}
+
+// Each tensor goes to the worker that has the fewest bytes so far.
+static uint64_t hash_tensors(Context *context, const TensorSet *set, Job *job, int threads) {
+    Context *hashing = context_scope(context);
+    int64_t bytes = 0;
+    VEC_EACH (tensor, &set->tensors)
+        bytes += (*tensor)->storage->bytes;
+    int count = workers_worth(threads, bytes);
+    HashShare *shares = NEW_ARRAY(hashing, HashShare, count);
+    VEC_EACH (tensor, &set->tensors) {
+        HashShare *lightest = shares;
+        for (HashShare *share = shares; share < shares + count; share++)
+            lightest = share->bytes < lightest->bytes ? share : lightest;
+        VEC_PUSH(hashing, &lightest->tensors, *tensor);
+        lightest->bytes += (*tensor)->storage->bytes;
+        lightest->job = job;
+    }
+    workers_run(workers_create(hashing, count), hash_share, shares);
+    uint64_t sum = 0;
+    for (int i = 0; i < count; i++)
+        sum += shares[i].sum;
     context_destroy(hashing);
     return sum;
 }
 
-Checkpoint checkpoint_open(Context *context, const char *folder, Job *job) {
+Checkpoint checkpoint_open(Context *context, const char *folder, Job *job, int threads) {
     const char *weights = path_in(context, folder, MODEL_WEIGHTS);
     if (access(weights, F_OK) != 0)
         throw_error(context, "cannot resume: %s: %m; --resume takes a folder that --save has written",
@@ -103,8 +133,8 @@ Checkpoint checkpoint_open(Context *context, const char *folder, Job *job) {
     checkpoint.moments = open_tensors(context, path);
     if (job_node(job, job_rank(job)) != job_rank(job))
         return checkpoint;
-    uint64_t sum = state_hash(context, state) + hash_tensors(context, checkpoint.weights, job) +
-                   hash_tensors(context, checkpoint.moments, job);
+    uint64_t sum = state_hash(context, state) + hash_tensors(context, checkpoint.weights, job, threads) +
+                   hash_tensors(context, checkpoint.moments, job, threads);
     if (strcmp(name, state_file_name(context, checkpoint.progress.steps, sum)) != 0)
         throw_error(
             context,

@@ -53,7 +53,8 @@ static void require_checkpoint_fit(const Trainer *trainer, const int64_t *dims) 
 }
 
 static void resume(Trainer *trainer, SessionOptions *options) {
-    Checkpoint checkpoint = checkpoint_open(trainer->loading, trainer->settings.resume, options->job);
+    Checkpoint checkpoint = checkpoint_open(trainer->loading, trainer->settings.resume, options->job,
+                                            options->threads ? options->threads : available_cores());
     trainer->checkpoint = checkpoint;
     // Now, so that the notes below are never about a checkpoint that is then refused.
     if (trainer->training.dims)

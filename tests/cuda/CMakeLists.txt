@@ -1,5 +1,5 @@
 add_library(cuda_test_steps STATIC
-  attention.c bench.c collectives.c compare.c layouts.c loss.c matmul.c moves.c numbers.c ordering.c plain_attention.c
+  attention.c bench.c collectives.c compare.c layouts.c loading.c loss.c matmul.c moves.c numbers.c ordering.c plain_attention.c
   primitives.c rig.c routes.c scatter_add.c strict_nvrtc.c ../gpusim/libraries/floats.c)
 target_link_libraries(cuda_test_steps PUBLIC shardc_codegen shardc_runtime PRIVATE shardc_cuda_headers)
 embed_text(cuda_test_steps primitives_source primitives.cu)
@@ -9,7 +9,7 @@ target_link_libraries(cuda-self-test PRIVATE cuda_test_steps)
 set_target_properties(cuda-self-test PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
 
 check_test(cpu_kernels SOURCES cpu_kernels_test.c LIBRARIES cuda_test_steps)
-check_test(nvrtc SOURCES nvrtc_test.c LIBRARIES cuda_test_steps test_run)
+check_test(nvrtc SOURCES nvrtc_test.c LIBRARIES cuda_test_steps shardc_cuda_headers test_run)
 check_test(ptx SOURCES ptx_test.c LIBRARIES cuda_test_steps test_run)
 real_nvrtc(nvrtc ptx)
 starts_early(nvrtc ptx)
@@ -23,9 +23,9 @@ check_test(cuda_threads SOURCES threads_test.c ../gpusim/counts.c LIBRARIES cuda
   LAUNCHER ${gpusim})
 check_test(cuda_lowering SOURCES lowering_test.c LIBRARIES test_run LAUNCHER ${gpusim})
 
-# Only the collectives depend on the number of devices.
-set(steps_on_1 primitives- matmul- kernel- nccl nccl-mesh nccl-shared-gpu)
-set(steps_on_2 kernel-collectives kernel-mesh nccl nccl-mesh)
+# Only collectives and loading depend on the number of devices.
+set(steps_on_1 primitives- matmul- kernel- loading nccl nccl-mesh nccl-shared-gpu)
+set(steps_on_2 kernel-collectives kernel-mesh loading nccl nccl-mesh)
 set(steps_on_8 kernel-collectives nccl nccl-mesh)
 foreach(devices 1 2 8)
   add_test(NAME cuda_self_test_${devices} COMMAND ${gpusim} $<TARGET_FILE:cuda-self-test> ${steps_on_${devices}})

@@ -1,6 +1,7 @@
 // The real NVRTC, which needs no GPU.
 #include "runtime/compile/compile.h"
 
+#include "runtime/cuda/state.h"
 #include "tests/cuda/steps.h"
 #include "tests/cuda/strict_nvrtc.h"
 #include "tests/models/run.h"
@@ -27,9 +28,12 @@ static void compile(Context *context, void *argument) {
 
 TEST(hand_written_kernels_do_not_spill) {
     StepSource *attention = _i == 0 ? crowded_attention_source : attention_source;
-    const char *sources[] = {rig_module(test_context, primitives_source), numbers_source(test_context),
-                             attention(test_context), scatter_add_source(test_context),
-                             layouts_source(test_context)};
+    const char *sources[] = {rig_module(test_context, primitives_source),
+                             numbers_source(test_context),
+                             attention(test_context),
+                             scatter_add_source(test_context),
+                             layouts_source(test_context),
+                             converter_source};
     for (int i = 0; i < COUNT_OF(sources); i++)
         compile_without_spills(test_context, &(Request){sources[i], ARCHITECTURES[_i]});
 }

@@ -30,6 +30,8 @@ static void open_rank(Member *member, void *argument) {
         .mesh = rig->executable.mesh,
         .seed = (uint64_t)member->index + 1,
     };
+    if (rig->kind->ready_rank)
+        rig->kind->ready_rank(rig->ranks[member->index].device);
 }
 
 static Executable hand_written(Context *context, const RigSetup *setup, int ranks) {
@@ -56,8 +58,11 @@ Rig *rig_open(Context *context, RigSetup setup) {
     rig->executable = setup.executable ? *setup.executable : hand_written(context, &setup, ranks);
     bool on_cpu = rig->executable.target == TARGET_CPU;
     rig->kind = on_cpu ? &CPU_DEVICE : cuda_device(context);
-    rig->device =
-        rig->kind->open(context, &(DeviceSetup){&rig->executable, ranks, on_cpu ? CPU_THREADS : ranks, NULL});
+    rig->device = rig->kind->open(
+        context, &(DeviceSetup){&rig->executable, ranks, on_cpu ? CPU_THREADS : ranks, .job = NULL});
+    rig->kind->load_kernels(context, rig->device);
+    if (setup.converts)
+        rig->kind->load_converter(context, rig->device);
     // The ranks are not yet open, so they take it for the device's own choice.
     if (setup.force_nccl)
         rig->device->nccl = nccl_load(context);

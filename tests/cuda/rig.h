@@ -13,7 +13,7 @@ typedef struct {
     bool matmuls, tf32, overlaps;
     int dp;             // the ranks' mesh has this many tensor-parallel groups; 0 means 1
     bool in_rank_order; // as for a program that does not equalize its replicas
-    bool force_nccl;
+    bool force_nccl, converts;
     int ranks;      // 0 means 1
     double timeout; // 0 means a minute
 } RigSetup;

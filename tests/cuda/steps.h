@@ -12,6 +12,10 @@ SelfTestStep check_functions, check_reductions, check_launches;
 SelfTestStep check_numbers, check_attention, check_cached_attention, check_scatter_add, check_layouts,
     check_loss, check_moves;
 
+SelfTestStep check_conversions;
+// The variant is a Target.
+SelfTestStep check_loading;
+
 enum { TRANSPOSE_A = 1, TRANSPOSE_B = 2 };
 SelfTestStep check_matmul_form, check_matmul_batches, check_matmul_empty;
 // The variant is a DType.

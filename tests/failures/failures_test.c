@@ -134,6 +134,25 @@ TEST(running_a_program_on_two_ranks) {
     sweep(run_program, 60, false);
 }
 
+static bool load_large_weights(Trial *trial) {
+    open_model(trial, "large.sg", "threads=3");
+    open_file(&trial->weights, "large.safetensors");
+    open_file(&trial->inputs, "ids.safetensors");
+    CALL(shardc_session_create(trial->model, trial->weights, &trial->session));
+    CALL(shardc_session_run(trial->session, trial->inputs, &trial->outputs));
+    add_outputs(trial);
+    return true;
+}
+
+TEST(loading_on_several_threads) {
+    prepare();
+    scratch_file("large.sg",
+                 "input ids: i64[2]\nlayer table = embedding(1024, 768)\ny = table(ids)\noutput y\n");
+    must(shardc_tensors_save(make_tensors("table.weight: f32[1024, 768] = count"), "large.safetensors"));
+    must(shardc_tensors_save(make_tensors("ids: i64[2] = 500 1023"), "ids.safetensors"));
+    sweep(load_large_weights, 30, false);
+}
+
 // A step that fails on a rank may have changed some weights, and the trainer must then refuse to go on.
 static bool take_step(Trial *trial) {
     shardc_step_result result;
@@ -282,6 +301,7 @@ void add_tests(TCase *tests) {
     tcase_add_test(tests, compiling);
     tcase_add_test(tests, running_the_c_compiler);
     tcase_add_test(tests, running_a_program_on_two_ranks);
+    tcase_add_test(tests, loading_on_several_threads);
     tcase_add_test(tests, resuming_training_and_saving);
     tcase_add_test(tests, generating);
     tcase_add_test(tests, exporting_over_an_earlier_export);

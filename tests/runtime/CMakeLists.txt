@@ -12,6 +12,7 @@ foreach(unit avx2 avx512)
   set_source_files_properties(${source} PROPERTIES
     COMPILE_DEFINITIONS tiled_multiply_${unit}=plain_${unit} COMPILE_OPTIONS -O0)
 endforeach()
+device_test(runtime_loading loading_test.c)
 device_test(runtime_program program_test.c)
 device_test(runtime_program_training program_training_test.c)
 device_test(runtime_session session_test.c)

@@ -55,6 +55,23 @@ TEST(a_value_depends_on_seed_name_and_whole_index_alone) {
     ck_assert_float_ne(*normals(key, INT64_C(1) << 34, 1), *whole);
 }
 
+static float uniform(uint32_t word) {
+    return ((float)(word >> 9) + 0.5F) * 0x1p-23F;
+}
+
+// A seed must keep its values, however they are computed. The counter's low word wraps on the way.
+TEST(normals_have_the_bits_of_the_plain_formula) {
+    enum { COUNT = 5000 };
+    const int64_t first = (INT64_C(1) << 34) - 1001;
+    const float *values = normals(77, first, COUNT);
+    for (int64_t index = first; index < first + COUNT; index++) {
+        uint32_t words[4] = {(uint32_t)(index / 4), (uint32_t)(index / 4 >> 32)}, *pair = words + (index & 2);
+        philox(77, words);
+        float radius = 2 * sqrtf(-2 * logf(uniform(pair[0]))), angle = 2 * (float)M_PI * uniform(pair[1]);
+        ck_assert_float_eq(values[index - first], radius * (index % 2 ? sinf(angle) : cosf(angle)));
+    }
+}
+
 TEST(integers_cover_their_range_evenly) {
     int64_t values[7000];
     int counts[7] = {0};
@@ -72,5 +89,6 @@ void add_tests(TCase *tests) {
     tcase_add_loop_test(tests, philox_gives_the_known_answers, 0, COUNT_OF(KNOWN));
     tcase_add_test(tests, normals_have_the_right_moments);
     tcase_add_test(tests, a_value_depends_on_seed_name_and_whole_index_alone);
+    tcase_add_test(tests, normals_have_the_bits_of_the_plain_formula);
     tcase_add_test(tests, integers_cover_their_range_evenly);
 }

@@ -109,10 +109,36 @@ TEST(what_ranks_hold_ends_with_the_team) {
     ck_assert_int_eq(released, 3);
 }
 
+static void work_until_a_failure(Member *member, void *argument) {
+    Meeting *meeting = argument;
+    signal_raise(&meeting->gave_up);
+    while (!team_has_failed(member->team))
+        pause_polling(INFINITY);
+    team_abandon(member);
+}
+
+static void fail_once_a_rank_works(Member *caller, void *argument) {
+    Meeting *meeting = argument;
+    signal_wait(&meeting->gave_up, 0, false, INFINITY);
+    throw_error(caller->context, "the caller is unwell");
+}
+
+static void hold_beside_the_caller(Context *context UNUSED, void *argument) {
+    Meeting *meeting = argument;
+    team_run_beside(meeting->team, work_until_a_failure, fail_once_a_rank_works, meeting);
+}
+
+TEST(the_caller_works_beside_the_ranks_and_its_error_stops_them) {
+    Meeting meeting = {.team = team_create(test_context, 3, INFINITY)};
+    assert_contains(thrown_by(hold_beside_the_caller, &meeting), "the caller is unwell");
+    assert_trades(meeting.team, 3);
+}
+
 void add_tests(TCase *tests) {
     tcase_add_loop_test(tests, every_rank_sees_every_value_of_its_round, 0, COUNT_OF(RANK_COUNTS));
     tcase_add_loop_test(tests, one_error_stops_all_ranks_and_the_team_works_again, 0, COUNT_OF(RANK_COUNTS));
     tcase_add_loop_test(tests, a_timeout_names_the_silent_rank, 0, 2);
+    tcase_add_test(tests, the_caller_works_beside_the_ranks_and_its_error_stops_them);
     tcase_add_test(tests, notices_of_all_ranks_arrive_whole);
     tcase_add_test(tests, what_ranks_hold_ends_with_the_team);
 }

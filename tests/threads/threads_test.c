@@ -60,6 +60,22 @@ TEST(a_mesh_trains_traces_saves_and_resumes) {
     ck_assert(take_steps(start(open_small(TEXT("%s resume=out", options)), NULL), 1)->loss == loss);
 }
 
+TEST(several_threads_draw_hash_and_load_weights) {
+    const char *model = "dim batch\ninput ids: i64[batch]\nlayer a = embedding(600, 512)\n"
+                        "layer b = embedding(600, 512)\nloss = sum(a(ids) * b(ids))\noutput loss\n";
+    const char *options = TEXT("threads=2 optimizer=sgd batch=2 steps=9 save=%s", scratch_path("large"));
+    shardc_tensors *batch = make_tensors("ids: i64[2] = 0 599");
+    shardc_step_result kept, resumed;
+    shardc_trainer *trainer = start(open_text(model, options), NULL);
+    must(shardc_trainer_step(trainer, batch, &kept));
+    must(shardc_trainer_save(trainer));
+    must(shardc_trainer_step(trainer, batch, &kept));
+    stop(trainer);
+    must(
+        shardc_trainer_step(start(open_text(model, TEXT("%s auto-resume", options)), NULL), batch, &resumed));
+    ck_assert(resumed.step == 2 && resumed.loss == kept.loss);
+}
+
 TEST(ranks_generate_from_their_caches) {
     shardc_generator *generator = generator_of(open_path(GPT2 "/model.sg", "tp=3 D=layers=1"), NULL);
     const char *together = generate(generator, "max-new-tokens=4", "1,2,3;4").added;
@@ -110,6 +126,7 @@ void add_tests(TCase *tests) {
     tcase_add_test(tests, pools_share_kernels_products_and_sums);
     tcase_add_test(tests, a_rank_takes_work_from_its_neighbour);
     tcase_add_test(tests, a_mesh_trains_traces_saves_and_resumes);
+    tcase_add_test(tests, several_threads_draw_hash_and_load_weights);
     tcase_add_test(tests, ranks_generate_from_their_caches);
     tcase_add_test(tests, two_models_run_at_once);
 }

@@ -67,7 +67,7 @@ static shardc_error *save_with(shardc_trainer *trainer, bool (*hook)(void)) {
 
 // Opening it checks its hash.
 static int64_t steps_in(const char *folder) {
-    return checkpoint_open(test_context, folder, NULL).progress.steps;
+    return checkpoint_open(test_context, folder, NULL, 1).progress.steps;
 }
 
 // The second time, the old checkpoint is of another run at the same step.

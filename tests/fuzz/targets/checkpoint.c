@@ -60,7 +60,7 @@ void fuzz_checkpoint(Context *context, const FuzzInput *input) {
     compressed.compression.fingerprint = 1;
     const Executable *executable = &compressed;
     unpack_with_hash(context, input);
-    Checkpoint checkpoint = checkpoint_open(context, input->folder, NULL);
+    Checkpoint checkpoint = checkpoint_open(context, input->folder, NULL, 1);
     checkpoint_updates(context, checkpoint.weights, 1);
     Evaluation evaluation = evaluate_batched(context, executable, (int64_t[]){1}, 0, UNBATCHED);
     checkpoint_require_fit(context, &checkpoint, &evaluation);
