@@ -1,6 +1,6 @@
-// The launches and the bytes of GPT-2 124M in bf16 on a GPU, counted from the compiled steps and set beside
-// the least possible. A step's bytes are those that it reads and writes, each counted once however often it
-// is read.
+// The launches and the bytes of GPT-2 124M and Llama-1B in bf16 on a GPU, counted from the compiled steps and
+// set beside the least possible. A step's bytes are those that it reads and writes, each counted once however
+// often it is read.
 #include "tests/models/run.h"
 
 #include "api/internal.h"
@@ -10,6 +10,14 @@
 #include <stdio.h>
 
 enum { LAYERS = 12, WIDTH = 768, VOCAB = 50257, CONTEXT = 1024, BATCH = 16 };
+enum {
+    LLAMA_LAYERS = 16,
+    LLAMA_WIDTH = 2048,
+    LLAMA_KV_WIDTH = 512,
+    LLAMA_HIDDEN = 8192,
+    LLAMA_VOCAB = 128256
+};
+enum { LLAMA_BATCH = 4, LLAMA_LENGTH = 2048 };
 
 typedef enum {
     KIND_MATMUL,
@@ -31,28 +39,47 @@ static const Executable *compile_gpt2(const char *options, Recipe recipe) {
     return model_compile(open_path(PROJECT_FOLDER "/examples/gpt2.sg", options)->loaded, recipe, TARGET_CUDA);
 }
 
-// Whether the step reads a tensor of this size that is no parameter.
-static bool reads(const Evaluation *evaluation, const Step *step, int64_t bytes) {
+static const Executable *compile_llama(int layers) {
+    const char *options = format_string(test_context, "D=width=%d D=hidden=%d D=heads=32 D=layers=%d",
+                                        LLAMA_WIDTH, LLAMA_HIDDEN, layers);
+    return model_compile(open_path(PROJECT_FOLDER "/examples/llama.sg", options)->loaded,
+                         (Recipe){DTYPE_BF16, .trains = true}, TARGET_CUDA);
+}
+
+typedef struct {
+    Counts counts;
+    int last_attention, update; // as indices of steps
+    int64_t large_bytes; // only the logits and the gradients of the embedding and the head have as many
+} Counter;
+
+static bool is_attention(const Executable *executable, const Step *step) {
+    return strstr(step_type(executable, step), "attention") != NULL;
+}
+
+// With `or_updates`, also in place.
+static bool reads_large(const Counter *counter, const Evaluation *evaluation, const Step *step,
+                        bool or_updates) {
     VEC_EACH (address, &step->addresses)
-        if (!address->written && evaluation->values[address->bytes] == bytes &&
+        if ((!address->written || (or_updates && !address->replaces)) &&
+            evaluation->values[address->bytes] >= counter->large_bytes &&
             evaluation->executable->buffers.items[address->buffer].arena == ARENA_WORK)
             return true;
     return false;
 }
 
 // The loss is known by the logits, and the norm by the gradient of the embedding.
-static Kind kind_of(const Evaluation *evaluation, const Step *step, int update) {
+static Kind kind_of(const Counter *counter, const Evaluation *evaluation, const Step *step) {
     const Executable *executable = evaluation->executable;
-    if (step->kind != STEP_KERNEL)
-        return step->kind == STEP_MATMUL ? KIND_MATMUL : KIND_OTHER;
-    if (step - executable->steps.items >= update)
-        return KIND_UPDATE;
-    if (reads(evaluation, step, 2LL * BATCH * CONTEXT * VOCAB))
-        return KIND_LOSS;
-    if (reads(evaluation, step, 4LL * VOCAB * WIDTH))
-        return KIND_NORM;
-    return starts_with(executable->kernels.items[step->kernel.entry].name, "attention") ? KIND_ATTENTION
-                                                                                        : KIND_OTHER;
+    int64_t index = step - executable->steps.items;
+    if (step->kind == STEP_MATMUL)
+        return KIND_MATMUL;
+    if (is_attention(executable, step))
+        return KIND_ATTENTION;
+    if (step->kind != STEP_KERNEL || index >= counter->update)
+        return step->kind == STEP_KERNEL ? KIND_UPDATE : KIND_OTHER;
+    if (index < counter->last_attention)
+        return reads_large(counter, evaluation, step, true) ? KIND_LOSS : KIND_OTHER;
+    return reads_large(counter, evaluation, step, false) ? KIND_NORM : KIND_OTHER;
 }
 
 static void add(Counts *counts, Kind kind, double launches, double bytes) {
@@ -64,8 +91,12 @@ static void add(Counts *counts, Kind kind, double launches, double bytes) {
 
 static Counts count(const Executable *executable, const int64_t *dims) {
     Evaluation evaluation = evaluate_batched(test_context, executable, dims, 0, (Batching){dims[0], 1});
-    Counts counts = {0};
-    int update = update_start(executable);
+    Counter counter = {.update = update_start(executable),
+                       .large_bytes =
+                           dims[1] == LLAMA_LENGTH ? 4LL * LLAMA_VOCAB * LLAMA_WIDTH : 4LL * VOCAB * WIDTH};
+    for (int i = 0; i < executable->steps.count; i++)
+        counter.last_attention =
+            is_attention(executable, &executable->steps.items[i]) ? i : counter.last_attention;
     VEC_EACH (segment, &executable->segments) {
         for (int i = segment->first_step; i < segment->end_step && segment->routine != ROUTINE_START; i++) {
             const Step *step = &executable->steps.items[i];
@@ -74,10 +105,11 @@ static Counts count(const Executable *executable, const int64_t *dims) {
                 continue;
             bool is_idle = step->kind == STEP_KERNEL && !step_member_count(step) && !sizes[KERNEL_ITEMS];
             StepWork work = step_work(&evaluation, step, sizes);
-            add(&counts, kind_of(&evaluation, step, update), !is_idle, work.bytes + work.updated_bytes);
+            add(&counter.counts, kind_of(&counter, &evaluation, step), !is_idle,
+                work.bytes + work.updated_bytes);
         }
     }
-    return counts;
+    return counter.counts;
 }
 
 static void print(const char *title, const Counts *got, const Counts *least) {
@@ -134,7 +166,7 @@ static Counts least_for_a_step(void) {
 TEST(a_step_is_near_the_least) {
     Counts got = count(compile_gpt2("", (Recipe){.trains = true}), (int64_t[]){BATCH, CONTEXT});
     Counts least = least_for_a_step();
-    print("An AdamW step of 16 x 1,024 tokens", &got, &least);
+    print("GPT-2: an AdamW step of 16 x 1,024 tokens", &got, &least);
     ck_assert_double_eq(got.launches[KIND_MATMUL], least.launches[KIND_MATMUL]);
     ck_assert_double_eq(got.launches[KIND_UPDATE], 1);
     ck_assert_double_eq(got.launches[KIND_NORM], 1);
@@ -147,6 +179,43 @@ TEST(a_step_is_near_the_least) {
     assert_within(got.bytes[KIND_ALL], least.bytes[KIND_ALL], 1.085);
 }
 
+// As for GPT-2. Q, K and V are one product, and so are gate and up. Nothing is computed again, and the head
+// is not cut into chunks.
+static Counts least_for_a_llama_step(void) {
+    const double tokens = LLAMA_BATCH * LLAMA_LENGTH, stream = tokens * LLAMA_WIDTH;
+    const double qkv = LLAMA_WIDTH + 2 * LLAMA_KV_WIDTH, table = (double)LLAMA_VOCAB * LLAMA_WIDTH;
+    const double multiplied = (qkv + LLAMA_WIDTH + 3 * LLAMA_HIDDEN) * LLAMA_WIDTH * LLAMA_LAYERS + table;
+    const double parameters = multiplied + table + (2 * LLAMA_LAYERS + 1.0) * LLAMA_WIDTH;
+    Counts least = {0};
+    for (int layer = 0; layer < LLAMA_LAYERS; layer++) {
+        add_linear(&least, tokens, LLAMA_WIDTH, qkv);
+        add_linear(&least, tokens, LLAMA_WIDTH, LLAMA_WIDTH);
+        add_linear(&least, tokens, LLAMA_WIDTH, 2 * LLAMA_HIDDEN);
+        add_linear(&least, tokens, LLAMA_HIDDEN, LLAMA_WIDTH);
+        add(&least, KIND_ATTENTION, 2, 2 * 3 * (tokens * qkv + stream));
+        // Rope reads and writes q and k, and then their gradients.
+        add(&least, KIND_OTHER, 2, 2 * 4 * tokens * (LLAMA_WIDTH + LLAMA_KV_WIDTH));
+        // SwiGLU has two tensors in and one out, and its gradient three in and two out.
+        add(&least, KIND_OTHER, 2, 2 * (3 + 5) * tokens * LLAMA_HIDDEN);
+    }
+    add(&least, KIND_OTHER, 2 * (2 * LLAMA_LAYERS + 1), (2 * LLAMA_LAYERS + 1) * (12 + 16) * stream);
+    add_linear(&least, tokens, LLAMA_WIDTH, LLAMA_VOCAB);
+    add(&least, KIND_LOSS, 1, (2 + 2) * tokens * LLAMA_VOCAB);
+    add(&least, KIND_OTHER, 1,
+        4 * (stream + table)); // the embedding's gradient, which nothing else has written
+    add(&least, KIND_NORM, 1, 4 * parameters);
+    add(&least, KIND_UPDATE, 1, (16 + 12) * parameters + 2 * multiplied);
+    return least;
+}
+
+TEST(a_llama_step_is_near_the_least) {
+    Counts got = count(compile_llama(LLAMA_LAYERS), (int64_t[]){LLAMA_BATCH, LLAMA_LENGTH});
+    Counts least = least_for_a_llama_step();
+    print("Llama-1B: an AdamW step of 4 x 2,048 tokens", &got, &least);
+    assert_within(got.bytes[KIND_NORM], least.bytes[KIND_NORM], 1.001);
+    assert_within(got.bytes[KIND_UPDATE], least.bytes[KIND_UPDATE], 1.001);
+}
+
 // A layer has four matmuls, two norms and attention, which may store its own key and value. Each weight is
 // read once, and at the end of the context so is the whole cache.
 TEST(a_decoded_token_is_near_the_least) {
@@ -155,7 +224,7 @@ TEST(a_decoded_token_is_near_the_least) {
     add(&least, KIND_MATMUL, 4 * LAYERS + 1, 2.0 * (12 * WIDTH * LAYERS + VOCAB) * WIDTH);
     add(&least, KIND_ATTENTION, LAYERS, 2.0 * 2 * CONTEXT * WIDTH * LAYERS);
     add(&least, KIND_OTHER, 2 * LAYERS + 1, 0);
-    print("A decoded token, after 1,023 others", &got, &least);
+    print("GPT-2: a decoded token, after 1,023 others", &got, &least);
     assert_within(got.launches[KIND_ALL], least.launches[KIND_ALL], 1.35);
     assert_within(got.bytes[KIND_ALL], least.bytes[KIND_ALL], 1.01);
 }
@@ -205,6 +274,7 @@ TEST(merging_changes_no_bytes_and_little_memory) {
 
 void add_tests(TCase *tests) {
     tcase_add_test(tests, a_step_is_near_the_least);
+    tcase_add_test(tests, a_llama_step_is_near_the_least);
     tcase_add_test(tests, a_decoded_token_is_near_the_least);
     tcase_add_test(tests, data_parallelism_keeps_the_loss_in_one_launch);
     tcase_add_test(tests, more_layers_bring_no_kernels_and_no_updates);
