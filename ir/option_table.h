@@ -161,6 +161,9 @@
         "let a GPU round the operands of f32 matmuls to TF32")                                               \
     STRATEGY(ATOMICS, "--atomics", NULL, WITH_MODEL, FIELD(bool, atomics), SWITCH, RANKS_AGREE,              \
         PROGRAM_FIXES, "allow faster kernels whose sums have no fixed order")                                \
+    STRATEGY(LOSS_CHUNK, "--loss-chunk", "N", WITH_MODEL, FIELD(int, loss_chunk),                            \
+        INTEGER(CHUNK_ALIGNMENT, INT_MAX), RANKS_AGREE, PROGRAM_PRESETS,                                     \
+        "least tokens in a chunk of the head and its loss (default 4096, or what fits)")                     \
     DRIVER(AUTO, "--auto", NULL, WITH_MODEL, FIELD(bool, plans_all), SWITCH, RANKS_SAME_EFFECT,              \
         PROGRAM_REFUSES, "plan the layers that no shard line names")                                         \
     DRIVER(DEVICES, "--devices", "N", WITH_MODEL, FIELD(int, devices), INTEGER(1, MAX_RANKS),                \

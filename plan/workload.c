@@ -166,7 +166,8 @@ void workload_settle(Context *context, Workload *workload, int64_t batch, int64_
 
 int64_t workload_peak_bytes(Context *context, const Workload *workload, const Executable *executable) {
     Context *scratch = context_child(context);
-    Scenario scenario = {executable, workload->dims, .batching = workload->batching};
+    Scenario scenario = {executable, workload->dims, workload->batching,
+                         .memory_limit = workload->memory_limit};
     int64_t bytes = forecast_scenario(scratch, scenario).peak_bytes;
     context_destroy(scratch);
     return bytes;

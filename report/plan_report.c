@@ -36,7 +36,8 @@ static Collectives fold_collectives(Context *context, const Executable *executab
     return folded;
 }
 
-static const char *flags_of(Context *context, const Executable *executable, Batching batching) {
+static const char *flags_of(Context *context, const Executable *executable, Batching batching,
+                            int64_t chunk_tokens) {
     const Recipe *recipe = &executable->recipe;
     Text text = {.context = context};
     print_mesh_flags(&text, executable->mesh, &executable->strategy);
@@ -51,6 +52,8 @@ static const char *flags_of(Context *context, const Executable *executable, Batc
                     batching.samples);
     if (recipe->trains && batching.micro_batches > 1)
         text_printf(&text, " --accumulate %d", batching.micro_batches);
+    if (chunk_tokens)
+        text_printf(&text, " --loss-chunk %" PRId64, chunk_tokens);
     if (recipe->recomputes)
         text_add(&text, " --recompute");
     if (recipe->forbids_cache)
@@ -64,11 +67,23 @@ static const char *flags_of(Context *context, const Executable *executable, Batc
 
 PlanReport plan_report_create(Context *context, const Executable *executable, const Workload *workload,
                               int threads) {
-    Forecast forecast = forecast_scenario(
-        context, (Scenario){executable, workload->dims, workload->batching, &workload->machine, threads});
+    Scenario scenario = {executable,
+                         workload->dims,
+                         workload->batching,
+                         &workload->machine,
+                         threads,
+                         workload->memory_limit,
+                         executable->strategy.loss_chunk};
+    Forecast forecast = forecast_scenario(context, scenario);
+    // Where no chunks would fit, the usual ones say more.
+    if (forecast.peak_bytes > scenario.memory_limit && forecast.chunk_tokens != scenario.chunk_tokens) {
+        scenario.memory_limit = 0;
+        forecast = forecast_scenario(context, scenario);
+    }
     Collectives *collectives = NEW_ARRAY(context, Collectives, forecast.groups.count);
     for (int i = 0; i < forecast.groups.count; i++)
         collectives[i] = fold_collectives(context, executable, &forecast.groups.items[i]);
-    return (PlanReport){executable, *workload,   threads,
-                        forecast,   collectives, flags_of(context, executable, workload->batching)};
+    return (PlanReport){
+        executable, *workload,   threads,
+        forecast,   collectives, flags_of(context, executable, workload->batching, forecast.chunk_tokens)};
 }

@@ -57,11 +57,6 @@ static void check_conditions(Context *context, const Evaluation *evaluation) {
     }
 }
 
-static Range distribute(int64_t units, int takers, int index) {
-    int64_t least = units / takers, longer = units % takers;
-    return (Range){index * least + MIN(index, longer), least + (index < longer)};
-}
-
 static int64_t own_samples(const Evaluation *evaluation) {
     MeshGroup replicas = mesh_group(evaluation->executable->mesh, MESH_DP, evaluation->rank);
     return distribute(evaluation->batching.samples, replicas.size, replicas.index).length;
@@ -71,20 +66,25 @@ int longer_micro_batches(const Evaluation *evaluation) {
     return (int)(own_samples(evaluation) % evaluation->batching.micro_batches);
 }
 
-Evaluation evaluate_micro_batch(Context *context, const Evaluation *first, int index) {
-    const Executable *executable = first->executable;
-    const int64_t *dims = first->dims;
+// Gives the evaluation values of its own.
+static Evaluation evaluate(Context *context, Evaluation evaluation, int chunk, Range tokens) {
+    const Executable *executable = evaluation.executable;
+    const int64_t *dims = evaluation.dims;
     int count = executable->formulas.count;
-    Range samples = distribute(own_samples(first), first->batching.micro_batches, index);
+    Range samples =
+        distribute(own_samples(&evaluation), evaluation.batching.micro_batches, evaluation.micro_batch);
     int64_t indices[INDEX_KINDS] = {
         [INDEX_FIRST_SAMPLE] = samples.start,
         [INDEX_SAMPLES] = samples.length,
-        [INDEX_MICRO_BATCH] = index,
+        [INDEX_MICRO_BATCH] = evaluation.micro_batch,
+        [INDEX_FIRST_TOKEN] = tokens.start,
+        [INDEX_TOKENS] = tokens.length,
+        [INDEX_CHUNK] = chunk,
     };
     for (MeshAxis axis = 0; axis < MESH_AXES; axis++)
-        indices[axis] = mesh_index(executable->mesh, axis, first->rank);
-    int64_t *values = NEW_ARRAY(context, int64_t, count);
-    int *missing = NEW_ARRAY(context, int, count);
+        indices[axis] = mesh_index(executable->mesh, axis, evaluation.rank);
+    int64_t *values = evaluation.values = NEW_ARRAY(context, int64_t, count);
+    int *missing = evaluation.missing_dim = NEW_ARRAY(context, int, count);
     for (int i = 0; i < count; i++) {
         const Formula *formula = &executable->formulas.items[i];
         missing[i] = UNKNOWN_DIM;
@@ -103,14 +103,43 @@ Evaluation evaluate_micro_batch(Context *context, const Evaluation *first, int i
                             dims_text(context, executable, dims));
         }
     }
-    Evaluation evaluation = {executable, dims, first->rank, first->batching, values, missing};
     check_conditions(context, &evaluation);
     return evaluation;
 }
 
+Evaluation evaluate_micro_batch(Context *context, const Evaluation *first, int index) {
+    Evaluation evaluation = *first;
+    evaluation.micro_batch = index;
+    return evaluate(context, evaluation, 0, (Range){0});
+}
+
+Evaluation evaluate_chunk(Context *context, const Evaluation *whole, int loop, int index) {
+    return loop ? evaluate(context, *whole, index, chunk_range(whole, loop, index)) : *whole;
+}
+
+// The first micro-batch of the first rank is as long as any.
+static const int64_t *find_most_tokens(Context *context, Evaluation first) {
+    const Executable *executable = first.executable;
+    int64_t *tokens = NEW_ARRAY(context, int64_t, executable->loops.count);
+    Context *work = context_child(context);
+    if (first.rank != 0) {
+        first.rank = 0;
+        first = evaluate_micro_batch(work, &first, 0);
+    }
+    for (int i = 0; i < executable->loops.count; i++)
+        tokens[i] = first.values[executable->loops.items[i].tokens];
+    context_destroy(work);
+    return tokens;
+}
+
 Evaluation evaluate_batched(Context *context, const Executable *executable, const int64_t *dims, int rank,
                             Batching batching) {
-    return evaluate_micro_batch(context, &(Evaluation){executable, dims, rank, .batching = batching}, 0);
+    Evaluation first =
+        evaluate_micro_batch(context, &(Evaluation){executable, dims, rank, .batching = batching}, 0);
+    first.chunk_tokens =
+        executable->strategy.loss_chunk ? executable->strategy.loss_chunk : USUAL_CHUNK_TOKENS;
+    first.most_tokens = executable->loops.count ? find_most_tokens(context, first) : NULL;
+    return first;
 }
 
 Evaluation evaluate_formulas(Context *context, const Executable *executable, const int64_t *dims, int rank) {

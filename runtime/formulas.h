@@ -13,6 +13,11 @@ typedef struct {
     int micro_batches; // from 1 to `samples`
 } Batching;
 
+static inline Range distribute(int64_t units, int takers, int index) {
+    int64_t least = units / takers, longer = units % takers;
+    return (Range){index * least + (index < longer ? index : longer), least + (index < longer)};
+}
+
 // For a program that has no repeated segment, or for sizes that no micro-batch affects.
 #define UNBATCHED ((Batching){1, 1})
 
@@ -23,6 +28,10 @@ typedef struct {
     Batching batching;
     int64_t *values;
     int *missing_dim; // by formula: a dim that it needs and that has no value, or UNKNOWN_DIM
+    int micro_batch;
+    // The least tokens of a chunk, which the caller may set; and by loop, the most tokens that any rank has.
+    int64_t chunk_tokens;
+    const int64_t *most_tokens;
 } Evaluation;
 
 // A dim without a value is negative. Throws if a size overflows or breaks a condition.
@@ -31,6 +40,8 @@ Evaluation evaluate_formulas(Context *context, const Executable *executable, con
 Evaluation evaluate_batched(Context *context, const Executable *executable, const int64_t *dims, int rank,
                             Batching batching);
 Evaluation evaluate_micro_batch(Context *context, const Evaluation *first, int index);
+// The steps of a loop need this. In other evaluations a chunk has no tokens. For loop 0 it gives `whole`.
+Evaluation evaluate_chunk(Context *context, const Evaluation *whole, int loop, int index);
 // How many of the rank's micro-batches are longer than its last.
 int longer_micro_batches(const Evaluation *evaluation);
 // Throws if it needs a dim without a value.
@@ -49,6 +60,26 @@ Extents port_extents(Context *context, const Evaluation *evaluation, const Port 
 int64_t port_elements(Context *context, const Evaluation *evaluation, const Port *port);
 // The piece of the tensor that the evaluation's rank holds.
 Selection port_selection(Context *context, const Evaluation *evaluation, const Port *port);
+
+// chunks.c: how the tokens of a loop are cut. Loops are numbered as in a Stretch, and 0 has one chunk.
+
+// A matmul of fewer rows is slower on a GPU.
+enum { USUAL_CHUNK_TOKENS = 4096 };
+
+// The same on all ranks and in all micro-batches.
+int chunk_count(const Evaluation *evaluation, int loop);
+// The chunks are near-equal. The first or the last is as long as any.
+Range chunk_range(const Evaluation *whole, int loop, int index);
+// How many chunks, from this one on, do the same work.
+int equal_chunks(const Evaluation *whole, int loop, int index);
+// The next `chunk_tokens` to try if memory is short, or 0 if none is left.
+int64_t smaller_chunk_tokens(const Evaluation *evaluation);
+
+// Visits the steps that one round of the segment runs, in order, with each chunk's evaluation.
+typedef void StepVisitor(const Evaluation *evaluation, const Step *step, const int64_t *sizes,
+                         void *argument);
+void visit_steps(Context *context, const Evaluation *evaluation, const Segment *segment, StepVisitor *visit,
+                 void *argument);
 
 // work.c: the arithmetic and the memory traffic of a step, on any machine. Traces report them, and forecasts
 // turn them into times.
@@ -70,5 +101,5 @@ typedef struct {
     int64_t arena_bytes[ARENAS], total_bytes;
 } MemoryPlan;
 
-// Buffers whose lifetimes do not meet share memory, if `reuse`. Each has room for any micro-batch.
+// Buffers whose lifetimes do not meet share memory, if `reuse`. Each has room for any micro-batch and chunk.
 MemoryPlan plan_memory(Context *context, const Evaluation *evaluation, bool reuse);

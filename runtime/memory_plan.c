@@ -76,12 +76,26 @@ static void give_back(ArenaPacker *packer, Range range) {
     }
 }
 
-static void raise_to_fit(Context *context, const Evaluation *evaluation, int64_t *bytes) {
+static void raise_in_loop(Context *context, const Evaluation *evaluation, int loop, int64_t *bytes) {
     for (int i = 0; i < evaluation->executable->buffers.count; i++) {
         const Buffer *buffer = &evaluation->executable->buffers.items[i];
-        bool is_used = !buffer->dropped && alternative_runs(context, evaluation, buffer->alternative);
+        bool is_used = buffer->loop == loop && !buffer->dropped &&
+                       alternative_runs(context, evaluation, buffer->alternative);
         int64_t needed = is_used ? formula_value(context, evaluation, buffer->bytes) : 0;
         bytes[i] = MAX(bytes[i], needed);
+    }
+}
+
+static void raise_to_fit(Context *context, const Evaluation *evaluation, int64_t *bytes) {
+    raise_in_loop(context, evaluation, 0, bytes);
+    for (int loop = 1; loop <= evaluation->executable->loops.count; loop++) {
+        for (int index = 0; index < chunk_count(evaluation, loop);
+             index += equal_chunks(evaluation, loop, index)) {
+            Context *work = context_child(context);
+            Evaluation chunk = evaluate_chunk(work, evaluation, loop, index);
+            raise_in_loop(work, &chunk, loop, bytes);
+            context_destroy(work);
+        }
     }
 }
 

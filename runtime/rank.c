@@ -102,16 +102,54 @@ static const Command *prepare_or_share(Rank *rank, const Evaluation *evaluation,
     return command;
 }
 
+// Where a micro-batch's commands for that chunk of the stretch begin. Those of the first chunks are at their
+// steps' own places, and the later chunks of each loop follow the last step.
+static int64_t place_of(const Rank *rank, Stretch stretch, int chunk) {
+    if (chunk == 0)
+        return stretch.first_step;
+    int64_t place = rank->executable->steps.count;
+    for (int i = 1; i <= stretch.loop; i++) {
+        const ChunkLoop *loop = &rank->executable->loops.items[i - 1];
+        int before = i == stretch.loop ? chunk : chunk_count(&rank->evaluation, i);
+        place += (int64_t)(before - 1) * (loop->end_step - loop->first_step);
+    }
+    return place;
+}
+
+static int64_t places_in_all(const Rank *rank) {
+    Stretch last = {.loop = rank->executable->loops.count};
+    return last.loop ? place_of(rank, last, chunk_count(&rank->evaluation, last.loop))
+                     : rank->executable->steps.count;
+}
+
+static void prepare_stretch(Rank *rank, const Evaluation *whole, Stretch stretch, int chunk) {
+    Context *work = context_child(rank->owners[ARENA_WORK]);
+    Evaluation evaluation = evaluate_chunk(work, whole, stretch.loop, chunk);
+    int index = whole->micro_batch;
+    int64_t place = place_of(rank, stretch, chunk);
+    const Command **commands = rank->commands[index] + place;
+    const Command *const *previous = index   ? rank->commands[index - 1] + place
+                                     : chunk ? rank->commands[0] + place_of(rank, stretch, chunk - 1)
+                                             : NULL;
+    const Step *steps = rank->executable->steps.items + stretch.first_step;
+    for (int i = 0; i < stretch.end_step - stretch.first_step; i++)
+        commands[i] = prepare_or_share(rank, &evaluation, work_out(work, rank, &evaluation, &steps[i]),
+                                       previous ? previous[i] : NULL);
+    context_destroy(work);
+}
+
 static void prepare_micro_batch(Rank *rank, int index) {
     const Executable *executable = rank->executable;
     Context *owner = rank->owners[ARENA_WORK], *work = context_child(owner);
     Evaluation evaluation = evaluate_micro_batch(work, &rank->evaluation, index);
-    rank->commands[index] = NEW_ARRAY(owner, const Command *, executable->steps.count);
-    VEC_EACH (segment, &executable->segments)
-        for (int i = segment->first_step; i < segment->end_step && (index == 0 || segment->repeated); i++)
-            rank->commands[index][i] = prepare_or_share(
-                rank, &evaluation, work_out(work, rank, &evaluation, &executable->steps.items[i]),
-                index ? rank->commands[index - 1][i] : NULL);
+    rank->commands[index] = NEW_ARRAY(owner, const Command *, places_in_all(rank));
+    VEC_EACH (segment, &executable->segments) {
+        if (index > 0 && !segment->repeated)
+            continue;
+        EACH_STRETCH (stretch, executable, segment)
+            for (int chunk = 0; chunk < chunk_count(&evaluation, stretch.loop); chunk++)
+                prepare_stretch(rank, &evaluation, stretch, chunk);
+    }
     context_destroy(work);
 }
 
@@ -168,13 +206,20 @@ static void execute_command(Rank *rank, const Command *command) {
     count_traffic(rank, command);
 }
 
-static void execute_segment(Rank *rank, const Segment *segment, const Command *const *commands) {
-    for (int i = segment->first_step; i <= segment->end_step; i++) {
-        if (i > segment->first_step && rank->awaited[i] >= 0)
-            rank->kind->join(rank->device, commands[rank->awaited[i]]);
-        if (i < segment->end_step && commands[i])
-            execute_command(rank, commands[i]);
+// `commands` begins with that of the stretch's first step.
+static void execute_stretch(Rank *rank, Stretch stretch, const Command *const *commands) {
+    for (int first = stretch.first_step, i = first; i <= stretch.end_step; i++) {
+        if (i > first && rank->awaited[i] >= 0)
+            rank->kind->join(rank->device, commands[rank->awaited[i] - first]);
+        if (i < stretch.end_step && commands[i - first])
+            execute_command(rank, commands[i - first]);
     }
+}
+
+static void execute_segment(Rank *rank, const Segment *segment, const Command *const *commands) {
+    EACH_STRETCH (stretch, rank->executable, segment)
+        for (int chunk = 0; chunk < chunk_count(&rank->evaluation, stretch.loop); chunk++)
+            execute_stretch(rank, stretch, commands + place_of(rank, stretch, chunk));
 }
 
 static int rounds_of(const Rank *rank, const Segment *segment, Routine routine) {
@@ -198,7 +243,10 @@ static void execute_segments(Context *context UNUSED, void *argument) {
 static bool may_record(const Rank *rank, Routine routine) {
     int64_t commands = 0;
     VEC_EACH (segment, &rank->executable->segments)
-        commands += (int64_t)rounds_of(rank, segment, routine) * (segment->end_step - segment->first_step);
+        EACH_STRETCH (stretch, rank->executable, segment)
+            commands += (int64_t)rounds_of(rank, segment, routine) *
+                        chunk_count(&rank->evaluation, stretch.loop) *
+                        (stretch.end_step - stretch.first_step);
     return rank->kind->record && !rank->recorder && commands <= MOST_RECORDED_COMMANDS &&
            strategy_tunes(&rank->executable->strategy, TUNING_GRAPH);
 }

@@ -29,9 +29,10 @@ typedef struct {
     Evaluation *others; // in a job, by rank, as they are needed
     MemoryPlan plan;
     Context *owners[ARENAS];
-    DevicePointer *pointers;   // by buffer
-    const Command ***commands; // by micro-batch, then by step; NULL for one that does not run
-    const int *awaited;        // by step: the collective to join before it, or -1
+    DevicePointer *pointers; // by buffer
+    const Command **
+        *commands;      // by micro-batch, then by step, with later chunks last; NULL if it does not run
+    const int *awaited; // by step: the collective to join before it, or -1
     Repetition repetitions[ROUTINES];
     int64_t allocated[ARENAS]; // the bytes that the device has been asked for
     CollectiveCount traffic;   // executed so far

@@ -21,6 +21,8 @@ static Ints distinguishing_formulas(Context *context, const Executable *executab
     VEC_EACH (alternative, &executable->alternatives)
         if (alternative->condition != NO_CONDITION)
             matters[alternative->condition] = true;
+    VEC_EACH (loop, &executable->loops)
+        matters[loop->tokens] = true;
     VEC_EACH (step, &executable->steps) {
         for (int index = 0; index < step_part_count(step); index++) {
             Step part = step_part(step, index);
@@ -38,15 +40,24 @@ static Ints distinguishing_formulas(Context *context, const Executable *executab
 }
 
 static void add_values(Context *context, const Evaluation *evaluation, const Ints *formulas, Ids *values) {
-    VEC_EACH (formula, formulas)
-        VEC_PUSH(context, values, formula_size(context, evaluation, *formula));
+    for (int loop = 0; loop <= evaluation->executable->loops.count; loop++) {
+        Evaluation chunk = evaluate_chunk(context, evaluation, loop, 0);
+        VEC_EACH (formula, formulas)
+            VEC_PUSH(context, values, formula_size(context, &chunk, *formula));
+    }
+}
+
+Evaluation scenario_evaluation(Context *context, const Scenario *scenario, int rank) {
+    Evaluation evaluation =
+        evaluate_batched(context, scenario->executable, scenario->dims, rank, scenario->batching);
+    evaluation.chunk_tokens = scenario->chunk_tokens ? scenario->chunk_tokens : evaluation.chunk_tokens;
+    return evaluation;
 }
 
 // Micro-batches have at most two lengths: that of the first and that of the last.
 static Ids signature_of(Context *context, const Scenario *scenario, const Ints *formulas, int rank) {
     Ids values = {0};
-    Evaluation first =
-        evaluate_batched(context, scenario->executable, scenario->dims, rank, scenario->batching);
+    Evaluation first = scenario_evaluation(context, scenario, rank);
     VEC_PUSH(context, &values,
              rank_threads(scenario_threads(scenario), mesh_ranks(scenario->executable->mesh), rank));
     add_values(context, &first, formulas, &values);
@@ -75,19 +86,31 @@ static Forecast sort_ranks(Context *context, const Scenario *scenario) {
     return forecast;
 }
 
+static Forecast forecast_groups(Context *context, const Scenario *scenario) {
+    Forecast forecast = sort_ranks(context, scenario);
+    forecast.chunk_tokens = scenario->chunk_tokens;
+    VEC_EACH (group, &forecast.groups) {
+        Evaluation evaluation = scenario_evaluation(context, scenario, group->ranks.items[0]);
+        forecast_memory(context, &evaluation, group);
+        if (scenario->machine)
+            forecast_time(context, scenario, &evaluation, group);
+        forecast.peak_bytes = MAX(forecast.peak_bytes, group->peak_bytes);
+        forecast.seconds = fmax(forecast.seconds, group->seconds.compute + group->seconds.exposed);
+    }
+    return forecast;
+}
+
 Forecast forecast_scenario(Context *context, Scenario scenario) {
     if (!scenario.executable->recipe.accumulates)
         scenario.batching.micro_batches = 1;
-    Forecast forecast = sort_ranks(context, &scenario);
-    VEC_EACH (group, &forecast.groups) {
-        int rank = group->ranks.items[0];
-        Evaluation evaluation =
-            evaluate_batched(context, scenario.executable, scenario.dims, rank, scenario.batching);
-        forecast_memory(context, &evaluation, group);
-        if (scenario.machine)
-            forecast_time(context, &scenario, &evaluation, group);
-        forecast.peak_bytes = MAX(forecast.peak_bytes, group->peak_bytes);
-        forecast.seconds = fmax(forecast.seconds, group->seconds.compute + group->seconds.exposed);
+    Forecast forecast = forecast_groups(context, &scenario);
+    while (scenario.memory_limit && forecast.peak_bytes > scenario.memory_limit) {
+        Evaluation first = scenario_evaluation(context, &scenario, 0);
+        scenario.chunk_tokens = smaller_chunk_tokens(&first);
+        if (!scenario.chunk_tokens)
+            break;
+        Forecast smaller = forecast_groups(context, &scenario);
+        forecast = smaller.peak_bytes < forecast.peak_bytes ? smaller : forecast;
     }
     return forecast;
 }

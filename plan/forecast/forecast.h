@@ -11,6 +11,8 @@ typedef struct {
     Batching batching;
     const Machine *machine; // NULL to forecast only the memory
     int threads;            // on a CPU, of all ranks together; 0 for every core
+    int64_t memory_limit;   // of a rank, for which chunks get smaller; or 0
+    int64_t chunk_tokens;   // as in an Evaluation; 0 for the program's own
 } Scenario;
 
 typedef enum {
@@ -22,7 +24,7 @@ typedef enum {
     MEMORY_KINDS,
 } MemoryKind;
 
-// A step may have two, if micro-batches differ in length.
+// A step may have several, for micro-batches and chunks of different lengths.
 typedef struct {
     const Step *step;
     int64_t times, bytes; // as collective_bytes counts them, each time
@@ -47,10 +49,12 @@ typedef struct {
     VEC(RankForecast) groups; // in the order of their first ranks
     int64_t peak_bytes;       // the largest of any rank
     double seconds;           // the longest of any rank
+    int64_t chunk_tokens;     // as in a Scenario, after the limit has made them smaller
 } Forecast;
 
 // The threads of all ranks together. On a GPU a rank has one.
 int scenario_threads(const Scenario *scenario);
+Evaluation scenario_evaluation(Context *context, const Scenario *scenario, int rank);
 Forecast forecast_scenario(Context *context, Scenario scenario);
 // Its two parts, for the rank of an evaluation. The collectives and the times need the memory.
 void forecast_memory(Context *context, const Evaluation *evaluation, RankForecast *forecast);

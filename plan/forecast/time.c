@@ -124,14 +124,14 @@ static double largest_count(const Executable *executable, const Step *step, cons
     return elements * whole_blocks(step->kind, ranks) * sizeof(int64_t);
 }
 
-// Nothing is under way when a segment ends, so equal rounds take equal time.
-static void walk_segment(Context *context, const Evaluation *evaluation, MachineShare share,
-                         const Segment *segment, int rounds, RankForecast *forecast) {
+// Nothing is under way when a stretch ends, so equal rounds take equal time.
+static void walk_stretch(Context *context, const Evaluation *evaluation, MachineShare share, Stretch stretch,
+                         int rounds, RankForecast *forecast) {
     const Executable *executable = evaluation->executable;
     Context *work = context_child(context);
     double *ready = NEW_ARRAY(work, double, executable->steps.count + 1); // by step: when it may start
     double now = 0, stream_free = 0, compute = 0, communication = 0;
-    for (int i = segment->first_step; i < segment->end_step; i++) {
+    for (int i = stretch.first_step; i < stretch.end_step; i++) {
         const Step *step = &executable->steps.items[i];
         const int64_t *sizes = step_sizes(work, evaluation, step);
         now = fmax(now, ready[i]);
@@ -156,6 +156,17 @@ static void walk_segment(Context *context, const Evaluation *evaluation, Machine
     forecast->seconds.communication += rounds * communication;
     forecast->seconds.exposed += rounds * fmin(fmax(now, stream_free) - compute, communication);
     context_destroy(work);
+}
+
+static void walk_segment(Context *context, const Evaluation *evaluation, MachineShare share,
+                         const Segment *segment, int rounds, RankForecast *forecast) {
+    EACH_STRETCH (stretch, evaluation->executable, segment) {
+        for (int index = 0, equal; index < chunk_count(evaluation, stretch.loop); index += equal) {
+            Evaluation chunk = evaluate_chunk(context, evaluation, stretch.loop, index);
+            equal = equal_chunks(evaluation, stretch.loop, index);
+            walk_stretch(context, &chunk, share, stretch, rounds * equal, forecast);
+        }
+    }
 }
 
 static bool is_executed(const Executable *executable, const Segment *segment) {

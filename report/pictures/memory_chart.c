@@ -114,8 +114,9 @@ static void print_area(Chart *chart, int layers) {
 
 const char *memory_chart(Context *context, const PlanReport *report, const RankForecast *group) {
     static const char *const units[] = {" B", " KiB", " MiB", " GiB", " TiB"};
-    Evaluation evaluation = evaluate_batched(context, report->executable, report->workload.dims,
-                                             group->ranks.items[0], report->workload.batching);
+    Scenario scenario = {report->executable, report->workload.dims, report->workload.batching,
+                         .chunk_tokens = report->forecast.chunk_tokens};
+    Evaluation evaluation = scenario_evaluation(context, &scenario, group->ranks.items[0]);
     Chart chart = {{.context = context}, forecast_memory_in_use(context, &evaluation, group), .unit = 1};
     int unit = 0;
     for (; (double)group->peak_bytes >= 1024 * chart.unit && unit + 1 < COUNT_OF(units); unit++)
