@@ -93,11 +93,33 @@ static AttentionCall attention_call(Emitter *emitter, const Op *op, const View *
         int index = tiled_operand(op, slot);
         call.has[slot] = index >= 0;
         if (index >= 0)
-            call.operands[slot] = slot <= TILED_V || slot == TILED_OUT_GRADIENT
+            call.operands[slot] = slot <= TILED_V || slot == TILED_OUT_GRADIENT || slot == TILED_OUT
                                       ? as_sequences(emitter, operands[index])
                                       : emit_plain(emitter, operands[index]);
     }
     return call;
+}
+
+static AttentionCall with_delta(Emitter *emitter, const AttentionCall *call) {
+    AttentionCall result = *call;
+    if (!call->has[TILED_OUT] || call->has[TILED_DELTA])
+        return result;
+    Shape rows = shape_with(call->operands[TILED_OUT].shape, 2, attention_heads(call, TILED_Q));
+    Shape domain = shape_inserting(rows, 3, call->attributes->attention.value_size);
+    result.has[TILED_DELTA] = true;
+    View sums = result.operands[TILED_DELTA] = emit_buffer(emitter, DTYPE_F32, rows);
+    sums = emit_reshaped(emitter, sums, shape_inserting(rows, 3, size_constant(emitter->sizes, 1)));
+    View accesses[] = {emit_reshaped(emitter, call->operands[TILED_OUT], domain),
+                       emit_reshaped(emitter, call->operands[TILED_OUT_GRADIENT], domain),
+                       view_broadcast(sums, &domain)};
+    KernelNode nodes[] = {{NODE_LOAD, DTYPE_F32, .access = 0},
+                          {NODE_LOAD, DTYPE_F32, .access = 1},
+                          {NODE_APPLY, DTYPE_F32, &op_multiply, .operand_count = 2, .operands = {0, 1}},
+                          {NODE_REDUCE, DTYPE_F32, &op_reduce_sum, .operand_count = 1, .operands = {2}}};
+    Kernel kernel = {domain, .accesses = {accesses, 3, 3}, .nodes = {nodes, 4, 4},
+                     .stores = {&(Store){.access = 2, .node = 3}, 1, 1}};
+    emit_kernel(emitter, &kernel, 1U << 3);
+    return result;
 }
 
 static void lower_attention(const OpCall *call) {
@@ -146,6 +168,7 @@ static void lower_attention_grad(const OpCall *call) {
                    result->offset,
                    {size_multiply(shape.sizes[1], row), row, size_constant(emitter->sizes, 1)}};
     }
+    attention = with_delta(emitter, &attention);
     emit_heavy_op(HEAVY_ATTENTION_GRAD,
                   &(OpCall){emitter, .kind = "attention_grad", .attention = &attention});
 }

@@ -249,11 +249,7 @@ DECOMPOSITION(decompose_attention) {
 
 DECOMPOSITION(decompose_attention_grad) {
     TiledOperands saved = *(TiledOperands *)decomposer->saved[op_operand(op, 3)->id];
-    Shape heads = saved.slots[TILED_LOG_SUM]->shape;
-    Shape by_head = shape_inserting(heads, heads.rank, op->attributes.attention.value_size);
-    Value *y = reshaped(graph, operands[3], by_head), *dy = reshaped(graph, operands[4], by_head);
-    saved.slots[TILED_DELTA] =
-        reshaped(graph, reduce_axis(graph, &op_reduce_sum, MULTIPLY(y, dy), heads.rank), heads);
+    saved.slots[TILED_OUT] = operands[3];
     saved.slots[TILED_OUT_GRADIENT] = operands[4];
     return op_result(
         build_tiled_attention(graph, saved.slots[TILED_LOG_SUM]->producer->attributes, saved.slots));
@@ -298,7 +294,8 @@ static void infer_backward(Graph *graph, Op *op) {
 }
 
 static bool tiled_takes_rounded(const Op *op, int slot) {
-    return slot <= TILED_V || slot == tiled_operand(op, TILED_OUT_GRADIENT);
+    return slot <= TILED_V || slot == tiled_operand(op, TILED_OUT_GRADIENT) ||
+           slot == tiled_operand(op, TILED_OUT);
 }
 
 // (q, k, v, y, dy)

@@ -54,8 +54,9 @@ typedef enum {
     TILED_STARTS, // i64[...]
     // For the gradient.
     TILED_LOG_SUM,      // [..., queries, heads]: the second result of the forward op
-    TILED_DELTA,        // [..., queries, heads]: each head's output times its gradient, summed
+    TILED_DELTA,        // [..., queries, heads]: the next two multiplied and summed; lowering adds it
     TILED_OUT_GRADIENT, // as the first result
+    TILED_OUT,          // the first result
     // With a mask, and optional: a scalar that is 0 if it hides no key, so that the kernels can skip it.
     TILED_HIDDEN,
     TILED_SLOTS,
