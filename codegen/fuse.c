@@ -289,6 +289,20 @@ static Group *host_for_column_sum(const Fuser *fuser, const Op *op) {
     return NULL;
 }
 
+// A value that is computed again belongs in the backward kernel that loads its ingredients anyway. Gives that
+// group, or else the one that makes the operand, or NULL.
+static Group *group_with(const Fuser *fuser, const Op *op, const Value *operand) {
+    Group *maker = state_of(fuser, operand)->group;
+    if (maker || op->phase != PHASE_RECOMPUTED || !shape_equal(&operand->shape, op_shape(op, SLOT_RESULT)))
+        return maker;
+    VEC_EACH (group, &fuser->groups)
+        VEC_EACH (member, &(*group)->ops)
+            for (int i = 0; (*member)->phase == PHASE_BACKWARD && i < (*member)->operands.count; i++)
+                if (op_operand(*member, i) == operand && !(*group)->assigns)
+                    return *group;
+    return NULL;
+}
+
 // The op's own domain, widened to that of an operand's reduction where it fits into that.
 static Group *choose_host(Fuser *fuser, const Op *op) {
     Group *host = host_for_column_sum(fuser, op);
@@ -300,7 +314,7 @@ static Group *choose_host(Fuser *fuser, const Op *op) {
                     .reduced = reduces ? op->attributes.reduction.axes : 0,
                     .assigns = op_has(op, OP_WRITES_IN_PLACE)};
     VEC_EACH (operand, &op->operands) {
-        Group *group = state_of(fuser, *operand)->group;
+        Group *group = group_with(fuser, op, *operand);
         if (group && group->reduced && fits_into(fuser, host, group))
             return group;
     }
@@ -391,14 +405,14 @@ void fuser_add(Fuser *fuser, const Op *op) {
     }
     Group *host = choose_host(fuser, op);
     VEC_EACH (operand, &op->operands) {
-        Group *group = state_of(fuser, *operand)->group;
+        Group *group = group_with(fuser, op, *operand);
         if (!group || group == host)
             continue;
         if (fits_into(fuser, group, host)) {
             VEC_EACH (member, &group->ops)
                 join(fuser, host, *member);
             group->ops.count = 0;
-        } else {
+        } else if (state_of(fuser, *operand)->group) {
             flush(fuser, group, *operand);
         }
     }

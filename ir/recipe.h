@@ -24,7 +24,8 @@ typedef enum {
 typedef struct {
     DType precision; // of what matmuls and attention take and give
     bool trains, generates;
-    bool equalizes; // replicas stay equal though each group of ranks may sum in an order of its own
+    bool equalizes;      // replicas stay equal though each group of ranks may sum in an order of its own
+    bool stores_rounded; // the device stores rounded floats in 16 bits
 
     // For a run.
     bool drops_out;

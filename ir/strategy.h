@@ -26,6 +26,7 @@
     ROW(TUNING_CHUNKED_HEAD, "chunked-head", AT_COMPILE_TIME)       \
     ROW(TUNING_MERGE_MATMULS, "merge-matmuls", AT_COMPILE_TIME)     \
     ROW(TUNING_ROUNDED_WEIGHTS, "rounded-weights", AT_COMPILE_TIME) \
+    ROW(TUNING_RECOMPUTE_CHEAP, "recompute-cheap", AT_COMPILE_TIME) \
     ROW(TUNING_GRAPH, "graph", AT_RUN_TIME)                         \
     ROW(TUNING_PREFETCH, "prefetch", AT_RUN_TIME)                   \
     ROW(TUNING_PARALLEL_LOAD, "parallel-load", AT_RUN_TIME)         \

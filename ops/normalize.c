@@ -81,28 +81,40 @@ static Value *row_mean(Graph *graph, Value *x) {
     return build_mean(graph, x, 1U << last_axis(x), true);
 }
 
-static Value *centered(Graph *graph, Value *x) {
-    return SUBTRACT(x, row_mean(graph, x));
-}
+typedef struct {
+    Value *mean, *scale; // the mean is NULL unless the norm centers
+} NormStatistics;
 
-static Value *inverse_root(Graph *graph, const Op *op, Value *x) {
-    Value *mean_square = row_mean(graph, MULTIPLY(x, x));
-    return build_unary(graph, &op_rsqrt, ADD(mean_square, NUMBER(op->attributes.norm.epsilon)));
+// Gives x less its mean. The backward pass takes the statistics from the forward pass, and so reduces less.
+static Value *measure_rows(Graph *graph, const Op *op, Value *x, Decomposer *decomposer, Value **scale) {
+    bool centers = op->attributes.norm.centers;
+    int64_t key[] = {x->id, centers, 0};
+    memcpy(&key[2], &op->attributes.norm.epsilon, sizeof key[2]);
+    NormStatistics *known = map_find(&decomposer->norms, key, sizeof key);
+    if (known && op->phase == PHASE_BACKWARD) {
+        *scale = known->scale;
+        return centers ? SUBTRACT(x, known->mean) : x;
+    }
+    Value *mean = centers ? row_mean(graph, x) : NULL, *centered = centers ? SUBTRACT(x, mean) : x;
+    Value *mean_square = row_mean(graph, MULTIPLY(centered, centered));
+    *scale = build_unary(graph, &op_rsqrt, ADD(mean_square, NUMBER(op->attributes.norm.epsilon)));
+    *map_slot(&decomposer->norms, key, sizeof key) =
+        duplicate(graph->context, &(NormStatistics){mean, *scale}, 1, sizeof *known);
+    return centered;
 }
 
 DECOMPOSITION(decompose_norm) {
-    Value *x = op->attributes.norm.centers ? centered(graph, operands[0]) : operands[0];
-    x = MULTIPLY(x, inverse_root(graph, op, x));
+    Value *scale, *x = measure_rows(graph, op, operands[0], decomposer, &scale);
+    x = MULTIPLY(x, scale);
     x = op->operands.count > 1 ? MULTIPLY(x, operands[1]) : x;
     return op->operands.count > 2 ? ADD(x, operands[2]) : x;
 }
 
-// The statistics are worked out again, which costs little while the row is in the cache.
 DECOMPOSITION(decompose_norm_grad) {
-    Value *x = op->attributes.norm.centers ? centered(graph, operands[0]) : operands[0], *dy = operands[1];
-    Value *scale = inverse_root(graph, op, x), *normal = MULTIPLY(x, scale);
-    Value *along = MULTIPLY(normal, row_mean(graph, MULTIPLY(dy, normal)));
-    return MULTIPLY(SUBTRACT(op->attributes.norm.centers ? centered(graph, dy) : dy, along), scale);
+    Value *scale, *x = measure_rows(graph, op, operands[0], decomposer, &scale), *dy = operands[1];
+    Value *normal = MULTIPLY(x, scale), *along = MULTIPLY(normal, row_mean(graph, MULTIPLY(dy, normal)));
+    dy = op->attributes.norm.centers ? SUBTRACT(dy, row_mean(graph, dy)) : dy;
+    return MULTIPLY(SUBTRACT(dy, along), scale);
 }
 
 // (x, weight if any, bias if any)

@@ -37,6 +37,7 @@ struct Decomposer {
     bool drops_out;
     void **saved; // by the id of a forward op's result: what its decomposition leaves for its gradient's
     Map packed;   // by the id of an unpacked weight: what it is made from
+    Map norms;    // by the input and the settings of a norm: its statistics
 };
 
 struct DecodingStep {

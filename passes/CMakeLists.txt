@@ -5,7 +5,7 @@ add_library(shardc_passes STATIC
   decode/interface.c decode/kv_cache.c decode/pick_position.c decode/position_flow.c
   derive/autodiff.c derive/optimizer.c derive/recompute.c derive/regather.c derive/zero.c
   lower/common_subexpressions.c lower/decompose.c lower/equalize.c lower/merge_collectives.c lower/round_products.c
-  lower/rounded_weights.c
+  lower/recompute_cheap.c lower/rounded_weights.c
   lower/sections.c
   shard/cut_hints.c shard/inherit_styles.c shard/rewrite_collectives.c shard/shard.c shard/shard_batch.c
   shard/shard_data.c shard/sharder.c)

@@ -44,6 +44,7 @@ static const Pass PASSES[] = {
     {GROUP_LOWER, "round-products", .run_for = pass_round_products},
     {GROUP_LOWER, "cse", .run = pass_common_subexpressions},
     {GROUP_LOWER, "prune-primitives", .run = pass_prune},
+    {GROUP_LOWER, "recompute-cheap", .run_for = pass_recompute_cheap},
     {GROUP_LOWER, "equalize", .run_for = pass_equalize},
     {GROUP_SECTION, "merge-collectives", .run = pass_merge_collectives},
 };

@@ -73,6 +73,8 @@ Graph *pass_decompose(Graph *graph, const Recipe *recipe);
 Graph *pass_round_products(Graph *graph, const Recipe *recipe);
 // Computes equal ops once.
 Graph *pass_common_subexpressions(Graph *graph);
+// Lets kernels compute elementwise values again, instead of keeping them for the backward pass.
+Graph *pass_recompute_cheap(Graph *graph, const Recipe *recipe);
 // Makes a sum that several groups of ranks compute alike the same in every bit, if the recipe asks for that.
 Graph *pass_equalize(Graph *graph, const Recipe *recipe);
 

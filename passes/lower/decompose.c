@@ -13,6 +13,6 @@ static Values decompose(Graph *graph, const Op *op, Value **operands, void *deco
 Graph *pass_decompose(Graph *graph, const Recipe *recipe) {
     Decomposer decomposer = {recipe->drops_out,
                              .saved = NEW_ARRAY(graph->context, void *, graph->value_count),
-                             .packed.context = graph->context};
+                             .packed.context = graph->context, .norms.context = graph->context};
     return rewrite_graph(graph, LEVEL_RANK, decompose, &decomposer);
 }

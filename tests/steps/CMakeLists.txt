@@ -3,4 +3,6 @@ check_test(steps_lowering SOURCES lowering_test.c LIBRARIES test_run)
 if(SHARDC_WITH_CUDA)
   check_test(steps_results SOURCES results_test.c ../training/trainers.c LIBRARIES test_run
     LAUNCHER ${PROJECT_SOURCE_DIR}/scripts/gpusim)
+  check_test(steps_recompute SOURCES recompute_test.c ../training/trainers.c LIBRARIES test_run
+    LAUNCHER ${PROJECT_SOURCE_DIR}/scripts/gpusim)
 endif()
