@@ -6,6 +6,8 @@
 #include "plan/planner.h"
 #include "runtime/train/trainer.h"
 
+typedef struct Verdicts Verdicts;
+
 // model.c: a model that has been opened, with as much of its compilation as has been asked for.
 
 // A function that takes one and no context allocates in the model's, and throws to it.
@@ -20,6 +22,7 @@ typedef struct {
     bool has_target;              // model_target has been asked
     Graph *logical, *sharded;
     Executables executables; // those built so far, or those of a compiled program
+    Verdicts *verdicts;      // a list, of the kinds of GPU that it has met
 } LoadedModel;
 
 // Reads the path, unless `text` is given, and plans and shards a source. `plan` is NULL unless the file of
@@ -118,6 +121,19 @@ void write_result(Context *context, bool overwrites, const char *path, Bytes byt
 void write_result_tensors(Context *context, bool overwrites, const char *path, const TensorSet *set,
                           bool are_outputs);
 
+// self_check/: tries each fast path before it first runs on a kind of GPU.
+
+// Gives the executable, or else one without the paths that have failed, which the model then does without.
+// All processes of a job call it, and come to the same choice.
+const Executable *model_self_check(LoadedModel *model, const Executable *executable);
+// For `doctor`: the cached verdicts. Throws without a GPU or NVRTC.
+const char *self_check_describe(Context *context);
+
+// The type whose rounding a GPU's products have. TF32 has the fraction of f16.
+static inline DType gpu_precision(const Recipe *recipe, const Strategy *strategy) {
+    return recipe->precision == DTYPE_F32 && strategy->tf32 ? DTYPE_F16 : recipe->precision;
+}
+
 // sessions.c: makes a model ready to run, to train or to generate.
 
 // What a session starts from. It is made in the model's context, and the session in one of its own.
@@ -127,7 +143,7 @@ typedef struct {
     TrainSettings training; // zeroed unless it trains
 } SessionSetup;
 
-// These compile the model and find its weights. `weights` may be NULL.
+// These compile the model, find its weights and check its fast paths. `weights` may be NULL.
 SessionSetup prepare_run(LoadedModel *model, Recipe recipe, const TensorSet *weights);
 SessionSetup prepare_training(LoadedModel *model, const TensorSet *weights);
 SessionSetup prepare_generation(LoadedModel *model, const TensorSet *weights);

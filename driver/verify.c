@@ -64,10 +64,9 @@ static Comparisons compare_outputs(Context *context, const Executable *executabl
     int count = tensor_set_count(reference);
     Comparison *rows = NEW_ARRAY(context, Comparison, count);
     double widest = 0;
-    DType precision = executable->recipe.precision;
-    // TF32 has the fraction of f16.
-    if (precision == DTYPE_F32 && executable->target == TARGET_CUDA && executable->strategy.tf32)
-        precision = DTYPE_F16;
+    DType precision = executable->target == TARGET_CUDA
+                          ? gpu_precision(&executable->recipe, &executable->strategy)
+                          : executable->recipe.precision;
     for (int i = 0; i < count; i++) {
         const char *name = tensor_set_at(other, i)->name;
         Context *work = context_child(context);

@@ -5,6 +5,7 @@
 #include <dlfcn.h>
 #include <errno.h>
 #include <link.h>
+#include <sys/param.h>
 
 static bool says_absent(const char *reason, const char *file) {
     return starts_with(reason, file) && ends_with(reason, strerror(ENOENT));
@@ -43,6 +44,35 @@ const char *library_load(Context *context, const Library *library, void *table) 
         memcpy((char *)table + symbol->offset, &function, sizeof function);
     }
     return path;
+}
+
+static void add_build_id(Text *text, const char *notes, const ElfW(Phdr) * segment) {
+    size_t alignment = MAX(segment->p_align, sizeof(ElfW(Word)));
+    for (size_t at = 0; at + sizeof(ElfW(Nhdr)) <= segment->p_memsz;) {
+        const ElfW(Nhdr) *note = (const ElfW(Nhdr) *)(notes + at);
+        size_t id = roundup(at + sizeof *note + note->n_namesz, alignment);
+        for (size_t i = 0; note->n_type == NT_GNU_BUILD_ID && i < note->n_descsz; i++)
+            text_printf(text, "%02x", (unsigned char)notes[id + i]);
+        at = roundup(id + note->n_descsz, alignment);
+    }
+}
+
+// The first loaded segment begins with the file's header.
+const char *library_own_build(Context *context) {
+    static const char inside = 0;
+    Dl_info file;
+    Text text = {.context = context};
+    if (!dladdr(&inside, &file))
+        return "";
+    const char *start = file.dli_fbase;
+    const ElfW(Ehdr) *header = file.dli_fbase;
+    const ElfW(Phdr) *first = (const ElfW(Phdr) *)(start + header->e_phoff), *mapped = first;
+    while (mapped->p_type != PT_LOAD)
+        mapped++;
+    for (const ElfW(Phdr) *segment = first; segment < first + header->e_phnum; segment++)
+        if (segment->p_type == PT_NOTE)
+            add_build_id(&text, start + (segment->p_vaddr - mapped->p_vaddr), segment);
+    return text_string(&text);
 }
 
 void *library_symbol_in_use(const char *path, const char *name) {

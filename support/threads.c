@@ -24,23 +24,31 @@ sigset_t block_interrupts(void) {
 
 // Those that NVRTC, Open MPI or its transports take. The program's other threads may change the rest
 // meanwhile.
-static const int NUMBERS[KEPT_SIGNALS] = {SIGABRT, SIGBUS,  SIGFPE,  SIGHUP, SIGILL,
-                                          SIGINT,  SIGSEGV, SIGTERM, SIGXFSZ};
+static const int NUMBERS[] = {SIGABRT, SIGBUS, SIGFPE, SIGHUP, SIGILL, SIGINT, SIGSEGV, SIGTERM, SIGXFSZ};
 
-static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+enum { KEPT_SIGNALS = sizeof NUMBERS / sizeof NUMBERS[0] };
 
-SignalHandlers signal_handlers_save(void) {
-    SignalHandlers saved;
-    pthread_mutex_lock(&lock);
-    for (int i = 0; i < KEPT_SIGNALS; i++)
-        sigaction(NUMBERS[i], NULL, &saved.actions[i]);
-    return saved;
+static struct {
+    pthread_mutex_t lock;
+    int calls; // in progress
+    struct sigaction actions[KEPT_SIGNALS];
+} kept = {PTHREAD_MUTEX_INITIALIZER, .calls = 0};
+
+// Only the first of overlapping calls saves them, since a later one could find a library's.
+void signal_handlers_save(void) {
+    pthread_mutex_lock(&kept.lock);
+    for (int i = 0; i < KEPT_SIGNALS && kept.calls == 0; i++)
+        sigaction(NUMBERS[i], NULL, &kept.actions[i]);
+    kept.calls++;
+    pthread_mutex_unlock(&kept.lock);
 }
 
-void signal_handlers_restore(const SignalHandlers *saved) {
+void signal_handlers_restore(void) {
+    pthread_mutex_lock(&kept.lock);
     for (int i = 0; i < KEPT_SIGNALS; i++)
-        sigaction(NUMBERS[i], &saved->actions[i], NULL);
-    pthread_mutex_unlock(&lock);
+        sigaction(NUMBERS[i], &kept.actions[i], NULL);
+    kept.calls--;
+    pthread_mutex_unlock(&kept.lock);
 }
 
 static double seconds_on(clockid_t clock) {

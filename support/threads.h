@@ -12,16 +12,10 @@ int available_cores(void);
 // Gives the mask to restore. Threads that start meanwhile leave requests to stop to the program's own.
 sigset_t block_interrupts(void);
 
-enum { KEPT_SIGNALS = 9 };
-
-typedef struct {
-    struct sigaction actions[KEPT_SIGNALS];
-} SignalHandlers;
-
 // They keep the program's handlers across a call to a library that changes them, and nothing may throw
-// between the two. Threads take turns, since one could otherwise save what a library installed for another.
-SignalHandlers signal_handlers_save(void);
-void signal_handlers_restore(const SignalHandlers *saved);
+// between the two. Such calls may overlap on several threads.
+void signal_handlers_save(void);
+void signal_handlers_restore(void);
 
 double monotonic_seconds(void);
 // The processor time that the calling thread has used.

@@ -78,6 +78,8 @@ int main(void) {
         perror(scratch_root);
         return EXIT_FAILURE;
     }
+    // Its trials would take each test on the simulator through further compilations.
+    setenv("SHARDC_SELF_CHECK", "off", false);
     Suite *suite = suite_create(program_invocation_short_name);
     TCase *tests = tcase_create("all");
     tcase_set_timeout(tests, 300);

@@ -76,9 +76,9 @@ static void initialize(Context *context, Mpi *mpi) {
         throw_error(context, "MPI has ended in this process, which can join only one job");
     if (!started) {
         sigset_t usual = block_interrupts();
-        SignalHandlers handlers = signal_handlers_save();
+        signal_handlers_save();
         int result = mpi->MPI_Init_thread(NULL, NULL, MPI_THREAD_MULTIPLE, &level);
-        signal_handlers_restore(&handlers);
+        signal_handlers_restore();
         pthread_sigmask(SIG_SETMASK, &usual, NULL);
         check(context, mpi, "MPI_Init_thread", result);
     }

@@ -103,9 +103,9 @@ static Bytes compile(Context *context, void *argument) {
     defer(scratch, destroy_program, job);
     NVRTC_CALL(context, nvrtc, nvrtcCreateProgram, &job->program, job->source, "kernels.cu", 0, NULL, NULL);
     // NVRTC installs its own for a while, and puts the program's back without their flags.
-    SignalHandlers handlers = signal_handlers_save();
+    signal_handlers_save();
     nvrtcResult result = nvrtc->nvrtcCompileProgram(job->program, job->options.count, job->options.items);
-    signal_handlers_restore(&handlers);
+    signal_handlers_restore();
     if (result == NVRTC_ERROR_INVALID_OPTION)
         refuse_architecture(context, nvrtc, job->architecture);
     size_t length = 0;

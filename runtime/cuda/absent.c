@@ -1,5 +1,6 @@
 // Stands in for the CUDA device and for NVRTC in a build without the CUDA headers.
 #include "runtime/compile/compile.h"
+#include "runtime/cuda/gpu_kinds.h"
 #include "runtime/device.h"
 
 static _Noreturn void refuse(Context *context) {
@@ -21,6 +22,10 @@ const DeviceKind *cuda_device(Context *context) {
 }
 
 const char *cuda_architecture(Context *context) {
+    refuse(context);
+}
+
+GpuKinds cuda_gpu_kinds(Context *context, const Job *job UNUSED, int ranks UNUSED) {
     refuse(context);
 }
 

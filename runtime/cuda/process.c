@@ -1,6 +1,8 @@
-// A rank that is a process of a job: its GPU, and its NCCL ids.
+// Which GPUs a process uses, and the NCCL ids of one that is a rank of a job.
+#include "runtime/cuda/gpu_kinds.h"
 #include "runtime/cuda/state.h"
 
+#include <limits.h>
 #include <stdlib.h>
 #include <xxhash.h>
 
@@ -28,18 +30,48 @@ static void require_distinct(Context *context, const Job *job, const GpuChoice *
                     other, rank, job_host(job, rank), choices[rank].ordinal, choices[rank].visible, rank);
 }
 
-int process_choose_gpu(Context *context, const Driver *driver, Job *job) {
+static int own_gpu(Context *context, const Driver *driver, const Job *job) {
     const Placing *placing = job_placing(job);
+    // A launcher that binds GPUs shows each process only its own.
+    if (placing->gpu == NOT_GIVEN || driver->gpu_count == 1)
+        return placing->local_rank % driver->gpu_count;
+    if (placing->gpu >= driver->gpu_count)
+        throw_error(context, "%s gives rank %d GPU %d, but it sees only %d", placing->launcher, placing->rank,
+                    placing->gpu, driver->gpu_count);
+    return placing->gpu;
+}
+
+// The driver reports only its version of CUDA. Its own is in the name of its file, such as libcuda.so.580.65.
+static const char *driver_version(Context *context, const Driver *driver) {
+    char path[PATH_MAX];
+    const char *link = library_find(CUDA_DRIVER_FILE, false);
+    return format_string(context, "%s for CUDA %d",
+                         link && realpath(link, path) ? strrchr(path, '/') + 1 : CUDA_DRIVER_FILE,
+                         driver->version);
+}
+
+GpuKinds cuda_gpu_kinds(Context *context, const Job *job, int ranks) {
+    const Driver *driver = driver_load(context);
+    int first = job ? own_gpu(context, driver, job) : 0, end = job ? first + 1 : ranks;
+    GpuKinds kinds = {0};
+    for (int ordinal = first; ordinal < end && ordinal < driver->gpu_count; ordinal++) {
+        GpuFacts gpu = driver_gpu_facts(context, driver, ordinal);
+        const char *name = format_string(context, "%s", gpu.name);
+        bool is_known = false;
+        VEC_EACH (kind, &kinds)
+            is_known |= strcmp(kind->name, name) == 0;
+        if (!is_known)
+            VEC_PUSH(context, &kinds,
+                     (GpuKind){ordinal, name, gpu.architecture, driver_version(context, driver)});
+    }
+    return kinds;
+}
+
+int process_choose_gpu(Context *context, const Driver *driver, Job *job) {
     const char *host_id = getenv("NCCL_HOSTID");
     GpuChoice own = {.host_id = host_id ? XXH3_64bits(host_id, strlen(host_id)) : 0,
-                     .ordinal = placing->gpu,
+                     .ordinal = own_gpu(context, driver, job),
                      .visible = driver->gpu_count};
-    // A launcher that binds GPUs shows each process only its own.
-    if (own.ordinal == NOT_GIVEN || own.visible == 1)
-        own.ordinal = placing->local_rank % own.visible;
-    if (own.ordinal >= own.visible)
-        throw_error(context, "%s gives rank %d GPU %d, but it sees only %d", placing->launcher, placing->rank,
-                    own.ordinal, own.visible);
     DRIVER_CALL(context, driver, cuDeviceGetUuid, &own.uuid,
                 driver_gpu_facts(context, driver, own.ordinal).device);
     require_distinct(context, job, job_share(context, job, &own, sizeof own, "the choice of GPUs"));

@@ -9,7 +9,7 @@ endforeach()
 function(release_test name program)
   add_test(NAME ${name} COMMAND ${ARGN} ${PROJECT_SOURCE_DIR}/tests/in-scratch $<TARGET_FILE:${program}> ${CMAKE_CURRENT_SOURCE_DIR}/0.1)
   set_tests_properties(${name} PROPERTIES
-    ENVIRONMENT "XDG_CACHE_HOME=${PROJECT_BINARY_DIR}/cache;SHARDC_BUILD=${PROJECT_BINARY_DIR}")
+    ENVIRONMENT "XDG_CACHE_HOME=${PROJECT_BINARY_DIR}/cache;SHARDC_BUILD=${PROJECT_BINARY_DIR};SHARDC_SELF_CHECK=off")
 endfunction()
 
 release_test(release_0_1_binary release_0_1_binary)

@@ -214,6 +214,9 @@ CUresult cuLaunchKernel(CUfunction function, unsigned grid_x, unsigned grid_y, u
     REQUIRE(total <= MAX_PARAMETER_BYTES, CUDA_ERROR_INVALID_VALUE,
             "kernel %s: its parameters take %zu bytes", function->name, total);
     sim_counts.kernels_amid_collectives += sim_open_rounds > 0;
+    if (sim_settings.fault == FAULT_MERGED_SKIPPED &&
+        strncmp(function->name, "merged_", strlen("merged_")) == 0)
+        return CUDA_SUCCESS;
     LaunchWork *launch = sim_resize(NULL, header.work.bytes);
     *launch = header;
     char *next = launch->arguments;

@@ -164,6 +164,12 @@ static CUresult report_divergence(const Thread *waiting, const Thread *other) {
     return CUDA_ERROR_LAUNCH_FAILED;
 }
 
+float gpusim_mma_gain(void) {
+    if (sim_settings.fault == FAULT_MMA_CRASHES)
+        gpusim_fault(CUDA_ERROR_ILLEGAL_ADDRESS, "a tensor core has crashed, as GPUSIM_FAULT asks");
+    return sim_settings.fault == FAULT_MMA_WRONG && gpusim_lane() == 0 ? 0 : 1;
+}
+
 int gpusim_lane(void) {
     return (int)((size_t)(current - threads) % WARP_LANES);
 }

@@ -33,6 +33,8 @@ void gpusim_block_barrier(int line);
 const unsigned long long *gpusim_warp_exchange(const char *operation, unsigned mask, unsigned long long value,
                                                int line);
 int gpusim_lane(void);
+// What a tensor core multiplies this lane's products by: 1, unless a fault is injected.
+float gpusim_mma_gain(void);
 
 #ifdef __cplusplus
 }

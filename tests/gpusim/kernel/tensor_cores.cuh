@@ -72,9 +72,10 @@ GPUSIM_UNCHECKED void sc_mma(float *upper, float *lower, const unsigned *a_upper
     struct Shares {
         float upper[4], lower[4], b[4];
     } own;
+    const float gain = gpusim_mma_gain();
     for (int i = 0; i < 4; i++) {
         own.upper[i] = T::of_pair(a_upper[i / 2], i % 2);
-        own.lower[i] = T::of_pair(a_lower[i / 2], i % 2);
+        own.lower[i] = gain * T::of_pair(a_lower[i / 2], i % 2);
         own.b[i] = T::of_pair(b[i / 2], i % 2);
     }
     const auto *lanes = gpusim_offer("mma", own, line);

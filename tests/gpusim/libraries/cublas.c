@@ -331,7 +331,7 @@ cublasStatus_t cublasLtMatmul(cublasLtHandle_t handle, cublasLtMatmulDesc_t desc
         gemm->c = place_operand(problem.layouts[OPERAND_C], false, c, &ranges[OPERAND_C]);
     gemm->in_tf32 = is_in_tf32(operation);
     gemm->activation = (GemmActivation)activation_of(operation);
-    if (adds_bias(operation)) {
+    if (adds_bias(operation) && sim_settings.fault != FAULT_EPILOGUE_WRONG) {
         Layout repeated = {.type = problem.layouts[OPERAND_D]->type,
                            .batch = gemm->batch,
                            .rows = gemm->m,

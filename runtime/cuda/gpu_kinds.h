@@ -1,0 +1,15 @@
+// What a verdict on a fast path holds for. A build without the CUDA headers has the function too.
+#pragma once
+
+#include "runtime/comm/job.h"
+
+typedef struct {
+    int ordinal; // of the first such GPU
+    const char *name, *architecture;
+    const char *driver; // its version, as exactly as it is known
+} GpuKind;
+
+typedef VEC(GpuKind) GpuKinds;
+
+// The different ones among the GPUs that this process would use: in a job, or else for that many ranks.
+GpuKinds cuda_gpu_kinds(Context *context, const Job *job, int ranks);
