@@ -70,7 +70,7 @@ static void arrange_axes(SizeTable *sizes, Kernel *kernel, unsigned reduced) {
     }
 }
 
-static bool access_varies(const Kernel *kernel, int access) {
+bool access_varies(const Kernel *kernel, int access) {
     for (int axis = kernel->row_axes; axis < kernel->domain.rank; axis++)
         if (!size_is(kernel->accesses.items[access].strides[axis], 0))
             return true;

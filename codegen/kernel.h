@@ -104,6 +104,8 @@ Kernel kernel_reducing(Context *context, const OpType *reduction, View terms, Vi
 // Takes a kernel whose domain is still a tensor's shape, with the `reduced` axes anywhere. Orders and
 // merges the axes, and assigns the passes.
 void kernel_schedule(SizeTable *sizes, Kernel *kernel, unsigned reduced);
+// Whether it moves along a row of the scheduled kernel.
+bool access_varies(const Kernel *kernel, int access);
 // Only assigns the passes, for a kernel whose nodes have changed.
 void kernel_assign_passes(Kernel *kernel);
 // Roughly how many vector instructions an element takes, once the kernel is scheduled.

@@ -23,6 +23,7 @@ static void make_online(const KernelNode *nodes, KernelNode *sum) {
         return;
     sum->type = &ONLINE_SUM;
     sum->operands[0] = gap->operands[0];
+    sum->operands[1] = shift->operands[0]; // not counted, since only its partial result is needed
 }
 
 // The functions are in quick_math.cu.

@@ -22,18 +22,18 @@ static bool emit_in_shares(Emitter *emitter, const Kernel *kernel) {
     if (kernel->domain.rank != 2 || kernel->across_rows)
         return false;
     Kernel shared = kernel_copy(emitter->context, kernel);
-    shared.shares = size_minimum(size_ceiling(kernel->domain.sizes[0], LEAST_ROWS_IN_A_SHARE),
-                                 size_constant(emitter->sizes, MOST_SHARES));
-    Shape parts = shape_with(kernel->domain, 0, shared.shares);
+    shared.shares = size_ceiling(kernel->domain.sizes[0], LEAST_ROWS_IN_A_SHARE);
     View *accesses = shared.accesses.items;
     VEC_EACH (store, &kernel->stores)
         if (store->sums_rows)
-            accesses[store->access] = view_dense(emitter->sizes, NO_BUFFER, DTYPE_F32, parts);
+            accesses[store->access] = view_dense(emitter->sizes, NO_BUFFER, DTYPE_F32, kernel->domain);
     Printer printer = emit_printer(emitter);
-    bool is_resident = choose_layout(&printer, &shared).resident;
+    const Layout layout = choose_layout(&printer, &shared);
     context_destroy(printer.context);
-    if (!is_resident)
+    if (layout.width == 1 || layout.ragged)
         return false;
+    shared.shares = size_minimum(shared.shares, size_constant(emitter->sizes, busy_shares(&layout)));
+    Shape parts = shape_with(kernel->domain, 0, shared.shares);
     VEC_EACH (store, &kernel->stores)
         if (store->sums_rows)
             accesses[store->access] = emit_buffer(emitter, DTYPE_F32, parts);
@@ -86,8 +86,8 @@ static void emit_apart(Emitter *emitter, const Kernel *kernel) {
 }
 
 // A kernel that reduces rows can sum columns on the way, if a thread keeps to the same few columns. The rows
-// are distributed to shares. A thread sums a share in its registers, and another kernel adds up the shares.
-// Where the layout does not suit, each sum gets a kernel of its own.
+// are distributed to shares. A thread sums a share in its registers, or for very long rows in the cache, and
+// another kernel adds up the shares. Where the layout does not suit, each sum gets a kernel of its own.
 static void emit_with_column_sums(const OpCall *call) {
     if (!emit_in_shares(call->emitter, call->kernel))
         emit_apart(call->emitter, call->kernel);

@@ -1,6 +1,9 @@
 // How a block's threads divide a generated kernel, so that the lanes of a warp read neighbours in memory. If
 // those are along a row, neighbouring threads share a row. Otherwise they take neighbouring rows, and where
 // rows are few and long, the block's warps share them.
+//
+// Memory is at full speed only while each multiprocessor has about 40 KiB of loads on their way. So a thread
+// loads several packs before it uses one. That also spreads the cost of a row's sums over more elements.
 #include "codegen/cuda/layout.h"
 
 #include <sys/param.h>
@@ -13,6 +16,15 @@ enum {
     MOST_BUNDLED = 4,
     PACKS_PER_THREAD = 4,
     LEAST_PACKED_ELEMENTS = 1 << 14, // a smaller kernel would only take longer to compile
+};
+
+enum {
+    LINE_PACKS = 8,             // in a cache line
+    ELEMENTWISE_BYTES = 64,     // that a thread loads at once
+    ROW_BYTES = 128,            // likewise, in a loop over a row
+    RESIDENT_BYTES = 352,       // that a thread keeps; with what it computes from them, up to 128 registers
+    MULTIPROCESSORS = 128,      // about as many as a large GPU has; each runs MOST_THREADS of 128 registers
+    LONG_ROW_BYTES = 128 << 10, // two such rows fill a multiprocessor's cache
 };
 
 static bool varies_along(const Kernel *kernel, int index, int axis) {
@@ -140,29 +152,97 @@ static void choose_tile(const Kernel *kernel, Layout *layout) {
     }
 }
 
+bool is_streamed(const Kernel *kernel, const Layout *layout, int access) {
+    return layout->forms[access] == ACCESS_PACK && !is_broadcast(&kernel->accesses.items[access]);
+}
+
+static int pack_bytes(const Kernel *kernel, const Layout *layout, int access) {
+    return layout->width * dtype_bytes(kernel->accesses.items[access].dtype);
+}
+
+// Of what a thread loads from memory for each pack.
+static int streamed_bytes(const Kernel *kernel, const Layout *layout) {
+    int bytes = 0;
+    VEC_EACH (node, &kernel->nodes)
+        if (node->kind == NODE_LOAD && is_streamed(kernel, layout, node->access))
+            bytes += pack_bytes(kernel, layout, node->access);
+    return bytes;
+}
+
+// The two packs share the work on their indices, and often what is broadcast.
+static void choose_halves(const Printer *printer, const Kernel *kernel, Layout *layout) {
+    Size packs = shape_elements(printer->table, &layout->packs);
+    int bytes = streamed_bytes(kernel, layout);
+    if (layout->cross_axis != NO_AXIS || bytes == 0 || 2 * bytes > ELEMENTWISE_BYTES ||
+        (size_is_constant(packs) && size_value(packs) < BUSY_THREADS))
+        return;
+    for (int axis = 0; axis <= layout->axis; axis++) {
+        Size extent = layout->packs.sizes[axis];
+        if (!size_is_multiple(extent, axis == layout->axis ? 2 * LINE_PACKS : 2))
+            continue;
+        layout->halved_axis = axis;
+        layout->packs.sizes[axis] = size_quotient(extent, 2);
+        return;
+    }
+}
+
 static bool can_share(Size length, int sharers) {
     return !size_is_constant(length) || sharers * PACKS_PER_THREAD < size_value(length);
 }
 
-static void share_across_rows(Layout *layout, Size rows, Size length) {
+// Stretches of columns are many, and smaller blocks fill a multiprocessor's registers better.
+static void share_across_rows(const Kernel *kernel, Layout *layout, Size rows, Size length) {
     int warps = 1;
-    while (warps < MOST_THREADS / WARP && can_share(length, warps) &&
+    while (warps < (kernel->whole_length ? USUAL_THREADS : MOST_THREADS) / WARP && can_share(length, warps) &&
            (!size_is_constant(rows) || size_value(rows) < BUSY_THREADS / warps))
         warps *= 2;
     layout->rows = warps > 1 ? WARP : USUAL_THREADS;
     layout->sharers = warps;
 }
 
-static void share_along_rows(Layout *layout, Size rows, Size length) {
-    int64_t packs = size_is_constant(length) ? size_value(length) : -1;
-    layout->resident = layout->width > 1 && !layout->ragged && packs > 0 && packs <= MOST_THREADS;
-    int sharers = packs < 0 ? USUAL_THREADS : layout->resident ? (int)roundup(packs, WARP) : WARP;
-    while (packs > 0 && sharers < MOST_THREADS && can_share(length, sharers))
-        sharers *= 2;
-    while (!size_is(rows, 1) && packs > 0 && sharers / 2 >= packs)
+// What a thread keeps for each of its packs: the loads, and the sums of columns.
+static int resident_bytes(const Kernel *kernel, const Layout *layout) {
+    int bytes = 0;
+    VEC_EACH (node, &kernel->nodes)
+        if (node_loads(node) && layout->forms[node->access] != ACCESS_SINGLE)
+            bytes += pack_bytes(kernel, layout, node->access);
+    VEC_EACH (store, &kernel->stores)
+        bytes += store->sums_rows ? pack_bytes(kernel, layout, store->access) : 0;
+    return bytes;
+}
+
+// False if a row does not fit in the registers of a block.
+static bool share_resident_row(const Kernel *kernel, Layout *layout, Size rows, int64_t packs) {
+    int most = MAX(RESIDENT_BYTES / MAX(resident_bytes(kernel, layout), WIDEST_ACCESS_BYTES * 2), 1);
+    if (packs > (int64_t)most * MOST_THREADS)
+        return false;
+    bool is_serial = size_is(rows, 1); // nothing would hide the wait for a further pack
+    VEC_EACH (node, &kernel->nodes)
+        is_serial |= node->kind == NODE_TAKE && node->varies;
+    int wanted = (int)howmany(packs, is_serial ? 1 : MIN(most, PACKS_PER_THREAD));
+    int sharers = MIN(roundup(wanted, WARP), MOST_THREADS);
+    while (!size_is(rows, 1) && sharers / 2 >= MAX(wanted, MIN(packs, LINE_PACKS)))
         sharers /= 2;
-    layout->rows = sharers <= WARP && !size_is(rows, 1) ? SHORT_ROW_THREADS / sharers : 1;
     layout->sharers = sharers;
+    layout->resident = (int)howmany(packs, sharers);
+    return true;
+}
+
+static void share_along_rows(const Kernel *kernel, Layout *layout, Size rows, Size length) {
+    int64_t packs = size_is_constant(length) ? size_value(length) : -1;
+    if (layout->width == 1 || layout->ragged || packs <= 0 ||
+        !share_resident_row(kernel, layout, rows, packs)) {
+        layout->sharers = packs < 0 ? USUAL_THREADS : WARP;
+        // A later pass finds a long row in the cache only if a multiprocessor has no other.
+        int most = layout->width == 1 || packs > LONG_ROW_BYTES / MAX(streamed_bytes(kernel, layout), 1)
+                       ? MOST_THREADS
+                       : USUAL_THREADS;
+        while (packs > 0 && layout->sharers < most && can_share(length, layout->sharers))
+            layout->sharers *= 2;
+        while (!size_is(rows, 1) && packs > 0 && layout->sharers / 2 >= packs)
+            layout->sharers /= 2;
+    }
+    layout->rows = layout->sharers <= WARP && !size_is(rows, 1) ? SHORT_ROW_THREADS / layout->sharers : 1;
 }
 
 // With one pass there is nothing to keep in registers. All such kernels have the usual block, so that they
@@ -182,6 +262,7 @@ Layout choose_layout(const Printer *printer, const Kernel *kernel) {
     const Layout unpacked = {.axis = (kernel->across_rows ? kernel->row_axes : kernel->domain.rank) - 1,
                              .width = 1,
                              .cross_axis = NO_AXIS,
+                             .halved_axis = NO_AXIS,
                              .bundle = 1};
     Layout layout = unpacked;
     if (!choose_packs(printer, kernel, &layout))
@@ -191,15 +272,41 @@ Layout choose_layout(const Printer *printer, const Kernel *kernel) {
         layout.forms[i] = choose_form(kernel, i, &layout);
     Size span = size_add(kernel->domain.sizes[layout.axis],
                          size_constant(sizes, layout.skewed ? layout.width - 1 : 0));
-    layout.packs = shape_with(kernel->domain, layout.axis, size_ceiling(span, layout.width));
-    if (layout.width > 1 && !layout.ragged && kernel->passes == 0)
+    // Along a row, the elements of short packs are taken apart from the others.
+    layout.packs = shape_with(kernel->domain, layout.axis,
+                              (kernel->across_rows ? size_ceiling : size_quotient)(span, layout.width));
+    if (layout.width > 1 && !layout.ragged && kernel->passes == 0) {
         choose_tile(kernel, &layout);
+        choose_halves(printer, kernel, &layout);
+    }
     Size rows = shape_product(sizes, &layout.packs, 0, kernel->row_axes);
     Size length = shape_product(sizes, &layout.packs, kernel->row_axes, layout.packs.rank);
     if (kernel->across_rows)
-        share_across_rows(&layout, rows, length);
+        share_across_rows(kernel, &layout, rows, length);
+    else if (kernel->passes == 1 && !kernel->shares)
+        share_for_one_pass(&layout, rows, length);
     else
-        (kernel->passes == 1 && !kernel->shares ? share_for_one_pass : share_along_rows)(&layout, rows,
-                                                                                         length);
+        share_along_rows(kernel, &layout, rows, length);
     return layout;
+}
+
+// Kernels with one pass share launches, which take the registers of the hungriest.
+int slots_in_pass(Printer *printer, const Layout *layout, int pass) {
+    const Kernel *kernel = printer->kernel;
+    int bytes = 0;
+    for (int i = 0; i < kernel->accesses.count; i++)
+        if (is_streamed(kernel, layout, i) && printer_loads(printer, pass, i))
+            bytes += pack_bytes(kernel, layout, i);
+    if (bytes == 0)
+        return 1;
+    int slots = MAX(MIN(ROW_BYTES / bytes, kernel->passes > 1 ? 2 * PACKS_PER_THREAD : PACKS_PER_THREAD), 1);
+    Size packs = shape_product(printer->table, &layout->packs, kernel->row_axes, layout->packs.rank);
+    if (!size_is_constant(packs))
+        return slots;
+    int64_t own = MAX(howmany(size_value(packs), layout->sharers), 1), rounds = howmany(own, slots);
+    return (int)howmany(own, rounds);
+}
+
+int busy_shares(const Layout *layout) {
+    return MULTIPROCESSORS * (MOST_THREADS / (layout->rows * layout->sharers)) * layout->rows;
 }

@@ -3,8 +3,6 @@
 
 #include "codegen/cuda/parts.h"
 
-enum { MOST_SHARES = 1024 };
-
 typedef struct {
     // A thread takes a pack of `width` neighbours along `axis` at a time. If `ragged`, the last may be short.
     int axis, width;
@@ -15,10 +13,18 @@ typedef struct {
     // If an access is transposed, a thread takes `width` packs that are neighbours along `cross_axis`, and
     // `bundle` neighbouring threads continue along that. Otherwise these are NO_AXIS and 1.
     int cross_axis, bundle;
+    // Otherwise a thread of an elementwise kernel may take a pack from each half of this axis; or NO_AXIS.
+    int halved_axis;
     AccessForm *forms; // by access
-    Shape packs;       // the domain, counted in packs or in bundles
+    Shape packs;       // the domain, counted in packs, bundles or pairs of packs
     int rows, sharers; // a block takes `rows` rows of that at a time, with `sharers` threads on each
-    bool resident;     // a thread has one pack of a row at most, and loads it once for all passes
+    int resident; // if not 0, a thread has at most so many packs of a row, and loads them once for all passes
 } Layout;
 
 Layout choose_layout(const Printer *printer, const Kernel *kernel);
+// Whether the access moves in packs, each of which the kernel needs for only one place of its domain.
+bool is_streamed(const Kernel *kernel, const Layout *layout, int access);
+// How many packs of a row that is not resident a thread loads at once. The printer has started the kernel.
+int slots_in_pass(Printer *printer, const Layout *layout, int pass);
+// How many shares of its rows a kernel needs to keep a GPU busy, if it sums columns.
+int busy_shares(const Layout *layout);

@@ -19,11 +19,10 @@ template <int WIDTH, typename Total> struct ScExpSum {
         return next;
     }
 
-    // A NaN loses the maximum, but still reaches the total.
-    __device__ __forceinline__ void fold() {
-        float peak = largest, sum = 0.0f;
-        SC_EACH (i, WIDTH)
-            peak = fmaxf(peak, waiting[i]);
+    // Takes the largest of all the thread's exponents. A NaN loses the maximum, but still reaches the total.
+    __device__ __forceinline__ void fold(float so_far) {
+        const float peak = fmaxf(so_far, largest);
+        float sum = 0.0f;
         SC_EACH (i, WIDTH) {
             sum += sc_quick_exp2((waiting[i] - peak) * SC_LOG2_E);
             waiting[i] = -SC_INFINITY;

@@ -76,58 +76,85 @@ struct sc_f16 {
 #define sc_round_f16(x) sc_f16::of_pair(sc_f16::pair(x, 0.0f), 0)
 #endif
 
+// What moves with SC_EVICT_FIRST is the first to leave the caches.
+enum ScCaching { SC_KEEP, SC_EVICT_FIRST };
+
+// NVRTC often takes a plain copy apart into words. It leaves a load of a vector type whole, but a store only
+// if that is an intrinsic.
+template <ScCaching CACHING, typename Vector> SC_FUNCTION Vector sc_load_vector(const Vector *global) {
+    if constexpr (CACHING == SC_KEEP)
+        return *global;
+    else
+        return __ldcs(global);
+}
+
+template <ScCaching CACHING, typename Vector>
+SC_FUNCTION void sc_store_vector(Vector *global, Vector vector) {
+    if constexpr (CACHING == SC_KEEP)
+        __stwb(global, vector);
+    else
+        __stcs(global, vector);
+}
+
 // A pack is COUNT neighbours that move in one instruction, or in a few. It is aligned to its size, or to 16
 // bytes.
 template <typename T, int COUNT> struct alignas(sizeof(T) * COUNT < 16 ? sizeof(T) * COUNT : 16) ScPack {
     static constexpr int WORDS = sizeof(T) * COUNT / 4;
     unsigned words[WORDS];
 
-    // NVRTC often takes a plain copy apart into words. It leaves a load of a vector type whole, but a store
-    // only if that is an intrinsic.
-    __device__ __forceinline__ void load(const void *global) {
-        if constexpr (WORDS < 4) {
+    template <ScCaching CACHING = SC_KEEP> __device__ __forceinline__ void load(const void *global) {
+        if constexpr (WORDS == 2) {
+            const uint2 two = sc_load_vector<CACHING>((const uint2 *)global);
+            words[0] = two.x, words[1] = two.y;
+        } else if constexpr (WORDS < 4) {
             *this = *(const ScPack *)global;
         } else {
             SC_EACH (i, WORDS / 4) {
-                const uint4 four = ((const uint4 *)global)[i];
+                const uint4 four = sc_load_vector<CACHING>((const uint4 *)global + i);
                 unsigned *own = &words[4 * i];
                 own[0] = four.x, own[1] = four.y, own[2] = four.z, own[3] = four.w;
             }
         }
     }
 
-    __device__ __forceinline__ void store(void *global) const {
+    template <ScCaching CACHING = SC_KEEP> __device__ __forceinline__ void store(void *global) const {
         if constexpr (WORDS == 1)
             *(unsigned *)global = words[0];
         else if constexpr (WORDS == 2)
-            __stwb((uint2 *)global, make_uint2(words[0], words[1]));
+            sc_store_vector<CACHING>((uint2 *)global, make_uint2(words[0], words[1]));
         else
             SC_EACH (i, WORDS / 4)
-                __stwb((uint4 *)global + i,
-                       make_uint4(words[4 * i], words[4 * i + 1], words[4 * i + 2], words[4 * i + 3]));
+                sc_store_vector<CACHING>((uint4 *)global + i, make_uint4(words[4 * i], words[4 * i + 1],
+                                                                         words[4 * i + 2], words[4 * i + 3]));
+    }
+
+    __device__ __forceinline__ void unpack(float (&numbers)[COUNT]) const {
+        SC_EACH (i, COUNT) {
+            if constexpr (sizeof(T) == 4)
+                numbers[i] = __uint_as_float(words[i]);
+            else
+                numbers[i] = T::of_pair(words[i / 2], i % 2);
+        }
     }
 };
 
 template <typename T, int COUNT> SC_FUNCTION void sc_load_pack(float (&numbers)[COUNT], const T *first) {
     ScPack<T, COUNT> pack;
     pack.load(first);
-    SC_EACH (i, COUNT) {
-        if constexpr (sizeof(T) == 4)
-            numbers[i] = __uint_as_float(pack.words[i]);
-        else
-            numbers[i] = T::of_pair(pack.words[i / 2], i % 2);
-    }
+    pack.unpack(numbers);
 }
 
 template <typename T> SC_FUNCTION void sc_load_pack(float (&numbers)[1], const T *first) {
     numbers[0] = *first;
 }
 
-template <typename T> SC_FUNCTION void sc_store_pack(T *first, const float (&numbers)[1]) {
+template <ScCaching = SC_KEEP, typename T>
+SC_FUNCTION void sc_store_pack(T *first, const float (&numbers)[1]) {
     *first = numbers[0];
 }
 
-template <typename T, int COUNT> SC_FUNCTION void sc_store_pack(T *first, const float (&numbers)[COUNT]) {
+template <ScCaching CACHING = SC_KEEP, typename T, int COUNT>
+SC_FUNCTION void sc_store_pack(T *first, const float (&numbers)[COUNT]) {
     ScPack<T, COUNT> pack;
     SC_EACH (i, (int)sizeof(T) * COUNT / 4) {
         if constexpr (sizeof(T) == 4)
@@ -135,7 +162,14 @@ template <typename T, int COUNT> SC_FUNCTION void sc_store_pack(T *first, const 
         else
             pack.words[i] = T::pair(numbers[2 * i], numbers[2 * i + 1]);
     }
-    pack.store(first);
+    pack.template store<CACHING>(first);
+}
+
+// A run starts `skew` elements past an aligned one. Gives the index of an element that is in no whole pack,
+// by its number among those; or at least `length`.
+template <int COUNT> SC_FUNCTION i64 sc_loose_element(i64 number, i64 skew, i64 length) {
+    const i64 head = min((COUNT - skew) % COUNT, length);
+    return number < head ? number : number + (length - head) / COUNT * COUNT;
 }
 
 // These two serve an unrolled loop over a pack's lanes, whose address is known only inside it.
