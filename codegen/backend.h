@@ -57,11 +57,10 @@ typedef struct {
     const char *(*print_parameters)(Text *text, const Printer *printer);
     const char *prelude, *libraries[LIBRARY_COUNT];
 
-    bool fuses_scalars;   // a kernel of scalars costs only its launch, so it may hold many ops
-    bool sums_columns;    // a kernel that reduces rows can sum columns too
-    bool defers_ops;      // a kernel is worth keeping open while later ops go first
-    bool joins_gradients; // attention can write its gradients side by side
-    bool overlaps;        // collectives run beside kernels
+    bool fuses_scalars; // a kernel of scalars costs only its launch, so it may hold many ops
+    bool sums_columns;  // a kernel that reduces rows can sum columns too
+    bool defers_ops;    // a kernel is worth keeping open while later ops go first
+    bool overlaps;      // collectives run beside kernels
     // Optional. Makes what an op reads besides its operands, while open kernels can still take that in.
     void (*read_ahead)(const OpCall *call);
     // Optional. Joins launches among the steps of a segment; and gives those their kernels, after the last.

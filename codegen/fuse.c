@@ -44,8 +44,11 @@ Fuser fuser_create(Emitter *emitter, const Graph *graph) {
     for (int i = 0; i < graph->value_count; i++)
         fuser.values[i].uses_left = fuser.values[i].uses = uses[i];
     VEC_EACH (op, &graph->ops) {
-        VEC_EACH (operand, &(*op)->operands)
-            state_of(&fuser, *operand)->user = *op;
+        VEC_EACH (operand, &(*op)->operands) {
+            ValueState *state = state_of(&fuser, *operand);
+            state->user = *op;
+            state->join = !state->join && (*op)->type == &op_join ? *op : state->join;
+        }
         if (narrows(*op) && op_operand(*op, 0)->producer->type->class != CLASS_STORED)
             state_of(&fuser, op_operand(*op, 0))->rounding = *op;
     }
@@ -53,9 +56,17 @@ Fuser fuser_create(Emitter *emitter, const Graph *graph) {
 }
 
 bool fuser_is_private(const Fuser *fuser, const Value *value) {
-    const OpType *maker = value->producer->type;
-    return state_of(fuser, value)->uses == 1 && maker->class != CLASS_STORED && maker->class != CLASS_VIEW &&
-           !op_has(value->producer, OP_WRITES_IN_PLACE | OP_PARTS);
+    const Op *op = value->producer;
+    const ValueState *state = state_of(fuser, value);
+    if (state->uses != 1 || op->type->class == CLASS_STORED || op_has(op, OP_WRITES_IN_PLACE))
+        return false;
+    VEC_EACH (operand, &op->operands) {
+        const ValueState *source = state_of(fuser, *operand);
+        if (source->in_memory && source->view.buffer == state->view.buffer &&
+            !fuser_is_private(fuser, *operand))
+            return false;
+    }
+    return true;
 }
 
 bool is_fusible(const Op *op) {
@@ -141,9 +152,12 @@ static void add_op(KernelBuilder *builder, const Op *op) {
     add_node(builder, op_result(op), node);
 }
 
-static View new_buffer(const Fuser *fuser, const Value *value) {
-    return (value->stored == value->dtype ? emit_buffer : emit_padded_buffer)(fuser->emitter, value->stored,
-                                                                              value->shape);
+static View new_buffer(Fuser *fuser, const Value *value) {
+    View place;
+    return value->producer->type->class == CLASS_ELEMENTWISE &&
+                   find_place(fuser, value, value->stored, &place)
+               ? place
+               : emit_value_buffer(fuser->emitter, value);
 }
 
 // Stores `value` from the node of `source`, which is the value itself unless it is a sum of rows.
@@ -267,6 +281,23 @@ static void join(Fuser *fuser, Group *host, const Op *op) {
     VEC_PUSH(fuser->emitter->context, &host->ops, op);
     state_of(fuser, op_result(op))->group = host;
     host->assigns |= op_has(op, OP_WRITES_IN_PLACE);
+}
+
+static void take_over(Fuser *fuser, Group *host, Group *group) {
+    VEC_EACH (member, &group->ops)
+        join(fuser, host, *member);
+    group->ops.count = 0;
+}
+
+void fuser_unite_operands(Fuser *fuser, const Op *op) {
+    Group *host = NULL;
+    VEC_EACH (operand, &op->operands) {
+        Group *group = state_of(fuser, *operand)->group;
+        if (host && group && group != host && fits_into(fuser, group, host))
+            take_over(fuser, host, group);
+        else if (group)
+            host = group;
+    }
 }
 
 // A norm's backward kernel has at hand what the gradients of its weight and of the biases around it are sums
@@ -408,13 +439,10 @@ void fuser_add(Fuser *fuser, const Op *op) {
         Group *group = group_with(fuser, op, *operand);
         if (!group || group == host)
             continue;
-        if (fits_into(fuser, group, host)) {
-            VEC_EACH (member, &group->ops)
-                join(fuser, host, *member);
-            group->ops.count = 0;
-        } else if (state_of(fuser, *operand)->group) {
+        if (fits_into(fuser, group, host))
+            take_over(fuser, host, group);
+        else if (state_of(fuser, *operand)->group)
             flush(fuser, group, *operand);
-        }
     }
     join(fuser, host, op);
     round_early(fuser, host, op, op_result(op));

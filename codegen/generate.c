@@ -8,8 +8,13 @@ static void add_unfused(Lowering *lowering, const Op *op) {
     Context *context = context_child(lowering->emitter->context);
     View *operands = NEW_ARRAY(context, View, op->operands.count),
          *results = NEW_ARRAY(context, View, op->results.count);
-    for (int i = 0; i < op->operands.count; i++)
+    if (op->type == &op_join || op->type == &op_concat)
+        fuser_unite_operands(fuser, op);
+    for (int i = 0; i < op->operands.count; i++) {
         operands[i] = fuser_view(fuser, op_operand(op, i));
+        if (op->type == &op_c_concat)
+            find_place(fuser, op->results.items[i], operands[i].dtype, &results[i]);
+    }
     OpCall call = {lowering->emitter, lowering, op,
                    operands,          results,  .may_overwrite = fuser_is_private(fuser, op_operand(op, 0))};
     if (lowering->emitter->backend->read_ahead)
@@ -110,7 +115,9 @@ Executable *generate_executable(const Sections *sections, Recipe recipe, Target 
     *executable = (Executable){target, recipe, .controls = NO_BUFFER, .random = NO_BUFFER};
     Emitter emitter = emitter_create(context, model->sizes, executable);
     describe_model(&emitter, model);
-    Lowering lowering = {model, &emitter, .stored = {.context = context}};
+    Lowering lowering = {model, &emitter, .stored.context = context, .stored_joins.context = context};
+    VEC_EACH (section, sections)
+        find_stored_joins(&lowering, section->graph);
     VEC_EACH (section, sections)
         add_section(&lowering, section);
     VEC_EACH (buffer, &lowering.lasting)

@@ -83,20 +83,29 @@ static StoredValue *find_stored(Lowering *lowering, const Op *op) {
     return stored;
 }
 
+static int lasting_part(Lowering *lowering, const View *part) {
+    Emitter *emitter = lowering->emitter;
+    int index = emit_inner_buffer(emitter, part);
+    VEC_PUSH(emitter->context, &lowering->lasting, index);
+    return index;
+}
+
 static void give_buffer(Lowering *lowering, const Op *op, StoredValue *stored) {
     Emitter *emitter = lowering->emitter;
     const Packing *packing = op->attributes.declaration->packing;
     bool may_pad = op->attributes.stored.state == STATE_ROUNDED;
     stored->view = packing ? emit_packed_buffer(emitter, op_result(op)->shape, packing->bits)
-                           : (may_pad ? emit_padded_buffer : emit_buffer)(emitter, op_result(op)->stored,
-                                                                          op_result(op)->shape);
+                           : emit_stored_place(lowering, op, may_pad);
     stored->has_buffer = true;
     int index = stored->view.buffer;
     Buffer *buffer = &emitter->executable->buffers.items[index];
     buffer->first_step = stored->is_total ? lowering->start : -1;
     buffer->arena = stored->arena;
     if (stored->ports)
-        stored->ports->items[stored->port].buffer = index;
+        stored->ports->items[stored->port].buffer =
+            !shape_equal(&stored->view.shape, &emitter->wholes.items[index].shape)
+                ? lasting_part(lowering, &stored->view)
+                : index;
     if (stored->buffer)
         *stored->buffer = index;
     for (Control column = 0; column < CONTROL_COUNT && index == emitter->executable->controls; column++)
@@ -136,12 +145,16 @@ void lower_output(Lowering *lowering, const Output *output) {
     const IdRange *range = output->guard;
     emitter->op = value->producer;
     View view = fuser_view(&lowering->fuser, value);
-    if (!view_is_dense(&view) || !size_is(view.offset, 0) || view.dtype != value->dtype)
+    // The gradients of merged layers are rows of one product.
+    bool is_part = output->gradient_of && value->producer->type == &op_split &&
+                   op_operand(value->producer, 0)->producer->type == &op_matmul && view_is_dense(&view) &&
+                   view.dtype == value->dtype;
+    if (!is_part && (!view_is_dense(&view) || !size_is(view.offset, 0) || view.dtype != value->dtype))
         view = emit_copy_as(emitter, view, dtype_computed(view.dtype));
     Port port =
         describe_port(emitter, lowering->model, output->name, value->dtype, value->shape, output->placement);
     port.stored = view.dtype;
-    port.buffer = view.buffer;
+    port.buffer = is_part ? lasting_part(lowering, &view) : view.buffer;
     bool guards_input = range && value->producer->type == &op_input;
     if (!guards_input)
         VEC_PUSH(emitter->context, &lowering->lasting, view.buffer);

@@ -22,6 +22,7 @@ struct Emitter {
     Map formulas_by_size, kernels_by_text;
     VEC(KernelText) kernel_texts; // by kernel
     VEC(View) wholes;             // by buffer: all that it holds
+    int parts;                    // the last number given to a View's part
     bool uses[LIBRARY_COUNT];
 };
 
@@ -88,6 +89,8 @@ typedef struct {
     Group *group;
     int uses, uses_left; // by ops and outputs; by those not yet lowered
     const Op *user;      // the last op that reads it, or NULL
+    const Op *join;      // the first that reads it, or NULL
+    bool has_place;      // of a concatenation: its view is set, and parts are being written there
     const Op *rounding;  // a user that stores it in 16 bits, until that is lowered
     bool is_early;       // lowered before its turn, as such a user's result may be
     bool is_waiting;     // its turn has passed, and it is not lowered yet
@@ -107,10 +110,10 @@ struct Lowering {
     const Model *model;
     Emitter *emitter;
     Fuser fuser;
-    Map stored;   // by declaration
-    int start;    // the section's first step
-    Ints lasting; // buffers that live to the end
-    Ints totals;  // buffers that carry a sum over micro-batches
+    Map stored, stored_joins; // by declaration
+    int start;                // the section's first step
+    Ints lasting;             // buffers that live to the end
+    Ints totals;              // buffers that carry a sum over micro-batches
     VEC(const Op *) waiting;
 };
 
@@ -132,7 +135,9 @@ View fuser_view(Fuser *fuser, const Value *value);
 // Emits the groups that reduce or assign, whose large operands would otherwise be kept until a result is
 // needed.
 void fuser_release_memory(Fuser *fuser);
-// Whether the value has a buffer of its own, which only one op ever reads.
+// Lets the operands of a concatenation come from one kernel, where they have one shape.
+void fuser_unite_operands(Fuser *fuser, const Op *op);
+// Whether only one op ever reads the value's memory.
 bool fuser_is_private(const Fuser *fuser, const Value *value);
 // Whether it can change places with any other such op that it does not depend on.
 bool fuser_may_reorder(const Op *op);
@@ -154,6 +159,24 @@ void lower_stored(Lowering *lowering, const Op *op);
 View view_ahead(Lowering *lowering, const Value *value);
 void lower_output(Lowering *lowering, const Output *output);
 
+// places.c
+// Where the value is best written in that type, as a part of a concatenation. False if it is none.
+bool find_place(Fuser *fuser, const Value *value, DType dtype, View *place);
+// A new buffer in the value's stored type, whose rows are padded if that has 16 bits.
+View emit_value_buffer(Emitter *emitter, const Value *value);
+// For the result of op_rotate, which may be its operand's memory.
+View place_for_rotation(const OpCall *call);
+void lower_concat(const OpCall *call);
+// Notes the parameters that the graph joins. It must see all graphs before any is lowered.
+void find_stored_joins(Lowering *lowering, const Graph *graph);
+// A new buffer for a stored op, or its part of one.
+View emit_stored_place(Lowering *lowering, const Op *op, bool may_pad);
+// A buffer by which a port can name a dense part of another.
+int emit_inner_buffer(Emitter *emitter, const View *part);
+
+// lower_rotate.c
+void lower_rotate(const OpCall *call);
+
 // lower_ops.c
 // How a primitive is lowered, if its class does not say.
 typedef struct {
@@ -166,7 +189,8 @@ typedef struct {
 const Primitive *primitive_of(Context *context, const Op *op);
 
 // lower_collectives.c
-// One step, with the copies that bring uneven pieces into equal blocks and back.
+// One step, with the copies that bring uneven pieces into equal blocks and back. A gather's result may be
+// set, to where it is wanted.
 void lower_collective(Emitter *emitter, const Model *model, const Op *op, const View *operands,
                       View *results);
 

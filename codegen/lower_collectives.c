@@ -101,7 +101,18 @@ static View block_to_gather(const BlockLayout *layout, View own) {
     return block;
 }
 
-static View gathered_whole(const BlockLayout *layout, View blocks) {
+// A short last piece would take along padding, which must not land on the neighbours of `wanted`.
+static bool arrives_in_place(const BlockLayout *layout, const View *wanted) {
+    return wanted->offset && view_is_dense(wanted) && blocks_hold_whole(layout) &&
+           shape_equal(&layout->own, &layout->block);
+}
+
+static View gathered_whole(const BlockLayout *layout, View blocks, const View *wanted) {
+    if (wanted->offset) {
+        if (!arrives_in_place(layout, wanted))
+            copy_whole(layout, OUT_OF_BLOCKS, blocks, *wanted);
+        return *wanted;
+    }
     bool is_narrow = layout->dtype != dtype_computed(layout->dtype);
     Size row = shape_last(&layout->whole);
     if (blocks_hold_whole(layout) && (!is_narrow || padded_length(row) == row))
@@ -183,8 +194,9 @@ void lower_collective(Emitter *emitter, const Model *model, const Op *op, const 
                                  dtype_bytes(own) / dtype_bytes(dtype));
     }
     for (int i = 0; i < count; i++)
-        pairs[i][1] =
-            gathers ? emit_blocks(&layouts[i]) : emit_buffer(emitter, layouts[i].dtype, layouts[i].block);
+        pairs[i][1] = !gathers ? emit_buffer(emitter, layouts[i].dtype, layouts[i].block)
+                      : arrives_in_place(&layouts[i], &results[i]) ? results[i]
+                                                                   : emit_blocks(&layouts[i]);
     Step *step = emit_step(emitter, kind, 2 * count, (const View *)pairs, count, elements);
     step->dtype = step->result_dtype = dtype;
     step->collective.axis = op->attributes.mesh_axis;
@@ -196,7 +208,7 @@ void lower_collective(Emitter *emitter, const Model *model, const Op *op, const 
     for (int i = 0; i < step->addresses.count; i++)
         step->addresses.items[i].written = i % 2;
     for (int i = 0; i < count; i++)
-        results[i] = gathers    ? gathered_whole(&layouts[i], pairs[i][1])
+        results[i] = gathers    ? gathered_whole(&layouts[i], pairs[i][1], &results[i])
                      : scatters ? scattered_piece(&layouts[i], pairs[i][1])
                                 : pairs[i][1];
     context_destroy(work);

@@ -2,36 +2,6 @@
 // implementations take.
 #include "codegen/lower.h"
 
-// Attention may have written its gradients side by side, and rounded them; see emit_gradient_buffers.
-static bool are_joined_gradients(const Op *op, const View *operands) {
-    const Op *attention = unrounded(op_operand(op, 0))->producer;
-    bool joined = attention->type == &op_tiled_attention_grad &&
-                  op->operands.count == attention->results.count &&
-                  op->attributes.axis == operands[0].shape.rank - 1;
-    for (int i = 0; joined && i < op->operands.count; i++)
-        joined = unrounded(op_operand(op, i)) == attention->results.items[i] &&
-                 operands[i].buffer == operands[0].buffer;
-    return joined;
-}
-
-static void lower_concat(const OpCall *call) {
-    const View *operands = call->operands;
-    const Value *result = op_result(call->op);
-    if (are_joined_gradients(call->op, operands)) {
-        call->results[0] =
-            view_dense(call->emitter->sizes, operands[0].buffer, operands[0].dtype, result->shape);
-        return;
-    }
-    call->results[0] = emit_buffer(call->emitter, result->stored, result->shape);
-    int axis = call->op->attributes.axis;
-    Size start = size_constant(call->emitter->sizes, 0);
-    for (int i = 0; i < call->op->operands.count; i++) {
-        Size length = operands[i].shape.sizes[axis];
-        emit_copy(call->emitter, view_narrow(call->results[0], axis, start, length), operands[i]);
-        start = size_add(start, length);
-    }
-}
-
 static void lower_reshape(const OpCall *call) {
     call->results[0] = emit_reshaped(call->emitter, call->operands[0], op_result(call->op)->shape);
 }
@@ -132,41 +102,24 @@ static void lower_attention(const OpCall *call) {
                   &(OpCall){call->emitter, .kind = "attention", .attention = &attention});
 }
 
-// If q, k and v are parts of one tensor, their gradients are likely to be concatenated. Writing them side by
-// side spares that copy.
-static void emit_gradient_buffers(Emitter *emitter, DType dtype, const View *operands, View *results) {
-    int last = operands->shape.rank - 1;
-    Size start = size_constant(emitter->sizes, 0), width = start;
-    bool joined = emitter->backend->joins_gradients;
-    for (const View *operand = operands; operand <= &operands[TILED_V]; operand++) {
-        Shape part = shape_with(operands->shape, last, shape_last(&operand->shape));
-        joined &= operand->buffer == operands->buffer && shape_equal(&operand->shape, &part);
-        width = size_add(width, shape_last(&part));
+// Its place in a concatenation, if the kernels can write there; or else a new buffer.
+static View gradient_buffer(const OpCall *call, const Value *gradient) {
+    Shape flat = three_axes(call->emitter->sizes, &gradient->shape);
+    View place;
+    if (find_place(&call->lowering->fuser, gradient, gradient->stored, &place)) {
+        View sequences = place;
+        if (view_reshape(&sequences, &flat) && view_is_adjacent(&sequences, 2))
+            return place;
     }
-    View whole = joined ? emit_buffer(emitter, dtype, shape_with(operands->shape, last, width)) : (View){0};
-    for (TiledSlot slot = TILED_Q; slot <= TILED_V; slot++) {
-        Shape shape = operands[slot].shape;
-        results[slot] =
-            joined ? view_narrow(whole, last, start, shape_last(&shape)) : emit_buffer(emitter, dtype, shape);
-        start = size_add(start, shape_last(&shape));
-    }
+    return emit_buffer(call->emitter, gradient->stored, gradient->shape);
 }
 
 static void lower_attention_grad(const OpCall *call) {
     Emitter *emitter = call->emitter;
     AttentionCall attention = attention_call(emitter, call->op, call->operands);
-    emit_gradient_buffers(emitter, op_result(call->op)->stored, call->operands, call->results);
     for (TiledSlot slot = TILED_Q; slot <= TILED_V; slot++) {
-        // The axes before the features are evenly spaced, so this view needs no copy.
-        const View *result = &call->results[slot];
-        Shape shape = attention.operands[slot].shape;
-        Size row = result->strides[result->shape.rank - 2];
-        attention.results[slot] =
-            (View){result->buffer,
-                   result->dtype,
-                   shape,
-                   result->offset,
-                   {size_multiply(shape.sizes[1], row), row, size_constant(emitter->sizes, 1)}};
+        call->results[slot] = gradient_buffer(call, call->op->results.items[slot]);
+        attention.results[slot] = as_sequences(emitter, call->results[slot]);
     }
     attention = with_delta(emitter, &attention);
     emit_heavy_op(HEAVY_ATTENTION_GRAD,
@@ -198,6 +151,8 @@ static const Primitive PRIMITIVES[] = {
     {&op_narrow, .lower = lower_narrow},
     {&op_split, .lower = lower_split},
     {&op_concat, .lower = lower_concat},
+    {&op_join, .lower = lower_concat},
+    {&op_rotate, .lower = lower_rotate},
     {&op_put, .lower = lower_put},
     {&op_scatter_add, .lower = lower_scatter_add},
     {&op_tiled_attention, .lower = lower_attention},

@@ -18,6 +18,22 @@ static void unify_results(const Op *op) {
         (*result)->stored = alike ? (*result)->stored : (*result)->dtype;
 }
 
+// Views and gathers only move the elements of their operands.
+static DType held_type(const Value *value) {
+    const Op *op = value->producer;
+    for (int i = 0; op->type == &op_c_concat && i < op->results.count; i++)
+        if (op->results.items[i] == value)
+            return held_type(op_operand(op, i));
+    return op->type->class == CLASS_VIEW ? held_type(op_operand(op, 0)) : value->stored;
+}
+
+static DType common_type(const Op *op) {
+    VEC_EACH (operand, &op->operands)
+        if (held_type(*operand) != held_type(op_operand(op, 0)))
+            return op_result(op)->dtype;
+    return held_type(op_operand(op, 0));
+}
+
 void assign_stored_types(const Graph *graph, const int *uses, const Executable *executable) {
     const Recipe *recipe = &executable->recipe;
     VEC_EACH (op, &graph->ops) {
@@ -33,4 +49,6 @@ void assign_stored_types(const Graph *graph, const int *uses, const Executable *
     VEC_EACH (op, &graph->ops)
         if ((*op)->type == &op_tiled_attention_grad)
             unify_results(*op);
+        else if ((*op)->type == &op_concat || (*op)->type == &op_join)
+            op_result(*op)->stored = common_type(*op);
 }

@@ -167,12 +167,11 @@ static Value *rope_angles(Graph *graph, const Op *op, Value *const *operands, Sh
     Value *position = build_iota(graph, table, 0);
     if (op->operands.count > 1) {
         Shape starts = operands[1]->shape;
-        for (int i = 0; i < 2; i++)
-            starts = shape_inserting(starts, starts.rank, graph_size(graph, 1));
+        starts = shape_inserting(starts, starts.rank, graph_size(graph, 1));
         position = ADD(position, reshaped(graph, operands[1], starts));
     }
     position = build_float(graph, position);
-    Value *pair = build_float(graph, build_iota(graph, table, 3));
+    Value *pair = build_float(graph, build_iota(graph, table, 2));
     Value *base = NUMBER(op->attributes.rope.base);
     Value *pair_count = build_float(graph, build_size(graph, shape_last(&table)));
     if (op->attributes.rope.scaling) {
@@ -182,25 +181,14 @@ static Value *rope_angles(Graph *graph, const Op *op, Value *const *operands, Sh
     return EMIT(graph, &op_rotary_angle, ATTRIBUTES(0), position, base, pair, pair_count);
 }
 
-// Seen as [..., positions, heads, 2, half], a pair is turned by x cos + flip(x) (-sin, +sin).
 DECOMPOSITION(decompose_rope) {
     Value *x = operands[0];
-    int last = last_axis(x);
-    Size head = op->attributes.rope.head_size, one = graph_size(graph, 1), two = graph_size(graph, 2);
-    Size half = size_divide(head, two);
-    Shape pairs = shape_with(x->shape, last, size_divide(shape_last(&x->shape), head));
-    pairs = shape_inserting(shape_inserting(pairs, last + 1, two), last + 2, half);
-    Shape table = {4, {x->shape.sizes[last - 1], one, two, half}};
-
+    Size half = size_divide(op->attributes.rope.head_size, graph_size(graph, 2));
+    Shape table = {3, {x->shape.sizes[last_axis(x) - 1], graph_size(graph, 1), half}};
     Value *angle = rope_angles(graph, op, operands, table);
     Value *cosine = build_unary(graph, &op_cos, angle), *sine = build_unary(graph, &op_sin, angle);
-    Value *negated = build_unary(graph, &op_negate, sine), *side = build_iota(graph, table, 2);
-    sine = build_select(graph, side, build_integer(graph, op->attributes.rope.reversed), negated, sine);
-
-    Value *paired = reshaped(graph, x, pairs);
-    Value *swapped = EMIT(graph, &op_flip, ATTRIBUTES(.axis = last + 1), paired);
-    Value *straight = MULTIPLY(paired, cosine);
-    return reshaped(graph, ADD(straight, MULTIPLY(swapped, sine)), x->shape);
+    return EMIT(graph, &op_rotate, ATTRIBUTES(.rope.reversed = op->attributes.rope.reversed), x, cosine,
+                sine);
 }
 
 PRINTER(print_rope) {
@@ -225,3 +213,17 @@ OP(rope, "rope", COMPOSITE, ROPE, OP_LINEAR, infer_like_first, describe_rope, .f
                         TAKES(INTEGER, "original_context"), TAKES(NUMBER, "low_freq_factor", .absent = 1),
                         TAKES(NUMBER, "high_freq_factor", .absent = 4)),
    .print = print_rope);
+
+// A gradient that has been summed across ranks comes in f32, and rounding it first would take a kernel.
+static bool rotate_takes_rounded(const Op *op, int slot) {
+    return slot == 0 && !op->attributes.rope.reversed;
+}
+
+static void describe_rotate(Text *text, const Op *op) {
+    text_add(text, op->attributes.rope.reversed ? "reversed" : "");
+}
+
+// (x, cosines, sines), with tables of [..., positions, 1, half]. A number in the first half of a head makes a
+// pair with its like in the second half, which is multiplied by a 2 x 2 matrix.
+OP(rotate, "rotate", OTHER, ROPE, OP_INTERNAL | OP_PRODUCT, infer_like_first, describe_rotate,
+   .takes_rounded = rotate_takes_rounded);

@@ -425,3 +425,6 @@ OP(concat, "concat", OTHER, SHARED, OP_LINEAR | OP_PARTS, infer_concat, describe
    .function = FUNCTION("concat", call_concat, 1, TAKES(TENSORS, "tensors"),
                         TAKES(INTEGER, "axis", .absent = -1)),
    .print = print_concat);
+
+// A concat that the compiler has made, and whose operands are to lie side by side even if others read them.
+OP(join, "join", OTHER, SHARED, OP_INTERNAL | OP_PARTS, infer_concat, .describe = describe_axis);

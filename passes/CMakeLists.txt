@@ -4,7 +4,8 @@ add_library(shardc_passes STATIC
   compress/reduce_layers.c compress/schedule.c compress/shrink.c
   decode/interface.c decode/kv_cache.c decode/pick_position.c decode/position_flow.c
   derive/autodiff.c derive/optimizer.c derive/recompute.c derive/regather.c derive/zero.c
-  lower/common_subexpressions.c lower/decompose.c lower/equalize.c lower/merge_collectives.c lower/round_products.c
+  lower/common_subexpressions.c lower/decompose.c lower/equalize.c lower/merge_collectives.c
+  lower/merge_matmuls.c lower/merge_rotations.c lower/round_products.c
   lower/recompute_cheap.c lower/rounded_weights.c
   lower/sections.c
   shard/cut_hints.c shard/inherit_styles.c shard/rewrite_collectives.c shard/shard.c shard/shard_batch.c

@@ -46,6 +46,8 @@ static const Pass PASSES[] = {
     {GROUP_LOWER, "prune-primitives", .run = pass_prune},
     {GROUP_LOWER, "recompute-cheap", .run_for = pass_recompute_cheap},
     {GROUP_LOWER, "equalize", .run_for = pass_equalize},
+    {GROUP_LOWER, "merge-matmuls", .run_for = pass_merge_matmuls},
+    {GROUP_LOWER, "merge-rotations", .run = pass_merge_rotations},
     {GROUP_SECTION, "merge-collectives", .run = pass_merge_collectives},
 };
 

@@ -77,6 +77,10 @@ Graph *pass_common_subexpressions(Graph *graph);
 Graph *pass_recompute_cheap(Graph *graph, const Recipe *recipe);
 // Makes a sum that several groups of ranks compute alike the same in every bit, if the recipe asks for that.
 Graph *pass_equalize(Graph *graph, const Recipe *recipe);
+// Gives the layers that read one value a single matmul in each of its three forms.
+Graph *pass_merge_matmuls(Graph *graph, const Recipe *recipe);
+// Turns queries and keys that lie side by side with one op.
+Graph *pass_merge_rotations(Graph *graph);
 
 // Lets collectives of one kind travel together. It changes a section in place.
 Graph *pass_merge_collectives(Graph *graph);

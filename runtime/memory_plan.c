@@ -119,9 +119,10 @@ MemoryPlan plan_memory(Context *context, const Evaluation *evaluation, bool reus
     BufferEvent *events = NEW_ARRAY(work, BufferEvent, 2 * count);
     for (int i = 0; i < count; i++) {
         const Buffer *buffer = &executable->buffers.items[i];
-        if (plan.bytes[i] > 0)
-            events[event_count++] = (BufferEvent){buffer->first_step, i, false};
-        if (plan.bytes[i] > 0 && reuse && buffer->arena == ARENA_WORK)
+        if (plan.bytes[i] == 0 || buffer->inside)
+            continue;
+        events[event_count++] = (BufferEvent){buffer->first_step, i, false};
+        if (reuse && buffer->arena == ARENA_WORK)
             events[event_count++] = (BufferEvent){buffer->last_step, i, true};
     }
     qsort(events, (size_t)event_count, sizeof *events, compare_events);
@@ -135,6 +136,12 @@ MemoryPlan plan_memory(Context *context, const Evaluation *evaluation, bool reus
             give_back(packer, (Range){plan.offsets[event->buffer], bytes});
         else
             plan.offsets[event->buffer] = take(packer, bytes);
+    }
+    for (int i = 0; i < count; i++) {
+        const Buffer *buffer = &executable->buffers.items[i];
+        if (buffer->inside)
+            plan.offsets[i] =
+                plan.offsets[buffer->inside - 1] + formula_value(work, evaluation, buffer->offset);
     }
     for (Arena arena = 0; arena < ARENAS; arena++)
         plan.total_bytes += plan.arena_bytes[arena] = packers[arena].top;

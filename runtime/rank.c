@@ -55,10 +55,16 @@ static DevicePointer allocate_counted(Rank *rank, Arena arena, int64_t bytes) {
 void rank_allocate(Rank *rank, Arena arena, bool isolated) {
     rank->owners[arena] = context_child(rank->context);
     DevicePointer base = isolated ? 0 : allocate_counted(rank, arena, rank->plan.arena_bytes[arena]);
-    for (int i = 0; i < rank->executable->buffers.count; i++)
-        if (rank->executable->buffers.items[i].arena == arena)
-            rank->pointers[i] = isolated ? allocate_counted(rank, arena, rank->plan.bytes[i])
-                                         : base + (DevicePointer)rank->plan.offsets[i];
+    const int64_t *offsets = rank->plan.offsets;
+    for (int i = 0; i < rank->executable->buffers.count; i++) {
+        if (rank->executable->buffers.items[i].arena != arena)
+            continue;
+        int holder = holding_buffer(rank->executable, i);
+        rank->pointers[i] = holder != i
+                                ? rank->pointers[holder] + (DevicePointer)(offsets[i] - offsets[holder])
+                            : isolated ? allocate_counted(rank, arena, rank->plan.bytes[i])
+                                       : base + (DevicePointer)offsets[i];
+    }
 }
 
 // The stride of a single row is arbitrary, but libraries check it. Only now is it known that a piece has one.

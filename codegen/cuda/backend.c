@@ -90,7 +90,6 @@ const Backend CUDA_BACKEND = {
     .fuses_scalars = true,
     .sums_columns = true,
     .defers_ops = true,
-    .joins_gradients = true,
     .overlaps = true,
     .read_ahead = read_epilogue_ahead,
     .merge_launches = merge_launches,

@@ -60,11 +60,13 @@ static Epilogue find_accumulation(const Fuser *fuser, const Value *product) {
 }
 
 // cuBLASLt takes a bias of the result's type.
-static bool is_bias(const Value *value, const Value *product, DType precision) {
+static bool is_bias(const Fuser *fuser, const Value *value, const Value *product, DType precision) {
     const Op *source = unrounded(value)->producer;
     return value->shape.rank == 1 && value->shape.sizes[0] == shape_last(&product->shape) &&
-           value->stored == precision && source->type == &op_parameter &&
-           !source->attributes.declaration->packing;
+           value->stored == precision &&
+           (source->type == &op_join
+                ? fuser->values[value->id].in_memory
+                : source->type == &op_parameter && !source->attributes.declaration->packing);
 }
 
 // cuBLASLt does not state its GELU's precision, so in f32 that stays in a kernel, where a sum that nothing
@@ -74,7 +76,7 @@ static Epilogue find_bias_and_activation(const Fuser *fuser, const Value *produc
     Epilogue epilogue = {0};
     const Value *result = product;
     const Op *sum = only_user(fuser, product, &op_add);
-    if (sum && op_operand(sum, 0) == product && is_bias(op_operand(sum, 1), product, precision)) {
+    if (sum && op_operand(sum, 0) == product && is_bias(fuser, op_operand(sum, 1), product, precision)) {
         epilogue.bias = op_operand(sum, 1);
         result = absorb(&epilogue, sum);
     }

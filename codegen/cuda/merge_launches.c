@@ -16,6 +16,11 @@ typedef struct {
     double new_bytes;
 } Launch;
 
+// Each is one more than the last launch that did so.
+typedef struct {
+    int use, write;
+} Touches;
+
 typedef struct {
     Context *context;
     const Emitter *emitter;
@@ -24,7 +29,8 @@ typedef struct {
     bool *varies;
     double *values;
     double parameter_bytes;
-    int *last_use, *last_write; // by buffer: one more than the launch
+    Touches *anywhere, *unparted; // by buffer: through any address, and through one without a part
+    Touches *parts;
     VEC(Launch) launches;
     int first_near; // the launches from this one on are all of generated kernels
 } LaunchMerger;
@@ -87,25 +93,39 @@ static bool is_small(const LaunchMerger *merger, const Step *step) {
     return !grows_with_inputs(merger, step);
 }
 
-// The first launch that the step may be part of.
+static int after_conflict(const Touches *touches, const Address *address) {
+    return address->written ? touches->use : touches->write;
+}
+
+// The first launch that the step may be part of. Different parts of a buffer do not wait for each other.
 static int earliest_launch(const LaunchMerger *merger, const Step *step) {
     int earliest = 0;
-    VEC_EACH (address, &step->addresses)
-        earliest = MAX(earliest, (address->written ? merger->last_use : merger->last_write)[address->buffer]);
+    VEC_EACH (address, &step->addresses) {
+        const Touches *buffers = address->part ? merger->unparted : merger->anywhere;
+        earliest = MAX(earliest, after_conflict(&buffers[address->buffer], address));
+        earliest = MAX(earliest, after_conflict(&merger->parts[address->part], address));
+    }
     return earliest;
+}
+
+static void touch(Touches *touches, const Address *address, int launch) {
+    touches->use = MAX(touches->use, launch + 1);
+    if (address->written)
+        touches->write = MAX(touches->write, launch + 1);
 }
 
 static void record_uses(LaunchMerger *merger, const Step *step, int launch) {
     VEC_EACH (address, &step->addresses) {
-        merger->last_use[address->buffer] = MAX(merger->last_use[address->buffer], launch + 1);
-        if (address->written)
-            merger->last_write[address->buffer] = launch + 1;
+        touch(&merger->anywhere[address->buffer], address, launch);
+        touch(address->part ? &merger->parts[address->part] : &merger->unparted[address->buffer], address,
+              launch);
     }
 }
 
 static void forget_uses(LaunchMerger *merger) {
-    merger->last_use = NEW_ARRAY(merger->context, int, merger->executable->buffers.count);
-    merger->last_write = NEW_ARRAY(merger->context, int, merger->executable->buffers.count);
+    merger->anywhere = NEW_ARRAY(merger->context, Touches, merger->executable->buffers.count);
+    merger->unparted = NEW_ARRAY(merger->context, Touches, merger->executable->buffers.count);
+    merger->parts = NEW_ARRAY(merger->context, Touches, merger->emitter->parts + 1);
 }
 
 // The first of the steps that work only on parameters and their gradients, apart from the ends of sums.
@@ -153,7 +173,7 @@ static void delay_totals(LaunchMerger *merger, int first_step) {
 static double new_bytes(const LaunchMerger *merger, const Step *step, int first_step) {
     double bytes = 0;
     VEC_EACH (address, &step->addresses)
-        if (!merger->last_use[address->buffer] &&
+        if (!merger->anywhere[address->buffer].use &&
             merger->executable->buffers.items[address->buffer].first_step > first_step)
             bytes += buffer_bytes(merger, address);
     return bytes;

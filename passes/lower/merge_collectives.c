@@ -13,9 +13,10 @@ enum { MOST_MEMBERS = 1024 };
 typedef struct {
     Graph *graph;
     double bucket_bytes;
-    int *group_of; // by value id: the last group that it came from or depends on
-    int group;     // the open one, from 1
-    Ints members;  // their places among the ops
+    const Op **joins; // by value id: the join that reads it, or NULL
+    int *group_of;    // by value id: the last group that it came from or depends on
+    int group;        // the open one, from 1
+    Ints members;     // their places among the ops
     double bytes;
 } Merger;
 
@@ -34,6 +35,13 @@ static double whole_bytes(const Op *op) {
 
 static bool has_room_for(const Merger *merger, const Op *op) {
     const Model *model = merger->graph->model;
+    // The parts of a join arrive in one buffer, so apart they would wait for each other.
+    const Op *join = merger->joins[op_result(op)->id];
+    if (join && merger->members.count && model_rewrites(model, REWRITE_MERGE) &&
+        join ==
+            merger->joins
+                [op_result(merger->graph->ops.items[merger->members.items[merger->members.count - 1]])->id])
+        return true;
     bool fills_bucket = op->attributes.mesh_axis == MESH_DP && op->phase == PHASE_BACKWARD;
     if (fills_bucket)
         return model_rewrites(model, REWRITE_BUCKET) && merger->bytes < merger->bucket_bytes;
@@ -148,6 +156,10 @@ Graph *pass_merge_collectives(Graph *graph) {
         if (op_communicates(*op))
             count_into(graph->context, &kinds, *op);
     Merger merger = {graph, .group_of = NEW_ARRAY(graph->context, int, graph->value_count), .group = 1};
+    merger.joins = NEW_ARRAY(graph->context, const Op *, graph->value_count);
+    VEC_EACH (op, &graph->ops)
+        for (int i = 0; (*op)->type == &op_join && i < (*op)->operands.count; i++)
+            merger.joins[op_operand(*op, i)->id] = *op;
     // Buckets come first, since what follows one can then merge too.
     for (int axis = MESH_AXES - 1; axis >= 0; axis--) {
         VEC_EACH (kind, &kinds) {
