@@ -24,6 +24,7 @@ enum {
     ROW_BYTES = 128,            // likewise, in a loop over a row
     RESIDENT_BYTES = 352,       // that a thread keeps; with what it computes from them, up to 128 registers
     MULTIPROCESSORS = 128,      // about as many as a large GPU has; each runs MOST_THREADS of 128 registers
+    MOST_SHARES = 8192,         // since one block may have to add them all
     LONG_ROW_BYTES = 128 << 10, // two such rows fill a multiprocessor's cache
 };
 
@@ -308,5 +309,6 @@ int slots_in_pass(Printer *printer, const Layout *layout, int pass) {
 }
 
 int busy_shares(const Layout *layout) {
-    return MULTIPROCESSORS * (MOST_THREADS / (layout->rows * layout->sharers)) * layout->rows;
+    int blocks = MULTIPROCESSORS * (MOST_THREADS / (layout->rows * layout->sharers));
+    return MIN(blocks * layout->rows, MOST_SHARES);
 }

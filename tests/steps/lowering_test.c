@@ -144,8 +144,10 @@ static Size product_rows(const OpCall *call) {
 
 TEST(alternatives_of_a_matmul_share_its_result) {
     Backend backend = CPU_BACKEND;
-    backend.implementations[HEAVY_MATMUL] = (const Implementation[]){
-        {"first", NULL, emit_plain_matmul, product_rows}, {"last", .emit = emit_plain_matmul}, {0}};
+    backend.implementations[HEAVY_MATMUL] =
+        (const Implementation[]){{"first", NULL, emit_plain_matmul, .condition = product_rows},
+                                 {"last", .emit = emit_plain_matmul},
+                                 {0}};
     Executable program = {0};
     Emitter emitter = emitter_create(test_context, size_table_create(test_context), &program);
     Size size = size_dim(emitter.sizes, 0, "size");

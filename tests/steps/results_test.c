@@ -111,8 +111,8 @@ static int count_in_source(shardc_model *model, const char *text) {
     return count;
 }
 
-// Several rows share a block, a row spans two warps, and rows are not aligned, which leaves the sums to other
-// kernels. The first has shares of four and of five rows. The second also uses a sum of its columns.
+// Many rows share a block, a few do, and rows are not aligned, which leaves the sums to other
+// kernels. The first has shares of three and of four rows. The second also uses a sum of its columns.
 TEST(a_norm_sums_the_gradients_of_its_weights) {
     const char *text = "dim many, few\ninput a: f32[many, 8]\ninput b: f32[few, 136]\ninput c: f32[few, 6]\n"
                        "layer na = layer_norm(8)\nlayer nb = rms_norm(136)\nlayer nc = layer_norm(6)\n"
@@ -123,7 +123,7 @@ TEST(a_norm_sums_the_gradients_of_its_weights) {
     shardc_model *model = open_text(text, "device=cuda grad=loss");
     assert_tensors(run_model(model, NULL, make_tensors(inputs)),
                    run_text(text, "device=cpu grad=loss", NULL, inputs), "on CUDA");
-    ck_assert_int_ge(count_in_source(model, "float columns"), 3);
+    ck_assert_int_ge(count_in_source(model, "auto &columns"), 3);
 }
 
 // The head's three matmuls cover the padding of 67 ids, which the stand-in fills with NaN at first.
