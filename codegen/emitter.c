@@ -60,7 +60,7 @@ void emit_address(Emitter *emitter, const View *view, bool written) {
     FormulaId offset = emit_formula(emitter, size_scale(view->offset, dtype_bytes(view->dtype)));
     FormulaId bytes = emit_formula(emitter, view_reached_bytes(view));
     VEC_PUSH(emitter->context, &executable->steps.items[last].addresses,
-             (Address){view->buffer, offset, written, .bytes = bytes});
+             (Address){view->buffer, offset, written, .bytes = bytes, .part = view->part});
 }
 
 Step *emit_step(Emitter *emitter, StepKind kind, int view_count, const View *views, int size_count,

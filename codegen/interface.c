@@ -103,9 +103,7 @@ static void give_buffer(Lowering *lowering, const Op *op, StoredValue *stored) {
     buffer->arena = stored->arena;
     if (stored->ports)
         stored->ports->items[stored->port].buffer =
-            !shape_equal(&stored->view.shape, &emitter->wholes.items[index].shape)
-                ? lasting_part(lowering, &stored->view)
-                : index;
+            stored->view.part ? lasting_part(lowering, &stored->view) : index;
     if (stored->buffer)
         *stored->buffer = index;
     for (Control column = 0; column < CONTROL_COUNT && index == emitter->executable->controls; column++)

@@ -11,6 +11,7 @@ typedef struct {
     Shape shape;
     Size offset;
     Size strides[MAX_AXES];
+    int part; // if not 0, it shares no element with a view of another such number
 } View;
 
 View view_dense(SizeTable *sizes, int buffer, DType dtype, Shape shape);

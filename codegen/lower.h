@@ -90,7 +90,7 @@ typedef struct {
     int uses, uses_left; // by ops and outputs; by those not yet lowered
     const Op *user;      // the last op that reads it, or NULL
     const Op *join;      // the first that reads it, or NULL
-    bool has_place;      // of a concatenation: its view is set, and parts are being written there
+    int first_part;      // of a concatenation whose view is set ahead: as in the View of its first operand
     const Op *rounding;  // a user that stores it in 16 bits, until that is lowered
     bool is_early;       // lowered before its turn, as such a user's result may be
     bool is_waiting;     // its turn has passed, and it is not lowered yet

@@ -10,6 +10,19 @@ static View part_of(View whole, const Op *joiner, int slot) {
     return view_narrow(whole, axis, start, op_shape(joiner, slot)->sizes[axis]);
 }
 
+// Gives the first of a number for each operand.
+static int number_parts(Emitter *emitter, const Op *joiner) {
+    emitter->parts += joiner->operands.count;
+    return emitter->parts + 1 - joiner->operands.count;
+}
+
+// The parts of a part share its number, since they overlap it.
+static View numbered_part(View whole, const Op *joiner, int first_part, int slot) {
+    View part = part_of(whole, joiner, slot);
+    part.part = whole.part ? whole.part : first_part + slot;
+    return part;
+}
+
 View emit_value_buffer(Emitter *emitter, const Value *value) {
     return (value->stored == value->dtype ? emit_buffer : emit_padded_buffer)(emitter, value->stored,
                                                                               value->shape);
@@ -18,9 +31,11 @@ View emit_value_buffer(Emitter *emitter, const Value *value) {
 static View whole_for(Fuser *fuser, const Op *joiner) {
     const Value *result = op_result(joiner);
     ValueState *state = &fuser->values[result->id];
-    if (!state->has_place && !find_place(fuser, result, result->stored, &state->view))
+    if (state->first_part)
+        return state->view;
+    if (!find_place(fuser, result, result->stored, &state->view))
         state->view = emit_value_buffer(fuser->emitter, result);
-    state->has_place = true;
+    state->first_part = number_parts(fuser->emitter, joiner);
     return state->view;
 }
 
@@ -40,7 +55,8 @@ bool find_place(Fuser *fuser, const Value *value, DType dtype, View *place) {
         int slot = 0;
         while (op_operand(joiner, slot) != value)
             slot++;
-        *place = part_of(whole_for(fuser, joiner), joiner, slot);
+        View whole = whole_for(fuser, joiner);
+        *place = numbered_part(whole, joiner, fuser->values[op_result(joiner)->id].first_part, slot);
         return true;
     }
     if (!user || op_operand(user, 0) != value)
@@ -84,6 +100,7 @@ void lower_concat(const OpCall *call) {
         whole.dtype == op_result(op)->stored && !size_is(whole.strides[op->attributes.axis], 0);
     for (int i = 1; i < op->operands.count; i++) {
         are_neighbours &= lies_at(&call->operands[i], part_of(whole, op, i));
+        whole.part = call->operands[i].part == whole.part ? whole.part : 0;
     }
     call->results[0] = whole = are_neighbours ? whole : whole_for(&call->lowering->fuser, op);
     for (int i = 0; i < op->operands.count && !are_neighbours; i++)
@@ -94,6 +111,7 @@ void lower_concat(const OpCall *call) {
 // Stored values that are joined, and their buffer once one of them has needed it.
 typedef struct {
     const Op *join;
+    int first_part;
     View whole;
 } StoredJoin;
 
@@ -119,7 +137,7 @@ void find_stored_joins(Lowering *lowering, const Graph *graph) {
         if ((*op)->type != &op_join || !can_store_together(lowering, *op))
             continue;
         StoredJoin *stored = NEW(lowering->emitter->context, StoredJoin);
-        stored->join = *op;
+        *stored = (StoredJoin){*op, .first_part = number_parts(lowering->emitter, *op)};
         VEC_EACH (operand, &(*op)->operands)
             *map_slot(&lowering->stored_joins, &(*operand)->producer->attributes.declaration,
                       sizeof(Declaration *)) = stored;
@@ -137,7 +155,7 @@ View emit_stored_place(Lowering *lowering, const Op *op, bool may_pad) {
     int slot = 0;
     while (op_operand(stored->join, slot)->producer->attributes.declaration != op->attributes.declaration)
         slot++;
-    return part_of(stored->whole, stored->join, slot);
+    return numbered_part(stored->whole, stored->join, stored->first_part, slot);
 }
 
 int emit_inner_buffer(Emitter *emitter, const View *part) {

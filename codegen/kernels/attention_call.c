@@ -16,7 +16,7 @@ typedef struct {
     const i64 *starts;           // [batch]; null without a cache
     i64 salt, threshold;
     float gain;
-    ScStrides gradients[3]; // of q, k and v; the C kernels take them as dense
+    ScStrides gradients[3]; // of q, k and v
     const int *done;        // [batch], where the CUDA kernels skip a sample that is not 0; or null
 } ScAttention;
 
@@ -27,10 +27,6 @@ SC_FUNCTION i64 sc_head_start(ScStrides strides, i64 sample, i64 row, i64 head, 
 // Among [batch, queries, heads].
 SC_FUNCTION i64 sc_query_place(const ScAttention *call, i64 sample, i64 query, i64 head) {
     return (sample * call->queries + query) * call->heads + head;
-}
-
-SC_FUNCTION i64 sc_key_place(const ScAttention *call, i64 sample, i64 key, i64 kv_head) {
-    return (sample * call->keys + key) * call->kv_heads + kv_head;
 }
 
 // The query heads that read a KV head start here, and end where those of the next one start.
