@@ -66,8 +66,9 @@ typedef struct {
     // Optional. Joins launches among the steps of a segment; and gives those their kernels, after the last.
     void (*merge_launches)(Emitter *emitter, int first_step);
     void (*print_merged_kernels)(Emitter *emitter);
-    // Optional. They record the fast paths of a generated kernel, and those that show in the finished steps.
+    // Optional. They record the fast paths of a generated kernel, of an op, and of the finished steps.
     void (*record_kernel_paths)(Emitter *emitter, const Kernel *kernel, const Printer *printer);
+    void (*record_op_paths)(Emitter *emitter, const Op *op);
     void (*record_step_paths)(Emitter *emitter);
 } Backend;
 

@@ -43,6 +43,8 @@ static void keep_totals(const Lowering *lowering) {
 static void add_op(Lowering *lowering, const Op *op) {
     lowering->emitter->op = op;
     lowering->emitter->sizes->site = op->site;
+    if (lowering->emitter->backend->record_op_paths)
+        lowering->emitter->backend->record_op_paths(lowering->emitter, op);
     if (lowering->fuser.values[op_result(op)->id].is_early)
         return;
     if (op->type->class == CLASS_STORED)

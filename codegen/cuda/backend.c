@@ -95,5 +95,6 @@ const Backend CUDA_BACKEND = {
     .merge_launches = merge_launches,
     .print_merged_kernels = print_merged_kernels,
     .record_kernel_paths = record_kernel_paths,
+    .record_op_paths = record_op_paths,
     .record_step_paths = record_step_paths,
 };

@@ -69,7 +69,14 @@ static bool moves_packs(const Printer *printer) {
 
 static bool sums_online(const Kernel *kernel) {
     VEC_EACH (node, &kernel->nodes)
-        if (node->kind == NODE_REDUCE && strcmp(node->type->name, "online_sum") == 0)
+        if (node->kind == NODE_REDUCE && node->type == &ONLINE_SUM)
+            return true;
+    return false;
+}
+
+static bool approximates(const Kernel *kernel) {
+    VEC_EACH (node, &kernel->nodes)
+        if (node->type && node->type->expression && strstr(node->type->expression, "sc_quick_"))
             return true;
     return false;
 }
@@ -79,8 +86,10 @@ void record_kernel_paths(Emitter *emitter, const Kernel *kernel, const Printer *
     const Executable *executable = emitter->executable;
     Size length = shape_product(emitter->sizes, &kernel->domain, kernel->row_axes, kernel->domain.rank);
     bool has_fixed_size = size_is_constant(shape_elements(emitter->sizes, &kernel->domain));
-    Trial trial = usual_trial(executable, "Layers()");
-    if (sums_online(printer->kernel)) {
+    const Trial layers = usual_trial(executable, "Layers()");
+    Trial trial = layers;
+    bool is_online = sums_online(printer->kernel);
+    if (is_online) {
         trial.layer = format_string(printer->context, "%s(%d)",
                                     trial.kind == TRIAL_GENERATION ? "Softmax" : "CrossEntropy",
                                     similar_length(length, MOST_CLASSES));
@@ -93,6 +102,34 @@ void record_kernel_paths(Emitter *emitter, const Kernel *kernel, const Printer *
     }
     if (moves_packs(printer))
         record_fast_path(emitter, TUNING_WIDE_ACCESS, "packs", trial);
+    if (approximates(printer->kernel))
+        record_fast_path(emitter, TUNING_QUICK_MATH, "functions", is_online ? trial : layers);
+}
+
+static bool is_computed_again(const Executable *executable, const Op *op) {
+    return op->phase == PHASE_RECOMPUTED && !executable->recipe.recomputes;
+}
+
+static bool is_join(const Executable *executable UNUSED, const Op *op) {
+    return op->type == &op_join;
+}
+
+// The paths that passes take, and that show in an op.
+static const struct {
+    Tuning tuning;
+    const char *use;
+    bool (*shows)(const Executable *executable, const Op *op);
+    const char *layer;
+} OP_PATHS[] = {
+    {TUNING_RECOMPUTE_CHEAP, "values", is_computed_again, "Norms(256)"},
+    {TUNING_MERGE_MATMULS, "layers", is_join, "Layers()"},
+};
+
+void record_op_paths(Emitter *emitter, const Op *op) {
+    for (int i = 0; i < COUNT_OF(OP_PATHS); i++)
+        if (OP_PATHS[i].shows(emitter->executable, op))
+            record_fast_path(emitter, OP_PATHS[i].tuning, OP_PATHS[i].use,
+                             usual_trial(emitter->executable, OP_PATHS[i].layer));
 }
 
 static bool merges_launches(const Executable *executable) {

@@ -10,4 +10,5 @@ Trial epilogue_trial(const OpCall *call, bool has_bias, bool activates);
 
 // As in a Backend.
 void record_kernel_paths(Emitter *emitter, const Kernel *kernel, const Printer *printer);
+void record_op_paths(Emitter *emitter, const Op *op);
 void record_step_paths(Emitter *emitter);

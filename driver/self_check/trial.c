@@ -25,10 +25,10 @@ bool trials_combine(Trial a, Trial b) {
     return a.kind == b.kind || (is_run(a) && is_run(b));
 }
 
-// Without what concerns only a mesh.
+// Without what concerns only a mesh or sizes.
 static Strategy trial_strategy(const Executable *executable) {
     Strategy strategy = executable->strategy;
-    strategy.zero = 0;
+    strategy.zero = strategy.loss_chunk = 0;
     strategy.sequence_parallel = false;
     strategy.disabled_rewrites = strategy.disabled_tunings = 0;
     return strategy;

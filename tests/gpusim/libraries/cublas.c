@@ -3,6 +3,7 @@
 #include "tests/gpusim/libraries/descriptors.h"
 #include "tests/gpusim/libraries/gemm.h"
 
+#include <stdlib.h>
 #include <string.h>
 #include <xxhash.h>
 
@@ -37,7 +38,8 @@ typedef struct {
 static const char *const ROLES[RANGE_COUNT] = {"A", "B", "C", "D", "the bias", "the workspace"};
 
 size_t cublasLtGetVersion(void) {
-    return CUBLAS_VERSION;
+    const char *chosen = getenv("GPUSIM_CUBLAS");
+    return chosen ? strtoul(chosen, NULL, 10) : CUBLAS_VERSION;
 }
 
 const char *cublasLtGetStatusName(cublasStatus_t status) {
