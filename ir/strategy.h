@@ -16,6 +16,7 @@
 // Fast paths, each with a plain fallback, and when they are chosen.
 #define TUNING_TABLE(ROW)                                           \
     ROW(TUNING_TENSOR_CORES, "tensor-cores", AT_COMPILE_TIME)       \
+    ROW(TUNING_CUDNN, "cudnn", AT_COMPILE_TIME)                     \
     ROW(TUNING_SPLIT_KV, "split-kv", AT_COMPILE_TIME)               \
     ROW(TUNING_WIDE_ACCESS, "wide-access", AT_COMPILE_TIME)         \
     ROW(TUNING_ONE_PASS_LOSS, "one-pass-loss", AT_COMPILE_TIME)     \

@@ -69,6 +69,15 @@ static void check_kernel_step(const FileCursor *cursor, const Executable *execut
              before.end_size == step->sizes.count));
 }
 
+static void check_library_step(const FileCursor *cursor, const Executable *executable, const Step *step) {
+    bool backward = step->kind == STEP_CUDNN_ATTENTION_GRAD;
+    int end = attention_lengths_address(backward);
+    REQUIRE(executable->target == TARGET_CUDA && (step->dtype == DTYPE_BF16 || step->dtype == DTYPE_F16));
+    REQUIRE(step->addresses.count == end + 2 * step->library.has_lengths &&
+            step->sizes.count == attention_strides(end));
+    REQUIRE(backward || !step->library.atomics);
+}
+
 static void check_step(const FileCursor *cursor, const Executable *executable, const Step *step) {
     REQUIRE_WITHIN(step->needed_by, 0, step_is_collective(step) ? executable->steps.count : 0);
     REQUIRE_WITHIN(step->alternative, 0, executable->alternatives.count);
@@ -90,6 +99,8 @@ static void check_step(const FileCursor *cursor, const Executable *executable, c
         REQUIRE(more_addresses >= 0 && more_sizes >= 0 && more_addresses + more_sizes <= 1);
         REQUIRE(may_have_epilogue || (!more_addresses && (!more_sizes || executable->loops.count)));
         REQUIRE(may_have_epilogue || step->matmul.activation == ACTIVATION_NONE);
+    } else if (step_calls_library(step)) {
+        check_library_step(cursor, executable, step);
     } else {
         REQUIRE(step_is_collective(step) && step->sizes.count > 0 &&
                 step->addresses.count == TRANSFER_ADDRESSES * step->sizes.count);

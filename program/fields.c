@@ -151,6 +151,7 @@ static const Field STEP_MEMBER[] = {{"kernel", VALUE(StepMember, kernel)},
 
 typedef __typeof__(MEMBER(Step, kernel)) KernelStep;
 typedef __typeof__(MEMBER(Step, matmul)) MatmulStep;
+typedef __typeof__(MEMBER(Step, library)) LibraryStep;
 typedef __typeof__(MEMBER(Step, collective)) CollectiveStep;
 
 static const Field KERNEL_STEP[] = {
@@ -161,6 +162,11 @@ static const Field MATMUL_STEP[] = {
     {"transpose_b", VALUE(MatmulStep, transpose_b)},
     {"activation", CHOICE(MatmulStep, activation, ACTIVATION_KINDS, ACTIVATION_NONE)},
     {0}};
+
+static const Field LIBRARY_STEP[] = {{"causal", VALUE(LibraryStep, causal)},
+                                     {"lengths", VALUE(LibraryStep, has_lengths)},
+                                     {"atomics", VALUE(LibraryStep, atomics)},
+                                     {0}};
 
 static const Field COLLECTIVE_STEP[] = {{"axis", CHOICE(CollectiveStep, axis, AXES, MESH_TP)},
                                         {"origins", UNSTORED(CollectiveStep, origins)},
@@ -174,6 +180,10 @@ static bool is_matmul(const void *step) {
     return step_class(step) == STEP_CLASS_MATMUL;
 }
 
+static bool is_library_call(const void *step) {
+    return step_calls_library(step);
+}
+
 static bool is_collective(const void *step) {
     return step_is_collective(step);
 }
@@ -182,6 +192,7 @@ static const Field STEP[] = {
     {"kind", CHOICE(Step, kind, STEPS, STEP_KERNEL)},
     {"kernel", RECORD(Step, kernel, KERNEL_STEP), .applies = is_kernel},
     {"matmul", RECORD(Step, matmul, MATMUL_STEP), .applies = is_matmul},
+    {"library", RECORD(Step, library, LIBRARY_STEP), .applies = is_library_call},
     {"collective", RECORD(Step, collective, COLLECTIVE_STEP), .applies = is_collective},
     {"dtype", CHOICE(Step, dtype, DTYPES, DTYPE_F32)},
     {"result_dtype", CHOICE(Step, result_dtype, DTYPES, DTYPE_F32)},

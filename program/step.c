@@ -1,5 +1,16 @@
 #include "program/step.h"
 
+AttentionTensor attention_tensor(const int64_t *sizes, int address) {
+    bool is_key = address == ATTENTION_K_ADDRESS || address == ATTENTION_K_GRADIENT_ADDRESS;
+    bool is_value = address == ATTENTION_V_ADDRESS || address == ATTENTION_V_GRADIENT_ADDRESS;
+    bool is_out = address == ATTENTION_OUT_ADDRESS || address == ATTENTION_OUT_GRADIENT_ADDRESS;
+    const int64_t *strides = &sizes[attention_strides(address)];
+    return (AttentionTensor){is_key || is_value ? 1 : sizes[ATTENTION_GROUP],
+                             sizes[is_key || is_value ? ATTENTION_KEYS : ATTENTION_QUERIES],
+                             sizes[is_value || is_out ? ATTENTION_VALUE_SIZE : ATTENTION_KEY_SIZE],
+                             strides[0], strides[1]};
+}
+
 int step_part_count(const Step *step) {
     return step_is_collective(step)  ? step->sizes.count
            : step_member_count(step) ? step_member_count(step)

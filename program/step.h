@@ -1,4 +1,4 @@
-// One step of a program: a kernel, a matmul or a collective, with its addresses and sizes.
+// One step of a program: a kernel, a matmul, a library call or a collective, with its addresses and sizes.
 #pragma once
 
 #include "ir/mesh.h"
@@ -42,6 +42,62 @@ enum { MATMUL_BIAS_ADDRESS = 3, MATMUL_KEEPS_TOTAL = MATMUL_SIZES };
 
 typedef enum { ACTIVATION_NONE, ACTIVATION_GELU, ACTIVATIONS } Activation; // GELU by tanh
 
+// Attention by cuDNN has these addresses, as far as its pass has them. The log-sums are f32[batch, heads,
+// queries]. The tensors from Q on are [batch, positions, heads * size] in the step's type, with adjacent
+// features, and with rows that are aligned to 16 bytes.
+//
+// With lengths, two addresses of i32[batch] follow: how many of each sample's queries count, and how many of
+// its keys. Neither is 0. The rows of the results beyond them are undefined.
+enum {
+    ATTENTION_LOG_SUM_ADDRESS,
+    ATTENTION_WORKSPACE_ADDRESS,
+    ATTENTION_Q_ADDRESS,
+    ATTENTION_K_ADDRESS,
+    ATTENTION_V_ADDRESS,
+    ATTENTION_OUT_ADDRESS,
+    ATTENTION_OUT_GRADIENT_ADDRESS,
+    ATTENTION_Q_GRADIENT_ADDRESS,
+    ATTENTION_K_GRADIENT_ADDRESS,
+    ATTENTION_V_GRADIENT_ADDRESS,
+    ATTENTION_ADDRESSES,
+    ATTENTION_TENSORS = ATTENTION_ADDRESSES - ATTENTION_Q_ADDRESS,
+};
+
+// Its sizes are these, and then two strides for each tensor, in elements: between samples, and between rows.
+enum {
+    ATTENTION_BATCH,
+    ATTENTION_KV_HEADS,
+    ATTENTION_GROUP, // the query heads for each KV head
+    ATTENTION_QUERIES,
+    ATTENTION_KEYS,
+    ATTENTION_KEY_SIZE,
+    ATTENTION_VALUE_SIZE,
+    // The workspace has room for ATTENTION_FIXED_BYTES and so many more. Each KV head of a sample takes at
+    // most ATTENTION_HEAD_BYTES of those, and the runtime goes through groups of as many as fit.
+    ATTENTION_ROOM_BYTES,
+    ATTENTION_HEAD_BYTES,
+    ATTENTION_SIZES,
+};
+
+enum { ATTENTION_FIXED_BYTES = 4096 };
+
+// That is also where the tensors end.
+static inline int attention_lengths_address(bool backward) {
+    return backward ? ATTENTION_ADDRESSES : ATTENTION_OUT_GRADIENT_ADDRESS;
+}
+
+// The index of a tensor's first stride among the sizes.
+static inline int attention_strides(int address) {
+    return ATTENTION_SIZES + 2 * (address - ATTENTION_Q_ADDRESS);
+}
+
+typedef struct {
+    int64_t heads; // for each KV head
+    int64_t rows, size, sample_stride, row_stride;
+} AttentionTensor;
+
+AttentionTensor attention_tensor(const int64_t *sizes, int address);
+
 // A kernel step may have members: kernels that do not depend on each other, and share its launch. Its
 // addresses and sizes are then theirs, one member after another.
 typedef struct {
@@ -83,6 +139,10 @@ typedef struct {
             Activation activation;
         } matmul;
         struct {
+            bool causal, has_lengths;
+            bool atomics; // its sums need have no fixed order
+        } library;
+        struct {
             MeshAxis axis;
             const Origin *origins; // by transfer, for pictures; a program file does not keep them
         } collective;
@@ -95,6 +155,10 @@ static inline StepClass step_class(const Step *step) {
 
 static inline bool step_is_collective(const Step *step) {
     return step_class(step) == STEP_CLASS_COLLECTIVE;
+}
+
+static inline bool step_calls_library(const Step *step) {
+    return step_class(step) == STEP_CLASS_LIBRARY;
 }
 
 static inline int step_member_count(const Step *step) {

@@ -7,6 +7,8 @@
 typedef enum {
     STEP_KERNEL,
     STEP_MATMUL,
+    STEP_CUDNN_ATTENTION,
+    STEP_CUDNN_ATTENTION_GRAD,
     STEP_ALLREDUCE_SUM,
     STEP_ALLREDUCE_MAX,
     STEP_ALLGATHER,
@@ -14,8 +16,9 @@ typedef enum {
     STEP_KINDS,
 } StepKind;
 
-// Which member of a Step's union a kind uses.
-typedef enum { STEP_CLASS_KERNEL, STEP_CLASS_MATMUL, STEP_CLASS_COLLECTIVE } StepClass;
+// Which member of a Step's union a kind uses. A library call is one that the machine may be unable to make,
+// so it belongs to an alternative that others follow.
+typedef enum { STEP_CLASS_KERNEL, STEP_CLASS_MATMUL, STEP_CLASS_LIBRARY, STEP_CLASS_COLLECTIVE } StepClass;
 
 // In a maximum of floats, a NaN wins.
 typedef enum { REDUCE_NONE, REDUCE_SUM, REDUCE_MAX } ReduceOp;
@@ -36,6 +39,8 @@ typedef struct {
 static const StepInfo STEP_INFO[STEP_KINDS] = {
     [STEP_KERNEL] = {"kernel", .class = STEP_CLASS_KERNEL},
     [STEP_MATMUL] = {"matmul", .class = STEP_CLASS_MATMUL},
+    [STEP_CUDNN_ATTENTION] = {"cudnn_attention", .class = STEP_CLASS_LIBRARY},
+    [STEP_CUDNN_ATTENTION_GRAD] = {"cudnn_attention_grad", .class = STEP_CLASS_LIBRARY},
     [STEP_ALLREDUCE_SUM] = {"c_allreduce_sum", STEP_CLASS_COLLECTIVE, REDUCE_SUM, "all-reduce",
                             "an all-reduce", .ring_rounds = 2, .is_benchmarked = true},
     [STEP_ALLREDUCE_MAX] = {"c_allreduce_max", STEP_CLASS_COLLECTIVE, REDUCE_MAX, "all-reduce (max)",

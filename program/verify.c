@@ -87,6 +87,10 @@ static const char *broken_rule(const Checker *checker, Stretch stretch, int inde
     if (step->kind == STEP_MATMUL && checker->executable->target == TARGET_CPU &&
         (step->dtype != DTYPE_F32 || step->result_dtype != DTYPE_F32))
         return "the CPU multiplies only f32";
+    if (step_calls_library(step) &&
+        (!step->alternative ||
+         checker->executable->alternatives.items[step->alternative - 1].condition == NO_CONDITION))
+        return "another alternative can take the place of a library call";
     for (int i = 0; i < step_member_count(step); i++)
         if (kernel_has_special_launch(&kernels[step->kernel.entry]) ||
             kernel_has_special_launch(&kernels[step->kernel.members.items[i].kernel]))

@@ -100,6 +100,15 @@ typedef struct {
     Recording *(*record)(DeviceRank *rank, Context *owner, void (*queue)(Context *, void *), void *argument);
     void (*replay)(DeviceRank *rank, const Recording *recording);
 
+    // For library calls; all three or none. They take commands that have no addresses yet.
+
+    // Loads the library, and gives its version; or throws, with the remedy. The context outlives the team.
+    int (*open_library)(Context *context, Device *device);
+    // Starts to make the plans that the calls lack, on another thread. Destroying `owner` waits for that.
+    void (*start_plans)(DeviceRank *rank, Context *owner, const Command *calls, int count);
+    // Afterwards: NULL if the call can be prepared, or else why not.
+    const char *(*refusal)(DeviceRank *rank, const Command *call);
+
     // For loading weights; all five or none. What they queue may run on until `finish`.
 
     // Compiles what queue_conversion needs, or gives false. No rank runs meanwhile.
@@ -143,3 +152,4 @@ const char *cuda_architecture(Context *context);
 const char *cuda_describe_gpus(Context *context);
 const char *cuda_describe_cublas(Context *context);
 const char *cuda_describe_nccl(Context *context);
+const char *cuda_describe_cudnn(Context *context);

@@ -166,7 +166,8 @@ bool alternative_runs(Context *context, const Evaluation *evaluation, int altern
     const Executable *executable = evaluation->executable;
     for (int i = first_alternative(executable, alternative); alternative && i <= alternative; i++) {
         FormulaId condition = executable->alternatives.items[i - 1].condition;
-        if (condition == NO_CONDITION || formula_value(context, evaluation, condition) != 0)
+        bool is_refused = evaluation->refused && evaluation->refused[i];
+        if (condition == NO_CONDITION || (!is_refused && formula_value(context, evaluation, condition) != 0))
             return i == alternative;
     }
     return !alternative;

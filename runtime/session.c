@@ -2,6 +2,7 @@
 
 #include "runtime/cpu/cpu.h"
 #include "runtime/host_memory.h"
+#include "runtime/library_calls.h"
 #include "runtime/loading.h"
 
 #include <sys/param.h>
@@ -18,6 +19,7 @@ struct Session {
     int first_rank, rank_count; // in this process
     Rank *ranks;
     Trace *trace;
+    LibraryCalls library_calls;
 
     Context *call;    // lasts until the next call, so that failed calls do not pile up
     Context *binding; // owns `dims`, and what follows from them
@@ -76,6 +78,7 @@ Session *session_create(Context *context, const Executable *executable, SessionO
 static void open_devices(Session *session) {
     Context *context = context_renew(session->context, &session->devices);
     session->has_kernels = session->is_ready = false;
+    session->library_calls = (LibraryCalls){0};
     session->device = session->kind->open(context, &session->setup);
     session->team = team_create(context, session->rank_count, session->options.timeout);
     team_set_watchdog(session->team, session->options.watchdog);
@@ -194,6 +197,11 @@ static void load_rank(Member *member, void *argument) {
             rank_load(rank, source);
 }
 
+static void load_and_plan(Member *member, void *argument) {
+    Session *session = argument;
+    library_calls_plan(&session->library_calls, member, load_rank, session);
+}
+
 static void load_kernels(Member *caller, void *argument) {
     Session *session = argument;
     if (!session->has_kernels)
@@ -288,16 +296,31 @@ void require_room_to_run(Context *context, const Executable *executable, const i
     context_destroy(trial);
 }
 
+// Other alternatives run than were planned for. That changes the work arena alone.
+static void plan_work_again(Session *session) {
+    for (int i = 0; i < session->rank_count; i++) {
+        Rank *rank = &session->ranks[i];
+        session->room[i] -= rank->plan.arena_bytes[ARENA_WORK];
+        rank->plan = plan_memory(session->binding, &rank->evaluation, !session->options.isolate_buffers);
+        session->room[i] += rank->plan.arena_bytes[ARENA_WORK];
+    }
+}
+
 static void rebind(Session *session, const int64_t *dims) {
     plan_all_memory(session, dims);
     if (!session->opened)
         open_devices(session);
+    if (library_calls_begin(session->binding, &session->library_calls, session->ranks, session->rank_count,
+                            session->devices, session->device))
+        plan_work_again(session);
     if (!session->kept[ARENA_PARAMETERS])
         prepare_loading(session);
     team_run(session->team, make_room, session);
     if (!loads_in_parallel(session))
         team_run_beside(session->team, stay_idle, load_kernels, session);
-    team_run_beside(session->team, load_rank, load_kernels, session);
+    team_run_beside(session->team, load_and_plan, load_kernels, session);
+    if (library_calls_agree(session->binding, &session->library_calls))
+        plan_work_again(session);
     if (!session->is_ready && session->kind->ready_rank)
         ready_ranks(session);
     team_run(session->team, bind_rank, session);

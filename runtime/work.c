@@ -12,6 +12,21 @@ static StepWork matmul_work(const Step *step, const int64_t *sizes) {
     return (StepWork){2 * batch * m * n * k, .bytes = batch * m * n > 0 ? bytes : 0};
 }
 
+// The gradient has five products to the forward pass's two. A causal mask spares half.
+static StepWork attention_work(const Evaluation *evaluation, const Step *step, const int64_t *sizes) {
+    double pairs = step->library.causal ? 0.5 : 1;
+    for (int i = ATTENTION_BATCH; i <= ATTENTION_KEYS; i++)
+        pairs *= (double)sizes[i];
+    double key = (double)sizes[ATTENTION_KEY_SIZE], value = (double)sizes[ATTENTION_VALUE_SIZE];
+    StepWork work = {.product_flops =
+                         2 * pairs *
+                         (step->kind == STEP_CUDNN_ATTENTION_GRAD ? 3 * key + 2 * value : key + value)};
+    for (int i = 0; i < step->addresses.count; i++)
+        if (i != ATTENTION_WORKSPACE_ADDRESS)
+            work.bytes += (double)evaluation->values[step->addresses.items[i].bytes];
+    return work;
+}
+
 // `part` belongs to the step of that index.
 static void add_kernel_work(StepWork *work, const Evaluation *evaluation, const Step *part, int index,
                             const int64_t *sizes) {
@@ -43,6 +58,8 @@ StepWork step_work(const Evaluation *evaluation, const Step *step, const int64_t
         break;
     case STEP_CLASS_MATMUL:
         return matmul_work(step, sizes);
+    case STEP_CLASS_LIBRARY:
+        return attention_work(evaluation, step, sizes);
     case STEP_CLASS_COLLECTIVE:
         work.bytes = (double)collective_bytes(evaluation->executable, step, sizes);
     }

@@ -82,6 +82,10 @@ static void emit_plain_tiles(const OpCall *call) {
     emit_passes(call, NULL);
 }
 
+void emit_tiled_attention(const OpCall *call) {
+    (suits_tensor_cores(call) ? emit_tensor_tiles : emit_plain_tiles)(call);
+}
+
 const Implementation CUDA_ATTENTION[] = {
     {"tensor cores", suits_tensor_cores, emit_tensor_tiles, NULL, TUNING_TENSOR_CORES, attention_trial},
     {"plain tiles", .emit = emit_plain_tiles},

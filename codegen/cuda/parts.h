@@ -24,6 +24,14 @@ static inline bool printer_widens(const Printer *printer) {
     return strategy_tunes(printer->strategy, TUNING_WIDE_ACCESS);
 }
 
+// attention.c: shardc's own kernels, on tensor cores if they suit the call.
+void emit_tiled_attention(const OpCall *call);
+
+// cudnn_attention.c: the columns of its Implementation.
+bool suits_cudnn(const OpCall *call);
+void emit_cudnn_attention(const OpCall *call);
+Size is_worth_cudnn(const OpCall *call);
+
 // lower_decoding.c: attention of one query for each sequence, over a cache.
 void emit_split_decoding(const OpCall *call);
 void emit_whole_decoding(const OpCall *call);

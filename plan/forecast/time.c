@@ -97,6 +97,11 @@ static double kernel_seconds(const Executable *executable, MachineShare share, c
                               work.bytes + work.updated_bytes);
 }
 
+static double library_seconds(const Machine *machine, const Step *step, StepWork work) {
+    return machine_op_seconds(machine, step->dtype, work.product_flops / machine->attention_efficiency,
+                              work.bytes);
+}
+
 // The time of a step that has the device, or the communication stream, to itself.
 static double step_seconds(const Evaluation *evaluation, MachineShare share, const Step *step,
                            const int64_t *sizes) {
@@ -105,6 +110,8 @@ static double step_seconds(const Evaluation *evaluation, MachineShare share, con
         return kernel_seconds(evaluation->executable, share, step, sizes, step_work(evaluation, step, sizes));
     case STEP_CLASS_MATMUL:
         return matmul_seconds(evaluation->executable, share, step, sizes, step_work(evaluation, step, sizes));
+    case STEP_CLASS_LIBRARY:
+        return library_seconds(share.machine, step, step_work(evaluation, step, sizes));
     case STEP_CLASS_COLLECTIVE:
         break;
     }

@@ -68,14 +68,14 @@ typedef struct {
 // go of it. Either way, the file may be there by then. Claims lie beside it, as `path` with the suffix.
 void claim_or_wait(Context *context, const char *path, Patience patience);
 
-// cuda_files.c: finds NVRTC, cuBLASLt and NCCL. What shardc calls in them is the same under CUDA 12 and 13,
-// so it takes either, whichever headers it was built with.
+// cuda_files.c: finds NVRTC, cuBLASLt, NCCL and cuDNN. What shardc calls in them is the same under CUDA 12
+// and 13, so it takes either, whichever headers it was built with.
 
 #define CUDA_DRIVER_FILE "libcuda.so.1"
 
 enum { OLDEST_CUDA = 12, NEWEST_CUDA = 13 };
 
-typedef enum { CUDA_NVRTC, CUDA_CUBLASLT, CUDA_NCCL } CudaLibrary;
+typedef enum { CUDA_NVRTC, CUDA_CUBLASLT, CUDA_NCCL, CUDA_CUDNN } CudaLibrary;
 
 // The major versions of CUDA that will do.
 typedef struct {

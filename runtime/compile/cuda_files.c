@@ -43,6 +43,11 @@ static const LibraryFacts LIBRARIES[] = {
                    {{"libnccl.so.2", "nvidia-nccl-cu12", "nccl"},
                     {"libnccl.so.2", "nvidia-nccl-cu13", "nccl"}},
                    NULL},
+    [CUDA_CUDNN] = {"cuDNN",
+                    "install cuDNN 9.19 or later and add its folder to LD_LIBRARY_PATH",
+                    {{"libcudnn.so.9", "nvidia-cudnn-cu12", "cudnn"},
+                     {"libcudnn.so.9", "nvidia-cudnn-cu13", "cudnn"}},
+                    "libcudnn_{graph,engines_*,heuristic}.so.9"},
 };
 
 // Where pip, conda or CUDA's toolkit puts libraries, beyond the places of the dynamic linker.

@@ -174,6 +174,8 @@ static void execute(DeviceRank *device_rank, const Command *command) {
     case STEP_CLASS_MATMUL:
         cpu_matmul(rank->member->context, rank->multiplier, command);
         break;
+    case STEP_CLASS_LIBRARY: // only CUDA programs have them
+        break;
     case STEP_CLASS_COLLECTIVE:
         if (rank->exchange)
             mpi_exchange_run(rank->exchange, command, command->prepared);

@@ -40,3 +40,7 @@ const char *cuda_describe_cublas(Context *context) {
 const char *cuda_describe_nccl(Context *context) {
     refuse(context);
 }
+
+const char *cuda_describe_cudnn(Context *context) {
+    refuse(context);
+}

@@ -87,6 +87,9 @@ static void prepare(CudaRank *rank, Context *owner, Command *command) {
     case STEP_CLASS_MATMUL:
         matmul_prepare(rank, owner, command);
         break;
+    case STEP_CLASS_LIBRARY:
+        attention_prepare(rank, owner, command);
+        break;
     case STEP_CLASS_COLLECTIVE:
         collective_prepare(rank, owner, command);
     }
@@ -109,6 +112,9 @@ static void execute(CudaRank *rank, const Command *command) {
         break;
     case STEP_CLASS_MATMUL:
         compute(rank, command, matmul_execute);
+        break;
+    case STEP_CLASS_LIBRARY:
+        compute(rank, command, attention_execute);
         break;
     case STEP_CLASS_COLLECTIVE:
         collective_execute(rank, command->prepared);
@@ -143,6 +149,9 @@ const DeviceKind *cuda_device(Context *context) {
                                     .timing = profile_timing,
                                     .record = replay_record,
                                     .replay = replay_launch,
+                                    .open_library = attention_open_library,
+                                    .start_plans = attention_start_plans,
+                                    .refusal = attention_refusal,
                                     .load_converter = gpus_load_converter,
                                     .pin = memory_pin,
                                     .queue_upload = loading_upload,

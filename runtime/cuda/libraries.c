@@ -108,8 +108,7 @@ const char *cuda_describe_gpus(Context *context) {
     return text_string(&line);
 }
 
-// cuBLAS and NCCL number their versions alike.
-static const char *describe_library(Context *context, const char *title, int version, const char *path) {
+const char *describe_library(Context *context, const char *title, int version, const char *path) {
     return format_string(context, "%s %d.%d.%d (%s)", title, version / 10000, version / 100 % 100,
                          version % 100, path);
 }

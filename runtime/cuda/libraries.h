@@ -107,6 +107,9 @@ int nccl_version(const Nccl *nccl, const char **path);
 // The major versions of CUDA whose libraries suit both the driver and the first GPU.
 Majors cuda_usable_majors(Context *context);
 
+// Such as "NCCL 2.28.9 (PATH)". cuBLAS, NCCL and cuDNN number their versions alike.
+const char *describe_library(Context *context, const char *title, int version, const char *path);
+
 GpuFacts driver_gpu_facts(Context *context, const Driver *driver, int ordinal);
 // Such as "CUDA_ERROR_OUT_OF_MEMORY (out of memory)".
 const char *driver_error_text(Context *context, const Driver *driver, CUresult result);

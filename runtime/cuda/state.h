@@ -1,6 +1,7 @@
 // What the files of the CUDA device share.
 #pragma once
 
+#include "runtime/cuda/cudnn_library.h"
 #include "runtime/cuda/libraries.h"
 #include "runtime/device.h"
 
@@ -100,6 +101,7 @@ struct Device {
     const Executable *executable;
     const Driver *driver;
     const Cublas *cublas; // NULL if there is no matmul
+    const Cudnn *cudnn;   // NULL until a call needs it
     const Nccl *nccl;     // NULL if collectives go through device memory
     Gpu *gpus;            // those in use
     int gpu_count;
@@ -134,6 +136,11 @@ struct DeviceRank {
     DevicePointer workspace;
     size_t workspace_bytes;
     Map matmul_setups;
+
+    DnnHandle cudnn;
+    Context *plan_owner;
+    Map attention_plans; // by problem
+    int plan_count;
 
     const Collective *collective; // being queued; the group's leader reads it
     Allocation *orphans;          // released after a collective was cut short; freed with the device
@@ -285,6 +292,14 @@ void kernel_execute(CudaRank *rank, const Command *command);
 void matmul_open(CudaRank *rank);
 void matmul_prepare(CudaRank *rank, Context *owner, Command *command);
 void matmul_execute(CudaRank *rank, const Command *command);
+
+// attention.c: the calls of cuDNN.
+
+int attention_open_library(Context *context, CudaDevice *device);
+void attention_start_plans(CudaRank *rank, Context *owner, const Command *calls, int count);
+const char *attention_refusal(CudaRank *rank, const Command *call);
+void attention_prepare(CudaRank *rank, Context *owner, Command *command);
+void attention_execute(CudaRank *rank, const Command *command);
 
 // collectives.c
 

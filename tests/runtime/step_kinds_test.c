@@ -7,8 +7,9 @@ TEST(every_row_is_complete) {
     ck_assert_ptr_nonnull(info->name);
     for (int other = 0; other < _i; other++) {
         ck_assert_str_ne(info->name, STEP_INFO[other].name);
-        // Only collectives share a member of the union, and lowering tells them apart by these columns.
-        ck_assert(info->class != STEP_INFO[other].class || info->reduce != STEP_INFO[other].reduce ||
+        // Lowering tells collectives apart by these columns.
+        ck_assert(info->class != STEP_INFO[other].class || info->class == STEP_CLASS_LIBRARY ||
+                  info->reduce != STEP_INFO[other].reduce ||
                   info->source_per_rank != STEP_INFO[other].source_per_rank ||
                   info->destination_per_rank != STEP_INFO[other].destination_per_rank);
     }
@@ -40,6 +41,8 @@ TEST(a_type_that_a_step_cannot_take_is_refused) {
         const char *fault = fault_of((Step){(StepKind)_i, .dtype = dtype}, (KernelEntry){0});
         if (_i == STEP_MATMUL && dtype != DTYPE_F32)
             assert_contains(fault, "multiplies only f32");
+        else if (STEP_INFO[_i].class == STEP_CLASS_LIBRARY)
+            assert_contains(fault, "can take the place of a library call");
         else if (STEP_INFO[_i].reduce == REDUCE_NONE || dtype == DTYPE_F32 || dtype == DTYPE_I64)
             ck_assert_ptr_null(fault);
         else
