@@ -80,3 +80,8 @@ check_test(gpusim
   LIBRARIES gpusim_cuda gpusim_nvrtc gpusim_cublasLt gpusim_nccl Threads::Threads
   LAUNCHER ${PROJECT_SOURCE_DIR}/scripts/gpusim)
 embed_text(test_gpusim gpusim_test_kernels tests/kernels.cu)
+if(TARGET gpusim_cudnn)
+  target_sources(test_gpusim PRIVATE counts.c libraries/floats.c tests/cudnn_test.c)
+  target_link_libraries(test_gpusim PRIVATE gpusim_cudnn m)
+  target_compile_definitions(test_gpusim PRIVATE GPUSIM_HAS_CUDNN)
+endif()

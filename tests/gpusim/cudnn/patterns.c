@@ -106,7 +106,7 @@ typedef struct {
 // A rule that fails gives back what it had bound.
 typedef struct {
     Binding bindings[MAX_NAMES];
-    int count;
+    int count, operations;
     int64_t sizes['z' - 'a' + 1];
     cudnnDataType_t narrow_type; // f32 until it is known
 } Bound;
@@ -117,7 +117,7 @@ typedef struct {
     int pass;
     Bound bound;
     int furthest;
-    const char *obstacle; // the rule that failed when most was bound
+    const char *obstacle; // the rule that failed when most operations had matched
 } Match;
 
 static const char *pointwise_name(const Descriptor *how, cudnnDataType_t result_type) {
@@ -269,6 +269,7 @@ static bool match_rule(Match *match, const Rule *rule, const Descriptor *tensor)
         return !operation;
     if (!operation || !operation->name || strcmp(operation->name, rule->operation) != 0)
         return false;
+    match->bound.operations++;
     for (int i = 0; i < MAX_INPUTS; i++)
         if (rule->inputs[i] ? !match_name(match, rule->inputs[i], operation->inputs[i])
                             : operation->inputs[i] != NULL)
@@ -288,8 +289,8 @@ static bool match_name(Match *match, const char *name, const Descriptor *tensor)
             match->bound.bindings[match->bound.count++] = (Binding){rule, tensor};
             return true;
         }
-        if (match->bound.count > match->furthest) {
-            match->furthest = match->bound.count;
+        if (match->bound.operations > match->furthest) {
+            match->furthest = match->bound.operations;
             match->obstacle = name;
         }
         match->bound = before;

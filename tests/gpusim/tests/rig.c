@@ -128,6 +128,9 @@ void add_tests(TCase *tests) {
     add_driver_tests(tests);
     add_stream_tests(tests);
     add_cublas_tests(tests);
+#ifdef GPUSIM_HAS_CUDNN
+    add_cudnn_tests(tests);
+#endif
     add_nccl_tests(tests);
     add_process_tests(tests);
     add_injection_tests(tests);

@@ -43,6 +43,7 @@ void add_kernel_tests(TCase *tests);
 void add_driver_tests(TCase *tests);
 void add_stream_tests(TCase *tests);
 void add_cublas_tests(TCase *tests);
+void add_cudnn_tests(TCase *tests);
 void add_nccl_tests(TCase *tests);
 void add_process_tests(TCase *tests);
 void add_injection_tests(TCase *tests);
