@@ -75,11 +75,11 @@ void printer_declare_attention(Printer *printer, const AttentionCall *call) {
                  call->done ? printer_argument(printer, *call->done, false) : "0");
 }
 
-// The scores and one more product come first, and then one for each gradient. A KV head serves a group of
-// query heads, and a causal mask spares half.
+// The scores and one more product come first, and then one for each gradient; v's alone is that one more. A
+// KV head serves a group of query heads, and a causal mask spares half.
 static int attention_flops(const AttentionCall *call, int first, int end) {
     bool backward = call->has[TILED_OUT_GRADIENT];
-    int64_t products = 2 + (backward ? end - first : 0);
+    int64_t products = 2 + (backward && first != TILED_V ? end - first : 0);
     int64_t heads = backward && end > TILED_K ? call->attributes->attention.group : 1;
     return (int)MIN(products * heads * (call->attributes->attention.causal ? 1 : 2), INT32_MAX);
 }

@@ -37,10 +37,6 @@ extern "C" __global__ void __launch_bounds__(1024) reduce_1024(const float *a, c
     reduce_rows<1024>(a, b, c, d, rows);
 }
 
-#ifndef DYNAMIC_SHARED_ARRAY
-#define DYNAMIC_SHARED_ARRAY(type, name) extern __shared__ type name[]
-#endif
-
 // Each item gives the size of the grid, by way of element `last` of the dynamic shared memory if that is not -1.
 extern "C" __global__ void __launch_bounds__(32) grid_size(i64 *out, i64 items, i64 last) {
     DYNAMIC_SHARED_ARRAY(i64, room);

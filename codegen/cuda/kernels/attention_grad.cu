@@ -115,8 +115,10 @@ SC_FUNCTION void sc_clear_hidden(ScSums<SIZE, CHUNK> &sums, const ScAttention *c
     }
 }
 
-// There are batch * kv_heads * ceil(keys / 16) items.
-template <int KEY_SIZE, int VALUE_SIZE, typename Q, typename K, typename V, typename Out, typename Result>
+// There are batch * kv_heads * ceil(keys / 16) items. It writes the gradient of k if OF_K, and that of v if
+// OF_V.
+template <int KEY_SIZE, int VALUE_SIZE, bool OF_K = true, bool OF_V = true, typename Q, typename K,
+          typename V, typename Out, typename Result>
 SC_FUNCTION void sc_attention_key_grad(const ScAttention *call, const Q *q, const K *k, const V *v,
                                        const float *log_sum, const float *delta, const Out *out_gradient,
                                        Result *k_gradient, Result *v_gradient) {
@@ -163,11 +165,13 @@ SC_FUNCTION void sc_attention_key_grad(const ScAttention *call, const Q *q, cons
         sc_clear_hidden<KEY_SIZE, CHUNK>(k_sums, call, sample, first_key);
         sc_clear_hidden<VALUE_SIZE, CHUNK>(v_sums, call, sample, first_key);
         const ScStrides k_strides = call->gradients[1], v_strides = call->gradients[2];
-        sc_store_sums<KEY_SIZE, CHUNK>(k_gradient +
-                                           sc_head_start(k_strides, sample, first_key, kv_head, KEY_SIZE),
-                                       k_strides.row, k_rows.count, k_sums, sc_for_all_rows(scale));
-        sc_store_sums<VALUE_SIZE, CHUNK>(v_gradient +
-                                             sc_head_start(v_strides, sample, first_key, kv_head, VALUE_SIZE),
-                                         v_strides.row, k_rows.count, v_sums, sc_for_all_rows(1.0f));
+        if constexpr (OF_K)
+            sc_store_sums<KEY_SIZE, CHUNK>(k_gradient +
+                                               sc_head_start(k_strides, sample, first_key, kv_head, KEY_SIZE),
+                                           k_strides.row, k_rows.count, k_sums, sc_for_all_rows(scale));
+        if constexpr (OF_V)
+            sc_store_sums<VALUE_SIZE, CHUNK>(
+                v_gradient + sc_head_start(v_strides, sample, first_key, kv_head, VALUE_SIZE), v_strides.row,
+                k_rows.count, v_sums, sc_for_all_rows(1.0f));
     }
 }

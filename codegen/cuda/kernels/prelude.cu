@@ -6,9 +6,13 @@ typedef long long i64;
 #define SC_UNROLLED _Pragma("unroll")
 #define SC_EACH(index, count) SC_UNROLLED for (int index = 0; index < (count); index++)
 
-// The only way to declare shared memory, so that a simulator can supply its own.
+// The only ways to declare shared memory, so that a simulator can supply its own.
 #ifndef SHARED_ARRAY
 #define SHARED_ARRAY(type, name, count) __shared__ type name[count]
+// What the launch asks for, which is aligned to 16 bytes.
+#define DYNAMIC_SHARED_ARRAY(type, name)                               \
+    extern __shared__ __align__(16) unsigned char sc_dynamic_shared[]; \
+    type *const name = (type *)sc_dynamic_shared
 #endif
 
 #if __CUDA_ARCH__ >= 800 && !defined(SC_SIMULATED)

@@ -17,14 +17,14 @@ SC_FUNCTION void sc_tensor_attention(const ScAttention *call, const T *q, const 
         if (sc_is_done(call, own.sample))
             continue;
         const auto q_rows = sc_rows(q, call->q, own.sample, own.first_query, call->queries, own.head, SIZE);
-        const auto queries = sc_load_pairs<ROWS, SIZE>(q_rows);
+        auto queries = sc_load_pairs<ROWS, SIZE>(q_rows);
         // As in sc_weigh_scores, but scores are exponents of 2.
         float largest[ROWS / 8], total[ROWS / 8] = {};
         SC_EACH (i, ROWS / 8)
             largest[i] = -SC_INFINITY;
         ScSpread<ROWS, SIZE> sums = {};
 
-        sc_pass_keys<STEP>(
+        sc_pass_keys<STEP, false>(
             call, own, queries, k, v, [&](ScSpread<ROWS, STEP> &scores, const Stage &stage, int offset) {
                 SC_EACH (i, ROWS / 8) {
                     // A NaN loses here, but still reaches the total.

@@ -19,9 +19,11 @@ SC_FUNCTION void sc_tensor_attention_query_grad(const ScAttention *call, const T
         if (sc_is_done(call, own.sample))
             continue;
         const auto q_rows = sc_rows(q, call->q, own.sample, own.first_query, call->queries, own.head, SIZE);
-        const auto queries = sc_load_pairs<ROWS, SIZE>(q_rows);
-        const auto out_slopes = sc_load_pairs<ROWS, SIZE>(sc_rows(
-            out_gradient, call->out_gradient, own.sample, own.first_query, call->queries, own.head, SIZE));
+        auto queries = sc_load_pairs<ROWS, SIZE>(q_rows);
+        auto out_slopes = sc_load_pairs<ROWS, SIZE>(sc_rows(out_gradient, call->out_gradient, own.sample,
+                                                            own.first_query, call->queries, own.head, SIZE));
+        if constexpr (SC_IS_WIDE<SIZE>)
+            sc_park_value_side(out_slopes, true);
         float shifts[ROWS / 8], deltas[ROWS / 8];
         SC_EACH (i, ROWS / 8) {
             const i64 query = own.first_query + sc_lane_row(i);
@@ -32,9 +34,11 @@ SC_FUNCTION void sc_tensor_attention_query_grad(const ScAttention *call, const T
         }
         ScSpread<ROWS, SIZE> sums = {};
 
-        sc_pass_keys<STEP>(
+        sc_pass_keys<STEP, true>(
             call, own, queries, k, v, [&](ScSpread<ROWS, STEP> &scores, const Stage &stage, int offset) {
                 ScSpread<ROWS, STEP> slopes = {};
+                if constexpr (SC_IS_WIDE<SIZE>)
+                    sc_park_value_side(out_slopes, false);
                 sc_multiply<true>(slopes, out_slopes, &stage.value_side[offset]);
                 SC_EACH (i, ROWS / 8) {
                     SC_EACH (j, STEP / 4) {
@@ -55,12 +59,14 @@ SC_FUNCTION void sc_tensor_attention_query_grad(const ScAttention *call, const T
 #endif
 }
 
-template <int SIZE, int ROWS, int STEP, typename T, typename Result>
+// Writes the gradient of k if OF_K, and that of v if OF_V.
+template <int SIZE, int ROWS, int STEP, bool OF_K = true, bool OF_V = true, typename T, typename Result>
 SC_FUNCTION void sc_tensor_attention_key_grad(const ScAttention *call, const T *q, const T *k, const T *v,
                                               const float *log_sum, const float *delta, const T *out_gradient,
                                               Result *k_gradient, Result *v_gradient) {
 #if __CUDA_ARCH__ < 800
-    sc_attention_key_grad<SIZE, SIZE>(call, q, k, v, log_sum, delta, out_gradient, k_gradient, v_gradient);
+    sc_attention_key_grad<SIZE, SIZE, OF_K, OF_V>(call, q, k, v, log_sum, delta, out_gradient, k_gradient,
+                                                  v_gradient);
 #else
     constexpr int OWN = SC_ATTENTION_WARPS * ROWS;
     typedef ScStage<T, SIZE, ROWS> Stage;
@@ -75,10 +81,12 @@ SC_FUNCTION void sc_tensor_attention_key_grad(const ScAttention *call, const T *
             continue;
         const int block_key = (int)tile.index * OWN, first_key = block_key + warp_row;
         const auto k_rows = sc_rows(k, call->k, sample, first_key, call->keys, kv_head, SIZE);
-        const auto keys = sc_load_pairs<ROWS, SIZE>(k_rows);
+        auto keys = sc_load_pairs<ROWS, SIZE>(k_rows);
+        sc_park_key_side(keys, true);
         auto values =
             sc_load_pairs<ROWS, SIZE>(sc_rows(v, call->v, sample, first_key, call->keys, kv_head, SIZE));
-        sc_park_pairs(values, true);
+        if constexpr (OF_K)
+            sc_park_value_side(values, true);
         ScSpread<ROWS, SIZE> k_sums = {}, v_sums = {};
 
         const int end_head = (int)sc_first_reader(call, kv_head + 1);
@@ -100,6 +108,7 @@ SC_FUNCTION void sc_tensor_attention_key_grad(const ScAttention *call, const T *
                 if (query >= (int)call->queries || lead + STEP <= 0)
                     return;
                 ScSpread<ROWS, STEP> scores = {}, slopes = {};
+                sc_park_key_side(keys, false);
                 sc_multiply<true>(scores, keys, &stage.key_side[offset]);
                 if (lead < ROWS - 1) {
                     SC_EACH (i, ROWS / 8)
@@ -107,8 +116,10 @@ SC_FUNCTION void sc_tensor_attention_key_grad(const ScAttention *call, const T *
                             if (sc_lane_row(i) > lead + sc_lane_column(j))
                                 scores.of[i][j] = -SC_INFINITY;
                 }
-                sc_park_pairs(values, false);
-                sc_multiply<true>(slopes, values, &stage.value_side[offset]);
+                if constexpr (OF_K) {
+                    sc_park_value_side(values, false);
+                    sc_multiply<true>(slopes, values, &stage.value_side[offset]);
+                }
                 SC_EACH (j, STEP / 4) {
                     const int column = offset + sc_lane_column(j);
                     const float shift = stage.notes[0][column] * SC_LOG2_E,
@@ -121,8 +132,10 @@ SC_FUNCTION void sc_tensor_attention_key_grad(const ScAttention *call, const T *
                         slopes.of[i][j] = weight * ((kept ? slopes.of[i][j] * call->gain : 0.0f) - own_delta);
                     }
                 }
-                sc_multiply<false>(v_sums, sc_narrow<T>(scores), &stage.value_side[offset]);
-                sc_multiply<false>(k_sums, sc_narrow<T>(slopes), &stage.key_side[offset]);
+                if constexpr (OF_V)
+                    sc_multiply<false>(v_sums, sc_narrow<T>(scores), &stage.value_side[offset]);
+                if constexpr (OF_K)
+                    sc_multiply<false>(k_sums, sc_narrow<T>(slopes), &stage.key_side[offset]);
             };
             sc_pass_rows<Stage, STEP>(call->causal ? block_key : 0, (int)call->queries, fetch, work);
         }
@@ -133,11 +146,30 @@ SC_FUNCTION void sc_tensor_attention_key_grad(const ScAttention *call, const T *
             if (call->mask && !sc_key_is_shown(call, sample, first_key + sc_lane_row(i)))
                 SC_EACH (j, SIZE / 4)
                     k_sums.of[i][j] = v_sums.of[i][j] = 0.0f;
-            sc_store_row(k_gradient + sc_head_start(k_strides, sample, first_key, kv_head, SIZE),
-                         k_strides.row, k_rows.count, k_sums, i, scale);
-            sc_store_row(v_gradient + sc_head_start(v_strides, sample, first_key, kv_head, SIZE),
-                         v_strides.row, k_rows.count, v_sums, i, call->gain);
+            if constexpr (OF_K)
+                sc_store_row(k_gradient + sc_head_start(k_strides, sample, first_key, kv_head, SIZE),
+                             k_strides.row, k_rows.count, k_sums, i, scale);
+            if constexpr (OF_V)
+                sc_store_row(v_gradient + sc_head_start(v_strides, sample, first_key, kv_head, SIZE),
+                             v_strides.row, k_rows.count, v_sums, i, call->gain);
         }
     }
 #endif
+}
+
+// A wide head has a kernel for each of the two. Both work out the weights, which costs a fifth product.
+template <int SIZE, int ROWS, int STEP, typename T, typename Result>
+SC_FUNCTION void sc_tensor_attention_k_grad(const ScAttention *call, const T *q, const T *k, const T *v,
+                                            const float *log_sum, const float *delta, const T *out_gradient,
+                                            Result *gradient) {
+    sc_tensor_attention_key_grad<SIZE, ROWS, STEP, true, false>(call, q, k, v, log_sum, delta, out_gradient,
+                                                                gradient, gradient);
+}
+
+template <int SIZE, int ROWS, int STEP, typename T, typename Result>
+SC_FUNCTION void sc_tensor_attention_v_grad(const ScAttention *call, const T *q, const T *k, const T *v,
+                                            const float *log_sum, const float *delta, const T *out_gradient,
+                                            Result *gradient) {
+    sc_tensor_attention_key_grad<SIZE, ROWS, STEP, false, true>(call, q, k, v, log_sum, delta, out_gradient,
+                                                                gradient, gradient);
 }

@@ -33,14 +33,24 @@ template <int ROWS, int SIZE, typename T> SC_FUNCTION ScPairs<T, ROWS, SIZE> sc_
     return pairs;
 }
 
-// Spares registers by keeping a lane's pairs beyond column 64 in shared memory, where no other thread reads
-// them. It stores them if `store`, and else fetches them.
-template <int ROWS, int SIZE, typename T>
+// The gradients of such heads do not fit the registers in one piece.
+template <int SIZE> constexpr bool SC_IS_WIDE = SIZE > 128;
+
+// Spares registers by keeping a lane's pairs of the last COLUMNS, if that is 32 or more, in shared memory,
+// where no other thread reads them. It stores them if `store`, and else fetches them.
+template <int COLUMNS, bool DYNAMIC = false, int ROWS, int SIZE, typename T>
 SC_FUNCTION void sc_park_pairs(ScPairs<T, ROWS, SIZE> &pairs, bool store) {
-    constexpr int KEPT = 64 / 8, PACKS = (SIZE / 8 - KEPT) / 4;
+    constexpr int PACKS = COLUMNS / 32, KEPT = SIZE / 8 - 4 * PACKS;
     if constexpr (PACKS > 0) {
         typedef ScPack<unsigned, 4> Packs[ROWS / 8][PACKS][SC_ATTENTION_THREADS];
-        SHARED_ARRAY(Packs, parked, 1);
+        Packs *parked;
+        if constexpr (DYNAMIC) {
+            DYNAMIC_SHARED_ARRAY(Packs, room);
+            parked = room;
+        } else {
+            SHARED_ARRAY(Packs, room, 1);
+            parked = room;
+        }
         SC_EACH (i, ROWS / 8) {
             SC_EACH (j, PACKS) {
                 unsigned *own = &pairs.of[i][KEPT + 4 * j];
@@ -52,6 +62,18 @@ SC_FUNCTION void sc_park_pairs(ScPairs<T, ROWS, SIZE> &pairs, bool store) {
             }
         }
     }
+}
+
+// For a warp's own queries or keys. Past 176, the stages leave room for this.
+template <int ROWS, int SIZE, typename T>
+SC_FUNCTION void sc_park_key_side(ScPairs<T, ROWS, SIZE> &pairs, bool store) {
+    sc_park_pairs<(SIZE > 176 ? 96 : 0)>(pairs, store);
+}
+
+// For their values or gradients of the output. codegen/cuda/attention.c asks for this dynamic memory.
+template <int ROWS, int SIZE, typename T>
+SC_FUNCTION void sc_park_value_side(ScPairs<T, ROWS, SIZE> &pairs, bool store) {
+    sc_park_pairs<(SC_IS_WIDE<SIZE> ? 2 * (SIZE - 128) : SIZE - 64), SC_IS_WIDE<SIZE>>(pairs, store);
 }
 
 template <typename T, int ROWS, int COLUMNS>
@@ -75,7 +97,7 @@ SC_FUNCTION void sc_store_row(T *first, i64 stride, i64 count, const ScSpread<RO
     }
 }
 
-// The padding puts eight rows in different banks.
+// The padding makes a row an odd multiple of 16 bytes, which puts eight rows in different banks.
 template <typename T, int SIZE> struct alignas(16) ScSharedRow { T of[SIZE + 8]; };
 
 // Adds `left` times the matrix of the shared rows, or times its transpose.
@@ -99,7 +121,7 @@ SC_FUNCTION void sc_multiply(ScSpread<ROWS, COLUMNS> &sums, const ScPairs<T, ROW
 
 // What a block with OWN rows to a warp needs of some passing rows. Those past the last are zeros.
 template <typename T, int SIZE, int OWN> struct ScStage {
-    static constexpr int ROWS = 4096 / SIZE;
+    static constexpr int ROWS = SIZE <= 64 ? 64 : SIZE <= 176 ? 32 : 16; // two stages fit 48 KiB
     ScSharedRow<T, SIZE> key_side[ROWS], value_side[ROWS];     // k and v, or q and the output's gradient
     float notes[2][ROWS];                                      // the mask, or the log-sum and delta
     unsigned short kept[SC_ATTENTION_WARPS * OWN * ROWS / 16]; // by dropout: a bit for each query and key
@@ -107,13 +129,16 @@ template <typename T, int SIZE, int OWN> struct ScStage {
 
 template <int ROWS, typename T, int SIZE>
 SC_FUNCTION void sc_fetch_rows(ScSharedRow<T, SIZE> (&shared)[ROWS], ScRows<T> rows) {
-    constexpr int PIECES = SIZE / 8, AT_ONCE = SC_ATTENTION_THREADS / PIECES;
-    const int row = threadIdx.x / PIECES, column = threadIdx.x % PIECES * 8;
+    // Eight lanes with adjacent pieces of a row write to different banks.
+    constexpr int LANES = SIZE == 128 ? 16 : 8, AT_ONCE = SC_ATTENTION_THREADS / LANES, SPAN = LANES * 8;
+    const int row = threadIdx.x / LANES, column = threadIdx.x % LANES * 8;
     const int count = (int)rows.count - row;
     const T *source = rows.first + (row * rows.stride + column);
     SC_EACH (i, ROWS / AT_ONCE)
-        sc_start_copy<16>(&shared[row + i * AT_ONCE].of[column], source + i * AT_ONCE * rows.stride,
-                          i * AT_ONCE < count);
+        SC_EACH (j, (SIZE + SPAN - 1) / SPAN)
+            if (j < SIZE / SPAN || column < SIZE % SPAN)
+                sc_start_copy<16>(&shared[row + i * AT_ONCE].of[column + j * SPAN],
+                                  source + i * AT_ONCE * rows.stride + j * SPAN, i * AT_ONCE < count);
 }
 
 template <int ROWS> SC_FUNCTION void sc_fetch_notes(float (&shared)[ROWS], ScRows<float> notes) {
@@ -154,6 +179,7 @@ SC_FUNCTION bool sc_is_kept(const ScAttention *call, const unsigned short *kept,
 // work(stage, row, offset) for each STEP of its rows, where `row` is at `offset` in the stage.
 template <typename Stage, int STEP, typename Fetch, typename Work>
 SC_FUNCTION void sc_pass_rows(int first, int end, Fetch fetch, Work work) {
+    static_assert(Stage::ROWS % STEP == 0, "a stage holds whole steps");
     SHARED_ARRAY(Stage, stages, 2);
     int turn = 0;
 #pragma unroll 1
@@ -172,12 +198,15 @@ SC_FUNCTION void sc_pass_rows(int first, int end, Fetch fetch, Work work) {
 
 // Takes the keys past a block of queries, with ROWS to a warp. For each STEP of them that the warp may see,
 // it calls work(scores, stage, offset) with their products, which are minus infinity where a key is hidden.
-template <int STEP, int ROWS, int SIZE, typename T, typename Work>
-SC_FUNCTION void sc_pass_keys(const ScAttention *call, ScQueryItem own, const ScPairs<T, ROWS, SIZE> &queries,
+// If PARKS, it spares registers at the cost of reading shared memory.
+template <int STEP, bool PARKS, int ROWS, int SIZE, typename T, typename Work>
+SC_FUNCTION void sc_pass_keys(const ScAttention *call, ScQueryItem own, ScPairs<T, ROWS, SIZE> &queries,
                               const T *k, const T *v, Work work) {
     typedef ScStage<T, SIZE, ROWS> Stage;
     const ScDropout dropout = sc_head_dropout(call, own.sample, own.head);
     const int own_key = (int)sc_own_key(call, own.sample, own.first_query);
+    if constexpr (PARKS)
+        sc_park_key_side(queries, true);
     const auto fetch = [&](Stage &stage, int key) {
         sc_fetch_rows(stage.key_side, sc_rows(k, call->k, own.sample, key, own.end_key, own.kv_head, SIZE));
         sc_fetch_rows(stage.value_side, sc_rows(v, call->v, own.sample, key, own.end_key, own.kv_head, SIZE));
@@ -193,6 +222,8 @@ SC_FUNCTION void sc_pass_keys(const ScAttention *call, ScQueryItem own, const Sc
         if (count <= 0 || lead + ROWS <= 0)
             return;
         ScSpread<ROWS, STEP> scores = {};
+        if constexpr (PARKS)
+            sc_park_key_side(queries, false);
         sc_multiply<true>(scores, queries, &stage.key_side[offset]);
         if (count < STEP || lead < STEP - 1) {
             SC_EACH (j, STEP / 4)
