@@ -1,7 +1,13 @@
 #include "api/internal.h"
 
+#include "plan/utilization.h"
+
+#include <sys/param.h>
+
 struct shardc_trainer {
     Trainer *trainer;
+    double peak_flops;
+    shardc_throughput throughput;
 };
 
 shardc_error *shardc_trainer_create(shardc_model *model, const shardc_tensors *weights,
@@ -13,7 +19,10 @@ shardc_error *shardc_trainer_create(shardc_model *model, const shardc_tensors *w
     ATTEMPT (&call, model->loaded->context)
         setup = prepare_training(model->loaded, set_of(weights));
     ATTEMPT_NEW (&call, settings->on_notice, settings->user) {
-        shardc_trainer created = {start_training(call.context, model->loaded, &setup)};
+        shardc_trainer created = {start_training(call.context, model->loaded, &setup),
+                                  .throughput = {NAN, NAN, NAN, 0}};
+        created.peak_flops = peak_flops_here(call.context, setup.executable, settings->machine, call.job,
+                                             setup.options.threads);
         *trainer = duplicate(call.context, &created, 1, sizeof created);
     }
     return call.error;
@@ -58,9 +67,24 @@ static shardc_error *take_step(Trainer *trainer, const TensorSet *batch, shardc_
     return finish(trainer, &call);
 }
 
+static shardc_throughput measure_step(const shardc_trainer *trainer, double seconds) {
+    const Session *session = trainer->trainer->session;
+    Throughput rates = throughput_of(session_evaluation(session), seconds, trainer->peak_flops);
+    int64_t most = 0;
+    for (int rank = job_rank(session_job(session)); session_rank(session, rank); rank++)
+        most = MAX(most, usage_of(session, rank).allocated_bytes);
+    return (shardc_throughput){rates.tokens_per_second, rates.flops_per_second, rates.mfu, most};
+}
+
+shardc_throughput shardc_trainer_throughput(const shardc_trainer *trainer) {
+    return trainer->throughput;
+}
+
 shardc_error *shardc_trainer_step(shardc_trainer *trainer, const shardc_tensors *batch,
                                   shardc_step_result *result) {
     shardc_error *cause = take_step(trainer->trainer, set_of(batch), result);
+    if (!cause)
+        trainer->throughput = measure_step(trainer, result->seconds);
     if (!cause || shardc_error_status(cause) != SHARDC_FAILED || !needs_rescue(trainer->trainer))
         return cause;
     Call call = {.job = session_job(trainer->trainer->session)};

@@ -107,6 +107,7 @@ typedef struct {
     shardc_step_result result;
     bool evaluated;
     double held_out_loss;
+    shardc_throughput throughput;
 } StepRecord;
 
 typedef struct {

@@ -9,7 +9,7 @@
 #include <sys/param.h>
 #include <unistd.h>
 
-enum { LINE_BYTES = 256, USUAL_COLUMNS = 80, NARROWEST_BAR = 5, WIDEST_BAR = 30 };
+enum { LINE_BYTES = 256, LOAD_BYTES = 64, USUAL_COLUMNS = 80, NARROWEST_BAR = 5, WIDEST_BAR = 30 };
 enum { STEPS_ALWAYS_SHOWN = 10, STEPS_IN_MEAN = 20 };
 static const double BAR_INTERVAL = 0.1, LINE_INTERVAL = 1;
 
@@ -29,8 +29,30 @@ ProgressView progress_start_view(shardc_training_info info) {
                           .started = monotonic_seconds()};
 }
 
-static void describe_step(const ProgressView *view, const shardc_step_result *result, double now,
-                          char text[LINE_BYTES]) {
+// Such as "  12.3 GiB". `prefixes` are those of the powers of `base`, from the first.
+static int print_scaled(char *text, int room, double value, double base, const char *prefixes,
+                        const char *unit) {
+    for (value /= base; value >= base && prefixes[1]; prefixes++)
+        value /= base;
+    return snprintf(text, (size_t)room, "  %.1f %c%s", value, *prefixes, unit);
+}
+
+// The rate is that of the recent steps.
+static void describe_load(const ProgressView *view, const StepRecord *record, char text[LOAD_BYTES]) {
+    const shardc_throughput *speed = &record->throughput;
+    double smoothing = record->result.seconds / view->recent_seconds;
+    int length = 0;
+    if (isfinite(speed->mfu))
+        length = snprintf(text, LOAD_BYTES, "  %.3g%% MFU", 100 * speed->mfu * smoothing);
+    else if (isfinite(speed->flops_per_second))
+        length =
+            print_scaled(text, LOAD_BYTES, speed->flops_per_second * smoothing, 1000, "kMGTPE", "FLOP/s");
+    length = MIN(length, LOAD_BYTES - 1);
+    print_scaled(text + length, LOAD_BYTES - length, (double)speed->memory_bytes, 1024, "KMGT", "iB");
+}
+
+static void describe_step(const ProgressView *view, const shardc_step_result *result, const char *load,
+                          double now, char text[LINE_BYTES]) {
     const shardc_training_info *info = &view->info;
     int64_t left = info->last_step - result->step;
     double elapsed = now - view->started;
@@ -38,16 +60,19 @@ static void describe_step(const ProgressView *view, const shardc_step_result *re
     int64_t seconds = llround(left ? elapsed / (double)(result->step - info->steps) * (double)left : elapsed);
     double rate = (double)(info->tokens ? info->tokens : info->samples) / view->recent_seconds;
     snprintf(text, LINE_BYTES,
-             "step %" PRId64 "/%" PRId64 "  loss %#.5g  %.*f %s/s  %" PRId64 ":%02d:%02d %s", result->step,
+             "step %" PRId64 "/%" PRId64 "  loss %#.5g  %.*f %s/s%s  %" PRId64 ":%02d:%02d %s", result->step,
              info->last_step, result->loss, rate < 100 ? 2 : 0, rate, info->tokens ? "tokens" : "samples",
-             seconds / 3600, (int)(seconds / 60 % 60), (int)(seconds % 60), left ? "left" : "in all");
+             load, seconds / 3600, (int)(seconds / 60 % 60), (int)(seconds % 60), left ? "left" : "in all");
 }
 
 // The last column stays empty, since some terminals wrap when it is filled.
-static void draw_bar(double fraction, const char *text) {
+static int usable_columns(void) {
     struct winsize size = {0};
-    int columns =
-        (ioctl(STDERR_FILENO, TIOCGWINSZ, &size) == 0 && size.ws_col ? size.ws_col : USUAL_COLUMNS) - 1;
+    return (ioctl(STDERR_FILENO, TIOCGWINSZ, &size) == 0 && size.ws_col ? size.ws_col : USUAL_COLUMNS) - 1;
+}
+
+static void draw_bar(double fraction, const char *text) {
+    int columns = usable_columns();
     int width = MIN(columns - (int)strlen(text) - (int)strlen("[] "), WIDEST_BAR);
     if (width < NARROWEST_BAR) {
         fprintf(stderr, ERASE_LINE "%.*s", columns, text);
@@ -77,8 +102,11 @@ void progress_show(ProgressView *view, const StepRecord *record) {
                 result->loss_scale);
     if (record->evaluated)
         fprintf(stderr, "step %" PRId64 ": held-out loss %#.5g\n", result->step, record->held_out_loss);
-    char text[LINE_BYTES];
-    describe_step(view, result, now, text);
+    char text[LINE_BYTES], load[LOAD_BYTES];
+    describe_load(view, record, load);
+    describe_step(view, result, load, now, text);
+    if (view->on_terminal && (int)strlen(text) > usable_columns())
+        describe_step(view, result, "", now, text);
     if (view->on_terminal)
         draw_bar((double)result->step / (double)view->info.last_step, text);
     if (!view->on_terminal || is_last) {

@@ -111,6 +111,7 @@ static int take_steps(Training *training) {
     for (int64_t step = info.steps; step < info.last_step && !status; step++) {
         StepRecord record = {0};
         status = report(shardc_trainer_step(training->trainer, NULL, &record.result));
+        record.throughput = shardc_trainer_throughput(training->trainer);
         if (!status)
             status = finish_step(training, &record);
         if (!status && training->must_stop)

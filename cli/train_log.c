@@ -2,10 +2,10 @@
 #include "cli/cli.h"
 
 #include "support/file.h"
+#include "support/json.h"
 
 #include <errno.h>
 #include <fcntl.h>
-#include <jansson.h>
 #include <math.h>
 #include <sys/param.h>
 #include <sys/stat.h>
@@ -30,7 +30,7 @@ static StepRecord record_of(const json_t *entry) {
                          .loss = number_or_nan(entry, "loss"),
                          .skipped = json_is_true(json_object_get(entry, "skipped"))},
                         json_object_get(entry, "eval_loss") != NULL,
-                        number_or_nan(entry, "eval_loss")};
+                        .held_out_loss = number_or_nan(entry, "eval_loss")};
 }
 
 // What a file is to a run that has taken some steps.
@@ -172,20 +172,19 @@ void log_open(Context *context, TrainLog *log, const Arguments *arguments, const
     defer_close(context, log->descriptor);
 }
 
-// JSON has no NaN and no infinity.
-static json_t *number_or_null(double value) {
-    return isfinite(value) ? json_real(value) : json_null();
-}
-
 int log_add(const TrainLog *log, const StepRecord *record) {
     if (log->descriptor < 0)
         return 0;
     const shardc_step_result *result = &record->result;
-    json_t *entry = json_pack("{s:I, s:f, s:o, s:f, s:f, s:f, s:b, s:o*}", "step", (json_int_t)result->step,
-                              "loss", result->loss, "grad_norm", number_or_null(result->grad_norm), "ms",
-                              round(result->seconds * 1e6) / 1e3, "lr", result->learning_rate, "loss_scale",
-                              result->loss_scale, "skipped", result->skipped, "eval_loss",
-                              record->evaluated ? number_or_null(record->held_out_loss) : NULL);
+    const shardc_throughput *speed = &record->throughput;
+    json_t *entry = json_pack("{s:I, s:f, s:o, s:f, s:f, s:f, s:b, s:o, s:o, s:o, s:I, s:o*}", "step",
+                              (json_int_t)result->step, "loss", result->loss, "grad_norm",
+                              number_or_null(result->grad_norm), "ms", round(result->seconds * 1e6) / 1e3,
+                              "lr", result->learning_rate, "loss_scale", result->loss_scale, "skipped",
+                              result->skipped, "tokens_per_second", number_or_null(speed->tokens_per_second),
+                              "flops_per_second", number_or_null(speed->flops_per_second), "mfu",
+                              number_or_null(speed->mfu), "memory_bytes", (json_int_t)speed->memory_bytes,
+                              "eval_loss", record->evaluated ? number_or_null(record->held_out_loss) : NULL);
     char line[LINE_BYTES];
     size_t length = json_dumpb(entry, line, sizeof line - 1, JSON_REAL_PRECISION(DIGITS));
     json_decref(entry);

@@ -2,6 +2,7 @@
 
 #include "codegen/generate.h"
 #include "passes/passes.h"
+#include "plan/utilization.h"
 
 #include <errno.h>
 #include <inttypes.h>
@@ -180,6 +181,7 @@ Executable *model_compile(LoadedModel *model, Recipe recipe, Target target) {
     Executable *executable = generate_executable(&sections, recipe, target);
     VEC_EACH (section, &sections)
         graph_release(section->graph);
+    executable->model_flops = count_model_flops(model->logical, &recipe, &model->settings.fetch);
     executable->sharded_ops = list_graph(model->sharded);
     VEC_PUSH(model->context, &model->executables, executable);
     return executable;

@@ -205,6 +205,14 @@ typedef struct {
     int evaluation_due, save_due; // by the options "eval-every" and "save-every", or as the last step
 } shardc_step_result;
 
+// Of a step, on all ranks together. A rate that has no meaning, or is not known, is NaN.
+typedef struct {
+    double tokens_per_second; // needs the input `input_ids`
+    double flops_per_second;  // of the model's matmuls and attention, forward and backward
+    double mfu;               // those as a share of the devices' peak, from 0 to 1
+    int64_t memory_bytes;     // the most that a rank of this process holds
+} shardc_throughput;
+
 // It checks the data, the checkpoint of "resume" and the folder of "save", and only then compiles and loads.
 // Without "data", the first step loads. Without a checkpoint, the weights are as for a session. They and the
 // model must outlive the trainer.
@@ -219,6 +227,8 @@ double shardc_trainer_last_loss(const shardc_trainer *trainer);
 // steps.
 shardc_error *shardc_trainer_step(shardc_trainer *trainer, const shardc_tensors *batch,
                                   shardc_step_result *result);
+// Of the last step that this trainer has finished. Before the first, the rates are NaN.
+shardc_throughput shardc_trainer_throughput(const shardc_trainer *trainer);
 // A copy of the parameters as they are now, whole and in f32, which the caller frees.
 shardc_error *shardc_trainer_weights(shardc_trainer *trainer, shardc_tensors **weights);
 // The mean loss of the batches of "eval-data", with dropout off.

@@ -1,5 +1,5 @@
 add_library(shardc_plan STATIC
-  candidates.c machine.c measure_cpu.c planner.c smallest_mesh.c workload.c
+  candidates.c machine.c measure_cpu.c model_flops.c planner.c smallest_mesh.c utilization.c workload.c
   forecast/forecast.c forecast/memory.c forecast/time.c
   links/bench.c links/fit.c
   styles/cost.c styles/estimate.c styles/moves.c styles/outline.c styles/search.c)

@@ -51,6 +51,7 @@ static void read_flops(JsonSection section, Machine *machine) {
     for (DType dtype = 0; dtype < DTYPE_COUNT; dtype++)
         if (DTYPE_INFO[dtype].is_precision)
             machine->flops[dtype] = efficiency * read_rate(&section, dtype_name(dtype), f32);
+    machine->flops_efficiency = efficiency;
     machine->attention_efficiency = ATTENTION_EFFICIENCY;
     section_number(&section, "attention_efficiency", LEAST_EFFICIENCY, 1, &machine->attention_efficiency);
     finish_requiring(&section, "f32");
@@ -138,6 +139,22 @@ bool machine_is_built_in(Context *context, const char *name) {
     return file->name != NULL;
 }
 
+// Whole names, since a PCIe or NVL card, or a MIG slice, has another peak. Every whole A100 has the same.
+const char *machine_of_gpu(const char *gpu) {
+    static const struct {
+        const char *gpu, *machine;
+    } known[] = {
+        {"NVIDIA A100-SXM4-40GB", "a100"}, {"NVIDIA A100-SXM4-80GB", "a100"},
+        {"NVIDIA A100-PCIE-40GB", "a100"}, {"NVIDIA A100 80GB PCIe", "a100"},
+        {"NVIDIA H100 80GB HBM3", "h100"}, {"NVIDIA H200", "h200"},
+        {"NVIDIA B200", "b200"},
+    };
+    for (int i = 0; i < COUNT_OF(known); i++)
+        if (strcmp(gpu, known[i].gpu) == 0)
+            return known[i].machine;
+    return NULL;
+}
+
 const Machine *machine_load(Context *context, const char *name_or_path) {
     Suggestion suggestion = {.wanted = name_or_path};
     Text names = {.context = context};
@@ -169,7 +186,10 @@ const char *machine_text(Context *context, const Machine *machine, int digits) {
     json_t *flops = own_json(context, json_object());
     for (DType dtype = 0; dtype < DTYPE_COUNT; dtype++)
         if (machine->flops[dtype] > 0)
-            add_member(context, flops, dtype_name(dtype), json_real(machine->flops[dtype]));
+            add_member(context, flops, dtype_name(dtype),
+                       json_real(machine->flops[dtype] / machine->flops_efficiency));
+    if (machine->flops_efficiency < 1)
+        add_member(context, flops, "efficiency", json_real(machine->flops_efficiency));
     if (machine->attention_efficiency > 0)
         add_member(context, flops, "attention_efficiency", json_real(machine->attention_efficiency));
     // A key whose value is NULL is left out.

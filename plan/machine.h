@@ -25,6 +25,7 @@ typedef struct {
     bool is_gpu;                 // else a device is a core
     int64_t memory_bytes;        // 0 if none is stated
     double flops[DTYPE_COUNT];   // of a matmul, by precision
+    double flops_efficiency;     // those as a share of the peak
     double attention_efficiency; // its flops as a share of a matmul's
     double memory_bandwidth;
     double launch_seconds;
@@ -43,12 +44,14 @@ double machine_ring_seconds(const Machine *machine, Mesh mesh, MeshAxis axis, in
 enum { MACHINE_VERSION = 1 };
 
 bool machine_is_built_in(Context *context, const char *name);
+// The built-in name for a GPU as its driver calls it, or NULL.
+const char *machine_of_gpu(const char *gpu);
 // A built-in name, such as "cpu" or "h100", comes before a file of that name.
 const Machine *machine_load(Context *context, const char *name_or_path);
 // `path` stands for the text in messages.
 const Machine *machine_parse(Context *context, const char *path, Bytes text);
-// What machine_parse reads, with so many digits in a number. The rates are those that are reached, so it has
-// no `efficiency`.
+// What machine_parse reads, with so many digits in a number. Only the flops keep their `efficiency`, since
+// MFU needs their peak. The other rates are those that are reached.
 const char *machine_text(Context *context, const Machine *machine, int digits);
 
 // Gives the text of a machine file, which also replaces the one in the cache.

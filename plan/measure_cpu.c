@@ -181,6 +181,7 @@ static Machine run_trials(Context *context) {
     return (Machine){
         .name = "this CPU, as measured",
         .flops[DTYPE_F32] = flops_of(seconds[FLOPS], bandwidth),
+        .flops_efficiency = 1,
         .memory_bandwidth = bandwidth,
         .launch_seconds = seconds[LAUNCH],
         .node_devices = MAX_RANKS,

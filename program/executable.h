@@ -210,6 +210,14 @@ static inline bool fast_paths_equal(const FastPath *a, const FastPath *b) {
            strcmp(a->trial.layer, b->trial.layer) == 0;
 }
 
+// The coefficient times the values of these dims.
+typedef struct {
+    double coefficient;
+    Ints dims;
+} FlopTerm;
+
+typedef VEC(FlopTerm) FlopTerms;
+
 // Compiled kernels: a shared object or a cubin.
 typedef struct {
     const char *architecture; // such as "x86-64-v3" or "sm_90"
@@ -251,6 +259,7 @@ typedef struct {
     VEC(FastPath) fast_paths; // only on CUDA
     const char *source;       // of all kernels
     Binary binary;
+    FlopTerms model_flops; // their sum is what MFU counts; none if that is 0 or not known
     CompiledFrom compiled_from;
 } Executable;
 

@@ -143,6 +143,8 @@ void program_select_outputs(Context *context, Executable *executable, const Name
             executable->outputs.items[kept++] = *output;
         }
     }
+    if (kept < executable->outputs.count)
+        executable->model_flops.count = 0;
     executable->outputs.count = kept;
     mark_sources(executable, needed);
     keep_guards(context, executable, needed);

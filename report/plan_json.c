@@ -54,6 +54,8 @@ const char *plan_json(Context *context, const PlanReport *report) {
     add_member(context, plan, "peak_bytes", json_integer(report->forecast.peak_bytes));
     add_member(context, plan, "memory_limit", integer_or_null(workload->memory_limit));
     add_member(context, plan, "predicted_seconds", json_real(report->forecast.seconds));
+    add_member(context, plan, "tokens_per_second", number_or_null(report->throughput.tokens_per_second));
+    add_member(context, plan, "mfu", number_or_null(report->throughput.mfu));
     add_member(context, plan, "for", json_string(PURPOSE_NAMES[recipe_purpose(&executable->recipe)]));
     add_mesh(context, plan, executable->mesh);
     add_member(context, plan, "zero", json_integer(executable->strategy.zero));

@@ -1,6 +1,7 @@
 #include "report/report.h"
 
 #include <inttypes.h>
+#include <sys/param.h>
 
 const char *memory_kind_name(MemoryKind kind) {
     static const char *const names[MEMORY_KINDS] = {[MEMORY_PARAMETERS] = "parameters",
@@ -83,7 +84,16 @@ PlanReport plan_report_create(Context *context, const Executable *executable, co
     Collectives *collectives = NEW_ARRAY(context, Collectives, forecast.groups.count);
     for (int i = 0; i < forecast.groups.count; i++)
         collectives[i] = fold_collectives(context, executable, &forecast.groups.items[i]);
-    return (PlanReport){
-        executable, *workload,   threads,
-        forecast,   collectives, flags_of(context, executable, workload->batching, forecast.chunk_tokens)};
+    const Machine *machine = &workload->machine;
+    Evaluation first = evaluate_formulas(context, executable, workload->dims, 0);
+    double peak =
+        peak_flops(machine, executable,
+                   machine->is_gpu ? mesh_ranks(executable->mesh) : MIN(threads, machine->cpu.cores));
+    return (PlanReport){executable,
+                        *workload,
+                        threads,
+                        forecast,
+                        collectives,
+                        flags_of(context, executable, workload->batching, forecast.chunk_tokens),
+                        throughput_of(&first, forecast.seconds, peak)};
 }

@@ -4,6 +4,7 @@
 #include "plan/forecast/forecast.h"
 #include "plan/links/links.h"
 #include "plan/planner.h"
+#include "plan/utilization.h"
 
 // plan_report.c: what `plan` reports, and its forms.
 
@@ -26,6 +27,7 @@ typedef struct {
     Forecast forecast;
     const Collectives *collectives; // by group
     const char *flags;              // that give this program again, beside the shard lines
+    Throughput throughput;
 } PlanReport;
 
 PlanReport plan_report_create(Context *context, const Executable *executable, const Workload *workload,

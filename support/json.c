@@ -3,6 +3,7 @@
 #include "support/file.h"
 
 #include <errno.h>
+#include <math.h>
 
 // Jansson takes up to some 120 bytes for each bracket, comma and colon.
 enum { MAX_MARKS = 1 << 18 };
@@ -45,6 +46,10 @@ json_t *json_lenient_string(Context *context, const char *text) {
 }
 
 // Not json_dumps, which leaves out part of a key if its buffer cannot grow.
+json_t *number_or_null(double value) {
+    return isfinite(value) ? json_real(value) : json_null();
+}
+
 const char *json_text(Context *context, const json_t *value, size_t flags) {
     size_t length = json_dumpb(value, NULL, 0, flags);
     char *text = allocate(context, length + 1, 1);

@@ -16,6 +16,8 @@ json_t *add_item(Context *context, json_t *array, json_t *value);
 const char *member_string(const json_t *object, const char *key);
 // For a text that need not be UTF-8, such as a path. If it is not, it gets '?' for each byte beyond ASCII.
 json_t *json_lenient_string(Context *context, const char *text);
+// JSON has no NaN and no infinity.
+json_t *number_or_null(double value);
 // `flags` are those of json_dumps. The text lasts as long as the context.
 const char *json_text(Context *context, const json_t *value, size_t flags);
 // Of a file of settings, without its byte-order mark. The bytes are followed by a zero.

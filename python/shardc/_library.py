@@ -59,6 +59,10 @@ class StepResult(ctypes.Structure):
     )
 
 
+class Throughput(ctypes.Structure):
+    _fields_ = _fields(tokens_per_second=c_double, flops_per_second=c_double, mfu=c_double, memory_bytes=c_int64)
+
+
 class Prompt(ctypes.Structure):
     _fields_ = _fields(ids=POINTER(c_int64), count=c_int64)
 
@@ -163,6 +167,7 @@ _declare_fallible("session_run", _handle, _handle, _new_handle)
 
 _declare("trainer_info", TrainingInfo, _handle)
 _declare_fallible("trainer_step", _handle, _handle, POINTER(StepResult))
+_declare("trainer_throughput", Throughput, _handle)
 _declare_fallible("trainer_weights", _handle, _new_handle)
 _declare_fallible("trainer_evaluate", _handle, POINTER(c_double))
 _declare_fallible("trainer_save", _handle)

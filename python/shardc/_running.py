@@ -2,6 +2,7 @@
 
 import array
 import ctypes
+import math
 import operator
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -60,6 +61,14 @@ class Step:
     """By the option `eval_every`, or as the last step."""
     save_due: bool
     """By the option `save_every`, or as the last step."""
+    tokens_per_second: float = math.nan
+    """Of all ranks; NaN without the input `input_ids`."""
+    flops_per_second: float = math.nan
+    """Of the model's matmuls and attention, forward and backward; NaN if a program does not record them."""
+    mfu: float = math.nan
+    """Those as a share of the devices' peak; NaN if that is not known."""
+    memory_bytes: int = 0
+    """The most that a rank holds."""
 
 
 class Trainer(_Running):
@@ -82,8 +91,10 @@ class Trainer(_Running):
         result = _library.StepResult()
         with self._using() as trainer:
             c.shardc_trainer_step(trainer, to_library(batch), result)
+            throughput = c.shardc_trainer_throughput(trainer)
         self._as_torch |= has_torch(batch)
-        return Step(**{name: kind(getattr(result, name)) for name, kind in Step.__annotations__.items()})
+        values = {name: getattr(part, name) for part in (result, throughput) for name, _ in part._fields_}
+        return Step(**{name: kind(values[name]) for name, kind in Step.__annotations__.items()})
 
     def evaluate(self) -> float:
         """The mean loss on the option `eval_data`, with dropout off."""

@@ -5,6 +5,7 @@
 
 typedef struct {
     int ordinal; // of the first such GPU
+    int count;
     const char *name, *architecture;
     const char *driver; // its version, as exactly as it is known
 } GpuKind;

@@ -58,11 +58,14 @@ GpuKinds cuda_gpu_kinds(Context *context, const Job *job, int ranks) {
         GpuFacts gpu = driver_gpu_facts(context, driver, ordinal);
         const char *name = format_string(context, "%s", gpu.name);
         bool is_known = false;
-        VEC_EACH (kind, &kinds)
-            is_known |= strcmp(kind->name, name) == 0;
+        VEC_EACH (kind, &kinds) {
+            bool is_same = strcmp(kind->name, name) == 0;
+            kind->count += is_same;
+            is_known |= is_same;
+        }
         if (!is_known)
             VEC_PUSH(context, &kinds,
-                     (GpuKind){ordinal, name, gpu.architecture, driver_version(context, driver)});
+                     (GpuKind){ordinal, 1, name, gpu.architecture, driver_version(context, driver)});
     }
     return kinds;
 }

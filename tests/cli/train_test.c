@@ -70,6 +70,35 @@ TEST(steps_are_logged_and_printed_as_plain_lines) {
         ck_assert_int_eq(json_is_real(field(log, step, "eval_loss")), step % 2 == 0 || step == 5);
 }
 
+TEST(the_log_and_the_progress_line_give_speed_and_memory) {
+    write_files();
+    scratch_file("m.sg", "dim batch, seq\ninput input_ids: i64[batch, seq]\nlayer table = embedding(128, 4)\n"
+                         "layer head = linear(4, 1)\nloss = mean(head(table(input_ids)))\noutput loss\n");
+    EXPECT(0, train_line("--steps 1 --save out"));
+    Printed printed = EXPECT(0, train_line("--steps 1 --log old"));
+    json_t *old = json_array_get(read_log("old"), 0);
+    ck_assert(json_is_null(json_object_get(old, "mfu")));
+    assert_contains(printed.err, "FLOP/s  ");
+    // As in a log of release 0.1, the new keys are missing.
+    scratch_file("log", format_string(test_context, "{\"step\": 1, \"loss\": %.9g, \"ms\": 1.0}\n",
+                                      json_real_value(json_object_get(old, "loss"))));
+    const char *machine =
+        on_cuda()
+            ? "h100"
+            : scratch_file("cpu.json",
+                           file_read(test_context, PROJECT_FOLDER "/plan/machines/cpu.json", 1024).data);
+    printed = EXPECT(
+        0, train_line(format_string(test_context, "--steps 2 --resume out --log log --machine %s", machine)));
+    assert_contains(printed.err, "% MFU  ");
+    assert_contains(printed.err, " KiB  ");
+    const json_t *log = read_log("log");
+    ck_assert(json_real_value(field(log, 2, "mfu")) > 0 &&
+              json_integer_value(field(log, 2, "memory_bytes")) > 0);
+    ck_assert_double_eq_tol(json_real_value(field(log, 2, "flops_per_second")) /
+                                json_real_value(field(log, 2, "tokens_per_second")),
+                            3 * 2 * 4, 1e-3);
+}
+
 TEST(the_log_may_be_stdout) {
     write_files();
     scratch_file("printed", "earlier\n");
@@ -179,7 +208,7 @@ static int wait_for(Watched *watched) {
     return ending;
 }
 
-static const unsigned short COLUMNS[] = {100, 30};
+static const unsigned short COLUMNS[] = {125, 30};
 
 TEST(a_terminal_gets_a_bar_that_fits) {
     write_files();
@@ -241,6 +270,7 @@ void add_tests(TCase *tests) {
     tcase_add_loop_test(tests, a_request_to_stop_saves_the_last_step, 0, COUNT_OF(REQUESTS));
     if (on_cuda())
         return;
+    tcase_add_test(tests, the_log_and_the_progress_line_give_speed_and_memory);
     tcase_add_test(tests, the_log_may_be_stdout);
     tcase_add_test(tests, a_skipped_step_has_no_norm_in_the_log);
     tcase_add_test(tests, a_resume_continues_the_log_from_its_step);

@@ -43,6 +43,18 @@ TEST(the_built_in_machines_load) {
                     "neither a file nor built in (a100, b200, cpu, h100, h200); did you mean 'h100'?");
 }
 
+TEST(a_gpu_is_known_by_its_whole_name) {
+    ck_assert_str_eq(machine_load(test_context, machine_of_gpu("NVIDIA H200"))->name, "h200");
+    ck_assert_ptr_null(machine_of_gpu("NVIDIA H200 NVL"));
+    ck_assert_ptr_null(machine_of_gpu("NVIDIA H100 80GB HBM3 MIG 1g.10gb"));
+}
+
+TEST(a_written_file_keeps_the_peak) {
+    const char *text = machine_text(test_context, machine_load(test_context, "h100"), 6);
+    const Machine *machine = machine_load(test_context, scratch_file("mine.json", text));
+    ck_assert_double_eq_tol(machine->flops[DTYPE_BF16] / machine->flops_efficiency, 989e12, 1e9);
+}
+
 static const struct {
     const char *from, *to, *message;
 } FAULTS[] = {
@@ -68,5 +80,7 @@ TEST(a_bad_file_is_told_what_is_wrong) {
 void add_tests(TCase *tests) {
     tcase_add_loop_test(tests, a_file_gives_peaks_times_efficiencies, 0, 2);
     tcase_add_test(tests, the_built_in_machines_load);
+    tcase_add_test(tests, a_gpu_is_known_by_its_whole_name);
+    tcase_add_test(tests, a_written_file_keeps_the_peak);
     tcase_add_loop_test(tests, a_bad_file_is_told_what_is_wrong, 0, COUNT_OF(FAULTS));
 }

@@ -23,7 +23,9 @@ static json_t *read_log(const char *name) {
     char *rest = (char *)scratch_bytes(name).data;
     for (const char *line; (line = strsep(&rest, "\n")) && line[0];) {
         json_t *entry = parse_json_object(test_context, (Bytes){line, strlen(line)}, name);
-        json_object_del(entry, "ms");
+        for (const char *const *key = (const char *[]){"ms", "tokens_per_second", "flops_per_second", NULL};
+             *key; key++)
+            json_object_del(entry, *key);
         json_array_append(entries, entry);
     }
     return entries;
