@@ -2,6 +2,7 @@ add_library(shardc_codegen STATIC
   backend.c emit_formulas.c emitter.c fuse.c generate.c interface.c kernel.c listing.c lower_collectives.c
   lower_matmul.c lower_ops.c lower_packed.c lower_rotate.c overlap.c places.c
   print_calls.c printer.c storage.c view.c
+  loops.c
   cpu/backend.c
   cuda/arithmetic.c cuda/attention.c cuda/backend.c cuda/columns.c cuda/fast_paths.c cuda/layout.c cuda/lower_decoding.c cuda/matmul.c
   cuda/merge_launches.c cuda/print_kernel.c cuda/print_merged.c)

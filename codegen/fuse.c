@@ -4,8 +4,8 @@
 #include "codegen/lower.h"
 
 // Keeps kernels quick to compile, and their arguments and registers few. The arguments of a kernel of
-// scalars must still fit in CUDA's 4 KiB.
-enum { MAX_GROUP_OPS = 32, MAX_SCALAR_GROUP_OPS = 120 };
+// scalars must still fit in CUDA's 4 KiB. In a loop over chunks, one kernel has a loss and its gradient.
+enum { MAX_GROUP_OPS = 32, MAX_LOOP_GROUP_OPS = 64, MAX_SCALAR_GROUP_OPS = 120 };
 
 // Each value in a group has the shape of the domain, or that of a row: the domain with the reduced axes at 1.
 // If the backend can, a group that reduces its last axis may also sum its columns, but cannot use those sums.
@@ -184,6 +184,7 @@ static void finish_kernel(KernelBuilder *builder, unsigned reduced, const Op *la
     Emitter *emitter = builder->fuser->emitter;
     const Op *current = emitter->op;
     emitter->op = last;
+    overwrite_spent_operands(builder->context, builder->fuser, &builder->kernel, reduced);
     emit_kernel(emitter, &builder->kernel, reduced);
     emitter->op = current;
     context_destroy(builder->context);
@@ -268,7 +269,7 @@ static bool is_row_shape(const Group *group, const Shape *shape) {
 
 static bool fits_into(const Fuser *fuser, const Group *group, const Group *host) {
     bool is_scalar = fuser->emitter->backend->fuses_scalars && host->domain.rank == 0;
-    int most_ops = is_scalar ? MAX_SCALAR_GROUP_OPS : MAX_GROUP_OPS;
+    int most_ops = is_scalar ? MAX_SCALAR_GROUP_OPS : fuser->loop ? MAX_LOOP_GROUP_OPS : MAX_GROUP_OPS;
     // A later pass over a row would read what an earlier one has assigned.
     if (group->ops.count + host->ops.count >= most_ops || (group->assigns && host->reduced))
         return false;
@@ -434,6 +435,9 @@ void fuser_add(Fuser *fuser, const Op *op) {
         if (group && is_column_sum(group, (*operand)->producer))
             fuser_view(fuser, *operand);
     }
+    if (fuser->loop && op->phase == PHASE_BACKWARD &&
+        !strategy_tunes(&fuser->emitter->executable->strategy, TUNING_ONE_PASS_LOSS))
+        fuser_release_memory(fuser);
     Group *host = choose_host(fuser, op);
     VEC_EACH (operand, &op->operands) {
         Group *group = group_with(fuser, op, *operand);
@@ -448,6 +452,9 @@ void fuser_add(Fuser *fuser, const Op *op) {
     round_early(fuser, host, op, op_result(op));
     VEC_EACH (operand, &op->operands)
         round_early(fuser, host, op, *operand);
+    // The loss's kernel may overwrite the logits, so the label's is taken before it.
+    if (fuser->loop && op_has(op, OP_GATHERS) && first->view.buffer >= fuser->first_loop_buffer)
+        fuser_view(fuser, op_result(op));
     // The others may still have to read the old value, though never that of a running total.
     if (op_has(op, OP_WRITES_IN_PLACE))
         flush_groups(fuser, !(fuser->emitter->backend->defers_ops && is_running_total(op_operand(op, 0))),

@@ -98,11 +98,7 @@ static void add_section(Lowering *lowering, const Section *section) {
     fuser_release_memory(&lowering->fuser);
     VEC_EACH (output, &section->graph->outputs)
         lower_output(lowering, output);
-    if (emitter->backend->merge_launches)
-        emitter->backend->merge_launches(emitter, lowering->start);
-    if (emitter->backend->overlaps && mesh_ranks(lowering->model->mesh) > 1 &&
-        model_rewrites(lowering->model, REWRITE_OVERLAP))
-        overlap_collectives(emitter->context, executable, lowering->start);
+    finish_stretch(lowering);
     if (section->repeated)
         keep_totals(lowering);
     if (section->routine != ROUTINE_CHECK || section->repeated || executable_checks_computed_ids(executable))

@@ -104,6 +104,8 @@ typedef struct {
     ValueState *values; // by id
     int kernels_built;
     VEC(Group *) groups; // all that are open, and some that no longer are
+    Op *const *loop;     // the op that began the open loop over chunks, among the graph's; or NULL
+    int first_loop_buffer;
 } Fuser;
 
 struct Lowering {
@@ -112,6 +114,7 @@ struct Lowering {
     Fuser fuser;
     Map stored, stored_joins; // by declaration
     int start;                // the section's first step
+    int stretch;              // the first step that finish_stretch has not seen
     Ints lasting;             // buffers that live to the end
     Ints totals;              // buffers that carry a sum over micro-batches
     VEC(const Op *) waiting;
@@ -187,6 +190,14 @@ typedef struct {
 
 // The op's row. Throws if it has none.
 const Primitive *primitive_of(Context *context, const Op *op);
+
+// loops.c
+// Merges launches and overlaps collectives among the steps since the last end of a loop or of a section.
+void finish_stretch(Lowering *lowering);
+void lower_begin_chunks(const OpCall *call);
+void lower_end_chunks(const OpCall *call);
+// In a loop, lets a kernel that is yet to be scheduled store over what it is the last to read.
+void overwrite_spent_operands(Context *context, Fuser *fuser, Kernel *kernel, unsigned reduced);
 
 // lower_collectives.c
 // One step, with the copies that bring uneven pieces into equal blocks and back. A gather's result may be

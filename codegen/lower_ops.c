@@ -157,6 +157,8 @@ static const Primitive PRIMITIVES[] = {
     {&op_scatter_add, .lower = lower_scatter_add},
     {&op_tiled_attention, .lower = lower_attention},
     {&op_tiled_attention_grad, .lower = lower_attention_grad},
+    {&op_begin_chunks, .lower = lower_begin_chunks},
+    {&op_end_chunks, .lower = lower_end_chunks},
     {&op_packed_rows, .lower = lower_packed_rows},
     {&op_packed_matmul, .lower = lower_packed_matmul},
 };

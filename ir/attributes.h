@@ -60,6 +60,7 @@ typedef struct {
            X(Size, rows)        /* of the whole table */ \
            X(int64_t, padding)) /* the row that gets no gradient, or -1 */ \
     FAMILY(LOSS, loss, X(Size, classes) X(int64_t, ignored) X(double, smoothing)) \
+    FAMILY(CHUNKS, chunks, X(int, joined) X(int, carried)) /* counts of operands */ \
     FAMILY(QUANTIZE, quantize, X(const Quantizer *, quantizer)) \
     FAMILY(MASK, mask, X(const Pruner *, pruner)) \
     FAMILY(PACKED, packed, X(int, bits) X(bool, by_rows)) /* each row has a scale of its own */

@@ -33,6 +33,7 @@ enum {
     OP_ALWAYS_KEPT = 1 << 14,     // even if nothing reads its result
     OP_TRAINING_ONLY = 1 << 15,   // otherwise it gives its operand
     OP_COMPRESSES = 1 << 16,      // it stands between a layer and its weight or input
+    OP_BOUNDS_LOOP = 1 << 17,     // it begins or ends a loop over chunks, and no op moves past it
 };
 
 // In the next three columns, 0 is a forgotten entry.

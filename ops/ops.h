@@ -27,6 +27,7 @@
     X(tiled_attention) X(tiled_attention_grad) \
     X(quantize) X(track_range) X(mask) X(unpack) X(packed_rows) X(packed_matmul) \
     X(rint) X(rounded_product) X(quotient) X(order) \
+    X(begin_chunks) X(end_chunks) \
     X(c_embedding) X(c_cross_entropy) COLLECTIVE_TYPES(X)
 // clang-format on
 

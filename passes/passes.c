@@ -1,5 +1,5 @@
 // Every pass in its order, and which groups of them a run, a training step and generation go through.
-#include "passes/passes.h"
+#include "passes/lower/chunk_head.h"
 
 typedef enum {
     GROUP_FRONT_END,
@@ -48,6 +48,7 @@ static const Pass PASSES[] = {
     {GROUP_LOWER, "equalize", .run_for = pass_equalize},
     {GROUP_LOWER, "merge-matmuls", .run_for = pass_merge_matmuls},
     {GROUP_LOWER, "merge-rotations", .run = pass_merge_rotations},
+    {GROUP_SECTION, "chunk-head", .run = pass_chunk_head},
     {GROUP_SECTION, "merge-collectives", .run = pass_merge_collectives},
 };
 
@@ -93,7 +94,10 @@ static void add_routine(Sections *sections, Graph *derived, const Recipe *recipe
     for (int i = first; i < sections->count; i++) {
         if (sections->count > first + 1)
             graph_verify(sections->items[i].graph, "cutting into sections");
-        run_group(sections->items[i].graph, recipe, GROUP_SECTION);
+        Graph *cut = sections->items[i].graph;
+        sections->items[i].graph = run_group(cut, recipe, GROUP_SECTION);
+        if (sections->items[i].graph != cut)
+            graph_release(cut);
     }
 }
 

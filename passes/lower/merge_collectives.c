@@ -122,7 +122,7 @@ static void merge_like(Merger *merger, const Op *example) {
             VEC_PUSH(graph->context, &merger->members, i);
             merger->bytes += whole_bytes(op);
             mark(merger, op);
-        } else if (op_has(op, waits ? OP_HEAVY : OP_WRITES_IN_PLACE)) {
+        } else if (op_has(op, OP_BOUNDS_LOOP | (waits ? OP_HEAVY : OP_WRITES_IN_PLACE))) {
             // Real work is not held up, and nothing that reads a stored value moves past a write.
             close_group(merger);
         } else if (waits) {

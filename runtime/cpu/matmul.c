@@ -62,6 +62,7 @@ static Product part_of(const Multiplier *multiplier, int64_t matrix, int64_t sta
         .c_leading = n,
         .transpose_a = command->step->matmul.transpose_a,
         .transpose_b = command->step->matmul.transpose_b,
+        .adds = matmul_keeps_total(command->step, sizes),
     };
     if (multiplier->by_rows) {
         part.a += start * (part.transpose_a ? 1 : part.a_leading);
@@ -84,7 +85,7 @@ static void multiply_strips(void *argument, int64_t first, int64_t end) {
         count = MIN(multiplier->strips - strip, end - first);
         Product part =
             part_of(multiplier, first / multiplier->strips, strip * STRIP, (strip + count) * STRIP);
-        if (multiplier->command->sizes[MATMUL_M] <= MOST_SKINNY_ROWS && !part.transpose_a)
+        if (multiplier->command->sizes[MATMUL_M] <= MOST_SKINNY_ROWS && !part.transpose_a && !part.adds)
             skinny_multiply(&part);
         else if (multiplier->library)
             multiplier->status |= onednn_multiply(multiplier->library, &part);
@@ -106,7 +107,8 @@ void cpu_matmul(Context *context, Multiplier *multiplier, const Command *command
     if (batch * m * n == 0)
         return;
     if (command->sizes[MATMUL_K] == 0) {
-        memset((void *)command->addresses[2], 0, (size_t)(batch * m * n) * sizeof(float));
+        if (!matmul_keeps_total(command->step, command->sizes))
+            memset((void *)command->addresses[2], 0, (size_t)(batch * m * n) * sizeof(float));
         return;
     }
     Items items = matmul_items(command->sizes);

@@ -49,10 +49,10 @@ int onednn_multiply(const OneDnn *onednn, const Product *product) {
         onednn->omp_set_num_threads(1);
     int status = 0;
     for (int64_t column = 0; column < product->n && status == 0; column += COLUMNS_PER_CALL)
-        status = onednn->dnnl_sgemm(product->transpose_a ? 'T' : 'N', product->transpose_b ? 'T' : 'N',
-                                    product->m, MIN(COLUMNS_PER_CALL, product->n - column), product->k, 1,
-                                    product->a, product->a_leading,
-                                    product->b + column * (product->transpose_b ? product->b_leading : 1),
-                                    product->b_leading, 0, product->c + column, product->c_leading);
+        status = onednn->dnnl_sgemm(
+            product->transpose_a ? 'T' : 'N', product->transpose_b ? 'T' : 'N', product->m,
+            MIN(COLUMNS_PER_CALL, product->n - column), product->k, 1, product->a, product->a_leading,
+            product->b + column * (product->transpose_b ? product->b_leading : 1), product->b_leading,
+            product->adds, product->c + column, product->c_leading);
     return status;
 }

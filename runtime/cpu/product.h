@@ -35,6 +35,7 @@ typedef struct {
     float *c;
     int64_t m, n, k, a_leading, b_leading, c_leading;
     bool transpose_a, transpose_b;
+    bool adds; // to C, which skinny_multiply cannot
 } Product;
 
 // For a few rows of an A that is not transposed, as in decoding, where the time is that of reading B.

@@ -172,6 +172,7 @@ typedef struct {
     int64_t first;
     float *c;
     int64_t c_leading;
+    bool adds;
 } PackedBlock;
 
 // After the last panel comes the first of the following rows.
@@ -189,7 +190,7 @@ static void multiply_panel(const void *argument, int index, float *packed) {
     Tile tile = {.a_leading = a.leading,
                  .c_leading = block->c_leading,
                  .depth = a.columns,
-                 .adds = block->first > 0,
+                 .adds = block->adds,
                  .ahead = look_at(panel_of(block, index + 1))};
     for (int64_t row = 0, rows; row < a.rows; row += rows) {
         rows = a.rows - row >= TILE_ROWS ? TILE_ROWS : MIN(a.rows - row, 2);
@@ -220,10 +221,10 @@ void TILED_MULTIPLY(const Product *product, float *scratch, Offer *offer) {
                 transpose_into(turned, BLOCK_LEADING, block.start, block.leading, block.columns, block.rows);
                 block = (Submatrix){turned, block.rows, block.columns, BLOCK_LEADING, false};
             }
-            offer_run(
-                offer, (int)howmany(b.columns, PANEL), multiply_panel,
-                &(PackedBlock){block, b, first, product->c + row * product->c_leading, product->c_leading},
-                scratch);
+            offer_run(offer, (int)howmany(b.columns, PANEL), multiply_panel,
+                      &(PackedBlock){block, b, first, product->c + row * product->c_leading,
+                                     product->c_leading, product->adds || first > 0},
+                      scratch);
         }
     }
 }
