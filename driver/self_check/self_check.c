@@ -28,6 +28,7 @@ typedef struct {
     const char **subjects; // by path; NULL for one that cannot be taken
     bool *is_pending;      // by path
     bool has_lost_gpu;
+    const char *blamed; // the last failure, with its tunings
 } Check;
 
 // The paths whose trials combine.
@@ -48,6 +49,14 @@ static Mode read_mode(Context *context) {
         if (!text || !text[0] || strcmp(text, names[mode]) == 0)
             return mode;
     throw_usage(context, VARIABLE " takes on, off, again or strict, not '%.100s'", text);
+}
+
+static const char *tuning_names(Context *context, unsigned tunings) {
+    Names names = {0};
+    for (Tuning tuning = 0; tuning < TUNINGS; tuning++)
+        if (tunings >> tuning & 1)
+            VEC_PUSH(context, &names, TUNING_NAMES[tuning]);
+    return some_names(context, &names, TUNINGS);
 }
 
 static const FastPath *path_at(const Check *check, int index) {
@@ -212,6 +221,7 @@ static const char *find_fault(Check *check, const Batch *batch, const Executable
 static void blame(Check *check, const Batch *batch, unsigned tunings, const char *reason) {
     VerdictKind kind = __builtin_popcount(tunings) > 1 ? VERDICT_SUSPECTED : VERDICT_FAILED;
     unsigned awaited = pending_tunings(check, batch);
+    check->blamed = format_string(check->context, "%s (%s)", tuning_names(check->context, tunings), reason);
     for (int i = 0; i < path_count(check); i++) {
         unsigned own = check->subjects[i] ? 1U << path_at(check, i)->tuning & tunings : 0;
         if (own && (awaits(check, batch, i) || !(own & awaited)))
@@ -286,14 +296,6 @@ static void judge_batch(Check *check, Batch *batch) {
     }
 }
 
-static const char *tuning_names(Context *context, unsigned tunings) {
-    Names names = {0};
-    for (Tuning tuning = 0; tuning < TUNINGS; tuning++)
-        if (tunings >> tuning & 1)
-            VEC_PUSH(context, &names, TUNING_NAMES[tuning]);
-    return some_names(context, &names, TUNINGS);
-}
-
 static void judge_pending(Check *check) {
     Context *context = check->context;
     notify(context, "checking fast paths that are new to the %s: %s", check->gpu->name,
@@ -308,6 +310,11 @@ static void judge_pending(Check *check) {
         obstacle = format_string(context, "%s", context_reason(context));
     }
     verdicts_write(check->verdicts);
+    if (check->has_lost_gpu)
+        throw_error(context,
+                    "the check of %s has destroyed this process's context on the GPU; start again, and the "
+                    "cached verdict, or else --no-tuning, keeps that off",
+                    check->blamed);
     if (obstacle && check->mode == MODE_STRICT)
         throw_error(context, "%s", obstacle);
     if (obstacle)
@@ -318,15 +325,17 @@ static void judge_pending(Check *check) {
 // failure that is tried again may lose it too.
 static void judge_again(Check *check) {
     unsigned suspects = tunings_judged(check, VERDICT_SUSPECTED);
-    for (unsigned rest = suspects; rest && !check->has_lost_gpu; rest &= rest - 1)
+    for (unsigned rest = suspects; rest; rest &= rest - 1)
         if (choose_pending(check, rest & -rest))
             judge_pending(check);
     if (!suspects && choose_pending(check, ~0U))
         judge_pending(check);
 }
 
-static void judge(Check *check, bool retries) {
-    verdicts_read(check->verdicts);
+static void judge(Check *check) {
+    bool retries = check->mode == MODE_AGAIN;
+    if (retries || choose_pending(check, 0))
+        verdicts_read(check->verdicts);
     if (retries) {
         judge_again(check);
     } else if (choose_pending(check, 0)) {
@@ -350,19 +359,16 @@ static unsigned report_failures(const Check *check) {
         unsigned told =
             is_suspected ? tunings_judged(check, VERDICT_SUSPECTED) : 1U << path_at(check, i)->tuning;
         untold &= ~told;
-        const char *failure = format_string(context, "%s %s failed its check on the %s (%s)",
-                                            is_suspected ? "one of the fast paths" : "the fast path",
-                                            tuning_names(context, told), check->gpu->name, verdict->reason);
+        const char *failure =
+            format_string(context, "the fast path%s %s %s on the %s (%s)",
+                          __builtin_popcount(told) > 1 ? "s" : "", tuning_names(context, told),
+                          is_suspected ? "took part in a trial that crashed" : "failed its check",
+                          check->gpu->name, verdict->reason);
         if (check->mode == MODE_STRICT)
             throw_error(context, "%s", failure);
-        notify(context, "%s, so %s off; " VARIABLE "=again tries once more", failure,
-               is_suspected ? "they are" : "it is");
+        notify(context, "%s; going on as with --no-tuning, until " VARIABLE "=again tries once more",
+               failure);
     }
-    if (check->has_lost_gpu)
-        throw_error(context,
-                    "the check of %s has destroyed this process's context on the GPU; start again, and the "
-                    "cached verdict, or else --no-tuning, keeps that off",
-                    tuning_names(context, failed));
     return failed;
 }
 
@@ -370,11 +376,12 @@ static unsigned report_failures(const Check *check) {
 static Verdicts *verdicts_for(const Check *check) {
     LoadedModel *model = check->model;
     TRY (check->context) {
-        Verdicts own = verdicts_create(model->context, check->gpu);
+        Verdicts own = verdicts_create(check->context, check->gpu);
         for (Verdicts *known = model->verdicts; known; known = known->next)
             if (strcmp(known->identity, own.identity) == 0)
                 return known;
-        own.next = model->verdicts;
+        own = (Verdicts){model->context, format_string(model->context, "%s", own.identity),
+                         .next = model->verdicts};
         return model->verdicts = duplicate(model->context, &own, 1, sizeof own);
     }
     require_answer(check->context);
@@ -384,7 +391,7 @@ static Verdicts *verdicts_for(const Check *check) {
     return NULL;
 }
 
-static unsigned check_gpu(Check *check, bool retries) {
+static unsigned check_gpu(Check *check) {
     check->subjects = NEW_ARRAY(check->context, const char *, path_count(check));
     check->is_pending = NEW_ARRAY(check->context, bool, path_count(check));
     check->verdicts = verdicts_for(check);
@@ -392,7 +399,7 @@ static unsigned check_gpu(Check *check, bool retries) {
         return 0;
     for (int i = 0; i < path_count(check); i++)
         check->subjects[i] = subject_of(check->context, check->executable, path_at(check, i));
-    judge(check, retries);
+    judge(check);
     return report_failures(check);
 }
 
@@ -404,7 +411,7 @@ static unsigned find_failures(LoadedModel *model, const Executable *executable) 
     GpuKinds gpus = cuda_gpu_kinds(context, model->settings.session.job, mesh_ranks(executable->mesh));
     unsigned failed = 0;
     VEC_EACH (gpu, &gpus)
-        failed |= check_gpu(&(Check){context, model, executable, gpu, .mode = mode}, mode == MODE_AGAIN);
+        failed |= check_gpu(&(Check){context, model, executable, gpu, .mode = mode});
     context_destroy(context);
     return failed;
 }

@@ -35,3 +35,8 @@ endforeach()
 add_test(NAME cuda_trials
   COMMAND ${PROJECT_SOURCE_DIR}/tests/in-scratch ${CMAKE_CURRENT_SOURCE_DIR}/record-trials $<TARGET_FILE:shardc>)
 set_tests_properties(cuda_trials PROPERTIES ENVIRONMENT XDG_CACHE_HOME=${PROJECT_BINARY_DIR}/cache)
+
+check_test(cuda_self_check SOURCES self_check_test.c ../launch/crew.c ../cli/spawn.c LIBRARIES test_run
+  LAUNCHER ${gpusim})
+add_dependencies(test_cuda_self_check shardc)
+starts_early(cuda_self_check)

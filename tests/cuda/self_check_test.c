@@ -1,0 +1,266 @@
+// The self-check of fast paths, with faults that the simulator plants.
+#include "ir/strategy.h"
+#include "support/file.h"
+#include "tests/launch/crew.h"
+
+#include <stdlib.h>
+#include <unistd.h>
+
+// It keeps the kernels from one test to the next, but not the verdicts.
+#define CACHE BUILD_FOLDER "/self-check-cache"
+#define CHECKING "note: checking fast paths"
+#define AGAIN "SHARDC_SELF_CHECK=again"
+
+#define INPUTS "dim batch, seq\ninput input_ids: i64[batch, seq]\ninput targets: i64[batch, seq]\n"
+
+static const char DECODER[] =
+    INPUTS "layer embed = embedding(1024, 64)\nlayer norm = layer_norm(64)\n"
+           "layer q = linear(64, 64)\nlayer k = linear(64, 64)\n"
+           "layer up = linear(64, 64)\nlayer head = linear(64, 1024, bias = false)\n"
+           "x = embed(input_ids)\nh = norm(x)\n"
+           "x = x + attention(q(h), k(h), h, 1, causal = true)\n"
+           "logits = head(gelu_tanh(up(x)))\n"
+           "loss = cross_entropy(logits, targets)\noutput logits, loss\n";
+static const char ATTENTION[] = INPUTS "layer embed = embedding(128, 64)\nx = 50 * embed(input_ids)\n"
+                                       "y = attention(x, x, x, 1, causal = true)\noutput y\n";
+static const char LINEAR[] = INPUTS "const width = 8\nlayer embed = embedding(128, width)\n"
+                                    "param bias: f32[16] = normal(1)\n"
+                                    "layer up = linear(width, 16, bias = false)\n"
+                                    "layer down = linear(16, 4, bias = false)\n"
+                                    "y = down(up(embed(input_ids)) + bias)\nloss = sum(y * y)\n"
+                                    "output y, loss\nshard \"embed\": vocab\n";
+
+static Names verdict_files(void) {
+    static const char *const kinds[] = {"passed\t", "not taken\t", "failed\t", "suspected\t"};
+    Names files = {0},
+          names = path_exists(CACHE "/shardc") ? folder_list(test_context, CACHE "/shardc") : files;
+    VEC_EACH (name, &names) {
+        const char *path = path_in(test_context, CACHE "/shardc", *name);
+        Bytes entry = file_read(test_context, path, 1 << 28);
+        for (int i = 0; i < COUNT_OF(kinds); i++)
+            if (entry.length > strlen(kinds[i]) && memcmp(entry.data, kinds[i], strlen(kinds[i])) == 0)
+                VEC_PUSH(test_context, &files, path);
+    }
+    return files;
+}
+
+static shardc_tensors *inputs(void) {
+    return make_tensors("input_ids: i64[1, 128] = count; targets: i64[1, 128] = 5 3 1");
+}
+
+static void start(const char *model) {
+    unsetenv("SHARDC_SELF_CHECK");
+    setenv("SHARDC_TEST_DEVICE", "cuda", true);
+    setenv("XDG_CACHE_HOME", CACHE, true);
+    Names files = verdict_files();
+    VEC_EACH (file, &files)
+        ck_assert_int_eq(unlink(*file), 0);
+    scratch_file("m.sg", model);
+    must(shardc_tensors_save(inputs(), scratch_path("in")));
+}
+
+// The value of --no-tuning that leaves these, which spares the other paths' trials.
+static const char *all_but(const char *kept) {
+    Names names = names_split(test_context, kept, ",");
+    Text others = {.context = test_context};
+    for (Tuning tuning = 0; tuning < TUNINGS; tuning++)
+        if (!names_contain(&names, TUNING_NAMES[tuning]))
+            text_printf(&others, "%s%s", others.length ? "," : "", TUNING_NAMES[tuning]);
+    return text_string(&others);
+}
+
+#define RUN "run m.sg --inputs in "
+#define TRAINING "train m.sg --data in --batch 2 --steps 2 --overwrite "
+
+static const char *line_with(const char *command, const char *tunings) {
+    return TEXT("%s --device cuda --no-tuning %s", command, all_but(tunings));
+}
+
+static void assert_lacks(const char *text, const char *part) {
+    ck_assert_msg(!strstr(text, part), "'%s' is in: %.2000s", part, text);
+}
+
+static const char *failure_of(const char *tuning) {
+    return TEXT("note: the fast path %s failed its check on the Simulated GPU", tuning);
+}
+
+// Under `strict`, a trial that does not take its path is an error too.
+TEST(each_trial_takes_its_path_and_passes) {
+    static const struct {
+        const char *command, *tunings;
+    } cases[] = {
+        {TRAINING "--accumulate 2",
+         "tensor-cores,wide-access,one-pass-loss,quick-math,recompute-cheap,merge-matmuls,multi-"
+         "tensor,epilogue,rounded-weights"},
+        {"generate m.sg --tokens 1,2 --max-new-tokens 2", "tensor-cores,split-kv,multi-tensor,epilogue"},
+    };
+    start(DECODER);
+    const char *line = TEXT("%s --dtype bf16 --device cuda", cases[_i].command);
+    assert_contains(EXPECT(0, line, "SHARDC_SELF_CHECK=strict").err, CHECKING);
+    Names files = verdict_files(), tunings = names_split(test_context, cases[_i].tunings, ",");
+    ck_assert_int_eq(files.count, 1);
+    const char *verdicts = file_read(test_context, files.items[0], 1 << 20).data;
+    VEC_EACH (tuning, &tunings)
+        assert_contains(verdicts, TEXT("passed\t%s (", *tuning));
+}
+
+static const struct {
+    const char *fault, *model, *command, *result;
+    const char *faulty, *sound; // tunings
+} FAULTS[] = {
+    {"mma-wrong", ATTENTION, RUN "--dtype bf16 -o ", "", "tensor-cores", ""},
+    {"epilogue-wrong", LINEAR, RUN "-o ", "", "epilogue", "wide-access"},
+    {"merged-skipped", LINEAR, TRAINING "--optimizer sgd --save ", "/model.safetensors", "multi-tensor", ""},
+};
+
+static Bytes result_of(int index, const char *name, const char *tunings, const char *variable,
+                       Printed *printed) {
+    *printed = EXPECT(0, line_with(TEXT("%s%s", FAULTS[index].command, name), tunings), variable);
+    shardc_tensors *tensors = open_tensors(scratch_path(TEXT("%s%s", name, FAULTS[index].result)));
+    Floats values = floats_of(tensors, FAULTS[index].result[0] ? "bias" : "y");
+    return (Bytes){values.values, (size_t)values.count * sizeof(float)};
+}
+
+static bool same_bytes(Bytes a, Bytes b) {
+    return a.length == b.length && memcmp(a.data, b.data, a.length) == 0;
+}
+
+TEST(a_faulty_path_is_switched_off_for_this_run_and_the_next) {
+    start(FAULTS[_i].model);
+    const char *both = TEXT("%s,%s", FAULTS[_i].faulty, FAULTS[_i].sound),
+               *failure = failure_of(FAULTS[_i].faulty);
+    Printed printed;
+    Bytes right = result_of(_i, "right", FAULTS[_i].sound, "SHARDC_SELF_CHECK=off", &printed);
+    setenv("GPUSIM_FAULT", FAULTS[_i].fault, true);
+    ck_assert(same_bytes(result_of(_i, "first", both, NULL, &printed), right));
+    assert_contains(printed.err, CHECKING);
+    assert_contains(printed.err, failure);
+    assert_lacks(strstr(printed.err, failure) + strlen(failure), "failed its check");
+    ck_assert(same_bytes(result_of(_i, "second", both, NULL, &printed), right));
+    assert_lacks(printed.err, CHECKING);
+    assert_contains(printed.err, failure);
+    assert_contains(printed.err, AGAIN);
+    assert_contains(EXPECT(0, "doctor").out, TEXT("failed: %s (", FAULTS[_i].faulty));
+    assert_contains(
+        EXPECT(1, line_with(TEXT("%sthird", FAULTS[_i].command), both), "SHARDC_SELF_CHECK=strict").err,
+        failure + strlen("note: "));
+}
+
+static const char *run_linear(const char *variable) {
+    return EXPECT(0, line_with(RUN "-o out", "epilogue"), variable).err;
+}
+
+TEST(a_verdict_holds_until_something_changes) {
+    start(LINEAR);
+    assert_lacks(run_linear("SHARDC_SELF_CHECK=off"), CHECKING);
+    assert_contains(EXPECT(2, line_with(RUN "-o out", "epilogue"), "SHARDC_SELF_CHECK=no").err,
+                    "SHARDC_SELF_CHECK takes on, off, again or strict, not 'no'");
+    assert_contains(run_linear("GPUSIM_FAULT=epilogue-wrong"), failure_of("epilogue"));
+    assert_contains(run_linear(NULL), failure_of("epilogue"));
+    assert_lacks(run_linear(AGAIN), "failed");
+    const char *settled = run_linear(NULL);
+    assert_lacks(settled, "fast path");
+
+    const char *entry = verdict_files().items[0];
+    ck_assert_int_eq(truncate(entry, 20), 0);
+    assert_contains(run_linear(NULL), CHECKING);
+    assert_lacks(run_linear(NULL), CHECKING);
+
+    assert_contains(run_linear("GPUSIM_CUBLAS=139999"), CHECKING);
+    assert_contains(run_linear("GPUSIM_DRIVER=13990"), CHECKING);
+    assert_contains(EXPECT(0, line_with(RUN "-o out --dtype f16", "epilogue")).err, CHECKING);
+    assert_lacks(run_linear(NULL), CHECKING);
+}
+
+TEST(a_lack_of_memory_is_no_verdict) {
+    start(ATTENTION);
+    const char *notes =
+        EXPECT(0, line_with(RUN "--dtype bf16 -o out", "tensor-cores"), "GPUSIM_MEMORY=262144").err;
+    assert_contains(notes, "note: could not check");
+    ck_assert_int_eq(verdict_files().count, 0);
+}
+
+TEST(after_a_crash_the_next_run_does_without) {
+    start(ATTENTION);
+    setenv("GPUSIM_FAULT", "mma-crashes", true);
+    const char *line = line_with(RUN "--dtype bf16 -o out", "tensor-cores,wide-access");
+    assert_contains(EXPECT(1, line).err, "has destroyed this process's context on the GPU; start again");
+    const char *notes = EXPECT(0, line).err;
+    assert_lacks(notes, CHECKING);
+    assert_contains(notes, "the fast paths tensor-cores, wide-access took part in a trial that crashed");
+    assert_contains(EXPECT(1, line, AGAIN).err, "the check of tensor-cores (");
+    notes = EXPECT(0, line, AGAIN).err;
+    assert_contains(notes, failure_of("tensor-cores"));
+    assert_lacks(notes, "took part");
+}
+
+TEST(a_program_is_compiled_again_from_its_source) {
+    start(LINEAR);
+    const char *options = "-D width=16 --tp 2 --grad loss";
+    EXPECT(0, line_with(TEXT("compile m.sg %s -o m.bin", options), "epilogue"));
+    EXPECT(0, line_with(TEXT(RUN "%s --fetch loss,grad.bias -o right", options), ""));
+    ck_assert_int_eq(unlink(scratch_path("m.sg")), 0);
+    Printed printed = EXPECT(0, "run m.bin --inputs in --grad loss --fetch loss,grad.bias -o out",
+                             "GPUSIM_FAULT=epilogue-wrong");
+    assert_contains(printed.err, failure_of("epilogue"));
+    assert_contains(printed.err, "2 ranks");
+    assert_same_files("out", "right");
+}
+
+// No library of CUDA 12 is installed beside those of 13.
+TEST(a_program_runs_unchecked_without_nvrtc) {
+    start(ATTENTION);
+    EXPECT(0, line_with("compile m.sg --dtype bf16 -o m.bin", "tensor-cores"));
+    ck_assert_int_eq(symlink(BUILD_FOLDER "/gpusim/libcuda.so.1", scratch_path("libcuda.so.1")), 0);
+    setenv("LD_LIBRARY_PATH", scratch_path("."), true);
+    setenv("GPUSIM_DRIVER", "12080", true);
+    if (strstr(EXPECT(0, "doctor").out, "NVRTC 12."))
+        return;
+    assert_contains(EXPECT(0, "run m.bin --inputs in -o out").err, "that takes NVRTC");
+}
+
+// Only rank 1 finds the fault, and it has no cache at all.
+TEST(the_processes_of_a_job_fall_back_together) {
+    start(LINEAR);
+    EXPECT(0, line_with(RUN "--tp 2 -o right", ""));
+    Crew *crew =
+        crew_start((Crew){TORCHRUN, 2, TEXT(RUN "--tp 2 -o out --no-tuning %s", all_but("epilogue")),
+                          .quirks[1].variables = "GPUSIM_FAULT=epilogue-wrong XDG_CACHE_HOME=/dev/null"});
+    crew_expect_success(crew);
+    assert_contains(crew_printed(crew, 0).err,
+                    "failed their check on another rank, so they are off: epilogue");
+    assert_same_files("out", "right");
+}
+
+TEST(a_model_shows_its_fallback_and_its_open_sessions_go_on) {
+    start(LINEAR);
+    setenv("GPUSIM_FAULT", "epilogue-wrong", true);
+    shardc_model *model = open_text(LINEAR, TEXT("no-tuning=%s", all_but("epilogue"))),
+                 *plain = open_text(LINEAR, "no-tuning=all");
+    const char *before = ops_of(model, "final", "");
+    shardc_session *unchecked = NULL;
+    setenv("SHARDC_SELF_CHECK", "off", true);
+    must(shardc_session_create(model, NULL, &unchecked));
+    unsetenv("SHARDC_SELF_CHECK");
+    shardc_tensors *right = run_model(plain, NULL, inputs()), *wrong = NULL;
+    assert_same_bits(run_model(model, NULL, inputs()), right);
+    assert_contains(notices(), failure_of("epilogue") + strlen("note: "));
+    ck_assert_str_ne(before, ops_of(plain, "final", ""));
+    ck_assert_str_eq(ops_of(model, "final", ""), ops_of(plain, "final", ""));
+    must(shardc_session_run(unchecked, inputs(), &wrong));
+    ck_assert(floats_of(wrong, "loss").values[0] != floats_of(right, "loss").values[0]);
+    shardc_tensors_free(wrong);
+    shardc_session_free(unchecked);
+}
+
+void add_tests(TCase *tests) {
+    tcase_add_loop_test(tests, each_trial_takes_its_path_and_passes, 0, 2);
+    tcase_add_loop_test(tests, a_faulty_path_is_switched_off_for_this_run_and_the_next, 0, COUNT_OF(FAULTS));
+    tcase_add_test(tests, a_verdict_holds_until_something_changes);
+    tcase_add_test(tests, a_lack_of_memory_is_no_verdict);
+    tcase_add_test(tests, after_a_crash_the_next_run_does_without);
+    tcase_add_test(tests, a_program_is_compiled_again_from_its_source);
+    tcase_add_test(tests, a_program_runs_unchecked_without_nvrtc);
+    tcase_add_test(tests, the_processes_of_a_job_fall_back_together);
+    tcase_add_test(tests, a_model_shows_its_fallback_and_its_open_sessions_go_on);
+}
