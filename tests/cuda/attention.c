@@ -53,6 +53,8 @@ static const Variant VARIANTS[] = {
 // The variants before this one use little more than half of the registers.
 enum { FIRST_CROWDED = 6 };
 enum { FIRST_CACHED = 11 };
+// A cache changes nothing that depends on the size, so one more size meets it.
+enum { CACHED_SIZE = 256 };
 // The test of real models' PTX compiles these two, so that of spills leaves them out.
 enum { FIRST_USUAL = 10, END_USUAL = 12 };
 
@@ -96,19 +98,26 @@ static const int64_t CASES[][FIELDS] = {
     {3, 2, 1, 1, 150, 0, 0, 15, 0, 2},    {2, 2, 1, 3, 70, 0, 0, 15, 0, 1},
 };
 
+// For each head size: two blocks of rows, so that a block takes several items, and a part of a stage.
+static const int64_t SIZED_CASE[FIELDS] = {1, 2, 1, 83, 83, 0, 1, [BLOCKS] = 1, 2};
+static const int64_t SIZED_CACHE_CASE[FIELDS] = {1, 1, 1, 20, 45, 0, 1, [GAIN] = 2};
+
 static const TiledSlot SEQUENCES[] = {TILED_Q, TILED_K, TILED_V, TILED_OUT_GRADIENT};
 static const int64_t SALT = INT64_C(0x123456789AB), RANDOM[RANDOM_COUNT] = {-INT64_C(0x7654321FEDCBA), 3};
 
 typedef struct {
+    Variant variant;
+    bool cached;
     View slots[TILED_SLOTS], forward[2], gradients[3];
     int first_step, end_step;
 } Form;
 
 typedef struct {
     const Executable *executable;
-    Form forms[COUNT_OF(VARIANTS)];
-    int index; // of the case to run
-} Suite;
+    const Form *form;
+    const int64_t *test;
+    const char *name;
+} Case;
 
 static View emit_sequences(Emitter *emitter, const Size *dims, Size padding, DType dtype, int rows,
                            Size width) {
@@ -141,14 +150,18 @@ static void lower(Emitter *emitter, const Op *op, const View *slots, View *resul
     for (TiledSlot slot = 0; slot < TILED_SLOTS; slot++)
         if (tiled_operand(op, slot) >= 0)
             operands[tiled_operand(op, slot)] = slots[slot];
+    // No other op uses a result, so each gets a buffer of its own.
+    Lowering lowering = {.fuser.values = &(ValueState){0}};
     primitive_of(emitter->context, op)
-        ->lower(&(OpCall){emitter, .op = op, .operands = operands, .results = results});
+        ->lower(
+            &(OpCall){emitter, .lowering = &lowering, .op = op, .operands = operands, .results = results});
 }
 
-static void emit_form(Emitter *emitter, const Size *dims, const Variant *variant, Form *form) {
+static void emit_form(Emitter *emitter, const Size *dims, Form *form) {
+    const Variant *variant = &form->variant;
     SizeTable *table = emitter->sizes;
     View *slots = form->slots;
-    bool cached = variant >= &VARIANTS[FIRST_CACHED];
+    bool cached = form->cached;
     emitter->executable->strategy.disabled_tunings = variant->arrangement == UNTUNED ? ~0U : 0;
     slots[TILED_STARTS] = emit_buffer(emitter, DTYPE_I64, (Shape){1, {dims[BATCH]}});
     emit_operands(emitter, dims, variant, slots);
@@ -177,34 +190,64 @@ static void emit_form(Emitter *emitter, const Size *dims, const Variant *variant
         return;
     slots[TILED_LOG_SUM] = form->forward[1];
     attributes.attention.slots |= 1U << TILED_LOG_SUM | 1U << TILED_DELTA | 1U << TILED_OUT_GRADIENT;
+    Value *gradients[] = {&(Value){.stored = stored, .shape = slots[TILED_Q].shape},
+                          &(Value){.stored = stored, .shape = slots[TILED_K].shape},
+                          &(Value){.stored = stored, .shape = slots[TILED_V].shape}};
     lower(emitter,
-          &(Op){.type = &op_tiled_attention_grad, .attributes = attributes, .results = {results, 1, 1}},
+          &(Op){.type = &op_tiled_attention_grad, .attributes = attributes, .results = {gradients, 3, 3}},
           slots, form->gradients);
     form->end_step = emitter->executable->steps.count;
 }
 
-static Suite *emit_suite(Context *context, Target target, int first_variant, int end_variant) {
+typedef VEC(Form) Forms;
+
+static Forms listed_forms(Context *context, int first, int end) {
+    Forms forms = {0};
+    for (int i = first; i < end; i++)
+        VEC_PUSH(context, &forms, ((Form){VARIANTS[i], .cached = i >= FIRST_CACHED}));
+    return forms;
+}
+
+// With a mask and dropout, which need the most registers.
+static Forms sized_forms(Context *context, int sizes) {
+    Forms forms = {0};
+    for (int size = 16; size <= 256; size += 16) {
+        DType dtype = size / 16 % 3 == 2 ? DTYPE_F16 : DTYPE_BF16;
+        Variant variant = {size, size, 2, true, true, 0.1, ALL(dtype), size % 32 ? ALIGNED : JOINED};
+        if (sizes & HEAD_SIZE(size))
+            VEC_PUSH(context, &forms, ((Form){.variant = variant}));
+        variant.dropout = 0;
+        variant.arrangement = ALIGNED;
+        if (sizes & HEAD_SIZE(size) && size == CACHED_SIZE)
+            VEC_PUSH(context, &forms, ((Form){variant, .cached = true}));
+    }
+    return forms;
+}
+
+static const Executable *emit_forms(Context *context, Target target, Forms forms) {
     Emitter *emitter = bench_start(context, target);
     Size dims[DIMS];
     for (int i = 0; i < DIMS; i++)
         dims[i] = bench_dim(emitter);
-    Suite *suite = NEW(context, Suite);
-    for (int i = first_variant; i < end_variant; i++)
-        emit_form(emitter, dims, &VARIANTS[i], &suite->forms[i]);
-    suite->executable = bench_finish(emitter);
-    return suite;
+    VEC_EACH (form, &forms)
+        emit_form(emitter, dims, form);
+    return bench_finish(emitter);
 }
 
 const char *attention_source(Context *context) {
-    return emit_suite(context, TARGET_CUDA, 0, FIRST_USUAL)->executable->source;
+    return emit_forms(context, TARGET_CUDA, listed_forms(context, 0, FIRST_USUAL))->source;
 }
 
 const char *cached_attention_source(Context *context) {
-    return emit_suite(context, TARGET_CUDA, END_USUAL, COUNT_OF(VARIANTS))->executable->source;
+    return emit_forms(context, TARGET_CUDA, listed_forms(context, END_USUAL, COUNT_OF(VARIANTS)))->source;
 }
 
 const char *crowded_attention_source(Context *context) {
-    return emit_suite(context, TARGET_CUDA, FIRST_CROWDED, FIRST_USUAL)->executable->source;
+    return emit_forms(context, TARGET_CUDA, listed_forms(context, FIRST_CROWDED, FIRST_USUAL))->source;
+}
+
+const char *head_sizes_source(Context *context, int sizes) {
+    return emit_forms(context, TARGET_CUDA, sized_forms(context, sizes))->source;
 }
 
 // The padding holds NaNs.
@@ -259,8 +302,9 @@ static const int64_t *put_starts(Launch *launch, const View *slots, const PlainA
     return starts;
 }
 
-static PlainAttention put_problem(Launch *launch, const View *slots, const int64_t *test) {
-    const Variant *variant = &VARIANTS[test[VARIANT]];
+static PlainAttention put_problem(Launch *launch, const Form *form, const int64_t *test) {
+    const Variant *variant = &form->variant;
+    const View *slots = form->slots;
     PlainAttention made = {test[BATCH],
                            test[HEADS],
                            test[KV_HEADS],
@@ -279,7 +323,7 @@ static PlainAttention put_problem(Launch *launch, const View *slots, const int64
     made.mask = variant->masked ? put_mask(launch, slots[TILED_MASK], test) : NULL;
     made.streams = put_streams(launch, slots[TILED_STREAMS], test[BATCH] * test[HEADS]);
     launch_put_integers(launch, slots[TILED_RANDOM], RANDOM);
-    made.starts = test[VARIANT] >= FIRST_CACHED ? put_starts(launch, slots, &made) : NULL;
+    made.starts = form->cached ? put_starts(launch, slots, &made) : NULL;
     return made;
 }
 
@@ -287,16 +331,16 @@ static PlainAttention put_problem(Launch *launch, const View *slots, const int64
 // the least normal float as 0. A sum with no terms must be exactly 0.
 // Tensor cores take each weight, or its gradient, rounded to the type `weights`. A result may be rounded too.
 static void compare(Launch *launch, View view, DType weights, const Sums *expected, const char *name,
-                    int index) {
+                    const Case *example) {
     static const double roundoff[] = {[DTYPE_F32] = 0, [DTYPE_BF16] = 0x1p-8, [DTYPE_F16] = 0x1p-11};
-    const int64_t *test = CASES[index];
+    const int64_t *test = example->test;
     double relative = 8 * FLT_EPSILON * (double)test[GAIN] + roundoff[weights] + roundoff[view.dtype];
     // A subnormal f16 is off by up to 2^-25 in each term, whose other factor is at most the gain.
     double terms = (double)(test[KEYS] + test[HEADS] * test[QUERIES]);
     double least =
         weights == DTYPE_F16 || view.dtype == DTYPE_F16 ? 0x1p-25 * terms * (double)test[GAIN] : 1e-30;
     const float *got = launch_fetch_view(launch, view);
-    const char *what = format_string(launch->rank->context, "%s of attention case %d", name, index);
+    const char *what = format_string(launch->rank->context, "%s of attention %s", name, example->name);
     for (int64_t i = 0; i < expected->count; i++) {
         double magnitude = expected->magnitudes[i];
         require_close(launch->rank->context, what, i, got[i], expected->values[i],
@@ -320,37 +364,51 @@ static Sums by_head(Context *context, const Sums *sums, const int64_t *test) {
 
 static void run_case(RigRank *rank, const void *argument) {
     static const char *const names[] = {"q's gradient", "k's gradient", "v's gradient"};
-    const Suite *suite = argument;
-    const int64_t *test = CASES[suite->index];
-    const Form *form = &suite->forms[test[VARIANT]];
-    Launch launch = launch_start(rank, suite->executable, test);
+    const Case *example = argument;
+    const int64_t *test = example->test;
+    const Form *form = example->form;
+    Launch launch = launch_start(rank, example->executable, test);
     launch.most_blocks = test[BLOCKS];
-    PlainAttention problem = put_problem(&launch, form->slots, test);
+    PlainAttention problem = put_problem(&launch, form, test);
     PlainResults expected = attend_plainly(rank->context, &problem);
     float *delta = NEW_ARRAY(rank->context, float, expected.delta.count);
     for (int64_t i = 0; i < expected.delta.count; i++)
         delta[i] = (float)expected.delta.values[i];
     launch_put(&launch, form->slots[TILED_DELTA], delta);
     launch_steps(&launch, form->first_step, form->end_step);
-    const Variant *variant = &VARIANTS[test[VARIANT]];
+    const Variant *variant = &form->variant;
     bool decodes = problem.starts && test[QUERIES] == 1;
     DType weights = variant->arrangement != LOOSE && variant->arrangement != UNTUNED && !decodes
                         ? form->slots[TILED_Q].dtype
                         : DTYPE_F32;
-    compare(&launch, form->forward[0], weights, &expected.out, "the output", suite->index);
-    if (suite->executable->target == TARGET_CUDA)
+    compare(&launch, form->forward[0], weights, &expected.out, "the output", example);
+    if (example->executable->target == TARGET_CUDA)
         expected.log_sum = by_head(rank->context, &expected.log_sum, test);
-    compare(&launch, form->forward[1], DTYPE_F32, &expected.log_sum, "the log-sum", suite->index);
+    compare(&launch, form->forward[1], DTYPE_F32, &expected.log_sum, "the log-sum", example);
     for (int i = 0; !problem.starts && i < COUNT_OF(names); i++)
-        compare(&launch, form->gradients[i], weights, &expected.gradients[i], names[i], suite->index);
+        compare(&launch, form->gradients[i], weights, &expected.gradients[i], names[i], example);
 }
 
 static const char *check_variants(Context *context, int target, int first, int end) {
-    Suite *suite = emit_suite(context, (Target)target, first, end);
-    Rig *rig = rig_open(context, (RigSetup){.executable = suite->executable});
-    for (suite->index = 0; suite->index < COUNT_OF(CASES); suite->index++)
-        if (CASES[suite->index][VARIANT] >= first && CASES[suite->index][VARIANT] < end)
-            rig_run(rig, run_case, suite);
+    Forms forms = listed_forms(context, first, end);
+    const Executable *executable = emit_forms(context, (Target)target, forms);
+    Rig *rig = rig_open(context, (RigSetup){.executable = executable});
+    for (int i = 0; i < COUNT_OF(CASES); i++)
+        if (CASES[i][VARIANT] >= first && CASES[i][VARIANT] < end)
+            rig_run(rig, run_case,
+                    &(Case){executable, &forms.items[CASES[i][VARIANT] - first], CASES[i],
+                            format_string(context, "case %d", i)});
+    return NULL;
+}
+
+const char *check_head_sizes(Context *context, int sizes) {
+    Forms forms = sized_forms(context, sizes);
+    const Executable *executable = emit_forms(context, TARGET_CUDA, forms);
+    Rig *rig = rig_open(context, (RigSetup){.executable = executable});
+    VEC_EACH (form, &forms)
+        rig_run(rig, run_case,
+                &(Case){executable, form, form->cached ? SIZED_CACHE_CASE : SIZED_CASE,
+                        format_string(context, "with heads of %d", form->variant.key_size)});
     return NULL;
 }
 

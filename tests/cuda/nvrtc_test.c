@@ -42,6 +42,14 @@ TEST(attention_over_a_cache_does_not_spill) {
     compile_without_spills(test_context, &(Request){cached_attention_source(test_context), "sm_90"});
 }
 
+// Those that need the most registers and shared memory for their tiles.
+TEST(attention_with_other_heads_has_tensor_cores_and_does_not_spill) {
+    const char *source =
+        head_sizes_source(test_context, _i ? HEAD_SIZE(96) | HEAD_SIZE(256) : HEAD_SIZE(176));
+    assert_contains(source, _i ? "sc_tensor_attention_key_grad<96, " : "sc_tensor_attention_v_grad<176, ");
+    assert_contains(ptx_without_spills(test_context, source, ARCHITECTURES[_i]), "mma.sync");
+}
+
 TEST(compression_does_not_spill) {
     const char *packed = "dim n\ninput ids: i64[n]\nlayer table = embedding(999, 768, bits = 4)\nlayer a = "
                          "linear(768, 777, bits = 4)\n"
@@ -113,6 +121,8 @@ TEST(signal_handlers_keep_their_flags) {
 void add_tests(TCase *tests) {
     tcase_add_loop_test(tests, hand_written_kernels_do_not_spill, 0, COUNT_OF(ARCHITECTURES));
     tcase_add_loop_test(tests, compression_does_not_spill, 0, COUNT_OF(ARCHITECTURES));
+    tcase_add_loop_test(tests, attention_with_other_heads_has_tensor_cores_and_does_not_spill, 0,
+                        COUNT_OF(ARCHITECTURES));
     tcase_add_test(tests, attention_over_a_cache_does_not_spill);
     tcase_add_test(tests, attention_compiles_without_tensor_cores);
     tcase_add_test(tests, a_spill_is_an_error_only_in_these_tests);

@@ -30,6 +30,8 @@ static const struct {
     {"matmul-tf32", check_matmul_tf32, 0},
     {"kernel-numbers", check_numbers, TARGET_CUDA},
     {"kernel-attention", check_attention, TARGET_CUDA},
+    {"kernel-attention-sizes", check_head_sizes, SOME_HEAD_SIZES},
+    {"other-attention-sizes", check_head_sizes, OTHER_HEAD_SIZES},
     {"kernel-cache", check_cached_attention, TARGET_CUDA},
     {"kernel-scatter-add", check_scatter_add, TARGET_CUDA},
     {"kernel-layouts", check_layouts, TARGET_CUDA},

@@ -12,6 +12,15 @@ SelfTestStep check_functions, check_reductions, check_launches;
 SelfTestStep check_numbers, check_attention, check_cached_attention, check_scatter_add, check_layouts,
     check_loss, check_moves;
 
+// The variant is a set of sizes.
+SelfTestStep check_head_sizes;
+#define HEAD_SIZE(size) (1 << (size) / 16)
+// The least size, and the largest of some that share their tiles. kernel-attention has 64 and 128.
+enum {
+    SOME_HEAD_SIZES = HEAD_SIZE(16) | HEAD_SIZE(96) | HEAD_SIZE(176) | HEAD_SIZE(256),
+    OTHER_HEAD_SIZES = ~(SOME_HEAD_SIZES | HEAD_SIZE(64) | HEAD_SIZE(128)),
+};
+
 SelfTestStep check_conversions;
 // The variant is a Target.
 SelfTestStep check_loading;
@@ -44,6 +53,7 @@ StepSource numbers_source, attention_source, cached_attention_source, scatter_ad
 const char *moves_source(Context *context, unsigned disabled_tunings);
 // Only the kernels that need the most registers.
 StepSource crowded_attention_source;
+const char *head_sizes_source(Context *context, int sizes);
 
 // sc_random, from the host's Philox.
 int64_t host_random(int64_t key, int64_t step, int64_t index);
