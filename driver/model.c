@@ -159,7 +159,8 @@ bool same_recipe(const Recipe *a, const Recipe *b) {
         return a->forbids_cache == b->forbids_cache;
     if (a->trains)
         return a->optimizer == b->optimizer && a->accumulates == b->accumulates &&
-               a->recomputes == b->recomputes && a->evaluates == b->evaluates;
+               a->recomputes == b->recomputes && a->recomputed_blocks == b->recomputed_blocks &&
+               a->keeps_products == b->keeps_products && a->evaluates == b->evaluates;
     return a->drops_out == b->drops_out && a->gradient == b->gradient &&
            (a->gradient != GRADIENT_OF_OUTPUT || strcmp(a->differentiated, b->differentiated) == 0);
 }

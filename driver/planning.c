@@ -71,7 +71,8 @@ static Settings arranged(const LoadedModel *model, const Arrangement *arrangemen
     Settings settings = model->settings;
     settings.mesh = arrangement->mesh;
     settings.strategy = arrangement->strategy;
-    settings.chosen = (TrainingChoices){arrangement->recomputes, arrangement->micro_batches};
+    settings.chosen = (TrainingChoices){arrangement->recomputes, arrangement->recomputed_blocks,
+                                        arrangement->micro_batches};
     return settings;
 }
 

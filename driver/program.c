@@ -116,9 +116,12 @@ void program_load(LoadedModel *model, Bytes bytes) {
 
 // The flags of `compile` that give it.
 static const char *recipe_flags(Context *context, const Recipe *recipe) {
-    if (recipe->trains)
-        return format_string(context, "--for train --optimizer %s%s", optimizer_name(recipe->optimizer),
-                             recipe->recomputes ? " --recompute" : "");
+    if (recipe->trains) {
+        Text text = {.context = context};
+        text_printf(&text, "--for train --optimizer %s", optimizer_name(recipe->optimizer));
+        print_recompute_flags(&text, recipe);
+        return text_string(&text);
+    }
     if (recipe->generates)
         return recipe->forbids_cache ? "--for generate --no-cache" : "--for generate";
     bool differentiates = recipe->gradient == GRADIENT_OF_OUTPUT;
@@ -127,14 +130,21 @@ static const char *recipe_flags(Context *context, const Recipe *recipe) {
                          recipe->drops_out ? " --training" : "");
 }
 
-// A step that can do more, that recomputes or that has no cache gives the same results.
+static bool recomputes_as_much(const Recipe *held, const Recipe *wanted) {
+    bool covers_blocks = !held->recomputed_blocks ||
+                         (wanted->recomputed_blocks && held->recomputed_blocks >= wanted->recomputed_blocks);
+    return !wanted->recomputes ||
+           (held->recomputes && covers_blocks && held->keeps_products <= wanted->keeps_products);
+}
+
+// A step that can do more, that recomputes more or that has no cache gives the same results.
 static bool serves(const Recipe *held, const Recipe *wanted) {
     if (held->generates && wanted->generates)
         return held->forbids_cache >= wanted->forbids_cache;
     if (!held->trains || !wanted->trains)
         return same_recipe(held, wanted);
     return held->optimizer == wanted->optimizer && held->accumulates >= wanted->accumulates &&
-           held->evaluates >= wanted->evaluates && held->recomputes >= wanted->recomputes;
+           held->evaluates >= wanted->evaluates && recomputes_as_much(held, wanted);
 }
 
 Executable *program_find(const LoadedModel *model, const Recipe *recipe) {

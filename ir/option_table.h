@@ -70,6 +70,11 @@
         "micro-batches to cut a batch into, to save memory (default 1)")                                     \
     TRAINING(RECOMPUTE, "--recompute", NULL, WITH_OPTIMIZER, FIELD(bool, recomputes), SWITCH, RANKS_AGREE,   \
         CHECKED_APART, "compute blocks again in the backward pass, to save memory")                          \
+    TRAINING(RECOMPUTE_BLOCKS, "--recompute-blocks", "N", WITH_OPTIMIZER, FIELD(int, recomputed_blocks),     \
+        INTEGER(1, INT32_MAX), RANKS_AGREE, CHECKED_APART, "recompute only the first N blocks")              \
+    TRAINING(RECOMPUTE_SELECTIVE, "--recompute-selective", NULL, WITH_OPTIMIZER,                             \
+        FIELD(bool, keeps_products), SWITCH, RANKS_AGREE, CHECKED_APART,                                     \
+        "keep the results of layers and attention, and recompute the rest")                                  \
     TRAINING(OPTIMIZER, "--optimizer", "sgd|adamw|lamb", WITH_OPTIMIZER, FIELD(Optimizer, optimizer),        \
         CHOICE(OPTIMIZER_SGD, OPTIMIZER_ADAMW, OPTIMIZER_LAMB), RANKS_AGREE, CHECKED_APART,                  \
         "how to update the weights (default adamw)")                                                         \

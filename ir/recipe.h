@@ -3,6 +3,7 @@
 
 #include "ir/dtype.h"
 #include "ir/strategy.h"
+#include "support/text.h"
 
 typedef enum { OPTIMIZER_ADAMW, OPTIMIZER_SGD, OPTIMIZER_LAMB, OPTIMIZER_COUNT } Optimizer;
 
@@ -36,10 +37,22 @@ typedef struct {
     Optimizer optimizer;
     bool accumulates; // over any number of micro-batches
     bool recomputes, evaluates;
+    int recomputed_blocks; // the first so many, or 0 for all
+    bool keeps_products;   // recomputation is selective
 
     // For generation.
     bool forbids_cache;
 } Recipe;
+
+// The options that ask for its recomputation, each after a space.
+static inline void print_recompute_flags(Text *text, const Recipe *recipe) {
+    if (recipe->recomputed_blocks)
+        text_printf(text, " --recompute-blocks %d", recipe->recomputed_blocks);
+    if (recipe->keeps_products)
+        text_add(text, " --recompute-selective");
+    if (recipe->recomputes && !recipe->recomputed_blocks && !recipe->keeps_products)
+        text_add(text, " --recompute");
+}
 
 // Given the type that the device stores rounded floats in. The copies take memory, which recomputing asks to
 // be spared.

@@ -51,7 +51,7 @@ Graph *pass_shard_data(Graph *graph, const Recipe *recipe);
 Graph *pass_shard_batch(Graph *graph, const Recipe *recipe);
 // Adds the backward pass, and the gradients as outputs.
 Graph *pass_autodiff(Graph *graph, const Recipe *recipe);
-// Computes each block again for its backward pass, if the recipe asks for that.
+// Computes blocks again for its backward pass, if the recipe asks for that.
 Graph *pass_recompute(Graph *graph, const Recipe *recipe);
 // Needs the loss as the first output. Leaves that and the gradient's norm.
 Graph *pass_optimizer(Graph *graph, const Recipe *recipe);
@@ -75,6 +75,9 @@ Graph *pass_round_products(Graph *graph, const Recipe *recipe);
 Graph *pass_common_subexpressions(Graph *graph);
 // Lets kernels compute elementwise values again, instead of keeping them for the backward pass.
 Graph *pass_recompute_cheap(Graph *graph, const Recipe *recipe);
+// Of the layer after a plain activation. Writing that again adds a third to its kernel, which shows beside a
+// smaller matmul.
+enum { FEWEST_OUTPUTS_TO_RECOMPUTE = 1024 };
 // Makes a sum that several groups of ranks compute alike the same in every bit, if the recipe asks for that.
 Graph *pass_equalize(Graph *graph, const Recipe *recipe);
 // Gives the layers that read one value a single matmul in each of its three forms.
@@ -114,6 +117,14 @@ int style_weight_axis(const Layer *layer);
 StyleKind style_splitting(const Layer *layer, int weight_axis);
 // The outermost call of an element of a layer array around the op, else the outermost call, else NULL.
 const Site *block_call(const Op *op);
+// The blocks that have gradients: first the elements of layer arrays, and then the others.
+typedef struct {
+    Map numbers; // by the site of the call
+    int count;
+} BlockNumbers;
+BlockNumbers number_blocks(const Graph *graph);
+// From 1, or 0 if the op is in none of them.
+int block_number(const BlockNumbers *blocks, const Op *op);
 // By value id: the cuts that would let a value's users keep it split.
 CutHints *gather_cut_hints(const Graph *graph);
 

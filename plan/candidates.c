@@ -2,6 +2,12 @@
 
 #include <sys/param.h>
 
+struct Basis {
+    CostContext costing;
+    Usage usage;
+    double samples;
+};
+
 // What is derived from it goes into `context`. The layers are shared.
 static Graph *graph_in(Context *context, const Graph *original) {
     Graph *graph = duplicate(context, original, 1, sizeof *graph);
@@ -30,7 +36,7 @@ Planner *planner_create(Context *context, const PlanningProblem *problem) {
                        problem,
                        problem->workload.memory_limit,
                        outline_create(context, graph, problem->frees_layers),
-                       largest_block_share(graph, problem->workload.dims),
+                       block_shares(graph, problem->workload.dims),
                        .correction = 1};
     return duplicate(context, &planner, 1, sizeof planner);
 }
@@ -63,8 +69,8 @@ void print_mesh_flags(Text *text, Mesh mesh, const Strategy *strategy) {
 const char *arrangement_flags(Context *context, const Arrangement *arrangement) {
     Text text = {.context = context};
     print_mesh_flags(&text, arrangement->mesh, &arrangement->strategy);
-    if (arrangement->recomputes)
-        text_add(&text, " --recompute");
+    print_recompute_flags(&text, &(Recipe){.recomputes = arrangement->recomputes,
+                                           .recomputed_blocks = arrangement->recomputed_blocks});
     if (arrangement->micro_batches > 1)
         text_printf(&text, " --accumulate %d", arrangement->micro_batches);
     return text_string(&text);
@@ -80,19 +86,25 @@ static int64_t samples_of_rank(const Workload *workload, const Arrangement *arra
     return howmany(workload->batching.samples, arrangement->mesh.dp);
 }
 
+static double spared_share(const Planner *planner, int recomputed_blocks) {
+    return recomputed_blocks ? planner->blocks.spared[MIN(recomputed_blocks, planner->blocks.count)] : 0;
+}
+
 // `workload` may be that of any arrangement on the same mesh.
 static CostContext costing_of(const Planner *planner, const Workload *workload,
                               const Arrangement *arrangement) {
-    CostContext costing = {&workload->machine,
-                           arrangement->mesh,
-                           arrangement->strategy,
-                           workload->recipe,
-                           workload->dims,
-                           1,
-                           arrangement->micro_batches ? arrangement->micro_batches
-                                                      : workload->batching.micro_batches,
-                           planner->block_share,
-                           planner->byte_price * (double)workload->batching.samples};
+    CostContext costing = {
+        &workload->machine,
+        arrangement->mesh,
+        arrangement->strategy,
+        workload->recipe,
+        workload->dims,
+        1,
+        arrangement->micro_batches ? arrangement->micro_batches : workload->batching.micro_batches,
+        planner->blocks.largest,
+        planner->byte_price * (double)workload->batching.samples,
+        spared_share(planner, arrangement->recomputes ? arrangement->recomputed_blocks
+                                                      : workload->recipe.recomputed_blocks)};
     costing.recipe.recomputes |= arrangement->recomputes;
     int64_t samples = howmany(samples_of_rank(workload, arrangement), costing.micro_batches);
     if (workload->batch_dim < 0) {
@@ -112,6 +124,11 @@ static void add_candidate(const Planner *planner, const Workload *workload, Cand
     Estimate estimate = usage_estimate(&costing, usage);
     candidate.seconds = estimate.seconds / (double)workload->batching.samples;
     candidate.bytes = estimate.bytes;
+    if (candidate.arrangement.recomputes) {
+        Basis basis = {costing, *usage, (double)workload->batching.samples};
+        basis.costing.machine = &planner->problem->workload.machine;
+        candidate.basis = duplicate(planner->context, &basis, 1, sizeof basis);
+    }
     VEC_PUSH(planner->context, candidates, candidate);
 }
 
@@ -165,7 +182,7 @@ static void add_savings(const Planner *planner, const Workload *workload, const 
     Usage usage = plan_usage(plan, &costing);
     bool picks_zero = arrangement->is_free && !planner->problem->fixes_zero && arrangement->mesh.dp > 1;
     bool may_recompute = arrangement->is_free && workload->recipe.trains && !workload->recipe.recomputes &&
-                         usage.block_kept_bytes > 0;
+                         usage.block_kept_bytes > 0 && planner->blocks.count > 0;
     for (int recomputes = 0; recomputes <= may_recompute; recomputes++) {
         arrangement->recomputes = recomputes;
         for (int zero = 0; zero <= (picks_zero ? 3 : 0); zero++) {
@@ -203,6 +220,38 @@ void add_variants(Planner *planner, const Arrangement *arrangement, Candidates *
     }
 }
 
+// From none to all of them.
+static void recompute_blocks(const Planner *planner, Candidate *candidate, int count) {
+    Arrangement *arrangement = &candidate->arrangement;
+    CostContext costing = candidate->basis->costing;
+    costing.recipe.recomputes = arrangement->recomputes = count > 0;
+    arrangement->recomputed_blocks = count < planner->blocks.count ? count : 0;
+    costing.spared_share = spared_share(planner, arrangement->recomputed_blocks);
+    Estimate estimate = usage_estimate(&costing, &candidate->basis->usage);
+    candidate->seconds = estimate.seconds / candidate->basis->samples;
+    candidate->bytes = estimate.bytes;
+}
+
+// At least one, and all if even that is unlikely to fit.
+static int likely_blocks(const Planner *planner, Candidate candidate) {
+    int low = 1, high = planner->blocks.count;
+    while (low < high) {
+        int middle = (low + high) / 2;
+        recompute_blocks(planner, &candidate, middle);
+        if (candidate.bytes <= (double)planner->limit / planner->correction)
+            high = middle;
+        else
+            low = middle + 1;
+    }
+    return high;
+}
+
+void spare_blocks(const Planner *planner, const Candidates *candidates) {
+    VEC_EACH (each, candidates)
+        if (each->basis && !each->is_measured)
+            recompute_blocks(planner, each, likely_blocks(planner, *each));
+}
+
 Candidate *fastest_within(const Candidates *candidates, double limit) {
     Candidate *best = NULL;
     VEC_EACH (each, candidates)
@@ -235,5 +284,33 @@ int64_t candidate_measure(Planner *planner, Candidate *candidate, CompiledCandid
         *kept = compiled;
     else
         context_destroy(context);
+    return bytes;
+}
+
+// Each measurement corrects the estimate, which gives the next count. That is usually right at once, and
+// the strides grow in case it is not.
+int64_t candidate_settle(Planner *planner, Candidate *candidate, CompiledCandidate *kept) {
+    if (!candidate->basis)
+        return candidate_measure(planner, candidate, kept);
+    int all = planner->blocks.count, too_few = -1, enough = all + 1;
+    int count = candidate->arrangement.recomputed_blocks ? candidate->arrangement.recomputed_blocks : all;
+    int64_t bytes = 0;
+    for (int tries = 0; enough - too_few > 1; tries++) {
+        recompute_blocks(planner, candidate, count);
+        CompiledCandidate compiled = {0};
+        int64_t measured = candidate_measure(planner, candidate, &compiled);
+        bool fits = measured <= planner->limit;
+        if (fits && enough <= all)
+            context_destroy(kept->logical->context);
+        if (fits)
+            *kept = compiled;
+        bytes = fits || enough > all ? measured : bytes;
+        *(fits ? &enough : &too_few) = count;
+        int stride = 1 << MAX(tries - 1, 0), likely = likely_blocks(planner, *candidate);
+        count = fits ? MAX(MIN(likely, count - stride), 0) : MIN(MAX(likely, count + stride), all);
+        if (count <= too_few || count >= enough)
+            count = (too_few + enough) / 2;
+    }
+    recompute_blocks(planner, candidate, MIN(enough, all));
     return bytes;
 }

@@ -4,12 +4,15 @@
 #include "plan/planner.h"
 #include "plan/styles/styles.h"
 
+typedef struct Basis Basis;
+
 typedef struct {
     Arrangement arrangement;
     const int *weight_axes; // as a plan has them
     double seconds;         // for a sample
     double bytes;
     bool is_measured;
+    const Basis *basis; // of the estimate, if the planner chooses how many blocks are recomputed
 } Candidate;
 
 typedef VEC(Candidate) Candidates;
@@ -19,7 +22,7 @@ typedef struct {
     const PlanningProblem *problem;
     int64_t limit; // in bytes; 0 if there is none
     const Outline *outline;
-    double block_share;
+    BlockShares blocks;
     double byte_price; // in seconds for a sample; searches add it to the time
     double correction; // exact bytes over estimated bytes, as last seen
     // Only those of one tensor-parallel degree are kept, without and with sequence parallelism.
@@ -44,6 +47,9 @@ void add_variants(Planner *planner, const Arrangement *arrangement, Candidates *
 void add_searched(Planner *planner, const Arrangement *arrangement, SearchDepth depth,
                   Candidates *candidates);
 
+// Lets those that recompute by the planner's choice do so for as few blocks as are likely to fit.
+void spare_blocks(const Planner *planner, const Candidates *candidates);
+
 // These skip candidates that have been measured, and may give NULL. A limit of 0 is none.
 Candidate *fastest_within(const Candidates *candidates, double limit);
 Candidate *leanest(const Candidates *candidates);
@@ -51,6 +57,8 @@ Candidate *leanest(const Candidates *candidates);
 // Compiles it with its styles, corrects later estimates, and returns the bytes of the fullest rank. If it
 // fits, the program goes to `kept`, unless that is NULL.
 int64_t candidate_measure(Planner *planner, Candidate *candidate, CompiledCandidate *kept);
+// The same, and if the candidate recomputes by the planner's choice, this settles the fewest blocks that fit.
+int64_t candidate_settle(Planner *planner, Candidate *candidate, CompiledCandidate *kept);
 
 // For an error: which mesh would do, or that none would.
 const char *smallest_mesh_text(Planner *planner);

@@ -58,6 +58,7 @@ static void list_candidates(Planner *planner, Candidates *candidates) {
         // A mesh that does not suit the batch is taken only if the flags leave no other.
         if (candidates->count == 0)
             add_meshes(planner, (Mesh){0}, 0, problem->devices, false, candidates);
+        spare_blocks(planner, candidates);
         const Candidate *best = fastest_fitting(planner, candidates);
         arrangement = (best ? best : leanest(candidates))->arrangement;
     }
@@ -82,6 +83,7 @@ static PlannerChoice choose_measured(Planner *planner, const Candidates *candida
     const Candidate *closest = NULL;
     int64_t least = INT64_MAX;
     for (int tries = 1; tries <= MOST_MEASURED; tries++) {
+        spare_blocks(planner, candidates);
         Candidate *likely = next_likely(planner, candidates, tries);
         Candidate *candidate = likely ? likely : leanest(candidates);
         if (!candidate)
@@ -89,10 +91,10 @@ static PlannerChoice choose_measured(Planner *planner, const Candidates *candida
         // Candidates with equal estimates are nearly always one program, so one is measured for all.
         VEC_EACH (twin, candidates)
             twin->is_measured |= twin->bytes == candidate->bytes && twin->seconds == candidate->seconds;
-        PlannerChoice choice = {.arrangement = candidate->arrangement};
-        int64_t bytes = candidate_measure(planner, candidate, &choice.compiled);
+        CompiledCandidate compiled = {0};
+        int64_t bytes = candidate_settle(planner, candidate, &compiled);
         if (bytes <= planner->limit)
-            return choice;
+            return (PlannerChoice){candidate->arrangement, compiled};
         closest = bytes < least ? candidate : closest;
         least = MIN(least, bytes);
         if (!likely && (double)bytes > NEARLY * (double)planner->limit)

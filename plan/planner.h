@@ -47,9 +47,10 @@ bool has_trainable_loss(const Graph *graph);
 typedef struct {
     Mesh mesh;
     Strategy strategy;
-    bool is_free;      // the planner chooses all that no flag fixes, as under --devices
-    bool recomputes;   // in training, even without --recompute
-    int micro_batches; // 0 where the planner does not choose them
+    bool is_free;          // the planner chooses all that no flag fixes, as under --devices
+    bool recomputes;       // in training, even without --recompute
+    int recomputed_blocks; // how many, or 0 for all
+    int micro_batches;     // 0 where the planner does not choose them
 } Arrangement;
 
 typedef struct {

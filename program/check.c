@@ -125,6 +125,8 @@ static void check_routines(const FileCursor *cursor, const Executable *executabl
     REQUIRE(DTYPE_INFO[recipe->precision].is_precision && !(recipe->trains && recipe->generates));
     REQUIRE(recipe->differentiated ? is_line(recipe->differentiated)
                                    : recipe->gradient != GRADIENT_OF_OUTPUT);
+    REQUIRE(recipe->recomputes ? recipe->recomputed_blocks >= 0
+                               : !recipe->recomputed_blocks && !recipe->keeps_products);
     REQUIRE(recipe->gradient == GRADIENT_NONE || recipe->gradient == GRADIENT_OF_OUTPUT);
     for (Technique technique = 0; technique < TECHNIQUES; technique++)
         REQUIRE(executable->compression.starts[technique] >= 0);

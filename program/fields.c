@@ -292,6 +292,8 @@ static const Field EXECUTABLE[] = {
     {"optimizer", CHOICE(Executable, recipe.optimizer, OPTIMIZERS, OPTIMIZER_ADAMW)},
     {"accumulates", VALUE(Executable, recipe.accumulates)},
     {"recomputes", VALUE(Executable, recipe.recomputes)},
+    {"recomputed_blocks", VALUE(Executable, recipe.recomputed_blocks)},
+    {"keeps_products", VALUE(Executable, recipe.keeps_products)},
     {"evaluates", VALUE(Executable, recipe.evaluates)},
     {"forbids_cache", VALUE(Executable, recipe.forbids_cache)},
     {"decoding", CHOICE(Executable, decoding, DECODINGS, DECODING_CACHED)},

@@ -62,6 +62,8 @@ const char *plan_json(Context *context, const PlanReport *report) {
     add_member(context, plan, "sequence_parallel", json_boolean(executable->strategy.sequence_parallel));
     add_member(context, plan, "recompute",
                json_boolean(executable->recipe.recomputes || executable->recipe.forbids_cache));
+    add_member(context, plan, "recompute_blocks", integer_or_null(executable->recipe.recomputed_blocks));
+    add_member(context, plan, "recompute_selective", json_boolean(executable->recipe.keeps_products));
     add_member(context, plan, "accumulate", json_integer(workload->batching.micro_batches));
     add_member(context, plan, "flags", json_string(report->flags));
     add_dims(context, plan, report);

@@ -55,8 +55,7 @@ static const char *flags_of(Context *context, const Executable *executable, Batc
         text_printf(&text, " --accumulate %d", batching.micro_batches);
     if (chunk_tokens)
         text_printf(&text, " --loss-chunk %" PRId64, chunk_tokens);
-    if (recipe->recomputes)
-        text_add(&text, " --recompute");
+    print_recompute_flags(&text, recipe);
     if (recipe->forbids_cache)
         text_add(&text, " --no-cache");
     if (!recipe->trains && recipe->gradient == GRADIENT_OF_OUTPUT)

@@ -10,7 +10,8 @@ enum { TARGET_AUTO = -1 };
 // What the planner adds to the flags of training.
 typedef struct {
     bool recomputes;
-    int micro_batches; // 0 where it does not choose
+    int recomputed_blocks; // 0 for all
+    int micro_batches;     // 0 where it does not choose
 } TrainingChoices;
 
 typedef enum { FROM_DEFAULT, FROM_CONFIG, FROM_PROGRAM, FROM_FLAG } OptionOrigin;

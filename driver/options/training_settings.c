@@ -33,7 +33,10 @@ static TrainSettings apply_flags(const Settings *settings, TrainSettings trainin
         training.couples_decay = false;
     if (settings_give(settings, OPTION_MIN_LR))
         training.rate.final.relative = 0;
-    training.recomputes |= settings->chosen.recomputes;
+    if (settings->chosen.recomputes)
+        training.recomputed_blocks = settings->chosen.recomputed_blocks;
+    training.recomputes |=
+        settings->chosen.recomputes || training.recomputed_blocks || training.keeps_products;
     if (settings->chosen.micro_batches)
         training.micro_batches = settings->chosen.micro_batches;
     if (settings_give(settings, OPTION_SEED))

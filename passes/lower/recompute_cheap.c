@@ -15,8 +15,6 @@ enum {
     MOST_OPS = 8,
     // A matmul waits for at most so many others, since it keeps its other operand meanwhile.
     MOST_OVERTAKING = 8,
-    // Writing a plain activation again adds a third to its kernel, which shows beside a smaller matmul.
-    FEWEST_OUTPUTS = 1024,
 };
 
 typedef struct {
@@ -87,8 +85,8 @@ static bool views_all(const Value *value) {
 static Op *follower_of(const Op *op, Op *const *users, const int *counts, const bool *is_placed) {
     const Value *result = op_result(op);
     Op *user = users[result->id];
-    if (op->phase != PHASE_BACKWARD || !is_elementwise(op) || counts[result->id] != 1 || !user ||
-        !is_elementwise(user) || !shape_equal(&result->shape, op_shape(user, SLOT_RESULT)))
+    if (op->phase != PHASE_BACKWARD || !is_elementwise(op) || is_rounded(result) || counts[result->id] != 1 ||
+        !user || !is_elementwise(user) || !shape_equal(&result->shape, op_shape(user, SLOT_RESULT)))
         return NULL;
     VEC_EACH (operand, &user->operands)
         if (*operand != result &&
@@ -115,10 +113,10 @@ static void gather_kernels(Repeater *repeater) {
     }
 }
 
-// The ops of the update have no origin.
+// Ops without an origin are those of the update, and the sums over micro-batches.
 static bool ends_stretch(const Op *op) {
     return op_has(op, OP_HEAVY | OP_WRITES_IN_PLACE) ||
-           (op->phase == PHASE_BACKWARD && op->origin == NO_ORIGIN);
+           (op->phase == PHASE_BACKWARD && op->origin == NO_ORIGIN && op->type->class != CLASS_COLLECTIVE);
 }
 
 // A weight's gradient is what hides the tensor-parallel sum of its layer's input gradient.
@@ -292,7 +290,8 @@ static bool is_better_repeated(const Repeater *repeater, Value *value) {
 static bool has_few_outputs(const Repeater *repeater, const Value *value) {
     const Op *matmul = repeater->ops[use_of(repeater, value)->first_matmul];
     Size weights = shape_elements(repeater->old->model->sizes, op_shape(matmul, SLOT_RESULT));
-    return size_estimate(weights, NULL) < FEWEST_OUTPUTS * size_estimate(shape_last(&value->shape), NULL);
+    return size_estimate(weights, NULL) <
+           FEWEST_OUTPUTS_TO_RECOMPUTE * size_estimate(shape_last(&value->shape), NULL);
 }
 
 // The backward pass begins with the last product, and a recomputed block lives for a moment only.

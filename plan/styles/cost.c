@@ -59,11 +59,52 @@ static bool is_gathered_again(const CostContext *costing, const Op *op) {
     return op->type == &op_c_allgather && costing->strategy.sequence_parallel;
 }
 
+static bool is_made_by(const Value *value, unsigned traits) {
+    return op_has(value->producer, traits);
+}
+
+Maker maker_of(const Value *value) {
+    const Op *op = value->producer;
+    if (op->type == &op_multiply &&
+        (is_made_by(op_operand(op, 0), OP_ACTIVATION) || is_made_by(op_operand(op, 1), OP_ACTIVATION)))
+        return MAKER_GATE;
+    return op->type->attributes == ATTRIBUTES_NORM ? MAKER_NORM
+           : op_has(op, OP_ACTIVATION)             ? MAKER_ACTIVATION
+           : op->type == &op_add                   ? MAKER_SUM
+                                                   : MAKER_OTHER;
+}
+
+static bool recomputes_cheaply(const CostContext *costing) {
+    return strategy_tunes(&costing->strategy, TUNING_RECOMPUTE_CHEAP);
+}
+
+// The usual cases of passes/lower/recompute_cheap.c.
+static bool is_computed_again(const CostContext *costing, const Op *op, int slot) {
+    if (slot == SLOT_RESULT || !recomputes_cheaply(costing))
+        return false;
+    Maker maker = maker_of(op_operand(op, slot));
+    if (op->type != &op_matmul)
+        return op->type == &op_multiply && maker == MAKER_ACTIVATION;
+    if (slot != 0 || !is_weight(op_operand(op, 1)))
+        return false;
+    return maker == MAKER_NORM || maker == MAKER_GATE ||
+           (maker == MAKER_ACTIVATION &&
+            length_of(costing, op_result(op), -1) >= FEWEST_OUTPUTS_TO_RECOMPUTE);
+}
+
+// Of every second sum of a residual stream, only the 16-bit term is kept.
+double kept_bytes(const CostContext *costing, const Value *value, bool narrow) {
+    bool may_shrink = !narrow && maker_of(value) == MAKER_SUM && recomputes_cheaply(costing);
+    return (value_bytes(costing, value, narrow) + value_bytes(costing, value, narrow || may_shrink)) / 2;
+}
+
 const Value *kept_for(const CostContext *costing, const Op *op, int slot) {
     bool is_cached = costing->recipe.generates && !costing->recipe.forbids_cache &&
                      op->type->cost == COST_ATTENTION && (slot == ATTENTION_K || slot == ATTENTION_V);
     if (!is_cached &&
         !(costing_differentiates(costing) && op_result(op)->differentiable && gradient_reads(op, slot)))
+        return NULL;
+    if (is_computed_again(costing, op, slot))
         return NULL;
     const Value *value = slot == SLOT_RESULT ? op_result(op) : op_operand(op, slot);
     if (value->producer->type == &op_c_identity ||
@@ -72,21 +113,23 @@ const Value *kept_for(const CostContext *costing, const Op *op, int slot) {
     return is_weight(value) ? NULL : value;
 }
 
-double largest_block_share(const Graph *graph, const int64_t *dims) {
+BlockShares block_shares(const Graph *graph, const int64_t *dims) {
     CostContext costing = {.dims = dims, .batch_share = 1};
-    const Site *block = NULL;
-    double current = 0, largest = 0, total = 0;
+    BlockNumbers blocks = number_blocks(graph);
+    double *spared = NEW_ARRAY(graph->context, double, blocks.count + 1), largest = 0;
     VEC_EACH (op, &graph->ops) {
-        const Site *call = (*op)->type->class == CLASS_STORED ? NULL : block_call(*op);
-        if (!call)
-            continue;
-        double elements = elements_of(&costing, op_result(*op));
-        current = (call == block ? current : 0) + elements;
-        largest = fmax(largest, current);
-        total += elements;
-        block = call;
+        int number = (*op)->type->class == CLASS_STORED ? 0 : block_number(&blocks, *op);
+        if (number)
+            spared[number - 1] += elements_of(&costing, op_result(*op));
     }
-    return total > 0 ? largest / total : 1;
+    for (int i = blocks.count - 1; i >= 0; i--) {
+        largest = fmax(largest, spared[i]);
+        spared[i] += spared[i + 1];
+    }
+    double total = fmax(spared[0], 1);
+    for (int i = 0; i < blocks.count; i++)
+        spared[i] /= total;
+    return (BlockShares){blocks.count, largest > 0 ? largest / total : 1, spared};
 }
 
 // Of a collective of that type on the tensors of `op`, which may be its transpose.
@@ -192,6 +235,12 @@ Usage op_usage(const CostContext *costing, const Op *op, bool in_block) {
         return (Usage){0};
     Usage usage = class == CLASS_COLLECTIVE ? collective_usage(costing, op) : kernel_usage(costing, op);
     usage.block_seconds = in_block ? usage.forward_seconds : 0;
+    bool is_attention = op->type->cost == COST_ATTENTION;
+    bool is_layer = op->type->cost == COST_MATMUL && is_weight(op_operand(op, 1));
+    if (is_attention || is_layer || op->type->from == PLACEMENT_PARTIAL_SUM)
+        usage.product_seconds = usage.block_seconds;
+    if (in_block && (is_attention || is_layer))
+        usage.product_bytes = value_bytes(costing, op_result(op), true);
     // The op's tensors, or their gradients.
     if (op->type->cost != COST_FUSED && !op_has(op, OP_ALIASES) && !is_weight(op_result(op)))
         usage.transient_bytes =
@@ -203,6 +252,8 @@ void usage_add(Usage *total, const Usage *usage, double times) {
     total->forward_seconds += times * usage->forward_seconds;
     total->backward_seconds += times * usage->backward_seconds;
     total->block_seconds += times * usage->block_seconds;
+    total->product_seconds += times * usage->product_seconds;
+    total->product_bytes += times * usage->product_bytes;
     total->link_seconds += times * usage->link_seconds;
     total->hideable_seconds += times * usage->hideable_seconds;
     total->matrices += times * usage->matrices;

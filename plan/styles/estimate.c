@@ -60,9 +60,13 @@ static double round_seconds(const CostContext *costing, double bytes) {
     return machine_ring_seconds(costing->machine, costing->mesh, MESH_DP, 1, bytes);
 }
 
+static double recomputed_share(const CostContext *costing) {
+    return costing->recipe.recomputes ? 1 - costing->spared_share : 0;
+}
+
 static double pass_seconds(const CostContext *costing, const Usage *usage) {
-    return usage->forward_seconds + usage->backward_seconds +
-           (costing->recipe.recomputes ? usage->block_seconds : 0);
+    double repeated = usage->block_seconds - (costing->recipe.keeps_products ? usage->product_seconds : 0);
+    return usage->forward_seconds + usage->backward_seconds + recomputed_share(costing) * repeated;
 }
 
 // The passes of all micro-batches, the running totals and the update.
@@ -76,10 +80,11 @@ static double local_seconds(const CostContext *costing, const Usage *usage) {
            traffic * usage->parameter_bytes / costing->machine->memory_bandwidth;
 }
 
+// The blocks that are spared come last, so they are gone when the first is computed again.
 static double activation_bytes(const CostContext *costing, const Usage *usage) {
-    return usage->kept_bytes + (costing->recipe.recomputes
-                                    ? usage->boundary_bytes + costing->block_share * usage->block_kept_bytes
-                                    : usage->block_kept_bytes);
+    double share = recomputed_share(costing);
+    double held = usage->boundary_bytes + (costing->recipe.keeps_products ? usage->product_bytes : 0);
+    return usage->kept_bytes + share * held + fmax(1 - share, costing->block_share) * usage->block_kept_bytes;
 }
 
 Cost usage_cost(const CostContext *costing, const Usage *usage) {

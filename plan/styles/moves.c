@@ -24,6 +24,7 @@ static void describe_form(Mover *mover, const Value *form, bool is_conversion) {
     const Placement *placement = &form->placement[MESH_TP];
     add_to_key(mover, is_conversion ? (intptr_t)form->producer->type : is_weight(form), form->dtype);
     add_to_key(mover, form->differentiable, form->shape.rank);
+    VEC_PUSH(mover->context, &mover->key, maker_of(form));
     add_to_key(mover, placement->kind, placement->kind == PLACEMENT_SPLIT ? placement->cut.count : 0);
     for (int axis = 0; axis < form->shape.rank; axis++)
         add_to_key(mover, (intptr_t)form->shape.sizes[axis],
@@ -155,7 +156,9 @@ Usage move_usage(const SharderMove *move, const CostContext *costing) {
         double *bytes = hold->kind == HOLD_BOUNDARY ? &total.boundary_bytes
                         : in_block                  ? &total.block_kept_bytes
                                                     : &total.kept_bytes;
-        *bytes += value_bytes(costing, hold->value, hold->kind == HOLD_KEPT_NARROW);
+        *bytes += hold->kind == HOLD_BOUNDARY
+                      ? value_bytes(costing, hold->value, false)
+                      : kept_bytes(costing, hold->value, hold->kind == HOLD_KEPT_NARROW);
     }
     return total;
 }

@@ -17,20 +17,23 @@ typedef struct {
     const int64_t *dims; // of one micro-batch of one rank
     double batch_share;  // where the batch is a constant, the part of it in that micro-batch; else 1
     int micro_batches;
-    double block_share; // of what all blocks keep for the backward pass, the part that the largest keeps
-    double byte_price;  // in seconds, which a cost includes and an estimate does not
+    double block_share;  // of what all blocks keep for the backward pass, the part that the largest keeps
+    double byte_price;   // in seconds, which a cost includes and an estimate does not
+    double spared_share; // of the blocks, the part that a recipe which recomputes leaves alone
 } CostContext;
 
 // Of one micro-batch. The largest and the transient bytes are maxima over ops, and the rest are sums.
 typedef struct {
     double forward_seconds, backward_seconds;
     double block_seconds;    // the part of the forward pass that recomputation repeats
+    double product_seconds;  // the part of that which a selective one does not
     double link_seconds;     // the part of both passes that is collectives
     double hideable_seconds; // the part of those that can run beside the gradient of a weight
     double matrices, parameter_bytes, largest_parameter_bytes;
     double input_bytes;
     double kept_bytes, block_kept_bytes; // to the end of the forward pass, outside blocks and in them
     double boundary_bytes;               // of what enters and leaves blocks
+    double product_bytes;                // of what selective recomputation keeps in blocks
     double transient_bytes;
 } Usage;
 
@@ -60,11 +63,22 @@ DType rounded_type(const CostContext *costing);
 double value_bytes(const CostContext *costing, const Value *value, bool narrow);
 // Whether what the op keeps is stored in 16 bits.
 bool keeps_narrow(const CostContext *costing, const Op *op);
+// What makes a value, as far as that decides whether the backward pass computes it again.
+typedef enum { MAKER_OTHER, MAKER_NORM, MAKER_ACTIVATION, MAKER_GATE, MAKER_SUM } Maker;
+Maker maker_of(const Value *value);
 // What must outlast the forward pass because of an operand of the op, or its result. NULL if nothing.
 const Value *kept_for(const CostContext *costing, const Op *op, int slot);
+// Of such a value.
+double kept_bytes(const CostContext *costing, const Value *value, bool narrow);
 
-// Of a logical graph: the costing's `block_share`.
-double largest_block_share(const Graph *graph, const int64_t *dims);
+// Of what all blocks of a logical graph keep for the backward pass.
+typedef struct {
+    int count;
+    double largest;
+    double *spared; // by the number of blocks that are recomputed, from 0 to `count`
+} BlockShares;
+
+BlockShares block_shares(const Graph *graph, const int64_t *dims);
 // All but what is kept, which several ops may share.
 Usage op_usage(const CostContext *costing, const Op *op, bool in_block);
 void usage_add(Usage *total, const Usage *usage, double times);

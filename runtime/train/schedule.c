@@ -28,6 +28,8 @@ Recipe training_recipe(const TrainSettings *settings) {
         .optimizer = settings->optimizer,
         .accumulates = settings->micro_batches > 1,
         .recomputes = settings->recomputes,
+        .recomputed_blocks = settings->recomputed_blocks,
+        .keeps_products = settings->keeps_products,
         .evaluates = settings->held_out.count > 0,
     };
 }

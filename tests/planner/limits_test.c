@@ -153,6 +153,26 @@ TEST(training_follows_the_choice_and_compiles_once) {
     assert_close(planned[2].loss, plain[2].loss, 1e-4);
 }
 
+static bool stack_fits(const char *options, int blocks, int64_t limit) {
+    return peak_of(plan_stack(blocks ? TEXT("%s recompute-blocks=%d", options, blocks) : options)) <= limit;
+}
+
+TEST(as_few_blocks_as_possible_are_recomputed) {
+    static const int counts[] = {1, 2, 7, 10};
+    const char *options = "D=blocks=12 batch=4096 accumulate=1 dtype=bf16";
+    int64_t limit = peak_of(plan_stack(TEXT("%s recompute-blocks=%d", options, counts[_i])));
+    for (int shortfall = 0; shortfall < 2; shortfall++) {
+        json_t *report = plan_stack(TEXT("%s devices=1 memory=%" PRId64, options, limit - shortfall));
+        int blocks = (int)number_at(report, "recompute_blocks");
+        ck_assert_int_eq(blocks, counts[_i] + shortfall);
+        ck_assert(stack_fits(options, blocks, limit - shortfall));
+        ck_assert(!stack_fits(options, blocks - 1, limit - shortfall));
+        const char *flag = TEXT("--recompute-blocks %d", blocks);
+        assert_contains(json_string_value(json_object_get(report, "flags")), flag);
+        assert_contains(notices(), flag);
+    }
+}
+
 // A twentieth of the blocks, in devices that are smaller too.
 TEST(llama_fits_1024_devices) {
     json_t *report =
@@ -170,6 +190,7 @@ static const char *const ESTIMATED[] = {
     "tp=2 dp=4 zero=1 accumulate=2 dtype=bf16",
     "dp=8 zero=2 accumulate=2 optimizer=sgd",
     "tp=2 dp=16 zero=3 dtype=bf16",
+    "dp=2 dtype=bf16 recompute-blocks=2",
 };
 
 // Estimates pick the mesh and what is compiled first, so they must follow the compiler.
@@ -198,5 +219,6 @@ void add_tests(TCase *tests) {
     tcase_add_test(tests, devices_suit_the_batch_of_a_configuration);
     tcase_add_test(tests, contradictions_are_bad_usage);
     tcase_add_test(tests, training_follows_the_choice_and_compiles_once);
+    tcase_add_loop_test(tests, as_few_blocks_as_possible_are_recomputed, 0, 4);
     tcase_add_test(tests, llama_fits_1024_devices);
 }

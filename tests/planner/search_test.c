@@ -130,7 +130,7 @@ static void keep(const CostContext *costing, bool (*is_kept)[2], const Value *va
                  Usage *total) {
     if (value && !is_kept[value->id][narrow]) {
         is_kept[value->id][narrow] = true;
-        total->kept_bytes += value_bytes(costing, value, narrow);
+        total->kept_bytes += kept_bytes(costing, value, narrow);
     }
 }
 
