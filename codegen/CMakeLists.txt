@@ -5,7 +5,7 @@ add_library(shardc_codegen STATIC
   loops.c
   cpu/backend.c
   cuda/arithmetic.c cuda/attention.c cuda/backend.c cuda/columns.c cuda/fast_paths.c cuda/layout.c cuda/lower_decoding.c cuda/matmul.c
-  cuda/merge_launches.c cuda/print_kernel.c cuda/print_merged.c)
+  cuda/merge_launches.c cuda/print_kernel.c cuda/print_merged.c cuda/scatter_add.c)
 target_link_libraries(shardc_codegen PUBLIC shardc_ops shardc_program)
 
 embed_text(shardc_codegen cpu_prelude_source cpu/kernels/prelude.c kernels/numbers.c)

@@ -41,6 +41,7 @@ typedef struct {
     Sizes sizes; // those that are not constants
     Size items, item_cost;
     KernelEntry entry; // all but its name
+    int least_blocks;  // that a GPU's multiprocessor must have the registers for, or 0
     bool *uses;        // by library: whether the module needs it
 
     const Kernel *kernel;

@@ -8,30 +8,8 @@ extern const char cuda_prelude_source[], cuda_attention_source[], cuda_attention
     cuda_merged_source[], cuda_epilogue_source[];
 
 enum {
-    SCATTER_THREADS = 256,  // as in scatter_add.cu
-    SCATTER_BLOCK_IDS = 32, // about how many a block adds, until there are this many blocks to a stripe:
-    MOST_REMAINDERS = 512,
     PACKED_ROW_LANES = WARP / 2, // as in packed.cu
 };
-
-static void emit_scatter_add(const OpCall *call) {
-    const View *table = &call->operands[0], *rows = &call->operands[2];
-    Printer printer = emit_printer(call->emitter);
-    int width = WIDEST_ACCESS_BYTES / (int)sizeof(float);
-    if (!printer_widens(&printer) || !view_is_aligned(table, 1, width) || !view_is_aligned(rows, 1, width) ||
-        !size_is_multiple(table->shape.sizes[1], width))
-        width = 1;
-    printer.entry.block_threads = SCATTER_THREADS;
-    const char *arguments = printer_scatter_arguments(&printer, call->operands, SCATTER_THREADS * width);
-    Size shares = size_ceiling(rows->shape.sizes[0], SCATTER_BLOCK_IDS);
-    Size remainders = size_minimum(shares, size_constant(printer.table, MOST_REMAINDERS));
-    printer.items = size_multiply(printer.items, remainders);
-    printer.item_cost = size_scale(size_ceiling(shares, MOST_REMAINDERS),
-                                   (int64_t)SCATTER_BLOCK_IDS * SCATTER_THREADS * width);
-    printer_line(&printer, "sc_scatter_add<%d>(%s, %s);", width, printer_variable(&printer, remainders),
-                 arguments);
-    emit_printed(call->emitter, &printer, call->kind);
-}
 
 // A lane takes 16 bytes of codes at a time, or as many as keep every row aligned.
 static void emit_packed(const OpCall *call) {
@@ -55,11 +33,12 @@ static const char *print_parameters(Text *text, const Printer *printer) {
     for (int i = 0; i < printer->sizes.count; i++)
         text_printf(text, ", i64 n%d", i);
     text_add(text, ") {\n");
-    return format_string(printer->context, "extern \"C\" __global__ void __launch_bounds__(%d)",
-                         printer->entry.block_threads);
+    const char *blocks =
+        printer->least_blocks ? format_string(printer->context, ", %d", printer->least_blocks) : "";
+    return format_string(printer->context, "extern \"C\" __global__ void __launch_bounds__(%d%s)",
+                         printer->entry.block_threads, blocks);
 }
 
-static const Implementation SCATTER_ADD[] = {{"stripes", .emit = emit_scatter_add}, {0}};
 static const Implementation PACKED_ROWS[] = {{"codes", .emit = emit_packed}, {0}};
 static const Implementation PACKED_MATMUL[] = {
     {"codes", NULL, emit_packed, .condition = has_few_vectors},
@@ -72,7 +51,7 @@ const Backend CUDA_BACKEND = {
     .implementations[HEAVY_ATTENTION] = CUDA_ATTENTION,
     .implementations[HEAVY_CACHED_ATTENTION] = CUDA_CACHED_ATTENTION,
     .implementations[HEAVY_ATTENTION_GRAD] = CUDA_ATTENTION,
-    .implementations[HEAVY_SCATTER_ADD] = SCATTER_ADD,
+    .implementations[HEAVY_SCATTER_ADD] = CUDA_SCATTER_ADD,
     .implementations[HEAVY_PACKED_ROWS] = PACKED_ROWS,
     .implementations[HEAVY_PACKED_MATMUL] = PACKED_MATMUL,
     .implementations[HEAVY_FUSED_KERNEL] = CUDA_FUSED_KERNEL,

@@ -39,6 +39,10 @@ Trial attention_trial(const OpCall *call) {
     return trial;
 }
 
+Trial repeats_trial(const OpCall *call) {
+    return usual_trial(call->emitter->executable, "Layers()");
+}
+
 // A backward pass would keep the GELU out of the epilogue.
 Trial epilogue_trial(const OpCall *call, bool has_bias, bool activates) {
     if (!has_bias && !activates)

@@ -5,6 +5,7 @@
 
 // For the rows of implementations.
 Trial attention_trial(const OpCall *call);
+Trial repeats_trial(const OpCall *call);
 // Without a bias or an activation, the epilogue adds to a total.
 Trial epilogue_trial(const OpCall *call, bool has_bias, bool activates);
 

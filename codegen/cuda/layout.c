@@ -19,11 +19,12 @@ enum {
 };
 
 enum {
-    LINE_PACKS = 8,             // in a cache line
-    ELEMENTWISE_BYTES = 64,     // that a thread loads at once
-    ROW_BYTES = 128,            // likewise, in a loop over a row
-    RESIDENT_BYTES = 352,       // that a thread keeps; with what it computes from them, up to 128 registers
-    MULTIPROCESSORS = 128,      // about as many as a large GPU has; each runs MOST_THREADS of 128 registers
+    LINE_PACKS = 8,         // in a cache line
+    ELEMENTWISE_BYTES = 64, // that a thread loads at once
+    ROW_BYTES = 128,        // likewise, in a loop over a row
+    RESIDENT_BYTES = 352,   // that a thread keeps; with what it computes from them, up to 128 registers
+    RESIDENT_ELEMENTS = 32, // likewise, for a thread that computes much from few bytes
+    RANDOM_BYTES = 32,
     MOST_SHARES = 8192,         // since one block may have to add them all
     LONG_ROW_BYTES = 128 << 10, // two such rows fill a multiprocessor's cache
 };
@@ -201,12 +202,14 @@ static void share_across_rows(const Kernel *kernel, Layout *layout, Size rows, S
     layout->sharers = warps;
 }
 
-// What a thread keeps for each of its packs: the loads, and the sums of columns.
+// What a thread keeps for each of its packs: the loads, the state of random words, and the sums of columns.
 static int resident_bytes(const Kernel *kernel, const Layout *layout) {
     int bytes = 0;
     VEC_EACH (node, &kernel->nodes)
-        if (node_loads(node) && layout->forms[node->access] != ACCESS_SINGLE)
+        if (node_loads(node) && node->varies)
             bytes += pack_bytes(kernel, layout, node->access);
+        else if (node->type == &op_random)
+            bytes += RANDOM_BYTES;
     VEC_EACH (store, &kernel->stores)
         bytes += store->sums_rows ? pack_bytes(kernel, layout, store->access) : 0;
     return bytes;
@@ -214,7 +217,8 @@ static int resident_bytes(const Kernel *kernel, const Layout *layout) {
 
 // False if a row does not fit in the registers of a block.
 static bool share_resident_row(const Kernel *kernel, Layout *layout, Size rows, int64_t packs) {
-    int most = MAX(RESIDENT_BYTES / MAX(resident_bytes(kernel, layout), WIDEST_ACCESS_BYTES * 2), 1);
+    int most = MAX(RESIDENT_BYTES / MAX(resident_bytes(kernel, layout), 1), 1);
+    most = MIN(most, RESIDENT_ELEMENTS / layout->width);
     if (packs > (int64_t)most * MOST_THREADS)
         return false;
     bool is_serial = size_is(rows, 1); // nothing would hide the wait for a further pack
@@ -308,7 +312,11 @@ int slots_in_pass(Printer *printer, const Layout *layout, int pass) {
     return (int)howmany(own, rounds);
 }
 
+// A multiprocessor runs MOST_THREADS of 128 registers.
+int busy_blocks(const Layout *layout) {
+    return MOST_THREADS / (layout->rows * layout->sharers);
+}
+
 int busy_shares(const Layout *layout) {
-    int blocks = MULTIPROCESSORS * (MOST_THREADS / (layout->rows * layout->sharers));
-    return MIN(blocks * layout->rows, MOST_SHARES);
+    return MIN(MULTIPROCESSORS * busy_blocks(layout) * layout->rows, MOST_SHARES);
 }

@@ -26,5 +26,7 @@ Layout choose_layout(const Printer *printer, const Kernel *kernel);
 bool is_streamed(const Kernel *kernel, const Layout *layout, int access);
 // How many packs of a row that is not resident a thread loads at once. The printer has started the kernel.
 int slots_in_pass(Printer *printer, const Layout *layout, int pass);
-// How many shares of its rows a kernel needs to keep a GPU busy, if it sums columns.
+// A kernel that sums columns has one wave of blocks: so many on each multiprocessor, with so many shares of
+// the rows in all.
+int busy_blocks(const Layout *layout);
 int busy_shares(const Layout *layout);

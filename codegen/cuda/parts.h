@@ -6,7 +6,8 @@
 // The kind of kernel that adds up partial sums.
 #define TOTALS_KERNEL "totals"
 
-extern const Implementation CUDA_MATMUL[], CUDA_ATTENTION[], CUDA_CACHED_ATTENTION[], CUDA_FUSED_KERNEL[];
+extern const Implementation CUDA_MATMUL[], CUDA_ATTENTION[], CUDA_CACHED_ATTENTION[], CUDA_FUSED_KERNEL[],
+    CUDA_SCATTER_ADD[];
 
 static inline bool call_is_tuned(const OpCall *call, Tuning tuning) {
     return strategy_tunes(&call->emitter->executable->strategy, tuning);
@@ -16,6 +17,7 @@ enum {
     WARP = 32,
     ATTENTION_WARPS = 4, // as in attention_tiles.cu
     WIDEST_ACCESS_BYTES = 16,
+    MULTIPROCESSORS = 128,  // about as many as a large GPU has
     BUSY_THREADS = 1 << 17, // about as many as a GPU runs at once
 };
 

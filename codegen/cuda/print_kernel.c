@@ -448,6 +448,7 @@ static void open_block_loop(Printer *printer, const char *first, Size count, int
 static void print_shares(Printer *printer, const Layout *layout, Size rows) {
     const char *shares = printer_size(printer, printer->kernel->shares), *count = printer_size(printer, rows);
     printer->item_cost = size_multiply(printer->item_cost, size_ceiling(rows, busy_shares(layout)));
+    printer->least_blocks = busy_blocks(layout);
     open_block_loop(printer, "start", printer->kernel->shares, layout->rows);
     printer_line(printer, "const bool has_share = start + own_row < %s;", shares);
     if (layout->resident)

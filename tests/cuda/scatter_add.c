@@ -6,12 +6,12 @@
 
 // The width and the padding count in units.
 enum { TABLE_ROWS, WIDTH, ID_COUNT, PADDING, BLOCKS, UNIT, CASE_FIELDS };
-enum { PACK = 4 };
+enum { PACK = 4, STRETCH = 256 };
 
 static const int64_t CASES[][CASE_FIELDS] = {
-    {1, 1, 1, 0, 0, 1},    {5, 33, 100, 3, 0, 1},    {200, 260, 700, 1, 7, 1},
-    {70, 64, 32, 0, 0, 1}, {0, 3, 4, 0, 0, 1},       {3, 0, 4, 0, 0, 1},
-    {3, 4, 0, 0, 0, 1},    {1, 2, 1100, 1, 0, PACK}, {50, 257, 40, 0, 3, PACK},
+    {1, 1, 1, 0, 0, 1},        {5, 33, 100, 3, 0, 1},      {200, 260, 700, 1, 7, 1}, {70, 64, 32, 0, 0, 1},
+    {0, 3, 4, 0, 0, 1},        {3, 0, 4, 0, 0, 1},         {3, 4, 0, 0, 0, 1},       {1, 2, 2100, 1, 0, PACK},
+    {50, 257, 40, 0, 3, PACK}, {900, 3, 2100, 0, 2, PACK},
 };
 
 typedef struct {
@@ -67,10 +67,23 @@ static int64_t *make_ids(RigRank *rank, const int64_t *test) {
     return ids;
 }
 
+// As a GPU does first for rows in f32: within a stretch, an id's rows are added to the first of them.
+static void sum_repeats(int64_t *ids, int64_t count, float *rows, int64_t stride) {
+    for (int64_t i = 0; i < count; i++) {
+        int64_t first = i - i % STRETCH;
+        while (ids[first] != ids[i])
+            first++;
+        for (int64_t column = 0; first < i && column < stride; column++)
+            rows[first * stride + column] += rows[i * stride + column];
+        ids[i] = first < i ? -1 : ids[i];
+    }
+}
+
 static void run_scatter(RigRank *rank, const void *argument) {
     const Scatter *scatter = argument;
     const Form *form = scatter->form;
-    const int64_t *test = scatter->test, *ids = make_ids(rank, test);
+    const int64_t *test = scatter->test;
+    int64_t *ids = make_ids(rank, test);
     int64_t width = test[WIDTH] * test[UNIT], padding = test[PADDING] * test[UNIT], stride = width + padding,
             count = test[TABLE_ROWS] * width;
     float *table = random_floats(rank->context, &rank->seed, count);
@@ -88,6 +101,8 @@ static void run_scatter(RigRank *rank, const void *argument) {
     const float *kept = launch_fetch(&launch, form->table), *got = launch_fetch(&launch, form->result);
     for (int64_t i = 0; i < count; i++)
         require_close(rank->context, "the table that was given", i, kept[i], table[i], 0);
+    if (scatter->executable->target == TARGET_CUDA && form->padded_rows.dtype == DTYPE_F32)
+        sum_repeats(ids, test[ID_COUNT], rows, stride);
     for (int64_t i = 0; i < test[ID_COUNT]; i++)
         for (int64_t column = 0; ids[i] >= 0 && ids[i] < test[TABLE_ROWS] && column < width; column++)
             table[ids[i] * width + column] += rows[i * stride + padding + column];
@@ -98,9 +113,9 @@ static void run_scatter(RigRank *rank, const void *argument) {
 const char *check_scatter_add(Context *context, int target) {
     Scatter scatter = emit_scatter(context, (Target)target);
     Rig *rig = rig_open(context, (RigSetup){.executable = scatter.executable});
-    for (int i = 0; i < COUNT_OF(CASES); i++) {
-        scatter.test = CASES[i];
-        scatter.form = &scatter.forms[i % 2 + (CASES[i][UNIT] == PACK ? 2 : 0)];
+    for (int i = 0; i < 2 * COUNT_OF(CASES); i++) {
+        scatter.test = CASES[i / 2];
+        scatter.form = &scatter.forms[i % 2 + (scatter.test[UNIT] == PACK ? 2 : 0)];
         rig_run(rig, run_scatter, &scatter);
     }
     return NULL;
