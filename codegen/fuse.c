@@ -191,15 +191,16 @@ static void finish_kernel(KernelBuilder *builder, unsigned reduced, const Op *la
 }
 
 // A 16-bit product plus its bias, or a function of one: computing it again moves half the bytes that storing
-// it would.
+// it would. Logits in a loop are then also held only once, whatever their type.
 static bool is_cheaper_to_repeat(const Fuser *fuser, const Group *group, const Op *op) {
-    bool adds_bias = op->type == &op_add && op_operand(op, 1)->producer->type == &op_parameter &&
+    bool adds_bias = op->type == &op_add &&
+                     (fuser->loop || op_operand(op, 1)->producer->type == &op_parameter) &&
                      op_shape(op, 1)->rank < group->domain.rank;
     if (!(adds_bias || op_has(op, OP_ACTIVATION)) || group->assigns ||
         !shape_equal(op_shape(op, 0), &group->domain))
         return false;
     const ValueState *product = state_of(fuser, op_operand(op, 0));
-    return product->in_memory && dtype_bytes(product->view.dtype) == 2;
+    return product->in_memory && (fuser->loop || dtype_bytes(product->view.dtype) == 2);
 }
 
 // If one value is `wanted`, others that are cheaper to repeat than to store stay in the group.

@@ -57,6 +57,8 @@ void model_plan(LoadedModel *model);
 void program_load(LoadedModel *model, Bytes bytes);
 void program_require_target(const LoadedModel *model, Target target);
 Executable *program_find(const LoadedModel *model, const Recipe *recipe);
+// What --memory, --machine or --devices allows a rank, or 0.
+int64_t model_stated_memory(LoadedModel *model);
 // Throws if it exceeds --memory or that of --machine.
 void program_require_room(LoadedModel *model);
 // The first executable for that purpose; NULL if there is none, or if the model is a source.

@@ -155,6 +155,10 @@ void model_plan(LoadedModel *model) {
     }
 }
 
+int64_t model_stated_memory(LoadedModel *model) {
+    return states_limit(&model->settings) ? model_workload(model, planned_purpose(model)).memory_limit : 0;
+}
+
 void program_require_room(LoadedModel *model) {
     if (!states_limit(&model->settings))
         return;

@@ -6,6 +6,7 @@ SessionSetup prepare_run(LoadedModel *model, Recipe recipe, const TensorSet *wei
     SessionSetup setup = {.executable = model_compile(model, recipe, model_target(model))};
     setup.options = model_session_options(model, weights);
     model_report_schedule(model, setup.executable, setup.options.step);
+    setup.options.memory_limit = model_stated_memory(model);
     setup.options.needs_all_outputs = !recipe.generates && model->settings.fetch.count > 0;
     setup.executable = model_self_check(model, setup.executable);
     return setup;
@@ -17,6 +18,7 @@ SessionSetup prepare_training(LoadedModel *model, const TensorSet *weights) {
     setup.executable = model_compile(model, training_recipe(&setup.training), model_target(model));
     // A checkpoint brings its own weights.
     setup.options.weights = setup.training.resume ? weights : model_session_options(model, weights).weights;
+    setup.options.memory_limit = model_stated_memory(model);
     setup.options.seed = (uint64_t)setup.training.seed;
     setup.executable = model_self_check(model, setup.executable);
     return setup;

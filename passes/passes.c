@@ -1,5 +1,5 @@
 // Every pass in its order, and which groups of them a run, a training step and generation go through.
-#include "passes/lower/chunk_head.h"
+#include "passes/passes.h"
 
 typedef enum {
     GROUP_FRONT_END,

@@ -85,6 +85,8 @@ Graph *pass_merge_matmuls(Graph *graph, const Recipe *recipe);
 // Turns queries and keys that lie side by side with one op.
 Graph *pass_merge_rotations(Graph *graph);
 
+// Puts each head of a section, with its loss and their gradients, in a loop over chunks of the tokens.
+Graph *pass_chunk_head(Graph *graph);
 // Lets collectives of one kind travel together. It changes a section in place.
 Graph *pass_merge_collectives(Graph *graph);
 // Appends a graph of primitives, cut where it waits for all micro-batches. It takes the graph over.

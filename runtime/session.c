@@ -5,6 +5,7 @@
 #include "runtime/library_calls.h"
 #include "runtime/loading.h"
 
+#include <inttypes.h>
 #include <sys/param.h>
 
 struct Session {
@@ -27,12 +28,14 @@ struct Session {
     bool opened, has_kernels, is_ready, bound, announced;
     bool kept[ARENAS];     // those whose contents the next bind leaves as they are
     int64_t *loaded_sizes; // MAX_AXES for each parameter
+    int64_t reported_chunk_tokens;
 
     // For the task that the ranks are running.
     ParameterSource *sources;
     ParameterSources loaded; // parameters and moments
     bool device_converts;
     int64_t *room; // that each has yet to allocate
+    atomic_bool lacks_room;
     RankTask *task;
     void *argument;
 };
@@ -163,13 +166,65 @@ static void meet_all(const Rank *rank, Member *member, const char *purpose) {
     job_meet(member->context, rank->job, purpose);
 }
 
+static bool may_shrink_chunks(const Session *session) {
+    return smaller_chunk_tokens(session_evaluation(session)) != 0;
+}
+
+static bool has_room(const Session *session, const Rank *rank) {
+    TRY (rank->context) {
+        rank->kind->require_room(rank->device, session->room);
+        return true;
+    }
+    require_answer(rank->context);
+    return false;
+}
+
 // Every rank must see the room that is left after all have released, and before any allocates.
 static void check_room(Member *member, void *argument) {
-    const Session *session = argument;
+    Session *session = argument;
     Rank *rank = &session->ranks[member->index];
+    int64_t limit = session->options.memory_limit;
     meet_all(rank, member, "the release of memory");
-    rank->kind->require_room(rank->device, session->room);
+    if (!may_shrink_chunks(session))
+        rank->kind->require_room(rank->device, session->room);
+    else if (!has_room(session, rank) || (limit && rank->plan.total_bytes > limit))
+        session->lacks_room = true;
     meet_all(rank, member, "the check of memory");
+}
+
+// For other alternatives or chunks than were planned for. That changes the work arena alone.
+static void plan_work_again(Session *session) {
+    for (int i = 0; i < session->rank_count; i++) {
+        Rank *rank = &session->ranks[i];
+        session->room[i] -= rank->plan.arena_bytes[ARENA_WORK];
+        rank->plan = plan_memory(session->binding, &rank->evaluation, !session->options.isolate_buffers);
+        session->room[i] += rank->plan.arena_bytes[ARENA_WORK];
+    }
+}
+
+// While any rank of the job lacks room, the chunks of all get smaller.
+static void fit_into_room(Session *session) {
+    for (;;) {
+        session->lacks_room = false;
+        team_run(session->team, check_room, session);
+        if (!may_shrink_chunks(session) ||
+            !job_any(session->call, session->options.job, session->lacks_room, "the size of chunks"))
+            return;
+        int64_t tokens = smaller_chunk_tokens(session_evaluation(session));
+        for (int i = 0; i < session->rank_count; i++)
+            session->ranks[i].evaluation.chunk_tokens = tokens;
+        plan_work_again(session);
+    }
+}
+
+static void report_chunks(Session *session) {
+    int64_t tokens = session_evaluation(session)->chunk_tokens;
+    if (session->executable->strategy.loss_chunk || tokens == USUAL_CHUNK_TOKENS ||
+        tokens == session->reported_chunk_tokens)
+        return;
+    notify(session->call, "memory is short, so the head and its loss run as with --loss-chunk %" PRId64,
+           tokens);
+    session->reported_chunk_tokens = tokens;
 }
 
 static void make_room(Member *member, void *argument) {
@@ -177,7 +232,6 @@ static void make_room(Member *member, void *argument) {
     for (Arena arena = 0; arena < ARENAS; arena++)
         if (!session->kept[arena])
             rank_release(&session->ranks[member->index], arena);
-    check_room(member, argument);
 }
 
 // The kernels may not be there yet. It meets no other rank, so that an error in compiling them finds all
@@ -226,7 +280,7 @@ static void ready_ranks(Session *session) {
     session->opened = session->is_ready = true;
     for (int i = 0; i < session->rank_count; i++)
         session->room[i] -= session->ranks[i].plan.arena_bytes[ARENA_PARAMETERS];
-    team_run(session->team, check_room, session);
+    fit_into_room(session);
 }
 
 static void bind_rank(Member *member, void *argument) {
@@ -257,8 +311,9 @@ static void count_room(Session *session) {
     if (session->executable->target == TARGET_CPU) {
         session->room[0] += host_bytes;
         host_bytes = 0;
-        // Once the ranks hold memory, they check after they have released it.
-        for (int i = 0; i < session->rank_count && !session->opened; i++)
+        // Once the ranks hold memory, they check after they have released it, and may then take smaller
+        // chunks.
+        for (int i = 0; i < session->rank_count && !session->opened && !may_shrink_chunks(session); i++)
             host_bytes += session->room[i];
     }
     host_require_room(context, host_bytes);
@@ -296,16 +351,6 @@ void require_room_to_run(Context *context, const Executable *executable, const i
     context_destroy(trial);
 }
 
-// Other alternatives run than were planned for. That changes the work arena alone.
-static void plan_work_again(Session *session) {
-    for (int i = 0; i < session->rank_count; i++) {
-        Rank *rank = &session->ranks[i];
-        session->room[i] -= rank->plan.arena_bytes[ARENA_WORK];
-        rank->plan = plan_memory(session->binding, &rank->evaluation, !session->options.isolate_buffers);
-        session->room[i] += rank->plan.arena_bytes[ARENA_WORK];
-    }
-}
-
 static void rebind(Session *session, const int64_t *dims) {
     plan_all_memory(session, dims);
     if (!session->opened)
@@ -316,6 +361,7 @@ static void rebind(Session *session, const int64_t *dims) {
     if (!session->kept[ARENA_PARAMETERS])
         prepare_loading(session);
     team_run(session->team, make_room, session);
+    fit_into_room(session);
     if (!loads_in_parallel(session))
         team_run_beside(session->team, stay_idle, load_kernels, session);
     team_run_beside(session->team, load_and_plan, load_kernels, session);
@@ -325,6 +371,7 @@ static void rebind(Session *session, const int64_t *dims) {
         ready_ranks(session);
     team_run(session->team, bind_rank, session);
     session->bound = session->kept[ARENA_PARAMETERS] = session->kept[ARENA_CACHE] = true;
+    report_chunks(session);
     if (!session->announced)
         announce(session);
 }

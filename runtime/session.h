@@ -16,7 +16,8 @@ typedef struct {
     // Of a checkpoint, checked to fit; its weights are then not rounded to their declared types. NULL for
     // zeros.
     const TensorSet *moments;
-    Batching batching; // zeroed unless it trains
+    Batching batching;    // zeroed unless it trains
+    int64_t memory_limit; // of a rank, for which chunks get smaller; or 0
 } SessionOptions;
 
 extern const Option SESSION_OPTIONS[];

@@ -355,8 +355,7 @@ static Graph *chunk(Context *context, const Graph *old, Head head) {
 Graph *pass_chunk_head(Graph *given) {
     Context *context = context_child(given->context);
     Graph *graph = given;
-    for (Head head;
-         strategy_tunes(&given->model->strategy, TUNING_CHUNKED_HEAD) && find_head(context, graph, &head);) {
+    for (Head head; find_head(context, graph, &head);) {
         Graph *old = graph;
         graph = chunk(context, old, head);
         if (old != given)

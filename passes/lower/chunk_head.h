@@ -23,11 +23,11 @@ typedef struct {
 
 // The first head that is worth a loop, can have one and has none yet. False if there is none.
 bool find_head(Context *context, const Graph *graph, Head *head);
+// By value id: whether it is the product of a head that is worth a loop.
+bool *find_head_products(Context *context, const Graph *graph);
 // Whether the axes before the last number the tokens.
 bool has_token_rows(const Head *head, const Value *value);
 // Whether two ops of one type have equal attributes.
 bool are_ops_alike(Context *context, const Op *a, const Op *b);
 // Whether two values are computed alike, in whatever phases. It may miss that, if they have long histories.
 bool are_values_equal(Context *context, const Value *a, const Value *b);
-
-Graph *pass_chunk_head(Graph *graph);

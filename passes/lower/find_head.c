@@ -178,18 +178,31 @@ static bool is_worth_a_loop(const Model *model, const Head *head) {
     return model->strategy.loss_chunk || !size_is_constant(classes) || size_value(classes) >= FEWEST_CLASSES;
 }
 
-// Of the primitives of a source, only a cross-entropy's take a number from each row.
+// Of the primitives of a source, only those of a cross-entropy take a number from each row.
+static bool ends_head(const Model *model, const Op *op, Head *head) {
+    const Value *logits = op->type == &op_take ? op_operand(op, 0) : NULL;
+    if (!logits || logits->shape.rank < 2 || op->attributes.axis != last_axis(logits) ||
+        !strategy_tunes(&model->strategy, TUNING_CHUNKED_HEAD))
+        return false;
+    const Op *product = product_behind(logits);
+    if (!product || op_shape(product, 1)->rank != 2)
+        return false;
+    *head = (Head){product, rows_of(logits), .classes = shape_last(op_shape(product, SLOT_RESULT))};
+    return is_worth_a_loop(model, head);
+}
+
 bool find_head(Context *context, const Graph *graph, Head *head) {
-    VEC_EACH (op, &graph->ops) {
-        const Value *logits = (*op)->type == &op_take ? op_operand(*op, 0) : NULL;
-        if (!logits || logits->shape.rank < 2 || (*op)->attributes.axis != last_axis(logits))
-            continue;
-        const Op *product = product_behind(logits);
-        if (!product || op_shape(product, 1)->rank != 2)
-            continue;
-        *head = (Head){product, rows_of(logits), .classes = shape_last(op_shape(product, SLOT_RESULT))};
-        if (is_worth_a_loop(graph->model, head) && assign_roles(context, graph, head))
+    VEC_EACH (op, &graph->ops)
+        if (ends_head(graph->model, *op, head) && assign_roles(context, graph, head))
             return true;
-    }
     return false;
+}
+
+bool *find_head_products(Context *context, const Graph *graph) {
+    bool *is_head = NEW_ARRAY(context, bool, graph->value_count);
+    Head head;
+    VEC_EACH (op, &graph->ops)
+        if (ends_head(graph->model, *op, &head))
+            is_head[op_result(head.product)->id] = true;
+    return is_head;
 }

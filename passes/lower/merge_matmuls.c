@@ -1,6 +1,6 @@
 // Layers that read one value become one product with their weights joined: forward, for the value's gradient
 // and for the weights' gradients. Code generation lays out what is joined so that nothing is copied.
-#include "passes/passes.h"
+#include "passes/lower/chunk_head.h"
 
 // All results of a merged product live as long as any, which would cost too much for many experts.
 enum { MOST_LAYERS = 6, LONGEST_TAIL = 2 };
@@ -117,8 +117,10 @@ static bool claim_weights(Map *owners, const Bundle *family) {
 static bool find_families(Merger *merger, const Graph *old) {
     Map open = {.context = merger->work}, owners = {.context = merger->work};
     bool found = false;
+    // A head gains more by running in chunks.
+    const bool *is_head = find_head_products(merger->work, old);
     VEC_EACH (op, &old->ops)
-        if (may_merge(*op))
+        if (may_merge(*op) && !is_head[op_result(*op)->id])
             add_to_family(merger, &open, *op);
     VEC_EACH (op, &old->ops) {
         Bundle *family = merger->bundles[op_result(*op)->id];

@@ -17,6 +17,7 @@ enum {
     LLAMA_HIDDEN = 8192,
     LLAMA_VOCAB = 128256
 };
+enum { CHUNKS = BATCH * CONTEXT / USUAL_CHUNK_TOKENS };
 enum { LLAMA_BATCH = 4, LLAMA_LENGTH = 2048 };
 
 typedef enum {
@@ -89,6 +90,13 @@ static void add(Counts *counts, Kind kind, double launches, double bytes) {
     counts->bytes[KIND_ALL] += bytes;
 }
 
+static void count_step(const Evaluation *evaluation, const Step *step, const int64_t *sizes, void *state) {
+    Counter *counter = state;
+    bool is_idle = step->kind == STEP_KERNEL && !step_member_count(step) && !sizes[KERNEL_ITEMS];
+    StepWork work = step_work(evaluation, step, sizes);
+    add(&counter->counts, kind_of(counter, evaluation, step), !is_idle, work.bytes + work.updated_bytes);
+}
+
 static Counts count(const Executable *executable, const int64_t *dims) {
     Evaluation evaluation = evaluate_batched(test_context, executable, dims, 0, (Batching){dims[0], 1});
     Counter counter = {.update = update_start(executable),
@@ -97,18 +105,9 @@ static Counts count(const Executable *executable, const int64_t *dims) {
     for (int i = 0; i < executable->steps.count; i++)
         counter.last_attention =
             is_attention(executable, &executable->steps.items[i]) ? i : counter.last_attention;
-    VEC_EACH (segment, &executable->segments) {
-        for (int i = segment->first_step; i < segment->end_step && segment->routine != ROUTINE_START; i++) {
-            const Step *step = &executable->steps.items[i];
-            const int64_t *sizes = step_sizes(test_context, &evaluation, step);
-            if (!sizes)
-                continue;
-            bool is_idle = step->kind == STEP_KERNEL && !step_member_count(step) && !sizes[KERNEL_ITEMS];
-            StepWork work = step_work(&evaluation, step, sizes);
-            add(&counter.counts, kind_of(&counter, &evaluation, step), !is_idle,
-                work.bytes + work.updated_bytes);
-        }
-    }
+    VEC_EACH (segment, &executable->segments)
+        if (segment->routine != ROUTINE_START)
+            visit_steps(test_context, &evaluation, segment, count_step, &counter);
     return counter.counts;
 }
 
@@ -155,8 +154,10 @@ static Counts least_for_a_step(void) {
     // Backward, they do the same with gradients, and read the stream too.
     add(&least, KIND_OTHER, 2 * (2 * LAYERS + 1), (2 * LAYERS + 1) * (12 + 16) * stream);
     add_linear(&least, tokens, WIDTH, VOCAB);
-    add(&least, KIND_LOSS, 1, (2 + 2) * tokens * VOCAB); // the logits to the loss and their gradient
-    add(&least, KIND_OTHER, 1, 4 * stream);              // the embeddings' gradients
+    // Each further chunk of the head reads the weight twice, and reads and writes its gradient.
+    add(&least, KIND_MATMUL, 3 * (CHUNKS - 1), (CHUNKS - 1.0) * (2 + 2 + 4 + 4) * VOCAB * WIDTH);
+    add(&least, KIND_LOSS, CHUNKS, (2 + 2) * tokens * VOCAB); // the logits to the loss and their gradient
+    add(&least, KIND_OTHER, 1, 4 * stream);                   // the embeddings' gradients
     add(&least, KIND_NORM, 1, 4 * parameters);
     // Four tensors in and three out, and the weights in 16 bits.
     add(&least, KIND_UPDATE, 1, (16 + 12) * parameters + 2 * (12.0 * WIDTH * LAYERS + VOCAB) * WIDTH);
@@ -170,7 +171,7 @@ TEST(a_step_is_near_the_least) {
     ck_assert_double_eq(got.launches[KIND_MATMUL], least.launches[KIND_MATMUL]);
     ck_assert_double_eq(got.launches[KIND_UPDATE], 1);
     ck_assert_double_eq(got.launches[KIND_NORM], 1);
-    ck_assert_double_eq(got.launches[KIND_LOSS], 1);
+    ck_assert_double_eq(got.launches[KIND_LOSS], CHUNKS);
     assert_within(got.bytes[KIND_LOSS], least.bytes[KIND_LOSS], 1.001);
     assert_within(got.bytes[KIND_NORM], least.bytes[KIND_NORM], 1.001);
     assert_within(got.bytes[KIND_MATMUL], least.bytes[KIND_MATMUL], 1.01);
@@ -229,9 +230,9 @@ TEST(a_decoded_token_is_near_the_least) {
     assert_within(got.bytes[KIND_ALL], least.bytes[KIND_ALL], 1.01);
 }
 
-TEST(data_parallelism_keeps_the_loss_in_one_launch) {
+TEST(data_parallelism_keeps_a_chunks_loss_in_one_launch) {
     const Executable *executable = compile_gpt2("D=layers=1 dp=2", (Recipe){.trains = true});
-    ck_assert_double_eq(count(executable, (int64_t[]){2L * BATCH, CONTEXT}).launches[KIND_LOSS], 1);
+    ck_assert_double_eq(count(executable, (int64_t[]){2L * BATCH, CONTEXT}).launches[KIND_LOSS], CHUNKS);
 }
 
 static int count_entries(const Executable *executable) {
@@ -276,7 +277,7 @@ void add_tests(TCase *tests) {
     tcase_add_test(tests, a_step_is_near_the_least);
     tcase_add_test(tests, a_llama_step_is_near_the_least);
     tcase_add_test(tests, a_decoded_token_is_near_the_least);
-    tcase_add_test(tests, data_parallelism_keeps_the_loss_in_one_launch);
+    tcase_add_test(tests, data_parallelism_keeps_a_chunks_loss_in_one_launch);
     tcase_add_test(tests, more_layers_bring_no_kernels_and_no_updates);
     tcase_add_test(tests, the_switches_give_plain_steps);
     tcase_add_loop_test(tests, merging_changes_no_bytes_and_little_memory, 0, 2);

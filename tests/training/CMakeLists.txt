@@ -1,6 +1,7 @@
 foreach(topic steps checkpoint failed_save batches)
   device_test(training_${topic} ${topic}_test.c trainers.c)
 endforeach()
+device_test(training_chunks chunks_test.c trainers.c ../forecast/reports.c)
 device_test(training_overlap overlap_test.c trainers.c ../gpusim/counts.c)
 device_test(training_property property_test.c trainers.c ../models/random_model.c)
 target_link_options(test_training_failed_save PRIVATE
