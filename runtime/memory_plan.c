@@ -1,5 +1,6 @@
 // Walks the steps in order. A new buffer takes the tightest gap that holds it, and the arena grows only
-// when there is none.
+// when there is none. If that wastes much, as when a large gradient comes last and finds only small gaps, the
+// buffers are placed again in order of size.
 #include "runtime/formulas.h"
 
 #include "runtime/device.h"
@@ -10,6 +11,9 @@
 // Far beyond any machine, and small enough that sums over all ranks cannot overflow.
 #define MAX_ARENA_BYTES (INT64_C(1) << 46)
 
+// Placing by size takes quadratic time, so it is tried only for such a waste, and up to so many buffers.
+enum { LEAST_WASTE = 16 << 20, LEAST_WASTED_PERCENT = 1, MOST_SORTED = 20000 };
+
 typedef struct {
     int step, buffer;
     bool ends; // after the step, as a buffer starts before it
@@ -18,7 +22,7 @@ typedef struct {
 typedef struct {
     Context *context;
     VEC(Range) gaps; // in order
-    int64_t top;
+    int64_t top, in_use, most_in_use;
 } ArenaPacker;
 
 static int compare_events(const void *left, const void *right) {
@@ -74,6 +78,57 @@ static void give_back(ArenaPacker *packer, Range range) {
         gap[-1].length += gap->length;
         remove_gap(packer, gap);
     }
+}
+
+typedef struct {
+    int buffer, first_step, last_step;
+    int64_t start, bytes;
+} Slot;
+
+static int compare_sizes(const void *left, const void *right) {
+    const Slot *a = left, *b = right;
+    return a->bytes != b->bytes ? (a->bytes < b->bytes) - (a->bytes > b->bytes) : a->buffer - b->buffer;
+}
+
+// Gives the slot the lowest place that is free for all its life. Those before it are in order of their
+// starts, and it joins them. Returns its end.
+static int64_t place_lowest(Slot *slots, int index) {
+    Slot slot = slots[index];
+    for (const Slot *other = slots; other < slots + index && other->start < slot.start + slot.bytes; other++)
+        if (other->first_step <= slot.last_step && slot.first_step <= other->last_step)
+            slot.start = MAX(slot.start, other->start + other->bytes);
+    for (; index > 0 && slots[index - 1].start > slot.start; index--)
+        slots[index] = slots[index - 1];
+    slots[index] = slot;
+    return slot.start + slot.bytes;
+}
+
+// Changes the offsets of the work arena if that makes it smaller.
+static void place_by_size(Context *context, const Executable *executable, ArenaPacker *packer,
+                          MemoryPlan *plan) {
+    int64_t waste = packer->top - packer->most_in_use, top = 0;
+    if (waste < LEAST_WASTE || 100 * waste < LEAST_WASTED_PERCENT * packer->top)
+        return;
+    VEC(Slot) slots = {0};
+    for (int i = 0; i < executable->buffers.count; i++) {
+        const Buffer *buffer = &executable->buffers.items[i];
+        if (buffer->arena == ARENA_WORK && plan->bytes[i] > 0 && !buffer->inside)
+            VEC_PUSH(context, &slots,
+                     (Slot){i, buffer->first_step, buffer->last_step,
+                            .bytes = roundup(plan->bytes[i], BUFFER_ALIGNMENT)});
+    }
+    if (!slots.items || slots.count > MOST_SORTED)
+        return;
+    qsort(slots.items, (size_t)slots.count, sizeof *slots.items, compare_sizes);
+    for (int i = 0; i < slots.count; i++) {
+        int64_t end = place_lowest(slots.items, i);
+        if (end >= packer->top)
+            return;
+        top = MAX(top, end);
+    }
+    packer->top = top;
+    VEC_EACH (slot, &slots)
+        plan->offsets[slot->buffer] = slot->start;
 }
 
 static void raise_in_loop(Context *context, const Evaluation *evaluation, int loop, int64_t *bytes) {
@@ -136,7 +191,10 @@ MemoryPlan plan_memory(Context *context, const Evaluation *evaluation, bool reus
             give_back(packer, (Range){plan.offsets[event->buffer], bytes});
         else
             plan.offsets[event->buffer] = take(packer, bytes);
+        packer->in_use += event->ends ? -bytes : bytes;
+        packer->most_in_use = MAX(packer->most_in_use, packer->in_use);
     }
+    place_by_size(work, executable, &packers[ARENA_WORK], &plan);
     for (int i = 0; i < count; i++) {
         const Buffer *buffer = &executable->buffers.items[i];
         if (buffer->inside)

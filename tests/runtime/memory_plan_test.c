@@ -20,7 +20,7 @@ static MemoryPlan plan_of(Executable *executable, bool reuse) {
     return plan_memory(test_context, &evaluation, reuse);
 }
 
-static Executable random_buffers(uint64_t seed) {
+static Executable random_buffers(uint64_t seed, int64_t unit) {
     Executable executable = {0};
     int64_t choices[BUFFERS * CHOICES];
     random_integers(seed, COUNT_OF(choices), 20000, choices);
@@ -29,7 +29,8 @@ static Executable random_buffers(uint64_t seed) {
         if (choice[2] % 10 == 0)
             add_buffer(&executable, choice[3], -1, STEPS, true);
         else
-            add_buffer(&executable, choice[2] % 10 == 1 ? 0 : choice[3], first, MIN(last, STEPS), false);
+            add_buffer(&executable, choice[2] % 10 == 1 ? 0 : unit * choice[3], first, MIN(last, STEPS),
+                       false);
     }
     return executable;
 }
@@ -67,7 +68,7 @@ static int64_t most_alive(const Executable *executable, const MemoryPlan *plan) 
 
 TEST(live_buffers_never_overlap_and_dead_ones_are_reused) {
     for (uint64_t seed = 0; seed < 200; seed++) {
-        Executable executable = random_buffers(seed);
+        Executable executable = random_buffers(seed, seed % 2 ? 1 : 10001);
         MemoryPlan packed = plan_of(&executable, true), apart = plan_of(&executable, false);
         ck_assert_int_eq(count_collisions(&executable, &packed, true), 0);
         ck_assert_int_eq(count_collisions(&executable, &apart, false), 0);
@@ -80,6 +81,16 @@ TEST(a_chain_needs_two_buffers) {
     for (int step = 0; step < STEPS; step++)
         add_buffer(&executable, 1024, step, step + 1, false);
     ck_assert_int_eq(plan_of(&executable, true).arena_bytes[ARENA_WORK], 2048);
+}
+
+// In order of time, the lasting buffer would split the room that the last one needs.
+TEST(a_large_buffer_that_comes_last_finds_room) {
+    const int64_t unit = 64 << 20;
+    Executable executable = {0};
+    add_buffer(&executable, 2 * unit, 0, 1, false);
+    add_buffer(&executable, unit, 1, 3, false);
+    add_buffer(&executable, 3 * unit, 2, 3, false);
+    ck_assert_int_eq(plan_of(&executable, true).arena_bytes[ARENA_WORK], 4 * unit);
 }
 
 static void plan_packed(Context *context, void *executable) {
@@ -97,5 +108,6 @@ TEST(sizes_near_64_bits_are_refused) {
 void add_tests(TCase *tests) {
     tcase_add_test(tests, live_buffers_never_overlap_and_dead_ones_are_reused);
     tcase_add_test(tests, a_chain_needs_two_buffers);
+    tcase_add_test(tests, a_large_buffer_that_comes_last_finds_room);
     tcase_add_test(tests, sizes_near_64_bits_are_refused);
 }
