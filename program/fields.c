@@ -141,6 +141,7 @@ static const Field ADDRESS[] = {{"buffer", VALUE(Address, buffer)},
                                 {"written", VALUE(Address, written)},
                                 {"bytes", VALUE(Address, bytes), ADVISORY},
                                 {"replaces", VALUE(Address, replaces), ADVISORY},
+                                {"part", UNSTORED(Address, part)},
                                 {0}};
 
 static const Field STEP_MEMBER[] = {{"kernel", VALUE(StepMember, kernel)},
@@ -292,6 +293,7 @@ static const Field EXECUTABLE[] = {
     {"optimizer", CHOICE(Executable, recipe.optimizer, OPTIMIZERS, OPTIMIZER_ADAMW)},
     {"accumulates", VALUE(Executable, recipe.accumulates)},
     {"recomputes", VALUE(Executable, recipe.recomputes)},
+    {"stores_rounded", UNSTORED(Executable, recipe.stores_rounded)},
     {"recomputed_blocks", VALUE(Executable, recipe.recomputed_blocks)},
     {"keeps_products", VALUE(Executable, recipe.keeps_products)},
     {"evaluates", VALUE(Executable, recipe.evaluates)},

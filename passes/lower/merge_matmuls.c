@@ -30,6 +30,7 @@ typedef struct {
     const int *uses;
     const Op **users;  // the last
     uint64_t *reaches; // a bit for each output that the forward pass computes from it
+    bool *is_logits;   // a loss picks a class from it, or from a function of it
     Bundle **bundles;
     Value **mapped;
     bool *is_absorbed; // a term that is counted in a later term of the same sum
@@ -54,6 +55,9 @@ static void find_users(Merger *merger, const Graph *old) {
             reaches |= op->phase == PHASE_FORWARD ? merger->reaches[(*result)->id] : 0;
         VEC_EACH (operand, &op->operands) {
             merger->reaches[(*operand)->id] |= reaches;
+            merger->is_logits[(*operand)->id] |=
+                op->type == &op_take ||
+                (op->type->class == CLASS_ELEMENTWISE && merger->is_logits[op_result(op)->id]);
             if (!merger->users[(*operand)->id])
                 merger->users[(*operand)->id] = op;
         }
@@ -70,10 +74,10 @@ static const Value *weight_behind(const Value *value) {
 }
 
 // Only weights that are [outputs, inputs] stay dense when they are joined. A row layer's product is summed
-// across ranks, for which it must be dense itself.
-static bool may_merge(const Op *op) {
+// across ranks, for which it must be dense itself. A head is left to run in chunks.
+static bool may_merge(const Merger *merger, const Op *op) {
     if (op->type != &op_matmul || op->phase != PHASE_FORWARD || !op->attributes.matmul.transposed ||
-        op_shape(op, 1)->rank != 2 || op->origin == NO_ORIGIN)
+        op_shape(op, 1)->rank != 2 || op->origin == NO_ORIGIN || merger->is_logits[op_result(op)->id])
         return false;
     return weight_behind(op_operand(op, 1)) && !placement_is_partial(&op_result(op)->placement[MESH_TP]);
 }
@@ -120,7 +124,7 @@ static bool find_families(Merger *merger, const Graph *old) {
     // A head gains more by running in chunks.
     const bool *is_head = find_head_products(merger->work, old);
     VEC_EACH (op, &old->ops)
-        if (may_merge(*op) && !is_head[op_result(*op)->id])
+        if (may_merge(merger, *op) && !is_head[op_result(*op)->id])
             add_to_family(merger, &open, *op);
     VEC_EACH (op, &old->ops) {
         Bundle *family = merger->bundles[op_result(*op)->id];
@@ -397,6 +401,7 @@ Graph *pass_merge_matmuls(Graph *graph, const Recipe *recipe) {
                      .uses = graph_count_uses(graph),
                      .users = NEW_ARRAY(work, const Op *, values),
                      .reaches = NEW_ARRAY(work, uint64_t, values),
+                     .is_logits = NEW_ARRAY(work, bool, values),
                      .bundles = NEW_ARRAY(work, Bundle *, values),
                      .mapped = NEW_ARRAY(work, Value *, values),
                      .is_absorbed = NEW_ARRAY(work, bool, values)};
