@@ -16,7 +16,7 @@ train-adamw   gpt2     1e-3       train    --lr 0.01 --weight-decay 0.1 -D drop=
 train-lamb    llama    1e-3       train    --optimizer lamb --lr 0.01
 train-bf16    gpt2     5e-2       train    --optimizer sgd --lr 0.1 --clip 1 --dtype bf16
 train-f16     llama    1e-2       train    --optimizer sgd --lr 0.1 --clip 1 --dtype f16
-merged-llama  llama    5e-2       train    --optimizer sgd --lr 0.1 --clip 1 --accumulate 2 --dtype bf16 -D width=256 -D heads=4
+merged-llama  llama    5e-2       run      --dtype bf16 --grad loss -D width=256 -D heads=4
 merged-bert   bert_preln 1e-2     run      --dtype f16 --grad loss
 compress-run  gpt2     3e-5       run      --config compression.json --step 9 --grad loss
 compress-fit  gpt2     1e-2       train    --config compression.json --optimizer sgd --lr 0.01 --clip 1
