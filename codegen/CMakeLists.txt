@@ -4,7 +4,8 @@ add_library(shardc_codegen STATIC
   print_calls.c printer.c storage.c view.c
   loops.c
   cpu/backend.c
-  cuda/arithmetic.c cuda/attention.c cuda/backend.c cuda/columns.c cuda/fast_paths.c cuda/layout.c cuda/lower_decoding.c cuda/matmul.c
+  cuda/arithmetic.c cuda/attention.c cuda/backend.c cuda/columns.c cuda/cudnn_attention.c
+  cuda/fast_paths.c cuda/layout.c cuda/lower_decoding.c cuda/matmul.c
   cuda/merge_launches.c cuda/print_kernel.c cuda/print_merged.c cuda/scatter_add.c)
 target_link_libraries(shardc_codegen PUBLIC shardc_ops shardc_program)
 
@@ -14,7 +15,8 @@ embed_text(shardc_codegen cuda_prelude_source cuda/kernels/prelude.cu kernels/nu
 embed_text(shardc_codegen cuda_collectives_source cuda/kernels/collectives.cu)
 embed_text(shardc_codegen cuda_epilogue_source cuda/kernels/epilogue.cu)
 embed_text(shardc_codegen cuda_merged_source cuda/kernels/merged.cu)
-set(cuda_attention_extras cuda/kernels/tensor_cores.cu cuda/kernels/tensor_tiles.cu cuda/kernels/tensor_attention.cu)
+set(cuda_attention_extras cuda/kernels/attention_padding.cu
+  cuda/kernels/tensor_cores.cu cuda/kernels/tensor_tiles.cu cuda/kernels/tensor_attention.cu)
 set(cuda_attention_cached_extras cuda/kernels/attention_split.cu)
 set(cuda_attention_grad_extras cuda/kernels/tensor_attention_grad.cu)
 set(devices cpu cuda)

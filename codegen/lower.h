@@ -199,6 +199,10 @@ void lower_end_chunks(const OpCall *call);
 // In a loop, lets a kernel that is yet to be scheduled store over what it is the last to read.
 void overwrite_spent_operands(Context *context, Fuser *fuser, Kernel *kernel, unsigned reduced);
 
+// For shardc's own kernels: the call with TILED_DELTA, which a further kernel computes if a gradient lacks
+// it.
+AttentionCall with_delta(Emitter *emitter, const AttentionCall *call);
+
 // lower_collectives.c
 // One step, with the copies that bring uneven pieces into equal blocks and back. A gather's result may be
 // set, to where it is wanted.

@@ -70,7 +70,7 @@ static AttentionCall attention_call(Emitter *emitter, const Op *op, const View *
     return call;
 }
 
-static AttentionCall with_delta(Emitter *emitter, const AttentionCall *call) {
+AttentionCall with_delta(Emitter *emitter, const AttentionCall *call) {
     AttentionCall result = *call;
     if (!call->has[TILED_OUT] || call->has[TILED_DELTA])
         return result;
@@ -121,7 +121,6 @@ static void lower_attention_grad(const OpCall *call) {
         call->results[slot] = gradient_buffer(call, call->op->results.items[slot]);
         attention.results[slot] = as_sequences(emitter, call->results[slot]);
     }
-    attention = with_delta(emitter, &attention);
     emit_heavy_op(HEAVY_ATTENTION_GRAD,
                   &(OpCall){emitter, .kind = "attention_grad", .attention = &attention});
 }

@@ -23,10 +23,9 @@ static const struct {
     const char *subject;
     const char *(*describe)(Context *context); // throws if it is missing
 } PROBES[] = {
-    {"CPU", describe_cpu},           {"C compiler", host_compiler},
-    {"oneDNN", onednn_describe},     {"GPUs", cuda_describe_gpus},
-    {"NVRTC", nvrtc_describe},       {"cuBLASLt", cuda_describe_cublas},
-    {"NCCL", cuda_describe_nccl},    {"MPI", mpi_describe},
+    {"CPU", describe_cpu},           {"C compiler", host_compiler},    {"oneDNN", onednn_describe},
+    {"GPUs", cuda_describe_gpus},    {"NVRTC", nvrtc_describe},        {"cuBLASLt", cuda_describe_cublas},
+    {"NCCL", cuda_describe_nccl},    {"cuDNN", cuda_describe_cudnn},   {"MPI", mpi_describe},
     {"Graphviz", graphviz_describe}, {"kernel cache", cache_describe},
 };
 

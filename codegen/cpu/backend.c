@@ -150,7 +150,7 @@ static void print_kernel(Printer *printer, const Kernel *kernel) {
 }
 
 static void emit_attention(const OpCall *call) {
-    const AttentionCall *attention = call->attention;
+    const AttentionCall whole = with_delta(call->emitter, call->attention), *attention = &whole;
     bool backward = attention->has[TILED_OUT_GRADIENT];
     Printer printer = emit_printer(call->emitter);
     printer_attention_items(&printer, attention, backward ? TILED_K : TILED_Q, backward ? 0 : ATTENTION_TILE);

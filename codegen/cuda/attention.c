@@ -94,7 +94,9 @@ static void emit_pass(const OpCall *call, AttentionPass pass, const TensorTiles 
     emit_printed(call->emitter, &printer, call->kind);
 }
 
-static void emit_passes(const OpCall *call, const TensorTiles *tiles) {
+static void emit_passes(const OpCall *given, const TensorTiles *tiles) {
+    AttentionCall attention = with_delta(given->emitter, given->attention);
+    const OpCall *call = &(OpCall){given->emitter, .kind = given->kind, .attention = &attention};
     bool backward = call->attention->has[TILED_OUT_GRADIENT];
     emit_pass(call, backward ? PASS_QUERY_GRAD : PASS_FORWARD, tiles);
     for (AttentionPass pass = PASS_KEY_GRAD; backward && pass < ATTENTION_PASSES; pass++)
@@ -115,6 +117,7 @@ void emit_tiled_attention(const OpCall *call) {
 }
 
 const Implementation CUDA_ATTENTION[] = {
+    {"cuDNN", suits_cudnn, emit_cudnn_attention, is_worth_cudnn, TUNING_CUDNN, attention_trial},
     {"tensor cores", suits_tensor_cores, emit_tensor_tiles, NULL, TUNING_TENSOR_CORES, attention_trial},
     {"plain tiles", .emit = emit_plain_tiles},
     {0},

@@ -1,7 +1,8 @@
 add_library(cuda_test_steps STATIC
-  attention.c bench.c collectives.c compare.c layouts.c loading.c loss.c matmul.c moves.c numbers.c ordering.c plain_attention.c
+  attention.c bench.c collectives.c compare.c cudnn_cases.c
+  layouts.c loading.c loss.c matmul.c moves.c numbers.c ordering.c plain_attention.c
   primitives.c rig.c routes.c scatter_add.c strict_nvrtc.c ../gpusim/libraries/floats.c)
-target_link_libraries(cuda_test_steps PUBLIC shardc_codegen shardc_runtime PRIVATE shardc_cuda_headers)
+target_link_libraries(cuda_test_steps PUBLIC shardc_driver PRIVATE shardc_cuda_headers)
 embed_text(cuda_test_steps primitives_source primitives.cu)
 
 add_executable(cuda-self-test self_test.c)
@@ -14,6 +15,17 @@ check_test(ptx SOURCES ptx_test.c LIBRARIES cuda_test_steps test_run)
 real_nvrtc(nvrtc ptx)
 starts_early(nvrtc ptx)
 
+find_library(SHARDC_cudnn_LIBRARY libcudnn.so.9 HINTS ${SHARDC_cudnn_INCLUDE}/.. PATH_SUFFIXES lib lib64)
+find_library(SHARDC_driver_stub libcuda.so HINTS ${SHARDC_cuda_INCLUDE}/.. PATH_SUFFIXES lib/stubs lib64/stubs stubs)
+if(SHARDC_cudnn_INCLUDE AND SHARDC_cudnn_LIBRARY AND SHARDC_driver_stub)
+  check_test(cudnn_plans SOURCES cudnn_plans_test.c LIBRARIES cuda_test_steps shardc_cuda_headers
+    LAUNCHER ${PROJECT_SOURCE_DIR}/tests/in-scratch ${CMAKE_CURRENT_SOURCE_DIR}/with-idle-driver ${CMAKE_C_COMPILER}
+      ${SHARDC_driver_stub} ${SHARDC_cudnn_LIBRARY})
+  target_include_directories(test_cudnn_plans SYSTEM PRIVATE ${SHARDC_cudnn_INCLUDE})
+  real_nvrtc(cudnn_plans)
+  starts_early(cudnn_plans)
+endif()
+
 check_test(cuda_lookup SOURCES lookup_test.c ../cli/spawn.c LIBRARIES shardc_cuda shardc_cuda_headers)
 add_dependencies(test_cuda_lookup shardc gpusim)
 
@@ -21,10 +33,12 @@ set(gpusim ${PROJECT_SOURCE_DIR}/scripts/gpusim)
 check_test(cuda_failures SOURCES failure_test.c LIBRARIES cuda_test_steps shardc_cuda_headers LAUNCHER ${gpusim})
 check_test(cuda_threads SOURCES threads_test.c ../gpusim/counts.c LIBRARIES cuda_test_steps gpusim_cuda
   LAUNCHER ${gpusim})
+check_test(cudnn SOURCES cudnn_test.c ../gpusim/counts.c ../training/trainers.c LIBRARIES test_run gpusim_cuda
+  LAUNCHER ${gpusim})
 check_test(cuda_lowering SOURCES lowering_test.c LIBRARIES test_run LAUNCHER ${gpusim})
 
 # Only collectives and loading depend on the number of devices.
-set(steps_on_1 primitives- matmul- kernel- loading nccl nccl-mesh nccl-shared-gpu)
+set(steps_on_1 primitives- matmul- kernel- cudnn- loading nccl nccl-mesh nccl-shared-gpu)
 set(steps_on_2 kernel-collectives kernel-mesh loading nccl nccl-mesh)
 set(steps_on_8 kernel-collectives nccl nccl-mesh)
 foreach(devices 1 2 8)

@@ -1,5 +1,6 @@
 // Checks the CUDA device on whatever GPUs it finds. It needs only the CUDA libraries, so it runs on a bare
 // GPU machine; scripts/gpu-check gives each step a process and a time limit.
+#include "tests/cuda/cudnn_cases.h"
 #include "tests/cuda/steps.h"
 
 #include "runtime/compile/compile.h"
@@ -40,6 +41,9 @@ static const struct {
     {"kernel-conversions", check_conversions, 0},
     {"kernel-collectives", check_shared_collectives, 0},
     {"kernel-mesh", check_shared_mesh, 0},
+    {"cudnn-heads", check_cudnn, CASES_HEADS},
+    {"cudnn-masks", check_cudnn, CASES_MASKS},
+    {"cudnn-groups", check_cudnn, CASES_GROUPS},
     {"loading", check_loading, TARGET_CUDA},
     {"nccl", check_nccl, 0},
     {"nccl-mesh", check_nccl_mesh, 0},
@@ -84,7 +88,7 @@ static void print_description(Context *context, void *argument) {
 
 static void print_versions(Context *context) {
     const char *(*describers[])(Context *) = {cuda_describe_gpus, nvrtc_describe, cuda_describe_cublas,
-                                              cuda_describe_nccl};
+                                              cuda_describe_nccl, cuda_describe_cudnn};
     for (int i = 0; i < COUNT_OF(describers); i++)
         if (context_try(context, print_description, &describers[i]) != STATUS_OK)
             printf("%s\n", context_message(context));

@@ -21,6 +21,9 @@ enum {
     OTHER_HEAD_SIZES = ~(SOME_HEAD_SIZES | HEAD_SIZE(64) | HEAD_SIZE(128)),
 };
 
+// The variant is a CudnnCases.
+SelfTestStep check_cudnn;
+
 SelfTestStep check_conversions;
 // The variant is a Target.
 SelfTestStep check_loading;
