@@ -37,6 +37,7 @@ Planner *planner_create(Context *context, const PlanningProblem *problem) {
                        problem->workload.memory_limit,
                        outline_create(context, graph, problem->frees_layers),
                        block_shares(graph, problem->workload.dims),
+                       chunked_classes(graph, &problem->strategy),
                        .correction = 1};
     return duplicate(context, &planner, 1, sizeof planner);
 }
@@ -104,7 +105,8 @@ static CostContext costing_of(const Planner *planner, const Workload *workload,
         planner->blocks.largest,
         planner->byte_price * (double)workload->batching.samples,
         spared_share(planner, arrangement->recomputes ? arrangement->recomputed_blocks
-                                                      : workload->recipe.recomputed_blocks)};
+                                                      : workload->recipe.recomputed_blocks),
+        planner->chunked_classes};
     costing.recipe.recomputes |= arrangement->recomputes;
     int64_t samples = howmany(samples_of_rank(workload, arrangement), costing.micro_batches);
     if (workload->batch_dim < 0) {

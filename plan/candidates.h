@@ -23,6 +23,7 @@ typedef struct {
     int64_t limit; // in bytes; 0 if there is none
     const Outline *outline;
     BlockShares blocks;
+    Size chunked_classes;
     double byte_price; // in seconds for a sample; searches add it to the time
     double correction; // exact bytes over estimated bytes, as last seen
     // Only those of one tensor-parallel degree are kept, without and with sequence parallelism.

@@ -4,8 +4,6 @@
 
 #include <sys/param.h>
 
-// Below this a chunk's logits are smaller than the weight's gradient for any usual width, and much slower.
-enum { FEWEST_CHUNK_TOKENS = 256 };
 // Each chunk has commands of its own.
 enum { MOST_CHUNKS = 4096 };
 

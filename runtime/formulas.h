@@ -64,8 +64,8 @@ Selection port_selection(Context *context, const Evaluation *evaluation, const P
 
 // chunks.c: how the tokens of a loop are cut. Loops are numbered as in a Stretch, and 0 has one chunk.
 
-// A matmul of fewer rows is slower on a GPU.
-enum { USUAL_CHUNK_TOKENS = 4096 };
+// A GPU's matmuls slow down below the first. Below the second, the weight's gradient dwarfs the logits.
+enum { USUAL_CHUNK_TOKENS = 4096, FEWEST_CHUNK_TOKENS = 256 };
 
 // The same on all ranks and in all micro-batches.
 int chunk_count(const Evaluation *evaluation, int loop);

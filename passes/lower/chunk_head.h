@@ -1,4 +1,4 @@
-// What chunk_head.c is told of a head: a product that leads, row by row, to a cross-entropy.
+// Heads, which are products that lead, row by row, to a cross-entropy.
 #pragma once
 
 #include "passes/passes.h"
@@ -21,6 +21,8 @@ typedef struct {
     Role *roles; // by value id
 } Head;
 
+// Whether a head with so many classes, on all ranks together, is worth a loop.
+bool are_classes_chunked(const Strategy *strategy, Size classes);
 // The first head that is worth a loop, can have one and has none yet. False if there is none.
 bool find_head(Context *context, const Graph *graph, Head *head);
 // By value id: whether it is the product of a head that is worth a loop.

@@ -168,21 +168,24 @@ static const Op *product_behind(const Value *logits) {
 }
 
 // A size of chunks that the user has set applies to any head.
+bool are_classes_chunked(const Strategy *strategy, Size classes) {
+    return strategy_tunes(strategy, TUNING_CHUNKED_HEAD) &&
+           (strategy->loss_chunk || !size_is_constant(classes) || size_value(classes) >= FEWEST_CLASSES);
+}
+
 static bool is_worth_a_loop(const Model *model, const Head *head) {
     const Value *logits = op_result(head->product);
     Shape whole = placements_whole_shape(logits->placement, logits->shape);
-    Size classes = shape_last(&whole);
     if (size_mentions_index(head->tokens, INDEX_TOKENS) || size_is(head->classes, 1) ||
         (size_is_constant(head->tokens) && size_value(head->tokens) < 2L * CHUNK_ALIGNMENT))
         return false;
-    return model->strategy.loss_chunk || !size_is_constant(classes) || size_value(classes) >= FEWEST_CLASSES;
+    return are_classes_chunked(&model->strategy, shape_last(&whole));
 }
 
 // Of the primitives of a source, only those of a cross-entropy take a number from each row.
 static bool ends_head(const Model *model, const Op *op, Head *head) {
     const Value *logits = op->type == &op_take ? op_operand(op, 0) : NULL;
-    if (!logits || logits->shape.rank < 2 || op->attributes.axis != last_axis(logits) ||
-        !strategy_tunes(&model->strategy, TUNING_CHUNKED_HEAD))
+    if (!logits || logits->shape.rank < 2 || op->attributes.axis != last_axis(logits))
         return false;
     const Op *product = product_behind(logits);
     if (!product || op_shape(product, 1)->rank != 2)

@@ -1,6 +1,7 @@
 #include "plan/styles/styles.h"
 
-#include "program/executable.h"
+#include "passes/lower/chunk_head.h"
+#include "runtime/formulas.h"
 
 #include <math.h>
 
@@ -35,6 +36,30 @@ DType rounded_type(const CostContext *costing) {
 double value_bytes(const CostContext *costing, const Value *value, bool narrow) {
     return elements_of(costing, value) *
            dtype_bytes(narrow && dtype_is_float(value->dtype) ? rounded_type(costing) : value->stored);
+}
+
+Size chunked_classes(const Graph *graph, const Strategy *strategy) {
+    Size classes = NULL;
+    VEC_EACH (op, &graph->ops)
+        if ((*op)->type->cost == COST_LOSS && are_classes_chunked(strategy, (*op)->attributes.loss.classes))
+            classes = (*op)->attributes.loss.classes;
+    VEC_EACH (output, &graph->outputs)
+        if (output->value->shape.rank >= 2 && shape_last(&output->value->shape) == classes)
+            return NULL;
+    return classes;
+}
+
+// The part of a value that exists at one time. Chunks get as small as a plan needs them to be.
+static double held_share(const CostContext *costing, const Value *value) {
+    if (!costing->chunked_classes || value->shape.rank < 2 || is_weight(value))
+        return 1;
+    Shape whole = placements_whole_shape(value->placement, value->shape);
+    if (shape_last(&whole) != costing->chunked_classes || block_call(value->producer))
+        return 1;
+    double tokens = elements_of(costing, value) / fmax(length_of(costing, value, -1), 1);
+    return 1 / fmax(floor(tokens / (costing->strategy.loss_chunk ? costing->strategy.loss_chunk
+                                                                 : FEWEST_CHUNK_TOKENS)),
+                    1);
 }
 
 static bool is_product(const Op *op) {
@@ -95,7 +120,8 @@ static bool is_computed_again(const CostContext *costing, const Op *op, int slot
 // Of every second sum of a residual stream, only the 16-bit term is kept.
 double kept_bytes(const CostContext *costing, const Value *value, bool narrow) {
     bool may_shrink = !narrow && maker_of(value) == MAKER_SUM && recomputes_cheaply(costing);
-    return (value_bytes(costing, value, narrow) + value_bytes(costing, value, narrow || may_shrink)) / 2;
+    return held_share(costing, value) *
+           (value_bytes(costing, value, narrow) + value_bytes(costing, value, narrow || may_shrink)) / 2;
 }
 
 const Value *kept_for(const CostContext *costing, const Op *op, int slot) {
@@ -158,11 +184,10 @@ static Usage collective_usage(const CostContext *costing, const Op *op) {
     return usage;
 }
 
-static double operand_bytes(const CostContext *costing, const Op *op, bool with_weights) {
+static double operand_bytes(const CostContext *costing, const Op *op) {
     double bytes = 0;
     VEC_EACH (operand, &op->operands)
-        if (with_weights || !is_weight(*operand))
-            bytes += value_bytes(costing, *operand, with_weights && is_product(op));
+        bytes += value_bytes(costing, *operand, is_product(op));
     return bytes;
 }
 
@@ -177,7 +202,7 @@ static double product_flops(const CostContext *costing, const Op *op) {
 }
 
 static Work forward_work(const CostContext *costing, const Op *op) {
-    double read = operand_bytes(costing, op, true), written = value_bytes(costing, op_result(op), false);
+    double read = operand_bytes(costing, op), written = value_bytes(costing, op_result(op), false);
     if (op->type->cost == COST_FUSED)
         return (Work){0, fmax(read - written, 0)};
     return (Work){is_product(op) ? product_flops(costing, op) : 0,
@@ -242,9 +267,13 @@ Usage op_usage(const CostContext *costing, const Op *op, bool in_block) {
     if (in_block && (is_attention || is_layer))
         usage.product_bytes = value_bytes(costing, op_result(op), true);
     // The op's tensors, or their gradients.
-    if (op->type->cost != COST_FUSED && !op_has(op, OP_ALIASES) && !is_weight(op_result(op)))
-        usage.transient_bytes =
-            operand_bytes(costing, op, false) + value_bytes(costing, op_result(op), false);
+    if (op->type->cost == COST_FUSED || op_has(op, OP_ALIASES) || is_weight(op_result(op)))
+        return usage;
+    for (int slot = SLOT_RESULT; slot < op->operands.count; slot++) {
+        const Value *value = slot == SLOT_RESULT ? op_result(op) : op_operand(op, slot);
+        usage.transient_bytes +=
+            is_weight(value) ? 0 : held_share(costing, value) * value_bytes(costing, value, false);
+    }
     return usage;
 }
 

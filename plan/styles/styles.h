@@ -17,9 +17,10 @@ typedef struct {
     const int64_t *dims; // of one micro-batch of one rank
     double batch_share;  // where the batch is a constant, the part of it in that micro-batch; else 1
     int micro_batches;
-    double block_share;  // of what all blocks keep for the backward pass, the part that the largest keeps
-    double byte_price;   // in seconds, which a cost includes and an estimate does not
-    double spared_share; // of the blocks, the part that a recipe which recomputes leaves alone
+    double block_share;   // of what all blocks keep for the backward pass, the part that the largest keeps
+    double byte_price;    // in seconds, which a cost includes and an estimate does not
+    double spared_share;  // of the blocks, the part that a recipe which recomputes leaves alone
+    Size chunked_classes; // the width by which logits that are held in chunks are known, or NULL
 } CostContext;
 
 // Of one micro-batch. The largest and the transient bytes are maxima over ops, and the rest are sums.
@@ -61,6 +62,8 @@ bool is_weight(const Value *value);
 DType rounded_type(const CostContext *costing);
 // `narrow`: as an operand of a product.
 double value_bytes(const CostContext *costing, const Value *value, bool narrow);
+// Of a logical graph: the costing's `chunked_classes`.
+Size chunked_classes(const Graph *graph, const Strategy *strategy);
 // Whether what the op keeps is stored in 16 bits.
 bool keeps_narrow(const CostContext *costing, const Op *op);
 // What makes a value, as far as that decides whether the backward pass computes it again.
