@@ -58,7 +58,7 @@ Trial epilogue_trial(const OpCall *call, bool has_bias, bool activates) {
 // share a trial.
 static int similar_length(Size length, int most) {
     int64_t given = size_is_constant(length) ? size_value(length) : 1;
-    int excess = given % (WIDEST_ACCESS_BYTES / 2) != 0, similar = LEAST_TRIAL_LENGTH;
+    int excess = given % (WIDEST_ACCESS_BYTES / (int)sizeof(float)) != 0, similar = LEAST_TRIAL_LENGTH;
     while (similar < most && similar + excess < given)
         similar *= 2;
     return similar + excess;
@@ -102,7 +102,10 @@ void record_kernel_paths(Emitter *emitter, const Kernel *kernel, const Printer *
         trial = UPDATE;
     } else if (!has_fixed_size && kernel->passes > 1 && !kernel->across_rows && size_is_constant(length) &&
                size_value(length) <= MOST_NORM_WIDTH) {
-        trial.layer = format_string(printer->context, "Norms(%d)", similar_length(length, MOST_NORM_WIDTH));
+        int width = similar_length(length, MOST_NORM_WIDTH);
+        trial.layer = format_string(
+            printer->context, "%s(%d)",
+            width % 2 && executable->recipe.precision != DTYPE_F32 ? "PlainNorm" : "Norms", width);
     }
     if (moves_packs(printer))
         record_fast_path(emitter, TUNING_WIDE_ACCESS, "packs", trial);
@@ -150,15 +153,21 @@ static bool keeps_rounded_weights(const Executable *executable) {
     return false;
 }
 
+static bool has_chunks(const Executable *executable) {
+    return executable->loops.count > 0;
+}
+
 // The paths that show in the finished steps.
 static const struct {
     Tuning tuning;
     const char *use;
     bool (*is_taken)(const Executable *executable);
-    const char *in_training, *otherwise; // the trial's layer
+    bool is_in_update; // where there is one, which is then its trial
+    const char *layer;
 } STEP_PATHS[] = {
-    {TUNING_MULTI_TENSOR, "launches", merges_launches, "Update()", "Siblings()"},
-    {TUNING_ROUNDED_WEIGHTS, "weights", keeps_rounded_weights, "Update()", NULL},
+    {TUNING_MULTI_TENSOR, "launches", merges_launches, true, "Siblings()"},
+    {TUNING_ROUNDED_WEIGHTS, "weights", keeps_rounded_weights, true, NULL},
+    {TUNING_CHUNKED_HEAD, "chunks", has_chunks, false, "CrossEntropy(1024)"},
 };
 
 void record_step_paths(Emitter *emitter) {
@@ -166,6 +175,7 @@ void record_step_paths(Emitter *emitter) {
     for (int i = 0; i < COUNT_OF(STEP_PATHS); i++)
         if (STEP_PATHS[i].is_taken(executable))
             record_fast_path(emitter, STEP_PATHS[i].tuning, STEP_PATHS[i].use,
-                             executable->recipe.trains ? (Trial){STEP_PATHS[i].in_training, TRIAL_TRAINING}
-                                                       : usual_trial(executable, STEP_PATHS[i].otherwise));
+                             executable->recipe.trains && STEP_PATHS[i].is_in_update
+                                 ? UPDATE
+                                 : usual_trial(executable, STEP_PATHS[i].layer));
 }

@@ -6,7 +6,7 @@ extern const char trials_source[];
 
 // A sequence fills the largest tile of attention, and a part of the next. A path that the dims choose may
 // need whole tiles.
-enum { BATCH = 2, SEQUENCE = 140, WHOLE_TILES = 256, UPDATES = 2, NEW_TOKENS = 3 };
+enum { BATCH = 2, SEQUENCE = 140, WHOLE_TILES = 256, CHUNK_TOKENS = 128, UPDATES = 2, NEW_TOKENS = 3 };
 enum { IDS = 131, CLASSES = 256 }; // that every module of trials.sg takes
 // Only the last position of a prompt shows. These end at each of the 16 rows of a tensor core's operand.
 enum { MOST_PROMPTS = 16, PROMPT_SHORTENING = 9 };
@@ -53,6 +53,7 @@ const char *trial_describe(Context *context, const Executable *executable, const
 static Recipe trial_recipe(const Executable *executable, TrialKind kind) {
     Recipe recipe = executable->recipe;
     recipe.evaluates = false;
+    recipe.recomputed_blocks = 0;
     if (kind == TRIAL_TRAINING)
         return recipe;
     if (kind == TRIAL_GENERATION)
@@ -81,11 +82,11 @@ TrialModel *trial_create(Context *owner, const Executable *executable, const Pat
             format_string(context, "%.*s%d", (int)strcspn(own.layer, "("), own.layer, lines.count);
         VEC_PUSH(context, &lines, line);
         VEC_PUSH(context, &trial->layers, name);
-        text_printf(&source, "layer %s = %s\n%s.y = %s(input_ids, targets, mask)\noutput %s.y\n", name, line,
-                    name, name, name);
+        text_printf(&source, "layer %s = %s\n%s.y, %s.loss = %s(input_ids, targets, mask)\noutput %s.y\n",
+                    name, line, name, name, name, name);
         text_printf(&logits, ", %s.y", name);
         if (own.kind != TRIAL_FORWARD) {
-            text_printf(&loss, "%ssum(%s.y * %s.y)", loss.length ? " + " : "", name, name);
+            text_printf(&loss, "%s%s.loss", loss.length ? " + " : "", name);
             kind = own.kind;
         }
     }
@@ -101,6 +102,7 @@ TrialModel *trial_create(Context *owner, const Executable *executable, const Pat
     trial->settings = settings_copy(context, NULL);
     trial->settings.recipe = trial_recipe(executable, kind);
     trial->settings.strategy = trial_strategy(executable);
+    trial->settings.strategy.loss_chunk = CHUNK_TOKENS;
     trial->settings.session = options;
     return trial;
 }

@@ -1,4 +1,5 @@
 // The real NVRTC, which needs no GPU.
+#include "runtime/comm/team.h"
 #include "runtime/compile/compile.h"
 
 #include "runtime/cuda/state.h"
@@ -104,13 +105,18 @@ static void ignore_signal(int number, siginfo_t *details, void *state) {
     (void)number, (void)details, (void)state;
 }
 
-TEST(signal_handlers_keep_their_flags) {
+static void compile_anew(Member *member, void *argument UNUSED) {
+    const char *never_cached =
+        format_string(member->context, "// %d %.9f", member->index, monotonic_seconds());
+    compile(member->context, &(Request){never_cached, "sm_90"});
+}
+
+TEST(signal_handlers_keep_their_flags_while_threads_compile) {
     static const int numbers[] = {SIGINT, SIGTERM, SIGXFSZ};
     struct sigaction action = {.sa_sigaction = ignore_signal, .sa_flags = SA_SIGINFO | SA_ONSTACK};
     for (int i = 0; i < COUNT_OF(numbers); i++)
         sigaction(numbers[i], &action, NULL);
-    const char *never_cached = format_string(test_context, "// %.9f", monotonic_seconds());
-    compile(test_context, &(Request){never_cached, "sm_90"});
+    team_run(team_create(test_context, 3, INFINITY), compile_anew, NULL);
     for (int i = 0; i < COUNT_OF(numbers); i++) {
         sigaction(numbers[i], NULL, &action);
         ck_assert(action.sa_sigaction == ignore_signal);
@@ -128,5 +134,5 @@ void add_tests(TCase *tests) {
     tcase_add_test(tests, a_spill_is_an_error_only_in_these_tests);
     tcase_add_test(tests, an_unknown_architecture_is_named_with_the_known_ones);
     tcase_add_test(tests, a_compile_error_shows_the_log);
-    tcase_add_test(tests, signal_handlers_keep_their_flags);
+    tcase_add_test(tests, signal_handlers_keep_their_flags_while_threads_compile);
 }

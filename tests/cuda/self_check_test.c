@@ -89,9 +89,9 @@ TEST(each_trial_takes_its_path_and_passes) {
     static const struct {
         const char *command, *tunings;
     } cases[] = {
-        {TRAINING "--accumulate 2",
-         "tensor-cores,wide-access,one-pass-loss,quick-math,recompute-cheap,merge-matmuls,multi-"
-         "tensor,epilogue,rounded-weights"},
+        {TRAINING "--accumulate 2", "tensor-cores,wide-access,one-pass-loss,quick-math,recompute-cheap,"
+                                    "chunked-head,repeated-ids,merge-matmuls,multi-"
+                                    "tensor,epilogue,rounded-weights"},
         {"generate m.sg --tokens 1,2 --max-new-tokens 2", "tensor-cores,split-kv,multi-tensor,epilogue"},
     };
     start(DECODER);
