@@ -453,9 +453,6 @@ void fuser_add(Fuser *fuser, const Op *op) {
     round_early(fuser, host, op, op_result(op));
     VEC_EACH (operand, &op->operands)
         round_early(fuser, host, op, *operand);
-    // The loss's kernel may overwrite the logits, so the label's is taken before it.
-    if (fuser->loop && op_has(op, OP_GATHERS) && first->view.buffer >= fuser->first_loop_buffer)
-        fuser_view(fuser, op_result(op));
     // The others may still have to read the old value, though never that of a running total.
     if (op_has(op, OP_WRITES_IN_PLACE))
         flush_groups(fuser, !(fuser->emitter->backend->defers_ops && is_running_total(op_operand(op, 0))),

@@ -111,3 +111,8 @@ bool access_varies(const Kernel *kernel, int access);
 void kernel_assign_passes(Kernel *kernel);
 // Roughly how many vector instructions an element takes, once the kernel is scheduled.
 int kernel_operations(const Kernel *kernel);
+
+// Whether it is a take that every printer does before a row's second pass, which may then overwrite the row.
+static inline bool node_takes_early(const Kernel *kernel, const KernelNode *node) {
+    return node->kind == NODE_TAKE && !node->varies && node->pass == 0 && !kernel->across_rows;
+}

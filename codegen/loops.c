@@ -57,11 +57,15 @@ static bool may_overwrite(const Kernel *kernel, const KernelNode *load, const St
                !store->sums_rows &&
                (kernel->passes == 0 ||
                 (store->varies && kernel->nodes.items[store->node].pass == kernel->passes - 1));
-    VEC_EACH (access, &kernel->accesses)
-        may &= access == source || access->buffer != source->buffer;
+    VEC_EACH (node, &kernel->nodes) {
+        const View *read = node_loads(node) ? &kernel->accesses.items[node->access] : NULL;
+        if (read && read->buffer == source->buffer && node != load)
+            may &= node_takes_early(kernel, node) && kernel->passes > 1 && read->offset == source->offset;
+    }
     // A sum of columns may be left to a later kernel.
     VEC_EACH (other, &kernel->stores)
-        may &= !other->sums_rows || &kernel->nodes.items[other->node] != load;
+        may &= kernel->accesses.items[other->access].buffer != source->buffer &&
+               (!other->sums_rows || &kernel->nodes.items[other->node] != load);
     return may;
 }
 

@@ -43,19 +43,26 @@ const char *element_type(DType dtype) {
     return dtype_is_float(dtype) ? "float" : "i64";
 }
 
-// What is assigned in place is read and written through one pointer, since the pointers are restricted.
-static int argument_for(Printer *printer, View view, bool written) {
-    int index = 0;
-    while (index < printer->arguments.count &&
-           !(written && printer->arguments.items[index].view.buffer == view.buffer &&
-             printer->arguments.items[index].view.offset == view.offset))
-        index++;
-    if (index == printer->arguments.count) {
-        printer_argument(printer, view, written);
-        printer->arguments.items[index].replaces = written;
+static bool start_alike(const View *a, const View *b) {
+    return a->buffer == b->buffer && a->offset == b->offset;
+}
+
+// What is written in place is read and written through one pointer, since the pointers are restricted.
+static int argument_for(Printer *printer, int access) {
+    const View *accesses = printer->kernel->accesses.items;
+    const Store *writer = NULL;
+    VEC_EACH (store, &printer->kernel->stores)
+        if (start_alike(&accesses[store->access], &accesses[access]) && (!writer || store->access == access))
+            writer = store;
+    for (int i = 0; writer && i < printer->arguments.count; i++) {
+        if (start_alike(&printer->arguments.items[i].view, &accesses[access])) {
+            printer->arguments.items[i].replaces &= writer->access == access;
+            return i;
+        }
     }
-    printer->arguments.items[index].written = written;
-    return index;
+    printer_argument(printer, accesses[writer ? writer->access : access], writer);
+    printer->arguments.items[printer->arguments.count - 1].replaces = writer && writer->access == access;
+    return printer->arguments.count - 1;
 }
 
 void printer_start_kernel(Printer *printer, const Kernel *kernel) {
@@ -64,12 +71,9 @@ void printer_start_kernel(Printer *printer, const Kernel *kernel) {
     printer->lane_axis = NO_AXIS;
     printer->hoisted = NEW_ARRAY(printer->context, bool, kernel->nodes.count);
     printer->argument_of = NEW_ARRAY(printer->context, int, kernel->accesses.count);
-    bool *written = NEW_ARRAY(printer->context, bool, kernel->accesses.count);
-    VEC_EACH (store, &kernel->stores)
-        written[store->access] = true;
     for (int i = 0; i < kernel->accesses.count; i++)
         if (kernel->accesses.items[i].buffer != NO_BUFFER)
-            printer->argument_of[i] = argument_for(printer, kernel->accesses.items[i], written[i]);
+            printer->argument_of[i] = argument_for(printer, i);
 }
 
 const char *printer_divisor(Printer *printer, Size size) {

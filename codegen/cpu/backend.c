@@ -86,6 +86,9 @@ static void print_along_rows(Printer *printer, const Kernel *kernel) {
     printer->items = shape_product(printer->table, &kernel->domain, 0, kernel->row_axes);
     printer_indices(printer, &kernel->domain, "item", 0, kernel->row_axes, NULL);
     declare_totals(printer);
+    for (int i = 0; i < kernel->nodes.count; i++)
+        if (node_takes_early(kernel, &kernel->nodes.items[i]))
+            printer_hoist(printer, i);
     for (int pass = 0; pass < kernel->passes; pass++) {
         printer_line(printer, "{");
         printer_nodes(printer, pass, false);
