@@ -29,6 +29,9 @@ static void check_sizes(const FileCursor *cursor, const Executable *executable) 
             REQUIRE_INDEX(formula->number, dims);
         REQUIRE(formula->kind != FORMULA_QUOTIENT || formula->number > 0);
     }
+    VEC_EACH (term, &executable->model_flops)
+        VEC_EACH (dim, &term->dims)
+            REQUIRE_INDEX(*dim, dims);
     VEC_EACH (condition, &executable->conditions) {
         REQUIRE_FORMULA(condition->numerator);
         REQUIRE(condition->denominator > 0 && condition->most >= 0);

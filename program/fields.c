@@ -276,6 +276,9 @@ static const Field FAST_PATH[] = {{"tuning", CHOICE(FastPath, tuning, TUNING_KIN
                                   {"alternative", VALUE(FastPath, alternative)},
                                   {0}};
 
+static const Field FLOP_TERM[] = {
+    {"coefficient", VALUE(FlopTerm, coefficient)}, {"dims", LIST(FlopTerm, dims)}, {0}};
+
 static const Field CONTROL_COLUMN[] = {
     {"control", 0, sizeof(Control), .form = FORM_CHOICE, .names = &CONTROLS, .absent = CONTROL_LOSS_SCALE},
     {0}};
@@ -326,6 +329,7 @@ static const Field EXECUTABLE[] = {
     {"ops", RECORDS(Executable, sharded_ops, LISTED_OP), ADVISORY},
     {"layers", RECORDS(Executable, layers, LISTED_LAYER), ADVISORY},
     {"fast_paths", RECORDS(Executable, fast_paths, FAST_PATH), ADVISORY},
+    {"model_flops", RECORDS(Executable, model_flops, FLOP_TERM), ADVISORY},
     {"source", VALUE(Executable, compiled_from.source), LOCAL},
     {"plan", VALUE(Executable, compiled_from.plan), LOCAL},
     {"config", VALUE(Executable, compiled_from.config), LOCAL},

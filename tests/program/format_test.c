@@ -91,6 +91,7 @@ TEST(every_member_has_a_row) {
     ASSERT_COVERED(Guard, ".guards");
     ASSERT_COVERED(ListedOp, ".ops");
     ASSERT_COVERED(ListedLayer, ".layers");
+    ASSERT_COVERED(FlopTerm, ".model_flops");
     // A union hides these from the test of Step.
     ASSERT_COVERED(__typeof__(((Step *)0)->kernel), ".steps.kernel");
     ASSERT_COVERED(__typeof__(((Step *)0)->matmul), ".steps.matmul");
