@@ -28,12 +28,13 @@ typedef struct {
     VEC(const Op *) waiting; // for a gradient whose bundle is not complete yet
     // By the old graph's value id.
     const int *uses;
-    const Op **users;  // the last
-    uint64_t *reaches; // a bit for each output that the forward pass computes from it
-    bool *is_logits;   // a loss picks a class from it, or from a function of it
+    const Op **users;       // the last
+    uint64_t *reaches;      // a bit for each output that the forward pass computes from it
+    bool *is_logits;        // a loss picks a class from it, or from a function of it
+    bool *is_read_unevenly; // by a layer whose width differs between ranks
     Bundle **bundles;
     Value **mapped;
-    bool *is_absorbed; // a term that is counted in a later term of the same sum
+    bool *is_absorbed; // a term that is counted in another term of the same sum
 } Merger;
 
 static const Op *only_user(const Merger *merger, const Value *value) {
@@ -82,23 +83,35 @@ static bool may_merge(const Merger *merger, const Op *op) {
     return weight_behind(op_operand(op, 1)) && !placement_is_partial(&op_result(op)->placement[MESH_TP]);
 }
 
-// A replicated weight stays apart from split ones, whose widths could change its gradient's bits from rank to
-// rank. What serves different outputs stays apart, so that a program can still drop one of them.
+static bool is_split(const Op *forward) {
+    return weight_behind(op_operand(forward, 1))->placement[MESH_TP].kind == PLACEMENT_SPLIT;
+}
+
+// Split layers come before replicated ones. Those stay apart from uneven ones, since a product's bits may
+// depend on its shape. What serves different outputs stays apart too, so that a program can still drop one of
+// them.
 static void add_to_family(Merger *merger, Map *open, const Op *op) {
-    const Value *weight = weight_behind(op_operand(op, 1));
+    const Value *x = op_operand(op, 0), *weight = weight_behind(op_operand(op, 1));
     const Declaration *declaration = weight->producer->attributes.declaration;
-    uint64_t key[] = {(uintptr_t)op_operand(op, 0),
+    uint64_t key[] = {(uintptr_t)x,
                       (uintptr_t)op_operand(op, 1)->producer->type,
                       declaration->declared,
                       declaration->frozen,
-                      weight->placement[MESH_TP].kind,
+                      merger->is_read_unevenly[x->id] && is_split(op),
                       merger->reaches[weight->id],
                       merger->reaches[op_result(op)->id]};
     void **slot = map_slot(open, key, sizeof key);
     if (!*slot || ((Bundle *)*slot)->count == MOST_LAYERS)
         *slot = NEW(merger->work, Bundle);
     Bundle *family = merger->bundles[op_result(op)->id] = *slot;
-    family->members[family->count++] = op;
+    int place = family->count++;
+    for (; place > 0 && is_split(op) && !is_split(family->members[place - 1]); place--)
+        family->members[place] = family->members[place - 1];
+    family->members[place] = op;
+}
+
+static bool is_mixed(const Bundle *family) {
+    return is_split(family->members[0]) != is_split(family->members[family->count - 1]);
 }
 
 static const Value *member_weight(const Bundle *family, int index) {
@@ -121,6 +134,9 @@ static bool claim_weights(Map *owners, const Bundle *family) {
 static bool find_families(Merger *merger, const Graph *old) {
     Map open = {.context = merger->work}, owners = {.context = merger->work};
     bool found = false;
+    VEC_EACH (op, &old->ops)
+        if (may_merge(merger, *op) && size_mentions_index(shape_last(&op_result(*op)->shape), MESH_TP))
+            merger->is_read_unevenly[op_operand(*op, 0)->id] = true;
     // A head gains more by running in chunks.
     const bool *is_head = find_head_products(merger->work, old);
     VEC_EACH (op, &old->ops)
@@ -139,7 +155,15 @@ static bool find_families(Merger *merger, const Graph *old) {
     return found;
 }
 
-// The largest sum that alone reads the product, rounded or not.
+// What the matmuls of a bundle have in common: an operand, or a sum of which they are terms.
+typedef struct {
+    const Value *value; // NULL if there is nothing
+    // If the sum takes only a stretch of them: one more than its axis, and its start.
+    intptr_t axis;
+    Size start;
+} Shared;
+
+// The largest sum that alone reads the term, rounded or not.
 static const Value *sum_around(const Merger *merger, const Value *term) {
     if (rounds(only_user(merger, term)))
         term = op_result(only_user(merger, term));
@@ -147,6 +171,27 @@ static const Value *sum_around(const Merger *merger, const Value *term) {
                          shape_equal(op_shape(user, 0), op_shape(user, 1));)
         term = op_result(user);
     return term;
+}
+
+// A split layer's term meets a replicated one's only after a sum across ranks. Under sequence parallelism, a
+// rank keeps just its own tokens of both.
+static Shared sum_across_ranks(const Merger *merger, const Model *model, const Value *term, bool is_partial) {
+    Shared sum = {.value = sum_around(merger, term)};
+    const Op *user = only_user(merger, sum.value);
+    if (is_partial) {
+        if (!user || !op_is_collective_on(user, MESH_TP) || user->type->from != PLACEMENT_PARTIAL_SUM)
+            return (Shared){0};
+        sum.value = sum_around(merger, op_result(user));
+        const Placement *split = user->attributes.split;
+        if (user->type == &op_c_reducescatter)
+            return (Shared){split->cut.count == 1 ? sum.value : NULL, split->axis + 1,
+                            cut_pieces(model, MESH_TP, &split->cut)->start};
+        user = only_user(merger, sum.value);
+    }
+    if (!user || user->type != &op_narrow)
+        return sum;
+    return (Shared){sum_around(merger, op_result(user)), user->attributes.axis + 1,
+                    user->attributes.narrow.start};
 }
 
 // Of a weight's gradient: that of the layer's result, whose rows it transposes. NULL if it is not so.
@@ -161,21 +206,23 @@ static const Value *result_gradient(const Op *op, const Shape *shape) {
     return shape_equal(&dy->shape, shape) && shape_last(&rows->shape) == shape_last(shape) ? dy : NULL;
 }
 
-// Tells the form of one of a layer's later matmuls, and gives what that shares with the rest of its bundle.
-static const Value *find_form(const Merger *merger, const Op *op, const Op *forward, Form *form) {
-    bool reads_weight =
-        weight_behind(op_operand(op, 1)) && shape_equal(op_shape(op, 1), op_shape(forward, 1));
+// Tells the form of one of a layer's later matmuls.
+static Shared find_form(const Merger *merger, const Model *model, const Op *op, const Kinship *kin,
+                        Form *form) {
+    const Op *forward = kin->family->members[kin->index];
+    const Value *right = op_operand(op, 1);
+    bool reads_weight = weight_behind(right) && shape_equal(&right->shape, op_shape(forward, 1));
     if (op->attributes.matmul.transposed) {
         *form = FORM_FORWARD;
-        return reads_weight ? op_operand(op, 0) : NULL;
+        return (Shared){.value = reads_weight ? op_operand(op, 0) : NULL};
     }
     *form = reads_weight ? FORM_INPUT_GRADIENT : FORM_WEIGHT_GRADIENT;
     if (reads_weight)
-        return sum_around(merger, op_result(op));
-    const Value *rows = op_operand(op, 1);
-    if (rows->shape.rank != 2 || !result_gradient(op, &op_result(forward)->shape))
-        return NULL;
-    return rows->producer->type == &op_reshape ? op_operand(rows->producer, 0) : rows;
+        return is_mixed(kin->family) ? sum_across_ranks(merger, model, op_result(op), is_split(forward))
+                                     : (Shared){.value = sum_around(merger, op_result(op))};
+    if (right->shape.rank != 2 || !result_gradient(op, &op_result(forward)->shape))
+        return (Shared){0};
+    return (Shared){.value = right->producer->type == &op_reshape ? op_operand(right->producer, 0) : right};
 }
 
 static const Kinship *kinship_of(const Merger *merger, const Op *op) {
@@ -189,10 +236,11 @@ static void find_later_bundles(Merger *merger, const Graph *old) {
         const Kinship *kin =
             op->type == &op_matmul && op->phase != PHASE_FORWARD ? kinship_of(merger, op) : NULL;
         Form form = FORM_FORWARD;
-        const Value *shared = kin ? find_form(merger, op, kin->family->members[kin->index], &form) : NULL;
-        if (!shared)
+        Shared shared = kin ? find_form(merger, old->model, op, kin, &form) : (Shared){0};
+        if (!shared.value)
             continue;
-        uintptr_t key[] = {(uintptr_t)kin->family, form, (uintptr_t)shared};
+        intptr_t key[] = {(intptr_t)kin->family, form, (intptr_t)shared.value, shared.axis,
+                          (intptr_t)shared.start};
         void **slot = map_slot(&bundles, key, sizeof key);
         if (!*slot)
             *slot = duplicate(merger->work, &(Bundle){form, .count = kin->family->count}, 1, sizeof(Bundle));
@@ -321,22 +369,38 @@ static void add_weight_gradients(Merger *merger, const Bundle *bundle) {
     add_product(merger, bundle, build_transpose(graph, rows, 0, 1), x);
 }
 
-// The forward form takes the place of its first member, and the others that of their last.
+// The first layer's term stands for all. If it is summed across ranks, only one of those adds the terms of
+// the replicated layers.
+static void add_input_gradient(Merger *merger, const Bundle *bundle) {
+    Graph *graph = merger->graph;
+    const Op *first = bundle->members[0];
+    const Bundle *family = kinship_of(merger, first)->family;
+    Value *dy = joined_operands(merger, bundle, bundle->members, 0, last_axis(op_operand(first, 0)));
+    Value *weights = joined_operands(merger, bundle, bundle->members, 1, 0);
+    if (is_mixed(family)) {
+        Cut single = cut_by_elements(graph_size(graph, 1));
+        Size once = cut_local_length(graph->model, MESH_TP, &single), zero = graph_size(graph, 0),
+             length = zero;
+        for (int i = 0; i < bundle->count; i++) {
+            Size width = op_shape(bundle->members[i], 1)->sizes[0];
+            length = size_add(length, is_split(family->members[i]) ? width : size_multiply(width, once));
+        }
+        dy = narrowed(graph, dy, last_axis(dy), zero, length);
+        weights = narrowed(graph, weights, 0, zero, length);
+    }
+    merger->mapped[op_result(first)->id] = EMIT(graph, &op_matmul, first->attributes, dy, weights);
+}
+
+// The forward form takes the place of the member that comes first, and the others that of the last.
 static void add_member(Merger *merger, Bundle *bundle, const Op *op) {
-    bool is_last = ++bundle->passed == bundle->count;
     if (bundle->form == FORM_FORWARD) {
         add_product(merger, bundle, merger->mapped[op_operand(op, 0)->id],
                     joined_operands(merger, bundle, bundle->members, 1, 0));
-    } else if (bundle->form == FORM_WEIGHT_GRADIENT) {
-        if (is_last)
-            add_weight_gradients(merger, bundle);
-    } else if (is_last) {
-        Value *dy = joined_operands(merger, bundle, bundle->members, 0, last_axis(op_operand(op, 0)));
-        Value *weights = joined_operands(merger, bundle, bundle->members, 1, 0);
-        merger->mapped[op_result(op)->id] = EMIT(merger->graph, &op_matmul, op->attributes, dy, weights);
-    } else {
-        merger->is_absorbed[op_result(op)->id] = true;
+        return;
     }
+    merger->is_absorbed[op_result(op)->id] = bundle->form == FORM_INPUT_GRADIENT && op != bundle->members[0];
+    if (++bundle->passed == bundle->count)
+        (bundle->form == FORM_INPUT_GRADIENT ? add_input_gradient : add_weight_gradients)(merger, bundle);
 }
 
 static void add_op(Merger *merger, const Op *op) {
@@ -402,6 +466,7 @@ Graph *pass_merge_matmuls(Graph *graph, const Recipe *recipe) {
                      .users = NEW_ARRAY(work, const Op *, values),
                      .reaches = NEW_ARRAY(work, uint64_t, values),
                      .is_logits = NEW_ARRAY(work, bool, values),
+                     .is_read_unevenly = NEW_ARRAY(work, bool, values),
                      .bundles = NEW_ARRAY(work, Bundle *, values),
                      .mapped = NEW_ARRAY(work, Value *, values),
                      .is_absorbed = NEW_ARRAY(work, bool, values)};
