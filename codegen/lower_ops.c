@@ -12,10 +12,6 @@ static void lower_transpose(const OpCall *call) {
         view_transpose(call->operands[0], attributes->transpose.first, attributes->transpose.second);
 }
 
-static void lower_flip(const OpCall *call) {
-    call->results[0] = view_flip(call->operands[0], call->op->attributes.axis);
-}
-
 // The results are neighbours along the op's axis.
 static void view_parts(const OpCall *call, Size start) {
     int axis = call->op->attributes.axis;
@@ -146,7 +142,6 @@ static const Primitive PRIMITIVES[] = {
     {&op_reshape, .lower = lower_reshape},
     {&op_unsqueeze, .lower = lower_reshape},
     {&op_transpose, .lower = lower_transpose},
-    {&op_flip, .lower = lower_flip},
     {&op_narrow, .lower = lower_narrow},
     {&op_split, .lower = lower_split},
     {&op_concat, .lower = lower_concat},

@@ -21,7 +21,7 @@
     X(exp) X(log) X(sqrt) X(rsqrt) X(tanh) X(sigmoid) X(relu) X(silu) X(gelu) X(gelu_tanh) \
     X(sin) X(cos) X(rotary_angle) X(round_bf16) X(round_f16) X(random) X(dropout) \
     X(reduce_sum) X(reduce_max) X(softmax) X(log_softmax) X(matmul) X(take) X(put) X(scatter_add) \
-    X(reshape) X(unsqueeze) X(transpose) X(split) X(concat) X(join) X(narrow) X(flip) \
+    X(reshape) X(unsqueeze) X(transpose) X(split) X(concat) X(join) X(narrow) \
     X(embedding) X(positions) X(layer_norm) X(rms_norm) X(rope) X(rotate) X(attention) X(cross_entropy) \
     X(dropout_grad) X(softmax_grad) X(embedding_grad) X(norm_grad) X(attention_grad) X(cross_entropy_grad) \
     X(tiled_attention) X(tiled_attention_grad) \

@@ -223,8 +223,6 @@ static void describe_narrow(Text *text, const Op *op) {
 }
 
 VIEW(narrow, "narrow", NARROW, OP_INTERNAL, .infer = infer_narrow, .describe = describe_narrow);
-// Reverses `axis`.
-VIEW(flip, "flip", SHARED, OP_INTERNAL, .infer = infer_like_first, .describe = describe_axis);
 
 static void check_part_count(Graph *graph, int64_t count) {
     if (count < 1 || count > MAX_SPLIT_PARTS)

@@ -54,8 +54,8 @@ TEST(the_tour_visits_every_row) {
                 mark_seen(section->graph, seen);
         }
     }
-    // Only generation writes a cache, and tests/generate compares that with plain runs.
-    shardc_model *decoder = open_path(PROJECT_FOLDER "/tests/cases/gpt2/model.sg", "");
+    // Only generation writes a cache, and tests/generate compares that with plain runs. Llama joins weights.
+    shardc_model *decoder = open_path(PROJECT_FOLDER "/tests/cases/llama/model.sg", "");
     Recipe generation = {.generates = true};
     mark_seen(recipe_sections(decoder->loaded->logical, NULL, &generation, &(Names){0}).items[0].graph, seen);
     mark_compressed(seen);
