@@ -17,6 +17,9 @@ void printer_attention_items(Printer *printer, const AttentionCall *call, TiledS
     Size row_cost = size_scale(others, call->key_size);
     printer->items = tile ? size_multiply(heads, size_ceiling(own[1], tile)) : heads;
     printer->item_cost = tile ? size_scale(row_cost, tile) : size_multiply(row_cost, own[1]);
+    // Predictions take every sample to be done, as it is unless its mask has holes or hides its start.
+    if (call->done)
+        printer->item_cost = size_constant(printer->table, 1);
 }
 
 const char *printer_attention_form(Printer *printer, const AttentionCall *call) {

@@ -33,8 +33,10 @@ set(gpusim ${PROJECT_SOURCE_DIR}/scripts/gpusim)
 check_test(cuda_failures SOURCES failure_test.c LIBRARIES cuda_test_steps shardc_cuda_headers LAUNCHER ${gpusim})
 check_test(cuda_threads SOURCES threads_test.c ../gpusim/counts.c LIBRARIES cuda_test_steps gpusim_cuda
   LAUNCHER ${gpusim})
-check_test(cudnn SOURCES cudnn_test.c ../gpusim/counts.c ../training/trainers.c LIBRARIES test_run gpusim_cuda
-  LAUNCHER ${gpusim})
+if(TARGET gpusim_cudnn)
+  check_test(cudnn SOURCES cudnn_test.c ../gpusim/counts.c ../training/trainers.c LIBRARIES test_run gpusim_cuda
+    LAUNCHER ${gpusim})
+endif()
 check_test(cuda_lowering SOURCES lowering_test.c LIBRARIES test_run LAUNCHER ${gpusim})
 
 # Only collectives and loading depend on the number of devices.

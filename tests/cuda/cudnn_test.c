@@ -117,14 +117,14 @@ TEST(the_own_gradient_reads_the_log_sums_of_cudnn) {
                 "grad.a.q.weight", 0x1p-6F);
 }
 
+#define BY_HEADS "shard \"*.q\": column\nshard \"*.k\": column\nshard \"*.v\": column\nshard \"*.o\": row\n"
+
 // The micro-batches have two lengths.
 TEST(a_mesh_trains_as_the_cpu_does) {
     static const char *const options[] = {"device=cpu dtype=bf16", ON_GPU "tp=3 accumulate=2 recompute"};
-    const char *text =
-        MODEL "shard \"*.q\": column\nshard \"*.k\": column\nshard \"*.v\": column\nshard \"*.o\": row\n";
     double norms[2];
     for (int i = 0; i < COUNT_OF(options); i++) {
-        shardc_model *model = open_with_data(text, data_of(3, 128),
+        shardc_model *model = open_with_data(MODEL BY_HEADS, data_of(3, 128),
                                              TEXT("%s batch=3 optimizer=sgd lr=0.01 steps=2", options[i]));
         shardc_trainer *trainer = start(model, make_tensors(WEIGHTS));
         norms[i] = take_steps(trainer, 2)->grad_norm;
@@ -134,10 +134,23 @@ TEST(a_mesh_trains_as_the_cpu_does) {
     ck_assert_int_eq(take_sim_counts().cudnn_plans, 12);
 }
 
+// Four ranks have 2, 2, 1 and 1 query heads, each of one KV head. On two, each reads two KV heads.
+TEST(ranks_that_share_kv_heads_take_cudnn_if_they_read_one) {
+    const char *data = TEXT("%s; mask: f32[2, 128] = 1 1 0", data_of(2, 128));
+    data = _i == 1 ? data : data_of(2, 128);
+    shardc_tensors *got =
+        run_text(MODEL BY_HEADS, _i == 2 ? ON_GPU "grad=loss tp=2" : ON_GPU "grad=loss tp=4", WEIGHTS, data);
+    ck_assert_int_eq(take_sim_counts().cudnn_plans, _i == 2 ? 0 : 8);
+    shardc_tensors *expected = run_text(MODEL, "device=cpu dtype=bf16 grad=loss", WEIGHTS, data);
+    for (const char *layer = "qkv"; *layer; layer++)
+        assert_near(got, expected, TEXT("grad.a.%c.weight", *layer), 0x1p-6F);
+}
+
 TEST(a_stored_program_calls_cudnn) {
     shardc_model *model = open_text(MODEL, ON_GPU "grad=loss atomics");
     must(shardc_model_save(model, NULL, scratch_path("model.shardc")));
-    ck_assert_int_eq(run_on(open_session(open_path(scratch_path("model.shardc"), "device=cuda")), 1, 128), 2);
+    ck_assert_int_eq(
+        run_on(open_session(open_path(scratch_path("model.shardc"), "device=cuda grad=loss")), 1, 128), 2);
 }
 
 void add_tests(TCase *tests) {
@@ -147,5 +160,6 @@ void add_tests(TCase *tests) {
     tcase_add_loop_test(tests, without_cudnn_a_run_is_as_with_its_switch_off, 0, COUNT_OF(OBSTACLES));
     tcase_add_test(tests, the_own_gradient_reads_the_log_sums_of_cudnn);
     tcase_add_test(tests, a_mesh_trains_as_the_cpu_does);
+    tcase_add_loop_test(tests, ranks_that_share_kv_heads_take_cudnn_if_they_read_one, 0, 3);
     tcase_add_test(tests, a_stored_program_calls_cudnn);
 }

@@ -1,6 +1,7 @@
-// Where NVRTC, cuBLASLt and NCCL are found. The simulator's libraries stand for those of the wheels.
+// Where NVRTC, cuBLASLt, NCCL and cuDNN are found. The simulator's libraries stand for those of the wheels.
 #include "runtime/compile/compile.h"
 #include "runtime/cuda/libraries.h"
+#include "runtime/device.h"
 #include "support/file.h"
 #include "tests/cli/spawn.h"
 
@@ -211,6 +212,21 @@ TEST(nvrtcs_builtins_are_loaded_with_it) {
     ck_assert_ptr_nonnull(dlopen(builtins, RTLD_NOW | RTLD_NOLOAD));
 }
 
+TEST(cudnn_comes_with_its_parts_and_must_suit_the_driver) {
+    start_bare();
+    install("site", 13);
+    plant("cudnn", "site/nvidia/cudnn/lib/libcudnn.so.9");
+    const char *part =
+        copy(SIMULATOR "/libnccl.so", "site/nvidia/cudnn/lib/libcudnn_engines_precompiled.so.9");
+    set_path("SHARDC_SITE_PACKAGES", "site");
+    assert_contains(EXPECT(0, "doctor", "GPUSIM_DRIVER=12040").out,
+                    "is for CUDA 13; run `pip install nvidia-cudnn-cu12`");
+    assert_contains(EXPECT(0, "doctor", "GPUSIM_CUDNN=91002").out, "is older than 9.19");
+    assert_contains(cuda_describe_cudnn(test_context), "site/nvidia/cudnn/lib/libcudnn.so.9)");
+    ck_assert_ptr_nonnull(dlopen(part, RTLD_NOW | RTLD_NOLOAD));
+    ck_assert_ptr_nonnull(dlopen(scratch_path(wheel_file("site", 13, 0)), RTLD_NOW | RTLD_NOLOAD));
+}
+
 static void compile_for_driver(Context *context, void *unused) {
     (void)unused;
     nvrtc_compile_for_driver(context, "", "sm_90");
@@ -238,6 +254,8 @@ void add_tests(TCase *tests) {
     tcase_add_test(tests, the_linkers_path_comes_before_the_wheels);
     tcase_add_test(tests, the_working_directory_and_shared_folders_are_not_searched);
     tcase_add_test(tests, a_copy_that_the_program_has_loaded_is_used_unless_a_simulator_has_its_own);
+    if (path_exists(SIMULATOR "/libcudnn.so.9"))
+        tcase_add_test(tests, cudnn_comes_with_its_parts_and_must_suit_the_driver);
     tcase_add_test(tests, nvrtcs_builtins_are_loaded_with_it);
     tcase_add_test(tests, an_nvrtc_that_is_too_new_for_the_driver_compiles_only_programs);
 }

@@ -57,6 +57,20 @@ TEST(six_processes_keep_their_replicas_equal) {
     assert_trains_as_threads(usual_launcher(), 6, "--tp 2 --dp 3 --zero 1");
 }
 
+// Attention is replicated, so the ranks must compute it alike.
+TEST(no_process_takes_cudnn_unless_all_can) {
+    static const char *const quirks[] = {"GPUSIM_FAULT=cudnn-no-engine", "GPUSIM_CUDNN=92500"};
+    static const char *const reasons[] = {"rank 1 cannot use cuDNN", "rank 1 has another version of cuDNN"};
+    scratch_file("a.sg", "param x: f32[128, 16] = normal(1)\ny = attention(x, x, x, 1)\noutput y\n");
+    const char *line = "run a.sg --tp 2 --dtype bf16";
+    run_alone(TEXT("%s --no-tuning cudnn -o plain", line));
+    Crew *crew =
+        crew_start((Crew){usual_launcher(), 2, TEXT("%s -o job", line), .quirks[1].variables = quirks[_i]});
+    crew_expect_success(crew);
+    assert_contains(crew_printed(crew, 0).err, reasons[_i]);
+    assert_same_files("job", "plain");
+}
+
 TEST(a_job_that_must_stop_saves_its_steps_and_a_rerun_keeps_them) {
     write_model();
     scratch_file("text.txt", TEXT("%50s\xFF%24s", "", ""));
@@ -172,6 +186,8 @@ void add_tests(TCase *tests) {
     tcase_add_loop_test(tests, other_meshes_train_too, 0, 2);
     if (on_cuda())
         tcase_add_test(tests, six_processes_keep_their_replicas_equal);
+    if (on_cuda() && access(BUILD_FOLDER "/gpusim/libcudnn.so.9", F_OK) == 0)
+        tcase_add_loop_test(tests, no_process_takes_cudnn_unless_all_can, 0, 2);
     tcase_add_test(tests, a_job_that_must_stop_saves_its_steps_and_a_rerun_keeps_them);
     tcase_add_test(tests, one_trace_holds_all_ranks);
     if (on_cuda() && access(PROFILER, F_OK) == 0)
