@@ -26,7 +26,6 @@ Size view_rows(const View *view);
 Size view_reached_bytes(const View *view);
 View view_narrow(View view, int axis, Size start, Size length);
 View view_transpose(View view, int first, int second);
-View view_flip(View view, int axis);
 View view_broadcast(View view, const Shape *shape);
 // Replaces an axis by `count` stretches of `length` elements, `step` apart in the buffer.
 View view_stretches(View view, int axis, Size count, Size step, Size length);

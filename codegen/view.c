@@ -48,13 +48,6 @@ View view_transpose(View view, int first, int second) {
     return swapped;
 }
 
-View view_flip(View view, int axis) {
-    Size length = view.shape.sizes[axis];
-    view = view_narrow(view, axis, size_subtract(length, size_constant(length->table, 1)), length);
-    view.strides[axis] = size_scale(view.strides[axis], -1);
-    return view;
-}
-
 View view_broadcast(View view, const Shape *shape) {
     View wide = view;
     wide.shape = *shape;

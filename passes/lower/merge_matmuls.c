@@ -155,14 +155,6 @@ static bool find_families(Merger *merger, const Graph *old) {
     return found;
 }
 
-// What the matmuls of a bundle have in common: an operand, or a sum of which they are terms.
-typedef struct {
-    const Value *value; // NULL if there is nothing
-    // If the sum takes only a stretch of them: one more than its axis, and its start.
-    intptr_t axis;
-    Size start;
-} Shared;
-
 // The largest sum that alone reads the term, rounded or not.
 static const Value *sum_around(const Merger *merger, const Value *term) {
     if (rounds(only_user(merger, term)))
@@ -173,25 +165,11 @@ static const Value *sum_around(const Merger *merger, const Value *term) {
     return term;
 }
 
-// A split layer's term meets a replicated one's only after a sum across ranks. Under sequence parallelism, a
-// rank keeps just its own tokens of both.
-static Shared sum_across_ranks(const Merger *merger, const Model *model, const Value *term, bool is_partial) {
-    Shared sum = {.value = sum_around(merger, term)};
-    const Op *user = only_user(merger, sum.value);
-    if (is_partial) {
-        if (!user || !op_is_collective_on(user, MESH_TP) || user->type->from != PLACEMENT_PARTIAL_SUM)
-            return (Shared){0};
-        sum.value = sum_around(merger, op_result(user));
-        const Placement *split = user->attributes.split;
-        if (user->type == &op_c_reducescatter)
-            return (Shared){split->cut.count == 1 ? sum.value : NULL, split->axis + 1,
-                            cut_pieces(model, MESH_TP, &split->cut)->start};
-        user = only_user(merger, sum.value);
-    }
-    if (!user || user->type != &op_narrow)
-        return sum;
-    return (Shared){sum_around(merger, op_result(user)), user->attributes.axis + 1,
-                    user->attributes.narrow.start};
+// A split layer's term meets a replicated one's only after a sum across ranks. NULL if there is none.
+static const Value *sum_across_ranks(const Merger *merger, const Value *term) {
+    const Op *user = only_user(merger, sum_around(merger, term));
+    bool sums = user && user->type == &op_c_allreduce_sum && op_is_collective_on(user, MESH_TP);
+    return sums ? sum_around(merger, op_result(user)) : NULL;
 }
 
 // Of a weight's gradient: that of the layer's result, whose rows it transposes. NULL if it is not so.
@@ -206,23 +184,23 @@ static const Value *result_gradient(const Op *op, const Shape *shape) {
     return shape_equal(&dy->shape, shape) && shape_last(&rows->shape) == shape_last(shape) ? dy : NULL;
 }
 
-// Tells the form of one of a layer's later matmuls.
-static Shared find_form(const Merger *merger, const Model *model, const Op *op, const Kinship *kin,
-                        Form *form) {
+// Tells the form of one of a layer's later matmuls. Gives what it must share with the rest of its bundle,
+// which is an operand or the sum that it is a term of; or NULL.
+static const Value *find_form(const Merger *merger, const Op *op, const Kinship *kin, Form *form) {
     const Op *forward = kin->family->members[kin->index];
     const Value *right = op_operand(op, 1);
     bool reads_weight = weight_behind(right) && shape_equal(&right->shape, op_shape(forward, 1));
     if (op->attributes.matmul.transposed) {
         *form = FORM_FORWARD;
-        return (Shared){.value = reads_weight ? op_operand(op, 0) : NULL};
+        return reads_weight ? op_operand(op, 0) : NULL;
     }
     *form = reads_weight ? FORM_INPUT_GRADIENT : FORM_WEIGHT_GRADIENT;
     if (reads_weight)
-        return is_mixed(kin->family) ? sum_across_ranks(merger, model, op_result(op), is_split(forward))
-                                     : (Shared){.value = sum_around(merger, op_result(op))};
+        return (is_mixed(kin->family) && is_split(forward) ? sum_across_ranks : sum_around)(merger,
+                                                                                            op_result(op));
     if (right->shape.rank != 2 || !result_gradient(op, &op_result(forward)->shape))
-        return (Shared){0};
-    return (Shared){.value = right->producer->type == &op_reshape ? op_operand(right->producer, 0) : right};
+        return NULL;
+    return right->producer->type == &op_reshape ? op_operand(right->producer, 0) : right;
 }
 
 static const Kinship *kinship_of(const Merger *merger, const Op *op) {
@@ -236,11 +214,10 @@ static void find_later_bundles(Merger *merger, const Graph *old) {
         const Kinship *kin =
             op->type == &op_matmul && op->phase != PHASE_FORWARD ? kinship_of(merger, op) : NULL;
         Form form = FORM_FORWARD;
-        Shared shared = kin ? find_form(merger, old->model, op, kin, &form) : (Shared){0};
-        if (!shared.value)
+        const Value *shared = kin ? find_form(merger, op, kin, &form) : NULL;
+        if (!shared)
             continue;
-        intptr_t key[] = {(intptr_t)kin->family, form, (intptr_t)shared.value, shared.axis,
-                          (intptr_t)shared.start};
+        uintptr_t key[] = {(uintptr_t)kin->family, form, (uintptr_t)shared};
         void **slot = map_slot(&bundles, key, sizeof key);
         if (!*slot)
             *slot = duplicate(merger->work, &(Bundle){form, .count = kin->family->count}, 1, sizeof(Bundle));
@@ -420,7 +397,7 @@ static void add_op(Merger *merger, const Op *op) {
     Bundle *bundle = merger->bundles[id];
     if (bundle && bundle->found == bundle->count) {
         add_member(merger, bundle, op);
-    } else if (operands.count < op->operands.count) { // the rounding of an absorbed term, or a sum with one
+    } else if (operands.count < op->operands.count) { // it rounds an absorbed term, or sums one
         merger->mapped[id] = operands.count ? operands.items[0] : NULL;
         merger->is_absorbed[id] = !operands.count;
     } else {

@@ -13,15 +13,18 @@
     "shard \"h.*.q\": column\nshard \"h.*.k\": column\nshard \"h.*.v\": column\n" \
     "shard \"h.*.o\": row\nshard \"h.*.up\": column\nshard \"h.*.down\": row\n"
 
-// From three ranks on, some share a KV head. With `biased`, it is like Qwen2.
-static const char LLAMA[] =
-    "const layers = 1\nconst biased = false\ndim batch, seq\nmodule Block(x) {\n"
-    "layer n1 = rms_norm(32)\nlayer q = linear(32, 32, biased)\nlayer k = linear(32, 16, biased)\n"
-    "layer v = linear(32, 16, biased)\nlayer o = linear(32, 32, false)\nlayer n2 = rms_norm(32)\n"
-    "layer gate = linear(32, 68, false)\nlayer up = linear(32, 68, false)\nlayer down = linear(68, 32, "
-    "false)\n"
-    "a = n1(x)\nx = x + o(attention(rope(q(a), 4), rope(k(a), 2), v(a), 4, kv_heads = 2, causal = true))\n"
-    "m = n2(x)\nreturn x + down(silu(gate(m)) * up(m))\n}\n" STACK "shard \"h.*.gate\": column";
+// With `biased`, it is like Qwen2.
+#define DECODER                                                                                              \
+    "const layers = 1\nconst biased = false\ndim batch, seq\nmodule Block(x) {\nlayer n1 = rms_norm(32)\n"   \
+    "layer q = linear(32, 32, biased)\nlayer k = linear(32, 16, biased)\nlayer v = linear(32, 16, biased)\n" \
+    "layer o = linear(32, 32, false)\nlayer n2 = rms_norm(32)\nlayer gate = linear(32, 68, false)\n"         \
+    "layer up = linear(32, 68, false)\nlayer down = linear(68, 32, false)\na = n1(x)\n"                      \
+    "x = x + o(attention(rope(q(a), 4), rope(k(a), 2), v(a), 4, kv_heads = 2, causal = true))\n"             \
+    "m = n2(x)\nreturn x + down(silu(gate(m)) * up(m))\n}\n" STACK "shard \"h.*.gate\": column\n"
+
+// From three ranks on, some share a KV head. They gather it, or else each computes all.
+static const char LLAMA[] = DECODER;
+static const char WHOLE_KV[] = DECODER "shard \"h.*.k\": replicate\nshard \"h.*.v\": replicate";
 
 // The gradient of the residual stream is a term of the same sum as those of q, k and v.
 static const char BERT[] =
@@ -62,6 +65,8 @@ static const struct {
     {LLAMA, "dp=3 zero=3", {.trains = true}, 12, true},
     {LLAMA, "tp=3", {DTYPE_BF16, .trains = true}, 12, true},
     {LLAMA, "tp=4 D=biased=true", {DTYPE_BF16, .trains = true}, 12, true},
+    {WHOLE_KV, "tp=4", {DTYPE_BF16, .trains = true}, .matmuls = 12},
+    {WHOLE_KV, "tp=3", {.trains = true}, 12 + 3, true}, // beside uneven queries
     // All but the last of the forward pass run twice.
     {LLAMA, "", {DTYPE_BF16, .trains = true, .recomputes = true}, .matmuls = 12 + 3},
     {LLAMA, "", {DTYPE_BF16, .gradient = GRADIENT_OF_OUTPUT, .differentiated = "loss"}, .matmuls = 12},
@@ -137,6 +142,7 @@ static const struct {
 } RUNS[] = {
     {LLAMA, "D=biased=true tp=3 isolate-buffers", 0},
     {LLAMA, "dp=2 zero=3 dtype=bf16", 4.0 / 256},
+    {WHOLE_KV, "tp=4", 0},
     {BERT, "tp=3", 0},
 };
 
