@@ -39,8 +39,6 @@ void examine_system(Context *work, FindingHandler *handler, void *user) {
     // Without a GPU or NVRTC there is nothing to add to their own lines.
     TRY (work)
         handler(user, "fast paths", true, self_check_describe(work));
-    else
-        require_answer(work);
 }
 
 const char *measure_machine(Context *work, const Settings *settings, const char *path) {

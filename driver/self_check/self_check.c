@@ -15,6 +15,7 @@ typedef enum { MODE_ON, MODE_OFF, MODE_AGAIN, MODE_STRICT, MODES } Mode;
 // The libraries, besides NVRTC, that a tuning's verdicts depend on. A function throws if its library is
 // missing, and the path is then not taken.
 static const char *(*const LIBRARIES[TUNINGS])(Context *context) = {
+    [TUNING_CUDNN] = cuda_describe_cudnn,
     [TUNING_EPILOGUE] = cuda_describe_cublas,
 };
 

@@ -89,7 +89,7 @@ TEST(each_trial_takes_its_path_and_passes) {
     static const struct {
         const char *command, *tunings;
     } cases[] = {
-        {TRAINING "--accumulate 2", "tensor-cores,wide-access,one-pass-loss,quick-math,recompute-cheap,"
+        {TRAINING "--accumulate 2", "cudnn,tensor-cores,wide-access,one-pass-loss,quick-math,recompute-cheap,"
                                     "chunked-head,repeated-ids,merge-matmuls,multi-"
                                     "tensor,epilogue,rounded-weights"},
         {"generate m.sg --tokens 1,2 --max-new-tokens 2", "tensor-cores,split-kv,multi-tensor,epilogue"},
@@ -105,19 +105,24 @@ TEST(each_trial_takes_its_path_and_passes) {
 }
 
 static const struct {
-    const char *fault, *model, *command, *result;
+    const char *fault, *model, *command;
+    const char *file, *tensor;  // of the result: what follows the name of the output, and a tensor in it
     const char *faulty, *sound; // tunings
 } FAULTS[] = {
-    {"mma-wrong", ATTENTION, RUN "--dtype bf16 -o ", "", "tensor-cores", ""},
-    {"epilogue-wrong", LINEAR, RUN "-o ", "", "epilogue", "wide-access"},
-    {"merged-skipped", LINEAR, TRAINING "--optimizer sgd --save ", "/model.safetensors", "multi-tensor", ""},
+    {"mma-wrong", ATTENTION, RUN "--dtype bf16 -o ", "", "y", "tensor-cores", ""},
+    {"cudnn-wrong-backward", ATTENTION, RUN "--dtype bf16 --grad y -o ", "", "grad.embed.weight", "cudnn",
+     "tensor-cores"},
+    {"cudnn-fails", ATTENTION, RUN "--dtype bf16 --grad y -o ", "", "y", "cudnn", "tensor-cores"},
+    {"epilogue-wrong", LINEAR, RUN "-o ", "", "y", "epilogue", "wide-access"},
+    {"merged-skipped", LINEAR, TRAINING "--optimizer sgd --save ", "/model.safetensors", "bias",
+     "multi-tensor", ""},
 };
 
 static Bytes result_of(int index, const char *name, const char *tunings, const char *variable,
                        Printed *printed) {
     *printed = EXPECT(0, line_with(TEXT("%s%s", FAULTS[index].command, name), tunings), variable);
-    shardc_tensors *tensors = open_tensors(scratch_path(TEXT("%s%s", name, FAULTS[index].result)));
-    Floats values = floats_of(tensors, FAULTS[index].result[0] ? "bias" : "y");
+    shardc_tensors *tensors = open_tensors(scratch_path(TEXT("%s%s", name, FAULTS[index].file)));
+    Floats values = floats_of(tensors, FAULTS[index].tensor);
     return (Bytes){values.values, (size_t)values.count * sizeof(float)};
 }
 
@@ -170,6 +175,16 @@ TEST(a_verdict_holds_until_something_changes) {
     assert_contains(run_linear("GPUSIM_DRIVER=13990"), CHECKING);
     assert_contains(EXPECT(0, line_with(RUN "-o out --dtype f16", "epilogue")).err, CHECKING);
     assert_lacks(run_linear(NULL), CHECKING);
+}
+
+TEST(a_path_that_its_library_refuses_does_not_pass) {
+    start(ATTENTION);
+    const char *line = line_with(RUN "--dtype bf16 --grad y -o out", "cudnn,tensor-cores");
+    assert_contains(EXPECT(0, line, "GPUSIM_FAULT=cudnn-no-engine").err,
+                    "note: could not check cudnn (attention)");
+    assert_contains(EXPECT(0, "doctor").out, "not taken: cudnn (attention)");
+    setenv("GPUSIM_CUDNN", "99900", true);
+    assert_contains(EXPECT(0, line, "GPUSIM_FAULT=cudnn-wrong-forward").err, failure_of("cudnn"));
 }
 
 TEST(a_lack_of_memory_is_no_verdict) {
@@ -257,6 +272,7 @@ void add_tests(TCase *tests) {
     tcase_add_loop_test(tests, each_trial_takes_its_path_and_passes, 0, 2);
     tcase_add_loop_test(tests, a_faulty_path_is_switched_off_for_this_run_and_the_next, 0, COUNT_OF(FAULTS));
     tcase_add_test(tests, a_verdict_holds_until_something_changes);
+    tcase_add_test(tests, a_path_that_its_library_refuses_does_not_pass);
     tcase_add_test(tests, a_lack_of_memory_is_no_verdict);
     tcase_add_test(tests, after_a_crash_the_next_run_does_without);
     tcase_add_test(tests, a_program_is_compiled_again_from_its_source);
