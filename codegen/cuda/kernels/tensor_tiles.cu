@@ -73,7 +73,7 @@ SC_FUNCTION void sc_park_key_side(ScPairs<T, ROWS, SIZE> &pairs, bool store) {
 // For their values or gradients of the output. codegen/cuda/attention.c asks for this dynamic memory.
 template <int ROWS, int SIZE, typename T>
 SC_FUNCTION void sc_park_value_side(ScPairs<T, ROWS, SIZE> &pairs, bool store) {
-    sc_park_pairs<(SC_IS_WIDE<SIZE> ? 2 * (SIZE - 128) : SIZE - 64), SC_IS_WIDE<SIZE>>(pairs, store);
+    sc_park_pairs<2 * (SIZE - (SC_IS_WIDE<SIZE> ? 128 : 80)), SC_IS_WIDE<SIZE>>(pairs, store);
 }
 
 template <typename T, int ROWS, int COLUMNS>
