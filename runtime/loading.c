@@ -203,17 +203,13 @@ static void send_span(const Loader *loader, const LoadedSpan *span) {
 
 // Spans of a piece that lie end to end go as one.
 static void send_round(const Loader *loader) {
-    LoadedSpan joined = {0};
-    VEC_EACH (span, &loader->spans) {
-        if (span->piece == joined.piece && span->offset == joined.offset + sent_bytes(&joined)) {
-            joined.count += span->count;
-            continue;
-        }
-        if (joined.piece)
-            send_span(loader, &joined);
-        joined = *span;
+    for (const LoadedSpan *next = loader->spans.items, *end = next + loader->spans.count; next < end;) {
+        LoadedSpan joined = *next++;
+        while (next < end && next->piece == joined.piece &&
+               next->offset == joined.offset + sent_bytes(&joined))
+            joined.count += next++->count;
+        send_span(loader, &joined);
     }
-    send_span(loader, &joined);
 }
 
 static void run_rounds(Loader *loader, Member *member) {

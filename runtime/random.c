@@ -46,7 +46,7 @@ enum { BLOCK_COUNTERS = 128 };
 // Four values for each counter, by the Box-Muller transform. A seed's values are those of the C library's
 // logf and sincosf, so these have loops to themselves, and the other loops are vectorised.
 INLINED void draw_normals(uint64_t key, int64_t counter, int counters, float deviation, float *normals) {
-    float radii[2 * BLOCK_COUNTERS], angles[2 * BLOCK_COUNTERS];
+    float radii[2 * BLOCK_COUNTERS] = {0}, angles[2 * BLOCK_COUNTERS] = {0};
     for (int i = 0; i < counters; i++) {
         uint32_t words[4];
         draw(key, counter + i, words);

@@ -72,8 +72,7 @@ enum { RANKS = 2, THREADS = 4, NO_FILE = DTYPE_COUNT };
 static const struct {
     int file; // a DType, or NO_FILE
     DType declared, stored;
-    int64_t rows, columns;
-    int split_axis, bits;
+    int rows, columns, split_axis, bits;
     InitKind initializer;
 } WEIGHTS[] = {
     {DTYPE_BF16, DTYPE_F32, DTYPE_F32, 301, 777, .split_axis = 1},
