@@ -43,7 +43,7 @@ static void describe_load(const ProgressView *view, const StepRecord *record, ch
     double smoothing = record->result.seconds / view->recent_seconds;
     int length = 0;
     if (isfinite(speed->mfu))
-        length = snprintf(text, LOAD_BYTES, "  %.3g%% MFU", 100 * speed->mfu * smoothing);
+        length = snprintf(text, LOAD_BYTES, "  %.1f%% MFU", 100 * speed->mfu * smoothing);
     else if (isfinite(speed->flops_per_second))
         length =
             print_scaled(text, LOAD_BYTES, speed->flops_per_second * smoothing, 1000, "kMGTPE", "FLOP/s");

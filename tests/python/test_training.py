@@ -29,3 +29,11 @@ def test_a_resume_repeats_an_unbroken_run_after_a_bad_batch(tmp_path):
                 trainer.step(bad)
         assert trainer.steps == 1
         assert [trainer.step(batch).loss for batch in BATCHES[1:]] == unbroken
+
+
+def test_a_step_gives_its_speed_and_memory():
+    step = shardc.compile(MLP, batch=4).trainer().step(BATCHES[0])
+    # Five products of 4 x 4 x 6, since the input needs no gradient.
+    assert_near(step.flops_per_second * step.seconds, 5 * 2 * 4 * 4 * 6)
+    assert np.isnan(step.tokens_per_second)
+    assert step.memory_bytes > 0
