@@ -30,6 +30,11 @@ static const char *random_strategy(unsigned *state) {
     return text_string(&text);
 }
 
+static const char *random_recomputation(unsigned *state) {
+    static const char *const options[] = {"", "recompute", "recompute-blocks=1", "recompute-selective"};
+    return options[below(state, COUNT_OF(options))];
+}
+
 static void compare_runs(const char *source, unsigned *state) {
     const char *run = below(state, 4) ? "training grad=loss" : "grad=loss";
     shardc_tensors *whole = run_text(source, TEXT("%s device=cpu", run), NULL, RANDOM_MODEL_INPUTS);
@@ -52,7 +57,7 @@ static void compare_steps(const char *source, unsigned *state) {
     for (int i = 0; i < (on_cuda() ? 1 : MESHES); i++) {
         const char *options = random_strategy(state);
         options = TEXT("%s accumulate=%d", options, 1 + below(state, 3));
-        options = TEXT("%s %s save=cut%d", options, below(state, 2) ? "recompute" : "", i);
+        options = TEXT("%s %s save=cut%d", options, random_recomputation(state), i);
         shardc_step_result cut = take_one_step(source, options);
         assert_tensors(open_tensors(TEXT("cut%d", i)), open_tensors("whole"),
                        TEXT("%s of\n%s", options, source));
@@ -68,9 +73,10 @@ TEST(a_mesh_changes_only_the_rounding) {
 // The verifiers run on every program, and this needs no compiler. Only CUDA overlaps its collectives.
 TEST(every_program_is_well_formed) {
     for (unsigned seed = 25 * (unsigned)_i, state = seed; seed < 25 * (unsigned)(_i + 1); seed++) {
-        const char *options = TEXT("device=cuda for=train optimizer=%s dtype=%s recompute %s",
+        const char *recomputation = random_recomputation(&state);
+        const char *options = TEXT("device=cuda for=train optimizer=%s dtype=%s %s %s",
                                    optimizer_name((Optimizer)(seed / 3 % 3)), dtype_name((DType)(seed % 3)),
-                                   random_strategy(&state));
+                                   recomputation, random_strategy(&state));
         const char *source = NULL;
         must(shardc_model_emit(open_text(random_model(test_context, seed, 2 * STEPS), options), "cuda",
                                &source));

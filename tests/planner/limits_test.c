@@ -191,6 +191,7 @@ static const char *const ESTIMATED[] = {
     "dp=8 zero=2 accumulate=2 optimizer=sgd",
     "tp=2 dp=16 zero=3 dtype=bf16",
     "dp=2 dtype=bf16 recompute-blocks=2",
+    "tp=4 dtype=bf16 recompute-selective",
 };
 
 // Estimates pick the mesh and what is compiled first, so they must follow the compiler.
