@@ -36,6 +36,17 @@ static void find_what_feeds_backward(Fuser *fuser) {
     }
 }
 
+// An index such as dropout's has more bytes than the tensor that it counts, so no kernel stores it for
+// another.
+static int index_depth(const Fuser *fuser, const Op *op) {
+    enum { MOST_DEPTH = 4 };
+    if (op->type != &op_add || dtype_is_float(op_result(op)->dtype))
+        return op->type->class == CLASS_GENERATED;
+    int first = state_of(fuser, op_operand(op, 0))->index_depth,
+        second = state_of(fuser, op_operand(op, 1))->index_depth;
+    return first && first < MOST_DEPTH && second == 1 ? first + 1 : 0;
+}
+
 Fuser fuser_create(Emitter *emitter, const Graph *graph) {
     Fuser fuser = {emitter, graph, .values = NEW_ARRAY(emitter->context, ValueState, graph->value_count)};
     find_what_feeds_backward(&fuser);
@@ -49,6 +60,7 @@ Fuser fuser_create(Emitter *emitter, const Graph *graph) {
             state->user = *op;
             state->join = !state->join && (*op)->type == &op_join ? *op : state->join;
         }
+        state_of(&fuser, op_result(*op))->index_depth = index_depth(&fuser, *op);
         if (narrows(*op) && op_operand(*op, 0)->producer->type->class != CLASS_STORED)
             state_of(&fuser, op_operand(*op, 0))->rounding = *op;
     }
@@ -128,8 +140,15 @@ static int node_of(KernelBuilder *builder, const Value *value) {
     const ValueState *state = state_of(builder->fuser, value);
     if (state->node_kernel == builder->fuser->kernels_built)
         return state->node;
-    if (value->producer->type->class == CLASS_GENERATED)
-        return add_node(builder, value, generated_node(builder, value->producer));
+    const Op *op = value->producer;
+    if (op->type->class == CLASS_GENERATED)
+        return add_node(builder, value, generated_node(builder, op));
+    if (state->index_depth) {
+        KernelNode sum = {NODE_APPLY, .type = op->type, .operand_count = 2};
+        for (int i = 0; i < sum.operand_count; i++)
+            sum.operands[i] = node_of(builder, op_operand(op, i));
+        return add_node(builder, value, sum);
+    }
     return add_node(builder, value,
                     (KernelNode){.kind = NODE_LOAD, .access = add_access(builder, state->view)});
 }
@@ -422,6 +441,8 @@ bool fuser_should_wait(const Fuser *fuser, const Op *op) {
 }
 
 void fuser_add(Fuser *fuser, const Op *op) {
+    if (state_of(fuser, op_result(op))->index_depth)
+        return;
     ValueState *first = state_of(fuser, op_operand(op, 0));
     if (first->rounding == op)
         first->rounding = NULL;

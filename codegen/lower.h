@@ -95,6 +95,7 @@ typedef struct {
     bool is_early;       // lowered before its turn, as such a user's result may be
     bool is_waiting;     // its turn has passed, and it is not lowered yet
     bool feeds_backward; // a matmul or a hand-written kernel of the backward pass depends on it
+    int index_depth;     // if it is generated, or a short sum of such integers: how deep that is, from 1
     int node, node_kernel;
 } ValueState;
 

@@ -36,6 +36,8 @@ static Value *shift_of(Graph *graph, Shape piece, MeshAxis mesh_axis, const Plac
         Value *later = build_size(graph, size_subtract(pieces[i].start, pieces[i].local_start));
         own = AT_LEAST(position, build_size(graph, pieces[i].local_start), later, own);
     }
+    if (shift && shift->producer->type == &op_size && split->cut.count == 1)
+        return build_size(graph, size_add(shift->producer->attributes.scalar.size, pieces[0].start));
     return shift ? ADD(shift, own) : own;
 }
 

@@ -67,7 +67,7 @@ static void skip_rounding(const Kernel *kernel, Store *store) {
         store->node = node->operands[0];
 }
 
-const Kernel *with_cheaper_arithmetic(const Printer *printer, const Kernel *kernel) {
+Kernel *with_cheaper_arithmetic(const Printer *printer, const Kernel *kernel) {
     Kernel *cheaper = NEW(printer->context, Kernel);
     *cheaper = kernel_copy(printer->context, kernel);
     if (strategy_tunes(printer->strategy, TUNING_ONE_PASS_LOSS) && !kernel->across_rows)
@@ -82,4 +82,38 @@ const Kernel *with_cheaper_arithmetic(const Printer *printer, const Kernel *kern
         skip_rounding(cheaper, store);
     kernel_assign_passes(cheaper);
     return cheaper;
+}
+
+enum { PHILOX_WORDS = 4 };
+static const char RANDOM_LANE[] = "random_lane";
+
+// Whether the integer counts the elements along the axis, from a multiple of PHILOX_WORDS.
+static bool counts_in_fours(const Kernel *kernel, int index, int axis) {
+    const KernelNode *node = &kernel->nodes.items[index];
+    if (node->kind == NODE_OFFSET) {
+        const View *counter = &kernel->accesses.items[node->access];
+        return size_is(counter->strides[axis], 1) && view_is_aligned(counter, axis, PHILOX_WORDS);
+    }
+    if (node->type != &op_add)
+        return false;
+    const KernelNode *shift = &kernel->nodes.items[node->operands[1]];
+    return shift->kind == NODE_SIZE && size_is_multiple(shift->size, PHILOX_WORDS) &&
+           counts_in_fours(kernel, node->operands[0], axis);
+}
+
+void share_random_words(Context *context, Kernel *kernel, int axis) {
+    enum { INDEX = 3 }; // the other operands are scalars
+    for (int i = 0; i < kernel->nodes.count; i++) {
+        KernelNode *node = &kernel->nodes.items[i];
+        if (node->type != &op_random || !counts_in_fours(kernel, node->operands[INDEX], axis))
+            continue;
+        OpType *shared = duplicate(context, node->type, 1, sizeof *shared);
+        shared->name = RANDOM_LANE;
+        shared->expression = format_string(context, "sc_random_lane(words%d, lane, $0 ^ $1, $2, $3)", i);
+        node->type = shared;
+    }
+}
+
+bool is_random_lane(const KernelNode *node) {
+    return node->type && node->type->name == RANDOM_LANE;
 }

@@ -24,6 +24,7 @@ enum {
     ROW_BYTES = 128,        // likewise, in a loop over a row
     RESIDENT_BYTES = 352,   // that a thread keeps; with what it computes from them, up to 128 registers
     RESIDENT_ELEMENTS = 32, // likewise, for a thread that computes much from few bytes
+    MANY_OPERATIONS = 256,  // such as random words take; they need the registers, and hide the loads
     RANDOM_BYTES = 32,
     MOST_SHARES = 8192,         // since one block may have to add them all
     LONG_ROW_BYTES = 128 << 10, // two such rows fill a multiprocessor's cache
@@ -295,7 +296,11 @@ Layout choose_layout(const Printer *printer, const Kernel *kernel) {
     return layout;
 }
 
-// Kernels with one pass share launches, which take the registers of the hungriest.
+bool rereads_rows(const Kernel *kernel, const Layout *layout) {
+    return kernel->passes > 1 && !kernel->across_rows && !layout->resident && layout->width > 1;
+}
+
+// A kernel that reads rows again must have few of them under way, so each needs more loads.
 int slots_in_pass(Printer *printer, const Layout *layout, int pass) {
     const Kernel *kernel = printer->kernel;
     int bytes = 0;
@@ -304,7 +309,10 @@ int slots_in_pass(Printer *printer, const Layout *layout, int pass) {
             bytes += pack_bytes(kernel, layout, i);
     if (bytes == 0)
         return 1;
-    int slots = MAX(MIN(ROW_BYTES / bytes, kernel->passes > 1 ? 2 * PACKS_PER_THREAD : PACKS_PER_THREAD), 1);
+    int most = kernel_operations(kernel) > MANY_OPERATIONS
+                   ? 2
+                   : PACKS_PER_THREAD * (rereads_rows(kernel, layout) ? 2 : 1);
+    int slots = MAX(MIN(ROW_BYTES / bytes, most), 1);
     Size packs = shape_product(printer->table, &layout->packs, kernel->row_axes, layout->packs.rank);
     if (!size_is_constant(packs))
         return slots;

@@ -24,6 +24,8 @@ typedef struct {
 Layout choose_layout(const Printer *printer, const Kernel *kernel);
 // Whether the access moves in packs, each of which the kernel needs for only one place of its domain.
 bool is_streamed(const Kernel *kernel, const Layout *layout, int access);
+// Whether later passes load the packs of a row again, from the cache.
+bool rereads_rows(const Kernel *kernel, const Layout *layout);
 // How many packs of a row that is not resident a thread loads at once. The printer has started the kernel.
 int slots_in_pass(Printer *printer, const Layout *layout, int pass);
 // A kernel that sums columns has one wave of blocks: so many on each multiprocessor, with so many shares of

@@ -44,7 +44,11 @@ void emit_whole_decoding(const OpCall *call);
 extern const OpType ONLINE_SUM;
 // A copy of a scheduled kernel, whose nodes give the same results, but for rounding, in fewer instructions or
 // passes.
-const Kernel *with_cheaper_arithmetic(const Printer *printer, const Kernel *kernel);
+Kernel *with_cheaper_arithmetic(const Printer *printer, const Kernel *kernel);
+// Philox gives four words at once. Where the lanes of a pack along the axis need just those, it has one lane
+// draw them for all, into words0 and so on.
+void share_random_words(Context *context, Kernel *kernel, int axis);
+bool is_random_lane(const KernelNode *node);
 
 // print_kernel.c
 void print_cuda_kernel(Printer *printer, const Kernel *kernel);

@@ -51,14 +51,10 @@ static void load_packs(Printer *printer, const Layout *layout, int pass, LoadTim
     }
 }
 
-static bool rereads_rows(const Printer *printer, const Layout *layout) {
-    return printer->kernel->passes > 1 && !printer->kernel->across_rows && !layout->resident &&
-           layout->width > 1;
-}
-
 // The last pass over a row leaves the cache to the rows that are still to be read again.
 static const char *cache_policy(const Printer *printer, const Layout *layout, int pass) {
-    return rereads_rows(printer, layout) && pass == printer->kernel->passes - 1 ? "<SC_EVICT_FIRST>" : "";
+    return rereads_rows(printer->kernel, layout) && pass == printer->kernel->passes - 1 ? "<SC_EVICT_FIRST>"
+                                                                                        : "";
 }
 
 static void fold_online_sums(Printer *printer, int pass) {
@@ -125,6 +121,9 @@ static void print_pack(Printer *printer, const Layout *layout, int pass) {
     declare_packs(printer, layout, ACCESS_INDEXED, pass, false);
     declare_packs(printer, layout, ACCESS_INDEXED, pass, true);
     declare_packs(printer, layout, ACCESS_PACK, pass, true);
+    for (int i = 0; i < printer->kernel->nodes.count; i++)
+        if (is_random_lane(&printer->kernel->nodes.items[i]))
+            printer_line(printer, "[[maybe_unused]] ScWords words%d;", i);
     VEC_EACH (store, &printer->kernel->stores)
         if (sums_in_pass(printer->kernel, store, pass))
             printer_line(printer, "auto &columns%d = sums%d[slot];", store->access, store->access);
@@ -346,7 +345,7 @@ static Slots open_row_loop(Printer *printer, const Layout *layout, int pass) {
     int count = slots_in_pass(printer, layout, pass), span = count * layout->sharers;
     if (layout->width > 1)
         printer_line(printer, "#pragma unroll 1");
-    if (rereads_rows(printer, layout) && pass % 2)
+    if (rereads_rows(printer->kernel, layout) && pass % 2)
         printer_line(printer, "for (%s base = (%s - 1) / %d * %d + sharer; base >= 0; base -= %d) {", type,
                      length, span, span, span);
     else
@@ -355,22 +354,15 @@ static Slots open_row_loop(Printer *printer, const Layout *layout, int pass) {
                    format_string(context, "place < %s", length), kernel->row_axes, kernel->domain.rank};
 }
 
-// Loads what is constant along the row, and needs no reduction. False if there is nothing of that kind.
-static bool hoist_row_constants(Printer *printer, const Layout *layout, KernelNodeKind kind) {
-    const Kernel *kernel = printer->kernel;
-    bool found = false;
-    for (int i = 0; i < kernel->nodes.count && !packs_rows(printer, layout); i++) {
-        const KernelNode *node = &kernel->nodes.items[i];
-        if (node->kind == kind && !node->varies && node->pass == 0) {
+// Loads what is constant along the row, and needs no reduction.
+static void hoist_row_constants(Printer *printer, const Layout *layout, KernelNodeKind kind) {
+    for (int i = 0; i < printer->kernel->nodes.count && !packs_rows(printer, layout); i++) {
+        const KernelNode *node = &printer->kernel->nodes.items[i];
+        if (node->kind == kind && !node->varies && node->pass == 0)
             printer_hoist(printer, i);
-            found = true;
-        }
     }
-    return found;
 }
 
-// A take, such as of a target's logit, comes after the first pass, by when its index has arrived. No thread
-// starts the next pass before that, since that may overwrite the row.
 static void print_pass(Printer *printer, const Layout *layout, int pass) {
     const Kernel *kernel = printer->kernel;
     for (int i = 0; i < kernel->nodes.count; i++)
@@ -387,8 +379,8 @@ static void print_pass(Printer *printer, const Layout *layout, int pass) {
     if (layout->ragged)
         print_loose_elements(printer, layout, pass);
     printer_close(printer, 1);
-    if (pass == 0 && hoist_row_constants(printer, layout, NODE_TAKE))
-        printer_line(printer, "__syncwarp();");
+    // By now a take's index has arrived, and the reductions hide the take itself.
+    hoist_row_constants(printer, layout, NODE_TAKE);
     for (int i = 0; i < kernel->nodes.count; i++)
         if (reduces_in_pass(&kernel->nodes.items[i], pass))
             print_total(printer, layout, i);
@@ -485,8 +477,11 @@ static void start_kernel(Printer *printer, const Kernel *kernel, const Layout *l
 }
 
 void print_cuda_kernel(Printer *printer, const Kernel *kernel) {
-    kernel = with_cheaper_arithmetic(printer, kernel);
-    const Layout layout = choose_layout(printer, kernel);
+    Kernel *cheaper = with_cheaper_arithmetic(printer, kernel);
+    const Layout layout = choose_layout(printer, cheaper);
+    if (layout.width > 1 && !layout.ragged)
+        share_random_words(printer->context, cheaper, layout.axis);
+    kernel = cheaper;
     start_kernel(printer, kernel, &layout);
     Size rows = size_scale(shape_product(printer->table, &layout.packs, 0, kernel->row_axes), layout.bundle);
     if (kernel->shares) {

@@ -186,3 +186,10 @@ SC_FUNCTION void sc_put_lane(float (&pack)[COUNT], int lane, T *own, float numbe
     if (lane == COUNT - 1)
         sc_store_pack(own - lane, pack);
 }
+
+// As sc_random, in such a loop whose first index is a multiple of 4.
+SC_FUNCTION i64 sc_random_lane(ScWords &words, int lane, i64 key, i64 step, i64 index) {
+    if (lane % 4 == 0)
+        words = sc_philox(key, step, index >> 2);
+    return lane % 4 == 0 ? words.w0 : lane % 4 == 1 ? words.w1 : lane % 4 == 2 ? words.w2 : words.w3;
+}
