@@ -1,7 +1,7 @@
 add_library(cuda_test_steps STATIC
   attention.c bench.c collectives.c compare.c cudnn_cases.c
   layouts.c loading.c loss.c matmul.c moves.c numbers.c ordering.c plain_attention.c
-  primitives.c rig.c routes.c scatter_add.c strict_nvrtc.c ../gpusim/libraries/floats.c)
+  primitives.c quick_math.c rig.c routes.c rows.c scatter_add.c strict_nvrtc.c ../gpusim/libraries/floats.c)
 target_link_libraries(cuda_test_steps PUBLIC shardc_driver PRIVATE shardc_cuda_headers)
 embed_text(cuda_test_steps primitives_source primitives.cu)
 

@@ -23,18 +23,19 @@ typedef struct {
 } Variant;
 
 static const Variant VARIANTS[] = {
-    {TWO_PASSES, HEIGHT, 0, DTYPE_F32},  {TWO_PASSES, HEIGHT, 136, DTYPE_F32},
-    {ONE_PASS, HEIGHT, 0, DTYPE_F32},    {ONE_PASS, HEIGHT, 264, DTYPE_BF16},
-    {TWO_PASSES, WIDTH, 24, DTYPE_F32},  {TWO_PASSES, WIDTH, 328, DTYPE_F32},
-    {TWO_PASSES, WIDTH, 0, DTYPE_F16},   {ELEMENTWISE, WIDTH, 0, DTYPE_BF16},
-    {TWO_PASSES, WIDTH, 257, DTYPE_F32}, {ELEMENTWISE, WIDTH, 0, DTYPE_F32},
+    {TWO_PASSES, HEIGHT, 0, DTYPE_F32},    {TWO_PASSES, HEIGHT, 136, DTYPE_F32},
+    {ONE_PASS, HEIGHT, 0, DTYPE_F32},      {ONE_PASS, HEIGHT, 264, DTYPE_BF16},
+    {TWO_PASSES, WIDTH, 24, DTYPE_F32},    {TWO_PASSES, WIDTH, 328, DTYPE_F32},
+    {TWO_PASSES, WIDTH, 0, DTYPE_F16},     {ELEMENTWISE, WIDTH, 0, DTYPE_BF16},
+    {TWO_PASSES, WIDTH, 257, DTYPE_F32},   {ELEMENTWISE, WIDTH, 0, DTYPE_F32},
+    {ELEMENTWISE, WIDTH, 384, DTYPE_BF16},
 };
 
 static const int64_t CASES[][CASE_FIELDS] = {
-    {1, 1, 0, 0},    {0, 5, 0, 0},   {5, 0, 0, 0},   {7, 32, 0, 0},   {1000, 70, 0, 2},
-    {70, 136, 1, 0}, {0, 5, 2, 0},   {128, 3, 2, 0}, {300, 40, 2, 3}, {257, 264, 3, 0},
-    {37, 24, 4, 2},  {3, 328, 5, 2}, {2, 5, 6, 0},   {2, 4099, 6, 1}, {3, 64, 7, 0},
-    {40, 131, 7, 2}, {5, 257, 8, 0}, {5, 1, 9, 0},   {9, 131, 9, 1},  {3, 6, 9, 0},
+    {1, 1, 0, 0},   {0, 5, 0, 0},    {5, 0, 0, 0},     {7, 32, 0, 0},    {1000, 70, 0, 2}, {70, 136, 1, 0},
+    {0, 5, 2, 0},   {128, 3, 2, 0},  {300, 40, 2, 3},  {257, 264, 3, 0}, {37, 24, 4, 2},   {3, 328, 5, 2},
+    {2, 5, 6, 0},   {2, 4099, 6, 1}, {3, 64, 7, 0},    {40, 131, 7, 2},  {5, 257, 8, 0},   {5, 1, 9, 0},
+    {9, 131, 9, 1}, {3, 6, 9, 0},    {23, 384, 10, 2},
 };
 
 typedef struct {

@@ -36,6 +36,8 @@ static const struct {
     {"kernel-cache", check_cached_attention, TARGET_CUDA},
     {"kernel-scatter-add", check_scatter_add, TARGET_CUDA},
     {"kernel-layouts", check_layouts, TARGET_CUDA},
+    {"kernel-rows", check_rows, 0},
+    {"kernel-quick-math", check_quick_math, 0},
     {"kernel-loss", check_loss, TARGET_CUDA},
     {"kernel-moves", check_moves, TARGET_CUDA},
     {"kernel-conversions", check_conversions, 0},

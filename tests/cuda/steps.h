@@ -24,6 +24,7 @@ enum {
 // The variant is a CudnnCases.
 SelfTestStep check_cudnn;
 
+SelfTestStep check_rows, check_quick_math;
 SelfTestStep check_conversions;
 // The variant is a Target.
 SelfTestStep check_loading;
