@@ -74,13 +74,22 @@ static const Value *weight_behind(const Value *value) {
     return op->type == &op_parameter && !op->attributes.declaration->packing ? value : NULL;
 }
 
+// A router or a gate with a few outputs would cost the wide layers beside it the alignment of their rows.
+static bool spoils_alignment(const Value *weight) {
+    enum { ALIGNMENT = 8, NARROWING = 32 };
+    const Size *whole = weight->producer->attributes.declaration->shape.sizes;
+    return !size_is_multiple(whole[0], ALIGNMENT) &&
+           NARROWING * size_estimate(whole[0], NULL) <= size_estimate(whole[1], NULL);
+}
+
 // Only weights that are [outputs, inputs] stay dense when they are joined. A row layer's product is summed
 // across ranks, for which it must be dense itself. A head is left to run in chunks.
 static bool may_merge(const Merger *merger, const Op *op) {
     if (op->type != &op_matmul || op->phase != PHASE_FORWARD || !op->attributes.matmul.transposed ||
         op_shape(op, 1)->rank != 2 || op->origin == NO_ORIGIN || merger->is_logits[op_result(op)->id])
         return false;
-    return weight_behind(op_operand(op, 1)) && !placement_is_partial(&op_result(op)->placement[MESH_TP]);
+    const Value *weight = weight_behind(op_operand(op, 1));
+    return weight && !spoils_alignment(weight) && !placement_is_partial(&op_result(op)->placement[MESH_TP]);
 }
 
 static bool is_split(const Op *forward) {

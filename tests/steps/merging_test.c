@@ -177,6 +177,7 @@ static const struct {
     {SMALL "y = a(x) * b(x) + a(x * x) * b(x * x)\noutput y", 2},
     {SMALL "y = a(x) * b(x) + b(x * x) * c(x * x)\noutput y", 3}, // b cannot lie beside both
     {SMALL "y = a(x) * b(x)\nz = c(x)\noutput y, z", 2},
+    {"input x: f32[2, 64]\nlayer a = linear(64, 8)\nlayer b = linear(64, 1)\ny = a(x) * b(x)\noutput y", 2},
     {SMALL "input ids: i64[2]\ny = cross_entropy(a(x), ids) + cross_entropy(b(x), ids)\noutput y", 2},
     {SMALL "layer d = conv1d(4, 3)\nlayer e = conv1d(4, 3)\ny = d(x) * e(x)\noutput y", 2},
     {SMALL "layer d = linear(4, 3, tie = a)\ny = a(x) * tanh(b(x)) * d(x * x) * c(x)\noutput y", 2},
