@@ -6,7 +6,7 @@ extern const char trials_source[];
 
 // A sequence fills the largest tile of attention, and a part of the next. A path that the dims choose may
 // need whole tiles.
-enum { BATCH = 2, SEQUENCE = 140, WHOLE_TILES = 256, CHUNK_TOKENS = 128, UPDATES = 2, NEW_TOKENS = 3 };
+enum { BATCH = 2, SEQUENCE = 140, WHOLE_TILES = 128, CHUNK_TOKENS = 128, UPDATES = 2, NEW_TOKENS = 3 };
 enum { IDS = 131, CLASSES = 256 }; // that every module of trials.sg takes
 // Only the last position of a prompt shows. These end at each of the 16 rows of a tensor core's operand.
 enum { MOST_PROMPTS = 16, PROMPT_SHORTENING = 9 };

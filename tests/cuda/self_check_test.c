@@ -18,10 +18,10 @@ static const char DECODER[] =
            "layer q = linear(64, 64)\nlayer k = linear(64, 64)\n"
            "layer up = linear(64, 64)\nlayer head = linear(64, 1024, bias = false)\n"
            "x = embed(input_ids)\nh = norm(x)\n"
-           "x = x + attention(q(h), k(h), h, 1, causal = true)\n"
+           "x = x + attention(q(h), k(h), h, 4, causal = true)\n"
            "logits = head(gelu_tanh(up(x)))\n"
            "loss = cross_entropy(logits, targets)\noutput logits, loss\n";
-static const char ATTENTION[] = INPUTS "layer embed = embedding(128, 64)\nx = 50 * embed(input_ids)\n"
+static const char ATTENTION[] = INPUTS "layer embed = embedding(128, 16)\nx = 50 * embed(input_ids)\n"
                                        "y = attention(x, x, x, 1, causal = true)\noutput y\n";
 static const char LINEAR[] = INPUTS "const width = 8\nlayer embed = embedding(128, width)\n"
                                     "param bias: f32[16] = normal(1)\n"
@@ -112,7 +112,7 @@ static const struct {
     {"mma-wrong", ATTENTION, RUN "--dtype bf16 -o ", "", "y", "tensor-cores", ""},
     {"cudnn-wrong-backward", ATTENTION, RUN "--dtype bf16 --grad y -o ", "", "grad.embed.weight", "cudnn",
      "tensor-cores"},
-    {"cudnn-fails", ATTENTION, RUN "--dtype bf16 --grad y -o ", "", "y", "cudnn", "tensor-cores"},
+    {"cudnn-fails", ATTENTION, RUN "--dtype bf16 -o ", "", "y", "cudnn", "tensor-cores"},
     {"epilogue-wrong", LINEAR, RUN "-o ", "", "y", "epilogue", "wide-access"},
     {"merged-skipped", LINEAR, TRAINING "--optimizer sgd --save ", "/model.safetensors", "bias",
      "multi-tensor", ""},
@@ -179,7 +179,7 @@ TEST(a_verdict_holds_until_something_changes) {
 
 TEST(a_path_that_its_library_refuses_does_not_pass) {
     start(ATTENTION);
-    const char *line = line_with(RUN "--dtype bf16 --grad y -o out", "cudnn,tensor-cores");
+    const char *line = line_with(RUN "--dtype bf16 -o out", "cudnn,tensor-cores");
     assert_contains(EXPECT(0, line, "GPUSIM_FAULT=cudnn-no-engine").err,
                     "note: could not check cudnn (attention)");
     assert_contains(EXPECT(0, "doctor").out, "not taken: cudnn (attention)");
@@ -190,7 +190,7 @@ TEST(a_path_that_its_library_refuses_does_not_pass) {
 TEST(a_lack_of_memory_is_no_verdict) {
     start(ATTENTION);
     const char *notes =
-        EXPECT(0, line_with(RUN "--dtype bf16 -o out", "tensor-cores"), "GPUSIM_MEMORY=262144").err;
+        EXPECT(0, line_with(RUN "--dtype bf16 -o out", "tensor-cores"), "GPUSIM_MEMORY=98304").err;
     assert_contains(notes, "note: could not check");
     ck_assert_int_eq(verdict_files().count, 0);
 }
