@@ -57,7 +57,7 @@ TEST(the_text_folds_what_repeats) {
     ck_assert_ptr_null(strstr(text, "\n,"));
     ck_assert_ptr_null(strstr(text, "DOES NOT FIT"));
     assert_contains(
-        plan_of(open_path(PROJECT_FOLDER "/examples/gpt2.sg", "device=cuda D=layers=1 D=batch=1000"), "text"),
+        plan_of(open_path(PROJECT_FOLDER "/examples/gpt2.sg", "device=cuda D=layers=1 D=batch=4000"), "text"),
         "DOES NOT FIT");
     assert_contains(text, "predicted and not measured");
     assert_contains(text, "\nshard \"h.*.mlp.c_fc\": column\n");

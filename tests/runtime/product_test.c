@@ -27,8 +27,16 @@ static float wanted_at(const Product *p, int64_t row, int64_t column) {
     return sum;
 }
 
+// A bit of a form, beside the two that transpose.
+enum { ADDS = 4 };
+
 static void check_product(TiledMultiply *multiply, int64_t m, int64_t n, int64_t k, int transposes) {
-    Product p = {.m = m, .n = n, .k = k, .transpose_a = transposes & 2, .transpose_b = transposes & 1};
+    Product p = {.m = m,
+                 .n = n,
+                 .k = k,
+                 .transpose_a = transposes & 2,
+                 .transpose_b = transposes & 1,
+                 .adds = transposes & ADDS};
     p.a = p.transpose_a ? numbers(k, m, 7) : numbers(m, k, 7);
     p.b = p.transpose_b ? numbers(n, k, 13) : numbers(k, n, 13);
     p.a_leading = (p.transpose_a ? m : k) + PADDING;
@@ -43,7 +51,8 @@ static void check_product(TiledMultiply *multiply, int64_t m, int64_t n, int64_t
     int wrong = 0;
     for (int64_t i = 0; i < (m + 1) * p.c_leading; i++) {
         int64_t row = i / p.c_leading, column = i % p.c_leading;
-        wrong += p.c[i] != (row < m && column < n ? wanted_at(&p, row, column) : UNTOUCHED);
+        wrong += p.c[i] !=
+                 (row < m && column < n ? wanted_at(&p, row, column) + (p.adds ? UNTOUCHED : 0) : UNTOUCHED);
     }
     ck_assert_msg(wrong == 0, "%d x %d x %d, form %d", (int)m, (int)n, (int)k, transposes);
 }
@@ -95,7 +104,7 @@ TEST(the_library_takes_many_columns_in_several_calls) {
 
 void add_tests(TCase *tests) {
     tcase_add_loop_test(tests, skinny_products_take_every_remainder, 0, 2);
-    tcase_add_loop_test(tests, tiled_products_take_every_remainder, 0, 4);
+    tcase_add_loop_test(tests, tiled_products_take_every_remainder, 0, ADDS + 1);
     tcase_add_loop_test(tests, the_largest_block_fits_in_the_scratch, 0, 2);
-    tcase_add_loop_test(tests, the_library_takes_many_columns_in_several_calls, 0, 4);
+    tcase_add_loop_test(tests, the_library_takes_many_columns_in_several_calls, 0, ADDS + 1);
 }

@@ -5,6 +5,7 @@
 #include "api/internal.h"
 
 #include <math.h>
+#include <stdlib.h>
 
 static const char TRUNK[] = "dim batch, seq\n"
                             "input ids: i64[batch, seq]\n"
@@ -81,6 +82,34 @@ TEST(a_stored_program_keeps_its_loop) {
     assert_tensors(whole, run_model(part, NULL, make_tensors(DATA)), "the bias");
 }
 
+static void encode_and_decode(Context *context, void *executable) {
+    program_decode(context, "p", program_encode(context, &(Executables){&(Executable *){executable}, 1, 1}));
+}
+
+TEST(a_damaged_loop_is_refused) {
+    LoadedModel *model = open_text(source_with(BIASED LOSS COLUMN), "grad=loss loss-chunk=8 tp=2")->loaded;
+    Executable *program = model_compile(model, model->settings.recipe, TARGET_CUDA);
+    ChunkLoop *loop = program->loops.items;
+    const Step *product = &program->steps.items[loop->first_step];
+    Buffer *rows = &program->buffers.items[product->addresses.items[0].buffer],
+           *logits = &program->buffers.items[product->addresses.items[2].buffer];
+    const struct {
+        int *field, value;
+    } changes[] = {{&loop->tokens, program->formulas.count},
+                   {&loop->first_step, loop->first_step + 1},
+                   {&loop->end_step, program->steps.count + 1},
+                   {&logits->loop, 0},
+                   {&rows->loop, 2},
+                   {&rows->last_step, loop->end_step - 2}};
+    encode_and_decode(test_context, program);
+    for (int i = 0; i < COUNT_OF(changes); i++) {
+        int kept = *changes[i].field;
+        *changes[i].field = changes[i].value;
+        assert_contains(thrown_by(encode_and_decode, program), "p is damaged");
+        *changes[i].field = kept;
+    }
+}
+
 static const char WIDE[] = "dim batch\n"
                            "input ids: i64[batch, 300]\n"
                            "layer table = embedding(4, 2)\n"
@@ -118,6 +147,14 @@ TEST(chunks_shrink_until_the_step_fits) {
     }
 }
 
+// The whole logits would take 32 MB, beside 32 MiB for cuBLASLt.
+TEST(chunks_shrink_for_a_small_gpu) {
+    setenv("GPUSIM_MEMORY", "56000000", true);
+    shardc_trainer *trainer = start(open_with_data(WIDE, "ids: i64[27, 300] = 0 3 1", "batch=27"), NULL);
+    assert_contains(notices(), "memory is short");
+    ck_assert_int_lt(shardc_trainer_usage(trainer, 0).allocated_bytes, 20000000);
+}
+
 // The gradient of the logits takes their place, on both devices.
 TEST(a_step_holds_one_chunk_of_logits) {
     const char *options = TEXT("%s D=batch=100", _i ? "machine=h100 device=cuda dtype=bf16" : "machine=cpu");
@@ -128,9 +165,12 @@ TEST(a_step_holds_one_chunk_of_logits) {
 
 void add_tests(TCase *tests) {
     tcase_add_loop_test(tests, chunks_change_only_rounding, 0, on_cuda() ? CUDA_CASES : COUNT_OF(CASES));
-    if (on_cuda())
+    if (on_cuda()) {
+        tcase_add_test(tests, chunks_shrink_for_a_small_gpu);
         return;
+    }
     tcase_add_test(tests, a_stored_program_keeps_its_loop);
+    tcase_add_test(tests, a_damaged_loop_is_refused);
     tcase_add_test(tests, chunks_shrink_until_the_step_fits);
     tcase_add_loop_test(tests, a_step_holds_one_chunk_of_logits, 0, 2);
 }
