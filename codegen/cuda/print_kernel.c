@@ -354,13 +354,17 @@ static Slots open_row_loop(Printer *printer, const Layout *layout, int pass) {
                    format_string(context, "place < %s", length), kernel->row_axes, kernel->domain.rank};
 }
 
-// Loads what is constant along the row, and needs no reduction.
-static void hoist_row_constants(Printer *printer, const Layout *layout, KernelNodeKind kind) {
+// Loads what is constant along the row, and needs no reduction. False if there is nothing of that kind.
+static bool hoist_row_constants(Printer *printer, const Layout *layout, KernelNodeKind kind) {
+    bool found = false;
     for (int i = 0; i < printer->kernel->nodes.count && !packs_rows(printer, layout); i++) {
         const KernelNode *node = &printer->kernel->nodes.items[i];
-        if (node->kind == kind && !node->varies && node->pass == 0)
+        if (node->kind == kind && !node->varies && node->pass == 0) {
             printer_hoist(printer, i);
+            found = true;
+        }
     }
+    return found;
 }
 
 static void print_pass(Printer *printer, const Layout *layout, int pass) {
@@ -379,8 +383,9 @@ static void print_pass(Printer *printer, const Layout *layout, int pass) {
     if (layout->ragged)
         print_loose_elements(printer, layout, pass);
     printer_close(printer, 1);
-    // By now a take's index has arrived, and the reductions hide the take itself.
-    hoist_row_constants(printer, layout, NODE_TAKE);
+    // Takes come before any thread starts the next pass, which may overwrite the row, as the loss's does.
+    if (pass == 0 && hoist_row_constants(printer, layout, NODE_TAKE))
+        printer_line(printer, "__syncwarp();");
     for (int i = 0; i < kernel->nodes.count; i++)
         if (reduces_in_pass(&kernel->nodes.items[i], pass))
             print_total(printer, layout, i);
