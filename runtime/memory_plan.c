@@ -12,7 +12,7 @@
 #define MAX_ARENA_BYTES (INT64_C(1) << 46)
 
 // Placing by size takes quadratic time, so it is tried only for such a waste, and up to so many buffers.
-enum { LEAST_WASTE = 16 << 20, LEAST_WASTED_PERCENT = 1, MOST_SORTED = 20000 };
+enum { LEAST_WASTE = 16 << 20, LEAST_WASTED_PERCENT = 1, MOST_SORTED = 3000 };
 
 typedef struct {
     int step, buffer;

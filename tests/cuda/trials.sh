@@ -13,7 +13,7 @@ dtype-tf32    gpt2     1e-2       run      --tf32 --grad loss
 dtype-plain   gpt2     5e-2       run      --dtype bf16 --grad loss -D width=128 -D heads=2 --no-tuning all
 train-sgd     llama    1e-3       train    --optimizer sgd --lr 0.3 --clip 1 --accumulate 2
 train-adamw   gpt2     1e-3       train    --lr 0.01 --weight-decay 0.1 -D drop=0.1
-train-lamb    llama    1e-3       train    --optimizer lamb --lr 0.01
+train-lamb    llama    1e-3       train    --optimizer lamb --lr 0.01 --recompute-blocks 1
 train-bf16    gpt2     5e-2       train    --optimizer sgd --lr 0.1 --clip 1 --dtype bf16
 train-f16     llama    1e-2       train    --optimizer sgd --lr 0.1 --clip 1 --dtype f16
 merged-llama  llama    5e-2       run      --dtype bf16 --grad loss -D width=256 -D heads=4

@@ -150,6 +150,23 @@ static void assert_usage(shardc_error *error, const char *message) {
     assert_contains(message_of(error), message);
 }
 
+TEST(a_program_serves_for_less_recomputation_but_not_for_more) {
+    const char *program =
+        save_program(SOURCE, "for=train optimizer=sgd recompute-blocks=2 recompute-selective");
+    const char *plan = NULL;
+    must(shardc_model_plan(open_path(program, "recompute-blocks=1 recompute-selective optimizer=sgd"), "text",
+                           NULL, &plan));
+    assert_contains(plan, "--recompute-blocks 2 --recompute-selective");
+    static const char *const more[] = {"recompute-selective", "recompute-blocks=2",
+                                       "recompute-blocks=3 recompute-selective"};
+    for (int i = 0; i < COUNT_OF(more); i++) {
+        shardc_trainer *trainer = NULL;
+        assert_usage(
+            create_trainer(program, format_string(test_context, "optimizer=sgd %s", more[i]), &trainer),
+            "holds only '--for train --optimizer sgd --recompute-blocks 2 --recompute-selective'");
+    }
+}
+
 TEST(asking_for_what_a_program_lacks_says_how_to_compile_it) {
     const char *program = save_program(SOURCE, RUN_AND_TRAIN);
     shardc_session *session = NULL;
@@ -185,5 +202,6 @@ void add_tests(TCase *tests) {
     tcase_add_test(tests, controls_lie_in_the_columns_that_the_program_names);
     tcase_add_test(tests, a_program_holds_every_optimizer_in_its_precision);
     tcase_add_loop_test(tests, fetching_keeps_gradients_as_for_a_source, 0, COUNT_OF(FETCHES));
+    tcase_add_test(tests, a_program_serves_for_less_recomputation_but_not_for_more);
     tcase_add_test(tests, asking_for_what_a_program_lacks_says_how_to_compile_it);
 }

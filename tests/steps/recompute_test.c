@@ -27,7 +27,6 @@ static const struct {
 } PAIRS[] = {
     {"device=cpu dp=2 zero=3 accumulate=2", "recompute-selective"},
     {"device=cpu dtype=bf16 tp=2 sequence-parallel D=drop=0.25", "recompute-selective recompute-blocks=2"},
-    {"device=cpu tp=3", "recompute-blocks=1"},
     {"device=cuda dtype=bf16", NULL},
 };
 
