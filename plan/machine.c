@@ -54,6 +54,8 @@ static void read_flops(JsonSection section, Machine *machine) {
     machine->flops_efficiency = efficiency;
     machine->attention_efficiency = ATTENTION_EFFICIENCY;
     section_number(&section, "attention_efficiency", LEAST_EFFICIENCY, 1, &machine->attention_efficiency);
+    machine->cudnn_efficiency = machine->attention_efficiency;
+    section_number(&section, "cudnn_efficiency", LEAST_EFFICIENCY, 1, &machine->cudnn_efficiency);
     finish_requiring(&section, "f32");
 }
 
@@ -192,6 +194,8 @@ const char *machine_text(Context *context, const Machine *machine, int digits) {
         add_member(context, flops, "efficiency", json_real(machine->flops_efficiency));
     if (machine->attention_efficiency > 0)
         add_member(context, flops, "attention_efficiency", json_real(machine->attention_efficiency));
+    if (machine->is_gpu && machine->cudnn_efficiency > 0)
+        add_member(context, flops, "cudnn_efficiency", json_real(machine->cudnn_efficiency));
     // A key whose value is NULL is left out.
     json_t *bytes = machine->memory_bytes ? own_json(context, json_integer(machine->memory_bytes)) : NULL;
     json_t *node_devices = has_nodes ? own_json(context, json_integer(machine->node_devices)) : NULL;

@@ -27,6 +27,7 @@ typedef struct {
     double flops[DTYPE_COUNT];   // of a matmul, by precision
     double flops_efficiency;     // those as a share of the peak
     double attention_efficiency; // its flops as a share of a matmul's
+    double cudnn_efficiency;     // the same for attention through cuDNN
     double memory_bandwidth;
     double launch_seconds;
     int node_devices;

@@ -98,7 +98,7 @@ static double kernel_seconds(const Executable *executable, MachineShare share, c
 }
 
 static double library_seconds(const Machine *machine, const Step *step, StepWork work) {
-    return machine_op_seconds(machine, step->dtype, work.product_flops / machine->attention_efficiency,
+    return machine_op_seconds(machine, step->dtype, work.product_flops / machine->cudnn_efficiency,
                               work.bytes);
 }
 

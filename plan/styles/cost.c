@@ -191,6 +191,13 @@ static double operand_bytes(const CostContext *costing, const Op *op) {
     return bytes;
 }
 
+static double attention_efficiency(const CostContext *costing, const Op *op) {
+    bool takes_cudnn = rounded_type(costing) != DTYPE_F32 &&
+                       strategy_tunes(&costing->strategy, TUNING_CUDNN) && !costing->recipe.generates &&
+                       !(costing->recipe.trains && op->attributes.dropout.probability > 0);
+    return takes_cudnn ? costing->machine->cudnn_efficiency : costing->machine->attention_efficiency;
+}
+
 // As many of a matmul's as take the same time.
 static double product_flops(const CostContext *costing, const Op *op) {
     double results = elements_of(costing, op_result(op));
@@ -198,7 +205,7 @@ static double product_flops(const CostContext *costing, const Op *op) {
         return 2 * results * length_of(costing, op_operand(op, 0), -1);
     double pairs = (elements_of(costing, op_operand(op, ATTENTION_Q)) + results) *
                    length_of(costing, op_operand(op, ATTENTION_K), -2);
-    return (op->attributes.attention.causal ? pairs : 2 * pairs) / costing->machine->attention_efficiency;
+    return (op->attributes.attention.causal ? pairs : 2 * pairs) / attention_efficiency(costing, op);
 }
 
 static Work forward_work(const CostContext *costing, const Op *op) {

@@ -30,10 +30,13 @@ void memory_require_room(CudaRank *rank, const int64_t *bytes_by_rank) {
         throw_error(
             context,
             "the model does not fit on GPU %d (%s): %s %s, and %s are available after %lld MiB for the CUDA "
-            "libraries; use more GPUs or smaller inputs",
+            "libraries; use more GPUs or smaller inputs%s",
             rank->gpu->ordinal, rank->gpu->facts.name,
             sharers == 1 ? "its rank needs" : format_string(context, "its %d ranks need", sharers),
-            format_bytes(context, needed), format_bytes(context, available), (long long)(reserve >> 20));
+            format_bytes(context, needed), format_bytes(context, available), (long long)(reserve >> 20),
+            device->executable->segments.items[0].routine == ROUTINE_START
+                ? ", or --no-tuning rounded-weights to save 2 bytes for each weight"
+                : "");
 }
 
 static void free_allocation(Allocation *allocation) {

@@ -1,6 +1,7 @@
 check_test(machine_file SOURCES machine_file_test.c LIBRARIES shardc_plan)
 check_test(link_fit SOURCES link_fit_test.c LIBRARIES shardc_report)
 check_test(timeline SOURCES timeline_test.c LIBRARIES shardc_plan)
+check_test(calibration SOURCES calibration_test.c reports.c LIBRARIES test_run)
 check_test(plan_report SOURCES report_test.c reports.c LIBRARIES test_run)
 device_test(plan_usage usage_test.c reports.c ../training/trainers.c)
 device_test(utilization utilization_test.c reports.c ../training/trainers.c)

@@ -95,6 +95,7 @@ TEST(a_written_machine_reads_back) {
     SAME(launch_seconds);
     SAME(node_devices);
     SAME(attention_efficiency);
+    SAME(cudnn_efficiency);
     for (int i = 0; i < COUNT_OF(first->flops); i++)
         SAME(flops[i]);
     assert_link(second->inside_node, first->inside_node, 1e-8);

@@ -118,15 +118,15 @@ TEST(a_rule_for_primitives_has_this_effect) {
 TEST(a_value_is_rounded_before_it_is_gathered) {
     const char *source = SPLIT_X BARE("a", "replicate") "y = a(x)" Y;
     ck_assert_str_eq(outline(primitives(source, "tp=2 dtype=bf16 no-rewrite=move"), true),
-                     "c_concat[2, 4, 3] round_bf16 round_bf16 matmul round_bf16");
+                     "c_concat[2, 4, 3] round_bf16 matmul round_bf16");
     ck_assert_str_eq(outline(primitives(source, "tp=2 dtype=bf16"), true),
-                     "round_bf16 c_concat[2, 4, 3] round_bf16 matmul round_bf16");
+                     "round_bf16 c_concat[2, 4, 3] matmul round_bf16");
     const Executable *program = model_executable(open_text(source, "tp=2 dtype=bf16")->loaded, TARGET_CUDA);
     ck_assert(program->steps.items[1].kind == STEP_ALLGATHER && program->steps.items[1].dtype == DTYPE_BF16);
     assert_contains(
         outline(primitives(SPLIT_X BARE("a", "replicate") "y = a(x) + softmax(x)" Y, "tp=2 dtype=bf16"),
                 true),
-        "c_concat[2, 4, 3] round_bf16 round_bf16 matmul");
+        "c_concat[2, 4, 3] round_bf16 matmul");
 }
 
 TEST(a_parallel_residual_has_one_all_reduce_each_way) {

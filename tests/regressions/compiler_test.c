@@ -1,6 +1,9 @@
 // Faults that the compiler once had, each with the right result.
 #include "tests/models/run.h"
 
+#include "api/internal.h"
+#include "runtime/formulas.h"
+
 #include <math.h>
 
 static void assert_result(const char *source, const char *options, const char *inputs, const char *expected) {
@@ -102,15 +105,24 @@ TEST(integer_matrices_multiply_exactly) {
                   "tp=2", "a: i64[2, 2] = 1 2 1 4; b: i64[2] = 16777217 1", "y: i64[2] = 2 4");
 }
 
-// The kernel that rounds the weights runs again between the first two products.
+// The buffers of a step that hold `w` in 16 bits.
+static int count_rounded_copies(const char *options) {
+    const char *source = "dim n\ninput x: f32[4, n]\nparam v: f32[n] = ones()\nparam w: f32[n, 1024]\n"
+                         "loss = sum(matmul(x * v, w))\noutput loss";
+    shardc_model *model =
+        open_text(source, format_string(test_context, "no-tuning=rounded-weights %s", options));
+    const Executable *step = model_compile(model->loaded, (Recipe){DTYPE_BF16, .trains = true}, TARGET_CUDA);
+    Evaluation evaluation = evaluate_formulas(test_context, step, (int64_t[]){1 << 20}, 0);
+    int copies = 0;
+    VEC_EACH (buffer, &step->buffers)
+        copies += evaluation.values[buffer->bytes] == 2LL << 30;
+    return copies;
+}
+
+// Many weights are rounded again for the backward pass.
 TEST(a_dim_counts_in_whether_weights_are_held_twice) {
-    const char *source = "dim n\ninput x: f32[n, n]\nparam w: f32[n, 1024]\ny = matmul(x, w)\noutput y";
-    const char *again = "matmul elementwise_1 elementwise_0 matmul";
-    assert_contains(ops_of(open_text(source, "device=cpu dtype=bf16 grad=y D=n=1048576"), "final", ""),
-                    again);
-    ck_assert_ptr_null(
-        strstr(ops_of(open_text(source, "device=cpu dtype=bf16 grad=y D=n=8"), "final", ""), again));
-    ck_assert_ptr_null(strstr(ops_of(open_text(source, "device=cpu dtype=bf16 grad=y"), "final", ""), again));
+    ck_assert_int_eq(count_rounded_copies("D=n=1048576"), 2);
+    ck_assert_int_eq(count_rounded_copies(""), 1);
 }
 
 void add_tests(TCase *tests) {

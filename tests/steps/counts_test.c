@@ -154,10 +154,8 @@ static Counts least_for_a_step(void) {
     // Backward, they do the same with gradients, and read the stream too.
     add(&least, KIND_OTHER, 2 * (2 * LAYERS + 1), (2 * LAYERS + 1) * (12 + 16) * stream);
     add_linear(&least, tokens, WIDTH, VOCAB);
-    // Each further chunk of the head reads the weight twice, and reads and writes its gradient.
-    add(&least, KIND_MATMUL, 3 * (CHUNKS - 1), (CHUNKS - 1.0) * (2 + 2 + 4 + 4) * VOCAB * WIDTH);
-    add(&least, KIND_LOSS, CHUNKS, (2 + 2) * tokens * VOCAB); // the logits to the loss and their gradient
-    add(&least, KIND_OTHER, 1, 4 * stream);                   // the embeddings' gradients
+    add(&least, KIND_LOSS, 1, (2 + 2) * tokens * VOCAB); // the logits to the loss and their gradient
+    add(&least, KIND_OTHER, 1, 4 * stream);              // the embeddings' gradients
     add(&least, KIND_NORM, 1, 4 * parameters);
     // Four tensors in and three out, and the weights in 16 bits.
     add(&least, KIND_UPDATE, 1, (16 + 12) * parameters + 2 * (12.0 * WIDTH * LAYERS + VOCAB) * WIDTH);
@@ -168,13 +166,15 @@ TEST(a_step_is_near_the_least) {
     Counts got = count(compile_gpt2("", (Recipe){.trains = true}), (int64_t[]){BATCH, CONTEXT});
     Counts least = least_for_a_step();
     print("GPT-2: an AdamW step of 16 x 1,024 tokens", &got, &least);
-    ck_assert_double_eq(got.launches[KIND_MATMUL], least.launches[KIND_MATMUL]);
+    // Each further chunk of the head reads the weight twice, and reads and writes its gradient.
+    double for_chunks = (CHUNKS - 1.0) * (2 + 2 + 4 + 4) * VOCAB * WIDTH;
+    ck_assert_double_eq(got.launches[KIND_MATMUL], least.launches[KIND_MATMUL] + 3 * (CHUNKS - 1));
     ck_assert_double_eq(got.launches[KIND_UPDATE], 1);
     ck_assert_double_eq(got.launches[KIND_NORM], 1);
     ck_assert_double_eq(got.launches[KIND_LOSS], CHUNKS);
     assert_within(got.bytes[KIND_LOSS], least.bytes[KIND_LOSS], 1.001);
     assert_within(got.bytes[KIND_NORM], least.bytes[KIND_NORM], 1.001);
-    assert_within(got.bytes[KIND_MATMUL], least.bytes[KIND_MATMUL], 1.01);
+    assert_within(got.bytes[KIND_MATMUL] - for_chunks, least.bytes[KIND_MATMUL], 1.01);
     assert_within(got.bytes[KIND_UPDATE], least.bytes[KIND_UPDATE], 1.001);
     assert_within(got.launches[KIND_ALL], least.launches[KIND_ALL], 1.25);
     assert_within(got.bytes[KIND_ALL], least.bytes[KIND_ALL], 1.085);
@@ -210,11 +210,18 @@ static Counts least_for_a_llama_step(void) {
 }
 
 TEST(a_llama_step_is_near_the_least) {
-    Counts got = count(compile_llama(LLAMA_LAYERS), (int64_t[]){LLAMA_BATCH, LLAMA_LENGTH});
-    Counts least = least_for_a_llama_step();
+    const int64_t dims[] = {LLAMA_BATCH, LLAMA_LENGTH};
+    Scenario scenario = {compile_llama(LLAMA_LAYERS), dims, .batching = UNBATCHED};
+    Counts got = count(scenario.executable, dims), least = least_for_a_llama_step();
     print("Llama-1B: an AdamW step of 4 x 2,048 tokens", &got, &least);
     assert_within(got.bytes[KIND_NORM], least.bytes[KIND_NORM], 1.001);
     assert_within(got.bytes[KIND_UPDATE], least.bytes[KIND_UPDATE], 1.001);
+    assert_within(got.bytes[KIND_LOSS], least.bytes[KIND_LOSS], 1.001);
+    assert_within(got.launches[KIND_ALL], least.launches[KIND_ALL], 1.05);
+    assert_within(got.bytes[KIND_ALL], least.bytes[KIND_ALL], 1.05);
+    Counts shorter = count(compile_llama(LLAMA_LAYERS - 1), dims);
+    ck_assert_double_eq(got.launches[KIND_MATMUL] - shorter.launches[KIND_MATMUL], 12);
+    ck_assert_int_le(forecast_scenario(test_context, scenario).peak_bytes, 28LL << 30);
 }
 
 // A layer has four matmuls, two norms and attention, which may store its own key and value. Each weight is
