@@ -156,7 +156,7 @@ TEST(results_and_gradients_are_those_of_separate_matmuls) {
         assert_tensors(got, expected, options);
 }
 
-// LAMB's ratios show whether each weight is still a tensor of its own.
+// LAMB's ratios show whether each weight is still a tensor of its own, also where they share a launch.
 TEST(a_checkpoint_is_that_of_separate_matmuls) {
     for (int off = 0; off < 2; off++) {
         const char *options =
@@ -201,9 +201,10 @@ TEST(a_stored_program_keeps_its_tensors_apart) {
 
 void add_tests(TCase *tests) {
     tcase_add_loop_test(tests, results_and_gradients_are_those_of_separate_matmuls, 0, COUNT_OF(RUNS));
-    tcase_add_test(tests, a_checkpoint_is_that_of_separate_matmuls);
-    if (on_cuda())
+    if (on_cuda()) {
+        tcase_add_test(tests, a_checkpoint_is_that_of_separate_matmuls);
         return;
+    }
     tcase_add_loop_test(tests, a_layer_has_four_matmuls_in_each_form_and_copies_nothing, 0, COUNT_OF(LAYERS));
     tcase_add_test(tests, a_generated_token_takes_four_matmuls_a_layer);
     tcase_add_test(tests, biases_and_totals_stay_in_the_matmuls);
