@@ -82,10 +82,13 @@ static Figures example(const char *file, const char *sizes, const char *options)
 
 // For each token and layer, in units of the width. A norm's output has 2 bytes, a product 4 * 2, and a sum
 // gives way to a term of half its 4 bytes. That sum is not written, and its two readers load 2 more each.
+// With dropout the sums are kept.
 static const struct {
     const char *file, *sizes;
     double width, saved, written;
-} EXAMPLES[] = {{LLAMA, 512, 2 * 2 + 8 + 2, 2 * 2 + 8 - 4}, {"gpt2.sg", "", 768, 2 * 2 + 2, 2 * 2 - 4}};
+} EXAMPLES[] = {{LLAMA, 512, 2 * 2 + 8 + 2, 2 * 2 + 8 - 4},
+                {"gpt2.sg", "", 768, 2 * 2 + 2, 2 * 2 - 4},
+                {"gpt2.sg", "D=drop=0.1", 768, 2 * 2, 2 * 2}};
 
 TEST(cheap_recomputation_costs_only_its_writes) {
     Figures again = example(EXAMPLES[_i].file, EXAMPLES[_i].sizes, "");
@@ -94,7 +97,8 @@ TEST(cheap_recomputation_costs_only_its_writes) {
     ck_assert_double_le(again.launches, kept.launches);
     ck_assert_double_le((again.read - kept.read) / unit, 4.01);
     ck_assert_double_le((again.written - kept.written) / unit, EXAMPLES[_i].written + 0.01);
-    ck_assert_double_ge((kept.peak - again.peak) / unit, 0.9 * EXAMPLES[_i].saved); // less the arena's gaps
+    // The peak may come when the last layer's values have been written again.
+    ck_assert_double_ge((kept.peak - again.peak) / unit, 0.75 * EXAMPLES[_i].saved);
 }
 
 TEST(each_recomputed_block_trades_matmuls_for_memory) {
