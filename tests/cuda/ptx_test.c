@@ -123,6 +123,9 @@ static Findings examine(const Executable *executable, const char *architecture) 
         const char *name = executable->kernels.items[step->kernel.entry].name,
                    *code = entry_of(ptx, format_string(test_context, "%s(", name));
         int faults = findings.narrow + findings.plain;
+        // These two go with cuDNN, and move little.
+        if (starts_with(name, "attention_lengths") || starts_with(name, "attention_padding"))
+            continue;
         if (starts_with(name, "attention") && !starts_with(name, "attention_parts") &&
             !starts_with(name, "attention_join") && !starts_with(name, "attention_whole")) {
             findings.attention++;
@@ -139,7 +142,9 @@ static Findings examine(const Executable *executable, const char *architecture) 
 TEST(kernels_are_wide_use_tensor_cores_and_do_not_spill) {
     Findings findings = examine(generate(_i, ""), PROGRAMS[_i].architecture);
     ck_assert_int_ge(findings.bound, 8);
-    ck_assert_int_eq(findings.attention, PROGRAMS[_i].recipe.trains ? 3 : 1);
+    // With a mask they also follow cuDNN, for the samples that it leaves.
+    int copies = strcmp(PROGRAMS[_i].path, MASKED_LLAMA) == 0 ? 2 : 1;
+    ck_assert_int_eq(findings.attention, (PROGRAMS[_i].recipe.trains ? 3 : 1) * copies);
     ck_assert_msg(findings.narrow + findings.plain == 0, "these fall short:%s",
                   text_string(&findings.culprits));
 }
