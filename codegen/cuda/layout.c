@@ -19,13 +19,13 @@ enum {
 };
 
 enum {
-    LINE_PACKS = 8,         // in a cache line
-    ELEMENTWISE_BYTES = 64, // that a thread loads at once
-    ROW_BYTES = 128,        // likewise, in a loop over a row
-    RESIDENT_BYTES = 352,   // that a thread keeps; with what it computes from them, up to 128 registers
-    RESIDENT_ELEMENTS = 32, // likewise, for a thread that computes much from few bytes
-    MANY_OPERATIONS = 256,  // such as random words take; they need the registers, and hide the loads
-    RANDOM_BYTES = 32,
+    LINE_PACKS = 8,             // in a cache line
+    ELEMENTWISE_BYTES = 64,     // that a thread loads at once
+    ROW_BYTES = 128,            // likewise, in a loop over a row
+    RESIDENT_BYTES = 352,       // that a thread keeps; with what it computes from them, up to 128 registers
+    RESIDENT_ELEMENTS = 32,     // likewise, for a thread that computes much from few bytes
+    MANY_OPERATIONS = 256,      // such as random words take; they need the registers, and hide the loads
+    RANDOM_BYTES = 32,          // that drawing a pack's random words keeps
     MOST_SHARES = 8192,         // since one block may have to add them all
     LONG_ROW_BYTES = 128 << 10, // two such rows fill a multiprocessor's cache
 };
@@ -218,8 +218,9 @@ static int resident_bytes(const Kernel *kernel, const Layout *layout) {
 
 // False if a row does not fit in the registers of a block.
 static bool share_resident_row(const Kernel *kernel, Layout *layout, Size rows, int64_t packs) {
-    int most = MAX(RESIDENT_BYTES / MAX(resident_bytes(kernel, layout), 1), 1);
-    most = MIN(most, RESIDENT_ELEMENTS / layout->width);
+    int bytes = resident_bytes(kernel, layout), most = RESIDENT_ELEMENTS / layout->width;
+    while (most > 1 && most * bytes > RESIDENT_BYTES)
+        most--;
     if (packs > (int64_t)most * MOST_THREADS)
         return false;
     bool is_serial = size_is(rows, 1); // nothing would hide the wait for a further pack
@@ -240,9 +241,8 @@ static void share_along_rows(const Kernel *kernel, Layout *layout, Size rows, Si
         !share_resident_row(kernel, layout, rows, packs)) {
         layout->sharers = packs < 0 ? USUAL_THREADS : WARP;
         // A later pass finds a long row in the cache only if a multiprocessor has no other.
-        int most = layout->width == 1 || packs > LONG_ROW_BYTES / MAX(streamed_bytes(kernel, layout), 1)
-                       ? MOST_THREADS
-                       : USUAL_THREADS;
+        bool is_long = (double)packs * streamed_bytes(kernel, layout) > LONG_ROW_BYTES;
+        int most = layout->width == 1 || is_long ? MOST_THREADS : USUAL_THREADS;
         while (packs > 0 && layout->sharers < most && can_share(length, layout->sharers))
             layout->sharers *= 2;
         while (!size_is(rows, 1) && packs > 0 && layout->sharers / 2 >= packs)

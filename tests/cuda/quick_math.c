@@ -56,10 +56,13 @@ static void run_functions(RigRank *rank, const void *argument) {
     for (int result = 0; result < RESULTS; result++) {
         const float *quick = launch_fetch(&launch, suite->results[QUICK][result]),
                     *exact = launch_fetch(&launch, suite->results[EXACT][result]);
-        for (int i = 0; i < COUNT; i++)
+        bool differs = false;
+        for (int i = 0; i < COUNT; i++) {
+            differs |= fabsf(quick[i] - exact[i]) > 0;
             require_close(rank->context, type_of(result)->name, i, quick[i], exact[i],
                           isfinite(exact[i]) ? TOLERANCE * fabsf(exact[i]) + FUNCTIONS[result / 2].slack : 0);
-        if (memcmp(quick, exact, COUNT * sizeof *quick) == 0)
+        }
+        if (!differs)
             throw_error(rank->context, "the switch changes nothing in %s", type_of(result)->name);
     }
 }

@@ -31,19 +31,15 @@ static const Case CASES[] = {
 };
 
 typedef struct {
+    const Case *test;
+    const Executable *executable;
     View views[TENSORS];
     int first_step, end_step;
 } Form;
 
-typedef struct {
-    const Executable *executable;
-    Form forms[COUNT_OF(CASES)];
-    int test;
-} Suite;
-
 static Form emit_form(Emitter *emitter, Size height, const Case *test) {
     Shape shape = {2, {height, size_constant(emitter->sizes, test->width)}};
-    Form form = {.first_step = emitter->executable->steps.count};
+    Form form = {test, emitter->executable, .first_step = emitter->executable->steps.count};
     View accesses[TENSORS];
     for (int i = 0; i < TENSORS; i++) {
         if (i == RESULT && !test->sums_columns)
@@ -83,14 +79,13 @@ static const float *small_integers(RigRank *rank, int64_t count) {
 }
 
 static void run_case(RigRank *rank, const void *argument) {
-    const Suite *suite = argument;
-    const Case *test = &CASES[suite->test];
-    const Form *form = &suite->forms[suite->test];
+    const Form *form = argument;
+    const Case *test = form->test;
     Context *context = rank->context;
     int64_t width = test->width;
     const float *x = small_integers(rank, test->height * width), *weight = small_integers(rank, width),
                 *got[TENSORS];
-    Launch launch = launch_start(rank, suite->executable, &test->height);
+    Launch launch = launch_start(rank, form->executable, &test->height);
     launch.most_blocks = test->blocks;
     launch_put_view(&launch, form->views[X], x);
     launch_put_view(&launch, form->views[WEIGHT], weight);
@@ -120,12 +115,11 @@ static void run_case(RigRank *rank, const void *argument) {
 const char *check_rows(Context *context, int variant UNUSED) {
     Emitter *emitter = bench_start(context, TARGET_CUDA);
     Size height = bench_dim(emitter);
-    Suite suite = {0};
+    Form forms[COUNT_OF(CASES)];
     for (int i = 0; i < COUNT_OF(CASES); i++)
-        suite.forms[i] = emit_form(emitter, height, &CASES[i]);
-    suite.executable = bench_finish(emitter);
-    Rig *rig = rig_open(context, (RigSetup){.executable = suite.executable});
-    for (suite.test = 0; suite.test < COUNT_OF(CASES); suite.test++)
-        rig_run(rig, run_case, &suite);
+        forms[i] = emit_form(emitter, height, &CASES[i]);
+    Rig *rig = rig_open(context, (RigSetup){.executable = bench_finish(emitter)});
+    for (int i = 0; i < COUNT_OF(CASES); i++)
+        rig_run(rig, run_case, &forms[i]);
     return NULL;
 }
