@@ -58,9 +58,11 @@ static bool may_overwrite(const Kernel *kernel, const KernelNode *load, const St
                (kernel->passes == 0 ||
                 (store->varies && kernel->nodes.items[store->node].pass == kernel->passes - 1));
     VEC_EACH (node, &kernel->nodes) {
-        const View *read = node_loads(node) ? &kernel->accesses.items[node->access] : NULL;
-        if (read && read->buffer == source->buffer && node != load)
-            may &= node_takes_early(kernel, node) && kernel->passes > 1 && read->offset == source->offset;
+        if (!node_loads(node) || node == load)
+            continue;
+        const View *read = &kernel->accesses.items[node->access];
+        may &= read->buffer != source->buffer ||
+               (node_takes_early(kernel, node) && kernel->passes > 1 && read->offset == source->offset);
     }
     // A sum of columns may be left to a later kernel.
     VEC_EACH (other, &kernel->stores)
@@ -134,7 +136,8 @@ static void spread_rows(const OpCall *call, View *view) {
                 address->offset = emit_combination(emitter, FORMULA_ADD, address->offset, start);
 }
 
-// The step that alone uses the term's buffer, if it is a matmul that can add to its result; else NULL.
+// The step that alone gives the term, to one operand of the loop's end, if it is a matmul that can add to its
+// result; else NULL.
 static Step *plain_product(const OpCall *call, const View *term) {
     Executable *executable = call->emitter->executable;
     const Buffer *buffer = &executable->buffers.items[term->buffer];
@@ -143,7 +146,9 @@ static Step *plain_product(const OpCall *call, const View *term) {
     for (int i = call->lowering->stretch; i < executable->steps.count; i++)
         VEC_EACH (address, &executable->steps.items[i].addresses)
             users += address->buffer == term->buffer;
-    return users == 1 && step->kind == STEP_MATMUL && !step->alternative && !matmul_has_bias(step) &&
+    for (int i = 1; i < call->op->operands.count; i++)
+        users += call->operands[i].buffer == term->buffer;
+    return users == 2 && step->kind == STEP_MATMUL && !step->alternative && !matmul_has_bias(step) &&
                    !step->matmul.activation && strategy_tunes(&executable->strategy, TUNING_EPILOGUE)
                ? step
                : NULL;

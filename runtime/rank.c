@@ -134,13 +134,14 @@ static void prepare_stretch(Rank *rank, const Evaluation *whole, Stretch stretch
     int index = whole->micro_batch;
     int64_t place = place_of(rank, stretch, chunk);
     const Command **commands = rank->commands[index] + place;
-    const Command *const *previous = index   ? rank->commands[index - 1] + place
-                                     : chunk ? rank->commands[0] + place_of(rank, stretch, chunk - 1)
-                                             : NULL;
+    // The same chunk of the micro-batch before, or else the chunk before; the very first finds its own empty
+    // places.
+    const Command *const *previous = index ? rank->commands[index - 1] + place
+                                           : rank->commands[0] + place_of(rank, stretch, MAX(chunk - 1, 0));
     const Step *steps = rank->executable->steps.items + stretch.first_step;
     for (int i = 0; i < stretch.end_step - stretch.first_step; i++)
-        commands[i] = prepare_or_share(rank, &evaluation, work_out(work, rank, &evaluation, &steps[i]),
-                                       previous ? previous[i] : NULL);
+        commands[i] =
+            prepare_or_share(rank, &evaluation, work_out(work, rank, &evaluation, &steps[i]), previous[i]);
     context_destroy(work);
 }
 

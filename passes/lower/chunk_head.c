@@ -294,9 +294,13 @@ static Value *begin_loop(Chunker *chunker) {
 
 static void add_loop(Chunker *chunker) {
     Graph *graph = chunker->graph;
-    VEC_EACH (op, &chunker->old->ops)
-        if (is_in_loop(chunker, *op))
-            chunker->inner[op_result(*op)->id] = add_to_loop(chunker, *op);
+    const Op *last = chunker->head.product;
+    VEC_EACH (op, &chunker->old->ops) {
+        if (!is_in_loop(chunker, *op))
+            continue;
+        last = *op;
+        chunker->inner[op_result(last)->id] = add_to_loop(chunker, last);
+    }
     Exits exits = find_exits(chunker);
     Values operands = {0};
     Attributes attributes = {0};
@@ -310,7 +314,7 @@ static void add_loop(Chunker *chunker) {
         if (exit->assign)
             VEC_PUSH(chunker->context, &operands, whole(chunker, op_operand(exit->assign, 0)));
     operands.items[0] = begin_loop(chunker);
-    graph_locate_beside(graph, chunker->body.items[chunker->body.count - 1]);
+    graph_locate_beside(graph, last);
     const Op *end = graph_add(graph, &op_end_chunks, operands.count, operands.items, attributes);
     for (int i = 0; i < exits.count; i++) {
         const Exit *exit = &exits.items[i];

@@ -59,6 +59,10 @@ TEST(the_tour_visits_every_row) {
     Recipe generation = {.generates = true};
     mark_seen(recipe_sections(decoder->loaded->logical, NULL, &generation, &(Names){0}).items[0].graph, seen);
     mark_compressed(seen);
+    // tests/training compares a head in chunks with the whole one.
+    shardc_model *chunked = open_path(PROJECT_FOLDER "/tests/cases/llama/model.sg", "loss-chunk=8");
+    Sections step = recipe_sections(chunked->loaded->logical, NULL, &(Recipe){.trains = true}, &(Names){0});
+    mark_seen(step.items[step.count - 1].graph, seen);
     // log_softmax_test.c compares this one with PyTorch.
     mark_seen(open_text("input x: f32[2]\ny = log_softmax(x)\noutput y", "")->loaded->logical, seen);
     for (int i = 0; i < COUNT_OF(TABLE); i++)

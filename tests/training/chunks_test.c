@@ -155,12 +155,12 @@ TEST(chunks_shrink_for_a_small_gpu) {
     ck_assert_int_lt(shardc_trainer_usage(trainer, 0).allocated_bytes, 20000000);
 }
 
-// The gradient of the logits takes their place, on both devices.
+// The gradient of the logits takes their place, on both devices. 30,000 tokens are 7 chunks.
 TEST(a_step_holds_one_chunk_of_logits) {
     const char *options = TEXT("%s D=batch=100", _i ? "machine=h100 device=cuda dtype=bf16" : "machine=cpu");
     double logits = 100 * 300 * 1001 * (_i ? 2 : 4);
     ck_assert_double_gt(peak_of(open_text(WIDE, TEXT("%s no-tuning=chunked-head", options))), 2 * logits);
-    ck_assert_double_lt(peak_of(open_text(WIDE, options)), 1.15 * logits / (100 * 300 / 4096));
+    ck_assert_double_lt(peak_of(open_text(WIDE, options)), 1.15 * logits / 7);
 }
 
 void add_tests(TCase *tests) {
