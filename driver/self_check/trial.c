@@ -204,7 +204,7 @@ static TrialResults train(const TrialModel *trial, const Executable *executable,
         norms[i] = (float)step.norm;
     }
     TrialResults results = weights_of(context, trainer);
-    for (int i = 0; i < results.tensors.count; i++)
+    for (int i = 0; i < MIN(results.tensors.count, before.tensors.count); i++)
         for (int64_t j = 0; j < results.tensors.items[i].count; j++)
             results.tensors.items[i].values[j] -= before.tensors.items[i].values[j];
     VEC_PUSH(context, &results.tensors, (TrialTensor){OUTPUT_LOSS, losses, UPDATES});
