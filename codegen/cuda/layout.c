@@ -226,7 +226,7 @@ static bool share_resident_row(const Kernel *kernel, Layout *layout, Size rows, 
     bool is_serial = size_is(rows, 1); // nothing would hide the wait for a further pack
     VEC_EACH (node, &kernel->nodes)
         is_serial |= node->kind == NODE_TAKE && node->varies;
-    int wanted = (int)howmany(packs, is_serial ? 1 : MIN(most, PACKS_PER_THREAD));
+    int slots = is_serial || most < 2 ? 1 : MIN(most, PACKS_PER_THREAD), wanted = (int)howmany(packs, slots);
     int sharers = MIN(roundup(wanted, WARP), MOST_THREADS);
     while (!size_is(rows, 1) && sharers / 2 >= MAX(wanted, MIN(packs, LINE_PACKS)))
         sharers /= 2;

@@ -60,7 +60,11 @@ static void emit_repeats_first(const OpCall *call) {
     printer.items = size_multiply(size_ceiling(rows.shape.sizes[0], THREADS),
                                   size_ceiling(rows.shape.sizes[1], THREADS * width));
     printer.item_cost = size_constant(printer.table, (int64_t)THREADS * THREADS * width);
-    const View views[] = {ids, rows, marked, sums};
+    // For predictions: only one of the two kernels reads a row, and at most every other row has a sum.
+    View unread = rows;
+    unread.shape.sizes[0] = size_constant(printer.table, 0);
+    sums.shape.sizes[0] = size_quotient(rows.shape.sizes[0], 2);
+    const View views[] = {ids, unread, marked, sums};
     const Size sizes[] = {rows.shape.sizes[1], rows.shape.sizes[0], rows.strides[0]};
     Text arguments = {.context = printer.context};
     for (int i = 0; i < COUNT_OF(views); i++)
