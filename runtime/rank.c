@@ -40,6 +40,11 @@ void rank_open(Rank *rank, Member *member, const DeviceSetup *setup, const Devic
         recorder_attach(rank->recorder, rank->context, kind, rank->device);
 }
 
+void rank_meet_all(const Rank *rank, Member *member, const char *purpose) {
+    team_barrier(member, purpose);
+    job_meet(member->context, rank->job, purpose);
+}
+
 void rank_release(Rank *rank, Arena arena) {
     context_destroy(rank->owners[arena]);
     rank->owners[arena] = NULL;

@@ -49,6 +49,8 @@ typedef struct {
 
 // Keeps the evaluation, the plan and the recorder.
 void rank_open(Rank *rank, Member *member, const DeviceSetup *setup, const DeviceKind *kind, Device *device);
+// Waits for every rank of the team and of the job.
+void rank_meet_all(const Rank *rank, Member *member, const char *purpose);
 void rank_release(Rank *rank, Arena arena);
 // Allocates the arena as the memory plan says, or if `isolated` each buffer apart.
 void rank_allocate(Rank *rank, Arena arena, bool isolated);

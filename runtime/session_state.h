@@ -1,0 +1,60 @@
+// What the files of a session share.
+#pragma once
+
+#include "runtime/library_calls.h"
+#include "runtime/loading.h"
+#include "runtime/session.h"
+
+struct Session {
+    Context *context;
+    const Executable *executable;
+    SessionOptions options;
+    const DeviceKind *kind;
+    DeviceSetup setup;
+    Context *devices; // owns `device` and `team`
+    Device *device;
+    Team *team;
+    int first_rank, rank_count; // in this process
+    Rank *ranks;
+    Trace *trace;
+    LibraryCalls library_calls;
+
+    Context *call;    // lasts until the next call, so that failed calls do not pile up
+    Context *binding; // owns `dims`, and what follows from them
+    const int64_t *dims;
+    bool opened, has_kernels, is_ready, bound, announced;
+    bool kept[ARENAS];     // those whose contents the next bind leaves as they are
+    int64_t *loaded_sizes; // MAX_AXES for each parameter
+    int64_t reported_chunk_tokens;
+};
+
+// session_room.c: plans the ranks' memory, and makes it fit.
+
+// For new dims.
+void session_plan_memory(Session *session, const int64_t *dims);
+// For other alternatives or chunks than were planned for. That changes the work arena alone.
+void session_plan_again(Session *session);
+// Throws if the host is too small for what it will hold. Needs no device.
+void session_require_host_room(const Session *session);
+// Makes sure of room for the arenas that are not allocated. While any rank of the job lacks it, the chunks of
+// all get smaller.
+void session_fit_into_room(Session *session);
+void session_report_memory(Session *session);
+
+// session_weights.c: what a bind loads.
+
+typedef struct {
+    ParameterSources sources; // parameters and moments
+    bool device_converts;
+} WeightLoad;
+
+// By parameter; NULL if the ranks keep those that they have. Needs no device.
+ParameterSource *session_match_weights(Session *session);
+WeightLoad session_prepare_load(Session *session, ParameterSource *parameters);
+// On the rank's thread. The kernels may not be there yet. It meets no other rank, so that an error in
+// compiling them finds all processes of a job at the same point.
+void session_load_rank(const Session *session, Member *member, const WeightLoad *load);
+
+static inline bool session_loads_in_parallel(const Session *session) {
+    return strategy_tunes(&session->executable->strategy, TUNING_PARALLEL_LOAD);
+}
