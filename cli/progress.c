@@ -13,6 +13,9 @@ enum { LINE_BYTES = 256, LOAD_BYTES = 64, USUAL_COLUMNS = 80, NARROWEST_BAR = 5,
 enum { STEPS_ALWAYS_SHOWN = 10, STEPS_IN_MEAN = 20 };
 static const double BAR_INTERVAL = 0.1, LINE_INTERVAL = 1;
 
+// What a line may add. A narrow terminal gets less, so that the bar stays.
+typedef enum { DETAIL_NONE, DETAIL_FLOPS, DETAIL_MEMORY } Detail;
+
 #define ERASE_LINE "\r\033[K"
 
 static bool bar_is_drawn;
@@ -38,21 +41,29 @@ static int print_scaled(char *text, int room, double value, double base, const c
 }
 
 // The rate is that of the recent steps.
-static void describe_load(const ProgressView *view, const StepRecord *record, char text[LOAD_BYTES]) {
+static void describe_load(const ProgressView *view, const StepRecord *record, Detail detail,
+                          char text[LOAD_BYTES]) {
     const shardc_throughput *speed = &record->throughput;
     double smoothing = record->result.seconds / view->recent_seconds;
     int length = 0;
+    text[0] = '\0';
+    if (detail == DETAIL_NONE)
+        return;
     if (isfinite(speed->mfu))
         length = snprintf(text, LOAD_BYTES, "  %.1f%% MFU", 100 * speed->mfu * smoothing);
     else if (isfinite(speed->flops_per_second))
         length =
             print_scaled(text, LOAD_BYTES, speed->flops_per_second * smoothing, 1000, "kMGTPE", "FLOP/s");
     length = MIN(length, LOAD_BYTES - 1);
-    print_scaled(text + length, LOAD_BYTES - length, (double)speed->memory_bytes, 1024, "KMGT", "iB");
+    if (detail == DETAIL_MEMORY)
+        print_scaled(text + length, LOAD_BYTES - length, (double)speed->memory_bytes, 1024, "KMGT", "iB");
 }
 
-static void describe_step(const ProgressView *view, const shardc_step_result *result, const char *load,
-                          double now, char text[LINE_BYTES]) {
+static void describe_step(const ProgressView *view, const StepRecord *record, Detail detail, double now,
+                          char text[LINE_BYTES]) {
+    const shardc_step_result *result = &record->result;
+    char load[LOAD_BYTES];
+    describe_load(view, record, detail, load);
     const shardc_training_info *info = &view->info;
     int64_t left = info->last_step - result->step;
     double elapsed = now - view->started;
@@ -71,11 +82,14 @@ static int usable_columns(void) {
     return (ioctl(STDERR_FILENO, TIOCGWINSZ, &size) == 0 && size.ws_col ? size.ws_col : USUAL_COLUMNS) - 1;
 }
 
+static int bar_width(const char *text) {
+    return MIN(usable_columns() - (int)strlen(text) - (int)strlen("[] "), WIDEST_BAR);
+}
+
 static void draw_bar(double fraction, const char *text) {
-    int columns = usable_columns();
-    int width = MIN(columns - (int)strlen(text) - (int)strlen("[] "), WIDEST_BAR);
+    int width = bar_width(text);
     if (width < NARROWEST_BAR) {
-        fprintf(stderr, ERASE_LINE "%.*s", columns, text);
+        fprintf(stderr, ERASE_LINE "%.*s", usable_columns(), text);
     } else {
         char bar[WIDEST_BAR];
         memset(bar, '-', sizeof bar);
@@ -102,11 +116,11 @@ void progress_show(ProgressView *view, const StepRecord *record) {
                 result->loss_scale);
     if (record->evaluated)
         fprintf(stderr, "step %" PRId64 ": held-out loss %#.5g\n", result->step, record->held_out_loss);
-    char text[LINE_BYTES], load[LOAD_BYTES];
-    describe_load(view, record, load);
-    describe_step(view, result, load, now, text);
-    if (view->on_terminal && (int)strlen(text) > usable_columns())
-        describe_step(view, result, "", now, text);
+    char text[LINE_BYTES];
+    Detail detail = DETAIL_MEMORY;
+    describe_step(view, record, detail, now, text);
+    while (view->on_terminal && bar_width(text) < NARROWEST_BAR && detail > DETAIL_NONE)
+        describe_step(view, record, --detail, now, text);
     if (view->on_terminal)
         draw_bar((double)result->step / (double)view->info.last_step, text);
     if (!view->on_terminal || is_last) {

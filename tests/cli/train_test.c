@@ -208,17 +208,18 @@ static int wait_for(Watched *watched) {
     return ending;
 }
 
-static const unsigned short COLUMNS[] = {125, 30};
+static const unsigned short COLUMNS[] = {125, 80, 30};
 
 TEST(a_terminal_gets_a_bar_that_fits) {
     write_files();
     Watched watched = start_on_terminal("--steps 4 --save out --save-every 2", COLUMNS[_i]);
     ck_assert_int_eq(wait_for(&watched), 0);
     const char *shown = text_string(&watched.shown);
-    assert_contains(shown, _i ? "\r\033[Kstep 2/4  loss "
-                              : "\r\033[K[###############---------------] step 2/4  loss ");
+    static const char *const starts[] = {"\r\033[K[###############---------------] step 2/4  loss ",
+                                         "--] step 2/4  loss ", "\r\033[Kstep 2/4  loss "};
+    assert_contains(shown, starts[_i]);
     assert_contains(shown, "\r\033[Kstep 2 is saved in out\r\n");
-    assert_contains(shown, _i ? "\r\nstep 4 is saved" : " left\r");
+    assert_contains(shown, _i == 2 ? "\r\nstep 4 is saved" : " left\r");
     for (const char *line = shown; (line = strstr(line, "\033[K")); line++)
         ck_assert_uint_lt(strcspn(line + strlen("\033[K"), "\r"), COLUMNS[_i]);
 }
