@@ -329,6 +329,13 @@ static inline bool executable_checks_computed_ids(const Executable *executable) 
     return false;
 }
 
+static inline bool executable_keeps_rounded_weights(const Executable *executable) {
+    VEC_EACH (segment, &executable->segments)
+        if (segment->routine == ROUTINE_START && segment->end_step > segment->first_step)
+            return true;
+    return false;
+}
+
 static inline bool executable_has_matmul(const Executable *executable) {
     VEC_EACH (step, &executable->steps)
         if (step->kind == STEP_MATMUL)

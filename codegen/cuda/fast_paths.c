@@ -146,13 +146,6 @@ static bool merges_launches(const Executable *executable) {
     return false;
 }
 
-static bool keeps_rounded_weights(const Executable *executable) {
-    VEC_EACH (segment, &executable->segments)
-        if (segment->routine == ROUTINE_START && segment->end_step > segment->first_step)
-            return true;
-    return false;
-}
-
 static bool has_chunks(const Executable *executable) {
     return executable->loops.count > 0;
 }
@@ -166,7 +159,7 @@ static const struct {
     const char *layer;
 } STEP_PATHS[] = {
     {TUNING_MULTI_TENSOR, "launches", merges_launches, true, "Siblings()"},
-    {TUNING_ROUNDED_WEIGHTS, "weights", keeps_rounded_weights, true, NULL},
+    {TUNING_ROUNDED_WEIGHTS, "weights", executable_keeps_rounded_weights, true, NULL},
     {TUNING_CHUNKED_HEAD, "chunks", has_chunks, false, "CrossEntropy(1024)"},
 };
 

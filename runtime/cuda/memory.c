@@ -34,7 +34,7 @@ void memory_require_room(CudaRank *rank, const int64_t *bytes_by_rank) {
             rank->gpu->ordinal, rank->gpu->facts.name,
             sharers == 1 ? "its rank needs" : format_string(context, "its %d ranks need", sharers),
             format_bytes(context, needed), format_bytes(context, available), (long long)(reserve >> 20),
-            device->executable->segments.items[0].routine == ROUTINE_START
+            executable_keeps_rounded_weights(device->executable)
                 ? ", or --no-tuning rounded-weights to save 2 bytes for each weight"
                 : "");
 }
