@@ -8,7 +8,7 @@
 typedef struct {
     FuzzTarget *target;
     Bytes bytes;
-} Trial;
+} FuzzedRun;
 
 static char *folder;
 
@@ -52,7 +52,7 @@ static const char *scratch_folder(void) {
 }
 
 static void run_trial(Context *context, void *argument) {
-    const Trial *trial = argument;
+    const FuzzedRun *trial = argument;
     const char *start = trial->bytes.data, *end = start + trial->bytes.length;
     const char *newline = start < end ? memchr(start, '\n', trial->bytes.length) : NULL;
     const char *body = newline ? newline + 1 : start;
@@ -73,7 +73,7 @@ const char *fuzz_run(FuzzTarget *target, Bytes bytes) {
     static char message[MESSAGE_BYTES];
     Context *context = context_create(NULL, NULL);
     fuzz_require(context != NULL, "there is memory for a context");
-    Status status = context_try(context, run_trial, &(Trial){target, bytes});
+    Status status = context_try(context, run_trial, &(FuzzedRun){target, bytes});
     snprintf(message, sizeof message, "%s", context_message(context));
     context_destroy(context);
     if (status == STATUS_OK)
