@@ -224,6 +224,23 @@ TEST(a_llama_step_is_near_the_least) {
     ck_assert_int_le(forecast_scenario(test_context, scenario).peak_bytes, 28LL << 30);
 }
 
+// The family's model takes a mask. A layer then counts its keys twice, zeroes the gradients of hidden ones,
+// and launches shardc's own three kernels, which skip the samples that cuDNN has done.
+TEST(a_mask_adds_six_light_launches_to_a_layer) {
+    const int64_t dims[] = {LLAMA_BATCH, LLAMA_LENGTH};
+    const char *options =
+        format_string(test_context, "D=width=%d D=hidden=%d D=heads=32 D=kv_heads=8 D=vocab=%d D=layers=2",
+                      LLAMA_WIDTH, LLAMA_HIDDEN, LLAMA_VOCAB);
+    Counts plain = count(compile_llama(2), dims);
+    Counts masked =
+        count(model_compile(open_path(PROJECT_FOLDER "/frontend/families/llama.sg", options)->loaded,
+                            (Recipe){DTYPE_BF16, .trains = true}, TARGET_CUDA),
+              dims);
+    ck_assert_double_eq(masked.launches[KIND_ATTENTION], plain.launches[KIND_ATTENTION] + 6 * 2);
+    ck_assert_double_le(masked.launches[KIND_ALL], plain.launches[KIND_ALL] + 6 * 2 + 1);
+    assert_within(masked.bytes[KIND_ALL], plain.bytes[KIND_ALL], 1.0001);
+}
+
 // A layer has four matmuls, two norms and attention, which may store its own key and value. Each weight is
 // read once, and at the end of the context so is the whole cache.
 TEST(a_decoded_token_is_near_the_least) {
@@ -283,6 +300,7 @@ TEST(merging_changes_no_bytes_and_little_memory) {
 void add_tests(TCase *tests) {
     tcase_add_test(tests, a_step_is_near_the_least);
     tcase_add_test(tests, a_llama_step_is_near_the_least);
+    tcase_add_test(tests, a_mask_adds_six_light_launches_to_a_layer);
     tcase_add_test(tests, a_decoded_token_is_near_the_least);
     tcase_add_test(tests, data_parallelism_keeps_a_chunks_loss_in_one_launch);
     tcase_add_test(tests, more_layers_bring_no_kernels_and_no_updates);
