@@ -17,6 +17,7 @@ static const CudnnCase LARGE_CASES[] = {
     {CASES_HEADS, 2, 4096, 4096, 8, 2, 256, 256, IS_CAUSAL | IS_FUSED | HAS_ATOMICS, 0},
 };
 
+// Each version of cuDNN needs all the keys that it knows. These are those of 9.28.
 static DnnDescriptor describe_gpu(const Cudnn *cudnn, bool is_hopper) {
     const char *text = double_quoted(format_string(
         test_context,
@@ -27,7 +28,7 @@ static DnnDescriptor describe_gpu(const Cudnn *cudnn, bool is_hopper) {
         "'totalGlobalMem':85000000000,'smClockRateKHz':1980000,'memClockRateKHz':2619000,'l2CacheSize':"
         "52428800,"
         "'maxBlockSize':[1024,1024,64],'maxGridSize':[2147483647,65535,65535],'supportCoopLaunch':1,"
-        "'pciDeviceId':0,'isTccDriver':0,'cudaDeviceId':0,'deviceName':'described'}",
+        "'memoryBusWidth':5120,'pciDeviceId':0,'isTccDriver':0,'cudaDeviceId':0,'deviceName':'described'}",
         is_hopper ? 900 : 800, is_hopper ? 132 : 108, is_hopper ? 232448 : 166912));
     DnnDescriptor gpu = NULL;
     ck_assert_int_eq(cudnn->cudnnBackendCreateDescriptor(CUDNN_BACKEND_DEVICEPROP_DESCRIPTOR, &gpu), 0);
