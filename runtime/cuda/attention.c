@@ -4,7 +4,7 @@
 
 #include <pthread.h>
 
-enum { MOST_KEPT_PLANS = 256, HOPPER = 9 };
+enum { MOST_KEPT_PLANS = 256, HOPPER = 9, HOPPER_KEY_TILE = 128 };
 
 typedef struct {
     const Cudnn *cudnn;
@@ -22,8 +22,6 @@ static void check(CudaRank *rank, const char *call, int status) {
     rank_fail(rank, format_string(rank->context, "%s, which --no-tuning cudnn avoids,", call), reason);
 }
 
-#define CUDNN_CALL(rank, function, ...) check(rank, #function, (rank)->device->cudnn->function(__VA_ARGS__))
-
 int attention_open_library(Context *context, CudaDevice *device) {
     device->cudnn = cudnn_load(context);
     return device->cudnn->version;
@@ -35,16 +33,24 @@ static void destroy_handle(void *resource) {
     rank->cudnn = NULL;
 }
 
-// No command uses the plans at this time.
+// No command uses the plans at this time. It leaves no handle if cuDNN does not start, as on a GPU that is
+// too old for it.
 static void forget_plans(CudaRank *rank) {
     Context *owner = context_renew(rank->context, &rank->plan_owner);
     rank->attention_plans = (Map){.context = owner};
     rank->plan_count = 0;
+    const Cudnn *cudnn = rank->device->cudnn;
     DnnHandle handle = NULL;
-    CUDNN_CALL(rank, cudnnCreate, &handle);
+    int status = cudnn->cudnnCreate(&handle);
+    if (status != DNN_STATUS_SUCCESS) {
+        char reason[DNN_REASON_BYTES];
+        cudnn_explain(cudnn, status, reason);
+        rank->cudnn_failure = format_string(owner, "it does not start (%s)", reason);
+        return;
+    }
     rank->cudnn = handle;
     defer(owner, destroy_handle, rank);
-    CUDNN_CALL(rank, cudnnSetStream, handle, rank->stream);
+    check(rank, "cudnnSetStream", cudnn->cudnnSetStream(handle, rank->stream));
 }
 
 typedef struct {
@@ -72,10 +78,24 @@ static AttentionPlan *find_plan(CudaRank *rank, const AttentionProblem *problem)
     return *slot;
 }
 
-// Later GPUs have other engines, which add atomically unless they are set up otherwise.
-static bool may_not_repeat(const CudaRank *rank, const Command *call) {
-    return call->step->kind == STEP_CUDNN_ATTENTION_GRAD && !call->step->library.atomics &&
-           rank->gpu->facts.major > HOPPER;
+// Why the call gets no plan, even if cuDNN would make one; or NULL.
+static const char *objection(const CudaRank *rank, const Command *call) {
+    const Step *step = call->step;
+    int major = rank->gpu->facts.major;
+    if (!rank->cudnn)
+        return rank->cudnn_failure;
+    if (step->kind != STEP_CUDNN_ATTENTION_GRAD)
+        return NULL;
+    // Later GPUs have other engines, which add atomically unless they are set up otherwise.
+    if (major > HOPPER && !step->library.atomics)
+        return "its gradient may not repeat every bit on this GPU, which --atomics allows";
+    // Unless a mask hides it, the empty half of the last tile is scored as 0. Its weights then overflow for a
+    // query whose log-sum is below -88.7, as in some trained models (NVIDIA/cudnn-frontend, pull request
+    // 628).
+    if (major == HOPPER && !step->library.causal && !step->library.has_lengths &&
+        call->sizes[ATTENTION_KEYS] % HOPPER_KEY_TILE == HOPPER_KEY_TILE / 2)
+        return "its gradient can be NaN where the count of keys is an odd multiple of 64";
+    return NULL;
 }
 
 static bool is_unbuilt(const AttentionPlan *plan) {
@@ -116,7 +136,7 @@ void attention_start_plans(CudaRank *rank, Context *owner, const Command *calls,
     builder->rank = rank;
     for (const Command *call = calls; call < calls + count; call++) {
         HeadGrouping grouping = choose_grouping(call);
-        for (int64_t i = 0; i < group_count(call, grouping) && !may_not_repeat(rank, call); i++) {
+        for (int64_t i = 0; i < group_count(call, grouping) && !objection(rank, call); i++) {
             HeadGroup group = group_at(call, grouping, i);
             AttentionPlan *plan = find_plan(rank, &group.problem);
             if (is_unbuilt(plan))
@@ -130,8 +150,8 @@ void attention_start_plans(CudaRank *rank, Context *owner, const Command *calls,
 }
 
 const char *attention_refusal(CudaRank *rank, const Command *call) {
-    if (may_not_repeat(rank, call))
-        return "its gradient may not repeat every bit on this GPU, which --atomics allows";
+    if (objection(rank, call))
+        return objection(rank, call);
     HeadGrouping grouping = choose_grouping(call);
     for (int64_t i = 0; i < group_count(call, grouping); i++) {
         HeadGroup group = group_at(call, grouping, i);

@@ -2,6 +2,7 @@
 
 #include "runtime/cuda/libraries.h"
 #include "runtime/device.h"
+#include "support/file.h"
 
 #include <stdio.h>
 
@@ -22,11 +23,19 @@
 
 #define CUDNN_SYMBOL(function) LIBRARY_SYMBOL(Cudnn, function)
 
+// Its first call aborts the process unless this part loads, which also needs zlib.
+static void load_graph_part(Context *context, const Cudnn *cudnn) {
+    const char *files[] = {path_in(context, path_folder(context, cudnn->path), "libcudnn_graph.so.9"), NULL};
+    library_load(context, &(Library){"a part of cuDNN", "install all of cuDNN, and zlib", files, NULL, 0},
+                 NULL);
+}
+
 const Cudnn *cudnn_load(Context *context) {
     static const LibrarySymbol symbols[] = {CUDNN_FUNCTIONS(CUDNN_SYMBOL)};
     Cudnn *cudnn = NEW(context, Cudnn);
     Majors majors = cuda_usable_majors(context);
     cudnn->path = cuda_library_load(context, CUDA_CUDNN, majors, symbols, COUNT_OF(symbols), cudnn);
+    load_graph_part(context, cudnn);
     cudnn->version = (int)cudnn->cudnnGetVersion();
     const char *found = describe_library(context, "cuDNN", cudnn->version, cudnn->path);
     // Its file has one name for all versions of CUDA.

@@ -138,6 +138,7 @@ struct DeviceRank {
     Map matmul_setups;
 
     DnnHandle cudnn;
+    const char *cudnn_failure; // why there is no handle
     Context *plan_owner;
     Map attention_plans; // by problem
     int plan_count;

@@ -13,6 +13,9 @@ const CudnnCase CUDNN_CASES[] = {
     {CASES_HEADS, 2, 128, 128, 1, 2, 128, 128, IS_CAUSAL | IS_FUSED | HAS_ATOMICS, 0},
     {CASES_HEADS, 1, 130, 130, 1, 1, 256, 256, IS_CAUSAL, 0},
     {CASES_HEADS, 2, 129, 200, 1, 2, 32, 16, 0, 0},
+    {CASES_HEADS, 1, 128, 192, 1, 1, 64, 64, HAS_LOW_SCORES | HAS_OWN_GRADIENT, 0},
+    {CASES_HEADS, 1, 192, 192, 1, 1, 64, 64, IS_CAUSAL | HAS_LOW_SCORES, 0},
+    {CASES_MASKS, 2, 192, 192, 1, 1, 64, 64, HAS_MASK | HAS_LOW_SCORES, 0},
     {CASES_MASKS, 6, 160, 160, 1, 2, 16, 16, IS_CAUSAL | HAS_MASK | IS_FUSED, 0},
     {CASES_MASKS, 6, 131, 131, 1, 1, 64, 64, HAS_MASK | IS_F16 | HAS_ATOMICS, 0},
     {CASES_GROUPS, 5, 128, 128, 2, 1, 16, 16, HAS_MASK | IS_FUSED, 5},
@@ -106,6 +109,9 @@ static PlainAttention add_inputs(Context *context, const CudnnCase *test, DType 
         float *values = random_floats(context, &seed, extents_elements(&extents));
         for (int64_t j = 0; j < extents_elements(&extents); j++)
             values[j] = round_to(dtype, (i == Q ? 4 : 1) * values[j]);
+        for (int64_t j = 0; test->traits & HAS_LOW_SCORES && i < V && j < extents_elements(&extents);
+             j += test->key_size)
+            values[j] = i == Q ? 32 : round_to(dtype, -4 * sqrtf((float)test->key_size));
         tensor_set_add_memory(inputs, NAMES[i], DTYPE_F32, &extents, values);
         heads[i] = (Heads){values, extents.sizes[1] * extents.sizes[2], extents.sizes[2],
                            i < V ? test->key_size : test->value_size};
@@ -194,8 +200,9 @@ const char *check_cudnn(Context *context, int kind) {
         return format_string(context, "%s", context_reason(context));
     for (const CudnnCase *test = CUDNN_CASES; test < CUDNN_CASES + CUDNN_CASE_COUNT; test++) {
         Context *own = context_child(context);
-        if ((int)test->kind == kind && check_case(own, test) != 2 && must_serve)
-            throw_error(context, "cuDNN does not take case %d", (int)(test - CUDNN_CASES));
+        int calls = test->traits & HAS_OWN_GRADIENT ? 1 : 2;
+        if ((int)test->kind == kind && check_case(own, test) != calls && must_serve)
+            throw_error(context, "case %d does not make %d calls of cuDNN", (int)(test - CUDNN_CASES), calls);
         context_destroy(own);
     }
     return NULL;

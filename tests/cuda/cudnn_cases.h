@@ -11,6 +11,8 @@ enum {
     IS_FUSED = 4, // q, k, v and their gradients are slices of one buffer; otherwise the gradients are f32
     IS_F16 = 8,
     HAS_ATOMICS = 16,
+    HAS_LOW_SCORES = 32, // so that a key past the end, if it were scored as 0, would have an infinite weight
+    HAS_OWN_GRADIENT = 64, // the session must not give it to cuDNN on sm_90
 };
 
 typedef struct {

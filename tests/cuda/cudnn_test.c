@@ -86,6 +86,7 @@ static const struct {
     const char *variable, *value, *notice;
 } OBSTACLES[] = {
     {"GPUSIM_CUDNN", "91800", "attention takes shardc's own kernels, which are slower: cuDNN 9.18.0"},
+    {"GPUSIM_FAULT", "cudnn-no-handle", "cuDNN declines, as it does not start (CUDNN_STATUS_NOT_INITIALIZED"},
     {"GPUSIM_FAULT", "cudnn-no-engine",
      "attention takes shardc's own kernels, which are slower: cuDNN declines, as it has no engine"},
 };

@@ -219,6 +219,8 @@ TEST(cudnn_comes_with_its_parts_and_must_suit_the_driver) {
     const char *part =
         copy(SIMULATOR "/libnccl.so", "site/nvidia/cudnn/lib/libcudnn_engines_precompiled.so.9");
     set_path("SHARDC_SITE_PACKAGES", "site");
+    assert_contains(EXPECT(0, "doctor").out, "a part of cuDNN was not found");
+    plant("cuda", "site/nvidia/cudnn/lib/libcudnn_graph.so.9");
     assert_contains(EXPECT(0, "doctor", "GPUSIM_DRIVER=12040").out,
                     "is for CUDA 13; run `pip install nvidia-cudnn-cu12`");
     assert_contains(EXPECT(0, "doctor", "GPUSIM_CUDNN=91002").out, "is older than 9.19");

@@ -206,6 +206,12 @@ static void add_rounded(float *sums, const float *values, int64_t count, DType d
         sums[i] += round_to(dtype, values[i]);
 }
 
+// The real library's fault: it takes the rest of the last tile for keys of zeros.
+static bool reads_empty_half_tile(const Entry *entry) {
+    return sim_settings.architecture == 90 && entry->keys % 128 == 64 && !has(entry->attention, ROLE_KEYS) &&
+           !has(entry->attention, ROLE_CAUSAL_FILL);
+}
+
 static void backward_head(const Entry *entry, int64_t head, const Keys *keys) {
     int64_t d = entry->key_size, e = entry->value_size;
     float *q = load_head(entry, ROLE_Q, head), *o = load_head(entry, ROLE_O, head);
@@ -222,6 +228,8 @@ static void backward_head(const Entry *entry, int64_t head, const Keys *keys) {
             add_scaled(dk + j * d, ds, q + i * d, d);
             add_scaled(dq + i * d, ds, keys->k + j * d, d);
         }
+        if (reads_empty_half_tile(entry) && isinf(expf(-lse[i])))
+            add_scaled(dq + i * d, NAN, keys->k, d);
     }
     if (has(entry->attention, ROLE_DQ_SUMS))
         disturb(dq, entry->queries * d, entry->dtype);

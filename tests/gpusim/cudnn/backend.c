@@ -54,7 +54,7 @@ void cudnnGetLastErrorString(char *message, size_t bytes) {
 
 cudnnStatus_t cudnnCreate(cudnnHandle_t *handle) {
     LOCKED_CALL;
-    if (sim_require_context() || sim_check_unsafe_call())
+    if (sim_require_context() || sim_check_unsafe_call() || sim_settings.fault == FAULT_CUDNN_NO_HANDLE)
         return CUDNN_STATUS_NOT_INITIALIZED;
     *handle = sim_new_handle(HANDLE_KIND, sizeof **handle, sim_current);
     sim_counts.cudnn_objects++;

@@ -32,6 +32,7 @@ static CUresult read_fault(void) {
         [FAULT_EPILOGUE_WRONG] = "epilogue-wrong",
         [FAULT_CUDNN_WRONG_FORWARD] = "cudnn-wrong-forward",
         [FAULT_CUDNN_WRONG_BACKWARD] = "cudnn-wrong-backward",
+        [FAULT_CUDNN_NO_HANDLE] = "cudnn-no-handle",
         [FAULT_CUDNN_NO_ENGINE] = "cudnn-no-engine",
         [FAULT_CUDNN_FAILS] = "cudnn-fails",
     };
