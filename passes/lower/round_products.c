@@ -24,14 +24,20 @@ static bool is_cache(const Rounder *rounder, const Op *op) {
 }
 
 // Weights that never change are loaded rounded, instead of being rounded in every run.
+static bool is_loaded_rounded(const Rounder *rounder, const Op *op) {
+    if (op->type != &op_parameter || !recipe_has_fixed_weights(rounder->recipe))
+        return false;
+    DType declared = op->attributes.declaration->declared;
+    return declared == DTYPE_F32 || declared == rounder->recipe->precision;
+}
+
 static Value *round_once(Graph *graph, const Rounder *rounder, Value *x) {
     const Op *producer = x->producer;
     DType precision = rounder->recipe->precision;
-    bool is_constant = producer->type == &op_parameter && recipe_has_fixed_weights(rounder->recipe);
-    if (is_constant && producer->attributes.declaration->declared == precision)
-        return x;
-    if (!is_constant || producer->attributes.declaration->declared != DTYPE_F32)
+    if (!is_loaded_rounded(rounder, producer))
         return EMIT(graph, rounder->rounding, ATTRIBUTES(0), x);
+    if (producer->attributes.declaration->declared == precision)
+        return x;
     Attributes attributes = producer->attributes;
     Declaration *narrow = duplicate(graph->context, attributes.declaration, 1, sizeof *narrow);
     narrow->declared = precision;
@@ -51,7 +57,8 @@ static bool may_hold_weights_twice(const Graph *graph, const Recipe *recipe) {
 }
 
 static void **rounded_form(const Graph *graph, Rounder *rounder, const Value *x) {
-    bool is_renewed = x->producer->type == &op_parameter && !rounder->holds_weights_twice;
+    bool is_renewed = x->producer->type == &op_parameter && !rounder->holds_weights_twice &&
+                      !is_loaded_rounded(rounder, x->producer);
     intptr_t key[] = {(intptr_t)x, is_renewed ? graph->phase : PHASE_FORWARD};
     return map_slot(&rounder->rounded, key, sizeof key);
 }

@@ -76,6 +76,20 @@ TEST(only_fixed_weights_on_cuda_are_loaded_in_16_bits) {
     ck_assert_int_eq(program->outputs.items[0].stored, DTYPE_F32);
 }
 
+// In training, a model of this size would round its weights again for the backward pass.
+TEST(a_large_run_with_gradients_loads_each_weight_once) {
+    Recipe recipe = {DTYPE_BF16, .gradient = GRADIENT_OF_OUTPUT, .differentiated = "y"};
+    const char *text =
+        "dim batch\ninput x: f32[batch, 32768]\nlayer wide = linear(32768, 32768, bias = false)\n"
+        "y = wide(x)\noutput y";
+    const Executable *program =
+        model_compile(open_text(text, _i ? "dp=2 zero=3" : "")->loaded, recipe, TARGET_CUDA);
+    int loaded = 0;
+    VEC_EACH (port, &program->parameters)
+        loaded += port->buffer != NO_BUFFER;
+    ck_assert_int_eq(loaded, 1);
+}
+
 // The names of the alternatives that run. Checks on the way that the others have neither work nor memory.
 static const char *chosen(const Executable *program, int64_t batch, int64_t positions) {
     Evaluation evaluation = evaluate_formulas(test_context, program, (int64_t[]){batch, positions, 32}, 0);
@@ -223,6 +237,7 @@ void add_tests(TCase *tests) {
     tcase_add_test(tests, every_list_of_implementations_ends_in_a_portable_one);
     tcase_add_test(tests, every_primitive_has_a_lowering);
     tcase_add_loop_test(tests, only_fixed_weights_on_cuda_are_loaded_in_16_bits, 0, COUNT_OF(STORAGE));
+    tcase_add_loop_test(tests, a_large_run_with_gradients_loads_each_weight_once, 0, 2);
     tcase_add_loop_test(tests, the_dims_choose_among_alternatives, 0, COUNT_OF(CHOICES));
     tcase_add_test(tests, selecting_outputs_keeps_the_alternatives);
     tcase_add_test(tests, an_implementation_hides_later_ones_with_its_condition);
