@@ -125,11 +125,6 @@ struct Lowering {
 // Sets `stored` in each value. `uses` is by value id.
 void assign_stored_types(const Graph *graph, const int *uses, const Executable *executable);
 
-// The operand of the rounding that gives the value, or else the value.
-static inline const Value *unrounded(const Value *value) {
-    return value->producer->type->rounds_to != DTYPE_F32 ? op_operand(value->producer, 0) : value;
-}
-
 // fuse.c
 Fuser fuser_create(Emitter *emitter, const Graph *graph);
 bool is_fusible(const Op *op);

@@ -103,6 +103,23 @@ int *graph_count_uses(const Graph *graph) {
     return uses;
 }
 
+Users graph_find_users(Context *context, const Graph *graph) {
+    Users users = {graph_count_uses(graph), NEW_ARRAY(context, Op *, graph->value_count)};
+    VEC_EACH (op, &graph->ops)
+        VEC_EACH (operand, &(*op)->operands)
+            users.last[(*operand)->id] = *op;
+    return users;
+}
+
+Op *sole_user(const Users *users, const Value *value) {
+    return users->counts[value->id] == 1 ? users->last[value->id] : NULL;
+}
+
+const Op *sole_rounding(const Users *users, const Value *value) {
+    const Op *user = sole_user(users, value);
+    return user && op_rounds(user) ? user : NULL;
+}
+
 Size graph_size(const Graph *graph, int64_t value) {
     return size_constant(graph->model->sizes, value);
 }

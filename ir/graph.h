@@ -105,6 +105,18 @@ Op *graph_copy(Graph *graph, const Op *op, Value *const *operands);
 // By value id: how often ops and outputs read it.
 int *graph_count_uses(const Graph *graph);
 
+// By value id.
+typedef struct {
+    const int *counts; // with outputs
+    Op **last;         // NULL if no op reads it
+} Users;
+
+Users graph_find_users(Context *context, const Graph *graph);
+// NULL unless one op reads the value, once, and it is no output.
+Op *sole_user(const Users *users, const Value *value);
+// That user if it rounds, or else NULL.
+const Op *sole_rounding(const Users *users, const Value *value);
+
 Size graph_size(const Graph *graph, int64_t value);
 // Throws if a constant is negative (or zero, when `positive`); otherwise leaves that, and being whole,
 // to be checked when the dims are known.

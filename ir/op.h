@@ -169,12 +169,21 @@ static inline bool op_communicates(const Op *op) {
     return op->type->class == CLASS_COLLECTIVE && op->type->from != PLACEMENT_REPLICATED;
 }
 
+static inline bool op_rounds(const Op *op) {
+    return op->type->rounds_to != DTYPE_F32;
+}
+
 static inline Value *op_operand(const Op *op, int index) {
     return op->operands.items[index];
 }
 
 static inline Value *op_result(const Op *op) {
     return op->results.items[0];
+}
+
+// The operand of the rounding that gives the value, or else the value.
+static inline const Value *unrounded(const Value *value) {
+    return op_rounds(value->producer) ? op_operand(value->producer, 0) : value;
 }
 
 static inline const Shape *op_shape(const Op *op, int slot) {

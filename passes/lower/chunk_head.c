@@ -20,8 +20,7 @@ typedef struct {
     Head head;
     // By the old value's id. The inner one is [tokens, n], whatever the old one's leading axes.
     Value **outer, **inner;
-    const Op **users; // the last
-    const int *uses;
+    Users users;
     VEC(Op *) body; // it joins the graph once all that it reads is there
     Size first_token, tokens;
 } Chunker;
@@ -149,9 +148,8 @@ static Value *chunk_of(Chunker *chunker, const Value *old, const Shape *user, in
     }
     if (op->type == &op_iota)
         return *known = count_inside(chunker, op);
-    if (op->type->class == CLASS_ELEMENTWISE && op->type->rounds_to == DTYPE_F32 &&
-        !op_has(op, OP_WRITES_IN_PLACE) && depth < MOST_DEPTH &&
-        (size_is(width, 1) || width == chunker->head.classes))
+    if (op->type->class == CLASS_ELEMENTWISE && !op_rounds(op) && !op_has(op, OP_WRITES_IN_PLACE) &&
+        depth < MOST_DEPTH && (size_is(width, 1) || width == chunker->head.classes))
         return *known = copy_inside(chunker, op, depth + 1);
     return *known = cut(chunker, as_matrix(chunker, whole(chunker, old)), 0);
 }
@@ -159,7 +157,7 @@ static Value *chunk_of(Chunker *chunker, const Value *old, const Shape *user, in
 static bool is_function_of_logits(const Value *x) {
     const Op *op = x->producer;
     return x->shape.rank == 2 && op->type->class == CLASS_ELEMENTWISE && !op->attributes.shape &&
-           op->type->rounds_to == DTYPE_F32;
+           !op_rounds(op);
 }
 
 static Value *pick(Chunker *chunker, Value *x, Value *index, int depth) {
@@ -211,9 +209,9 @@ static Value *reduce_inside(Chunker *chunker, const Op *op) {
     const Value *old = op_operand(op, 0);
     Value *x = chunker->inner[old->id];
     bool sums = chunker->head.roles[op_result(op)->id] == ROLE_SUM;
-    const Op *user = chunker->users[old->id];
+    const Op *user = chunker->users.last[old->id];
     graph_locate_beside(chunker->graph, op);
-    if (sums && user->type->rounds_to != DTYPE_F32)
+    if (sums && op_rounds(user))
         x = inside(chunker, EMIT(chunker->graph, user->type, user->attributes, x));
     return inside(chunker, reduce_axis(chunker->graph, op->type, x, !sums));
 }
@@ -233,19 +231,15 @@ static Value *add_to_loop(Chunker *chunker, const Op *op) {
     return op->type == &op_take ? take_inside(chunker, op) : copy_inside(chunker, op, 0);
 }
 
-static const Op *only_user(const Chunker *chunker, const Value *value) {
-    return chunker->uses[value->id] == 1 ? chunker->users[value->id] : NULL;
-}
-
 // If all that becomes of the sum is to be added to a total over micro-batches: the op that assigns that.
 static const Op *total_for(const Chunker *chunker, const Value *sum) {
-    const Op *user = only_user(chunker, sum);
+    const Op *user = sole_user(&chunker->users, sum);
     while (user && op_has(user, OP_RESHAPES))
-        user = only_user(chunker, op_result(user));
-    const Op *assign = user && user->type == &op_add ? only_user(chunker, op_result(user)) : NULL;
+        user = sole_user(&chunker->users, op_result(user));
+    const Op *assign = user && user->type == &op_add ? sole_user(&chunker->users, op_result(user)) : NULL;
     const Op *total = assign && assign->type == &op_assign ? op_operand(assign, 0)->producer : NULL;
     bool is_total = total && total->type == &op_state && total->attributes.stored.state == STATE_CARRIED;
-    return is_total && !chunker->uses[op_result(assign)->id] ? assign : NULL;
+    return is_total && !chunker->users.counts[op_result(assign)->id] ? assign : NULL;
 }
 
 // What is joined comes first, and what goes into a total last.
@@ -335,13 +329,9 @@ static Graph *chunk(Context *context, const Graph *old, Head head) {
                        head,
                        NEW_ARRAY(context, Value *, old->value_count),
                        NEW_ARRAY(context, Value *, old->value_count),
-                       NEW_ARRAY(context, const Op *, old->value_count),
-                       graph_count_uses(old),
+                       graph_find_users(context, old),
                        .first_token = size_scale(first_token, CHUNK_ALIGNMENT),
                        .tokens = size_index(sizes, INDEX_TOKENS, "tokens")};
-    VEC_EACH (op, &old->ops)
-        VEC_EACH (operand, &(*op)->operands)
-            chunker.users[(*operand)->id] = *op;
     VEC_EACH (op, &old->ops) {
         if (*op == head.product)
             add_loop(&chunker);

@@ -63,7 +63,7 @@ static Role role_of_product(const Head *head, const Op *op) {
 
 static Role role_of_elementwise(const Head *head, const Op *op) {
     const Value *result = op_result(op);
-    if (op->type->rounds_to != DTYPE_F32)
+    if (op_rounds(op))
         return role_of(head, op, 0);
     if (!has_token_rows(head, result) || reads(head, op, ROLE_FEATURES))
         return ROLE_LATE;

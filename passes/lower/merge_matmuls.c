@@ -26,9 +26,8 @@ typedef struct {
     const OpType *rounding; // or NULL
     Map kinships, joins;
     VEC(const Op *) waiting; // for a gradient whose bundle is not complete yet
+    Users users;
     // By the old graph's value id.
-    const int *uses;
-    const Op **users;       // the last
     uint64_t *reaches;      // a bit for each output that the forward pass computes from it
     bool *is_logits;        // a loss picks a class from it, or from a function of it
     bool *is_read_unevenly; // by a layer whose width differs between ranks
@@ -37,15 +36,7 @@ typedef struct {
     bool *is_absorbed; // a term that is counted in another term of the same sum
 } Merger;
 
-static const Op *only_user(const Merger *merger, const Value *value) {
-    return merger->uses[value->id] == 1 ? merger->users[value->id] : NULL;
-}
-
-static bool rounds(const Op *op) {
-    return op && op->type->rounds_to != DTYPE_F32;
-}
-
-static void find_users(Merger *merger, const Graph *old) {
+static void trace_back(Merger *merger, const Graph *old) {
     for (int i = 0; i < old->outputs.count; i++)
         if (!old->outputs.items[i].gradient_of)
             merger->reaches[old->outputs.items[i].value->id] |= UINT64_C(1) << i % 64;
@@ -59,15 +50,13 @@ static void find_users(Merger *merger, const Graph *old) {
             merger->is_logits[(*operand)->id] |=
                 op->type == &op_take ||
                 (op->type->class == CLASS_ELEMENTWISE && merger->is_logits[op_result(op)->id]);
-            if (!merger->users[(*operand)->id])
-                merger->users[(*operand)->id] = op;
         }
     }
 }
 
 // The parameter of which the value is at most a rounded or gathered form; else NULL.
 static const Value *weight_behind(const Value *value) {
-    while (rounds(value->producer) ||
+    while (op_rounds(value->producer) ||
            (op_is_collective_on(value->producer, MESH_DP) && value->producer->type == &op_c_concat))
         value = op_operand(value->producer, 0);
     const Op *op = value->producer;
@@ -166,9 +155,9 @@ static bool find_families(Merger *merger, const Graph *old) {
 
 // The largest sum that alone reads the term, rounded or not.
 static const Value *sum_around(const Merger *merger, const Value *term) {
-    if (rounds(only_user(merger, term)))
-        term = op_result(only_user(merger, term));
-    for (const Op *user; (user = only_user(merger, term)) && user->type == &op_add &&
+    const Op *rounding = sole_rounding(&merger->users, term);
+    term = rounding ? op_result(rounding) : term;
+    for (const Op *user; (user = sole_user(&merger->users, term)) && user->type == &op_add &&
                          shape_equal(op_shape(user, 0), op_shape(user, 1));)
         term = op_result(user);
     return term;
@@ -176,7 +165,7 @@ static const Value *sum_around(const Merger *merger, const Value *term) {
 
 // A split layer's term meets a replicated one's only after a sum across ranks. NULL if there is none.
 static const Value *sum_across_ranks(const Merger *merger, const Value *term) {
-    const Op *user = only_user(merger, sum_around(merger, term));
+    const Op *user = sole_user(&merger->users, sum_around(merger, term));
     bool sums = user && user->type == &op_c_allreduce_sum && op_is_collective_on(user, MESH_TP);
     return sums ? sum_around(merger, op_result(user)) : NULL;
 }
@@ -281,21 +270,21 @@ static bool adds_bias(const Merger *merger, const Op *op, const Value *product) 
     if (op->type != &op_add || op_operand(op, 0) != product || !weight_behind(op_operand(op, 1)) ||
         !shape_equal(op_shape(op, 1), &(Shape){1, {shape_last(&product->shape)}}))
         return false;
-    const Op *next = merger->users[op_result(op)->id];
-    return next &&
-           (rounds(next) || (next->type->class != CLASS_ELEMENTWISE && next->type->class != CLASS_REDUCTION));
+    const Op *next = merger->users.last[op_result(op)->id];
+    return next && (op_rounds(next) ||
+                    (next->type->class != CLASS_ELEMENTWISE && next->type->class != CLASS_REDUCTION));
 }
 
 // The op after `value`, which is that far into the tail of a member; or NULL.
 static const Op *next_in_tail(const Merger *merger, const Bundle *bundle, const Value *value, int depth) {
-    const Op *user = only_user(merger, value);
-    if (!user || rounds(value->producer))
+    const Op *user = sole_user(&merger->users, value);
+    if (!user || op_rounds(value->producer))
         return NULL;
     if (bundle->form == FORM_WEIGHT_GRADIENT)
         return depth == 0 && user->type == &op_c_allreduce_sum && op_is_collective_on(user, MESH_MICRO)
                    ? user
                    : NULL;
-    return rounds(user) || (depth == 0 && adds_bias(merger, user, value)) ? user : NULL;
+    return op_rounds(user) || (depth == 0 && adds_bias(merger, user, value)) ? user : NULL;
 }
 
 static bool are_alike(const Op *a, const Op *b) {
@@ -333,7 +322,7 @@ static void add_product(Merger *merger, const Bundle *bundle, Value *left, Value
             merger->mapped[op_result(last[i])->id] = whole; // only so that it is passed over
     }
     // Members that would be rounded at different places are all rounded at once.
-    if (bundle->form == FORM_FORWARD && merger->rounding && !rounds(whole->producer))
+    if (bundle->form == FORM_FORWARD && merger->rounding && !op_rounds(whole->producer))
         whole = EMIT(graph, merger->rounding, ATTRIBUTES(0), whole);
     Attributes attributes = {.axis = bundle->form == FORM_FORWARD ? last_axis(whole) : 0};
     for (int i = 0; i < bundle->count; i++)
@@ -448,15 +437,14 @@ Graph *pass_merge_matmuls(Graph *graph, const Recipe *recipe) {
                      .rounding = recipe->precision == DTYPE_F32 ? NULL : rounding_op(recipe->precision),
                      .kinships.context = work,
                      .joins.context = work,
-                     .uses = graph_count_uses(graph),
-                     .users = NEW_ARRAY(work, const Op *, values),
+                     .users = graph_find_users(work, graph),
                      .reaches = NEW_ARRAY(work, uint64_t, values),
                      .is_logits = NEW_ARRAY(work, bool, values),
                      .is_read_unevenly = NEW_ARRAY(work, bool, values),
                      .bundles = NEW_ARRAY(work, Bundle *, values),
                      .mapped = NEW_ARRAY(work, Value *, values),
                      .is_absorbed = NEW_ARRAY(work, bool, values)};
-    find_users(&merger, graph);
+    trace_back(&merger, graph);
     if (find_families(&merger, graph)) {
         find_later_bundles(&merger, graph);
         graph = rebuild(&merger, graph);

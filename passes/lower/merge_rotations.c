@@ -2,26 +2,20 @@
 #include "passes/passes.h"
 
 typedef struct {
-    // By the old graph's value id.
-    const int *uses;
-    const Op **users; // the last
-    Value **mapped;
+    Users users;
+    Value **mapped; // by the old graph's value id
 } Pairer;
-
-static const Op *only_user(const Pairer *pairer, const Value *value) {
-    return pairer->uses[value->id] == 1 ? pairer->users[value->id] : NULL;
-}
 
 // Its rounding, if nothing else reads it; or else the value.
 static const Value *after_rounding(const Pairer *pairer, const Value *value) {
-    const Op *user = only_user(pairer, value);
-    return user && user->type->rounds_to != DTYPE_F32 ? op_result(user) : value;
+    const Op *rounding = sole_rounding(&pairer->users, value);
+    return rounding ? op_result(rounding) : value;
 }
 
 // The rotation that alone reads that result, if it can be done now; or NULL.
 static const Op *rotation_of(const Pairer *pairer, const Op *source, int index) {
     const Value *x = after_rounding(pairer, source->results.items[index]);
-    const Op *user = only_user(pairer, x);
+    const Op *user = sole_user(&pairer->users, x);
     bool is_due = user && user->type == &op_rotate && op_operand(user, 0) == x && pairer->mapped[x->id] &&
                   !pairer->mapped[after_rounding(pairer, op_result(user))->id];
     return is_due ? user : NULL;
@@ -39,7 +33,7 @@ static bool turn_alike(const Pairer *pairer, const Op *a, const Op *b) {
 // Sets `pair` to the rotation and its neighbour, in the order of their operands.
 static bool find_pair(const Pairer *pairer, const Op *rotation, const Op *pair[2]) {
     const Value *x = op_operand(rotation, 0);
-    const Op *source = (x->producer->type->rounds_to != DTYPE_F32 ? op_operand(x->producer, 0) : x)->producer;
+    const Op *source = unrounded(x)->producer;
     if (source->type != &op_tiled_attention_grad &&
         (source->type != &op_split || source->attributes.axis != last_axis(x)))
         return false;
@@ -106,11 +100,7 @@ Graph *pass_merge_rotations(Graph *graph) {
     if (!rotates || !strategy_tunes(&graph->model->strategy, TUNING_MERGE_MATMULS))
         return graph;
     Context *work = context_child(graph->context);
-    Pairer pairer = {graph_count_uses(graph), NEW_ARRAY(work, const Op *, graph->value_count),
-                     NEW_ARRAY(work, Value *, graph->value_count)};
-    VEC_EACH (op, &graph->ops)
-        VEC_EACH (operand, &(*op)->operands)
-            pairer.users[(*operand)->id] = *op;
+    Pairer pairer = {graph_find_users(work, graph), NEW_ARRAY(work, Value *, graph->value_count)};
     Graph *merged = pass_prune(rewrite_graph(graph, graph->level, rewrite, &pairer));
     context_destroy(work);
     return merged;

@@ -1,8 +1,7 @@
 // Saves memory where that needs no further kernel: an elementwise value is computed again by the kernels that
 // need it, instead of being kept for the backward pass. There are two cases.
 //  - Only weights' gradients read it, and a backward kernel has its ingredients at hand. That kernel writes
-//  it
-//    again, and the matmuls wait for it. So it is with a norm's output and SwiGLU's product.
+//    it again, and the matmuls wait for it. So it is with a norm's output and SwiGLU's product.
 //  - Only elementwise ops read it, and its ingredients take less memory and no more traffic. So it is with
 //    every second sum of a residual stream, whose new term has 16 bits.
 // Kernels do not exist yet. The ops between two heavy ones are a "stretch", and those of one shape in a
@@ -49,7 +48,7 @@ typedef struct {
     int *barriers;          // by place: how many ops up to here no matmul may wait for
     Value **written_before; // by place: the first of a list
     const Op *last_product; // of the forward pass
-    const int *use_counts;
+    Users users;
     Use *uses; // by value id
 
     Graph *graph;
@@ -66,7 +65,7 @@ static bool is_elementwise(const Op *op) {
 }
 
 static bool is_rounded(const Value *value) {
-    return value->producer->type->rounds_to != DTYPE_F32;
+    return op_rounds(value->producer);
 }
 
 static Value *behind_views(Value *value) {
@@ -82,11 +81,11 @@ static bool views_all(const Value *value) {
 }
 
 // The only user of the op's result, if that needs nothing else from the backward pass.
-static Op *follower_of(const Op *op, Op *const *users, const int *counts, const bool *is_placed) {
+static Op *follower_of(const Op *op, const Users *users, const bool *is_placed) {
     const Value *result = op_result(op);
-    Op *user = users[result->id];
-    if (op->phase != PHASE_BACKWARD || !is_elementwise(op) || is_rounded(result) || counts[result->id] != 1 ||
-        !user || !is_elementwise(user) || !shape_equal(&result->shape, op_shape(user, SLOT_RESULT)))
+    Op *user = sole_user(users, result);
+    if (op->phase != PHASE_BACKWARD || !is_elementwise(op) || is_rounded(result) || !user ||
+        !is_elementwise(user) || !shape_equal(&result->shape, op_shape(user, SLOT_RESULT)))
         return NULL;
     VEC_EACH (operand, &user->operands)
         if (*operand != result &&
@@ -98,14 +97,10 @@ static Op *follower_of(const Op *op, Op *const *users, const int *counts, const 
 // Differentiation may leave matmuls between the ops of one kernel. This moves such ops up.
 static void gather_kernels(Repeater *repeater) {
     const Graph *graph = repeater->old;
-    Op **users = NEW_ARRAY(repeater->work, Op *, graph->value_count);
     bool *is_placed = NEW_ARRAY(repeater->work, bool, graph->value_count);
-    VEC_EACH (op, &graph->ops)
-        VEC_EACH (operand, &(*op)->operands)
-            users[(*operand)->id] = *op;
     VEC_EACH (entry, &graph->ops) {
         for (Op *op = *entry; op && !is_placed[op_result(op)->id];
-             op = follower_of(op, users, repeater->use_counts, is_placed)) {
+             op = follower_of(op, &repeater->users, is_placed)) {
             repeater->ops[repeater->count++] = op;
             VEC_EACH (result, &op->results)
                 is_placed[(*result)->id] = true;
@@ -231,7 +226,7 @@ static int stored_bytes(const Repeater *repeater, Value *value) {
 // Compilers join a product and a sum into one instruction, but some only if nothing else needs the product.
 static bool may_round_otherwise(const Repeater *repeater, const Op *op, const Value *operand) {
     const Op *term = operand->producer;
-    return (op->type == &op_add || op->type == &op_subtract) && repeater->use_counts[operand->id] > 1 &&
+    return (op->type == &op_add || op->type == &op_subtract) && repeater->users.counts[operand->id] > 1 &&
            (term->type == &op_multiply || op_has(term, OP_ACTIVATION)) &&
            use_of(repeater, operand)->made_in == use_of(repeater, op_result(op))->made_in &&
            shape_equal(&operand->shape, op_shape(op, SLOT_RESULT));
@@ -451,7 +446,7 @@ Graph *pass_recompute_cheap(Graph *graph, const Recipe *recipe) {
                          .stretches = NEW_ARRAY(work, int, count),
                          .barriers = NEW_ARRAY(work, int, count),
                          .written_before = NEW_ARRAY(work, Value *, count + 1),
-                         .use_counts = graph_count_uses(graph),
+                         .users = graph_find_users(work, graph),
                          .uses = NEW_ARRAY(work, Use, graph->value_count)};
     gather_kernels(&repeater);
     find_stretches(&repeater);
