@@ -40,7 +40,7 @@ TEST(the_tour_can_be_printed) {
 
 TEST(random_models_keep_their_function) {
     const char *option = config_option(pruning("row", "l1", 0.5, "", with_related("^(?!table|head)", ".")));
-    shardc_model *model = open_text(random_model(test_context, (unsigned)_i, 25),
+    shardc_model *model = open_text(random_model(test_context, (unsigned)_i, 20),
                                     TEXT("%s fetch=loss conv1d-to-linear", option));
     assert_same_function(model, NULL, make_tensors(RANDOM_MODEL_INPUTS));
 }

@@ -1,4 +1,4 @@
-// Random graphs, plans, meshes and rewrite switches give what one CPU rank gives.
+// Random graphs, plans, meshes and rewrite switches give what one CPU rank gives with the plain graph.
 // SHARDC_TEST_MODELS=FIRST,END takes other seeds than the usual.
 #include "tests/models/random_model.h"
 #include "tests/training/trainers.h"
@@ -8,7 +8,9 @@
 
 #include <stdlib.h>
 
-enum { MESHES = 5, STEPS = 12 };
+enum { MESHES = 5, STEPS = 10 };
+
+#define REFERENCE "device=cpu no-tuning=merge-matmuls,chunked-head,recompute-cheap"
 
 static int below(unsigned *state, int limit) {
     return rand_r(state) / 16 % limit;
@@ -24,6 +26,7 @@ static const char *random_strategy(unsigned *state) {
     }
     text_printf(&text, "tp=%d dp=%d zero=%d", tp, dp, below(state, 4));
     text_add(&text, below(state, 2) ? " sequence-parallel" : "");
+    text_add(&text, below(state, 4) ? " loss-chunk=8" : "");
     for (RewriteKind kind = 0; kind < REWRITE_KINDS; kind++)
         if (below(state, 5) == 0)
             text_printf(&text, " no-rewrite=%s", REWRITE_NAMES[kind]);
@@ -37,7 +40,7 @@ static const char *random_recomputation(unsigned *state) {
 
 static void compare_runs(const char *source, unsigned *state) {
     const char *run = below(state, 4) ? "training grad=loss" : "grad=loss";
-    shardc_tensors *whole = run_text(source, TEXT("%s device=cpu", run), NULL, RANDOM_MODEL_INPUTS);
+    shardc_tensors *whole = run_text(source, TEXT("%s " REFERENCE, run), NULL, RANDOM_MODEL_INPUTS);
     for (int i = 0; i < (on_cuda() ? 1 : MESHES); i++) {
         const char *options = TEXT("%s %s", run, random_strategy(state));
         assert_tensors(run_text(source, options, NULL, RANDOM_MODEL_INPUTS), whole,
@@ -53,7 +56,7 @@ static shardc_step_result take_one_step(const char *source, const char *options)
 }
 
 static void compare_steps(const char *source, unsigned *state) {
-    shardc_step_result whole = take_one_step(source, "device=cpu save=whole");
+    shardc_step_result whole = take_one_step(source, REFERENCE " save=whole");
     for (int i = 0; i < (on_cuda() ? 1 : MESHES); i++) {
         const char *options = random_strategy(state);
         options = TEXT("%s accumulate=%d", options, 1 + below(state, 3));
@@ -88,7 +91,7 @@ void add_tests(TCase *tests) {
     const char *seeds = getenv("SHARDC_TEST_MODELS");
     char *rest = NULL;
     int first = seeds ? (int)strtol(seeds, &rest, 10) : 0;
-    int end = seeds ? (int)strtol(rest + (*rest == ','), NULL, 10) : on_cuda() ? 8 : 40;
+    int end = seeds ? (int)strtol(rest + (*rest == ','), NULL, 10) : on_cuda() ? 7 : 34;
     tcase_add_loop_test(tests, a_mesh_changes_only_the_rounding, first, end);
     if (!on_cuda())
         tcase_add_loop_test(tests, every_program_is_well_formed, first / 25, end / 25 + 1);

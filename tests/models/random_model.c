@@ -26,6 +26,10 @@ static const char BLOCK[] = "module Block(width)(x) {\n"
                             "  return x + dropout(down(gelu(up(norm(x)) * 12)), 0.25) * 12\n"
                             "}\n";
 
+// With enough tokens for several chunks, if --loss-chunk is 8.
+static const char LONG_HEAD[] = "loss = cross_entropy(head(concat([t0, t1, t0 * t1], axis = 1)),\n"
+                                "                     concat([ids] * 3, axis = 1), ignore_index = 3)\n";
+
 static int below(Writer *writer, int limit) {
     return rand_r(&writer->state) / 16 % limit;
 }
@@ -63,15 +67,20 @@ static const char *split_or_not(Writer *writer) {
 }
 
 // Gives its name. A NULL style is drawn.
-static const char *declare_linear(Writer *writer, int64_t in, int64_t out, const char *style) {
+static const char *declare_layer(Writer *writer, const char *kind, int64_t in, int64_t out,
+                                 const char *style) {
     const char *name = format_string(writer->context, "fc%d", writer->layers++);
-    const char *kind = ONE_OF(writer, "linear", "conv1d"), *bias = ONE_OF(writer, "true", "true", "false");
+    const char *bias = ONE_OF(writer, "true", "true", "false");
     text_printf(&writer->text, "layer %s = %s(%d, %d, bias = %s)\n", name, kind, (int)in, (int)out, bias);
     style = style ? style
                   : ONE_OF(writer, "column", "column", out % 2 ? "column" : "column(parts = 2)", "row", "row",
                            "replicate");
     text_printf(&writer->text, "shard \"%s\": %s\n", name, style);
     return name;
+}
+
+static const char *declare_linear(Writer *writer, int64_t in, int64_t out, const char *style) {
+    return declare_layer(writer, ONE_OF(writer, "linear", "conv1d"), in, out, style);
 }
 
 static const char *add_linear(Writer *writer, int from, Tensor *shape) {
@@ -112,6 +121,32 @@ static const char *add_block(Writer *writer, int from, int other, Tensor *shape)
                          from);
 }
 
+// Binds the name to a layer's result, which the loss may also read.
+static void add_projection(Writer *writer, const char *name, int from, int features) {
+    const char *style = ONE_OF(writer, "column", "column", "column", "replicate");
+    const char *layer =
+        declare_layer(writer, "linear", writer->tensors.items[from].sizes[2], features, style);
+    text_printf(&writer->text, "%s = %s(t%d)\n", name, layer, from);
+    if (below(writer, 6) == 0)
+        text_printf(&writer->text, "loss = loss + mean(tanh(%s))\n", name);
+}
+
+// Layers that read one value share a matmul, and rope turns their results in place.
+static const char *add_group(Writer *writer, int from, Tensor *shape) {
+    enum { HEADS = 2, FEATURES = 8 };
+    bool attends = below(writer, 2);
+    int kv_heads = attends ? 1 + below(writer, HEADS) : HEADS;
+    shape->sizes[2] = FEATURES;
+    add_projection(writer, "q", from, FEATURES);
+    add_projection(writer, "k", from, FEATURES / HEADS * kv_heads);
+    if (!attends)
+        return ONE_OF(writer, "silu(q * 12) * k * 12", "(rope(q, 2) + k) * 12");
+    add_projection(writer, "v", from, FEATURES / HEADS * kv_heads);
+    return format_string(writer->context,
+                         "attention(rope(q, %d), rope(k, %d), v, %d, %d, causal = true) * 12", HEADS,
+                         kv_heads, HEADS, kv_heads);
+}
+
 static const char *add_reshape(Writer *writer, int from, Tensor *shape) {
     int axis = below(writer, 2);
     int64_t merged = shape->sizes[axis] * shape->sizes[axis + 1];
@@ -138,7 +173,7 @@ static const char *add_step(Writer *writer, int from, Tensor *shape) {
     int axis = below(writer, 3), other = one_like(writer, from);
     Tensor before = *shape;
     // Layers and heads need a constant width.
-    switch (below(writer, shape->sizes[2] % BATCH ? 17 : 10)) {
+    switch (below(writer, shape->sizes[2] % BATCH ? 19 : 10)) {
     case 0:
         return format_string(context, "%s(t%d)", ONE_OF(writer, "gelu", "silu", "relu", "sigmoid"), from);
     case 1:
@@ -174,6 +209,9 @@ static const char *add_step(Writer *writer, int from, Tensor *shape) {
     case 12:
     case 13:
         return add_block(writer, from, other, shape);
+    case 14:
+    case 15:
+        return add_group(writer, from, shape);
     default:
         return add_linear(writer, from, shape);
     }
@@ -191,7 +229,7 @@ const char *random_model(Context *context, unsigned seed, int steps) {
                 ONE_OF(&writer, "vocab", "replicate"));
     text_add(&writer.text, "layer head = linear(12, 7, tie = table)\nt0 = x\nt1 = table(ids) * 50\n");
     text_add(&writer.text, ONE_OF(&writer, "loss = mean(t0 * t1)\n",
-                                  "loss = cross_entropy(head(t0), ids, ignore_index = 3)\n"));
+                                  "loss = cross_entropy(head(t0), ids, ignore_index = 3)\n", LONG_HEAD));
     VEC_PUSH(context, &writer.tensors, input);
     VEC_PUSH(context, &writer.tensors, input);
     while (writer.tensors.count < steps) {

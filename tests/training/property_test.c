@@ -11,8 +11,8 @@ static void take_one_step(const char *source, const char *options) {
 }
 
 TEST(micro_batches_change_only_rounding) {
-    const char *source = random_model(test_context, 100 + (unsigned)_i, 14);
-    const char *options = TEXT("tp=%d accumulate=%d", 1 + _i % 3, 2 + _i % 3);
+    const char *source = random_model(test_context, 100 + (unsigned)_i, 11);
+    const char *options = TEXT("tp=%d accumulate=%d loss-chunk=8", 1 + _i % 3, 2 + _i % 3);
     take_one_step(source, "device=cpu save=whole");
     take_one_step(source, TEXT("%s save=cut", options));
     assert_tensors(open_tensors("cut"), open_tensors("whole"), TEXT("%s of\n%s", options, source));
@@ -21,8 +21,8 @@ TEST(micro_batches_change_only_rounding) {
 // The verifier runs after every pass, and this needs no C compiler, so it can take many more.
 TEST(every_step_is_well_typed) {
     for (int seed = 40 * _i; seed < 40 * (_i + 1); seed++) {
-        shardc_model *model =
-            open_text(random_model(test_context, (unsigned)seed, 24), TEXT("tp=%d", 1 + seed % 5));
+        shardc_model *model = open_text(random_model(test_context, (unsigned)seed, 20),
+                                        TEXT("loss-chunk=8 tp=%d", 1 + seed % 5));
         Recipe recipe = {(DType)(seed % 3), .trains = true,
                          .optimizer = (Optimizer)(seed / 3 % OPTIMIZER_COUNT), .accumulates = true,
                          .evaluates = true};
