@@ -15,6 +15,7 @@ typedef struct {
     Names layers;
     Ints widths;      // by layer: of its result in generation
     bool has_choices; // a path is chosen by the dims
+    bool has_tensor_cores;
 } TrialModel;
 
 typedef struct {

@@ -75,6 +75,7 @@ TrialModel *trial_create(Context *owner, const Executable *executable, const Pat
     VEC_EACH (path, paths) {
         Trial own = (*path)->trial;
         trial->has_choices |= (*path)->alternative != 0;
+        trial->has_tensor_cores |= (*path)->tuning == TUNING_TENSOR_CORES;
         const char *line = format_string(context, "%s # %s", own.layer, TRIAL_NAMES[own.kind]);
         if (names_contain(&lines, line))
             continue;
@@ -226,7 +227,7 @@ static void add_logits(const TrialModel *trial, const Generator *generator, int 
 }
 
 static TrialResults generate(const TrialModel *trial, const Executable *executable, Context *session) {
-    int count = trial->has_choices ? MOST_PROMPTS : BATCH;
+    int count = trial->has_tensor_cores ? MOST_PROMPTS : BATCH;
     Context *context = trial->context;
     Generator *generator = generator_create(session, executable, trial->settings.session);
     int ids = MIN(1 + trial->widths.items[0], IDS);
