@@ -12,10 +12,6 @@
 const char *const REWRITE_NAMES[] = {REWRITE_TABLE(REWRITE_NAME)};
 const char *const TUNING_NAMES[] = {TUNING_TABLE(TUNING_NAME)};
 
-enum { AT_COMPILE_TIME, AT_RUN_TIME };
-#define RUN_TIME_BIT(id, name, time) | (unsigned)((time) == AT_RUN_TIME) << (id)
-#define RUN_TIME_TUNINGS (0 TUNING_TABLE(RUN_TIME_BIT))
-
 #define IN_MESH(...) OPTION_IN(Mesh, __VA_ARGS__)
 #define IN_RECIPE(...) OPTION_IN(Recipe, __VA_ARGS__)
 #define IN_STRATEGY(...) OPTION_IN(Strategy, __VA_ARGS__)

@@ -37,6 +37,10 @@
 typedef enum { REWRITE_TABLE(ENUMERATOR) REWRITE_KINDS } RewriteKind;
 typedef enum { TUNING_TABLE(ENUMERATOR) TUNINGS } Tuning;
 
+enum { AT_COMPILE_TIME, AT_RUN_TIME };
+#define RUN_TIME_BIT(id, name, time) | (unsigned)((time) == AT_RUN_TIME) << (id)
+#define RUN_TIME_TUNINGS (0 TUNING_TABLE(RUN_TIME_BIT))
+
 extern const char *const REWRITE_NAMES[REWRITE_KINDS], *const TUNING_NAMES[TUNINGS];
 
 // Passes, the code generator and the runtime all see it, and a program stores it. Zeroed, it is the default.

@@ -65,6 +65,9 @@ static const char *read_text(V6Reader *reader) {
 #define V6_DTYPES DTYPE_F32, DTYPE_BF16, DTYPE_F16, DTYPE_I32, DTYPE_I64
 #define V6_TECHNIQUES \
     TECHNIQUE_WEIGHTS, TECHNIQUE_ACTIVATIONS, TECHNIQUE_SPARSE, TECHNIQUE_ROWS, TECHNIQUE_HEADS
+#define V6_TUNINGS                                                                                       \
+    TUNING_TENSOR_CORES, TUNING_SPLIT_KV, TUNING_WIDE_ACCESS, TUNING_ONE_PASS_LOSS, TUNING_MULTI_TENSOR, \
+        TUNING_EPILOGUE, TUNING_GRAPH, TUNING_PREFETCH, TUNING_OWN_MATMUL
 
 // Reads the count, and then runs the statement that follows for each item. Each takes 8 bytes or more.
 #define READ_EACH(item, list)                                                                                \
@@ -91,6 +94,14 @@ static void read_formula(V6Reader *reader, Formula *formula) {
         formula->number = read_number(reader);
 }
 
+// The program was compiled without them, so a run may ask to do without, as by --no-tuning all.
+static unsigned later_tunings(void) {
+    unsigned later = ((1U << TUNINGS) - 1) & ~RUN_TIME_TUNINGS;
+    for (int i = 0; i < COUNT_OF(MEANINGS(V6_TUNINGS)); i++)
+        later &= ~(1U << MEANINGS(V6_TUNINGS)[i]);
+    return later;
+}
+
 static void read_strategy(V6Reader *reader, Executable *executable) {
     executable->target = READ_ENUM(TARGET_CPU, TARGET_CUDA);
     for (int i = 0; i < COUNT_OF(AXES); i++)
@@ -101,9 +112,7 @@ static void read_strategy(V6Reader *reader, Executable *executable) {
     strategy->zero = read_within(reader, 0, 3);
     strategy->disabled_rewrites = READ_BITS(REWRITE_CANCEL, REWRITE_SCATTER, REWRITE_SUM, REWRITE_MOVE,
                                             REWRITE_MERGE, REWRITE_BUCKET, REWRITE_OVERLAP);
-    strategy->disabled_tunings =
-        READ_BITS(TUNING_TENSOR_CORES, TUNING_SPLIT_KV, TUNING_WIDE_ACCESS, TUNING_ONE_PASS_LOSS,
-                  TUNING_MULTI_TENSOR, TUNING_EPILOGUE, TUNING_GRAPH, TUNING_PREFETCH, TUNING_OWN_MATMUL);
+    strategy->disabled_tunings = READ_BITS(V6_TUNINGS) | later_tunings();
     strategy->tf32 = read_bool(reader);
 }
 

@@ -159,8 +159,11 @@ TEST(format_6_gets_its_implicit_rules) {
     ck_assert_int_eq(find_port(&generation->parameters, "gain")->stored, DTYPE_F32);
     ck_assert_int_eq(find_port(&decoded("f16-cuda").items[0]->parameters, "shift")->stored, DTYPE_F32);
     ck_assert_int_eq(find_port(&decoded("f16-cpu").items[1]->parameters, "shift")->stored, DTYPE_F32);
-    ck_assert_uint_eq(generation->strategy.disabled_tunings,
-                      1U << TUNING_WIDE_ACCESS | 1U << TUNING_PREFETCH);
+    // The later tunings of the compiler are off.
+    ck_assert_uint_eq(((1U << TUNINGS) - 1) & ~generation->strategy.disabled_tunings,
+                      1U << TUNING_TENSOR_CORES | 1U << TUNING_SPLIT_KV | 1U << TUNING_ONE_PASS_LOSS |
+                          1U << TUNING_MULTI_TENSOR | 1U << TUNING_EPILOGUE |
+                          (RUN_TIME_TUNINGS & ~(1U << TUNING_PREFETCH)));
     ck_assert_uint_eq(decoded("mesh-cpu").items[0]->strategy.disabled_rewrites, 1U << REWRITE_BUCKET);
 }
 

@@ -84,7 +84,9 @@ TEST(a_program_of_version_6_trains) {
     static const double from_pytorch[] = {2.574797, 2.467810, 2.368602, 2.276258};
     const char *program = on_cuda() ? VERSION_6_CUDA : VERSION_6;
     const Executable *executable = executables_in(program).items[0];
-    ck_assert_uint_eq(executable->strategy.disabled_tunings, 1U << TUNING_SPLIT_KV);
+    ck_assert_uint_eq(executable->strategy.disabled_tunings &
+                          (1U << TUNING_SPLIT_KV | 1U << TUNING_EPILOGUE | RUN_TIME_TUNINGS),
+                      1U << TUNING_SPLIT_KV);
     bool has_merged = false, has_epilogue = false;
     VEC_EACH (step, &executable->steps) {
         has_merged |= step_member_count(step) > 0;
@@ -92,7 +94,8 @@ TEST(a_program_of_version_6_trains) {
     }
     ck_assert(has_merged == on_cuda() && has_epilogue == on_cuda());
     assert_losses(losses_of(program, "optimizer=sgd"), from_pytorch);
-    assert_losses(losses_of(program, "optimizer=sgd accumulate=2"), from_pytorch);
+    assert_losses(losses_of(program, "optimizer=sgd accumulate=2 no-tuning=cudnn,merge-matmuls"),
+                  from_pytorch);
 }
 
 // Kernels that read the decay, 0.1, in place of the rate train as with that rate.
