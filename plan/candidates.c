@@ -281,6 +281,7 @@ int64_t candidate_measure(Planner *planner, Candidate *candidate, CompiledCandid
                                                   &candidate->arrangement, &workload);
     int64_t bytes = workload_peak_bytes(context, &workload, compiled.executable);
     candidate->is_measured = true;
+    candidate->advice = executable_memory_advice(planner->context, compiled.executable);
     planner->correction = (double)MAX(bytes, 1) / MAX(candidate->bytes, 1);
     if (kept && bytes <= planner->limit)
         *kept = compiled;

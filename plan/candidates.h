@@ -12,6 +12,7 @@ typedef struct {
     double seconds;         // for a sample
     double bytes;
     bool is_measured;
+    const char *advice; // once it is measured: how to save memory
     const Basis *basis; // of the estimate, if the planner chooses how many blocks are recomputed
 } Candidate;
 

@@ -105,7 +105,7 @@ static PlannerChoice choose_measured(Planner *planner, const Candidates *candida
                                       arrangement_flags(planner->context, &closest->arrangement));
     const char *shortage =
         workload_shortage_text(planner->context, &workload, planner->problem->path, flags, least);
-    throw_error(planner->context, "%s; %s", shortage, smallest_mesh_text(planner));
+    throw_error(planner->context, "%s%s; %s", shortage, closest->advice, smallest_mesh_text(planner));
 }
 
 // The fastest plan may replicate much of a model that is already too large. Then a percent of memory is made

@@ -336,12 +336,19 @@ static inline bool executable_keeps_rounded_weights(const Executable *executable
     return false;
 }
 
-static inline bool executable_has_matmul(const Executable *executable) {
+static inline bool executable_has_step(const Executable *executable, StepKind kind) {
     VEC_EACH (step, &executable->steps)
-        if (step->kind == STEP_MATMUL)
+        if (step->kind == kind)
             return true;
     return false;
 }
+
+static inline bool executable_has_matmul(const Executable *executable) {
+    return executable_has_step(executable, STEP_MATMUL);
+}
+
+// advice.c: the flags that give back the memory of fast paths, for an error. Each follows a semicolon.
+const char *executable_memory_advice(Context *context, const Executable *executable);
 
 // file.c: the executables of one model as a file. docs/formats.md describes the format.
 

@@ -34,9 +34,7 @@ void memory_require_room(CudaRank *rank, const int64_t *bytes_by_rank) {
             rank->gpu->ordinal, rank->gpu->facts.name,
             sharers == 1 ? "its rank needs" : format_string(context, "its %d ranks need", sharers),
             format_bytes(context, needed), format_bytes(context, available), (long long)(reserve >> 20),
-            executable_keeps_rounded_weights(device->executable)
-                ? ", or --no-tuning rounded-weights to save 2 bytes for each weight"
-                : "");
+            executable_memory_advice(context, device->executable));
 }
 
 static void free_allocation(Allocation *allocation) {

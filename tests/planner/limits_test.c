@@ -60,6 +60,16 @@ TEST(a_limit_is_met_to_the_byte) {
                     "so 100 bytes are missing");
 }
 
+TEST(a_refusal_names_the_fast_paths_that_take_memory) {
+    const char *source = "input x: f32[1, 128, 64]\nlayer l = linear(64, 64)\nloss = mean(attention(l(x), x, "
+                         "x, 1))\noutput loss\n";
+    assert_contains(refusal(SHARDC_FAILED, source, "device=cuda for=train dtype=bf16 memory=1000"),
+                    "are missing; --atomics or --no-tuning cudnn saves the workspace of cuDNN's gradient; "
+                    "--no-tuning rounded-weights");
+    ck_assert_ptr_null(
+        strstr(refusal(SHARDC_FAILED, source, "device=cuda for=train memory=1000"), "--no-tuning"));
+}
+
 TEST(the_mesh_that_is_named_is_the_smallest) {
     const char *given = _i ? "batch=6 devices=2" : "batch=6 tp=2";
     const int64_t limit = 260000;
@@ -212,6 +222,7 @@ TEST(estimates_are_near_the_forecast) {
 void add_tests(TCase *tests) {
     tcase_add_loop_test(tests, estimates_are_near_the_forecast, 0, COUNT_OF(ESTIMATED));
     tcase_add_test(tests, a_limit_is_met_to_the_byte);
+    tcase_add_test(tests, a_refusal_names_the_fast_paths_that_take_memory);
     tcase_add_loop_test(tests, the_mesh_that_is_named_is_the_smallest, 0, 2);
     tcase_add_test(tests, some_limits_no_mesh_meets);
     tcase_add_test(tests, only_a_stated_limit_is_a_requirement);
