@@ -122,6 +122,9 @@ static void report_chunks(Session *session) {
 }
 
 static void announce(Session *session) {
+    const Executable *executable = session->executable;
+    if (executable->recipe.trains && executable->strategy.loss_chunk && !executable->loops.count)
+        notify(session->call, "--loss-chunk has no effect, since this step has no head that runs in chunks");
     int64_t most = 0;
     for (int i = 0; i < session->rank_count; i++)
         most = MAX(most, session->ranks[i].plan.total_bytes);

@@ -99,6 +99,11 @@ TEST(the_log_and_the_progress_line_give_speed_and_memory) {
                             3 * 2 * 4, 1e-3);
 }
 
+TEST(a_chunk_size_without_a_head_gets_a_note) {
+    write_files();
+    assert_contains(EXPECT(0, train_line("--steps 1 --loss-chunk 8")).err, "--loss-chunk has no effect");
+}
+
 TEST(the_log_may_be_stdout) {
     write_files();
     scratch_file("printed", "earlier\n");
@@ -272,6 +277,7 @@ void add_tests(TCase *tests) {
     if (on_cuda())
         return;
     tcase_add_test(tests, the_log_and_the_progress_line_give_speed_and_memory);
+    tcase_add_test(tests, a_chunk_size_without_a_head_gets_a_note);
     tcase_add_test(tests, the_log_may_be_stdout);
     tcase_add_test(tests, a_skipped_step_has_no_norm_in_the_log);
     tcase_add_test(tests, a_resume_continues_the_log_from_its_step);
