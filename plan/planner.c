@@ -80,7 +80,7 @@ static Candidate *next_likely(const Planner *planner, const Candidates *candidat
 
 // Only the memory plan of a compiled program decides whether it fits.
 static PlannerChoice choose_measured(Planner *planner, const Candidates *candidates) {
-    const Candidate *closest = NULL;
+    Candidate closest = {0};
     int64_t least = INT64_MAX;
     for (int tries = 1; tries <= MOST_MEASURED; tries++) {
         spare_blocks(planner, candidates);
@@ -95,17 +95,17 @@ static PlannerChoice choose_measured(Planner *planner, const Candidates *candida
         int64_t bytes = candidate_settle(planner, candidate, &compiled);
         if (bytes <= planner->limit)
             return (PlannerChoice){candidate->arrangement, compiled};
-        closest = bytes < least ? candidate : closest;
+        closest = bytes < least ? *candidate : closest;
         least = MIN(least, bytes);
         if (!likely && (double)bytes > NEARLY * (double)planner->limit)
             break;
     }
-    Workload workload = workload_in(planner, &closest->arrangement);
+    Workload workload = workload_in(planner, &closest.arrangement);
     const char *flags = format_string(planner->context, "the leanest plan (%s)",
-                                      arrangement_flags(planner->context, &closest->arrangement));
+                                      arrangement_flags(planner->context, &closest.arrangement));
     const char *shortage =
         workload_shortage_text(planner->context, &workload, planner->problem->path, flags, least);
-    throw_error(planner->context, "%s%s; %s", shortage, closest->advice, smallest_mesh_text(planner));
+    throw_error(planner->context, "%s%s; %s", shortage, closest.advice, smallest_mesh_text(planner));
 }
 
 // The fastest plan may replicate much of a model that is already too large. Then a percent of memory is made
