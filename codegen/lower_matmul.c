@@ -83,6 +83,9 @@ void emit_matmul(const OpCall *call, DType dtype) {
     View a = call->operands[0], b = call->operands[1];
     SizeTable *table = emitter->sizes;
     const Shape *result = &op_result(op)->shape;
+    if (a.dtype != b.dtype)
+        throw_at(emitter->context, op->site, "a fault in shardc: a matmul's operands are stored as %s and %s",
+                 dtype_name(a.dtype), dtype_name(b.dtype));
     if (op->attributes.matmul.transposed)
         b = view_transpose(b, b.shape.rank - 2, b.shape.rank - 1);
     bool batched = !size_is(shape_product(table, &b.shape, 0, b.shape.rank - 2), 1);

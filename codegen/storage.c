@@ -18,12 +18,16 @@ static void unify_results(const Op *op) {
         (*result)->stored = alike ? (*result)->stored : (*result)->dtype;
 }
 
-// Views and gathers only move the elements of their operands.
+// Views, gathers and the joins at the end of a loop only move the elements of their operands.
 static DType held_type(const Value *value) {
     const Op *op = value->producer;
-    for (int i = 0; op->type == &op_c_concat && i < op->results.count; i++)
-        if (op->results.items[i] == value)
-            return held_type(op_operand(op, i));
+    int index = 0;
+    while (op->results.items[index] != value)
+        index++;
+    if (op->type == &op_c_concat)
+        return held_type(op_operand(op, index));
+    if (op->type == &op_end_chunks && index < op->attributes.chunks.joined)
+        return held_type(op_operand(op, index + 1));
     return op->type->class == CLASS_VIEW ? held_type(op_operand(op, 0)) : value->stored;
 }
 

@@ -23,7 +23,7 @@ static const char DATA[] =
 #define TIED "layer head = linear(8, 67, bias = false, tie = table)\n"
 
 // The simulator compiles slowly, and takes only the first.
-enum { CUDA_CASES = 2 };
+enum { CUDA_CASES = 3 };
 
 static const struct {
     const char *head, *options;
@@ -31,6 +31,10 @@ static const struct {
 } CASES[] = {
     {TIED LOSS, "dtype=bf16 accumulate=2 isolate-buffers", 2},
     {BIASED LOSS COLUMN, "tp=2 dp=2 accumulate=2", 2},
+    // The loop gives one part of a merged layer's gradient.
+    {TIED "layer inner = linear(8, 8)\nlayer beside = linear(8, 8)\n"
+          "loss = cross_entropy(head(inner(x)), targets) + mean(tanh(beside(x)))\n",
+     "dtype=bf16", 2},
     {TIED LOSS COLUMN, "tp=3 dp=2 zero=3 sequence-parallel dtype=f16", 2},
     {"layer head = conv1d(8, 67)\n" LOSS, "dp=4 accumulate=2 no-tuning=epilogue", 2},
     {BIASED "layer other = linear(8, 70)\n"
