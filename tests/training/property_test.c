@@ -11,7 +11,7 @@ static void take_one_step(const char *source, const char *options) {
 }
 
 TEST(micro_batches_change_only_rounding) {
-    const char *source = random_model(test_context, 100 + (unsigned)_i, 11);
+    const char *source = random_model(test_context, 110 + (unsigned)_i, 11);
     const char *options = TEXT("tp=%d accumulate=%d loss-chunk=8", 1 + _i % 3, 2 + _i % 3);
     take_one_step(source, "device=cpu save=whole");
     take_one_step(source, TEXT("%s save=cut", options));
