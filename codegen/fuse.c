@@ -58,6 +58,7 @@ Fuser fuser_create(Emitter *emitter, const Graph *graph) {
         VEC_EACH (operand, &(*op)->operands) {
             ValueState *state = state_of(&fuser, *operand);
             state->user = *op;
+            state->is_exact |= needs_exact_bits(*op, *operand);
             state->join = !state->join && (*op)->type == &op_join ? *op : state->join;
         }
         state_of(&fuser, op_result(*op))->index_depth = index_depth(&fuser, *op);
@@ -216,7 +217,7 @@ static bool is_cheaper_to_repeat(const Fuser *fuser, const Group *group, const O
                      (fuser->loop || op_operand(op, 1)->producer->type == &op_parameter) &&
                      op_shape(op, 1)->rank < group->domain.rank;
     if (!(adds_bias || op_has(op, OP_ACTIVATION)) || group->assigns ||
-        !shape_equal(op_shape(op, 0), &group->domain))
+        state_of(fuser, op_result(op))->is_exact || !shape_equal(op_shape(op, 0), &group->domain))
         return false;
     const ValueState *product = state_of(fuser, op_operand(op, 0));
     return product->in_memory && (fuser->loop || dtype_bytes(product->view.dtype) == 2);

@@ -92,6 +92,7 @@ typedef struct {
     const Op *join;      // the first that reads it, or NULL
     int first_part;      // of a concatenation whose view is set ahead: as in the View of its first operand
     const Op *rounding;  // a user that stores it in 16 bits, until that is lowered
+    bool is_exact;       // some op needs its exact bits
     bool is_early;       // lowered before its turn, as such a user's result may be
     bool is_waiting;     // its turn has passed, and it is not lowered yet
     bool feeds_backward; // a matmul or a hand-written kernel of the backward pass depends on it

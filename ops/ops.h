@@ -75,6 +75,13 @@ static inline double dropout_gain(double probability) {
     return probability < 1 ? 1 / (1 - probability) : 0;
 }
 
+// Whether it looks for the elements of `operand` that equal a computed float, as a maximum's gradient does.
+// Those must be kept: computed again in another kernel, they might differ in the last bit.
+static inline bool needs_exact_bits(const Op *op, const Value *operand) {
+    return op->type == &op_select && operand == op_operand(op, 0) && dtype_is_float(operand->dtype) &&
+           op_operand(op, 1)->producer->type->class != CLASS_GENERATED;
+}
+
 // The op that rounds to that type, or NULL if none does.
 const OpType *rounding_op(DType precision);
 // The collective that turns one placement into the other.

@@ -158,7 +158,8 @@ static void note_reader(const Repeater *repeater, int place, Value *operand) {
     bool is_fused = is_elementwise(op) && shape_equal(&operand->shape, op_shape(op, SLOT_RESULT));
     if (is_fused && stretch != direct->made_in)
         VEC_PUSH(repeater->work, &direct->readers, place);
-    use->is_stored |= source != operand || (!is_fused && stretch != use->made_in) ||
+    use->is_stored |= source != operand || needs_exact_bits(op, operand) ||
+                      (!is_fused && stretch != use->made_in) ||
                       (op->phase == PHASE_RECOMPUTED && source->producer->phase == PHASE_FORWARD);
     if (op->phase == source->producer->phase) {
         use->last_product = op_has(op, OP_PRODUCT) ? op : use->last_product;

@@ -89,12 +89,20 @@ bool sharder_can_split(const Sharder *sharder, const Value *old, const Placement
            (sharder->graph->model->mesh.dp == 1 || splits_axis(&old->placement[MESH_DP], placement->axis));
 }
 
+// The gradient of a maximum goes to the elements that equal it. A later loop over the micro-batches would
+// compute those again, and might round them otherwise.
+static bool loses_winners(const Sharder *sharder, const Value *old, const Placement *placement) {
+    return sharder->mesh_axis == MESH_MICRO && placement->kind == PLACEMENT_PARTIAL_MAX &&
+           old->differentiable;
+}
+
 static bool is_allowed(const Sharder *sharder, const Op *op, const Signature *signature) {
     bool allowed = respects_pins(sharder, op, signature);
     for (int i = 0; i < op->operands.count; i++)
         allowed &= sharder_can_split(sharder, op_operand(op, i), &signature->operands[i]);
     for (int i = 0; i < op->results.count; i++)
-        allowed &= sharder_can_split(sharder, op->results.items[i], &signature->results[i]);
+        allowed &= sharder_can_split(sharder, op->results.items[i], &signature->results[i]) &&
+                   !loses_winners(sharder, op->results.items[i], &signature->results[i]);
     return allowed;
 }
 

@@ -8,7 +8,7 @@
 
 #include <stdlib.h>
 
-enum { MESHES = 5, STEPS = 10 };
+enum { MESHES = 5, STEPS = 12 };
 
 #define REFERENCE "device=cpu no-tuning=merge-matmuls,chunked-head,recompute-cheap"
 
@@ -91,7 +91,7 @@ void add_tests(TCase *tests) {
     const char *seeds = getenv("SHARDC_TEST_MODELS");
     char *rest = NULL;
     int first = seeds ? (int)strtol(seeds, &rest, 10) : 0;
-    int end = seeds ? (int)strtol(rest + (*rest == ','), NULL, 10) : on_cuda() ? 7 : 34;
+    int end = seeds ? (int)strtol(rest + (*rest == ','), NULL, 10) : on_cuda() ? 8 : 40;
     tcase_add_loop_test(tests, a_mesh_changes_only_the_rounding, first, end);
     if (!on_cuda())
         tcase_add_loop_test(tests, every_program_is_well_formed, first / 25, end / 25 + 1);
