@@ -56,6 +56,7 @@ Op *graph_add(Graph *graph, const OpType *type, int count, Value *const *operand
 Op *graph_copy(Graph *graph, const Op *op, Value *const *operands) {
     graph_locate_beside(graph, op);
     Op *copy = graph_add(graph, op->type, op->operands.count, operands, op->attributes);
+    copy->members = op->members;
     for (int i = 0; i < op->results.count && i < copy->results.count; i++)
         memcpy(copy->results.items[i]->placement, op->results.items[i]->placement,
                sizeof(Placement[PLACEMENT_AXES]));
