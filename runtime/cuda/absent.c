@@ -17,6 +17,10 @@ Bytes nvrtc_compile(Context *context, const char *source UNUSED, const char *arc
     refuse(context);
 }
 
+Bytes nvrtc_compile_for_driver(Context *context, const char *source UNUSED, const char *architecture UNUSED) {
+    refuse(context);
+}
+
 const DeviceKind *cuda_device(Context *context) {
     refuse(context);
 }
