@@ -40,7 +40,10 @@ def header_wheels(monkeypatch, tmp_path):
 
 
 def test_the_build_asks_for_the_wheels_of_the_extra(header_wheels):
-    assert len(EXTRA) == 3 and set(EXTRA + SMALL_WHEELS) < set(header_wheels())
+    with_headers = [wheel for wheel in EXTRA if "cudnn" not in wheel]
+    assert (len(EXTRA), len(with_headers)) == (4, 3)
+    assert set(with_headers + SMALL_WHEELS) < set(header_wheels())
+    assert not any("cudnn" in wheel for wheel in header_wheels())
     assert header_wheels(CPU_ALONE) == []
 
 
