@@ -30,6 +30,7 @@ elseif(SHARDC_SANITIZE_THREADS)
   add_compile_options(-fsanitize=thread -O0 -g1) # its tests take less time than optimising would
   add_link_options(-fsanitize=thread)
 endif()
+add_compile_options(-fno-semantic-interposition) # or position-independent code inlines no public function
 add_link_options(LINKER:--build-id) # cached verdicts on fast paths hold for one build
 include_directories(${PROJECT_SOURCE_DIR})
 

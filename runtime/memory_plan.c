@@ -4,6 +4,7 @@
 #include "runtime/formulas.h"
 
 #include "runtime/device.h"
+#include "runtime/packing.h"
 
 #include <stdlib.h>
 #include <sys/param.h>
@@ -11,8 +12,8 @@
 // Far beyond any machine, and small enough that sums over all ranks cannot overflow.
 #define MAX_ARENA_BYTES (INT64_C(1) << 46)
 
-// Placing by size takes quadratic time, so it is tried only for such a waste, and up to so many buffers.
-enum { LEAST_WASTE = 16 << 20, LEAST_WASTED_PERCENT = 1, MOST_SORTED = 3000 };
+// Placing by size is slower than the walk, so it is tried only for such a waste.
+enum { LEAST_WASTE = 16 << 20, LEAST_WASTED_PERCENT = 1 };
 
 typedef struct {
     int step, buffer;
@@ -80,36 +81,13 @@ static void give_back(ArenaPacker *packer, Range range) {
     }
 }
 
-typedef struct {
-    int buffer, first_step, last_step;
-    int64_t start, bytes;
-} Slot;
-
-static int compare_sizes(const void *left, const void *right) {
-    const Slot *a = left, *b = right;
-    return a->bytes != b->bytes ? (a->bytes < b->bytes) - (a->bytes > b->bytes) : a->buffer - b->buffer;
-}
-
-// Gives the slot the lowest place that is free for all its life. Those before it are in order of their
-// starts, and it joins them. Returns its end.
-static int64_t place_lowest(Slot *slots, int index) {
-    Slot slot = slots[index];
-    for (const Slot *other = slots; other < slots + index && other->start < slot.start + slot.bytes; other++)
-        if (other->first_step <= slot.last_step && slot.first_step <= other->last_step)
-            slot.start = MAX(slot.start, other->start + other->bytes);
-    for (; index > 0 && slots[index - 1].start > slot.start; index--)
-        slots[index] = slots[index - 1];
-    slots[index] = slot;
-    return slot.start + slot.bytes;
-}
-
 // Changes the offsets of the work arena if that makes it smaller.
 static void place_by_size(Context *context, const Executable *executable, ArenaPacker *packer,
                           MemoryPlan *plan) {
-    int64_t waste = packer->top - packer->most_in_use, top = 0;
+    int64_t waste = packer->top - packer->most_in_use;
     if (waste < LEAST_WASTE || 100 * waste < LEAST_WASTED_PERCENT * packer->top)
         return;
-    VEC(Slot) slots = {0};
+    Slots slots = {0};
     for (int i = 0; i < executable->buffers.count; i++) {
         const Buffer *buffer = &executable->buffers.items[i];
         if (buffer->arena == ARENA_WORK && plan->bytes[i] > 0 && !buffer->inside)
@@ -117,15 +95,9 @@ static void place_by_size(Context *context, const Executable *executable, ArenaP
                      (Slot){i, buffer->first_step, buffer->last_step,
                             .bytes = roundup(plan->bytes[i], BUFFER_ALIGNMENT)});
     }
-    if (!slots.items || slots.count > MOST_SORTED)
+    int64_t top = pack_by_size(context, &slots, packer->top);
+    if (top == packer->top)
         return;
-    qsort(slots.items, (size_t)slots.count, sizeof *slots.items, compare_sizes);
-    for (int i = 0; i < slots.count; i++) {
-        int64_t end = place_lowest(slots.items, i);
-        if (end >= packer->top)
-            return;
-        top = MAX(top, end);
-    }
     packer->top = top;
     VEC_EACH (slot, &slots)
         plan->offsets[slot->buffer] = slot->start;

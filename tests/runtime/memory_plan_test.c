@@ -1,5 +1,6 @@
 #include "runtime/device.h"
 #include "runtime/formulas.h"
+#include "runtime/packing.h"
 #include "runtime/random.h"
 #include "tests/harness.h"
 
@@ -93,6 +94,52 @@ TEST(a_large_buffer_that_comes_last_finds_room) {
     ck_assert_int_eq(plan_of(&executable, true).arena_bytes[ARENA_WORK], 4 * unit);
 }
 
+// Each layer keeps a buffer for its backward pass, and the large one in the middle fits no gap of the walk.
+TEST(a_deep_model_is_packed_as_tightly) {
+    const int64_t unit = 64 << 20;
+    const int layers = 5000, end = 2 * layers + 4;
+    Executable executable = {0};
+    for (int layer = 0; layer < layers; layer++)
+        add_buffer(&executable, BUFFER_ALIGNMENT, layer, end - layer, false);
+    add_buffer(&executable, 2 * unit, layers, layers + 1, false);
+    add_buffer(&executable, unit, layers + 1, layers + 3, false);
+    add_buffer(&executable, 3 * unit, layers + 2, layers + 3, false);
+    ck_assert_int_eq(plan_of(&executable, true).arena_bytes[ARENA_WORK],
+                     4 * unit + (int64_t)layers * BUFFER_ALIGNMENT);
+}
+
+static int64_t lowest_free(const Slot *placed, const Slot *slot) {
+    int64_t start = 0;
+    for (const Slot *other = placed; other < slot;) {
+        bool collides = other->first_step <= slot->last_step && slot->first_step <= other->last_step &&
+                        other->start < start + slot->bytes && start < other->start + other->bytes;
+        start = collides ? other->start + other->bytes : start;
+        other = collides ? placed : other + 1;
+    }
+    return start;
+}
+
+TEST(each_slot_lies_as_low_as_the_larger_ones_allow) {
+    for (uint64_t seed = 0; seed < 200; seed++) {
+        int64_t choices[BUFFERS * CHOICES], top = 0, steps = 1 + (int64_t)seed % 70;
+        random_integers(seed, COUNT_OF(choices), 20000, choices);
+        Slots slots = {0};
+        for (const int64_t *choice = choices; choice < choices + COUNT_OF(choices); choice += CHOICES) {
+            int64_t first = choice[0] % steps - 1, last = first + choice[1] % (choice[2] % 4 ? 3 : steps);
+            VEC_PUSH(test_context, &slots,
+                     (Slot){slots.count, (int)first, (int)MIN(last, steps - 2), .bytes = 1 + choice[3] % 9});
+        }
+        int64_t spanned = pack_by_size(test_context, &slots, INT64_MAX);
+        VEC_EACH (slot, &slots) {
+            ck_assert(slot == slots.items || slot->bytes <= slot[-1].bytes);
+            ck_assert_int_eq(slot->start, lowest_free(slots.items, slot));
+            top = MAX(top, slot->start + slot->bytes);
+        }
+        ck_assert_int_eq(spanned, top);
+        ck_assert_int_eq(pack_by_size(test_context, &slots, top - 1), top - 1);
+    }
+}
+
 static void plan_packed(Context *context, void *executable) {
     (void)context;
     plan_of(executable, true);
@@ -109,5 +156,7 @@ void add_tests(TCase *tests) {
     tcase_add_test(tests, live_buffers_never_overlap_and_dead_ones_are_reused);
     tcase_add_test(tests, a_chain_needs_two_buffers);
     tcase_add_test(tests, a_large_buffer_that_comes_last_finds_room);
+    tcase_add_test(tests, a_deep_model_is_packed_as_tightly);
+    tcase_add_test(tests, each_slot_lies_as_low_as_the_larger_ones_allow);
     tcase_add_test(tests, sizes_near_64_bits_are_refused);
 }
