@@ -290,6 +290,19 @@ int64_t candidate_measure(Planner *planner, Candidate *candidate, CompiledCandid
     return bytes;
 }
 
+// A block that is not recomputed adds what it keeps, so a large program need not be compiled again to see
+// that it has no room for one. A quarter of the block is left as a margin for the estimate.
+static bool lacks_room_for_block(Planner *planner, Candidate candidate, int count,
+                                 const Executable *program) {
+    if (count == 0 || planner->outline->graph->ops.count <= FEW_OPS)
+        return false;
+    Workload workload = workload_in(planner, &candidate.arrangement);
+    double bytes = candidate.bytes;
+    recompute_blocks(planner, &candidate, count - 1);
+    workload.memory_limit = MAX(planner->limit - (int64_t)(0.75 * (candidate.bytes - bytes)), 1);
+    return workload_peak_bytes(planner->context, &workload, program) > workload.memory_limit;
+}
+
 // Each measurement corrects the estimate, which gives the next count. That is usually right at once, and
 // the strides grow in case it is not.
 int64_t candidate_settle(Planner *planner, Candidate *candidate, CompiledCandidate *kept) {
@@ -309,6 +322,8 @@ int64_t candidate_settle(Planner *planner, Candidate *candidate, CompiledCandida
             *kept = compiled;
         bytes = fits || enough > all ? measured : bytes;
         *(fits ? &enough : &too_few) = count;
+        if (fits && count - too_few > 1 && lacks_room_for_block(planner, *candidate, count, kept->executable))
+            break;
         int stride = 1 << MAX(tries - 1, 0), likely = likely_blocks(planner, *candidate);
         count = fits ? MAX(MIN(likely, count - stride), 0) : MIN(MAX(likely, count + stride), all);
         if (count <= too_few || count >= enough)

@@ -4,6 +4,9 @@
 #include "plan/planner.h"
 #include "plan/styles/styles.h"
 
+// So few ops compile in a moment.
+enum { FEW_OPS = 600 };
+
 typedef struct Basis Basis;
 
 typedef struct {

@@ -5,8 +5,8 @@
 #include <sys/param.h>
 
 enum { MOST_MEASURED = 10 };
-// So few ops compile in a moment, so the first candidates are measured even if they are unlikely to fit.
-enum { FEW_OPS = 600, DOUBTED = 5 };
+// With few ops, the first candidates are measured even if they are unlikely to fit.
+enum { DOUBTED = 5 };
 static const double BENEFIT_OF_DOUBT = 1.1;
 // No estimate is taken to be wrong by more than this factor.
 static const double WIDE_MARGIN = 2;

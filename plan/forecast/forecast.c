@@ -100,6 +100,18 @@ static Forecast forecast_groups(Context *context, const Scenario *scenario) {
     return forecast;
 }
 
+// Whether the fullest rank would need less, which is quicker to learn than a whole forecast.
+static bool relieves(Context *context, const Scenario *scenario, const Forecast *forecast) {
+    const RankForecast *fullest = forecast->groups.items;
+    while (fullest->peak_bytes < forecast->peak_bytes)
+        fullest++;
+    Context *work = context_child(context);
+    Evaluation evaluation = scenario_evaluation(work, scenario, fullest->ranks.items[0]);
+    int64_t bytes = plan_memory(work, &evaluation, true).total_bytes;
+    context_destroy(work);
+    return bytes < forecast->peak_bytes;
+}
+
 Forecast forecast_scenario(Context *context, Scenario scenario) {
     if (!scenario.executable->recipe.accumulates)
         scenario.batching.micro_batches = 1;
@@ -109,6 +121,8 @@ Forecast forecast_scenario(Context *context, Scenario scenario) {
         scenario.chunk_tokens = smaller_chunk_tokens(&first);
         if (!scenario.chunk_tokens)
             break;
+        if (!relieves(context, &scenario, &forecast))
+            continue;
         Forecast smaller = forecast_groups(context, &scenario);
         forecast = smaller.peak_bytes < forecast.peak_bytes ? smaller : forecast;
     }

@@ -168,8 +168,9 @@ static bool stack_fits(const char *options, int blocks, int64_t limit) {
 }
 
 TEST(as_few_blocks_as_possible_are_recomputed) {
-    static const int counts[] = {1, 2, 7, 10};
-    const char *options = "D=blocks=12 batch=4096 accumulate=1 dtype=bf16";
+    // The last stack has so many ops that the planner spares itself some compiling.
+    static const int counts[] = {1, 2, 7, 10, 50};
+    const char *options = TEXT("D=blocks=%d batch=4096 accumulate=1 dtype=bf16", _i < 4 ? 12 : 90);
     int64_t limit = peak_of(plan_stack(TEXT("%s recompute-blocks=%d", options, counts[_i])));
     for (int shortfall = 0; shortfall < 2; shortfall++) {
         json_t *report = plan_stack(TEXT("%s devices=1 memory=%" PRId64, options, limit - shortfall));
@@ -231,6 +232,6 @@ void add_tests(TCase *tests) {
     tcase_add_test(tests, devices_suit_the_batch_of_a_configuration);
     tcase_add_test(tests, contradictions_are_bad_usage);
     tcase_add_test(tests, training_follows_the_choice_and_compiles_once);
-    tcase_add_loop_test(tests, as_few_blocks_as_possible_are_recomputed, 0, 4);
+    tcase_add_loop_test(tests, as_few_blocks_as_possible_are_recomputed, 0, 5);
     tcase_add_test(tests, llama_fits_1024_devices);
 }
