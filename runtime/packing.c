@@ -1,20 +1,18 @@
-// A segment tree over the steps holds the addresses that are taken. Neighbours join into one stretch, so a
+// A segment tree over the steps holds the addresses that are taken. Neighbours join into one range, so a
 // slot passes the activations of all earlier layers in a few moves.
 #include "runtime/packing.h"
+
+#include "runtime/io/tensors.h"
 
 #include <stdlib.h>
 #include <sys/param.h>
 
-typedef struct {
-    int64_t start, end;
-} Stretch;
-
 // In order, and none touches another.
-typedef VEC(Stretch) Stretches;
+typedef VEC(Range) Ranges;
 
 // What is taken during a node's steps. What its ancestors hold throughout is left to them.
 typedef struct {
-    Stretches throughout, sometimes;
+    Ranges throughout, sometimes;
 } Node;
 
 // The nodes of one lifetime: those that tile it, and those above its two ends.
@@ -23,7 +21,7 @@ typedef struct {
 } Lifetime;
 
 typedef struct {
-    const Stretch *next, *end;
+    const Range *next, *end;
 } Cursor;
 
 typedef struct {
@@ -33,6 +31,10 @@ typedef struct {
     Lifetime lifetime;
     VEC(Cursor) cursors;
 } Packer;
+
+static int64_t end_of(Range range) {
+    return range.start + range.length;
+}
 
 static int compare_sizes(const void *left, const void *right) {
     const Slot *a = left, *b = right;
@@ -56,7 +58,7 @@ static void find_lifetime(Packer *packer, const Slot *slot) {
     }
 }
 
-static void add_cursor(Packer *packer, const Stretches *taken) {
+static void add_cursor(Packer *packer, const Ranges *taken) {
     if (taken->count)
         VEC_PUSH(packer->context, &packer->cursors, (Cursor){taken->items, taken->items + taken->count});
 }
@@ -72,44 +74,45 @@ static int64_t lowest_free(Packer *packer, int64_t bytes) {
         before = start;
         VEC_EACH (cursor, &packer->cursors)
             for (; cursor->next < cursor->end && cursor->next->start < start + bytes; cursor->next++)
-                start = MAX(start, cursor->next->end);
+                start = MAX(start, end_of(*cursor->next));
     }
     return start;
 }
 
-static void take(Context *context, Stretches *taken, Stretch stretch) {
+static void take(Context *context, Ranges *taken, Range range) {
     int first = 0;
     for (int high = taken->count; first < high;) {
         int middle = (first + high) / 2;
-        if (taken->items[middle].end < stretch.start)
+        if (end_of(taken->items[middle]) < range.start)
             first = middle + 1;
         else
             high = middle;
     }
     int after = first;
-    for (; after < taken->count && taken->items[after].start <= stretch.end; after++)
-        stretch = (Stretch){MIN(stretch.start, taken->items[after].start),
-                            MAX(stretch.end, taken->items[after].end)};
+    for (; after < taken->count && taken->items[after].start <= end_of(range); after++) {
+        int64_t start = MIN(range.start, taken->items[after].start);
+        range = (Range){start, MAX(end_of(range), end_of(taken->items[after])) - start};
+    }
     int later = taken->count - after;
     if (after == first)
-        VEC_PUSH(context, taken, stretch);
+        VEC_PUSH(context, taken, range);
     if (after != first + 1)
-        memmove(taken->items + first + 1, taken->items + after, (size_t)later * sizeof stretch);
-    taken->items[first] = stretch;
+        memmove(taken->items + first + 1, taken->items + after, (size_t)later * sizeof range);
+    taken->items[first] = range;
     taken->count = first + 1 + later;
 }
 
 static int64_t place(Packer *packer, Slot *slot) {
     find_lifetime(packer, slot);
     slot->start = lowest_free(packer, slot->bytes);
-    Stretch stretch = {slot->start, slot->start + slot->bytes};
+    Range range = {slot->start, slot->bytes};
     VEC_EACH (node, &packer->lifetime.tiles) {
-        take(packer->context, &(*node)->throughout, stretch);
-        take(packer->context, &(*node)->sometimes, stretch);
+        take(packer->context, &(*node)->throughout, range);
+        take(packer->context, &(*node)->sometimes, range);
     }
     VEC_EACH (node, &packer->lifetime.above)
-        take(packer->context, &(*node)->sometimes, stretch);
-    return stretch.end;
+        take(packer->context, &(*node)->sometimes, range);
+    return end_of(range);
 }
 
 int64_t pack_by_size(Context *context, const Slots *slots, int64_t bound) {
