@@ -252,14 +252,16 @@ typedef struct {
 // The weights are as for a session. They and the model must outlive the generator.
 shardc_error *shardc_generator_create(shardc_model *model, const shardc_tensors *weights,
                                       shardc_generator **generator);
-// Drops earlier sequences, and checks and copies the prompts. "max-new-tokens", "temperature", "top-k",
-// "top-p", "eos" and "seed" come from `options`, or from the model's if that is NULL.
+// Drops earlier sequences, and checks and copies the prompts. "max-new-tokens", "repetition-penalty",
+// "temperature", "top-k", "top-p", "min-p", "eos" and "seed" come from `options`, or from the model's if that
+// is NULL.
 shardc_error *shardc_generator_start(shardc_generator *generator, const shardc_options *options,
                                      const shardc_prompt *prompts, int count);
 // Gives each prompt's next id, or -1 if its sequence has ended. `extended` counts the others, so 0 is the
 // end. The first call compiles and loads. An error ends all sequences.
 shardc_error *shardc_generator_next(shardc_generator *generator, int64_t *ids, int *extended);
 // The `count` logits that a prompt's last id was chosen from, until the next call; NULL before its first id.
+// They are the model's, without the repetition penalty.
 const float *shardc_generator_logits(const shardc_generator *generator, int prompt, int64_t *count);
 // Works as shardc_session_save_trace does.
 shardc_error *shardc_generator_save_trace(shardc_generator *generator, const char **table);

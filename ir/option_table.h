@@ -124,14 +124,20 @@
     GENERATION(EOS, "--eos", "IDS|none", ONLY(GENERATE), FIELD(Ids, stops),                                  \
         CUSTOM(parse_stops, "an id, several with commas between them, or none"), RANKS_SAME_EFFECT,          \
         NOT_STORED, "end a text after one of these ids (default: those of the model's folder)")              \
+    GENERATION(REPETITION_PENALTY, "--repetition-penalty", "X", ONLY(GENERATE),                              \
+        MEMBER(sampling.repetition_penalty), REALS(1e-9, 1e9, "a number from 1e-9 to 1e9"),                  \
+        RANKS_SAME_EFFECT, NOT_STORED, "above 1, makes the ids that a text already has less likely")         \
     GENERATION(TEMPERATURE, "--temperature", "X", ONLY(GENERATE), MEMBER(sampling.temperature),              \
         REALS(0, DBL_MAX, "a number, 0 or more"), RANKS_SAME_EFFECT, NOT_STORED,                             \
-        "sample, from --seed (default 0, the likeliest id; 1 with the next two)")                            \
+        "sample, from --seed (default 0, the likeliest id; 1 with the next three)")                          \
     GENERATION(TOP_K, "--top-k", "N", ONLY(GENERATE), MEMBER(sampling.top_k), INTEGER(0, INT32_MAX),         \
         RANKS_SAME_EFFECT, NOT_STORED, "sample among the N likeliest ids")                                   \
     GENERATION(TOP_P, "--top-p", "X", ONLY(GENERATE), MEMBER(sampling.top_p),                                \
         REALS(DBL_TRUE_MIN, 1, "a number above 0, and at most 1"), RANKS_SAME_EFFECT, NOT_STORED,            \
         "sample among the fewest likeliest ids whose share reaches X")                                       \
+    GENERATION(MIN_P, "--min-p", "X", ONLY(GENERATE), MEMBER(sampling.min_p),                                \
+        REALS(0, 1, "a number from 0 to 1"), RANKS_SAME_EFFECT, NOT_STORED,                                  \
+        "sample among the ids that are at least X times as likely as the likeliest")                         \
     DRIVER(NO_CACHE, "--no-cache", NULL, ONLY(COMPILE) | ONLY(GENERATE) | ONLY(PLAN),                        \
         FIELD(bool, forbids_cache), SWITCH, RANKS_SAME_EFFECT, CHECKED_APART,                                \
         "compute the whole text again for each new token")                                                   \

@@ -84,7 +84,7 @@ const OptionGroup OPTION_GROUPS[] = {
 static Settings defaults(void) {
     return (Settings){.target = TARGET_AUTO,
                       .config = config_defaults(),
-                      .generation.sampling.top_p = 1,
+                      .generation.sampling = {.repetition_penalty = 1, .top_p = 1},
                       .session.timeout = 600};
 }
 
@@ -162,8 +162,9 @@ GenerateSettings settings_generation(Context *context, const Settings *settings)
     if (!settings_give(settings, OPTION_MAX_NEW_TOKENS))
         throw_usage(context, "generate needs --max-new-tokens N");
     if (!settings_give(settings, OPTION_TEMPERATURE))
-        generation.sampling.temperature =
-            settings_give(settings, OPTION_TOP_K) || settings_give(settings, OPTION_TOP_P);
+        generation.sampling.temperature = settings_give(settings, OPTION_TOP_K) ||
+                                          settings_give(settings, OPTION_TOP_P) ||
+                                          settings_give(settings, OPTION_MIN_P);
     generation.has_own_stops = settings_give(settings, OPTION_EOS);
     generation.seed = settings->session.seed;
     return generation;

@@ -118,9 +118,11 @@ class Trainer(_Running):
 
 class _Sampling(TypedDict, total=False):
     max_new_tokens: int | None
+    repetition_penalty: float | None
     temperature: float | None
     top_k: int | None
     top_p: float | None
+    min_p: float | None
     eos: int | Sequence[int] | None
     seed: int | None
 

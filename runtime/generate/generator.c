@@ -300,8 +300,8 @@ static int64_t choose_id(const Generator *generator, int index) {
             ? 0
             : random_key(settings->seed, format_string(generator->call, "token %" PRId64 " of text %d",
                                                        generator->steps, index));
-    int64_t id =
-        sample_id(generator->call, &settings->sampling, sequence->logits, generator->vocabulary, key);
+    int64_t id = sample_id(generator->call, &settings->sampling, sequence->logits, generator->vocabulary,
+                           &sequence->ids, key);
     if (id == NO_ID)
         throw_error(generator->call, "the logits for new token %" PRId64 " of %s are not finite%s",
                     generator->steps + 1, prompt_name(generator, index),

@@ -5,17 +5,23 @@
 
 // They apply in this order.
 typedef struct {
-    double temperature; // 0 takes the largest logit
-    int64_t top_k;      // 0 keeps all
-    double top_p;       // 1 keeps all
+    double repetition_penalty; // 1 changes nothing, and neither does 0
+    double temperature;        // 0 takes the largest logit
+    int64_t top_k;             // 0 keeps all
+    double top_p;              // 1 keeps all
+    double min_p;              // 0 keeps all
 } Sampling;
+
+static inline bool sampling_penalizes(const Sampling *sampling) {
+    return sampling->repetition_penalty != 0 && sampling->repetition_penalty != 1;
+}
 
 enum { NO_ID = -1 };
 
 // Chooses the next id from a row of logits, and of equal ones the lowest. NO_ID if a logit is NaN, or the
-// largest is not finite. `key` is that of Philox.
+// largest is not finite. The penalty is for the ids of `text`, and `key` is that of Philox.
 int64_t sample_id(Context *context, const Sampling *sampling, const float *logits, int64_t count,
-                  uint64_t key);
+                  const Ids *text, uint64_t key);
 
 enum { MAX_PROMPTS = 1 << 16, MAX_SEQUENCE_IDS = 1 << 24 };
 

@@ -173,25 +173,48 @@ static int64_t race(const Draw *draw, RankedId end) {
     return soonest.id;
 }
 
-// The nucleus is the fewest of the likeliest ids whose share reaches top_p. Finding its end would take a
+// The nucleus is the fewest of the likeliest ids whose weight is `enough`. Finding its end would take a
 // sort. But a winner outside it rules out all that are less likely too, so few races are needed.
-static int64_t race_in_nucleus(const Draw *draw, RankedId end, double top_p) {
-    double enough = top_p * weight_before(draw, end);
+static int64_t race_in_nucleus(const Draw *draw, RankedId end, double enough) {
     int64_t winner = race(draw, end);
     while (winner != draw->likeliest && weight_before(draw, ranked_id(draw, winner)) >= enough)
         winner = race(draw, ranked_id(draw, winner));
     return winner;
 }
 
-int64_t sample_id(Context *context, const Sampling *sampling, const float *logits, int64_t count,
-                  uint64_t key) {
+// The place after the last id whose weight is at least min_p.
+static RankedId min_p_end(const Draw *draw, double min_p) {
+    return (RankedId){(float)(draw->logits[draw->likeliest] + draw->temperature * log(min_p)), INT64_MAX};
+}
+
+static int64_t draw_id(Context *work, const Sampling *sampling, const float *logits, int64_t count,
+                       uint64_t key) {
     int64_t likeliest = likeliest_id(logits, count);
     if (likeliest == NO_ID || sampling->temperature == 0)
         return likeliest;
-    Context *work = context_child(context);
     Draw draw = {logits, count, likeliest, find_peaks(work, logits, count), sampling->temperature, key};
-    RankedId end = top_k_end(work, &draw, sampling->top_k);
-    int64_t id = sampling->top_p < 1 ? race_in_nucleus(&draw, end, sampling->top_p) : race(&draw, end);
+    RankedId top = top_k_end(work, &draw, sampling->top_k), likely = min_p_end(&draw, sampling->min_p);
+    RankedId end = precedes(likely, top) ? likely : top;
+    // Min-p comes last, so the ids that it drops still count towards top-p's share.
+    return sampling->top_p < 1 ? race_in_nucleus(&draw, end, sampling->top_p * weight_before(&draw, top))
+                               : race(&draw, end);
+}
+
+// An id pays once, however often the text has it.
+static const float *penalize(Context *work, const float *logits, int64_t count, const Ids *text,
+                             float penalty) {
+    float *penalized = duplicate(work, logits, (size_t)count, sizeof *logits);
+    VEC_EACH (id, text)
+        penalized[*id] = logits[*id] < 0 ? logits[*id] * penalty : logits[*id] / penalty;
+    return penalized;
+}
+
+int64_t sample_id(Context *context, const Sampling *sampling, const float *logits, int64_t count,
+                  const Ids *text, uint64_t key) {
+    Context *work = context_child(context);
+    if (sampling_penalizes(sampling))
+        logits = penalize(work, logits, count, text, (float)sampling->repetition_penalty);
+    int64_t id = draw_id(work, sampling, logits, count, key);
     context_destroy(work);
     return id;
 }

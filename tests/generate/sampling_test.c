@@ -12,20 +12,22 @@ static const struct {
     Sampling sampling;
     double weights[IDS];
 } CASES[] = {
-    {{0, 0, 1}, {0, 1}},
-    {{1, 0, 1}, {1, 3, 2, 1, 3}},
-    {{0.5, 0, 1}, {1, 9, 4, 1, 9}},
-    {{1e-300, 0, 1}, {0, 1, 0, 0, 1}},
-    {{1, 1, 1}, {0, 1}},
-    {{1, 2, 1}, {0, 1, 0, 0, 1}},
-    {{1, 4, 1}, {1, 3, 2, 0, 3}},
-    {{1, 99, 1}, {1, 3, 2, 1, 3}},
-    {{1, 0, 1e-9}, {0, 1}},
-    {{1, 0, 0.61}, {0, 3, 2, 0, 3}},
-    {{1, 0, 0.85}, {1, 3, 2, 0, 3}},
+    {{1, 0, 0, 1, 0}, {0, 1}},
+    {{1, 1, 0, 1, 0}, {1, 3, 2, 1, 3}},
+    {{1, 0.5, 0, 1, 0}, {1, 9, 4, 1, 9}},
+    {{1, 1e-300, 0, 1, 0}, {0, 1, 0, 0, 1}},
+    {{1, 1, 1, 1, 0}, {0, 1}},
+    {{1, 1, 2, 1, 0}, {0, 1, 0, 0, 1}},
+    {{1, 1, 4, 1, 0}, {1, 3, 2, 0, 3}},
+    {{1, 1, 99, 1, 0}, {1, 3, 2, 1, 3}},
+    {{1, 1, 0, 1e-9, 0}, {0, 1}},
+    {{1, 1, 0, 0.61, 0}, {0, 3, 2, 0, 3}},
+    {{1, 1, 0, 0.85, 0}, {1, 3, 2, 0, 3}},
     // The share is of what the temperature and top-k leave.
-    {{1, 3, 0.7}, {0, 1, 0, 0, 1}},
-    {{0.5, 0, 0.7}, {0, 1, 0, 0, 1}},
+    {{1, 1, 3, 0.7, 0}, {0, 1, 0, 0, 1}},
+    {{1, 0.5, 0, 0.7, 0}, {0, 1, 0, 0, 1}},
+    {{1, 1, 0, 1, 1}, {0, 1, 0, 0, 1}},
+    {{1, 1, 1, 1, 1}, {0, 1}},
 };
 
 static void assert_frequency(int count, int draws, double chance) {
@@ -41,9 +43,34 @@ TEST(ids_come_as_often_as_they_should) {
     }
     int counts[IDS] = {0};
     for (uint64_t key = 0; key < DRAWS; key++)
-        counts[sample_id(test_context, &CASES[_i].sampling, logits, IDS, key)]++;
+        counts[sample_id(test_context, &CASES[_i].sampling, logits, IDS, NULL, key)]++;
     for (int id = 0; id < IDS; id++)
         assert_frequency(counts[id], DRAWS, CASES[_i].weights[id] / total);
+}
+
+// The chances are those that the logits processors of transformers 5.27 leave.
+static const struct {
+    Sampling sampling;
+    double chances[IDS];
+} PROCESSED[] = {
+    {{1.5, 1, 0, 1, 0}, {0.3072, 0.03826, 0.363, 0.104, 0.02979, 0.1577}},
+    {{0.6, 0.8, 0, 1, 0}, {0.7925, 0.008444, 0.08012, 0.01679, 0.00352, 0.09867}},
+    {{3, 1, 2, 1, 0}, {0.3029, 0, 0.6971, 0, 0, 0}},
+    {{1, 1, 0, 1, 0.3}, {0.5065, 0, 0.3072, 0, 0, 0.1863}},
+    {{1, 2, 0, 1, 0.3}, {0.3569, 0, 0.2779, 0.1488, 0, 0.2164}},
+    {{1, 1, 0, 0.75, 0.3}, {0.5065, 0, 0.3072, 0, 0, 0.1863}},
+    {{1, 1, 0, 0.6, 0.4}, {0.6225, 0, 0.3775, 0, 0, 0}},
+    {{2, 0.7, 5, 0.95, 0.2}, {0.2831, 0, 0.5783, 0, 0, 0.1386}},
+};
+
+TEST(settings_mean_what_they_do_in_transformers) {
+    static const float logits[IDS] = {2, -0.5F, 1.5F, 0.25F, -1, 1};
+    const Ids text = {(int64_t[]){0, 1, 0, 5, 0}, 5, 5};
+    int counts[IDS] = {0};
+    for (uint64_t key = 0; key < DRAWS; key++)
+        counts[sample_id(test_context, &PROCESSED[_i].sampling, logits, IDS, &text, key)]++;
+    for (int id = 0; id < IDS; id++)
+        assert_frequency(counts[id], DRAWS, PROCESSED[_i].chances[id]);
 }
 
 // Three whole blocks and a short one. Id 70 weighs 100, ids from 190 on weigh 5, and the others 1.
@@ -52,7 +79,8 @@ enum { LONG_IDS = 200, HEAVY_ID = 70, FIRST_MIDDLE_ID = 190 };
 static const struct {
     Sampling sampling;
     int light_ids; // that are kept: the lowest
-} LONG_CASES[] = {{{1, 0, 1}, 189}, {{1, 31, 1}, 20}, {{1, 0, 0.6}, 54}, {{1, 111, 0.701}, 26}};
+} LONG_CASES[] = {{{1, 1, 0, 1, 0}, 189},      {{1, 1, 31, 1, 0}, 20},  {{1, 1, 0, 0.6, 0}, 54},
+                  {{1, 1, 111, 0.701, 0}, 26}, {{1, 1, 0, 1, 0.02}, 0}, {{1, 1, 31, 1, 0.009}, 20}};
 
 TEST(blocks_of_ids_come_as_often_as_they_should) {
     enum { LONG_DRAWS = 8000, GROUP_IDS = 20, GROUPS = LONG_IDS / GROUP_IDS };
@@ -68,7 +96,7 @@ TEST(blocks_of_ids_come_as_often_as_they_should) {
     }
     int counts[LONG_IDS] = {0}, group_counts[GROUPS] = {0};
     for (uint64_t key = 0; key < LONG_DRAWS; key++)
-        counts[sample_id(test_context, &LONG_CASES[_i].sampling, logits, LONG_IDS, key)]++;
+        counts[sample_id(test_context, &LONG_CASES[_i].sampling, logits, LONG_IDS, NULL, key)]++;
     for (int id = 0; id < LONG_IDS; id++) {
         ck_assert_msg((counts[id] > 0) == (weights[id] > 0), "id %d came %d times", id, counts[id]);
         group_counts[id / GROUP_IDS] += counts[id];
@@ -84,15 +112,16 @@ TEST(rounding_hardly_ever_changes_the_choice) {
     for (int id = 0; id < VOCABULARY; id++)
         logits[1][id] = id < VOCABULARY / 2 ? 2e-4F : 0;
     for (uint64_t key = 0; key < 50; key++)
-        ck_assert_int_eq(sample_id(test_context, &(Sampling){1, 0, 1}, logits[0], VOCABULARY, key),
-                         sample_id(test_context, &(Sampling){1, 0, 1}, logits[1], VOCABULARY, key));
+        ck_assert_int_eq(
+            sample_id(test_context, &(Sampling){1, 1, 0, 1, 0}, logits[0], VOCABULARY, NULL, key),
+            sample_id(test_context, &(Sampling){1, 1, 0, 1, 0}, logits[1], VOCABULARY, NULL, key));
 }
 
 TEST(logits_that_are_not_numbers_give_no_id) {
     static const float rows[][3] = {
         {NAN, 1, 0}, {2, 1, NAN}, {0, INFINITY, 0}, {-INFINITY, -INFINITY, -INFINITY}};
     for (int i = 0; i < COUNT_OF(rows); i++)
-        ck_assert_int_eq(sample_id(test_context, &(Sampling){i % 2, 0, 1}, rows[i], 3, 0), NO_ID);
+        ck_assert_int_eq(sample_id(test_context, &(Sampling){1, i % 2, 0, 1, 0}, rows[i], 3, NULL, 0), NO_ID);
 }
 
 TEST(no_place_of_a_long_row_is_passed_over) {
@@ -100,16 +129,20 @@ TEST(no_place_of_a_long_row_is_passed_over) {
     for (int id = 0; id < VOCABULARY; id++) {
         float logits[VOCABULARY] = {0};
         logits[id] = logits[VOCABULARY - 1] = 1;
-        ck_assert_int_eq(sample_id(test_context, &(Sampling){0, 0, 1}, logits, VOCABULARY, 0), id);
-        ck_assert_int_eq(sample_id(test_context, &(Sampling){1, 1, 1}, logits, VOCABULARY, 0), id);
+        ck_assert_int_eq(sample_id(test_context, &(Sampling){1, 0, 0, 1, 0}, logits, VOCABULARY, NULL, 0),
+                         id);
+        ck_assert_int_eq(sample_id(test_context, &(Sampling){1, 1, 1, 1, 0}, logits, VOCABULARY, NULL, 0),
+                         id);
         logits[id] = NAN;
-        ck_assert_int_eq(sample_id(test_context, &(Sampling){0, 0, 1}, logits, VOCABULARY, 0), NO_ID);
+        ck_assert_int_eq(sample_id(test_context, &(Sampling){1, 0, 0, 1, 0}, logits, VOCABULARY, NULL, 0),
+                         NO_ID);
     }
 }
 
 void add_tests(TCase *tests) {
     tcase_add_test(tests, no_place_of_a_long_row_is_passed_over);
     tcase_add_loop_test(tests, ids_come_as_often_as_they_should, 0, COUNT_OF(CASES));
+    tcase_add_loop_test(tests, settings_mean_what_they_do_in_transformers, 0, COUNT_OF(PROCESSED));
     tcase_add_loop_test(tests, blocks_of_ids_come_as_often_as_they_should, 0, COUNT_OF(LONG_CASES));
     tcase_add_test(tests, rounding_hardly_ever_changes_the_choice);
     tcase_add_test(tests, logits_that_are_not_numbers_give_no_id);

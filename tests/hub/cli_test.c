@@ -29,6 +29,16 @@ TEST(each_prompt_gets_a_line) {
     ck_assert_str_eq(EXPECT(0, GENERATE "--tokens 9 --max-new-tokens 0").out, "\n");
     ck_assert_str_eq(EXPECT(0, GENERATE "--tokens 9 --top-k 1").out, alone);
     ck_assert_str_ne(EXPECT(0, GENERATE "--tokens 9 --top-p 1").out, alone);
+    ck_assert_str_ne(EXPECT(0, GENERATE "--tokens 9 --min-p 0.001").out, alone);
+}
+
+// The ids are transformers'.
+TEST(the_penalty_covers_the_prompt_and_the_new_ids) {
+    copy_folder("gpt2", "tiny", "{}");
+    ck_assert_str_eq(EXPECT(0, GENERATE "--tokens " HUB_PROMPT " --repetition-penalty 1.3").out,
+                     "14,38,4,51,46,25,25,25\n");
+    ck_assert_str_eq(EXPECT(0, GENERATE "--tokens " HUB_PROMPT " --repetition-penalty 0.5").out,
+                     "2,2,2,2,2,2,2,2\n");
 }
 
 // Some 4 MB each: a start, an item that repeats with its number, and an end.
@@ -91,6 +101,8 @@ static const struct {
     {2, GENERATE "--tokens 1 --eos never", "or none"},
     {1, GENERATE "--tokens 1 --eos 53", "--eos has the id 53"},
     {2, GENERATE "--tokens 1 --top-p 0", "--top-p takes a number above 0"},
+    {2, GENERATE "--tokens 1 --min-p 1.5", "--min-p takes a number from 0 to 1"},
+    {2, GENERATE "--tokens 1 --repetition-penalty 0", "--repetition-penalty takes a number from 1e-9"},
     {2, GENERATE "--tokens 1 --temperature -1", "--temperature takes"},
     {2, GENERATE "--tokens 1 --fetch loss", "which --fetch leaves out"},
     {1, GENERATE "--tokens 1,-1", "has the id -1"},
@@ -111,6 +123,7 @@ TEST(mistakes_print_no_ids) {
 void add_tests(TCase *tests) {
     tcase_add_test(tests, an_imported_source_generates_from_the_folder);
     tcase_add_test(tests, each_prompt_gets_a_line);
+    tcase_add_test(tests, the_penalty_covers_the_prompt_and_the_new_ids);
     tcase_add_loop_test(tests, damage_is_refused_in_little_memory, 0, COUNT_OF(DAMAGED));
     tcase_add_loop_test(tests, mistakes_print_no_ids, 0, COUNT_OF(MISTAKES));
 }
