@@ -4,7 +4,7 @@ struct shardc_generator {
     Context *context;
     const Settings *settings; // the model's
     Generator *generator;
-    EndTokens end_tokens;
+    GenerationConfig config;
     Context *prompts; // of the last start
 };
 
@@ -21,7 +21,7 @@ shardc_error *shardc_generator_create(shardc_model *model, const shardc_tensors 
         *created =
             (shardc_generator){call.context, settings,
                                .generator = generator_create(call.context, setup.executable, setup.options)};
-        created->end_tokens = find_end_tokens(call.context, model->loaded, setup.options.weights);
+        created->config = find_generation_config(call.context, model->loaded, setup.options.weights);
         *generator = created;
     }
     return call.error;
@@ -47,7 +47,7 @@ shardc_error *shardc_generator_start(shardc_generator *generator, const shardc_o
     ATTEMPT (&call, generator->context) {
         generator_end(generator->generator);
         GenerateSettings settings = generation_settings(
-            call.context, options ? &options->settings : generator->settings, &generator->end_tokens);
+            call.context, options ? &options->settings : generator->settings, &generator->config);
         generator_start(generator->generator, &settings, checked_prompts(generator, prompts, count), count);
     }
     return call.error;

@@ -1,8 +1,6 @@
 // The files that go along with a model's weights when they are trained or exported.
 #include "driver/driver.h"
 
-#define GENERATION_CONFIG "generation_config.json"
-
 enum { MAX_COMPANION_BYTES = 256 << 20 };
 
 // A file of weights may lie anywhere, so its folder counts only if that is plainly a model's.
@@ -50,13 +48,16 @@ const char *find_tokenizer(Context *context, const Names *homes) {
     return paths.count ? paths.items[0] : NULL;
 }
 
-// A config.json has the end tokens too, but only goes with a model that it describes.
-static void keep_end_tokens(Context *context, NamedFiles *files, Bytes config) {
-    json_t *ends = json_object_get(parse_json_object(context, config, HUB_CONFIG), "eos_token_id");
-    if (!ends || json_is_null(ends) || named_file(files, GENERATION_CONFIG))
+// A config.json may have the settings for generation too, but only goes with a model that it describes.
+static void keep_generation_config(Context *context, NamedFiles *files, Bytes config) {
+    json_t *stated = parse_json_object(context, config, HUB_CONFIG), *kept = own_json(context, json_object());
+    json_t *ends = json_object_get(stated, "eos_token_id");
+    if (ends && !json_is_null(ends))
+        add_member(context, kept, "eos_token_id", json_incref(ends));
+    copy_sampling_keys(context, stated, kept);
+    if (json_object_size(kept) == 0 || named_file(files, GENERATION_CONFIG))
         return;
-    const char *text =
-        json_text(context, own_json(context, json_pack("{s:O}", "eos_token_id", ends)), JSON_INDENT(2));
+    const char *text = json_text(context, kept, JSON_INDENT(2));
     VEC_PUSH(context, files, (NamedFile){GENERATION_CONFIG, {text, strlen(text)}});
 }
 
@@ -85,7 +86,7 @@ Destination model_destination(Context *context, const LoadedModel *model, const 
     for (int i = 0; i < homes->count && !model->hub; i++) {
         const char *config = path_in(context, homes->items[i], HUB_CONFIG);
         if (model_part(context, config) == PART_STRUCTURE)
-            keep_end_tokens(context, files, file_read(context, config, MAX_COMPANION_BYTES));
+            keep_generation_config(context, files, file_read(context, config, MAX_COMPANION_BYTES));
     }
     const char *const read[] = {settings->config.path, settings->plan};
     for (int i = 0; i < COUNT_OF(read); i++)
@@ -103,7 +104,7 @@ void destination_take_config(Context *context, Destination *destination, const L
             hub_saved_config(context, model->hub, &model->settings.defines, model->logical->model);
     } else if (config) {
         *config = files->items[--files->count];
-        keep_end_tokens(context, files, model->hub->config_text);
+        keep_generation_config(context, files, model->hub->config_text);
     }
 }
 

@@ -159,14 +159,24 @@ bool needs_rescue(const Trainer *trainer);
 // Saves those steps, and throws `cause` with a note of where they are.
 _Noreturn void rescue_and_throw(Trainer *trainer, const char *cause);
 
-typedef struct {
-    Ids ids;
-    const char *error; // why they are unknown, which matters only to a request without --eos; else NULL
-} EndTokens;
+// generation_config.c: what the folders of a model and its weights say about generation.
 
-EndTokens find_end_tokens(Context *context, const LoadedModel *model, const TensorSet *weights);
-// The settings of one request. The end tokens apply unless it has --eos.
-GenerateSettings generation_settings(Context *context, const Settings *settings, const EndTokens *end_tokens);
+#define GENERATION_CONFIG "generation_config.json"
+
+// Each error is NULL, or says why that part is unknown, which matters only to a request that needs it.
+typedef struct {
+    Ids stops;
+    json_t *sampling; // an object, with the keys that bear on it
+    const char *path; // of the file that has those; NULL if there is none
+    const char *stops_error, *sampling_error;
+} GenerationConfig;
+
+GenerationConfig find_generation_config(Context *context, const LoadedModel *model, const TensorSet *weights);
+// The settings of one request. The end tokens apply unless it has --eos, and the rest if it has --sample.
+GenerateSettings generation_settings(Context *context, const Settings *settings,
+                                     const GenerationConfig *config);
+// Adds to `copy` the members of a config that bear on sampling.
+void copy_sampling_keys(Context *context, const json_t *config, json_t *copy);
 
 // The commands that start no lasting session. Those that take a context `work` leave their result and their
 // temporary memory, files and devices in it, for the caller to destroy.

@@ -76,27 +76,3 @@ void rescue_and_throw(Trainer *trainer, const char *cause) {
                                 trainer->progress.steps, folder ? "is saved in " : "could not be saved: ",
                                 folder ? folder : context_reason(trainer->context)));
 }
-
-// A sequence ends as the weights were trained to end it, so their folder comes before the model's.
-EndTokens find_end_tokens(Context *context, const LoadedModel *model, const TensorSet *weights) {
-    TRY (context) {
-        Names homes = model_homes(context, model, weights, NULL);
-        Ids ids = {0};
-        for (int i = 0; i < homes.count && ids.count == 0; i++)
-            ids = folder_end_tokens(context, homes.items[i]);
-        return (EndTokens){ids, NULL};
-    }
-    require_answer(context);
-    return (EndTokens){.error = format_string(context, "%s", context_reason(context))};
-}
-
-GenerateSettings generation_settings(Context *context, const Settings *settings,
-                                     const EndTokens *end_tokens) {
-    GenerateSettings generation = settings_generation(context, settings);
-    if (generation.has_own_stops)
-        return generation;
-    if (end_tokens->error)
-        throw_error(context, "%s; correct it, or give --eos", end_tokens->error);
-    generation.stops = end_tokens->ids;
-    return generation;
-}

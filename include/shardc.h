@@ -252,9 +252,9 @@ typedef struct {
 // The weights are as for a session. They and the model must outlive the generator.
 shardc_error *shardc_generator_create(shardc_model *model, const shardc_tensors *weights,
                                       shardc_generator **generator);
-// Drops earlier sequences, and checks and copies the prompts. "max-new-tokens", "repetition-penalty",
-// "temperature", "top-k", "top-p", "min-p", "eos" and "seed" come from `options`, or from the model's if that
-// is NULL.
+// Drops earlier sequences, and checks and copies the prompts. "max-new-tokens", "sample",
+// "repetition-penalty", "temperature", "top-k", "top-p", "min-p", "eos" and "seed" come from `options`, or
+// from the model's if that is NULL.
 shardc_error *shardc_generator_start(shardc_generator *generator, const shardc_options *options,
                                      const shardc_prompt *prompts, int count);
 // Gives each prompt's next id, or -1 if its sequence has ended. `extended` counts the others, so 0 is the

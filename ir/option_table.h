@@ -124,6 +124,8 @@
     GENERATION(EOS, "--eos", "IDS|none", ONLY(GENERATE), FIELD(Ids, stops),                                  \
         CUSTOM(parse_stops, "an id, several with commas between them, or none"), RANKS_SAME_EFFECT,          \
         NOT_STORED, "end a text after one of these ids (default: those of the model's folder)")              \
+    DRIVER(SAMPLE, "--sample", NULL, ONLY(GENERATE), FIELD(bool, samples), SWITCH, RANKS_SAME_EFFECT,        \
+        NOT_STORED, "sample as the model's generation_config.json says, but for the next five")              \
     GENERATION(REPETITION_PENALTY, "--repetition-penalty", "X", ONLY(GENERATE),                              \
         MEMBER(sampling.repetition_penalty), REALS(1e-9, 1e9, "a number from 1e-9 to 1e9"),                  \
         RANKS_SAME_EFFECT, NOT_STORED, "above 1, makes the ids that a text already has less likely")         \

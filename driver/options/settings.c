@@ -67,7 +67,7 @@ static bool parse_config(Context *context, const char *text, void *field) {
 
 #define IN_GENERATION(...) OPTION_IN(GenerateSettings, __VA_ARGS__)
 #define IN_DRIVER(...) OPTION_IN(Settings, __VA_ARGS__)
-static const Option GENERATION_OPTIONS[] = {GENERATION_ROWS(IN_GENERATION){0}};
+const Option GENERATION_OPTIONS[] = {GENERATION_ROWS(IN_GENERATION){0}};
 static const Option DRIVER_OPTIONS[] = {DRIVER_ROWS(IN_DRIVER){0}};
 
 const OptionGroup OPTION_GROUPS[] = {

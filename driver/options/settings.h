@@ -41,6 +41,7 @@ typedef struct {
 } OptionGroup;
 
 extern const OptionGroup OPTION_GROUPS[];
+extern const Option GENERATION_OPTIONS[];
 
 // The defaults. They take over `context`, which is destroyed once `memory` is released and no copy is left.
 Settings settings_create(Context *context);

@@ -118,6 +118,7 @@ class Trainer(_Running):
 
 class _Sampling(TypedDict, total=False):
     max_new_tokens: int | None
+    sample: bool | None
     repetition_penalty: float | None
     temperature: float | None
     top_k: int | None

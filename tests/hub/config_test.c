@@ -217,11 +217,17 @@ static const struct {
     {"damaged", "{}", "eos=2", "14,38,38,2"},
 };
 
+static const char *folder_with(const char *name, const char *generation, const char *config) {
+    const char *folder = copy_folder("gpt2", name, config);
+    const char *file = format_string(test_context, "%s/generation_config.json", name);
+    unlink(scratch_path(file));
+    if (generation)
+        scratch_file(file, double_quoted(generation));
+    return folder;
+}
+
 TEST(a_text_ends_where_the_folder_says) {
-    const char *folder = copy_folder("gpt2", "model", END_TOKENS[_i].config);
-    unlink(scratch_path("model/generation_config.json"));
-    if (END_TOKENS[_i].generation)
-        scratch_file("model/generation_config.json", double_quoted(END_TOKENS[_i].generation));
+    const char *folder = folder_with("model", END_TOKENS[_i].generation, END_TOKENS[_i].config);
     const char *options = format_string(test_context, "max-new-tokens=8 %s", END_TOKENS[_i].options);
     ck_assert_str_eq(generate(generator_of(open_path(folder, ""), NULL), options, HUB_PROMPT).added,
                      END_TOKENS[_i].ids);
@@ -239,6 +245,66 @@ TEST(the_end_tokens_of_the_weights_come_first) {
     assert_contains(
         generate_error(open_path(tuned, ""), "max-new-tokens=8", HUB_PROMPT),
         "generation_config.json: eos_token_id must be a whole number, or a list of them; correct it");
+}
+
+static const char *drawn_by(shardc_generator *generator, const char *options) {
+    options = format_string(test_context, "max-new-tokens=11 eos=none seed=1 %s", options);
+    return generate(generator, options, HUB_PROMPT ";1;2;3").added;
+}
+
+// In the first six, `meaning` is what transformers makes of the files.
+static const struct {
+    const char *generation, *config, *options, *meaning;
+} SAMPLED[] = {
+    {"{}", "{}", "sample temperature=50", "temperature=50 top-k=50"},
+    {"{'temperature': null, 'top_k': null, 'top_p': null}", "{}", "sample", "top-k=50"},
+    {"{'do_sample': false, 'temperature': 0.6, 'top_p': 0.9}", "{}", "sample",
+     "temperature=0.6 top-k=50 top-p=0.9"},
+    {"{'top_k': 0, 'min_p': 0.2, 'repetition_penalty': 1.3}", "{'temperature': 3}", "sample",
+     "min-p=0.2 repetition-penalty=1.3"},
+    {NULL, "{'temperature': 3, 'top_k': 4, 'min_p': 0.5}", "sample", "temperature=3 top-k=4 min-p=0.5"},
+    {"{'temperature': 0.6, 'top_k': 7}", "{}", "sample top-k=3", "temperature=0.6 top-k=3"},
+    {"{'top_k': -1, 'repetition_penalty': 2}", "{}", "sample top-k=0 temperature=0", "repetition-penalty=2"},
+    {"{'top_k': 5, 'typical_p': 1.0, 'num_beams': 1, 'min_length': 0, 'suppress_tokens': [], 'top_h': null, "
+     "'token_healing': false, 'max_new_tokens': 2, 'other': 1}",
+     "{}", "sample", "top-k=5"},
+    {"{'do_sample': true, 'temperature': 9, 'repetition_penalty': 2, 'top_h': 0.5}", "{}", "", "top-k=1"},
+};
+
+TEST(sample_takes_the_settings_of_the_folder) {
+    const char *folder = folder_with("model", SAMPLED[_i].generation, SAMPLED[_i].config);
+    shardc_generator *generator = generator_of(open_path(folder, ""), NULL);
+    ck_assert_str_eq(drawn_by(generator, SAMPLED[_i].options), drawn_by(generator, SAMPLED[_i].meaning));
+}
+
+static const char *const NOT_SAMPLED[][2] = {
+    {"{'typical_p': 0.9}", "generation_config.json: typical_p is 0.9, which shardc cannot apply"},
+    {"{'forced_eos_token_id': 0}", "forced_eos_token_id is 0, which"},
+    {"{'suppress_tokens': [3]}", "suppress_tokens is [3], which"},
+    {"{'top_p': 90}",
+     "top_p is 90, but it takes a number above 0, and at most 1; correct it, or give --top-p"},
+    {"{'temperature': '0.7'}", "temperature is \"0.7\", but it takes a number"},
+    {"damaged", "in place of --sample"},
+};
+
+TEST(sample_refuses_what_it_cannot_apply) {
+    shardc_model *model = open_path(folder_with("model", NOT_SAMPLED[_i][0], "{}"), "");
+    assert_contains(generate_error(model, "max-new-tokens=1 eos=none sample", "1"), NOT_SAMPLED[_i][1]);
+}
+
+TEST(the_sampling_of_the_weights_comes_first) {
+    shardc_model *model = open_path(folder_with("model", "{'top_k': 9, 'temperature': 4}", "{}"), "");
+    shardc_generator *tuned = generator_of(model, open_tensors(folder_with("tuned", "{'top_k': 2}", "{}")));
+    ck_assert_str_eq(drawn_by(tuned, "sample"), drawn_by(tuned, "top-k=2"));
+    shardc_generator *plain = generator_of(model, open_tensors(folder_with("plain", "{}", "{}")));
+    ck_assert_str_eq(drawn_by(plain, "sample"), drawn_by(plain, "top-k=9 temperature=4"));
+    ck_assert_ptr_null(strstr(notices(), "transformers' defaults"));
+    const char *source = scratch_file("alone.sg", source_of(scratch_path("model")));
+    drawn_by(generator_of(open_path(source, ""), open_tensors(hub_file("gpt2", "model"))), "sample");
+    ck_assert_ptr_null(strstr(notices(), "transformers' defaults"));
+    ck_assert_int_eq(rename(scratch_path("plain/model.safetensors"), scratch_path("w.safetensors")), 0);
+    drawn_by(generator_of(open_path(source, ""), open_tensors(scratch_path("w.safetensors"))), "sample");
+    assert_contains(notices(), "transformers' defaults");
 }
 
 static const char *const CODES[][2] = {
@@ -348,6 +414,9 @@ void add_tests(TCase *tests) {
     tcase_add_test(tests, a_saved_config_names_no_other_weights);
     tcase_add_loop_test(tests, a_text_ends_where_the_folder_says, 0, COUNT_OF(END_TOKENS));
     tcase_add_test(tests, the_end_tokens_of_the_weights_come_first);
+    tcase_add_loop_test(tests, sample_takes_the_settings_of_the_folder, 0, COUNT_OF(SAMPLED));
+    tcase_add_loop_test(tests, sample_refuses_what_it_cannot_apply, 0, COUNT_OF(NOT_SAMPLED));
+    tcase_add_test(tests, the_sampling_of_the_weights_comes_first);
     tcase_add_loop_test(tests, codes_are_not_weights, 0, COUNT_OF(CODES));
     tcase_add_test(tests, fewer_layers_are_saved_with_fewer_types);
     tcase_add_test(tests, a_config_may_be_saved_on_windows);
