@@ -16,12 +16,12 @@ add_library(shardc_runtime STATIC
 target_link_libraries(shardc_runtime PUBLIC shardc_comm shardc_compile shardc_cuda shardc_program shardc_io)
 
 # gcc vectorises loops of unknown length only from -O3.
-set_source_files_properties(cpu/collectives.c cpu/skinny.c PROPERTIES COMPILE_OPTIONS "-O3;-ffp-contract=fast")
+set_source_files_properties(cpu/collectives.c cpu/onednn.c cpu/skinny.c PROPERTIES COMPILE_OPTIONS "-O3;-ffp-contract=fast")
 set_source_files_properties(random.c PROPERTIES COMPILE_OPTIONS "-O3;-fno-math-errno")
 if(CMAKE_SYSTEM_PROCESSOR STREQUAL x86_64)
   target_sources(shardc_runtime PRIVATE cpu/tiled_avx2.c cpu/tiled_avx512.c)
   # Sanitizers would make every test that multiplies many times slower. The kernels' own test has them.
-  set(tiled_options -O2 -ffp-contract=fast -fno-sanitize=address,undefined)
-  set_source_files_properties(cpu/tiled_avx2.c PROPERTIES COMPILE_OPTIONS "${tiled_options};-mavx2;-mfma")
-  set_source_files_properties(cpu/tiled_avx512.c PROPERTIES COMPILE_OPTIONS "${tiled_options};-mavx512f;-mavx512vl;-mfma")
+  set(tiled_options -O2 -ftree-vectorize -ffp-contract=fast -mfma -mf16c -fno-sanitize=address,undefined)
+  set_source_files_properties(cpu/tiled_avx2.c PROPERTIES COMPILE_OPTIONS "${tiled_options};-mavx2")
+  set_source_files_properties(cpu/tiled_avx512.c PROPERTIES COMPILE_OPTIONS "${tiled_options};-mavx512f;-mavx512vl")
 endif()

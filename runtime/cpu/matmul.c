@@ -1,8 +1,13 @@
 #include "runtime/cpu/cpu.h"
 
+#include "runtime/cpu/eight.h"
 #include "runtime/host_memory.h"
 
 #include <sys/param.h>
+
+#ifdef __x86_64__
+#include <cpuid.h>
+#endif
 
 // A thread's share is a multiple of this many rows or columns, which suits the kernels' tiles.
 enum { STRIP = 48, MULTIPLY_ADDS_PER_ELEMENT = 32 };
@@ -20,11 +25,19 @@ struct Multiplier {
     atomic_int stretches_taken, status;
 };
 
+#ifdef __x86_64__
+// Older compilers' __builtin_cpu_supports does not know it.
+static bool has_f16c(void) {
+    unsigned a, b, c, d;
+    return __get_cpuid(1, &a, &b, &c, &d) && c & bit_F16C;
+}
+#endif
+
 static TiledMultiply *own_kernel(void) {
 #ifdef __x86_64__
     if (__builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512vl"))
         return tiled_multiply_avx512;
-    if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma"))
+    if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma") && has_f16c())
         return tiled_multiply_avx2;
 #endif
     return NULL;
@@ -50,10 +63,14 @@ void multiplier_help(Multiplier *multiplier, Offer *other) {
 static Product part_of(const Multiplier *multiplier, int64_t matrix, int64_t start, int64_t end) {
     const Command *command = multiplier->command;
     const int64_t *sizes = command->sizes, m = sizes[MATMUL_M], n = sizes[MATMUL_N];
+    const DType dtype = command->step->dtype, c_dtype = command->step->result_dtype;
     Product part = {
-        .a = (const float *)command->addresses[0] + matrix * sizes[MATMUL_A_STRIDE],
-        .b = (const float *)command->addresses[1] + matrix * sizes[MATMUL_B_STRIDE],
-        .c = (float *)command->addresses[2] + matrix * m * n,
+        .a = element_at(dtype, (const void *)command->addresses[0], matrix * sizes[MATMUL_A_STRIDE]),
+        .b = element_at(dtype, (const void *)command->addresses[1], matrix * sizes[MATMUL_B_STRIDE]),
+        .c = element_at(c_dtype, (void *)command->addresses[2], matrix * m * n),
+        .a_dtype = dtype,
+        .b_dtype = dtype,
+        .c_dtype = c_dtype,
         .m = m,
         .n = n,
         .k = sizes[MATMUL_K],
@@ -65,12 +82,12 @@ static Product part_of(const Multiplier *multiplier, int64_t matrix, int64_t sta
         .adds = matmul_keeps_total(command->step, sizes),
     };
     if (multiplier->by_rows) {
-        part.a += start * (part.transpose_a ? 1 : part.a_leading);
-        part.c += start * n;
+        part.a = element_at(dtype, part.a, start * (part.transpose_a ? 1 : part.a_leading));
+        part.c = element_at(c_dtype, part.c, start * n);
         part.m = MIN(end, m) - start;
     } else {
-        part.b += start * (part.transpose_b ? part.b_leading : 1);
-        part.c += start;
+        part.b = element_at(dtype, part.b, start * (part.transpose_b ? part.b_leading : 1));
+        part.c = element_at(c_dtype, part.c, start);
         part.n = MIN(end, n) - start;
     }
     return part;
@@ -85,10 +102,12 @@ static void multiply_strips(void *argument, int64_t first, int64_t end) {
         count = MIN(multiplier->strips - strip, end - first);
         Product part =
             part_of(multiplier, first / multiplier->strips, strip * STRIP, (strip + count) * STRIP);
-        if (multiplier->command->sizes[MATMUL_M] <= MOST_SKINNY_ROWS && !part.transpose_a && !part.adds)
+        const bool is_f32 = part.b_dtype == DTYPE_F32 && part.c_dtype == DTYPE_F32;
+        if (is_f32 && multiplier->command->sizes[MATMUL_M] <= MOST_SKINNY_ROWS && !part.transpose_a &&
+            !part.adds)
             skinny_multiply(&part);
         else if (multiplier->library)
-            multiplier->status |= onednn_multiply(multiplier->library, &part);
+            multiplier->status |= onednn_multiply(multiplier->library, &part, scratch);
         else
             multiplier->tiled(&part, scratch, multiplier->offer);
     }
@@ -108,7 +127,8 @@ void cpu_matmul(Context *context, Multiplier *multiplier, const Command *command
         return;
     if (command->sizes[MATMUL_K] == 0) {
         if (!matmul_keeps_total(command->step, command->sizes))
-            memset((void *)command->addresses[2], 0, (size_t)(batch * m * n) * sizeof(float));
+            memset((void *)command->addresses[2], 0,
+                   (size_t)(batch * m * n * dtype_bytes(command->step->result_dtype)));
         return;
     }
     Items items = matmul_items(command->sizes);

@@ -1,6 +1,7 @@
 // A product of matrices on the CPU, and the panels of it that other ranks may take over.
 #pragma once
 
+#include "ir/dtype.h"
 #include "runtime/comm/team.h"
 
 #include <stdint.h>
@@ -29,13 +30,15 @@ void offer_leave(Offer *own);
 
 // One matrix product on one thread, and the three ways to work it out.
 
-// C[m, n] = A[m, k] B[k, n], row-major. A transposed operand is stored as [k, m] or [n, k].
+// C[m, n] = A[m, k] B[k, n], row-major. A transposed operand is stored as [k, m] or [n, k]. Sums are
+// in f32, and a C of 16 bits is rounded once.
 typedef struct {
-    const float *a, *b;
-    float *c;
+    const void *a, *b;
+    void *c;
+    DType a_dtype, b_dtype, c_dtype;
     int64_t m, n, k, a_leading, b_leading, c_leading;
     bool transpose_a, transpose_b;
-    bool adds; // to C, which skinny_multiply cannot
+    bool adds; // to a C of f32, which skinny_multiply cannot
 } Product;
 
 // For a few rows of an A that is not transposed, as in decoding, where the time is that of reading B.
@@ -45,7 +48,7 @@ void skinny_multiply(const Product *product);
 // For many rows, in one form for each vector unit. They fetch the next panel of B while they multiply by the
 // last, so weights that come from memory cost no more than ones in the cache. `scratch` is aligned to 64
 // bytes, and no size is 0. An element's bits depend only on its row, its column and k.
-enum { TILED_SCRATCH_BYTES = 2 << 20 };
+enum { TILED_SCRATCH_BYTES = 4 << 20 };
 typedef void TiledMultiply(const Product *product, float *scratch, Offer *offer);
 TiledMultiply tiled_multiply_avx2, tiled_multiply_avx512;
 
@@ -55,4 +58,4 @@ typedef struct OneDnn OneDnn;
 const OneDnn *onednn_load(Context *context);
 const char *onednn_describe(Context *context);
 // Gives the library's status, which is 0 if all went well.
-int onednn_multiply(const OneDnn *onednn, const Product *product);
+int onednn_multiply(const OneDnn *onednn, const Product *product, float *scratch);

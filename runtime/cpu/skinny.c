@@ -8,7 +8,6 @@
 
 enum { BANDS = 8, LANES = 8, LINE = 2 * LANES, PREFETCHED_BYTES = 256 };
 
-#define INLINED static inline __attribute__((always_inline))
 #define EACH_BAND(count) _Pragma("GCC unroll 8") for (int band = 0; band < (count); band++)
 
 INLINED void prefetch_after(const Eight *place) {
@@ -69,10 +68,10 @@ INLINED void add_rows(int count, const float *a, int64_t a_step, const float *b,
 // Takes B's row `row`, and `count` - 1 more that are `step` apart. They stay in the cache for A's later rows.
 INLINED void take_rows(const Product *product, int count, int64_t row, int64_t step) {
     int64_t leading = product->b_leading;
-    const float *b = product->b + row * leading;
+    const float *b = (const float *)product->b + row * leading;
     for (int64_t i = 0; i < product->m; i++) {
-        const float *a = product->a + i * product->a_leading;
-        float *c = product->c + i * product->c_leading;
+        const float *a = (const float *)product->a + i * product->a_leading;
+        float *c = (float *)product->c + i * product->c_leading;
         if (product->transpose_b)
             dot_rows(count, a, b, step * leading, product->k, c + row, step);
         else
@@ -95,6 +94,6 @@ multiply(const Product *product) {
 
 void skinny_multiply(const Product *product) {
     for (int64_t i = 0; i < product->m && !product->transpose_b; i++)
-        memset(product->c + i * product->c_leading, 0, (size_t)product->n * sizeof(float));
+        memset((float *)product->c + i * product->c_leading, 0, (size_t)product->n * sizeof(float));
     multiply(product);
 }

@@ -3,11 +3,7 @@
 //
 // A tile of C is in registers. Its rows of A are read where they lie and stay in the first-level cache, while
 // the strips of a panel of B pass by from the second. Meanwhile the next panel is fetched from memory.
-#include "runtime/cpu/eight.h"
-#include "runtime/cpu/product.h"
-
-#include <string.h>
-#include <sys/param.h>
+#include "runtime/cpu/submatrix.h"
 
 enum {
     TILE_ROWS = 6,
@@ -17,22 +13,15 @@ enum {
     BLOCK_DEPTH = 768,
     LINE = 16,                          // floats in a cache line
     BLOCK_LEADING = BLOCK_DEPTH + LINE, // so that its rows share no set of the cache
+    TOTALS_LEADING = 15 * 64,           // whole panels
+    // The scratch holds a panel, a copy of a block of A, and the sums so far for a C of 16 bits.
+    BLOCK_START = BLOCK_DEPTH * PANEL,
+    TOTALS_START = BLOCK_START + BLOCK_ROWS * BLOCK_LEADING,
 };
-_Static_assert((BLOCK_DEPTH * PANEL + (BLOCK_ROWS + SQUARE) * BLOCK_LEADING) * sizeof(float) <=
-                   TILED_SCRATCH_BYTES,
-               "a panel and a block fit in the scratch");
+_Static_assert((TOTALS_START + BLOCK_ROWS * TOTALS_LEADING) * sizeof(float) <= TILED_SCRATCH_BYTES,
+               "all fit in the scratch");
 
 typedef float Vector __attribute__((vector_size(LANES * sizeof(float)), aligned(sizeof(float)), may_alias));
-
-#define INLINED static inline __attribute__((always_inline))
-#define UNROLLED _Pragma("GCC unroll 16")
-
-// A part of an operand.
-typedef struct {
-    const float *start;
-    int64_t rows, columns, leading;
-    bool transposed;
-} Submatrix;
 
 // Walks the cache lines of a part. The lengths are in bytes.
 typedef struct {
@@ -48,19 +37,12 @@ typedef struct {
     Lookahead ahead;
 } Tile;
 
-static Submatrix part_of(Submatrix whole, int64_t row, int64_t column, int64_t most_rows,
-                         int64_t most_columns) {
-    return (Submatrix){whole.start +
-                           (whole.transposed ? column * whole.leading + row : row * whole.leading + column),
-                       MIN(most_rows, whole.rows - row), MIN(most_columns, whole.columns - column),
-                       whole.leading, whole.transposed};
-}
-
 static Lookahead look_at(Submatrix part) {
-    uintptr_t start = (uintptr_t)part.start;
-    int64_t length = ((part.transposed ? part.rows : part.columns) + LINE - 1) * (int64_t)sizeof(float);
-    return (Lookahead){start, start + (uintptr_t)length, part.transposed ? part.columns : part.rows,
-                       part.leading * (int64_t)sizeof(float), length};
+    const Submatrix stored = as_stored(part);
+    const uintptr_t start = (uintptr_t)part.start;
+    const int64_t bytes = dtype_bytes(part.dtype),
+                  length = (stored.columns - 1) * bytes + LINE * (int64_t)sizeof(float);
+    return (Lookahead){start, start + (uintptr_t)length, stored.rows, part.leading * bytes, length};
 }
 
 INLINED void fetch_line(Lookahead *ahead) {
@@ -124,26 +106,44 @@ DEFINE_TILES(6)
 static void (*const TILE_KERNELS[][2])(Tile *) = {
     [1] = {half_tile_1, whole_tile_1}, [2] = {half_tile_2, whole_tile_2}, [6] = {half_tile_6, whole_tile_6}};
 
-static void multiply_strip(Tile *tile, int rows, int64_t columns) {
+// Where the sums of a block go: C itself, or the totals.
+typedef struct {
+    void *start;
+    DType dtype;
+    int64_t leading;
+} Destination;
+
+static Destination moved(Destination to, int64_t row, int64_t column) {
+    return (Destination){element_at(to.dtype, to.start, row * to.leading + column), to.dtype, to.leading};
+}
+
+// The tile's C holds the sums so far, if it adds. They go to `to`, which is the same place if it is of f32.
+static void multiply_strip(Tile *tile, int rows, int64_t columns, Destination to) {
     void (*kernel)(Tile *) = TILE_KERNELS[rows][columns > STRIP / 2];
     float *c = tile->c;
     const int64_t c_leading = tile->c_leading;
-    if (columns % (STRIP / 2) == 0) {
-        for (int row = 0; row < rows; row++)
-            for (int64_t column = 0; column < columns + LINE - 1; column += LINE)
-                __builtin_prefetch(c + row * c_leading + MIN(column, columns - 1), 1);
+    for (int row = 0; row < rows; row++)
+        for (int64_t column = 0; column < columns + LINE - 1; column += LINE)
+            __builtin_prefetch(moved(to, row, MIN(column, columns - 1)).start, 1);
+    if (columns % (STRIP / 2) == 0 && to.dtype == DTYPE_F32) {
         kernel(tile);
         return;
     }
     float edge[TILE_ROWS][STRIP] = {0};
     for (int row = 0; row < rows && tile->adds; row++)
-        memcpy(edge[row], c + row * c_leading, (size_t)columns * sizeof(float));
+        widen_row(DTYPE_F32, edge[row], c + row * c_leading, columns);
     tile->c = edge[0];
     tile->c_leading = STRIP;
     kernel(tile);
     tile->c_leading = c_leading;
-    for (int row = 0; row < rows; row++)
-        memcpy(c + row * c_leading, edge[row], (size_t)columns * sizeof(float));
+    store_rounded(to.dtype, to.start, to.leading, edge[0], STRIP, rows, columns);
+}
+
+INLINED void pack_rows(DType dtype, float *panel, Submatrix b, int64_t columns) {
+    for (int64_t row = 0; row < b.rows; row++)
+        for (int64_t column = 0; column < columns; column += STRIP)
+            widen_row(dtype, panel + column * b.rows + row * STRIP,
+                      element_at(dtype, b.start, row * b.leading + column), STRIP);
 }
 
 // Each strip's rows follow one another. The last strip is filled with zeros.
@@ -151,27 +151,17 @@ static void pack_panel(float *panel, Submatrix b) {
     const int64_t whole = b.columns / STRIP * STRIP;
     if (whole < b.columns)
         memset(panel + whole * b.rows, 0, (size_t)b.rows * STRIP * sizeof(float));
-    for (int64_t column = 0; column < b.columns && b.transposed; column += STRIP)
-        transpose_into(panel + column * b.rows, STRIP, b.start + column * b.leading, b.leading,
-                       MIN(STRIP, b.columns - column), b.rows);
-    for (int64_t row = 0; row < b.rows && !b.transposed; row++) {
-        const float *from = b.start + row * b.leading;
-        float *to = panel + row * STRIP;
-        for (int64_t column = 0; column < whole; column += STRIP) {
-            UNROLLED for (int j = 0; j < TILE_VECTORS; j++)((Vector *)(to + column * b.rows))[j] =
-                ((const Vector *)(from + column))[j];
-        }
-        if (whole < b.columns)
-            memcpy(to + whole * b.rows, from + whole, (size_t)(b.columns - whole) * sizeof(float));
-    }
+    if (!b.transposed)
+        WITH_CONSTANT_TYPE(b.dtype, pack_rows, panel, b, whole);
+    for (int64_t column = b.transposed ? 0 : whole; column < b.columns; column += STRIP)
+        copy_to_floats(panel + column * b.rows, STRIP, part_of(b, 0, column, b.rows, STRIP));
 }
 
 // A block of A, by the rows of B from `first`.
 typedef struct {
     Submatrix a, b;
     int64_t first;
-    float *c;
-    int64_t c_leading;
+    Destination totals, to;
     bool adds;
 } PackedBlock;
 
@@ -188,17 +178,19 @@ static void multiply_panel(const void *argument, int index, float *packed) {
     const Submatrix a = block->a, panel = panel_of(block, index);
     pack_panel(packed, panel);
     Tile tile = {.a_leading = a.leading,
-                 .c_leading = block->c_leading,
+                 .c_leading = block->totals.leading,
                  .depth = a.columns,
                  .adds = block->adds,
                  .ahead = look_at(panel_of(block, index + 1))};
     for (int64_t row = 0, rows; row < a.rows; row += rows) {
         rows = a.rows - row >= TILE_ROWS ? TILE_ROWS : MIN(a.rows - row, 2);
-        tile.a = a.start + row * a.leading;
+        tile.a = (const float *)a.start + row * a.leading;
         for (int64_t column = 0; column < panel.columns; column += STRIP) {
             tile.b = packed + column * tile.depth;
-            tile.c = block->c + row * tile.c_leading + (int64_t)index * PANEL + column;
-            multiply_strip(&tile, (int)rows, MIN(STRIP, panel.columns - column));
+            const int64_t place = (int64_t)index * PANEL + column;
+            tile.c = moved(block->totals, row, place).start;
+            multiply_strip(&tile, (int)rows, MIN(STRIP, panel.columns - column),
+                           moved(block->to, row, place));
         }
     }
 }
@@ -208,23 +200,32 @@ static int64_t even_part(int64_t whole, int64_t most, int64_t unit) {
     return roundup(howmany(whole, howmany(whole, most)), unit);
 }
 
-void TILED_MULTIPLY(const Product *product, float *scratch, Offer *offer) {
-    const Submatrix a = {product->a, product->m, product->k, product->a_leading, product->transpose_a};
-    const Submatrix b = {product->b, product->k, product->n, product->b_leading, product->transpose_b};
-    const int64_t block_rows = even_part(a.rows, BLOCK_ROWS, TILE_ROWS),
-                  depth = even_part(b.rows, BLOCK_DEPTH, LINE);
-    float *turned = scratch + (int64_t)BLOCK_DEPTH * PANEL;
-    for (int64_t row = 0; row < a.rows; row += block_rows) {
+// A has the rows of one block.
+static void multiply_blocks(Submatrix a, Submatrix b, Destination c, bool adds, float *scratch,
+                            Offer *offer) {
+    const int64_t depth = even_part(b.rows, BLOCK_DEPTH, LINE);
+    const bool needs_totals = c.dtype != DTYPE_F32 && depth < b.rows;
+    const Destination totals =
+        needs_totals ? (Destination){scratch + TOTALS_START, DTYPE_F32, TOTALS_LEADING} : c;
+    const int64_t columns = needs_totals ? TOTALS_LEADING : b.columns;
+    for (int64_t column = 0; column < b.columns; column += columns) {
+        const Submatrix stretch = part_of(b, 0, column, b.rows, columns);
         for (int64_t first = 0; first < b.rows; first += depth) {
-            Submatrix block = part_of(a, row, first, block_rows, depth);
-            if (block.transposed) {
-                transpose_into(turned, BLOCK_LEADING, block.start, block.leading, block.columns, block.rows);
-                block = (Submatrix){turned, block.rows, block.columns, BLOCK_LEADING, false};
-            }
-            offer_run(offer, (int)howmany(b.columns, PANEL), multiply_panel,
-                      &(PackedBlock){block, b, first, product->c + row * product->c_leading,
-                                     product->c_leading, product->adds || first > 0},
-                      scratch);
+            Submatrix block = part_of(a, 0, first, a.rows, depth);
+            if (block.transposed || block.dtype != DTYPE_F32)
+                block = copy_to_floats(scratch + BLOCK_START, BLOCK_LEADING, block);
+            const Destination to = first + depth < b.rows ? totals : moved(c, 0, column);
+            offer_run(offer, (int)howmany(stretch.columns, PANEL), multiply_panel,
+                      &(PackedBlock){block, stretch, first, totals, to, adds || first > 0}, scratch);
         }
     }
+}
+
+void TILED_MULTIPLY(const Product *product, float *scratch, Offer *offer) {
+    const Submatrix a = operand_a(product);
+    const Destination c = {product->c, product->c_dtype, product->c_leading};
+    const int64_t rows = even_part(a.rows, BLOCK_ROWS, TILE_ROWS);
+    for (int64_t row = 0; row < a.rows; row += rows)
+        multiply_blocks(part_of(a, row, 0, rows, a.columns), operand_b(product), moved(c, row, 0),
+                        product->adds, scratch, offer);
 }

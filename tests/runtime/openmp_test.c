@@ -21,7 +21,7 @@ TEST(the_programs_openmp_is_held_to_one_thread) {
                        .a_leading = 1,
                        .b_leading = 1,
                        .c_leading = 1};
-    ck_assert_int_eq(onednn_multiply(onednn_load(test_context), &product), 0);
+    ck_assert_int_eq(onednn_multiply(onednn_load(test_context), &product, NULL), 0);
     ck_assert_float_eq(result, 6);
     ck_assert_int_eq(own_thread_limit, 1);
 }
