@@ -61,6 +61,7 @@ typedef struct {
     bool sums_columns;  // a kernel that reduces rows can sum columns too
     bool defers_ops;    // a kernel is worth keeping open while later ops go first
     bool overlaps;      // collectives run beside kernels
+    bool starts_early;  // a kernel can start while earlier ones run
     // Optional. Makes what an op reads besides its operands, while open kernels can still take that in.
     void (*read_ahead)(const OpCall *call);
     // Optional. Joins launches among the steps of a segment; and gives those their kernels, after the last.

@@ -103,13 +103,36 @@ void renew_lifetimes(Executable *executable, int first_step) {
     }
 }
 
-Printer emit_printer(Emitter *emitter) {
+bool view_is_settled(const Emitter *emitter, const View *view) {
+    const Executable *executable = emitter->executable;
+    if (executable->buffers.items[view->buffer].first_step >= 0)
+        return false;
+    VEC_EACH (step, &executable->steps)
+        VEC_EACH (address, &step->addresses)
+            if (address->written && address->buffer == view->buffer)
+                return false;
+    return true;
+}
+
+Printer emit_waiting_printer(Emitter *emitter, Waiting waiting) {
     Context *context = context_child(emitter->context);
-    return (Printer){.context = context,
-                     .table = emitter->sizes,
-                     .strategy = &emitter->executable->strategy,
-                     .uses = emitter->uses,
-                     .body = {.context = context}};
+    Printer printer = {.context = context,
+                       .table = emitter->sizes,
+                       .strategy = &emitter->executable->strategy,
+                       .uses = emitter->uses,
+                       .body = {.context = context}};
+    printer.entry.waits = waiting != WAITS_NEVER && emitter->backend->starts_early &&
+                          emitter->executable->recipe.generates &&
+                          strategy_tunes(printer.strategy, TUNING_DEPENDENT_LAUNCH);
+    if (printer.entry.waits)
+        printer_line(&printer, "sc_start_next();");
+    if (printer.entry.waits && waiting == WAITS_FIRST)
+        printer_line(&printer, "sc_wait_for_earlier();");
+    return printer;
+}
+
+Printer emit_printer(Emitter *emitter) {
+    return emit_waiting_printer(emitter, WAITS_FIRST);
 }
 
 int emit_kernel_text(Emitter *emitter, KernelText text, KernelEntry entry) {

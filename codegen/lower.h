@@ -58,6 +58,15 @@ void emit_scheduled(Emitter *emitter, const Kernel *kernel, const char *kind);
 void emit_one_kernel(const OpCall *call);
 // For a body that the caller prints.
 Printer emit_printer(Emitter *emitter);
+// In generation on CUDA, a kernel starts while earlier ones run, and waits for them.
+typedef enum {
+    WAITS_FIRST,  // before its body, as with emit_printer
+    WAITS_ITSELF, // each thread calls sc_wait_for_earlier; until then it only reads, and only what is settled
+    WAITS_NEVER,  // it is launched after they end
+} Waiting;
+Printer emit_waiting_printer(Emitter *emitter, Waiting waiting);
+// Whether it is there before the routine, and no step so far writes it.
+bool view_is_settled(const Emitter *emitter, const View *view);
 // Appends the launch of that body, and destroys the printer.
 void emit_printed(Emitter *emitter, const Printer *printer, const char *kind);
 void emit_copy(Emitter *emitter, View destination, View source);

@@ -14,23 +14,24 @@
     ROW(REWRITE_OVERLAP, "overlap")
 
 // Fast paths, each with a plain fallback, and when they are chosen.
-#define TUNING_TABLE(ROW)                                           \
-    ROW(TUNING_TENSOR_CORES, "tensor-cores", AT_COMPILE_TIME)       \
-    ROW(TUNING_CUDNN, "cudnn", AT_COMPILE_TIME)                     \
-    ROW(TUNING_SPLIT_KV, "split-kv", AT_COMPILE_TIME)               \
-    ROW(TUNING_WIDE_ACCESS, "wide-access", AT_COMPILE_TIME)         \
-    ROW(TUNING_ONE_PASS_LOSS, "one-pass-loss", AT_COMPILE_TIME)     \
-    ROW(TUNING_QUICK_MATH, "quick-math", AT_COMPILE_TIME)           \
-    ROW(TUNING_REPEATED_IDS, "repeated-ids", AT_COMPILE_TIME)       \
-    ROW(TUNING_MULTI_TENSOR, "multi-tensor", AT_COMPILE_TIME)       \
-    ROW(TUNING_EPILOGUE, "epilogue", AT_COMPILE_TIME)               \
-    ROW(TUNING_CHUNKED_HEAD, "chunked-head", AT_COMPILE_TIME)       \
-    ROW(TUNING_MERGE_MATMULS, "merge-matmuls", AT_COMPILE_TIME)     \
-    ROW(TUNING_ROUNDED_WEIGHTS, "rounded-weights", AT_COMPILE_TIME) \
-    ROW(TUNING_RECOMPUTE_CHEAP, "recompute-cheap", AT_COMPILE_TIME) \
-    ROW(TUNING_GRAPH, "graph", AT_RUN_TIME)                         \
-    ROW(TUNING_PREFETCH, "prefetch", AT_RUN_TIME)                   \
-    ROW(TUNING_PARALLEL_LOAD, "parallel-load", AT_RUN_TIME)         \
+#define TUNING_TABLE(ROW)                                             \
+    ROW(TUNING_TENSOR_CORES, "tensor-cores", AT_COMPILE_TIME)         \
+    ROW(TUNING_CUDNN, "cudnn", AT_COMPILE_TIME)                       \
+    ROW(TUNING_SPLIT_KV, "split-kv", AT_COMPILE_TIME)                 \
+    ROW(TUNING_WIDE_ACCESS, "wide-access", AT_COMPILE_TIME)           \
+    ROW(TUNING_ONE_PASS_LOSS, "one-pass-loss", AT_COMPILE_TIME)       \
+    ROW(TUNING_QUICK_MATH, "quick-math", AT_COMPILE_TIME)             \
+    ROW(TUNING_REPEATED_IDS, "repeated-ids", AT_COMPILE_TIME)         \
+    ROW(TUNING_MULTI_TENSOR, "multi-tensor", AT_COMPILE_TIME)         \
+    ROW(TUNING_EPILOGUE, "epilogue", AT_COMPILE_TIME)                 \
+    ROW(TUNING_CHUNKED_HEAD, "chunked-head", AT_COMPILE_TIME)         \
+    ROW(TUNING_MERGE_MATMULS, "merge-matmuls", AT_COMPILE_TIME)       \
+    ROW(TUNING_ROUNDED_WEIGHTS, "rounded-weights", AT_COMPILE_TIME)   \
+    ROW(TUNING_RECOMPUTE_CHEAP, "recompute-cheap", AT_COMPILE_TIME)   \
+    ROW(TUNING_DEPENDENT_LAUNCH, "dependent-launch", AT_COMPILE_TIME) \
+    ROW(TUNING_GRAPH, "graph", AT_RUN_TIME)                           \
+    ROW(TUNING_PREFETCH, "prefetch", AT_RUN_TIME)                     \
+    ROW(TUNING_PARALLEL_LOAD, "parallel-load", AT_RUN_TIME)           \
     ROW(TUNING_OWN_MATMUL, "own-matmul", AT_RUN_TIME)
 
 #define ENUMERATOR(id, ...) id,

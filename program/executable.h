@@ -125,6 +125,7 @@ typedef struct {
     int shared_bytes;    // of dynamic shared memory, for each block
     int cluster_blocks;  // the grid is rounded up to whole clusters of so many blocks
     bool is_cooperative; // the grid is cut down to the blocks that run at once, so that they can all meet
+    bool waits;          // for earlier kernels, so it may be launched while they run
 } KernelEntry;
 
 static inline bool kernel_has_special_launch(const KernelEntry *kernel) {

@@ -132,6 +132,7 @@ static const Field KERNEL[] = {{"name", VALUE(KernelEntry, name)},
                                {"shared_bytes", VALUE(KernelEntry, shared_bytes)},
                                {"cluster_blocks", VALUE(KernelEntry, cluster_blocks)},
                                {"cooperative", VALUE(KernelEntry, is_cooperative)},
+                               {"waits", VALUE(KernelEntry, waits)},
                                {"operations", VALUE(KernelEntry, operations), ADVISORY},
                                {"product_flops", VALUE(KernelEntry, product_flops), ADVISORY},
                                {0}};

@@ -78,7 +78,7 @@ static void emit_pass(const OpCall *call, AttentionPass pass, const TensorTiles 
     AttentionCall attention = *call->attention;
     // The keys' kernel reads the mask only after its loop, so skipping that would just cost registers.
     attention.has[TILED_HIDDEN] &= KERNELS[pass].side == TILED_Q;
-    Printer printer = emit_printer(call->emitter);
+    Printer printer = emit_waiting_printer(call->emitter, WAITS_NEVER);
     printer.entry.block_threads = ATTENTION_WARPS * WARP;
     printer.entry.shared_bytes = tiles ? parked_bytes(attention.key_size, pass, tiles) : 0;
     printer_attention_items(&printer, &attention, KERNELS[pass].side,

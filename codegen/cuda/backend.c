@@ -27,8 +27,11 @@ static void emit_packed(const OpCall *call) {
 static const char *print_parameters(Text *text, const Printer *printer) {
     for (int i = 0; i < printer->arguments.count; i++) {
         const KernelArgument *argument = &printer->arguments.items[i];
-        text_printf(text, "%s%s%s *__restrict__ p%d", i ? ", " : "(", argument->written ? "" : "const ",
-                    DTYPE_INFO[argument->view.dtype].cuda_type, i);
+        // A load through a restricted pointer may be moved above the wait, or use a cache that is not
+        // coherent.
+        bool is_restricted = !printer->entry.waits || argument->replaces;
+        text_printf(text, "%s%s%s *%sp%d", i ? ", " : "(", argument->written ? "" : "const ",
+                    DTYPE_INFO[argument->view.dtype].cuda_type, is_restricted ? "__restrict__ " : "", i);
     }
     for (int i = 0; i < printer->sizes.count; i++)
         text_printf(text, ", i64 n%d", i);
@@ -70,6 +73,7 @@ const Backend CUDA_BACKEND = {
     .sums_columns = true,
     .defers_ops = true,
     .overlaps = true,
+    .starts_early = true,
     .read_ahead = read_epilogue_ahead,
     .merge_launches = merge_launches,
     .print_merged_kernels = print_merged_kernels,

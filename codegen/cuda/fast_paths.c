@@ -150,6 +150,13 @@ static bool has_chunks(const Executable *executable) {
     return executable->loops.count > 0;
 }
 
+static bool has_waiting_kernels(const Executable *executable) {
+    VEC_EACH (kernel, &executable->kernels)
+        if (kernel->waits)
+            return true;
+    return false;
+}
+
 // The paths that show in the finished steps.
 static const struct {
     Tuning tuning;
@@ -165,6 +172,8 @@ static const struct {
 
 void record_step_paths(Emitter *emitter) {
     const Executable *executable = emitter->executable;
+    if (has_waiting_kernels(executable))
+        record_fast_path(emitter, TUNING_DEPENDENT_LAUNCH, "kernels", (Trial){"Layers()", TRIAL_GENERATION});
     for (int i = 0; i < COUNT_OF(STEP_PATHS); i++)
         if (STEP_PATHS[i].is_taken(executable))
             record_fast_path(emitter, STEP_PATHS[i].tuning, STEP_PATHS[i].use,

@@ -56,9 +56,9 @@ static int print_family(Emitter *emitter, const FamilyLink *links, int count, in
     text_add(&bodies, leader->qualifiers);
     KernelText text = {format_string(context, "merged_%s", leader->kind), text_string(&bodies),
                        text_string(&entry), .is_launched = true};
-    return emit_kernel_text(
-        emitter, text,
-        (KernelEntry){.block_threads = emitter->executable->kernels.items[first].block_threads});
+    const KernelEntry *member = &emitter->executable->kernels.items[first];
+    return emit_kernel_text(emitter, text,
+                            (KernelEntry){.block_threads = member->block_threads, .waits = member->waits});
 }
 
 void print_merged_kernels(Emitter *emitter) {

@@ -73,6 +73,11 @@ static CudaRank *open_rank(CudaDevice *device, Member *member) {
     return rank;
 }
 
+static void begin(CudaRank *rank, Routine routine, bool timed) {
+    rank->follows_kernel = false;
+    profile_begin(rank, routine, timed);
+}
+
 static void finish(CudaRank *rank) {
     rank_wait(rank);
     profile_end(rank);
@@ -106,6 +111,7 @@ static void execute(CudaRank *rank, const Command *command) {
     const Step *step = rank->step = command->step;
     transit_note_commands(rank);
     profile_enter(rank, step);
+    rank->follows_kernel &= !step_is_collective(step) && !step_calls_library(step);
     switch (step_class(step)) {
     case STEP_CLASS_KERNEL:
         compute(rank, command, kernel_execute);
@@ -127,6 +133,7 @@ static void join(CudaRank *rank, const Command *command) {
     const Collective *collective = command->prepared;
     rank->step = command->step;
     CUDA_CALL(rank, cuStreamWaitEvent, rank->stream, collective->end, 0);
+    rank->follows_kernel = false;
     rank->step = NULL;
 }
 
@@ -145,7 +152,7 @@ const DeviceKind *cuda_device(Context *context) {
                                     .execute = execute,
                                     .join = join,
                                     .finish = finish,
-                                    .begin = profile_begin,
+                                    .begin = begin,
                                     .timing = profile_timing,
                                     .record = replay_record,
                                     .replay = replay_launch,

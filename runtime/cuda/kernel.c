@@ -7,12 +7,19 @@
 // enough blocks to fill a GPU many times.
 enum { ENOUGH_BLOCKS = 4096, MOST_ITEMS_PER_BLOCK = 4 };
 
+// Before this driver, a graph cannot hold a dependent launch.
+enum { DEPENDENT_LAUNCH_MAJOR = 9, DEPENDENT_LAUNCH_DRIVER = 12030 };
+// A multiprocessor must drain to change its split of L1 and shared memory, so kernels that overlap ask for
+// one: 100 KiB of Hopper's 228. That holds two of them, and leaves L1 for the loads on their way.
+enum { OVERLAP_SHARED_PERCENT = 43 };
+
 typedef struct {
     CUfunction kernel;
     int64_t blocks;
     int threads;
     void **arguments;
     CUlaunchConfig *config; // NULL for a plain launch
+    bool may_start_early;   // the config then has a further attribute, which it does not count
 } PreparedKernel;
 
 static const int64_t *member_sizes(const Command *command, const Step *member) {
@@ -87,14 +94,28 @@ static CUlaunchConfig *configure_launch(CudaRank *rank, Context *owner, const Pr
                                .blockDimZ = 1,
                                .sharedMemBytes = (unsigned)entry->shared_bytes,
                                .hStream = rank->stream,
-                               .attrs = NEW_ARRAY(owner, CUlaunchAttribute, 2)};
+                               .attrs = NEW_ARRAY(owner, CUlaunchAttribute, 3)};
     if (entry->cluster_blocks)
         config->attrs[config->numAttrs++] = (CUlaunchAttribute){
             CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION, .value.clusterDim = {(unsigned)cluster, 1, 1}};
     if (entry->is_cooperative)
         config->attrs[config->numAttrs++] =
             (CUlaunchAttribute){CU_LAUNCH_ATTRIBUTE_COOPERATIVE, .value.cooperative = 1};
+    if (prepared->may_start_early) {
+        CUDA_CALL(rank, cuFuncSetAttribute, prepared->kernel,
+                  CU_FUNC_ATTRIBUTE_PREFERRED_SHARED_MEMORY_CARVEOUT, OVERLAP_SHARED_PERCENT);
+        config->attrs[config->numAttrs] =
+            (CUlaunchAttribute){CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION,
+                                .value.programmaticStreamSerializationAllowed = 1};
+    }
     return config;
+}
+
+static void point_to_arguments(const Command *command, void **argument) {
+    for (int i = 0; i < command->step->addresses.count; i++)
+        *argument++ = (void *)&command->addresses[i];
+    for (int i = KERNEL_OWN_SIZES; i < command->step->sizes.count; i++)
+        *argument++ = (void *)&command->sizes[i];
 }
 
 // The arguments point into the command, and the driver copies them at each launch.
@@ -108,23 +129,27 @@ void kernel_prepare(CudaRank *rank, Context *owner, Command *command) {
     command->prepared = prepared;
     if (step_member_count(step)) {
         prepared->blocks = prepare_members(rank, owner, command, prepared->arguments);
-        return;
+    } else {
+        prepared->blocks = command->sizes[KERNEL_ITEMS];
+        point_to_arguments(command, prepared->arguments);
     }
-    prepared->blocks = command->sizes[KERNEL_ITEMS];
-    if (kernel_has_special_launch(entry) && prepared->blocks > 0)
+    prepared->may_start_early = entry->waits && !entry->is_cooperative &&
+                                rank->gpu->facts.major >= DEPENDENT_LAUNCH_MAJOR &&
+                                rank->device->driver->version >= DEPENDENT_LAUNCH_DRIVER;
+    if ((kernel_has_special_launch(entry) || prepared->may_start_early) && prepared->blocks > 0)
         prepared->config = configure_launch(rank, owner, prepared, entry);
-    void **argument = prepared->arguments;
-    for (int i = 0; i < step->addresses.count; i++)
-        *argument++ = (void *)&command->addresses[i];
-    for (int i = KERNEL_OWN_SIZES; i < step->sizes.count; i++)
-        *argument++ = (void *)&command->sizes[i];
 }
 
 void kernel_execute(CudaRank *rank, const Command *command) {
     const PreparedKernel *prepared = command->prepared;
-    if (prepared->config)
-        CUDA_CALL(rank, cuLaunchKernelEx, prepared->config, prepared->kernel, prepared->arguments, NULL);
-    else
+    if (prepared->config) {
+        CUlaunchConfig config = *prepared->config;
+        config.numAttrs += prepared->may_start_early && rank->follows_kernel;
+        CUDA_CALL(rank, cuLaunchKernelEx, &config, prepared->kernel, prepared->arguments, NULL);
+    } else {
         rank_launch(rank, rank->stream, prepared->kernel, prepared->blocks, prepared->threads,
                     prepared->arguments);
+    }
+    // A trace times each kernel alone.
+    rank->follows_kernel |= prepared->blocks > 0 && !rank->profile.is_timed;
 }

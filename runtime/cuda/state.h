@@ -127,6 +127,9 @@ struct DeviceRank {
     CUevent handover;           // orders one stream after the other
     const Step *step;           // being prepared or executed, for errors; else NULL
     bool left_commands;         // the task has queued some, and not waited for them
+    // The routine has launched a kernel, and since then only kernels and matmuls. So the next may start
+    // early, and still finds all that earlier routines wrote.
+    bool follows_kernel;
     Profile profile;
     Transit transit;
     Recording *replays; // a list, from the newest

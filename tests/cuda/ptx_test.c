@@ -302,10 +302,31 @@ TEST(a_cache_is_split_unless_that_is_switched_off) {
     ck_assert_int_eq(count_of(source, "sc_attend_whole<128, 128>("), _i);
 }
 
+// A load that is not coherent may be moved above the wait, which the simulator cannot see.
+TEST(a_kernel_that_starts_early_waits_and_loads_coherently) {
+    const Executable *executable = generate(GPT2_TOKEN, _i ? "no-tuning=dependent-launch" : "");
+    const char *ptx = _i ? "" : ptx_without_spills(test_context, executable->source, "sm_90");
+    int waiting = 0;
+    VEC_EACH (step, &executable->steps) {
+        const KernelEntry *kernel =
+            step->kind == STEP_KERNEL ? &executable->kernels.items[step->kernel.entry] : NULL;
+        if (!kernel || !kernel->waits)
+            continue;
+        waiting++;
+        const char *wait =
+            strstr(entry_of(ptx, format_string(test_context, "%s(", kernel->name)), "griddepcontrol.wait");
+        ck_assert_msg(wait, "%s does not wait", kernel->name);
+        ck_assert_msg(step_member_count(step) || !strstr(wait, "ld.global.nc"), "%s loads incoherently",
+                      kernel->name);
+    }
+    ck_assert_int_eq(waiting > 0, !_i);
+}
+
 void add_tests(TCase *tests) {
     tcase_add_loop_test(tests, kernels_are_wide_use_tensor_cores_and_do_not_spill, 0, COUNT_OF(PROGRAMS));
     tcase_add_loop_test(tests, kernels_keep_enough_loads_on_their_way, 0, COUNT_OF(STREAMING));
     tcase_add_loop_test(tests, the_switches_take_both_away, GPT2_STEP, GPT2_TOKEN + 1);
+    tcase_add_loop_test(tests, a_kernel_that_starts_early_waits_and_loads_coherently, 0, 2);
     tcase_add_test(tests, transposes_and_indexed_rows_are_wide);
     tcase_add_loop_test(tests, packed_weights_and_odd_rows_of_f32_are_wide, 0, 2);
     tcase_add_loop_test(tests, the_logits_are_read_once_for_the_loss, 0, 3);

@@ -92,7 +92,8 @@ TEST(each_trial_takes_its_path_and_passes) {
         {TRAINING "--accumulate 2", "cudnn,tensor-cores,wide-access,one-pass-loss,quick-math,recompute-cheap,"
                                     "chunked-head,repeated-ids,merge-matmuls,multi-"
                                     "tensor,epilogue,rounded-weights"},
-        {"generate m.sg --tokens 1,2 --max-new-tokens 2", "tensor-cores,split-kv,multi-tensor,epilogue"},
+        {"generate m.sg --tokens 1,2 --max-new-tokens 2",
+         "tensor-cores,split-kv,multi-tensor,epilogue,dependent-launch"},
     };
     start(DECODER);
     const char *line = TEXT("%s --dtype bf16 --device cuda", cases[_i].command);

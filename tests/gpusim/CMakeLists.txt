@@ -33,7 +33,8 @@ function(stand_in name soversion)
 endfunction()
 
 stand_in(cuda 1 driver/access.c driver/capture.c driver/context.c driver/copy.c driver/core.c driver/device.c
-  driver/errors.c driver/event.c driver/memory.c driver/module.c driver/settings.c driver/stream.c driver/threads.c)
+  driver/errors.c driver/event.c driver/memory.c driver/module.c driver/overlap.c driver/settings.c driver/stream.c
+  driver/threads.c)
 stand_in(nvrtc ${cuda_major} libraries/nvrtc.c)
 stand_in(cublasLt ${cublas_major} libraries/cublas.c libraries/descriptors.c libraries/floats.c
   libraries/gemm.c)
@@ -71,14 +72,14 @@ target_compile_definitions(gpusim_nvrtc PRIVATE GPUSIM_COMPILER="${GPUSIM_COMPIL
 add_dependencies(gpusim_nvrtc gpusim_cuda gpusim_hooks)
 
 # The sanitizers cannot follow fibers, and the matmul has to stay fast.
-set_source_files_properties(driver/access.c driver/threads.c kernel/hooks.c libraries/floats.c libraries/gemm.c
-  PROPERTIES COMPILE_OPTIONS -fno-sanitize=all)
+set_source_files_properties(driver/access.c driver/overlap.c driver/threads.c kernel/hooks.c libraries/floats.c
+  libraries/gemm.c PROPERTIES COMPILE_OPTIONS -fno-sanitize=all)
 # nccl.h declares its group calls without prototypes.
 set_source_files_properties(libraries/group.c PROPERTIES COMPILE_OPTIONS -Wno-missing-prototypes)
 
 check_test(gpusim
   SOURCES tests/cublas_test.c tests/driver_test.c tests/injection_test.c tests/kernel_test.c
-          tests/nccl_test.c tests/peers.c tests/process_test.c tests/rig.c tests/stream_test.c
+          tests/nccl_test.c tests/overlap_test.c tests/peers.c tests/process_test.c tests/rig.c tests/stream_test.c
   LIBRARIES gpusim_cuda gpusim_nvrtc gpusim_cublasLt gpusim_nccl Threads::Threads
   LAUNCHER ${PROJECT_SOURCE_DIR}/scripts/gpusim)
 embed_text(test_gpusim gpusim_test_kernels tests/kernels.cu)

@@ -6,6 +6,7 @@
 typedef struct {
     int64_t launches; // of kernels, matmuls, memsets and collectives, but not those inside a graph
     int64_t graph_launches;
+    int64_t dependent_launches;       // queued or captured
     int64_t waits;                    // blocking ones, and polls that find a stream idle
     int64_t pageable_copies;          // which may block
     int64_t bytes_beside;             // that go to a device while another of its streams has work

@@ -21,6 +21,23 @@ typedef long long i64;
 
 constexpr int SC_WARP = 32;
 
+// A dependent launch may start once every block of the kernel before it has called the first of these. Until
+// a thread has called the second, any earlier kernel may still be running. Neither does anything in a plain
+// launch.
+#ifndef SC_SIMULATED
+SC_FUNCTION void sc_start_next() {
+#if __CUDA_ARCH__ >= 900
+    asm volatile("griddepcontrol.launch_dependents;" ::: "memory");
+#endif
+}
+
+SC_FUNCTION void sc_wait_for_earlier() {
+#if __CUDA_ARCH__ >= 900
+    asm volatile("griddepcontrol.wait;" ::: "memory");
+#endif
+}
+#endif
+
 SC_FUNCTION int sc_bits(float number) {
     return __float_as_int(number);
 }

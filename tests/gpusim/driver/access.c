@@ -136,9 +136,13 @@ static CUresult compare_with_saved(const TouchedPage *entry) {
 }
 
 static CUresult run_both_orders(void) {
+    sim_begin_overlap();
     PASS_ON(sim_run_grid(running, false));
-    for (size_t i = 0; i < touched_count; i++)
+    PASS_ON(sim_settle_overlap(running));
+    for (size_t i = 0; i < touched_count; i++) {
+        sim_note_changes(touched[i].page, touched[i].saved);
         swap_with_saved(&touched[i]);
+    }
     PASS_ON(sim_run_grid(running, true));
     for (size_t i = 0; i < touched_count; i++)
         PASS_ON(compare_with_saved(&touched[i]));

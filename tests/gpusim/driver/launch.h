@@ -16,12 +16,21 @@ typedef struct {
     GpusimIndex grid, block;
     void *const *arguments;
     unsigned dynamic_shared_bytes, most_shared_bytes; // the latter with the static arrays
+    bool is_dependent;
 } Launch;
 
 // access.c
 // Runs the launch in both orders from the same memory, and compares the results.
 CUresult sim_run_launch(const Launch *launch);
 void sim_begin_block(void);
+
+// overlap.c
+// Around a launch's first run, which is the one whose threads are early.
+void sim_begin_overlap(void);
+CUresult sim_settle_overlap(const Launch *launch);
+void sim_note_changes(const void *page, const void *before);
+// Before another thread runs.
+void sim_review_early_reads(void);
 
 // threads.c
 CUresult sim_run_grid(const Launch *launch, bool descending);

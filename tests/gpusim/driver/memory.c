@@ -149,6 +149,8 @@ static CUresult add_allocation(size_t bytes, bool on_host, Allocation **added) {
 
 static void release(Allocation *allocation) {
     reserve(mapping_of(allocation), mapped_bytes(allocation));
+    for (size_t i = 0; allocation->pages && i < mapped_bytes(allocation) / PAGE_BYTES; i++)
+        free(allocation->pages[i].changes);
     free(allocation->pages);
     allocation->pages = NULL;
     allocation->freed = true;

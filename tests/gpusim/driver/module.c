@@ -1,5 +1,6 @@
 // Modules, functions and launches.
 #include "tests/gpusim/driver/launch.h"
+#include "tests/gpusim/driver/stream.h"
 #include "tests/gpusim/kernel/cubin.h"
 
 #include <dlfcn.h>
@@ -39,6 +40,7 @@ typedef struct {
     GpusimIndex grid, block;
     int argument_count;
     unsigned shared_bytes;
+    bool is_dependent;
     _Alignas(ARGUMENT_ALIGNMENT) char arguments[];
 } LaunchWork;
 
@@ -115,6 +117,10 @@ static unsigned most_shared_bytes(void) {
 CUresult cuFuncSetAttribute(CUfunction function, CUfunction_attribute attribute, int value) {
     CONTEXT_CALL;
     PASS_ON(sim_check_own_handle(function, "function"));
+    if (attribute == CU_FUNC_ATTRIBUTE_PREFERRED_SHARED_MEMORY_CARVEOUT) {
+        REQUIRE(value >= -1 && value <= 100, CUDA_ERROR_INVALID_VALUE, "a carveout is a percentage");
+        return CUDA_SUCCESS;
+    }
     REQUIRE(attribute == CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES, CUDA_ERROR_NOT_SUPPORTED,
             "attribute %d is not modelled", attribute);
     REQUIRE((unsigned)value <= most_shared_bytes(), CUDA_ERROR_INVALID_VALUE,
@@ -151,10 +157,10 @@ static CUresult run_launch(Work *work) {
         arguments[i] = next;
         next += argument_room(function->entry->parameter_bytes[i]);
     }
-    CUresult status = sim_run_launch(
-        &(Launch){function->name, function->entry, function->image, work->context, queued->grid,
-                  queued->block, arguments, queued->shared_bytes,
-                  function->asked_shared_bytes ? most_shared_bytes() : MAX_STATIC_SHARED_BYTES});
+    CUresult status = sim_run_launch(&(Launch){
+        function->name, function->entry, function->image, work->context, queued->grid, queued->block,
+        arguments, queued->shared_bytes,
+        function->asked_shared_bytes ? most_shared_bytes() : MAX_STATIC_SHARED_BYTES, queued->is_dependent});
     free(arguments);
     return status;
 }
@@ -189,20 +195,21 @@ static CUresult check_sizes(CUfunction function, GpusimIndex grid, GpusimIndex b
     return CUDA_SUCCESS;
 }
 
-CUresult cuLaunchKernel(CUfunction function, unsigned grid_x, unsigned grid_y, unsigned grid_z,
-                        unsigned block_x, unsigned block_y, unsigned block_z, unsigned shared_bytes,
-                        CUstream stream, void **arguments, void **extra) {
-    STREAM_CALL(stream);
+static CUresult queue_launch(const CUlaunchConfig *config, CUfunction function, void **arguments,
+                             void **extra, bool is_dependent) {
+    CUstream stream = config->hStream;
     PASS_ON(sim_check_own_handle(function, "function"));
     PASS_ON(sim_check_handle(function->module, "module"));
     REQUIRE(!extra, CUDA_ERROR_NOT_SUPPORTED, "arguments in `extra` are not modelled");
-    LaunchWork header = {{.bytes = sizeof header, .run = run_launch, .on_issue = hang_if_asked},
-                         function,
-                         {grid_x, grid_y, grid_z},
-                         {block_x, block_y, block_z},
-                         0,
-                         shared_bytes};
-    PASS_ON(check_sizes(function, header.grid, header.block, shared_bytes));
+    LaunchWork header = {
+        {.bytes = sizeof header, .run = run_launch, .on_issue = hang_if_asked, .notes_writes = true},
+        function,
+        {config->gridDimX, config->gridDimY, config->gridDimZ},
+        {config->blockDimX, config->blockDimY, config->blockDimZ},
+        0,
+        config->sharedMemBytes,
+        is_dependent};
+    PASS_ON(check_sizes(function, header.grid, header.block, header.shared_bytes));
     const unsigned *sizes = function->entry->parameter_bytes;
     size_t total = 0;
     for (int i = 0; sizes[i]; i = ++header.argument_count) {
@@ -227,9 +234,33 @@ CUresult cuLaunchKernel(CUfunction function, unsigned grid_x, unsigned grid_y, u
     return status;
 }
 
-static CUresult check_attributes(const CUlaunchConfig *config) {
-    CONTEXT_CALL;
+CUresult cuLaunchKernel(CUfunction function, unsigned grid_x, unsigned grid_y, unsigned grid_z,
+                        unsigned block_x, unsigned block_y, unsigned block_z, unsigned shared_bytes,
+                        CUstream stream, void **arguments, void **extra) {
+    STREAM_CALL(stream);
+    CUlaunchConfig config = {grid_x,  grid_y,       grid_z, block_x, block_y,
+                             block_z, shared_bytes, stream, NULL,    0};
+    return queue_launch(&config, function, arguments, extra, false);
+}
+
+static CUresult check_dependent(CUstream stream) {
+    int version = 0;
+    PASS_ON(cuDriverGetVersion(&version));
+    REQUIRE(sim_settings.architecture >= 90, CUDA_ERROR_NOT_SUPPORTED, "a dependent launch needs sm_90");
+    REQUIRE(!stream->capture || version >= 12030, CUDA_ERROR_NOT_SUPPORTED,
+            "a graph holds a dependent launch only from CUDA 12.3");
+    sim_has_dependents = true;
+    sim_counts.dependent_launches++;
+    return CUDA_SUCCESS;
+}
+
+static CUresult check_attributes(const CUlaunchConfig *config, bool *is_dependent) {
     for (const CUlaunchAttribute *each = config->attrs; each < config->attrs + config->numAttrs; each++) {
+        if (each->id == CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION) {
+            *is_dependent = each->value.programmaticStreamSerializationAllowed;
+            PASS_ON(*is_dependent ? check_dependent(config->hStream) : CUDA_SUCCESS);
+            continue;
+        }
         if (each->id == CU_LAUNCH_ATTRIBUTE_COOPERATIVE) {
             int threads = (int)(config->blockDimX * config->blockDimY * config->blockDimZ),
                 most = MULTIPROCESSORS * resident_blocks(threads, config->sharedMemBytes);
@@ -240,7 +271,8 @@ static CUresult check_attributes(const CUlaunchConfig *config) {
         }
         REQUIRE(each->id == CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION && each->value.clusterDim.y == 1 &&
                     each->value.clusterDim.z == 1,
-                CUDA_ERROR_NOT_SUPPORTED, "only cooperative launches, and clusters along x, are modelled");
+                CUDA_ERROR_NOT_SUPPORTED,
+                "only cooperative and dependent launches, and clusters along x, are modelled");
         unsigned blocks = each->value.clusterDim.x;
         REQUIRE(sim_settings.architecture >= 90, CUDA_ERROR_NOT_SUPPORTED, "clusters need sm_90");
         REQUIRE(blocks && blocks <= PORTABLE_CLUSTER_BLOCKS && config->gridDimX % blocks == 0,
@@ -250,11 +282,10 @@ static CUresult check_attributes(const CUlaunchConfig *config) {
     return CUDA_SUCCESS;
 }
 
-// Blocks run one after another all the same. A kernel whose blocks meet does not compile, since the shim has
-// no atomics and nothing of clusters.
+// Blocks run one after another all the same, so none may wait for another.
 CUresult cuLaunchKernelEx(const CUlaunchConfig *config, CUfunction function, void **arguments, void **extra) {
-    PASS_ON(check_attributes(config));
-    return cuLaunchKernel(function, config->gridDimX, config->gridDimY, config->gridDimZ, config->blockDimX,
-                          config->blockDimY, config->blockDimZ, config->sharedMemBytes, config->hStream,
-                          arguments, extra);
+    STREAM_CALL(config->hStream);
+    bool is_dependent = false;
+    PASS_ON(check_attributes(config, &is_dependent));
+    return queue_launch(config, function, arguments, extra, is_dependent);
 }

@@ -123,12 +123,25 @@ struct CUctx_st {
 extern _Thread_local CUcontext sim_current;
 CUresult sim_require_context(void);
 
+// overlap.c
+// Numbers a run of a stream's work, all of which may be under way when a dependent kernel starts.
+typedef uint32_t Overlap;
+enum { OVERLAP_UNKNOWN = 1 }; // the work may write anything
+
+extern Overlap *sim_overlap;    // of the stream whose work is running
+extern bool sim_has_dependents; // until then, no writes are noted
+// All that has run on the stream is over before any later work starts.
+void sim_end_overlap(void);
+void sim_note_written(uintptr_t address, size_t bytes);
+
 // memory.c
 enum { PAGE_BYTES = 4096, POISON = 0xff }; // a NaN in every float type
 
 typedef struct {
     bool poisoned;
     uint32_t saved_by; // the last launch that saved it
+    Overlap changed_in;
+    unsigned char *changes; // or NULL
 } Page;
 
 typedef struct {
@@ -161,7 +174,8 @@ typedef struct Work {
     const char *call;
     CUcontext context;
     bool captured, is_copy;
-    int *graph_holds; // optional: counts the graphs and executable graphs that hold it
+    bool notes_writes; // for dependent launches
+    int *graph_holds;  // optional: counts the graphs and executable graphs that hold it
 } Work;
 
 CUresult sim_check_stream(CUcontext context, CUstream stream);

@@ -81,11 +81,16 @@ CUresult sim_enqueue(CUstream stream, Work *work) {
     return copy->on_issue ? copy->on_issue(copy, sim_end_of(stream)) : CUDA_SUCCESS;
 }
 
-static CUresult run_operation(const Operation *operation) {
+static CUresult run_operation(CUstream stream, const Operation *operation) {
     if (!operation->work)
         return sim_advance(operation->awaited);
     const char *caller = sim_call;
     sim_call = operation->work->call;
+    sim_overlap = &stream->overlap;
+    if (operation->work->is_copy)
+        sim_end_overlap();
+    else if (!operation->work->notes_writes)
+        stream->overlap = OVERLAP_UNKNOWN;
     CUresult status = operation->work->run(operation->work);
     sim_call = caller;
     return status;
@@ -99,7 +104,7 @@ CUresult sim_advance(Marker marker) {
         CUcontext context = stream->handle.context;
         Operation *operation = stream->head;
         stream->advancing = true;
-        CUresult status = context->fault ? CUDA_SUCCESS : run_operation(operation);
+        CUresult status = context->fault ? CUDA_SUCCESS : run_operation(stream, operation);
         stream->advancing = false;
         if (status == CUDA_ERROR_NOT_READY)
             return status;

@@ -11,6 +11,7 @@ struct CUstream_st {
     bool advancing;
     uint64_t issued, done, turn, time;
     uint64_t polled; // how many operations it had been given at the last poll
+    Overlap overlap;
     Operation *head, *tail;
     CUgraph capture;
     int lane; // its number in the capture

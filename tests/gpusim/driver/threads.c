@@ -28,6 +28,7 @@ typedef struct {
     Fiber *fiber;
     GpusimIndex index;
     ThreadState state;
+    bool is_early;
     // Of the barrier or exchange that it waits at:
     int line;
     unsigned mask;
@@ -67,12 +68,16 @@ __attribute__((noipa)) static void switch_to(Resumption *own, const Resumption *
 static void make_current(Thread *thread) {
     current = thread;
     threadIdx = thread->index;
+    gpusim_is_early = thread->is_early;
     gpusim_stack = thread->fiber->stack;
 }
 
 // A lane that waits hands over to the next itself, if that has begun and is ready.
 static void yield(ThreadState state) {
     Resumption *own = &current->fiber->resume;
+    if (gpusim_is_early)
+        sim_review_early_reads();
+    current->is_early = gpusim_is_early;
     current->state = state;
     ptrdiff_t index = current - threads, next = index + (descending ? -1 : 1);
     bool hands_over = state != FINISHED && next >= 0 && next < thread_count &&
@@ -244,6 +249,8 @@ static CUresult run_warp(Thread *warp, int lanes) {
 
 static CUresult run_block(void) {
     sim_begin_block();
+    for (int i = 0; i < thread_count; i++)
+        threads[i].is_early = running->is_dependent && !descending;
     int warps = (thread_count + WARP_LANES - 1) / WARP_LANES;
     for (;;) {
         for (int i = 0; i < thread_count; i++)

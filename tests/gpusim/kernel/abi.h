@@ -35,6 +35,9 @@ const unsigned long long *gpusim_warp_exchange(const char *operation, unsigned m
 int gpusim_lane(void);
 // What a tensor core multiplies this lane's products by: 1, unless a fault is injected.
 float gpusim_mma_gain(void);
+// As in codegen/cuda/kernels/prelude.cu.
+void sc_start_next(void);
+void sc_wait_for_earlier(void);
 
 #ifdef __cplusplus
 }

@@ -18,7 +18,11 @@ typedef struct {
 extern Span gpusim_allowed[ALLOWED_SLOTS];
 // The lowest address of the running thread's stack.
 extern uintptr_t gpusim_stack;
+// Whether the running thread is of a dependent launch, and has not waited yet.
+extern bool gpusim_is_early;
 
+// Faults if an early thread may not make that access, which is otherwise sound.
+void gpusim_check_early(uintptr_t address, size_t bytes, bool is_store);
 // Faults, or else fills in gpusim_allowed.
 void gpusim_check_access(uintptr_t address, size_t bytes);
 // Reports, naming the kernel and the thread, and ends the launch.

@@ -14,7 +14,7 @@ static bool is_gap(uintptr_t address) {
     return valid_bytes && (signed char)(address % 8) >= valid_bytes;
 }
 
-static inline void check(uintptr_t address, size_t bytes) {
+static inline void check_place(uintptr_t address, size_t bytes) {
     const Span *allowed = &gpusim_allowed[address / PAGE_BYTES % ALLOWED_SLOTS];
     if (address >= allowed->begin && address < allowed->end && bytes <= allowed->end - address)
         return;
@@ -24,12 +24,18 @@ static inline void check(uintptr_t address, size_t bytes) {
         gpusim_fault(CUDA_ERROR_ILLEGAL_ADDRESS, "an access is outside a local array");
 }
 
+static inline void check(uintptr_t address, size_t bytes, bool is_store) {
+    check_place(address, bytes);
+    if (gpusim_is_early)
+        gpusim_check_early(address, bytes, is_store);
+}
+
 #define ACCESS_HOOKS(size, bytes, ...)               \
     void __asan_load##size##_noabort(__VA_ARGS__) {  \
-        check(address, bytes);                       \
+        check(address, bytes, false);                \
     }                                                \
     void __asan_store##size##_noabort(__VA_ARGS__) { \
-        check(address, bytes);                       \
+        check(address, bytes, true);                 \
     }
 
 ACCESS_HOOKS(1, 1, uintptr_t address)

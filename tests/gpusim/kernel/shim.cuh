@@ -72,6 +72,9 @@ template <class T> inline T __ldg(const T *address) {
 template <class T> inline T __ldcs(const T *address) {
     return *address;
 }
+template <class T> inline T __ldcg(const T *address) {
+    return *address;
+}
 template <class T> inline void __stcs(T *address, T value) {
     *address = value;
 }
@@ -98,6 +101,23 @@ inline float min(float a, float b) {
 inline float max(float a, float b) {
     return fmaxf(a, b);
 }
+
+// Only one thread runs at a time.
+inline void __threadfence() {
+}
+#define GPUSIM_ATOMIC(name, T, result)   \
+    inline T name(T *address, T value) { \
+        const T old = *address;          \
+        *address = result;               \
+        return old;                      \
+    }
+#define GPUSIM_ATOMICS(T)                    \
+    GPUSIM_ATOMIC(atomicAdd, T, old + value) \
+    GPUSIM_ATOMIC(atomicMax, T, max(old, value))
+GPUSIM_ATOMICS(int)
+GPUSIM_ATOMICS(unsigned)
+GPUSIM_ATOMICS(unsigned long long)
+GPUSIM_ATOMIC(atomicInc, unsigned, old >= value ? 0 : old + 1)
 
 #define GPUSIM_BIT_CAST(name, To, From)       \
     inline To name(From value) {              \

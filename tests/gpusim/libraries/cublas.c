@@ -255,6 +255,8 @@ static CUresult run_matmul(Work *work) {
     if (ranges[OPERAND_WORKSPACE].bytes)
         memset((void *)ranges[OPERAND_WORKSPACE].address, POISON, ranges[OPERAND_WORKSPACE].bytes);
     run_gemm(&matmul->gemm);
+    // The real one may be a dependent launch itself, so it ends no overlap.
+    sim_note_written(ranges[OPERAND_D].address, ranges[OPERAND_D].bytes);
     return CUDA_SUCCESS;
 }
 
@@ -308,7 +310,7 @@ cublasStatus_t cublasLtMatmul(cublasLtHandle_t handle, cublasLtMatmulDesc_t desc
         return CUBLAS_STATUS_EXECUTION_FAILED;
     Problem problem =
         make_problem(descriptor, (cublasLtMatrixLayout_t[]){a_layout, b_layout, c_layout, d_layout});
-    MatmulWork matmul = {.work = {.bytes = sizeof matmul, .run = run_matmul}};
+    MatmulWork matmul = {.work = {.bytes = sizeof matmul, .run = run_matmul, .notes_writes = true}};
     Gemm *gemm = &matmul.gemm;
     PASS_ON(check_problem(&problem, gemm));
     PASS_ON(read_scale(alpha, &gemm->alpha));

@@ -165,3 +165,61 @@ extern "C" __global__ void local_pointer(PARAMETERS) {
     out[0] = sum_of(values, 3 + one);
 }
 // clang-format on
+
+// For dependent launches. Each writes as many floats as it has threads.
+#define OWN (blockIdx.x * blockDim.x + threadIdx.x)
+
+extern "C" __global__ void waits_first(PARAMETERS) {
+    sc_start_next();
+    sc_wait_for_earlier();
+    out[OWN] = in[OWN] + 0.5f;
+}
+
+extern "C" __global__ void starts_next_late(PARAMETERS) {
+    sc_wait_for_earlier();
+    sc_start_next();
+    out[OWN] = in[OWN] + 0.5f;
+}
+
+extern "C" __global__ void reads_early(PARAMETERS) {
+    const float early = in[OWN];
+    __syncthreads();
+    sc_wait_for_earlier();
+    out[OWN] = early;
+}
+
+extern "C" __global__ void reads_others_early(PARAMETERS) {
+    const float early = in[gridDim.x * blockDim.x + OWN];
+    sc_wait_for_earlier();
+    out[OWN] = early + in[OWN];
+}
+
+extern "C" __global__ void one_thread_reads_early(PARAMETERS) {
+    if (threadIdx.x != 37)
+        sc_wait_for_earlier();
+    __syncwarp();
+    const float seen = in[OWN];
+    sc_wait_for_earlier();
+    out[OWN] = seen;
+}
+
+extern "C" __global__ void writes_early(PARAMETERS) {
+    out[OWN] = 1;
+    sc_wait_for_earlier();
+}
+
+extern "C" __global__ void updates_early(PARAMETERS) {
+    out[OWN] += 1;
+    sc_wait_for_earlier();
+}
+
+extern "C" __global__ void never_waits(PARAMETERS) {
+    sc_start_next();
+}
+
+extern "C" __global__ void last_block_sums(PARAMETERS) {
+    out[2 + blockIdx.x] = in[blockIdx.x];
+    __threadfence();
+    if (atomicInc((unsigned *)out, gridDim.x - 1) == gridDim.x - 1)
+        out[1] = sum_of(out + 2, gridDim.x);
+}

@@ -103,6 +103,13 @@ CUresult launch(const char *name, unsigned blocks, unsigned threads, CUstream st
                           (void *[]){&out, &in, &(int){1}}, NULL);
 }
 
+CUresult launch_dependent(const char *name, CUstream stream, CUdeviceptr out, CUdeviceptr in) {
+    CUlaunchAttribute attribute = {CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION,
+                                   .value.programmaticStreamSerializationAllowed = 1};
+    return cuLaunchKernelEx(&(CUlaunchConfig){2, 1, 1, 64, 1, 1, 0, stream, &attribute, 1}, kernel(name),
+                            (void *[]){&out, &in, &(int){1}}, NULL);
+}
+
 void accumulate(CUstream stream, CUdeviceptr out, CUdeviceptr in) {
     OK(launch("accumulate", 3, 64, stream, out, in));
 }
@@ -125,6 +132,7 @@ void add_tests(TCase *tests) {
         unsetenv(settings[i]);
     tcase_add_unchecked_fixture(tests, compile_kernels, free_kernels);
     add_kernel_tests(tests);
+    add_overlap_tests(tests);
     add_driver_tests(tests);
     add_stream_tests(tests);
     add_cublas_tests(tests);

@@ -36,10 +36,13 @@ nvrtcResult compile(const char *source, const char *option, const char **output)
 CUfunction kernel(const char *name);
 CUresult launch(const char *name, unsigned blocks, unsigned threads, CUstream stream, CUdeviceptr out,
                 CUdeviceptr in);
+// Two blocks of 64 threads, which may start before the stream's last kernel ends.
+CUresult launch_dependent(const char *name, CUstream stream, CUdeviceptr out, CUdeviceptr in);
 // out += in
 void accumulate(CUstream stream, CUdeviceptr out, CUdeviceptr in);
 
 void add_kernel_tests(TCase *tests);
+void add_overlap_tests(TCase *tests);
 void add_driver_tests(TCase *tests);
 void add_stream_tests(TCase *tests);
 void add_cublas_tests(TCase *tests);
