@@ -65,6 +65,11 @@ const float *shardc_generator_logits(const shardc_generator *generator, int prom
     return generator_logits(generator->generator, prompt, count);
 }
 
+shardc_positions shardc_generator_positions(const shardc_generator *generator) {
+    PositionCounts counts = generator_counts(generator->generator);
+    return (shardc_positions){counts.reused, counts.computed, counts.padding};
+}
+
 shardc_error *shardc_generator_save_trace(shardc_generator *generator, const char **table) {
     return save_trace_of(generator->context, generator_session(generator->generator), table);
 }

@@ -90,6 +90,16 @@ static int lasting_part(Lowering *lowering, const View *part) {
     return index;
 }
 
+// The last dim is the cache's capacity.
+static void describe_rows(const Lowering *lowering, const View *cache, Buffer *buffer) {
+    int capacity = lowering->model->dims.count - 1;
+    Size bytes = size_constant(lowering->emitter->sizes, dtype_bytes(cache->dtype));
+    for (int axis = cache->shape.rank - 1; size_as_dim(cache->shape.sizes[axis]) != capacity; axis--)
+        bytes = size_multiply(bytes, cache->shape.sizes[axis]);
+    buffer->has_rows = true;
+    buffer->position_bytes = emit_formula(lowering->emitter, bytes);
+}
+
 static void give_buffer(Lowering *lowering, const Op *op, StoredValue *stored) {
     Emitter *emitter = lowering->emitter;
     const Packing *packing = op->attributes.declaration->packing;
@@ -101,6 +111,8 @@ static void give_buffer(Lowering *lowering, const Op *op, StoredValue *stored) {
     Buffer *buffer = &emitter->executable->buffers.items[index];
     buffer->first_step = stored->is_total ? lowering->start : -1;
     buffer->arena = stored->arena;
+    if (op->attributes.declaration->has_rows)
+        describe_rows(lowering, &stored->view, buffer);
     if (stored->ports)
         stored->ports->items[stored->port].buffer =
             stored->view.part ? lasting_part(lowering, &stored->view) : index;

@@ -252,7 +252,8 @@ typedef struct {
 // The weights are as for a session. They and the model must outlive the generator.
 shardc_error *shardc_generator_create(shardc_model *model, const shardc_tensors *weights,
                                       shardc_generator **generator);
-// Drops earlier sequences, and checks and copies the prompts. "max-new-tokens", "sample",
+// Ends earlier sequences, and checks and copies the prompts. A prompt that begins as one of those sequences
+// does is computed only from where they part, unless "no-reuse" is set. That, "max-new-tokens", "sample",
 // "repetition-penalty", "temperature", "top-k", "top-p", "min-p", "eos" and "seed" come from `options`, or
 // from the model's if that is NULL.
 shardc_error *shardc_generator_start(shardc_generator *generator, const shardc_options *options,
@@ -263,6 +264,15 @@ shardc_error *shardc_generator_next(shardc_generator *generator, int64_t *ids, i
 // The `count` logits that a prompt's last id was chosen from, until the next call; NULL before its first id.
 // They are the model's, without the repetition penalty.
 const float *shardc_generator_logits(const shardc_generator *generator, int prompt, int64_t *count);
+
+// Positions of all sequences, since the last start.
+typedef struct {
+    int64_t reused; // of the prompts, which the cache already held
+    int64_t computed;
+    int64_t padding; // computed besides, to fill a batch or a chunk
+} shardc_positions;
+
+shardc_positions shardc_generator_positions(const shardc_generator *generator);
 // Works as shardc_session_save_trace does.
 shardc_error *shardc_generator_save_trace(shardc_generator *generator, const char **table);
 void shardc_generator_free(shardc_generator *generator);

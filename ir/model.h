@@ -82,6 +82,7 @@ typedef struct {
     int clock;               // the row of the controls that its update reads
     const char *teacher;     // under layer reduction, its name in the teacher; else NULL
     const Packing *packing;  // NULL unless it is stored as integers
+    bool has_rows;           // of a cache: each sequence's part is one stretch of memory
 } Declaration;
 
 // A weight [out, in] is (code - zero) * scale, with a scale and a zero for each of some equal runs.

@@ -162,10 +162,22 @@ static int attention_positions_axis(const Op *op, int slot) {
                                            : NO_AXIS;
 }
 
+// `starts` has a length only along the sequences.
+static bool sequences_come_first(const Value *x, const Value *starts) {
+    bool has_outer_axis = false;
+    for (int axis = 0; axis < starts->shape.rank; axis++) {
+        if (!size_is(starts->shape.sizes[axis], 1))
+            return !has_outer_axis;
+        has_outer_axis |= !size_is(x->shape.sizes[axis], 1);
+    }
+    return true;
+}
+
 static Value *add_to_cache(Graph *graph, const DecodingStep *step, DType dtype, Value *x, int axis,
                            Value *starts) {
     Declaration *cache = NEW(graph->context, Declaration);
     *cache = (Declaration){"cache", graph->site, dtype, .shape = shape_with(x->shape, axis, step->capacity)};
+    cache->has_rows = sequences_come_first(x, starts);
     Shape along = {1, {x->shape.sizes[axis]}};
     if (axis < last_axis(x))
         along = shape_inserting(along, 1, graph_size(graph, 1));

@@ -49,6 +49,7 @@ static void check_sizes(const FileCursor *cursor, const Executable *executable) 
         REQUIRE_WITHIN(buffer->last_step, buffer->first_step, executable->steps.count);
         REQUIRE_WITHIN(buffer->inside, 0, buffer - executable->buffers.items);
         REQUIRE_FORMULA(buffer->offset);
+        REQUIRE_FORMULA(buffer->position_bytes);
         if (buffer->inside) {
             const Buffer *holder = &executable->buffers.items[buffer->inside - 1];
             REQUIRE(!holder->inside && holder->arena == buffer->arena);

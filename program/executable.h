@@ -74,7 +74,7 @@ enum { NO_CONDITION = -1, NO_BUFFER = -1 };
 typedef enum {
     ARENA_WORK,       // within a routine
     ARENA_PARAMETERS, // and moments; they stay when the dims change
-    ARENA_CACHE,      // keys and values; they stay until new sequences begin
+    ARENA_CACHE,      // keys and values; they stay until the cache is outgrown
     ARENAS,
 } Arena;
 
@@ -89,6 +89,10 @@ typedef struct {
     int inside;
     FormulaId offset;
     int loop; // the number, from 1, of the one in which it holds a single chunk; else 0
+    // Of the cache: whether it is [sequences, ..., capacity, ...], so that the runtime can move a sequence's
+    // positions. If so, the bytes of the axes after the capacity.
+    bool has_rows;
+    FormulaId position_bytes;
 } Buffer;
 
 // A routine runs its segments in order. A repeated segment runs once for each micro-batch, in order, with

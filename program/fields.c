@@ -120,12 +120,18 @@ static const Field ALTERNATIVE[] = {{"name", VALUE(Alternative, name), ADVISORY}
                                     {"condition", VALUE(Alternative, condition), .absent = NO_CONDITION},
                                     {0}};
 
-static const Field BUFFER[] = {
-    {"bytes", VALUE(Buffer, bytes)},         {"arena", CHOICE(Buffer, arena, ARENA_KINDS, ARENA_WORK)},
-    {"dropped", VALUE(Buffer, dropped)},     {"first_step", VALUE(Buffer, first_step)},
-    {"last_step", VALUE(Buffer, last_step)}, {"alternative", VALUE(Buffer, alternative)},
-    {"inside", VALUE(Buffer, inside)},       {"offset", VALUE(Buffer, offset)},
-    {"loop", VALUE(Buffer, loop)},           {0}};
+static const Field BUFFER[] = {{"bytes", VALUE(Buffer, bytes)},
+                               {"arena", CHOICE(Buffer, arena, ARENA_KINDS, ARENA_WORK)},
+                               {"dropped", VALUE(Buffer, dropped)},
+                               {"first_step", VALUE(Buffer, first_step)},
+                               {"last_step", VALUE(Buffer, last_step)},
+                               {"alternative", VALUE(Buffer, alternative)},
+                               {"inside", VALUE(Buffer, inside)},
+                               {"offset", VALUE(Buffer, offset)},
+                               {"loop", VALUE(Buffer, loop)},
+                               {"rows", VALUE(Buffer, has_rows)},
+                               {"position_bytes", VALUE(Buffer, position_bytes)},
+                               {0}};
 
 static const Field KERNEL[] = {{"name", VALUE(KernelEntry, name)},
                                {"block_threads", VALUE(KernelEntry, block_threads)},

@@ -3,12 +3,13 @@ foreach(folder comm compile cuda io)
 endforeach()
 
 add_library(shardc_runtime STATIC
-  chunks.c destination.c formulas.c guards.c handshake.c host_memory.c input_rules.c inputs.c library_calls.c
-  loading.c memory_plan.c packing.c parameters.c random.c rank.c rank_transfer.c ranking.c run.c
-  session.c session_bind.c session_room.c session_weights.c work.c workers.c
+  binding.c chunks.c destination.c formulas.c guards.c handshake.c host_memory.c input_rules.c inputs.c
+  library_calls.c loading.c memory_plan.c packing.c parameters.c random.c rank.c rank_transfer.c ranking.c run.c
+  session.c session_bind.c session_cache.c session_room.c session_weights.c work.c workers.c
   cpu/collectives.c cpu/cpu_device.c cpu/matmul.c cpu/mpi_collectives.c cpu/offer.c cpu/onednn.c cpu/pool.c
   cpu/skinny.c
-  generate/generator.c generate/sampling.c
+  generate/cache_room.c generate/generator.c generate/pass.c generate/recompute.c generate/request.c
+  generate/sampling.c generate/schedule.c generate/seats.c
   trace/chrome.c trace/recorder.c trace/table.c trace/trace.c
   train/checkpoint_folder.c train/checkpoint_load.c train/checkpoint_save.c
   train/course.c train/data.c train/data_file.c train/run_record.c train/schedule.c

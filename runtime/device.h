@@ -81,6 +81,8 @@ typedef struct {
     // Copies come after the commands so far, and are done with the host's memory when they return.
     void (*upload)(DeviceRank *rank, DevicePointer destination, const void *source, int64_t bytes);
     void (*download)(DeviceRank *rank, void *destination, DevicePointer source, int64_t bytes);
+    // Within the device, after the commands so far. The two stretches do not overlap.
+    void (*copy)(DeviceRank *rank, DevicePointer destination, DevicePointer source, int64_t bytes);
     // Called once for each command, so that executing allocates nothing.
     void (*prepare)(DeviceRank *rank, Context *owner, Command *command);
     // Any size may be 0. A matmul with k = 0 writes zeros. The source and destination of a collective
@@ -121,7 +123,7 @@ typedef struct {
 
     // Optional, all four or none. They spare transfers their waits, and change no result.
 
-    // Called whenever buffers have moved.
+    // Called whenever buffers have moved, as they do with the dims.
     void (*reserve_transit)(DeviceRank *rank, TransitNeeds needs);
     // After a routine's commands: this memory will be downloaded.
     void (*expect_download)(DeviceRank *rank, DevicePointer source, int64_t bytes);

@@ -7,11 +7,6 @@
 // A recording takes memory and time for each command, and many micro-batches could make millions.
 enum { MOST_RECORDED_COMMANDS = 1 << 16 };
 
-typedef struct {
-    Command command;
-    CommandWork work; // only for a trace
-} MeasuredCommand;
-
 // Collectives end in order, so the last that a step needs stands for the others.
 static int *find_awaited(const Rank *rank) {
     int count = rank->executable->steps.count, *awaited = NEW_ARRAY(rank->context, int, count + 1);
@@ -31,6 +26,7 @@ void rank_open(Rank *rank, Member *member, const DeviceSetup *setup, const Devic
                    .context = member->context,
                    .evaluation = rank->evaluation,
                    .plan = rank->plan,
+                   .reserved = rank->reserved,
                    .recorder = rank->recorder};
     rank->device = kind->open_rank(device, member);
     rank->staging = host_allocate(rank->context, STAGING_BYTES);
@@ -49,6 +45,8 @@ void rank_release(Rank *rank, Arena arena) {
     context_destroy(rank->owners[arena]);
     rank->owners[arena] = NULL;
     rank->allocated[arena] = 0;
+    if (arena == ARENA_WORK)
+        rank->binding = NULL;
 }
 
 static DevicePointer allocate_counted(Rank *rank, Arena arena, int64_t bytes) {
@@ -57,150 +55,42 @@ static DevicePointer allocate_counted(Rank *rank, Arena arena, int64_t bytes) {
     return pointer;
 }
 
-void rank_allocate(Rank *rank, Arena arena, bool isolated) {
-    rank->owners[arena] = context_child(rank->context);
-    DevicePointer base = isolated ? 0 : allocate_counted(rank, arena, rank->plan.arena_bytes[arena]);
-    const int64_t *offsets = rank->plan.offsets;
+// The cache serves steps of any batch, so it is laid out for the largest.
+static const MemoryPlan *plan_of(const Rank *rank, Arena arena) {
+    return arena == ARENA_CACHE && rank->reserved ? &rank->reserved->plan : &rank->plan;
+}
+
+int64_t rank_arena_bytes(const Rank *rank, Arena arena) {
+    int64_t reserved = arena == ARENA_WORK && rank->reserved ? rank->reserved->plan.arena_bytes[arena] : 0;
+    return MAX(plan_of(rank, arena)->arena_bytes[arena], reserved);
+}
+
+static void place_buffers(Rank *rank, Arena arena, bool isolated) {
+    const MemoryPlan *plan = plan_of(rank, arena);
+    const int64_t *offsets = plan->offsets;
     for (int i = 0; i < rank->executable->buffers.count; i++) {
         if (rank->executable->buffers.items[i].arena != arena)
             continue;
         int holder = holding_buffer(rank->executable, i);
         rank->pointers[i] = holder != i
                                 ? rank->pointers[holder] + (DevicePointer)(offsets[i] - offsets[holder])
-                            : isolated ? allocate_counted(rank, arena, rank->plan.bytes[i])
-                                       : base + (DevicePointer)offsets[i];
+                            : isolated ? allocate_counted(rank, arena, plan->bytes[i])
+                                       : rank->bases[arena] + (DevicePointer)offsets[i];
     }
 }
 
-// The stride of a single row is arbitrary, but libraries check it. Only now is it known that a piece has one.
-static void settle_leading(int64_t *leading, int64_t rows, int64_t columns, bool transposed) {
-    int64_t stored_rows = transposed ? columns : rows, length = transposed ? rows : columns;
-    if (stored_rows <= 1 && *leading < length)
-        *leading = length;
+void rank_allocate(Rank *rank, Arena arena, bool isolated) {
+    rank->owners[arena] = context_child(rank->context);
+    rank->bases[arena] = isolated ? 0 : allocate_counted(rank, arena, rank_arena_bytes(rank, arena));
+    place_buffers(rank, arena, isolated);
 }
 
-// It has no sizes if the step does not run.
-static Command work_out(Context *context, const Rank *rank, const Evaluation *evaluation, const Step *step) {
-    DevicePointer *addresses = NEW_ARRAY(context, DevicePointer, step->addresses.count);
-    int64_t *sizes = step_sizes(context, evaluation, step);
-    for (int i = 0; i < step->addresses.count; i++)
-        addresses[i] = rank->pointers[step->addresses.items[i].buffer] +
-                       (DevicePointer)formula_value(context, evaluation, step->addresses.items[i].offset);
-    if (sizes && step->kind == STEP_MATMUL) {
-        settle_leading(&sizes[MATMUL_A_LEADING], sizes[MATMUL_M], sizes[MATMUL_K], step->matmul.transpose_a);
-        settle_leading(&sizes[MATMUL_B_LEADING], sizes[MATMUL_K], sizes[MATMUL_N], step->matmul.transpose_b);
-    }
-    return (Command){step, addresses, sizes, NULL};
-}
-
-// Most commands are the same for all micro-batches of one length, and those follow one another.
-static const Command *prepare_or_share(Rank *rank, const Evaluation *evaluation, Command wanted,
-                                       const Command *previous) {
-    if (!wanted.sizes)
-        return NULL;
-    Context *owner = rank->owners[ARENA_WORK];
-    size_t addresses = (size_t)wanted.step->addresses.count, sizes = (size_t)wanted.step->sizes.count;
-    if (previous && memcmp(previous->addresses, wanted.addresses, addresses * sizeof(DevicePointer)) == 0 &&
-        memcmp(previous->sizes, wanted.sizes, sizes * sizeof(int64_t)) == 0)
-        return previous;
-    MeasuredCommand *measured = NEW(owner, MeasuredCommand);
-    if (rank->recorder)
-        measured->work = command_work(evaluation, &wanted);
-    Command *command = &measured->command;
-    *command = (Command){wanted.step, duplicate(owner, wanted.addresses, addresses, sizeof(DevicePointer)),
-                         duplicate(owner, wanted.sizes, sizes, sizeof(int64_t)), NULL};
-    rank->kind->prepare(rank->device, owner, command);
-    return command;
-}
-
-// Where a micro-batch's commands for that chunk of the stretch begin. Those of the first chunks are at their
-// steps' own places, and the later chunks of each loop follow the last step.
-static int64_t place_of(const Rank *rank, Stretch stretch, int chunk) {
-    if (chunk == 0)
-        return stretch.first_step;
-    int64_t place = rank->executable->steps.count;
-    for (int i = 1; i <= stretch.loop; i++) {
-        const ChunkLoop *loop = &rank->executable->loops.items[i - 1];
-        int before = i == stretch.loop ? chunk : chunk_count(&rank->evaluation, i);
-        place += (int64_t)(before - 1) * (loop->end_step - loop->first_step);
-    }
-    return place;
-}
-
-static int64_t places_in_all(const Rank *rank) {
-    Stretch last = {.loop = rank->executable->loops.count};
-    return last.loop ? place_of(rank, last, chunk_count(&rank->evaluation, last.loop))
-                     : rank->executable->steps.count;
-}
-
-static void prepare_stretch(Rank *rank, const Evaluation *whole, Stretch stretch, int chunk) {
-    Context *work = context_child(rank->owners[ARENA_WORK]);
-    Evaluation evaluation = evaluate_chunk(work, whole, stretch.loop, chunk);
-    int index = whole->micro_batch;
-    int64_t place = place_of(rank, stretch, chunk);
-    const Command **commands = rank->commands[index] + place;
-    // The same chunk of the micro-batch before, or else the chunk before; the very first finds its own empty
-    // places.
-    const Command *const *previous = index ? rank->commands[index - 1] + place
-                                           : rank->commands[0] + place_of(rank, stretch, MAX(chunk - 1, 0));
-    const Step *steps = rank->executable->steps.items + stretch.first_step;
-    for (int i = 0; i < stretch.end_step - stretch.first_step; i++)
-        commands[i] =
-            prepare_or_share(rank, &evaluation, work_out(work, rank, &evaluation, &steps[i]), previous[i]);
-    context_destroy(work);
-}
-
-static void prepare_micro_batch(Rank *rank, int index) {
-    const Executable *executable = rank->executable;
-    Context *owner = rank->owners[ARENA_WORK], *work = context_child(owner);
-    Evaluation evaluation = evaluate_micro_batch(work, &rank->evaluation, index);
-    rank->commands[index] = NEW_ARRAY(owner, const Command *, places_in_all(rank));
-    VEC_EACH (segment, &executable->segments) {
-        if (index > 0 && !segment->repeated)
-            continue;
-        EACH_STRETCH (stretch, executable, segment)
-            for (int chunk = 0; chunk < chunk_count(&evaluation, stretch.loop); chunk++)
-                prepare_stretch(rank, &evaluation, stretch, chunk);
-    }
-    context_destroy(work);
+void rank_place_work(Rank *rank) {
+    place_buffers(rank, ARENA_WORK, false);
 }
 
 bool rank_prefetches(const Rank *rank) {
     return rank->kind->reserve_transit && strategy_tunes(&rank->executable->strategy, TUNING_PREFETCH);
-}
-
-static int64_t transit_bytes(const Rank *rank, int buffer) {
-    return buffer == NO_BUFFER ? 0 : roundup(rank->plan.bytes[buffer], BUFFER_ALIGNMENT);
-}
-
-static void add_result(const Rank *rank, TransitNeeds *needs, const Port *port) {
-    if (needs->results + transit_bytes(rank, port->buffer) <= MOST_TRANSIT_BYTES)
-        needs->results += transit_bytes(rank, port->buffer);
-}
-
-static TransitNeeds transit_needs(const Rank *rank) {
-    const Executable *executable = rank->executable;
-    TransitNeeds needs = {transit_bytes(rank, executable->controls) + transit_bytes(rank, executable->random),
-                          .holds_inputs = executable->recipe.trains};
-    VEC_EACH (port, &executable->inputs)
-        needs.inputs += transit_bytes(rank, port->buffer);
-    VEC_EACH (port, &executable->outputs)
-        add_result(rank, &needs, port);
-    VEC_EACH (guard, &executable->guards)
-        if (guard->input < 0)
-            add_result(rank, &needs, &guard->computed);
-    return needs;
-}
-
-void rank_prepare_commands(Rank *rank) {
-    int count = rank->evaluation.batching.micro_batches;
-    rank->commands = NEW_ARRAY(rank->owners[ARENA_WORK], const Command **, count);
-    memset(rank->repetitions, 0, sizeof rank->repetitions);
-    rank->others = NULL;
-    for (int i = 0; i < count; i++)
-        prepare_micro_batch(rank, i);
-    if (rank_prefetches(rank))
-        rank->kind->reserve_transit(rank->device, transit_needs(rank));
 }
 
 static void count_traffic(Rank *rank, const Command *command) {
@@ -231,7 +121,7 @@ static void execute_stretch(Rank *rank, Stretch stretch, const Command *const *c
 static void execute_segment(Rank *rank, const Segment *segment, const Command *const *commands) {
     EACH_STRETCH (stretch, rank->executable, segment)
         for (int chunk = 0; chunk < chunk_count(&rank->evaluation, stretch.loop); chunk++)
-            execute_stretch(rank, stretch, commands + place_of(rank, stretch, chunk));
+            execute_stretch(rank, stretch, commands + command_place(&rank->evaluation, stretch, chunk));
 }
 
 static int rounds_of(const Rank *rank, const Segment *segment, Routine routine) {
@@ -248,7 +138,7 @@ static void execute_segments(Context *context UNUSED, void *argument) {
     Rank *rank = call->rank;
     VEC_EACH (segment, &rank->executable->segments)
         for (int round = 0; round < rounds_of(rank, segment, call->routine); round++)
-            execute_segment(rank, segment, rank->commands[round]);
+            execute_segment(rank, segment, rank->binding->commands[round]);
 }
 
 // The ranks of a job must decide alike.
@@ -264,7 +154,7 @@ static bool may_record(const Rank *rank, Routine routine) {
 }
 
 static void record(Rank *rank, Routine routine) {
-    Repetition *repetition = &rank->repetitions[routine];
+    Repetition *repetition = &rank->binding->repetitions[routine];
     CollectiveCount before = rank->traffic;
     repetition->recording = rank->kind->record(rank->device, rank->owners[ARENA_WORK], execute_segments,
                                                &(RoutineCall){rank, routine});
@@ -276,7 +166,7 @@ static void record(Rank *rank, Routine routine) {
 // The first execution is never recorded: libraries load kernels and connect peers on first use, and a routine
 // that runs once would gain nothing.
 void rank_start(Rank *rank, Routine routine) {
-    Repetition *repetition = &rank->repetitions[routine];
+    Repetition *repetition = &rank->binding->repetitions[routine];
     if (rank->recorder)
         recorder_begin(rank->recorder, routine);
     if (rank->kind->begin)
@@ -296,8 +186,8 @@ void rank_start(Rank *rank, Routine routine) {
 void rank_derive_from_weights(Rank *rank) {
     VEC_EACH (segment, &rank->executable->segments)
         for (int i = segment->first_step; i < segment->end_step && segment->routine == ROUTINE_START; i++)
-            if (rank->commands[0][i])
-                rank->kind->execute(rank->device, rank->commands[0][i]);
+            if (rank->binding->commands[0][i])
+                rank->kind->execute(rank->device, rank->binding->commands[0][i]);
     rank->kind->finish(rank->device);
 }
 

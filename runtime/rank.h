@@ -18,6 +18,29 @@ typedef struct {
 } Repetition;
 
 typedef struct {
+    Command command;
+    CommandWork work; // only for a trace
+} MeasuredCommand;
+
+// What a rank has prepared for one set of dims. Its commands hold addresses, so it ends with the work arena.
+typedef struct {
+    Evaluation evaluation;
+    MemoryPlan plan;
+    Evaluation *others; // in a job, by rank, as they are needed
+    // By micro-batch, then by command_place; NULL for a step that does not run.
+    const Command ***commands;
+    Repetition repetitions[ROUTINES];
+} Binding;
+
+// The largest step of a generator. It lays out the cache, and the work arena has room for it.
+typedef struct {
+    Evaluation evaluation;
+    MemoryPlan plan;
+} Reservation;
+
+typedef struct CacheLayout CacheLayout;
+
+typedef struct {
     const Executable *executable;
     const DeviceKind *kind;
     DeviceRank *device;
@@ -25,15 +48,17 @@ typedef struct {
     Context *context;
     void *staging;
     Context *transferring; // lasts until the next transfer, so that failed ones do not pile up
+    // Those of the binding in use, or of the dims that are being bound.
     Evaluation evaluation;
-    Evaluation *others; // in a job, by rank, as they are needed
     MemoryPlan plan;
+    Binding *binding;
+    const Reservation *reserved; // NULL without a cache
     Context *owners[ARENAS];
-    DevicePointer *pointers; // by buffer
-    const Command **
-        *commands;      // by micro-batch, then by step, with later chunks last; NULL if it does not run
-    const int *awaited; // by step: the collective to join before it, or -1
-    Repetition repetitions[ROUTINES];
+    DevicePointer bases[ARENAS];
+    DevicePointer *pointers;   // by buffer
+    CacheLayout *old_cache;    // one that has been outgrown, until its rows have moved; or NULL
+    DevicePointer spare;       // for swapping rows of the cache; 0 until that is needed
+    const int *awaited;        // by step: the collective to join before it, or -1
     int64_t allocated[ARENAS]; // the bytes that the device has been asked for
     CollectiveCount traffic;   // executed so far
     Recorder *recorder;        // NULL unless it is traced
@@ -47,19 +72,31 @@ typedef struct {
     int64_t random[RANDOM_COUNT];
 } RankFeed;
 
-// Keeps the evaluation, the plan and the recorder.
+// Keeps the evaluation, the plan, the reservation and the recorder.
 void rank_open(Rank *rank, Member *member, const DeviceSetup *setup, const DeviceKind *kind, Device *device);
 // Waits for every rank of the team and of the job.
 void rank_meet_all(const Rank *rank, Member *member, const char *purpose);
 void rank_release(Rank *rank, Arena arena);
+// What rank_allocate takes.
+int64_t rank_arena_bytes(const Rank *rank, Arena arena);
 // Allocates the arena as the memory plan says, or if `isolated` each buffer apart.
 void rank_allocate(Rank *rank, Arena arena, bool isolated);
-void rank_prepare_commands(Rank *rank);
+// Lays the plan's buffers into the work arena that is there.
+void rank_place_work(Rank *rank);
 // Executes ROUTINE_START, if there is one.
 void rank_derive_from_weights(Rank *rank);
 // The routine may run on until rank_finish.
 void rank_start(Rank *rank, Routine routine);
 void rank_finish(Rank *rank);
+
+// binding.c
+
+// Prepares the commands of the rank's evaluation, with its buffers where they now are, and uses them.
+Binding *rank_bind(Rank *rank);
+void rank_use_binding(Rank *rank, Binding *binding);
+// Where a micro-batch's commands for that chunk of the stretch begin, and how many places there are.
+int64_t command_place(const Evaluation *evaluation, Stretch stretch, int chunk);
+int64_t command_places(const Evaluation *evaluation);
 
 // Whether rank_expect and rank_send_ahead, which come between a start and its finish, have any effect.
 bool rank_prefetches(const Rank *rank);

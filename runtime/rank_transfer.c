@@ -26,11 +26,12 @@ static const Evaluation *evaluation_of(Rank *rank, int holder) {
     Context *owner = rank->owners[ARENA_WORK];
     if (holder == own->rank)
         return own;
-    if (!rank->others)
-        rank->others = NEW_ARRAY(owner, Evaluation, job_size(rank->job));
-    if (!rank->others[holder].values)
-        rank->others[holder] = evaluate_batched(owner, rank->executable, own->dims, holder, own->batching);
-    return &rank->others[holder];
+    if (!rank->binding->others)
+        rank->binding->others = NEW_ARRAY(owner, Evaluation, job_size(rank->job));
+    if (!rank->binding->others[holder].values)
+        rank->binding->others[holder] =
+            evaluate_batched(owner, rank->executable, own->dims, holder, own->batching);
+    return &rank->binding->others[holder];
 }
 
 static PieceTransfer start_transfer_of(Rank *rank, const Port *port, int holder) {

@@ -17,7 +17,7 @@ struct Runner {
 
 // By port, where the host wants it.
 struct Results {
-    const bool *left_out; // by output; NULL if all are wanted
+    const bool *left_out; // by output
     void **outputs;
     void **pieces; // by output, then by rank; NULL unless they are wanted
     int64_t **ids;
@@ -135,7 +135,11 @@ Results *run_results(Context *context, const Runner *runner, TensorSet *set) {
 }
 
 Results *run_results_at(Context *context, const Runner *runner, void **outputs) {
-    Results results = {NULL, outputs, NULL,
+    int count = runner->executable->outputs.count;
+    bool *left_out = NEW_ARRAY(context, bool, count);
+    for (int i = 0; i < count; i++)
+        left_out[i] = !outputs[i];
+    Results results = {left_out, outputs, NULL,
                        computed_ids_allocate(context, session_evaluation(runner->session))};
     return duplicate(context, &results, 1, sizeof results);
 }
@@ -152,11 +156,12 @@ static void execute_rank(Rank *rank, Member *member, void *argument) {
     int own = rank->evaluation.rank;
     bool fetches_all = results->pieces || (rank->job && rank->executable->recipe.generates);
     VEC_EACH (port, outputs)
-        if (fetches_all || first_holder(rank->executable, port, own) == own)
+        if (!results->left_out[port - outputs->items] &&
+            (fetches_all || first_holder(rank->executable, port, own) == own))
             rank_expect(rank, port);
     rank_finish(rank);
     for (int i = 0; i < outputs->count; i++) {
-        if (results->left_out && results->left_out[i])
+        if (results->left_out[i])
             continue;
         const Port *port = &outputs->items[i];
         (rank->executable->recipe.generates ? rank_fetch_for_all

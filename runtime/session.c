@@ -36,10 +36,6 @@ Session *session_create(Context *context, const Executable *executable, SessionO
     return session;
 }
 
-void session_forget_cache(Session *session) {
-    session->bound = session->kept[ARENA_CACHE] = false;
-}
-
 const Rank *session_rank(const Session *session, int index) {
     bool is_here = index >= session->first_rank && index - session->first_rank < session->rank_count;
     return is_here ? &session->ranks[index - session->first_rank] : NULL;

@@ -27,11 +27,11 @@ typedef void RankTask(Rank *rank, Member *member, void *argument);
 
 // The executable and the weights must outlive the context. Training reads the weights only when first bound.
 Session *session_create(Context *context, const Executable *executable, SessionOptions options);
-// If the dims are new, plans and allocates memory. The first time, it also opens the devices and loads the
-// kernels and the weights.
+// If the dims are new, plans memory and prepares commands; those of earlier dims are kept while the work
+// arena need not grow. The first time, it also opens the devices and loads the kernels and the weights.
 void session_bind(Session *session, const int64_t *dims);
-// The next bind allocates the cache anew. Until this is called, the dims that size the cache must not change.
-void session_forget_cache(Session *session);
+// As session_bind, but gives false on all ranks if one lacks the memory.
+bool session_bind_if_room(Session *session, const int64_t *dims);
 // NULL if this process has no such rank. It is zeroed until the session is bound.
 const Rank *session_rank(const Session *session, int index);
 // Of the first rank in this process.
@@ -44,6 +44,25 @@ void session_on_ranks(Session *session, RankTask *task, void *argument);
 
 // Throws if the host's memory is too small for a run with these dims. Allocates no tensor.
 void require_room_to_run(Context *context, const Executable *executable, const int64_t *dims);
+
+// session_cache.c: the cache of generation. It has a row for each sequence of the largest step, and a smaller
+// step uses the first rows. Rows are distributed to the groups along dp in turn, and never leave their group.
+
+typedef struct {
+    int from, to;
+    int64_t positions; // the first of the row
+    bool swaps;
+} RowMove;
+
+// How many groups share the sequences.
+int cache_groups(const Executable *executable);
+// Whether the program says how its cache lies. If not, no row can move, and each step takes all.
+bool cache_has_rows(const Executable *executable);
+// The next bind allocates a cache, and work memory, for a step with these dims. Later dims must have the same
+// capacity. If `keeps_old`, the cache so far lasts until the next session_move_rows, which copies from it.
+void session_resize_cache(Session *session, const int64_t *largest, bool keeps_old);
+// In order, and after the commands so far.
+void session_move_rows(Session *session, const RowMove *moves, int count);
 
 // handshake.c: makes sure that the processes of a job do the same work. Each function throws on all ranks,
 // naming one that differs and how, and does nothing without a job.
@@ -78,7 +97,7 @@ void run_bind_dims(Runner *runner, const TensorSet *inputs, const int64_t *dims)
 // Adds the tensors that a run will fill to `set`: in a job, only on rank 0. Outputs that need an optional
 // input that is absent are left out.
 Results *run_results(Context *context, const Runner *runner, TensorSet *set);
-// For generation: every process gets the outputs, in memory of the caller's.
+// For generation: every process gets the outputs, in memory of the caller's; NULL leaves one out.
 Results *run_results_at(Context *context, const Runner *runner, void **outputs);
 // Runs the program on the inputs that were bound last.
 void run_execute(Runner *runner, const Results *results);

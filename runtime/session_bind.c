@@ -1,6 +1,9 @@
 // Takes a session to new dims. A bind that fails can be tried again, and repeats only what it must.
 #include "runtime/session_state.h"
 
+// Kept commands, and their recordings, take memory. Past these bounds, the session starts afresh.
+enum { MOST_KEPT_DIMS = 64, LEAST_KEPT_DIMS = 4, MOST_KEPT_COMMANDS = 1 << 15 };
+
 typedef struct {
     Session *session;
     WeightLoad load;
@@ -23,13 +26,6 @@ static void open_devices(Session *session) {
         team_set_gate(session->team, session->kind->gate(session->device));
     session_on_ranks(session, open_rank, session);
     session->opened = true;
-}
-
-static void release_rank(Rank *rank, Member *member UNUSED, void *argument) {
-    const Session *session = argument;
-    for (Arena arena = 0; arena < ARENAS; arena++)
-        if (!session->kept[arena])
-            rank_release(rank, arena);
 }
 
 static void load_rank(Member *member, void *argument) {
@@ -82,39 +78,87 @@ static void bind_rank(Rank *rank, Member *member UNUSED, void *argument) {
     const Session *session = argument;
     if (!session->kept[ARENA_CACHE] && session->executable->recipe.generates)
         rank_allocate(rank, ARENA_CACHE, session->options.isolate_buffers);
-    rank_allocate(rank, ARENA_WORK, session->options.isolate_buffers);
-    rank_prepare_commands(rank);
+    if (session->kept[ARENA_WORK])
+        rank_place_work(rank);
+    else
+        rank_allocate(rank, ARENA_WORK, session->options.isolate_buffers);
+    rank_bind(rank);
     if (!session->kept[ARENA_PARAMETERS])
         rank_derive_from_weights(rank);
 }
 
-static void rebind(Session *session, const int64_t *dims) {
+static void keep_dims(Session *session) {
+    KeptDims kept = {session->binding, session->dims,
+                     NEW_ARRAY(session->binding, Binding *, session->rank_count)};
+    for (int i = 0; i < session->rank_count; i++)
+        kept.by_rank[i] = session->ranks[i].binding;
+    VEC_PUSH(session->context, &session->kept_dims, kept);
+    session->binding = NULL;
+    const Evaluation *evaluation = session_evaluation(session);
+    session->kept_commands += command_places(evaluation) * evaluation->batching.micro_batches;
+}
+
+static bool may_keep_more(const Session *session) {
+    int count = session->kept_dims.count;
+    return !session->options.isolate_buffers &&
+           (count < LEAST_KEPT_DIMS ||
+            (count < MOST_KEPT_DIMS && session->kept_commands < MOST_KEPT_COMMANDS));
+}
+
+static bool bind_new_dims(Session *session, const int64_t *dims, bool may_fail) {
     LibraryCalls *calls = &session->library_calls;
+    session->kept[ARENA_WORK] = session->bound && may_keep_more(session);
     session->bound = false;
     session_plan_memory(session, dims);
     ParameterSource *parameters = session_match_weights(session);
-    session_require_host_room(session);
+    session->kept[ARENA_WORK] &= session->kept[ARENA_PARAMETERS];
+    if (!may_fail)
+        session_require_host_room(session);
     if (!session->opened)
         open_devices(session);
     if (library_calls_begin(session->binding, calls, session->ranks, session->rank_count, session->devices,
                             session->device))
         session_plan_again(session);
-    session_on_ranks(session, release_rank, session);
-    session_fit_into_room(session);
+    session_release_arenas(session);
+    if (!session_fit_into_room(session, may_fail))
+        return false;
     load_all(session, parameters);
     if (library_calls_agree(session->binding, calls))
         session_plan_again(session);
     // Libraries take memory when they are first used, and so may the kernels that replace a refused call.
-    if (ready_ranks(session) || calls->refused)
-        session_fit_into_room(session);
+    if ((ready_ranks(session) || calls->refused) && !session_fit_into_room(session, may_fail))
+        return false;
     session_on_ranks(session, bind_rank, session);
+    keep_dims(session);
     session->bound = session->kept[ARENA_PARAMETERS] = session->kept[ARENA_CACHE] = true;
     session_report_memory(session);
+    return true;
+}
+
+static void return_to_binding(Rank *rank, Member *member, void *by_rank) {
+    rank_use_binding(rank, ((Binding **)by_rank)[member->index]);
+}
+
+static bool take_dims(Session *session, const int64_t *dims, bool may_fail) {
+    context_renew(session->context, &session->call);
+    size_t bytes = (size_t)session->executable->dims.count * sizeof *dims;
+    if (session->bound && memcmp(dims, session->dims, bytes) == 0)
+        return true;
+    VEC_EACH (kept, &session->kept_dims) {
+        if (!session->bound || memcmp(dims, kept->dims, bytes) != 0)
+            continue;
+        session->bound = false; // if this throws
+        session_on_ranks(session, return_to_binding, (void *)kept->by_rank);
+        session->dims = kept->dims;
+        return session->bound = true;
+    }
+    return bind_new_dims(session, dims, may_fail);
 }
 
 void session_bind(Session *session, const int64_t *dims) {
-    context_renew(session->context, &session->call);
-    if (!session->bound ||
-        memcmp(dims, session->dims, (size_t)session->executable->dims.count * sizeof *dims) != 0)
-        rebind(session, dims);
+    take_dims(session, dims, false);
+}
+
+bool session_bind_if_room(Session *session, const int64_t *dims) {
+    return take_dims(session, dims, true);
 }

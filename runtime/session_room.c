@@ -8,6 +8,7 @@
 typedef struct {
     const int64_t *needed; // by rank
     int64_t limit;
+    bool may_fail;
     atomic_bool is_short;
 } RoomCheck;
 
@@ -38,12 +39,19 @@ static int64_t result_bytes(const Session *session) {
     return bytes;
 }
 
+static int64_t held_bytes(const Rank *rank) {
+    int64_t bytes = 0;
+    for (Arena arena = 0; arena < ARENAS; arena++)
+        bytes += rank_arena_bytes(rank, arena);
+    return bytes;
+}
+
 static int64_t bytes_with_smallest_chunks(const Session *session, const Rank *rank) {
     Evaluation smallest = rank->evaluation;
     for (int64_t tokens; (tokens = smaller_chunk_tokens(&smallest));)
         smallest.chunk_tokens = tokens;
     if (smallest.chunk_tokens == rank->evaluation.chunk_tokens)
-        return rank->plan.total_bytes;
+        return held_bytes(rank);
     return MIN(rank->plan.total_bytes,
                plan_memory(session->call, &smallest, !session->options.isolate_buffers).total_bytes);
 }
@@ -72,7 +80,7 @@ static const int64_t *count_needed(const Session *session) {
     int64_t *needed = NEW_ARRAY(session->call, int64_t, session->rank_count);
     for (int i = 0; i < session->rank_count; i++)
         for (Arena arena = 0; arena < ARENAS; arena++)
-            needed[i] += session->ranks[i].owners[arena] ? 0 : session->ranks[i].plan.arena_bytes[arena];
+            needed[i] += session->ranks[i].owners[arena] ? 0 : rank_arena_bytes(&session->ranks[i], arena);
     if (session->executable->target == TARGET_CPU)
         needed[0] += result_bytes(session);
     return needed;
@@ -91,20 +99,53 @@ static bool has_room(const Rank *rank, const int64_t *needed) {
 static void check_room(Rank *rank, Member *member, void *argument) {
     RoomCheck *check = argument;
     rank_meet_all(rank, member, "the release of memory");
-    if (!smaller_chunk_tokens(&rank->evaluation))
+    if (!check->may_fail && !smaller_chunk_tokens(&rank->evaluation))
         rank->kind->require_room(rank->device, check->needed);
     else if (!has_room(rank, check->needed) || (check->limit && rank->plan.total_bytes > check->limit))
         check->is_short = true;
     rank_meet_all(rank, member, "the check of memory");
 }
 
-void session_fit_into_room(Session *session) {
+static void release_rank(Rank *rank, Member *member UNUSED, void *argument) {
+    const Session *session = argument;
+    for (Arena arena = 0; arena < ARENAS; arena++)
+        if (!session->kept[arena])
+            rank_release(rank, arena);
+}
+
+void session_release_arenas(Session *session) {
+    session_on_ranks(session, release_rank, session);
+    if (session->kept[ARENA_WORK])
+        return;
+    VEC_EACH (kept, &session->kept_dims)
+        context_destroy(kept->context);
+    session->kept_commands = session->kept_dims.count = 0;
+}
+
+// All ranks let go if one must, so that they go on preparing and recording at the same times.
+static void release_outgrown_work(Session *session) {
+    if (!session->kept[ARENA_WORK])
+        return;
+    bool is_outgrown = false;
+    for (const Rank *rank = session->ranks; rank < session->ranks + session->rank_count; rank++)
+        is_outgrown |= rank->plan.arena_bytes[ARENA_WORK] > rank->allocated[ARENA_WORK];
+    if (!job_any(session->call, session->options.job, is_outgrown, "the size of the work memory"))
+        return;
+    session->kept[ARENA_WORK] = false;
+    session_release_arenas(session);
+}
+
+bool session_fit_into_room(Session *session, bool may_fail) {
     for (;;) {
-        RoomCheck check = {count_needed(session), session->options.memory_limit, false};
+        release_outgrown_work(session);
+        RoomCheck check = {count_needed(session), session->options.memory_limit, may_fail, false};
         session_on_ranks(session, check_room, &check);
         int64_t tokens = smaller_chunk_tokens(session_evaluation(session));
-        if (!tokens || !job_any(session->call, session->options.job, check.is_short, "the size of chunks"))
-            return;
+        if ((!tokens && !may_fail) ||
+            !job_any(session->call, session->options.job, check.is_short, "the size of chunks"))
+            return true;
+        if (!tokens)
+            return false;
         for (int i = 0; i < session->rank_count; i++)
             session->ranks[i].evaluation.chunk_tokens = tokens;
         session_plan_again(session);
@@ -127,7 +168,7 @@ static void announce(Session *session) {
         notify(session->call, "--loss-chunk has no effect, since this step has no head that runs in chunks");
     int64_t most = 0;
     for (int i = 0; i < session->rank_count; i++)
-        most = MAX(most, session->ranks[i].plan.total_bytes);
+        most = MAX(most, held_bytes(&session->ranks[i]));
     notify(session->call, "%s; a rank holds at most %s",
            session->kind->describe(session->call, session->device), format_bytes(session->call, most));
     session->announced = true;

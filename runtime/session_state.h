@@ -5,6 +5,13 @@
 #include "runtime/loading.h"
 #include "runtime/session.h"
 
+// Dims whose commands the ranks keep.
+typedef struct {
+    Context *context; // owns the rest, and the ranks' evaluations and plans
+    const int64_t *dims;
+    Binding **by_rank;
+} KeptDims;
+
 struct Session {
     Context *context;
     const Executable *executable;
@@ -19,9 +26,12 @@ struct Session {
     Trace *trace;
     LibraryCalls library_calls;
 
-    Context *call;    // lasts until the next call, so that failed calls do not pile up
-    Context *binding; // owns `dims`, and what follows from them
+    Context *call;      // lasts until the next call, so that failed calls do not pile up
+    Context *binding;   // owns what follows from dims that are not yet among `kept_dims`
+    Context *reserving; // owns the ranks' reservations
     const int64_t *dims;
+    VEC(KeptDims) kept_dims; // the same in all processes of a job
+    int64_t kept_commands;
     bool opened, has_kernels, is_ready, bound, announced;
     bool kept[ARENAS];     // those whose contents the next bind leaves as they are
     int64_t *loaded_sizes; // MAX_AXES for each parameter
@@ -37,8 +47,11 @@ void session_plan_again(Session *session);
 // Throws if the host is too small for what it will hold. Needs no device.
 void session_require_host_room(const Session *session);
 // Makes sure of room for the arenas that are not allocated. While any rank of the job lacks it, the chunks of
-// all get smaller.
-void session_fit_into_room(Session *session);
+// all get smaller. A work arena that is too small is released first. If nothing helps it throws, or gives
+// false if `may_fail`.
+bool session_fit_into_room(Session *session, bool may_fail);
+// Releases the arenas that are not kept. The commands of all dims go with the work arena.
+void session_release_arenas(Session *session);
 void session_report_memory(Session *session);
 
 // session_weights.c: what a bind loads.

@@ -136,7 +136,7 @@ static int64_t count_wrong(Rank *rank, const CommTiming *timing, int block) {
 // As in a model's step, the host waits only after the last.
 static void execute_repeatedly(Rank *rank, int step, int times) {
     for (int i = 0; i < times; i++)
-        rank->kind->execute(rank->device, rank->commands[0][step]);
+        rank->kind->execute(rank->device, rank->binding->commands[0][step]);
     rank->kind->finish(rank->device);
 }
 

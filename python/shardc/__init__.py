@@ -11,7 +11,7 @@ from . import _library
 from ._library import Error, UsageError
 from ._model import Comparison, ExportSizes, Model, Verification, compile, load
 from ._ops import Op, Ops
-from ._running import Generator, Session, Step, Trainer
+from ._running import Generator, Positions, Session, Step, Trainer
 
 __version__: str = _library.decode(_library.c.shardc_version())
 __all__ = [
@@ -22,6 +22,7 @@ __all__ = [
     "Model",
     "Op",
     "Ops",
+    "Positions",
     "Session",
     "Step",
     "Trainer",

@@ -67,6 +67,10 @@ class Prompt(ctypes.Structure):
     _fields_ = _fields(ids=POINTER(c_int64), count=c_int64)
 
 
+class Positions(ctypes.Structure):
+    _fields_ = _fields(reused=c_int64, computed=c_int64, padding=c_int64)
+
+
 class Comparison(ctypes.Structure):
     _fields_ = _fields(name=c_char_p, error=c_double, tolerance=c_double)
 
@@ -174,4 +178,5 @@ _declare_fallible("trainer_save", _handle)
 
 _declare_fallible("generator_start", _handle, _handle, POINTER(Prompt), c_int)
 _declare_fallible("generator_next", _handle, POINTER(c_int64), POINTER(c_int))
+_declare("generator_positions", Positions, _handle)
 _declare("generator_logits", POINTER(c_float), _handle, c_int, POINTER(c_int64))

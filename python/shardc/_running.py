@@ -6,7 +6,7 @@ import math
 import operator
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, ClassVar, SupportsIndex, TypedDict
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, SupportsIndex, TypedDict
 
 import numpy as np
 from numpy.typing import NDArray
@@ -126,10 +126,22 @@ class _Sampling(TypedDict, total=False):
     min_p: float | None
     eos: int | Sequence[int] | None
     seed: int | None
+    no_reuse: bool | None
+
+
+class Positions(NamedTuple):
+    """What a request has cost so far, over all its sequences."""
+
+    reused: int  # of the prompts, which the cache already held
+    computed: int
+    padding: int  # computed besides, to fill a batch or a chunk
 
 
 class Generator(_Running):
-    """Made by `Model.generator`. It keeps its weights loaded, and serves one request at a time."""
+    """Made by `Model.generator`. It keeps its weights loaded, and serves one request at a time.
+
+    A prompt that begins as an earlier sequence did is computed only from where they part.
+    """
 
     _save_trace = c.shardc_generator_save_trace
 
@@ -171,6 +183,12 @@ class Generator(_Running):
             if not extended.value:
                 return
             yield [new if new >= 0 else None for new in ids]
+
+    def positions(self) -> Positions:
+        """How many positions the last request has found in the cache, and how many it has computed."""
+        with self._using() as generator:
+            counts = c.shardc_generator_positions(generator)
+        return Positions(counts.reused, counts.computed, counts.padding)
 
     def logits(self, prompt: int = 0) -> NDArray[np.float32]:
         """A copy of the logits that the last id of that prompt was chosen from."""

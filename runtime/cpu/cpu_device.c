@@ -139,6 +139,10 @@ static void download(DeviceRank *rank UNUSED, void *destination, DevicePointer s
     memcpy(destination, (const void *)source, (size_t)bytes);
 }
 
+static void copy(DeviceRank *rank UNUSED, DevicePointer destination, DevicePointer source, int64_t bytes) {
+    memcpy((void *)destination, (const void *)source, (size_t)bytes);
+}
+
 static void prepare(DeviceRank *device_rank, Context *owner, Command *command) {
     const Cpu *cpu = ((CpuRank *)device_rank)->cpu;
     const Step *step = command->step;
@@ -197,6 +201,7 @@ const DeviceKind CPU_DEVICE = {
     .allocate = allocate_buffer,
     .upload = upload,
     .download = download,
+    .copy = copy,
     .prepare = prepare,
     .execute = execute,
     .finish = finish,

@@ -7,7 +7,7 @@
 enum { MOST_KEPT_PLANS = 256, HOPPER = 9, HOPPER_KEY_TILE = 128 };
 
 typedef struct {
-    const Cudnn *cudnn;
+    CudaRank *rank;
     const AttentionPlan *plan;
     DnnDescriptor addresses;
 } BoundPlan;
@@ -130,7 +130,7 @@ static void join_builder(void *builder) {
 }
 
 void attention_start_plans(CudaRank *rank, Context *owner, const Command *calls, int count) {
-    if (!rank->cudnn || rank->plan_count > MOST_KEPT_PLANS)
+    if (!rank->cudnn || (rank->plan_count > MOST_KEPT_PLANS && !rank->plan_users))
         forget_plans(rank);
     PlanBuilder *builder = NEW(owner, PlanBuilder);
     builder->rank = rank;
@@ -166,7 +166,8 @@ const char *attention_refusal(CudaRank *rank, const Command *call) {
 
 static void unbind(void *resource) {
     const BoundPlan *bound = resource;
-    bound->cudnn->cudnnBackendDestroyDescriptor(bound->addresses);
+    bound->rank->device->cudnn->cudnnBackendDestroyDescriptor(bound->addresses);
+    bound->rank->plan_users--;
 }
 
 void attention_prepare(CudaRank *rank, Context *owner, Command *command) {
@@ -178,10 +179,11 @@ void attention_prepare(CudaRank *rank, Context *owner, Command *command) {
         group_addresses(command, &group, addresses);
         char failure[DNN_REASON_BYTES];
         BoundPlan *bound = NEW(owner, BoundPlan);
-        *bound = (BoundPlan){rank->device->cudnn, .plan = find_plan(rank, &group.problem)};
+        *bound = (BoundPlan){rank, .plan = find_plan(rank, &group.problem)};
         bound->addresses = attention_plan_bind(bound->plan, addresses, failure);
         if (!bound->addresses)
             rank_fail(rank, "the binding of cuDNN's plan", failure);
+        rank->plan_users++;
         defer(owner, unbind, bound);
         VEC_PUSH(owner, calls, bound);
     }

@@ -148,6 +148,7 @@ const DeviceKind *cuda_device(Context *context) {
                                     .allocate = memory_allocate,
                                     .upload = memory_upload,
                                     .download = memory_download,
+                                    .copy = memory_copy,
                                     .prepare = prepare,
                                     .execute = execute,
                                     .join = join,

@@ -118,3 +118,8 @@ void memory_download(CudaRank *rank, void *destination, DevicePointer source, in
     CUDA_CALL(rank, cuMemcpyDtoHAsync, destination, source, (size_t)bytes, rank->stream);
     CUDA_CALL(rank, cuStreamSynchronize, rank->stream);
 }
+
+void memory_copy(CudaRank *rank, DevicePointer destination, DevicePointer source, int64_t bytes) {
+    transit_note_commands(rank);
+    CUDA_CALL(rank, cuMemcpyDtoDAsync, destination, source, (size_t)bytes, rank->stream);
+}

@@ -143,8 +143,8 @@ struct DeviceRank {
     DnnHandle cudnn;
     const char *cudnn_failure; // why there is no handle
     Context *plan_owner;
-    Map attention_plans; // by problem
-    int plan_count;
+    Map attention_plans;        // by problem
+    int plan_count, plan_users; // the users are prepared commands
 
     const Collective *collective; // being queued; the group's leader reads it
     Allocation *orphans;          // released after a collective was cut short; freed with the device
@@ -283,6 +283,7 @@ DevicePointer memory_allocate(CudaRank *rank, Context *owner, int64_t bytes);
 void *memory_pin(CudaRank *rank, Context *owner, int64_t bytes);
 void memory_upload(CudaRank *rank, DevicePointer destination, const void *source, int64_t bytes);
 void memory_download(CudaRank *rank, void *destination, DevicePointer source, int64_t bytes);
+void memory_copy(CudaRank *rank, DevicePointer destination, DevicePointer source, int64_t bytes);
 // Once every rank has ended, with this rank's GPU current.
 void memory_free_orphans(CudaRank *rank);
 

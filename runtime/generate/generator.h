@@ -29,8 +29,19 @@ typedef struct {
     GENERATION_ROWS(OPTION_FIELD)
     Sampling sampling;
     uint64_t seed;
+    bool forbids_reuse;
     bool has_own_stops; // from --eos; otherwise they are a folder's, and may lie outside the vocabulary
 } GenerateSettings;
+
+// Of the positions of all sequences since the last start.
+typedef struct {
+    int64_t reused; // found in the cache
+    int64_t computed;
+    int64_t padding; // computed only to fill the passes
+} PositionCounts;
+
+// The tokens, over all its sequences, that a group along dp takes in a pass of the prefill, memory allowing.
+int64_t usual_pass_tokens(Target target);
 
 typedef struct Generator Generator;
 
@@ -39,10 +50,11 @@ Generator *generator_create(Context *context, const Executable *executable, Sess
 Session *generator_session(const Generator *generator);
 void generator_end(Generator *generator);
 // Ends the sequences so far, and checks and copies the prompts, which are not empty. Nothing is loaded before
-// the first step.
+// the first step, which reuses what the cache holds of them.
 void generator_start(Generator *generator, const GenerateSettings *settings, const Ids *prompts, int count);
 // Gives each sequence's next id, or NO_ID once it has ended, and returns how many got one. A failure ends
 // them all.
 int generator_step(Generator *generator, int64_t *ids);
 // Those that the sequence's last id was chosen from; NULL before the first, or if there is no such sequence.
 const float *generator_logits(const Generator *generator, int index, int64_t *count);
+PositionCounts generator_counts(const Generator *generator);

@@ -3,29 +3,6 @@
 
 #include "tests/gpusim/counts.h"
 
-#include <math.h>
-
-// All that the cache must handle: learned positions, scaled rope, shared KV heads, a mask, values of another
-// size, flattened positions and a tied head. The gains make attention matter.
-static const char CACHED[] =
-    "dim batch, seq\n"
-    "input input_ids: i32[batch, seq]\n"
-    "layer words = embedding(11, 12)\n"
-    "layer places = embedding(600, 12)\n"
-    "layer qkv = linear(12, 24 + 8 + 10)\n"
-    "layer mix = linear(30, 12)\n"
-    "layer norm = rms_norm(12)\n"
-    "layer head = linear(12, 11, tie = words)\n"
-    "x = norm(words(input_ids) + places(positions(input_ids)))\n"
-    "for i in 0..2 {\n"
-    "  q, k, v = split(20 * qkv(x), [24, 8, 10])\n"
-    "  seen = attention(rope(q, 6, 50, 2), rope(k, 2, 50, 2), v, 6, 2, causal = true, mask = input_ids)\n"
-    "  x = norm(x + reshape(10 * mix(reshape(seen, [batch * seq, 30])), [batch, seq, 12]))\n"
-    "}\n"
-    "logits = 10 * head(x)\n"
-    "output logits\n"
-    "shard \"words\": vocab\nshard \"qkv\": column\nshard \"mix\": row\n";
-
 #define SMALL(shape, body)                                                           \
     "dim batch, seq\ninput input_ids: i64" shape "\ninput unused: f32[batch, seq]\n" \
     "param table: f32[7, 7] = normal(1)\nx = table[input_ids]\n" body "\noutput logits\n"
@@ -34,41 +11,6 @@ static const char *const OTHERS[] = {
     SMALL("[batch, seq]", "logits = attention(x, x, x, 1) + mean(x, 0) / seq"),
     SMALL("[seq]", "logits = attention(x, x, x, 1, causal = true)"),
 };
-
-static const float *last_row(shardc_session *session, const Ids *ids, int64_t length, int rank,
-                             int64_t vocabulary) {
-    shardc_tensors *inputs = make_tensors(""), *outputs = NULL;
-    int64_t sizes[] = {1, length};
-    must(shardc_tensors_add_memory(inputs, "input_ids", SHARDC_I64, rank, sizes + 2 - rank, ids->items));
-    must(shardc_session_run(session, inputs, &outputs));
-    const float *row = floats_of(outputs, "logits").values + (length - 1) * vocabulary;
-    shardc_tensors_free(outputs);
-    return row;
-}
-
-static void assert_as_runs(const char *source, const Texts *texts, double tolerance) {
-    shardc_session *session = NULL;
-    must(shardc_session_create(open_text(source, "device=cpu"), NULL, &session));
-    for (int i = 0; i < texts->count; i++) {
-        int length = texts->whole[i].count - texts->logits[i].count;
-        VEC_EACH (logits, &texts->logits[i]) {
-            const float *wanted = last_row(session, &texts->whole[i], length++,
-                                           strstr(source, "i64[seq]") ? 1 : 2, texts->vocabulary);
-            for (int id = 0; id < texts->vocabulary; id++)
-                ck_assert_msg(fabsf((*logits)[id] - wanted[id]) <= tolerance,
-                              "text %d, position %d, id %d: %g, not %g", i, length - 2, id, (*logits)[id],
-                              wanted[id]);
-        }
-    }
-    shardc_session_free(session);
-}
-
-static const char *long_prompt(int length) {
-    Text text = {.context = test_context};
-    for (int i = 0; i < length; i++)
-        text_printf(&text, "%d,", i * i / 7 % 11);
-    return text_string(&text);
-}
 
 #define SAMPLED "max-new-tokens=6 temperature=3 top-k=9 top-p=0.99 seed=4"
 #define PROMPTS "3,0,7,1,9;0;2,2"

@@ -2,6 +2,29 @@
 
 #include "support/text.h"
 
+#include <math.h>
+
+// All that the cache must handle: learned positions, scaled rope, shared KV heads, a mask, values of another
+// size, flattened positions and a tied head. The gains make attention matter.
+const char CACHED[] =
+    "dim batch, seq\n"
+    "input input_ids: i32[batch, seq]\n"
+    "layer words = embedding(11, 12)\n"
+    "layer places = embedding(600, 12)\n"
+    "layer qkv = linear(12, 24 + 8 + 10)\n"
+    "layer mix = linear(30, 12)\n"
+    "layer norm = rms_norm(12)\n"
+    "layer head = linear(12, 11, tie = words)\n"
+    "x = norm(words(input_ids) + places(positions(input_ids)))\n"
+    "for i in 0..2 {\n"
+    "  q, k, v = split(20 * qkv(x), [24, 8, 10])\n"
+    "  seen = attention(rope(q, 6, 50, 2), rope(k, 2, 50, 2), v, 6, 2, causal = true, mask = input_ids)\n"
+    "  x = norm(x + reshape(10 * mix(reshape(seen, [batch * seq, 30])), [batch, seq, 12]))\n"
+    "}\n"
+    "logits = 10 * head(x)\n"
+    "output logits\n"
+    "shard \"words\": vocab\nshard \"qkv\": column\nshard \"mix\": row\n";
+
 static void release_generator(void *generator) {
     shardc_generator_free(generator);
 }
@@ -62,4 +85,39 @@ const char *generate_error(shardc_model *model, const char *options, const char 
     shardc_error *error = shardc_generator_create(model, NULL, &generator);
     defer(test_context, release_generator, generator);
     return message_of(error ? error : try_generate(generator, options, prompts, &(Texts){0}));
+}
+
+static const float *last_row(shardc_session *session, const Ids *ids, int64_t length, int rank,
+                             int64_t vocabulary) {
+    shardc_tensors *inputs = make_tensors(""), *outputs = NULL;
+    int64_t sizes[] = {1, length};
+    must(shardc_tensors_add_memory(inputs, "input_ids", SHARDC_I64, rank, sizes + 2 - rank, ids->items));
+    must(shardc_session_run(session, inputs, &outputs));
+    const float *row = floats_of(outputs, "logits").values + (length - 1) * vocabulary;
+    shardc_tensors_free(outputs);
+    return row;
+}
+
+void assert_as_runs(const char *source, const Texts *texts, double tolerance) {
+    shardc_session *session = NULL;
+    must(shardc_session_create(open_text(source, "device=cpu"), NULL, &session));
+    for (int i = 0; i < texts->count; i++) {
+        int length = texts->whole[i].count - texts->logits[i].count;
+        VEC_EACH (logits, &texts->logits[i]) {
+            const float *wanted = last_row(session, &texts->whole[i], length++,
+                                           strstr(source, "i64[seq]") ? 1 : 2, texts->vocabulary);
+            for (int id = 0; id < texts->vocabulary; id++)
+                ck_assert_msg(fabsf((*logits)[id] - wanted[id]) <= tolerance,
+                              "text %d, position %d, id %d: %g, not %g", i, length - 2, id, (*logits)[id],
+                              wanted[id]);
+        }
+    }
+    shardc_session_free(session);
+}
+
+const char *long_prompt(int length) {
+    Text text = {.context = test_context};
+    for (int i = 0; i < length; i++)
+        text_printf(&text, "%d,", i * i / 7 % 11);
+    return text_string(&text);
 }

@@ -4,7 +4,10 @@
 #include "support/containers.h"
 #include "tests/models/run.h"
 
-enum { MOST_TEXTS = 4 };
+enum { MOST_TEXTS = 12 };
+
+// A decoder of 11 ids and 600 positions.
+extern const char CACHED[];
 
 typedef struct {
     int count;
@@ -20,3 +23,7 @@ shardc_error *try_generate(shardc_generator *generator, const char *options, con
                            Texts *texts);
 Texts generate(shardc_generator *generator, const char *options, const char *prompts);
 const char *generate_error(shardc_model *model, const char *options, const char *prompts);
+// Compares each new id's logits with those of a plain run of the text before it, on one CPU rank.
+void assert_as_runs(const char *source, const Texts *texts, double tolerance);
+// It ends with a comma.
+const char *long_prompt(int length);
