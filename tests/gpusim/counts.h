@@ -9,6 +9,8 @@ typedef struct {
     int64_t dependent_launches;       // queued or captured
     int64_t waits;                    // blocking ones, and polls that find a stream idle
     int64_t pageable_copies;          // which may block
+    int64_t bytes_to_host;            // by copies
+    int64_t collective_bytes;         // that ranks give to NCCL, again at each launch of a graph
     int64_t bytes_beside;             // that go to a device while another of its streams has work
     int64_t kernels_amid_collectives; // launched when only some ranks of the process have issued one
     int64_t cudnn_plans;              // that were built

@@ -93,10 +93,14 @@ static void save_page(Allocation *allocation, uintptr_t address) {
 }
 
 static Span check_global(uintptr_t address, size_t bytes) {
-    const char *problem = sim_range_problem(running->context, address, bytes);
+    Allocation *allocation = sim_find_allocation(address);
+    bool is_mapped = allocation && allocation->is_mapped;
+    const char *problem = sim_range_problem(is_mapped ? NULL : running->context, address, bytes);
     if (problem)
         gpusim_fault(CUDA_ERROR_ILLEGAL_ADDRESS, "address %#lx is %s", address, problem);
-    Allocation *allocation = sim_find_allocation(address);
+    // The host may be using other bytes of the page, so it is not restored for the second run.
+    if (is_mapped)
+        return (Span){allocation->begin, allocation->end};
     uintptr_t begin = address - address % PAGE_BYTES, end = begin;
     for (; end < address + bytes; end += PAGE_BYTES)
         save_page(allocation, end);

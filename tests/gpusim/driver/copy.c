@@ -66,6 +66,7 @@ static CUresult copy_async(Side destination, Side source, size_t bytes, CUstream
     REQUIRE(source.address + bytes <= destination.address || destination.address + bytes <= source.address,
             CUDA_ERROR_INVALID_VALUE, "the source and the destination overlap");
     sim_counts.pageable_copies += is_pageable(source) || is_pageable(destination);
+    sim_counts.bytes_to_host += destination.context ? 0 : (int64_t)bytes;
     sim_counts.bytes_beside += !source.context && sim_runs_beside(stream) ? (int64_t)bytes : 0;
     Copy *copy = sim_resize(NULL, header.work.bytes);
     *copy = header;

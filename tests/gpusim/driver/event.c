@@ -68,6 +68,11 @@ CUresult cuEventQuery(CUevent event) {
     return observe_event(event, poll_event);
 }
 
+CUresult cuEventSynchronize(CUevent event) {
+    CONTEXT_CALL;
+    return observe_event(event, sim_wait_for);
+}
+
 static CUresult require_past(Marker marker) {
     return sim_is_past(marker) ? CUDA_SUCCESS : CUDA_ERROR_NOT_READY;
 }

@@ -190,10 +190,12 @@ CUresult cuMemAlloc(CUdeviceptr *address, size_t bytes) {
 
 CUresult cuMemHostAlloc(void **address, size_t bytes, unsigned flags) {
     CONTEXT_CALL;
-    REQUIRE(!(flags & ~(CU_MEMHOSTALLOC_PORTABLE | CU_MEMHOSTALLOC_WRITECOMBINED)), CUDA_ERROR_NOT_SUPPORTED,
-            "flags %#x are not modelled", flags);
+    const unsigned known =
+        CU_MEMHOSTALLOC_PORTABLE | CU_MEMHOSTALLOC_WRITECOMBINED | CU_MEMHOSTALLOC_DEVICEMAP;
+    REQUIRE(!(flags & ~known), CUDA_ERROR_NOT_SUPPORTED, "flags %#x are not modelled", flags);
     Allocation *allocation;
     PASS_ON(add_allocation(bytes, true, &allocation));
+    allocation->is_mapped = flags & CU_MEMHOSTALLOC_DEVICEMAP;
     protect(allocation, PROT_READ | PROT_WRITE);
     *address = memset((void *)allocation->begin, POISON, bytes);
     return CUDA_SUCCESS;

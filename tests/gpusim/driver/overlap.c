@@ -75,6 +75,8 @@ void gpusim_check_early(uintptr_t address, size_t bytes, bool is_store) {
         return;
     if (is_store)
         refuse_write((const void *)address);
+    if (sim_find_allocation(address)->on_host)
+        gpusim_fault(CUDA_ERROR_NOT_SUPPORTED, "a read of pinned memory before the wait is not modelled");
     for (uintptr_t at = address; at < address + bytes; at++) {
         const Page *page = page_at(at);
         if (*sim_overlap == OVERLAP_UNKNOWN ||

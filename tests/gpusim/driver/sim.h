@@ -148,6 +148,7 @@ typedef struct {
     uintptr_t begin, end;
     CUcontext context;
     bool on_host, freed, open;
+    bool is_mapped; // pinned, and kernels may touch it
     Page *pages;
 } Allocation;
 

@@ -124,7 +124,7 @@ static bool reaches(void *marker) {
     return sim_advance(*(Marker *)marker) != CUDA_ERROR_NOT_READY;
 }
 
-static CUresult wait_for(Marker marker) {
+CUresult sim_wait_for(Marker marker) {
     if (!marker.stream)
         return CUDA_SUCCESS;
     CUcontext context = marker.stream->handle.context;
@@ -152,13 +152,13 @@ static CUresult observe_stream(CUstream stream, CUresult (*observe)(Marker)) {
 }
 
 CUresult sim_synchronize_stream(CUstream stream) {
-    return observe_stream(stream, wait_for);
+    return observe_stream(stream, sim_wait_for);
 }
 
 CUresult sim_synchronize_context(CUcontext context) {
     for (CUstream stream = newest_stream; stream; stream = stream->older)
         if (stream->handle.context == context)
-            wait_for(sim_end_of(stream));
+            sim_wait_for(sim_end_of(stream));
     return context->fault;
 }
 
@@ -195,7 +195,7 @@ CUresult cuStreamDestroy(CUstream stream) {
 
 CUresult cuStreamSynchronize(CUstream stream) {
     STREAM_CALL(stream);
-    return observe_stream(stream, wait_for);
+    return observe_stream(stream, sim_wait_for);
 }
 
 CUresult cuStreamQuery(CUstream stream) {

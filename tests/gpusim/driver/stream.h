@@ -30,6 +30,7 @@ CUstream sim_new_stream(CUcontext context);
 Marker sim_end_of(CUstream stream);
 bool sim_is_past(Marker marker);
 void sim_issue_wait(CUstream stream, Marker marker);
+CUresult sim_wait_for(Marker marker);
 // The first poll of new work finds it unfinished, and later ones run it.
 CUresult sim_poll(Marker marker);
 

@@ -108,6 +108,7 @@ static CUresult join_round(Work *work, Marker end) {
     Round *round = collective->round = *comm->next_round;
     collective->end = end;
     comm->issued++;
+    sim_counts.collective_bytes += (int64_t)collective->source_bytes;
     collective->loses_peer =
         sim_settings.fault == FAULT_REMOTE_ERROR && comm->issued >= sim_settings.fault_at;
     round->parts[comm->rank] = *collective;

@@ -21,6 +21,22 @@ TEST(default_streams_are_refused) {
     REFUSED(cuMemsetD8Async(new_ramp(0, 0), 0, 1, NULL), CUDA_ERROR_NOT_SUPPORTED, "default streams");
 }
 
+TEST(a_kernel_reaches_mapped_memory_when_its_event_is_awaited) {
+    CUstream stream = use_device(0);
+    float *mapped = NULL;
+    CUevent first = NULL;
+    OK(cuMemHostAlloc((void **)&mapped, 2 * BYTES, CU_MEMHOSTALLOC_DEVICEMAP));
+    OK(cuEventCreate(&first, 0));
+    OK(launch("sum_block", 1, COUNT, stream, (uintptr_t)mapped, new_ramp(1, 0)));
+    OK(cuEventRecord(first, stream));
+    OK(launch("sum_block", 1, COUNT, stream, (uintptr_t)(mapped + COUNT), (uintptr_t)mapped));
+    ck_assert(isnan(mapped[0]));
+    OK(cuEventSynchronize(first));
+    ck_assert(mapped[0] == COUNT && isnan(mapped[COUNT]));
+    OK(cuStreamSynchronize(stream));
+    ck_assert_float_eq(mapped[COUNT], COUNT * COUNT);
+}
+
 TEST(pinned_memory_is_used_late_and_pageable_memory_at_once) {
     CUstream stream = use_device(0);
     CUdeviceptr array = new_ramp(0, 0);
@@ -187,6 +203,7 @@ TEST(the_capture_mode_decides_what_other_threads_may_do) {
 void add_stream_tests(TCase *tests) {
     tcase_add_test(tests, a_missing_wait_gives_a_wrong_answer);
     tcase_add_test(tests, default_streams_are_refused);
+    tcase_add_test(tests, a_kernel_reaches_mapped_memory_when_its_event_is_awaited);
     tcase_add_test(tests, pinned_memory_is_used_late_and_pageable_memory_at_once);
     tcase_add_test(tests, events_finish_when_polled);
     tcase_add_test(tests, polling_an_event_runs_only_what_it_follows_however_much_is_added);
