@@ -12,6 +12,11 @@ typedef struct {
     bool is_launched;                    // not only as a member
 } KernelText;
 
+typedef struct {
+    View view;
+    Size queries; // of the attention that has cleared them in this section; or NULL
+} Counters;
+
 struct Emitter {
     Context *context;
     SizeTable *sizes;
@@ -23,6 +28,7 @@ struct Emitter {
     VEC(KernelText) kernel_texts; // by kernel
     VEC(View) wholes;             // by buffer: all that it holds
     int parts;                    // the last number given to a View's part
+    Counters arrivals;            // of the blocks that share a cache in decoding
     bool uses[LIBRARY_COUNT];
 };
 

@@ -68,6 +68,11 @@ Size size_quotient(Size size, int64_t divisor);
 Size size_ceiling(Size size, int64_t divisor);
 
 Size size_minimum(Size a, Size b);
+
+static inline Size size_maximum(Size a, Size b) {
+    return size_subtract(size_add(a, b), size_minimum(a, b));
+}
+
 // Of `units` distributed in order to `ranks` ranks: how many the one at `index` gets, and how many go before
 // them.
 Size size_share(Size units, Size index, int ranks);

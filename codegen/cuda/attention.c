@@ -59,7 +59,7 @@ static int parked_bytes(int head_size, AttentionPass pass, const TensorTiles *ti
     return parks ? ATTENTION_WARPS * tiles->rows[pass] * 4 * (head_size - WIDEST_NARROW_HEAD) : 0;
 }
 
-static bool suits_tensor_cores(const OpCall *call) {
+bool suits_tensor_cores(const OpCall *call) {
     static const TiledSlot multiplied[] = {TILED_Q, TILED_K, TILED_V, TILED_OUT_GRADIENT};
     const AttentionCall *attention = call->attention;
     DType dtype = attention->operands[TILED_Q].dtype;

@@ -28,6 +28,7 @@ static inline bool printer_widens(const Printer *printer) {
 
 // attention.c: shardc's own kernels, on tensor cores if they suit the call.
 void emit_tiled_attention(const OpCall *call);
+bool suits_tensor_cores(const OpCall *call);
 
 // cudnn_attention.c: the columns of its Implementation.
 bool suits_cudnn(const OpCall *call);

@@ -48,6 +48,7 @@ static const Variant VARIANTS[] = {
     {80, 20, 3, true, true, 0, PLAIN, ALIGNED},
     {300, 33, 2, true, false, 0, MIXED, LOOSE},
     {64, 64, 2, true, true, 0, ALL(DTYPE_BF16), UNTUNED},
+    {80, 80, 11, true, false, 0, ALL(DTYPE_BF16), ALIGNED},
 };
 
 // The variants before this one use little more than half of the registers.
@@ -96,6 +97,7 @@ static const int64_t CASES[][FIELDS] = {
     {3, 2, 1, 2, 70, 0, 1, 12, 0, 1},     {3, 3, 3, 1, 150, 2, 1, 13, 2, 4},
     {2, 1, 1, 5, 80, 0, 0, 13, 0, 1},     {2, 2, 1, 1, 66, 0, 1, 14, 0, 1},
     {3, 2, 1, 1, 150, 0, 0, 15, 0, 2},    {2, 2, 1, 3, 70, 0, 0, 15, 0, 1},
+    {2, 11, 1, 1, 70, 0, 1, 16, 0, 2},    {1, 1, 1, 1, 4200, 0, 0, 13, 0, 2},
 };
 
 // For each head size: two blocks of rows, so that a block takes several items, and a part of a stage.
@@ -179,6 +181,7 @@ static void emit_form(Emitter *emitter, const Size *dims, Form *form) {
     attributes.attention.slots = 1U << TILED_Q | 1U << TILED_K | 1U << TILED_V |
                                  (unsigned)variant->masked << TILED_MASK | (unsigned)cached << TILED_STARTS |
                                  (variant->dropout > 0 ? 1U << TILED_STREAMS | 1U << TILED_RANDOM : 0);
+    emitter->arrivals = (Counters){0}; // each form runs alone
     form->first_step = emitter->executable->steps.count;
     DType stored = variant->arrangement == JOINED || cached ? slots[TILED_Q].dtype : DTYPE_F32;
     Value *results[] = {&(Value){.stored = stored, .shape = slots[TILED_OUT_GRADIENT].shape},

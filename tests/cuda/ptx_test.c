@@ -127,7 +127,7 @@ static Findings examine(const Executable *executable, const char *architecture) 
         if (starts_with(name, "attention_lengths") || starts_with(name, "attention_padding"))
             continue;
         if (starts_with(name, "attention") && !starts_with(name, "attention_parts") &&
-            !starts_with(name, "attention_join") && !starts_with(name, "attention_whole")) {
+            !starts_with(name, "attention_whole")) {
             findings.attention++;
             findings.plain += !strstr(code, "mma.sync") || !strstr(code, "cp.async");
         } else if (!starts_with(name, "zeros")) { // the padding of a row is short, and starts unaligned
@@ -141,7 +141,7 @@ static Findings examine(const Executable *executable, const char *architecture) 
 
 TEST(kernels_are_wide_use_tensor_cores_and_do_not_spill) {
     Findings findings = examine(generate(_i, ""), PROGRAMS[_i].architecture);
-    ck_assert_int_ge(findings.bound, 8);
+    ck_assert_int_ge(findings.bound, 7);
     // With a mask they also follow cuDNN, for the samples that it leaves.
     int copies = strcmp(PROGRAMS[_i].path, MASKED_LLAMA) == 0 ? 2 : 1;
     ck_assert_int_eq(findings.attention, (PROGRAMS[_i].recipe.trains ? 3 : 1) * copies);
@@ -298,7 +298,7 @@ TEST(the_logits_are_read_once_for_the_loss) {
 
 TEST(a_cache_is_split_unless_that_is_switched_off) {
     const char *source = generate(LLAMA_TOKEN, _i ? "no-tuning=split-kv" : "")->source;
-    ck_assert_int_eq(count_of(source, "sc_attend_parts<128, 128, 8, 4>("), !_i);
+    ck_assert_int_eq(count_of(source, "sc_attend_parts<ScTensorRounds<128, 4, sc_bf16>, 128, 4>("), !_i);
     ck_assert_int_eq(count_of(source, "sc_attend_whole<128, 128>("), _i);
 }
 

@@ -76,14 +76,17 @@ struct sc_f16 {
 #define sc_round_f16(x) sc_f16::of_pair(sc_f16::pair(x, 0.0f), 0)
 #endif
 
-// What moves with SC_EVICT_FIRST is the first to leave the caches.
-enum ScCaching { SC_KEEP, SC_EVICT_FIRST };
+// What moves with SC_EVICT_FIRST is the first to leave the caches. A load with SC_PAST_L1 neither uses nor
+// fills the multiprocessor's own cache, which other blocks' writes do not reach.
+enum ScCaching { SC_KEEP, SC_EVICT_FIRST, SC_PAST_L1 };
 
 // NVRTC often takes a plain copy apart into words. It leaves a load of a vector type whole, but a store only
 // if that is an intrinsic.
 template <ScCaching CACHING, typename Vector> SC_FUNCTION Vector sc_load_vector(const Vector *global) {
     if constexpr (CACHING == SC_KEEP)
         return *global;
+    else if constexpr (CACHING == SC_PAST_L1)
+        return __ldcg(global);
     else
         return __ldcs(global);
 }
@@ -138,14 +141,21 @@ template <typename T, int COUNT> struct alignas(sizeof(T) * COUNT < 16 ? sizeof(
     }
 };
 
-template <typename T, int COUNT> SC_FUNCTION void sc_load_pack(float (&numbers)[COUNT], const T *first) {
+template <ScCaching CACHING = SC_KEEP, typename T, int COUNT>
+SC_FUNCTION void sc_load_pack(float (&numbers)[COUNT], const T *first) {
     ScPack<T, COUNT> pack;
-    pack.load(first);
+    pack.template load<CACHING>(first);
     pack.unpack(numbers);
 }
 
-template <typename T> SC_FUNCTION void sc_load_pack(float (&numbers)[1], const T *first) {
-    numbers[0] = *first;
+template <ScCaching CACHING = SC_KEEP, typename T>
+SC_FUNCTION void sc_load_pack(float (&numbers)[1], const T *first) {
+    if constexpr (CACHING != SC_PAST_L1)
+        numbers[0] = *first;
+    else if constexpr (sizeof(T) == 4)
+        numbers[0] = __ldcg(first);
+    else
+        numbers[0] = T::of_pair(__ldcg(&first->bits), 0);
 }
 
 template <ScCaching = SC_KEEP, typename T>
