@@ -122,22 +122,31 @@ void session_release_arenas(Session *session) {
     session->kept_commands = session->kept_dims.count = 0;
 }
 
-// All ranks let go if one must, so that they go on preparing and recording at the same times.
-static void release_outgrown_work(Session *session) {
+// All ranks let go if one does, so that they go on preparing and recording at the same times. Plain runs
+// give back what smaller dims leave unused, until growing again shows that sizes take turns.
+static void release_unfit_work(Session *session) {
+    enum { TOO_SMALL = 1, TOO_LARGE = 2 };
     if (!session->kept[ARENA_WORK])
         return;
-    bool is_outgrown = false;
-    for (const Rank *rank = session->ranks; rank < session->ranks + session->rank_count; rank++)
-        is_outgrown |= rank->plan.arena_bytes[ARENA_WORK] > rank->allocated[ARENA_WORK];
-    if (!job_any(session->call, session->options.job, is_outgrown, "the size of the work memory"))
+    const Recipe *recipe = &session->executable->recipe;
+    bool keeps_spare = recipe->trains || recipe->generates || session->dims_take_turns;
+    unsigned misfit = 0;
+    for (const Rank *rank = session->ranks; rank < session->ranks + session->rank_count; rank++) {
+        int64_t spare = rank->allocated[ARENA_WORK] - rank->plan.arena_bytes[ARENA_WORK];
+        misfit |= spare < 0 ? TOO_SMALL : spare > 0 && !keeps_spare ? TOO_LARGE : 0;
+    }
+    misfit = job_any(session->call, session->options.job, misfit, "the size of the work memory");
+    if (!misfit)
         return;
+    session->dims_take_turns |= session->has_shrunk && misfit & TOO_SMALL;
+    session->has_shrunk |= misfit == TOO_LARGE;
     session->kept[ARENA_WORK] = false;
     session_release_arenas(session);
 }
 
 bool session_fit_into_room(Session *session, bool may_fail) {
     for (;;) {
-        release_outgrown_work(session);
+        release_unfit_work(session);
         RoomCheck check = {count_needed(session), session->options.memory_limit, may_fail, false};
         session_on_ranks(session, check_room, &check);
         int64_t tokens = smaller_chunk_tokens(session_evaluation(session));

@@ -32,6 +32,7 @@ struct Session {
     const int64_t *dims;
     VEC(KeptDims) kept_dims; // the same in all processes of a job
     int64_t kept_commands;
+    bool has_shrunk, dims_take_turns; // with the second, the work arena never shrinks
     bool opened, has_kernels, is_ready, bound, announced;
     bool kept[ARENAS];     // those whose contents the next bind leaves as they are
     int64_t *loaded_sizes; // MAX_AXES for each parameter
@@ -47,7 +48,7 @@ void session_plan_again(Session *session);
 // Throws if the host is too small for what it will hold. Needs no device.
 void session_require_host_room(const Session *session);
 // Makes sure of room for the arenas that are not allocated. While any rank of the job lacks it, the chunks of
-// all get smaller. A work arena that is too small is released first. If nothing helps it throws, or gives
+// all get smaller. A work arena of the wrong size is released first. If nothing helps it throws, or gives
 // false if `may_fail`.
 bool session_fit_into_room(Session *session, bool may_fail);
 // Releases the arenas that are not kept. The commands of all dims go with the work arena.

@@ -64,6 +64,23 @@ TEST(dims_change_from_run_to_run) {
     ck_assert_int_eq(shardc_session_usage(session, 4).allocated_bytes, 0);
 }
 
+// More sizes than a session keeps commands for.
+TEST(sizes_that_take_turns_share_the_memory_of_the_largest) {
+    shardc_session *session = open_session(MODEL, "tp=2", WEIGHTS);
+    int64_t large = 0;
+    for (int round = 0; round < 4; round++) {
+        assert_run(session, "x: f32[300, 2] = 1 0 0 1", "y: f32[300, 1] = 16 19");
+        large = shardc_session_usage(session, 0).allocated_bytes;
+        assert_one_row(session);
+    }
+    ck_assert_int_eq(shardc_session_usage(session, 0).allocated_bytes, large);
+    for (int rows = 140; rows > 0; rows -= 2) {
+        assert_run(session, format_string(test_context, "x: f32[%d, 2] = 1 0 0 1", rows),
+                   format_string(test_context, "y: f32[%d, 1] = 16 19", rows));
+        assert_one_row(session);
+    }
+}
+
 TEST(a_session_survives_bad_inputs) {
     shardc_session *session = open_session(MODEL, "tp=2", WEIGHTS);
     assert_contains(refusal(session, "xx: f32[1, 2] = 0"), "the input x: f32[batch, 2] is missing");
@@ -150,6 +167,7 @@ TEST(too_many_ranks_are_refused) {
 
 void add_tests(TCase *tests) {
     tcase_add_loop_test(tests, dims_change_from_run_to_run, 0, 3);
+    tcase_add_test(tests, sizes_that_take_turns_share_the_memory_of_the_largest);
     tcase_add_test(tests, a_session_survives_bad_inputs);
     tcase_add_test(tests, a_session_survives_an_error_on_one_rank);
     tcase_add_test(tests, a_session_survives_inputs_that_do_not_fit);

@@ -62,6 +62,17 @@ TEST(a_held_out_batch_is_too) {
     ck_assert(counts.graph_launches == 3 && counts.launches == 0 && counts.waits == 3);
 }
 
+TEST(steps_and_evaluations_of_another_length_keep_their_graphs) {
+    shardc_trainer *trainer = start(open_words(GOOD_DATA, "eval-data=short.safetensors"), NULL);
+    SimCounts counts = {0};
+    for (int round = 0; round < 3; round++) {
+        take_steps(trainer, 1);
+        must(shardc_trainer_evaluate(trainer, &(double){0}));
+        counts = take_sim_counts();
+    }
+    ck_assert(counts.graph_launches > 1 && counts.launches == 0);
+}
+
 // With evaluations, saves and a resume between the steps.
 static const char *course_of(const char *options, const char *folder) {
     Text course = {.context = test_context};
@@ -206,6 +217,7 @@ void add_tests(TCase *tests) {
         return;
     tcase_add_test(tests, a_step_is_one_launch_and_one_wait);
     tcase_add_test(tests, a_held_out_batch_is_too);
+        tcase_add_test(tests, steps_and_evaluations_of_another_length_keep_their_graphs);
     tcase_add_loop_test(tests, no_switch_changes_a_bit, 0, COUNT_OF(COURSES));
     tcase_add_loop_test(tests, a_fault_of_the_next_batch_waits_for_its_step, 0, 3);
     tcase_add_loop_test(tests, a_large_batch_arrives_whole, 0, 2);
