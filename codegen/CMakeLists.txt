@@ -3,13 +3,13 @@ add_library(shardc_codegen STATIC
   lower_matmul.c lower_ops.c lower_packed.c lower_rotate.c overlap.c places.c
   print_calls.c printer.c storage.c view.c
   loops.c
-  cpu/backend.c
+  cpu/attention.c cpu/backend.c
   cuda/arithmetic.c cuda/attention.c cuda/backend.c cuda/columns.c cuda/cudnn_attention.c
   cuda/fast_paths.c cuda/layout.c cuda/lower_decoding.c cuda/matmul.c
   cuda/merge_launches.c cuda/print_kernel.c cuda/print_merged.c cuda/scatter_add.c)
 target_link_libraries(shardc_codegen PUBLIC shardc_ops shardc_program)
 
-embed_text(shardc_codegen cpu_prelude_source cpu/kernels/prelude.c kernels/numbers.c)
+embed_text(shardc_codegen cpu_prelude_source cpu/kernels/prelude.c kernels/numbers.c cpu/kernels/storage.c)
 embed_text(shardc_codegen cuda_prelude_source cuda/kernels/prelude.cu kernels/numbers.c cuda/kernels/storage.cu
   cuda/kernels/quick_math.cu cuda/kernels/online_sum.cu)
 embed_text(shardc_codegen cuda_collectives_source cuda/kernels/collectives.cu)

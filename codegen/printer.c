@@ -162,6 +162,14 @@ char *substitute(Context *context, const char *expression, const char *const *op
     return text.bytes;
 }
 
+// A float on its way "from" or "to" the type of the access.
+static const char *converted(Printer *printer, const char *way, int access, const char *value) {
+    DType dtype = printer->kernel->accesses.items[access].dtype;
+    return printer->converts_by_calls && dtype_bytes(dtype) == 2
+               ? format_string(printer->context, "sc_%s_%s(%s)", way, dtype_name(dtype), value)
+               : value;
+}
+
 static const char *node_text(Printer *printer, int index) {
     Context *context = printer->context;
     const KernelNode *node = &printer->kernel->nodes.items[index];
@@ -170,13 +178,13 @@ static const char *node_text(Printer *printer, int index) {
         operands[i] = format_string(context, "v%d", node->operands[i]);
     switch (node->kind) {
     case NODE_LOAD:
-        return element_or_lane(printer, node->access);
+        return converted(printer, "from", node->access, element_or_lane(printer, node->access));
     case NODE_TAKE: {
         const char *element = indexed_element(printer, node->access, node->operands[0], node->stride);
         if (form_of(printer, node->access) == ACCESS_INDEXED)
             element = format_string(context, "sc_take_lane(pack%d, lane, &%s)", node->access, element);
         return format_string(context, "%s ? (%s)%s : 0", index_check(printer, node->operands[0], node->size),
-                             element_type(node->dtype), element);
+                             element_type(node->dtype), converted(printer, "from", node->access, element));
     }
     case NODE_OFFSET:
         return offset_text(printer, node->access);
@@ -273,17 +281,19 @@ static void print_store(Printer *printer, const Store *store) {
         printer_line(printer, "columns%d[lane] += v%d;", store->access, store->node);
         return;
     }
+    const char *value =
+        converted(printer, "to", store->access, format_string(printer->context, "v%d", store->node));
     if (!store->stride) {
-        printer_line(printer, "%s = v%d;", element_or_lane(printer, store->access), store->node);
+        printer_line(printer, "%s = %s;", element_or_lane(printer, store->access), value);
         return;
     }
     const char *element = indexed_element(printer, store->access, store->index, store->stride);
     const char *check = index_check(printer, store->index, store->size);
     if (form_of(printer, store->access) == ACCESS_INDEXED)
-        printer_line(printer, "if (%s) sc_put_lane(pack%d, lane, &%s, v%d);", check, store->access, element,
-                     store->node);
+        printer_line(printer, "if (%s) sc_put_lane(pack%d, lane, &%s, %s);", check, store->access, element,
+                     value);
     else
-        printer_line(printer, "if (%s) %s = v%d;", check, element, store->node);
+        printer_line(printer, "if (%s) %s = %s;", check, element, value);
 }
 
 void printer_effects(Printer *printer, int pass, const char *suffix) {

@@ -49,6 +49,7 @@ typedef struct {
     bool *hoisted;            // by node
     const char *total_suffix; // such as "[lane]"
     int lane_axis;            // the axis to whose index `lane` is added, or NO_AXIS
+    bool converts_by_calls;   // 16-bit floats are mere bits, as in C
     const AccessForm *forms;  // by access, or NULL if all are single
 } Printer;
 

@@ -44,7 +44,7 @@ void assign_stored_types(const Graph *graph, const int *uses, const Executable *
         DType precision = is_kept_rounded(*op, recipe) ? recipe->precision : (*op)->type->rounds_to;
         if (precision == DTYPE_F32)
             continue;
-        op_result(*op)->stored = target_rounded_type(executable->target, precision);
+        op_result(*op)->stored = precision;
         // A product that is only ever read rounded is rounded as it is written.
         VEC_EACH (source, &(*op)->operands)
             if (uses[(*source)->id] == 1 && op_has((*source)->producer, OP_PRODUCT))

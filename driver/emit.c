@@ -66,7 +66,6 @@ static const char *ir_after_pass(LoadedModel *model) {
     if (trains)
         settings_training_recipe(settings, &recipe);
     recipe.equalizes = target_needs_equalizing(model_target(model));
-    recipe.stores_rounded = target_rounded_type(model_target(model), recipe.precision) != DTYPE_F32;
     return text_after_pass(model->logical, recipe, &settings->fetch, settings->after);
 }
 

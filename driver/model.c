@@ -174,10 +174,8 @@ Executable *model_compile(LoadedModel *model, Recipe recipe, Target target) {
         if ((*known)->target == target && same_recipe(&(*known)->recipe, &recipe))
             return *known;
     recipe.equalizes = target_needs_equalizing(target);
-    recipe.stores_rounded = target_rounded_type(target, recipe.precision) != DTYPE_F32;
     Sections sections = recipe_sections(model->logical, model->sharded, &recipe, &model->settings.fetch);
-    if (recipe_keeps_rounded_weights(&recipe, &model->settings.strategy,
-                                     target_rounded_type(target, recipe.precision)))
+    if (recipe_keeps_rounded_weights(&recipe, &model->settings.strategy))
         keep_weights_rounded(&sections, recipe.precision);
     Executable *executable = generate_executable(&sections, recipe, target);
     VEC_EACH (section, &sections)

@@ -25,8 +25,7 @@ typedef enum {
 typedef struct {
     DType precision; // of what matmuls and attention take and give
     bool trains, generates;
-    bool equalizes;      // replicas stay equal though each group of ranks may sum in an order of its own
-    bool stores_rounded; // the device stores rounded floats in 16 bits
+    bool equalizes; // replicas stay equal though each group of ranks may sum in an order of its own
 
     // For a run.
     bool drops_out;
@@ -54,11 +53,9 @@ static inline void print_recompute_flags(Text *text, const Recipe *recipe) {
         text_add(text, " --recompute");
 }
 
-// Given the type that the device stores rounded floats in. The copies take memory, which recomputing asks to
-// be spared.
-static inline bool recipe_keeps_rounded_weights(const Recipe *recipe, const Strategy *strategy,
-                                                DType stored) {
-    return recipe->trains && stored != DTYPE_F32 && !recipe->recomputes &&
+// The copies take memory, which recomputing asks to be spared.
+static inline bool recipe_keeps_rounded_weights(const Recipe *recipe, const Strategy *strategy) {
+    return recipe->trains && recipe->precision != DTYPE_F32 && !recipe->recomputes &&
            strategy_tunes(strategy, TUNING_ROUNDED_WEIGHTS);
 }
 

@@ -6,7 +6,7 @@
 
 // TF32 runs on tensor cores at half the rate of 16 bits.
 double peak_flops(const Machine *machine, const Executable *executable, int devices) {
-    DType type = target_rounded_type(executable->target, executable->recipe.precision);
+    DType type = machine->is_gpu ? executable->recipe.precision : DTYPE_F32;
     bool in_tf32 = machine->is_gpu && type == DTYPE_F32 && executable->strategy.tf32;
     return devices * (in_tf32 ? machine->flops[DTYPE_F16] / 2 : machine->flops[type]) /
            machine->flops_efficiency;

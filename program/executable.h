@@ -12,11 +12,6 @@ static inline const char *target_name(Target target) {
     return target == TARGET_CUDA ? "cuda" : "cpu";
 }
 
-// How the target stores floats that are rounded to that precision.
-static inline DType target_rounded_type(Target target, DType precision) {
-    return target == TARGET_CUDA ? precision : DTYPE_F32;
-}
-
 typedef enum {
     FORMULA_CONSTANT, // `number`
     FORMULA_DIM,      // dim `number`

@@ -303,7 +303,6 @@ static const Field EXECUTABLE[] = {
     {"optimizer", CHOICE(Executable, recipe.optimizer, OPTIMIZERS, OPTIMIZER_ADAMW)},
     {"accumulates", VALUE(Executable, recipe.accumulates)},
     {"recomputes", VALUE(Executable, recipe.recomputes)},
-    {"stores_rounded", UNSTORED(Executable, recipe.stores_rounded)},
     {"recomputed_blocks", VALUE(Executable, recipe.recomputed_blocks)},
     {"keeps_products", VALUE(Executable, recipe.keeps_products)},
     {"evaluates", VALUE(Executable, recipe.evaluates)},

@@ -120,7 +120,7 @@ enum { TRANSFER_SOURCE, TRANSFER_DESTINATION, TRANSFER_ADDRESSES };
 
 typedef struct {
     StepKind kind;
-    DType dtype, result_dtype; // of the first address and of the result; in 16 bits only on CUDA
+    DType dtype, result_dtype; // of the first address and of the result
     VEC(Address) addresses;
     VEC(FormulaId) sizes;
     // If not 0, the step runs beside those that follow, and must end before the step of this index starts.

@@ -84,9 +84,6 @@ static const char *broken_rule(const Checker *checker, Stretch stretch, int inde
             return "the ranks of a group agree on the size of a collective";
     if (STEP_INFO[step->kind].reduce != REDUCE_NONE && step->dtype != DTYPE_F32 && step->dtype != DTYPE_I64)
         return "a collective reduces only f32 and i64";
-    if (step->kind == STEP_MATMUL && checker->executable->target == TARGET_CPU &&
-        (step->dtype != DTYPE_F32 || step->result_dtype != DTYPE_F32))
-        return "the CPU multiplies only f32";
     if (step_calls_library(step) &&
         (!step->alternative ||
          checker->executable->alternatives.items[step->alternative - 1].condition == NO_CONDITION))

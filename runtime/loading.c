@@ -77,12 +77,21 @@ bool loading_wants_converter(const ParameterSources *sources) {
     return bytes >= WORTH_A_CONVERTER_BYTES;
 }
 
+// The workers then write the buffers themselves.
+static bool is_on_host(const Rank *rank) {
+    return rank->executable->target == TARGET_CPU;
+}
+
+static bool is_staged(const Rank *rank, Route route) {
+    return !is_on_host(rank) || route == ROUTE_PACK;
+}
+
 static Route choose_route(const Rank *rank, const ParameterSource *source, LoadingMeans means) {
     if (source->port->bits)
         return ROUTE_PACK;
-    if (rank->executable->target == TARGET_CPU)
+    if (is_on_host(rank) && port_is_as_computed(source->port))
         return ROUTE_IN_PLACE;
-    if (!source->tensor && source->port->initializer.kind == INIT_ZEROS)
+    if (!is_on_host(rank) && !source->tensor && source->port->initializer.kind == INIT_ZEROS)
         return ROUTE_CLEAR;
     if (needs_conversion(source))
         return means.device_converts ? ROUTE_CONVERT : ROUTE_PACK;
@@ -119,7 +128,7 @@ static void divide_work(Loader *loader, int threads) {
     bool stages = false, converts = false;
     VEC_EACH (piece, &loader->pieces) {
         bytes += staged_bytes(piece, piece->elements);
-        stages |= piece->route != ROUTE_IN_PLACE;
+        stages |= is_staged(rank, piece->route);
         converts |= piece->route == ROUTE_CONVERT;
     }
     int workers = workers_worth(stages ? MIN(threads, MOST_HALF_BYTES / LEAST_STAGED_SHARE) : threads, bytes);
@@ -166,8 +175,8 @@ static void fill_share(Context *context, void *argument, int worker) {
     for (int i = loader->first_spans[worker]; i < loader->first_spans[worker + 1]; i++) {
         const LoadedSpan *span = &loader->spans.items[i];
         const LoadedPiece *piece = span->piece;
-        void *room =
-            piece->route == ROUTE_IN_PLACE ? (void *)span_address(span) : loader->half + span->offset;
+        bool stages = is_staged(loader->rank, piece->route);
+        void *room = stages ? loader->half + span->offset : (void *)span_address(span);
         if (is_as_in_file(piece->route))
             tensor_read_unconverted(context, piece->source->tensor, &piece->selection, span->first,
                                     span->count, room);
@@ -175,6 +184,8 @@ static void fill_share(Context *context, void *argument, int worker) {
             parameter_read(context, piece->source, &piece->selection, span->first, span->count, room);
         if (piece->route == ROUTE_PACK)
             port_pack(piece->source->port, room, span->count);
+        if (stages && is_on_host(loader->rank))
+            memcpy((void *)span_address(span), room, (size_t)port_bytes(piece->source->port, span->count));
     }
 }
 
@@ -189,8 +200,6 @@ static void send_span(const Loader *loader, const LoadedSpan *span) {
     DeviceRank *device = loader->rank->device;
     const ParameterSource *source = span->piece->source;
     Route route = span->piece->route;
-    if (route == ROUTE_IN_PLACE)
-        return;
     DevicePointer landing =
         route == ROUTE_CONVERT ? loader->unconverted + (DevicePointer)span->offset : span_address(span);
     (kind->queue_upload ? kind->queue_upload : kind->upload)(device, landing, loader->half + span->offset,
@@ -223,7 +232,8 @@ static void run_rounds(Loader *loader, Member *member) {
         workers_run(workers, fill_share, loader);
         // This frees the other half for the next round.
         rank->kind->finish(rank->device);
-        send_round(loader);
+        if (!is_on_host(rank))
+            send_round(loader);
         job_note_progress(rank->job);
     }
 }

@@ -37,6 +37,11 @@ void port_pack(const Port *port, void *values, int64_t count);
 // That so many elements take on the device.
 int64_t port_bytes(const Port *port, int64_t count);
 
+// Whether port_pack has nothing to do.
+static inline bool port_is_as_computed(const Port *port) {
+    return !port->bits && port->stored == dtype_computed(port->declared);
+}
+
 // ranking.c: the largest entries of a whole matrix, found on the host in bounded memory. The order is that of
 // ops/mask.c, and no rank's share of the matrix enters it.
 

@@ -68,9 +68,9 @@ static void upload_chunk(const PieceTransfer *transfer) {
                        port_bytes(transfer->port, transfer->count));
 }
 
-// The CPU keeps what is not packed just as it is read, so that needs no staging.
+// The CPU keeps f32 and integers just as it is read, so that needs no staging.
 void rank_load(Rank *rank, const ParameterSource *source) {
-    bool is_direct = rank->executable->target == TARGET_CPU && !source->port->bits;
+    bool is_direct = rank->executable->target == TARGET_CPU && port_is_as_computed(source->port);
     for (PieceTransfer transfer = start_transfer(rank, source->port); next_chunk(&transfer);) {
         parameter_read(transfer.context, source, &transfer.selection, transfer.first, transfer.count,
                        is_direct ? (void *)chunk_on_device(&transfer) : rank->staging);

@@ -1,6 +1,6 @@
 // The CPU's kernels, in C. The innermost loop runs over explicit lanes, each with its own partial result, so
 // the compiler vectorises it without reordering a sum, and the order is the same for every vector width.
-#include "codegen/lower.h"
+#include "codegen/cpu/parts.h"
 
 // The files of kernels/, embedded by the build.
 extern const char cpu_prelude_source[], cpu_attention_source[], cpu_attention_cached_source[],
@@ -10,10 +10,7 @@ enum {
     REDUCTION_LANES = 64, // as SC_LANES in the prelude
     MOST_LANES = 1024,    // as SC_MOST_LANES
     STRETCH = 16 * REDUCTION_LANES,
-    ATTENTION_TILE = 32, // as SC_TILE in attention_tiles.c
     SCATTER_STRIPE = 64, // as SC_STRIPE in scatter_add.c
-    // Attention lays a tile across the lanes, and back.
-    TRANSPOSING_OPERATIONS = 24,
 };
 
 // Prints the lines for each reduction of the pass, and counts them. $0 is its node, $1 its type, $2 its wide
@@ -144,6 +141,7 @@ static void print_kernel(Printer *printer, const Kernel *kernel) {
     printer->item_cost = size_scale(
         shape_product(printer->table, &kernel->domain, kernel->row_axes, kernel->domain.rank), lanes);
     printer_start_kernel(printer, kernel);
+    printer->converts_by_calls = true;
     printer_line(printer, "for (i64 item = first_item; item < end_item; item++) {");
     if (kernel->across_rows)
         print_across_rows(printer, kernel, lanes);
@@ -152,32 +150,25 @@ static void print_kernel(Printer *printer, const Kernel *kernel) {
     printer_close(printer, 1);
 }
 
-static void emit_attention(const OpCall *call) {
-    const AttentionCall whole = with_delta(call->emitter, call->attention), *attention = &whole;
-    bool backward = attention->has[TILED_OUT_GRADIENT];
-    Printer printer = emit_printer(call->emitter);
-    printer_attention_items(&printer, attention, backward ? TILED_K : TILED_Q, backward ? 0 : ATTENTION_TILE);
-    printer.entry.operations = (backward ? 4 : 2) * TRANSPOSING_OPERATIONS;
-    const char *arguments = printer_attention_arguments(&printer, attention, 0, backward ? 3 : 2);
-    printer_line(&printer, "sc_%s%s(%s, first_item, end_item, %s);", call->kind,
-                 attention->has[TILED_STARTS] ? "_cached" : "", printer_attention_form(&printer, attention),
-                 arguments);
-    emit_printed(call->emitter, &printer, call->kind);
-}
-
 static void emit_scatter_add(const OpCall *call) {
     Printer printer = emit_printer(call->emitter);
-    printer_line(&printer, "sc_scatter_add(first_item, end_item, %s);",
+    printer_line(&printer, "sc_scatter_add(%s, first_item, end_item, %s);",
+                 type_constant(call->operands[2].dtype),
                  printer_scatter_arguments(&printer, call->operands, SCATTER_STRIPE));
     emit_printed(call->emitter, &printer, call->kind);
 }
 
 static void emit_packed(const OpCall *call) {
+    View operands[PACKED_OTHER + 1];
+    for (int i = 0; i <= PACKED_OTHER; i++)
+        operands[i] = emit_in_f32(call->emitter, call->operands[i]);
+    View room = emit_room_in_f32(call->emitter, call->results[0]);
     Printer printer = emit_printer(call->emitter);
     printer_line(&printer, "sc_%s(first_item, end_item, %d, %s);", call->kind,
                  call->op->attributes.packed.bits,
-                 printer_packed_arguments(&printer, call->op, call->operands, call->results[0]));
+                 printer_packed_arguments(&printer, call->op, operands, room));
     emit_printed(call->emitter, &printer, call->kind);
+    emit_from_f32(call->emitter, call->results[0], room);
 }
 
 static const char *print_parameters(Text *text, const Printer *printer) {
@@ -185,7 +176,7 @@ static const char *print_parameters(Text *text, const Printer *printer) {
     for (int i = 0; i < printer->arguments.count; i++) {
         const KernelArgument *argument = &printer->arguments.items[i];
         text_printf(text, "    %s%s *restrict p%d = addresses[%d];\n", argument->written ? "" : "const ",
-                    element_type(argument->view.dtype), i, i);
+                    DTYPE_INFO[argument->view.dtype].cuda_type, i, i);
     }
     for (int i = 0; i < printer->sizes.count; i++)
         text_printf(text, "    const i64 n%d = sizes[%d];\n", i, i);
@@ -193,7 +184,6 @@ static const char *print_parameters(Text *text, const Printer *printer) {
 }
 
 static const Implementation MATMUL[] = {{"library", .emit = emit_plain_matmul}, {0}};
-static const Implementation ATTENTION[] = {{"tiles", .emit = emit_attention}, {0}};
 static const Implementation SCATTER_ADD[] = {{"stripes", .emit = emit_scatter_add}, {0}};
 static const Implementation PACKED_ROWS[] = {{"codes", .emit = emit_packed}, {0}};
 static const Implementation PACKED_MATMUL[] = {
@@ -205,9 +195,9 @@ static const Implementation FUSED_KERNEL[] = {{"one kernel", .emit = emit_one_ke
 
 const Backend CPU_BACKEND = {
     .implementations[HEAVY_MATMUL] = MATMUL,
-    .implementations[HEAVY_ATTENTION] = ATTENTION,
-    .implementations[HEAVY_CACHED_ATTENTION] = ATTENTION,
-    .implementations[HEAVY_ATTENTION_GRAD] = ATTENTION,
+    .implementations[HEAVY_ATTENTION] = CPU_ATTENTION,
+    .implementations[HEAVY_CACHED_ATTENTION] = CPU_CACHED_ATTENTION,
+    .implementations[HEAVY_ATTENTION_GRAD] = CPU_ATTENTION_GRAD,
     .implementations[HEAVY_SCATTER_ADD] = SCATTER_ADD,
     .implementations[HEAVY_PACKED_ROWS] = PACKED_ROWS,
     .implementations[HEAVY_PACKED_MATMUL] = PACKED_MATMUL,

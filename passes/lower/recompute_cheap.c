@@ -41,7 +41,6 @@ typedef struct {
 typedef struct {
     const Graph *old;
     Context *work;
-    bool stores_rounded;
     Op **ops; // by place, as they came
     int count;
     int *stretches;         // by place
@@ -220,8 +219,8 @@ static bool is_ingredient(const Repeater *repeater, const Value *value, const Sh
     return !use->is_repeated && (use->kept_until || is_rounded(value));
 }
 
-static int stored_bytes(const Repeater *repeater, Value *value) {
-    return repeater->stores_rounded && is_rounded(behind_views(value)) ? 2 : dtype_bytes(value->dtype);
+static int stored_bytes(Value *value) {
+    return is_rounded(behind_views(value)) ? 2 : dtype_bytes(value->dtype);
 }
 
 // Compilers join a product and a sum into one instruction, but some only if nothing else needs the product.
@@ -251,8 +250,8 @@ static void add_price(const Repeater *repeater, const Op *op, Price *price) {
             price->ready_at = MAX(price->ready_at, reader);
         } else if (is_ingredient(repeater, operand, price->shape)) {
             price->tensors++;
-            price->read_bytes += stored_bytes(repeater, operand);
-            price->kept_bytes += use->kept_until < price->stretch ? stored_bytes(repeater, operand) : 0;
+            price->read_bytes += stored_bytes(operand);
+            price->kept_bytes += use->kept_until < price->stretch ? stored_bytes(operand) : 0;
         } else {
             add_price(repeater, operand->producer, price);
         }
@@ -268,7 +267,7 @@ static Price price_in(const Repeater *repeater, const Value *value, int stretch)
 // Storing it takes a write, and a read in each stretch.
 static bool is_better_repeated(const Repeater *repeater, Value *value) {
     const Use *use = use_of(repeater, value);
-    int bytes = stored_bytes(repeater, value), saved = bytes, last = 0;
+    int bytes = stored_bytes(value), saved = bytes, last = 0;
     if (use->is_stored || !use->readers.count)
         return false;
     VEC_EACH (place, &use->readers) {
@@ -442,7 +441,6 @@ Graph *pass_recompute_cheap(Graph *graph, const Recipe *recipe) {
     int count = graph->ops.count;
     Repeater repeater = {graph,
                          work,
-                         recipe->stores_rounded,
                          NEW_ARRAY(work, Op *, count),
                          .stretches = NEW_ARRAY(work, int, count),
                          .barriers = NEW_ARRAY(work, int, count),

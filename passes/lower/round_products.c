@@ -81,7 +81,19 @@ static Value *rounded(Graph *graph, Rounder *rounder, Value *x) {
     return views.items[x->id - op_result(producer)->id];
 }
 
+// A fixed table is looked up in 16 bits too, so that one which a matmul shares is held once.
+static bool looks_up_rounded(const Rounder *rounder, const Op *op) {
+    if (op->type != &op_take || op->attributes.axis != 0 || op_shape(op, 0)->rank != 2)
+        return false;
+    const Op *table = op_operand(op, 0)->producer;
+    while (table->type->class == CLASS_VIEW || table->type->from == PLACEMENT_SPLIT)
+        table = op_operand(table, 0)->producer;
+    return is_loaded_rounded(rounder, table);
+}
+
 static bool takes_rounded(const Rounder *rounder, const Op *op, int index) {
+    if (looks_up_rounded(rounder, op))
+        return index == 0;
     if (is_cache(rounder, op))
         return index == 2;
     return op_has(op, OP_PRODUCT) && op->type->takes_rounded(op, index);

@@ -28,14 +28,9 @@ static double elements_of(const CostContext *costing, const Value *value) {
     return elements;
 }
 
-DType rounded_type(const CostContext *costing) {
-    return target_rounded_type(costing->machine->is_gpu ? TARGET_CUDA : TARGET_CPU,
-                               costing->recipe.precision);
-}
-
 double value_bytes(const CostContext *costing, const Value *value, bool narrow) {
     return elements_of(costing, value) *
-           dtype_bytes(narrow && dtype_is_float(value->dtype) ? rounded_type(costing) : value->stored);
+           dtype_bytes(narrow && dtype_is_float(value->dtype) ? costing->recipe.precision : value->stored);
 }
 
 Size chunked_classes(const Graph *graph, const Strategy *strategy) {
@@ -68,7 +63,7 @@ static bool is_product(const Op *op) {
 
 // Products take and give 16 bits. A norm reads a sum of those, which is not rounded.
 bool keeps_narrow(const CostContext *costing, const Op *op) {
-    return rounded_type(costing) != DTYPE_F32 && !op_has(op, OP_KEEPS_F32);
+    return costing->recipe.precision != DTYPE_F32 && !op_has(op, OP_KEEPS_F32);
 }
 
 static bool gradient_reads(const Op *op, int slot) {
@@ -192,7 +187,7 @@ static double operand_bytes(const CostContext *costing, const Op *op) {
 }
 
 static double attention_efficiency(const CostContext *costing, const Op *op) {
-    bool takes_cudnn = rounded_type(costing) != DTYPE_F32 &&
+    bool takes_cudnn = costing->machine->is_gpu && costing->recipe.precision != DTYPE_F32 &&
                        strategy_tunes(&costing->strategy, TUNING_CUDNN) && !costing->recipe.generates &&
                        !(costing->recipe.trains && op->attributes.dropout.probability > 0);
     return takes_cudnn ? costing->machine->cudnn_efficiency : costing->machine->attention_efficiency;

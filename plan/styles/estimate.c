@@ -28,8 +28,7 @@ static bool accumulates(const CostContext *costing) {
 }
 
 static double rounded_copies(const CostContext *costing) {
-    return recipe_keeps_rounded_weights(&costing->recipe, &costing->strategy, rounded_type(costing)) ? 0.5
-                                                                                                     : 0;
+    return recipe_keeps_rounded_weights(&costing->recipe, &costing->strategy) ? 0.5 : 0;
 }
 
 static Copies copies_of(const CostContext *costing) {
@@ -116,7 +115,7 @@ static double left_exposed(double seconds, double cover) {
 static double exposed_seconds(const CostContext *costing, const Usage *usage) {
     Rounds rounds = rounds_of(costing);
     double round = messages_seconds(costing, usage, 1), passes = pass_seconds(costing, usage);
-    double width = dtype_bytes(rounded_type(costing)) / 4.0;
+    double width = dtype_bytes(costing->recipe.precision) / 4.0;
     double gathers = rounds.gathers * messages_seconds(costing, usage, width);
     if (!overlaps(costing) || passes == 0)
         return gathers + (rounds.reductions + rounds.publications) * round;

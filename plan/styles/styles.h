@@ -58,8 +58,6 @@ static inline bool costing_differentiates(const CostContext *costing) {
 
 // Whether it is a parameter, perhaps converted or viewed.
 bool is_weight(const Value *value);
-// How the machine stores the operands and results of products.
-DType rounded_type(const CostContext *costing);
 // `narrow`: as an operand of a product.
 double value_bytes(const CostContext *costing, const Value *value, bool narrow);
 // Of a logical graph: the costing's `chunked_classes`.

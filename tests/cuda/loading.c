@@ -107,7 +107,7 @@ static void add_weight(Context *context, Executable *executable, TensorSet *file
     Extents whole = {2, {WEIGHTS[index].rows, WEIGHTS[index].columns}}, piece = whole;
     Port port = {format_string(context, "weight%d", index),
                  WEIGHTS[index].declared,
-                 target_rounded_type(executable->target, WEIGHTS[index].stored),
+                 WEIGHTS[index].stored,
                  .buffer = executable->buffers.count,
                  .rank = whole.rank,
                  .optional = true,

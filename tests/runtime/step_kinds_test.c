@@ -39,9 +39,7 @@ static const char *fault_of(Step step, KernelEntry kernel) {
 TEST(a_type_that_a_step_cannot_take_is_refused) {
     for (DType dtype = 0; dtype < DTYPE_COUNT; dtype++) {
         const char *fault = fault_of((Step){(StepKind)_i, .dtype = dtype}, (KernelEntry){0});
-        if (_i == STEP_MATMUL && dtype != DTYPE_F32)
-            assert_contains(fault, "multiplies only f32");
-        else if (STEP_INFO[_i].class == STEP_CLASS_LIBRARY)
+        if (STEP_INFO[_i].class == STEP_CLASS_LIBRARY)
             assert_contains(fault, "can take the place of a library call");
         else if (STEP_INFO[_i].reduce == REDUCE_NONE || dtype == DTYPE_F32 || dtype == DTYPE_I64)
             ck_assert_ptr_null(fault);

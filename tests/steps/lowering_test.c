@@ -4,6 +4,7 @@
 #include "codegen/lower.h"
 #include "program/executable.h"
 #include "runtime/formulas.h"
+#include "runtime/parameters.h"
 #include "tests/models/run.h"
 
 #define PACKED PROJECT_FOLDER "/tests/compatibility/0.1/packed/model.sg"
@@ -46,12 +47,11 @@ static const struct {
     Target target;
     Purpose purpose;
     DType matrix;
-} STORAGE[] = {{TARGET_CUDA, PURPOSE_GENERATION, DTYPE_BF16},
-               {TARGET_CUDA, PURPOSE_RUN, DTYPE_BF16},
-               {TARGET_CUDA, PURPOSE_TRAINING, DTYPE_F32},
-               {TARGET_CPU, PURPOSE_GENERATION, DTYPE_F32}};
+} STORAGE[] = {{TARGET_CUDA, PURPOSE_GENERATION, DTYPE_BF16}, {TARGET_CUDA, PURPOSE_RUN, DTYPE_BF16},
+               {TARGET_CUDA, PURPOSE_TRAINING, DTYPE_F32},    {TARGET_CPU, PURPOSE_GENERATION, DTYPE_BF16},
+               {TARGET_CPU, PURPOSE_RUN, DTYPE_BF16},         {TARGET_CPU, PURPOSE_TRAINING, DTYPE_F32}};
 
-TEST(only_fixed_weights_on_cuda_are_loaded_in_16_bits) {
+TEST(only_fixed_weights_are_loaded_in_16_bits) {
     Recipe recipe = {DTYPE_BF16, .trains = STORAGE[_i].purpose == PURPOSE_TRAINING,
                      .generates = STORAGE[_i].purpose == PURPOSE_GENERATION};
     const Executable *program =
@@ -64,7 +64,7 @@ TEST(only_fixed_weights_on_cuda_are_loaded_in_16_bits) {
         Extents extents = port_extents(test_context, &evaluation, port);
         ck_assert_int_ge(evaluation.values[program->buffers.items[port->buffer].bytes],
                          extents_elements(&extents) * dtype_bytes(port->stored));
-        if (ends_with(port->name, "proj.weight")) {
+        if (ends_with(port->name, "proj.weight") || ends_with(port->name, "embed_tokens.weight")) {
             ck_assert_int_eq(port->stored, STORAGE[_i].matrix);
             matrices++;
         } else if (ends_with(port->name, "norm.weight")) {
@@ -74,6 +74,28 @@ TEST(only_fixed_weights_on_cuda_are_loaded_in_16_bits) {
     ck_assert_int_gt(matrices, 0);
     ck_assert_int_eq(find_port(&program->inputs, INPUT_IDS)->stored, DTYPE_I64);
     ck_assert_int_eq(program->outputs.items[0].stored, DTYPE_F32);
+}
+
+static double lasting_bytes(const char *options, DType precision, Target target) {
+    const Executable *program = compiled(PROJECT_FOLDER "/tests/hub/folders/gpt2/model", options,
+                                         (Recipe){precision, .generates = true}, target);
+    Evaluation evaluation = evaluate_formulas(test_context, program, (int64_t[]){2, 1, 16}, 0);
+    double bytes = 0;
+    VEC_EACH (port, &program->parameters)
+        if (port->buffer != NO_BUFFER && port->rank == 2)
+            bytes += (double)port_bytes(port, port_elements(test_context, &evaluation, port));
+    VEC_EACH (buffer, &program->buffers)
+        if (buffer->arena == ARENA_CACHE)
+            bytes += (double)evaluation.values[buffer->bytes];
+    return bytes;
+}
+
+// This model's head is tied to its embedding.
+TEST(tables_matrices_and_caches_take_half_the_bytes_in_16_bits) {
+    static const char *const MESHES[] = {"", "tp=2", "dp=2 zero=3"};
+    for (int i = 0; i < COUNT_OF(MESHES); i++)
+        ck_assert_double_eq(2 * lasting_bytes(MESHES[i], i % 2 ? DTYPE_F16 : DTYPE_BF16, (Target)_i),
+                            lasting_bytes(MESHES[i], DTYPE_F32, (Target)_i));
 }
 
 // In training, a model of this size would round its weights again for the backward pass.
@@ -236,7 +258,8 @@ void add_tests(TCase *tests) {
     tcase_add_test(tests, a_collective_that_may_not_run_does_not_overlap);
     tcase_add_test(tests, every_list_of_implementations_ends_in_a_portable_one);
     tcase_add_test(tests, every_primitive_has_a_lowering);
-    tcase_add_loop_test(tests, only_fixed_weights_on_cuda_are_loaded_in_16_bits, 0, COUNT_OF(STORAGE));
+    tcase_add_loop_test(tests, only_fixed_weights_are_loaded_in_16_bits, 0, COUNT_OF(STORAGE));
+    tcase_add_loop_test(tests, tables_matrices_and_caches_take_half_the_bytes_in_16_bits, 0, TARGET_COUNT);
     tcase_add_loop_test(tests, a_large_run_with_gradients_loads_each_weight_once, 0, 2);
     tcase_add_loop_test(tests, the_dims_choose_among_alternatives, 0, COUNT_OF(CHOICES));
     tcase_add_test(tests, selecting_outputs_keeps_the_alternatives);

@@ -46,17 +46,19 @@ static SC_ONE_COPY void sc_drop(ScLanes *weights, i64 keys, const ScAttention *c
     }
 }
 
-SC_FUNCTION void sc_attention(int key_size, int value_size, i64 first_item, i64 end_item,
-                              const ScAttention *call, const float *q, const float *k, const float *v,
-                              float *out, float *log_sum) {
+SC_FUNCTION void sc_attention(int key_size, int value_size, int type, int out_type, i64 first_item,
+                              i64 end_item, const ScAttention *call, const void *q, const void *k,
+                              const void *v, void *out, float *log_sum) {
     const i64 heads = call->heads, tiles = (call->queries + SC_TILE - 1) / SC_TILE;
     ScLanes query[key_size], mixed[value_size], scores[SC_KEYS], largest, total, share;
+    ScVector room[SC_KEYS * sc_vectors(key_size > value_size ? key_size : value_size)];
     for (i64 item = first_item; item < end_item; item++) {
         const i64 first = item % tiles * SC_TILE, head = item / tiles % heads, sample = item / tiles / heads;
         const i64 count = sc_least(SC_TILE, call->queries - first);
         const i64 kv_head = (call->first_head + head) / call->group;
-        sc_rows_to_lanes(query, key_size, q + sc_head_start(call->q, sample, first, head, key_size),
-                         call->q.row, count, sc_rsqrt((float)key_size));
+        ScRows rows = sc_widened(room, type, q, sc_head_start(call->q, sample, first, head, key_size),
+                                 call->q.row, count, key_size);
+        sc_rows_to_lanes(query, key_size, rows.first, rows.stride, count, sc_rsqrt((float)key_size));
         __builtin_memset(mixed, 0, sizeof mixed);
         // A finite start, so that a query that has seen no key yet subtracts no infinities.
         SC_EACH_LANE (SC_TILE)
@@ -65,17 +67,17 @@ SC_FUNCTION void sc_attention(int key_size, int value_size, i64 first_item, i64 
         const i64 seen = sc_end_key(call, sample, first + count);
         for (i64 key = 0; key < seen; key += SC_KEYS) {
             const i64 tile = sc_least(SC_KEYS, seen - key);
-            sc_multiply(tile, &(ScProduct){scores, false,
-                                           k + sc_head_start(call->k, sample, key, kv_head, key_size),
-                                           call->k.row, 1, query, key_size});
+            rows = sc_widened(room, type, k, sc_head_start(call->k, sample, key, kv_head, key_size),
+                              call->k.row, tile, key_size);
+            sc_multiply(tile, &(ScProduct){scores, false, rows.first, rows.stride, 1, query, key_size});
             sc_weigh(scores, tile, call->causal ? key - sc_own_key(call, sample, first) : -SC_KEYS,
                      call->mask ? call->mask + sample * call->keys + key : 0, &largest, &total, mixed,
                      value_size);
             if (call->streams)
                 sc_drop(scores, tile, call, sc_head_dropout(call, sample, head), first, key);
-            sc_multiply(value_size, &(ScProduct){mixed, true,
-                                                 v + sc_head_start(call->v, sample, key, kv_head, value_size),
-                                                 1, call->v.row, scores, tile});
+            rows = sc_widened(room, type, v, sc_head_start(call->v, sample, key, kv_head, value_size),
+                              call->v.row, tile, value_size);
+            sc_multiply(value_size, &(ScProduct){mixed, true, rows.first, 1, rows.stride, scores, tile});
         }
 
         SC_EACH_LANE (SC_TILE) {
@@ -86,7 +88,16 @@ SC_FUNCTION void sc_attention(int key_size, int value_size, i64 first_item, i64 
             for (int j = 0; j < SC_VECTORS; j++)
                 mixed[feature].vectors[j] *= share.vectors[j];
         const i64 place = sc_query_place(call, sample, first, head);
-        sc_lanes_to_rows(out + place * value_size, heads * value_size, count, mixed, value_size);
+        if (out_type == SC_F32) {
+            sc_lanes_to_rows((float *)out + place * value_size, heads * value_size, count, mixed, value_size);
+        } else {
+            sc_lanes_to_rows((float *)room, value_size, count, mixed, value_size);
+            for (i64 row = 0; row < count; row++) {
+                SC_EACH_LANE (value_size)
+                    sc_store(out_type, out, (place + row * heads) * value_size + lane,
+                             ((const float *)room)[row * value_size + lane]);
+            }
+        }
         sc_lanes_to_rows(log_sum + place, heads, count, &total, 1);
     }
 }

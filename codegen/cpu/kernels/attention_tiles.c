@@ -5,19 +5,8 @@
 #define SC_TILE 32
 
 // The registers hold SC_ROWS rows of two vectors.
-#if defined(__AVX512F__)
-#define SC_VECTOR_BYTES 64
-#define SC_ROWS 8
-#elif defined(__AVX__)
-#define SC_VECTOR_BYTES 32
-#define SC_ROWS 6
-#else
-#define SC_VECTOR_BYTES 16
-#define SC_ROWS 4
-#endif
-#define SC_VECTORS (SC_TILE * 4 / SC_VECTOR_BYTES)
-
-typedef float ScVector __attribute__((vector_size(SC_VECTOR_BYTES)));
+#define SC_ROWS (SC_WIDTH == 16 ? 8 : SC_WIDTH == 8 ? 6 : 4)
+#define SC_VECTORS (SC_TILE / SC_WIDTH)
 
 typedef union {
     ScVector vectors[SC_VECTORS];
@@ -69,7 +58,8 @@ typedef float ScFour __attribute__((vector_size(16), aligned(4), may_alias));
 #ifdef __clang__
 #define SC_SHUFFLE __builtin_shufflevector
 #else
-#define SC_SHUFFLE(a, b, ...) __builtin_shuffle(a, b, (int __attribute__((vector_size(16)))){__VA_ARGS__})
+#define SC_SHUFFLE(a, b, ...) \
+    __builtin_shuffle(a, b, (int __attribute__((vector_size(sizeof(a))))){__VA_ARGS__})
 #endif
 
 SC_FUNCTION void sc_transpose_square(float *to, i64 to_stride, const float *from, i64 from_stride,
@@ -109,6 +99,22 @@ SC_FUNCTION void sc_rows_to_lanes(ScLanes *features, int size, const float *rows
 
 SC_FUNCTION void sc_lanes_to_rows(float *rows, i64 stride, i64 count, const ScLanes *features, int size) {
     sc_transpose(rows, stride, (const float *)features, SC_TILE, size, count, 1.0f);
+}
+
+typedef struct {
+    const float *first;
+    i64 stride;
+} ScRows;
+
+// Rows as f32: where they lie, or else widened into `room`.
+SC_FUNCTION ScRows sc_widened(ScVector *room, int type, const void *elements, i64 start, i64 stride,
+                              i64 count, int size) {
+    if (type == SC_F32)
+        return (ScRows){(const float *)elements + start, stride};
+    for (i64 row = 0; row < count; row++)
+        sc_load_row(room + row * sc_vectors(size), type, sc_element(type, elements, start + row * stride),
+                    size);
+    return (ScRows){(const float *)room, (i64)sc_vectors(size) * SC_WIDTH};
 }
 
 // Bit j of kept[i] is set if dropout keeps key first_key + j for query first_query + i. One Philox block

@@ -3,8 +3,8 @@
 
 #define SC_STRIPE 64
 
-SC_FUNCTION void sc_scatter_add(i64 first_item, i64 end_item, float *restrict table, const i64 *ids,
-                                const float *restrict rows, i64 table_rows, i64 width, i64 id_count,
+SC_FUNCTION void sc_scatter_add(int type, i64 first_item, i64 end_item, float *restrict table, const i64 *ids,
+                                const void *restrict rows, i64 table_rows, i64 width, i64 id_count,
                                 i64 row_stride) {
     const i64 start = first_item * SC_STRIPE, columns = sc_least(width, end_item * SC_STRIPE) - start;
     for (i64 position = 0; position < id_count; position++) {
@@ -12,6 +12,6 @@ SC_FUNCTION void sc_scatter_add(i64 first_item, i64 end_item, float *restrict ta
         if (id < 0 || id >= table_rows)
             continue;
         SC_EACH_LANE (columns)
-            table[id * width + start + lane] += rows[position * row_stride + start + lane];
+            table[id * width + start + lane] += sc_load(type, rows, position * row_stride + start + lane);
     }
 }
