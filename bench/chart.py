@@ -8,11 +8,10 @@ import matplotlib
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from results import Report, Result, load_report
-from workloads import WORKLOADS
 
 COLOURS = {"shardc": "#1f6feb", "peer": "#9aa4af", "floor": "#d8dee4"}
 INK, FAINT_INK = "#1f2328", "#59636e"
-CHARTED = (*WORKLOADS, "start-step-cold", "start-step-warm")
+CHARTED = ("forward", "step", "tiny", "llama-step", "decode", "llama-decode", "start-step-cold", "start-step-warm")
 COLUMNS = 2
 TITLE_LEFT = -0.62  # in widths of a panel
 # A longer bar is cut off, so that it does not flatten the others.
@@ -62,7 +61,7 @@ def draw(report: Report, path: Path) -> None:
         for place, result in enumerate(results):
             draw_panel(figure.add_subplot(grid[place]), result, places)
         versions = [f"{name} {value}" for name, value in report.setting.items() if name not in ("command", "hardware")]
-        footer = f"Shorter is better. f32 on {report.setting['hardware']}; {', '.join(versions)}."
+        footer = f"Shorter is better. On {report.setting['hardware']}; {', '.join(versions)}."
         figure.text(0.011, 0.15 / height, footer, color=FAINT_INK, parse_math=False)
         figure.savefig(path, metadata={"Date": None} if path.suffix == ".svg" else None)
 

@@ -1,11 +1,11 @@
-"""Times shardc beside PyTorch, JAX and the floor, in turn and on the same two cores. bench/run sets up the peers.
+"""Times shardc beside PyTorch, JAX, llama.cpp and the floor, in turn and on the same two cores.
 
 shardc's speed is the median, over the rounds, of the other's time over shardc's in that round.
+bench/run sets up the peers.
 """
 
 import argparse
 import importlib.metadata
-import importlib.util
 import os
 import re
 import shlex
@@ -18,7 +18,15 @@ from functools import partial
 from pathlib import Path
 
 from common import BUILD, model_folder, positive, shardc
-from contenders import PEERS, Contender, make_job, shardc_contender, with_fastest_products
+from contenders import (
+    PEERS,
+    Contender,
+    make_job,
+    shardc_contender,
+    with_fastest_products,
+    with_wider_weights,
+    workload_job,
+)
 from contest import Contest, compete, say
 from job import Job
 from results import Report, Result, Row, Verdict
@@ -26,6 +34,8 @@ from turns import Command, Worker, end_workers_on_signals
 from workloads import (
     CHECKPOINTS,
     CORES_TARGET,
+    FLOOR_SHARE_TARGET,
+    NARROW_TARGET,
     SCALED_BATCH,
     SCALED_LENGTH,
     SCALED_SHAPE,
@@ -38,7 +48,9 @@ from workloads import (
 )
 
 PARTS = [*WORKLOADS, *(f"start-{name}" for name in STARTED), "cores", "scaling"]
-ON_REQUEST = ("start-decode", "start-tiny")  # which keeps the whole run short
+# These keep the whole run short.
+ON_REQUEST = ("start-decode", "start-tiny", *(part for part in PARTS if part.startswith("500m")))
+PACKAGES = {"jax": "jax", "llama.cpp": "llama-cpp-python", "": "torch"}  # by how a peer's name begins
 RANKS = 2
 
 
@@ -47,10 +59,17 @@ def last_cache_bytes() -> int:
     return max((int(size.read_text().strip().removesuffix("K")) * 1024 for size in sizes), default=0)
 
 
+def read_bytes(job: Job) -> float:
+    """Each matrix once, in a step its two moments, and in decoding the cache at its mean length."""
+    size = 4 if job.dtype == "f32" else 2
+    weights = (1 if job.packed else size) * job.shape.matrix_elements * (3 if job.kind == "step" else 1)
+    return weights + size * job.shape.cache_elements(job.length - job.new_tokens / 2) * (job.kind == "decode")
+
+
 def floor_row(job: Job, peak: Worker, own: Row) -> Row:
-    """The products' flops or, if that takes longer, the weights' bytes that no cache can hold, at the best rates."""
+    """The products' flops or, if that takes longer, the bytes that no cache can hold, at the best rates."""
     flop_rate, byte_rate = max(peak.seconds), max(peak.results)
-    flops, read = job.shape.flops(job.kind, job.batch, job.length), job.shape.read_bytes(job.kind) - last_cache_bytes()
+    flops, read = job.shape.flops(job.kind, job.batch, job.length), read_bytes(job) - last_cache_bytes()
     row = Row("Floor", "floor", note=f"at {flop_rate / 1e9:.0f} GFLOP/s and {byte_rate / 1e9:.1f} GB/s")
     row.add_rounds([max(flops / flop_rate, read / byte_rate)] * len(own.seconds), own.seconds)
     return row
@@ -69,7 +88,10 @@ class Comparison:
     timed: set[str] = field(default_factory=set)  # the workloads whose compiled code is known to be in the caches
 
     def own(self, role: str = "shardc", **options: object) -> Contender:
-        return shardc_contender({"tp": RANKS} | dict(self.options.option) | options, role)
+        return shardc_contender(self.own_options() | options, role)
+
+    def own_options(self) -> dict[str, object]:
+        return {"tp": RANKS} | dict(self.options.option)
 
     def workload(self, name: str) -> Workload:
         return WORKLOADS[name].shrunk() if self.options.shrunk else WORKLOADS[name]
@@ -78,10 +100,11 @@ class Comparison:
         if name not in self.jobs:
             work = self.workload(name)
             checkpoint = CHECKPOINTS.get(work.shape)
-            weights = None
+            folders = (job.folder for job in self.jobs.values() if job.shape == work.shape)
+            weights = next((Path(folder, "model.safetensors") for folder in folders), None)
             if checkpoint and not self.options.random_weights:
                 weights = model_folder(checkpoint) / "model.safetensors"
-            self.jobs[name] = make_job(work.kind, work.shape, work.batch, work.length, self.scratch, weights)
+            self.jobs[name] = workload_job(work, self.scratch, weights)
         if self.jobs[name].layout == "stored" and any(peer.chooses_products for peer in peers):
             job = self.jobs[name] = with_fastest_products(self.jobs[name])
             say(f"PyTorch's faster library here is {job.library}, and the default one's faster layout {job.layout}")
@@ -89,12 +112,17 @@ class Comparison:
 
     def contest(self, name: str) -> Contest:
         peers = [PEERS[peer] for peer in self.options.peers if peer != "floor"]
+        peers = [peer for peer in peers if peer.serves(self.job(name, []))]
         variants = [self.own("variant", **{option: value}) for option, value in self.options.variant]
+        if self.workload(name).weights == "bf16":
+            variants.insert(0, with_wider_weights(self.job(name, []), self.own_options()))
         return Contest(self.job(name, peers), [self.own(), *variants, *peers], BUILD / "bench/caches")
 
     def runs(self, name: str) -> list[Result]:
         work, contest = self.workload(name), self.contest(name)
-        peaks = [Worker("bench-peak", Command([BUILD / "bench-peak"]))] if "floor" in self.options.peers else []
+        # Some CPUs multiply fewer bits faster than the floor's f32.
+        has_floor = "floor" in self.options.peers and (work.kind == "decode" or not work.weights)
+        peaks = [Worker("bench-peak", Command([BUILD / "bench-peak"]))] if has_floor else []
         rows = contest.time_runs(self.options.rounds or work.rounds, work.repeats, peaks)
         self.timed.add(name)
         for peak in peaks:
@@ -105,6 +133,10 @@ class Comparison:
         for row in rows:
             if work.parallel_target and row.name == PEERS["parallel"].name:
                 result.verdicts.append(Verdict(f"against {row.name}", row.ratio, work.parallel_target))
+        if work.kind == "decode" and not work.weights and peaks:
+            result.verdicts.append(Verdict("against the floor", rows[-1].ratio, FLOOR_SHARE_TARGET))
+        if work.kind == "decode" and work.weights == "bf16":
+            result.verdicts.append(Verdict(f"against {rows[1].name}", rows[1].ratio, NARROW_TARGET))
         if work.most_gigabytes:
             result.verdicts.append(Verdict("peak memory", rows[0].peak_bytes / 1e9, work.most_gigabytes, " GB", True))
         return [result]
@@ -172,7 +204,7 @@ def parse_options() -> argparse.Namespace:
     peers, cores = [*PEERS, "floor"], sorted(os.sched_getaffinity(0))
     add = parser.add_argument
     add_pairs = partial(add, type=option_pair, action="append", default=[], metavar="NAME=VALUE")
-    parts = f"{', '.join(PARTS)}, or start for all starts (default: all but {' and '.join(ON_REQUEST)})"
+    parts = f"{', '.join(PARTS)}, or start or 500m for all that begin so (default: all but {', '.join(ON_REQUEST)})"
     add("parts", nargs="*", metavar="PART", help=parts)
     add("--peers", default=",".join(peers), help="some of %(default)s, or none")
     add("--rounds", type=positive, help="timed turns of each contender (default: from 3 to 11, by the part)")
@@ -185,11 +217,12 @@ def parse_options() -> argparse.Namespace:
     add("--chart", type=Path, default=BUILD / "bench/chart.svg", help="default: %(default)s")
     options = parser.parse_args()
     options.peers = [] if options.peers == "none" else list(dict.fromkeys(options.peers.split(",")))
-    for given, known in ((options.parts, [*PARTS, "start"]), (options.peers, peers)):
+    for given, known in ((options.parts, [*PARTS, "start", "500m"]), (options.peers, peers)):
         for name in set(given) - set(known):
             parser.error(f"{name!r} is not one of {', '.join(known)}")
     wanted = set(options.parts) or set(PARTS) - set(ON_REQUEST)
-    options.parts = [part for part in PARTS if {part, part.partition("-")[0]} & wanted]
+    groups = tuple(wanted - set(PARTS))
+    options.parts = [part for part in PARTS if part in wanted or part.startswith(groups)]
     if len(set(options.cores)) != RANKS or not set(options.cores) <= set(cores):
         parser.error(f"it needs {RANKS} of the cores that it may use, which are {cores}")
     return options
@@ -197,8 +230,10 @@ def parse_options() -> argparse.Namespace:
 
 def require_tools(peers: list[str]) -> dict[str, str]:
     """Gives the versions of the peers' packages."""
-    packages = {"jax" if peer.startswith("jax") else "torch" for peer in peers if peer != "floor"}
-    missing = [name for name in (*packages, "matplotlib") if not importlib.util.find_spec(name)]
+    packages = {
+        next(PACKAGES[start] for start in PACKAGES if peer.startswith(start)) for peer in set(peers) - {"floor"}
+    }
+    missing = [name for name in (*packages, "matplotlib") if not any(importlib.metadata.distributions(name=name))]
     missing += [str(BUILD / name) for name in ("shardc", "bench-worker", "bench-peak") if not (BUILD / name).exists()]
     missing += ["clang++"] if "compile" in peers and not shutil.which("clang++") else []
     if missing:

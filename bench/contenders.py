@@ -13,8 +13,9 @@ from typing import Any
 from common import BUILD, FOLDER, PROMPT, Failure, shardc
 from job import RATE, WEIGHT_DECAY, Job
 from shapes import Shape
-from tensor_files import write_batch
+from tensor_files import write_batch, write_bf16_weights
 from turns import Command, Worker
+from workloads import Workload
 
 # The default allocator returns large blocks to the kernel, which costs PyTorch up to a third.
 TUNED_MALLOC = ":".join(
@@ -28,22 +29,41 @@ CPU_COMPILER = {
 }
 BATCHES = 16
 ENDLESS_STEPS = 1_000_000
+MOST_DRAWN_WEIGHTS = 4e9
+
+
+def draw_weights(shape: Shape, folder: Path) -> Path:
+    """shardc draws them, unless that would fill a disk."""
+    shape.write_config(folder)
+    if shape.matrix_elements > MOST_DRAWN_WEIGHTS:
+        parameters = json.loads(shardc("ops", folder, "--random-weights", "--json"))["params"]
+        write_bf16_weights(folder / "drawn.safetensors", {name: one["shape"] for name, one in parameters.items()})
+        return folder / "drawn.safetensors"
+    shardc("import", folder, "--random-weights", "-o", folder / "drawn.sg")
+    shardc("export", folder / "drawn.sg", "--device", "cpu", "-o", folder / "drawn")
+    return folder / "drawn/model.safetensors"
 
 
 def make_job(kind: str, shape: Shape, batch: int, length: int, scratch: Path, weights: Path | None = None) -> Job:
-    """Without `weights`, shardc draws them. Decoding's `length` counts the new tokens."""
+    """Without `weights`, they are random."""
     folder = Path(tempfile.mkdtemp(dir=scratch))
+    (folder / "model.safetensors").symlink_to((weights or draw_weights(shape, folder)).resolve())
     shape.write_config(folder)
-    if weights is None:
-        shardc("import", folder, "--random-weights", "-o", folder / "drawn.sg")
-        shardc("export", folder / "drawn.sg", "--device", "cpu", "-o", folder / "drawn")
-        weights = folder / "drawn/model.safetensors"
-    (folder / "model.safetensors").symlink_to(weights.resolve())
-    if kind == "decode":
-        prompt = [token % shape.vocabulary for token in PROMPT]
-        return Job(kind, shape, str(folder), "", 1, len(prompt) + length - 1, prompt, length)
+    job = Job(kind, shape, str(folder), "", batch, length, [], 0)
+    if job.generates:
+        prompt = [(PROMPT[place % len(PROMPT)] + place // len(PROMPT)) % shape.vocabulary for place in range(length)]
+        return replace(job, prompt=prompt, new_tokens=1)
     data = write_batch(folder / "batches", batch * (BATCHES if kind == "step" else 1), length, shape.vocabulary)
-    return Job(kind, shape, str(folder), str(data), batch, length, [], 0)
+    return replace(job, data=str(data))
+
+
+def workload_job(work: Workload, scratch: Path, weights: Path | None) -> Job:
+    job = make_job(work.kind, work.shape, work.batch, work.length, scratch, weights)
+    job = replace(job, length=work.length + work.new_tokens - 1, new_tokens=work.new_tokens, top_p=work.top_p)
+    if work.weights == "8bit":
+        job = replace(job, packed=f"{job.folder}/packed")
+        shardc("export", job.folder, "--packed", "--device", "cpu", "-o", job.packed)
+    return replace(job, dtype="bf16") if work.weights == "bf16" else job
 
 
 def shardc_options(job: Job) -> dict[str, object]:
@@ -53,17 +73,16 @@ def shardc_options(job: Job) -> dict[str, object]:
         return options | {"lr": RATE, "weight-decay": WEIGHT_DECAY} | ({"clip": job.clip} if job.clip else {})
     if job.kind == "forward":
         return options | {"fetch": "loss"}
-    return options | {"max-new-tokens": job.new_tokens, "eos": "none"}
+    return options | {"max-new-tokens": job.new_tokens, "eos": "none"} | ({"top-p": job.top_p} if job.top_p else {})
 
 
 def shardc_command(job: Job, options: dict[str, object]) -> Command:
-    subject = {
-        "forward": [job.folder, job.data],
-        "step": [job.folder, "train"],
-        "decode": [",".join(map(str, job.prompt)), "generate"],
-    }[job.kind]
+    if job.generates:
+        subject = [";".join(",".join(map(str, prompt)) for prompt in job.prompts()), job.kind]
+    else:
+        subject = [job.folder, "train" if job.kind == "step" else job.data]
     settings = [word for option in (shardc_options(job) | options).items() for word in option]
-    return Command([BUILD / "bench-worker", job.folder, *subject, *settings])
+    return Command([BUILD / "bench-worker", job.packed or job.folder, *subject, *settings])
 
 
 def peer_command(script: str, job: Job, cores: Sequence[int] = ()) -> Command:
@@ -98,6 +117,8 @@ class Contender:
     commands: Callable[[Job], list[Command]]
     cache_variable: str = ""  # names the folder of its compiled code
     chooses_products: bool = False  # takes the job's library or layout
+    serves: Callable[[Job], bool] = lambda job: job.dtype == "f32" and not job.packed
+    is_exact: bool = True  # its tokens in f32 are shardc's
 
     def start(self, job: Job, cache: Path | None = None) -> Worker:
         commands = self.commands(job)
@@ -112,6 +133,14 @@ def shardc_contender(options: dict[str, object], role: str = "shardc", cores: Se
     """An option that takes no value has an empty one."""
     name = " ".join(["shardc", *(f"--{option} {value}".rstrip() for option, value in options.items())])
     return Contender(name, role, lambda job: [replace(shardc_command(job, options), cores=cores)], "XDG_CACHE_HOME")
+
+
+def with_wider_weights(job: Job, options: dict[str, object]) -> Contender:
+    """shardc itself, on the model that the job's 8 or 16 bits come from."""
+    wider = replace(job, packed="", dtype=job.dtype if job.packed else "f32")
+    return Contender(
+        f"shardc in {wider.dtype}", "variant", lambda _: [shardc_command(wider, options)], "XDG_CACHE_HOME"
+    )
 
 
 def as_stored(job: Job) -> Job:
@@ -133,7 +162,7 @@ def compiled(job: Job) -> list[Command]:
 
 def tuned(job: Job) -> list[Command]:
     """The strongest on a GPU. It also pads the vocabulary, and prefers cuDNN's attention."""
-    return [peer_command("torch_peer.py", replace(job, form="compiled" if job.kind == "decode" else "tuned"))]
+    return [peer_command("torch_peer.py", replace(job, form="tuned"))]
 
 
 def parallel(form: str, job: Job) -> list[Command]:
@@ -148,6 +177,17 @@ def jax(devices: int, job: Job) -> list[Command]:
     return [peer_command("jax_peer.py", replace(job, ranks=devices))]
 
 
+def llama_cpp(name: str, form: str) -> Contender:
+    """It keeps its cache in f16, and which attention is faster depends on the job and the CPU."""
+    return Contender(
+        name,
+        "peer",
+        lambda job: [peer_command("llama_cpp_peer.py", replace(job, form=form))],
+        serves=lambda job: job.generates,
+        is_exact=False,
+    )
+
+
 PEERS = {
     "eager": Contender("PyTorch eager", "peer", eager, chooses_products=True),
     "onednn": Contender("PyTorch eager, oneDNN", "peer", eager_on_onednn),
@@ -156,5 +196,7 @@ PEERS = {
     "by-hand": Contender("PyTorch, split by hand", "peer", partial(parallel, "by-hand"), chooses_products=True),
     "jax1": Contender("JAX, 1 device", "peer", partial(jax, 1), "JAX_COMPILATION_CACHE_DIR"),
     "jax2": Contender("JAX, 2 devices", "peer", partial(jax, 2), "JAX_COMPILATION_CACHE_DIR"),
+    "llama.cpp": llama_cpp("llama.cpp", "plain"),
+    "llama.cpp-flash": llama_cpp("llama.cpp, flash attention", "flash"),
 }
 GPU_PEER = Contender("torch.compile", "peer", tuned)

@@ -10,6 +10,7 @@ from dataclasses import dataclass, replace
 from math import inf
 from pathlib import Path
 
+from common import PROMPT
 from contenders import Contender
 from job import Job
 from results import Row
@@ -31,11 +32,13 @@ def available_bytes() -> int:
     return int(re.findall(r"MemAvailable:\s*(\d+)", Path("/proc/meminfo").read_text())[0]) * 1024
 
 
-def tolerances(job: Job) -> tuple[float, float]:
-    """Of the first result, and of later ones. In 16 bits, texts soon part, which leaves the work the same."""
+def tolerances(job: Job, contender: Contender) -> tuple[float, float]:
+    """Of the first result, and of later ones. In fewer bits, texts soon part, which leaves the work the same."""
+    if job.generates:
+        return (0, 0) if job.dtype == "f32" and contender.is_exact and not (job.packed or job.top_p) else (inf, inf)
     if job.dtype != "f32":
-        return (inf, inf) if job.kind == "decode" else (2**-8, 2**-8)
-    return {"forward": (1e-4, 1e-4), "step": (1e-4, 1e-3), "decode": (0, 0)}[job.kind]
+        return 2**-8, 2**-8
+    return 1e-4, 1e-3 if job.kind == "step" else 1e-4
 
 
 def take_turns(workers: list[Worker], rounds: int, repeats: int = 1, bystanders: Sequence[Worker] = ()) -> None:
@@ -85,6 +88,7 @@ class Contest:
     def time_runs(self, rounds: int, repeats: int = 1, bystanders: Sequence[Worker] = ()) -> list[Row]:
         """As many contenders as fit in memory make a heat, and shardc runs in each. Bystanders get turns too."""
         rows = {contender.name: Row(contender.name, contender.role) for contender in self.contenders}
+        limits = {contender.name: tolerances(self.job, contender) for contender in self.contenders}
         waiting, largest = self.contenders[1:], 0
         while True:
             own = self.warmed_up(self.contenders[0], repeats)
@@ -94,13 +98,13 @@ class Contest:
                 if len(heat) > 1 and available_bytes() < room:
                     break
                 heat.append(self.warmed_up(waiting.pop(0), repeats))
-                require_agreement(own, heat[-1], *tolerances(self.job))
+                require_agreement(own, heat[-1], *limits[heat[-1].name])
                 largest = max(largest, heat[-1].peak_bytes())
             say(f"their results agree; timing {rounds} rounds")
             take_turns(heat, min(rounds, FIRST_ROUNDS), repeats, bystanders)
             take_turns(in_contention(heat, rows), rounds - FIRST_ROUNDS, repeats, bystanders)
             for worker in heat:
-                require_agreement(own, worker, *tolerances(self.job))
+                require_agreement(own, worker, *limits[worker.name])
                 rows[worker.name].add_worker(worker, own)
             for worker in heat:
                 worker.finish()
@@ -108,9 +112,9 @@ class Contest:
                 return list(rows.values())
 
     def time_start(self, contender: Contender, is_cold: bool, patience: float = inf) -> Worker:
-        """Its one time is from before its process to its first result. For decoding that is two tokens, since the
-        second is the first of the decoding step."""
-        job = replace(self.job, once=True, new_tokens=2)
+        """Its one time is from before its process to its first result. For decoding that is two tokens after a
+        short prompt, since the second is the first of the decoding step."""
+        job = replace(self.job, once=True, prompt=self.job.prompt[: len(PROMPT)], new_tokens=2)
         with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as empty:
             start = time.monotonic()
             worker = contender.start(job, Path(empty)) if is_cold else self.start(contender, job)
@@ -135,7 +139,7 @@ class Contest:
                 if not worker.seconds:
                     row.note = f"given up after {patience:.1f} s"
                     continue
-                require_agreement(own, worker, *tolerances(self.job))
+                require_agreement(own, worker, *tolerances(self.job, contender))
                 row.add_rounds(worker.seconds, own.seconds)
                 row.result = worker.results[0]
                 if contender.role == "peer":

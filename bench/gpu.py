@@ -7,7 +7,6 @@ shardc's speed is the median, over the rounds, of the other's time over shardc's
 import argparse
 import importlib.metadata
 import importlib.util
-import json
 import os
 import re
 import statistics
@@ -21,21 +20,27 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from common import Failure, positive, shardc
-from contenders import GPU_PEER, Contender, make_job, peer_answer, shardc_contender, shardc_options
+from contenders import (
+    GPU_PEER,
+    Contender,
+    peer_answer,
+    shardc_contender,
+    shardc_options,
+    with_wider_weights,
+    workload_job,
+)
 from contest import say, take_turns, tolerances
 from job import Job
 from results import Report, Result, Row, Verdict
-from shapes import LLAMA_8B
 from shares import Peak, copy_verdicts, print_kernels, read_kernels
-from tensor_files import write_bf16_weights
 from turns import WARM_UP_ROUNDS, Worker, end_workers_on_signals, require_agreement
-from workloads import GPU_CLIP, GPU_WORKLOADS, LOAD_SECONDS_TARGET, Workload
+from workloads import GPU_CLIP, GPU_WORKLOADS, LOAD_SECONDS_TARGET, NARROW_TARGET, Workload
 
 # The first are the default, since all would take too long for one run.
 FIRST_PARTS = ("gpt2", "llama-1b", "llama-8b", "heads-96", "kernels", "load", "bert", "run")
-PARTS = (*FIRST_PARTS, "heads-256", "f16", "f32", "decode", "switches")
+TOKEN_PARTS = (*(name for name in GPU_WORKLOADS if name.startswith("token-")), "token-switches")
+PARTS = (*FIRST_PARTS, "heads-256", "f16", "f32", "switches", *TOKEN_PARTS)
 TRACED = ("gpt2", "llama-1b")
-SWITCHED = ("gpt2", "llama-1b", "decode")
 SIMULATED = "SIMULATED: shardc ran on gpusim and PyTorch on the CPU, so no figure says anything about a real GPU"
 OWN = shardc_contender({})
 LARGEST_SHARE_OF_TIME = 0.3  # for one contender, so that the first table comes within 3 minutes
@@ -43,11 +48,11 @@ SWITCH_ROUNDS, TRACED_STEPS, LOAD_ROUNDS = 3, 4, 3
 F32_BATCH_DIVISOR = 4  # so that two contenders fit on a card
 
 
-def switches() -> list[str]:
+def switched_off() -> list[Contender]:
     listed = re.findall(r"--no-tuning \S+\s+switch off (.+) or all", shardc("train", "--help"))
     if not listed:
         raise Failure("error: the help of shardc train lists nothing for --no-tuning")
-    return [*listed[0].split(", "), "all"]
+    return [shardc_contender({"no-tuning": switch}, "variant") for switch in (*listed[0].split(", "), "all")]
 
 
 @dataclass
@@ -86,7 +91,7 @@ class Benchmark:
             folders = [job.folder for job in self.jobs.values() if job.shape == work.shape]
             folders += [self.options.gpt2] * (work.shape.family == "gpt2")
             weights = next((Path(folder, "model.safetensors") for folder in folders if folder), None)
-            job = make_job(work.kind, work.shape, work.batch, work.length, self.scratch, weights)
+            job = workload_job(work, self.scratch, weights)
             job = replace(job, device="cuda", dtype="bf16", clip=GPU_CLIP, threads=len(os.sched_getaffinity(0)))
             self.jobs[name] = replace(job, is_simulated=self.is_simulated)
         return self.jobs[name]
@@ -94,7 +99,7 @@ class Benchmark:
     def duel(self, own: Worker, contender: Contender, work: Workload, job: Job, row: Row) -> None:
         """One rival at a time, so that both fit on the card."""
         rounds = work.rounds if contender.role == "peer" else min(work.rounds, SWITCH_ROUNDS)
-        tolerance = tolerances(replace(job, dtype="tf32") if "--tf32" in contender.name else job)
+        tolerance = tolerances(replace(job, dtype="tf32") if "--tf32" in contender.name else job, contender)
         own.seconds.clear()
         own.deadline = time.monotonic() + self.patience()
         rival = contender.start(job)
@@ -126,13 +131,20 @@ class Benchmark:
         return Result(name, f"{work.title}, {job.dtype}", rows, verdicts)
 
     def beside_peer(self, name: str) -> Iterator[Result]:
-        yield self.race(name, self.workload(name), self.job(name), [GPU_PEER])
+        """The peer of packed weights is shardc without them."""
+        job = self.job(name)
+        result = self.race(name, self.workload(name), job, [with_wider_weights(job, {}) if job.packed else GPU_PEER])
+        if job.packed and result.rows[1].ratios:
+            result.verdicts.append(Verdict(f"against {result.rows[1].name}", result.rows[1].ratio, NARROW_TARGET))
+        yield result
 
     def switches(self) -> Iterator[Result]:
-        variants = [shardc_contender({"no-tuning": switch}, "variant") for switch in switches()]
-        for name in SWITCHED:
-            atomics = [shardc_contender({"atomics": ""}, "variant")] * (name != "decode")
-            yield self.race(f"switches-{name}", self.workload(name), self.job(name), variants + atomics)
+        variants = [*switched_off(), shardc_contender({"atomics": ""}, "variant")]
+        for name in TRACED:
+            yield self.race(f"switches-{name}", self.workload(name), self.job(name), variants)
+
+    def token_switches(self) -> Iterator[Result]:
+        yield self.race("token-switches", self.workload("token-gpt2"), self.job("token-gpt2"), switched_off())
 
     def f16(self) -> Iterator[Result]:
         yield self.race(
@@ -141,11 +153,11 @@ class Benchmark:
 
     def f32(self) -> Iterator[Result]:
         """Only here must the tokens be equal, since in 16 bits two texts soon part."""
-        step, decode = (replace(self.job(name), dtype="f32") for name in ("gpt2", "decode"))
+        step, decode = (replace(self.job(name), dtype="f32") for name in ("gpt2", "token-gpt2"))
         step = replace(step, batch=max(1, step.batch // F32_BATCH_DIVISOR))
         work = replace(self.workload("gpt2"), title=f"GPT-2 AdamW step, {step.batch} x {step.length:,}", target=1)
         yield self.race("f32-step", work, step, [shardc_contender({"tf32": ""}, "variant"), GPU_PEER])
-        yield self.race("f32-decode", self.workload("decode"), decode, [GPU_PEER])
+        yield self.race("f32-token", replace(self.workload("token-gpt2"), target=1), decode, [GPU_PEER])
 
     def trace(self, name: str) -> Path:
         path: Path = self.options.logs / f"trace-{name}.json"
@@ -165,36 +177,30 @@ class Benchmark:
 
     def load(self) -> Iterator[Result]:
         """From before the process to its end, after one token. The first start also compiles the kernels."""
-        shape = self.workload("llama-8b").shape if self.is_simulated else LLAMA_8B
-        with tempfile.TemporaryDirectory(dir=self.scratch) as folder:
-            shape.write_config(Path(folder))
-            parameters = json.loads(shardc("ops", folder, "--random-weights", "--json"))["params"]
-            write_bf16_weights(
-                Path(folder, "model.safetensors"), {name: one["shape"] for name, one in parameters.items()}
-            )
-            flags = ["--tokens=1,2,3", "--max-new-tokens=1", "--device=cuda", "--dtype=bf16"]
-            rows = [Row("shardc", "shardc"), Row("shardc, first start", "variant")]
-            for row in [rows[1], *[rows[0]] * LOAD_ROUNDS]:
-                start = time.monotonic()
-                shardc("generate", folder, *flags, patience=self.patience())
-                row.seconds.append(time.monotonic() - start)
+        flags = ["--tokens=1,2,3", "--max-new-tokens=1", "--device=cuda", "--dtype=bf16"]
+        rows, folder = [Row("shardc", "shardc"), Row("shardc, first start", "variant")], self.job("token-8b").folder
+        for row in [rows[1], *[rows[0]] * LOAD_ROUNDS]:
+            start = time.monotonic()
+            shardc("generate", folder, *flags, patience=self.patience())
+            row.seconds.append(time.monotonic() - start)
         verdict = Verdict("seconds", statistics.median(rows[0].seconds), LOAD_SECONDS_TARGET, "", is_limit=True)
         yield Result("load", "Llama-8B's first token, with bf16 weights in the page cache", rows, [verdict])
 
     def run(self, part: str) -> Iterator[Result]:
         with self.attempt(part):
-            yield from self.beside_peer(part) if part in GPU_WORKLOADS else getattr(self, part)()
+            yield from self.beside_peer(part) if part in GPU_WORKLOADS else getattr(self, part.replace("-", "_"))()
 
 
 def parse_options() -> argparse.Namespace:
     parser = argparse.ArgumentParser("gpu-check --bench", description=__doc__, allow_abbrev=False)
     add = parser.add_argument
-    add("parts", nargs="*", metavar="PART", help=f"{', '.join(PARTS)} (default: up to {FIRST_PARTS[-1]})")
+    add("parts", nargs="*", metavar="PART", help=f"{', '.join(PARTS)} (default: up to run), or tokens for token-*")
     add("--gpt2", type=Path, metavar="FOLDER", help="has openai-community/gpt2 (default: random weights)")
     add("--seconds", type=positive, default=570, help="the time for everything (default: %(default)s)")
     add("--logs", type=Path, required=True, help=argparse.SUPPRESS)
     add("--gpu", required=True, help=argparse.SUPPRESS)
     options = parser.parse_args()
+    options.parts = [part for name in options.parts for part in (TOKEN_PARTS if name == "tokens" else [name])]
     for name in set(options.parts) - set(PARTS):
         parser.error(f"{name!r} is not one of {', '.join(PARTS)}")
     if options.gpt2 and not (options.gpt2 / "model.safetensors").is_file():

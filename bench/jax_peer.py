@@ -201,18 +201,17 @@ def texts(model: Transformer, weights: Weights) -> Answers:
     specs = [(PartitionSpec(None, AXIS) if model.is_split("qkv") else WHOLE,) * 2] * shape.layers
     sizes = (1, shape.kv_heads, job.length, shape.head_size)
     cache = model.place(jax.tree.map(lambda _: np.zeros(sizes, np.float32), specs), specs)
-    prompt = model.place((np.array(job.prompt, np.int32), np.int32(0)), (WHOLE, WHOLE))
     next_token = model.on_devices(model.next_token, (model.specs, specs, WHOLE, WHOLE), (specs, WHOLE, WHOLE))
     compiled = jax.jit(next_token, donate_argnums=1)
 
-    def generate() -> Iterator[int]:
+    def generate(prompts: list[list[int]]) -> Iterator[int]:
         nonlocal cache
-        ids, start = prompt
+        ids, start = model.place((np.array(prompts[0], np.int32), np.int32(0)), (WHOLE, WHOLE))
         for _ in range(job.new_tokens):
             cache, ids, start = compiled(weights, cache, ids, start)
             yield ids.item()
 
-    return timed_texts(generate)
+    return timed_texts(job, generate)
 
 
 def main() -> None:
@@ -221,7 +220,7 @@ def main() -> None:
     jax.config.update("jax_num_cpu_devices", job.ranks)
     jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
     model = Transformer(job)
-    serve((texts if job.kind == "decode" else losses)(model, model.load()))
+    serve((texts if job.generates else losses)(model, model.load()))
 
 
 if __name__ == "__main__":

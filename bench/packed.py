@@ -60,7 +60,7 @@ def main() -> None:
         flags += ["tp", options.tp, "threads", options.threads, "device", options.device]
         prompt = ",".join(map(str, PROMPT))
         workers = [
-            Worker(name, Command([BUILD / "bench-worker", model, prompt, "generate", *flags]))
+            Worker(name, Command([BUILD / "bench-worker", model, prompt, "decode", *flags]))
             for name, model in models.items()
         ]
         # The texts soon part, which leaves the work the same.

@@ -4,7 +4,6 @@ import json
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-F32_BYTES = 4
 # A shape's fields under their names in a Hugging Face config.
 CONFIG_KEYS = {
     "gpt2": {
@@ -91,21 +90,25 @@ class Shape:
         return [self.hidden] * (2 if self.is_llama else 1)
 
     @property
+    def block_elements(self) -> int:
+        return self.width * (sum(self.qkv_parts) + self.width + sum(self.up_parts) + self.hidden)
+
+    @property
     def matrix_elements(self) -> int:
         """Of the weights that each token is multiplied by."""
-        block = sum(self.qkv_parts) + self.width + sum(self.up_parts) + self.hidden
-        return self.width * (self.layers * block + self.vocabulary)
+        return self.layers * self.block_elements + self.width * self.vocabulary
+
+    def cache_elements(self, positions: float) -> float:
+        return 2 * self.layers * self.kv_heads * self.head_size * positions
 
     def flops(self, kind: str, batch: int, length: int) -> int:
-        """Of the products alone, without the half of attention that is masked. Decoding's are those of a token."""
-        if kind == "decode":
-            return 2 * self.matrix_elements
-        forward = 2 * batch * length * (self.matrix_elements + self.layers * self.width * (length + 1))
-        return 3 * forward if kind == "step" else forward
-
-    def read_bytes(self, kind: str) -> int:
-        """Each matrix once in f32, and in a step its two moments."""
-        return F32_BYTES * self.matrix_elements * (3 if kind == "step" else 1)
+        """Of the products alone, without the half of attention that is masked. Decoding's are those of a token, and
+        a prefill needs the last block and the head for one position."""
+        token = 2 * batch * self.matrix_elements
+        block = 2 * batch * length * (self.block_elements + self.width * (length + 1))
+        forward = self.layers * block + 2 * batch * length * self.width * self.vocabulary
+        prefill = (self.layers - 1) * block + token
+        return {"decode": token, "prefill": prefill, "forward": forward, "step": 3 * forward}[kind]
 
     def write_config(self, folder: Path) -> None:
         config = {key: getattr(self, field) for field, key in CONFIG_KEYS[self.family].items()}
@@ -116,6 +119,9 @@ class Shape:
 GPT2_124M = Shape("gpt2", 50257, width=768, hidden=3072, heads=12, kv_heads=12, layers=12, context=1024)
 SMOLLM2_135M = Shape(
     "llama", 49152, width=576, hidden=1536, heads=9, kv_heads=3, layers=30, context=8192, rope_base=100000.0
+)
+LLAMA_500M = Shape(
+    "llama", 151936, width=896, hidden=4864, heads=14, kv_heads=2, layers=24, context=8192, rope_base=1e6
 )
 TINY_GPT = Shape("gpt2", 256, width=128, hidden=512, heads=4, kv_heads=4, layers=4, context=64)
 BERT_BASE = Shape("bert", 30522, width=768, hidden=3072, heads=12, kv_heads=12, layers=12, context=512, eps=1e-12)

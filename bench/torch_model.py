@@ -1,8 +1,7 @@
 """The model families in PyTorch, written out with its fused ops, which is faster than transformers' modules."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from functools import partial
 
 import numpy as np
 import torch
@@ -11,9 +10,8 @@ from peer_weights import BLOCK_LAYERS, Layer, is_product, role, rope_tables, wit
 from torch.nn import functional
 
 Function = Callable[[torch.Tensor], torch.Tensor]
-# Takes Q, K and V, as [batch, heads, positions, head size]; or the block's number first.
+# Takes Q, K and V, as [batch, heads, positions, head size].
 Attend = Callable[[torch.Tensor, torch.Tensor, torch.Tensor], torch.Tensor]
-AttendInBlock = Callable[[int, torch.Tensor, torch.Tensor, torch.Tensor], torch.Tensor]
 Turn = tuple[torch.Tensor, ...] | None  # rope's factors
 DTYPES = {"f32": torch.float32, "bf16": torch.bfloat16, "f16": torch.float16}
 VOCABULARY_MULTIPLE = 64  # A GPU is slow on rows that are not aligned.
@@ -58,12 +56,11 @@ def followed_by_gelu(layer: Function) -> Function:
 
 def packed_linear(job: Job, weight: torch.Tensor, bias: torch.Tensor | None, with_gelu: bool) -> Function:
     """oneDNN on a weight that is packed once, with the activation inside."""
-    rows = 1 if job.kind == "decode" else job.batch * job.length
     activation: tuple[str, list[float], str] = ("gelu", [], "tanh") if with_gelu else ("none", [], "")
     pack, product = torch.ops.mkldnn._reorder_linear_weight, torch.ops.mkldnn._linear_pointwise
     if job.form == "compiled":  # A packed tensor cannot enter a graph, but freezing folds the packing.
-        return lambda x: product(x, pack(weight, rows), bias, *activation)
-    packed = pack(weight.contiguous(), rows)
+        return lambda x: product(x, pack(weight, job.rows), bias, *activation)
+    packed = pack(weight.contiguous(), job.rows)
     return lambda x: product(x, packed, bias, *activation)
 
 
@@ -79,10 +76,11 @@ def linear(job: Job, weight: torch.Tensor, bias: torch.Tensor | None, with_gelu:
 
 
 def attention(q: torch.Tensor, k: torch.Tensor, v: torch.Tensor, mask: torch.Tensor | None = None) -> torch.Tensor:
-    is_causal = mask is None and q.shape[2] > 1
-    return functional.scaled_dot_product_attention(
-        q, k, v, mask, is_causal=is_causal, enable_gqa=q.shape[1] != k.shape[1]
-    )
+    """One position's queries that share a cache stand as its positions, so that every backend reads it once."""
+    if q.shape[2] > 1:
+        return functional.scaled_dot_product_attention(q, k, v, is_causal=True, enable_gqa=q.shape[1] != k.shape[1])
+    grouped = q.reshape(*k.shape[:2], -1, q.shape[3])
+    return functional.scaled_dot_product_attention(grouped, k, v, mask).reshape(q.shape)
 
 
 @dataclass
@@ -97,7 +95,7 @@ class Transformer:
 
     def __post_init__(self) -> None:
         # Under autocast the weights stay in f32.
-        is_narrow = self.job.kind == "decode" or (self.job.kind == "forward" and self.job.form == "tuned")
+        is_narrow = self.job.generates or (self.job.kind == "forward" and self.job.form == "tuned")
         self.dtype = DTYPES[self.job.dtype] if is_narrow else torch.float32
         if self.job.shape.is_llama:
             self.cos, self.sin = (self.tensor(table) for table in rope_tables(self.job))
@@ -185,12 +183,12 @@ class Transformer:
             up = functional.silu(gate) * up
         return x + layers["down"](up)
 
-    def hidden(self, ids: torch.Tensor, positions: torch.Tensor, mix: AttendInBlock | None = None) -> torch.Tensor:
+    def hidden(self, ids: torch.Tensor, positions: torch.Tensor, mixes: Sequence[Attend] = ()) -> torch.Tensor:
         x = self.embedded(ids, positions)
         turn = (self.cos[positions], self.sin[positions]) if self.job.shape.is_llama else None
         for block in range(self.job.shape.layers):
             layers = {name: self.layers[f"{block}.{name}"] for name in BLOCK_LAYERS[self.job.shape.family]}
-            x = self.block(layers, x, len(positions), turn, None if mix is None else partial(mix, block))
+            x = self.block(layers, x, len(positions), turn, mixes[block] if mixes else None)
         return x
 
     def logits(self, hidden: torch.Tensor) -> torch.Tensor:
@@ -204,8 +202,11 @@ class Transformer:
         with torch.autocast(self.job.device, DTYPES[self.job.dtype], enabled=self.job.dtype != "f32"):
             return self.loss_of_hidden(self.hidden(ids, torch.arange(ids.shape[1], device=ids.device)), targets)
 
-    def next_token(self, ids: torch.Tensor, positions: torch.Tensor, mix: AttendInBlock) -> torch.Tensor:
-        return self.choose(self.logits(self.hidden(ids[None], positions, mix)[-1:]))
+    def token_of_hidden(self, hidden: torch.Tensor) -> torch.Tensor:
+        return self.choose(self.logits(hidden))[:, None]
+
+    def next_token(self, ids: torch.Tensor, positions: torch.Tensor, mixes: Sequence[Attend]) -> torch.Tensor:
+        return self.token_of_hidden(self.hidden(ids, positions, mixes).view(*ids.shape, -1)[:, -1])
 
 
 class Bert(Transformer):

@@ -134,7 +134,7 @@ def split_by_styles(model: Transformer, scopes: ExitStack) -> None:
     layers = load_layers(job)
     table = model.tensor(layers.pop("tokens").weight)
     embed = split(nn.Embedding.from_pretrained(table, freeze=False), RowwiseParallel(input_layouts=Replicate()))
-    head_style = ColwiseParallel(output_layouts=Shard(-1), use_local_output=job.kind == "decode")
+    head_style = ColwiseParallel(output_layouts=Shard(-1), use_local_output=job.generates)
     head = split(linear_module(table, None), head_style)
     head.weight = embed.weight
     model.layers |= {"tokens": embed, "head": head}
@@ -148,7 +148,7 @@ def split_by_styles(model: Transformer, scopes: ExitStack) -> None:
         module = split(module, RowwiseParallel() if role(name) in ROW_LAYERS else ColwiseParallel())
         model.parameters += module.parameters()
         model.layers[name] = followed_by_gelu(module) if model.has_gelu(name) else module
-    if job.kind != "decode":
+    if not job.generates:
         scopes.enter_context(loss_parallel())
 
 

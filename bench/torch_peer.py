@@ -2,38 +2,14 @@
 
 import itertools
 import os
-from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack
 
 import torch
-from job import RATE, WEIGHT_DECAY, Answers, Job, given_job, serve, timed, timed_texts
+from job import RATE, WEIGHT_DECAY, Answers, Job, given_job, serve, timed
 from peer_weights import load_batches, load_layers
-from torch.nn.attention import SDPBackend, sdpa_kernel
-from torch_model import Bert, Transformer, attention, show_onednn_to_compiler
-
-
-def compiled(job: Job, function: Callable[..., torch.Tensor]) -> Callable[..., torch.Tensor]:
-    """Inference on a CPU gets frozen weights, and products that are chosen by timing; a GPU replays tokens."""
-    if job.form != "compiled":
-        return function
-    if job.device == "cuda":
-        options = {"triton.cudagraphs": job.kind == "decode", "coordinate_descent_tuning": job.kind == "decode"}
-    else:
-        options = {"cpp_wrapper": True, "max_autotune": job.kind != "step"}
-        from torch._inductor import config
-
-        config.freezing = job.kind != "step"  # Tracing reads this too, so it is no mere option.
-        show_onednn_to_compiler()
-    result: Callable[..., torch.Tensor] = torch.compile(function, fullgraph=True, dynamic=False, options=options)
-    return result
-
-
-def tune(model: Transformer, scopes: ExitStack) -> None:
-    """All blocks share one compiled graph, which takes far less time to compile than the whole model."""
-    for name in ("embedded", "block", "loss_of_hidden"):
-        setattr(model, name, torch.compile(getattr(model, name), fullgraph=True, dynamic=False))
-    backends = [SDPBackend.CUDNN_ATTENTION, SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]
-    scopes.enter_context(sdpa_kernel(backends, set_priority=True))
+from torch_compiling import compiled, prefer_cudnn, with_compiled_parts
+from torch_model import Bert, Transformer
+from torch_texts import texts
 
 
 def adamw(parameters: list[torch.Tensor], rate: float, decay: float) -> torch.optim.Optimizer:
@@ -47,6 +23,7 @@ def adamw(parameters: list[torch.Tensor], rate: float, decay: float) -> torch.op
 
 def losses(model: Transformer) -> Answers:
     job = model.job
+    model = with_compiled_parts(model)
     batches = [[torch.tensor(rows, device=job.device) for rows in batch] for batch in load_batches(job)]
     loss_of = compiled(job, model.loss)
     if job.kind == "forward":
@@ -66,52 +43,6 @@ def losses(model: Transformer) -> Answers:
         return float(loss.detach())
 
     return timed(step)
-
-
-def texts(model: Transformer) -> Answers:
-    """The cache is allocated once. A compiled step reads all of it under a mask, so that its sizes are fixed."""
-    job = model.job
-    places, prompt = torch.arange(job.length, device=job.device), torch.tensor(job.prompt, device=job.device)
-    cache: list[tuple[torch.Tensor, torch.Tensor]] = []
-
-    def eager_token(ids: torch.Tensor, start: int) -> torch.Tensor:
-        end = start + len(ids)
-
-        def mix(block: int, q: torch.Tensor, k: torch.Tensor, v: torch.Tensor) -> torch.Tensor:
-            if block == len(cache):
-                sizes = (*k.shape[:2], job.length, k.shape[3])
-                cache.append((k.new_zeros(sizes), v.new_zeros(sizes)))
-            keys, values = cache[block]
-            keys[:, :, start:end], values[:, :, start:end] = k, v
-            return attention(q, keys[:, :, :end], values[:, :, :end])
-
-        return model.next_token(ids, places[start:end], mix)
-
-    def masked_token(token: torch.Tensor, position: torch.Tensor) -> torch.Tensor:
-        mask = (places <= position)[None]
-
-        def mix(block: int, q: torch.Tensor, k: torch.Tensor, v: torch.Tensor) -> torch.Tensor:
-            keys, values = cache[block]
-            keys[:, :, position], values[:, :, position] = k, v
-            return attention(q, keys, values, mask)
-
-        return model.next_token(token, position, mix)
-
-    compiled_token, positions = compiled(job, masked_token), [place.clone() for place in places[:, None]]
-
-    def generate() -> Iterator[int]:
-        token = eager_token(prompt, 0)
-        if job.form == "compiled" and job.device == "cuda":
-            for kept in itertools.chain(*cache):
-                torch._dynamo.mark_static_address(kept)
-        yield int(token)
-        for place in range(len(prompt), len(prompt) + job.new_tokens - 1):
-            token = (
-                compiled_token(token, positions[place]).clone() if job.form == "compiled" else eager_token(token, place)
-            )
-            yield int(token)
-
-    return timed_texts(generate)
 
 
 def gradient_mode(job: Job) -> AbstractContextManager[object]:
@@ -134,8 +65,8 @@ def main() -> None:
         else:
             model.add_layers(load_layers(job))
         if job.form == "tuned":
-            tune(model, scopes)
-        serve(texts(model) if job.kind == "decode" else losses(model))
+            scopes.enter_context(prefer_cudnn())
+        serve(texts(model) if job.generates else losses(model))
     if job.ranks > 1:
         os._exit(0)  # A thread of gloo that still holds a tensor can abort the interpreter's shutdown.
 

@@ -17,14 +17,14 @@ ROUNDS = 7
 
 def products(job: Job) -> Callable[[], float]:
     """One block's; decoding takes every block's, since its weights come from memory and not from a cache."""
-    model, rows = Transformer(job), 1 if job.kind == "decode" else job.batch * job.length
+    model = Transformer(job)
     layers = {
         name: layer
         for name, layer in load_layers(job).items()
         if is_product(name) and (job.kind == "decode" or name.startswith("0."))
     }
     model.add_layers(layers)
-    inputs = {name: torch.randn(rows, layer.weight.shape[1]).requires_grad_() for name, layer in layers.items()}
+    inputs = {name: torch.randn(job.rows, layer.weight.shape[1]).requires_grad_() for name, layer in layers.items()}
 
     def run() -> float:
         results = [model.layers[name](x) for name, x in inputs.items()]

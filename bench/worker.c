@@ -7,11 +7,12 @@
 #include <stdlib.h>
 #include <string.h>
 
-static const char USAGE[] = "usage: bench-worker MODEL WEIGHTS INPUTS|train [OPTION VALUE]...\n"
-                            "       bench-worker FOLDER PROMPT generate [OPTION VALUE]...\n"
-                            "An option that takes no value is followed by an empty one.\n";
+static const char USAGE[] =
+    "usage: bench-worker MODEL WEIGHTS INPUTS|train [OPTION VALUE]...\n"
+    "       bench-worker FOLDER 'PROMPT[;PROMPT]...' prefill|decode [OPTION VALUE]...\n"
+    "An option that takes no value is followed by an empty one.\n";
 
-enum { LONGEST_PROMPT = 4096 };
+enum { MOST_TEXTS = 256, MOST_IDS = 1 << 16 };
 
 static shardc_job *job;
 
@@ -75,25 +76,47 @@ static void serve_steps(shardc_model *model, const shardc_tensors *weights) {
     shardc_trainer_free(trainer);
 }
 
-// The seconds are those of one token after the first, and the result weighs each id by its place.
-static void serve_texts(shardc_model *model, char *text) {
-    int64_t ids[LONGEST_PROMPT], id = 0;
-    shardc_prompt prompt = {ids, 0};
-    while (text && prompt.count < LONGEST_PROMPT)
-        ids[prompt.count++] = strtoll(strsep(&text, ","), NULL, 10);
+// Gives their count. Their ids lie one after another.
+static int read_prompts(char *text, shardc_prompt *prompts, int64_t *ids) {
+    int count = 0;
+    for (const int64_t *end = ids + MOST_IDS; text && count < MOST_TEXTS; count++) {
+        prompts[count] = (shardc_prompt){ids, 0};
+        for (char *list = strsep(&text, ";"); list && ids < end; prompts[count].count++)
+            *ids++ = strtoll(strsep(&list, ","), NULL, 10);
+    }
+    return count;
+}
+
+// Keeps the generator from finding the prompts in its cache.
+static void rotate_prompts(const shardc_prompt *prompts, int count, int64_t *ids) {
+    for (int i = 0; i < count; ids += prompts[i++].count) {
+        int64_t first = ids[0];
+        memmove(ids, ids + 1, (size_t)(prompts[i].count - 1) * sizeof *ids);
+        ids[prompts[i].count - 1] = first;
+    }
+}
+
+// The seconds are those of the first token, or of one after it. The result weighs each id of the first text
+// by its place.
+static void serve_texts(shardc_model *model, char *text, bool times_prefill) {
+    static int64_t prompt_ids[MOST_IDS], ids[MOST_TEXTS];
+    shardc_prompt prompts[MOST_TEXTS];
+    int count = read_prompts(text, prompts, prompt_ids);
     shardc_generator *generator = NULL;
     must(shardc_generator_create(model, NULL, &generator));
     while (is_asked()) {
         int extended = 0, later = -1;
-        double sum = 0;
-        must(shardc_generator_start(generator, NULL, &prompt, 1));
-        must(shardc_generator_next(generator, &id, &extended));
-        double start = monotonic_seconds();
+        double sum = 0, start = monotonic_seconds();
+        must(shardc_generator_start(generator, NULL, prompts, count));
+        must(shardc_generator_next(generator, ids, &extended));
+        double first = monotonic_seconds();
         for (; extended; later++) {
-            sum += (double)((later + 2) * id);
-            must(shardc_generator_next(generator, &id, &extended));
+            sum += (double)((later + 2) * ids[0]);
+            must(shardc_generator_next(generator, ids, &extended));
         }
-        answer((monotonic_seconds() - start) / later, sum);
+        answer(times_prefill ? first - start : (monotonic_seconds() - first) / later, sum);
+        if (times_prefill)
+            rotate_prompts(prompts, count, prompt_ids);
     }
     shardc_generator_free(generator);
 }
@@ -110,9 +133,11 @@ int main(int count, char **words) {
         must(shardc_options_set(options, words[i], *words[i + 1] ? words[i + 1] : NULL));
     must(shardc_job_join(options, &job));
     must(shardc_model_open(words[1], options, &model));
-    shardc_tensors *weights = strcmp(words[3], "generate") == 0 ? NULL : open_tensors(words[2]);
+    bool times_prefill = strcmp(words[3], "prefill") == 0;
+    shardc_tensors *weights =
+        times_prefill || strcmp(words[3], "decode") == 0 ? NULL : open_tensors(words[2]);
     if (!weights)
-        serve_texts(model, words[2]);
+        serve_texts(model, words[2], times_prefill);
     else if (strcmp(words[3], "train") == 0)
         serve_steps(model, weights);
     else
