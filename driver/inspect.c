@@ -51,11 +51,24 @@ static void require_heeded_flags(Context *context, const Settings *settings, con
     if (!workload->recipe.trains && settings_training_flag(settings))
         throw_usage(context, "%s is for training, but this plan is for %s; -D sets a dim",
                     settings_training_flag(settings), workload->recipe.generates ? "generation" : "a run");
+    if (settings->purposes && !workload->recipe.generates && settings_give(settings, OPTION_MAX_NEW_TOKENS))
+        notify(context, "--max-new-tokens has no effect on a plan that is not for generation");
     int64_t micro_batches =
         workload->recipe.trains ? settings_planned_training(context, settings).micro_batches : 1;
     if (micro_batches > workload->batching.samples)
         throw_usage(context, "a batch of %" PRId64 " cannot be cut into %" PRId64 " micro-batches",
                     workload->batching.samples, micro_batches);
+}
+
+// Without a cache, a length from -D is that of the whole text.
+static void require_context(Context *context, const Workload *workload, const Executable *executable) {
+    const Continuation *continuation = &workload->continuation;
+    if (continuation->exceeds_context && executable->decoding == DECODING_CACHED)
+        throw_error(context,
+                    "a prompt of %" PRId64 " ids with --max-new-tokens %" PRId64
+                    " exceeds the model's context; -D %s=N sets the prompt's length",
+                    continuation->prompt, continuation->tokens,
+                    executable->dims.items[continuation->length_dim].name);
 }
 
 // The planner's choices rest on the built-in file, so that they repeat. Only the times rest on this CPU.
@@ -64,6 +77,8 @@ static PlanReport make_report(Context *work, LoadedModel *model, Purpose purpose
     Workload workload = model_workload(model, purpose);
     require_heeded_flags(work, settings, &workload);
     const Executable *executable = model_compile(model, workload.recipe, workload.target);
+    if (shows_times)
+        require_context(work, &workload, executable);
     Machine *machine = &workload.machine;
     if (shows_times && !settings->machine && !machine->is_gpu)
         *machine = *measured_cpu(work, machine);

@@ -52,6 +52,10 @@ Workload model_workload(LoadedModel *model, Purpose purpose) {
         workload.recipe = training_recipe(&training);
     } else if (purpose == PURPOSE_GENERATION) {
         workload.recipe = settings_generation_recipe(settings);
+        bool is_given = settings_give(settings, OPTION_MAX_NEW_TOKENS);
+        workload.continuation =
+            (Continuation){.tokens = is_given ? settings->generation.most_new_ids : TYPICAL_NEW_TOKENS,
+                           .is_assumed = !is_given};
     }
     settle_machine(model, &workload);
     if (model->source) {

@@ -121,6 +121,8 @@
         "the ids of a prompt; may be repeated, and each gets a line")                                        \
     GENERATION(MAX_NEW_TOKENS, "--max-new-tokens", "N", ONLY(GENERATE), FIELD(int64_t, most_new_ids),        \
         INTEGER(0, MAX_SEQUENCE_IDS), RANKS_SAME_EFFECT, NOT_STORED, "how many ids to add to each")              \
+    WORDING(MAX_NEW_TOKENS, "--max-new-tokens", "N", ONLY(PLAN),                                             \
+        "plan a generation of so many tokens after each prompt (default 256)")                               \
     GENERATION(EOS, "--eos", "IDS|none", ONLY(GENERATE), FIELD(Ids, stops),                                  \
         CUSTOM(parse_stops, "an id, several with commas between them, or none"), RANKS_SAME_EFFECT,          \
         NOT_STORED, "end a text after one of these ids (default: those of the model's folder)")              \

@@ -78,17 +78,37 @@ const char *arrangement_flags(Context *context, const Arrangement *arrangement) 
 }
 
 int64_t useful_data_ranks(const Workload *workload) {
-    bool may_be_one_text =
-        workload->recipe.generates && workload->batch_dim >= 0 && workload->assumed[workload->batch_dim];
-    return may_be_one_text ? 1 : workload->batching.samples;
+    return workload_may_be_one_text(workload) ? 1 : workload->batching.samples;
 }
 
 static int64_t samples_of_rank(const Workload *workload, const Arrangement *arrangement) {
-    return howmany(workload->batching.samples, arrangement->mesh.dp);
+    return howmany(useful_data_ranks(workload), arrangement->mesh.dp);
 }
 
 static double spared_share(const Planner *planner, int recomputed_blocks) {
     return recomputed_blocks ? planner->blocks.spared[MIN(recomputed_blocks, planner->blocks.count)] : 0;
+}
+
+static int64_t *dims_with(const Planner *planner, const int64_t *dims, int dim, int64_t value) {
+    size_t count = (size_t)planner->problem->logical->model->dims.count;
+    int64_t *copy = duplicate(planner->context, dims, count, sizeof *dims);
+    copy[dim] = value;
+    return copy;
+}
+
+static void add_generation(const Planner *planner, const Workload *workload, int64_t texts,
+                           CostContext *costing) {
+    const Continuation *continuation = &workload->continuation;
+    GenerationCosting generation = {1, (double)MAX(continuation->tokens - 1, 0), .cache_growth = 1};
+    if (continuation->length_dim >= 0 && !workload->recipe.forbids_cache) {
+        generation.passes = continuation_passes(continuation, workload->target, texts);
+        int64_t length = MAX(howmany(continuation->prompt, generation.passes), 1);
+        costing->dims = dims_with(planner, costing->dims, continuation->length_dim, length);
+        generation.token_dims = dims_with(planner, costing->dims, continuation->length_dim, 1);
+        generation.positions = (double)continuation_mean_positions(continuation);
+        generation.cache_growth = (double)continuation->positions / (double)length;
+    }
+    costing->generation = duplicate(planner->context, &generation, 1, sizeof generation);
 }
 
 // `workload` may be that of any arrangement on the same mesh.
@@ -106,17 +126,15 @@ static CostContext costing_of(const Planner *planner, const Workload *workload,
         planner->byte_price * (double)workload->batching.samples,
         spared_share(planner, arrangement->recomputes ? arrangement->recomputed_blocks
                                                       : workload->recipe.recomputed_blocks),
-        planner->chunked_classes};
+        .chunked_classes = planner->chunked_classes};
     costing.recipe.recomputes |= arrangement->recomputes;
     int64_t samples = howmany(samples_of_rank(workload, arrangement), costing.micro_batches);
-    if (workload->batch_dim < 0) {
+    if (workload->batch_dim < 0)
         costing.batch_share = (double)samples / (double)workload->batching.samples;
-        return costing;
-    }
-    size_t count = (size_t)planner->problem->logical->model->dims.count;
-    int64_t *dims = duplicate(planner->context, workload->dims, count, sizeof *dims);
-    dims[workload->batch_dim] = samples;
-    costing.dims = dims;
+    else
+        costing.dims = dims_with(planner, workload->dims, workload->batch_dim, samples);
+    if (workload->recipe.generates)
+        add_generation(planner, workload, samples, &costing);
     return costing;
 }
 

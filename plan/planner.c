@@ -16,6 +16,9 @@ static const double NEARLY = 1.25;
 static bool suits_batch(const Planner *planner, const Arrangement *arrangement) {
     const PlanningProblem *problem = planner->problem;
     Workload workload = workload_in(planner, arrangement);
+    // A text may come sooner from fewer ranks, even if the others then idle.
+    if (workload.recipe.generates && workload.batch_dim >= 0)
+        return true;
     return arrangement->mesh.dp <= useful_data_ranks(&workload) &&
            (!workload.recipe.trains || problem->accepts_batch(planner->context, problem->owner, arrangement));
 }

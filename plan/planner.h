@@ -2,8 +2,7 @@
 #pragma once
 
 #include "ir/graph.h"
-#include "plan/machine.h"
-#include "runtime/formulas.h"
+#include "plan/forecast/forecast.h"
 #include "runtime/train/settings.h"
 
 // workload.c: what a model is planned for, and what its predictions assume.
@@ -14,12 +13,33 @@ typedef struct Interface Interface;
 const Interface *interface_of_source(const Graph *graph);
 const Interface *interface_of_program(Context *context, const Executable *program);
 
+// What follows the prompts of a generation.
+typedef struct {
+    int64_t tokens;  // of each text
+    bool is_assumed; // nothing gave that number, so the tokens take no room in the cache
+
+    // workload_settle fills in the rest.
+    int length_dim;            // that of the prompts, or -1 if their length is fixed
+    int64_t prompt, positions; // of a text, at its first token and at its last
+    bool exceeds_context;      // so the positions are only the prompt's
+} Continuation;
+
+enum { TYPICAL_NEW_TOKENS = 256 };
+
+// The near-equal passes in which the prompts of a data-parallel rank go through the cache.
+int continuation_passes(const Continuation *continuation, Target target, int64_t texts);
+
+static inline int64_t continuation_mean_positions(const Continuation *continuation) {
+    return (continuation->prompt + continuation->positions + 1) / 2;
+}
+
 typedef struct {
     Machine machine;
     Target target;        // what is compiled for that machine; no device is probed
     int64_t memory_limit; // of a device; 0 if there is none
     Recipe recipe;
     const Interface *interface;
+    Continuation continuation; // of generation only
 
     // workload_settle fills in the rest.
     int64_t *dims;     // by dim, and then one more: the length of a cache, should there be one
@@ -30,8 +50,12 @@ typedef struct {
 
 // Gives every dim a value. If `batch` is 0 and no -D gives it, it has a sample for each of the ranks.
 void workload_settle(Context *context, Workload *workload, int64_t batch, int64_t micro_batches, int ranks);
+// Without a machine, so for the memory only. Of generation, it is that of the prompts.
+Scenario workload_scenario(Context *context, const Workload *workload, const Executable *executable);
 // The bytes of the fullest rank, by the runtime's own memory plan.
 int64_t workload_peak_bytes(Context *context, const Workload *workload, const Executable *executable);
+// Whether it is a generation whose batch is only assumed.
+bool workload_may_be_one_text(const Workload *workload);
 // Such as "training on h100 with batch = 8 (assumed), seq = 128".
 const char *workload_text(Context *context, const Workload *workload);
 // Says that the model at `path` does not fit, since `subject` needs so many bytes.

@@ -1,7 +1,7 @@
 #include "plan/planner.h"
 
 #include "ops/ops.h"
-#include "plan/forecast/forecast.h"
+#include "runtime/generate/schedule.h"
 
 #include <inttypes.h>
 #include <math.h>
@@ -19,6 +19,7 @@ struct Interface {
     const Dim *dims;
     int dim_count;
     VEC(Axes) inputs;
+    Axes ids;            // those of INPUT_IDS, or none
     int64_t fixed_batch; // 0 unless the first axis of the inputs is a constant
     VEC(Requirement) requirements;
     const Executable *program; // NULL for a source
@@ -57,6 +58,8 @@ const Interface *interface_of_source(const Graph *graph) {
             axes.dims[axis] = size_as_dim(shape->sizes[axis]);
         if (interface.inputs.count == 0 && size_is_constant(shape->sizes[0]))
             interface.fixed_batch = size_value(shape->sizes[0]);
+        if (strcmp((*input)->name, INPUT_IDS) == 0)
+            interface.ids = axes;
         VEC_PUSH(graph->context, &interface.inputs, axes);
     }
     add_requirements(&interface, graph);
@@ -75,6 +78,8 @@ const Interface *interface_of_program(Context *context, const Executable *progra
             if (interface.inputs.count == 0)
                 interface.fixed_batch = size->kind == FORMULA_CONSTANT ? size->number : 0;
         }
+        if (strcmp(port->name, INPUT_IDS) == 0)
+            interface.ids = axes;
         VEC_PUSH(context, &interface.inputs, axes);
     }
     return duplicate(context, &interface, 1, sizeof interface);
@@ -127,11 +132,23 @@ static int64_t typical_length(const Interface *interface, const Workload *worklo
     return lengths[MIN(most, COUNT_OF(lengths) - 1)];
 }
 
+// Its ids are [seq], so their first axis is no batch.
+static bool generates_one_text(const Workload *workload) {
+    return workload->recipe.generates && workload->interface->ids.rank == 1;
+}
+
+static int batch_dim_of(const Workload *workload) {
+    const Interface *interface = workload->interface;
+    if (workload->recipe.generates && interface->ids.rank)
+        return generates_one_text(workload) ? -1 : interface->ids.dims[0];
+    return interface->inputs.count ? interface->inputs.items[0].dims[0] : -1;
+}
+
 static void settle_dims(Context *context, const Interface *interface, int64_t batch, int ranks,
                         Workload *workload) {
     int64_t *dims = workload->dims = NEW_ARRAY(context, int64_t, interface->dim_count + 1);
     workload->assumed = NEW_ARRAY(context, bool, interface->dim_count + 1);
-    workload->batch_dim = interface->inputs.count ? interface->inputs.items[0].dims[0] : -1;
+    workload->batch_dim = batch_dim_of(workload);
     for (int dim = 0; dim < interface->dim_count; dim++) {
         dims[dim] = dim == workload->batch_dim && batch ? batch : interface->dims[dim].preset;
         workload->assumed[dim] = dims[dim] < 0;
@@ -145,29 +162,84 @@ static void settle_dims(Context *context, const Interface *interface, int64_t ba
             mend_dim(context, interface, dims, dim);
 }
 
-// A cache holds as many positions as the first input has.
-static void settle_cache(const Interface *interface, Workload *workload) {
-    int capacity = interface->dim_count;
-    if (capacity > 0 && strcmp(interface->dims[capacity - 1].name, DIM_CAPACITY) == 0)
-        capacity--;
-    const Axes *ids = interface->inputs.items;
-    int length = ids ? ids->dims[ids->rank - 1] : -1;
-    workload->dims[capacity] = length >= 0 ? workload->dims[length] : typical_length(interface, workload);
+// A compiled program has that dim, and a source gets it after its own.
+static int capacity_dim(const Interface *interface) {
+    int count = interface->dim_count;
+    return count - (count > 0 && strcmp(interface->dims[count - 1].name, DIM_CAPACITY) == 0);
+}
+
+static bool accepts_positions(Context *context, const Workload *workload, int64_t positions) {
+    const Interface *interface = workload->interface;
+    int64_t *dims = duplicate(context, workload->dims, (size_t)interface->dim_count + 1, sizeof *dims);
+    dims[workload->continuation.length_dim] = dims[capacity_dim(interface)] = positions;
+    return count_broken(context, interface, dims) == 0;
+}
+
+// The last new token takes no position. A prompt whose length is only assumed makes room for the others.
+static void add_new_positions(Context *context, Workload *workload) {
+    Continuation *continuation = &workload->continuation;
+    int64_t added = MAX(continuation->tokens - 1, 0), prompt = continuation->prompt;
+    int64_t shortest = workload->assumed[continuation->length_dim] ? 1 : prompt;
+    Context *work = context_child(context);
+    while (prompt >= shortest && !accepts_positions(work, workload, prompt + added))
+        prompt = prompt > shortest ? MAX(prompt * 7 / 8, shortest) : shortest - 1;
+    context_destroy(work);
+    continuation->exceeds_context = prompt < shortest;
+    if (continuation->exceeds_context)
+        return;
+    workload->dims[continuation->length_dim] = continuation->prompt = prompt;
+    continuation->positions = prompt + added;
+}
+
+static void settle_continuation(Context *context, Workload *workload) {
+    const Interface *interface = workload->interface;
+    Continuation *continuation = &workload->continuation;
+    int length = interface->ids.rank ? interface->ids.dims[interface->ids.rank - 1] : -1;
+    int64_t prompt = length >= 0 ? workload->dims[length] : 1;
+    *continuation =
+        (Continuation){continuation->tokens, continuation->is_assumed, length, prompt, prompt, false};
+    if (length >= 0 && !continuation->is_assumed)
+        add_new_positions(context, workload);
+    workload->dims[capacity_dim(interface)] = continuation->positions;
 }
 
 void workload_settle(Context *context, Workload *workload, int64_t batch, int64_t micro_batches, int ranks) {
     const Interface *interface = workload->interface;
     settle_dims(context, interface, batch, ranks, workload);
-    settle_cache(interface, workload);
-    int64_t samples =
-        MAX(workload->batch_dim >= 0 ? workload->dims[workload->batch_dim] : interface->fixed_batch, 1);
+    if (workload->recipe.generates)
+        settle_continuation(context, workload);
+    int64_t fixed = generates_one_text(workload) ? 1 : interface->fixed_batch;
+    int64_t samples = MAX(workload->batch_dim >= 0 ? workload->dims[workload->batch_dim] : fixed, 1);
     workload->batching = (Batching){samples, (int)MIN(micro_batches, samples)};
+}
+
+bool workload_may_be_one_text(const Workload *workload) {
+    return workload->recipe.generates && workload->batch_dim >= 0 && workload->assumed[workload->batch_dim];
+}
+
+int continuation_passes(const Continuation *continuation, Target target, int64_t texts) {
+    int64_t longest = usual_pass_length(target, texts);
+    return (int)MIN(MAX(howmany(continuation->prompt, longest), 1), INT32_MAX);
+}
+
+Scenario workload_scenario(Context *context, const Workload *workload, const Executable *executable) {
+    Scenario scenario = {executable, workload->dims, workload->batching,
+                         .memory_limit = workload->memory_limit};
+    if (!executable->recipe.generates || executable->decoding != DECODING_CACHED)
+        return scenario;
+    const Continuation *continuation = &workload->continuation;
+    int64_t rows = howmany(workload->batching.samples, executable->mesh.dp);
+    int64_t *dims = duplicate(context, workload->dims, (size_t)executable->dims.count, sizeof *dims);
+    scenario.dims = dims;
+    scenario.used_positions = continuation->prompt;
+    scenario.passes = continuation_passes(continuation, executable->target, rows);
+    dims[continuation->length_dim] = howmany(continuation->prompt, scenario.passes);
+    return scenario;
 }
 
 int64_t workload_peak_bytes(Context *context, const Workload *workload, const Executable *executable) {
     Context *scratch = context_child(context);
-    Scenario scenario = {executable, workload->dims, workload->batching,
-                         .memory_limit = workload->memory_limit};
+    Scenario scenario = workload_scenario(scratch, workload, executable);
     int64_t bytes = forecast_scenario(scratch, scenario).peak_bytes;
     context_destroy(scratch);
     return bytes;
@@ -182,6 +254,10 @@ const char *workload_text(Context *context, const Workload *workload) {
     for (int dim = 0; !interface->program && dim < interface->dim_count; dim++)
         text_printf(&text, "%s %s = %" PRId64 "%s", dim ? "," : " with", interface->dims[dim].name,
                     workload->dims[dim], workload->assumed[dim] ? " (assumed)" : "");
+    if (workload->recipe.generates)
+        text_printf(&text, " and %" PRId64 " new token%s%s", workload->continuation.tokens,
+                    workload->continuation.tokens == 1 ? "" : "s",
+                    workload->continuation.is_assumed ? " (assumed)" : "");
     return text_string(&text);
 }
 

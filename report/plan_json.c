@@ -18,8 +18,13 @@ static json_t *collective_json(const FoldedCollective *row) {
                      (json_int_t)row->bytes, "predicted_seconds", row->seconds);
 }
 
+static json_t *times_json(const Times *seconds) {
+    return json_pack("{s:f, s:f, s:f, s:f}", "total", seconds->compute + seconds->exposed, "compute",
+                     seconds->compute, "communication", seconds->communication, "exposed", seconds->exposed);
+}
+
 static void add_group(Context *context, json_t *groups, const RankForecast *forecast,
-                      const Collectives *collectives) {
+                      const Collectives *collectives, const TokenWork *token) {
     json_t *group = add_item(context, groups, json_object());
     json_t *ranks = add_member(context, group, "ranks", json_array());
     VEC_EACH (rank, &forecast->ranks)
@@ -32,11 +37,11 @@ static void add_group(Context *context, json_t *groups, const RankForecast *fore
     json_t *rows = add_member(context, group, "collectives", json_array());
     VEC_EACH (row, &collectives->rows)
         add_item(context, rows, collective_json(row));
-    const Times *seconds = &forecast->seconds;
-    add_member(context, group, "predicted_seconds",
-               json_pack("{s:f, s:f, s:f, s:f}", "total", seconds->compute + seconds->exposed, "compute",
-                         seconds->compute, "communication", seconds->communication, "exposed",
-                         seconds->exposed));
+    add_member(context, group, "predicted_seconds", times_json(&forecast->seconds));
+    if (!token)
+        return;
+    add_member(context, group, "token_collective_bytes", json_integer(token->collective_bytes));
+    add_member(context, group, "token_seconds", times_json(&token->seconds));
 }
 
 static json_t *integer_or_null(int64_t value) {
@@ -54,6 +59,10 @@ const char *plan_json(Context *context, const PlanReport *report) {
     add_member(context, plan, "peak_bytes", json_integer(report->forecast.peak_bytes));
     add_member(context, plan, "memory_limit", integer_or_null(workload->memory_limit));
     add_member(context, plan, "predicted_seconds", json_real(report->forecast.seconds));
+    if (report->tokens) {
+        add_member(context, plan, "token_seconds", json_real(report->token_seconds));
+        add_member(context, plan, "new_tokens", json_integer(workload->continuation.tokens));
+    }
     add_member(context, plan, "tokens_per_second", number_or_null(report->throughput.tokens_per_second));
     add_member(context, plan, "mfu", number_or_null(report->throughput.mfu));
     add_member(context, plan, "for", json_string(PURPOSE_NAMES[recipe_purpose(&executable->recipe)]));
@@ -71,6 +80,7 @@ const char *plan_json(Context *context, const PlanReport *report) {
     add_member(context, plan, "threads", integer_or_null(report->threads));
     json_t *groups = add_member(context, plan, "groups", json_array());
     for (int i = 0; i < report->forecast.groups.count; i++)
-        add_group(context, groups, &report->forecast.groups.items[i], &report->collectives[i]);
+        add_group(context, groups, &report->forecast.groups.items[i], &report->collectives[i],
+                  report->tokens ? &report->tokens[i] : NULL);
     return format_string(context, "%s\n", json_text(context, plan, JSON_REAL_PRECISION(6)));
 }

@@ -65,15 +65,56 @@ static const char *flags_of(Context *context, const Executable *executable, Batc
     return text_string(&text);
 }
 
+// Without a cache each text takes a pass of its own, over all its positions. Returns the number of passes.
+static int64_t set_token_dims(const Workload *workload, const Executable *executable, int64_t *dims) {
+    const Continuation *continuation = &workload->continuation;
+    if (executable->decoding == DECODING_CACHED) {
+        dims[continuation->length_dim] = 1;
+        return 1;
+    }
+    if (workload_may_be_one_text(workload))
+        dims[workload->batch_dim] = 1;
+    if (continuation->length_dim >= 0 && workload->assumed[continuation->length_dim])
+        dims[continuation->length_dim] = continuation->positions;
+    return workload->batching.samples;
+}
+
+static const RankForecast *group_with(const Forecast *forecast, int rank) {
+    for (const RankForecast *group = forecast->groups.items;; group++)
+        VEC_EACH (each, &group->ranks)
+            if (*each == rank)
+                return group;
+}
+
+static void add_tokens(Context *context, Scenario scenario, PlanReport *report) {
+    const Executable *executable = report->executable;
+    int64_t *dims = duplicate(context, scenario.dims, (size_t)executable->dims.count, sizeof *dims);
+    int64_t passes = set_token_dims(&report->workload, executable, dims);
+    scenario.dims = dims;
+    scenario.passes = 1;
+    if (executable->decoding == DECODING_CACHED)
+        scenario.used_positions = continuation_mean_positions(&report->workload.continuation);
+    Forecast forecast = forecast_scenario(context, scenario);
+    TokenWork *tokens = NEW_ARRAY(context, TokenWork, report->forecast.groups.count);
+    double times = (double)passes;
+    for (int i = 0; i < report->forecast.groups.count; i++) {
+        const RankForecast *group = group_with(&forecast, report->forecast.groups.items[i].ranks.items[0]);
+        Collectives collectives = fold_collectives(context, executable, group);
+        Times pass = group->seconds;
+        tokens[i] = (TokenWork){{times * pass.compute, times * pass.communication, times * pass.exposed},
+                                passes * collectives.times,
+                                passes * collectives.bytes};
+    }
+    report->tokens = tokens;
+    report->token_seconds = times * forecast.seconds;
+}
+
 PlanReport plan_report_create(Context *context, const Executable *executable, const Workload *workload,
                               int threads) {
-    Scenario scenario = {executable,
-                         workload->dims,
-                         workload->batching,
-                         &workload->machine,
-                         threads,
-                         workload->memory_limit,
-                         executable->strategy.loss_chunk};
+    Scenario scenario = workload_scenario(context, workload, executable);
+    scenario.machine = &workload->machine;
+    scenario.threads = threads;
+    scenario.chunk_tokens = executable->strategy.loss_chunk;
     Forecast forecast = forecast_scenario(context, scenario);
     // Where no chunks would fit, the usual ones say more.
     if (forecast.peak_bytes > scenario.memory_limit && forecast.chunk_tokens != scenario.chunk_tokens) {
@@ -88,11 +129,14 @@ PlanReport plan_report_create(Context *context, const Executable *executable, co
     double peak =
         peak_flops(machine, executable,
                    machine->is_gpu ? mesh_ranks(executable->mesh) : MIN(threads, machine->cpu.cores));
-    return (PlanReport){executable,
-                        *workload,
-                        threads,
-                        forecast,
-                        collectives,
-                        flags_of(context, executable, workload->batching, forecast.chunk_tokens),
-                        throughput_of(&first, forecast.seconds, peak)};
+    PlanReport report = {executable,
+                         *workload,
+                         threads,
+                         forecast,
+                         collectives,
+                         flags_of(context, executable, workload->batching, forecast.chunk_tokens),
+                         .throughput = throughput_of(&first, forecast.seconds, peak)};
+    if (executable->recipe.generates)
+        add_tokens(context, scenario, &report);
+    return report;
 }

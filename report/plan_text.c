@@ -2,6 +2,7 @@
 #include "report/report.h"
 
 #include <inttypes.h>
+#include <math.h>
 
 enum { MOST_LISTED_STRETCHES = 6 };
 
@@ -68,7 +69,7 @@ static const char *plural(int64_t count) {
 }
 
 const char *plan_work_name(const Recipe *recipe) {
-    return recipe->trains ? "a training step" : recipe->generates ? "the first token of a prompt" : "a run";
+    return recipe->trains ? "a training step" : recipe->generates ? "generation" : "a run";
 }
 
 const char *plan_dims_text(Context *context, const PlanReport *report) {
@@ -82,6 +83,17 @@ const char *plan_dims_text(Context *context, const PlanReport *report) {
     }
     text_add(&text, assumes ? "; -D NAME=N sets one" : "");
     return text_string(&text);
+}
+
+// The first new token comes with the prompt.
+const char *plan_tokens_text(Context *context, const PlanReport *report) {
+    const Continuation *continuation = &report->workload.continuation;
+    double seconds =
+        report->forecast.seconds + fmax((double)continuation->tokens - 1, 0) * report->token_seconds;
+    return format_string(context, "%.1f tokens/s in all, and %s for the prompt and %" PRId64 " new token%s%s",
+                         (double)report->workload.batching.samples / report->token_seconds,
+                         short_seconds(context, seconds), continuation->tokens, plural(continuation->tokens),
+                         continuation->is_assumed ? " (assumed)" : "");
 }
 
 static void print_heading(Text *text, const PlanReport *report) {
@@ -102,8 +114,14 @@ static void print_heading(Text *text, const PlanReport *report) {
     if (workload->memory_limit)
         text_printf(text, excess > 0 ? ", which DOES NOT FIT in %s" : ", of %s",
                     short_bytes(context, workload->memory_limit));
-    text_printf(text, "\n# time:    %s, predicted and not measured\n\n",
-                short_seconds(context, report->forecast.seconds));
+    text_printf(text, "\n# time:    %s", short_seconds(context, report->forecast.seconds));
+    if (report->tokens)
+        text_printf(text, " for the prompt and %s for a token",
+                    short_seconds(context, report->token_seconds));
+    text_add(text, ", predicted and not measured\n");
+    if (report->tokens)
+        text_printf(text, "# tokens:  %s\n", plan_tokens_text(context, report));
+    text_add(text, "\n");
 }
 
 // Evenly spaced ranks from `first` on: how many there are.
@@ -141,9 +159,9 @@ static void print_memory(Text *text, const RankForecast *group) {
                         short_bytes(text->context, group->memory[kind]));
 }
 
-static void print_times(Text *text, const Times *seconds) {
+static void print_times(Text *text, const char *title, const Times *seconds) {
     Context *context = text->context;
-    text_printf(text, "#   %-20s%11s\n#     %-18s%11s\n", "predicted time",
+    text_printf(text, "#   %-20s%11s\n#     %-18s%11s\n", title,
                 short_seconds(context, seconds->compute + seconds->exposed), "compute",
                 short_seconds(context, seconds->compute));
     if (seconds->communication > 0)
@@ -182,6 +200,13 @@ static void print_collectives(Text *text, const PlanReport *report, int group) {
                     short_seconds(context, row->seconds), row->layer[0] ? "  " : "", row->layer);
 }
 
+static void print_token(Text *text, const TokenWork *token) {
+    print_times(text, "a token's time", &token->seconds);
+    if (token->collectives)
+        text_printf(text, "#   %-20s%11s in %" PRId64 "\n", "its collectives",
+                    short_bytes(text->context, token->collective_bytes), token->collectives);
+}
+
 const char *plan_text(Context *context, const PlanReport *report) {
     Text text = {.context = context};
     print_heading(&text, report);
@@ -191,8 +216,10 @@ const char *plan_text(Context *context, const PlanReport *report) {
         text_printf(&text, group->ranks.count > 1 ? "\n# ranks %s, each\n" : "\n# rank %s\n",
                     plan_ranks_text(context, &group->ranks));
         print_memory(&text, group);
-        print_times(&text, &group->seconds);
+        print_times(&text, report->tokens ? "the prompt's time" : "predicted time", &group->seconds);
         print_collectives(&text, report, i);
+        if (report->tokens)
+            print_token(&text, &report->tokens[i]);
     }
     return text_string(&text);
 }

@@ -20,6 +20,12 @@ typedef struct {
     int64_t times, bytes; // of all
 } Collectives;
 
+// What a rank does to give each text one more token.
+typedef struct {
+    Times seconds;
+    int64_t collectives, collective_bytes;
+} TokenWork;
+
 typedef struct {
     const Executable *executable;
     Workload workload;
@@ -28,6 +34,9 @@ typedef struct {
     const Collectives *collectives; // by group
     const char *flags;              // that give this program again, beside the shard lines
     Throughput throughput;
+    // Of generation only, where the rest is of the prompts.
+    const TokenWork *tokens; // by group
+    double token_seconds;    // the longest of any rank
 } PlanReport;
 
 PlanReport plan_report_create(Context *context, const Executable *executable, const Workload *workload,
@@ -43,6 +52,8 @@ const char *short_seconds(Context *context, double seconds);
 const char *plan_work_name(const Recipe *recipe);
 const char *plan_dims_text(Context *context, const PlanReport *report);
 const char *plan_ranks_text(Context *context, const Ints *ranks);
+// Of generation, such as "143 tokens/s in all, and 1.84 s for the prompt and 256 new tokens (assumed)".
+const char *plan_tokens_text(Context *context, const PlanReport *report);
 
 // Shard lines that give every layer its style.
 void print_shard_lines(Text *text, const Executable *executable);

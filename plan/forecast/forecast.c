@@ -86,14 +86,27 @@ static Forecast sort_ranks(Context *context, const Scenario *scenario) {
     return forecast;
 }
 
+// Attention reads no further than a text goes. The last dim is the cache's length.
+static Evaluation timed_evaluation(Context *context, Scenario scenario, const Evaluation *evaluation) {
+    int count = scenario.executable->dims.count;
+    if (!scenario.used_positions)
+        return *evaluation;
+    int64_t *dims = duplicate(context, scenario.dims, (size_t)count, sizeof *dims);
+    dims[count - 1] = scenario.used_positions;
+    scenario.dims = dims;
+    return scenario_evaluation(context, &scenario, evaluation->rank);
+}
+
 static Forecast forecast_groups(Context *context, const Scenario *scenario) {
     Forecast forecast = sort_ranks(context, scenario);
     forecast.chunk_tokens = scenario->chunk_tokens;
     VEC_EACH (group, &forecast.groups) {
         Evaluation evaluation = scenario_evaluation(context, scenario, group->ranks.items[0]);
         forecast_memory(context, &evaluation, group);
-        if (scenario->machine)
-            forecast_time(context, scenario, &evaluation, group);
+        if (scenario->machine) {
+            Evaluation timed = timed_evaluation(context, *scenario, &evaluation);
+            forecast_time(context, scenario, &timed, group);
+        }
         forecast.peak_bytes = MAX(forecast.peak_bytes, group->peak_bytes);
         forecast.seconds = fmax(forecast.seconds, group->seconds.compute + group->seconds.exposed);
     }

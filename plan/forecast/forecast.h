@@ -13,6 +13,8 @@ typedef struct {
     int threads;            // on a CPU, of all ranks together; 0 for every core
     int64_t memory_limit;   // of a rank, for which chunks get smaller; or 0
     int64_t chunk_tokens;   // as in an Evaluation; 0 for the program's own
+    int64_t used_positions; // of a cache, which the time goes by; 0 for all
+    int passes; // equal executions of a run, over which times and collectives are summed; 0 for one
 } Scenario;
 
 typedef enum {

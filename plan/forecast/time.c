@@ -190,12 +190,13 @@ void forecast_time(Context *context, const Scenario *scenario, const Evaluation 
                           fmin((double)scenario->machine->cpu.cache_bytes / held, 1)};
     int rounds = evaluation->batching.micro_batches, longer = longer_micro_batches(evaluation);
     Evaluation last = evaluate_micro_batch(context, evaluation, rounds - 1);
-    forecast->seconds.compute = WAKINGS * share.machine->cpu.wake_seconds;
+    int passes = scenario->passes ? scenario->passes : 1;
+    forecast->seconds.compute = WAKINGS * share.machine->cpu.wake_seconds * passes;
     VEC_EACH (segment, &evaluation->executable->segments) {
         if (!is_executed(evaluation->executable, segment))
             continue;
         if (!segment->repeated || longer)
-            walk_segment(context, evaluation, share, segment, segment->repeated ? longer : 1, forecast);
+            walk_segment(context, evaluation, share, segment, segment->repeated ? longer : passes, forecast);
         if (segment->repeated)
             walk_segment(context, &last, share, segment, rounds - longer, forecast);
     }

@@ -115,7 +115,7 @@ static bool is_computed_again(const CostContext *costing, const Op *op, int slot
 // Of every second sum of a residual stream, only the 16-bit term is kept.
 double kept_bytes(const CostContext *costing, const Value *value, bool narrow) {
     bool may_shrink = !narrow && maker_of(value) == MAKER_SUM && recomputes_cheaply(costing);
-    return held_share(costing, value) *
+    return (costing->generation ? costing->generation->cache_growth : held_share(costing, value)) *
            (value_bytes(costing, value, narrow) + value_bytes(costing, value, narrow || may_shrink)) / 2;
 }
 
@@ -179,10 +179,20 @@ static Usage collective_usage(const CostContext *costing, const Op *op) {
     return usage;
 }
 
+// 0 unless it is a parameter that is stored as integers.
+static double packed_bytes(const CostContext *costing, const Value *value) {
+    const Op *op = value->producer;
+    const Packing *packing = op->type == &op_parameter ? op->attributes.declaration->packing : NULL;
+    return packing ? elements_of(costing, value) * packing->bits / 8 : 0;
+}
+
 static double operand_bytes(const CostContext *costing, const Op *op) {
     double bytes = 0;
-    VEC_EACH (operand, &op->operands)
-        bytes += value_bytes(costing, *operand, is_product(op));
+    VEC_EACH (operand, &op->operands) {
+        // Only a few rows are multiplied without unpacking.
+        double packed = costing->generation ? packed_bytes(costing, *operand) : 0;
+        bytes += packed > 0 ? packed : value_bytes(costing, *operand, is_product(op));
+    }
     return bytes;
 }
 
@@ -200,6 +210,8 @@ static double product_flops(const CostContext *costing, const Op *op) {
         return 2 * results * length_of(costing, op_operand(op, 0), -1);
     double pairs = (elements_of(costing, op_operand(op, ATTENTION_Q)) + results) *
                    length_of(costing, op_operand(op, ATTENTION_K), -2);
+    // A pass of a prompt also attends to the earlier ones.
+    pairs *= costing->generation ? costing->generation->passes : 1;
     return (op->attributes.attention.causal ? pairs : 2 * pairs) / attention_efficiency(costing, op);
 }
 
@@ -249,9 +261,27 @@ static Usage stored_usage(const CostContext *costing, const Op *op) {
     bool is_matrix = op_result(op)->shape.rank >= 2;
     double bytes =
         value_bytes(costing, op_result(op), is_matrix && recipe_has_fixed_weights(&costing->recipe));
-    const Packing *packing = op->attributes.declaration->packing;
-    bytes = packing ? elements_of(costing, op_result(op)) * packing->bits / 8 : bytes;
+    bytes = op->attributes.declaration->packing ? packed_bytes(costing, op_result(op)) : bytes;
     return (Usage){.matrices = is_matrix, .parameter_bytes = bytes, .largest_parameter_bytes = bytes};
+}
+
+static Usage pass_usage(const CostContext *costing, const Op *op) {
+    return op->type->class == CLASS_COLLECTIVE ? collective_usage(costing, op) : kernel_usage(costing, op);
+}
+
+// The op takes one position, but attention reads the cache of all earlier ones, which no mask halves.
+static Usage token_usage(const CostContext *costing, const Op *op) {
+    const GenerationCosting *generation = costing->generation;
+    CostContext step = *costing;
+    step.dims = generation->token_dims ? generation->token_dims : costing->dims;
+    if (!generation->token_dims || op->type->cost != COST_ATTENTION)
+        return pass_usage(&step, op);
+    double bytes = value_bytes(&step, op_operand(op, ATTENTION_K), true) +
+                   value_bytes(&step, op_operand(op, ATTENTION_V), true);
+    return (Usage){.forward_seconds = machine_op_seconds(step.machine, step.recipe.precision,
+                                                         2 * generation->positions *
+                                                             product_flops(&step, op) / generation->passes,
+                                                         generation->positions * bytes)};
 }
 
 Usage op_usage(const CostContext *costing, const Op *op, bool in_block) {
@@ -260,7 +290,12 @@ Usage op_usage(const CostContext *costing, const Op *op, bool in_block) {
         return stored_usage(costing, op);
     if (op->type->cost == COST_FREE)
         return (Usage){0};
-    Usage usage = class == CLASS_COLLECTIVE ? collective_usage(costing, op) : kernel_usage(costing, op);
+    Usage usage = pass_usage(costing, op);
+    if (costing->generation) {
+        Usage token = token_usage(costing, op);
+        usage.token_seconds = token.forward_seconds;
+        usage.token_link_seconds = token.link_seconds;
+    }
     usage.block_seconds = in_block ? usage.forward_seconds : 0;
     bool is_attention = op->type->cost == COST_ATTENTION;
     bool is_layer = op->type->cost == COST_MATMUL && is_weight(op_operand(op, 1));
@@ -287,6 +322,8 @@ void usage_add(Usage *total, const Usage *usage, double times) {
     total->product_bytes += times * usage->product_bytes;
     total->link_seconds += times * usage->link_seconds;
     total->hideable_seconds += times * usage->hideable_seconds;
+    total->token_seconds += times * usage->token_seconds;
+    total->token_link_seconds += times * usage->token_link_seconds;
     total->matrices += times * usage->matrices;
     total->parameter_bytes += times * usage->parameter_bytes;
     total->input_bytes += times * usage->input_bytes;

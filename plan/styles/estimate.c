@@ -86,12 +86,19 @@ static double activation_bytes(const CostContext *costing, const Usage *usage) {
     return usage->kept_bytes + share * held + fmax(1 - share, costing->block_share) * usage->block_kept_bytes;
 }
 
+// Of a generation, from the time of a pass and that of a token. Anything else is one pass.
+static double whole_seconds(const CostContext *costing, double pass, double token) {
+    const GenerationCosting *generation = costing->generation;
+    return generation ? generation->passes * pass + generation->later_tokens * token : pass;
+}
+
 Cost usage_cost(const CostContext *costing, const Usage *usage) {
     Copies copies = copies_of(costing);
     Rounds rounds = rounds_of(costing);
     double round = round_seconds(costing, usage->parameter_bytes) - round_seconds(costing, 0);
-    double seconds =
+    double pass =
         local_seconds(costing, usage) + (rounds.gathers + rounds.reductions + rounds.publications) * round;
+    double seconds = whole_seconds(costing, pass, usage->token_seconds + rounds.gathers * round);
     double bytes = (copies.weights + copies.moments + copies.gradients) * usage->parameter_bytes +
                    costing->micro_batches * usage->input_bytes + activation_bytes(costing, usage);
     return (Cost){seconds + costing->byte_price * bytes, bytes, usage->transient_bytes};
@@ -115,7 +122,8 @@ static double left_exposed(double seconds, double cover) {
 static double exposed_seconds(const CostContext *costing, const Usage *usage) {
     Rounds rounds = rounds_of(costing);
     double round = messages_seconds(costing, usage, 1), passes = pass_seconds(costing, usage);
-    double width = dtype_bytes(costing->recipe.precision) / 4.0;
+    // Generation's weights are rounded already.
+    double width = costing->generation ? 1 : dtype_bytes(costing->recipe.precision) / 4.0;
     double gathers = rounds.gathers * messages_seconds(costing, usage, width);
     if (!overlaps(costing) || passes == 0)
         return gathers + (rounds.reductions + rounds.publications) * round;
@@ -151,8 +159,19 @@ static double peak_bytes(const CostContext *costing, const Usage *usage) {
            usage->transient_bytes + loose_weights(costing) * usage->largest_parameter_bytes;
 }
 
+static double step_seconds(const CostContext *costing, const Usage *usage) {
+    return local_seconds(costing, usage) + exposed_seconds(costing, usage) - hidden_seconds(costing, usage);
+}
+
+// A token is a pass of its own, for which ZeRO gathers all the weights again.
+static double token_seconds(const CostContext *costing, Usage usage) {
+    usage.forward_seconds = usage.token_seconds;
+    usage.link_seconds = usage.token_link_seconds;
+    return step_seconds(costing, &usage);
+}
+
 Estimate usage_estimate(const CostContext *costing, const Usage *usage) {
-    return (Estimate){local_seconds(costing, usage) + exposed_seconds(costing, usage) -
-                          hidden_seconds(costing, usage),
+    double token = costing->generation ? token_seconds(costing, *usage) : 0;
+    return (Estimate){whole_seconds(costing, step_seconds(costing, usage), token),
                       peak_bytes(costing, usage)};
 }

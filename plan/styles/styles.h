@@ -8,6 +8,15 @@
 // rest of the compiler is not run: the backward pass, the update and data parallelism are allowed for by
 // formulas.
 
+// A generation is passes over the prompt, of which a costing describes one, and then tokens.
+typedef struct {
+    int passes;
+    double later_tokens;       // the first comes with the prompt
+    const int64_t *token_dims; // NULL without a cache, where a token repeats the pass
+    double positions;          // that a token attends to, on average
+    double cache_growth;       // the cache's length over a pass's
+} GenerationCosting;
+
 // All that a cost depends on, besides the styles.
 typedef struct {
     const Machine *machine;
@@ -21,6 +30,7 @@ typedef struct {
     double byte_price;    // in seconds, which a cost includes and an estimate does not
     double spared_share;  // of the blocks, the part that a recipe which recomputes leaves alone
     Size chunked_classes; // the width by which logits that are held in chunks are known, or NULL
+    const GenerationCosting *generation; // NULL unless it generates
 } CostContext;
 
 // Of one micro-batch. The largest and the transient bytes are maxima over ops, and the rest are sums.
@@ -30,6 +40,7 @@ typedef struct {
     double product_seconds;  // the part of that which a selective one does not
     double link_seconds;     // the part of both passes that is collectives
     double hideable_seconds; // the part of those that can run beside the gradient of a weight
+    double token_seconds, token_link_seconds; // of each later token, and its collectives' part
     double matrices, parameter_bytes, largest_parameter_bytes;
     double input_bytes;
     double kept_bytes, block_kept_bytes; // to the end of the forward pass, outside blocks and in them

@@ -114,8 +114,8 @@ static void print_area(Chart *chart, int layers) {
 
 const char *memory_chart(Context *context, const PlanReport *report, const RankForecast *group) {
     static const char *const units[] = {" B", " KiB", " MiB", " GiB", " TiB"};
-    Scenario scenario = {report->executable, report->workload.dims, report->workload.batching,
-                         .chunk_tokens = report->forecast.chunk_tokens};
+    Scenario scenario = workload_scenario(context, &report->workload, report->executable);
+    scenario.chunk_tokens = report->forecast.chunk_tokens;
     Evaluation evaluation = scenario_evaluation(context, &scenario, group->ranks.items[0]);
     Chart chart = {{.context = context}, forecast_memory_in_use(context, &evaluation, group), .unit = 1};
     int unit = 0;

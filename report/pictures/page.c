@@ -122,6 +122,17 @@ static const char *room_markup(Context *context, const PlanReport *report) {
                          short_bytes(context, limit));
 }
 
+static const char *time_items(Context *context, const PlanReport *report) {
+    const char *first =
+        format_string(context, "<li>%s <b>%s</b> a prediction for %s</li>",
+                      report->tokens ? "Prompt" : "Time", short_seconds(context, report->forecast.seconds),
+                      markup_escaped(context, report->workload.machine.name));
+    if (!report->tokens)
+        return first;
+    return format_string(context, "%s\n<li id=\"token\">Token <b>%s</b> %s</li>", first,
+                         short_seconds(context, report->token_seconds), plan_tokens_text(context, report));
+}
+
 static const char *graph_markup(const Flow *flow, const char *path, double seconds) {
     Diagram diagram = diagram_create(flow);
     int drawn = 0;
@@ -152,7 +163,6 @@ const char *picture_page(Context *context, const PlanReport *report, const Graph
         {"work", plan_work_name(&executable->recipe)},
         {"flags", markup_escaped(context, report->flags)},
         {"dims", markup_escaped(context, dims)},
-        {"machine", markup_escaped(context, report->workload.machine.name)},
         {"ranks", format_string(context, "%d", mesh_ranks(executable->mesh))},
         {"mesh", mesh_text(context, executable->mesh, "", " ", " &#215; ")},
         {"peak", bytes_markup(context, report->forecast.peak_bytes)},
@@ -160,7 +170,7 @@ const char *picture_page(Context *context, const PlanReport *report, const Graph
         {"traffic", bytes_markup(context, report->collectives[0].bytes)},
         {"collectives", format_string(context, "%" PRId64 " collective%s", report->collectives[0].times,
                                       report->collectives[0].times == 1 ? "" : "s")},
-        {"time", short_seconds(context, report->forecast.seconds)},
+        {"times", time_items(context, report)},
         {"fullest", format_string(context, "%d", fullest->ranks.items[0])},
         {"chart", memory_chart(context, report, fullest)},
         {"memory", memory_items(context, fullest)},

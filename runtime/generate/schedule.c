@@ -1,5 +1,7 @@
 // Chooses the shape of the next pass. Seats are in order of the ids that they lack, so the batch shrinks as
 // prompts are done, and short prompts do not wait through a long one's passes.
+#include "runtime/generate/schedule.h"
+
 #include "runtime/generate/state.h"
 
 #include <sys/param.h>
@@ -20,6 +22,10 @@ enum { MOST_SHARING_ROWS = 64, MOST_EXACT_ROWS = 8, ROW_SIZES = 4, LENGTH_SIZES 
 
 int64_t usual_pass_tokens(Target target) {
     return PACINGS[target].tokens;
+}
+
+int64_t usual_pass_length(Target target, int64_t texts) {
+    return PACINGS[target].tokens / MIN(MAX(texts, 1), MOST_SHARING_ROWS);
 }
 
 static const Pacing *pacing_of(const Generator *generator) {

@@ -116,6 +116,8 @@ TEST(the_page_agrees_with_the_plan_and_gives_reasons) {
     const json_t *report = report_of(model);
     assert_traffic(group_of(report, 0));
     assert_memory(report);
+    assert_figure("count(//li[@id='token'][contains(., 'tokens/s')])", "=",
+                  json_object_get(report, "token_seconds") != NULL);
     for (int i = 0; i < MOST_REASONS && PLANS[_i].reasons[i][0]; i++) {
         const char *const *reason = PLANS[_i].reasons[i];
         assert_contains(
