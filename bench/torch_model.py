@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from functools import cache
 
 import numpy as np
 import torch
@@ -23,6 +24,7 @@ def onednn_product(x: torch.Tensor, weight: torch.Tensor, bias: torch.Tensor | N
     return torch.ops.mkldnn._linear_pointwise(x, weight, bias, "none", [], "")
 
 
+@cache
 def show_onednn_to_compiler() -> None:
     """It cannot trace the packing, and takes only constant weights, so training's product is an operator of its own."""
     torch.library.register_fake("mkldnn::_reorder_linear_weight", lambda weight, _: torch.empty_like(weight))
