@@ -85,6 +85,8 @@ void generate_ids(Context *context, const Arguments *arguments, Handles *handles
     if (!arguments->values[OPTION_TOKENS])
         throw_misuse(context, "generate needs --tokens with the ids of a prompt");
     check_overwrites(context, arguments);
+    // No later request could use the cache.
+    check(context, shardc_options_set(arguments->options, "no-reuse", NULL));
     open_model(context, arguments, handles);
     check_sources_kept(context, arguments, handles);
     Generation generation = {0};

@@ -157,8 +157,10 @@ static bool take_dims(Session *session, const int64_t *dims, bool may_fail) {
 
 void session_bind(Session *session, const int64_t *dims) {
     take_dims(session, dims, false);
+    session->lacked_room = false;
 }
 
 bool session_bind_if_room(Session *session, const int64_t *dims) {
-    return take_dims(session, dims, true);
+    session->lacked_room = !take_dims(session, dims, true);
+    return !session->lacked_room;
 }

@@ -34,6 +34,7 @@ struct Session {
     int64_t kept_commands;
     bool has_shrunk, dims_take_turns; // with the second, the work arena never shrinks
     bool opened, has_kernels, is_ready, bound, announced;
+    bool lacked_room;      // so the next bind is a second try, and repeats no note
     bool kept[ARENAS];     // those whose contents the next bind leaves as they are
     int64_t *loaded_sizes; // MAX_AXES for each parameter
     int64_t reported_chunk_tokens;

@@ -26,9 +26,9 @@ ParameterSource *session_match_weights(Session *session) {
     note_parameter_shapes(session);
     if (session->kept[ARENA_PARAMETERS])
         return NULL;
-    ParameterSource *sources =
-        find_parameter_sources(session->call, session_evaluation(session), options->weights,
-                               options->moments != NULL, options->seed);
+    Context *context = session->lacked_room ? context_quiet_child(session->call) : session->call;
+    ParameterSource *sources = find_parameter_sources(context, session_evaluation(session), options->weights,
+                                                      options->moments != NULL, options->seed);
     if (options->weights)
         agree_on_weights(session->call, options->job, &session->executable->parameters, sources);
     return sources;

@@ -225,15 +225,16 @@ void seats_close_up(Generator *generator) {
     Seat *seats = generator->cache.seats;
     int rows = (int)fewest_rows(generator), groups = generator->groups;
     RowMoves moves = {0};
-    for (int i = rows; i < generator->cache.rows; i++) {
-        if (!seat_is_running(&seats[i]))
-            continue;
-        int idle = i % groups;
-        while (seat_is_running(&seats[idle]))
-            idle += groups;
-        if (generator->settings.forbids_reuse)
-            seats[idle].held.count = 0;
-        swap_seats(work, seats, i, idle, &moves);
+    for (int first = rows; first < rows + groups; first++) {
+        for (int i = first, idle = first % groups; i < generator->cache.rows; i += groups) {
+            if (!seat_is_running(&seats[i]))
+                continue;
+            while (seat_is_running(&seats[idle]))
+                idle += groups;
+            if (generator->settings.forbids_reuse)
+                seats[idle].held.count = 0;
+            swap_seats(work, seats, i, idle, &moves);
+        }
     }
     session_move_rows(generator_session(generator), moves.items, moves.count);
     context_destroy(work);
