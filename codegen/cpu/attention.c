@@ -1,19 +1,27 @@
 // The calls of the CPU's attention kernels.
 #include "codegen/cpu/parts.h"
 
-#include <sys/param.h>
-
 enum {
     TILE = 32, // as SC_TILE in attention_tiles.c
     LEAST_PART = 48,
     MOST_PARTS = 32, // as in attention_cached.c
-    WIDEST_VECTOR = 16,
     // Attention lays a tile across the lanes, and back.
     TRANSPOSING_OPERATIONS = 24,
 };
 
+// The kernels take q, k and v in one type.
+static AttentionCall with_one_type(const OpCall *whole) {
+    AttentionCall call = *whole->attention;
+    const View *given = whole->attention->operands;
+    bool differ =
+        given[TILED_Q].dtype != given[TILED_K].dtype || given[TILED_K].dtype != given[TILED_V].dtype;
+    for (TiledSlot slot = TILED_Q; slot <= TILED_V && differ; slot++)
+        call.operands[slot] = emit_in_f32(whole->emitter, given[slot]);
+    return call;
+}
+
 static void emit_tiles(const OpCall *whole) {
-    const AttentionCall *call = whole->attention;
+    const AttentionCall alike = with_one_type(whole), *call = &alike;
     Printer printer = emit_printer(whole->emitter);
     printer_attention_items(&printer, call, TILED_Q, TILE);
     printer.entry.operations = 2 * TRANSPOSING_OPERATIONS;
@@ -45,7 +53,7 @@ static void emit_gradient_tiles(const OpCall *whole) {
 }
 
 static void emit_parts(const OpCall *whole, const View *partial, Size slots) {
-    AttentionCall call = *whole->attention;
+    AttentionCall call = with_one_type(whole);
     const Size *cache = call.operands[TILED_K].shape.sizes;
     Printer printer = emit_printer(whole->emitter);
     printer.items = size_multiply(cache[0], slots);
@@ -85,8 +93,7 @@ static void emit_decoding(const OpCall *whole) {
     const Size *cache = call->operands[TILED_K].shape.sizes;
     Size slots = size_minimum(size_ceiling(cache[1], LEAST_PART), size_constant(emitter->sizes, MOST_PARTS));
     Shape rows = {4,
-                  {cache[0], slots, attention_heads(call, TILED_Q),
-                   size_constant(emitter->sizes, roundup(call->value_size, WIDEST_VECTOR))}};
+                  {cache[0], slots, attention_heads(call, TILED_Q), call->attributes->attention.value_size}};
     View partial[2] = {emit_buffer(emitter, DTYPE_F32, rows)};
     partial[1] = emit_buffer(emitter, DTYPE_F32, shape_with(rows, 3, size_constant(emitter->sizes, 2)));
     emit_parts(whole, partial, slots);

@@ -124,7 +124,7 @@ typedef struct {
 static View emit_sequences(Emitter *emitter, const Size *dims, Size padding, DType dtype, int rows,
                            Size width) {
     Shape padded = {3, {dims[BATCH], size_add(dims[rows], padding), size_add(width, padding)}};
-    View whole = emit_buffer(emitter, bench_dtype(emitter, dtype), padded);
+    View whole = emit_buffer(emitter, dtype, padded);
     return view_narrow(view_narrow(whole, 1, padding, dims[rows]), 2, padding, width);
 }
 

@@ -26,10 +26,6 @@ const Executable *bench_finish(Emitter *emitter) {
     return emitter->executable;
 }
 
-DType bench_dtype(const Emitter *emitter, DType wanted) {
-    return emitter->executable->target == TARGET_CUDA ? wanted : dtype_computed(wanted);
-}
-
 Launch launch_start(RigRank *rank, const Executable *executable, const int64_t *dims) {
     return (Launch){.rank = rank,
                     .evaluation = evaluate_formulas(rank->context, executable, dims, 0),

@@ -10,8 +10,6 @@ Emitter *bench_start(Context *context, Target target);
 // The next dim.
 Size bench_dim(Emitter *emitter);
 const Executable *bench_finish(Emitter *emitter);
-// What the target can hold in place of that type.
-DType bench_dtype(const Emitter *emitter, DType wanted);
 
 // Buffers hold NaNs until they are written.
 typedef struct {

@@ -54,7 +54,7 @@ static Form emit_form(Emitter *emitter, const Size *dims, const Variant *variant
     Size one = size_constant(emitter->sizes, 1);
     Shape shape = {
         2, {dims[HEIGHT], variant->width ? size_constant(emitter->sizes, variant->width) : dims[WIDTH]}};
-    DType dtype = bench_dtype(emitter, variant->dtype);
+    DType dtype = variant->dtype;
     Form form = {.first_step = emitter->executable->steps.count};
     View accesses[TENSORS];
     for (int i = 0; i < TENSORS; i++) {

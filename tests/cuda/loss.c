@@ -65,7 +65,7 @@ static Suite *emit_suite(Context *context, Target target) {
     for (int i = 0; i < COUNT_OF(VARIANTS); i++) {
         emitter->executable->strategy.disabled_tunings = VARIANTS[i].disabled_tunings;
         Size classes = VARIANTS[i].classes ? size_constant(emitter->sizes, VARIANTS[i].classes) : dim;
-        suite->forms[i] = emit_form(emitter, classes, bench_dtype(emitter, VARIANTS[i].dtype));
+        suite->forms[i] = emit_form(emitter, classes, VARIANTS[i].dtype);
     }
     suite->executable = bench_finish(emitter);
     return suite;

@@ -42,7 +42,7 @@ static void emit_take(Emitter *emitter, View taken, View table, View ids) {
 
 static Form emit_form(Emitter *emitter, Size count, int index) {
     SizeTable *sizes = emitter->sizes;
-    DType from = bench_dtype(emitter, VARIANTS[index].from), to = bench_dtype(emitter, VARIANTS[index].to);
+    DType from = VARIANTS[index].from, to = VARIANTS[index].to;
     Size height = size_constant(sizes, VARIANTS[index].height),
          width = size_constant(sizes, VARIANTS[index].width);
     Form form = {.first_step = emitter->executable->steps.count};

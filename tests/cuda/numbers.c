@@ -47,13 +47,11 @@ static Rounding emit_rounding(Emitter *emitter, DType dtype) {
     Rounding made = {.dtype = dtype, .in = emit_vector(emitter, DTYPE_F32, ROUNDED)};
     made.rounded = emit_function(
         emitter, format_string(emitter->context, "sc_round_%s($0)", dtype_name(dtype)), &made.in, 1);
-    if (emitter->executable->target == TARGET_CUDA) {
-        made.stored = emit_vector(emitter, dtype, ROUNDED);
-        made.patterns = emit_vector(emitter, dtype, PATTERNS);
-        made.loaded = emit_vector(emitter, DTYPE_F32, PATTERNS);
-        emit_copy(emitter, made.stored, made.in);
-        emit_copy(emitter, made.loaded, made.patterns);
-    }
+    made.stored = emit_vector(emitter, dtype, ROUNDED);
+    made.patterns = emit_vector(emitter, dtype, PATTERNS);
+    made.loaded = emit_vector(emitter, DTYPE_F32, PATTERNS);
+    emit_copy(emitter, made.stored, made.in);
+    emit_copy(emitter, made.loaded, made.patterns);
     return made;
 }
 
@@ -130,16 +128,12 @@ static void check_rounding(Launch *launch, const Rounding *rounding, int first_s
     for (int i = 0; i < PATTERNS; i++)
         patterns[i] = (uint16_t)i;
     const float *numbers = hard_numbers(context, dtype, patterns);
-    bool stores = launch->evaluation.executable->target == TARGET_CUDA;
     launch_put(launch, rounding->in, numbers);
-    if (stores)
-        launch->buffers[rounding->patterns.buffer] = rig_put(launch->rank, patterns, 2 * PATTERNS, 0);
+    launch->buffers[rounding->patterns.buffer] = rig_put(launch->rank, patterns, 2 * PATTERNS, 0);
     launch_steps(launch, first_step, first_step + steps);
     const float *rounded = launch_fetch(launch, rounding->rounded);
     for (int i = 0; i < ROUNDED; i++)
         require_same(context, dtype_name(dtype), i, rounded[i], round_to(dtype, numbers[i]));
-    if (!stores)
-        return;
     const void *stored = launch_fetch(launch, rounding->stored);
     const float *loaded = launch_fetch(launch, rounding->loaded);
     for (int i = 0; i < ROUNDED; i++)

@@ -46,8 +46,7 @@ static Scatter emit_scatter(Context *context, Target target) {
         dims[i] = bench_dim(emitter);
     Scatter made = {0};
     for (int i = 0; i < COUNT_OF(made.forms); i++)
-        made.forms[i] =
-            emit_form(emitter, dims, bench_dtype(emitter, i % 2 ? DTYPE_BF16 : DTYPE_F32), i < 2 ? 1 : PACK);
+        made.forms[i] = emit_form(emitter, dims, i % 2 ? DTYPE_BF16 : DTYPE_F32, i < 2 ? 1 : PACK);
     made.executable = bench_finish(emitter);
     return made;
 }

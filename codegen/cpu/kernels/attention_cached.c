@@ -14,12 +14,6 @@ typedef union {
     float lanes[SC_BLOCK];
 } ScBlock;
 
-// A head's running softmax.
-typedef struct {
-    ScBlock weights, totals;
-    float largest, rescale;
-} ScSoftmax;
-
 // A power of two, which threads share evenly.
 SC_FUNCTION i64 sc_part_count(i64 keys) {
     i64 parts = 1;
@@ -28,19 +22,51 @@ SC_FUNCTION i64 sc_part_count(i64 keys) {
     return parts;
 }
 
-// One head of `count` rows, and zeros after them. Meanwhile its share of the next block is fetched.
-SC_FUNCTION void sc_load_block(ScVector *block, int type, const void *rows, i64 stride, i64 count, i64 head,
-                               int size) {
-    const i64 bytes = (i64)size * sc_bytes(type), vectors = sc_vectors(size);
-    unsigned long ahead =
-        (unsigned long)rows + SC_BLOCK * (stride * sc_bytes(type) + head * bytes) + SC_CACHE_AHEAD_BYTES;
-    for (i64 key = 0; key < count; key++, ahead += bytes) {
-        for (i64 line = 0; line < bytes; line += 64)
-            __builtin_prefetch((const void *)(ahead + line));
-        sc_load_row(block + key * vectors, type, sc_element(type, rows, key * stride + head * size), size);
-    }
-    if (count < SC_BLOCK)
-        __builtin_memset(block + count * vectors, 0, (SC_BLOCK - count) * vectors * sizeof *block);
+// A row is read in pairs of vectors. Of bf16, they hold the even and the odd elements, which take an
+// instruction each.
+#define SC_PAIR (2 * SC_WIDTH)
+
+SC_FUNCTION ScVector sc_load_half(int type, const void *row, i64 pair, int half) {
+    typedef unsigned Words __attribute__((vector_size(sizeof(ScVector)), aligned(2), may_alias));
+    if (type != SC_BF16)
+        return sc_load_vector(type, row, (2 * pair + half) * SC_WIDTH);
+    const Words words = ((const Words *)row)[pair];
+    return half ? (ScVector)(words & 0xFFFF0000U) : (ScVector)(words << 16);
+}
+
+SC_FUNCTION i64 sc_pairs(int size) {
+    return (size + SC_PAIR - 1) / SC_PAIR;
+}
+
+// Rows of one head, and the place in the cache that is being fetched meanwhile.
+typedef struct {
+    const char *first;
+    i64 stride; // in bytes
+    unsigned long ahead;
+} ScCacheRows;
+
+// `count` rows of whole pairs: where they lie, or else in `room` with zeros after the `filled` ones.
+SC_FUNCTION void sc_whole_rows(ScCacheRows *rows, ScVector *room, int type, const void *first, i64 stride,
+                               i64 filled, i64 count, int size) {
+    const bool is_whole = filled == count && size % SC_PAIR == 0;
+    rows->first = is_whole ? first : room;
+    rows->stride = (is_whole ? stride : sc_pairs(size) * SC_PAIR) * sc_bytes(type);
+    if (is_whole)
+        return;
+    __builtin_memset(room, 0, count * rows->stride);
+#pragma GCC unroll 1
+    for (i64 row = 0; row < filled; row++)
+        __builtin_memcpy((char *)room + row * rows->stride, sc_element(type, first, row * stride),
+                         (i64)size * sc_bytes(type));
+}
+
+// The next block is fetched from front to back, at an even pace: all heads of a group read the same pairs,
+// and each fetches its share.
+SC_FUNCTION void sc_fetch_for(ScCacheRows *rows, int type, i64 pairs, i64 group) {
+    const i64 bytes = (pairs * SC_PAIR * sc_bytes(type) + group - 1) / group;
+    SC_UNROLLED for (i64 line = 0; line < bytes; line += 64)
+        __builtin_prefetch((const void *)(rows->ahead + line));
+    rows->ahead += bytes;
 }
 
 // Lane `i` of `a` if it lacks the bit, or else of `b`; and the lane that lies across that bit from it.
@@ -59,13 +85,20 @@ SC_FUNCTION void sc_load_block(ScVector *block, int type, const void *rows, i64 
         SC_SHUFFLE((sums)[i], (sums)[i + (bit)], SC_INDICES(SC_OWN, bit)) + \
         SC_SHUFFLE((sums)[i], (sums)[i + (bit)], SC_INDICES(SC_ACROSS, bit))
 
-// The query's products with SC_WIDTH keys.
-SC_FUNCTION ScVector sc_dots(const ScVector *query, const ScVector *keys, i64 vectors) {
+// The query's products with SC_WIDTH keys from `first`.
+SC_FUNCTION ScVector sc_dots(int type, const ScVector *query, ScCacheRows *keys, i64 first, i64 pairs,
+                             i64 group) {
     ScVector sums[SC_WIDTH];
-    SC_UNROLLED for (int key = 0; key < SC_WIDTH; key++) sums[key] = query[0] * keys[key * vectors];
+    SC_UNROLLED for (int key = 0; key < SC_WIDTH; key++) sums[key] = (ScVector){0};
 #pragma GCC unroll 1
-    for (i64 i = 1; i < vectors; i++) {
-        SC_UNROLLED for (int key = 0; key < SC_WIDTH; key++) sums[key] += query[i] * keys[key * vectors + i];
+    for (i64 pair = 0; pair < pairs; pair++) {
+        sc_fetch_for(keys, type, SC_WIDTH, group);
+        SC_UNROLLED
+        for (int key = 0; key < SC_WIDTH; key++) {
+            const char *row = keys->first + (first + key) * keys->stride;
+            sums[key] += query[2 * pair] * sc_load_half(type, row, pair, 0);
+            sums[key] += query[2 * pair + 1] * sc_load_half(type, row, pair, 1);
+        }
     }
 #if SC_WIDTH > 8
     SC_FOLD_PAIRS(sums, 8);
@@ -78,90 +111,122 @@ SC_FUNCTION ScVector sc_dots(const ScVector *query, const ScVector *keys, i64 ve
     return sums[0];
 }
 
-// Turns a block's scores into weights. The heads go side by side, since each step waits for the last.
-static SC_ONE_COPY void sc_weigh_block(ScSoftmax *restrict heads, i64 count, const ScBlock *shown,
-                                       float scale) {
-    for (ScSoftmax *head = heads; head < heads + count; head++) {
-        float *scores = head->weights.lanes, largest = head->largest;
-#pragma omp simd reduction(max : largest)
-        for (int key = 0; key < SC_BLOCK; key++) {
-            scores[key] = shown->lanes[key] != 0.0f ? scores[key] * scale : -SC_INFINITY;
-            largest = scores[key] > largest ? scores[key] : largest;
-        }
-        head->rescale = head->largest - largest;
-        head->largest = largest;
+// Turns each head's scores into weights, and gives what its earlier sums are to be scaled by.
+static SC_ONE_COPY void sc_weigh_block(ScBlock *restrict scores, float *restrict largest,
+                                       float *restrict rescales, ScBlock *restrict totals, i64 heads,
+                                       ScBlock shown, float scale) {
+    for (i64 head = 0; head < heads; head++) {
+        ScBlock own;
+        float now = largest[head];
+        SC_EACH_LANE (SC_BLOCK)
+            own.lanes[lane] = shown.lanes[lane] != 0.0f ? scores[head].lanes[lane] * scale : -SC_INFINITY;
+#pragma omp simd reduction(max : now)
+        for (int key = 0; key < SC_BLOCK; key++)
+            now = own.lanes[key] > now ? own.lanes[key] : now;
+        for (int i = 0; i < SC_BLOCK / SC_WIDTH; i++)
+            scores[head].vectors[i] = own.vectors[i] - now;
+        rescales[head] = largest[head] - now;
+        largest[head] = now;
     }
-    for (ScSoftmax *head = heads; head < heads + count; head++) {
-        const float largest = head->largest, rescale = head->rescale = sc_exp(head->rescale);
+    SC_EACH_LANE (heads)
+        rescales[lane] = sc_exp(rescales[lane]);
+    for (i64 head = 0; head < heads; head++) {
         SC_EACH_LANE (SC_BLOCK) {
-            head->weights.lanes[lane] = sc_exp(head->weights.lanes[lane] - largest);
-            head->totals.lanes[lane] = head->totals.lanes[lane] * rescale + head->weights.lanes[lane];
+            const float weight = scores[head].lanes[lane] = sc_exp(scores[head].lanes[lane]);
+            totals[head].lanes[lane] = totals[head].lanes[lane] * rescales[head] + weight;
         }
     }
 }
 
-SC_FUNCTION void sc_mix_block(ScVector *restrict mixed, const ScSoftmax *head, const ScVector *values,
-                              i64 vectors) {
+// Adds the weighted values to `count` pairs from `first`, which are at most SC_MIXED_PAIRS.
+#define SC_MIXED_PAIRS 4
+SC_FUNCTION void sc_mix_pairs(int type, ScVector *mixed, float rescale, const ScBlock *weights,
+                              ScCacheRows *values, i64 first, i64 count, i64 group) {
+    ScVector sums[2 * SC_MIXED_PAIRS];
+    SC_UNROLLED for (int i = 0; i < 2 * count; i++) sums[i] = mixed[2 * first + i] * rescale;
 #pragma GCC unroll 1
-    for (i64 first = 0; first < vectors; first += 8) {
-        const i64 count = sc_least(8, vectors - first);
-        ScVector sums[8];
-        SC_UNROLLED for (int i = 0; i < 8; i++) sums[i] =
-            i < count ? mixed[first + i] * head->rescale : (ScVector){0};
-#pragma GCC unroll 2
-        for (int key = 0; key < SC_BLOCK; key++) {
-            SC_UNROLLED for (int i = 0; i < 8; i++) if (i < count) sums[i] +=
-                head->weights.lanes[key] * values[key * vectors + first + i];
-        }
-        SC_UNROLLED for (int i = 0; i < 8; i++) if (i < count) mixed[first + i] = sums[i];
+    for (int key = 0; key < SC_BLOCK; key++) {
+        sc_fetch_for(values, type, count, group);
+        SC_UNROLLED for (int i = 0; i < 2 * count; i++) sums[i] +=
+            weights->lanes[key] *
+            sc_load_half(type, values->first + key * values->stride, first + i / 2, i % 2);
     }
+    SC_UNROLLED for (int i = 0; i < 2 * count; i++) mixed[2 * first + i] = sums[i];
 }
 
-// For each head, `mixed` gets the weighted values in whole vectors, and `sums` the largest score and the
-// total weight.
+// For each head, `results` gets the weighted values, and `sums` the largest score and the total weight.
 SC_FUNCTION void sc_attend_part(int key_size, int value_size, int type, const ScAttention *call, i64 sample,
                                 i64 first, i64 end, const void *q, const void *k, const void *v,
-                                ScVector *mixed, float *sums) {
-    const i64 heads = call->heads, key_vectors = sc_vectors(key_size), value_vectors = sc_vectors(value_size);
-    ScVector queries[heads * key_vectors], keys[SC_BLOCK * key_vectors], values[SC_BLOCK * value_vectors];
-    ScSoftmax softmax[heads];
+                                float *results, float *sums) {
+    const i64 heads = call->heads, group = call->group, key_pairs = sc_pairs(key_size),
+              pairs = sc_pairs(value_size);
+    ScVector queries[heads][2 * key_pairs], mixed[heads][2 * pairs];
+    ScVector room[2 * SC_BLOCK * (key_pairs > pairs ? key_pairs : pairs)];
+    ScBlock weights[heads], totals[heads], shown;
+    float largest[heads], rescales[heads];
+    ScCacheRows rows;
+#pragma GCC unroll 1
     for (i64 head = 0; head < heads; head++) {
-        sc_load_row(queries + head * key_vectors, type,
-                    sc_element(type, q, sc_head_start(call->q, sample, 0, head, key_size)), key_size);
+        sc_whole_rows(&rows, room, type,
+                      sc_element(type, q, sc_head_start(call->q, sample, 0, head, key_size)), 0, 1, 1,
+                      key_size);
+        for (int i = 0; i < 2 * key_pairs; i++)
+            queries[head][i] = sc_load_half(type, rows.first, i / 2, i % 2);
         // A finite start, so that a query that has seen no key yet subtracts no infinities.
-        softmax[head] = (ScSoftmax){.largest = -3.40282347e38f};
+        largest[head] = -3.40282347e38f;
     }
-    __builtin_memset(mixed, 0, heads * value_vectors * sizeof *mixed);
+    __builtin_memset(mixed, 0, sizeof mixed);
+    __builtin_memset(totals, 0, sizeof totals);
     for (; first < end; first += SC_BLOCK) {
         const i64 count = sc_least(SC_BLOCK, end - first);
-        ScBlock shown;
+        const void *keys = sc_element(type, k, sc_head_start(call->k, sample, first, 0, 0));
+        const void *values = sc_element(type, v, sc_head_start(call->v, sample, first, 0, 0));
         for (i64 key = 0; key < SC_BLOCK; key++)
             shown.lanes[key] = key < count && sc_key_is_shown(call, sample, first + key);
+        rows.ahead = (unsigned long)keys + SC_BLOCK * call->k.row * sc_bytes(type) + SC_CACHE_AHEAD_BYTES;
 #pragma GCC unroll 1
         for (i64 own = 0; own < call->kv_heads; own++) {
-            sc_load_block(keys, type, sc_element(type, k, sc_head_start(call->k, sample, first, 0, 0)),
-                          call->k.row, count, own, key_size);
+            sc_whole_rows(&rows, room, type, sc_element(type, keys, own * key_size), call->k.row, count,
+                          SC_BLOCK, key_size);
 #pragma GCC unroll 1
             for (i64 head = sc_first_reader(call, own); head < sc_first_reader(call, own + 1); head++)
-                for (int i = 0; i < SC_BLOCK / SC_WIDTH; i++)
-                    softmax[head].weights.vectors[i] =
-                        sc_dots(queries + head * key_vectors, keys + i * key_vectors * SC_WIDTH, key_vectors);
+#pragma GCC unroll 1
+                for (i64 i = 0; i < SC_BLOCK / SC_WIDTH; i++)
+                    weights[head].vectors[i] =
+                        sc_dots(type, queries[head], &rows, i * SC_WIDTH, key_pairs, group);
         }
-        sc_weigh_block(softmax, heads, &shown, sc_rsqrt((float)key_size));
+        sc_weigh_block(weights, largest, rescales, totals, heads, shown, sc_rsqrt((float)key_size));
+        rows.ahead = (unsigned long)values + SC_BLOCK * call->v.row * sc_bytes(type) + SC_CACHE_AHEAD_BYTES;
 #pragma GCC unroll 1
         for (i64 own = 0; own < call->kv_heads; own++) {
-            sc_load_block(values, type, sc_element(type, v, sc_head_start(call->v, sample, first, 0, 0)),
-                          call->v.row, count, own, value_size);
+            sc_whole_rows(&rows, room, type, sc_element(type, values, own * value_size), call->v.row, count,
+                          SC_BLOCK, value_size);
 #pragma GCC unroll 1
-            for (i64 head = sc_first_reader(call, own); head < sc_first_reader(call, own + 1); head++)
-                sc_mix_block(mixed + head * value_vectors, &softmax[head], values, value_vectors);
+            for (i64 head = sc_first_reader(call, own); head < sc_first_reader(call, own + 1); head++) {
+                const i64 rest = pairs % SC_MIXED_PAIRS;
+#pragma GCC unroll 1
+                for (i64 pair = 0; pair < pairs - rest; pair += SC_MIXED_PAIRS)
+                    sc_mix_pairs(type, mixed[head], rescales[head], &weights[head], &rows, pair,
+                                 SC_MIXED_PAIRS, group);
+                sc_mix_pairs(type, mixed[head], rescales[head], &weights[head], &rows, pairs - rest, rest,
+                             group);
+            }
         }
     }
+#pragma GCC unroll 1
     for (i64 head = 0; head < heads; head++) {
-        float total = 0.0f;
+        float *ordered = (float *)room, total = 0.0f;
+        for (i64 pair = 0; pair < pairs && type == SC_BF16; pair++) {
+            const float *halves = (const float *)&mixed[head][2 * pair];
+            SC_EACH_LANE (SC_WIDTH)
+                ordered[pair * SC_PAIR + 2 * lane] = halves[lane],
+                                             ordered[pair * SC_PAIR + 2 * lane + 1] = halves[SC_WIDTH + lane];
+        }
+        __builtin_memcpy(results + head * value_size, type == SC_BF16 ? room : mixed[head],
+                         value_size * sizeof(float));
         for (int key = 0; key < SC_BLOCK; key++)
-            total += softmax[head].totals.lanes[key];
-        sums[2 * head] = softmax[head].largest;
+            total += totals[head].lanes[key];
+        sums[2 * head] = largest[head];
         sums[2 * head + 1] = total;
     }
 }
@@ -182,14 +247,14 @@ SC_FUNCTION void sc_attention_parts(int key_size, int value_size, int type, i64 
         const i64 blocks = (seen + SC_BLOCK - 1) / SC_BLOCK, place = (sample * slots + part) * call->heads;
         sc_attend_part(key_size, value_size, type, call, sample, blocks * part / parts * SC_BLOCK,
                        sc_least(blocks * (part + 1) / parts * SC_BLOCK, seen), q, k, v,
-                       (ScVector *)mixed + place * sc_vectors(value_size), sums + 2 * place);
+                       mixed + place * value_size, sums + 2 * place);
     }
 }
 
 // An item is a head of a sequence.
 SC_FUNCTION void sc_join_parts(int size, int out_type, i64 first_item, i64 end_item, const ScAttention *call,
                                const float *mixed, const float *sums, void *out, float *log_sum, i64 slots) {
-    const i64 heads = call->heads, row = (i64)sc_vectors(size) * SC_WIDTH;
+    const i64 heads = call->heads;
     for (i64 item = first_item; item < end_item; item++) {
         const i64 sample = item / heads, first = sample * slots * heads + item % heads;
         const i64 parts = sc_part_count(sc_end_key(call, sample, 1));
@@ -202,7 +267,7 @@ SC_FUNCTION void sc_join_parts(int size, int out_type, i64 first_item, i64 end_i
             const float weight = sc_exp(sums[2 * place] - largest);
             total += weight * sums[2 * place + 1];
             SC_EACH_LANE (size)
-                joined[lane] += weight * mixed[place * row + lane];
+                joined[lane] += weight * mixed[place * size + lane];
         }
         const float share = total == 0.0f ? 0.0f : 1.0f / total;
         SC_EACH_LANE (size)
