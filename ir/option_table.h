@@ -181,6 +181,9 @@
     STRATEGY(LOSS_CHUNK, "--loss-chunk", "N", WITH_MODEL, FIELD(int, loss_chunk),                            \
         INTEGER(CHUNK_ALIGNMENT, INT_MAX), RANKS_AGREE, PROGRAM_PRESETS,                                     \
         "least tokens in a chunk of the head and its loss (default 4096, or what fits)")                     \
+    STRATEGY(CUDNN_PREFILL, "--cudnn-prefill", "N", WITH_MODEL, FIELD(int, cudnn_prefill),                   \
+        INTEGER(2, INT_MAX), RANKS_AGREE, PROGRAM_FIXES,                                                     \
+        "least new positions of a prompt for which cuDNN makes a plan (default 2048)")                       \
     DRIVER(AUTO, "--auto", NULL, WITH_MODEL, FIELD(bool, plans_all), SWITCH, RANKS_SAME_EFFECT,              \
         PROGRAM_REFUSES, "plan the layers that no shard line names")                                         \
     DRIVER(DEVICES, "--devices", "N", WITH_MODEL, FIELD(int, devices), INTEGER(1, MAX_RANKS),                \

@@ -132,8 +132,9 @@ static bool may_split_cache(const OpCall *call) {
     return call_is_tuned(call, TUNING_SPLIT_KV);
 }
 
-// The first two leave only the case of one query.
+// The prefills leave only the case of one query.
 const Implementation CUDA_CACHED_ATTENTION[] = {
+    {"prefill by cuDNN", suits_cudnn, emit_cudnn_attention, is_long_prefill, TUNING_CUDNN, attention_trial},
     {"prefill on tensor cores", suits_tensor_cores, emit_tensor_tiles, is_prefill, TUNING_TENSOR_CORES,
      attention_trial},
     {"prefill in plain tiles", NULL, emit_plain_tiles, .condition = is_prefill},

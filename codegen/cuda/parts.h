@@ -34,6 +34,7 @@ bool suits_tensor_cores(const OpCall *call);
 bool suits_cudnn(const OpCall *call);
 void emit_cudnn_attention(const OpCall *call);
 Size is_worth_cudnn(const OpCall *call);
+Size is_long_prefill(const OpCall *call);
 
 // lower_decoding.c: attention of one query for each sequence, over a cache.
 void emit_split_decoding(const OpCall *call);

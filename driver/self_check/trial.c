@@ -6,10 +6,14 @@ extern const char trials_source[];
 
 // A sequence fills the largest tile of attention, and a part of the next. A path that the dims choose may
 // need whole tiles.
-enum { BATCH = 2, SEQUENCE = 140, WHOLE_TILES = 128, CHUNK_TOKENS = 128, UPDATES = 2, NEW_TOKENS = 3 };
+enum { BATCH = 2, SEQUENCE = 140, WHOLE_TILES = 128, CHUNK_TOKENS = 128, UPDATES = 2 };
 enum { IDS = 131, CLASSES = 256 }; // that every module of trials.sg takes
 // Only the last position of a prompt shows. These end at each of the 16 rows of a tensor core's operand.
-enum { MOST_PROMPTS = 16, PROMPT_SHORTENING = 9 };
+enum { MOST_PROMPTS = 16 };
+// Each adds ids to the first prompt, and fewer to the next. So the second is one pass with a start for each
+// text, and only that pass is long enough for cuDNN.
+static const struct { int added, shortening, new_ids; } REQUESTS[] = {{48, 3, 1}, {96, 1, 3}};
+enum { LEAST_CUDNN_PREFILL = 64 };
 
 // A rounding's share of a value. In f32 it is that of a long sum in another order, with room to spare.
 static const double ROUNDINGS[] = {[DTYPE_F32] = 0x1p-14, [DTYPE_BF16] = 0x1p-8, [DTYPE_F16] = 0x1p-11};
@@ -28,7 +32,7 @@ bool trials_combine(Trial a, Trial b) {
 // Without what concerns only a mesh or sizes.
 static Strategy trial_strategy(const Executable *executable) {
     Strategy strategy = executable->strategy;
-    strategy.zero = strategy.loss_chunk = 0;
+    strategy.zero = strategy.loss_chunk = strategy.cudnn_prefill = 0;
     strategy.sequence_parallel = false;
     strategy.disabled_rewrites = strategy.disabled_tunings = 0;
     return strategy;
@@ -75,7 +79,7 @@ TrialModel *trial_create(Context *owner, const Executable *executable, const Pat
     VEC_EACH (path, paths) {
         Trial own = (*path)->trial;
         trial->has_choices |= (*path)->alternative != 0;
-        trial->has_tensor_cores |= (*path)->tuning == TUNING_TENSOR_CORES;
+        trial->has_tensor_cores |= (*path)->tuning == TUNING_TENSOR_CORES || (*path)->tuning == TUNING_CUDNN;
         const char *line = format_string(context, "%s # %s", own.layer, TRIAL_NAMES[own.kind]);
         if (names_contain(&lines, line))
             continue;
@@ -104,6 +108,7 @@ TrialModel *trial_create(Context *owner, const Executable *executable, const Pat
     trial->settings.recipe = trial_recipe(executable, kind);
     trial->settings.strategy = trial_strategy(executable);
     trial->settings.strategy.loss_chunk = CHUNK_TOKENS;
+    trial->settings.strategy.cudnn_prefill = LEAST_CUDNN_PREFILL;
     trial->settings.session = options;
     return trial;
 }
@@ -232,17 +237,21 @@ static TrialResults generate(const TrialModel *trial, const Executable *executab
     Generator *generator = generator_create(session, executable, trial->settings.session);
     int ids = MIN(1 + trial->widths.items[0], IDS);
     Ids prompts[MOST_PROMPTS] = {0};
-    for (int prompt = 0; prompt < count; prompt++)
-        for (int i = 0; i < SEQUENCE - PROMPT_SHORTENING * prompt; i++)
-            VEC_PUSH(context, &prompts[prompt], (i + 3 * prompt) % ids);
-    generator_start(generator, &(GenerateSettings){.most_new_ids = NEW_TOKENS, .sampling.top_p = 1}, prompts,
-                    count);
     TrialResults results = {0};
-    for (int token = 0; token < NEW_TOKENS; token++) {
-        generator_step(generator, (int64_t[MOST_PROMPTS]){0});
-        note_taken(context, generator_session(generator), &results);
+    for (int request = 0, token = 0; request < COUNT_OF(REQUESTS); request++) {
         for (int prompt = 0; prompt < count; prompt++)
-            add_logits(trial, generator, prompt, token, &results);
+            for (int i = 0; i < REQUESTS[request].added - REQUESTS[request].shortening * prompt; i++) {
+                int id = (prompts[prompt].count + 3 * prompt) % ids;
+                VEC_PUSH(context, &prompts[prompt], id);
+            }
+        GenerateSettings settings = {.most_new_ids = REQUESTS[request].new_ids, .sampling.top_p = 1};
+        generator_start(generator, &settings, prompts, count);
+        for (int i = 0; i < REQUESTS[request].new_ids; i++, token++) {
+            generator_step(generator, (int64_t[MOST_PROMPTS]){0});
+            note_taken(context, generator_session(generator), &results);
+            for (int prompt = 0; prompt < count; prompt++)
+                add_logits(trial, generator, prompt, token, &results);
+        }
     }
     return results;
 }

@@ -263,6 +263,9 @@ static int hide_later_keys(GraphBuilder *graph, int x) {
     if (!graph->problem->causal)
         return x;
     int row = position(graph, x, ROW, F32), column = position(graph, x, COLUMN, F32);
+    if (graph->problem->has_lengths && SIZE(QUERIES) != SIZE(KEYS))
+        row = apply(graph, DNN_POINTWISE_SUB, I32, apply(graph, DNN_POINTWISE_ADD, I32, row, KEY_LENGTHS),
+                    QUERY_LENGTHS);
     return keep_where(graph, x, TEST(CMP_GE, row, column));
 }
 

@@ -187,7 +187,7 @@ static int check_case(Context *context, const CudnnCase *test) {
     return calls_made(context, runner_session(runner));
 }
 
-static bool has_cudnn(Context *context) {
+bool has_cudnn(Context *context) {
     TRY (context)
         return cuda_describe_cudnn(context);
     return false;

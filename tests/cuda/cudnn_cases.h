@@ -25,5 +25,7 @@ typedef struct {
 extern const CudnnCase CUDNN_CASES[];
 extern const int CUDNN_CASE_COUNT;
 
+// If not, the context has the reason.
+bool has_cudnn(Context *context);
 // With the gradients. It has no dims.
 const Executable *compile_cudnn_case(Context *context, const CudnnCase *test);

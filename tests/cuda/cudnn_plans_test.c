@@ -1,4 +1,5 @@
 // The real cuDNN compiles the plans of shardc's graphs for GPUs that are only described to it.
+#include "driver/driver.h"
 #include "runtime/cuda/attention_groups.h"
 #include "runtime/formulas.h"
 #include "tests/cuda/cudnn_cases.h"
@@ -102,6 +103,35 @@ TEST(both_gradients_compile_for_ampere) {
     check_plans(&test, false);
 }
 
+TEST(only_a_long_prefill_has_a_plan) {
+    static const char source[] =
+        "dim batch, seq\ninput input_ids: i64[batch, seq]\n"
+        "layer rows = embedding(9, 6144)\n"
+        "q, k, v = split(rows(input_ids), [4096, 1024, 1024])\n"
+        "logits = attention(q, k, v, 32, kv_heads = 8, causal = true)\noutput logits\n";
+    static const int64_t dims[][3] = {{1, 4096, 6160}, {3, 2051, 2100}, {1, 2047, 8192}};
+    Settings settings = settings_copy(test_context, NULL);
+    LoadedModel *model = model_open(test_context, "m.sg", (Bytes){source, strlen(source)}, NULL, &settings);
+    const Executable *executable = model_compile(model, (Recipe){DTYPE_BF16, .generates = true}, TARGET_CUDA);
+    const Cudnn *cudnn = cudnn_load(test_context);
+    for (int i = 0; i < COUNT_OF(dims); i++) {
+        Evaluation evaluation =
+            evaluate_batched(test_context, executable, dims[i], 0, (Batching){dims[i][0], 1});
+        DnnDescriptor gpu = describe_gpu(cudnn, i == 0);
+        int calls = 0;
+        VEC_EACH (step, &executable->steps) {
+            Command call = {step, .sizes = step_sizes(test_context, &evaluation, step)};
+            if (!step_calls_library(step) || !call.sizes)
+                continue;
+            HeadGroup group = group_at(&call, choose_grouping(&call), 0);
+            check_group(cudnn, gpu, &call, &group);
+            calls++;
+        }
+        cudnn->cudnnBackendDestroyDescriptor(gpu);
+        ck_assert_int_eq(calls, dims[i][1] >= 2048);
+    }
+}
+
 TEST(a_problem_without_an_engine_says_so) {
     const Cudnn *cudnn = cudnn_load(test_context);
     AttentionPlan plan = {cudnn,
@@ -121,5 +151,6 @@ void add_tests(TCase *tests) {
     tcase_add_test(tests, the_cases_of_the_self_test_compile);
     tcase_add_test(tests, real_sizes_compile_within_their_workspace);
     tcase_add_test(tests, both_gradients_compile_for_ampere);
+    tcase_add_test(tests, only_a_long_prefill_has_a_plan);
     tcase_add_test(tests, a_problem_without_an_engine_says_so);
 }

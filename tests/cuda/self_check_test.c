@@ -93,7 +93,7 @@ TEST(each_trial_takes_its_path_and_passes) {
                                     "chunked-head,repeated-ids,merge-matmuls,multi-"
                                     "tensor,epilogue,rounded-weights"},
         {"generate m.sg --tokens 1,2 --max-new-tokens 2",
-         "tensor-cores,split-kv,multi-tensor,epilogue,dependent-launch"},
+         "cudnn,tensor-cores,split-kv,multi-tensor,epilogue,dependent-launch"},
     };
     start(DECODER);
     const char *line = TEXT("%s --dtype bf16 --device cuda", cases[_i].command);

@@ -2,7 +2,7 @@
 // cuDNN takes the samples whose mask shows a first stretch of the keys and no other. These kernels come
 // before and after it, and shardc's own attention takes the other samples.
 
-constexpr int SC_PADDING_THREADS = 256, SC_PADDING_ROWS = 32;
+constexpr int SC_PADDING_THREADS = 256, SC_PADDING_ROWS = 32, SC_CLEARED_ROWS = 256;
 
 // A sample that is not `done` gets lengths of 1, which cost cuDNN nothing. A block takes a sample.
 template <typename Mask>
@@ -32,6 +32,23 @@ SC_FUNCTION void sc_clear_rows(T *tensor, ScStrides strides, i64 sample, i64 fir
     for (i64 row = first + threadIdx.x / SC_WARP; row < end; row += SC_PADDING_THREADS / SC_WARP)
         for (i64 column = threadIdx.x % SC_WARP; column < width; column += SC_WARP)
             tensor[sample * strides.sample + row * strides.row + column] = T{};
+}
+
+// cuDNN loads whole tiles of a cache, and a weight of 0 does not hide a NaN. So this also clears the rows
+// after each sample's last, which hold nothing yet. A block takes a row for each warp.
+template <int KEY_SIZE, int VALUE_SIZE, typename T>
+SC_FUNCTION void sc_cache_lengths(const ScAttention *call, T *k, T *v, int *query_lengths, int *key_lengths) {
+    constexpr int ROWS = SC_PADDING_THREADS / SC_WARP, BLOCKS = SC_CLEARED_ROWS / ROWS;
+    for (i64 item = blockIdx.x; item < call->batch * BLOCKS; item += gridDim.x) {
+        const i64 sample = item / BLOCKS, seen = sc_end_key(call, sample, call->queries);
+        const i64 first = seen + item % BLOCKS * ROWS, end = min(first + ROWS, call->keys);
+        sc_clear_rows(k, call->k, sample, first, end, call->kv_heads * KEY_SIZE);
+        sc_clear_rows(v, call->v, sample, first, end, call->kv_heads * VALUE_SIZE);
+        if (item % BLOCKS == 0 && threadIdx.x == 0) {
+            query_lengths[sample] = (int)call->queries;
+            key_lengths[sample] = (int)seen;
+        }
+    }
 }
 
 // Zeroes the gradients of hidden keys, which cuDNN leaves undefined, and gives the other samples their

@@ -9,6 +9,7 @@
 #include <sys/random.h>
 
 enum { VECTOR_BYTES = 16, LANES = 8 }; // a head's size is a multiple of LANES
+enum { LARGEST_TILE = 256 };
 
 // One entry of the batch, such as a document.
 typedef struct {
@@ -159,7 +160,20 @@ static int64_t first_key(const Entry *entry, int64_t query) {
 }
 
 static int64_t end_of_keys(const Entry *entry, int64_t query) {
-    return has(entry->attention, ROLE_CAUSAL_FILL) ? MIN(query + 1, entry->keys) : entry->keys;
+    int64_t own = query + (entry->attention->aligns_ends ? entry->keys - entry->queries : 0);
+    return has(entry->attention, ROLE_CAUSAL_FILL) ? MIN(own + 1, entry->keys) : entry->keys;
+}
+
+// The last tile of a cache is loaded whole. Its other rows get weights of 0, which spread any NaN.
+static float last_tile_residue(const Entry *entry, int64_t head) {
+    const Tensor *v = tensor_of(entry->attention, ROLE_V);
+    int64_t end = MIN(roundup(entry->keys, LARGEST_TILE), rows_in_memory(entry, ROLE_V));
+    head /= tensor_of(entry->attention, ROLE_Q)->sizes[AXIS_HEAD] / v->sizes[AXIS_HEAD];
+    float residue = 0;
+    for (int64_t row = entry->keys; entry->attention->aligns_ends && row < end; row++)
+        for (int64_t column = 0; column < entry->value_size; column++)
+            residue += 0 * stored_float(v->dtype, row_of(entry, ROLE_V, head, row), column);
+    return residue;
 }
 
 typedef struct {
@@ -170,6 +184,7 @@ static void forward_head(const Entry *entry, int64_t head, const Keys *keys) {
     int64_t d = entry->key_size, e = entry->value_size;
     float *q = load_head(entry, ROLE_Q, head), *scores = new_floats(entry->keys);
     float *o = new_floats(entry->queries * e), *lse = new_floats(entry->queries);
+    float residue = last_tile_residue(entry, head);
     for (int64_t i = 0; i < entry->queries; i++) {
         int64_t first = first_key(entry, i), end = end_of_keys(entry, i);
         float top = -INFINITY, total = 0;
@@ -183,7 +198,7 @@ static void forward_head(const Entry *entry, int64_t head, const Keys *keys) {
             add_scaled(o + i * e, round_to(entry->dtype, power), keys->v + j * e, e);
         }
         for (int64_t column = 0; column < e; column++)
-            o[i * e + column] /= total;
+            o[i * e + column] = o[i * e + column] / total + residue;
         lse[i] = top + logf(total);
     }
     store_head(entry, ROLE_O, head, o);

@@ -53,6 +53,7 @@ typedef struct {
 
 typedef struct Attention {
     Operand operands[ROLE_COUNT];
+    bool aligns_ends; // the causal mask lets the last query see the last key
     int64_t workspace_bytes;
 } Attention;
 

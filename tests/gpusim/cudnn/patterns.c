@@ -45,6 +45,9 @@ static const Rule RULES[] = {
     {BOTH, "causal_row", "vi bhqk", "row", {"unmasked"}},
     {BOTH, "causal_column", "vi bhqk", "column", {"unmasked"}},
     {BOTH, "earlier", "vb bhqk", "at_least", {"causal_row", "causal_column"}},
+    {FORWARD, "past_row", "vi bhqk", "add", {"causal_row", "keys"}},
+    {FORWARD, "own_column", "vi bhqk", "sub", {"past_row", "queries"}},
+    {FORWARD, "earlier", "vb bhqk", "at_least", {"own_column", "causal_column"}},
     {BOTH, "causal", "vf bhqk", "select", {"unmasked", "causal_fill", "earlier"}},
     {BOTH, "causal", NULL, "same", {"unmasked"}},
     {BOTH, "window_row", "vf bhqk", "row", {"causal"}},
@@ -398,7 +401,7 @@ bool match_attention(const Descriptor *graph, Attention *attention) {
         return false;
 #define ROLE_NAME(role, name) name,
     static const char *const names[] = {ROLE_TABLE(ROLE_NAME)};
-    *attention = (Attention){0};
+    *attention = (Attention){.aligns_ends = find_binding(&match, "own_column") != NULL};
     for (Role role = 0; role < ROLE_COUNT; role++) {
         const Binding *binding = find_binding(&match, names[role]);
         if (binding && !VALUE_OF(bool, binding->tensor, TENSOR_IS_VIRTUAL) &&
