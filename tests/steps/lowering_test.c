@@ -169,9 +169,10 @@ TEST(selecting_outputs_keeps_the_alternatives) {
 
 TEST(an_implementation_hides_later_ones_with_its_condition) {
     const Executable *program = compiled(LLAMA, "", (Recipe){DTYPE_BF16, .generates = true}, TARGET_CUDA);
-    ck_assert_str_eq(program->alternatives.items[0].name, "prefill on tensor cores");
-    ck_assert_str_eq(program->alternatives.items[1].name, "decoding in parts");
-    ck_assert_int_eq(program->alternatives.items[1].condition, NO_CONDITION);
+    ck_assert_str_eq(program->alternatives.items[0].name, "prefill by cuDNN");
+    ck_assert_str_eq(program->alternatives.items[1].name, "prefill on tensor cores");
+    ck_assert_str_eq(program->alternatives.items[2].name, "decoding in parts");
+    ck_assert_int_eq(program->alternatives.items[2].condition, NO_CONDITION);
 }
 
 static Size product_rows(const OpCall *call) {
