@@ -47,17 +47,24 @@ class Family:
     def listen(self, options: Handle) -> None:
         c.shardc_options_on_notice(options, _APPEND_NOTICE, self._notices)
 
+    def lock(self) -> threading.RLock:
+        """For a `with` that keeps other threads out."""
+        if self._process != os.getpid():
+            raise UsageError("a model cannot be used across a fork; load it in this process")
+        return self._lock
+
+    def log_notices(self) -> None:
+        while self._notices:
+            logging.getLogger("shardc").warning("%s", decode(self._notices.pop(0)))
+
     @contextmanager
     def turn(self) -> Iterator[None]:
         """Keeps other threads out, and then logs what the library had to say."""
-        if self._process != os.getpid():
-            raise UsageError("a model cannot be used across a fork; load it in this process")
-        with self._lock:
+        with self.lock():
             try:
                 yield
             finally:
-                while self._notices:
-                    logging.getLogger("shardc").warning("%s", decode(self._notices.pop(0)))
+                self.log_notices()
 
 
 class Closable:
@@ -75,12 +82,15 @@ class Closable:
     def __exit__(self, *_: object) -> None:
         self.close()
 
+    def _open_handle(self) -> Handle:
+        if (handle := self._handle) is None:
+            raise UsageError(f"the {type(self).__name__.lower()} is closed")
+        return handle
+
     @contextmanager
     def _using(self) -> Iterator[ctypes.c_void_p]:
         with self._family.turn():
-            handle = self._handle
-            if handle is None:
-                raise UsageError(f"the {type(self).__name__.lower()} is closed")
+            handle = self._open_handle()
             try:
                 yield handle.pointer
             finally:

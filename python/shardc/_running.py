@@ -174,15 +174,21 @@ class Generator(_Running):
     def _extend(self, request: object, count: int) -> Iterator[list[int | None]]:
         ids, extended = (ctypes.c_int64 * count)(), ctypes.c_int()
         while True:
-            with self._using() as generator:
-                if self._request is not request:
-                    raise UsageError("this request has been replaced by a later one; use a generator for each")
-                self._request = None  # an error ends it
-                c.shardc_generator_next(generator, ids, extended)
-                self._request = request
+            # `_using` would take nearly as long as the library does for a token.
+            with self._family.lock():
+                handle = self._open_handle()
+                try:
+                    if self._request is not request:
+                        raise UsageError("this request has been replaced by a later one; use a generator for each")
+                    self._request = None  # an error ends it
+                    c.shardc_generator_next(handle.pointer, ids, extended)
+                    self._request = request
+                finally:
+                    del handle  # or this frame would keep it from being freed by `close`
+                    self._family.log_notices()
             if not extended.value:
                 return
-            yield [new if new >= 0 else None for new in ids]
+            yield [new if new >= 0 else None for new in ids[:]]
 
     def positions(self) -> Positions:
         """How many positions the last request has found in the cache, and how many it has computed."""

@@ -41,6 +41,13 @@ def test_a_request_keeps_the_options_that_it_does_not_name(generator):
     assert len(sample()) == len(CONTINUATION)
 
 
+def test_a_text_is_continued_from_the_cache(generator):
+    history = [*PROMPT, *generator.generate(PROMPT, max_new_tokens=1, no_reuse=True)]
+    assert generator.positions() == (0, len(PROMPT), 0)
+    assert list(generator.generate(history, max_new_tokens=2)) == CONTINUATION[1:3]
+    assert generator.positions() == shardc.Positions(reused=len(PROMPT), computed=2, padding=0)
+
+
 def test_a_replaced_request_is_an_error_and_not_the_other_text(generator):
     first = generator.generate(PROMPT)
     next(first)
