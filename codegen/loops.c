@@ -149,7 +149,8 @@ static Step *plain_product(const OpCall *call, const View *term) {
     for (int i = 1; i < call->op->operands.count; i++)
         users += call->operands[i].buffer == term->buffer;
     return users == 2 && step->kind == STEP_MATMUL && !step->alternative && !matmul_has_bias(step) &&
-                   !step->matmul.activation && strategy_tunes(&executable->strategy, TUNING_EPILOGUE)
+                   !step->matmul.activation && !step->matmul.packed_bits &&
+                   strategy_tunes(&executable->strategy, TUNING_EPILOGUE)
                ? step
                : NULL;
 }

@@ -96,6 +96,12 @@ static void check_step(const FileCursor *cursor, const Executable *executable, c
         REQUIRE_FORMULA(*size);
     if (step->kind == STEP_KERNEL) {
         check_kernel_step(cursor, executable, step);
+    } else if (step->kind == STEP_MATMUL && step->matmul.packed_bits) {
+        REQUIRE(executable->target == TARGET_CPU &&
+                (step->matmul.packed_bits == 4 || step->matmul.packed_bits == 8));
+        REQUIRE(step->addresses.count == PACKED_MATMUL_ADDRESSES && step->sizes.count == MATMUL_SIZES);
+        REQUIRE(!step->matmul.transpose_a && step->matmul.transpose_b &&
+                step->matmul.activation == ACTIVATION_NONE);
     } else if (step->kind == STEP_MATMUL) {
         bool may_have_epilogue = executable->target == TARGET_CUDA;
         int more_addresses = step->addresses.count - MATMUL_BIAS_ADDRESS,

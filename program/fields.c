@@ -169,6 +169,7 @@ static const Field MATMUL_STEP[] = {
     {"transpose_a", VALUE(MatmulStep, transpose_a)},
     {"transpose_b", VALUE(MatmulStep, transpose_b)},
     {"activation", CHOICE(MatmulStep, activation, ACTIVATION_KINDS, ACTIVATION_NONE)},
+    {"packed_bits", VALUE(MatmulStep, packed_bits)},
     {0}};
 
 static const Field LIBRARY_STEP[] = {{"causal", VALUE(LibraryStep, causal)},

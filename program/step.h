@@ -40,6 +40,10 @@ enum {
 // C's type, at a further address. One that accumulates has a further size, and replaces C where that is 0.
 enum { MATMUL_BIAS_ADDRESS = 3, MATMUL_KEEPS_TOTAL = MATMUL_SIZES };
 
+// On the CPU, B may be a packed weight. It is then transposed, the batch is 1, and there is no epilogue.
+// These hold an f32 for each of its rows.
+enum { MATMUL_SCALES_ADDRESS = 3, MATMUL_ZEROS_ADDRESS, PACKED_MATMUL_ADDRESSES };
+
 typedef enum { ACTIVATION_NONE, ACTIVATION_GELU, ACTIVATIONS } Activation; // GELU by tanh
 
 // Attention by cuDNN has these addresses, as far as its pass has them. The log-sums are f32[batch, heads,
@@ -137,6 +141,7 @@ typedef struct {
         struct {
             bool transpose_a, transpose_b;
             Activation activation;
+            int packed_bits; // of B's codes, or 0
         } matmul;
         struct {
             bool causal, has_lengths;
@@ -166,7 +171,7 @@ static inline int step_member_count(const Step *step) {
 }
 
 static inline bool matmul_has_bias(const Step *step) {
-    return step->addresses.count > MATMUL_BIAS_ADDRESS;
+    return step->addresses.count > MATMUL_BIAS_ADDRESS && !step->matmul.packed_bits;
 }
 
 // Whether it adds to C, given the values of its sizes.

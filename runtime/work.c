@@ -5,10 +5,12 @@
 static StepWork matmul_work(const Step *step, const int64_t *sizes) {
     double batch = (double)sizes[MATMUL_BATCH], m = (double)sizes[MATMUL_M], n = (double)sizes[MATMUL_N];
     double k = (double)sizes[MATMUL_K];
-    double operands =
-        (sizes[MATMUL_A_STRIDE] ? batch : 1) * m * k + (sizes[MATMUL_B_STRIDE] ? batch : 1) * k * n;
+    int bits = step->matmul.packed_bits;
+    double a = (sizes[MATMUL_A_STRIDE] ? batch : 1) * m * k, b = (sizes[MATMUL_B_STRIDE] ? batch : 1) * k * n;
+    double operands = bits ? a * dtype_bytes(step->dtype) + b * bits / 8 + 2 * n * sizeof(float)
+                           : (a + b) * dtype_bytes(step->dtype);
     double results = batch * m * n * (1 + matmul_keeps_total(step, sizes)) + (matmul_has_bias(step) ? n : 0);
-    double bytes = operands * dtype_bytes(step->dtype) + results * dtype_bytes(step->result_dtype);
+    double bytes = operands + results * dtype_bytes(step->result_dtype);
     return (StepWork){2 * batch * m * n * k, .bytes = batch * m * n > 0 ? bytes : 0};
 }
 
