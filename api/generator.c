@@ -61,8 +61,16 @@ shardc_error *shardc_generator_next(shardc_generator *generator, int64_t *ids, i
     return call.error;
 }
 
+// It has no way to return an error, so that becomes a notice.
 const float *shardc_generator_logits(const shardc_generator *generator, int prompt, int64_t *count) {
-    return generator_logits(generator->generator, prompt, count);
+    Call call = {.job = generator->settings->session.job};
+    const float *volatile logits = NULL;
+    ATTEMPT (&call, generator->context)
+        logits = generator_logits(generator->generator, prompt, count);
+    if (call.error)
+        notify(generator->context, "cannot fetch the logits: %s", shardc_error_message(call.error));
+    shardc_error_free(call.error);
+    return logits;
 }
 
 shardc_positions shardc_generator_positions(const shardc_generator *generator) {

@@ -8,8 +8,8 @@ add_library(shardc_runtime STATIC
   session.c session_bind.c session_cache.c session_room.c session_weights.c work.c workers.c
   cpu/collectives.c cpu/cpu_device.c cpu/matmul.c cpu/mpi_collectives.c cpu/offer.c cpu/onednn.c cpu/pool.c
   cpu/skinny.c
-  generate/cache_room.c generate/generator.c generate/pass.c generate/recompute.c generate/request.c
-  generate/sampling.c generate/schedule.c generate/seats.c
+  generate/cache_room.c generate/draw_cpu.c generate/draw_memory.c generate/draw_plan.c generate/generator.c
+  generate/pass.c generate/recompute.c generate/request.c generate/sampler.c generate/schedule.c generate/seats.c
   trace/chrome.c trace/recorder.c trace/table.c trace/trace.c
   train/checkpoint_folder.c train/checkpoint_load.c train/checkpoint_save.c
   train/course.c train/data.c train/data_file.c train/run_record.c train/schedule.c
@@ -18,7 +18,7 @@ target_link_libraries(shardc_runtime PUBLIC shardc_comm shardc_compile shardc_cu
 
 # gcc vectorises loops of unknown length only from -O3.
 set_source_files_properties(cpu/collectives.c cpu/onednn.c cpu/skinny.c PROPERTIES COMPILE_OPTIONS "-O3;-ffp-contract=fast")
-set_source_files_properties(random.c PROPERTIES COMPILE_OPTIONS "-O3;-fno-math-errno")
+set_source_files_properties(random.c generate/draw_cpu.c PROPERTIES COMPILE_OPTIONS "-O3;-fno-math-errno")
 if(CMAKE_SYSTEM_PROCESSOR STREQUAL x86_64)
   target_sources(shardc_runtime PRIVATE cpu/tiled_avx2.c cpu/tiled_avx512.c)
   # Sanitizers would make every test that multiplies many times slower. The kernels' own test has them.

@@ -113,7 +113,8 @@ static TransitNeeds transit_needs(const Rank *rank) {
     VEC_EACH (port, &executable->inputs)
         needs.inputs += transit_bytes(rank, port->buffer);
     VEC_EACH (port, &executable->outputs)
-        add_result(rank, &needs, port);
+        if (!executable->recipe.generates)
+            add_result(rank, &needs, port);
     VEC_EACH (guard, &executable->guards)
         if (guard->input < 0)
             add_result(rank, &needs, &guard->computed);

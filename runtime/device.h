@@ -3,6 +3,7 @@
 
 #include "program/executable.h"
 #include "runtime/comm/job.h"
+#include "runtime/generate/draw.h"
 
 enum { BUFFER_ALIGNMENT = 256 };
 
@@ -53,6 +54,16 @@ typedef struct {
     DType from, declared, stored;
 } Conversion;
 
+// One phase of sampling.
+typedef struct {
+    DrawPhase phase;
+    int64_t items, item_cost;
+    Draw draw;
+} DrawLaunch;
+
+// Runs some of its items, in the host's memory.
+void draw_on_host(const DrawLaunch *launch, int64_t first, int64_t end);
+
 // The CUDA device completes these types, and the CPU casts them to its own.
 typedef struct Device Device;
 typedef struct DeviceRank DeviceRank;
@@ -102,6 +113,17 @@ typedef struct {
     Recording *(*record)(DeviceRank *rank, Context *owner, void (*queue)(Context *, void *), void *argument);
     void (*replay)(DeviceRank *rank, const Recording *recording);
 
+    // For generation.
+
+    // Whether the device has the kernels of `draw`. Any thread may ask, once the kernels are loaded.
+    bool (*can_draw)(const DeviceRank *rank);
+    // After the commands so far. Its arrays are the device's, except that the host's come from `pin`.
+    void (*draw)(DeviceRank *rank, const DrawLaunch *launch);
+    // Notes the end of the commands so far, in one of DRAW_SLOTS. A device that never runs ahead has none.
+    void (*mark)(DeviceRank *rank, int slot);
+    // Waits for those, and leaves later ones running.
+    void (*await_mark)(DeviceRank *rank, int slot);
+
     // For library calls; all three or none. They take commands that have no addresses yet.
 
     // Loads the library, and gives its version; or throws, with the remedy. The context outlives the team.
@@ -115,7 +137,8 @@ typedef struct {
 
     // Compiles what queue_conversion needs, or gives false. No rank runs meanwhile.
     bool (*load_converter)(Context *context, Device *device);
-    // Host memory that the device copies at full speed, or NULL if the system will give no more.
+    // Host memory that the device copies at full speed, and that kernels can reach; or NULL if the system
+    // will give no more.
     void *(*pin)(DeviceRank *rank, Context *owner, int64_t bytes);
     void (*queue_upload)(DeviceRank *rank, DevicePointer destination, const void *source, int64_t bytes);
     void (*queue_clear)(DeviceRank *rank, DevicePointer destination, int64_t bytes);
@@ -149,6 +172,10 @@ extern const DeviceKind CPU_DEVICE;
 const DeviceKind *cuda_device(Context *context);
 // The first GPU's architecture, such as "sm_90".
 const char *cuda_architecture(Context *context);
+
+// The module that samples. A stored program may bring its binary, under the name of this text.
+extern const char draw_source[];
+const char *draw_source_name(Context *context);
 
 // For `doctor`: each gives a line, or throws with the way to get what is missing.
 const char *cuda_describe_gpus(Context *context);

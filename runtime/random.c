@@ -1,5 +1,7 @@
 #include "runtime/random.h"
 
+#include "runtime/philox.h"
+
 #include <math.h>
 #include <string.h>
 #include <sys/param.h>
@@ -7,33 +9,12 @@
 
 #define INLINED static inline __attribute__((always_inline))
 
-INLINED void philox_rounds(uint64_t key, uint32_t words[4]) {
-    uint32_t low = (uint32_t)key, high = (uint32_t)(key >> 32);
-#pragma GCC unroll 10
-    for (int round = 0; round < 10; round++) {
-        uint64_t first = UINT64_C(0xD2511F53) * words[0], second = UINT64_C(0xCD9E8D57) * words[2];
-        words[0] = (uint32_t)(second >> 32) ^ words[1] ^ low;
-        words[1] = (uint32_t)second;
-        words[2] = (uint32_t)(first >> 32) ^ words[3] ^ high;
-        words[3] = (uint32_t)first;
-        low += 0x9E3779B9;
-        high += 0xBB67AE85;
-    }
-}
-
 void philox(uint64_t key, uint32_t words[4]) {
     philox_rounds(key, words);
 }
 
 uint64_t random_key(uint64_t seed, const char *name) {
     return XXH3_64bits_withSeed(name, strlen(name), seed);
-}
-
-INLINED void draw(uint64_t key, int64_t counter, uint32_t words[4]) {
-    words[0] = (uint32_t)counter;
-    words[1] = (uint32_t)((uint64_t)counter >> 32);
-    words[2] = words[3] = 0;
-    philox_rounds(key, words);
 }
 
 // Strictly between 0 and 1.
@@ -49,7 +30,7 @@ INLINED void draw_normals(uint64_t key, int64_t counter, int counters, float dev
     float radii[2 * BLOCK_COUNTERS] = {0}, angles[2 * BLOCK_COUNTERS] = {0};
     for (int i = 0; i < counters; i++) {
         uint32_t words[4];
-        draw(key, counter + i, words);
+        philox_words(key, counter + i, words);
         for (int pair = 0; pair < 2; pair++) {
             radii[2 * i + pair] = uniform(words[2 * pair]);
             angles[2 * i + pair] = 2 * (float)M_PI * uniform(words[2 * pair + 1]);
@@ -94,15 +75,13 @@ void random_normal(uint64_t key, int64_t first, int64_t count, double deviation,
 }
 
 double random_fraction(uint64_t key, int64_t index) {
-    uint32_t words[4];
-    draw(key, index, words);
-    return ((double)((uint64_t)words[0] << 20 | words[1] >> 12) + 0.5) * 0x1p-52;
+    return philox_fraction(key, index);
 }
 
 void random_integers(uint64_t key, int64_t count, int64_t limit, int64_t *values) {
     for (int64_t index = 0; index < count; index++) {
         uint32_t words[4];
-        draw(key, index, words);
+        philox_words(key, index, words);
         values[index] = (int64_t)(((uint64_t)words[0] << 32 | words[1]) % (uint64_t)limit);
     }
 }

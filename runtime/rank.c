@@ -131,6 +131,7 @@ static int rounds_of(const Rank *rank, const Segment *segment, Routine routine) 
 typedef struct {
     Rank *rank;
     Routine routine;
+    const Sequel *sequel;
 } RoutineCall;
 
 static void execute_segments(Context *context UNUSED, void *argument) {
@@ -139,6 +140,8 @@ static void execute_segments(Context *context UNUSED, void *argument) {
     VEC_EACH (segment, &rank->executable->segments)
         for (int round = 0; round < rounds_of(rank, segment, call->routine); round++)
             execute_segment(rank, segment, rank->binding->commands[round]);
+    if (call->sequel->queue)
+        call->sequel->queue(call->sequel->argument);
 }
 
 // The ranks of a job must decide alike.
@@ -153,11 +156,11 @@ static bool may_record(const Rank *rank, Routine routine) {
            strategy_tunes(&rank->executable->strategy, TUNING_GRAPH);
 }
 
-static void record(Rank *rank, Routine routine) {
-    Repetition *repetition = &rank->binding->repetitions[routine];
+static void record(Rank *rank, RoutineCall *call) {
+    Repetition *repetition = call->sequel->repetition;
     CollectiveCount before = rank->traffic;
-    repetition->recording = rank->kind->record(rank->device, rank->owners[ARENA_WORK], execute_segments,
-                                               &(RoutineCall){rank, routine});
+    repetition->recording =
+        rank->kind->record(rank->device, rank->owners[ARENA_WORK], execute_segments, call);
     repetition->traffic =
         (CollectiveCount){rank->traffic.collectives - before.collectives, rank->traffic.bytes - before.bytes};
     rank->traffic = before;
@@ -165,21 +168,26 @@ static void record(Rank *rank, Routine routine) {
 
 // The first execution is never recorded: libraries load kernels and connect peers on first use, and a routine
 // that runs once would gain nothing.
-void rank_start(Rank *rank, Routine routine) {
-    Repetition *repetition = &rank->binding->repetitions[routine];
+void rank_start_with(Rank *rank, Routine routine, const Sequel *sequel) {
+    RoutineCall call = {rank, routine, sequel};
+    Repetition *repetition = sequel->repetition;
     if (rank->recorder)
         recorder_begin(rank->recorder, routine);
     if (rank->kind->begin)
         rank->kind->begin(rank->device, routine, rank->recorder != NULL);
     if (repetition->executions++ == 1 && may_record(rank, routine))
-        record(rank, routine);
+        record(rank, &call);
     if (!repetition->recording) {
-        execute_segments(rank->context, &(RoutineCall){rank, routine});
+        execute_segments(rank->context, &call);
         return;
     }
     rank->kind->replay(rank->device, repetition->recording);
     rank->traffic.collectives += repetition->traffic.collectives;
     rank->traffic.bytes += repetition->traffic.bytes;
+}
+
+void rank_start(Rank *rank, Routine routine) {
+    rank_start_with(rank, routine, &(Sequel){.repetition = &rank->binding->repetitions[routine]});
 }
 
 // A trace leaves it out, as it does the loading.

@@ -30,7 +30,15 @@ typedef struct {
     // By micro-batch, then by command_place; NULL for a step that does not run.
     const Command ***commands;
     Repetition repetitions[ROUTINES];
+    Map draw_plans; // of a sampler
 } Binding;
+
+// Work of the runtime's own that follows a routine, and is recorded with it.
+typedef struct {
+    void (*queue)(void *argument); // or NULL
+    void *argument;
+    Repetition *repetition; // of the two together
+} Sequel;
 
 // The largest step of a generator. It lays out the cache, and the work arena has room for it.
 typedef struct {
@@ -87,6 +95,7 @@ void rank_place_work(Rank *rank);
 void rank_derive_from_weights(Rank *rank);
 // The routine may run on until rank_finish.
 void rank_start(Rank *rank, Routine routine);
+void rank_start_with(Rank *rank, Routine routine, const Sequel *sequel);
 void rank_finish(Rank *rank);
 
 // binding.c

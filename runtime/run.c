@@ -134,13 +134,12 @@ Results *run_results(Context *context, const Runner *runner, TensorSet *set) {
     return results;
 }
 
-Results *run_results_at(Context *context, const Runner *runner, void **outputs) {
+Results *run_no_results(Context *context, const Runner *runner) {
     int count = runner->executable->outputs.count;
     bool *left_out = NEW_ARRAY(context, bool, count);
     for (int i = 0; i < count; i++)
-        left_out[i] = !outputs[i];
-    Results results = {left_out, outputs, NULL,
-                       computed_ids_allocate(context, session_evaluation(runner->session))};
+        left_out[i] = true;
+    Results results = {left_out, .ids = computed_ids_allocate(context, session_evaluation(runner->session))};
     return duplicate(context, &results, 1, sizeof results);
 }
 
@@ -154,18 +153,16 @@ static void execute_rank(Rank *rank, Member *member, void *argument) {
     rank_start(rank, ROUTINE_RUN);
     computed_ids_expect(rank);
     int own = rank->evaluation.rank;
-    bool fetches_all = results->pieces || (rank->job && rank->executable->recipe.generates);
     VEC_EACH (port, outputs)
         if (!results->left_out[port - outputs->items] &&
-            (fetches_all || first_holder(rank->executable, port, own) == own))
+            (results->pieces || first_holder(rank->executable, port, own) == own))
             rank_expect(rank, port);
     rank_finish(rank);
     for (int i = 0; i < outputs->count; i++) {
         if (results->left_out[i])
             continue;
         const Port *port = &outputs->items[i];
-        (rank->executable->recipe.generates ? rank_fetch_for_all
-                                            : rank_fetch_into_whole)(rank, port, results->outputs[i]);
+        rank_fetch_into_whole(rank, port, results->outputs[i]);
         if (results->pieces)
             rank_fetch_pieces(rank, port, &results->pieces[i * mesh_ranks(rank->executable->mesh)]);
     }

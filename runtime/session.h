@@ -97,8 +97,8 @@ void run_bind_dims(Runner *runner, const TensorSet *inputs, const int64_t *dims)
 // Adds the tensors that a run will fill to `set`: in a job, only on rank 0. Outputs that need an optional
 // input that is absent are left out.
 Results *run_results(Context *context, const Runner *runner, TensorSet *set);
-// For generation: every process gets the outputs, in memory of the caller's; NULL leaves one out.
-Results *run_results_at(Context *context, const Runner *runner, void **outputs);
+// For generation, whose logits stay on the devices.
+Results *run_no_results(Context *context, const Runner *runner);
 // Runs the program on the inputs that were bound last.
 void run_execute(Runner *runner, const Results *results);
 // Adds a tensor to the set, and gives its memory, which is not cleared.

@@ -76,6 +76,14 @@ void require_room_to_run(Context *context, const Executable *executable, const i
     context_destroy(trial);
 }
 
+// A GPU keeps the logits of each step that is in flight, in memory that comes after the cache's.
+static int64_t kept_logit_bytes(const Session *session, const Rank *rank) {
+    const Executable *executable = session->executable;
+    if (!executable->recipe.generates || executable->target == TARGET_CPU || rank->owners[ARENA_CACHE])
+        return 0;
+    return DRAW_SLOTS * rank->plan.bytes[executable->outputs.items[0].buffer];
+}
+
 static const int64_t *count_needed(const Session *session) {
     int64_t *needed = NEW_ARRAY(session->call, int64_t, session->rank_count);
     for (int i = 0; i < session->rank_count; i++)
@@ -83,6 +91,8 @@ static const int64_t *count_needed(const Session *session) {
             needed[i] += session->ranks[i].owners[arena] ? 0 : rank_arena_bytes(&session->ranks[i], arena);
     if (session->executable->target == TARGET_CPU)
         needed[0] += result_bytes(session);
+    for (int i = 0; i < session->rank_count; i++)
+        needed[i] += kept_logit_bytes(session, &session->ranks[i]);
     return needed;
 }
 

@@ -188,6 +188,18 @@ static void execute(DeviceRank *device_rank, const Command *command) {
     }
 }
 
+static bool can_draw(const DeviceRank *rank UNUSED) {
+    return true;
+}
+
+static void draw_items(void *launch, int64_t first, int64_t end) {
+    draw_on_host(launch, first, end);
+}
+
+static void draw(DeviceRank *rank, const DrawLaunch *launch) {
+    pool_run(((CpuRank *)rank)->pool, launch->items, (double)launch->item_cost, draw_items, (void *)launch);
+}
+
 // Commands have run by the time `execute` returns.
 static void finish(DeviceRank *rank UNUSED) {
 }
@@ -205,4 +217,6 @@ const DeviceKind CPU_DEVICE = {
     .prepare = prepare,
     .execute = execute,
     .finish = finish,
+    .can_draw = can_draw,
+    .draw = draw,
 };

@@ -71,7 +71,8 @@ static CUresult goal_state(CudaRank *rank, WaitGoal goal) {
         return CUDA_SUCCESS;
     CUresult streams = goal == UNTIL_STREAMS_IDLE
                            ? rank_ask_streams(rank, rank->device->driver->cuStreamQuery)
-                           : CUDA_SUCCESS;
+                       : goal == UNTIL_MARK ? rank->device->driver->cuEventQuery(rank->draws.awaited)
+                                            : CUDA_SUCCESS;
     if (streams != CUDA_SUCCESS && streams != CUDA_ERROR_NOT_READY)
         return streams;
     CUresult next = milestones_report(rank);

@@ -78,8 +78,14 @@ static void begin(CudaRank *rank, Routine routine, bool timed) {
     profile_begin(rank, routine, timed);
 }
 
+static void ready_rank(CudaRank *rank) {
+    draws_open(rank);
+    collectives_open(rank);
+}
+
 static void finish(CudaRank *rank) {
     rank_wait(rank);
+    rank->follows_kernel = false;
     profile_end(rank);
 }
 
@@ -143,7 +149,7 @@ const DeviceKind *cuda_device(Context *context) {
                                     .gate = turns_gate,
                                     .describe = describe,
                                     .open_rank = open_rank,
-                                    .ready_rank = collectives_open,
+                                    .ready_rank = ready_rank,
                                     .require_room = memory_require_room,
                                     .allocate = memory_allocate,
                                     .upload = memory_upload,
@@ -157,6 +163,10 @@ const DeviceKind *cuda_device(Context *context) {
                                     .timing = profile_timing,
                                     .record = replay_record,
                                     .replay = replay_launch,
+                                    .can_draw = draws_are_loaded,
+                                    .draw = draws_launch,
+                                    .mark = draws_mark,
+                                    .await_mark = draws_await_mark,
                                     .open_library = attention_open_library,
                                     .start_plans = attention_start_plans,
                                     .refusal = attention_refusal,

@@ -8,22 +8,46 @@ typedef struct {
     bool had_turn;
 } Visit;
 
-// Unless this fails, `leave_gpu` must follow.
-static CUresult enter_gpu(CudaDevice *device, const Gpu *gpu, Visit *visit) {
+// Unless this fails, `pop_gpu` must follow.
+static CUresult push_gpu(const CudaDevice *device, const Gpu *gpu, Visit *visit) {
     CUresult result = device->driver->cuCtxPushCurrent(gpu->context);
     if (result != CUDA_SUCCESS)
         return result;
     *visit = (Visit){CU_STREAM_CAPTURE_MODE_RELAXED, device->has_turn};
     device->driver->cuThreadExchangeStreamCaptureMode(&visit->mode);
-    turn_take(device, TURN_SHARED);
     return CUDA_SUCCESS;
+}
+
+static void pop_gpu(const CudaDevice *device, Visit visit) {
+    device->driver->cuThreadExchangeStreamCaptureMode(&visit.mode);
+    device->driver->cuCtxPopCurrent(&(CUcontext){NULL});
+}
+
+// As push_gpu, with a turn. `leave_gpu` must follow.
+static CUresult enter_gpu(CudaDevice *device, const Gpu *gpu, Visit *visit) {
+    CUresult result = push_gpu(device, gpu, visit);
+    if (result == CUDA_SUCCESS)
+        turn_take(device, TURN_SHARED);
+    return result;
 }
 
 static void leave_gpu(CudaDevice *device, Visit visit) {
     if (!visit.had_turn)
         turn_end(device);
-    device->driver->cuThreadExchangeStreamCaptureMode(&visit.mode);
-    device->driver->cuCtxPopCurrent(&(CUcontext){NULL});
+    pop_gpu(device, visit);
+}
+
+void gpus_await_ranks(CudaDevice *device) {
+    double start = monotonic_seconds(), waited = 0;
+    for (const CudaRank *rank = device->ranks; rank < device->ranks + device->rank_count; rank++) {
+        Visit visit;
+        if (push_gpu(device, rank->gpu, &visit) != CUDA_SUCCESS)
+            continue;
+        while (rank_ask_streams(rank, device->driver->cuStreamQuery) == CUDA_ERROR_NOT_READY &&
+               waited < rank->timeout && !job_has_failed(device->job))
+            pause_polling(waited = monotonic_seconds() - start);
+        pop_gpu(device, visit);
+    }
 }
 
 static CUresult load_module(CudaDevice *device, const Gpu *gpu, Bytes cubin, CUmodule *loaded) {
@@ -59,10 +83,34 @@ static void provide_module(Context *context, CudaDevice *device, const Gpu *gpu,
     driver_check(context, driver, "cuModuleLoadData", load_module(device, gpu, binary->code, module));
 }
 
+static void provide_draws(Context *context, void *argument) {
+    CudaDevice *device = argument;
+    Binary binary = {0};
+    for (Gpu *gpu = device->gpus; gpu < device->gpus + device->gpu_count; gpu++)
+        provide_module(context, device, gpu, draw_source, &binary, &gpu->draws);
+}
+
+// A program that another shardc has compiled lacks this one's module, and must run without NVRTC.
+static void load_draws(Context *context, CudaDevice *device) {
+    if (!device->executable->binary.code.length) {
+        provide_draws(context, device);
+        return;
+    }
+    if (context_try(context, provide_draws, device) == STATUS_OK)
+        return;
+    require_answer(context);
+    notify(context,
+           "the host chooses the tokens, which is slower, until this shardc compiles the program: %s",
+           context_reason(context));
+}
+
 void gpus_load_kernels(Context *context, CudaDevice *device) {
     Binary binary = device->executable->binary;
     for (Gpu *gpu = device->gpus; gpu < device->gpus + device->gpu_count; gpu++)
         provide_module(context, device, gpu, device->executable->source, &binary, &gpu->module);
+    if (device->executable->recipe.generates &&
+        strategy_tunes(&device->executable->strategy, TUNING_DEVICE_SAMPLING))
+        load_draws(context, device);
 }
 
 // A program that brings its binary must run without NVRTC.
@@ -87,6 +135,8 @@ static void close_gpus(void *resource) {
                 device->driver->cuModuleUnload(gpu->module);
             if (gpu->converter)
                 device->driver->cuModuleUnload(gpu->converter);
+            if (gpu->draws)
+                device->driver->cuModuleUnload(gpu->draws);
             leave_gpu(device, visit);
         }
         device->driver->cuDevicePrimaryCtxRelease(gpu->facts.device);

@@ -74,6 +74,16 @@ static int64_t resident_blocks(CudaRank *rank, CUfunction kernel, const KernelEn
     return (int64_t)each * multiprocessors;
 }
 
+bool kernels_can_overlap(const CudaRank *rank) {
+    return rank->gpu->facts.major >= DEPENDENT_LAUNCH_MAJOR &&
+           rank->device->driver->version >= DEPENDENT_LAUNCH_DRIVER;
+}
+
+void kernel_allow_overlap(CudaRank *rank, CUfunction kernel) {
+    CUDA_CALL(rank, cuFuncSetAttribute, kernel, CU_FUNC_ATTRIBUTE_PREFERRED_SHARED_MEMORY_CARVEOUT,
+              OVERLAP_SHARED_PERCENT);
+}
+
 // Clusters may not reach every multiprocessor. The driver then refuses a cooperative launch that fills the
 // GPU.
 static CUlaunchConfig *configure_launch(CudaRank *rank, Context *owner, const PreparedKernel *prepared,
@@ -102,11 +112,8 @@ static CUlaunchConfig *configure_launch(CudaRank *rank, Context *owner, const Pr
         config->attrs[config->numAttrs++] =
             (CUlaunchAttribute){CU_LAUNCH_ATTRIBUTE_COOPERATIVE, .value.cooperative = 1};
     if (prepared->may_start_early) {
-        CUDA_CALL(rank, cuFuncSetAttribute, prepared->kernel,
-                  CU_FUNC_ATTRIBUTE_PREFERRED_SHARED_MEMORY_CARVEOUT, OVERLAP_SHARED_PERCENT);
-        config->attrs[config->numAttrs] =
-            (CUlaunchAttribute){CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION,
-                                .value.programmaticStreamSerializationAllowed = 1};
+        kernel_allow_overlap(rank, prepared->kernel);
+        config->attrs[config->numAttrs] = EARLY_START;
     }
     return config;
 }
@@ -133,9 +140,7 @@ void kernel_prepare(CudaRank *rank, Context *owner, Command *command) {
         prepared->blocks = command->sizes[KERNEL_ITEMS];
         point_to_arguments(command, prepared->arguments);
     }
-    prepared->may_start_early = entry->waits && !entry->is_cooperative &&
-                                rank->gpu->facts.major >= DEPENDENT_LAUNCH_MAJOR &&
-                                rank->device->driver->version >= DEPENDENT_LAUNCH_DRIVER;
+    prepared->may_start_early = entry->waits && !entry->is_cooperative && kernels_can_overlap(rank);
     if ((kernel_has_special_launch(entry) || prepared->may_start_early) && prepared->blocks > 0)
         prepared->config = configure_launch(rank, owner, prepared, entry);
 }

@@ -28,6 +28,7 @@
     X(cuEventQuery)                                \
     X(cuEventRecord)                               \
     X(cuEventRecordWithFlags)                      \
+    X(cuEventSynchronize)                          \
     X(cuFuncSetAttribute)                          \
     X(cuGetErrorName)                              \
     X(cuGetErrorString)                            \

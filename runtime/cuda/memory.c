@@ -93,7 +93,8 @@ static void release_pinned(void *resource) {
 void *memory_pin(CudaRank *rank, Context *owner, int64_t bytes) {
     PinnedAllocation *pinned = NEW(owner, PinnedAllocation);
     pinned->rank = rank;
-    CUresult result = rank->device->driver->cuMemHostAlloc(&pinned->memory, (size_t)bytes, 0);
+    CUresult result =
+        rank->device->driver->cuMemHostAlloc(&pinned->memory, (size_t)bytes, CU_MEMHOSTALLOC_DEVICEMAP);
     if (result == CUDA_ERROR_OUT_OF_MEMORY)
         return NULL;
     rank_check(rank, "cuMemHostAlloc", result);

@@ -24,8 +24,7 @@ static void release_replay(void *resource) {
     CudaRank *rank = replay->rank;
     rank_settle(rank);
     destroy_instance(replay);
-    if (rank->milestones.replayed == &replay->milestones)
-        rank->milestones.replayed = NULL;
+    milestones_forget_graph(rank, &replay->milestones);
     Recording **link = &rank->replays;
     while (*link != replay)
         link = &(*link)->older;
@@ -79,9 +78,8 @@ Recording *replay_record(CudaRank *rank, Context *owner, void (*queue)(Context *
 void replay_launch(CudaRank *rank, const Recording *replay) {
     if (!replay->instance || collective_was_cut_short(rank->device))
         rank_fail(rank, "a graph", OUT_OF_STEP);
-    milestones_await_graph(rank);
+    milestones_await_graph(rank, &replay->milestones);
     transit_note_commands(rank);
     CUDA_CALL(rank, cuGraphLaunch, replay->instance, rank->stream);
-    rank->milestones.replayed = &replay->milestones;
-    rank->milestones.replayed_reached = 0;
+    milestones_add_graph(rank, &replay->milestones);
 }

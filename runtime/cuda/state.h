@@ -42,13 +42,17 @@ typedef struct {
     VEC(Milestone) list;
 } GraphMilestones;
 
+typedef struct {
+    Milestone own;
+    const GraphMilestones *graph; // whose launch takes the place of `own`; or NULL
+} QueuedMilestone;
+
 // The collectives that are queued, and that the GPU has not yet been seen to reach.
 typedef struct {
-    Milestone ring[MILESTONES];
+    QueuedMilestone ring[MILESTONES];
     int64_t queued, reached;
-    GraphMilestones *captured;       // of the capture in progress, or NULL
-    const GraphMilestones *replayed; // of a graph that was launched after those of the ring, or NULL
-    int replayed_reached;
+    int reached_in_graph;      // if the first of the ring is one
+    GraphMilestones *captured; // of the capture in progress, or NULL
 } Milestones;
 
 // A stretch of device memory, and its place in a PinnedArea.
@@ -94,8 +98,14 @@ typedef struct {
     int ordinal;
     GpuFacts facts;
     CUcontext context;
-    CUmodule module, converter;
+    CUmodule module, converter, draws;
 } Gpu;
+
+typedef struct {
+    CUfunction kernels[DRAW_PHASES];
+    bool start_early;
+    CUevent marks[DRAW_SLOTS], awaited;
+} Draws;
 
 struct Device {
     const Executable *executable;
@@ -127,6 +137,7 @@ struct DeviceRank {
     CUevent handover;           // orders one stream after the other
     const Step *step;           // being prepared or executed, for errors; else NULL
     bool left_commands;         // the task has queued some, and not waited for them
+    bool runs_ahead;            // steps of generation may run on until a later call of the API
     // The routine has launched a kernel, and since then only kernels and matmuls. So the next may start
     // early, and still finds all that earlier routines wrote.
     bool follows_kernel;
@@ -134,6 +145,7 @@ struct DeviceRank {
     Transit transit;
     Recording *replays; // a list, from the newest
     CUfunction convert;
+    Draws draws;
 
     cublasLtHandle_t cublas;
     DevicePointer workspace;
@@ -182,6 +194,16 @@ static inline bool leads_group(const CudaRank *rank, MeshAxis axis) {
 void gpus_open(Context *context, CudaDevice *device, int first_ordinal);
 void gpus_load_kernels(Context *context, CudaDevice *device);
 bool gpus_load_converter(Context *context, CudaDevice *device);
+// Waits, on a thread that is no rank's, until the ranks' streams are idle, have failed or have timed out.
+void gpus_await_ranks(CudaDevice *device);
+
+// draw.c
+
+bool draws_are_loaded(const CudaRank *rank);
+void draws_open(CudaRank *rank);
+void draws_launch(CudaRank *rank, const DrawLaunch *launch);
+void draws_mark(CudaRank *rank, int slot);
+void draws_await_mark(CudaRank *rank, int slot);
 
 // loading.c
 
@@ -239,7 +261,10 @@ static inline bool milestones_are_full(const CudaRank *rank) {
 }
 // Records an event before a collective, on its stream.
 void milestone_add(CudaRank *rank, const char *name);
-void milestones_await_graph(CudaRank *rank);
+// These two come before and after each launch of a graph.
+void milestones_await_graph(CudaRank *rank, const GraphMilestones *graph);
+void milestones_add_graph(CudaRank *rank, const GraphMilestones *graph);
+void milestones_forget_graph(CudaRank *rank, const GraphMilestones *graph);
 // Tells the job of those that the GPU has passed.
 CUresult milestones_report(CudaRank *rank);
 
@@ -289,6 +314,12 @@ void memory_free_orphans(CudaRank *rank);
 
 // kernel.c
 
+// Whether a kernel that waits for earlier ones may be launched with EARLY_START. It must be allowed to first.
+bool kernels_can_overlap(const CudaRank *rank);
+void kernel_allow_overlap(CudaRank *rank, CUfunction kernel);
+#define EARLY_START                                                             \
+    ((CUlaunchAttribute){CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION, \
+                         .value.programmaticStreamSerializationAllowed = 1})
 void kernel_prepare(CudaRank *rank, Context *owner, Command *command);
 void kernel_execute(CudaRank *rank, const Command *command);
 
@@ -348,7 +379,7 @@ typedef enum { FLOATS_ENCODE, FLOATS_DECODE } FloatCoding;
 void communicator_order_floats(CudaRank *rank, const Collective *collective, FloatCoding coding);
 void communicator_enqueue(CudaRank *rank, const Collective *collective);
 bool communicators_are_open(const CudaRank *rank);
-typedef enum { UNTIL_CALL_ENDS, UNTIL_MILESTONE, UNTIL_STREAMS_IDLE } WaitGoal;
+typedef enum { UNTIL_CALL_ENDS, UNTIL_MILESTONE, UNTIL_MARK, UNTIL_STREAMS_IDLE } WaitGoal;
 void communicators_wait(CudaRank *rank, WaitGoal goal);
 void communicators_settle(CudaRank *rank);
 void communicators_close(CudaRank *rank);

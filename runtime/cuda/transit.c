@@ -85,7 +85,8 @@ void transit_note_commands(CudaRank *rank) {
 }
 
 void transit_note_idle(CudaRank *rank) {
-    rank->left_commands = rank->transit.follows_commands = rank->transit.awaits_results = false;
+    rank->left_commands = rank->runs_ahead = false;
+    rank->transit.follows_commands = rank->transit.awaits_results = false;
     empty(&rank->transit.inputs);
 }
 

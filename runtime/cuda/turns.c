@@ -11,6 +11,7 @@ static struct {
     unsigned tickets, admitted;
     int holders;
     Turn held;
+    CudaDevice *unfinished; // has left collectives running; only a holder of TURN_ALONE touches this
 } queue = {PTHREAD_MUTEX_INITIALIZER, .changed = PTHREAD_COND_INITIALIZER};
 
 void turn_take(CudaDevice *device, Turn turn) {
@@ -39,6 +40,11 @@ void turn_end(CudaDevice *device) {
 static void enter(void *user, bool ends_team) {
     CudaDevice *device = user;
     turn_take(device, device->nccl || ends_team ? TURN_ALONE : TURN_SHARED);
+    if (device->nccl) {
+        if (queue.unfinished && queue.unfinished != device)
+            gpus_await_ranks(queue.unfinished);
+        queue.unfinished = NULL;
+    }
     device->ranks[0].left_commands = false;
     // A task that threw has left its step behind.
     for (int i = 0; i < device->rank_count; i++)
@@ -46,8 +52,14 @@ static void enter(void *user, bool ends_team) {
 }
 
 // One task starts a training step and another waits for it. Its collectives run in between.
+//
+// Steps of generation run on until the user's next call, which may never come. All ranks have queued them, so
+// they end by themselves, and the next model that uses NCCL waits for that.
 static void leave(void *user, bool goes_on) {
     CudaDevice *device = user;
+    for (int i = 0; i < device->rank_count && goes_on && device->nccl; i++)
+        if (device->ranks[i].runs_ahead)
+            queue.unfinished = device;
     if (!goes_on || !device->nccl || !device->ranks[0].left_commands)
         turn_end(device);
 }

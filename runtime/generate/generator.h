@@ -18,11 +18,6 @@ static inline bool sampling_penalizes(const Sampling *sampling) {
 
 enum { NO_ID = -1 };
 
-// Chooses the next id from a row of logits, and of equal ones the lowest. NO_ID if a logit is NaN, or the
-// largest is not finite. The penalty is for the ids of `text`, and `key` is that of Philox.
-int64_t sample_id(Context *context, const Sampling *sampling, const float *logits, int64_t count,
-                  const Ids *text, uint64_t key);
-
 enum { MAX_PROMPTS = 1 << 16, MAX_SEQUENCE_IDS = 1 << 24 };
 
 typedef struct {
@@ -55,6 +50,7 @@ void generator_start(Generator *generator, const GenerateSettings *settings, con
 // Gives each sequence's next id, or NO_ID once it has ended, and returns how many got one. A failure ends
 // them all.
 int generator_step(Generator *generator, int64_t *ids);
-// Those that the sequence's last id was chosen from; NULL before the first, or if there is no such sequence.
+// Fetches those that the sequence's last id was chosen from, on all processes of a job together. NULL before
+// the first, or if there is no such sequence.
 const float *generator_logits(const Generator *generator, int index, int64_t *count);
 PositionCounts generator_counts(const Generator *generator);

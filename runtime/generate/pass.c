@@ -1,8 +1,6 @@
 // Runs the program on a stretch of each of some sequences.
 #include "runtime/generate/state.h"
 
-#include "runtime/host_memory.h"
-
 #include <sys/param.h>
 
 static int64_t *add_input(const Generator *generator, TensorSet *inputs, const char *name, Extents extents) {
@@ -31,21 +29,6 @@ static const TensorSet *gather_inputs(const Generator *generator, const InputRow
     return inputs;
 }
 
-void keep_logits(const Generator *generator, Sequence *sequence) {
-    if (sequence->logits != sequence->own_logits)
-        sequence->logits =
-            memcpy(sequence->own_logits, sequence->logits, (size_t)generator->vocabulary * sizeof(float));
-}
-
-static void reserve_pass_logits(Generator *generator) {
-    int64_t count = port_elements(generator->call, session_evaluation(generator_session(generator)),
-                                  generator->executable->outputs.items);
-    if (count <= generator->pass_logit_count)
-        return;
-    generator->pass_logits = host_allocate(generator->request, count * (int64_t)sizeof(float));
-    generator->pass_logit_count = count;
-}
-
 static double cache_use(const Generator *generator, const InputRow *rows, Pass pass) {
     double positions = 0;
     for (int64_t i = 0; i < pass.rows; i++)
@@ -53,19 +36,32 @@ static double cache_use(const Generator *generator, const InputRow *rows, Pass p
     return positions / (double)(pass.rows * generator->cache.capacity);
 }
 
+// Of a sequence's copies, the first counts.
+static void choose_ids(Generator *generator, const InputRow *rows, int64_t count, const TensorSet *inputs) {
+    SampledRow *sampled = NEW_ARRAY(generator->call, SampledRow, count);
+    int64_t *ids = NEW_ARRAY(generator->call, int64_t, count);
+    for (int64_t i = 0; i < count; i++) {
+        const Sequence *sequence = rows[i].sequence;
+        if (sequence && (i == 0 || sequence != rows[i - 1].sequence))
+            sampled[i] = (SampledRow){&sequence->ids, sequence->index, sequence->new_count};
+    }
+    sampler_choose(generator->sampler, sampled, inputs, ids);
+    for (int64_t i = 0; i < count; i++)
+        if (sampled[i].ids)
+            rows[i].sequence->chosen = ids[i];
+    generator->decoded_rows = count;
+}
+
 void run_rows(Generator *generator, const InputRow *rows, Pass pass) {
     Context *call = context_renew(generator->context, &generator->call);
-    run_bind_dims(generator->runner, gather_inputs(generator, rows, pass),
+    const TensorSet *inputs = gather_inputs(generator, rows, pass);
+    run_bind_dims(generator->runner, inputs,
                   set_dims(generator, pass.rows, pass.length, generator->cache.capacity));
-    if (pass.chooses)
-        reserve_pass_logits(generator);
     if (is_cached(generator))
         trace_set_cache_use(session_trace(generator_session(generator)), cache_use(generator, rows, pass));
-    void *outputs[] = {pass.chooses ? generator->pass_logits : NULL};
-    run_execute(generator->runner, run_results_at(call, generator->runner, outputs));
-    for (int64_t i = pass.rows - 1; i >= 0 && pass.chooses; i--)
-        if (rows[i].sequence)
-            rows[i].sequence->logits = generator->pass_logits + i * generator->vocabulary;
+    run_execute(generator->runner, run_no_results(call, generator->runner));
+    if (pass.chooses)
+        choose_ids(generator, rows, pass.rows, inputs);
 }
 
 // A row that would pass the end starts earlier, and computes some positions again.
@@ -95,7 +91,31 @@ static void run_seats(Generator *generator, Pass pass) {
     context_destroy(work);
 }
 
+// The last pass again, with inputs that the devices have written themselves.
+static void follow_seats(Generator *generator, bool may_run_ahead) {
+    int64_t rows = generator->decoded_rows;
+    int64_t *ids = NEW_ARRAY(context_renew(generator->context, &generator->call), int64_t, rows);
+    sampler_follow(generator->sampler, may_run_ahead, ids);
+    for (int64_t i = 0; i < rows; i++) {
+        Seat *seat = seat_in_row(generator, rows, i);
+        if (!seat_is_running(seat)) {
+            generator->counts.padding++;
+            continue;
+        }
+        seat_advance(generator, seat, seat->sequence->ids.count);
+        seat->sequence->chosen = ids[i];
+        generator->counts.computed++;
+    }
+}
+
+// Steps that are queued when the batch could shrink are taken first.
 void extend_from_cache(Generator *generator) {
+    bool keeps_shape = sampler_can_follow(generator->sampler) && !seats_can_close_up(generator) &&
+                       next_pass(generator).rows == generator->decoded_rows;
+    if (keeps_shape || sampler_is_ahead(generator->sampler)) {
+        follow_seats(generator, keeps_shape);
+        return;
+    }
     (generator->steps == 0 ? seats_assign : seats_close_up)(generator);
     for (Pass pass = {0}; !pass.chooses;) {
         pass = next_pass(generator);

@@ -15,7 +15,6 @@ static void run_alone(Generator *generator, Sequence *sequence, int64_t padding)
     for (int64_t i = 0; i < pass.rows; i++)
         rows[i] = (InputRow){sequence, 0, padding};
     run_rows(generator, rows, pass);
-    keep_logits(generator, sequence);
     generator->counts.computed += sequence->ids.count;
     generator->counts.padding += pass.rows * pass.length - sequence->ids.count;
     context_destroy(work);
@@ -24,12 +23,14 @@ static void run_alone(Generator *generator, Sequence *sequence, int64_t padding)
 // The compiler cannot tell that a mask which is written out is causal, but other padding shows if it is not.
 static void require_harmless_padding(Generator *generator, Sequence *sequence) {
     Context *work = context_child(generator->request);
-    const float *first = duplicate(work, sequence->logits, (size_t)generator->vocabulary, sizeof(float));
+    const float *first = duplicate(work, sampler_logits(generator->sampler, sequence->index),
+                                   (size_t)generator->vocabulary, sizeof(float));
     run_alone(generator, sequence, MIN(1, generator->vocabulary - 1));
+    const float *second = sampler_logits(generator->sampler, sequence->index);
     float largest = 0, moved = 0;
     for (int64_t id = 0; id < generator->vocabulary; id++) {
         largest = isfinite(first[id]) ? fmaxf(largest, fabsf(first[id])) : largest;
-        moved = fmaxf(moved, fabsf(first[id] - sequence->logits[id]));
+        moved = fmaxf(moved, fabsf(first[id] - second[id]));
     }
     context_destroy(work);
     if (moved > ROUNDING * largest)

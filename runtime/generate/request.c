@@ -1,7 +1,6 @@
 // Checks a request against the model, before anything is loaded.
 #include "runtime/generate/state.h"
 
-#include "runtime/host_memory.h"
 #include "runtime/inputs.h"
 
 #include <inttypes.h>
@@ -50,13 +49,11 @@ static void require_ids(const Generator *generator, const Ids *ids, const char *
 // Gives the length of the longest.
 static int64_t take_prompts(Generator *generator, const Ids *prompts) {
     Context *request = generator->request;
-    int64_t row_bytes = generator->vocabulary * (int64_t)sizeof(float), longest = 0;
-    host_require_room(request, generator->count * row_bytes);
+    int64_t longest = 0;
     generator->sequences = NEW_ARRAY(request, Sequence, generator->count);
     for (int i = 0; i < generator->count; i++) {
         require_ids(generator, &prompts[i], prompt_name(generator, i));
-        generator->sequences[i] =
-            (Sequence){copy_ids(request, &prompts[i]), i, .own_logits = host_allocate(request, row_bytes)};
+        generator->sequences[i] = (Sequence){copy_ids(request, &prompts[i]), .index = i};
         longest = MAX(longest, prompts[i].count);
     }
     return longest;
@@ -114,5 +111,14 @@ void request_agree(const Generator *generator) {
     add_fact(&facts, "the prompts", "%d with the hash %016" PRIx64, generator->count, hash);
     add_fact(&facts, "--max-new-tokens", "%" PRId64, generator->settings.most_new_ids);
     add_fact(&facts, "--no-reuse", "%s", generator->settings.forbids_reuse ? "set" : "not set");
+    const Sampling *sampling = &generator->settings.sampling;
+    const Ids *stops = &generator->settings.stops;
+    add_fact(&facts, "the end tokens", "%s", numbers_text(generator->request, stops->items, stops->count));
+    add_fact(&facts, "--seed", "%" PRIu64, generator->settings.seed);
+    add_fact(&facts, "--repetition-penalty", "%.17g", sampling->repetition_penalty);
+    add_fact(&facts, "--temperature", "%.17g", sampling->temperature);
+    add_fact(&facts, "--top-k", "%" PRId64, sampling->top_k);
+    add_fact(&facts, "--top-p", "%.17g", sampling->top_p);
+    add_fact(&facts, "--min-p", "%.17g", sampling->min_p);
     job_agree(generator->request, job, &facts, "the start of generation");
 }

@@ -1,14 +1,13 @@
 // What the files of a generator share.
 #pragma once
 
-#include "runtime/generate/generator.h"
+#include "runtime/generate/sampler.h"
 
 typedef struct {
-    Ids ids;             // the prompt, then the new ones but for the last
-    int index;           // among the prompts
-    int64_t new_count;   // of the ids that it has been given
-    const float *logits; // its own, or while it is being decoded its row of the pass's
-    float *own_logits;
+    Ids ids;           // the prompt, then the new ones but for the last
+    int index;         // among the prompts
+    int64_t new_count; // of the ids that it has been given
+    int64_t chosen;    // its last new id, or NO_ID if its logits were not finite
     bool ended;
 } Sequence;
 
@@ -33,7 +32,7 @@ typedef struct {
 // One execution of the program.
 typedef struct {
     int64_t rows, length;
-    bool chooses; // it ends with the last id of every running sequence, and so gives their logits
+    bool chooses; // it ends with the last id of every running sequence, and so gives their next ids
 } Pass;
 
 // A stretch of a sequence, as one row of the input.
@@ -48,6 +47,7 @@ struct Generator {
     Context *request, *call; // each lasts until the next
     const Executable *executable;
     Runner *runner;
+    Sampler *sampler;
     const Port *input;
     int64_t vocabulary;
     int groups;      // along dp, that share the sequences
@@ -63,8 +63,7 @@ struct Generator {
     int64_t rows, fixed_length; // of the input with all sequences; the length is 0 if it is free
     int64_t positions;          // that the longest sequence may come to take
     PositionCounts counts;
-    float *pass_logits; // a row for each of the input's
-    int64_t pass_logit_count;
+    int64_t decoded_rows; // of the last pass that chose ids
 };
 
 static inline bool is_cached(const Generator *generator) {
@@ -127,12 +126,10 @@ Pass next_pass(const Generator *generator);
 
 // `rows` has an item for each of the pass's.
 void run_rows(Generator *generator, const InputRow *rows, Pass pass);
-// Runs passes over the cache, up to the one that gives the logits.
+// Runs passes over the cache, up to the one that chooses the ids.
 void extend_from_cache(Generator *generator);
-// Copies its logits out of the pass's.
-void keep_logits(const Generator *generator, Sequence *sequence);
 
 // recompute.c
 
-// Gives each running sequence its logits, without a cache.
+// Gives each running sequence its id, without a cache.
 void recompute_each(Generator *generator);

@@ -1,7 +1,8 @@
 add_library(cuda_test_steps STATIC
   attention.c bench.c collectives.c compare.c cudnn_cases.c
   layouts.c loading.c loss.c matmul.c moves.c numbers.c ordering.c plain_attention.c
-  primitives.c quick_math.c rig.c routes.c rows.c scatter_add.c strict_nvrtc.c ../gpusim/libraries/floats.c)
+  primitives.c quick_math.c rig.c routes.c rows.c sampling.c scatter_add.c strict_nvrtc.c
+  ../generate/reference.c ../gpusim/libraries/floats.c)
 target_link_libraries(cuda_test_steps PUBLIC shardc_driver PRIVATE shardc_cuda_headers)
 embed_text(cuda_test_steps primitives_source primitives.cu)
 
@@ -40,7 +41,7 @@ endif()
 check_test(cuda_lowering SOURCES lowering_test.c LIBRARIES test_run LAUNCHER ${gpusim})
 
 # Only collectives and loading depend on the number of devices.
-set(steps_on_1 primitives- matmul- kernel- cudnn- loading nccl nccl-mesh nccl-shared-gpu)
+set(steps_on_1 primitives- matmul- kernel- cudnn- loading sampling nccl nccl-mesh nccl-shared-gpu)
 set(steps_on_2 kernel-collectives kernel-mesh loading nccl nccl-mesh)
 set(steps_on_8 kernel-collectives nccl nccl-mesh)
 foreach(devices 1 2 8)

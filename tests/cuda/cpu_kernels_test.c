@@ -4,7 +4,7 @@
 
 static SelfTestStep *const STEPS[] = {check_numbers,     check_attention, check_cached_attention,
                                       check_scatter_add, check_layouts,   check_loss,
-                                      check_moves,       check_loading};
+                                      check_moves,       check_loading,   check_sampling};
 
 TEST(the_c_kernels_match_plain_loops) {
     ck_assert_ptr_null(STEPS[_i](test_context, TARGET_CPU));

@@ -34,7 +34,8 @@ TEST(hand_written_kernels_do_not_spill) {
                              attention(test_context),
                              scatter_add_source(test_context),
                              layouts_source(test_context),
-                             converter_source};
+                             converter_source,
+                             draw_source};
     for (int i = 0; i < COUNT_OF(sources); i++)
         compile_without_spills(test_context, &(Request){sources[i], ARCHITECTURES[_i]});
 }

@@ -47,6 +47,7 @@ static const struct {
     {"cudnn-masks", check_cudnn, CASES_MASKS},
     {"cudnn-groups", check_cudnn, CASES_GROUPS},
     {"loading", check_loading, TARGET_CUDA},
+    {"sampling", check_sampling, TARGET_CUDA},
     {"nccl", check_nccl, 0},
     {"nccl-mesh", check_nccl_mesh, 0},
     {"nccl-shared-gpu", check_nccl_on_shared_gpu, 0},

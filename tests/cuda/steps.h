@@ -27,7 +27,7 @@ SelfTestStep check_cudnn;
 SelfTestStep check_rows, check_quick_math;
 SelfTestStep check_conversions;
 // The variant is a Target.
-SelfTestStep check_loading;
+SelfTestStep check_loading, check_sampling;
 
 enum { TRANSPOSE_A = 1, TRANSPOSE_B = 2 };
 SelfTestStep check_matmul_form, check_matmul_batches, check_matmul_empty;

@@ -59,29 +59,112 @@ TEST(a_text_that_ends_leaves_the_others_alone) {
     ck_assert_int_lt(stopped.logits[0].count, stopped.logits[1].count);
 }
 
-static SimCounts count_generation(shardc_generator *generator, int new_ids, Texts *texts) {
+// It asks for no logits.
+static SimCounts count_steps(shardc_generator *generator, const char *options, int steps) {
     take_sim_counts();
-    *texts = generate(generator, format_string(test_context, "max-new-tokens=%d", new_ids), "1,2,3;4");
+    must(start_texts(generator, options, "1,2,3;4", &(Texts){0}));
+    for (int step = 0; step < steps; step++)
+        must(shardc_generator_next(generator, (int64_t[2]){0}, &(int){0}));
     return take_sim_counts();
 }
 
+static SimCounts count_generation(shardc_generator *generator, const char *options, int new_ids) {
+    return count_steps(generator, format_string(test_context, "%s max-new-tokens=%d", options, new_ids),
+                       new_ids + 1);
+}
+
+static void assert_same_logits(const Texts *got, const Texts *wanted) {
+    ck_assert_str_eq(got->added, wanted->added);
+    for (int text = 0; text < wanted->count; text++)
+        for (int i = 0; i < wanted->logits[text].count; i++)
+            ck_assert_mem_eq(got->logits[text].items[i], wanted->logits[text].items[i],
+                             (size_t)wanted->vocabulary * sizeof(float));
+}
+
 TEST(a_token_is_one_launch_and_one_wait) {
+    const char *options = _i ? SAMPLED " repetition-penalty=1.5" : "";
     shardc_generator *generator = generator_of(open_text(CACHED, ""), NULL);
-    Texts tuned, plain;
-    count_generation(generator, 3, &tuned);
-    SimCounts fewer = count_generation(generator, 3, &tuned), more = count_generation(generator, 5, &tuned);
+    count_generation(generator, options, 5);
+    count_generation(generator, options, 5);
+    SimCounts fewer = count_generation(generator, options, 3), more = count_generation(generator, options, 5);
     ck_assert_int_eq(more.graph_launches - fewer.graph_launches, 2);
     ck_assert_int_eq(more.launches, fewer.launches);
     ck_assert_int_eq(more.waits - fewer.waits, 2);
     ck_assert_int_eq(more.pageable_copies, 0);
+    ck_assert_int_eq(more.bytes_to_host, 0);
 
-    SimCounts untuned =
-        count_generation(generator_of(open_text(CACHED, "no-tuning=graph,prefetch"), NULL), 5, &plain);
-    ck_assert(untuned.graph_launches == 0 && untuned.pageable_copies > 0);
-    for (int text = 0; text < 2; text++)
-        for (int i = 0; i < 5; i++)
-            ck_assert_mem_eq(tuned.logits[text].items[i], plain.logits[text].items[i],
-                             (size_t)plain.vocabulary * sizeof(float));
+    shardc_generator *plain =
+        generator_of(open_text(CACHED, "no-tuning=graph,prefetch,device-sampling,run-ahead"), NULL);
+    SimCounts untuned = count_generation(plain, options, 5);
+    ck_assert(untuned.graph_launches == 0 && untuned.pageable_copies > 0 && untuned.bytes_to_host > 0);
+    options = format_string(test_context, "%s max-new-tokens=5", options);
+    Texts tuned = generate(generator, options, "1,2,3;4"), wanted = generate(plain, options, "1,2,3;4");
+    assert_same_logits(&tuned, &wanted);
+}
+
+// Nothing delays the first id.
+TEST(steps_are_queued_before_their_ids_are_known) {
+    shardc_generator *generator = generator_of(open_text(CACHED, ""), NULL);
+    count_steps(generator, SAMPLED, 6);
+    Texts wanted = generate(generator, SAMPLED, "1,2,3;4");
+    ck_assert_int_eq(count_steps(generator, SAMPLED, 1).graph_launches, 1);
+    ck_assert_int_eq(count_steps(generator, SAMPLED, 3).graph_launches, 3 + 2);
+    Texts after_dropping = generate(generator, SAMPLED, "1,2,3;4");
+    assert_same_logits(&after_dropping, &wanted);
+}
+
+// The others go on to the end of the cache, beside a text that stopped with steps already queued.
+TEST(a_text_that_stopped_can_be_continued) {
+    const char *mesh = _i ? "tp=3 dp=2 isolate-buffers" : "tp=1";
+    shardc_generator *generator = generator_of(open_text(CACHED, mesh), NULL);
+    Texts all = generate(generator, SAMPLED, PROMPTS);
+    int last = 2;
+    for (const int64_t *ids = all.whole[1].items + 1; ids[last] == ids[0] || ids[last] == ids[1];)
+        ck_assert_int_lt(++last, 5);
+    const char *stop = format_string(test_context, SAMPLED " eos=%d", (int)all.whole[1].items[1 + last]);
+    Texts stopped = generate(generator, stop, PROMPTS);
+    ck_assert_int_le(stopped.logits[1].count, last + 1);
+    assert_as_runs(CACHED, &stopped, 2e-5);
+    for (int i = 0; i < stopped.count; i++)
+        ck_assert_mem_eq(shardc_generator_logits(generator, i, &stopped.vocabulary),
+                         stopped.logits[i].items[stopped.logits[i].count - 1], 11 * sizeof(float));
+    Text prompt = {.context = test_context};
+    VEC_EACH (id, &stopped.whole[1])
+        text_printf(&prompt, "%d,", (int)*id);
+    Texts continued = generate(generator, "max-new-tokens=2", text_string(&prompt));
+    ck_assert_int_eq(shardc_generator_positions(generator).reused, stopped.whole[1].count - 1);
+    assert_as_runs(CACHED, &continued, 2e-5);
+}
+
+// Each leaves collectives running when the other's turn comes.
+TEST(two_generators_can_take_turns) {
+    shardc_model *model = open_text(CACHED, "tp=3 dp=2 isolate-buffers");
+    shardc_generator *generators[] = {generator_of(model, NULL), generator_of(model, NULL)};
+    Texts texts[2];
+    for (int i = 0; i < 2; i++)
+        must(start_texts(generators[i], SAMPLED, "2,5", &texts[i]));
+    for (int step = 0; step < 3; step++)
+        for (int i = 0; i < 2; i++)
+            must(shardc_generator_next(generators[i], (int64_t[1]){0}, &(int){0}));
+    for (int i = 0; i < 2; i++)
+        must(extend_texts(generators[i], &texts[i], &(int){0}));
+    assert_same_logits(&texts[0], &texts[1]);
+}
+
+// Top-p takes the likeliest id, 64 candidates and their sums from each rank, and greedy only the first.
+TEST(ranks_exchange_only_candidates) {
+    const char *source =
+        "dim batch, seq\ninput input_ids: i64[batch, seq]\nparam table: f32[9001, 1] = normal(1)\n"
+        "layer head = linear(1, 9001)\nlogits = head(table[input_ids])\noutput logits\n"
+        "shard \"head\": column\n";
+    shardc_generator *generator = generator_of(open_text(source, "tp=2"), NULL);
+    count_generation(generator, "", 1);
+    const int64_t draws = 2 * 2 * 3;
+    SimCounts greedy = count_generation(generator, "", 3),
+              top_p = count_generation(generator, "top-p=0.9", 3);
+    ck_assert_int_eq(greedy.collective_bytes, draws * 8);
+    ck_assert_int_eq(top_p.collective_bytes, draws * (8 + 64 * 16 + 65 * 16));
+    ck_assert_int_eq(greedy.bytes_to_host + top_p.bytes_to_host, 0);
 }
 
 TEST(an_ended_text_keeps_its_last_logits) {
@@ -120,10 +203,15 @@ TEST(other_models_give_what_a_run_of_each_text_does) {
 }
 
 void add_tests(TCase *tests) {
-    if (on_cuda())
-        tcase_add_test(tests, a_token_is_one_launch_and_one_wait);
-    else
+    if (on_cuda()) {
+        tcase_add_loop_test(tests, a_token_is_one_launch_and_one_wait, 0, 2);
+        tcase_add_test(tests, steps_are_queued_before_their_ids_are_known);
+        tcase_add_test(tests, two_generators_can_take_turns);
+        tcase_add_test(tests, ranks_exchange_only_candidates);
+    } else {
         tcase_add_test(tests, an_ended_text_keeps_its_last_logits);
+    }
+    tcase_add_loop_test(tests, a_text_that_stopped_can_be_continued, 0, 2);
     tcase_add_test(tests, the_cache_gives_what_a_run_does_on_every_mesh);
     tcase_add_test(tests, log_probabilities_come_from_the_cache);
     tcase_add_test(tests, a_generator_takes_one_request_after_another);

@@ -47,8 +47,8 @@ static const char *added_text(const Texts *texts) {
     return text_string(&text);
 }
 
-shardc_error *try_generate(shardc_generator *generator, const char *options, const char *prompts,
-                           Texts *texts) {
+shardc_error *start_texts(shardc_generator *generator, const char *options, const char *prompts,
+                          Texts *texts) {
     shardc_prompt given[MOST_TEXTS];
     *texts = (Texts){0};
     char *rest = format_string(test_context, "%s", prompts);
@@ -57,20 +57,30 @@ shardc_error *try_generate(shardc_generator *generator, const char *options, con
         ck_assert_ptr_null(parse_id_list(test_context, prompt, ids));
         given[texts->count] = (shardc_prompt){ids->items, ids->count};
     }
-    shardc_error *error = shardc_generator_start(generator, make_options(options), given, texts->count);
-    for (int extended = 1; extended && !error;) {
-        int64_t ids[MOST_TEXTS];
-        error = shardc_generator_next(generator, ids, &extended);
-        for (int i = 0; i < texts->count && !error; i++) {
-            if (ids[i] < 0)
-                continue;
-            const float *logits = shardc_generator_logits(generator, i, &texts->vocabulary);
-            VEC_PUSH(test_context, &texts->whole[i], ids[i]);
-            VEC_PUSH(test_context, &texts->logits[i],
-                     duplicate(test_context, logits, (size_t)texts->vocabulary, sizeof *logits));
-        }
+    texts->added = added_text(texts);
+    return shardc_generator_start(generator, make_options(options), given, texts->count);
+}
+
+shardc_error *extend_texts(shardc_generator *generator, Texts *texts, int *extended) {
+    int64_t ids[MOST_TEXTS];
+    shardc_error *error = shardc_generator_next(generator, ids, extended);
+    for (int i = 0; i < texts->count && !error; i++) {
+        if (ids[i] < 0)
+            continue;
+        const float *logits = shardc_generator_logits(generator, i, &texts->vocabulary);
+        VEC_PUSH(test_context, &texts->whole[i], ids[i]);
+        VEC_PUSH(test_context, &texts->logits[i],
+                 duplicate(test_context, logits, (size_t)texts->vocabulary, sizeof *logits));
     }
     texts->added = added_text(texts);
+    return error;
+}
+
+shardc_error *try_generate(shardc_generator *generator, const char *options, const char *prompts,
+                           Texts *texts) {
+    shardc_error *error = start_texts(generator, options, prompts, texts);
+    for (int extended = 1; extended && !error;)
+        error = extend_texts(generator, texts, &extended);
     return error;
 }
 

@@ -19,6 +19,10 @@ typedef struct {
 
 // It ends with the test.
 shardc_generator *generator_of(shardc_model *model, const shardc_tensors *weights);
+shardc_error *start_texts(shardc_generator *generator, const char *options, const char *prompts,
+                          Texts *texts);
+// Takes the next ids with their logits. `extended` is 0 at the end.
+shardc_error *extend_texts(shardc_generator *generator, Texts *texts, int *extended);
 shardc_error *try_generate(shardc_generator *generator, const char *options, const char *prompts,
                            Texts *texts);
 Texts generate(shardc_generator *generator, const char *options, const char *prompts);

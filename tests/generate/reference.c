@@ -1,5 +1,5 @@
-// Chooses the next id from a row of logits.
-#include "runtime/generate/generator.h"
+// How release 0.1 chose an id from a whole row of logits, with the settings that came later.
+#include "tests/generate/reference.h"
 
 #include "runtime/random.h"
 
@@ -22,7 +22,7 @@ typedef struct {
     const float *peaks; // the largest logit of each block
     double temperature;
     uint64_t key;
-} Draw;
+} Choice;
 
 // Its fixed length and its lack of branches let compilers vectorise it. A NaN exceeds anything.
 static bool block_exceeds(const float *logits, float bar) {
@@ -85,22 +85,22 @@ static int likeliest_first(const void *left, const void *right) {
     return precedes(*b, *a) - precedes(*a, *b);
 }
 
-static RankedId ranked_id(const Draw *draw, int64_t id) {
+static RankedId ranked_id(const Choice *draw, int64_t id) {
     return (RankedId){draw->logits[id], id};
 }
 
 // Relative to the likeliest id's.
-static double weight_of(const Draw *draw, float logit) {
+static double weight_of(const Choice *draw, float logit) {
     return expf((float)(((double)logit - draw->logits[draw->likeliest]) / draw->temperature));
 }
 
-static int64_t block_end(const Draw *draw, int64_t block) {
+static int64_t block_end(const Choice *draw, int64_t block) {
     return MIN((block + 1) * BLOCK_IDS, draw->count);
 }
 
 // The place that just the `top_k` likeliest ids precede. Sorting a few at a time raises the bar, and most
 // blocks then fail it at once.
-static RankedId top_k_end(Context *context, const Draw *draw, int64_t top_k) {
+static RankedId top_k_end(Context *context, const Choice *draw, int64_t top_k) {
     if (top_k == 0 || top_k >= draw->count)
         return LAST_RANKED;
     RankedId *best = NEW_ARRAY(context, RankedId, 2 * top_k + BLOCK_IDS), end = LAST_RANKED;
@@ -119,7 +119,7 @@ static RankedId top_k_end(Context *context, const Draw *draw, int64_t top_k) {
     return end;
 }
 
-static double weight_before(const Draw *draw, RankedId end) {
+static double weight_before(const Choice *draw, RankedId end) {
     double sum = 0;
     for (int64_t block = 0; block < howmany(draw->count, BLOCK_IDS); block++)
         for (int64_t id = block * BLOCK_IDS; draw->peaks[block] >= end.logit && id < block_end(draw, block);
@@ -129,7 +129,7 @@ static double weight_before(const Draw *draw, RankedId end) {
     return sum;
 }
 
-static double exponential(const Draw *draw, int64_t index) {
+static double exponential(const Choice *draw, int64_t index) {
     return -log(random_fraction(draw->key, index));
 }
 
@@ -144,7 +144,7 @@ static bool may_win(double least, double weight, const Arrival *soonest) {
 
 // The least of a block's exponential numbers is drawn first, which rules most blocks out. It belongs to any
 // of the ids, and the others exceed it by exponential numbers again. Negative indices are the blocks'.
-static void race_block(const Draw *draw, int64_t block, RankedId end, Arrival *soonest) {
+static void race_block(const Choice *draw, int64_t block, RankedId end, Arrival *soonest) {
     double least = exponential(draw, -1 - 2 * block) / BLOCK_IDS;
     if (!may_win(least, weight_of(draw, draw->peaks[block]), soonest))
         return;
@@ -162,7 +162,7 @@ static void race_block(const Draw *draw, int64_t block, RankedId end, Arrival *s
 // Each id before `end` waits an exponential time at the rate of its weight, and the first to arrive wins.
 // Unlike a walk along the cumulative weights, this lets rounding matter only where the first two nearly tie,
 // so the choice is the same on every mesh.
-static int64_t race(const Draw *draw, RankedId end) {
+static int64_t race(const Choice *draw, RankedId end) {
     Arrival soonest = {NO_ID, INFINITY};
     int64_t blocks = howmany(draw->count, BLOCK_IDS);
     for (int64_t i = 0; i < blocks; i++) {
@@ -175,7 +175,7 @@ static int64_t race(const Draw *draw, RankedId end) {
 
 // The nucleus is the fewest of the likeliest ids whose weight is `enough`. Finding its end would take a
 // sort. But a winner outside it rules out all that are less likely too, so few races are needed.
-static int64_t race_in_nucleus(const Draw *draw, RankedId end, double enough) {
+static int64_t race_in_nucleus(const Choice *draw, RankedId end, double enough) {
     int64_t winner = race(draw, end);
     while (winner != draw->likeliest && weight_before(draw, ranked_id(draw, winner)) >= enough)
         winner = race(draw, ranked_id(draw, winner));
@@ -183,7 +183,7 @@ static int64_t race_in_nucleus(const Draw *draw, RankedId end, double enough) {
 }
 
 // The place after the last id whose weight is at least min_p.
-static RankedId min_p_end(const Draw *draw, double min_p) {
+static RankedId min_p_end(const Choice *draw, double min_p) {
     return (RankedId){(float)(draw->logits[draw->likeliest] + draw->temperature * log(min_p)), INT64_MAX};
 }
 
@@ -192,7 +192,7 @@ static int64_t draw_id(Context *work, const Sampling *sampling, const float *log
     int64_t likeliest = likeliest_id(logits, count);
     if (likeliest == NO_ID || sampling->temperature == 0)
         return likeliest;
-    Draw draw = {logits, count, likeliest, find_peaks(work, logits, count), sampling->temperature, key};
+    Choice draw = {logits, count, likeliest, find_peaks(work, logits, count), sampling->temperature, key};
     RankedId top = top_k_end(work, &draw, sampling->top_k), likely = min_p_end(&draw, sampling->min_p);
     RankedId end = precedes(likely, top) ? likely : top;
     // Min-p comes last, so the ids that it drops still count towards top-p's share.
