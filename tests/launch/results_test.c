@@ -128,6 +128,16 @@ TEST(generation_gives_the_same_ids) {
     ck_assert_str_eq(run_job(usual_launcher(), 2, line, NULL).out, expected);
 }
 
+// The long prompt sits first in its group, and ends at once.
+TEST(processes_drop_the_texts_that_have_ended) {
+    const char *line = "generate " GPT2_FOLDER " --tokens 5,11,2,40,7,14,38,38 --tokens 3,3,3,3,3,3 "
+                       "--tokens 5,11,2,40,7 --max-new-tokens 5 --eos 2";
+    const char *expected = run_alone(format_string(test_context, "%s --tp 1", line)).out;
+    ck_assert(starts_with(expected, "2\n") && strstr(expected, "\n14,38,38,2\n"));
+    ck_assert_str_eq(run_job(usual_launcher(), 2, format_string(test_context, "%s --dp 2", line), NULL).out,
+                     expected);
+}
+
 TEST(ranks_may_race_on_an_empty_kernel_cache) {
     write_model();
     run_alone(TRAIN "--steps 1 --tp 3 --save threads");
@@ -195,6 +205,7 @@ void add_tests(TCase *tests) {
     tcase_add_test(tests, tensors_of_many_messages_arrive_whole);
     tcase_add_test(tests, verify_compares_the_job_with_one_rank);
     tcase_add_test(tests, generation_gives_the_same_ids);
+    tcase_add_test(tests, processes_drop_the_texts_that_have_ended);
     if (!on_cuda())
         tcase_add_test(tests, ranks_may_race_on_an_empty_kernel_cache);
     tcase_add_test(tests, a_killed_job_restarts_on_another_mesh);
