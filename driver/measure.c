@@ -4,7 +4,7 @@
 #include "codegen/backend.h"
 #include "report/report.h"
 #include "runtime/compile/compile.h"
-#include "runtime/cpu/product.h"
+#include "runtime/cpu/onednn.h"
 
 #include <inttypes.h>
 #include <sys/param.h>

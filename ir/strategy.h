@@ -32,6 +32,7 @@
     ROW(TUNING_GRAPH, "graph", AT_RUN_TIME)                           \
     ROW(TUNING_PREFETCH, "prefetch", AT_RUN_TIME)                     \
     ROW(TUNING_PARALLEL_LOAD, "parallel-load", AT_RUN_TIME)           \
+    ROW(TUNING_CPU_BF16, "cpu-bf16", AT_RUN_TIME)                     \
     ROW(TUNING_OWN_MATMUL, "own-matmul", AT_RUN_TIME)                 \
     ROW(TUNING_DEVICE_SAMPLING, "device-sampling", AT_RUN_TIME)       \
     ROW(TUNING_RUN_AHEAD, "run-ahead", AT_RUN_TIME)

@@ -131,9 +131,9 @@ static TrialSetup make_setup(Context *context, int cores, int64_t streamed) {
     host_require_room(context, bytes);
     TrialSetup setup = {NEW_ARRAY(context, Multiplier *, 2 * cores), host_allocate(context, bytes),
                         .clocks = NEW_ARRAY(context, Clocks, 2 * cores)};
-    const OneDnn *library = matmul_library(context, true);
+    const MatmulLibraries libraries = matmul_libraries(context, &(Executable){0}, NULL);
     for (int i = 0; i < 2 * cores; i++)
-        setup.multipliers[i] = multiplier_create(context, library, pool_create(context, 1, false), NULL);
+        setup.multipliers[i] = multiplier_create(context, libraries, pool_create(context, 1, false), NULL);
     memset(setup.memory, 0, (size_t)bytes);
     setup.team = team_create(context, cores, TIMEOUT_SECONDS);
     setup.crowd = team_create(context, 2 * cores, TIMEOUT_SECONDS);

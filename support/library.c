@@ -75,12 +75,16 @@ const char *library_own_build(Context *context) {
     return text_string(&text);
 }
 
+void *library_own_symbol(const char *path, const char *name) {
+    void *handle = dlopen(path, RTLD_NOW | RTLD_NOLOAD);
+    if (!handle)
+        return NULL;
+    void *symbol = dlsym(handle, name);
+    dlclose(handle);
+    return symbol;
+}
+
 void *library_symbol_in_use(const char *path, const char *name) {
     void *symbol = dlsym(RTLD_DEFAULT, name);
-    void *handle = symbol ? NULL : dlopen(path, RTLD_NOW | RTLD_NOLOAD);
-    if (handle) {
-        symbol = dlsym(handle, name);
-        dlclose(handle);
-    }
-    return symbol;
+    return symbol ? symbol : library_own_symbol(path, name);
 }

@@ -31,6 +31,8 @@ const char *library_load(Context *context, const Library *library, void *table);
 const char *library_find(const char *name, bool may_load);
 // Tells this build of shardc from others: the linker's build id of the file that holds it, or "" without one.
 const char *library_own_build(Context *context);
+// A symbol of the loaded library at `path` or of its dependencies, or NULL.
+void *library_own_symbol(const char *path, const char *name);
 // A symbol as the loaded library at `path` itself sees it, or NULL. The program's comes first: linking with a
 // library copies its variables there, and a program may bring another copy of one of its dependencies.
 void *library_symbol_in_use(const char *path, const char *name);

@@ -158,17 +158,27 @@ static void emit_scatter_add(const OpCall *call) {
     emit_printed(call->emitter, &printer, call->kind);
 }
 
-static void emit_packed(const OpCall *call) {
-    View operands[PACKED_OTHER + 1];
-    for (int i = 0; i <= PACKED_OTHER; i++)
-        operands[i] = emit_in_f32(call->emitter, call->operands[i]);
+static void emit_packed_rows(const OpCall *call) {
     View room = emit_room_in_f32(call->emitter, call->results[0]);
     Printer printer = emit_printer(call->emitter);
-    printer_line(&printer, "sc_%s(first_item, end_item, %d, %s);", call->kind,
-                 call->op->attributes.packed.bits,
-                 printer_packed_arguments(&printer, call->op, operands, room));
+    printer_line(&printer, "sc_packed_rows(first_item, end_item, %d, %s);", call->op->attributes.packed.bits,
+                 printer_packed_arguments(&printer, call->op, call->operands, room));
     emit_printed(call->emitter, &printer, call->kind);
     emit_from_f32(call->emitter, call->results[0], room);
+}
+
+static void emit_packed_matmul(const OpCall *call) {
+    Emitter *emitter = call->emitter;
+    const Size *weight = op_shape(call->op, PACKED_CODES)->sizes;
+    Size zero = size_constant(emitter->sizes, 0), one = size_constant(emitter->sizes, 1);
+    View x = call->operands[PACKED_OTHER];
+    Size sizes[MATMUL_SIZES] = {one, view_rows(&x), weight[0], weight[1], weight[1], weight[1], zero, zero};
+    View views[] = {x, call->operands[PACKED_CODES], call->results[0]};
+    Step *step = emit_step(emitter, STEP_MATMUL, COUNT_OF(views), views, MATMUL_SIZES, sizes);
+    step->matmul.transpose_b = true;
+    step->matmul.packed_bits = call->op->attributes.packed.bits;
+    emit_address(emitter, &call->operands[PACKED_SCALES], false);
+    emit_address(emitter, &call->operands[PACKED_ZEROS], false);
 }
 
 static const char *print_parameters(Text *text, const Printer *printer) {
@@ -185,12 +195,8 @@ static const char *print_parameters(Text *text, const Printer *printer) {
 
 static const Implementation MATMUL[] = {{"library", .emit = emit_plain_matmul}, {0}};
 static const Implementation SCATTER_ADD[] = {{"stripes", .emit = emit_scatter_add}, {0}};
-static const Implementation PACKED_ROWS[] = {{"codes", .emit = emit_packed}, {0}};
-static const Implementation PACKED_MATMUL[] = {
-    {"codes", NULL, emit_packed, .condition = has_few_vectors},
-    {"unpacked", .emit = emit_unpacked_matmul},
-    {0},
-};
+static const Implementation PACKED_ROWS[] = {{"codes", .emit = emit_packed_rows}, {0}};
+static const Implementation PACKED_MATMUL[] = {{"codes", .emit = emit_packed_matmul}, {0}};
 static const Implementation FUSED_KERNEL[] = {{"one kernel", .emit = emit_one_kernel}, {0}};
 
 const Backend CPU_BACKEND = {

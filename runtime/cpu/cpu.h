@@ -1,7 +1,7 @@
 // The parts of the CPU device: its pool of threads, matmuls and collectives.
 #pragma once
 
-#include "runtime/cpu/product.h"
+#include "runtime/cpu/onednn.h"
 #include "runtime/device.h"
 
 // pool.c: the threads of one rank: its own, and helpers for the spare cores.
@@ -31,10 +31,15 @@ typedef struct {
     double cost; // of each
 } Items;
 
-// Loads oneDNN, or gives NULL if shardc's own kernels are wanted and this CPU can run them.
-const OneDnn *matmul_library(Context *context, bool wants_own);
+// What oneDNN multiplies. Either may be NULL.
+typedef struct {
+    const OneDnn *for_all, *for_bf16;
+} MatmulLibraries;
+
+// Loads oneDNN for all products, unless shardc's own kernels are wanted and this CPU can run them.
+MatmulLibraries matmul_libraries(Context *context, const Executable *executable, Job *job);
 // With an offer, which needs a pool of one thread, other ranks may take parts of the products.
-Multiplier *multiplier_create(Context *context, const OneDnn *library, Pool *pool, Offer *offer);
+Multiplier *multiplier_create(Context *context, MatmulLibraries libraries, Pool *pool, Offer *offer);
 // Arrives at a collective, and takes such parts meanwhile.
 void multiplier_help(Multiplier *multiplier, Offer *other);
 // What a matmul of these sizes gives the pool to distribute.

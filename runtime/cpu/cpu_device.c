@@ -14,7 +14,7 @@ typedef void CpuKernel(const DevicePointer *addresses, const int64_t *sizes, int
 typedef struct {
     DeviceSetup setup;
     CpuKernel **kernels;
-    const OneDnn *onednn;
+    MatmulLibraries libraries;
     Offer *offers; // by rank, if each is one thread with a core of its own
 } Cpu;
 
@@ -76,8 +76,7 @@ static Device *open_cpu(Context *context, const DeviceSetup *setup) {
     if (setup->job)
         job_mpi(context, setup->job);
     if (executable_has_matmul(setup->executable))
-        cpu->onednn =
-            matmul_library(context, strategy_tunes(&setup->executable->strategy, TUNING_OWN_MATMUL));
+        cpu->libraries = matmul_libraries(context, setup->executable, setup->job);
     if (setup->ranks > 1 && all_threads(setup) == setup->ranks && setup->ranks <= available_cores())
         cpu->offers = NEW_ARRAY(context, Offer, setup->ranks);
     return (Device *)cpu;
@@ -102,7 +101,7 @@ static DeviceRank *open_rank(Device *device, Member *member) {
     Pool *pool = pool_create(context, own, threads * job_core_sharers(job) <= available_cores());
     Offer *offer = cpu->offers ? &cpu->offers[member->index] : NULL;
     CpuRank *rank = NEW(context, CpuRank);
-    *rank = (CpuRank){cpu, member, pool, multiplier_create(context, cpu->onednn, pool, offer), NULL};
+    *rank = (CpuRank){cpu, member, pool, multiplier_create(context, cpu->libraries, pool, offer), NULL};
     if (job)
         rank->exchange = mpi_exchange_create(context, job, cpu->setup.executable->mesh, pool);
     return (DeviceRank *)rank;

@@ -13,7 +13,12 @@
 
 #pragma GCC diagnostic ignored "-Wpsabi" // no vector is passed between files
 
+// Without optimisation, each copy would keep the code for every constant.
+#ifdef __OPTIMIZE__
 #define INLINED static inline __attribute__((always_inline))
+#else
+#define INLINED static inline
+#endif
 #define UNROLLED _Pragma("GCC unroll 16")
 
 // Calls an inline function with a constant for its first argument, so that its loops do not ask for the type.

@@ -1,6 +1,6 @@
 #include "runtime/cpu/cpu.h"
 
-#include "runtime/cpu/eight.h"
+#include "runtime/cpu/submatrix.h"
 #include "runtime/host_memory.h"
 
 #include <sys/param.h>
@@ -12,9 +12,15 @@
 // A thread's share is a multiple of this many rows or columns, which suits the kernels' tiles.
 enum { STRIP = 48, MULTIPLY_ADDS_PER_ELEMENT = 32 };
 
+// For one kind of vector unit.
+typedef struct {
+    TiledMultiply *tiled; // or NULL
+    DotsMultiply *dots;
+} OwnKernels;
+
 struct Multiplier {
-    const OneDnn *library;
-    TiledMultiply *tiled; // if there is no library
+    MatmulLibraries libraries;
+    OwnKernels own;
     Pool *pool;
     Offer *offer;
     char *scratch; // a stretch for each thread
@@ -33,24 +39,49 @@ static bool has_f16c(void) {
 }
 #endif
 
-static TiledMultiply *own_kernel(void) {
+static OwnKernels own_kernels(void) {
 #ifdef __x86_64__
-    if (__builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512vl"))
-        return tiled_multiply_avx512;
+    if (__builtin_cpu_supports("avx512vl") && __builtin_cpu_supports("avx512bw"))
+        return (OwnKernels){tiled_multiply_avx512, dots_multiply_avx512};
     if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma") && has_f16c())
-        return tiled_multiply_avx2;
+        return (OwnKernels){tiled_multiply_avx2, dots_multiply_avx2};
 #endif
-    return NULL;
+    return (OwnKernels){NULL, dots_multiply_plain};
 }
 
-const OneDnn *matmul_library(Context *context, bool wants_own) {
-    return wants_own && own_kernel() ? NULL : onednn_load(context);
+static bool is_in_bf16(const Step *step) {
+    return step->kind == STEP_MATMUL && step->dtype == DTYPE_BF16 && !step->matmul.packed_bits;
 }
 
-Multiplier *multiplier_create(Context *context, const OneDnn *library, Pool *pool, Offer *offer) {
+// Replicas must get equal bits, so the processes of a job take the library only if all have the same.
+static const OneDnn *library_for_bf16(Context *context, const Executable *executable, Job *job) {
+    bool is_needed = false;
+    VEC_EACH (step, &executable->steps)
+        is_needed |= is_in_bf16(step);
+    if (!is_needed)
+        return NULL;
+    const OneDnn *library =
+        strategy_tunes(&executable->strategy, TUNING_CPU_BF16) ? onednn_for_bf16(context) : NULL;
+    const uint64_t own = library ? onednn_identity(library) : 0;
+    const uint64_t *all = job_share(context, job, &own, sizeof own, "the choice of matmuls");
+    for (int i = 0; i < job_size(job) && library; i++)
+        if (all[i] != own) {
+            notify(context, "rank %d has another CPU or oneDNN, so no rank uses bf16 instructions", i);
+            return NULL;
+        }
+    return library;
+}
+
+MatmulLibraries matmul_libraries(Context *context, const Executable *executable, Job *job) {
+    const bool has_own = strategy_tunes(&executable->strategy, TUNING_OWN_MATMUL) && own_kernels().tiled;
+    const OneDnn *for_all = has_own ? NULL : onednn_load(context);
+    return (MatmulLibraries){for_all, library_for_bf16(context, executable, job)};
+}
+
+Multiplier *multiplier_create(Context *context, MatmulLibraries libraries, Pool *pool, Offer *offer) {
     Multiplier *multiplier = NEW(context, Multiplier);
     *multiplier =
-        (Multiplier){library, own_kernel(), pool, offer,
+        (Multiplier){libraries, own_kernels(), pool, offer,
                      .scratch = host_allocate(context, (int64_t)pool_threads(pool) * TILED_SCRATCH_BYTES)};
     return multiplier;
 }
@@ -60,7 +91,7 @@ void multiplier_help(Multiplier *multiplier, Offer *other) {
 }
 
 // The rows or columns from `start` to `end` of one matrix of the batch.
-static Product part_of(const Multiplier *multiplier, int64_t matrix, int64_t start, int64_t end) {
+static Product share_of(const Multiplier *multiplier, int64_t matrix, int64_t start, int64_t end) {
     const Command *command = multiplier->command;
     const int64_t *sizes = command->sizes, m = sizes[MATMUL_M], n = sizes[MATMUL_N];
     const DType dtype = command->step->dtype, c_dtype = command->step->result_dtype;
@@ -81,16 +112,43 @@ static Product part_of(const Multiplier *multiplier, int64_t matrix, int64_t sta
         .transpose_b = command->step->matmul.transpose_b,
         .adds = matmul_keeps_total(command->step, sizes),
     };
+    const int bits = command->step->matmul.packed_bits;
+    if (bits) {
+        const int64_t row = multiplier->by_rows ? 0 : start;
+        part.codes.bits = bits;
+        part.codes.scales = (const float *)command->addresses[MATMUL_SCALES_ADDRESS] + row;
+        part.codes.zeros = (const float *)command->addresses[MATMUL_ZEROS_ADDRESS] + row;
+    }
     if (multiplier->by_rows) {
         part.a = element_at(dtype, part.a, start * (part.transpose_a ? 1 : part.a_leading));
         part.c = element_at(c_dtype, part.c, start * n);
         part.m = MIN(end, m) - start;
     } else {
-        part.b = element_at(dtype, part.b, start * (part.transpose_b ? part.b_leading : 1));
+        part.b = byte_of(operand_b(&part).format, part.b, start * (part.transpose_b ? part.b_leading : 1));
         part.c = element_at(c_dtype, part.c, start);
         part.n = MIN(end, n) - start;
     }
     return part;
+}
+
+// The choice depends on the whole product, so that the threads' cuts change no bit.
+static void multiply_part(Multiplier *multiplier, const Product *part, float *scratch) {
+    const MatmulLibraries libraries = multiplier->libraries;
+    const OneDnn *for_bf16 = is_in_bf16(multiplier->command->step) ? libraries.for_bf16 : NULL;
+    const int64_t m = multiplier->command->sizes[MATMUL_M];
+    const int64_t few = for_bf16 || libraries.for_all ? MOST_SKINNY_ROWS : MOST_DOT_ROWS;
+    const bool is_plain = !part->transpose_a && !part->adds;
+    const bool is_f32 = part->b_dtype == DTYPE_F32 && part->c_dtype == DTYPE_F32 && !part->codes.bits;
+    if (is_plain && part->transpose_b && m <= few && dots_fit(m, part->k))
+        multiplier->own.dots(part, scratch);
+    else if (is_plain && is_f32 && m <= MOST_SKINNY_ROWS)
+        skinny_multiply(part);
+    else if (for_bf16)
+        multiplier->status |= onednn_multiply_bf16(for_bf16, part, scratch);
+    else if (libraries.for_all)
+        multiplier->status |= onednn_multiply(libraries.for_all, part, scratch);
+    else
+        multiplier->own.tiled(part, scratch, multiplier->offer);
 }
 
 static void multiply_strips(void *argument, int64_t first, int64_t end) {
@@ -101,15 +159,8 @@ static void multiply_strips(void *argument, int64_t first, int64_t end) {
         int64_t strip = first % multiplier->strips;
         count = MIN(multiplier->strips - strip, end - first);
         Product part =
-            part_of(multiplier, first / multiplier->strips, strip * STRIP, (strip + count) * STRIP);
-        const bool is_f32 = part.b_dtype == DTYPE_F32 && part.c_dtype == DTYPE_F32;
-        if (is_f32 && multiplier->command->sizes[MATMUL_M] <= MOST_SKINNY_ROWS && !part.transpose_a &&
-            !part.adds)
-            skinny_multiply(&part);
-        else if (multiplier->library)
-            multiplier->status |= onednn_multiply(multiplier->library, &part, scratch);
-        else
-            multiplier->tiled(&part, scratch, multiplier->offer);
+            share_of(multiplier, first / multiplier->strips, strip * STRIP, (strip + count) * STRIP);
+        multiply_part(multiplier, &part, scratch);
     }
 }
 
@@ -139,6 +190,9 @@ void cpu_matmul(Context *context, Multiplier *multiplier, const Command *command
     atomic_init(&multiplier->status, 0);
     pool_run(multiplier->pool, items.count, items.cost, multiply_strips, multiplier);
     if (multiplier->status != 0)
-        throw_error(context, "oneDNN's sgemm failed with status %d for the matmul at %s", multiplier->status,
-                    command->step->site);
+        throw_error(context, "oneDNN failed with status %d for the matmul at %s%s", multiplier->status,
+                    command->step->site,
+                    is_in_bf16(command->step) && multiplier->libraries.for_bf16
+                        ? "; --no-tuning cpu-bf16 does without it"
+                        : "");
 }

@@ -28,7 +28,7 @@ void offer_run(Offer *offer, int count, OfferedTask *task, const void *argument,
 void offer_arrive(Offer *own, Offer *other, float *scratch);
 void offer_leave(Offer *own);
 
-// One matrix product on one thread, and the three ways to work it out.
+// One matrix product on one thread, and the ways to work it out.
 
 // C[m, n] = A[m, k] B[k, n], row-major. A transposed operand is stored as [k, m] or [n, k]. Sums are
 // in f32, and a C of 16 bits is rounded once.
@@ -39,6 +39,12 @@ typedef struct {
     int64_t m, n, k, a_leading, b_leading, c_leading;
     bool transpose_a, transpose_b;
     bool adds; // to a C of f32, which skinny_multiply cannot
+    // With bits, B is a packed weight, and transposed: (code - zero) * scale, with a zero and a scale for
+    // each stored row. Its codes have no padding, and 64 bytes follow them.
+    struct {
+        int bits;
+        const float *scales, *zeros;
+    } codes;
 } Product;
 
 // For a few rows of an A that is not transposed, as in decoding, where the time is that of reading B.
@@ -52,10 +58,18 @@ enum { TILED_SCRATCH_BYTES = 4 << 20 };
 typedef void TiledMultiply(const Product *product, float *scratch, Offer *offer);
 TiledMultiply tiled_multiply_avx2, tiled_multiply_avx512;
 
-// oneDNN's sgemm is held to one thread of its own, since the rank's pool shares the work.
-typedef struct OneDnn OneDnn;
-// Throws, with the way to get it, if it is missing.
-const OneDnn *onednn_load(Context *context);
-const char *onednn_describe(Context *context);
-// Gives the library's status, which is 0 if all went well.
-int onednn_multiply(const OneDnn *onednn, const Product *product, float *scratch);
+// For a few rows of an A that is not transposed, and a B that is. It does not add, and needs the same
+// scratch.
+enum { MOST_DOT_ROWS = 24 };
+typedef void DotsMultiply(const Product *product, float *scratch);
+DotsMultiply dots_multiply_plain, dots_multiply_avx2, dots_multiply_avx512;
+
+// The floats of the scratch for each row of A, which is copied there. There may be two copies.
+static inline int64_t dots_leading(int64_t k) {
+    return k / 128 * 128 + 128 + 16;
+}
+
+static inline bool dots_fit(int64_t m, int64_t k) {
+    return m <= MOST_DOT_ROWS &&
+           2 * (m + 1) * dots_leading(k) * (int64_t)sizeof(float) <= TILED_SCRATCH_BYTES;
+}

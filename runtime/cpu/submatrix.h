@@ -1,4 +1,4 @@
-// A part of an operand, of any type, and its copies in f32. All is inline, as in eight.h.
+// A part of an operand, of floats or of codes, and its copies in f32. All is inline, as in eight.h.
 #pragma once
 
 #include "runtime/cpu/eight.h"
@@ -6,64 +6,164 @@
 
 #include <sys/param.h>
 
+typedef enum {
+    FORMAT_F32 = DTYPE_F32,
+    FORMAT_BF16 = DTYPE_BF16,
+    FORMAT_F16 = DTYPE_F16,
+    FORMAT_CODES_8,
+    FORMAT_CODES_4,
+} Format;
+
+// As WITH_CONSTANT_TYPE.
+#define WITH_CONSTANT_FORMAT(format, function, ...)                       \
+    ((format) == FORMAT_CODES_8   ? function(FORMAT_CODES_8, __VA_ARGS__) \
+     : (format) == FORMAT_CODES_4 ? function(FORMAT_CODES_4, __VA_ARGS__) \
+     : (format) == FORMAT_BF16    ? function(FORMAT_BF16, __VA_ARGS__)    \
+     : (format) == FORMAT_F16     ? function(FORMAT_F16, __VA_ARGS__)     \
+                                  : function(FORMAT_F32, __VA_ARGS__))
+
+INLINED bool is_codes(Format format) {
+    return format >= FORMAT_CODES_8;
+}
+
+INLINED int64_t format_bits(Format format) {
+    return format == FORMAT_F32 ? 32 : format == FORMAT_CODES_8 ? 8 : format == FORMAT_CODES_4 ? 4 : 16;
+}
+
+// The byte that holds the element, or its start.
+INLINED const char *byte_of(Format format, const void *start, int64_t index) {
+    return (const char *)start + (format == FORMAT_CODES_4 ? index >> 1 : index * (format_bits(format) / 8));
+}
+
+// Codes are given as they are, without their zero and scale.
+INLINED float load_element(Format format, const void *start, int64_t index) {
+    const signed char *place = (const signed char *)byte_of(format, start, index);
+    if (format == FORMAT_CODES_4)
+        return (float)((signed char)((unsigned)*place << (index & 1 ? 0 : 4)) >> 4);
+    return format == FORMAT_CODES_8 ? (float)*place : load_one((DType)format, place);
+}
+
+typedef uint32_t Word __attribute__((aligned(1), may_alias));
+
+INLINED Eight eight_of_word(uint32_t word) {
+    typedef unsigned Words __attribute__((vector_size(sizeof(Eight))));
+    typedef int Codes __attribute__((vector_size(sizeof(Eight))));
+    return __builtin_convertvector((Codes)(word << (Words){28, 24, 20, 16, 12, 8, 4, 0}) >> 28, Eight);
+}
+
+INLINED Eight load_elements(Format format, const void *start, int64_t index) {
+    const char *place = byte_of(format, start, index);
+    if (!is_codes(format))
+        return load_eight((DType)format, place);
+    if (format == FORMAT_CODES_4)
+        return eight_of_word(index & 1 ? *(const Word *)(place + 1) << 4 | (unsigned char)*place >> 4
+                                       : *(const Word *)place);
+#ifdef __AVX2__
+    return (Eight)_mm256_cvtepi32_ps(_mm256_cvtepi8_epi32(_mm_loadl_epi64((const void *)place)));
+#else
+    typedef signed char Bytes8 __attribute__((vector_size(SQUARE), aligned(1), may_alias));
+    return __builtin_convertvector(*(const Bytes8 *)place, Eight);
+#endif
+}
+
 typedef struct {
     const void *start;
-    DType dtype;
+    Format format;
     int64_t rows, columns, leading;
     bool transposed;
+    int64_t first;               // its first element's index from `start`
+    const float *scales, *zeros; // of codes, for each row as it is stored
 } Submatrix;
 
 static inline Submatrix operand_a(const Product *p) {
-    return (Submatrix){p->a, p->a_dtype, p->m, p->k, p->a_leading, p->transpose_a};
+    return (Submatrix){p->a, (Format)p->a_dtype, p->m, p->k, p->a_leading, .transposed = p->transpose_a};
 }
 
 static inline Submatrix operand_b(const Product *p) {
-    return (Submatrix){p->b, p->b_dtype, p->k, p->n, p->b_leading, p->transpose_b};
+    const Format format = p->codes.bits == 8   ? FORMAT_CODES_8
+                          : p->codes.bits == 4 ? FORMAT_CODES_4
+                                               : (Format)p->b_dtype;
+    return (Submatrix){p->b, format,          p->k,          p->n, p->b_leading, p->transpose_b,
+                       0,    p->codes.scales, p->codes.zeros};
+}
+
+static inline const void *first_byte(Submatrix part) {
+    return byte_of(part.format, part.start, part.first);
 }
 
 static inline Submatrix part_of(Submatrix whole, int64_t row, int64_t column, int64_t most_rows,
                                 int64_t most_columns) {
     Submatrix part = whole;
-    part.start = element_at(whole.dtype, whole.start,
-                            whole.transposed ? column * whole.leading + row : row * whole.leading + column);
+    const int64_t stored_row = whole.transposed ? column : row;
+    part.first += stored_row * whole.leading + (whole.transposed ? row : column);
     part.rows = MIN(most_rows, whole.rows - row);
     part.columns = MIN(most_columns, whole.columns - column);
+    if (is_codes(whole.format)) {
+        part.scales += stored_row;
+        part.zeros += stored_row;
+    }
     return part;
+}
+
+static inline Submatrix turned(Submatrix part) {
+    Submatrix other = part;
+    other.rows = part.columns;
+    other.columns = part.rows;
+    other.transposed = !part.transposed;
+    return other;
 }
 
 // The same elements, with the rows as they lie in memory.
 static inline Submatrix as_stored(Submatrix part) {
-    return part.transposed ? (Submatrix){part.start, part.dtype, part.columns, part.rows, part.leading, false}
-                           : part;
+    return part.transposed ? turned(part) : part;
 }
 
-INLINED void copy_turned(DType dtype, float *to, int64_t to_leading, Submatrix from) {
+// Of a part that is not transposed.
+INLINED float value_at(Format format, const Submatrix *part, int64_t row, int64_t column) {
+    const float element = load_element(format, part->start, part->first + row * part->leading + column);
+    return is_codes(format) ? (element - part->zeros[row]) * part->scales[row] : element;
+}
+
+INLINED Eight values_at(Format format, const Submatrix *part, int64_t row, int64_t column) {
+    const Eight elements = load_elements(format, part->start, part->first + row * part->leading + column);
+    if (!is_codes(format))
+        return elements;
+    return (elements - part->zeros[row]) * part->scales[row];
+}
+
+INLINED void copy_turned(Format format, float *to, int64_t to_leading, Submatrix from) {
     const int64_t whole_rows = from.rows / SQUARE * SQUARE, whole_columns = from.columns / SQUARE * SQUARE;
-    for (int64_t row = 0; row < whole_rows; row += SQUARE)
-        for (int64_t column = 0; column < whole_columns; column += SQUARE) {
-            Eight square[SQUARE];
-            UNROLLED for (int i = 0; i < SQUARE; i++) square[i] =
-                load_eight(dtype, element_at(dtype, from.start, (row + i) * from.leading + column));
-            store_turned(to + column * to_leading + row, to_leading, square);
-        }
+    // Two squares fill whole cache lines of the copy.
+    for (int64_t first = 0; first < whole_rows; first += 2 * (int64_t)SQUARE)
+        for (int64_t column = 0; column < whole_columns; column += SQUARE)
+            for (int64_t row = first; row < MIN(first + 2 * (int64_t)SQUARE, whole_rows); row += SQUARE) {
+                Eight square[SQUARE];
+                UNROLLED for (int i = 0; i < SQUARE; i++) square[i] =
+                    values_at(format, &from, row + i, column);
+                store_turned(to + column * to_leading + row, to_leading, square);
+            }
     for (int64_t row = 0; row < from.rows; row++)
         for (int64_t column = row < whole_rows ? whole_columns : 0; column < from.columns; column++)
-            to[column * to_leading + row] =
-                load_one(dtype, element_at(dtype, from.start, row * from.leading + column));
+            to[column * to_leading + row] = value_at(format, &from, row, column);
 }
 
-INLINED void copy_of_type(DType dtype, float *to, int64_t to_leading, Submatrix part) {
-    if (part.transposed)
-        copy_turned(dtype, to, to_leading, as_stored(part));
-    for (int64_t row = 0; row < part.rows && !part.transposed; row++)
-        widen_row(dtype, to + row * to_leading, element_at(dtype, part.start, row * part.leading),
-                  part.columns);
+INLINED void copy_straight(Format format, float *to, int64_t to_leading, Submatrix from) {
+    for (int64_t row = 0; row < from.rows; row++, to += to_leading) {
+        int64_t column = 0;
+        for (; column + SQUARE <= from.columns; column += SQUARE)
+            *(Eight *)(to + column) = values_at(format, &from, row, column);
+        for (; column < from.columns; column++)
+            to[column] = value_at(format, &from, row, column);
+    }
 }
 
 // Gives the copy, which is not transposed.
 static inline Submatrix copy_to_floats(float *to, int64_t to_leading, Submatrix part) {
-    WITH_CONSTANT_TYPE(part.dtype, copy_of_type, to, to_leading, part);
-    return (Submatrix){to, DTYPE_F32, part.rows, part.columns, to_leading, false};
+    if (part.transposed)
+        WITH_CONSTANT_FORMAT(part.format, copy_turned, to, to_leading, turned(part));
+    else
+        WITH_CONSTANT_FORMAT(part.format, copy_straight, to, to_leading, part);
+    return (Submatrix){to, FORMAT_F32, part.rows, part.columns, .leading = to_leading};
 }
 
 static inline void store_rounded(DType dtype, void *to, int64_t to_leading, const float *from,

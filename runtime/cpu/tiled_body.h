@@ -3,7 +3,7 @@
 //
 // A tile of C is in registers. Its rows of A are read where they lie and stay in the first-level cache, while
 // the strips of a panel of B pass by from the second. Meanwhile the next panel is fetched from memory.
-#include "runtime/cpu/submatrix.h"
+#include "runtime/cpu/lanes.h"
 
 enum {
     TILE_ROWS = 6,
@@ -21,12 +21,11 @@ enum {
 _Static_assert((TOTALS_START + BLOCK_ROWS * TOTALS_LEADING) * sizeof(float) <= TILED_SCRATCH_BYTES,
                "all fit in the scratch");
 
-typedef float Vector __attribute__((vector_size(LANES * sizeof(float)), aligned(sizeof(float)), may_alias));
-
 // Walks the cache lines of a part. The lengths are in bytes.
 typedef struct {
     uintptr_t next, row_end;
     int64_t rows, stride, length;
+    int64_t lines; // at a time
 } Lookahead;
 
 typedef struct {
@@ -37,30 +36,39 @@ typedef struct {
     Lookahead ahead;
 } Tile;
 
-static Lookahead look_at(Submatrix part) {
+// The walk ends within so many fetches, if a few lines at a time are enough for that.
+static Lookahead look_at(Submatrix part, int64_t fetches) {
+    enum { MOST_LINES = 4 };
     const Submatrix stored = as_stored(part);
-    const uintptr_t start = (uintptr_t)part.start;
-    const int64_t bytes = dtype_bytes(part.dtype),
-                  length = (stored.columns - 1) * bytes + LINE * (int64_t)sizeof(float);
-    return (Lookahead){start, start + (uintptr_t)length, stored.rows, part.leading * bytes, length};
+    const uintptr_t start = (uintptr_t)first_byte(part);
+    const int64_t bits = format_bits(part.format), length = (stored.columns - 1) * bits / 8 + LINE_BYTES;
+    const int64_t lines = howmany(stored.rows * howmany(length, LINE_BYTES), MAX(fetches, 1));
+    return (Lookahead){start,  start + (uintptr_t)length, stored.rows, part.leading * bits / 8,
+                       length, MIN(lines, MOST_LINES)};
 }
 
-INLINED void fetch_line(Lookahead *ahead) {
-    if (ahead->rows == 0)
+INLINED void fetch_lines(Lookahead *ahead) {
+    if (__builtin_expect(ahead->rows <= 0, true))
         return;
-    __builtin_prefetch((const void *)ahead->next, 0, 2);
-    ahead->next += LINE * sizeof(float);
-    if (ahead->next >= ahead->row_end) {
-        ahead->row_end += (uintptr_t)ahead->stride;
-        ahead->next = ahead->row_end - (uintptr_t)ahead->length;
-        ahead->rows--;
+    for (int64_t i = ahead->lines; i > 0; i--) {
+        __builtin_prefetch((const void *)ahead->next, 0, 2);
+        ahead->next += LINE_BYTES;
+        if (ahead->next >= ahead->row_end) {
+            ahead->row_end += (uintptr_t)ahead->stride;
+            ahead->next = ahead->row_end - (uintptr_t)ahead->length;
+            ahead->rows--;
+        }
     }
 }
 
 INLINED void add_step(int rows, int vectors, Vector sums[TILE_ROWS][TILE_VECTORS], const float *a,
                       int64_t a_leading, const Vector *b) {
     UNROLLED for (int row = 0; row < rows; row++) {
-        UNROLLED for (int j = 0; j < vectors; j++) sums[row][j] += a[row * a_leading] * b[j];
+        UNROLLED for (int j = 0; j < vectors; j++) {
+            Vector sum = sums[row][j] + a[row * a_leading] * b[j];
+            KEEP_VECTOR(sum);
+            sums[row][j] = sum;
+        }
     }
 }
 
@@ -74,7 +82,7 @@ INLINED void multiply_tile(int rows, int vectors, Tile *tile) {
     const int64_t a_leading = tile->a_leading;
     int64_t left = tile->depth;
     for (; left >= STEPS_PER_FETCH; left -= STEPS_PER_FETCH) {
-        fetch_line(&tile->ahead);
+        fetch_lines(&tile->ahead);
         UNROLLED for (int step = 0; step < STEPS_PER_FETCH; step++, a++, b += TILE_VECTORS)
             add_step(rows, vectors, sums, a, a_leading, b);
     }
@@ -92,7 +100,7 @@ INLINED void multiply_tile(int rows, int vectors, Tile *tile) {
     }
 }
 
-// A strip is taken whole or half, and the last rows by twos or alone.
+// A strip is taken whole or half.
 #define DEFINE_TILES(rows)                                                \
     static __attribute__((noinline)) void half_tile_##rows(Tile *tile) {  \
         multiply_tile(rows, TILE_VECTORS / 2, tile);                      \
@@ -102,9 +110,12 @@ INLINED void multiply_tile(int rows, int vectors, Tile *tile) {
     }
 DEFINE_TILES(1)
 DEFINE_TILES(2)
+DEFINE_TILES(3)
+DEFINE_TILES(4)
+DEFINE_TILES(5)
 DEFINE_TILES(6)
-static void (*const TILE_KERNELS[][2])(Tile *) = {
-    [1] = {half_tile_1, whole_tile_1}, [2] = {half_tile_2, whole_tile_2}, [6] = {half_tile_6, whole_tile_6}};
+#define TILES(rows) [rows] = {half_tile_##rows, whole_tile_##rows}
+static void (*const TILE_KERNELS[][2])(Tile *) = {TILES(1), TILES(2), TILES(3), TILES(4), TILES(5), TILES(6)};
 
 // Where the sums of a block go: C itself, or the totals.
 typedef struct {
@@ -129,21 +140,27 @@ static void multiply_strip(Tile *tile, int rows, int64_t columns, Destination to
         kernel(tile);
         return;
     }
-    float edge[TILE_ROWS][STRIP] = {0};
+    float edge[TILE_ROWS][STRIP];
+    if (tile->adds && columns < STRIP)
+        memset(edge, 0, sizeof edge);
     for (int row = 0; row < rows && tile->adds; row++)
         widen_row(DTYPE_F32, edge[row], c + row * c_leading, columns);
     tile->c = edge[0];
     tile->c_leading = STRIP;
     kernel(tile);
     tile->c_leading = c_leading;
-    store_rounded(to.dtype, to.start, to.leading, edge[0], STRIP, rows, columns);
+    if (columns == STRIP && to.dtype == DTYPE_BF16) // as constants, for the usual case
+        for (int row = 0; row < rows; row++)
+            narrow_row(DTYPE_BF16, moved(to, row, 0).start, edge[row], STRIP);
+    else
+        store_rounded(to.dtype, to.start, to.leading, edge[0], STRIP, rows, columns);
 }
 
 INLINED void pack_rows(DType dtype, float *panel, Submatrix b, int64_t columns) {
     for (int64_t row = 0; row < b.rows; row++)
         for (int64_t column = 0; column < columns; column += STRIP)
             widen_row(dtype, panel + column * b.rows + row * STRIP,
-                      element_at(dtype, b.start, row * b.leading + column), STRIP);
+                      element_at(dtype, first_byte(b), row * b.leading + column), STRIP);
 }
 
 // Each strip's rows follow one another. The last strip is filled with zeros.
@@ -152,7 +169,7 @@ static void pack_panel(float *panel, Submatrix b) {
     if (whole < b.columns)
         memset(panel + whole * b.rows, 0, (size_t)b.rows * STRIP * sizeof(float));
     if (!b.transposed)
-        WITH_CONSTANT_TYPE(b.dtype, pack_rows, panel, b, whole);
+        WITH_CONSTANT_TYPE((DType)b.format, pack_rows, panel, b, whole);
     for (int64_t column = b.transposed ? 0 : whole; column < b.columns; column += STRIP)
         copy_to_floats(panel + column * b.rows, STRIP, part_of(b, 0, column, b.rows, STRIP));
 }
@@ -181,10 +198,12 @@ static void multiply_panel(const void *argument, int index, float *packed) {
                  .c_leading = block->totals.leading,
                  .depth = a.columns,
                  .adds = block->adds,
-                 .ahead = look_at(panel_of(block, index + 1))};
+                 .ahead = look_at(panel_of(block, index + 1),
+                                  howmany(a.rows, TILE_ROWS) * PANEL_STRIPS * (a.columns / STEPS_PER_FETCH))};
     for (int64_t row = 0, rows; row < a.rows; row += rows) {
-        rows = a.rows - row >= TILE_ROWS ? TILE_ROWS : MIN(a.rows - row, 2);
-        tile.a = (const float *)a.start + row * a.leading;
+        // A tile of few rows has too few sums to keep the unit busy, so the last ones are made alike.
+        rows = howmany(a.rows - row, howmany(a.rows - row, TILE_ROWS));
+        tile.a = (const float *)first_byte(a) + row * a.leading;
         for (int64_t column = 0; column < panel.columns; column += STRIP) {
             tile.b = packed + column * tile.depth;
             const int64_t place = (int64_t)index * PANEL + column;
@@ -212,7 +231,7 @@ static void multiply_blocks(Submatrix a, Submatrix b, Destination c, bool adds, 
         const Submatrix stretch = part_of(b, 0, column, b.rows, columns);
         for (int64_t first = 0; first < b.rows; first += depth) {
             Submatrix block = part_of(a, 0, first, a.rows, depth);
-            if (block.transposed || block.dtype != DTYPE_F32)
+            if (block.transposed || block.format != FORMAT_F32)
                 block = copy_to_floats(scratch + BLOCK_START, BLOCK_LEADING, block);
             const Destination to = first + depth < b.rows ? totals : moved(c, 0, column);
             offer_run(offer, (int)howmany(stretch.columns, PANEL), multiply_panel,

@@ -14,9 +14,9 @@ static const char NETWORK[] =
     "gate, x = split(up(50 * table(ids)), 2)\ny = 50 * head(10 * down(tanh(gate) * x))\noutput y\n"
     "shard \"table\": vocab\nshard \"up\": column\nshard \"down\": row";
 
-// Few vectors read the codes, and many go to the library.
+// One vector, a few and many take different ways.
 static const char *const IDS[] = {"ids: i64[1] = 20", "ids: i64[16] = 0 20 7 13 2",
-                                  "ids: i64[17] = 0 20 7 13 2"};
+                                  "ids: i64[17] = 0 20 7 13 2", "ids: i64[25] = 0 20 7 13 2"};
 
 static const struct {
     int bits;

@@ -1,5 +1,5 @@
 // A program such as PyTorch may bring its own OpenMP, which oneDNN then calls in place of the system's.
-#include "runtime/cpu/product.h"
+#include "runtime/cpu/onednn.h"
 #include "tests/harness.h"
 
 static int own_thread_limit;

@@ -1,6 +1,6 @@
 // The CPU's matmul kernels. Small whole numbers make every sum exact, in any order.
 #include "runtime/cpu/eight.h"
-#include "runtime/cpu/product.h"
+#include "runtime/cpu/onednn.h"
 #include "runtime/host_memory.h"
 #include "tests/harness.h"
 
@@ -9,7 +9,8 @@
 enum { PADDING = 3, UNTOUCHED = 776 };
 
 // The same sources without the instruction sets, so that every CPU tests both tilings.
-TiledMultiply plain_avx2, plain_avx512;
+TiledMultiply plain_tiled_avx2, plain_tiled_avx512;
+DotsMultiply plain_dots_avx2, plain_dots_avx512;
 
 static void set(DType dtype, void *values, int64_t index, float value) {
     narrow_row(dtype, element_at(dtype, values, index), &value, 1);
@@ -28,17 +29,55 @@ static void *numbers(DType dtype, int64_t rows, int64_t columns, int period) {
     return values;
 }
 
+// Every value of a code appears. Those after the last row are not zeros.
+static void pack(Product *p, int bits) {
+    const int64_t bytes = (p->n * p->k * bits + 7) / 8 + 64;
+    unsigned char *codes = NEW_ARRAY(test_context, unsigned char, bytes);
+    for (int64_t i = 0; i < bytes; i++)
+        codes[i] = (unsigned char)(i * 37 + i / 256);
+    float *scales = NEW_ARRAY(test_context, float, p->n), *zeros = NEW_ARRAY(test_context, float, p->n);
+    for (int64_t i = 0; i < p->n; i++) {
+        scales[i] = (float)(1 << i % 3) / 2;
+        zeros[i] = (float)(i % 5 - 2);
+    }
+    p->b = codes;
+    p->b_leading = p->k;
+    p->codes.bits = bits;
+    p->codes.scales = scales;
+    p->codes.zeros = zeros;
+}
+
+static float b_at(const Product *p, int64_t row, int64_t column) {
+    const int64_t index = p->transpose_b ? column * p->b_leading + row : row * p->b_leading + column;
+    if (!p->codes.bits)
+        return get(p->b_dtype, p->b, index);
+    const int levels = 1 << p->codes.bits;
+    const int code =
+        (((const unsigned char *)p->b)[index * p->codes.bits / 8] >> index * p->codes.bits % 8) % levels;
+    return ((float)(code < levels / 2 ? code : code - levels) - p->codes.zeros[column]) *
+           p->codes.scales[column];
+}
+
 static float wanted_at(const Product *p, int64_t row, int64_t column) {
     float sum = p->adds ? UNTOUCHED : 0, rounded;
     for (int64_t i = 0; i < p->k; i++)
         sum += get(p->a_dtype, p->a, p->transpose_a ? i * p->a_leading + row : row * p->a_leading + i) *
-               get(p->b_dtype, p->b, p->transpose_b ? column * p->b_leading + i : i * p->b_leading + column);
+               b_at(p, i, column);
     set(p->c_dtype, &rounded, 0, sum);
     return get(p->c_dtype, &rounded, 0);
 }
 
 // The bits of a form.
-enum { TURNS_B = 1, TURNS_A = 2, ADDS = 4, IN_BF16 = 8, IN_F16 = 16, ROUNDS = 32 };
+enum {
+    TURNS_B = 1,
+    TURNS_A = 2,
+    ADDS = 4,
+    IN_BF16 = 8,
+    IN_F16 = 16,
+    ROUNDS = 32,
+    CODES_8 = 64,
+    CODES_4 = 128
+};
 static const int FORMS[] = {0,
                             TURNS_B,
                             TURNS_A,
@@ -47,7 +86,9 @@ static const int FORMS[] = {0,
                             IN_BF16 | TURNS_B | ROUNDS,
                             IN_BF16 | TURNS_A | ADDS,
                             IN_F16 | ROUNDS,
-                            IN_F16 | TURNS_A | TURNS_B};
+                            IN_F16 | TURNS_A | TURNS_B,
+                            TURNS_B | CODES_8,
+                            TURNS_B | CODES_4 | IN_BF16 | ROUNDS};
 
 static void check_product(TiledMultiply *multiply, int64_t m, int64_t n, int64_t k, int form) {
     const DType dtype = form & IN_BF16 ? DTYPE_BF16 : form & IN_F16 ? DTYPE_F16 : DTYPE_F32;
@@ -64,6 +105,8 @@ static void check_product(TiledMultiply *multiply, int64_t m, int64_t n, int64_t
     p.b = p.transpose_b ? numbers(dtype, n, k, 13) : numbers(dtype, k, n, 13);
     p.a_leading = (p.transpose_a ? m : k) + PADDING;
     p.b_leading = (p.transpose_b ? k : n) + PADDING;
+    if (form & (CODES_8 | CODES_4))
+        pack(&p, form & CODES_8 ? 8 : 4);
     p.c_leading = n + PADDING;
     p.c = NEW_ARRAY(test_context, float, (m + 1) * p.c_leading);
     for (int64_t i = 0; i < (m + 1) * p.c_leading; i++)
@@ -108,18 +151,18 @@ static void check_tiling(TiledMultiply *multiply, int form) {
 }
 
 TEST(tiled_products_take_every_remainder) {
-    check_tiling(plain_avx2, FORMS[_i]);
-    check_tiling(plain_avx512, FORMS[_i]);
+    check_tiling(plain_tiled_avx2, FORMS[_i]);
+    check_tiling(plain_tiled_avx512, FORMS[_i]);
 #ifdef __x86_64__
     if (__builtin_cpu_supports("avx2"))
         check_tiling(tiled_multiply_avx2, FORMS[_i]);
-    if (__builtin_cpu_supports("avx512vl"))
+    if (__builtin_cpu_supports("avx512bw"))
         check_tiling(tiled_multiply_avx512, FORMS[_i]);
 #endif
 }
 
 TEST(the_largest_block_fits_in_the_scratch) {
-    check_product(_i ? plain_avx512 : plain_avx2, 516, 1, 768, 3);
+    check_product(_i ? plain_tiled_avx512 : plain_tiled_avx2, 516, 1, 768, 3);
 }
 
 TEST(the_library_takes_many_columns_in_several_calls) {
@@ -127,7 +170,118 @@ TEST(the_library_takes_many_columns_in_several_calls) {
     check_product(library, 515, 2, 515, FORMS[_i]);
 }
 
+static void library_in_bf16(const Product *product, float *scratch, Offer *offer) {
+    (void)offer;
+    ck_assert_int_eq(onednn_multiply_bf16(onednn_load(test_context), product, scratch), 0);
+}
+
+static bool has_bf16_instructions(void) {
+#ifdef __x86_64__
+    return __builtin_cpu_supports("avx512bf16");
+#else
+    return false;
+#endif
+}
+
+// Without the instructions the library is not used. But version 3, or any with AVX-512, still takes the call.
+TEST(the_library_multiplies_bf16_where_the_cpu_can) {
+    ck_assert(has_bf16_instructions() == (onednn_for_bf16(test_context) != NULL));
+    ck_assert_str_eq(notices(), "");
+    Product probe = {
+        &(uint16_t){0}, &(uint16_t){0}, &(float){0}, DTYPE_BF16, DTYPE_BF16, DTYPE_F32, 1, 1, 1, 1, 1,
+        .c_leading = 1};
+    if (!has_bf16_instructions() && onednn_multiply_bf16(onednn_load(test_context), &probe, NULL) != 0)
+        return;
+    static const int64_t sizes[][3] = {{9, 1600, 5}, {515, 17, 33}, {33, 47, 1601}, {1, 20, 64}};
+    for (int i = 0; i < COUNT_OF(sizes); i++)
+        for (int last = 0; last < 3; last++)
+            check_product(library_in_bf16, sizes[i][0], sizes[i][1], sizes[i][2],
+                          IN_BF16 | _i | (int[]){0, ADDS, ROUNDS}[last]);
+}
+
+static DotsMultiply *dots_under_test;
+
+static void dots(const Product *product, float *scratch, Offer *offer) {
+    (void)offer;
+    memset(scratch, 0xFF, (size_t)(2 * (product->m + 1) * dots_leading(product->k)) * sizeof(float));
+    dots_under_test(product, scratch);
+}
+
+// NULL if this CPU cannot run it.
+static DotsMultiply *dots_kernel(int index) {
+#ifdef __x86_64__
+    if (index == 3 && __builtin_cpu_supports("avx2"))
+        return dots_multiply_avx2;
+    if (index == 4 && __builtin_cpu_supports("avx512bw"))
+        return dots_multiply_avx512;
+#endif
+    return (DotsMultiply *[]){plain_dots_avx2, plain_dots_avx512, dots_multiply_plain, NULL, NULL}[index];
+}
+
+enum { DOTS_KERNELS = 5 };
+
+TEST(dot_products_take_every_remainder) {
+    static const int forms[] = {0, IN_BF16 | ROUNDS, IN_F16, CODES_8, CODES_4, CODES_4 | IN_F16 | ROUNDS};
+    static const int64_t sizes[][3] = {{1, 1, 1},   {1, 19, 129}, {1, 275, 7}, {1, 9, 2113},
+                                       {1, 8, 128}, {2, 7, 16},   {3, 16, 35}, {4, 3, 1041},
+                                       {5, 17, 8},  {6, 2, 63},   {13, 10, 9}, {MOST_DOT_ROWS, 5, 70}};
+    dots_under_test = dots_kernel(_i);
+    for (int i = 0; i < COUNT_OF(forms) && dots_under_test; i++)
+        for (int j = 0; j < COUNT_OF(sizes); j++)
+            check_product(dots, sizes[j][0], sizes[j][1], sizes[j][2], TURNS_B | forms[i]);
+}
+
+// One row of A becomes integers, if that loses nothing. Its first element meets codes of 0 in the second row
+// of B, which must then keep its other terms.
+TEST(one_row_times_codes_is_as_accurate_as_floats) {
+    static const struct {
+        float first, rest;
+    } rows[] = {{1, 1},           {300, 1},       {1e6F, 1},     {0, 0},
+                {1e-35F, 1e-35F}, {1e33F, 1e33F}, {INFINITY, 1}, {NAN, 1}};
+    enum { LENGTH = 300 };
+    float a[LENGTH], c[2], *scratch = host_allocate(test_context, TILED_SCRATCH_BYTES);
+    for (int i = 0; i < 2 * COUNT_OF(rows) && dots_kernel(_i); i++) {
+        Product p = {a, .c = c, .m = 1, .n = 2, .k = LENGTH, .a_leading = LENGTH, .transpose_b = true};
+        pack(&p, i % 2 ? 8 : 4);
+        p.codes.zeros = (float[]){0, 0};
+        ((char *)p.b)[0] = 1;
+        ((char *)p.b)[LENGTH * p.codes.bits / 8] = 0;
+        for (int j = 0; j < LENGTH; j++)
+            a[j] = j ? rows[i / 2].rest * sinf((float)(j * j)) : rows[i / 2].first;
+        dots_kernel(_i)(&p, scratch);
+        for (int column = 0; column < 2; column++) {
+            double sum = 0, squares = 0;
+            for (int j = 0; j < LENGTH; j++) {
+                const double term = (double)a[j] * b_at(&p, j, column);
+                sum += term;
+                squares += term * term;
+            }
+            ck_assert_msg(isfinite(sum) ? fabs(c[column] - sum) <= 0x1p-21 * sqrt(squares)
+                                        : !isfinite(c[column]),
+                          "case %d gives %.9g for %.9g", i, c[column], sum);
+        }
+    }
+}
+
+// The largest codes meet the largest halves of the integers.
+TEST(sums_of_integers_do_not_overflow) {
+    enum { LENGTH = 9000 };
+    float *a = NEW_ARRAY(test_context, float, LENGTH), c = 0;
+    Product p = {a, .c = &c, .m = 1, .n = 1, .k = LENGTH, .a_leading = LENGTH, .transpose_b = true};
+    pack(&p, 8);
+    memset((void *)p.b, 0x80, LENGTH);
+    for (int i = 0; i < LENGTH; i++)
+        a[i] = 0x1.fffcp0F;
+    (dots_kernel(_i) ? dots_kernel(_i)
+                     : dots_multiply_plain)(&p, host_allocate(test_context, TILED_SCRATCH_BYTES));
+    ck_assert_float_eq_tol(c, LENGTH * a[0] * b_at(&p, 0, 0), 1);
+}
+
 void add_tests(TCase *tests) {
+    tcase_add_loop_test(tests, the_library_multiplies_bf16_where_the_cpu_can, 0, (TURNS_A | TURNS_B) + 1);
+    tcase_add_loop_test(tests, dot_products_take_every_remainder, 0, DOTS_KERNELS);
+    tcase_add_loop_test(tests, one_row_times_codes_is_as_accurate_as_floats, 0, DOTS_KERNELS);
+    tcase_add_loop_test(tests, sums_of_integers_do_not_overflow, 0, DOTS_KERNELS);
     tcase_add_loop_test(tests, skinny_products_take_every_remainder, 0, 2);
     tcase_add_loop_test(tests, tiled_products_take_every_remainder, 0, COUNT_OF(FORMS));
     tcase_add_loop_test(tests, the_largest_block_fits_in_the_scratch, 0, 2);

@@ -144,8 +144,8 @@ static const struct {
     int64_t batch, positions;
     const char *chosen;
 } CHOICES[] = {
-    {TARGET_CPU, false, "", 2, 8, "codes, codes, codes"},
-    {TARGET_CPU, false, "", 1, 17, "unpacked, unpacked, unpacked"},
+    {TARGET_CUDA, false, "", 2, 8, "codes, codes, codes"},
+    {TARGET_CUDA, false, "", 1, 17, "unpacked, unpacked, unpacked"},
     {TARGET_CUDA, true, "", 1, 17, "unpacked, prefill in plain tiles, codes, codes"},
     {TARGET_CUDA, true, "", 1, 1, "codes, decoding in parts, codes, codes"},
     {TARGET_CUDA, true, "no-tuning=split-kv", 17, 1, "unpacked, decoding, unpacked, unpacked"},
@@ -209,13 +209,13 @@ static void assert_fault(const Executable *program, const char *rule) {
 }
 
 TEST(the_verifier_finds_a_choice_without_an_end) {
-    Executable *program = compiled(PACKED, "", (Recipe){0}, TARGET_CPU);
+    Executable *program = compiled(PACKED, "", (Recipe){0}, TARGET_CUDA);
     program->alternatives.count--;
     assert_fault(program, "no alternative follows codes");
 }
 
 TEST(the_verifier_finds_scratch_that_another_step_uses) {
-    Executable *program = compiled(PACKED, "", (Recipe){0}, TARGET_CPU);
+    Executable *program = compiled(PACKED, "", (Recipe){0}, TARGET_CUDA);
     VEC_EACH (step, &program->steps)
         if (step->kind == STEP_MATMUL)
             step->alternative = 0;
@@ -224,7 +224,7 @@ TEST(the_verifier_finds_scratch_that_another_step_uses) {
 
 // Under data parallelism the count of vectors, and so the choice, differs between ranks.
 TEST(the_verifier_finds_a_collective_that_only_some_ranks_choose) {
-    Executable *program = compiled(PACKED, _i ? "tp=2 dp=2" : "tp=2", (Recipe){0}, TARGET_CPU);
+    Executable *program = compiled(PACKED, _i ? "tp=2 dp=2" : "tp=2", (Recipe){0}, TARGET_CUDA);
     VEC_EACH (step, &program->steps)
         if (step_is_collective(step))
             step->alternative = 2;
