@@ -4,6 +4,7 @@
 #include <signal.h>
 
 #define BRIEF "--timeout 4 "
+#define GENERATE "generate m.sg --tp 3 --tokens 1 "
 
 // The timeout, and time for a busy machine to start and end the processes.
 static const double DEADLINE = 4 + 4;
@@ -77,6 +78,27 @@ TEST(a_rank_whose_gpu_hangs_is_named) {
     assert_others_say(crew, 2, "has kept the others waiting");
 }
 
+// It hangs in a graph, with two more queued.
+TEST(a_gpu_that_hangs_in_generation_is_named) {
+    write_model();
+    run_alone(GENERATE "--max-new-tokens 1");
+    Crew *crew = crew_start((Crew){usual_launcher(), 3, GENERATE BRIEF "--max-new-tokens 999",
+                                   .quirks[2].variables = "GPUSIM_FAULT=kernel-hangs:70"});
+    crew_expect_failure(crew, -1, DEADLINE);
+    assert_contains(crew_printed(crew, 0).out, ",");
+    assert_others_say(crew, 2, "error: rank 2 ");
+    assert_others_say(crew, 2, "has kept the others waiting");
+    assert_others_say(crew, 2, "the c_all");
+}
+
+// They would queue different collectives.
+TEST(ranks_must_sample_alike) {
+    write_model();
+    Crew crew = {usual_launcher(), 3, GENERATE "--max-new-tokens 2 --temperature 1",
+                 .quirks[1].flags = "--top-p 0.5"};
+    assert_contains(crew_refusal(crew), "differs in --top-p");
+}
+
 TEST(an_error_of_nccl_reaches_all) {
     Crew *crew = start_training("", (Crew){.quirks[1].variables = "GPUSIM_FAULT=remote-error:22"});
     crew_expect_failure(crew, -1, PROMPTLY);
@@ -127,6 +149,8 @@ void add_tests(TCase *tests) {
         return;
     tcase_add_loop_test(tests, ranks_end_though_the_abort_blocks, 0, 2);
     tcase_add_test(tests, a_rank_whose_gpu_hangs_is_named);
+    tcase_add_test(tests, a_gpu_that_hangs_in_generation_is_named);
+    tcase_add_test(tests, ranks_must_sample_alike);
     tcase_add_test(tests, an_error_of_nccl_reaches_all);
     tcase_add_test(tests, a_wrong_sum_is_found_before_the_first_step);
 }

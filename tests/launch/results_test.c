@@ -3,6 +3,7 @@
 #include "tests/launch/crew.h"
 
 #include <signal.h>
+#include <stdio.h>
 #include <unistd.h>
 
 #define GPT2_FOLDER PROJECT_FOLDER "/tests/hub/folders/gpt2/model"
@@ -138,6 +139,20 @@ TEST(processes_drop_the_texts_that_have_ended) {
                      expected);
 }
 
+// Texts stop at different times, while steps are queued.
+TEST(every_phase_of_sampling_gives_the_same_ids) {
+    write_model();
+    const char *line = "generate m.sg --tp 2 --dp 2 --tokens 5,1 --tokens 3 --tokens 2 --max-new-tokens 14 "
+                       "--top-k 6 --top-p 0.9 --repetition-penalty 1.2";
+    const char *endless = run_alone(line).out;
+    int stop = 0;
+    ck_assert_int_eq(sscanf(endless, "%*d,%*d,%*d,%*d,%d", &stop), 1); // NOLINT(cert-err34-c)
+    line = TEXT("%s --eos %d", line, stop);
+    const char *expected = run_alone(line).out;
+    ck_assert_uint_lt(strlen(expected), strlen(endless));
+    ck_assert_str_eq(run_job(usual_launcher(), 4, line, NULL).out, expected);
+}
+
 TEST(ranks_may_race_on_an_empty_kernel_cache) {
     write_model();
     run_alone(TRAIN "--steps 1 --tp 3 --save threads");
@@ -206,6 +221,7 @@ void add_tests(TCase *tests) {
     tcase_add_test(tests, verify_compares_the_job_with_one_rank);
     tcase_add_test(tests, generation_gives_the_same_ids);
     tcase_add_test(tests, processes_drop_the_texts_that_have_ended);
+    tcase_add_test(tests, every_phase_of_sampling_gives_the_same_ids);
     if (!on_cuda())
         tcase_add_test(tests, ranks_may_race_on_an_empty_kernel_cache);
     tcase_add_test(tests, a_killed_job_restarts_on_another_mesh);
