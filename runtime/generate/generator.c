@@ -53,35 +53,34 @@ static int64_t accept_id(const Generator *generator, Sequence *sequence) {
 }
 
 // A request that has ended, or has been replaced, may have left steps that ran ahead in vain.
-static void extend(Generator *generator, int running) {
-    if (generator->steps == 0 || !running)
+static void extend(Generator *generator, int64_t *ids) {
+    if (generator->steps == 0 || !generator->running)
         sampler_drop(generator->sampler);
-    if (running)
-        (is_cached(generator) ? extend_from_cache : recompute_each)(generator);
+    if (!generator->running)
+        return;
+    if (generator->steps == 0)
+        request_agree(generator);
+    (is_cached(generator) ? extend_from_cache : recompute_each)(generator);
+    for (Sequence *each = generator->sequences; each < generator->sequences + generator->count; each++) {
+        if (each->ended)
+            continue;
+        ids[each->index] = accept_id(generator, each);
+        generator->running -= each->ended;
+    }
+    generator->steps++;
 }
 
 int generator_step(Generator *generator, int64_t *ids) {
-    int extended = generator->running, running = 0;
+    int extended = generator->running;
     for (int i = 0; i < generator->count; i++)
         ids[i] = NO_ID;
-    generator->running = 0; // if this throws
-    if (extended && generator->steps == 0)
-        request_agree(generator);
     TRY (generator->context) {
-        extend(generator, extended);
+        extend(generator, ids);
     } else {
+        generator->running = 0;
         seats_forget(generator);
         throw_message(generator->context, trap.status, context_message(generator->context));
     }
-    if (!extended)
-        return 0;
-    for (Sequence *each = generator->sequences; each < generator->sequences + generator->count; each++) {
-        if (!each->ended)
-            ids[each->index] = accept_id(generator, each);
-        running += !each->ended;
-    }
-    generator->steps++;
-    generator->running = running;
     return extended;
 }
 

@@ -24,7 +24,6 @@ typedef struct {
     GENERATION_ROWS(OPTION_FIELD)
     Sampling sampling;
     uint64_t seed;
-    bool forbids_reuse;
     bool has_own_stops; // from --eos; otherwise they are a folder's, and may lie outside the vocabulary
 } GenerateSettings;
 

@@ -10,7 +10,7 @@ static int64_t *add_input(const Generator *generator, TensorSet *inputs, const c
 }
 
 // No position that matters sees the padding, whose entries in the cache are written over before one could.
-static const TensorSet *gather_inputs(const Generator *generator, const InputRow *rows, Pass pass) {
+static const TensorSet *gather_inputs(const Generator *generator, const InputRow *rows, ForwardPass pass) {
     TensorSet *inputs = tensor_set_create(generator->call);
     Extents each = {1, {pass.rows}};
     int64_t *ids = add_input(generator, inputs, INPUT_IDS,
@@ -29,7 +29,7 @@ static const TensorSet *gather_inputs(const Generator *generator, const InputRow
     return inputs;
 }
 
-static double cache_use(const Generator *generator, const InputRow *rows, Pass pass) {
+static double cache_use(const Generator *generator, const InputRow *rows, ForwardPass pass) {
     double positions = 0;
     for (int64_t i = 0; i < pass.rows; i++)
         positions += (double)(rows[i].start + pass.length);
@@ -52,7 +52,7 @@ static void choose_ids(Generator *generator, const InputRow *rows, int64_t count
     generator->decoded_rows = count;
 }
 
-void run_rows(Generator *generator, const InputRow *rows, Pass pass) {
+void run_rows(Generator *generator, const InputRow *rows, ForwardPass pass) {
     Context *call = context_renew(generator->context, &generator->call);
     const TensorSet *inputs = gather_inputs(generator, rows, pass);
     run_bind_dims(generator->runner, inputs,
@@ -65,7 +65,7 @@ void run_rows(Generator *generator, const InputRow *rows, Pass pass) {
 }
 
 // A row that would pass the end starts earlier, and computes some positions again.
-static void run_seats(Generator *generator, Pass pass) {
+static void run_seats(Generator *generator, ForwardPass pass) {
     Context *work = context_child(generator->request);
     InputRow *rows = NEW_ARRAY(work, InputRow, pass.rows);
     int64_t last_start = pass_reach(generator) - pass.length, computed = 0;
@@ -117,7 +117,7 @@ void extend_from_cache(Generator *generator) {
         return;
     }
     (generator->steps == 0 ? seats_assign : seats_close_up)(generator);
-    for (Pass pass = {0}; !pass.chooses;) {
+    for (ForwardPass pass = {0}; !pass.chooses;) {
         pass = next_pass(generator);
         run_seats(generator, pass);
     }

@@ -10,7 +10,7 @@ static const float ROUNDING = 1e-5F;
 // A fixed batch is filled with copies.
 static void run_alone(Generator *generator, Sequence *sequence, int64_t padding) {
     Context *work = context_child(generator->request);
-    Pass pass = {generator->rows, MAX(generator->fixed_length, sequence->ids.count), true};
+    ForwardPass pass = {generator->rows, MAX(generator->fixed_length, sequence->ids.count), true};
     InputRow *rows = NEW_ARRAY(work, InputRow, pass.rows);
     for (int64_t i = 0; i < pass.rows; i++)
         rows[i] = (InputRow){sequence, 0, padding};

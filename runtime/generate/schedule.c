@@ -74,8 +74,8 @@ static int64_t lacking(const Seat *seat, int spared) {
 }
 
 // The least pass that leaves no seat lacking any.
-static Pass whole_pass(const Generator *generator, int spared) {
-    Pass pass = {.chooses = !spared};
+static ForwardPass whole_pass(const Generator *generator, int spared) {
+    ForwardPass pass = {.chooses = !spared};
     for (int i = 0; i < generator->cache.rows; i++) {
         int64_t count = lacking(&generator->cache.seats[i], spared);
         pass.rows = count ? i + 1 : pass.rows;
@@ -108,11 +108,11 @@ static int64_t longest_thrifty_length(const Generator *generator, int64_t most) 
     return least;
 }
 
-static int64_t most_length(const Generator *generator, Pass pass) {
+static int64_t most_length(const Generator *generator, ForwardPass pass) {
     return MAX(generator->cache.pass_tokens / sharing_rows(generator, pass.rows), 1);
 }
 
-static Pass rounded(const Generator *generator, Pass pass) {
+static ForwardPass rounded(const Generator *generator, ForwardPass pass) {
     int64_t unit = pacing_of(generator)->token_unit;
     if (!unit || pass.length == 1)
         return pass;
@@ -125,11 +125,11 @@ static Pass rounded(const Generator *generator, Pass pass) {
 
 // All sequences get their logits from one pass. If their prompts cannot end together, that takes only the
 // last id of each.
-Pass next_pass(const Generator *generator) {
-    Pass last = whole_pass(generator, 0);
+ForwardPass next_pass(const Generator *generator) {
+    ForwardPass last = whole_pass(generator, 0);
     if (last.length <= most_length(generator, last) && !is_wasteful(generator, last.length, 0))
         return rounded(generator, last);
-    Pass pass = whole_pass(generator, 1);
+    ForwardPass pass = whole_pass(generator, 1);
     // Near-equal parts spare a prompt a tiny last one.
     int64_t part = howmany(last.length, howmany(last.length, most_length(generator, pass)));
     pass.length = longest_thrifty_length(generator, MIN(pass.length, part));

@@ -33,7 +33,7 @@ typedef struct {
 typedef struct {
     int64_t rows, length;
     bool chooses; // it ends with the last id of every running sequence, and so gives their next ids
-} Pass;
+} ForwardPass;
 
 // A stretch of a sequence, as one row of the input.
 typedef struct {
@@ -120,12 +120,12 @@ int64_t pass_rows(const Generator *generator, int64_t seats);
 int64_t largest_pass_length(const Generator *generator);
 // No pass goes past this position.
 int64_t pass_reach(const Generator *generator);
-Pass next_pass(const Generator *generator);
+ForwardPass next_pass(const Generator *generator);
 
 // pass.c
 
 // `rows` has an item for each of the pass's.
-void run_rows(Generator *generator, const InputRow *rows, Pass pass);
+void run_rows(Generator *generator, const InputRow *rows, ForwardPass pass);
 // Runs passes over the cache, up to the one that chooses the ids.
 void extend_from_cache(Generator *generator);
 
