@@ -1,3 +1,4 @@
 device_test(generate generate_test.c texts.c ../gpusim/counts.c)
+device_test(generate_cache cache_test.c texts.c ../gpusim/counts.c)
 check_test(generate_checks SOURCES checks_test.c texts.c LIBRARIES test_run)
 check_test(sampling SOURCES sampling_test.c reference.c LIBRARIES shardc_runtime)
