@@ -17,7 +17,7 @@ embed_text(shardc_codegen cuda_epilogue_source cuda/kernels/epilogue.cu)
 embed_text(shardc_codegen cuda_merged_source cuda/kernels/merged.cu)
 set(cuda_attention_extras cuda/kernels/attention_padding.cu
   cuda/kernels/tensor_cores.cu cuda/kernels/tensor_tiles.cu cuda/kernels/tensor_attention.cu)
-set(cuda_attention_cached_extras cuda/kernels/attention_split.cu)
+set(cuda_attention_cached_extras cuda/kernels/attention_rounds.cu cuda/kernels/attention_split.cu)
 set(cuda_attention_grad_extras cuda/kernels/tensor_attention_grad.cu)
 set(devices cpu cuda)
 set(suffixes c cu)

@@ -51,7 +51,8 @@ typedef enum { ACTIVATION_NONE, ACTIVATION_GELU, ACTIVATIONS } Activation; // GE
 // features, and with rows that are aligned to 16 bytes.
 //
 // With lengths, two addresses of i32[batch] follow: how many of each sample's queries count, and how many of
-// its keys. Neither is 0. The rows of the results beyond them are undefined.
+// its keys. Neither is 0. The rows of the results beyond them are undefined. If it is causal and the tensors
+// of keys have more rows than those of queries, as a cache has, a sample's last query is at its last key.
 enum {
     ATTENTION_LOG_SUM_ADDRESS,
     ATTENTION_WORKSPACE_ADDRESS,

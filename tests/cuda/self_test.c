@@ -43,6 +43,8 @@ static const struct {
     {"kernel-conversions", check_conversions, 0},
     {"kernel-collectives", check_shared_collectives, 0},
     {"kernel-mesh", check_shared_mesh, 0},
+    {"kernel-dependent-launch", check_generation, TUNING_DEPENDENT_LAUNCH},
+    {"cudnn-prefill", check_generation, TUNING_CUDNN},
     {"cudnn-heads", check_cudnn, CASES_HEADS},
     {"cudnn-masks", check_cudnn, CASES_MASKS},
     {"cudnn-groups", check_cudnn, CASES_GROUPS},

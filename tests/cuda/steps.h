@@ -23,6 +23,8 @@ enum {
 
 // The variant is a CudnnCases.
 SelfTestStep check_cudnn;
+// The variant is a Tuning.
+SelfTestStep check_generation;
 
 SelfTestStep check_rows, check_quick_math;
 SelfTestStep check_conversions;

@@ -3,6 +3,8 @@
 
 #include "tests/gpusim/counts.h"
 
+#include <stdlib.h>
+
 #define SMALL(shape, body)                                                           \
     "dim batch, seq\ninput input_ids: i64" shape "\ninput unused: f32[batch, seq]\n" \
     "param table: f32[7, 7] = normal(1)\nx = table[input_ids]\n" body "\noutput logits\n"
@@ -100,6 +102,13 @@ TEST(a_token_is_one_launch_and_one_wait) {
     options = format_string(test_context, "%s max-new-tokens=5", options);
     Texts tuned = generate(generator, options, "1,2,3;4"), wanted = generate(plain, options, "1,2,3;4");
     assert_same_logits(&tuned, &wanted);
+}
+
+// The simulator checks each such launch for accesses that come before its wait.
+TEST(kernels_start_early_where_the_gpu_can) {
+    setenv("GPUSIM_ARCH", _i ? "sm_80" : "sm_90", true);
+    SimCounts counts = count_generation(generator_of(open_text(CACHED, ""), NULL), "", 3);
+    ck_assert_int_eq(counts.dependent_launches > 0, !_i);
 }
 
 // Nothing delays the first id.
@@ -205,6 +214,7 @@ TEST(other_models_give_what_a_run_of_each_text_does) {
 void add_tests(TCase *tests) {
     if (on_cuda()) {
         tcase_add_loop_test(tests, a_token_is_one_launch_and_one_wait, 0, 2);
+        tcase_add_loop_test(tests, kernels_start_early_where_the_gpu_can, 0, 2);
         tcase_add_test(tests, steps_are_queued_before_their_ids_are_known);
         tcase_add_test(tests, two_generators_can_take_turns);
         tcase_add_test(tests, ranks_exchange_only_candidates);
