@@ -259,10 +259,12 @@ shardc_error *shardc_generator_create(shardc_model *model, const shardc_tensors 
 shardc_error *shardc_generator_start(shardc_generator *generator, const shardc_options *options,
                                      const shardc_prompt *prompts, int count);
 // Gives each prompt's next id, or -1 if its sequence has ended. `extended` counts the others, so 0 is the
-// end. The first call compiles and loads. An error ends all sequences.
+// end. The first call compiles and loads. An error ends all sequences. A GPU works on the following ids
+// between calls.
 shardc_error *shardc_generator_next(shardc_generator *generator, int64_t *ids, int *extended);
 // The `count` logits that a prompt's last id was chosen from, until the next call; NULL before its first id.
-// They are the model's, without the repetition penalty.
+// They are the model's, without the repetition penalty. This fetches them from the devices, so all processes
+// of a job must call it. If that fails, it gives a notice and NULL.
 const float *shardc_generator_logits(const shardc_generator *generator, int prompt, int64_t *count);
 
 // Positions of all sequences, since the last start.
