@@ -21,6 +21,9 @@ int pool_sharing(int threads, int64_t count, double cost);
 // Distributes items 0 to count - 1 to as many threads as their work, `cost` each, is worth. Tasks do not
 // throw.
 void pool_run(Pool *pool, int64_t count, double cost, PoolTask *task, void *argument);
+// The same item by item, and without scratch. A thread that is done takes from the end of its neighbour's
+// share.
+void pool_balance(Pool *pool, int count, double cost, OfferedTask *task, const void *argument);
 
 // matmul.c: cuts matmul steps up for the rank's pool, and picks the kernel.
 

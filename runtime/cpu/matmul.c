@@ -1,5 +1,6 @@
 #include "runtime/cpu/cpu.h"
 
+#include "runtime/cpu/skinny.h"
 #include "runtime/cpu/submatrix.h"
 #include "runtime/host_memory.h"
 
@@ -16,6 +17,7 @@ enum { STRIP = 48, MULTIPLY_ADDS_PER_ELEMENT = 32 };
 typedef struct {
     TiledMultiply *tiled; // or NULL
     DotsMultiply *dots;
+    const SkinnyKernels *skinny;
 } OwnKernels;
 
 struct Multiplier {
@@ -24,6 +26,7 @@ struct Multiplier {
     Pool *pool;
     Offer *offer;
     char *scratch; // a stretch for each thread
+    PrefetchTuner tuner;
 
     const Command *command;
     bool by_rows;
@@ -42,11 +45,11 @@ static bool has_f16c(void) {
 static OwnKernels own_kernels(void) {
 #ifdef __x86_64__
     if (__builtin_cpu_supports("avx512vl") && __builtin_cpu_supports("avx512bw"))
-        return (OwnKernels){tiled_multiply_avx512, dots_multiply_avx512};
+        return (OwnKernels){tiled_multiply_avx512, dots_multiply_avx512, &skinny_avx512};
     if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma") && has_f16c())
-        return (OwnKernels){tiled_multiply_avx2, dots_multiply_avx2};
+        return (OwnKernels){tiled_multiply_avx2, dots_multiply_avx2, &skinny_avx2};
 #endif
-    return (OwnKernels){NULL, dots_multiply_plain};
+    return (OwnKernels){NULL, dots_multiply_plain, &skinny_plain};
 }
 
 static bool is_in_bf16(const Step *step) {
@@ -83,6 +86,7 @@ Multiplier *multiplier_create(Context *context, MatmulLibraries libraries, Pool 
     *multiplier =
         (Multiplier){libraries, own_kernels(), pool, offer,
                      .scratch = host_allocate(context, (int64_t)pool_threads(pool) * TILED_SCRATCH_BYTES)};
+    multiplier->tuner.cached_bytes = pool_threads(pool) * host_cache_bytes();
     return multiplier;
 }
 
@@ -138,11 +142,8 @@ static void multiply_part(Multiplier *multiplier, const Product *part, float *sc
     const int64_t m = multiplier->command->sizes[MATMUL_M];
     const int64_t few = for_bf16 || libraries.for_all ? MOST_SKINNY_ROWS : MOST_DOT_ROWS;
     const bool is_plain = !part->transpose_a && !part->adds;
-    const bool is_f32 = part->b_dtype == DTYPE_F32 && part->c_dtype == DTYPE_F32 && !part->codes.bits;
     if (is_plain && part->transpose_b && m <= few && dots_fit(m, part->k))
         multiplier->own.dots(part, scratch);
-    else if (is_plain && is_f32 && m <= MOST_SKINNY_ROWS)
-        skinny_multiply(part);
     else if (for_bf16)
         multiplier->status |= onednn_multiply_bf16(for_bf16, part, scratch);
     else if (libraries.for_all)
@@ -151,10 +152,23 @@ static void multiply_part(Multiplier *multiplier, const Product *part, float *sc
         multiplier->own.tiled(part, scratch, multiplier->offer);
 }
 
+static float *take_scratch(Multiplier *multiplier) {
+    return (float *)(multiplier->scratch + (int64_t)multiplier->stretches_taken++ * TILED_SCRATCH_BYTES);
+}
+
+// An item is a matrix of the batch.
+static void multiply_skinny(void *argument, int64_t first, int64_t end) {
+    Multiplier *multiplier = argument;
+    const SkinnyMeans means = {multiplier->own.skinny, .scratch = take_scratch(multiplier)};
+    for (int64_t matrix = first; matrix < end; matrix++) {
+        const Product whole = share_of(multiplier, matrix, 0, INT64_MAX);
+        skinny_multiply(&whole, means);
+    }
+}
+
 static void multiply_strips(void *argument, int64_t first, int64_t end) {
     Multiplier *multiplier = argument;
-    float *scratch =
-        (float *)(multiplier->scratch + (int64_t)multiplier->stretches_taken++ * TILED_SCRATCH_BYTES);
+    float *scratch = take_scratch(multiplier);
     for (int64_t count = 0; first < end; first += count) {
         int64_t strip = first % multiplier->strips;
         count = MIN(multiplier->strips - strip, end - first);
@@ -188,7 +202,15 @@ void cpu_matmul(Context *context, Multiplier *multiplier, const Command *command
     multiplier->strips = items.count / batch;
     atomic_init(&multiplier->stretches_taken, 0);
     atomic_init(&multiplier->status, 0);
-    pool_run(multiplier->pool, items.count, items.cost, multiply_strips, multiplier);
+    const Product first = share_of(multiplier, 0, 0, INT64_MAX);
+    if (!is_skinny(&first))
+        pool_run(multiplier->pool, items.count, items.cost, multiply_strips, multiplier);
+    else if (batch > 1)
+        pool_run(multiplier->pool, batch, items.cost * (double)multiplier->strips, multiply_skinny,
+                 multiplier);
+    else
+        skinny_multiply(&first, (SkinnyMeans){multiplier->own.skinny, take_scratch(multiplier),
+                                              multiplier->pool, multiplier->offer, &multiplier->tuner});
     if (multiplier->status != 0)
         throw_error(context, "oneDNN failed with status %d for the matmul at %s%s", multiplier->status,
                     command->step->site,

@@ -2,12 +2,16 @@
 
 #include <sched.h>
 
-enum { END_SHIFT = 32, NO_ITEM = -1 };
+enum { END_SHIFT = 32 };
 
 // Longer than the kernels between two matmuls usually take.
 static const double PATIENCE_SECONDS = 2e-3;
 
-static int claim(Offer *offer, bool from_back) {
+void offer_items(Offer *offer, int first, int end) {
+    offer->unclaimed = (uint64_t)end << END_SHIFT | (uint32_t)first;
+}
+
+int offer_claim(Offer *offer, bool from_back) {
     uint64_t seen = offer->unclaimed;
     for (;;) {
         int first = (int)(uint32_t)seen, end = (int)(seen >> END_SHIFT);
@@ -28,8 +32,8 @@ void offer_run(Offer *offer, int count, OfferedTask *task, const void *argument,
     offer->task = task;
     offer->argument = argument;
     unsigned helped_at_end = offer->helped.count + (unsigned)count;
-    offer->unclaimed = (uint64_t)count << END_SHIFT;
-    for (int item; (item = claim(offer, false)) != NO_ITEM; helped_at_end--)
+    offer_items(offer, 0, count);
+    for (int item; (item = offer_claim(offer, false)) != NO_ITEM; helped_at_end--)
         task(argument, item, scratch);
     for (unsigned seen; (seen = offer->helped.count) != helped_at_end;)
         signal_wait(&offer->helped, seen, true, INFINITY);
@@ -39,7 +43,7 @@ void offer_arrive(Offer *own, Offer *other, float *scratch) {
     own->has_arrived = true;
     double idle_since = monotonic_seconds();
     while (!other->has_arrived && monotonic_seconds() - idle_since < PATIENCE_SECONDS) {
-        int item = claim(other, true);
+        int item = offer_claim(other, true);
         if (item == NO_ITEM) {
             sched_yield();
             continue;

@@ -15,6 +15,7 @@ struct Pool {
     int threads, started;
     bool spin;
     PoolThread *helpers; // from 1
+    Offer *offers;       // by thread
 
     PoolTask *task; // NULL ends the helpers
     void *argument;
@@ -54,8 +55,11 @@ static void stop_helpers(void *resource) {
 
 Pool *pool_create(Context *context, int threads, bool spin) {
     Pool *pool = NEW(context, Pool);
-    *pool = (Pool){
-        .threads = threads, .started = 1, .spin = spin, .helpers = NEW_ARRAY(context, PoolThread, threads)};
+    *pool = (Pool){.threads = threads,
+                   .started = 1,
+                   .spin = spin,
+                   .helpers = NEW_ARRAY(context, PoolThread, threads),
+                   .offers = NEW_ARRAY(context, Offer, threads)};
     defer(context, stop_helpers, pool);
     for (; pool->started < threads; pool->started++) {
         PoolThread *helper = &pool->helpers[pool->started];
@@ -95,4 +99,26 @@ void pool_run(Pool *pool, int64_t count, double cost, PoolTask *task, void *argu
         signal_raise(&pool->helpers[i].start);
     run_share(pool, 0);
     signal_wait(&pool->finish, finished, pool->spin, INFINITY);
+}
+
+typedef struct {
+    Offer *offers;
+    int sharing;
+    OfferedTask *task;
+    const void *argument;
+} BalancedWork;
+
+static void take_items(void *argument, int64_t thread, int64_t end UNUSED) {
+    const BalancedWork *work = argument;
+    for (int helps = 0; helps < 2; helps++)
+        for (int item;
+             (item = offer_claim(&work->offers[(thread + helps) % work->sharing], helps)) != NO_ITEM;)
+            work->task(work->argument, item, NULL);
+}
+
+void pool_balance(Pool *pool, int count, double cost, OfferedTask *task, const void *argument) {
+    int sharing = pool_sharing(pool->threads, count, cost);
+    for (int64_t i = 0; i < sharing; i++)
+        offer_items(&pool->offers[i], (int)(count * i / sharing), (int)(count * (i + 1) / sharing));
+    pool_run(pool, sharing, INFINITY, take_items, &(BalancedWork){pool->offers, sharing, task, argument});
 }

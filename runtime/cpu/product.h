@@ -22,6 +22,10 @@ typedef struct {
     char apart[64];          // keeps each offer on its own cache line
 } Offer;
 
+enum { NO_ITEM = -1 };
+void offer_items(Offer *offer, int first, int end);
+// The first or the last item that nobody has taken, or NO_ITEM.
+int offer_claim(Offer *offer, bool from_back);
 // Returns when all items have run. Without an offer, they run here.
 void offer_run(Offer *offer, int count, OfferedTask *task, const void *argument, float *scratch);
 // Takes items of the other rank, until that has arrived too or has long offered none.
@@ -38,7 +42,7 @@ typedef struct {
     DType a_dtype, b_dtype, c_dtype;
     int64_t m, n, k, a_leading, b_leading, c_leading;
     bool transpose_a, transpose_b;
-    bool adds; // to a C of f32, which skinny_multiply cannot
+    bool adds; // to a C of f32
     // With bits, B is a packed weight, and transposed: (code - zero) * scale, with a zero and a scale for
     // each stored row. Its codes have no padding, and 64 bytes follow them.
     struct {
@@ -47,9 +51,7 @@ typedef struct {
     } codes;
 } Product;
 
-// For a few rows of an A that is not transposed, as in decoding, where the time is that of reading B.
-enum { MOST_SKINNY_ROWS = 8 };
-void skinny_multiply(const Product *product);
+enum { MOST_SKINNY_ROWS = 8 }; // see skinny.h
 
 // For many rows, in one form for each vector unit. They fetch the next panel of B while they multiply by the
 // last, so weights that come from memory cost no more than ones in the cache. `scratch` is aligned to 64

@@ -1,6 +1,7 @@
 #include "runtime/cpu/cpu.h"
 #include "tests/harness.h"
 
+#include <sched.h>
 #include <stdatomic.h>
 #include <sys/param.h>
 
@@ -33,6 +34,26 @@ TEST(each_item_runs_once) {
     }
 }
 
+typedef struct {
+    atomic_int visits[MOST_ITEMS], done;
+} Race;
+
+// Whoever has the first item waits until others have done all the rest, its own share included.
+static void visit_after_others(const void *argument, int item, float *scratch UNUSED) {
+    Race *race = (Race *)argument;
+    while (item == 0 && race->done < MOST_ITEMS - 1)
+        sched_yield();
+    race->visits[item]++;
+    race->done++;
+}
+
+TEST(a_slow_thread_is_relieved_of_its_items) {
+    Race race = {0};
+    pool_balance(pool_create(test_context, 2 + _i, false), MOST_ITEMS, COSTLY, visit_after_others, &race);
+    for (int item = 0; item < MOST_ITEMS; item++)
+        ck_assert_int_eq(race.visits[item], 1);
+}
+
 TEST(cheap_work_is_not_shared) {
     Tally tally = {0};
     pool_run(pool_create(test_context, 4, false), MOST_ITEMS, 1, visit, &tally);
@@ -41,5 +62,6 @@ TEST(cheap_work_is_not_shared) {
 
 void add_tests(TCase *tests) {
     tcase_add_loop_test(tests, each_item_runs_once, 0, 6);
+    tcase_add_loop_test(tests, a_slow_thread_is_relieved_of_its_items, 0, 3);
     tcase_add_test(tests, cheap_work_is_not_shared);
 }

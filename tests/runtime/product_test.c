@@ -1,6 +1,7 @@
 // The CPU's matmul kernels. Small whole numbers make every sum exact, in any order.
 #include "runtime/cpu/eight.h"
 #include "runtime/cpu/onednn.h"
+#include "runtime/cpu/skinny.h"
 #include "runtime/host_memory.h"
 #include "tests/harness.h"
 
@@ -11,6 +12,7 @@ enum { PADDING = 3, UNTOUCHED = 776 };
 // The same sources without the instruction sets, so that every CPU tests both tilings.
 TiledMultiply plain_tiled_avx2, plain_tiled_avx512;
 DotsMultiply plain_dots_avx2, plain_dots_avx512;
+extern const SkinnyKernels plain_skinny_avx512;
 
 static void set(DType dtype, void *values, int64_t index, float value) {
     narrow_row(dtype, element_at(dtype, values, index), &value, 1);
@@ -122,21 +124,90 @@ static void check_product(TiledMultiply *multiply, int64_t m, int64_t n, int64_t
     ck_assert_msg(wrong == 0, "%d x %d x %d, form %d", (int)m, (int)n, (int)k, form);
 }
 
-static void skinny(const Product *product, float *scratch, Offer *offer) {
-    (void)scratch, (void)offer;
-    skinny_multiply(product);
-}
-
 static void library(const Product *product, float *scratch, Offer *offer) {
     (void)offer;
     ck_assert_int_eq(onednn_multiply(onednn_load(test_context), product, scratch), 0);
 }
 
+static SkinnyMeans skinny_means;
+
+static void skinny(const Product *product, float *scratch, Offer *offer) {
+    (void)offer;
+    ck_assert(is_skinny(product));
+    skinny_means.scratch = memset(scratch, 0xFF, 64 << 10);
+    skinny_multiply(product, skinny_means);
+}
+
+// NULL if this CPU cannot run them.
+static const SkinnyKernels *skinny_kernels(int index) {
+#ifdef __x86_64__
+    if (index == 2 && __builtin_cpu_supports("avx2"))
+        return &skinny_avx2;
+    if (index == 3 && __builtin_cpu_supports("avx512bw"))
+        return &skinny_avx512;
+#endif
+    return (const SkinnyKernels *[]){&skinny_plain, &plain_skinny_avx512, NULL, NULL}[index];
+}
+
+enum { SKINNY_KERNELS = 4 };
+
 TEST(skinny_products_take_every_remainder) {
-    static const int64_t sizes[] = {1, 7, 8, 16, 17, 43, 64};
-    for (int i = 0; i < COUNT_OF(sizes); i++)
-        for (int j = 0; j < COUNT_OF(sizes); j++)
-            check_product(skinny, 1 + (i + j) % MOST_SKINNY_ROWS, sizes[i], sizes[j], _i);
+    static const int forms[] = {0, IN_BF16 | ROUNDS, IN_BF16, IN_F16 | ROUNDS};
+    static const int64_t columns[] = {1, 5, 16, 31, 32, 49, 67, 130},
+                         depths[] = {1, 6, 16, 17, 32, 47, 99, 128};
+    skinny_means = (SkinnyMeans){.kernels = skinny_kernels(_i)};
+    for (int form = 0; form < COUNT_OF(forms) && skinny_means.kernels; form++) {
+        for (int i = 0; i < COUNT_OF(columns); i++) {
+            const int64_t depth = depths[(i + 3 * form) % COUNT_OF(depths)];
+            check_product(skinny, 1 + (i + form) % MOST_SKINNY_ROWS, columns[i], depth + i % 2 * 127,
+                          forms[form]);
+            check_product(skinny, 1 + (i + form) % MOST_STREAMED_ROWS, columns[i],
+                          LEAST_STREAMED_DEPTH - 1 + depth, forms[form] | TURNS_B);
+        }
+    }
+    if (skinny_means.kernels)
+        check_product(skinny, 1, MOST_ADDED_COLUMNS + 3, 2, IN_BF16 | ROUNDS);
+}
+
+// The sums are inexact here, so another order would show.
+TEST(skinny_products_have_the_same_bits_on_any_threads) {
+    enum { M = 2, N = 333, K = 517 };
+    float *numbers = NEW_ARRAY(test_context, float, N *K), results[2][M][N];
+    for (int i = 0; i < N * K; i++)
+        numbers[i] = 1 / (float)(i % 1013 + 3);
+    Product p = {
+        numbers,        numbers,          .m = M, .n = N, .k = K, .a_leading = K, .b_leading = _i ? K : N,
+        .c_leading = N, .transpose_b = _i};
+    SkinnyMeans means = {&skinny_plain, .scratch = host_allocate(test_context, TILED_SCRATCH_BYTES)};
+    for (int threads = 1; threads <= 5; threads += 2) {
+        p.c = memset(results[threads > 1], 0, sizeof results[0]);
+        means.pool = pool_create(test_context, threads, false);
+        skinny_multiply(&p, means);
+        ck_assert_mem_eq(p.c, results[0], sizeof results[0]);
+    }
+    skinny_means = means;
+    check_product(skinny, M, N, K, _i);
+}
+
+// Lets the tuner try its ways, of which passing at a distance of 2048 is made the fastest, and then 1536.
+static Prefetching tuned(int64_t cached_bytes) {
+    enum { BYTES = 1 << 20 };
+    PrefetchTuner tuner = {.cached_bytes = cached_bytes};
+    Prefetching way;
+    for (uintptr_t i = 0; prefetching_choose(&tuner, (const void *)((1 + i % 49) * BYTES), BYTES, &way);
+         i++) {
+        const double layer = (double)(1 + i % 7) / 7 + 4;
+        prefetching_record(&tuner, BYTES,
+                           layer * (way.is_passing && way.bytes == 2048 ? 0.8
+                                    : way.bytes == 1536                 ? 0.9
+                                                                        : 1));
+    }
+    return way;
+}
+
+TEST(the_fastest_prefetching_is_kept_unless_it_evicts_weights_that_fit) {
+    ck_assert(tuned(8 << 20).is_passing && tuned(8 << 20).bytes == 2048);
+    ck_assert(!tuned(64 << 20).is_passing && tuned(64 << 20).bytes == 1536);
 }
 
 static void check_tiling(TiledMultiply *multiply, int form) {
@@ -282,7 +353,9 @@ void add_tests(TCase *tests) {
     tcase_add_loop_test(tests, dot_products_take_every_remainder, 0, DOTS_KERNELS);
     tcase_add_loop_test(tests, one_row_times_codes_is_as_accurate_as_floats, 0, DOTS_KERNELS);
     tcase_add_loop_test(tests, sums_of_integers_do_not_overflow, 0, DOTS_KERNELS);
-    tcase_add_loop_test(tests, skinny_products_take_every_remainder, 0, 2);
+    tcase_add_loop_test(tests, skinny_products_take_every_remainder, 0, SKINNY_KERNELS);
+    tcase_add_loop_test(tests, skinny_products_have_the_same_bits_on_any_threads, 0, 2);
+    tcase_add_test(tests, the_fastest_prefetching_is_kept_unless_it_evicts_weights_that_fit);
     tcase_add_loop_test(tests, tiled_products_take_every_remainder, 0, COUNT_OF(FORMS));
     tcase_add_loop_test(tests, the_largest_block_fits_in_the_scratch, 0, 2);
     tcase_add_loop_test(tests, the_library_takes_many_columns_in_several_calls, 0, COUNT_OF(FORMS));
