@@ -11,12 +11,17 @@ static const Formula *axis_formula(const Generator *generator, int axis) {
     return &generator->executable->formulas.items[generator->input->sizes[axis]];
 }
 
-int64_t fixed_size(const Generator *generator, int axis) {
+// What the source or -D gives an axis of the input, or a negative number. Without a batch, that is axis -1.
+static int64_t fixed_size(const Generator *generator, int axis) {
     if (axis < 0)
         return 1;
     const Formula *formula = axis_formula(generator, axis);
     return formula->kind == FORMULA_DIM ? generator->executable->dims.items[formula->number].preset
                                         : formula->number;
+}
+
+int64_t fixed_rows(const Generator *generator) {
+    return fixed_size(generator, generator->input->rank - 2);
 }
 
 static void set_size(const Generator *generator, int axis, int64_t size) {
@@ -60,7 +65,7 @@ static int64_t take_prompts(Generator *generator, const Ids *prompts) {
 }
 
 static void fit_rows(Generator *generator) {
-    int64_t fixed = fixed_size(generator, generator->input->rank - 2);
+    int64_t fixed = fixed_rows(generator);
     int64_t needed = is_cached(generator) ? generator->count : 1;
     if (fixed >= 0 && fixed < needed)
         throw_error(generator->request,

@@ -131,7 +131,8 @@ ForwardPass next_pass(const Generator *generator) {
         return rounded(generator, last);
     ForwardPass pass = whole_pass(generator, 1);
     // Near-equal parts spare a prompt a tiny last one.
-    int64_t part = howmany(last.length, howmany(last.length, most_length(generator, pass)));
+    int64_t parts = MAX(howmany(last.length, most_length(generator, pass)), 1);
+    int64_t part = howmany(last.length, parts);
     pass.length = longest_thrifty_length(generator, MIN(pass.length, part));
     return rounded(generator, pass);
 }

@@ -84,8 +84,8 @@ static inline Ids copy_ids(Context *context, const Ids *ids) {
 void request_take(Generator *generator, const GenerateSettings *settings, const Ids *prompts);
 // Throws on all processes of a job unless they have the same prompts.
 void request_agree(const Generator *generator);
-// What the source or -D gives an axis of the input, or a negative number. Without a batch, that is axis -1.
-int64_t fixed_size(const Generator *generator, int axis);
+// The batch that the source or -D gives, or a negative number.
+int64_t fixed_rows(const Generator *generator);
 // Gives the dims of such a pass, which last until the next call.
 const int64_t *set_dims(const Generator *generator, int64_t rows, int64_t length, int64_t capacity);
 const char *prompt_name(const Generator *generator, int index);
