@@ -41,8 +41,15 @@ enum {
 enum { MATMUL_BIAS_ADDRESS = 3, MATMUL_KEEPS_TOTAL = MATMUL_SIZES };
 
 // On the CPU, B may be a packed weight. It is then transposed, the batch is 1, and there is no epilogue.
-// These hold an f32 for each of its rows.
-enum { MATMUL_SCALES_ADDRESS = 3, MATMUL_ZEROS_ADDRESS, PACKED_MATMUL_ADDRESSES };
+// These hold an f32 for each of its rows. If it has runs, they hold one for each run of the whole weight, and
+// a further address has the place of each row in that, as an i64. A further size is then the length of a run.
+enum {
+    MATMUL_SCALES_ADDRESS = 3,
+    MATMUL_ZEROS_ADDRESS,
+    MATMUL_PLACES_ADDRESS,
+    PACKED_MATMUL_ADDRESSES = MATMUL_PLACES_ADDRESS,
+    MATMUL_RUN = MATMUL_SIZES
+};
 
 typedef enum { ACTIVATION_NONE, ACTIVATION_GELU, ACTIVATIONS } Activation; // GELU by tanh
 
@@ -175,9 +182,14 @@ static inline bool matmul_has_bias(const Step *step) {
     return step->addresses.count > MATMUL_BIAS_ADDRESS && !step->matmul.packed_bits;
 }
 
+static inline bool matmul_has_runs(const Step *step) {
+    return step->matmul.packed_bits && step->sizes.count > MATMUL_RUN;
+}
+
 // Whether it adds to C, given the values of its sizes.
 static inline bool matmul_keeps_total(const Step *step, const int64_t *sizes) {
-    return step->sizes.count > MATMUL_KEEPS_TOTAL && sizes[MATMUL_KEEPS_TOTAL] != 0;
+    return step->sizes.count > MATMUL_KEEPS_TOTAL && !step->matmul.packed_bits &&
+           sizes[MATMUL_KEEPS_TOTAL] != 0;
 }
 
 // The parts of a step have nothing to do with each other: its members, its transfers, or else the step alone.

@@ -203,8 +203,8 @@ static void store_results(const Staged *staged, int64_t i, const Eight *results,
     for (int band = 0; band < BANDS; band++) {
         const int64_t row = rows[band];
         if (is_codes(staged->b.format))
-            apply_scales(by_band[band], staged->b.scales + row, staged->b.zeros + row, staged->totals[i],
-                         turns);
+            apply_scales(by_band[band], staged->b.codes.scales + row, staged->b.codes.zeros + row,
+                         staged->totals[i], turns);
         store_rounded(product->c_dtype,
                       element_at(product->c_dtype, product->c, i * product->c_leading + row), 0,
                       by_band[band], 0, 1, turns);
@@ -247,7 +247,7 @@ static void multiply_bands(const Staged *staged, int64_t first_row, int64_t coun
     }
 }
 
-void DOTS_MULTIPLY(const Product *product, float *scratch) {
+static void multiply(const Product *product, float *scratch) {
     Staged staged = {product, .b = as_stored(operand_b(product))};
     // The rows of a turn all start at the same half of a byte.
     const int64_t unit = has_half_bytes(staged.b) ? 2 : 1, count = product->n / unit * unit;
@@ -261,4 +261,27 @@ void DOTS_MULTIPLY(const Product *product, float *scratch) {
     multiply_bands(&staged, 0, count, length);
     if (count < product->n)
         multiply_bands(&staged, count, 1, 1);
+}
+
+// Codes whose scale changes along a row are unpacked, as many rows at a time as the second-level cache holds.
+static void multiply_runs(const Product *product, float *scratch) {
+    enum { ROOM = TILED_SCRATCH_BYTES / sizeof(float) / 4, CACHED = 1 << 16 };
+    const int64_t k = product->k, leading = roundup(k, LANES);
+    const int64_t most = MIN(MAX(CACHED / leading / BANDS, 1) * BANDS, ROOM / leading);
+    float *unpacked = scratch + (int64_t)3 * ROOM;
+    Product part = *product;
+    part.b = unpacked;
+    part.b_dtype = DTYPE_F32;
+    part.b_leading = leading;
+    part.codes = (Codes){0};
+    for (int64_t row = 0; row < product->n; row += most) {
+        part.n = MIN(most, product->n - row);
+        part.c = element_at(part.c_dtype, product->c, row);
+        copy_runs(unpacked, leading, turned(part_of(operand_b(product), 0, row, k, most)));
+        multiply(&part, scratch);
+    }
+}
+
+void DOTS_MULTIPLY(const Product *product, float *scratch) {
+    (product->codes.run ? multiply_runs : multiply)(product, scratch);
 }

@@ -94,6 +94,20 @@ void multiplier_help(Multiplier *multiplier, Offer *other) {
     offer_arrive(multiplier->offer, other, (float *)multiplier->scratch);
 }
 
+static Codes codes_of(const Command *command) {
+    const DevicePointer *addresses = command->addresses;
+    Codes codes = {.bits = command->step->matmul.packed_bits};
+    if (codes.bits) {
+        codes.scales = (const float *)addresses[MATMUL_SCALES_ADDRESS];
+        codes.zeros = (const float *)addresses[MATMUL_ZEROS_ADDRESS];
+    }
+    if (matmul_has_runs(command->step)) {
+        codes.run = command->sizes[MATMUL_RUN];
+        codes.places = (const int64_t *)addresses[MATMUL_PLACES_ADDRESS];
+    }
+    return codes;
+}
+
 // The rows or columns from `start` to `end` of one matrix of the batch.
 static Product share_of(const Multiplier *multiplier, int64_t matrix, int64_t start, int64_t end) {
     const Command *command = multiplier->command;
@@ -116,13 +130,7 @@ static Product share_of(const Multiplier *multiplier, int64_t matrix, int64_t st
         .transpose_b = command->step->matmul.transpose_b,
         .adds = matmul_keeps_total(command->step, sizes),
     };
-    const int bits = command->step->matmul.packed_bits;
-    if (bits) {
-        const int64_t row = multiplier->by_rows ? 0 : start;
-        part.codes.bits = bits;
-        part.codes.scales = (const float *)command->addresses[MATMUL_SCALES_ADDRESS] + row;
-        part.codes.zeros = (const float *)command->addresses[MATMUL_ZEROS_ADDRESS] + row;
-    }
+    part.codes = codes_from(codes_of(command), multiplier->by_rows ? 0 : start);
     if (multiplier->by_rows) {
         part.a = element_at(dtype, part.a, start * (part.transpose_a ? 1 : part.a_leading));
         part.c = element_at(c_dtype, part.c, start * n);

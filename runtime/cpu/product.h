@@ -34,6 +34,16 @@ void offer_leave(Offer *own);
 
 // One matrix product on one thread, and the ways to work it out.
 
+// With bits, B is a packed weight, and transposed. An element is (code - zero) * scale. The codes have no
+// padding, and 64 bytes follow them.
+typedef struct {
+    int bits;
+    const float *scales, *zeros; // for each stored row, or else for each run
+    // Runs are equal stretches of the whole weight. Each stored row starts at its place in that.
+    int64_t run;
+    const int64_t *places;
+} Codes;
+
 // C[m, n] = A[m, k] B[k, n], row-major. A transposed operand is stored as [k, m] or [n, k]. Sums are
 // in f32, and a C of 16 bits is rounded once.
 typedef struct {
@@ -43,12 +53,7 @@ typedef struct {
     int64_t m, n, k, a_leading, b_leading, c_leading;
     bool transpose_a, transpose_b;
     bool adds; // to a C of f32
-    // With bits, B is a packed weight, and transposed: (code - zero) * scale, with a zero and a scale for
-    // each stored row. Its codes have no padding, and 64 bytes follow them.
-    struct {
-        int bits;
-        const float *scales, *zeros;
-    } codes;
+    Codes codes;
 } Product;
 
 enum { MOST_SKINNY_ROWS = 8 }; // see skinny.h
@@ -66,12 +71,13 @@ enum { MOST_DOT_ROWS = 24 };
 typedef void DotsMultiply(const Product *product, float *scratch);
 DotsMultiply dots_multiply_plain, dots_multiply_avx2, dots_multiply_avx512;
 
-// The floats of the scratch for each row of A, which is copied there. There may be two copies.
+// The floats of the scratch for each row of A, which is copied there. There may be two copies. The last
+// quarter of the scratch is for rows of B that are unpacked.
 static inline int64_t dots_leading(int64_t k) {
     return k / 128 * 128 + 128 + 16;
 }
 
 static inline bool dots_fit(int64_t m, int64_t k) {
     return m <= MOST_DOT_ROWS &&
-           2 * (m + 1) * dots_leading(k) * (int64_t)sizeof(float) <= TILED_SCRATCH_BYTES;
+           2 * (m + 1) * dots_leading(k) * (int64_t)sizeof(float) <= TILED_SCRATCH_BYTES / 4 * 3;
 }

@@ -47,8 +47,8 @@ typedef uint32_t Word __attribute__((aligned(1), may_alias));
 
 INLINED Eight eight_of_word(uint32_t word) {
     typedef unsigned Words __attribute__((vector_size(sizeof(Eight))));
-    typedef int Codes __attribute__((vector_size(sizeof(Eight))));
-    return __builtin_convertvector((Codes)(word << (Words){28, 24, 20, 16, 12, 8, 4, 0}) >> 28, Eight);
+    typedef int Signed __attribute__((vector_size(sizeof(Eight))));
+    return __builtin_convertvector((Signed)(word << (Words){28, 24, 20, 16, 12, 8, 4, 0}) >> 28, Eight);
 }
 
 INLINED Eight load_elements(Format format, const void *start, int64_t index) {
@@ -71,8 +71,9 @@ typedef struct {
     Format format;
     int64_t rows, columns, leading;
     bool transposed;
-    int64_t first;               // its first element's index from `start`
-    const float *scales, *zeros; // of codes, for each row as it is stored
+    int64_t first; // its first element's index from `start`
+    Codes codes;
+    int64_t skipped; // of each stored row, before the part
 } Submatrix;
 
 static inline Submatrix operand_a(const Product *p) {
@@ -83,12 +84,22 @@ static inline Submatrix operand_b(const Product *p) {
     const Format format = p->codes.bits == 8   ? FORMAT_CODES_8
                           : p->codes.bits == 4 ? FORMAT_CODES_4
                                                : (Format)p->b_dtype;
-    return (Submatrix){p->b, format,          p->k,          p->n, p->b_leading, p->transpose_b,
-                       0,    p->codes.scales, p->codes.zeros};
+    return (Submatrix){p->b, format, p->k, p->n, p->b_leading, p->transpose_b, 0, .codes = p->codes};
 }
 
 static inline const void *first_byte(Submatrix part) {
     return byte_of(part.format, part.start, part.first);
+}
+
+// Those of the stored rows from `row`.
+static inline Codes codes_from(Codes codes, int64_t row) {
+    if (codes.run) {
+        codes.places += row;
+    } else if (codes.bits) {
+        codes.scales += row;
+        codes.zeros += row;
+    }
+    return codes;
 }
 
 static inline Submatrix part_of(Submatrix whole, int64_t row, int64_t column, int64_t most_rows,
@@ -98,10 +109,8 @@ static inline Submatrix part_of(Submatrix whole, int64_t row, int64_t column, in
     part.first += stored_row * whole.leading + (whole.transposed ? row : column);
     part.rows = MIN(most_rows, whole.rows - row);
     part.columns = MIN(most_columns, whole.columns - column);
-    if (is_codes(whole.format)) {
-        part.scales += stored_row;
-        part.zeros += stored_row;
-    }
+    part.codes = codes_from(whole.codes, stored_row);
+    part.skipped += whole.transposed ? row : column;
     return part;
 }
 
@@ -121,14 +130,14 @@ static inline Submatrix as_stored(Submatrix part) {
 // Of a part that is not transposed.
 INLINED float value_at(Format format, const Submatrix *part, int64_t row, int64_t column) {
     const float element = load_element(format, part->start, part->first + row * part->leading + column);
-    return is_codes(format) ? (element - part->zeros[row]) * part->scales[row] : element;
+    return is_codes(format) ? (element - part->codes.zeros[row]) * part->codes.scales[row] : element;
 }
 
 INLINED Eight values_at(Format format, const Submatrix *part, int64_t row, int64_t column) {
     const Eight elements = load_elements(format, part->start, part->first + row * part->leading + column);
     if (!is_codes(format))
         return elements;
-    return (elements - part->zeros[row]) * part->scales[row];
+    return (elements - part->codes.zeros[row]) * part->codes.scales[row];
 }
 
 INLINED void copy_turned(Format format, float *to, int64_t to_leading, Submatrix from) {
@@ -157,9 +166,52 @@ INLINED void copy_straight(Format format, float *to, int64_t to_leading, Submatr
     }
 }
 
+// A vector may reach into the next run, which then writes over it.
+INLINED void copy_runs_of(Format format, float *restrict to, int64_t to_leading, Submatrix from) {
+    const Codes codes = from.codes;
+    for (int64_t row = 0; row < from.rows; row++, to += to_leading) {
+        const int64_t place = codes.places[row] + from.skipped, first = from.first + row * from.leading;
+        for (int64_t run = place / codes.run, column = 0; column < from.columns; run++) {
+            const int64_t end = MIN((run + 1) * codes.run - place, from.columns);
+            const int64_t vectors_end = MIN(end, from.columns - SQUARE + 1);
+            const float zero = codes.zeros[run], scale = codes.scales[run];
+            const char *bytes = byte_of(format, from.start, first + column);
+            if (format == FORMAT_CODES_4 && (first + column) % 2)
+                for (; column < vectors_end; column += SQUARE, bytes += format_bits(format))
+                    *(Eight *)(to + column) = (load_elements(format, bytes, 1) - zero) * scale;
+            for (; column < vectors_end; column += SQUARE, bytes += format_bits(format))
+                *(Eight *)(to + column) = (load_elements(format, bytes, 0) - zero) * scale;
+            for (; column < end; column++)
+                to[column] = (load_element(format, from.start, first + column) - zero) * scale;
+            column = end;
+        }
+    }
+}
+
+static inline void copy_runs(float *to, int64_t to_leading, Submatrix from) {
+    if (from.format == FORMAT_CODES_8)
+        copy_runs_of(FORMAT_CODES_8, to, to_leading, from);
+    else
+        copy_runs_of(FORMAT_CODES_4, to, to_leading, from);
+}
+
+static inline void copy_runs_turned(float *to, int64_t to_leading, Submatrix from) {
+    enum { ROWS = 2 * SQUARE, COLUMNS = 272 };
+    float piece[ROWS * COLUMNS];
+    for (int64_t row = 0; row < from.rows; row += ROWS)
+        for (int64_t column = 0; column < from.columns; column += COLUMNS) {
+            const Submatrix part = part_of(from, row, column, ROWS, COLUMNS);
+            copy_runs(piece, COLUMNS, part);
+            copy_turned(FORMAT_F32, to + column * to_leading + row, to_leading,
+                        (Submatrix){piece, FORMAT_F32, part.rows, part.columns, .leading = COLUMNS});
+        }
+}
+
 // Gives the copy, which is not transposed.
 static inline Submatrix copy_to_floats(float *to, int64_t to_leading, Submatrix part) {
-    if (part.transposed)
+    if (part.codes.run)
+        (part.transposed ? copy_runs_turned : copy_runs)(to, to_leading, as_stored(part));
+    else if (part.transposed)
         WITH_CONSTANT_FORMAT(part.format, copy_turned, to, to_leading, turned(part));
     else
         WITH_CONSTANT_FORMAT(part.format, copy_straight, to, to_leading, part);

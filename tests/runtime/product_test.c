@@ -31,22 +31,36 @@ static void *numbers(DType dtype, int64_t rows, int64_t columns, int period) {
     return values;
 }
 
+static void set_scales(Product *p, int64_t count) {
+    float *scales = NEW_ARRAY(test_context, float, count), *zeros = NEW_ARRAY(test_context, float, count);
+    for (int64_t i = 0; i < count; i++) {
+        scales[i] = (float)(1 << i % 3) / 2;
+        zeros[i] = (float)(i % 5 - 2);
+    }
+    p->codes.scales = scales;
+    p->codes.zeros = zeros;
+}
+
 // Every value of a code appears. Those after the last row are not zeros.
 static void pack(Product *p, int bits) {
     const int64_t bytes = (p->n * p->k * bits + 7) / 8 + 64;
     unsigned char *codes = NEW_ARRAY(test_context, unsigned char, bytes);
     for (int64_t i = 0; i < bytes; i++)
         codes[i] = (unsigned char)(i * 37 + i / 256);
-    float *scales = NEW_ARRAY(test_context, float, p->n), *zeros = NEW_ARRAY(test_context, float, p->n);
-    for (int64_t i = 0; i < p->n; i++) {
-        scales[i] = (float)(1 << i % 3) / 2;
-        zeros[i] = (float)(i % 5 - 2);
-    }
+    set_scales(p, p->n);
     p->b = codes;
     p->b_leading = p->k;
     p->codes.bits = bits;
-    p->codes.scales = scales;
-    p->codes.zeros = zeros;
+}
+
+// The rows are every other one of a wider weight, without their first elements.
+static void cut_into_runs(Product *p, int64_t run) {
+    int64_t *places = NEW_ARRAY(test_context, int64_t, p->n);
+    for (int64_t i = 0; i < p->n; i++)
+        places[i] = 2 * i * (p->k + PADDING) + PADDING;
+    set_scales(p, (places[p->n - 1] + p->k - 1) / run + 1);
+    p->codes.run = run;
+    p->codes.places = places;
 }
 
 static float b_at(const Product *p, int64_t row, int64_t column) {
@@ -56,8 +70,9 @@ static float b_at(const Product *p, int64_t row, int64_t column) {
     const int levels = 1 << p->codes.bits;
     const int code =
         (((const unsigned char *)p->b)[index * p->codes.bits / 8] >> index * p->codes.bits % 8) % levels;
-    return ((float)(code < levels / 2 ? code : code - levels) - p->codes.zeros[column]) *
-           p->codes.scales[column];
+    const int64_t group = p->codes.run ? (p->codes.places[column] + row) / p->codes.run : column;
+    return ((float)(code < levels / 2 ? code : code - levels) - p->codes.zeros[group]) *
+           p->codes.scales[group];
 }
 
 static float wanted_at(const Product *p, int64_t row, int64_t column) {
@@ -78,7 +93,8 @@ enum {
     IN_F16 = 16,
     ROUNDS = 32,
     CODES_8 = 64,
-    CODES_4 = 128
+    CODES_4 = 128,
+    RUNS = 256
 };
 static const int FORMS[] = {0,
                             TURNS_B,
@@ -90,6 +106,7 @@ static const int FORMS[] = {0,
                             IN_F16 | ROUNDS,
                             IN_F16 | TURNS_A | TURNS_B,
                             TURNS_B | CODES_8,
+                            TURNS_B | CODES_4 | RUNS,
                             TURNS_B | CODES_4 | IN_BF16 | ROUNDS};
 
 static void check_product(TiledMultiply *multiply, int64_t m, int64_t n, int64_t k, int form) {
@@ -109,6 +126,8 @@ static void check_product(TiledMultiply *multiply, int64_t m, int64_t n, int64_t
     p.b_leading = (p.transpose_b ? k : n) + PADDING;
     if (form & (CODES_8 | CODES_4))
         pack(&p, form & CODES_8 ? 8 : 4);
+    if (form & RUNS)
+        cut_into_runs(&p, n % 2 ? 21 : 5);
     p.c_leading = n + PADDING;
     p.c = NEW_ARRAY(test_context, float, (m + 1) * p.c_leading);
     for (int64_t i = 0; i < (m + 1) * p.c_leading; i++)
@@ -292,8 +311,15 @@ static DotsMultiply *dots_kernel(int index) {
 enum { DOTS_KERNELS = 5 };
 
 TEST(dot_products_take_every_remainder) {
-    static const int forms[] = {0, IN_BF16 | ROUNDS, IN_F16, CODES_8, CODES_4, CODES_4 | IN_F16 | ROUNDS};
-    static const int64_t sizes[][3] = {{1, 1, 1},   {1, 19, 129}, {1, 275, 7}, {1, 9, 2113},
+    static const int forms[] = {0,
+                                IN_BF16 | ROUNDS,
+                                IN_F16,
+                                CODES_8,
+                                CODES_4,
+                                CODES_4 | IN_F16 | ROUNDS,
+                                CODES_8 | RUNS | IN_BF16 | ROUNDS,
+                                CODES_4 | RUNS};
+    static const int64_t sizes[][3] = {{1, 1, 1},   {1, 19, 129}, {1, 275, 7}, {1, 27, 2113},
                                        {1, 8, 128}, {2, 7, 16},   {3, 16, 35}, {4, 3, 1041},
                                        {5, 17, 8},  {6, 2, 63},   {13, 10, 9}, {MOST_DOT_ROWS, 5, 70}};
     dots_under_test = dots_kernel(_i);
