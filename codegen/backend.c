@@ -2,6 +2,11 @@
 
 const Backend *const BACKENDS[TARGET_COUNT] = {[TARGET_CPU] = &CPU_BACKEND, [TARGET_CUDA] = &CUDA_BACKEND};
 
+Size size_at_most(Size size, int64_t most) {
+    Size one = size_constant(size->table, 1);
+    return size_subtract(one, size_minimum(size_quotient(size, most + 1), one));
+}
+
 // The trial is chosen first, since an epilogue is only found before it is absorbed.
 static void emit_row(const Implementation *row, const OpCall *call) {
     if (row->trial)

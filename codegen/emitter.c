@@ -190,8 +190,12 @@ void emit_one_kernel(const OpCall *call) {
 }
 
 static void emit_named_kernel(Emitter *emitter, Kernel *kernel, unsigned reduced, const char *kind) {
+    int first_step = emitter->executable->steps.count;
+    Kernel form = keeps_forms(emitter) ? kernel_copy(emitter->context, kernel) : *kernel;
     kernel_schedule(emitter->sizes, kernel, reduced);
     emit_heavy_op(HEAVY_FUSED_KERNEL, &(OpCall){emitter, .kind = kind, .kernel = kernel});
+    if (keeps_forms(emitter))
+        keep_kernel_form(emitter, first_step, &form, reduced);
 }
 
 void emit_kernel(Emitter *emitter, Kernel *kernel, unsigned reduced) {

@@ -13,6 +13,12 @@ Kernel kernel_copy(Context *context, const Kernel *kernel) {
     return copy;
 }
 
+int kernel_apply(Context *context, Kernel *kernel, const OpType *type, int left, int right) {
+    VEC_PUSH(context, &kernel->nodes,
+             (KernelNode){NODE_APPLY, DTYPE_F32, type, 2, .operands = {left, right}});
+    return kernel->nodes.count - 1;
+}
+
 Kernel kernel_reducing(Context *context, const OpType *reduction, View terms, View results) {
     Kernel kernel = {.domain = terms.shape};
     DType dtype = dtype_computed(terms.dtype);

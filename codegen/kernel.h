@@ -99,6 +99,8 @@ typedef struct {
 
 // A copy with lists of its own, which may be changed.
 Kernel kernel_copy(Context *context, const Kernel *kernel);
+// Adds a node that applies the op to two floats, and gives its index.
+int kernel_apply(Context *context, Kernel *kernel, const OpType *type, int left, int right);
 // A kernel that only reduces. Both views have the shape of its domain.
 Kernel kernel_reducing(Context *context, const OpType *reduction, View terms, View results);
 // Takes a kernel whose domain is still a tensor's shape, with the `reduced` axes anywhere. Orders and

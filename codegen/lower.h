@@ -1,7 +1,7 @@
 // What the files of code generation share while they turn ops into steps.
 #pragma once
 
-#include "codegen/backend.h"
+#include "codegen/forms.h"
 
 // emitter.c: builds an executable: its formulas, buffers, steps and kernels.
 
@@ -30,11 +30,14 @@ struct Emitter {
     int parts;                    // the last number given to a View's part
     Counters arrivals;            // of the blocks that share a cache in decoding
     bool uses[LIBRARY_COUNT];
+    VEC(StepForm) forms; // in the order of their steps, until those move
 };
 
 Emitter emitter_create(Context *context, SizeTable *sizes, Executable *executable);
 
 FormulaId emit_formula(Emitter *emitter, Size size);
+// For conditions: 1 if the size is at most that, else 0.
+Size size_at_most(Size size, int64_t most);
 // The size times its denominator.
 FormulaId emit_numerator(Emitter *emitter, Size size);
 FormulaId emit_combination(Emitter *emitter, FormulaKind kind, FormulaId left, FormulaId right);

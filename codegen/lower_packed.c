@@ -17,7 +17,14 @@ static void emit_packed(HeavyOp heavy, const char *kind, OpCall call, View other
     call.operands = operands;
     call.results = &result;
     call.kind = kind;
+    int first_step = call.emitter->executable->steps.count;
     emit_heavy_op(heavy, &call);
+    View codes = view_dense(call.emitter->sizes, operands[PACKED_CODES].buffer, DTYPE_I32,
+                            *op_shape(call.op, PACKED_CODES));
+    if (heavy == HEAVY_PACKED_MATMUL)
+        keep_product_form(call.emitter, first_step,
+                          (ProductForm){other, codes, result, .bits = call.op->attributes.packed.bits,
+                                        operands[PACKED_SCALES], operands[PACKED_ZEROS]});
 }
 
 static View emit_rows(const OpCall *call, View ids, DType dtype) {
@@ -40,8 +47,7 @@ void lower_packed_matmul(const OpCall *call) {
 }
 
 Size has_few_vectors(const OpCall *call) {
-    Size one = size_constant(call->emitter->sizes, 1);
-    return size_subtract(one, size_minimum(size_quotient(view_rows(call->results), FEW_VECTORS + 1), one));
+    return size_at_most(view_rows(call->results), FEW_VECTORS);
 }
 
 static View emit_counting(Emitter *emitter, Size count) {

@@ -110,7 +110,16 @@ static const char *offset_text(Printer *printer, int access) {
     return text.length ? text_string(&text) : "0";
 }
 
+const char *printer_store_guard(Printer *printer, int access) {
+    const char *condition = printer->detours ? printer->detours[access].condition : NULL;
+    return condition ? format_string(printer->context, "if (%s) ", condition) : "";
+}
+
 const char *printer_element(Printer *printer, int access) {
+    const char *detour = printer->detours ? printer->detours[access].element : NULL;
+    if (detour)
+        return substitute(printer->context, detour,
+                          (const char *[]){strchr(detour, '$') ? offset_text(printer, access) : ""});
     return format_string(printer->context, "p%d[%s]", printer->argument_of[access],
                          offset_text(printer, access));
 }
@@ -283,17 +292,19 @@ static void print_store(Printer *printer, const Store *store) {
     }
     const char *value =
         converted(printer, "to", store->access, format_string(printer->context, "v%d", store->node));
+    const char *guard =
+        form_of(printer, store->access) == ACCESS_PACK ? "" : printer_store_guard(printer, store->access);
     if (!store->stride) {
-        printer_line(printer, "%s = %s;", element_or_lane(printer, store->access), value);
+        printer_line(printer, "%s%s = %s;", guard, element_or_lane(printer, store->access), value);
         return;
     }
     const char *element = indexed_element(printer, store->access, store->index, store->stride);
     const char *check = index_check(printer, store->index, store->size);
     if (form_of(printer, store->access) == ACCESS_INDEXED)
-        printer_line(printer, "if (%s) sc_put_lane(pack%d, lane, &%s, %s);", check, store->access, element,
-                     value);
+        printer_line(printer, "%sif (%s) sc_put_lane(pack%d, lane, &%s, %s);", guard, check, store->access,
+                     element, value);
     else
-        printer_line(printer, "if (%s) %s = %s;", check, element, value);
+        printer_line(printer, "%sif (%s) %s = %s;", guard, check, element, value);
 }
 
 void printer_effects(Printer *printer, int pass, const char *suffix) {

@@ -18,6 +18,12 @@ typedef enum {
     ACCESS_TILE,    // in tile[lane][turn], which is loaded in packs along another axis
 } AccessForm;
 
+// For a kernel that is printed as a part of another. NULL changes nothing.
+typedef struct {
+    const char *element;   // what stands for the access's element, with $0 for its offset
+    const char *condition; // under which a thread stores through it
+} Detour;
+
 // The hand-written sources that a module holds if it needs them. Each may use those before it.
 typedef enum {
     LIBRARY_ATTENTION,
@@ -25,6 +31,7 @@ typedef enum {
     LIBRARY_ATTENTION_GRAD,
     LIBRARY_SCATTER_ADD,
     LIBRARY_PACKED,
+    LIBRARY_MATVEC,
     LIBRARY_COLLECTIVES,
     LIBRARY_MERGED,
     LIBRARY_EPILOGUE,
@@ -51,6 +58,7 @@ typedef struct {
     int lane_axis;            // the axis to whose index `lane` is added, or NO_AXIS
     bool converts_by_calls;   // 16-bit floats are mere bits, as in C
     const AccessForm *forms;  // by access, or NULL if all are single
+    Detour *detours;          // by access, or NULL
 } Printer;
 
 // A line that ends in "{" indents those after it, until printer_close.
@@ -73,6 +81,9 @@ void printer_indices(Printer *printer, const Shape *domain, const char *flat, in
                      const char *const *endings);
 // The access's element in memory.
 const char *printer_element(Printer *printer, int access);
+
+// What goes before a statement that stores through the access.
+const char *printer_store_guard(Printer *printer, int access);
 
 // A kernel's last pass, numbered `passes`, has no loop and stores what is constant along a row.
 // The nodes that a pass needs: those that vary along the row, or those that do not.

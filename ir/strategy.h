@@ -29,6 +29,7 @@
     ROW(TUNING_ROUNDED_WEIGHTS, "rounded-weights", AT_COMPILE_TIME)   \
     ROW(TUNING_RECOMPUTE_CHEAP, "recompute-cheap", AT_COMPILE_TIME)   \
     ROW(TUNING_DEPENDENT_LAUNCH, "dependent-launch", AT_COMPILE_TIME) \
+    ROW(TUNING_MATVEC, "matvec", AT_COMPILE_TIME)                     \
     ROW(TUNING_GRAPH, "graph", AT_RUN_TIME)                           \
     ROW(TUNING_PREFETCH, "prefetch", AT_RUN_TIME)                     \
     ROW(TUNING_PARALLEL_LOAD, "parallel-load", AT_RUN_TIME)           \

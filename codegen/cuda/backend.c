@@ -1,11 +1,11 @@
 // The CUDA backend's table, its smaller calls of hand-written kernels, and the entries around all bodies.
 #include "codegen/cuda/fast_paths.h"
-#include "codegen/cuda/parts.h"
+#include "codegen/cuda/matvec.h"
 
 // The files of kernels/, embedded by the build.
 extern const char cuda_prelude_source[], cuda_attention_source[], cuda_attention_cached_source[],
     cuda_attention_grad_source[], cuda_scatter_add_source[], cuda_packed_source[], cuda_collectives_source[],
-    cuda_merged_source[], cuda_epilogue_source[];
+    cuda_matvec_source[], cuda_merged_source[], cuda_epilogue_source[];
 
 enum {
     PACKED_ROW_LANES = WARP / 2, // as in packed.cu
@@ -66,6 +66,7 @@ const Backend CUDA_BACKEND = {
     .libraries[LIBRARY_ATTENTION_GRAD] = cuda_attention_grad_source,
     .libraries[LIBRARY_SCATTER_ADD] = cuda_scatter_add_source,
     .libraries[LIBRARY_PACKED] = cuda_packed_source,
+    .libraries[LIBRARY_MATVEC] = cuda_matvec_source,
     .libraries[LIBRARY_COLLECTIVES] = cuda_collectives_source,
     .libraries[LIBRARY_MERGED] = cuda_merged_source,
     .libraries[LIBRARY_EPILOGUE] = cuda_epilogue_source,
@@ -75,6 +76,7 @@ const Backend CUDA_BACKEND = {
     .overlaps = true,
     .starts_early = true,
     .read_ahead = read_epilogue_ahead,
+    .fuse_matvecs = fuse_matvecs,
     .merge_launches = merge_launches,
     .print_merged_kernels = print_merged_kernels,
     .record_kernel_paths = record_kernel_paths,

@@ -23,6 +23,7 @@ enum {
     ELEMENTWISE_BYTES = 64,     // that a thread loads at once
     ROW_BYTES = 128,            // likewise, in a loop over a row
     RESIDENT_BYTES = 352,       // that a thread keeps; with what it computes from them, up to 128 registers
+    GUEST_BYTES = 96,           // likewise, in a part of another kernel
     RESIDENT_ELEMENTS = 32,     // likewise, for a thread that computes much from few bytes
     MANY_OPERATIONS = 256,      // such as random words take; they need the registers, and hide the loads
     RANDOM_BYTES = 32,          // that drawing a pack's random words keeps
@@ -296,6 +297,18 @@ Layout choose_layout(const Printer *printer, const Kernel *kernel) {
     return layout;
 }
 
+Layout layout_for_block(const Printer *printer, const Kernel *kernel, int threads) {
+    Layout layout = choose_layout(printer, kernel);
+    Size length = shape_product(printer->table, &layout.packs, kernel->row_axes, layout.packs.rank);
+    bool may_stay = layout.width > 1 && !layout.ragged && size_is_constant(length);
+    int64_t slots = may_stay ? howmany(size_value(length), threads) : 0;
+    layout.rows = 1;
+    layout.sharers = threads;
+    layout.most_bytes = GUEST_BYTES;
+    layout.resident = slots * MAX(resident_bytes(kernel, &layout), 1) <= GUEST_BYTES ? (int)slots : 0;
+    return layout;
+}
+
 bool rereads_rows(const Kernel *kernel, const Layout *layout) {
     return kernel->passes > 1 && !kernel->across_rows && !layout->resident && layout->width > 1;
 }
@@ -309,6 +322,8 @@ int slots_in_pass(Printer *printer, const Layout *layout, int pass) {
             bytes += pack_bytes(kernel, layout, i);
     if (bytes == 0)
         return 1;
+    if (layout->most_bytes)
+        return MAX(layout->most_bytes / bytes, 1);
     int most = kernel_operations(kernel) > MANY_OPERATIONS
                    ? 2
                    : PACKS_PER_THREAD * (rereads_rows(kernel, layout) ? 2 : 1);

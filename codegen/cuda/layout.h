@@ -19,9 +19,12 @@ typedef struct {
     Shape packs;       // the domain, counted in packs, bundles or pairs of packs
     int rows, sharers; // a block takes `rows` rows of that at a time, with `sharers` threads on each
     int resident; // if not 0, a thread has at most so many packs of a row, and loads them once for all passes
+    int most_bytes; // if not 0, a thread loads no more than that at once, or else one pack of each access
 } Layout;
 
 Layout choose_layout(const Printer *printer, const Kernel *kernel);
+// For a part of another kernel, whose block takes a row at a time, and has few registers to spare.
+Layout layout_for_block(const Printer *printer, const Kernel *kernel, int threads);
 // Whether the access moves in packs, each of which the kernel needs for only one place of its domain.
 bool is_streamed(const Kernel *kernel, const Layout *layout, int access);
 // Whether later passes load the packs of a row again, from the cache.
@@ -32,3 +35,6 @@ int slots_in_pass(Printer *printer, const Layout *layout, int pass);
 // the rows in all.
 int busy_blocks(const Layout *layout);
 int busy_shares(const Layout *layout);
+
+// print_kernel.c: a scheduled kernel with passes, as a part of another, each of whose blocks takes all rows.
+void print_rows_in_turn(Printer *printer, const Kernel *kernel, Detour *detours);

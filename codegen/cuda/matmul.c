@@ -116,6 +116,21 @@ void read_epilogue_ahead(const OpCall *call) {
         view_ahead(call->lowering, bias);
 }
 
+// Of the steps from that one on. The caller has what the library does beyond the product.
+static void keep_form(const OpCall *call, int first_step, ProductForm product) {
+    View right = call->operands[1];
+    product.left = call->operands[0];
+    product.matrix = call->op->attributes.matmul.transposed ? right : view_transpose(right, 0, 1);
+    product.result = call->results[0];
+    keep_product_form(call->emitter, first_step, product);
+}
+
+static void emit_without_epilogue(const OpCall *call) {
+    int first_step = call->emitter->executable->steps.count;
+    emit_plain_matmul(call);
+    keep_form(call, first_step, (ProductForm){.has_bias = false});
+}
+
 static void emit_with_epilogue(const OpCall *call) {
     Emitter *emitter = call->emitter;
     Epilogue epilogue = find_epilogue(call);
@@ -124,6 +139,7 @@ static void emit_with_epilogue(const OpCall *call) {
     View view = read ? view_ahead(call->lowering, read) : (View){0};
     if (epilogue.total)
         call->results[0] = view;
+    int first_step = emitter->executable->steps.count;
     emit_matmul(call, result->stored);
     Step *step = &emitter->executable->steps.items[emitter->executable->steps.count - 1];
     step->matmul.activation = epilogue.activation;
@@ -132,6 +148,10 @@ static void emit_with_epilogue(const OpCall *call) {
     if (epilogue.bias)
         emit_address(emitter, &view, false);
     emitter->uses[LIBRARY_EPILOGUE] |= epilogue.bias || epilogue.activation;
+    if (!epilogue.total)
+        keep_form(call, first_step,
+                  (ProductForm){
+                      .has_bias = epilogue.bias != NULL, view, epilogue.activation ? &op_gelu_tanh : NULL});
     for (int i = 0; i < epilogue.op_count; i++)
         fuser_finish_early(&call->lowering->fuser, epilogue.ops[i]);
     fuser_define(&call->lowering->fuser, result, call->results[0]);
@@ -144,6 +164,6 @@ static Trial trial_of_epilogue(const OpCall *call) {
 
 const Implementation CUDA_MATMUL[] = {
     {"library with epilogue", has_epilogue, emit_with_epilogue, NULL, TUNING_EPILOGUE, trial_of_epilogue},
-    {"library", .emit = emit_plain_matmul},
+    {"library", .emit = emit_without_epilogue},
     {0},
 };

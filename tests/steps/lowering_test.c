@@ -123,8 +123,11 @@ static const char *chosen(const Executable *program, int64_t batch, int64_t posi
     }
     VEC_EACH (step, &program->steps) {
         const int64_t *sizes = step_sizes(test_context, &evaluation, step);
-        ck_assert_int_eq(sizes != NULL, alternative_runs(test_context, &evaluation, step->alternative));
-        for (int i = 0; i < step_member_count(step); i++) {
+        bool runs = false;
+        for (int i = 0; i < step_part_count(step); i++)
+            runs |= alternative_runs(test_context, &evaluation, step_part(step, i).alternative);
+        ck_assert_int_eq(sizes != NULL, runs);
+        for (int i = 0; i < step_member_count(step) && runs; i++) {
             Step member = step_part(step, i);
             ck_assert_int_eq(sizes[member.sizes.items - step->sizes.items + KERNEL_ITEMS] > 0,
                              alternative_runs(test_context, &evaluation, member.alternative));
@@ -146,9 +149,12 @@ static const struct {
 } CHOICES[] = {
     {TARGET_CUDA, false, "", 2, 8, "codes, codes, codes"},
     {TARGET_CUDA, false, "", 1, 17, "unpacked, unpacked, unpacked"},
-    {TARGET_CUDA, true, "", 1, 17, "unpacked, prefill in plain tiles, codes, codes"},
-    {TARGET_CUDA, true, "", 1, 1, "codes, decoding in parts, codes, codes"},
-    {TARGET_CUDA, true, "no-tuning=split-kv", 17, 1, "unpacked, decoding, unpacked, unpacked"},
+    {TARGET_CUDA, true, "no-tuning=matvec", 1, 17, "unpacked, prefill in plain tiles, codes, codes"},
+    {TARGET_CUDA, true, "no-tuning=matvec", 1, 1, "codes, decoding in parts, codes, codes"},
+    {TARGET_CUDA, true, "no-tuning=split-kv,matvec", 17, 1, "unpacked, decoding, unpacked, unpacked"},
+    {TARGET_CUDA, true, "", 8, 1,
+     "in a matvec, decoding in parts, in a matvec, in a matvec, matvec, matvec, matvec"},
+    {TARGET_CUDA, true, "", 9, 1, "codes, decoding in parts, codes, codes, apart, apart, apart"},
 };
 
 TEST(the_dims_choose_among_alternatives) {

@@ -1,0 +1,30 @@
+#include "codegen/lower.h"
+
+static void keep_form(Emitter *emitter, StepForm form) {
+    while (emitter->forms.count &&
+           emitter->forms.items[emitter->forms.count - 1].first_step >= form.first_step)
+        emitter->forms.count--;
+    form.end_step = emitter->executable->steps.count;
+    form.op = emitter->op;
+    VEC_PUSH(emitter->context, &emitter->forms, form);
+}
+
+bool keeps_forms(const Emitter *emitter) {
+    const Executable *executable = emitter->executable;
+    return emitter->backend->fuse_matvecs && executable->recipe.generates &&
+           executable->decoding == DECODING_CACHED && strategy_tunes(&executable->strategy, TUNING_MATVEC) &&
+           !emitter->alternative;
+}
+
+void keep_kernel_form(Emitter *emitter, int first_step, const Kernel *kernel, unsigned reduced) {
+    keep_form(emitter,
+              (StepForm){first_step, .kernel = duplicate(emitter->context, kernel, 1, sizeof *kernel),
+                         .reduced = reduced});
+}
+
+void keep_product_form(Emitter *emitter, int first_step, ProductForm product) {
+    Shape rows = {2, {view_rows(&product.left), shape_last(&product.left.shape)}};
+    if (keeps_forms(emitter) && product.matrix.shape.rank == 2 && view_reshape(&product.left, &rows))
+        keep_form(emitter, (StepForm){first_step,
+                                      .product = duplicate(emitter->context, &product, 1, sizeof product)});
+}
