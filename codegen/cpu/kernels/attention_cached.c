@@ -6,7 +6,7 @@
 #define SC_BLOCK 16 // keys
 #define SC_LEAST_PART 48
 #define SC_MOST_PARTS 32
-#define SC_CACHE_AHEAD_BYTES 1024
+#define SC_STREAMS 4
 
 // A number for each key of a block.
 typedef union {
@@ -38,11 +38,11 @@ SC_FUNCTION i64 sc_pairs(int size) {
     return (size + SC_PAIR - 1) / SC_PAIR;
 }
 
-// Rows of one head, and the place in the cache that is being fetched meanwhile.
+// Rows of one head, and the places in the cache that are being fetched meanwhile.
 typedef struct {
     const char *first;
     i64 stride; // in bytes
-    unsigned long ahead;
+    unsigned long ahead[SC_STREAMS];
 } ScCacheRows;
 
 // `count` rows of whole pairs: where they lie, or else in `room` with zeros after the `filled` ones.
@@ -60,13 +60,27 @@ SC_FUNCTION void sc_whole_rows(ScCacheRows *rows, ScVector *room, int type, cons
                          (i64)size * sc_bytes(type));
 }
 
-// The next block is fetched from front to back, at an even pace: all heads of a group read the same pairs,
-// and each fetches its share.
+// The next block is fetched in streams, which memory serves faster than one: two halves of its keys, and two
+// of its values.
+SC_FUNCTION void sc_fetch_after(ScCacheRows *rows, int type, const ScAttention *call, const void *keys,
+                                const void *values) {
+    SC_UNROLLED
+    for (int i = 0; i < SC_STREAMS; i++)
+        rows->ahead[i] = (unsigned long)(i % 2 ? values : keys) + (SC_BLOCK + i / 2 * SC_BLOCK / 2) *
+                                                                      (i % 2 ? call->v.row : call->k.row) *
+                                                                      sc_bytes(type);
+}
+
+// The pace is even: all heads of a group read the same pairs, and each fetches its share.
 SC_FUNCTION void sc_fetch_for(ScCacheRows *rows, int type, i64 pairs, i64 group) {
-    const i64 bytes = (pairs * SC_PAIR * sc_bytes(type) + group - 1) / group;
-    SC_UNROLLED for (i64 line = 0; line < bytes; line += 64)
-        __builtin_prefetch((const void *)(rows->ahead + line));
-    rows->ahead += bytes;
+    const i64 bytes = (pairs * SC_PAIR * sc_bytes(type) + SC_STREAMS * group - 1) / (SC_STREAMS * group);
+    SC_UNROLLED
+    for (int i = 0; i < SC_STREAMS; i++) {
+        SC_UNROLLED
+        for (i64 line = 0; line < bytes; line += 64)
+            __builtin_prefetch((const void *)(rows->ahead[i] + line));
+        rows->ahead[i] += bytes;
+    }
 }
 
 // Lane `i` of `a` if it lacks the bit, or else of `b`; and the lane that lies across that bit from it.
@@ -142,11 +156,13 @@ static SC_ONE_COPY void sc_weigh_block(ScBlock *restrict scores, float *restrict
 #define SC_MIXED_PAIRS 4
 SC_FUNCTION void sc_mix_pairs(int type, ScVector *mixed, float rescale, const ScBlock *weights,
                               ScCacheRows *values, i64 first, i64 count, i64 group) {
+    const int run = group > 1 ? 4 : 1; // keys, whose share of the fetching is worth cache lines
     ScVector sums[2 * SC_MIXED_PAIRS];
     SC_UNROLLED for (int i = 0; i < 2 * count; i++) sums[i] = mixed[2 * first + i] * rescale;
 #pragma GCC unroll 1
     for (int key = 0; key < SC_BLOCK; key++) {
-        sc_fetch_for(values, type, count, group);
+        if (key % run == 0)
+            sc_fetch_for(values, type, run * count, group);
         SC_UNROLLED for (int i = 0; i < 2 * count; i++) sums[i] +=
             weights->lanes[key] *
             sc_load_half(type, values->first + key * values->stride, first + i / 2, i % 2);
@@ -183,7 +199,7 @@ SC_FUNCTION void sc_attend_part(int key_size, int value_size, int type, const Sc
         const void *values = sc_element(type, v, sc_head_start(call->v, sample, first, 0, 0));
         for (i64 key = 0; key < SC_BLOCK; key++)
             shown.lanes[key] = key < count && sc_key_is_shown(call, sample, first + key);
-        rows.ahead = (unsigned long)keys + SC_BLOCK * call->k.row * sc_bytes(type) + SC_CACHE_AHEAD_BYTES;
+        sc_fetch_after(&rows, type, call, keys, values);
 #pragma GCC unroll 1
         for (i64 own = 0; own < call->kv_heads; own++) {
             sc_whole_rows(&rows, room, type, sc_element(type, keys, own * key_size), call->k.row, count,
@@ -196,7 +212,6 @@ SC_FUNCTION void sc_attend_part(int key_size, int value_size, int type, const Sc
                         sc_dots(type, queries[head], &rows, i * SC_WIDTH, key_pairs, group);
         }
         sc_weigh_block(weights, largest, rescales, totals, heads, shown, sc_rsqrt((float)key_size));
-        rows.ahead = (unsigned long)values + SC_BLOCK * call->v.row * sc_bytes(type) + SC_CACHE_AHEAD_BYTES;
 #pragma GCC unroll 1
         for (i64 own = 0; own < call->kv_heads; own++) {
             sc_whole_rows(&rows, room, type, sc_element(type, values, own * value_size), call->v.row, count,
