@@ -28,7 +28,7 @@ typedef void RankTask(Rank *rank, Member *member, void *argument);
 // The executable and the weights must outlive the context. Training reads the weights only when first bound.
 Session *session_create(Context *context, const Executable *executable, SessionOptions options);
 // If the dims are new, plans memory and prepares commands; those of earlier dims are kept while the work
-// arena need not grow. The first time, it also opens the devices and loads the kernels and the weights.
+// arena keeps its size. The first time, it also opens the devices and loads the kernels and the weights.
 void session_bind(Session *session, const int64_t *dims);
 // As session_bind, but gives false on all ranks if one lacks the memory.
 bool session_bind_if_room(Session *session, const int64_t *dims);
