@@ -304,13 +304,15 @@ Layout layout_for_block(const Printer *printer, const Kernel *kernel, int thread
     int64_t slots = may_stay ? howmany(size_value(length), threads) : 0;
     layout.rows = 1;
     layout.sharers = threads;
-    layout.most_bytes = GUEST_BYTES;
-    layout.resident = slots * MAX(resident_bytes(kernel, &layout), 1) <= GUEST_BYTES ? (int)slots : 0;
+    int fitting = GUEST_BYTES / MAX(resident_bytes(kernel, &layout), WIDEST_ACCESS_BYTES);
+    layout.resident = slots <= fitting ? (int)slots : 0;
+    layout.guest_slots = MAX(fitting * 2 / 3, 1); // a loop takes registers too
     return layout;
 }
 
 bool rereads_rows(const Kernel *kernel, const Layout *layout) {
-    return kernel->passes > 1 && !kernel->across_rows && !layout->resident && layout->width > 1;
+    return kernel->passes > 1 && !kernel->across_rows && !layout->resident && layout->width > 1 &&
+           !layout->guest_slots;
 }
 
 // A kernel that reads rows again must have few of them under way, so each needs more loads.
@@ -322,8 +324,8 @@ int slots_in_pass(Printer *printer, const Layout *layout, int pass) {
             bytes += pack_bytes(kernel, layout, i);
     if (bytes == 0)
         return 1;
-    if (layout->most_bytes)
-        return MAX(layout->most_bytes / bytes, 1);
+    if (layout->guest_slots)
+        return layout->guest_slots;
     int most = kernel_operations(kernel) > MANY_OPERATIONS
                    ? 2
                    : PACKS_PER_THREAD * (rereads_rows(kernel, layout) ? 2 : 1);

@@ -19,7 +19,7 @@ typedef struct {
     Shape packs;       // the domain, counted in packs, bundles or pairs of packs
     int rows, sharers; // a block takes `rows` rows of that at a time, with `sharers` threads on each
     int resident; // if not 0, a thread has at most so many packs of a row, and loads them once for all passes
-    int most_bytes; // if not 0, a thread loads no more than that at once, or else one pack of each access
+    int guest_slots; // in a part of another kernel, how many packs of a longer row it loads at once; else 0
 } Layout;
 
 Layout choose_layout(const Printer *printer, const Kernel *kernel);
@@ -27,7 +27,7 @@ Layout choose_layout(const Printer *printer, const Kernel *kernel);
 Layout layout_for_block(const Printer *printer, const Kernel *kernel, int threads);
 // Whether the access moves in packs, each of which the kernel needs for only one place of its domain.
 bool is_streamed(const Kernel *kernel, const Layout *layout, int access);
-// Whether later passes load the packs of a row again, from the cache.
+// Whether later passes load the packs of a row again, from the cache, and no other block does.
 bool rereads_rows(const Kernel *kernel, const Layout *layout);
 // How many packs of a row that is not resident a thread loads at once. The printer has started the kernel.
 int slots_in_pass(Printer *printer, const Layout *layout, int pass);
