@@ -15,7 +15,9 @@
 // A seed's tokens depend on the length of the blocks that share random numbers.
 enum { BLOCK_IDS = 64, CHUNK_BLOCKS = DRAW_CHUNK_IDS / BLOCK_IDS + 1, ID_BITS = 31, LAST_ID = 0x7fffffff };
 
+#define INFINITE_FLOAT float_of_bits(0x7f800000)
 #define EACH_OWN(index, count) for (int index = LANE; (index) < (count); (index) += LANES)
+#define EACH_OWN_UNROLLED(index, count) DRAW_UNROLLED EACH_OWN (index, count)
 
 // Larger for a larger logit, and largest for NaN.
 DRAW_FUNCTION unsigned order_of(float logit) {
@@ -26,6 +28,11 @@ DRAW_FUNCTION unsigned order_of(float logit) {
 
 DRAW_FUNCTION float logit_of(unsigned order) {
     return float_of_bits(order >> 31 ? order & 0x7fffffff : ~order);
+}
+
+// Of those with at least that order. Comparing with it is quicker than finding orders.
+DRAW_FUNCTION float least_logit(unsigned order) {
+    return order < order_of(-INFINITE_FLOAT) ? -INFINITE_FLOAT : logit_of(order);
 }
 
 // The lower id wins a tie.
@@ -58,8 +65,8 @@ DRAW_FUNCTION float weight_of(float logit, float largest, double temperature) {
     return expf((float)(((double)logit - largest) / temperature));
 }
 
-DRAW_FUNCTION long long whole_weight(const DrawSettings *settings, unsigned order, float largest) {
-    return (long long)(weight_of(logit_of(order), largest, settings->temperature) * settings->weight_scale);
+DRAW_FUNCTION long long whole_weight(const DrawSettings *settings, float logit, float largest) {
+    return (long long)(weight_of(logit, largest, settings->temperature) * settings->weight_scale);
 }
 
 // One chunk of one of the rank's rows.
@@ -101,9 +108,9 @@ DRAW_FUNCTION long long counts_start(const Draw *draw, long long level, long lon
 // Clears what later phases add to.
 DRAW_FUNCTION void begin_row(const Draw *draw, long long row) {
     for (int level = 0; level < DRAW_LEVELS && draw->own_counts; level++)
-        EACH_OWN(i, DRAW_COUNTS)
-    draw->own_counts[counts_start(draw, level, row) + i] = 0;
-    EACH_OWN(i, draw->own_tallies ? draw->room + 1 : 0) {
+        EACH_OWN (i, DRAW_COUNTS)
+            draw->own_counts[counts_start(draw, level, row) + i] = 0;
+    EACH_OWN (i, draw->own_tallies ? draw->room + 1 : 0) {
         DrawTally none = {0, 0};
         draw->own_tallies[row * (draw->room + 1) + i] = none;
     }
@@ -120,12 +127,12 @@ DRAW_FUNCTION void draw_scan(const Draw *draw, long long index) {
     if (!is_running(draw, item.row))
         return;
     unsigned top = 0;
-    DRAW_UNROLLED EACH_OWN(i, item.count) {
+    EACH_OWN_UNROLLED (i, item.count) {
         unsigned order = order_of(penalized_logit(&item, i));
         top = order > top ? order : top;
     }
     int first = LAST_ID;
-    DRAW_UNROLLED EACH_OWN(i, item.count) {
+    EACH_OWN_UNROLLED (i, item.count) {
         int found = (int)choose_bits(order_of(penalized_logit(&item, i)) == top, (unsigned)i, LAST_ID);
         first = found < first ? found : first;
     }
@@ -134,8 +141,8 @@ DRAW_FUNCTION void draw_scan(const Draw *draw, long long index) {
         raise_to(&draw->own_likeliest[item.row], best);
     const DrawRow *state = &draw->states[draw->first_row + item.row];
     float *kept = state->kept + state->slot * draw->columns + item.column;
-    EACH_OWN(i, item.count)
-    kept[i] = item.logits[i];
+    EACH_OWN (i, item.count)
+        kept[i] = item.logits[i];
 }
 
 // What is known of the k-th largest logit.
@@ -173,19 +180,20 @@ DRAW_FUNCTION void draw_count(const Draw *draw, long long index) {
     if (!has_winner(draw, item.row))
         return;
     SHARED_ARRAY(unsigned, found, DRAW_BYTE_VALUES);
-    EACH_OWN(value, DRAW_BYTE_VALUES)
-    found[value] = 0;
+    EACH_OWN (value, DRAW_BYTE_VALUES)
+        found[value] = 0;
     unsigned leading = find_kth(draw, item.row, draw->level).order;
     int shift = 8 * (DRAW_LEVELS - 1 - (int)draw->level);
+    float least = least_logit(leading << shift << 8);
     lanes_meet();
-    DRAW_UNROLLED EACH_OWN(i, item.count) {
-        unsigned bytes = order_of(penalized_logit(&item, i)) >> shift;
-        if (bytes >> 8 == leading)
-            count_among_lanes(&found[bytes % DRAW_BYTE_VALUES]);
+    EACH_OWN_UNROLLED (i, item.count) {
+        float logit = penalized_logit(&item, i);
+        if (logit >= least && order_of(logit) >> shift >> 8 == leading)
+            count_among_lanes(&found[(order_of(logit) >> shift) % DRAW_BYTE_VALUES]);
     }
     lanes_meet();
     long long *counts = draw->own_counts + counts_start(draw, draw->level, item.row);
-    EACH_OWN(value, DRAW_BYTE_VALUES) {
+    EACH_OWN (value, DRAW_BYTE_VALUES) {
         if (found[value]) {
             add_to(&counts[value / DRAW_NIBBLE_VALUES], found[value]);
             add_to(&counts[DRAW_NIBBLE_VALUES + value], found[value]);
@@ -194,7 +202,7 @@ DRAW_FUNCTION void draw_count(const Draw *draw, long long index) {
 }
 
 DRAW_FUNCTION DrawCandidate no_candidate(void) {
-    DrawCandidate none = {0, float_of_bits(0x7f800000)};
+    DrawCandidate none = {0, INFINITE_FLOAT};
     return none;
 }
 
@@ -227,7 +235,7 @@ DRAW_FUNCTION void list_candidates(CandidateLists lists, DrawCandidate *result, 
     Standing end = 0;
     for (int rank = 0; rank < room; rank++) {
         DrawCandidate soonest = no_candidate();
-        EACH_OWN(list, lists.count) {
+        EACH_OWN (list, lists.count) {
             const DrawCandidate *entries = lists.first + list * lists.stride;
             for (int i = 0; i < lists.length && entries[i * lists.step].standing; i++)
                 if (entries[i * lists.step].standing > end)
@@ -242,12 +250,11 @@ DRAW_FUNCTION void list_candidates(CandidateLists lists, DrawCandidate *result, 
     }
 }
 
-// The least of a block's exponential numbers is drawn first, which rules most ids out. It belongs to any of
-// the ids, and the others exceed it by exponential numbers again. Negative counters are the blocks'.
+// The least of a block's exponential numbers is drawn first. It belongs to any of the ids, and the others
+// exceed it by exponential numbers again. Negative counters are the blocks'.
 typedef struct {
     double least;
     int luckiest;
-    float bar; // an id with a lower logit cannot win
 } RaceBlock;
 
 DRAW_FUNCTION double exponential(unsigned long long key, long long counter) {
@@ -256,7 +263,7 @@ DRAW_FUNCTION double exponential(unsigned long long key, long long counter) {
 
 DRAW_FUNCTION RaceBlock race_block(unsigned long long key, int block) {
     RaceBlock drawn = {exponential(key, -1 - 2LL * block) / BLOCK_IDS,
-                       block * BLOCK_IDS + (int)(philox_fraction(key, -2 - 2LL * block) * BLOCK_IDS), 0};
+                       block * BLOCK_IDS + (int)(philox_fraction(key, -2 - 2LL * block) * BLOCK_IDS)};
     return drawn;
 }
 
@@ -265,18 +272,40 @@ DRAW_FUNCTION double waiting_time(unsigned long long key, const RaceBlock *block
     return block->least + (id == block->luckiest ? 0 : exponential(key, id));
 }
 
-// The likeliest id is always admitted, so none that arrives after it can win.
-DRAW_FUNCTION void draw_blocks(const Draw *draw, const DrawItem *item, RaceBlock *blocks) {
-    const double margin = 1e-3; // far more than rounding moves the logarithm of a weight
+// An id whose time is known early, and which rules others out.
+typedef struct {
+    double log_time; // at the weight 1
+    float logit;     // -infinity for no id
+} Pacer;
+
+// The pacers are the luckiest id of each of the chunk's blocks, and after them the likeliest of all.
+DRAW_FUNCTION void draw_pacers(const Draw *draw, const DrawItem *item, int count, RaceBlock *blocks,
+                               Pacer *pacers, float lowest) {
     unsigned long long key = draw->keys[item->row];
-    int likeliest = id_at(draw->likeliest[item->row]), first = item->first_id / BLOCK_IDS;
-    RaceBlock home = race_block(key, likeliest / BLOCK_IDS);
-    double deadline = waiting_time(key, &home, likeliest), min_p_gap = draw->settings->min_p_gap;
-    EACH_OWN(i, (item->first_id % BLOCK_IDS + item->count + BLOCK_IDS - 1) / BLOCK_IDS) {
-        blocks[i] = race_block(key, first + i);
-        double gap = draw->settings->temperature * (log(blocks[i].least / deadline) - margin);
-        blocks[i].bar = (float)(largest_logit(draw, item->row) + (gap > min_p_gap ? gap : min_p_gap));
+    int likeliest = id_at(draw->likeliest[item->row]);
+    EACH_OWN (i, count + 1) {
+        RaceBlock block = race_block(key, i < count ? item->first_id / BLOCK_IDS + i : likeliest / BLOCK_IDS);
+        int index = block.luckiest - item->first_id;
+        float logit = i == count                          ? largest_logit(draw, item->row)
+                      : index >= 0 && index < item->count ? penalized_logit(item, index)
+                                                          : -INFINITE_FLOAT;
+        blocks[i] = block;
+        pacers[i].log_time = log(waiting_time(key, &block, i < count ? block.luckiest : likeliest));
+        pacers[i].logit = logit < lowest ? -INFINITE_FLOAT : logit;
     }
+}
+
+// With a lower logit, an id of the block arrives after some pacer that is admitted whenever the id is.
+DRAW_FUNCTION float bar_of(const Draw *draw, const Pacer *pacers, int count, int block, float lowest) {
+    const double margin = 1e-3; // far more than rounding moves the logarithm of a weight
+    double temperature = draw->settings->temperature, least = pacers[block].log_time - margin, bar = lowest;
+    double most_gap = draw->tallies ? 0 : INFINITE_FLOAT;
+    for (int i = 0; i <= count; i++) {
+        double gap = temperature * (least - pacers[i].log_time);
+        double beaten = pacers[i].logit + (gap < most_gap ? gap : most_gap);
+        bar = beaten > bar ? beaten : bar;
+    }
+    return (float)bar;
 }
 
 // Lists the candidates of a chunk.
@@ -284,29 +313,33 @@ DRAW_FUNCTION void draw_race(const Draw *draw, long long index) {
     DrawItem item = item_at(draw, index);
     if (!has_winner(draw, item.row))
         return;
-    SHARED_ARRAY(RaceBlock, blocks, CHUNK_BLOCKS);
+    SHARED_ARRAY(RaceBlock, blocks, CHUNK_BLOCKS + 1);
+    SHARED_ARRAY(Pacer, pacers, CHUNK_BLOCKS + 1);
+    SHARED_ARRAY(float, bars, CHUNK_BLOCKS);
     SHARED_ARRAY(DrawCandidate, arrivals, DRAW_CHUNK_IDS);
-    draw_blocks(draw, &item, blocks);
+    unsigned skipped = item.first_id % BLOCK_IDS;
+    int count = (int)(skipped + item.count + BLOCK_IDS - 1) / BLOCK_IDS, end = LANE;
+    float largest = largest_logit(draw, item.row), lowest = (float)(largest + draw->settings->min_p_gap);
+    draw_pacers(draw, &item, count, blocks, pacers, lowest);
     lanes_meet();
-    unsigned long long key = draw->keys[item.row];
-    float largest = largest_logit(draw, item.row);
-    double temperature = draw->settings->temperature;
-    DrawCandidate soonest = no_candidate();
-    int end = LANE;
-    EACH_OWN(i, item.count) {
-        const RaceBlock *block = &blocks[(item.first_id % BLOCK_IDS + i) / BLOCK_IDS];
+    EACH_OWN (block, count)
+        bars[block] = bar_of(draw, pacers, count, block, lowest);
+    lanes_meet();
+    // Apart from the costly work, so that the lanes of a warp mostly do that together.
+    EACH_OWN (i, item.count) {
         float logit = penalized_logit(&item, i);
-        if (logit < block->bar)
-            continue;
-        DrawCandidate arrival = {standing_of(order_of(logit), item.first_id + i), 0};
-        double weight = weight_of(logit, largest, temperature);
-        bool must_beat = !draw->tallies || arrival.standing < soonest.standing;
-        if (weight == 0 || (must_beat && block->least > soonest.time * weight))
-            continue;
-        arrival.time = waiting_time(key, block, item.first_id + i) / weight;
-        soonest = sooner(soonest, arrival);
-        arrivals[end] = arrival;
-        end += LANES;
+        if (logit >= bars[(skipped + i) / BLOCK_IDS]) {
+            arrivals[end].standing = standing_of(order_of(logit), item.first_id + i);
+            end += LANES;
+        }
+    }
+    unsigned long long key = draw->keys[item.row];
+    double temperature = draw->settings->temperature;
+    EACH_OWN (i, end) {
+        int id = id_at(arrivals[i].standing);
+        float weight = weight_of(logit_of(order_at(arrivals[i].standing)), largest, temperature);
+        double time = waiting_time(key, &blocks[id / BLOCK_IDS - item.first_id / BLOCK_IDS], id);
+        arrivals[i].time = weight > 0 ? time / weight : INFINITE_FLOAT;
     }
     if (end < DRAW_CHUNK_IDS)
         arrivals[end] = no_candidate();
@@ -349,13 +382,15 @@ DRAW_FUNCTION void draw_weigh(const Draw *draw, long long index) {
     unsigned kth = find_kth(draw, item.row, DRAW_LEVELS).order;
     float largest = largest_logit(draw, item.row);
     Standing soonest = candidates[0].standing;
+    float least = least_logit(settings.top_p < 1 ? kth : order_at(soonest));
     int end = LANE;
-    EACH_OWN(i, item.count) {
-        unsigned order = order_of(penalized_logit(&item, i));
-        if (order < kth)
+    EACH_OWN (i, item.count) {
+        float logit = penalized_logit(&item, i);
+        if (logit < least)
             continue;
+        unsigned order = order_of(logit);
         WeighedId id = {standing_of(order, item.first_id + i),
-                        settings.top_p < 1 ? whole_weight(&settings, order, largest) : 0};
+                        settings.top_p < 1 ? whole_weight(&settings, logit, largest) : 0};
         all.count += order > kth;
         all.weight += order > kth ? id.weight : 0;
         held[end] = id;
@@ -366,11 +401,12 @@ DRAW_FUNCTION void draw_weigh(const Draw *draw, long long index) {
     for (int rank = 0; rank < draw->room && candidates[rank].standing; rank++) {
         DrawTally likelier = {0, 0};
         Standing candidate = candidates[rank].standing;
-        EACH_OWN(i, end) {
-            if (held[i].standing > candidate) {
-                likelier.weight += held[i].weight;
-                held[LANE + LANES * likelier.count++] = held[i];
-            }
+        EACH_OWN (i, end) {
+            WeighedId id = held[i];
+            long long stays = id.standing > candidate;
+            held[LANE + LANES * likelier.count] = id;
+            likelier.count += stays;
+            likelier.weight += stays * id.weight;
         }
         end = LANE + LANES * (int)likelier.count;
         if (!add_tally(&tallies[rank], likelier))
@@ -386,7 +422,7 @@ DRAW_FUNCTION Standing soonest_admitted(const Draw *draw, long long row) {
     long long total = tallies[draw->room].weight;
     if (draw->counts) {
         KthLogit kth = find_kth(draw, row, DRAW_LEVELS);
-        total += kth.left * whole_weight(settings, kth.order, largest_logit(draw, row));
+        total += kth.left * whole_weight(settings, logit_of(kth.order), largest_logit(draw, row));
     }
     for (int rank = 0; rank < draw->room && candidates[rank].standing; rank++)
         if ((!settings->top_k || tallies[rank].count < settings->top_k) &&
