@@ -114,7 +114,14 @@ static const char *choose_architecture(const LoadedModel *model, const Executabl
 }
 
 static void compile_kernels(Context *context, Executable *executable, const char *architecture) {
-    if (executable->binary.code.length && strcmp(executable->binary.architecture, architecture) == 0)
+    bool is_compiled =
+        executable->binary.code.length && strcmp(executable->binary.architecture, architecture) == 0;
+    if (executable->target == TARGET_CUDA && executable->recipe.generates &&
+        !(is_compiled && has_own_draws(context, executable))) {
+        executable->draws.code = nvrtc_compile(context, draw_source, architecture);
+        executable->draws.name = draw_source_name(context);
+    }
+    if (is_compiled)
         return;
     executable->binary =
         (Binary){architecture, executable->target == TARGET_CUDA

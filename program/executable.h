@@ -185,9 +185,17 @@ typedef struct {
 } ListedLayer;
 
 // How the self-check runs a trial.
-typedef enum { TRIAL_FORWARD, TRIAL_GRADIENT, TRIAL_TRAINING, TRIAL_GENERATION, TRIAL_KINDS } TrialKind;
+typedef enum {
+    TRIAL_FORWARD,
+    TRIAL_GRADIENT,
+    TRIAL_TRAINING,
+    TRIAL_GENERATION,
+    TRIAL_SAMPLING,
+    TRIAL_KINDS
+} TrialKind;
 
-static const char *const TRIAL_NAMES[TRIAL_KINDS] = {"forward", "gradient", "training", "generation"};
+static const char *const TRIAL_NAMES[TRIAL_KINDS] = {"forward", "gradient", "training", "generation",
+                                                     "sampling"};
 
 typedef struct {
     const char *layer; // a module of driver/self_check/trials.sg with its settings, such as "Norms(256)"
@@ -259,6 +267,12 @@ typedef struct {
     VEC(FastPath) fast_paths; // only on CUDA
     const char *source;       // of all kernels
     Binary binary;
+    // For generation on CUDA: the runtime's module that samples, compiled as `binary` is. Only the shardc
+    // whose source has that name can use it.
+    struct {
+        const char *name;
+        Bytes code;
+    } draws;
     FlopTerms model_flops; // their sum is what MFU counts; none if that is 0 or not known
     CompiledFrom compiled_from;
 } Executable;

@@ -344,6 +344,8 @@ static const Field EXECUTABLE[] = {
     {"kernel_source", VALUE(Executable, source)},
     {"architecture", VALUE(Executable, binary.architecture), .is_local = true},
     {"binary", VALUE(Executable, binary.code), .is_local = true},
+    {"sampler_name", VALUE(Executable, draws.name), LOCAL},
+    {"sampler_binary", VALUE(Executable, draws.code), LOCAL},
     {0}};
 
 const Field PROGRAM_FIELDS[] = {{"executables", RECORDS(ProgramRecord, executables, EXECUTABLE)}, {0}};

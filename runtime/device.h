@@ -176,6 +176,7 @@ const char *cuda_architecture(Context *context);
 // The module that samples. A stored program may bring its binary, under the name of this text.
 extern const char draw_source[];
 const char *draw_source_name(Context *context);
+bool has_own_draws(Context *context, const Executable *executable);
 
 // For `doctor`: each gives a line, or throws with the way to get what is missing.
 const char *cuda_describe_gpus(Context *context);

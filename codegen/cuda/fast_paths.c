@@ -174,6 +174,11 @@ void record_step_paths(Emitter *emitter) {
     const Executable *executable = emitter->executable;
     if (has_waiting_kernels(executable))
         record_fast_path(emitter, TUNING_DEPENDENT_LAUNCH, "kernels", (Trial){"Layers()", TRIAL_GENERATION});
+    if (executable->recipe.generates) {
+        const Trial words = {"Words()", TRIAL_SAMPLING};
+        record_fast_path(emitter, TUNING_DEVICE_SAMPLING, "phases", words);
+        record_fast_path(emitter, TUNING_RUN_AHEAD, "steps", words);
+    }
     for (int i = 0; i < COUNT_OF(STEP_PATHS); i++)
         if (STEP_PATHS[i].is_taken(executable))
             record_fast_path(emitter, STEP_PATHS[i].tuning, STEP_PATHS[i].use,

@@ -16,6 +16,7 @@ typedef struct {
     Ints widths;      // by layer: of its result in generation
     bool has_choices; // a path is chosen by the dims
     bool has_tensor_cores;
+    bool samples; // its results are ids, which must be equal
 } TrialModel;
 
 typedef struct {

@@ -60,7 +60,7 @@ static Recipe trial_recipe(const Executable *executable, TrialKind kind) {
     recipe.recomputed_blocks = 0;
     if (kind == TRIAL_TRAINING)
         return recipe;
-    if (kind == TRIAL_GENERATION)
+    if (kind == TRIAL_GENERATION || kind == TRIAL_SAMPLING)
         return (Recipe){recipe.precision, .generates = true};
     return (Recipe){recipe.precision, .drops_out = true,
                     .gradient = kind == TRIAL_GRADIENT ? GRADIENT_OF_OUTPUT : GRADIENT_NONE,
@@ -100,9 +100,12 @@ TrialModel *trial_create(Context *owner, const Executable *executable, const Pat
                     "layer first = Rows(1)\nlogits = concat([first(input_ids) + 10000%s])\n"
                     "output logits\n",
                     text_string(&logits));
+    else if (kind == TRIAL_SAMPLING)
+        text_printf(&source, "logits = %s.y\noutput logits\n", trial->layers.items[0]);
     else if (loss.length)
         text_printf(&source, "loss = (%s) / 64\noutput loss\n", text_string(&loss));
     trial->context = context;
+    trial->samples = kind == TRIAL_SAMPLING;
     trial->source = text_string(&source);
     trial->settings = settings_copy(context, NULL);
     trial->settings.recipe = trial_recipe(executable, kind);
@@ -256,8 +259,35 @@ static TrialResults generate(const TrialModel *trial, const Executable *executab
     return results;
 }
 
+// Its results are the ids. The last settings take every phase.
+static TrialResults sample(const TrialModel *trial, const Executable *executable, Context *session) {
+    enum { NEW_IDS = 6 };
+    static const Sampling settings[] = {{1, 0, 0, 1, 0}, {1.5, 2, 300, 0.5, 0.01}};
+    Context *context = trial->context;
+    Generator *generator = generator_create(session, executable, trial->settings.session);
+    const Ids prompts[BATCH] = {{(int64_t[]){1}, 1, 1}, {(int64_t[]){2}, 1, 1}};
+    TrialResults results = {0};
+    for (int i = 0; i < COUNT_OF(settings); i++) {
+        generator_start(generator, &(GenerateSettings){.most_new_ids = NEW_IDS, .sampling = settings[i]},
+                        prompts, BATCH);
+        float *chosen = NEW_ARRAY(context, float, NEW_IDS *BATCH);
+        for (int token = 0; token < NEW_IDS; token++) {
+            int64_t ids[BATCH];
+            generator_step(generator, ids);
+            for (int text = 0; text < BATCH; text++)
+                chosen[token * BATCH + text] = (float)ids[text];
+        }
+        VEC_PUSH(context, &results.tensors,
+                 (TrialTensor){i ? "the sampled ids" : "the likeliest ids", chosen, NEW_IDS * BATCH});
+    }
+    note_taken(context, generator_session(generator), &results);
+    return results;
+}
+
 TrialResults trial_run(TrialModel *trial, const Executable *executable, Context *session) {
     const Recipe *recipe = &executable->recipe;
+    if (trial->samples)
+        return sample(trial, executable, session);
     return (recipe->trains ? train : recipe->generates ? generate : run)(trial, executable, session);
 }
 
@@ -285,7 +315,8 @@ static const char *tensor_difference(Context *context, const TrialTensor *expect
 }
 
 const char *trial_difference(const TrialModel *trial, const TrialResults *expected, const TrialResults *got) {
-    double rounding = ROUNDINGS[gpu_precision(&trial->settings.recipe, &trial->settings.strategy)];
+    double rounding =
+        trial->samples ? 0 : ROUNDINGS[gpu_precision(&trial->settings.recipe, &trial->settings.strategy)];
     const char *difference = NULL;
     for (int i = 0; i < expected->tensors.count && !difference; i++)
         difference =

@@ -7,3 +7,8 @@
 const char *draw_source_name(Context *context) {
     return format_string(context, "%016" PRIx64, XXH3_64bits(draw_source, strlen(draw_source)));
 }
+
+bool has_own_draws(Context *context, const Executable *executable) {
+    return executable->draws.code.length && executable->draws.name &&
+           strcmp(executable->draws.name, draw_source_name(context)) == 0;
+}

@@ -85,7 +85,10 @@ static void provide_module(Context *context, CudaDevice *device, const Gpu *gpu,
 
 static void provide_draws(Context *context, void *argument) {
     CudaDevice *device = argument;
+    const Executable *executable = device->executable;
     Binary binary = {0};
+    if (has_own_draws(context, executable))
+        binary = (Binary){executable->binary.architecture, executable->draws.code};
     for (Gpu *gpu = device->gpus; gpu < device->gpus + device->gpu_count; gpu++)
         provide_module(context, device, gpu, draw_source, &binary, &gpu->draws);
 }

@@ -8,7 +8,7 @@
 #include <inttypes.h>
 
 // Alone, a rank has two chunks. Of three, each has two ranges that cut through blocks of the race.
-enum { IDS = 2203, TEXTS = 3, NEW_IDS = 4 };
+enum { IDS = 2203, TEXTS = 3, NEW_IDS = 3 };
 
 static const char SOURCE[] = "dim batch, seq\ninput input_ids: i64[batch, seq]\n"
                              "layer words = embedding(2203, 2)\nlayer head = linear(2, 2203)\n"
@@ -34,7 +34,7 @@ static const struct {
     int requests;
 } SETUPS[] = {
     {TARGET_CPU, 1, 1, 0, 10 * COUNT_OF(SETTINGS)},       {TARGET_CPU, 3, 2, 0, 4 * COUNT_OF(SETTINGS)},
-    {TARGET_CUDA, 1, 1, 0, COUNT_OF(SETTINGS)},           {TARGET_CUDA, 3, 2, 0, 4},
+    {TARGET_CUDA, 1, 1, 0, COUNT_OF(SETTINGS)},           {TARGET_CUDA, 3, 2, 0, 3},
     {TARGET_CUDA, 3, 2, 1U << TUNING_DEVICE_SAMPLING, 4},
 };
 

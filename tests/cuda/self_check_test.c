@@ -1,5 +1,6 @@
 // The self-check of fast paths, with faults that the simulator plants.
 #include "ir/strategy.h"
+#include "program/executable.h"
 #include "support/file.h"
 #include "tests/launch/crew.h"
 
@@ -93,7 +94,7 @@ TEST(each_trial_takes_its_path_and_passes) {
                                     "chunked-head,repeated-ids,merge-matmuls,multi-"
                                     "tensor,epilogue,rounded-weights"},
         {"generate m.sg --tokens 1,2 --max-new-tokens 2",
-         "cudnn,tensor-cores,split-kv,multi-tensor,epilogue,dependent-launch"},
+         "cudnn,tensor-cores,split-kv,multi-tensor,epilogue,dependent-launch,device-sampling,run-ahead"},
     };
     start(DECODER);
     const char *line = TEXT("%s --dtype bf16 --device cuda", cases[_i].command);
@@ -223,16 +224,47 @@ TEST(a_program_is_compiled_again_from_its_source) {
     assert_same_files("out", "right");
 }
 
-// No library of CUDA 12 is installed beside those of 13.
-TEST(a_program_runs_unchecked_without_nvrtc) {
-    start(ATTENTION);
-    EXPECT(0, line_with("compile m.sg --dtype bf16 -o m.bin", "tensor-cores"));
+// No library of CUDA 12 is installed beside those of 13. False where one is.
+static bool hide_nvrtc(void) {
     ck_assert_int_eq(symlink(BUILD_FOLDER "/gpusim/libcuda.so.1", scratch_path("libcuda.so.1")), 0);
     setenv("LD_LIBRARY_PATH", scratch_path("."), true);
     setenv("GPUSIM_DRIVER", "12080", true);
-    if (strstr(EXPECT(0, "doctor").out, "NVRTC 12."))
+    return !strstr(EXPECT(0, "doctor").out, "NVRTC 12.");
+}
+
+TEST(a_program_runs_unchecked_without_nvrtc) {
+    start(ATTENTION);
+    EXPECT(0, line_with("compile m.sg --dtype bf16 -o m.bin", "tensor-cores"));
+    if (hide_nvrtc())
+        assert_contains(EXPECT(0, "run m.bin --inputs in -o out").err, "that takes NVRTC");
+}
+
+static const char WORDS[] =
+    INPUTS "layer embed = embedding(16, 16)\nlogits = 50 * embed(input_ids)\noutput logits\n";
+#define SAMPLING " --tokens 1 --max-new-tokens 9 --top-p 0.5"
+
+TEST(faulty_sampling_is_left_to_the_host) {
+    start(WORDS);
+    Printed printed =
+        EXPECT(0, line_with("generate m.sg" SAMPLING, "device-sampling"), "GPUSIM_FAULT=weighing-skipped");
+    assert_contains(printed.err, failure_of("device-sampling"));
+    ck_assert_str_eq(printed.out, EXPECT(0, "generate m.sg --device cpu" SAMPLING).out);
+}
+
+TEST(a_program_samples_without_nvrtc) {
+    start(WORDS);
+    const char *wanted = EXPECT(0, "generate m.sg --device cpu" SAMPLING).out;
+    EXPECT(0, line_with("compile m.sg --for generate -o m.bin", "device-sampling"));
+    Executables held = program_decode(test_context, "m.bin", scratch_bytes("m.bin"));
+    held.items[0]->draws.name = "another";
+    file_write(test_context, scratch_path("other.bin"), program_encode(test_context, &held));
+    if (!hide_nvrtc())
         return;
-    assert_contains(EXPECT(0, "run m.bin --inputs in -o out").err, "that takes NVRTC");
+    Printed own = EXPECT(0, "generate m.bin" SAMPLING), other = EXPECT(0, "generate other.bin" SAMPLING);
+    assert_lacks(own.err, "the host chooses");
+    assert_contains(other.err, "the host chooses");
+    ck_assert_str_eq(own.out, wanted);
+    ck_assert_str_eq(other.out, wanted);
 }
 
 // Only rank 1 finds the fault, and it has no cache at all.
@@ -278,6 +310,8 @@ void add_tests(TCase *tests) {
     tcase_add_test(tests, after_a_crash_the_next_run_does_without);
     tcase_add_test(tests, a_program_is_compiled_again_from_its_source);
     tcase_add_test(tests, a_program_runs_unchecked_without_nvrtc);
+    tcase_add_test(tests, faulty_sampling_is_left_to_the_host);
+    tcase_add_test(tests, a_program_samples_without_nvrtc);
     tcase_add_test(tests, the_processes_of_a_job_fall_back_together);
     tcase_add_test(tests, a_model_shows_its_fallback_and_its_open_sessions_go_on);
 }

@@ -221,8 +221,10 @@ static CUresult queue_launch(const CUlaunchConfig *config, CUfunction function, 
     REQUIRE(total <= MAX_PARAMETER_BYTES, CUDA_ERROR_INVALID_VALUE,
             "kernel %s: its parameters take %zu bytes", function->name, total);
     sim_counts.kernels_amid_collectives += sim_open_rounds > 0;
-    if (sim_settings.fault == FAULT_MERGED_SKIPPED &&
-        strncmp(function->name, "merged_", strlen("merged_")) == 0)
+    const char *skipped = sim_settings.fault == FAULT_MERGED_SKIPPED     ? "merged_"
+                          : sim_settings.fault == FAULT_WEIGHING_SKIPPED ? "sc_draw_weigh"
+                                                                         : NULL;
+    if (skipped && strncmp(function->name, skipped, strlen(skipped)) == 0)
         return CUDA_SUCCESS;
     LaunchWork *launch = sim_resize(NULL, header.work.bytes);
     *launch = header;

@@ -29,6 +29,7 @@ static CUresult read_fault(void) {
         [FAULT_MMA_WRONG] = "mma-wrong",
         [FAULT_MMA_CRASHES] = "mma-crashes",
         [FAULT_MERGED_SKIPPED] = "merged-skipped",
+        [FAULT_WEIGHING_SKIPPED] = "weighing-skipped",
         [FAULT_EPILOGUE_WRONG] = "epilogue-wrong",
         [FAULT_CUDNN_WRONG_FORWARD] = "cudnn-wrong-forward",
         [FAULT_CUDNN_WRONG_BACKWARD] = "cudnn-wrong-backward",
