@@ -80,8 +80,9 @@ View place_for_rotation(const OpCall *call) {
     View place;
     if (find_place(fuser, result, result->stored, &place))
         return place;
-    bool overwrites =
-        call->may_overwrite && rotates_in_place(fuser) && call->operands[0].dtype == result->stored;
+    // In generation, keys and values leave the same buffer in the same launch, so nothing may write it.
+    bool overwrites = !call->emitter->executable->recipe.generates && call->may_overwrite &&
+                      rotates_in_place(fuser) && call->operands[0].dtype == result->stored;
     return overwrites ? call->operands[0] : emit_buffer(call->emitter, result->stored, result->shape);
 }
 

@@ -5,7 +5,7 @@
 
 enum { PART_UNIT = 64 }; // as in attention_split.cu
 // Caches are split until there are about as many blocks as a GPU runs at once. One block joins all parts.
-enum { RESIDENT_BLOCKS = 3, WANTED_BLOCKS = RESIDENT_BLOCKS * MULTIPROCESSORS, MOST_PARTS = 64 };
+enum { WANTED_BLOCKS = 3 * MULTIPROCESSORS, MOST_PARTS = 64 };
 // A block serves several query heads from one reading of their cache, as far as its registers go.
 enum { MOST_HEADS = 4, MOST_LANE_SUMS = 32, MOST_TENSOR_HEADS = 8, WIDEST_TENSOR_HEAD = 128 };
 
@@ -56,7 +56,6 @@ static const char *choose_rounds(Printer *printer, const OpCall *whole, int *hea
     int64_t shares =
         howmany(group, is_tensor ? MOST_TENSOR_HEADS : MIN(MOST_HEADS, MOST_LANE_SUMS / lane_sums));
     *heads = (int)howmany(group, shares);
-    printer->least_blocks = is_tensor ? RESIDENT_BLOCKS : 0;
     if (is_tensor)
         return format_string(printer->context, "ScTensorRounds<%d, %d, %s>", call->key_size, *heads,
                              DTYPE_INFO[call->operands[TILED_K].dtype].cuda_type);

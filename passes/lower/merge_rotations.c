@@ -12,13 +12,19 @@ static const Value *after_rounding(const Pairer *pairer, const Value *value) {
     return rounding ? op_result(rounding) : value;
 }
 
+// Such a rotation stores straight into a cache, so it stays alone.
+static bool is_cached(const Pairer *pairer, const Op *rotation) {
+    const Op *user = sole_user(&pairer->users, after_rounding(pairer, op_result(rotation)));
+    return user && user->type == &op_put;
+}
+
 // The rotation that alone reads that result, if it can be done now; or NULL.
 static const Op *rotation_of(const Pairer *pairer, const Op *source, int index) {
     const Value *x = after_rounding(pairer, source->results.items[index]);
     const Op *user = sole_user(&pairer->users, x);
     bool is_due = user && user->type == &op_rotate && op_operand(user, 0) == x && pairer->mapped[x->id] &&
                   !pairer->mapped[after_rounding(pairer, op_result(user))->id];
-    return is_due ? user : NULL;
+    return is_due && !is_cached(pairer, user) ? user : NULL;
 }
 
 static bool turn_alike(const Pairer *pairer, const Op *a, const Op *b) {

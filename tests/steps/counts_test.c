@@ -254,6 +254,26 @@ TEST(a_decoded_token_is_near_the_least) {
     assert_within(got.bytes[KIND_ALL], least.bytes[KIND_ALL], 1.01);
 }
 
+// Four matmuls, attention, two norms, and the cache's rows with any rope. Llama's activation has one more.
+TEST(a_layer_has_few_launches_for_many_texts) {
+    static const struct {
+        const char *path, *options;
+        int launches;
+    } cases[] = {{"examples/llama.sg", "", 9},
+                 {"frontend/families/llama.sg", "D=kv_heads=8 D=qkv_bias=true", 9},
+                 {"frontend/families/gpt2.sg", "", 8}};
+    Counts counts[2];
+    for (int i = 0; i < COUNT_OF(counts); i++) {
+        shardc_model *model =
+            open_path(format_string(test_context, PROJECT_FOLDER "/%s", cases[_i].path),
+                      format_string(test_context, "D=layers=%d %s", 3 + i, cases[_i].options));
+        counts[i] = count(model_compile(model->loaded, (Recipe){DTYPE_BF16, .generates = true}, TARGET_CUDA),
+                          (int64_t[]){32, 1, CONTEXT});
+    }
+    ck_assert_double_eq(counts[1].launches[KIND_MATMUL] - counts[0].launches[KIND_MATMUL], 4);
+    ck_assert_double_eq(counts[1].launches[KIND_ALL] - counts[0].launches[KIND_ALL], cases[_i].launches);
+}
+
 TEST(data_parallelism_keeps_a_chunks_loss_in_one_launch) {
     const Executable *executable = compile_gpt2("D=layers=1 dp=2", (Recipe){.trains = true});
     ck_assert_double_eq(count(executable, (int64_t[]){2L * BATCH, CONTEXT}).launches[KIND_LOSS], CHUNKS);
@@ -302,6 +322,7 @@ void add_tests(TCase *tests) {
     tcase_add_test(tests, a_llama_step_is_near_the_least);
     tcase_add_test(tests, a_mask_adds_six_light_launches_to_a_layer);
     tcase_add_test(tests, a_decoded_token_is_near_the_least);
+    tcase_add_loop_test(tests, a_layer_has_few_launches_for_many_texts, 0, 3);
     tcase_add_test(tests, data_parallelism_keeps_a_chunks_loss_in_one_launch);
     tcase_add_test(tests, more_layers_bring_no_kernels_and_no_updates);
     tcase_add_test(tests, the_switches_give_plain_steps);

@@ -122,10 +122,10 @@ SC_FUNCTION void sc_attend_parts(const ScAttention *call, const Q *q, const K *k
                    kv_heads = (unsigned)call->kv_heads;
     const unsigned bundles = (unsigned)call->batch * kv_heads * shares;
 
-    for (unsigned item = blockIdx.x; item < items; item += gridDim.x) {
+    for (unsigned item = blockIdx.x; item < (unsigned)items; item += gridDim.x) {
         const unsigned bundle = item % bundles, kv_head = bundle / shares % kv_heads;
-        const i64 sample = bundle / shares / kv_heads;
-        const i64 first_head = sc_first_reader(call, kv_head) + bundle % shares * HEADS;
+        const unsigned sample = bundle / shares / kv_heads;
+        const unsigned first_head = (unsigned)sc_first_reader(call, kv_head) + bundle % shares * HEADS;
         const int heads = (int)min(sc_first_reader(call, kv_head + 1) - first_head, (i64)HEADS);
         const unsigned seen = (unsigned)sc_end_key(call, sample, 1), units = (seen + UNIT - 1) / UNIT;
         const unsigned room = (unsigned)items / bundles, part = item / bundles;
@@ -151,7 +151,7 @@ SC_FUNCTION void sc_attend_parts(const ScAttention *call, const Q *q, const K *k
                 break;
             rounds.fetch(cache, first, 0, count);
         }
-        const i64 place = sample * call->heads + first_head, row = (i64)bundle * HEADS;
+        const i64 place = sample * (unsigned)call->heads + first_head, row = (i64)bundle * HEADS;
         const ScPartResults<Out> results = {out + place * SIZE, log_sum + place, sums + row * SIZE,
                                             (ScPartScale *)scales + row, counters + bundle};
         sc_finish_part<WIDTH>(rounds, results, heads, part, parts, bundles);
