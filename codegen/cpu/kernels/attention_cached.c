@@ -94,10 +94,10 @@ SC_FUNCTION void sc_fetch_for(ScCacheRows *rows, int type, i64 pairs, i64 group)
 #else
 #define SC_INDICES(f, bit) SC_FOUR(f, 0, bit), SC_FOUR(f, 4, bit), SC_FOUR(f, 8, bit), SC_FOUR(f, 12, bit)
 #endif
-#define SC_FOLD_PAIRS(sums, bit)                                            \
-    SC_UNROLLED for (int i = 0; i < (bit); i++)(sums)[i] =                  \
-        SC_SHUFFLE((sums)[i], (sums)[i + (bit)], SC_INDICES(SC_OWN, bit)) + \
-        SC_SHUFFLE((sums)[i], (sums)[i + (bit)], SC_INDICES(SC_ACROSS, bit))
+#define SC_FOLDED(a, b, bit) \
+    (SC_SHUFFLE(a, b, SC_INDICES(SC_OWN, bit)) + SC_SHUFFLE(a, b, SC_INDICES(SC_ACROSS, bit)))
+#define SC_FOLD_PAIRS(sums, bit) \
+    SC_UNROLLED for (int i = 0; i < (bit); i++)(sums)[i] = SC_FOLDED((sums)[i], (sums)[i + (bit)], bit)
 
 // The query's products with SC_WIDTH keys from `first`.
 SC_FUNCTION ScVector sc_dots(int type, const ScVector *query, ScCacheRows *keys, i64 first, i64 pairs,
