@@ -113,6 +113,13 @@ void record_kernel_paths(Emitter *emitter, const Kernel *kernel, const Printer *
         record_fast_path(emitter, TUNING_QUICK_MATH, "functions", is_online ? trial : layers);
 }
 
+void record_matvec_path(Emitter *emitter, int bits, bool stages, bool has_long_rows) {
+    const char *layer = format_string(emitter->context,
+                                      has_long_rows ? "LongProduct(%d, 8192)" : "Products(%d, 64, 96)", bits);
+    record_fast_path(emitter, TUNING_MATVEC, stages ? "staged" : "unstaged",
+                     (Trial){layer, TRIAL_GENERATION});
+}
+
 static bool is_computed_again(const Executable *executable, const Op *op) {
     return op->phase == PHASE_RECOMPUTED && !executable->recipe.recomputes;
 }

@@ -1,5 +1,6 @@
 // A matrix-vector kernel: the first loads of its weights, the wait for earlier kernels, the prologue, which
 // every block runs for itself, and then for each pair of columns the product and the epilogue.
+#include "codegen/cuda/fast_paths.h"
 #include "codegen/cuda/layout.h"
 #include "codegen/cuda/matvec.h"
 
@@ -239,6 +240,8 @@ void emit_matvec(Emitter *emitter, const Matvec *matvec, bool stages) {
     print_rows(&printer, matvec);
     print_start(&printer, emitter, matvec, chunking, stages);
     print_pairs(&printer, matvec);
+    record_matvec_path(emitter, first->bits, stages,
+                       !stages || printer.entry.shared_bytes > USUAL_STAGE_BYTES);
     printer.kernel = NULL; // it shares no launch, as one generated kernel could
     emit_printed(emitter, &printer, "matvec");
 }

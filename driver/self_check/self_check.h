@@ -15,7 +15,8 @@ typedef struct {
     Names layers;
     Ints widths;      // by layer: of its result in generation
     bool has_choices; // a path is chosen by the dims
-    bool has_tensor_cores;
+    unsigned tunings; // of its paths
+    bool needs_many_prompts;
     bool samples; // its results are ids, which must be equal
 } TrialModel;
 

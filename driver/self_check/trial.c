@@ -15,11 +15,18 @@ enum { MOST_PROMPTS = 16 };
 static const struct { int added, shortening, new_ids; } REQUESTS[] = {{48, 3, 1}, {96, 1, 3}};
 enum { LEAST_CUDNN_PREFILL = 64 };
 
+// A matvec has code for one text, and takes more in groups, up to its most. Prompts of one id serve it.
+static const int FEW_PROMPTS[] = {1, 3, 8};
+enum { FEW_NEW_IDS = 2 };
+
 // A rounding's share of a value. In f32 it is that of a long sum in another order, with room to spare.
 static const double ROUNDINGS[] = {[DTYPE_F32] = 0x1p-14, [DTYPE_BF16] = 0x1p-8, [DTYPE_F16] = 0x1p-11};
 // In such roundings: of the largest value for the worst error, and of the root mean square for that of the
 // errors. The first finds a few wrong elements, and the second many that are a little wrong.
 static const double WORST_ROUNDINGS = 16, TYPICAL_ROUNDINGS = 6;
+
+// Of a layer's matrix in a trial.
+static const double MATRIX_DEVIATION = 0.125;
 
 static bool is_run(Trial trial) {
     return trial.kind == TRIAL_FORWARD || trial.kind == TRIAL_GRADIENT;
@@ -76,10 +83,15 @@ TrialModel *trial_create(Context *owner, const Executable *executable, const Pat
     Names lines = {0};
     TrialKind kind = TRIAL_FORWARD;
     text_add(&source, trials_source);
+    // With few prompts, a matvec would take the place of the paths around it.
+    VEC_EACH (path, &executable->fast_paths)
+        trial->needs_many_prompts |= path->tuning == TUNING_MATVEC;
     VEC_EACH (path, paths) {
         Trial own = (*path)->trial;
         trial->has_choices |= (*path)->alternative != 0;
-        trial->has_tensor_cores |= (*path)->tuning == TUNING_TENSOR_CORES || (*path)->tuning == TUNING_CUDNN;
+        trial->tunings |= 1U << (*path)->tuning;
+        trial->needs_many_prompts |=
+            (*path)->tuning == TUNING_TENSOR_CORES || (*path)->tuning == TUNING_CUDNN;
         const char *line = format_string(context, "%s # %s", own.layer, TRIAL_NAMES[own.kind]);
         if (names_contain(&lines, line))
             continue;
@@ -116,6 +128,14 @@ TrialModel *trial_create(Context *owner, const Executable *executable, const Pat
     return trial;
 }
 
+// The codes of a packed weight are spread evenly, and its scales bring them near to any other matrix.
+static double scale_deviation(Context *context, const Executable *executable, const Port *scales) {
+    int length = (int)(strlen(scales->name) - strlen(SCALES_SUFFIX));
+    const Port *codes =
+        find_port(&executable->parameters, format_string(context, "%.*s", length, scales->name));
+    return MATRIX_DEVIATION / codes->initializer.deviation;
+}
+
 const Executable *trial_compile(TrialModel *trial, unsigned tunings) {
     Settings settings = trial->settings;
     settings.recipe = (Recipe){.precision = settings.recipe.precision};
@@ -129,7 +149,11 @@ const Executable *trial_compile(TrialModel *trial, unsigned tunings) {
     // A bias of zeros, or a norm's weight of ones, would hide that it is not read.
     VEC_EACH (port, &executable->parameters) {
         bool is_layer_matrix = port->rank == 2 && port->initializer.deviation < 1;
-        port->initializer = (Initializer){.kind = INIT_NORMAL, .deviation = is_layer_matrix ? 0.125 : 1};
+        if (ends_with(port->name, SCALES_SUFFIX))
+            port->initializer.deviation = scale_deviation(trial->context, executable, port);
+        else if (!port->bits)
+            port->initializer =
+                (Initializer){.kind = INIT_NORMAL, .deviation = is_layer_matrix ? MATRIX_DEVIATION : 1};
     }
     return executable;
 }
@@ -234,27 +258,38 @@ static void add_logits(const TrialModel *trial, const Generator *generator, int 
                                trial->widths.items[i]});
 }
 
+static void add_request(const TrialModel *trial, Generator *generator, const Ids *prompts, int count,
+                        int new_ids, TrialResults *results) {
+    generator_start(generator, &(GenerateSettings){.most_new_ids = new_ids, .sampling.top_p = 1}, prompts,
+                    count);
+    for (int token = 0; token < new_ids; token++) {
+        generator_step(generator, (int64_t[MOST_PROMPTS]){0});
+        note_taken(trial->context, generator_session(generator), results);
+        for (int prompt = 0; prompt < count; prompt++)
+            add_logits(trial, generator, prompt, token, results);
+    }
+}
+
 static TrialResults generate(const TrialModel *trial, const Executable *executable, Context *session) {
-    int count = trial->has_tensor_cores ? MOST_PROMPTS : BATCH;
+    int count = trial->needs_many_prompts ? MOST_PROMPTS : BATCH;
     Context *context = trial->context;
     Generator *generator = generator_create(session, executable, trial->settings.session);
     int ids = MIN(1 + trial->widths.items[0], IDS);
     Ids prompts[MOST_PROMPTS] = {0};
     TrialResults results = {0};
-    for (int request = 0, token = 0; request < COUNT_OF(REQUESTS); request++) {
+    for (int request = 0; request < COUNT_OF(REQUESTS) && trial->tunings != 1U << TUNING_MATVEC; request++) {
         for (int prompt = 0; prompt < count; prompt++)
             for (int i = 0; i < REQUESTS[request].added - REQUESTS[request].shortening * prompt; i++) {
                 int id = (prompts[prompt].count + 3 * prompt) % ids;
                 VEC_PUSH(context, &prompts[prompt], id);
             }
-        GenerateSettings settings = {.most_new_ids = REQUESTS[request].new_ids, .sampling.top_p = 1};
-        generator_start(generator, &settings, prompts, count);
-        for (int i = 0; i < REQUESTS[request].new_ids; i++, token++) {
-            generator_step(generator, (int64_t[MOST_PROMPTS]){0});
-            note_taken(context, generator_session(generator), &results);
-            for (int prompt = 0; prompt < count; prompt++)
-                add_logits(trial, generator, prompt, token, &results);
-        }
+        add_request(trial, generator, prompts, count, REQUESTS[request].new_ids, &results);
+    }
+    for (int request = 0; request < COUNT_OF(FEW_PROMPTS) && trial->tunings >> TUNING_MATVEC & 1; request++) {
+        for (int prompt = 0; prompt < FEW_PROMPTS[request]; prompt++)
+            prompts[prompt] =
+                (Ids){duplicate(context, &(int64_t){(1 + request + prompt) % ids}, 1, sizeof(int64_t)), 1, 1};
+        add_request(trial, generator, prompts, FEW_PROMPTS[request], FEW_NEW_IDS, &results);
     }
     return results;
 }

@@ -94,7 +94,8 @@ TEST(each_trial_takes_its_path_and_passes) {
                                     "chunked-head,repeated-ids,merge-matmuls,multi-"
                                     "tensor,epilogue,rounded-weights"},
         {"generate m.sg --tokens 1,2 --max-new-tokens 2",
-         "cudnn,tensor-cores,split-kv,multi-tensor,epilogue,dependent-launch,device-sampling,run-ahead"},
+         "cudnn,tensor-cores,split-kv,multi-tensor,epilogue,matvec,dependent-launch,device-sampling,run-"
+         "ahead"},
     };
     start(DECODER);
     const char *line = TEXT("%s --dtype bf16 --device cuda", cases[_i].command);

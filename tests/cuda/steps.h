@@ -34,7 +34,7 @@ SelfTestStep check_loading, check_sampling;
 enum { TRANSPOSE_A = 1, TRANSPOSE_B = 2 };
 SelfTestStep check_matmul_form, check_matmul_batches, check_matmul_empty;
 // The variant is a DType.
-SelfTestStep check_matmul_16_bits;
+SelfTestStep check_matmul_16_bits, check_matvec;
 SelfTestStep check_matmul_epilogues, check_matmul_tf32;
 
 SelfTestStep check_shared_collectives, check_shared_mesh, check_nccl, check_nccl_mesh,
