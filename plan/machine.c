@@ -72,6 +72,14 @@ static Link read_link(JsonSection section) {
     return link;
 }
 
+static DecodingRates read_decoding(JsonSection section, const Machine *machine) {
+    DecodingRates rates = {machine->launch_seconds, machine->memory_bandwidth};
+    section_number(&section, "launch_seconds", 0, MOST_SECONDS, &rates.launch_seconds);
+    rates.bandwidth = read_rate(&section, "bandwidth", rates.bandwidth);
+    section_finish(&section);
+    return rates;
+}
+
 static Cores read_cores(JsonSection section, const Machine *machine) {
     int64_t count = 1;
     section_integer(&section, "count", 1, MAX_RANKS, &count);
@@ -119,7 +127,7 @@ const Machine *machine_parse(Context *context, const char *path, Bytes text) {
     machine->node_devices = (int)node_devices;
     JsonSection flops = section_enter(&top, "flops"), memory = section_enter(&top, "memory");
     JsonSection inside = section_enter(&top, "inside_node"), between = section_enter(&top, "between_nodes");
-    JsonSection cores = section_enter(&top, "cores");
+    JsonSection cores = section_enter(&top, "cores"), decoding = section_enter(&top, "decoding");
     finish_requiring(&top, "version device launch_seconds flops memory inside_node");
     if (has_nodes || between.object)
         finish_requiring(&top, "node_devices between_nodes");
@@ -129,6 +137,9 @@ const Machine *machine_parse(Context *context, const char *path, Bytes text) {
     machine->between_nodes = has_nodes ? read_link(between) : machine->inside_node;
     if (machine->is_gpu && cores.object)
         section_throw(&top, "cores", "it is only for the device cpu");
+    if (!machine->is_gpu && decoding.object)
+        section_throw(&top, "decoding", "it is only for the device cuda");
+    machine->decoding = read_decoding(decoding, machine);
     if (!machine->is_gpu)
         machine->cpu = read_cores(cores, machine);
     return machine;
@@ -177,6 +188,10 @@ static json_t *link_json(Link link) {
     return json_pack("{s:f, s:f}", "latency", link.latency, "bandwidth", link.bandwidth);
 }
 
+static json_t *decoding_json(DecodingRates rates) {
+    return json_pack("{s:f, s:f}", "launch_seconds", rates.launch_seconds, "bandwidth", rates.bandwidth);
+}
+
 static json_t *cores_json(const Cores *cpu) {
     return json_pack("{s:i, s:f, s:f, s:I, s:f, s:f}", "count", cpu->cores, "lone_flops", cpu->lone_flops,
                      "lone_bandwidth", cpu->lone_bandwidth, "cache_bytes", (json_int_t)cpu->cache_bytes,
@@ -201,13 +216,14 @@ const char *machine_text(Context *context, const Machine *machine, int digits) {
     json_t *node_devices = has_nodes ? own_json(context, json_integer(machine->node_devices)) : NULL;
     json_t *between = has_nodes ? own_json(context, link_json(machine->between_nodes)) : NULL;
     json_t *cores = machine->is_gpu ? NULL : own_json(context, cores_json(&machine->cpu));
+    json_t *decoding = machine->is_gpu ? own_json(context, decoding_json(machine->decoding)) : NULL;
     json_t *file = own_json(
         context,
-        json_pack("{s:i, s:s, s:s, s:O*, s:f, s:O, s:{s:O*, s:f}, s:o, s:O*, s:O*}", "version",
+        json_pack("{s:i, s:s, s:s, s:O*, s:f, s:O, s:{s:O*, s:f}, s:O*, s:o, s:O*, s:O*}", "version",
                   MACHINE_VERSION, "name", machine->name, "device", machine->is_gpu ? "cuda" : "cpu",
                   "node_devices", node_devices, "launch_seconds", machine->launch_seconds, "flops", flops,
-                  "memory", "bytes", bytes, "bandwidth", machine->memory_bandwidth, "inside_node",
-                  link_json(machine->inside_node), "between_nodes", between, "cores", cores));
+                  "memory", "bytes", bytes, "bandwidth", machine->memory_bandwidth, "decoding", decoding,
+                  "inside_node", link_json(machine->inside_node), "between_nodes", between, "cores", cores));
     return format_string(context, "%s\n",
                          json_text(context, file, JSON_INDENT(2) | JSON_REAL_PRECISION(digits)));
 }

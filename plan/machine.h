@@ -19,6 +19,11 @@ typedef struct {
     double wake_seconds; // of a thread that had no core
 } Cores;
 
+// What a GPU's kernels for a few texts reach, which only read and may start while earlier ones run.
+typedef struct {
+    double launch_seconds, bandwidth;
+} DecodingRates;
+
 // Rates are those of one device, as a good kernel reaches them while all devices work.
 typedef struct {
     const char *name;
@@ -30,6 +35,7 @@ typedef struct {
     double cudnn_efficiency;     // the same for attention through cuDNN
     double memory_bandwidth;
     double launch_seconds;
+    DecodingRates decoding;
     int node_devices;
     Link inside_node, between_nodes;
     Cores cpu; // zeroed for a GPU

@@ -120,6 +120,7 @@ typedef struct {
     int block_threads; // CUDA
     // For predictions: the vector operations for an element, and attention's flops for a unit of item cost.
     int operations, product_flops;
+    int weight_bits; // of the matrix of a matrix-vector kernel, whose item cost counts weights; else 0
     // On CUDA, where 0 asks for nothing special.
     int shared_bytes;    // of dynamic shared memory, for each block
     int cluster_blocks;  // the grid is rounded up to whole clusters of so many blocks

@@ -141,6 +141,7 @@ static const Field KERNEL[] = {{"name", VALUE(KernelEntry, name)},
                                {"waits", VALUE(KernelEntry, waits)},
                                {"operations", VALUE(KernelEntry, operations), ADVISORY},
                                {"product_flops", VALUE(KernelEntry, product_flops), ADVISORY},
+                               {"weight_bits", VALUE(KernelEntry, weight_bits), ADVISORY},
                                {0}};
 
 static const Field ADDRESS[] = {{"buffer", VALUE(Address, buffer)},

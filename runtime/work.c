@@ -35,6 +35,11 @@ static void add_kernel_work(StepWork *work, const Evaluation *evaluation, const 
     const Executable *executable = evaluation->executable;
     const KernelEntry *kernel = &executable->kernels.items[part->kernel.entry];
     double cost = (double)sizes[KERNEL_ITEMS] * (double)sizes[KERNEL_ITEM_COST], largest = 0;
+    // Beside the matrix, it touches only a few rows of anything, such as a table or the cache.
+    if (kernel->weight_bits) {
+        work->bytes += cost * kernel->weight_bits / 8;
+        return;
+    }
     VEC_EACH (address, &part->addresses) {
         // Scattering reaches only some rows of its table.
         double bytes = fmin((double)evaluation->values[address->bytes], cost * sizeof(int64_t));

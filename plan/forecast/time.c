@@ -4,8 +4,15 @@
 
 #include "runtime/cpu/cpu.h"
 
+#include <limits.h>
+
 // The ranks are woken to be fed and again to execute, and their caller each time that they are done.
 enum { WAKINGS = 4 };
+// One scans the logits, and one takes the likeliest id.
+enum { CHOICE_LAUNCHES = 2 };
+// Of the rate in f32: that at which a matrix-vector kernel multiplied for each text after its first, as
+// measured on four texts without tensor cores.
+static const double FURTHER_TEXT_EFFICIENCY = 0.5;
 
 // What one rank has of the machine.
 typedef struct {
@@ -13,6 +20,7 @@ typedef struct {
     int threads;     // its own; 1 on a GPU
     int all_threads; // of the ranks that share the cores with it
     double cached;   // the part of their memory that the cache holds
+    double texts;    // its rows of a generation
 } MachineShare;
 
 // A step's work as a CPU sees it.
@@ -83,6 +91,16 @@ static double matmul_seconds(const Executable *executable, MachineShare share, c
     return machine_op_seconds(share.machine, step->dtype, work.product_flops, work.bytes);
 }
 
+// Only floats have been measured at the rate of decoding.
+static double matvec_seconds(MachineShare share, const KernelEntry *kernel, Items items, StepWork work) {
+    const Machine *machine = share.machine;
+    bool unpacks = kernel->weight_bits <= CHAR_BIT;
+    double flops = 2 * (double)items.count * items.cost * fmax(share.texts - 1, 0);
+    return machine->launch_seconds +
+           work.bytes / (unpacks ? machine->memory_bandwidth : machine->decoding.bandwidth) +
+           flops / (FURTHER_TEXT_EFFICIENCY * machine->flops[DTYPE_F32]);
+}
+
 static double kernel_seconds(const Executable *executable, MachineShare share, const Step *step,
                              const int64_t *sizes, StepWork work) {
     double flops = work.vector_flops + work.product_flops / share.machine->attention_efficiency;
@@ -91,8 +109,10 @@ static double kernel_seconds(const Executable *executable, MachineShare share, c
         return cpu_seconds(executable, share, step, (CpuWork){flops, work.bytes, items, false});
     if (!step_member_count(step) && items.count == 0)
         return 0;
-    bool multiplies =
-        executable->kernels.items[step->kernel.entry].product_flops && dtype_is_float(step->dtype);
+    const KernelEntry *kernel = &executable->kernels.items[step->kernel.entry];
+    if (kernel->weight_bits)
+        return matvec_seconds(share, kernel, items, work);
+    bool multiplies = kernel->product_flops && dtype_is_float(step->dtype);
     return machine_op_seconds(share.machine, multiplies ? step->dtype : DTYPE_F32, flops,
                               work.bytes + work.updated_bytes);
 }
@@ -131,6 +151,14 @@ static double largest_count(const Executable *executable, const Step *step, cons
     return elements * whole_blocks(step->kind, ranks) * sizeof(int64_t);
 }
 
+// Matrix-vector kernels and the attention of a token load while the kernel before them ends. Others only
+// wait.
+static bool starts_early(const Executable *executable, const Step *step) {
+    const KernelEntry *kernel =
+        step->kind == STEP_KERNEL ? &executable->kernels.items[step->kernel.entry] : NULL;
+    return kernel && kernel->waits && (kernel->weight_bits || kernel->product_flops);
+}
+
 // Nothing is under way when a stretch ends, so equal rounds take equal time.
 static void walk_stretch(Context *context, const Evaluation *evaluation, MachineShare share, Stretch stretch,
                          int rounds, RankForecast *forecast) {
@@ -138,6 +166,7 @@ static void walk_stretch(Context *context, const Evaluation *evaluation, Machine
     Context *work = context_child(context);
     double *ready = NEW_ARRAY(work, double, executable->steps.count + 1); // by step: when it may start
     double now = 0, stream_free = 0, compute = 0, communication = 0;
+    bool follows_kernel = false;
     for (int i = stretch.first_step; i < stretch.end_step; i++) {
         const Step *step = &executable->steps.items[i];
         const int64_t *sizes = step_sizes(work, evaluation, step);
@@ -147,6 +176,9 @@ static void walk_stretch(Context *context, const Evaluation *evaluation, Machine
         if (largest_count(executable, step, sizes) > 0x1p62)
             throw_error(work, "the size of the step at %s does not fit in 64 bits", step->site);
         double seconds = step_seconds(evaluation, share, step, sizes);
+        if (follows_kernel && seconds > 0 && starts_early(executable, step))
+            seconds -= share.machine->launch_seconds - share.machine->decoding.launch_seconds;
+        follows_kernel = step->kind == STEP_KERNEL;
         if (!step_is_collective(step)) {
             now += seconds;
             compute += seconds;
@@ -182,12 +214,36 @@ static bool is_executed(const Executable *executable, const Segment *segment) {
                : segment->routine == ROUTINE_RUN || segment->routine == ROUTINE_STEP;
 }
 
+static double texts_of_rank(const Scenario *scenario, const Evaluation *evaluation) {
+    const Port *starts = find_port(&scenario->executable->inputs, INPUT_STARTS);
+    return starts ? ceil((double)evaluation->values[starts->sizes[0]] / scenario->executable->mesh.dp) : 1;
+}
+
+// The choice of the likeliest ids, which is no step of the program. Along each axis the ranks agree on one
+// number for each text.
+static void add_choice(const Evaluation *evaluation, MachineShare share, Times *seconds) {
+    const Executable *executable = evaluation->executable;
+    const Machine *machine = share.machine;
+    const Buffer *logits = &executable->buffers.items[executable->outputs.items[0].buffer];
+    seconds->compute += CHOICE_LAUNCHES * machine->launch_seconds +
+                        (double)evaluation->values[logits->bytes] / machine->memory_bandwidth;
+    for (MeshAxis axis = 0; axis < MESH_AXES; axis++) {
+        double ring =
+            mesh_degree(executable->mesh, axis) == 1
+                ? 0
+                : machine_ring_seconds(machine, executable->mesh, axis, 2, share.texts * sizeof(int64_t));
+        seconds->communication += ring;
+        seconds->exposed += ring;
+    }
+}
+
 void forecast_time(Context *context, const Scenario *scenario, const Evaluation *evaluation,
                    RankForecast *forecast) {
     int ranks = mesh_ranks(scenario->executable->mesh), threads = scenario_threads(scenario);
     double held = fmax((double)forecast->peak_bytes * ranks, 1);
     MachineShare share = {scenario->machine, rank_threads(threads, ranks, evaluation->rank), threads,
-                          fmin((double)scenario->machine->cpu.cache_bytes / held, 1)};
+                          fmin((double)scenario->machine->cpu.cache_bytes / held, 1),
+                          texts_of_rank(scenario, evaluation)};
     int rounds = evaluation->batching.micro_batches, longer = longer_micro_batches(evaluation);
     Evaluation last = evaluate_micro_batch(context, evaluation, rounds - 1);
     int passes = scenario->passes ? scenario->passes : 1;
@@ -200,4 +256,6 @@ void forecast_time(Context *context, const Scenario *scenario, const Evaluation 
         if (segment->repeated)
             walk_segment(context, &last, share, segment, rounds - longer, forecast);
     }
+    if (scenario->executable->recipe.generates)
+        add_choice(evaluation, share, &forecast->seconds);
 }

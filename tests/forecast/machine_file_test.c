@@ -27,6 +27,8 @@ TEST(a_file_gives_peaks_times_efficiencies) {
     ck_assert_int_eq(machine->memory_bytes, 16000000000);
     ck_assert_double_eq(machine->memory_bandwidth, 4e11);
     ck_assert_double_eq(machine->between_nodes.bandwidth, 5e9);
+    ck_assert_double_eq(machine->decoding.bandwidth, machine->memory_bandwidth);
+    ck_assert_double_eq(machine->decoding.launch_seconds, machine->launch_seconds);
 }
 
 TEST(the_built_in_machines_load) {
@@ -53,6 +55,7 @@ TEST(a_written_file_keeps_the_peak) {
     const char *text = machine_text(test_context, machine_load(test_context, "h100"), 6);
     const Machine *machine = machine_load(test_context, scratch_file("mine.json", text));
     ck_assert_double_eq_tol(machine->flops[DTYPE_BF16] / machine->flops_efficiency, 989e12, 1e9);
+    ck_assert_double_eq(machine->decoding.bandwidth, 3.03e12);
 }
 
 static const struct {
