@@ -228,15 +228,18 @@ void draw_seed(RankSampler *own, const SampledRow *rows, const TensorSet *inputs
         upload_seen(own, rows + own_rows.start, own_rows.length, arrays.seen);
 }
 
-void draw_fetch_logits(RankSampler *own, int text, float *whole) {
+void draw_fetch_logits(const RankSampler *own, int text, float *whole) {
     const Rank *rank = own->rank;
     const float *piece = own->texts.items[text].kept + own->sampler->texts[text].slot * own->columns;
-    if (!own->is_on_host) {
-        Context *work = context_renew(rank->context, &own->seeding);
-        float *copy = NEW_ARRAY(work, float, own->columns);
-        rank->kind->download(rank->device, copy, (DevicePointer)piece, own->columns * (int64_t)sizeof *copy);
-        piece = copy;
+    const DrawChunk *end = own->chunks.items + own->chunks.count;
+    for (const DrawChunk *first = own->chunks.items, *next = first; first < end; first = next) {
+        int64_t count = 0;
+        for (; next < end && next->first_id == first->first_id + count; next++)
+            count += next->count;
+        if (own->is_on_host)
+            memcpy(whole + first->first_id, piece + first->column, (size_t)count * sizeof *whole);
+        else
+            rank->kind->download(rank->device, whole + first->first_id,
+                                 (DevicePointer)(piece + first->column), count * (int64_t)sizeof *whole);
     }
-    VEC_EACH (chunk, &own->chunks)
-        memcpy(whole + chunk->first_id, piece + chunk->column, (size_t)chunk->count * sizeof *whole);
 }

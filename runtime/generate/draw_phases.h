@@ -16,6 +16,7 @@
 enum { BLOCK_IDS = 64, CHUNK_BLOCKS = DRAW_CHUNK_IDS / BLOCK_IDS + 1, ID_BITS = 31, LAST_ID = 0x7fffffff };
 
 #define INFINITE_FLOAT float_of_bits(0x7f800000)
+// NOLINTNEXTLINE(bugprone-macro-parentheses): a declarator cannot be parenthesised.
 #define EACH_OWN(index, count) for (int index = LANE; (index) < (count); (index) += LANES)
 #define EACH_OWN_UNROLLED(index, count) DRAW_UNROLLED EACH_OWN (index, count)
 

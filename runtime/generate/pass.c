@@ -47,7 +47,7 @@ static void choose_ids(Generator *generator, const InputRow *rows, int64_t count
     }
     sampler_choose(generator->sampler, sampled, inputs, ids);
     for (int64_t i = 0; i < count; i++)
-        if (sampled[i].ids)
+        if (rows[i].sequence && sampled[i].ids)
             rows[i].sequence->chosen = ids[i];
     generator->decoded_rows = count;
 }

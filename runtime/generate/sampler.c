@@ -42,13 +42,20 @@ Sampler *sampler_create(Context *context, const Executable *executable, Session 
     return sampler;
 }
 
+static int64_t row_bytes(const Sampler *sampler) {
+    return sampler->vocabulary * (int64_t)sizeof(float);
+}
+
+// The room for logits is untouched unless they are asked for, which then cannot fail for want of it.
 void sampler_start(Sampler *sampler, const GenerateSettings *settings, int texts) {
     sampler->can_follow = false;
     sampler->text_count = 0;
     sampler->settings = settings;
-    sampler->texts = NEW_ARRAY(context_renew(sampler->context, &sampler->request), SampledText, texts);
+    Context *request = context_renew(sampler->context, &sampler->request);
+    sampler->texts = NEW_ARRAY(request, SampledText, texts);
     for (; sampler->text_count < texts; sampler->text_count++)
-        sampler->texts[sampler->text_count].slot = -1;
+        sampler->texts[sampler->text_count] =
+            (SampledText){-1, .logits = host_allocate(request, row_bytes(sampler))};
 }
 
 static void open_ranks(Sampler *sampler) {
@@ -222,8 +229,9 @@ static void fetch_on_rank(Rank *rank UNUSED, Member *member, void *argument) {
 }
 
 // Each process has its piece among zeros, and gets the whole.
-static void join_pieces(const Sampler *sampler, bool has_piece, unsigned char *logits, int64_t bytes) {
-    Context *call = sampler->call;
+static void join_pieces(Sampler *sampler, bool has_piece, unsigned char *logits) {
+    Context *call = context_renew(sampler->context, &sampler->call);
+    int64_t bytes = row_bytes(sampler);
     Job *job = session_job(sampler->session);
     const bool *holders = job_share(call, job, &has_piece, sizeof has_piece, SHARING);
     unsigned char *received = allocate(call, (size_t)MIN(bytes, JOB_CHUNK_BYTES), 1);
@@ -248,15 +256,10 @@ const float *sampler_logits(Sampler *sampler, int text) {
     SampledText *wanted = &sampler->texts[text];
     if (wanted->is_fetched)
         return wanted->logits;
-    context_renew(sampler->context, &sampler->call);
-    int64_t bytes = sampler->vocabulary * (int64_t)sizeof(float);
-    if (!wanted->logits)
-        wanted->logits = host_allocate(sampler->request, bytes);
-    memset(wanted->logits, 0, (size_t)bytes);
+    memset(wanted->logits, 0, (size_t)row_bytes(sampler));
     session_on_ranks(sampler->session, fetch_on_rank, &(SamplerTask){sampler, .text = text});
     if (session_job(sampler->session))
-        join_pieces(sampler, sampler->ranks->texts.items[text].has_last, (unsigned char *)wanted->logits,
-                    bytes);
+        join_pieces(sampler, sampler->ranks->texts.items[text].has_last, (unsigned char *)wanted->logits);
     wanted->is_fetched = true;
     return wanted->logits;
 }

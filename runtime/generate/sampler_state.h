@@ -109,7 +109,7 @@ void draw_seed(RankSampler *own, const SampledRow *rows, const TensorSet *inputs
 unsigned long long *draw_host_keys(const RankSampler *own);
 long long *draw_host_ids(const RankSampler *own);
 // Puts the rank's piece of a text's kept logits at its places in `whole`.
-void draw_fetch_logits(RankSampler *own, int text, float *whole);
+void draw_fetch_logits(const RankSampler *own, int text, float *whole);
 
 // draw_plan.c
 
