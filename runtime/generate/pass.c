@@ -24,7 +24,7 @@ static const TensorSet *gather_inputs(const Generator *generator, const InputRow
         starts[i] = row.start;
         chosen[i] = pass.chooses && row.sequence ? known.count - 1 - row.start : 0;
         for (int64_t position = row.start; position < row.start + pass.length; position++)
-            *ids++ = position < known.count ? known.items[position] : row.padding;
+            *ids++ = row.sequence && position < known.count ? known.items[position] : row.padding;
     }
     return inputs;
 }

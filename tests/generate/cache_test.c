@@ -191,18 +191,17 @@ TEST(padding_computes_no_id_that_a_text_would_not) {
     assert_as_runs(source, &texts, 1e-6);
 }
 
-// Only the choice of the first id is launched outside a graph.
+// Only the two kernels that choose each of the first two ids are launched outside a graph.
 TEST(another_request_prepares_and_records_nothing) {
     shardc_generator *generator = cached_generator("tp=1");
     generate(generator, "max-new-tokens=5", "1,2,3");
-    SimCounts first = take_sim_counts();
     generate(generator, "max-new-tokens=5", "4,5,6");
     take_sim_counts();
     generate(generator, "max-new-tokens=5", "7,8,9");
     SimCounts known = take_sim_counts();
     Texts texts = generate(generator, "max-new-tokens=5", "9,8,7,6,5,4,3,2,1");
     SimCounts other = take_sim_counts();
-    ck_assert_int_lt(known.launches, first.launches / 8);
+    ck_assert_int_eq(known.launches, 2 * 2);
     ck_assert(other.launches == known.launches && other.graph_launches == known.graph_launches);
     ck_assert_int_ge(other.graph_launches, 5);
     assert_as_runs(CACHED, &texts, 2e-5);
