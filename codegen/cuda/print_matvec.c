@@ -214,7 +214,10 @@ static void choose_grid(Printer *printer, const Matvec *matvec, int bits) {
     printer->items =
         size_multiply(size_add(size_quotient(pairs, share), one), size_minimum(matvec->epilogue.rows, one));
     printer->items = size_minimum(printer->items, size_constant(printer->table, MULTIPROCESSORS));
-    printer->item_cost = size_scale(row_length(product), 2 * share);
+    Size pairs_of_item =
+        size_maximum(size_ceiling(pairs, MULTIPROCESSORS), size_constant(printer->table, share));
+    printer->item_cost = size_scale(size_multiply(row_length(product), pairs_of_item), 2);
+    printer->entry.weight_bits = bits;
 }
 
 void emit_matvec(Emitter *emitter, const Matvec *matvec, bool stages) {

@@ -6,7 +6,7 @@
 #define GPT2 PROJECT_FOLDER "/examples/gpt2.sg"
 
 static shardc_model *open_for(const char *path, const char *options) {
-    return open_path(path, TEXT("for=generate machine=h100 dtype=bf16 D=layers=2 %s", options));
+    return open_path(path, TEXT("for=generate device=cuda machine=h100 dtype=bf16 D=layers=2 %s", options));
 }
 
 static json_t *plan_for(const char *path, const char *options) {
@@ -82,6 +82,22 @@ TEST(a_long_prompt_takes_passes_that_need_no_more_memory) {
     ck_assert_double_lt(number_at(three, "memory.activations"), 1.1 * number_at(one, "memory.activations"));
 }
 
+// Of Llama-1B's token after 768 positions, by standalone kernels of the same design.
+static const struct {
+    const char *options;
+    double seconds;
+} MEASURED[] = {{"machine=h200 D=batch=1", 764e-6},
+                {"machine=h100 D=batch=1", 974e-6},
+                {"machine=h200 D=batch=4", 1083e-6},
+                {"machine=h200 D=batch=1 no-tuning=dependent-launch", 885e-6}};
+
+TEST(a_token_is_predicted_near_what_was_measured_and_never_below) {
+    const char *options =
+        TEXT("D=width=2048 D=hidden=8192 D=heads=32 D=layers=16 D=seq=768 %s", MEASURED[_i].options);
+    double ratio = number_at(plan_for(LLAMA, options), "token_seconds") / MEASURED[_i].seconds;
+    ck_assert_msg(ratio >= 1 && ratio < 1.1, "the prediction is %g times the measurement", ratio);
+}
+
 TEST(the_tokens_must_fit_the_context) {
     const json_t *report = plan_for(GPT2, "max-new-tokens=500");
     ck_assert_double_le(number_at(report, "dims.seq") + 499, 1024);
@@ -130,6 +146,8 @@ void add_tests(TCase *tests) {
     tcase_add_test(tests, styles_follow_the_number_of_tokens);
     tcase_add_test(tests, the_cache_holds_the_new_tokens_and_a_token_reads_it);
     tcase_add_test(tests, a_long_prompt_takes_passes_that_need_no_more_memory);
+    tcase_add_loop_test(tests, a_token_is_predicted_near_what_was_measured_and_never_below, 0,
+                        COUNT_OF(MEASURED));
     tcase_add_test(tests, the_tokens_must_fit_the_context);
     tcase_add_test(tests, without_a_cache_each_text_takes_a_pass_for_a_token);
     tcase_add_test(tests, a_program_is_planned_as_its_source_is);
