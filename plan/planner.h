@@ -50,6 +50,10 @@ typedef struct {
 
 // Gives every dim a value. If `batch` is 0 and no -D gives it, it has a sample for each of the ranks.
 void workload_settle(Context *context, Workload *workload, int64_t batch, int64_t micro_batches, int ranks);
+// Of a generation whose length is a dim: its dims for a pass of that length, over a cache of so many
+// positions.
+const int64_t *workload_pass_dims(Context *context, const Workload *workload, int64_t length,
+                                  int64_t positions);
 // Without a machine, so for the memory only. Of generation, it is that of the prompts.
 Scenario workload_scenario(Context *context, const Workload *workload, const Executable *executable);
 // The bytes of the fullest rank, by the runtime's own memory plan.

@@ -168,11 +168,18 @@ static int capacity_dim(const Interface *interface) {
     return count - (count > 0 && strcmp(interface->dims[count - 1].name, DIM_CAPACITY) == 0);
 }
 
-static bool accepts_positions(Context *context, const Workload *workload, int64_t positions) {
+const int64_t *workload_pass_dims(Context *context, const Workload *workload, int64_t length,
+                                  int64_t positions) {
     const Interface *interface = workload->interface;
     int64_t *dims = duplicate(context, workload->dims, (size_t)interface->dim_count + 1, sizeof *dims);
-    dims[workload->continuation.length_dim] = dims[capacity_dim(interface)] = positions;
-    return count_broken(context, interface, dims) == 0;
+    dims[workload->continuation.length_dim] = length;
+    dims[capacity_dim(interface)] = positions;
+    return dims;
+}
+
+static bool accepts_positions(Context *context, const Workload *workload, int64_t positions) {
+    return !count_broken(context, workload->interface,
+                         workload_pass_dims(context, workload, positions, positions));
 }
 
 // The last new token takes no position. A prompt whose length is only assumed makes room for the others.
@@ -222,6 +229,8 @@ int continuation_passes(const Continuation *continuation, Target target, int64_t
     return (int)MIN(MAX(howmany(continuation->prompt, longest), 1), INT32_MAX);
 }
 
+// A generator keeps the memory for the largest pass that its cache allows. Attention reads no further than a
+// text goes, so the time is that of a cache just as long.
 Scenario workload_scenario(Context *context, const Workload *workload, const Executable *executable) {
     Scenario scenario = {executable, workload->dims, workload->batching,
                          .memory_limit = workload->memory_limit};
@@ -229,11 +238,11 @@ Scenario workload_scenario(Context *context, const Workload *workload, const Exe
         return scenario;
     const Continuation *continuation = &workload->continuation;
     int64_t rows = howmany(workload->batching.samples, executable->mesh.dp);
-    int64_t *dims = duplicate(context, workload->dims, (size_t)executable->dims.count, sizeof *dims);
-    scenario.dims = dims;
-    scenario.used_positions = continuation->prompt;
+    int64_t largest = MIN(usual_largest_length(executable->target, rows), continuation->positions);
+    scenario.dims = workload_pass_dims(context, workload, largest, continuation->positions);
     scenario.passes = continuation_passes(continuation, executable->target, rows);
-    dims[continuation->length_dim] = howmany(continuation->prompt, scenario.passes);
+    scenario.timed_dims = workload_pass_dims(
+        context, workload, howmany(continuation->prompt, scenario.passes), continuation->prompt);
     return scenario;
 }
 

@@ -65,17 +65,22 @@ static const char *flags_of(Context *context, const Executable *executable, Batc
     return text_string(&text);
 }
 
-// Without a cache each text takes a pass of its own, over all its positions. Returns the number of passes.
-static int64_t set_token_dims(const Workload *workload, const Executable *executable, int64_t *dims) {
+// Returns how often it runs: without a cache, each text takes a pass of its own, over all its positions.
+static int64_t narrow_to_token(Context *context, const Workload *workload, Scenario *scenario) {
     const Continuation *continuation = &workload->continuation;
+    const Executable *executable = scenario->executable;
+    scenario->passes = 1;
     if (executable->decoding == DECODING_CACHED) {
-        dims[continuation->length_dim] = 1;
+        scenario->timed_dims =
+            workload_pass_dims(context, workload, 1, continuation_mean_positions(continuation));
         return 1;
     }
+    int64_t *dims = duplicate(context, workload->dims, (size_t)executable->dims.count, sizeof *dims);
     if (workload_may_be_one_text(workload))
         dims[workload->batch_dim] = 1;
     if (continuation->length_dim >= 0 && workload->assumed[continuation->length_dim])
         dims[continuation->length_dim] = continuation->positions;
+    scenario->dims = dims;
     return workload->batching.samples;
 }
 
@@ -88,12 +93,7 @@ static const RankForecast *group_with(const Forecast *forecast, int rank) {
 
 static void add_tokens(Context *context, Scenario scenario, PlanReport *report) {
     const Executable *executable = report->executable;
-    int64_t *dims = duplicate(context, scenario.dims, (size_t)executable->dims.count, sizeof *dims);
-    int64_t passes = set_token_dims(&report->workload, executable, dims);
-    scenario.dims = dims;
-    scenario.passes = 1;
-    if (executable->decoding == DECODING_CACHED)
-        scenario.used_positions = continuation_mean_positions(&report->workload.continuation);
+    int64_t passes = narrow_to_token(context, &report->workload, &scenario);
     Forecast forecast = forecast_scenario(context, scenario);
     TokenWork *tokens = NEW_ARRAY(context, TokenWork, report->forecast.groups.count);
     double times = (double)passes;

@@ -86,15 +86,9 @@ static Forecast sort_ranks(Context *context, const Scenario *scenario) {
     return forecast;
 }
 
-// Attention reads no further than a text goes. The last dim is the cache's length.
 static Evaluation timed_evaluation(Context *context, Scenario scenario, const Evaluation *evaluation) {
-    int count = scenario.executable->dims.count;
-    if (!scenario.used_positions)
-        return *evaluation;
-    int64_t *dims = duplicate(context, scenario.dims, (size_t)count, sizeof *dims);
-    dims[count - 1] = scenario.used_positions;
-    scenario.dims = dims;
-    return scenario_evaluation(context, &scenario, evaluation->rank);
+    scenario.dims = scenario.timed_dims;
+    return scenario.dims ? scenario_evaluation(context, &scenario, evaluation->rank) : *evaluation;
 }
 
 static Forecast forecast_groups(Context *context, const Scenario *scenario) {

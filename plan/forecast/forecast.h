@@ -9,11 +9,11 @@ typedef struct {
     const Executable *executable;
     const int64_t *dims;
     Batching batching;
-    const Machine *machine; // NULL to forecast only the memory
-    int threads;            // on a CPU, of all ranks together; 0 for every core
-    int64_t memory_limit;   // of a rank, for which chunks get smaller; or 0
-    int64_t chunk_tokens;   // as in an Evaluation; 0 for the program's own
-    int64_t used_positions; // of a cache, which the time goes by; 0 for all
+    const Machine *machine;    // NULL to forecast only the memory
+    int threads;               // on a CPU, of all ranks together; 0 for every core
+    int64_t memory_limit;      // of a rank, for which chunks get smaller; or 0
+    int64_t chunk_tokens;      // as in an Evaluation; 0 for the program's own
+    const int64_t *timed_dims; // of what runs, if the memory is for more; else NULL
     int passes; // equal executions of a run, over which times and collectives are summed; 0 for one
 } Scenario;
 

@@ -28,6 +28,10 @@ int64_t usual_pass_length(Target target, int64_t texts) {
     return PACINGS[target].tokens / MIN(MAX(texts, 1), MOST_SHARING_ROWS);
 }
 
+int64_t usual_largest_length(Target target, int64_t texts) {
+    return howmany(PACINGS[target].tokens, MIN(MAX(texts, 1), MOST_SHARING_ROWS));
+}
+
 static const Pacing *pacing_of(const Generator *generator) {
     return &PACINGS[generator->executable->target];
 }

@@ -1,4 +1,5 @@
 // Plans for generation weigh the new tokens as well as the prompt.
+#include "tests/generate/texts.h"
 #include "tests/planner/planned.h"
 
 #define TEXT(...) format_string(test_context, __VA_ARGS__)
@@ -98,6 +99,15 @@ TEST(a_token_is_predicted_near_what_was_measured_and_never_below) {
     ck_assert_msg(ratio >= 1 && ratio < 1.1, "the prediction is %g times the measurement", ratio);
 }
 
+TEST(the_peak_is_what_a_generator_holds) {
+    const char *options = "device=cpu tp=2 max-new-tokens=8 no-reuse",
+               *folder = PROJECT_FOLDER "/tests/hub/folders/gpt2/model";
+    const json_t *report = report_of(open_path(folder, TEXT("%s machine=cpu D=batch=2 D=seq=5", options)));
+    shardc_model *model = open_path(folder, TEXT("%s machine=cpu", options));
+    generate(generator_of(model, NULL), "max-new-tokens=8 no-reuse", "1,2,3,4,5;5,4,3,2,1");
+    assert_contains(notices(), TEXT("a rank holds at most %.0f bytes", number_at(report, "peak_bytes")));
+}
+
 TEST(the_tokens_must_fit_the_context) {
     const json_t *report = plan_for(GPT2, "max-new-tokens=500");
     ck_assert_double_le(number_at(report, "dims.seq") + 499, 1024);
@@ -148,6 +158,7 @@ void add_tests(TCase *tests) {
     tcase_add_test(tests, a_long_prompt_takes_passes_that_need_no_more_memory);
     tcase_add_loop_test(tests, a_token_is_predicted_near_what_was_measured_and_never_below, 0,
                         COUNT_OF(MEASURED));
+    tcase_add_test(tests, the_peak_is_what_a_generator_holds);
     tcase_add_test(tests, the_tokens_must_fit_the_context);
     tcase_add_test(tests, without_a_cache_each_text_takes_a_pass_for_a_token);
     tcase_add_test(tests, a_program_is_planned_as_its_source_is);
