@@ -53,7 +53,9 @@ SC_FUNCTION void sc_attention(int key_size, int value_size, int type, int out_ty
     ScLanes query[key_size], mixed[value_size], scores[SC_KEYS], largest, total, share;
     ScVector room[SC_KEYS * sc_vectors(key_size > value_size ? key_size : value_size)];
     for (i64 item = first_item; item < end_item; item++) {
-        const i64 first = item % tiles * SC_TILE, head = item / tiles % heads, sample = item / tiles / heads;
+        // Early and late tiles take turns, so that a causal mask leaves the threads equal work.
+        const i64 turn = item % tiles, first = (turn % 2 ? tiles - 1 - turn / 2 : turn / 2) * SC_TILE;
+        const i64 head = item / tiles % heads, sample = item / tiles / heads;
         const i64 count = sc_least(SC_TILE, call->queries - first);
         const i64 kv_head = (call->first_head + head) / call->group;
         ScRows rows = sc_widened(room, type, q, sc_head_start(call->q, sample, first, head, key_size),
