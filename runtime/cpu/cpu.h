@@ -16,6 +16,8 @@ static inline int rank_threads(int threads, int ranks, int rank) {
 
 Pool *pool_create(Context *context, int threads, bool spin);
 int pool_threads(const Pool *pool);
+// Whether each thread has a core of its own.
+bool pool_spins(const Pool *pool);
 // How many of `threads` that work is worth.
 int pool_sharing(int threads, int64_t count, double cost);
 // Distributes items 0 to count - 1 to as many threads as their work, `cost` each, is worth. Tasks do not

@@ -25,12 +25,14 @@ struct Multiplier {
     OwnKernels own;
     Pool *pool;
     Offer *offer;
+    Offer *shares; // the panels of each thread, which another may take when it is done
     char *scratch; // a stretch for each thread
     PrefetchTuner tuner;
 
     const Command *command;
     bool by_rows;
     int64_t strips; // of one matrix
+    int helping;    // the threads that take each other's panels, or 0
     atomic_int stretches_taken, status;
 };
 
@@ -86,6 +88,7 @@ Multiplier *multiplier_create(Context *context, MatmulLibraries libraries, Pool 
     *multiplier =
         (Multiplier){libraries, own_kernels(), pool, offer,
                      .scratch = host_allocate(context, (int64_t)pool_threads(pool) * TILED_SCRATCH_BYTES)};
+    multiplier->shares = NEW_ARRAY(context, Offer, pool_threads(pool));
     multiplier->tuner.cached_bytes = pool_threads(pool) * host_cache_bytes();
     return multiplier;
 }
@@ -144,7 +147,7 @@ static Product share_of(const Multiplier *multiplier, int64_t matrix, int64_t st
 }
 
 // The choice depends on the whole product, so that the threads' cuts change no bit.
-static void multiply_part(Multiplier *multiplier, const Product *part, float *scratch) {
+static void multiply_part(Multiplier *multiplier, const Product *part, float *scratch, Offer *offer) {
     const MatmulLibraries libraries = multiplier->libraries;
     const OneDnn *for_bf16 = is_in_bf16(multiplier->command->step) ? libraries.for_bf16 : NULL;
     const int64_t m = multiplier->command->sizes[MATMUL_M];
@@ -157,7 +160,7 @@ static void multiply_part(Multiplier *multiplier, const Product *part, float *sc
     else if (libraries.for_all)
         multiplier->status |= onednn_multiply(libraries.for_all, part, scratch);
     else
-        multiplier->own.tiled(part, scratch, multiplier->offer);
+        multiplier->own.tiled(part, scratch, offer);
 }
 
 static float *take_scratch(Multiplier *multiplier) {
@@ -177,13 +180,26 @@ static void multiply_skinny(void *argument, int64_t first, int64_t end) {
 static void multiply_strips(void *argument, int64_t first, int64_t end) {
     Multiplier *multiplier = argument;
     float *scratch = take_scratch(multiplier);
+    const int thread = (int)(((char *)scratch - multiplier->scratch) / TILED_SCRATCH_BYTES);
+    Offer *offer = multiplier->helping ? &multiplier->shares[thread] : multiplier->offer;
     for (int64_t count = 0; first < end; first += count) {
         int64_t strip = first % multiplier->strips;
         count = MIN(multiplier->strips - strip, end - first);
         Product part =
             share_of(multiplier, first / multiplier->strips, strip * STRIP, (strip + count) * STRIP);
-        multiply_part(multiplier, &part, scratch);
+        multiply_part(multiplier, &part, scratch, offer);
     }
+    if (multiplier->helping)
+        offer_arrive(offer, &multiplier->shares[(thread + 1) % multiplier->helping], scratch);
+}
+
+static void share_strips(Multiplier *multiplier, Items items) {
+    const int sharing = pool_sharing(pool_threads(multiplier->pool), items.count, items.cost);
+    const bool has_panels = multiplier->command->sizes[MATMUL_M] > MOST_DOT_ROWS;
+    multiplier->helping = sharing > 1 && has_panels && pool_spins(multiplier->pool) ? sharing : 0;
+    for (int i = 0; i < multiplier->helping; i++)
+        offer_leave(&multiplier->shares[i]);
+    pool_run(multiplier->pool, items.count, items.cost, multiply_strips, multiplier);
 }
 
 // A skinny product is bound by reading its other operand, so it costs as much as a wider one.
@@ -212,7 +228,7 @@ void cpu_matmul(Context *context, Multiplier *multiplier, const Command *command
     atomic_init(&multiplier->status, 0);
     const Product first = share_of(multiplier, 0, 0, INT64_MAX);
     if (!is_skinny(&first))
-        pool_run(multiplier->pool, items.count, items.cost, multiply_strips, multiplier);
+        share_strips(multiplier, items);
     else if (batch > 1)
         pool_run(multiplier->pool, batch, items.cost * (double)multiplier->strips, multiply_skinny,
                  multiplier);

@@ -77,6 +77,10 @@ int pool_threads(const Pool *pool) {
     return pool->threads;
 }
 
+bool pool_spins(const Pool *pool) {
+    return pool->spin;
+}
+
 int pool_sharing(int threads, int64_t count, double cost) {
     return (int)fmax(fmin(fmin(threads, (double)count), (double)count * cost / WORTH_A_THREAD), 1);
 }
