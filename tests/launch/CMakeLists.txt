@@ -8,6 +8,8 @@ foreach(topic results faults start cache)
   device_test(launch_${topic} ${topic}_test.c crew.c ../cli/spawn.c)
   add_dependencies(test_launch_${topic} shardc)
 endforeach()
+add_dependencies(test_launch_results onednn_stand_in)
+target_compile_definitions(test_launch_results PRIVATE STAND_IN_FOLDER="$<TARGET_FILE_DIR:onednn_stand_in>")
 
 # mpirun_test(NAME PROCESSES command...)
 function(mpirun_test name processes)

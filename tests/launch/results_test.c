@@ -72,6 +72,15 @@ TEST(no_process_takes_cudnn_unless_all_can) {
     assert_same_files("job", "plain");
 }
 
+TEST(bf16_instructions_are_used_by_all_ranks_or_none) {
+    scratch_file("a.sg", "param x: f32[16, 40] = normal(1)\nlayer a = linear(40, 9)\ny = a(x)\noutput y\n");
+    const char *line = "run a.sg --tp 2 --dtype bf16", *able = "LD_LIBRARY_PATH=" STAND_IN_FOLDER;
+    Crew *crew = crew_start((Crew){MPIRUN, 2, TEXT("%s -o job", line), .quirks[0].variables = able,
+                                   .quirks[1].variables = _i ? able : "ONEDNN_MAX_CPU_ISA=AVX2"});
+    crew_expect_success(crew);
+    ck_assert((strstr(crew_printed(crew, 0).err, "rank 1 has another CPU or oneDNN") == NULL) == _i);
+}
+
 TEST(a_job_that_must_stop_saves_its_steps_and_a_rerun_keeps_them) {
     write_model();
     scratch_file("text.txt", TEXT("%50s\xFF%24s", "", ""));
@@ -206,6 +215,8 @@ TEST(bench_comm_takes_its_mesh_from_the_launcher) {
 }
 
 void add_tests(TCase *tests) {
+    if (!on_cuda())
+        tcase_add_loop_test(tests, bf16_instructions_are_used_by_all_ranks_or_none, 0, 2);
     tcase_add_loop_test(tests, four_processes_train_under_each_launcher, MPIRUN,
                         on_cuda() ? LAUNCHER_COUNT : MPIRUN + 1);
     tcase_add_loop_test(tests, other_meshes_train_too, 0, 2);
