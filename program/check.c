@@ -99,7 +99,8 @@ static void check_step(const FileCursor *cursor, const Executable *executable, c
     } else if (step->kind == STEP_MATMUL && step->matmul.packed_bits) {
         REQUIRE(executable->target == TARGET_CPU &&
                 (step->matmul.packed_bits == 4 || step->matmul.packed_bits == 8));
-        REQUIRE(step->addresses.count == PACKED_MATMUL_ADDRESSES && step->sizes.count == MATMUL_SIZES);
+        REQUIRE(step->addresses.count == MATMUL_PLACES_ADDRESS + matmul_has_runs(step));
+        REQUIRE(step->sizes.count == MATMUL_SIZES + matmul_has_runs(step));
         REQUIRE(!step->matmul.transpose_a && step->matmul.transpose_b &&
                 step->matmul.activation == ACTIVATION_NONE);
     } else if (step->kind == STEP_MATMUL) {
