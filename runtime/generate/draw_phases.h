@@ -17,8 +17,7 @@ enum { BLOCK_IDS = 64, CHUNK_BLOCKS = DRAW_CHUNK_IDS / BLOCK_IDS + 1, ID_BITS = 
 
 #define INFINITE_FLOAT float_of_bits(0x7f800000)
 // NOLINTNEXTLINE(bugprone-macro-parentheses): a declarator cannot be parenthesised.
-#define EACH_OWN(index, count) for (int index = LANE; (index) < (count); (index) += LANES)
-#define EACH_OWN_UNROLLED(index, count) DRAW_UNROLLED EACH_OWN (index, count)
+#define SC_EACH_SHARED(index, count) for (int index = LANE; (index) < (count); (index) += LANES)
 
 // Larger for a larger logit, and largest for NaN.
 DRAW_FUNCTION unsigned order_of(float logit) {
@@ -109,9 +108,9 @@ DRAW_FUNCTION long long counts_start(const Draw *draw, long long level, long lon
 // Clears what later phases add to.
 DRAW_FUNCTION void begin_row(const Draw *draw, long long row) {
     for (int level = 0; level < DRAW_LEVELS && draw->own_counts; level++)
-        EACH_OWN (i, DRAW_COUNTS)
+        SC_EACH_SHARED (i, DRAW_COUNTS)
             draw->own_counts[counts_start(draw, level, row) + i] = 0;
-    EACH_OWN (i, draw->own_tallies ? draw->room + 1 : 0) {
+    SC_EACH_SHARED (i, draw->own_tallies ? draw->room + 1 : 0) {
         DrawTally none = {0, 0};
         draw->own_tallies[row * (draw->room + 1) + i] = none;
     }
@@ -128,12 +127,12 @@ DRAW_FUNCTION void draw_scan(const Draw *draw, long long index) {
     if (!is_running(draw, item.row))
         return;
     unsigned top = 0;
-    EACH_OWN_UNROLLED (i, item.count) {
+    DRAW_UNROLLED SC_EACH_SHARED (i, item.count) {
         unsigned order = order_of(penalized_logit(&item, i));
         top = order > top ? order : top;
     }
     int first = LAST_ID;
-    EACH_OWN_UNROLLED (i, item.count) {
+    DRAW_UNROLLED SC_EACH_SHARED (i, item.count) {
         int found = (int)choose_bits(order_of(penalized_logit(&item, i)) == top, (unsigned)i, LAST_ID);
         first = found < first ? found : first;
     }
@@ -142,7 +141,7 @@ DRAW_FUNCTION void draw_scan(const Draw *draw, long long index) {
         raise_to(&draw->own_likeliest[item.row], best);
     const DrawRow *state = &draw->states[draw->first_row + item.row];
     float *kept = state->kept + state->slot * draw->columns + item.column;
-    EACH_OWN (i, item.count)
+    SC_EACH_SHARED (i, item.count)
         kept[i] = item.logits[i];
 }
 
@@ -181,20 +180,20 @@ DRAW_FUNCTION void draw_count(const Draw *draw, long long index) {
     if (!has_winner(draw, item.row))
         return;
     SHARED_ARRAY(unsigned, found, DRAW_BYTE_VALUES);
-    EACH_OWN (value, DRAW_BYTE_VALUES)
+    SC_EACH_SHARED (value, DRAW_BYTE_VALUES)
         found[value] = 0;
     unsigned leading = find_kth(draw, item.row, draw->level).order;
     int shift = 8 * (DRAW_LEVELS - 1 - (int)draw->level);
     float least = least_logit(leading << shift << 8);
     lanes_meet();
-    EACH_OWN_UNROLLED (i, item.count) {
+    DRAW_UNROLLED SC_EACH_SHARED (i, item.count) {
         float logit = penalized_logit(&item, i);
         if (logit >= least && order_of(logit) >> shift >> 8 == leading)
             count_among_lanes(&found[(order_of(logit) >> shift) % DRAW_BYTE_VALUES]);
     }
     lanes_meet();
     long long *counts = draw->own_counts + counts_start(draw, draw->level, item.row);
-    EACH_OWN (value, DRAW_BYTE_VALUES) {
+    SC_EACH_SHARED (value, DRAW_BYTE_VALUES) {
         if (found[value]) {
             add_to(&counts[value / DRAW_NIBBLE_VALUES], found[value]);
             add_to(&counts[DRAW_NIBBLE_VALUES + value], found[value]);
@@ -236,7 +235,7 @@ DRAW_FUNCTION void list_candidates(CandidateLists lists, DrawCandidate *result, 
     Standing end = 0;
     for (int rank = 0; rank < room; rank++) {
         DrawCandidate soonest = no_candidate();
-        EACH_OWN (list, lists.count) {
+        SC_EACH_SHARED (list, lists.count) {
             const DrawCandidate *entries = lists.first + list * lists.stride;
             for (int i = 0; i < lists.length && entries[i * lists.step].standing; i++)
                 if (entries[i * lists.step].standing > end)
@@ -284,7 +283,7 @@ DRAW_FUNCTION void draw_pacers(const Draw *draw, const DrawItem *item, int count
                                Pacer *pacers, float lowest) {
     unsigned long long key = draw->keys[item->row];
     int likeliest = id_at(draw->likeliest[item->row]);
-    EACH_OWN (i, count + 1) {
+    SC_EACH_SHARED (i, count + 1) {
         RaceBlock block = race_block(key, i < count ? item->first_id / BLOCK_IDS + i : likeliest / BLOCK_IDS);
         int index = block.luckiest - item->first_id;
         float logit = i == count                          ? largest_logit(draw, item->row)
@@ -323,11 +322,11 @@ DRAW_FUNCTION void draw_race(const Draw *draw, long long index) {
     float largest = largest_logit(draw, item.row), lowest = (float)(largest + draw->settings->min_p_gap);
     draw_pacers(draw, &item, count, blocks, pacers, lowest);
     lanes_meet();
-    EACH_OWN (block, count)
+    SC_EACH_SHARED (block, count)
         bars[block] = bar_of(draw, pacers, count, block, lowest);
     lanes_meet();
     // Apart from the costly work, so that the lanes of a warp mostly do that together.
-    EACH_OWN (i, item.count) {
+    SC_EACH_SHARED (i, item.count) {
         float logit = penalized_logit(&item, i);
         if (logit >= bars[(skipped + i) / BLOCK_IDS]) {
             arrivals[end].standing = standing_of(order_of(logit), item.first_id + i);
@@ -336,7 +335,7 @@ DRAW_FUNCTION void draw_race(const Draw *draw, long long index) {
     }
     unsigned long long key = draw->keys[item.row];
     double temperature = draw->settings->temperature;
-    EACH_OWN (i, end) {
+    SC_EACH_SHARED (i, end) {
         int id = id_at(arrivals[i].standing);
         float weight = weight_of(logit_of(order_at(arrivals[i].standing)), largest, temperature);
         double time = waiting_time(key, &blocks[id / BLOCK_IDS - item.first_id / BLOCK_IDS], id);
@@ -385,7 +384,7 @@ DRAW_FUNCTION void draw_weigh(const Draw *draw, long long index) {
     Standing soonest = candidates[0].standing;
     float least = least_logit(settings.top_p < 1 ? kth : order_at(soonest));
     int end = LANE;
-    EACH_OWN (i, item.count) {
+    SC_EACH_SHARED (i, item.count) {
         float logit = penalized_logit(&item, i);
         if (logit < least)
             continue;
@@ -402,7 +401,7 @@ DRAW_FUNCTION void draw_weigh(const Draw *draw, long long index) {
     for (int rank = 0; rank < draw->room && candidates[rank].standing; rank++) {
         DrawTally likelier = {0, 0};
         Standing candidate = candidates[rank].standing;
-        EACH_OWN (i, end) {
+        SC_EACH_SHARED (i, end) {
             WeighedId id = held[i];
             long long stays = id.standing > candidate;
             held[LANE + LANES * likelier.count] = id;
