@@ -100,12 +100,30 @@ static void describe_rows(const Lowering *lowering, const View *cache, Buffer *b
     buffer->position_bytes = emit_formula(lowering->emitter, bytes);
 }
 
+// A matvec reads a matrix's columns as its rows, and the library reads either layout as fast.
+static bool is_best_transposed(const Lowering *lowering, const Op *op) {
+    const ValueState *state = &lowering->fuser.values[op_result(op)->id];
+    const Op *user = state->user;
+    return keeps_forms(lowering->emitter) && op->type == &op_parameter && op_result(op)->shape.rank == 2 &&
+           !state->join && user && user->type == &op_matmul && !user->attributes.matmul.transposed &&
+           op_operand(user, 1) == op_result(op);
+}
+
+static View emit_transposed_place(Emitter *emitter, const Value *value) {
+    Shape turned = {2, {value->shape.sizes[1], value->shape.sizes[0]}};
+    return view_transpose(emit_buffer(emitter, value->stored, turned), 0, 1);
+}
+
 static void give_buffer(Lowering *lowering, const Op *op, StoredValue *stored) {
     Emitter *emitter = lowering->emitter;
     const Packing *packing = op->attributes.declaration->packing;
     bool may_pad = op->attributes.stored.state == STATE_ROUNDED;
-    stored->view = packing ? emit_packed_buffer(emitter, op_result(op)->shape, packing->bits)
-                           : emit_stored_place(lowering, op, may_pad);
+    bool is_transposed = is_best_transposed(lowering, op);
+    if (is_transposed)
+        stored->ports->items[stored->port].is_transposed = true;
+    stored->view = packing         ? emit_packed_buffer(emitter, op_result(op)->shape, packing->bits)
+                   : is_transposed ? emit_transposed_place(emitter, op_result(op))
+                                   : emit_stored_place(lowering, op, may_pad);
     stored->has_buffer = true;
     int index = stored->view.buffer;
     Buffer *buffer = &emitter->executable->buffers.items[index];

@@ -11,12 +11,6 @@ static View half_of(View view, Size half, int side) {
     return view_narrow(view, last + 1, size_scale(half, side), half);
 }
 
-static int add_applying(Context *context, Kernel *kernel, const OpType *type, int left, int right) {
-    VEC_PUSH(context, &kernel->nodes,
-             (KernelNode){NODE_APPLY, DTYPE_F32, type, 2, .operands = {left, right}});
-    return kernel->nodes.count - 1;
-}
-
 static const Op *only_user(const Fuser *fuser, const Value *value) {
     const ValueState *state = &fuser->values[value->id];
     return state->uses == 1 ? state->user : NULL;
@@ -74,10 +68,10 @@ void lower_rotate(const OpCall *call) {
     else
         destination = call->results[0] = place_for_rotation(call);
     for (int side = FIRST; side <= SECOND; side++) {
-        int straight = add_applying(context, &kernel, &op_multiply, side, COSINE);
-        int across = add_applying(context, &kernel, &op_multiply, SECOND - side, SINE);
+        int straight = kernel_apply(context, &kernel, &op_multiply, side, COSINE);
+        int across = kernel_apply(context, &kernel, &op_multiply, SECOND - side, SINE);
         const OpType *sum = (side == FIRST) == call->op->attributes.rope.reversed ? &op_add : &op_subtract;
-        store.node = add_applying(context, &kernel, sum, straight, across);
+        store.node = kernel_apply(context, &kernel, sum, straight, across);
         store.access = kernel.accesses.count;
         VEC_PUSH(context, &kernel.stores, store);
         VEC_PUSH(context, &kernel.accesses, view_broadcast(half_of(destination, half, side), &kernel.domain));

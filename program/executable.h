@@ -125,11 +125,12 @@ typedef struct {
     int shared_bytes;    // of dynamic shared memory, for each block
     int cluster_blocks;  // the grid is rounded up to whole clusters of so many blocks
     bool is_cooperative; // the grid is cut down to the blocks that run at once, so that they can all meet
+    bool is_one_wave;    // the grid is cut down to a block for each multiprocessor
     bool waits;          // for earlier kernels, so it may be launched while they run
 } KernelEntry;
 
 static inline bool kernel_has_special_launch(const KernelEntry *kernel) {
-    return kernel->shared_bytes || kernel->cluster_blocks || kernel->is_cooperative;
+    return kernel->shared_bytes || kernel->cluster_blocks || kernel->is_cooperative || kernel->is_one_wave;
 }
 
 typedef struct {
@@ -156,6 +157,7 @@ typedef struct {
     bool optional;       // weights may lack it
     const char *teacher; // under layer reduction, its name in the teacher; else NULL
     int bits;            // of a packed weight, whose piece lies as codegen/cpu/kernels/packed.c says; else 0
+    bool is_transposed;  // a parameter whose piece is a matrix, and lies by columns
 } Port;
 
 typedef VEC(Port) Ports;

@@ -87,7 +87,7 @@ static bool is_staged(const Rank *rank, Route route) {
 }
 
 static Route choose_route(const Rank *rank, const ParameterSource *source, LoadingMeans means) {
-    if (source->port->bits)
+    if (source->port->bits || source->port->is_transposed)
         return ROUTE_PACK;
     if (is_on_host(rank) && port_is_as_computed(source->port))
         return ROUTE_IN_PLACE;
@@ -181,7 +181,8 @@ static void fill_share(Context *context, void *argument, int worker) {
             tensor_read_unconverted(context, piece->source->tensor, &piece->selection, span->first,
                                     span->count, room);
         else
-            parameter_read(context, piece->source, &piece->selection, span->first, span->count, room);
+            parameter_read_for_device(context, piece->source, &piece->selection, span->first, span->count,
+                                      room);
         if (piece->route == ROUTE_PACK)
             port_pack(piece->source->port, room, span->count);
         if (stages && is_on_host(loader->rank))

@@ -262,3 +262,43 @@ void parameter_read(Context *context, const ParameterSource *source, const Selec
     selection_visit(selection, &source->extents, first, count, source->tensor ? read_nibbles : initialize_run,
                     &(ParameterRead){context, source, first, values});
 }
+
+// So many of the selection's columns, from its `first` on.
+static Selection narrow_columns(Context *context, Selection selection, int64_t first, int64_t count) {
+    Range *ranges =
+        duplicate(context, selection.axes[1].ranges, (size_t)selection.axes[1].count, sizeof(Range));
+    for (Range *range = ranges; range < ranges + selection.axes[1].count; range++) {
+        int64_t skipped = MIN(first, range->length);
+        *range = (Range){range->start + skipped, MIN(count, range->length - skipped)};
+        first -= skipped;
+        count -= range->length;
+    }
+    selection.axes[1].ranges = ranges;
+    return selection;
+}
+
+void parameter_read_for_device(Context *context, const ParameterSource *source, const Selection *selection,
+                               int64_t first, int64_t count, void *values) {
+    enum { STRIPE = 16 }; // of rows, whose cache lines then serve several columns
+    if (!source->port->is_transposed || count == 0) {
+        parameter_read(context, source, selection, first, count, values);
+        return;
+    }
+    if (selection->rank != 2 || source->port->bits || !dtype_is_float(source->port->declared))
+        throw_error(context, "the program is damaged: %s is transposed, but not a matrix of floats",
+                    source->port->name);
+    int64_t rows = selection_extents(selection).sizes[0], skipped = first % rows;
+    int64_t columns = howmany(skipped + count, rows);
+    Context *work = context_child(context);
+    Selection narrow = narrow_columns(work, *selection, first / rows, columns);
+    float *given = allocate(work, (size_t)(rows * columns), sizeof *given), *turned = values;
+    parameter_read(work, source, &narrow, 0, rows * columns, given);
+    for (int64_t stripe = 0; stripe < rows; stripe += STRIPE) {
+        for (int64_t column = 0; column < columns; column++) {
+            int64_t start = column * rows - skipped, end = MIN(MIN(stripe + STRIPE, rows), count - start);
+            for (int64_t row = MAX(stripe, -start); row < end; row++)
+                turned[start + row] = given[row * columns + column];
+        }
+    }
+    context_destroy(work);
+}

@@ -28,6 +28,10 @@ void derive_masks(Context *context, ParameterSource *sources, int count, Job *jo
 void parameter_read(Context *context, const ParameterSource *source, const Selection *selection,
                     int64_t first, int64_t count, void *values);
 
+// As parameter_read, in the order in which the device holds the piece.
+void parameter_read_for_device(Context *context, const ParameterSource *source, const Selection *selection,
+                               int64_t first, int64_t count, void *values);
+
 // The shape of a packed weight in a file, where each row of 4-bit codes takes whole bytes.
 Extents packed_extents(Extents extents, int bits);
 // Packs floats that are codes, in place, and gives the bytes.

@@ -72,8 +72,9 @@ static void upload_chunk(const PieceTransfer *transfer) {
 void rank_load(Rank *rank, const ParameterSource *source) {
     bool is_direct = rank->executable->target == TARGET_CPU && port_is_as_computed(source->port);
     for (PieceTransfer transfer = start_transfer(rank, source->port); next_chunk(&transfer);) {
-        parameter_read(transfer.context, source, &transfer.selection, transfer.first, transfer.count,
-                       is_direct ? (void *)chunk_on_device(&transfer) : rank->staging);
+        parameter_read_for_device(transfer.context, source, &transfer.selection, transfer.first,
+                                  transfer.count,
+                                  is_direct ? (void *)chunk_on_device(&transfer) : rank->staging);
         if (!is_direct)
             upload_chunk(&transfer);
     }

@@ -64,11 +64,12 @@ static int64_t prepare_members(CudaRank *rank, Context *owner, const Command *co
     return blocks;
 }
 
-// The most blocks of the kernel that the GPU runs at once.
+// The blocks of one wave: one on each multiprocessor if the entry says so, else as many as run at once.
 static int64_t resident_blocks(CudaRank *rank, CUfunction kernel, const KernelEntry *entry) {
-    int each = 0, multiprocessors = 0;
-    CUDA_CALL(rank, cuOccupancyMaxActiveBlocksPerMultiprocessor, &each, kernel, entry->block_threads,
-              (size_t)entry->shared_bytes);
+    int each = 1, multiprocessors = 0;
+    if (!entry->is_one_wave)
+        CUDA_CALL(rank, cuOccupancyMaxActiveBlocksPerMultiprocessor, &each, kernel, entry->block_threads,
+                  (size_t)entry->shared_bytes);
     CUDA_CALL(rank, cuDeviceGetAttribute, &multiprocessors, CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT,
               rank->gpu->facts.device);
     return (int64_t)each * multiprocessors;
@@ -93,7 +94,9 @@ static CUlaunchConfig *configure_launch(CudaRank *rank, Context *owner, const Pr
         CUDA_CALL(rank, cuFuncSetAttribute, prepared->kernel, CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES,
                   entry->shared_bytes);
     int64_t cluster = MAX(entry->cluster_blocks, 1);
-    int64_t most = entry->is_cooperative ? resident_blocks(rank, prepared->kernel, entry) : INT32_MAX;
+    int64_t most = entry->is_cooperative || entry->is_one_wave
+                       ? resident_blocks(rank, prepared->kernel, entry)
+                       : INT32_MAX;
     int64_t blocks = MIN(howmany(prepared->blocks, cluster), most / cluster) * cluster;
     CUlaunchConfig *config = NEW(owner, CUlaunchConfig);
     *config = (CUlaunchConfig){.gridDimX = (unsigned)blocks,

@@ -2,6 +2,7 @@
 // one CPU rank.
 #include "tests/generate/texts.h"
 
+#include "runtime/parameters.h"
 #include "tests/gpusim/counts.h"
 
 // What no known model has around its products. In turn: conv1d layers in parts, an epilogue that would read
@@ -54,7 +55,26 @@ TEST(a_llama_layer_takes_five_launches) {
     ck_assert_int_eq((more - fewer) / LAYERS, 5);
 }
 
+// Loading threads cut a piece anywhere, and a column layer in parts has several ranges.
+TEST(any_span_of_a_transposed_weight_is_read_by_columns) {
+    enum { ROWS = 19, COLUMNS = 5, COUNT = ROWS * COLUMNS };
+    Port port = {.rank = 2, .initializer = {INIT_NORMAL, .deviation = 1}, .is_transposed = true};
+    ParameterSource source = {&port, .extents = {2, {ROWS + 2, 9}}};
+    Selection selection = {2, {{1, (Range[]){{2, ROWS}}}, {3, (Range[]){{1, 2}, {4, 0}, {6, 3}}}}};
+    float by_rows[COUNT];
+    parameter_read(test_context, &source, &selection, 0, COUNT, by_rows);
+    for (int first = 0; first < COUNT; first += 3) {
+        for (int count = 1; first + count <= COUNT; count += 9) {
+            float *span = NEW_ARRAY(test_context, float, count);
+            parameter_read_for_device(test_context, &source, &selection, first, count, span);
+            for (int i = first; i < first + count; i++)
+                ck_assert_float_eq(span[i - first], by_rows[i % ROWS * COLUMNS + i / ROWS]);
+        }
+    }
+}
+
 void add_tests(TCase *tests) {
     tcase_add_loop_test(tests, any_model_gets_matvecs_and_keeps_its_logits, 0, 2);
     tcase_add_test(tests, a_llama_layer_takes_five_launches);
+    tcase_add_test(tests, any_span_of_a_transposed_weight_is_read_by_columns);
 }

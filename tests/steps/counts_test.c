@@ -72,7 +72,7 @@ static bool reads_large(const Counter *counter, const Evaluation *evaluation, co
 static Kind kind_of(const Counter *counter, const Evaluation *evaluation, const Step *step) {
     const Executable *executable = evaluation->executable;
     int64_t index = step - executable->steps.items;
-    if (step->kind == STEP_MATMUL)
+    if (step->kind == STEP_MATMUL || starts_with(step_type(executable, step), "matvec"))
         return KIND_MATMUL;
     if (is_attention(executable, step))
         return KIND_ATTENTION;
@@ -241,16 +241,15 @@ TEST(a_mask_adds_six_light_launches_to_a_layer) {
     assert_within(masked.bytes[KIND_ALL], plain.bytes[KIND_ALL], 1.0001);
 }
 
-// A layer has four matmuls, two norms and attention, which may store its own key and value. Each weight is
-// read once, and at the end of the context so is the whole cache.
+// A layer has four products, which do all that lies around them, and attention. Each weight is read once, and
+// at the end of the context so is the whole cache.
 TEST(a_decoded_token_is_near_the_least) {
     Counts got = count(compile_gpt2("", (Recipe){.generates = true}), (int64_t[]){1, 1, CONTEXT}),
            least = {0};
     add(&least, KIND_MATMUL, 4 * LAYERS + 1, 2.0 * (12 * WIDTH * LAYERS + VOCAB) * WIDTH);
     add(&least, KIND_ATTENTION, LAYERS, 2.0 * 2 * CONTEXT * WIDTH * LAYERS);
-    add(&least, KIND_OTHER, 2 * LAYERS + 1, 0);
     print("GPT-2: a decoded token, after 1,023 others", &got, &least);
-    assert_within(got.launches[KIND_ALL], least.launches[KIND_ALL], 1.35);
+    assert_within(got.launches[KIND_ALL], least.launches[KIND_ALL], 1.05);
     assert_within(got.bytes[KIND_ALL], least.bytes[KIND_ALL], 1.01);
 }
 
@@ -272,6 +271,39 @@ TEST(a_layer_has_few_launches_for_many_texts) {
     }
     ck_assert_double_eq(counts[1].launches[KIND_MATMUL] - counts[0].launches[KIND_MATMUL], 4);
     ck_assert_double_eq(counts[1].launches[KIND_ALL] - counts[0].launches[KIND_ALL], cases[_i].launches);
+}
+
+#define LLAMA_8B "D=width=4096 D=hidden=14336 D=heads=32 D=kv_heads=8 "
+#define FAMILY(name) PROJECT_FOLDER "/frontend/families/" name ".sg"
+
+// Under --tp, a layer also has two all-reduces. Where 8 rows do not fit in shared memory, its norms are
+// apart.
+static const struct {
+    const char *path, *options;
+    DType precision;
+    int texts, launches;
+} DECODERS[] = {
+    {FAMILY("llama"), LLAMA_8B, DTYPE_BF16, 1, 5},
+    {FAMILY("llama"), LLAMA_8B, DTYPE_F16, 8, 5},
+    {FAMILY("llama"), LLAMA_8B "D=qkv_bias=true", DTYPE_F32, 4, 5},
+    {FAMILY("llama"), LLAMA_8B, DTYPE_F32, 8, 7},
+    {FAMILY("llama"), LLAMA_8B "tp=8", DTYPE_BF16, 8, 7},
+    {FAMILY("llama"), LLAMA_8B "no-tuning=merge-matmuls,epilogue", DTYPE_BF16, 1, 5},
+    {FAMILY("llama"), "D=width=66 D=hidden=131 D=heads=3 D=kv_heads=3 tp=2", DTYPE_BF16, 3, 7},
+    {FAMILY("gpt2"), "", DTYPE_F32, 8, 5},
+    {FAMILY("gpt2"), "tp=5", DTYPE_BF16, 2, 7},
+};
+
+static double launches_of_token(int index, int layers) {
+    const char *options = format_string(test_context, "%s D=layers=%d", DECODERS[index].options, layers);
+    const Executable *executable =
+        model_compile(open_path(DECODERS[index].path, options)->loaded,
+                      (Recipe){DECODERS[index].precision, .generates = true}, TARGET_CUDA);
+    return count(executable, (int64_t[]){DECODERS[index].texts, 1, CONTEXT}).launches[KIND_ALL];
+}
+
+TEST(a_layer_of_a_token_takes_five_launches) {
+    ck_assert_double_eq(launches_of_token(_i, 3) - launches_of_token(_i, 2), DECODERS[_i].launches);
 }
 
 TEST(data_parallelism_keeps_a_chunks_loss_in_one_launch) {
@@ -323,6 +355,7 @@ void add_tests(TCase *tests) {
     tcase_add_test(tests, a_mask_adds_six_light_launches_to_a_layer);
     tcase_add_test(tests, a_decoded_token_is_near_the_least);
     tcase_add_loop_test(tests, a_layer_has_few_launches_for_many_texts, 0, 3);
+    tcase_add_loop_test(tests, a_layer_of_a_token_takes_five_launches, 0, COUNT_OF(DECODERS));
     tcase_add_test(tests, data_parallelism_keeps_a_chunks_loss_in_one_launch);
     tcase_add_test(tests, more_layers_bring_no_kernels_and_no_updates);
     tcase_add_test(tests, the_switches_give_plain_steps);
