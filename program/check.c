@@ -142,7 +142,8 @@ static void check_routines(const FileCursor *cursor, const Executable *executabl
     for (Technique technique = 0; technique < TECHNIQUES; technique++)
         REQUIRE(executable->compression.starts[technique] >= 0);
     VEC_EACH (kernel, &executable->kernels) {
-        REQUIRE(is_line(kernel->name) && kernel->operations >= 0 && kernel->product_flops >= 0);
+        REQUIRE(is_line(kernel->name) && kernel->operations >= 0 && kernel->product_flops >= 0 &&
+                kernel->weight_bits >= 0);
         REQUIRE(kernel->shared_bytes >= 0 && kernel->cluster_blocks >= 0);
         REQUIRE_WITHIN(kernel->block_threads, 0, MOST_BLOCK_THREADS);
     }
