@@ -110,7 +110,7 @@ static const char *offset_text(Printer *printer, int access) {
     return text.length ? text_string(&text) : "0";
 }
 
-const char *printer_store_guard(Printer *printer, int access) {
+static const char *store_guard(Printer *printer, int access) {
     const char *condition = printer->detours ? printer->detours[access].condition : NULL;
     return condition ? format_string(printer->context, "if (%s) ", condition) : "";
 }
@@ -122,6 +122,17 @@ const char *printer_element(Printer *printer, int access) {
                           (const char *[]){strchr(detour, '$') ? offset_text(printer, access) : ""});
     return format_string(printer->context, "p%d[%s]", printer->argument_of[access],
                          offset_text(printer, access));
+}
+
+void printer_store_pack(Printer *printer, int access, const char *caching) {
+    const char *detour = printer->detours ? printer->detours[access].put_pack : NULL;
+    const char *operands[] = {offset_text(printer, access),
+                              format_string(printer->context, "pack%d", access)};
+    if (detour)
+        printer_line(printer, "%s;", substitute(printer->context, detour, operands));
+    else
+        printer_line(printer, "%ssc_store_pack%s(&%s, %s);", store_guard(printer, access), caching,
+                     printer_element(printer, access), operands[1]);
 }
 
 static AccessForm form_of(const Printer *printer, int access) {
@@ -293,7 +304,7 @@ static void print_store(Printer *printer, const Store *store) {
     const char *value =
         converted(printer, "to", store->access, format_string(printer->context, "v%d", store->node));
     const char *guard =
-        form_of(printer, store->access) == ACCESS_PACK ? "" : printer_store_guard(printer, store->access);
+        form_of(printer, store->access) == ACCESS_PACK ? "" : store_guard(printer, store->access);
     if (!store->stride) {
         printer_line(printer, "%s%s = %s;", guard, element_or_lane(printer, store->access), value);
         return;

@@ -21,6 +21,7 @@ typedef enum {
 // For a kernel that is printed as a part of another. NULL changes nothing.
 typedef struct {
     const char *element;   // what stands for the access's element, with $0 for its offset
+    const char *put_pack;  // if there is an element: what stores the pack $1 from the offset $0 on
     const char *condition; // under which a thread stores through it
 } Detour;
 
@@ -82,8 +83,8 @@ void printer_indices(Printer *printer, const Shape *domain, const char *flat, in
 // The access's element in memory.
 const char *printer_element(Printer *printer, int access);
 
-// What goes before a statement that stores through the access.
-const char *printer_store_guard(Printer *printer, int access);
+// Stores the access's `pack<access>`. `caching` is a template's argument in its brackets, or empty.
+void printer_store_pack(Printer *printer, int access, const char *caching);
 
 // A kernel's last pass, numbered `passes`, has no loop and stores what is constant along a row.
 // The nodes that a pass needs: those that vary along the row, or those that do not.

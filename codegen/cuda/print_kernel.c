@@ -131,8 +131,7 @@ static void print_pack(Printer *printer, const Layout *layout, int pass) {
     print_lanes(printer, layout, pass, "0", format_string(printer->context, "%d", layout->width));
     for (int i = 0; i < printer->kernel->accesses.count; i++)
         if (layout->forms[i] == ACCESS_PACK && printer_stores(printer, pass, i))
-            printer_line(printer, "%ssc_store_pack%s(&%s, pack%d);", printer_store_guard(printer, i),
-                         cache_policy(printer, layout, pass), printer_element(printer, i), i);
+            printer_store_pack(printer, i, cache_policy(printer, layout, pass));
 }
 
 // Loads the transposed access, and then takes a pack at each turn.
@@ -484,8 +483,6 @@ static void start_kernel(Printer *printer, const Kernel *kernel, const Layout *l
 void print_rows_in_turn(Printer *printer, const Kernel *kernel, Detour *detours) {
     kernel = with_cheaper_arithmetic(printer, kernel);
     const Layout layout = layout_for_block(printer, kernel, printer->entry.block_threads);
-    for (int i = 0; i < kernel->accesses.count; i++)
-        layout.forms[i] = detours[i].element ? ACCESS_SINGLE : layout.forms[i];
     printer_start_kernel(printer, kernel);
     printer->forms = layout.forms;
     printer->detours = detours;

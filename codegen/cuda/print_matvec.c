@@ -153,7 +153,8 @@ static void print_staging(Printer *printer, Kernel kernel) {
     Detour *detours = NEW_ARRAY(printer->context, Detour, kernel.accesses.count);
     VEC_EACH (store, &kernel.stores)
         detours[store->access].condition = "blockIdx.x == gridDim.x - 1";
-    detours[kernel.accesses.count - 1] = (Detour){.element = "x[(unsigned)($0)]"};
+    detours[kernel.accesses.count - 1] =
+        (Detour){"x[(unsigned)($0)]", .put_pack = "x.store((unsigned)($0), $1)"};
     print_rows_in_turn(printer, &kernel, detours);
     printer_line(printer, "__syncthreads();");
 }

@@ -89,6 +89,7 @@ static bool moves_many_bytes(const Evaluation *evaluation, const Step *step, boo
 typedef struct {
     int bound, narrow;    // launches that are bound by memory, and those of them without enough wide accesses
     int attention, plain; // launches of attention with many queries, and those of them without mma
+    int staging, packed;  // matvecs that put their vectors in shared memory, and those that do so in packs
     Text culprits;
 } Findings;
 
@@ -123,6 +124,10 @@ static Findings examine(const Executable *executable, const char *architecture) 
         const char *name = executable->kernels.items[step->kernel.entry].name,
                    *code = entry_of(ptx, format_string(test_context, "%s(", name));
         int faults = findings.narrow + findings.plain;
+        if (starts_with(name, "matvec") && executable->kernels.items[step->kernel.entry].shared_bytes) {
+            findings.staging++;
+            findings.packed += strstr(code, "st.shared.v") != NULL;
+        }
         // These two go with cuDNN, and move little.
         if (starts_with(name, "attention_lengths") || starts_with(name, "attention_padding"))
             continue;
@@ -142,6 +147,8 @@ static Findings examine(const Executable *executable, const char *architecture) 
 TEST(kernels_are_wide_use_tensor_cores_and_do_not_spill) {
     Findings findings = examine(generate(_i, ""), PROGRAMS[_i].architecture);
     ck_assert_int_ge(findings.bound, 7);
+    ck_assert_int_eq(findings.staging > 0, PROGRAMS[_i].recipe.generates);
+    ck_assert_int_eq(findings.packed, findings.staging);
     // With a mask they also follow cuDNN, for the samples that it leaves.
     int copies = strcmp(PROGRAMS[_i].path, MASKED_LLAMA) == 0 ? 2 : 1;
     ck_assert_int_eq(findings.attention, (PROGRAMS[_i].recipe.trains ? 3 : 1) * copies);

@@ -117,8 +117,9 @@ template <typename X_, int BITS_> struct ScForm {
 #endif
 
     // Codes come out of a word in pairs that lie half a word apart, so a piece's elements are put so too.
+    static constexpr int HALF = USES_MMA ? 16 / BITS : 1;
+
     SC_FUNCTION constexpr int place_in_piece(int element) {
-        constexpr int HALF = USES_MMA ? 16 / BITS : 1;
         return element / (2 * HALF) * (2 * HALF) + element % HALF * 2 + element / HALF % 2;
     }
 
@@ -203,6 +204,21 @@ template <typename Form, int STRIDE, int ROOM> struct ScStaged {
                        piece = offset / Form::IN_PIECE % Form::PIECES;
         uint4 *own = &pieces[(offset / Form::IN_SLOT * Form::PIECES + piece) * SC_WARP + lane];
         return ((typename Form::X *)own)[Form::place_in_piece(offset % Form::IN_PIECE)];
+    }
+
+    // One by one, the elements of a warp's packs would meet in a quarter of the banks.
+    template <int COUNT>
+    __device__ __forceinline__ void store(unsigned offset, const float (&numbers)[COUNT]) const {
+        typename Form::X *first = &(*this)[offset];
+        if constexpr (COUNT >= 2 * Form::HALF) {
+            float placed[COUNT];
+            SC_EACH (i, COUNT)
+                placed[Form::place_in_piece(i)] = numbers[i];
+            sc_store_pack<SC_SHARED>(first, placed);
+        } else {
+            SC_EACH (i, COUNT)
+                first[Form::place_in_piece(i)] = numbers[i];
+        }
     }
 
     __device__ __forceinline__ void clear_ends(int vectors, int length) const {

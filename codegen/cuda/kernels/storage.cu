@@ -77,8 +77,9 @@ struct sc_f16 {
 #endif
 
 // What moves with SC_EVICT_FIRST is the first to leave the caches. A load with SC_PAST_L1 neither uses nor
-// fills the multiprocessor's own cache, which other blocks' writes do not reach.
-enum ScCaching { SC_KEEP, SC_EVICT_FIRST, SC_PAST_L1 };
+// fills the multiprocessor's own cache, which other blocks' writes do not reach. SC_SHARED is for a store to
+// shared memory.
+enum ScCaching { SC_KEEP, SC_EVICT_FIRST, SC_PAST_L1, SC_SHARED };
 
 // NVRTC often takes a plain copy apart into words. It leaves a load of a vector type whole, but a store only
 // if that is an intrinsic.
@@ -95,6 +96,8 @@ template <ScCaching CACHING, typename Vector>
 SC_FUNCTION void sc_store_vector(Vector *global, Vector vector) {
     if constexpr (CACHING == SC_KEEP)
         __stwb(global, vector);
+    else if constexpr (CACHING == SC_SHARED)
+        *global = vector;
     else
         __stcs(global, vector);
 }
