@@ -214,10 +214,8 @@ static void choose_grid(Printer *printer, const Matvec *matvec, int bits) {
     printer->least_blocks = 1;
     printer->items =
         size_multiply(size_add(size_quotient(pairs, share), one), size_minimum(matvec->epilogue.rows, one));
-    printer->items = size_minimum(printer->items, size_constant(printer->table, MULTIPROCESSORS));
-    Size pairs_of_item =
-        size_maximum(size_ceiling(pairs, MULTIPROCESSORS), size_constant(printer->table, share));
-    printer->item_cost = size_scale(size_multiply(row_length(product), pairs_of_item), 2);
+    printer->item_cost = size_scale(row_length(product), 2 * share);
+    printer->entry.is_one_wave = true;
     printer->entry.weight_bits = bits;
 }
 
