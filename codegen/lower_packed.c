@@ -12,8 +12,13 @@ View emit_packed_buffer(Emitter *emitter, Shape piece, int bits) {
 }
 
 static void emit_packed(HeavyOp heavy, const char *kind, OpCall call, View other, View result) {
-    View operands[] = {call.operands[PACKED_CODES], emit_plain(call.emitter, call.operands[PACKED_SCALES]),
-                       emit_plain(call.emitter, call.operands[PACKED_ZEROS]), other};
+    View operands[] = {call.operands[PACKED_CODES],
+                       emit_plain(call.emitter, call.operands[PACKED_SCALES]),
+                       emit_plain(call.emitter, call.operands[PACKED_ZEROS]),
+                       other,
+                       {0}};
+    if (call.op->attributes.packed.run)
+        operands[PACKED_PLACES] = emit_plain(call.emitter, call.operands[PACKED_PLACES]);
     call.operands = operands;
     call.results = &result;
     call.kind = kind;

@@ -64,9 +64,10 @@ void program_require_room(LoadedModel *model);
 // The first executable for that purpose; NULL if there is none, or if the model is a source.
 const Executable *program_holding(const LoadedModel *model, Purpose purpose);
 
-// NCCL sums in an order of its own, and the CPU in rank order.
-static inline bool target_needs_equalizing(Target target) {
-    return target == TARGET_CUDA;
+// NCCL sums in an order of its own, and the CPU in rank order. Only the CPU's products read short runs.
+static inline void recipe_suit_target(Recipe *recipe, Target target) {
+    recipe->equalizes = target == TARGET_CUDA;
+    recipe->takes_runs = target == TARGET_CPU;
 }
 
 // A program keeps its source and options, so that it can be compiled again.

@@ -173,7 +173,7 @@ Executable *model_compile(LoadedModel *model, Recipe recipe, Target target) {
     VEC_EACH (known, &model->executables)
         if ((*known)->target == target && same_recipe(&(*known)->recipe, &recipe))
             return *known;
-    recipe.equalizes = target_needs_equalizing(target);
+    recipe_suit_target(&recipe, target);
     Sections sections = recipe_sections(model->logical, model->sharded, &recipe, &model->settings.fetch);
     if (recipe_keeps_rounded_weights(&recipe, &model->settings.strategy))
         keep_weights_rounded(&sections, recipe.precision);

@@ -63,7 +63,8 @@ typedef struct {
     FAMILY(CHUNKS, chunks, X(int, joined) X(int, carried)) /* counts of operands */ \
     FAMILY(QUANTIZE, quantize, X(const Quantizer *, quantizer)) \
     FAMILY(MASK, mask, X(const Pruner *, pruner)) \
-    FAMILY(PACKED, packed, X(int, bits) X(bool, by_rows)) /* each row has a scale of its own */
+    FAMILY(PACKED, packed, X(int, bits) X(bool, by_rows) /* each row has a scale of its own */ \
+           X(int64_t, run))
 
 #define FAMILY_NAME(NAME, name, members) ATTRIBUTES_##NAME,
 #define FAMILY_STRUCT(NAME, name, members) struct { members } name;

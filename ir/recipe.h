@@ -25,7 +25,8 @@ typedef enum {
 typedef struct {
     DType precision; // of what matmuls and attention take and give
     bool trains, generates;
-    bool equalizes; // replicas stay equal though each group of ranks may sum in an order of its own
+    bool equalizes;  // replicas stay equal though each group of ranks may sum in an order of its own
+    bool takes_runs; // a product can read packed codes whose scale changes along a row
 
     // For a run.
     bool drops_out;

@@ -39,7 +39,7 @@ OP_TYPES(DECLARE_OP_TYPE)
 extern const OpType *const OP_TABLE[];
 
 enum { ATTENTION_Q, ATTENTION_K, ATTENTION_V, ATTENTION_MASK };
-enum { PACKED_CODES, PACKED_SCALES, PACKED_ZEROS, PACKED_OTHER };
+enum { PACKED_CODES, PACKED_SCALES, PACKED_ZEROS, PACKED_OTHER, PACKED_PLACES };
 
 // The operands of attention and its gradient on a rank's own data, as the hand-written kernels take them.
 typedef enum {

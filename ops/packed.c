@@ -78,15 +78,32 @@ static Value *product_of_long_runs(Graph *graph, const Op *op, const Packed *pac
     return build_select(graph, first, last, product, build_take(graph, exact, last_axis(exact), last));
 }
 
+// NULL unless each of the rank's rows is one stretch of the whole weight.
+static Value *product_of_short_runs(Graph *graph, const Op *op, const Packed *packed, Value *x) {
+    Value *places = row_starts(graph, packed);
+    const Placement *split = &packed->runs.placed->placement[MESH_TP];
+    if (split->kind == PLACEMENT_SPLIT && split->axis == 1) {
+        if (split->cut.count > 1)
+            return NULL;
+        places = ADD(places, build_size(graph, cut_pieces(graph->model, MESH_TP, &split->cut)->start));
+    }
+    return placed_as(EMIT(graph, &op_packed_matmul,
+                          ATTRIBUTES(.packed = {.bits = packed->bits, .run = run_length(&packed->runs)}),
+                          packed->codes, packed->scales, packed->zeros, x, places),
+                     op_result(op));
+}
+
 Value *multiply_packed(Graph *graph, const Decomposer *decomposer, const Op *matmul, Value *x,
                        const Value *weight) {
     const Packed *packed = packed_behind(decomposer, weight);
-    if (packed && packed->by_rows)
+    if (!packed)
+        return NULL;
+    if (packed->by_rows)
         return placed_as(read_codes(graph, &op_packed_matmul, packed, packed->scales, packed->zeros, x),
                          op_result(matmul));
-    return packed && packed->runs.count < whole_size(&packed->runs, 0)
-               ? product_of_long_runs(graph, matmul, packed, x)
-               : NULL;
+    if (packed->runs.count < whole_size(&packed->runs, 0))
+        return product_of_long_runs(graph, matmul, packed, x);
+    return decomposer->takes_runs ? product_of_short_runs(graph, matmul, packed, x) : NULL;
 }
 
 DECOMPOSITION(decompose_unpack) {
@@ -129,6 +146,7 @@ OP(unpack, "unpack", COMPOSITE, PACKED, OP_INTERNAL, infer_like_first, .factor =
 // (codes, a scale and a zero for each row, ids): those rows of the weight, and zeros for an id that is out of
 // range
 OP(packed_rows, "packed_rows", OTHER, PACKED, OP_INTERNAL | OP_HEAVY, .infer = infer_packed_rows);
-// (codes, a scale and a zero for each row, x): x times the transposed weight
+// (codes, a scale and a zero for each row, x): x times the transposed weight. With a `run`, the scales and
+// zeros are those of the whole weight's runs, and a fifth operand has each row's place in that weight.
 OP(packed_matmul, "packed_matmul", OTHER, PACKED, OP_INTERNAL | OP_PRODUCT | OP_HEAVY, infer_packed_matmul,
    .takes_rounded = rounds_input);

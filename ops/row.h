@@ -34,7 +34,7 @@ struct Backward {
 };
 
 struct Decomposer {
-    bool drops_out;
+    bool drops_out, takes_runs; // as in the Recipe
     void **saved; // by the id of a forward op's result: what its decomposition leaves for its gradient's
     Map packed;   // by the id of an unpacked weight: what it is made from
     Map norms;    // by the input and the settings of a norm: its statistics

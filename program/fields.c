@@ -301,6 +301,7 @@ static const Field EXECUTABLE[] = {
     {"trains", VALUE(Executable, recipe.trains)},
     {"generates", VALUE(Executable, recipe.generates)},
     {"equalizes", VALUE(Executable, recipe.equalizes)},
+    {"takes_runs", UNSTORED(Executable, recipe.takes_runs)},
     {"drops_out", VALUE(Executable, recipe.drops_out)},
     {"gradient", CHOICE(Executable, recipe.gradient, GRADIENTS, GRADIENT_NONE)},
     {"differentiated", VALUE(Executable, recipe.differentiated), .is_nullable = true},

@@ -172,13 +172,17 @@ static void emit_packed_matmul(const OpCall *call) {
     const Size *weight = op_shape(call->op, PACKED_CODES)->sizes;
     Size zero = size_constant(emitter->sizes, 0), one = size_constant(emitter->sizes, 1);
     View x = call->operands[PACKED_OTHER];
-    Size sizes[MATMUL_SIZES] = {one, view_rows(&x), weight[0], weight[1], weight[1], weight[1], zero, zero};
+    const int64_t run = call->op->attributes.packed.run;
+    Size sizes[] = {one,       view_rows(&x), weight[0],
+                    weight[1], weight[1],     weight[1],
+                    zero,      zero,          [MATMUL_RUN] = size_constant(emitter->sizes, run)};
     View views[] = {x, call->operands[PACKED_CODES], call->results[0]};
-    Step *step = emit_step(emitter, STEP_MATMUL, COUNT_OF(views), views, MATMUL_SIZES, sizes);
+    Step *step = emit_step(emitter, STEP_MATMUL, COUNT_OF(views), views, MATMUL_SIZES + (run > 0), sizes);
     step->matmul.transpose_b = true;
     step->matmul.packed_bits = call->op->attributes.packed.bits;
-    emit_address(emitter, &call->operands[PACKED_SCALES], false);
-    emit_address(emitter, &call->operands[PACKED_ZEROS], false);
+    for (int i = PACKED_SCALES; i < call->op->operands.count; i++)
+        if (i != PACKED_OTHER)
+            emit_address(emitter, &call->operands[i], false);
 }
 
 static const char *print_parameters(Text *text, const Printer *printer) {

@@ -80,7 +80,7 @@ static Value *unpacked(Graph *graph, Value *codes, const Declaration *weight) {
     const Value *example = by_rows && split->kind == PLACEMENT_SPLIT && split->axis == 0 ? codes : NULL;
     Value *scales = add_parameter(graph, packing->scales, example);
     Value *zeros = add_parameter(graph, packing->zeros, example);
-    Attributes attributes = {.packed = {packing->bits, by_rows}};
+    Attributes attributes = {.packed = {packing->bits, .by_rows = by_rows}};
     return placed_as(EMIT(graph, &op_unpack, attributes, codes, scales, zeros), codes);
 }
 

@@ -11,7 +11,7 @@ static Values decompose(Graph *graph, const Op *op, Value **operands, void *deco
 }
 
 Graph *pass_decompose(Graph *graph, const Recipe *recipe) {
-    Decomposer decomposer = {recipe->drops_out,
+    Decomposer decomposer = {recipe->drops_out, recipe->takes_runs,
                              .saved = NEW_ARRAY(graph->context, void *, graph->value_count),
                              .packed.context = graph->context, .norms.context = graph->context};
     return rewrite_graph(graph, LEVEL_RANK, decompose, &decomposer);

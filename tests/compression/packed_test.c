@@ -32,6 +32,7 @@ static const struct {
     {8, true, 4, "D=width=12 D=hidden=5", "tp=3"},
     {4, false, 14, "D=width=8 D=hidden=7", "tp=2"},
     {4, true, 1, "D=width=544 D=hidden=16", "tp=1"},
+    {8, true, 42, "D=width=42 D=hidden=35", "tp=4"},
 };
 
 static const char *trial_options(int trial) {
