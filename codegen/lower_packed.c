@@ -1,8 +1,8 @@
 // The ops that read packed weights.
 #include "codegen/lower.h"
 
-enum { FEW_VECTORS = 16 }; // as SC_FEW_VECTORS in cpu/kernels/packed.c
-// The C kernel reads whole vectors of words.
+enum { FEW_VECTORS = 16 };
+// The CPU reads whole vectors of words.
 enum { SLACK_WORDS = 16 };
 
 View emit_packed_buffer(Emitter *emitter, Shape piece, int bits) {
