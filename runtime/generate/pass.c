@@ -64,16 +64,20 @@ void run_rows(Generator *generator, const InputRow *rows, ForwardPass pass) {
         choose_ids(generator, rows, pass.rows, inputs);
 }
 
-// A row that would pass the end starts earlier, and computes some positions again.
+// Padding repeats an id of the request, since the model may refuse another, or give it values that are not
+// finite. A row that would pass the end starts earlier, and computes some positions again.
+static InputRow input_row(const Generator *generator, const Seat *seat, int64_t last_start) {
+    Sequence *sequence = seat_is_running(seat) ? seat->sequence : NULL;
+    const Ids *ids = &(sequence ? sequence : generator->sequences)->ids;
+    return (InputRow){sequence, MIN(seat->held.count, last_start), ids->items[ids->count - 1]};
+}
+
 static void run_seats(Generator *generator, ForwardPass pass) {
     Context *work = context_child(generator->request);
     InputRow *rows = NEW_ARRAY(work, InputRow, pass.rows);
     int64_t last_start = pass_reach(generator) - pass.length, computed = 0;
-    for (int64_t i = 0; i < pass.rows; i++) {
-        const Seat *seat = seat_in_row(generator, pass.rows, i);
-        rows[i] =
-            (InputRow){seat_is_running(seat) ? seat->sequence : NULL, MIN(seat->held.count, last_start), 0};
-    }
+    for (int64_t i = 0; i < pass.rows; i++)
+        rows[i] = input_row(generator, seat_in_row(generator, pass.rows, i), last_start);
     run_rows(generator, rows, pass);
     for (int64_t i = 0; i < pass.rows; i++) {
         Seat *seat = seat_in_row(generator, pass.rows, i);

@@ -191,6 +191,18 @@ TEST(padding_computes_no_id_that_a_text_would_not) {
     assert_as_runs(source, &texts, 1e-6);
 }
 
+// One model gives the id 0 values that would spoil its neighbours, and the other refuses it.
+TEST(padding_has_only_ids_of_the_request) {
+    const char *source =
+        JOIN("dim batch, seq\ninput input_ids: i64[batch, seq]\nparam table: f32[4, 4] = normal(1)\n"
+             "x = %s\nlogits = attention(x, x, x, 1, causal = true)\noutput logits\n",
+             _i ? "table[input_ids - 1]" : "table[input_ids] / reshape(input_ids, [batch, seq, 1])");
+    shardc_generator *generator = generator_of(open_text(source, _i ? "D=batch=3" : ""), NULL);
+    Texts texts = generate(generator, "max-new-tokens=1", "1,2,3;2");
+    assert_as_runs(source, &texts, 1e-5);
+    ck_assert_int_gt(shardc_generator_positions(generator).padding, 0);
+}
+
 // Only the two kernels that choose each of the first two ids are launched outside a graph.
 TEST(another_request_prepares_and_records_nothing) {
     shardc_generator *generator = cached_generator("tp=1");
@@ -231,6 +243,7 @@ void add_tests(TCase *tests) {
     tcase_add_loop_test(tests, the_cache_grows_and_its_rows_move_without_loss, 0, 2);
     tcase_add_loop_test(tests, ended_texts_leave_the_batch_and_can_be_continued, 0, on_cuda() ? 1 : 2);
     tcase_add_test(tests, padding_computes_no_id_that_a_text_would_not);
+    tcase_add_loop_test(tests, padding_has_only_ids_of_the_request, 0, on_cuda() ? 1 : 2);
     tcase_add_test(tests, a_program_of_release_0_1_continues_its_texts);
     if (on_cuda()) {
         tcase_add_test(tests, another_request_prepares_and_records_nothing);
