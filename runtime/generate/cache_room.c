@@ -53,7 +53,8 @@ bool cache_resize(Generator *generator, bool wants_old) {
     Cache *cache = &generator->cache;
     CacheSize ample = ample_size(generator), exact = {generator->rows, generator->positions};
     cache->pass_tokens = usual_pass_tokens(generator->executable->target);
-    if (!generator->settings.forbids_reuse && try_size(generator, ample, wants_old, false))
+    if (!generator->settings.forbids_reuse && model_allows(generator, ample.rows, ample.capacity) &&
+        try_size(generator, ample, wants_old, false))
         return wants_old;
     if (wants_old && try_size(generator, exact, true, false))
         return true;

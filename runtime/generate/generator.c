@@ -14,7 +14,6 @@ Generator *generator_create(Context *context, const Executable *executable, Sess
         sampler_create(context, executable, generator_session(generator), generator->vocabulary);
     generator->groups = cache_groups(executable);
     generator->moves_rows = cache_has_rows(executable);
-    generator->has_shrinking_batch = generator->moves_rows && fixed_rows(generator) < 0;
     return generator;
 }
 

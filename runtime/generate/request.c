@@ -20,10 +20,6 @@ static int64_t fixed_size(const Generator *generator, int axis) {
                                         : formula->number;
 }
 
-int64_t fixed_rows(const Generator *generator) {
-    return fixed_size(generator, generator->input->rank - 2);
-}
-
 static void set_size(const Generator *generator, int axis, int64_t size) {
     const Formula *formula = axis < 0 ? NULL : axis_formula(generator, axis);
     if (formula && formula->kind == FORMULA_DIM)
@@ -37,6 +33,19 @@ const int64_t *set_dims(const Generator *generator, int64_t rows, int64_t length
     if (is_cached(generator))
         generator->dims[generator->executable->dims.count - 1] = capacity;
     return generator->dims;
+}
+
+bool model_allows(const Generator *generator, int64_t rows, int64_t positions) {
+    Context *work = context_child(generator->request);
+    volatile bool allows = true;
+    TRY (work) {
+        evaluate_formulas(work, generator->executable, set_dims(generator, rows, positions, positions), 0);
+    } else {
+        require_answer(work);
+        allows = false;
+    }
+    context_destroy(work);
+    return allows;
 }
 
 const char *prompt_name(const Generator *generator, int index) {
@@ -64,8 +73,9 @@ static int64_t take_prompts(Generator *generator, const Ids *prompts) {
     return longest;
 }
 
+// A model that refuses some batches, as a loss over pairs does, keeps the request's.
 static void fit_rows(Generator *generator) {
-    int64_t fixed = fixed_rows(generator);
+    int64_t fixed = fixed_size(generator, generator->input->rank - 2);
     int64_t needed = is_cached(generator) ? generator->count : 1;
     if (fixed >= 0 && fixed < needed)
         throw_error(generator->request,
@@ -74,6 +84,8 @@ static void fit_rows(Generator *generator) {
                               "dim, without -D, or take them in turn with --no-cache",
                     fixed, generator->count);
     generator->rows = MAX(fixed, needed);
+    generator->has_shrinking_batch = is_cached(generator) && generator->moves_rows && fixed < 0 &&
+                                     model_allows(generator, 1, 1) && model_allows(generator, 2, 1);
 }
 
 // The last new id is never fed back, so it takes no position.

@@ -84,10 +84,10 @@ static inline Ids copy_ids(Context *context, const Ids *ids) {
 void request_take(Generator *generator, const GenerateSettings *settings, const Ids *prompts);
 // Throws on all processes of a job unless they have the same prompts.
 void request_agree(const Generator *generator);
-// The batch that the source or -D gives, or a negative number.
-int64_t fixed_rows(const Generator *generator);
 // Gives the dims of such a pass, which last until the next call.
 const int64_t *set_dims(const Generator *generator, int64_t rows, int64_t length, int64_t capacity);
+// Whether a pass over a whole cache of that size meets the model's conditions. It sets the dims.
+bool model_allows(const Generator *generator, int64_t rows, int64_t positions);
 const char *prompt_name(const Generator *generator, int index);
 
 // cache_room.c

@@ -203,6 +203,20 @@ TEST(padding_has_only_ids_of_the_request) {
     ck_assert_int_gt(shardc_generator_positions(generator).padding, 0);
 }
 
+// The output that generation leaves out needs an even batch, or at most 9 positions.
+TEST(passes_keep_to_the_sizes_that_the_model_allows) {
+    const char *source =
+        JOIN("dim batch, seq\ninput input_ids: i64[batch, seq]\nparam table: f32[9, 9] = normal(1)\n"
+             "x = table[input_ids]\nlogits = attention(x, x, x, 1, causal = true)\nother = %s\noutput "
+             "logits, other\n",
+             _i ? "split(table, [seq, 9 - seq])[0]" : "reshape(x, [batch / 2, 2, seq, 9])");
+    shardc_generator *generator = generator_of(open_text(source, ""), NULL);
+    Texts all = generate(generator, "max-new-tokens=4 no-reuse", "1,2,3;4");
+    Texts ended = generate(generator, JOIN("max-new-tokens=5 eos=%d", (int)all.whole[0].items[3]), "1,2,3;4");
+    ck_assert(ended.logits[0].count == 1 && ended.logits[1].count == 5);
+    ck_assert_str_eq(start_of(&ended.whole[1], 5), whole(&all, 1));
+}
+
 // Only the two kernels that choose each of the first two ids are launched outside a graph.
 TEST(another_request_prepares_and_records_nothing) {
     shardc_generator *generator = cached_generator("tp=1");
@@ -250,6 +264,7 @@ void add_tests(TCase *tests) {
         tcase_add_test(tests, a_prefill_takes_smaller_passes_if_memory_is_short);
         return;
     }
+    tcase_add_loop_test(tests, passes_keep_to_the_sizes_that_the_model_allows, 0, 2);
     tcase_add_test(tests, a_repeated_request_repeats_every_bit);
     tcase_add_loop_test(tests, short_prompts_do_not_wait_through_a_long_one, 0, 2);
     tcase_add_loop_test(tests, any_series_of_requests_gives_what_runs_do, 0, COUNT_OF(VARIANTS));
