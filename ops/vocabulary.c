@@ -40,7 +40,7 @@ static void infer_embedding(Graph *graph, Op *op) {
 
 static Value *embedding_ids(Context *context, const Op *op, IdRange *range) {
     *range = (IdRange){op->attributes.embedding.rows, false, op->attributes.embedding.padding,
-                       format_string(context, "the embedding %s", op->layer)};
+                       *op->layer ? format_string(context, "the embedding %s", op->layer) : "the table"};
     return op_operand(op, 0);
 }
 
