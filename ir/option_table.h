@@ -143,7 +143,7 @@
         REALS(0, 1, "a number from 0 to 1"), RANKS_SAME_EFFECT, NOT_STORED,                                  \
         "sample among the ids that are at least X times as likely as the likeliest")                         \
     GENERATION(NO_REUSE, "--no-reuse", NULL, ONLY(GENERATE), FIELD(bool, forbids_reuse), SWITCH,             \
-        RANKS_SAME_EFFECT, NOT_STORED, "share no cache with other requests; implied, except in the APIs")    \
+        RANKS_SAME_EFFECT, NOT_STORED, "reuse nothing of earlier requests; implied, except in the APIs")     \
     DRIVER(NO_CACHE, "--no-cache", NULL, ONLY(COMPILE) | ONLY(GENERATE) | ONLY(PLAN),                        \
         FIELD(bool, forbids_cache), SWITCH, RANKS_SAME_EFFECT, CHECKED_APART,                                \
         "compute the whole text again for each new token")                                                   \

@@ -151,7 +151,7 @@ class Generator(_Running):
         self._request: object = None
 
     def generate(self, prompt: Iterable[SupportsIndex], **options: "Unpack[_Sampling]") -> Iterator[int]:
-        """The ids that follow the prompt, each computed when it is asked for. Options default to the model's."""
+        """The ids that follow the prompt, as a lazy iterator. Options default to the model's."""
         return (new for (new,) in self.generate_batch([prompt], **options) if new is not None)
 
     def generate_batch(
