@@ -17,7 +17,9 @@ function(check_test name)
     ENVIRONMENT "XDG_CACHE_HOME=${PROJECT_BINARY_DIR}/cache;SHARDC_BUILD=${PROJECT_BINARY_DIR}")
 endfunction()
 
-add_library(test_run STATIC models/run.c)
+# What the tests of several folders share.
+add_library(test_run STATIC cli/spawn.c forecast/reports.c generate/texts.c gpusim/counts.c hub/folders.c launch/crew.c
+  models/random_model.c models/run.c pictures/xml.c planner/planned.c training/trainers.c)
 target_link_libraries(test_run PUBLIC shardc_api test_harness)
 
 # device_test(NAME file...): a Check program on test_run, once on the CPU and once on the simulated GPUs.

@@ -1,12 +1,11 @@
-add_library(test_compression STATIC configs.c ../training/trainers.c)
+add_library(test_compression STATIC configs.c)
 target_link_libraries(test_compression PUBLIC test_run)
 
 foreach(topic vectors degrees training packed)
   device_test(compression_${topic} ${topic}_test.c)
   target_link_libraries(test_compression_${topic} PRIVATE test_compression)
 endforeach()
-target_sources(test_compression_packed PRIVATE ../generate/texts.c)
-check_test(compression_export SOURCES export_test.c ../models/random_model.c LIBRARIES test_compression)
+check_test(compression_export SOURCES export_test.c LIBRARIES test_compression)
 check_test(compression_config SOURCES config_test.c LIBRARIES test_compression)
 
 # The C kernels read whole vectors, up to the slack after a weight.

@@ -27,15 +27,15 @@ if(SHARDC_cudnn_INCLUDE AND SHARDC_cudnn_LIBRARY AND SHARDC_driver_stub)
   starts_early(cudnn_plans)
 endif()
 
-check_test(cuda_lookup SOURCES lookup_test.c ../cli/spawn.c LIBRARIES shardc_cuda shardc_cuda_headers)
+check_test(cuda_lookup SOURCES lookup_test.c LIBRARIES test_run shardc_cuda shardc_cuda_headers)
 add_dependencies(test_cuda_lookup shardc gpusim)
 
 set(gpusim ${PROJECT_SOURCE_DIR}/scripts/gpusim)
 check_test(cuda_failures SOURCES failure_test.c LIBRARIES cuda_test_steps shardc_cuda_headers LAUNCHER ${gpusim})
-check_test(cuda_threads SOURCES threads_test.c ../gpusim/counts.c LIBRARIES cuda_test_steps gpusim_cuda
+check_test(cuda_threads SOURCES threads_test.c LIBRARIES test_run cuda_test_steps gpusim_cuda
   LAUNCHER ${gpusim})
 if(TARGET gpusim_cudnn)
-  check_test(cudnn SOURCES cudnn_test.c ../gpusim/counts.c ../training/trainers.c LIBRARIES test_run gpusim_cuda
+  check_test(cudnn SOURCES cudnn_test.c LIBRARIES test_run gpusim_cuda
     LAUNCHER ${gpusim})
 endif()
 check_test(cuda_lowering SOURCES lowering_test.c LIBRARIES test_run LAUNCHER ${gpusim})
@@ -53,7 +53,7 @@ add_test(NAME cuda_trials
   COMMAND ${PROJECT_SOURCE_DIR}/tests/in-scratch ${CMAKE_CURRENT_SOURCE_DIR}/record-trials $<TARGET_FILE:shardc>)
 set_tests_properties(cuda_trials PROPERTIES ENVIRONMENT XDG_CACHE_HOME=${PROJECT_BINARY_DIR}/cache)
 
-check_test(cuda_self_check SOURCES self_check_test.c ../launch/crew.c ../cli/spawn.c LIBRARIES test_run
+check_test(cuda_self_check SOURCES self_check_test.c LIBRARIES test_run
   LAUNCHER ${gpusim})
 add_dependencies(test_cuda_self_check shardc)
 starts_early(cuda_self_check)

@@ -1,4 +1,4 @@
-add_library(test_keeping STATIC folders.c ../cli/spawn.c ../training/trainers.c)
+add_library(test_keeping STATIC folders.c)
 target_link_libraries(test_keeping PUBLIC test_run)
 foreach(topic files folders meant resume)
   check_test(keeping_${topic} SOURCES ${topic}_test.c LIBRARIES test_keeping)

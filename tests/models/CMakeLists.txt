@@ -1,7 +1,7 @@
 foreach(name cases faults functions gradients dropout log_softmax op_table)
   device_test(${name} ${name}_test.c)
 endforeach()
-device_test(property property_test.c random_model.c)
+device_test(property property_test.c)
 foreach(name cpu scale sharding)
   check_test(${name} SOURCES ${name}_test.c LIBRARIES test_run)
 endforeach()

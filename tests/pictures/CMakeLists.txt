@@ -1,5 +1,5 @@
 check_test(pictures_drawing SOURCES drawing_test.c LIBRARIES shardc_support)
 foreach(topic graph page plot)
-  check_test(pictures_${topic} SOURCES ${topic}_test.c xml.c ../cli/spawn.c ../forecast/reports.c LIBRARIES test_run)
+  check_test(pictures_${topic} SOURCES ${topic}_test.c LIBRARIES test_run)
   add_dependencies(test_pictures_${topic} shardc)
 endforeach()

@@ -1,5 +1,5 @@
 # What `scripts/test --threads` builds and runs. Other builds only list the source, for the lints.
-add_executable(test_threads EXCLUDE_FROM_ALL threads_test.c ../generate/texts.c ../training/trainers.c)
+add_executable(test_threads EXCLUDE_FROM_ALL threads_test.c)
 target_link_libraries(test_threads PRIVATE test_run)
 if(SHARDC_SANITIZE_THREADS)
   foreach(program threads runtime_cache runtime_collectives runtime_offer runtime_pool runtime_team)
