@@ -5,6 +5,7 @@
 #include <dlfcn.h>
 #include <errno.h>
 #include <link.h>
+#include <sched.h>
 #include <sys/param.h>
 
 static bool says_absent(const char *reason, const char *file) {
@@ -16,8 +17,19 @@ static const char *file_of(void *handle, const char *otherwise) {
     return dlinfo(handle, RTLD_DI_LINKMAP, &loaded) == 0 ? loaded->l_name : otherwise;
 }
 
+// Under OMP_PROC_BIND or OMP_PLACES, loading OpenMP binds this thread to one core. The ranks that it starts
+// would all share that core.
+static void *open_library(const char *file, int flags) {
+    cpu_set_t cores, now;
+    const bool knows_cores = sched_getaffinity(0, sizeof cores, &cores) == 0;
+    void *handle = dlopen(file, RTLD_NOW | RTLD_LOCAL | RTLD_NODELETE | flags);
+    if (knows_cores && sched_getaffinity(0, sizeof now, &now) == 0 && !CPU_EQUAL(&cores, &now))
+        sched_setaffinity(0, sizeof cores, &cores);
+    return handle;
+}
+
 const char *library_find(const char *name, bool may_load) {
-    void *handle = dlopen(name, RTLD_NOW | RTLD_LOCAL | RTLD_NODELETE | (may_load ? 0 : RTLD_NOLOAD));
+    void *handle = open_library(name, may_load ? 0 : RTLD_NOLOAD);
     return handle ? file_of(handle, name) : NULL;
 }
 
@@ -25,7 +37,7 @@ const char *library_load(Context *context, const Library *library, void *table) 
     void *handle = NULL;
     const char *reason = NULL;
     for (const char *const *file = library->files; *file && !handle; file++) {
-        handle = dlopen(*file, RTLD_NOW | RTLD_LOCAL | RTLD_NODELETE);
+        handle = open_library(*file, 0);
         // A file that is there and does not load says more than one that is absent.
         const char *fault = handle ? NULL : format_string(context, "%s", dlerror());
         if (fault && (!reason || !says_absent(fault, *file)))

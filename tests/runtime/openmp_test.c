@@ -1,6 +1,9 @@
 // A program such as PyTorch may bring its own OpenMP, which oneDNN then calls in place of the system's.
 #include "runtime/cpu/onednn.h"
+#include "support/threads.h"
 #include "tests/harness.h"
+
+#include <stdlib.h>
 
 static int own_thread_limit;
 
@@ -26,6 +29,14 @@ TEST(the_programs_openmp_is_held_to_one_thread) {
     ck_assert_int_eq(own_thread_limit, 1);
 }
 
+TEST(loading_the_library_leaves_this_thread_its_cores) {
+    const int cores = available_cores();
+    setenv("OMP_PROC_BIND", "true", true);
+    onednn_load(test_context);
+    ck_assert_int_eq(available_cores(), cores);
+}
+
 void add_tests(TCase *tests) {
+    tcase_add_test(tests, loading_the_library_leaves_this_thread_its_cores);
     tcase_add_test(tests, the_programs_openmp_is_held_to_one_thread);
 }
