@@ -18,17 +18,17 @@ typedef struct {
     const char *name;
     int bytes;
     bool is_float;
-    bool is_precision;     // --dtype may name it, and a machine has a rate for it
-    int64_t highest;       // of an integer type
-    const char *cuda_type; // that a kernel's pointer to such elements has
+    bool is_precision;       // --dtype may name it, and a machine has a rate for it
+    int64_t highest;         // of an integer type
+    const char *kernel_type; // that a kernel's pointer to such elements has
 } DTypeInfo;
 
 static const DTypeInfo DTYPE_INFO[DTYPE_COUNT] = {
-    [DTYPE_F32] = {"f32", 4, .is_float = true, .is_precision = true, .cuda_type = "float"},
-    [DTYPE_BF16] = {"bf16", 2, .is_float = true, .is_precision = true, .cuda_type = "sc_bf16"},
-    [DTYPE_F16] = {"f16", 2, .is_float = true, .is_precision = true, .cuda_type = "sc_f16"},
-    [DTYPE_I32] = {"i32", 4, .highest = INT32_MAX, .cuda_type = "i64"}, // packed words, which kernels cast
-    [DTYPE_I64] = {"i64", 8, .highest = INT64_MAX, .cuda_type = "i64"},
+    [DTYPE_F32] = {"f32", 4, .is_float = true, .is_precision = true, .kernel_type = "float"},
+    [DTYPE_BF16] = {"bf16", 2, .is_float = true, .is_precision = true, .kernel_type = "sc_bf16"},
+    [DTYPE_F16] = {"f16", 2, .is_float = true, .is_precision = true, .kernel_type = "sc_f16"},
+    [DTYPE_I32] = {"i32", 4, .highest = INT32_MAX, .kernel_type = "i64"}, // packed words, which kernels cast
+    [DTYPE_I64] = {"i64", 8, .highest = INT64_MAX, .kernel_type = "i64"},
 };
 
 static inline const char *dtype_name(DType dtype) {

@@ -190,7 +190,7 @@ static const char *print_parameters(Text *text, const Printer *printer) {
     for (int i = 0; i < printer->arguments.count; i++) {
         const KernelArgument *argument = &printer->arguments.items[i];
         text_printf(text, "    %s%s *restrict p%d = addresses[%d];\n", argument->written ? "" : "const ",
-                    DTYPE_INFO[argument->view.dtype].cuda_type, i, i);
+                    DTYPE_INFO[argument->view.dtype].kernel_type, i, i);
     }
     for (int i = 0; i < printer->sizes.count; i++)
         text_printf(text, "    const i64 n%d = sizes[%d];\n", i, i);

@@ -31,7 +31,7 @@ static const char *print_parameters(Text *text, const Printer *printer) {
         // coherent.
         bool is_restricted = !printer->entry.waits || argument->replaces;
         text_printf(text, "%s%s%s *%sp%d", i ? ", " : "(", argument->written ? "" : "const ",
-                    DTYPE_INFO[argument->view.dtype].cuda_type, is_restricted ? "__restrict__ " : "", i);
+                    DTYPE_INFO[argument->view.dtype].kernel_type, is_restricted ? "__restrict__ " : "", i);
     }
     for (int i = 0; i < printer->sizes.count; i++)
         text_printf(text, ", i64 n%d", i);

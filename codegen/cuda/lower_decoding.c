@@ -58,7 +58,7 @@ static const char *choose_rounds(Printer *printer, const OpCall *whole, int *hea
     *heads = (int)howmany(group, shares);
     if (is_tensor)
         return format_string(printer->context, "ScTensorRounds<%d, %d, %s>", call->key_size, *heads,
-                             DTYPE_INFO[call->operands[TILED_K].dtype].cuda_type);
+                             DTYPE_INFO[call->operands[TILED_K].dtype].kernel_type);
     return format_string(printer->context, "ScPlainRounds<%s, %d, %d>", printer_attention_form(printer, call),
                          width, *heads);
 }

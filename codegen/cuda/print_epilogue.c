@@ -83,7 +83,7 @@ static void print_early_loads(Printer *printer, const Stage *stage, StagePrinter
         *words += dtype_is_float(node->dtype) ? 1 : 2;
         // In its stored type, since widening it would wait for it.
         printer_line(printer, "%s %s = {};",
-                     DTYPE_INFO[own->kernel->accesses.items[node->access].dtype].cuda_type,
+                     DTYPE_INFO[own->kernel->accesses.items[node->access].dtype].kernel_type,
                      names[node->access]);
     }
     if (*words == before)
@@ -105,7 +105,8 @@ StagePrinter *print_epilogue_start(Printer *printer, const Epilogue *epilogue) {
         print_early_loads(printer, &epilogue->stages.items[i], &stages[i], &words);
     }
     for (int i = FIRST_HELD_BUFFER; i < epilogue->held.count; i++)
-        printer_line(printer, "%s held%d = {};", DTYPE_INFO[epilogue->held.items[i].view.dtype].cuda_type, i);
+        printer_line(printer, "%s held%d = {};", DTYPE_INFO[epilogue->held.items[i].view.dtype].kernel_type,
+                     i);
     return stages;
 }
 

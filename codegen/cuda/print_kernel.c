@@ -245,7 +245,7 @@ static void load_slots(Printer *printer, const Layout *layout, const Slots *slot
     for (int i = 0; i < kernel->accesses.count; i++)
         if (load_time(printer, layout, pass, i) == LOAD_AHEAD)
             printer_line(printer, "ScPack<%s, %d> held%d[%d];",
-                         DTYPE_INFO[kernel->accesses.items[i].dtype].cuda_type, layout->width, i,
+                         DTYPE_INFO[kernel->accesses.items[i].dtype].kernel_type, layout->width, i,
                          slots->count);
     if (!layout->resident)
         declare_sums(printer, layout, slots->count, pass);

@@ -229,7 +229,7 @@ void emit_matvec(Emitter *emitter, const Matvec *matvec, bool stages) {
     Chunking chunking = choose_chunking(first, unit, stages);
     printer.uses[LIBRARY_PACKED] = printer.uses[LIBRARY_MATVEC] = true;
     choose_grid(&printer, matvec, chunking.bits);
-    printer_line(&printer, "typedef ScForm<%s, %d> Form;", DTYPE_INFO[first->left.dtype].cuda_type,
+    printer_line(&printer, "typedef ScForm<%s, %d> Form;", DTYPE_INFO[first->left.dtype].kernel_type,
                  chunking.bits);
     printer_line(&printer, "typedef ScMatvec<Form, %d, %d, %d> Matvec;", unit, chunking.depth,
                  printer.entry.block_threads);
