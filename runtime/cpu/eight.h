@@ -39,8 +39,12 @@ typedef float Eight __attribute__((vector_size(8 * sizeof(float)), aligned(sizeo
 
 enum { SQUARE = 8 };
 
+INLINED int64_t bytes_of(DType dtype, int64_t count) {
+    return count * (dtype == DTYPE_F32 ? 4 : 2);
+}
+
 INLINED void *element_at(DType dtype, const void *start, int64_t index) {
-    return (char *)start + index * (dtype == DTYPE_F32 ? 4 : 2);
+    return (char *)start + bytes_of(dtype, index);
 }
 
 INLINED float load_one(DType dtype, const void *place) {

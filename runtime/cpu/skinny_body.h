@@ -16,10 +16,6 @@ typedef unsigned Words __attribute__((vector_size(sizeof(Vector)), aligned(2), m
 // NOLINTNEXTLINE(bugprone-macro-parentheses): it declares `index`
 #define EACH(index, count) UNROLLED for (int64_t index = 0; index < (count); index++)
 
-INLINED int64_t bytes_of(DType dtype, int64_t count) {
-    return count * (dtype == DTYPE_F32 ? 4 : 2);
-}
-
 INLINED Vector load_at(DType dtype, const void *start, int64_t index) {
     return load_vector((Format)dtype, element_at(dtype, start, index));
 }

@@ -62,7 +62,7 @@ FLOAT_FUNCTION unsigned rounded_to_f16(unsigned bits) {
     int magnitude = magnitude_bits(bits);
     // Floats next to 0.5 are 2^-24 apart, as f16's subnormals are.
     unsigned subnormal = bits_of_float((float_of_bits((unsigned)magnitude) + 0.5F) - 0.5F);
-    int overflows = (magnitude >= (int)bits_of_float(65520)) & !is_nan_bits(bits);
+    int overflows = (int)(magnitude >= (int)bits_of_float(65520)) & !is_nan_bits(bits);
     unsigned normal = choose_bits(overflows, 0x7F800000, without_low_bits((unsigned)magnitude, 13));
     return choose_bits(magnitude < (int)bits_of_float(0x1p-14F), subnormal, normal) | (bits & 0x80000000);
 }
