@@ -8,10 +8,11 @@ import matplotlib
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from results import Report, Result, load_report
+from workloads import WORKLOADS
 
 COLOURS = {"shardc": "#1f6feb", "peer": "#9aa4af", "floor": "#d8dee4"}
 INK, FAINT_INK = "#1f2328", "#59636e"
-CHARTED = ("forward", "step", "tiny", "llama-step", "decode", "llama-decode", "start-step-cold", "start-step-warm")
+CHARTED = (*WORKLOADS, "start-step-cold", "start-step-warm")
 COLUMNS = 2
 TITLE_LEFT = -0.62  # in widths of a panel
 # A longer bar is cut off, so that it does not flatten the others.

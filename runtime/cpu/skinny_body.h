@@ -13,10 +13,11 @@ _Static_assert((int)PAIR <= LEAST_STREAMED_DEPTH, "a row holds a pair of vectors
 
 typedef unsigned Words __attribute__((vector_size(sizeof(Vector)), aligned(2), may_alias));
 
-// NOLINTNEXTLINE(bugprone-macro-parentheses): it declares `index`
 // gcc cannot unroll a loop whose condition has UBSan's checks.
+// NOLINTBEGIN(bugprone-macro-parentheses): it declares `index`
 #define EACH(index, count) \
     UNROLLED for (int64_t index = 0, index##_end = (count); index < index##_end; index++)
+// NOLINTEND(bugprone-macro-parentheses)
 
 INLINED Vector load_at(DType dtype, const void *start, int64_t index) {
     return load_vector((Format)dtype, element_at(dtype, start, index));
