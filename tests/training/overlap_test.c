@@ -217,7 +217,7 @@ void add_tests(TCase *tests) {
         return;
     tcase_add_test(tests, a_step_is_one_launch_and_one_wait);
     tcase_add_test(tests, a_held_out_batch_is_too);
-        tcase_add_test(tests, steps_and_evaluations_of_another_length_keep_their_graphs);
+    tcase_add_test(tests, steps_and_evaluations_of_another_length_keep_their_graphs);
     tcase_add_loop_test(tests, no_switch_changes_a_bit, 0, COUNT_OF(COURSES));
     tcase_add_loop_test(tests, a_fault_of_the_next_batch_waits_for_its_step, 0, 3);
     tcase_add_loop_test(tests, a_large_batch_arrives_whole, 0, 2);
