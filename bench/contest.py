@@ -32,10 +32,10 @@ def available_bytes() -> int:
     return int(re.findall(r"MemAvailable:\s*(\d+)", Path("/proc/meminfo").read_text())[0]) * 1024
 
 
-def tolerances(job: Job, contender: Contender) -> tuple[float, float]:
+def tolerances(job: Job, is_exact: bool = True) -> tuple[float, float]:
     """Of the first result, and of later ones. In fewer bits, texts soon part, which leaves the work the same."""
     if job.generates:
-        return (0, 0) if job.dtype == "f32" and contender.is_exact and not (job.packed or job.top_p) else (inf, inf)
+        return (0, 0) if job.dtype == "f32" and is_exact and not (job.packed or job.top_p) else (inf, inf)
     if job.dtype != "f32":
         return 2**-8, 2**-8
     return 1e-4, 1e-3 if job.kind == "step" else 1e-4
@@ -88,7 +88,7 @@ class Contest:
     def time_runs(self, rounds: int, repeats: int = 1, bystanders: Sequence[Worker] = ()) -> list[Row]:
         """As many contenders as fit in memory make a heat, and shardc runs in each. Bystanders get turns too."""
         rows = {contender.name: Row(contender.name, contender.role) for contender in self.contenders}
-        limits = {contender.name: tolerances(self.job, contender) for contender in self.contenders}
+        limits = {contender.name: tolerances(self.job, contender.is_exact) for contender in self.contenders}
         waiting, largest = self.contenders[1:], 0
         while True:
             own = self.warmed_up(self.contenders[0], repeats)
@@ -139,7 +139,7 @@ class Contest:
                 if not worker.seconds:
                     row.note = f"given up after {patience:.1f} s"
                     continue
-                require_agreement(own, worker, *tolerances(self.job, contender))
+                require_agreement(own, worker, *tolerances(self.job, contender.is_exact))
                 row.add_rounds(worker.seconds, own.seconds)
                 row.result = worker.results[0]
                 if contender.role == "peer":

@@ -99,7 +99,7 @@ class Benchmark:
     def duel(self, own: Worker, contender: Contender, work: Workload, job: Job, row: Row) -> None:
         """One rival at a time, so that both fit on the card."""
         rounds = work.rounds if contender.role == "peer" else min(work.rounds, SWITCH_ROUNDS)
-        tolerance = tolerances(replace(job, dtype="tf32") if "--tf32" in contender.name else job, contender)
+        tolerance = tolerances(replace(job, dtype="tf32") if "--tf32" in contender.name else job)
         own.seconds.clear()
         own.deadline = time.monotonic() + self.patience()
         rival = contender.start(job)

@@ -60,8 +60,9 @@ def texts(model: Transformer) -> Answers:
         mask = (places <= position)[None]
         return fast.next_token(token, position, [partial(mix_masked, cache, position, mask) for cache in caches])
 
-    prefill, next_token = partial(extend, model, 0), compiled(job, masked_token)
-    token, position = prefill(torch.tensor(job.prompts(), device=job.device)).clone(), places[:1].clone()
+    prefill = compiled(job, partial(extend, fast, 0)) if job.kind == "prefill" else partial(extend, model, 0)
+    next_token = compiled(job, masked_token)
+    token, position = extend(model, 0, torch.tensor(job.prompts(), device=job.device)).clone(), places[:1].clone()
     chosen = places.clone()  # the first text's ids
 
     def step() -> None:
@@ -72,8 +73,6 @@ def texts(model: Transformer) -> Answers:
         chosen.index_copy_(0, position, token[0])
         position.add_(1)
 
-    if job.kind == "prefill":
-        prefill = compiled(job, partial(extend, fast, 0))
     advance = recorded(step) if job.kind == "decode" and job.device == "cuda" else step
 
     def generate(prompts: list[list[int]]) -> Iterator[int]:
