@@ -304,7 +304,7 @@ Layout layout_for_block(const Printer *printer, const Kernel *kernel, int thread
     int64_t slots = may_stay ? howmany(size_value(length), threads) : 0;
     layout.rows = 1;
     layout.sharers = threads;
-    int fitting = GUEST_BYTES / MAX(resident_bytes(kernel, &layout), WIDEST_ACCESS_BYTES);
+    int bytes = resident_bytes(kernel, &layout), fitting = GUEST_BYTES / MAX(bytes, WIDEST_ACCESS_BYTES);
     layout.resident = slots <= fitting ? (int)slots : 0;
     layout.guest_slots = MAX(fitting * 2 / 3, 1); // a loop takes registers too
     return layout;

@@ -96,7 +96,7 @@ static Span check_global(uintptr_t address, size_t bytes) {
     Allocation *allocation = sim_find_allocation(address);
     bool is_mapped = allocation && allocation->is_mapped;
     const char *problem = sim_range_problem(is_mapped ? NULL : running->context, address, bytes);
-    if (problem)
+    if (problem || !allocation)
         gpusim_fault(CUDA_ERROR_ILLEGAL_ADDRESS, "address %#lx is %s", address, problem);
     // The host may be using other bytes of the page, so it is not restored for the second run.
     if (is_mapped)
